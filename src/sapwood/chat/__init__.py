@@ -1,0 +1,1 @@
+"""Messages to tokens and back: templates, transcripts and tool-call formats."""

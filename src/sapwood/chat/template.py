@@ -1,0 +1,162 @@
+"""A tokenizer and its chat template, as the few operations that a transcript needs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from sapwood.core.errors import InputError
+from sapwood.core.message import Message
+
+# A Unicode noncharacter, set inside a control token's spelling so that the spelling stays text.
+_BREAK = "\ufdd0"
+_STAND_IN = "\ufdd1reply\ufdd1"
+_CUT_MARKER = "\n[... {} tokens cut ...]\n"
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+# For a base model, which has no template of its own.
+PLAIN_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}"
+    "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}"
+    "{{ 'assistant:\\n' if add_generation_prompt }}"
+)
+
+
+class ChatTemplate:
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        options: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] = (),
+        stop_ids: Iterable[int] = (),
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._options = dict(options or {}) | ({"tools": list(tools)} if tools else {})
+        self.source: str = (
+            tokenizer.get_chat_template(tools=list(tools) or None)
+            if tokenizer.chat_template
+            else PLAIN_TEMPLATE
+        )
+        controls = {
+            index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special
+        }
+        spellings = sorted((text for text in controls.values() if len(text) > 1), key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+        self._broken_control = re.compile(
+            "(" + ("|".join(re.escape(text[0] + _BREAK + text[1:]) for text in spellings) or "(?!)") + ")"
+        )
+        self._anchor: str = tokenizer.eos_token or ""
+        self._takes_system = self._shows_system_messages()
+        self._check_options(options or {}, tools)
+
+        # Many models end a turn with a token that their generation settings do not list.
+        greeting = [Message.of("user", "Hello")]
+        terminator = self.encode(self.text_after_reply(greeting, greeting).lstrip())[:1]
+        self.stop_ids = frozenset(
+            {*stop_ids, tokenizer.eos_token_id, *(set(terminator) & set(controls))} - {None}
+        )
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """The text that the model sees before its next reply."""
+        return self._apply(self._as_dicts(messages))
+
+    def text_after_reply(self, before: Sequence[Message], after: Sequence[Message]) -> str:
+        """What the template puts between a reply and the next one, rendered in context."""
+        text = self.render([*before, Message.of("assistant", _STAND_IN), *after])
+        if _STAND_IN not in text:
+            raise InputError(
+                "The chat template leaves the model's replies out. Use the model's own template.", "harness"
+            )
+        return text.rpartition(_STAND_IN)[2]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of rendered text. Only the template's own control tokens become control tokens."""
+        ids: list[int] = []
+        for index, piece in enumerate(self._broken_control.split(text)):
+            if index % 2:
+                ids += self._encode_as_text(piece.replace(_BREAK, ""))
+            elif piece:
+                ids += self._encode_mid_text(piece)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(
+            list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
+        )
+
+    def shorten(self, text: str, max_tokens: int) -> str:
+        """`text` within about `max_tokens`, keeping both ends and marking the cut."""
+        text = _SURROGATES.sub("\ufffd", text)
+        if len(text.encode()) <= max_tokens:
+            return text
+        ids = self._encode_as_text(text)
+        if len(ids) <= max_tokens:
+            return text
+        end = max(1, (max_tokens - len(self._encode_as_text(_CUT_MARKER.format(len(ids))))) // 2)
+        return self.decode(ids[:end]) + _CUT_MARKER.format(len(ids) - 2 * end) + self.decode(ids[-end:])
+
+    def _encode_as_text(self, text: str) -> list[int]:
+        return self._tokenizer.encode(
+            text, add_special_tokens=False, split_special_tokens=True, verbose=False
+        )
+
+    def _encode_mid_text(self, text: str) -> list[int]:
+        # Some tokenizers put a space before the first word of their input; after an anchor they do not.
+        anchor = "" if text[:1].isspace() and self._anchor_eats_space else self._anchor
+        ids = self._tokenizer.encode(anchor + text, add_special_tokens=False, verbose=False)
+        return ids[1:] if anchor else ids
+
+    @property
+    def _anchor_eats_space(self) -> bool:
+        token = self._tokenizer.added_tokens_decoder.get(self._tokenizer.eos_token_id)
+        return bool(token and token.rstrip)
+
+    def _as_dicts(self, messages: Sequence[Message]) -> list[dict[str, str]]:
+        dicts = [{"role": message.speaker, "content": self._escape(message)} for message in messages]
+        if not self._takes_system and dicts[0]["role"] == "system":
+            system = dicts.pop(0)
+            dicts[0]["content"] = f"{system['content']}\n\n{dicts[0]['content']}"
+        return dicts
+
+    def _escape(self, message: Message) -> str:
+        if message.speaker == "assistant":
+            return message.text
+        text = _SURROGATES.sub("\ufffd", message.text)
+        return self._control.sub(lambda match: match[0][0] + _BREAK + match[0][1:], text)
+
+    def _apply(self, dicts: list[dict[str, str]], without: str | None = None) -> str:
+        options = {name: value for name, value in self._options.items() if name != without}
+        try:
+            return self._tokenizer.apply_chat_template(
+                dicts, chat_template=self.source, add_generation_prompt=True, tokenize=False, **options
+            )
+        except (jinja2.TemplateError, TypeError) as error:
+            raise InputError(
+                f"The model's chat template refused the conversation: {error}. "
+                "Check harness.tool_format and harness.template_options.",
+                "harness",
+            ) from None
+
+    def _shows_system_messages(self) -> bool:
+        try:
+            return _STAND_IN in self._apply(
+                [{"role": "system", "content": _STAND_IN}, {"role": "user", "content": "Hello"}]
+            )
+        except InputError:
+            return False
+
+    def _check_options(self, options: Mapping[str, Any], tools: Sequence[Mapping[str, Any]]) -> None:
+        for name in options:
+            if not re.search(rf"\b{re.escape(name)}\b", self.source):
+                raise InputError(
+                    f"The model's chat template has no option {name}, so it would do nothing. "
+                    f"Remove harness.template_options.{name}.",
+                    "harness",
+                )
+        hello = [{"role": "user", "content": "Hello"}]
+        if tools and self._apply(hello) == self._apply(hello, without="tools"):
+            raise InputError(
+                "The model's chat template does not show tools. Set harness.tool_format=line.", "harness"
+            )

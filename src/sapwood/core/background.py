@@ -1,0 +1,45 @@
+"""An event loop on a thread of its own.
+
+Episodes live on it, so the calling thread is free to run the model and to receive Ctrl-C, and training
+works where a loop is running already, as in a notebook.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+CLEAN_UP_SECONDS = 5.0
+
+
+class BackgroundLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="sapwood-episodes", daemon=True)
+        self._thread.start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Cancel what is still running, give it a moment to clean up, and then run `last`."""
+        try:
+            self.submit(_wind_down(last)).result(CLEAN_UP_SECONDS)
+        except TimeoutError:
+            return  # an environment is blocking the loop; its thread ends with the program
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+async def _wind_down(last: Callable[[], Awaitable[None]] | None) -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        if not task.cancelling():  # a second cancellation would cut its cleaning up short
+            task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    if last:
+        await last()

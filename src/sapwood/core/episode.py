@@ -1,0 +1,139 @@
+"""What happened. Sampled token ids are the record; text is a view of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sapwood.core.errors import Part
+from sapwood.core.message import Message
+from sapwood.core.sampling import FinishReason
+from sapwood.core.task import Task
+
+AGENT = "agent"  # the role of the only agent in a single-agent episode
+
+ActionStatus = Literal["ok", "malformed", "invalid", "tool_error"]
+Malformation = Literal[
+    "no_call", "bad_json", "missing_name", "non_object_arguments", "unknown_tool", "bad_arguments", "cut"
+]
+Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "failure"]
+LIMITS: tuple[Ending, ...] = ("token_cap", "turn_cap", "context_limit")
+
+
+@dataclass(frozen=True)
+class Score:
+    """A verifier's verdict. `success`, from 0 to 1, is what evaluation reports; `shaping` only trains."""
+
+    success: float
+    shaping: Mapping[str, float] = field(default_factory=dict)
+    assertions: Mapping[str, bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an episode has no score."""
+
+    part: Part
+    summary: str
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One reply, and the exact context it was sampled in.
+
+    That context is the first `kept` tokens of the previous turn's context and reply, then `added_ids`.
+    """
+
+    observation: tuple[Message, ...]
+    kept: int
+    added_ids: tuple[int, ...]
+    reply_ids: tuple[int, ...]
+    sampler_logprobs: tuple[float | None, ...]  # None where the harness inserted the token
+    reply: str
+    finish_reason: FinishReason
+    policy_version: int
+    status: ActionStatus = "ok"
+    malformation: Malformation | None = None
+    shaping: Mapping[str, float] = field(default_factory=dict)
+    role: str = AGENT
+
+    def __post_init__(self) -> None:
+        if len(self.reply_ids) != len(self.sampler_logprobs):
+            raise ValueError("a turn needs one log-prob, or None, for each reply token")
+
+
+@dataclass
+class Row:
+    """One unbroken context. Only its `sampled` positions are ever trained."""
+
+    ids: list[int] = field(default_factory=list)
+    sampled: list[int] = field(default_factory=list)
+    sampler_logprobs: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Episode:
+    id: str
+    group_id: str
+    task: Task
+    seed: int
+    turns: tuple[Turn, ...]
+    ending: Ending
+    score: Score | None  # None is unscored, which is never a reward of zero
+    last_observation: tuple[Message, ...] = ()  # came after the last turn, so the model never saw it
+    failure: Failure | None = None
+    retried: tuple[Failure, ...] = ()  # what ended the attempts before this one
+
+    @property
+    def channels(self) -> dict[str, float]:
+        """Every named part of the reward; empty if unscored."""
+        if self.score is None:
+            return {}
+        totals = {"success": self.score.success}
+        for shaping in (self.score.shaping, *(turn.shaping for turn in self.turns)):
+            for name, value in shaping.items():
+                totals[name] = totals.get(name, 0.0) + value
+        return totals
+
+    @property
+    def reward(self) -> float | None:
+        return None if self.score is None else sum(self.channels.values())
+
+    @property
+    def truncated(self) -> bool:
+        return self.ending in LIMITS
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(logprob is not None for turn in self.turns for logprob in turn.sampler_logprobs)
+
+    def rows(self) -> list[Row]:
+        """A row, and another for each time the history was rewritten. A sampled token is trained in one."""
+        rows: list[Row] = []
+        for turn in self.turns:
+            if not rows or turn.kept < len(rows[-1].ids):
+                rows.append(Row(rows[-1].ids[: turn.kept] if rows else []))
+            row = rows[-1]
+            row.ids += turn.added_ids
+            for position, logprob in enumerate(turn.sampler_logprobs, len(row.ids)):
+                if logprob is not None:
+                    row.sampled.append(position)
+                    row.sampler_logprobs.append(logprob)
+            row.ids += turn.reply_ids
+        return rows
+
+
+@dataclass(frozen=True)
+class Group:
+    """The episodes that are compared with each other."""
+
+    id: str
+    episodes: tuple[Episode, ...]
+
+
+@dataclass(frozen=True)
+class Credited:
+    """An episode and its advantage, which travel together from here to the loss."""
+
+    episode: Episode
+    advantage: float

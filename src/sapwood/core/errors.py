@@ -1,0 +1,31 @@
+"""Every failure has an owner: each error names the part of the run at fault."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Part = Literal["tasks", "harness", "verifier", "state", "configuration", "algorithm", "model"]
+
+
+class SapwoodError(Exception):
+    """A failure whose message names the cause and the mend."""
+
+    def __init__(self, message: str, part: Part = "configuration") -> None:
+        super().__init__(message)
+        self.part = part
+
+
+class InputError(SapwoodError):
+    """The request cannot be run as given."""
+
+
+class RunError(SapwoodError):
+    """A run started and could not go on."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known word, or all of them if none is near."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(choices)}."

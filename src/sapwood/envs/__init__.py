@@ -1,0 +1,1 @@
+"""Environments: the built-in ones, loading a user's, and running them under deadlines."""

@@ -1,0 +1,144 @@
+"""Environments in play: every call has a deadline, a checked result, and an owner if it fails."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sapwood.core.env import Action, Step
+from sapwood.core.episode import Failure, Score
+from sapwood.core.errors import Part
+from sapwood.core.task import Task
+from sapwood.envs.catalog import EnvSource
+from sapwood.envs.hosts import EnvRaised, Host, ProcessHost, ThreadHost, kill
+from sapwood.recipes.settings import RolloutSettings
+
+log = logging.getLogger(__name__)
+
+
+class Outage(Exception):
+    """The environment or verifier broke. It is no fault of the model's, so it earns no reward at all."""
+
+    def __init__(self, part: Part, summary: str, trace: str = "") -> None:
+        super().__init__(summary)
+        self.failure = Failure(part, summary, trace)
+
+
+class LiveEnv:
+    """One episode's environment."""
+
+    def __init__(self, host: Host, task: Task, timeout: float) -> None:
+        self._host = host
+        self._timeout = timeout
+        self.task = task
+        self.pending: tuple[str, float] | None = None  # the call now running, and when it began
+
+    async def reset(self, seed: int) -> str:
+        observation = await self.call("reset", self.task, seed)
+        if not isinstance(observation, str):
+            raise Outage("state", f"reset returned {observation!r:.80}; return the first observation as text")
+        return observation
+
+    async def step(self, action: Action) -> Step:
+        step = await self.call("step", action)
+        if not isinstance(step, Step):
+            raise Outage("state", f"step returned {step!r:.80}; return a sapwood.Step")
+        texts = [step.observation] if isinstance(step.observation, str) else step.observation
+        if not (isinstance(texts, Sequence) and all(isinstance(text, str) for text in texts)):
+            raise Outage("state", f"step observed {step.observation!r:.80}; give text, or a list of texts")
+        if step.status not in ("ok", "invalid", "tool_error"):
+            raise Outage("state", f"step gave the status {step.status!r:.80}; give ok, invalid or tool_error")
+        return replace(
+            step, observation=tuple(texts) or ("",), shaping=_checked_shaping(step.shaping, "state")
+        )
+
+    async def verify(self) -> Score:
+        result = await self.call("verify", self.task)
+        score = result if isinstance(result, Score) else Score(result)
+        success = _as_number(score.success)
+        if not 0 <= success <= 1:
+            raise Outage(
+                "verifier", f"verify returned {score.success!r:.80}; success is a number from 0 to 1"
+            )
+        assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
+        return Score(success, _checked_shaping(score.shaping, "verifier"), assertions)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        part: Part = "verifier" if method == "verify" else "state"
+        self.pending = (method, time.monotonic())
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await (
+                    self._host.open() if method == "__init__" else self._host.call(method, *arguments)
+                )
+        except TimeoutError:
+            raise Outage(part, f"{method} took over {self._timeout:g} s (rollout.call_timeout)") from None
+        except EnvRaised as error:
+            raise Outage(part, f"{method} raised {error.summary}", error.trace) from None
+        finally:
+            self.pending = None
+
+
+class EnvPool:
+    """Opens environments, always closes them, and knows which of them are being waited for."""
+
+    def __init__(self, source: EnvSource, settings: RolloutSettings) -> None:
+        self._source = source
+        self._settings = settings
+        self._live: set[LiveEnv] = set()
+        self._idle_workers: list[asyncio.subprocess.Process] = []
+
+    @contextlib.asynccontextmanager
+    async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
+        in_process = self._settings.isolation == "process"
+        host: Host = ProcessHost(self._source, self._idle_workers) if in_process else ThreadHost(self._source)
+        env = LiveEnv(host, task, self._settings.call_timeout)
+        self._live.add(env)
+        try:
+            await env.call("__init__")
+            try:
+                yield env
+            finally:
+                try:
+                    await env.call("close")
+                except Outage as outage:
+                    log.warning("An environment did not close: %s.", outage)
+        finally:
+            self._live.discard(env)
+            await host.release()
+
+    def longest_wait(self) -> tuple[str, float] | None:
+        """The call that has been running longest, in words, and its seconds so far."""
+        waits = [
+            (f"{env.pending[0]} on task {env.task.id}", env.pending[1]) for env in self._live if env.pending
+        ]
+        return max(
+            ((what, time.monotonic() - since) for what, since in waits), key=lambda w: w[1], default=None
+        )
+
+    async def close(self) -> None:
+        while self._idle_workers:
+            await kill(self._idle_workers.pop())
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def _checked_shaping(shaping: Mapping[str, float], part: Part) -> dict[str, float]:
+    if not isinstance(shaping, Mapping):
+        raise Outage(part, f"shaping is {shaping!r:.80}; give a dict of named numbers")
+    for name, value in shaping.items():
+        if name == "success" or not math.isfinite(_as_number(value)):
+            raise Outage(
+                part,
+                f"shaping {name} is {value!r:.80}; give a finite number, under a name other than success",
+            )
+    return {str(name): float(value) for name, value in shaping.items()}

@@ -1,0 +1,1 @@
+"""Advantages to new weights: micro-batches, losses and the update."""

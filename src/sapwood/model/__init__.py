@@ -1,0 +1,1 @@
+"""The model on the token tree: attention, log-probs and the sampler."""

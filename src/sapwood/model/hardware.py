@@ -1,0 +1,50 @@
+"""The device and the number type, chosen from the machine."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from sapwood.core.errors import InputError
+from sapwood.recipes.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype  # of the arithmetic; weights that are trained stay in float32
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def tokens_per_pass(self) -> int:
+        """Enough to keep the device busy. More would only cost memory."""
+        return 768 if self.is_cpu else 4096
+
+    @property
+    def memory_bytes(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        return psutil.virtual_memory().total
+
+    def __str__(self) -> str:
+        return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def choose_hardware(settings: ModelSettings) -> Hardware:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = next(name for name in present if present[name]) if settings.device == "auto" else settings.device
+    if not present[device]:
+        raise InputError(f"model.device is {device}, but torch finds none here. Set model.device=auto.")
+    if settings.dtype != "auto":
+        return Hardware(torch.device(device), getattr(torch, settings.dtype))
+    # Most CPUs, and GPUs before Ampere, only emulate bfloat16, and are several times slower in it.
+    native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return Hardware(torch.device(device), torch.bfloat16 if native else torch.float32)

@@ -1,0 +1,166 @@
+"""The model being trained: loading, adapters, its frozen starting point, and saving."""
+
+import contextlib
+import copy
+import functools
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from sapwood.core.digest import digest
+from sapwood.core.errors import InputError
+from sapwood.model.cpu import tune_for_cpu
+from sapwood.model.hardware import Hardware, choose_hardware
+from sapwood.model.network import Network
+from sapwood.model.probe import fit_network
+from sapwood.recipes.settings import ModelSettings
+
+DEFAULT_CONTEXT = 8192  # for a model that states no limit
+
+
+@dataclass(frozen=True)
+class WeightsKey:
+    """Cached keys and values hold for these weights only."""
+
+    model: str
+    adapter: str | None
+    version: int
+
+
+class Policy:
+    def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings, seed: int = 0) -> None:
+        self.hardware = choose_hardware(settings)
+        self.tokenizer = tokenizer
+        self.version = 0  # the number of updates so far
+        self.digest = _weights_digest(model)
+        self._adapters = _add_lora(model, settings, seed) if settings.lora_rank else None
+        self._start: Network | None = None
+        model.to(self.hardware.device)
+        self.network = fit_network(model, self.hardware, flat=settings.layout == "flat")
+        if self.hardware == Hardware(torch.device("cpu"), torch.float32):
+            tune_for_cpu(model)
+
+    @property
+    def key(self) -> WeightsKey:
+        return WeightsKey(self.digest, self._adapters and self._adapters.active_adapter, self.version)
+
+    @property
+    def trained(self) -> dict[str, torch.nn.Parameter]:
+        return {
+            name: weight for name, weight in self.network.model.named_parameters() if weight.requires_grad
+        }
+
+    @property
+    def stop_ids(self) -> list[int]:
+        listed = self.network.model.generation_config.eos_token_id
+        return [listed] if isinstance(listed, int) else list(listed or ())
+
+    @property
+    def context_limit(self) -> int:
+        config = self.network.model.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            # Past this it switches frequencies for the whole pass, so a token would depend on its neighbours.
+            return rope["original_max_position_embeddings"]
+        limit = getattr(config, "max_position_embeddings", None) or 0
+        return limit if limit > 0 else DEFAULT_CONTEXT
+
+    def keep_start(self) -> None:
+        """Remember the present weights for `at_start`. Under adapters they are there anyway."""
+        if not self._adapters:
+            self._start = copy.deepcopy(self.network)
+
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[Network]:
+        with (
+            torch.no_grad(),
+            self._adapters.disable_adapter() if self._adapters else contextlib.nullcontext(),
+        ):
+            yield self._start or self.network
+
+    def checkpoint_layers(self) -> None:
+        """Recompute each layer in the backward pass. The switch in `transformers` would turn dropout on."""
+        layers = [m for m in self.network.model.modules() if isinstance(m, GradientCheckpointingLayer)]
+        if not layers:
+            raise InputError(
+                "This model has no layers to checkpoint. Set learner.gradient_checkpointing=false."
+            )
+        for layer in layers:
+            layer.forward = functools.partial(_checkpointed, layer.forward)
+
+    def export(self, folder: Path) -> None:
+        """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
+        model = self._adapters.merge_and_unload() if self._adapters else self.network.model
+        with quiet_transformers():
+            model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+
+
+def load_policy(settings: ModelSettings, seed: int = 0) -> Policy:
+    # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
+    dtype = choose_hardware(settings).dtype if settings.lora_rank else torch.float32
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
+        with quiet_transformers(keep_bars=not Path(settings.name).exists()):
+            model = transformers.AutoModelForCausalLM.from_pretrained(
+                settings.name, dtype=dtype, trust_remote_code=False
+            )
+    except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"model.name: cannot load {settings.name} as a causal language model: {cause}. "
+            "Give a Hugging Face id, a folder, or tiny, which needs no download.",
+            "model",
+        ) from error
+    return Policy(model, tokenizer, settings, seed)
+
+
+@contextlib.contextmanager
+def quiet_transformers(*, keep_bars: bool = False) -> Iterator[None]:
+    bars = transformers.utils.logging
+    hide = bars.is_progress_bar_enabled() and not keep_bars
+    if hide:
+        bars.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if hide:
+            bars.enable_progress_bar()
+
+
+def _checkpointed(forward: Any, *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(functools.partial(forward, **kwargs), *args, use_reentrant=False)
+
+
+def _add_lora(model: Any, settings: ModelSettings, seed: int) -> Any:
+    import peft  # slow to import, and most runs do without
+
+    config = peft.LoraConfig(
+        r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear"
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        try:
+            return peft.get_peft_model(model, config)
+        except ValueError as error:
+            raise InputError(
+                f"LoRA does not fit this model: {error} Set model.lora_rank=0.", "model"
+            ) from error
+
+
+def _weights_digest(model: Any) -> str:
+    """Tells models apart by a sample of each tensor, as hashing gigabytes would delay every start."""
+    samples = hashlib.sha256()
+    for weight in model.parameters():
+        values = weight.detach().flatten()
+        samples.update(values[:: max(1, len(values) // 4096)].bfloat16().float().cpu().numpy().tobytes())
+    return digest(model.config.model_type, samples.hexdigest())

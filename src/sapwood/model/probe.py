@@ -1,0 +1,86 @@
+"""Finding out, by experiment on the loaded weights, whether the tree is exact for a model.
+
+A wrong tree raises no error, so nothing is assumed: whatever fails a check runs on flat rows.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sapwood.model.attention import IMPLEMENTATION, NotATree
+from sapwood.model.hardware import Hardware
+from sapwood.model.head import Head, OwnLogits
+from sapwood.model.network import Network
+
+_TRUNK, _LEFT, _RIGHT = [5, 9, 6, 11], [7, 12, 8], [10, 13, 14]
+_SEQUENCES = [_TRUNK + _LEFT, _TRUNK + _RIGHT]
+_TREE_LAYERS = {"full_attention", "sliding_attention"}
+
+
+def fit_network(model: Any, hardware: Hardware, *, flat: bool = False) -> Network:
+    """`model` on the tree if that is exact for it, and otherwise on flat rows, with the reason."""
+    model.eval()  # for good: dropout would make the learner's distribution differ from the sampler's
+    plain = Network(model, OwnLogits(), hardware, "model.layout is flat")
+    with torch.no_grad():
+        expected = _logits(plain)
+        if not _has_plain_head(split := replace(plain, head=Head.of(model)), expected):
+            return replace(plain, why_flat="its output layer is more than a linear map")
+    if flat:
+        return split
+    native = model.config._attn_implementation
+    try:
+        _check_configuration(model)
+        model.set_attn_implementation(IMPLEMENTATION)
+        _check_tree(tree := replace(split, why_flat=None), expected)
+    except Exception as error:  # foreign code on inputs it was not written for can raise anything
+        model.set_attn_implementation(native)
+        reason = str(error) if isinstance(error, NotATree) else f"it cannot run on a tree ({error!r:.120})"
+        return replace(split, why_flat=reason)
+    return tree
+
+
+def agree(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
+    tolerance = 1e-4 if hardware.dtype == torch.float32 else 5e-2
+    return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
+
+
+def _logits(network: Network) -> Tensor:
+    hidden, places = (network.over_tree if network.on_tree else network.over_rows)(_SEQUENCES)
+    with network.hardware.autocast():
+        return network.head.logits(hidden[[index for place in places for index in place]])
+
+
+def _has_plain_head(network: Network, expected: Tensor) -> bool:
+    try:
+        return agree(_logits(network), expected, network.hardware)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _check_configuration(model: Any) -> None:
+    config = model.config.get_text_config()
+    if others := set(getattr(config, "layer_types", None) or ()) - _TREE_LAYERS:
+        raise NotATree(f"it has {' and '.join(sorted(others))} layers")
+    if getattr(config, "attention_chunk_size", None):
+        raise NotATree("it has chunked attention")
+    if not model._supports_attention_backend:
+        raise NotATree("its attention cannot be replaced")
+
+
+def _check_tree(network: Network, expected: Tensor) -> None:
+    embedded: list[Tensor] = []
+
+    def watch(module: Any, inputs: Any, output: Tensor) -> Tensor:
+        embedded.append(output.detach().requires_grad_())
+        return embedded[-1].clone()
+
+    with network.model.get_input_embeddings().register_forward_hook(watch), torch.enable_grad():
+        logits = _logits(network)
+        (gradient,) = torch.autograd.grad(logits[-len(_RIGHT) :].square().sum(), embedded[0])
+    # A leak can hide within any tolerance on values, but the gradient across branches is exactly zero.
+    if gradient[0, len(_TRUNK) : len(_TRUNK) + len(_LEFT)].any():
+        raise NotATree("it mixes neighbouring tokens outside attention")
+    if not agree(logits.detach(), expected, network.hardware):
+        raise NotATree("its outputs on a tree differ from those on rows")

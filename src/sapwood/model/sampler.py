@@ -1,0 +1,88 @@
+"""The in-process sampler. Episodes ask from their own thread; the model runs on the one that calls `serve`."""
+
+import asyncio
+import contextlib
+import queue
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from sapwood.core.sampling import Request, Sample
+from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
+from sapwood.model.jobs import Job
+from sapwood.model.policy import Policy
+from sapwood.model.tree_decoder import TreeDecoder, bytes_per_token
+
+T = TypeVar("T")
+
+MEMORY_SHARE = 0.25
+# A quick environment's next request is worth a short wait: missing a pass costs its episode a whole one.
+QUIET_SECONDS = 0.004
+GATHER_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens that went through the model, and tokens dropped from the cache for room."""
+
+    computed_tokens: int = 0
+    evicted_tokens: int = 0
+
+
+class LocalSampler:
+    def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
+        self._policy = policy
+        network = policy.network
+        budget = cache_gb * 1e9 if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
+        self.capacity = int(budget / (bytes_per_token if network.on_tree else bytes_per_flat_token)(network))
+        self.usage = Usage()  # of the last `serve`
+        self._can_pad = not network.on_tree and ignores_left_padding(network)
+        self._arrivals: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+
+    async def sample(self, request: Request) -> Sample:
+        if not request.context or request.max_tokens < 1:
+            raise ValueError("a request needs a context, and room for at least one token")
+        self._arrivals.put(job := Job(request))
+        return await asyncio.wrap_future(job.result)
+
+    @torch.inference_mode()
+    def serve(self, work: Future[T]) -> T:
+        """Answer requests until `work` is done, and return its result.
+
+        The cache lives for this call only. It cannot outlive an update, and the learner gets its memory.
+        """
+        key, decoder = self._policy.key, self._new_decoder()
+        work.add_done_callback(lambda _: self._arrivals.put(None))
+        expecting = True
+        try:
+            while not work.done():
+                self._collect(decoder, patient=expecting or not decoder.busy)
+                if self._policy.key != key:
+                    raise RuntimeError("the weights changed under the sampler's cache")
+                expecting = decoder.busy and decoder.advance()
+        finally:
+            work.cancel()
+            self.usage = Usage(decoder.computed_tokens, decoder.evicted_tokens)
+        return work.result()
+
+    def _new_decoder(self) -> TreeDecoder | FlatDecoder:
+        network, version = self._policy.network, self._policy.version
+        if network.on_tree:
+            return TreeDecoder(network, self.capacity, version)
+        return FlatDecoder(network, self.capacity, version, can_pad=self._can_pad)
+
+    def _collect(self, decoder: TreeDecoder | FlatDecoder, *, patient: bool) -> None:
+        arrived = []
+        with contextlib.suppress(queue.Empty):
+            if not decoder.busy:
+                arrived.append(self._arrivals.get(timeout=1))  # on Windows an endless wait is deaf to Ctrl-C
+            deadline = time.monotonic() + GATHER_SECONDS
+            while None not in arrived:
+                arrived.append(self._arrivals.get(patient and time.monotonic() < deadline, QUIET_SECONDS))
+        # In an order of their own, so that the arithmetic does not depend on the threads' timing.
+        for job in sorted(filter(None, arrived), key=lambda job: (job.request.context, job.request.seed)):
+            if not job.over:
+                decoder.add(job)

@@ -1,0 +1,1 @@
+"""Playing episodes: the harness, and the plan that says which to play."""

@@ -1,0 +1,105 @@
+"""Playing a plan: all episodes at once, each with its own deadline and retries."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sapwood.core.episode import Ending, Episode, Failure, Score
+from sapwood.core.sampling import Sampler
+from sapwood.envs.live import EnvPool, Outage
+from sapwood.recipes.settings import RolloutSettings
+from sapwood.rollout.harness import Harness, Trace
+from sapwood.rollout.plan import Assignment
+
+log = logging.getLogger(__name__)
+
+SLOW_SECONDS = 10.0
+
+
+class Runner:
+    def __init__(self, harness: Harness, pool: EnvPool, sampler: Sampler, settings: RolloutSettings) -> None:
+        self.harness = harness
+        self._pool = pool
+        self._sampler = sampler
+        self._settings = settings
+        self._failed_parts: set[str] = set()
+
+    async def play(self, plan: Sequence[Assignment], temperature: float) -> list[Episode]:
+        """The plan's episodes, in the plan's order however they finish."""
+        seats = asyncio.Semaphore(self._settings.concurrency)
+
+        async def seated(assignment: Assignment) -> Episode:
+            async with seats:
+                return await self._play_with_retries(assignment, temperature)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                watchdog = group.create_task(self._name_slow_calls())
+                episodes = await asyncio.gather(*(group.create_task(seated(entry)) for entry in plan))
+                watchdog.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return episodes
+
+    async def _play_with_retries(self, assignment: Assignment, temperature: float) -> Episode:
+        failures: list[Failure] = []
+        while True:
+            episode = await self._attempt(assignment, temperature)
+            if episode.failure:
+                self._show_if_first(episode.failure, assignment)
+            if (
+                episode.failure is None
+                or episode.ending != "failure"
+                or len(failures) == self._settings.retries
+            ):
+                return replace(episode, retried=tuple(failures))
+            failures.append(episode.failure)
+
+    async def _attempt(self, assignment: Assignment, temperature: float) -> Episode:
+        trace = Trace(assignment.seed, temperature)
+        ending: Ending = "failure"
+        score: Score | None = None
+        failure: Failure | None = None
+        try:
+            async with (
+                self._pool.open(assignment.task) as env,
+                asyncio.timeout(self._settings.episode_timeout),
+            ):
+                ending = await self.harness.play(env, self._sampler, trace)
+                if trace.turns:
+                    score = await env.verify()
+                else:
+                    limit = self.harness.context_limit
+                    failure = Failure("tasks", f"the prompt alone fills the context of {limit} tokens")
+        except Outage as outage:
+            ending, failure = "failure", outage.failure
+        except TimeoutError:
+            summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
+            ending, failure = "failure", Failure("harness", summary)
+        return Episode(
+            id=assignment.id,
+            group_id=assignment.group_id,
+            task=assignment.task,
+            seed=assignment.seed,
+            turns=tuple(trace.turns),
+            ending=ending,
+            score=score,
+            last_observation=trace.unseen,
+            failure=failure,
+        )
+
+    def _show_if_first(self, failure: Failure, assignment: Assignment) -> None:
+        if failure.part not in self._failed_parts:
+            self._failed_parts.add(failure.part)
+            log.warning(
+                "Task %s failed in the %s: %s. Such episodes are left unscored and counted; "
+                "only this first one is shown.\n%s",
+                *(assignment.task.id, failure.part, failure.summary, failure.traceback),
+            )
+
+    async def _name_slow_calls(self) -> None:
+        while True:
+            await asyncio.sleep(SLOW_SECONDS)
+            if (wait := self._pool.longest_wait()) and wait[1] >= SLOW_SECONDS:
+                log.warning("Waiting for %s, %.0f s so far.", *wait)

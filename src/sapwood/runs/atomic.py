@@ -1,0 +1,71 @@
+"""Writes that either happen whole or leave what was there before."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from sapwood.core.errors import RunError
+
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder at, which takes the name `target` once it is on the disk."""
+    draft = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
+    try:
+        with reporting_failure(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            for path in [*draft.rglob("*"), draft]:
+                _flush(path)
+            if target.is_dir():
+                discard(target)
+            draft.replace(target)
+            _flush(target.parent)
+    finally:
+        remove(draft)
+
+
+@contextlib.contextmanager
+def reporting_failure(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # safetensors and tokenizers report the system's errors under types of their own.
+        if not isinstance(error, OSError) and "os error" not in str(error):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise RunError(
+            f"Could not write {target}: {cause}. What was saved before is whole. Make room, then pass --resume."
+        ) from error
+
+
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def discard(folder: Path) -> None:
+    """Delete a folder so that no half of it is ever seen under its name."""
+    remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
+
+
+def remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

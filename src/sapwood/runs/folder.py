@@ -1,0 +1,197 @@
+"""The run folder: where everything that a run produces goes, and nothing is overwritten."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import filelock
+import yaml
+from pydantic import TypeAdapter
+
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.recipes.settings import Recipe
+from sapwood.runs import atomic
+from sapwood.runs.records import FORMAT, Attempt, Manifest, Summary, episode_lines, read_episodes, to_json
+
+_LOCK = ".lock"
+_SECRET = re.compile(
+    r"(^|_)(api_?key|access_key|private_key|secret|secret_key|password|token|credentials?)$", re.I
+)
+HIDDEN = "<hidden>"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.recipe = path / "recipe.yaml"
+        self.model = path / "model"
+        self._manifest = path / "run.json"
+        self._metrics = path / "metrics.jsonl"
+        self._summary = path / "summary.json"
+        self._episodes = path / "episodes"
+        self._checkpoints = path / "checkpoints"
+
+    @property
+    def is_free(self) -> bool:
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(
+            entry.name == _LOCK or entry.name.endswith(atomic.PARTIAL) for entry in self.path.iterdir()
+        )
+
+    @property
+    def holds_run(self) -> bool:
+        return self._manifest.is_file()
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the claim if the process is killed."""
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is writing {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if self.is_free:  # the run never began
+                atomic.remove(self.path / _LOCK)
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()
+
+    def manifest(self) -> Manifest:
+        try:
+            values = json.loads(self._manifest.read_text(encoding="utf-8-sig"))
+            if values["format"] > FORMAT:
+                raise InputError(
+                    f"{self.path} has format {values['format']}, and this Sapwood reads {FORMAT}. Upgrade Sapwood."
+                )
+            return TypeAdapter(Manifest).validate_python(values)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._manifest} is damaged. Restore it, or choose another --out.") from None
+
+    def begin(self, recipe: Recipe, attempt: Attempt) -> None:
+        """Record an attempt, and set aside whatever an earlier one logged after the step it starts from."""
+        earlier = self.manifest().attempts if self.holds_run else ()
+        for folder in (self.path, self._episodes, self._checkpoints):
+            for leftover in folder.glob(f".*{atomic.PARTIAL}"):
+                atomic.remove(leftover)
+        atomic.write_text(self._manifest, to_json(Manifest(FORMAT, (*earlier, attempt))))
+        if earlier:
+            self._set_aside(attempt.from_step, self.path / "superseded" / f"attempt-{len(earlier)}")
+        atomic.write_text(
+            self.recipe, yaml.safe_dump(without_secrets(recipe).model_dump(mode="json"), sort_keys=False)
+        )
+
+    def log_step(self, step: int, episodes: Iterable[Episode], metrics: Mapping[str, float | None]) -> None:
+        self.write_episodes(_step_name(step), episodes)
+        with atomic.reporting_failure(self._metrics), self._metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics, allow_nan=False) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def write_episodes(self, name: str, episodes: Iterable[Episode]) -> None:
+        with (
+            atomic.replacing(self._episodes / f"{name}.jsonl") as draft,
+            draft.open("w", encoding="utf-8") as file,
+        ):
+            file.writelines(episode_lines(episodes))
+
+    def episodes(self, name: str) -> list[Episode] | None:
+        path = self._episodes / f"{name}.jsonl"
+        try:
+            return read_episodes(path) if path.exists() else None
+        except ValueError:
+            raise InputError(f"{path} is damaged. Restore it, or delete it to go on without.") from None
+
+    def checkpoints(self) -> dict[int, Path]:
+        """The whole checkpoints by step, oldest first."""
+        return _by_step(self._checkpoints)
+
+    @contextlib.contextmanager
+    def new_checkpoint(self, step: int, keep: int) -> Iterator[Path]:
+        """Yields a folder to fill. Older checkpoints go only once this one is safe."""
+        with atomic.replacing(self._checkpoints / _step_name(step)) as draft:
+            draft.mkdir()
+            yield draft
+        for old in list(self.checkpoints().values())[:-keep]:
+            atomic.discard(old)
+
+    def finish(self, summary: Summary) -> None:
+        atomic.write_text(self._summary, to_json(summary))
+
+    def summary(self) -> Summary | None:
+        try:
+            return TypeAdapter(Summary).validate_json(self._summary.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def _set_aside(self, step: int, aside: Path) -> None:
+        later = [path for number, path in _by_step(self._episodes).items() if number > step]
+        with atomic.reporting_failure(aside):
+            for path in (self._summary, self.model, self._episodes / "after.jsonl", *later):
+                if path.exists():
+                    aside.mkdir(parents=True, exist_ok=True)
+                    path.rename(aside / path.name)
+        text = self._metrics.read_text(encoding="utf-8", errors="replace") if self._metrics.exists() else ""
+        lines = text.splitlines(keepends=True)
+        kept = list(itertools.takewhile(lambda line: _is_line_up_to(step, line), lines))
+        if len(kept) < len(lines):
+            atomic.write_text(aside / self._metrics.name, "".join(lines[len(kept) :]))
+            atomic.write_text(self._metrics, "".join(kept))
+
+
+def default_folder(name: str, *, resume: bool) -> Path:
+    """The first free one of runs/NAME, runs/NAME-2 and so on; to resume, the last that is taken."""
+    pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
+    taken = {
+        int(match[1] or 1): path
+        for path in Path("runs").glob("*")
+        if (match := pattern.fullmatch(path.name)) and not RunFolder(path).is_free
+    }
+    if not taken:
+        return Path("runs", name)
+    return taken[max(taken)] if resume else Path("runs", f"{name}-{max(taken) + 1}")
+
+
+def without_secrets(recipe: Recipe) -> Recipe:
+    """The recipe as it may be stored: options of the environment that are named like secrets are hidden."""
+
+    def hide(name: str, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: hide(key, inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [hide(name, inner) for inner in value]
+        return HIDDEN if _SECRET.search(name.replace("-", "_")) else value
+
+    options = {name: hide(name, value) for name, value in recipe.env.options.items()}
+    return recipe.model_copy(update={"env": recipe.env.model_copy(update=options)})
+
+
+def _step_name(step: int) -> str:
+    return f"step-{step:06d}"
+
+
+def _by_step(folder: Path) -> dict[int, Path]:
+    matches = ((re.fullmatch(r"step-(\d+)", path.stem), path) for path in folder.glob("step-*"))
+    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+
+
+def _is_line_up_to(step: int, line: str) -> bool:
+    try:
+        return line.endswith("\n") and json.loads(line)["step"] <= step
+    except ValueError:  # cut short by a kill or a full disk
+        return False

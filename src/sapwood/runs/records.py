@@ -1,0 +1,89 @@
+"""What a run folder stores, as typed records. docs/run-folder.md describes the format."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from sapwood.core.episode import Episode
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A hash of each part of a run, to tell what two runs have in common."""
+
+    tasks: str
+    state: str
+    verifier: str
+    harness: str
+    algorithm: str
+    configuration: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start or resume of a run."""
+
+    started: str
+    from_step: int
+    parts: Parts
+    hardware: str
+    layout: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    attempts: tuple[Attempt, ...]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Success on held-out tasks, with its 95% interval. Both are None if no episode was scored."""
+
+    success: float | None
+    interval: tuple[float, float] | None
+    tasks: int
+    unscored: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Written last: a folder that has one holds a finished run."""
+
+    steps: int
+    seconds: float
+    before: Evaluation
+    after: Evaluation
+    model: str
+    out: str
+
+
+_EPISODE = TypeAdapter(Episode)
+
+
+def to_json(record: Any) -> str:
+    return TypeAdapter(type(record)).dump_json(record, indent=2).decode() + "\n"
+
+
+def episode_lines(episodes: Iterable[Episode]) -> Iterator[str]:
+    for episode in episodes:
+        # Through `json`, which escapes the stray surrogates that real tool output can hold.
+        fields = _EPISODE.dump_python(episode, warnings=False)
+        yield json.dumps(fields | {"reward": episode.reward}, separators=(",", ":"), default=_plain) + "\n"
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    with path.open(encoding="utf-8") as lines:
+        return [_EPISODE.validate_python(json.loads(line)) for line in lines]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,79 @@
+"""What must be the same, and what may differ, when a run is taken up again."""
+
+import logging
+
+from sapwood.core.errors import InputError
+from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.settings import Recipe
+from sapwood.runs.folder import RunFolder, without_secrets
+from sapwood.runs.records import Parts
+
+log = logging.getLogger(__name__)
+
+# These say how long or on what a run goes, not what it learns.
+MAY_CHANGE = frozenset(
+    {
+        "steps",
+        "checkpoint.every",
+        "checkpoint.keep",
+        "learner.gradient_checkpointing",
+        "learner.micro_batch_tokens",
+        "model.device",
+        "model.dtype",
+        "model.layout",
+        "rollout.cache_gb",
+        "rollout.call_timeout",
+        "rollout.concurrency",
+        "rollout.episode_timeout",
+        "rollout.isolation",
+        "rollout.retries",
+    }
+)
+
+
+def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
+    if folder.is_free:
+        return
+    if not folder.holds_run:
+        raise InputError(f"{folder.path} is not empty and holds no run. Choose another --out.")
+    if not resume:
+        raise InputError(
+            f"{folder.path} already holds a run. Pass --resume to go on with it, or choose another --out."
+        )
+    folder.manifest()
+    if not folder.recipe.exists():  # killed between its first two files
+        return
+    was, now = load_recipe(folder.recipe).flat(), without_secrets(recipe).flat()
+    for key in sorted((was.keys() | now.keys()) - MAY_CHANGE):
+        # A model or an environment may have moved; their hashes tell whether they are the same.
+        if was.get(key) != now.get(key) and key not in ("model.name", "env.name"):
+            raise InputError(
+                f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. Resume it as it was, with "
+                f"`sapwood train {folder.recipe} --out {folder.path} --resume`, or choose another --out."
+            )
+    if (done := max(folder.checkpoints(), default=0)) > recipe.steps:
+        raise InputError(f"{folder.path} has done {done} steps. Set steps to {done} or more.")
+
+
+def check_tasks(folder: RunFolder, tasks_digest: str) -> None:
+    if folder.holds_run and folder.manifest().attempts[-1].parts.tasks != tasks_digest:
+        raise InputError(
+            f"The tasks have changed since {folder.path} was started. Restore them, or choose another --out.",
+            "tasks",
+        )
+
+
+def check_parts(folder: RunFolder, now: Parts) -> None:
+    if not folder.holds_run:
+        return
+    was = folder.manifest().attempts[-1].parts
+    if was.model != now.model:
+        raise InputError(
+            f"{folder.path} was started from another model. Give the model.name in {folder.recipe}, "
+            "or choose another --out.",
+            "model",
+        )
+    # Mending a crash in the environment is a common reason to resume, so this is no error.
+    for name, label in (("state", "environment's code"), ("verifier", "verifier"), ("harness", "harness")):
+        if getattr(was, name) != getattr(now, name):
+            log.warning("The %s has changed since the last attempt; run.json records both hashes.", label)
