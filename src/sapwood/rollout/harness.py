@@ -57,7 +57,7 @@ class Harness:
             else:
                 step = await env.step(action)
                 trace.turns[-1] = replace(turn, status=step.status, shaping=step.shaping)
-            if cut:
+            if cut and (step.done or isinstance(action, BadCall)):
                 return "token_cap" if cap == self.settings.max_turn_tokens else "context_limit"
             trace.unseen = self.as_messages(step.observation)
             if step.done:

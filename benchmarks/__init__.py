@@ -1,0 +1,1 @@
+"""Measurements. Nothing here ships in the package."""

@@ -1,0 +1,1 @@
+"""Whole steps of Sapwood and of TRL, timed in one run."""

@@ -1,0 +1,68 @@
+"""Environments of a fixed shape, whatever the model replies, so that both trainers do the same work."""
+
+import random
+from collections.abc import Iterator
+
+from sapwood import Action, Env, Step, Task
+from sapwood.envs.directory import CITIES, NAMES
+
+
+class Quiz(Env):
+    """A question each turn. Only the first is the task's: after it, every episode gets its own."""
+
+    instructions = "Read each record and reply with the city alone."
+    accepts_cut_replies = True
+
+    def __init__(self, questions: int = 16) -> None:
+        self.questions = questions
+        self.marks: list[bool] = []
+
+    def tasks(self) -> Iterator[Task]:
+        return (Task(str(index), {"first": index, "questions": self.questions}) for index in range(100))
+
+    def examples(self) -> list[Task]:
+        return [Task("example", {"first": -1, "questions": 3})]
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.records = _records(task, seed)
+        return self.records[0][0]
+
+    def step(self, action: Action) -> Step:
+        self.marks.append(action.text.strip(" .") == self.records[len(self.marks)][1])
+        done = len(self.marks) == len(self.records)
+        return Step("" if done else self.records[len(self.marks)][0], done)
+
+    def verify(self, task: Task) -> float:
+        return sum(self.marks) / len(self.records)
+
+    def reference(self, task: Task) -> list[str]:
+        return [city for _, city in _records(task, 0)]
+
+
+def _records(task: Task, seed: int) -> list[tuple[str, str]]:
+    records = []
+    for index in range(task.data["questions"]):
+        rng = random.Random(f"{seed} {index}" if index else task.data["first"])
+        (name, other), (old, new) = rng.sample(NAMES, 2), rng.sample(CITIES, 2)
+        records.append((f"{name} left {old} to join {other} in {new}. Where is {name} now?", new))
+    return records
+
+
+class Essay(Env):
+    """One long reply to a short prompt. The reward differs within every group, so no episode is skipped."""
+
+    accepts_cut_replies = True
+
+    def tasks(self) -> Iterator[Task]:
+        return (Task(city, {"city": city}) for city in CITIES)
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.words: list[str] = []
+        return f"Write a long essay on the history of {task.data['city']}."
+
+    def step(self, action: Action) -> Step:
+        self.words = action.text.split()
+        return Step(done=True)
+
+    def verify(self, task: Task) -> float:
+        return len(set(self.words)) / max(1, len(self.words))

@@ -1,0 +1,46 @@
+"""Each measurement runs in a new process, so that the peak of memory is its own."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+T = TypeVar("T")
+
+MEMORY_LIMIT_GB = 12
+
+
+def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
+    """The function's result, or None if it went over the memory limit."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_answer, args=(theirs, function, arguments))
+    process.start()
+    theirs.close()
+    try:
+        while not ours.poll(0.25):
+            if psutil.Process(process.pid).memory_info().rss > MEMORY_LIMIT_GB * 1e9:
+                return None
+        return ours.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
+def peak_gb() -> float:
+    """This process's largest resident size so far. On Linux, `getrusage` would include its parent's."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def _answer(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    os.dup2(2, 1)  # trainers print, and standard output is for the result
+    pipe.send(function(*arguments))

@@ -1,0 +1,169 @@
+"""TRL's side: `GRPOTrainer` with a `rollout_func` that calls `generate` once a turn, as TRL's tool loop does.
+
+Episodes go through Sapwood's harness, so tasks, prompts and limits are the same to the token.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from benchmarks.step_time.isolated import peak_gb
+from sapwood.core.episode import Episode
+from sapwood.core.sampling import Request, Sample
+from sapwood.recipes.settings import Recipe
+from sapwood.rollout.plan import training_plan
+from sapwood.rollout.runner import Runner
+from sapwood.train.stage import open_stage
+
+QUIET_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class TrlSettings:
+    micro_batch: int
+    gradient_checkpointing: bool = False
+
+
+@dataclass(frozen=True)
+class TrlRun:
+    step_seconds: list[float]
+    sample_seconds: list[float]
+    flat_tokens: list[int]
+    peak_gb: float
+
+
+class GenerateSampler:
+    """Gathers the turn of every live episode into one left-padded call of `generate`."""
+
+    def __init__(self, model: Any, pad_id: int) -> None:
+        self._model, self._pad_id = model, pad_id
+        self._waiting: list[tuple[Request, asyncio.Future[Sample]]] = []
+
+    async def sample(self, request: Request) -> Sample:
+        self._waiting.append(entry := (request, asyncio.get_running_loop().create_future()))
+        await asyncio.sleep(QUIET_SECONDS)
+        if self._waiting and self._waiting[-1] is entry:
+            waiting, self._waiting = self._waiting, []
+            for (_, future), sample in zip(waiting, self._generate([r for r, _ in waiting]), strict=True):
+                future.set_result(sample)
+        return await entry[1]
+
+    @torch.no_grad()
+    def _generate(self, requests: Sequence[Request]) -> list[Sample]:
+        width, first = max(len(request.context) for request in requests), requests[0]
+        ids = torch.tensor([[self._pad_id] * (width - len(r.context)) + list(r.context) for r in requests])
+        mask = torch.tensor([[0] * (width - len(r.context)) + [1] * len(r.context) for r in requests])
+        config = transformers.GenerationConfig(
+            max_new_tokens=first.max_tokens,
+            do_sample=True,
+            temperature=first.temperature,
+            top_k=0,
+            use_cache=True,
+            eos_token_id=list(first.stop_ids),
+            pad_token_id=self._pad_id,
+        )
+        samples = []
+        for reply in self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:].tolist():
+            stop = next((index + 1 for index, token in enumerate(reply) if token in first.stop_ids), None)
+            kept = tuple(reply[:stop])
+            samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stop else "length", 0))
+        return samples
+
+
+def run_trl(recipe: Recipe, settings: TrlSettings, trial: bool, replay: list[Episode] | None = None) -> TrlRun:
+    """The recipe's steps. A trial is one step after a token one that only allocates the optimiser's state;
+    with `replay` it learns from those episodes and samples none."""
+    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    algorithm = recipe.algorithm
+    size = algorithm.tasks_per_step * algorithm.group_size
+    tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32)
+    run = TrlRun([], [], [], 0.0)
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            self.started = time.perf_counter()
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            run.step_seconds.append(time.perf_counter() - self.started)
+
+    with open_stage(recipe) as stage, tempfile.TemporaryDirectory() as scratch:
+        harness = stage.prompt.harness(tokenizer, (), model.config.max_position_embeddings)
+        runner = Runner(harness, stage.pool, GenerateSampler(model, tokenizer.pad_token_id), recipe.rollout)
+
+        def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
+            step = trainer.state.global_step + (0 if trial else 1)
+            if not step:
+                ones = [[1]] * size
+                return {"prompt_ids": ones, "completion_ids": ones, "logprobs": None, "score": list(range(size))}
+            started = time.perf_counter()
+            plan = training_plan(
+                stage.tasks.split("train"),
+                seed=recipe.seed,
+                step=step,
+                tasks_per_step=algorithm.tasks_per_step,
+                group_size=algorithm.group_size,
+            )
+            episodes = replay or asyncio.run(runner.play(plan, recipe.rollout.temperature))
+            run.sample_seconds.append(time.perf_counter() - started)
+            run.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
+            return _merged_rows(episodes)
+
+        steps = 2 if trial else recipe.steps
+        config = GRPOConfig(
+            output_dir=scratch,
+            use_cpu=True,
+            bf16=False,
+            gradient_checkpointing=settings.gradient_checkpointing,
+            per_device_train_batch_size=settings.micro_batch,
+            gradient_accumulation_steps=size // settings.micro_batch,
+            num_generations=algorithm.group_size,
+            max_steps=steps,
+            learning_rate=recipe.learner.lr,
+            lr_scheduler_type="constant",
+            adam_beta2=recipe.learner.betas[1],
+            optim="adamw_torch_fused",
+            beta=0.0,
+            scale_rewards="none",
+            seed=recipe.seed,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        GRPOTrainer(
+            model,
+            reward_funcs=_given_score,
+            args=config,
+            train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * (steps * algorithm.tasks_per_step)}),
+            processing_class=tokenizer,
+            rollout_func=rollout,
+            callbacks=[Clock()],
+        ).train()
+    return TrlRun(run.step_seconds[trial:], run.sample_seconds, run.flat_tokens, peak_gb())
+
+
+def _given_score(score: list[float], **_: Any) -> list[float]:
+    return score
+
+
+def _merged_rows(episodes: Sequence[Episode]) -> dict[str, Any]:
+    prompts, completions, masks = [], [], []
+    for episode in episodes:
+        (row,) = episode.rows()
+        start, sampled = row.sampled[0], set(row.sampled)
+        prompts.append(row.ids[:start])
+        completions.append(row.ids[start:])
+        masks.append([int(position in sampled) for position in range(start, len(row.ids))])
+    scores = [episode.reward for episode in episodes]
+    return {"prompt_ids": prompts, "completion_ids": completions, "logprobs": None, "env_mask": masks, "score": scores}
