@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.step_time.isolated import peak_gb
 from sapwood.core.episode import Episode
+from sapwood.model.cpu.products import product
 from sapwood.recipes.settings import Recipe
 from sapwood.train.loop import starting_policy
 from sapwood.train.metrics import Metrics, step_metrics
@@ -32,26 +33,32 @@ class SapwoodRun:
     def total(self, key: str) -> float:
         return sum(step[key] or 0 for step in self.steps)
 
+    def __str__(self) -> str:
+        return f"{self.total('time/step') / len(self.steps):.1f} s a step, {self.peak_gb:.2f} GB"
 
-def run_sapwood(recipe: Recipe, count_operations: bool) -> SapwoodRun:
+
+def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
     with open_stage(recipe) as stage:
         trainer = Trainer(stage, starting_policy(stage))
-        batches, steps, rates = [], [], []
-        for step in range(1, recipe.steps + 1):
+        batches, metrics, rates = [], [], []
+        for step in range(1, steps + 1):
             batches.append(batch := trainer.sample(step))
-            steps.append(step_metrics(batch, trainer.learn(batch)))
+            metrics.append(step_metrics(batch, trainer.learn(batch)))
             rates += _matmul_rates()  # between the steps, as a shared machine's speed drifts
         peak = peak_gb()
         total, attention = _count_update(trainer, batches) if count_operations else (0, 0)
-    return SapwoodRun(steps, peak, batches[0].episodes, statistics.median(rates), total / 1e9, attention / 1e9)
+    return SapwoodRun(
+        metrics, peak, batches[0].episodes, statistics.median(rates), total / 1e9, attention / 1e9
+    )
 
 
 def _matmul_rates(size: int = 2048) -> list[float]:
-    matrix, out = torch.randn(size, size), torch.empty(size, size)
+    """Through the library that the update uses, which on AMD is faster than `torch.mm`."""
+    matrix = torch.randn(size, size)
     rates = []
     for _ in range(10):
         started = time.perf_counter()
-        torch.mm(matrix, matrix, out=out)
+        product(matrix, matrix)
         rates.append(2 * size**3 / (time.perf_counter() - started) / 1e9)
     return rates[1:]
 
@@ -65,7 +72,7 @@ def _count_update(trainer: Trainer, batches: list[Batch]) -> tuple[int, int]:
     forward = aten._scaled_dot_product_flash_attention_for_cpu
     backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
     formulas = {
-        aten.addmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[1],
+        torch.ops.mkldnn._linear_pointwise: lambda rows, weight, *_, **__: 2 * math.prod(rows) * weight[0],
         forward: attention(2, 0),
         backward: attention(5, 1),
     }

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ QUIET_SECONDS = 0.02
 @dataclass(frozen=True)
 class TrlSettings:
     micro_batch: int
+    dtype: str  # of the arithmetic; the weights are float32 on both sides
     gradient_checkpointing: bool = False
 
 
@@ -39,6 +41,9 @@ class TrlRun:
     sample_seconds: list[float]
     flat_tokens: list[int]
     peak_gb: float
+
+    def __str__(self) -> str:
+        return f"{fmean(self.step_seconds):.1f} s a step, {self.peak_gb:.2f} GB"
 
 
 class GenerateSampler:
@@ -72,19 +77,23 @@ class GenerateSampler:
             pad_token_id=self._pad_id,
         )
         samples = []
-        for reply in self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:].tolist():
+        for reply in self._model.generate(ids, attention_mask=mask, generation_config=config)[
+            :, width:
+        ].tolist():
             stop = next((index + 1 for index, token in enumerate(reply) if token in first.stop_ids), None)
             kept = tuple(reply[:stop])
             samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stop else "length", 0))
         return samples
 
 
-def run_trl(recipe: Recipe, settings: TrlSettings, trial: bool, replay: list[Episode] | None = None) -> TrlRun:
-    """The recipe's steps. A trial is one step after a token one that only allocates the optimiser's state;
-    with `replay` it learns from those episodes and samples none."""
+def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Episode] | None = None) -> TrlRun:
+    """The recipe's first steps. With `replay` they learn from those episodes and sample none.
+
+    An untimed step without advantages comes first and allocates the optimiser's state, as Sapwood does at the start.
+    """
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     algorithm = recipe.algorithm
-    size = algorithm.tasks_per_step * algorithm.group_size
+    size = len(replay) if replay else algorithm.tasks_per_step * algorithm.group_size
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32)
@@ -102,10 +111,9 @@ def run_trl(recipe: Recipe, settings: TrlSettings, trial: bool, replay: list[Epi
         runner = Runner(harness, stage.pool, GenerateSampler(model, tokenizer.pad_token_id), recipe.rollout)
 
         def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-            step = trainer.state.global_step + (0 if trial else 1)
-            if not step:
+            if not (step := trainer.state.global_step):
                 ones = [[1]] * size
-                return {"prompt_ids": ones, "completion_ids": ones, "logprobs": None, "score": list(range(size))}
+                return {"prompt_ids": ones, "completion_ids": ones, "logprobs": None, "score": [0.0] * size}
             started = time.perf_counter()
             plan = training_plan(
                 stage.tasks.split("train"),
@@ -119,16 +127,15 @@ def run_trl(recipe: Recipe, settings: TrlSettings, trial: bool, replay: list[Epi
             run.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
             return _merged_rows(episodes)
 
-        steps = 2 if trial else recipe.steps
         config = GRPOConfig(
             output_dir=scratch,
             use_cpu=True,
-            bf16=False,
+            bf16=settings.dtype == "bfloat16",
             gradient_checkpointing=settings.gradient_checkpointing,
             per_device_train_batch_size=settings.micro_batch,
             gradient_accumulation_steps=size // settings.micro_batch,
             num_generations=algorithm.group_size,
-            max_steps=steps,
+            max_steps=1 + steps,
             learning_rate=recipe.learner.lr,
             lr_scheduler_type="constant",
             adam_beta2=recipe.learner.betas[1],
@@ -145,12 +152,12 @@ def run_trl(recipe: Recipe, settings: TrlSettings, trial: bool, replay: list[Epi
             model,
             reward_funcs=_given_score,
             args=config,
-            train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * (steps * algorithm.tasks_per_step)}),
+            train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * ((1 + steps) * size)}),
             processing_class=tokenizer,
             rollout_func=rollout,
             callbacks=[Clock()],
         ).train()
-    return TrlRun(run.step_seconds[trial:], run.sample_seconds, run.flat_tokens, peak_gb())
+    return TrlRun(run.step_seconds[1:], run.sample_seconds, run.flat_tokens, peak_gb())
 
 
 def _given_score(score: list[float], **_: Any) -> list[float]:
@@ -166,4 +173,10 @@ def _merged_rows(episodes: Sequence[Episode]) -> dict[str, Any]:
         completions.append(row.ids[start:])
         masks.append([int(position in sampled) for position in range(start, len(row.ids))])
     scores = [episode.reward for episode in episodes]
-    return {"prompt_ids": prompts, "completion_ids": completions, "logprobs": None, "env_mask": masks, "score": scores}
+    return {
+        "prompt_ids": prompts,
+        "completion_ids": completions,
+        "logprobs": None,
+        "env_mask": masks,
+        "score": scores,
+    }

@@ -1,29 +1,37 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import Recipe
+from sapwood.recipes.settings import EnvSettings, Recipe
 
 _ENVS = Path(__file__).with_name("envs.py")
 
 
 @dataclass(frozen=True)
 class Workload:
+    """The first steps of quickstart, or of a variation on it."""
+
     steps: int
-    changes: Mapping[str, Any]  # to quickstart
+    tasks_per_step: int
+    env: str | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
 
     def recipe(self, model: str | None = None, scale: int = 1) -> Recipe:
-        changes = {"steps": self.steps, "eval.tasks": 0, "model.device": "cpu", **self.changes} | ({"model.name": model} if model else {})
-        recipe = load_recipe("quickstart", {key: value for key, value in changes.items() if key != "env"})
-        algorithm = recipe.algorithm.model_copy(update={"tasks_per_step": scale * recipe.algorithm.tasks_per_step})
-        env = type(recipe.env)(name=changes["env"]) if "env" in changes else recipe.env
-        return recipe.model_copy(update={"algorithm": algorithm, "env": env})
+        changes = {
+            "eval.tasks": 0,
+            "model.device": "cpu",
+            "algorithm.tasks_per_step": scale * self.tasks_per_step,
+            **self.changes,
+        }
+        recipe = load_recipe("quickstart", changes | ({"model.name": model} if model else {}))
+        env = EnvSettings(name=f"{_ENVS}:{self.env}") if self.env else recipe.env
+        return recipe.model_copy(update={"env": env})
 
 
 WORKLOADS = {
-    "shared": Workload(3, {}),
-    "long": Workload(2, {"env": f"{_ENVS}:Quiz", "harness.max_turns": 16, "algorithm.tasks_per_step": 2}),
-    "unshared": Workload(2, {"env": f"{_ENVS}:Essay", "harness.max_turns": 1, "harness.max_turn_tokens": 128}),
+    "shared": Workload(3, 4),
+    "long": Workload(2, 2, "Quiz", {"harness.max_turns": 16}),
+    "unshared": Workload(2, 4, "Essay", {"harness.max_turns": 1, "harness.max_turn_tokens": 128}),
 }

@@ -54,6 +54,7 @@ class Learner:
         self.optimizer = torch.optim.AdamW(
             policy.trained.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
+        self._claim_memory()
         self._settings = settings
         self._loss = loss
         self._temperature = temperature
@@ -67,12 +68,12 @@ class Learner:
         update = self.backward(rows)
         if update.micro_batches:
             self._step(update, lr)
-        self.optimizer.zero_grad()
+        self.policy.clear_gradients()
         return update
 
     def backward(self, rows: Sequence[WeightedRow]) -> Update:
         """Leave the gradient of the rows' loss on the weights."""
-        self.optimizer.zero_grad()
+        self.policy.clear_gradients()
         # A row without advantage adds nothing, and already counts in the other rows' weights.
         needed = [row for row in rows if row.advantage or self._kl]
         budget = self._settings.micro_batch_tokens or self.policy.hardware.tokens_per_pass
@@ -90,6 +91,16 @@ class Learner:
             mean_logprob_gap=gap.mean().item(),
             max_logprob_gap=gap.max().item(),
         )
+
+    def _claim_memory(self) -> None:
+        """A model that is too large to train should say so now, not after a step's sampling."""
+        self.policy.clear_gradients()
+        for weight in self.policy.trained.values():
+            self.optimizer.state[weight] = {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
 
     def _backward_one(self, batch: MicroBatch) -> _Measured:
         network, rows = self.policy.network, [entry.row for entry in batch.rows]

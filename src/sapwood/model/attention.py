@@ -11,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from sapwood.model.blocks import Bucket, Chain, plan_buckets
+from sapwood.model.transient import transient
 
 IMPLEMENTATION = "sapwood_tree"
 _UNSUPPORTED = {
@@ -52,17 +53,16 @@ class TreePass:
             )
         layout = self._layouts[window]
         if layout.rows is not None:
-            query = query.index_select(0, layout.rows)
+            query = transient(torch.index_select, query, 0, layout.rows)
         buckets = zip(
             query.split(layout.row_counts),
-            key.index_select(0, layout.keys).split(layout.key_counts),
-            value.index_select(0, layout.keys).split(layout.key_counts),
+            transient(torch.index_select, key, 0, layout.keys).split(layout.key_counts),
+            transient(torch.index_select, value, 0, layout.keys).split(layout.key_counts),
             layout.masks,
             strict=True,
         )
         outputs = [_attend_bucket(*bucket, scale) for bucket in buckets]
-        output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-        return output if layout.rows is None else output.index_select(0, layout.places)
+        return transient(layout.in_row_order, *outputs)
 
 
 class _Layout:
@@ -83,6 +83,10 @@ class _Layout:
             mask = torch.where(on_device(bucket.visible), 0.0, -torch.inf).to(query.dtype)[:, None]
             folded = bucket.rows.shape[1] <= _FEW_QUERIES
             self.masks.append(mask.repeat(1, 1, heads_per_key, 1) if folded else mask)
+
+    def in_row_order(self, *outputs: Tensor) -> Tensor:
+        output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return output if self.rows is None else output.index_select(0, self.places)
 
 
 def _attend_bucket(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from sapwood.model.cpu import linear
+from sapwood.model.cpu.products import product
 
 TILE_ELEMENTS = {"cpu": 1 << 19}  # logits held at once: few enough for a CPU's cache
 DEFAULT_TILE_ELEMENTS = 1 << 25
@@ -29,7 +29,9 @@ class Head:
         return cls(model.get_output_embeddings(), scale, getattr(config, "final_logit_softcapping", None))
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.finish(linear(hidden, self.layer.weight, self.layer.bias))
+        """For sampling. With the weights on the left, a CPU multiplies a few rows twice as fast."""
+        raw = product(self.layer.weight, hidden.T).T.contiguous()
+        return self.finish(raw if self.layer.bias is None else raw + self.layer.bias)
 
     def finish(self, raw: Tensor) -> Tensor:
         logits = raw.float() if self.scale == 1 else raw.float() * self.scale
@@ -98,7 +100,9 @@ class _TiledLogprobs(torch.autograd.Function):
         gradient = gradient * (head.scale / temperature)
         pull = torch.zeros_like(normaliser).index_add_(0, rows, gradient).neg_()[:, None]
         hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)
-        weight_gradient = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
+        weight_gradient = None
+        if ctx.needs_input_grad[1]:  # straight into the total, if there is one: a second copy would be large
+            weight_gradient = torch.zeros_like(weight) if (total := head.layer.weight.grad) is None else total
         bias_gradient = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
         for span, picks, picked in ctx.tiles:
             logits = _tile_logits(head, hidden, span)
@@ -108,18 +112,19 @@ class _TiledLogprobs(torch.autograd.Function):
             )
             tile.index_put_(picked, gradient[picks], accumulate=True)
             tile = (tile if slope is None else tile * slope).to(hidden.dtype)
-            hidden_gradient += tile @ weight[span].to(hidden.dtype)
+            hidden_gradient += product(tile, weight[span].to(hidden.dtype))
             if weight_gradient is not None:
-                weight_gradient[span] = tile.T @ hidden
+                weight_gradient[span] += product(tile.T, hidden)
             if bias_gradient is not None:
                 bias_gradient[span] = tile.sum(0)
+        if weight_gradient is head.layer.weight.grad:
+            weight_gradient = None
         return hidden_gradient.to(hidden.dtype), weight_gradient, bias_gradient, None, None, None, None
 
 
 def _tile_logits(head: Head, hidden: Tensor, span: slice) -> Tensor:
-    weight, bias = head.layer.weight[span], head.layer.bias
-    bias = None if bias is None else bias[span].to(hidden.dtype)
-    return head.finish(torch.nn.functional.linear(hidden, weight.to(hidden.dtype), bias))
+    raw = product(hidden, head.layer.weight[span].to(hidden.dtype).T)
+    return head.finish(raw if head.layer.bias is None else raw + head.layer.bias[span])
 
 
 class _Tiles(list[tuple[slice, Tensor, tuple[Tensor, Tensor]]]):

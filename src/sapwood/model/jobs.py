@@ -51,7 +51,7 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_versio
         if temperature == 0:
             tokens = logprobs.argmax(-1)[at]
         else:
-            cumulative = logprobs.exp().cumsum_(-1)[at]
+            cumulative = logprobs.exp().cumsum_(-1).index_select(0, at)
             # Shares in (0, 1] and the first index that reaches them: a token of no probability is never drawn.
             shares = torch.tensor([[1 - job.random.random()] for _, job in members], device=logits.device)
             tokens = torch.searchsorted(cumulative, shares * cumulative[:, -1:])[:, 0]

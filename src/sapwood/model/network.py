@@ -13,6 +13,7 @@ from sapwood.model.attention import TreePass
 from sapwood.model.blocks import Chain
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
+from sapwood.model.transient import forgetting_transients
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Network:
         return torch.tensor(values, device=self.hardware.device)
 
     def _hidden(self, **inputs: Any) -> Tensor:
-        with self.hardware.autocast():
+        with self.hardware.autocast(), forgetting_transients():
             if isinstance(self.head, OwnLogits):
                 return self.model(**inputs, use_cache=False).logits
             return self.model.base_model(**inputs, use_cache=False)[0]

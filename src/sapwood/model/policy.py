@@ -47,6 +47,18 @@ class Policy:
         if self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
 
+    def clear_gradients(self) -> None:
+        """The vocabulary's gradients are large, so they stay, and each micro-batch adds to them in place."""
+        model = self.network.model
+        kept = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+        for weight in self.trained.values():
+            if weight not in kept:
+                weight.grad = None
+            elif weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            else:
+                weight.grad.zero_()
+
     @property
     def key(self) -> WeightsKey:
         return WeightsKey(self.digest, self._adapters and self._adapters.active_adapter, self.version)

@@ -46,6 +46,7 @@ def agree(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
     return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
 
 
+@torch.no_grad()
 def _logits(network: Network) -> Tensor:
     hidden, places = (network.over_tree if network.on_tree else network.over_rows)(_SEQUENCES)
     with network.hardware.autocast():
@@ -77,10 +78,10 @@ def _check_tree(network: Network, expected: Tensor) -> None:
         return embedded[-1].clone()
 
     with network.model.get_input_embeddings().register_forward_hook(watch), torch.enable_grad():
-        logits = _logits(network)
-        (gradient,) = torch.autograd.grad(logits[-len(_RIGHT) :].square().sum(), embedded[0])
+        hidden, _ = network.over_tree(_SEQUENCES)
+        (gradient,) = torch.autograd.grad(hidden[-len(_RIGHT) :].float().sin().sum(), embedded[0])
     # A leak can hide within any tolerance on values, but the gradient across branches is exactly zero.
     if gradient[0, len(_TRUNK) : len(_TRUNK) + len(_LEFT)].any():
         raise NotATree("it mixes neighbouring tokens outside attention")
-    if not agree(logits.detach(), expected, network.hardware):
+    if not agree(_logits(network), expected, network.hardware):
         raise NotATree("its outputs on a tree differ from those on rows")

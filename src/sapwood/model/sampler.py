@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 
 from sapwood.core.sampling import Request, Sample
+from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
 from sapwood.model.jobs import Job
 from sapwood.model.policy import Policy
@@ -58,11 +59,12 @@ class LocalSampler:
         work.add_done_callback(lambda _: self._arrivals.put(None))
         expecting = True
         try:
-            while not work.done():
-                self._collect(decoder, patient=expecting or not decoder.busy)
-                if self._policy.key != key:
-                    raise RuntimeError("the weights changed under the sampler's cache")
-                expecting = decoder.busy and decoder.advance()
+            with packed_weights(self._policy.network.model):
+                while not work.done():
+                    self._collect(decoder, patient=expecting or not decoder.busy)
+                    if self._policy.key != key:
+                        raise RuntimeError("the weights changed under the sampler's cache")
+                    expecting = decoder.busy and decoder.advance()
         finally:
             work.cancel()
             self.usage = Usage(decoder.computed_tokens, decoder.evicted_tokens)
