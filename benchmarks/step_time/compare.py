@@ -23,7 +23,7 @@ def compare(name: str, model: str | None) -> dict[str, Any]:
     for dtype in trl_dtypes():
         tuning = tune_trl(recipe, dtype, ours.first_episodes)
         settings = TrlSettings(min(tuning, key=tuning.__getitem__), dtype)
-        run = measure(f"{name}: {settings}", run_trl, recipe, settings, steps)
+        run = measure(f"{name}: {settings}", run_trl, recipe, settings, ours.first_episodes, steps)
         trl[dtype] = vars(run) | {
             "micro_batch": settings.micro_batch,
             "tuning_seconds_per_episode": tuning,
@@ -49,7 +49,7 @@ def compare(name: str, model: str | None) -> dict[str, Any]:
         },
         "trl": trl,
         "trl_fastest": fastest,
-        "trl_leanest_gb": measure(f"{name}: {lean}", run_trl, recipe, lean, 1).peak_gb,
+        "trl_leanest_gb": measure(f"{name}: {lean}", run_trl, recipe, lean, ours.first_episodes, 1).peak_gb,
     }
 
 
@@ -65,7 +65,7 @@ def tune_trl(recipe: Recipe, dtype: str, episodes: list[Episode]) -> dict[int, f
     size = 1
     while len(episodes) % size == 0:
         replay = episodes[: max(size, recipe.algorithm.group_size)]
-        run = run_isolated(run_trl, recipe, TrlSettings(size, dtype), 1, replay)
+        run = run_isolated(run_trl, recipe, TrlSettings(size, dtype), replay, None)
         if run is None or run.peak_gb > MEMORY_LIMIT_GB:
             break
         seconds[size] = run.step_seconds[0] / len(replay)

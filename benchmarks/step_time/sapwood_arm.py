@@ -18,6 +18,8 @@ from sapwood.train.metrics import Metrics, step_metrics
 from sapwood.train.stage import open_stage
 from sapwood.train.trainer import Batch, Trainer
 
+WARM_UP_STEP = 100
+
 aten = torch.ops.aten
 
 
@@ -40,6 +42,9 @@ class SapwoodRun:
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
     with open_stage(recipe) as stage:
         trainer = Trainer(stage, starting_policy(stage))
+        warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
+        trainer.learner.backward(trainer.weighted_rows(warm_up.groups))
+        trainer.learner.policy.clear_gradients()
         batches, metrics, rates = [], [], []
         for step in range(1, steps + 1):
             batches.append(batch := trainer.sample(step))

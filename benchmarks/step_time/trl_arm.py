@@ -86,14 +86,27 @@ class GenerateSampler:
         return samples
 
 
-def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Episode] | None = None) -> TrlRun:
-    """The recipe's first steps. With `replay` they learn from those episodes and sample none.
+class ShortWarmUp(GRPOTrainer):
+    """Computes only two micro-batches of the untimed step, which touch all the memory that more would."""
 
-    An untimed step without advantages comes first and allocates the optimiser's state, as Sapwood does at the start.
+    warm_up_left = 2
+
+    def compute_loss(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        if not self.state.global_step:
+            self.warm_up_left -= 1
+            if self.warm_up_left < 0:
+                return torch.zeros((), requires_grad=True)
+        return super().compute_loss(*arguments, **options)
+
+
+def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: int | None) -> TrlRun:
+    """The recipe's first steps; without `steps`, one update on the `known` episodes, to tune by.
+
+    First comes an untimed update on them without advantages, which changes no weights and warms the memory.
     """
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     algorithm = recipe.algorithm
-    size = len(replay) if replay else algorithm.tasks_per_step * algorithm.group_size
+    size = algorithm.tasks_per_step * algorithm.group_size if steps else len(known)
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32)
@@ -112,8 +125,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Epis
 
         def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
             if not (step := trainer.state.global_step):
-                ones = [[1]] * size
-                return {"prompt_ids": ones, "completion_ids": ones, "logprobs": None, "score": [0.0] * size}
+                return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
             plan = training_plan(
                 stage.tasks.split("train"),
@@ -122,7 +134,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Epis
                 tasks_per_step=algorithm.tasks_per_step,
                 group_size=algorithm.group_size,
             )
-            episodes = replay or asyncio.run(runner.play(plan, recipe.rollout.temperature))
+            episodes = asyncio.run(runner.play(plan, recipe.rollout.temperature)) if steps else known
             run.sample_seconds.append(time.perf_counter() - started)
             run.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
             return _merged_rows(episodes)
@@ -135,7 +147,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Epis
             per_device_train_batch_size=settings.micro_batch,
             gradient_accumulation_steps=size // settings.micro_batch,
             num_generations=algorithm.group_size,
-            max_steps=1 + steps,
+            max_steps=1 + (steps or 1),
             learning_rate=recipe.learner.lr,
             lr_scheduler_type="constant",
             adam_beta2=recipe.learner.betas[1],
@@ -148,11 +160,11 @@ def run_trl(recipe: Recipe, settings: TrlSettings, steps: int, replay: list[Epis
             report_to="none",
             disable_tqdm=True,
         )
-        GRPOTrainer(
+        ShortWarmUp(
             model,
             reward_funcs=_given_score,
             args=config,
-            train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * ((1 + steps) * size)}),
+            train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * ((1 + (steps or 1)) * size)}),
             processing_class=tokenizer,
             rollout_func=rollout,
             callbacks=[Clock()],

@@ -9,7 +9,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Evaluation
 from sapwood.stats.intervals import wilson
 from sapwood.train.agent import Agent
-from sapwood.train.guards import nothing_scored
+from sapwood.train.guards import NothingScored
 from sapwood.train.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def evaluate(name: str, stage: Stage, agent: Agent, folder: RunFolder) -> Evalua
         log.info("Evaluating on %d held-out tasks, %s training.", len(tasks), name)
         episodes = agent.play(evaluation_plan(tasks, seed=stage.recipe.seed), stage.recipe.eval.temperature)
         if not any(episode.score for episode in episodes):
-            raise nothing_scored(episodes, "of the evaluation")
+            raise NothingScored(episodes, "of the evaluation")
         folder.write_episodes(name, episodes)
     return summarise(episodes)
 

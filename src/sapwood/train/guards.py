@@ -16,6 +16,17 @@ LOGPROB_GAP = 0.1
 _SETTING = dict(zip(LIMITS, ("max_turn_tokens", "max_turns", "max_context_tokens"), strict=True))
 
 
+class NothingScored(RunError):
+    def __init__(self, episodes: Sequence[Episode], where: str) -> None:
+        failure = episodes[-1].failure
+        assert failure is not None
+        super().__init__(
+            f"No episode {where} could be scored. The last failed in the {failure.part}: {failure.summary}. "
+            "Mend that, then pass --resume.",
+            failure.part,
+        )
+
+
 class Guards:
     def __init__(self) -> None:
         self._warned: set[str] = set()
@@ -25,7 +36,7 @@ class Guards:
     def check(self, episodes: Sequence[Episode], metrics: Metrics) -> None:
         self._unscored_steps = 0 if any(episode.score for episode in episodes) else self._unscored_steps + 1
         if self._unscored_steps == MAX_UNSCORED_STEPS:
-            raise nothing_scored(episodes, f"in {MAX_UNSCORED_STEPS} steps")
+            raise NothingScored(episodes, f"in {MAX_UNSCORED_STEPS} steps")
         for limit, setting in _SETTING.items():
             if (share := metrics[f"ended/{limit}"] or 0) >= TRUNCATED_SHARE:
                 self._warn_once(
@@ -53,13 +64,3 @@ class Guards:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("%s", message)
-
-
-def nothing_scored(episodes: Sequence[Episode], where: str) -> RunError:
-    failure = episodes[-1].failure
-    assert failure is not None
-    return RunError(
-        f"No episode {where} could be scored. The last failed in the {failure.part}: {failure.summary}. "
-        "Mend that, then pass --resume.",
-        failure.part,
-    )

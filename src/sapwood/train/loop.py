@@ -10,7 +10,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
 from sapwood.train.evaluation import evaluate
-from sapwood.train.guards import Guards
+from sapwood.train.guards import Guards, NothingScored
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.metrics import step_metrics
 from sapwood.train.progress import OnStep, StepReport
@@ -49,13 +49,14 @@ def run(stage: Stage, folder: RunFolder, on_step: OnStep | None, started: float)
             with interrupts.deferred():
                 metrics = step_metrics(batch, trainer.learn(batch))
                 folder.log_step(step, batch.episodes, metrics)
-                guards.check(batch.episodes, metrics)
-                done = step
+                if any(episode.score for episode in batch.episodes):
+                    done = step  # else it changed nothing, and a resumed run will do it again
                 if step % recipe.checkpoint.every == 0 or step == recipe.steps:
                     checkpoint()
+            guards.check(batch.episodes, metrics)
             if on_step:
                 on_step(StepReport(step, recipe.steps, metrics))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, NothingScored):
         if not interrupts.torn:
             checkpoint()
         raise
@@ -63,7 +64,8 @@ def run(stage: Stage, folder: RunFolder, on_step: OnStep | None, started: float)
     after = evaluate("after", stage, trainer.agent, folder)
     with replacing(folder.model) as draft:
         trainer.agent.policy.export(draft)
-    summary = Summary(done, time.monotonic() - started, before, after, str(folder.model), str(folder.path))
+    seconds = time.monotonic() - started
+    summary = Summary(recipe.steps, seconds, before, after, str(folder.model), str(folder.path))
     folder.finish(summary)
     return summary
 

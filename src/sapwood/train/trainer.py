@@ -66,10 +66,10 @@ class Trainer:
         if self._recipe.algorithm.truncated == "drop":
             groups = [Group(g.id, tuple(e for e in g.episodes if not e.truncated)) for g in groups]
         lr = learning_rate(self._recipe.learner, batch.step, self._recipe.steps)
-        update = self.learner.update(self._weighted_rows(groups), lr)
+        update = self.learner.update(self.weighted_rows(groups), lr)
         return Lesson(groups, update, lr, time.perf_counter() - started)
 
-    def _weighted_rows(self, groups: list[Group]) -> list[WeightedRow]:
+    def weighted_rows(self, groups: list[Group]) -> list[WeightedRow]:
         algorithm, harness = self._recipe.algorithm, self._recipe.harness
         credited = grpo(groups, divide_by_std=algorithm.divide_by_std)
         return weigh(credited, algorithm.aggregation, harness.max_turns * harness.max_turn_tokens)

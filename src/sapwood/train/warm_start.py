@@ -32,7 +32,7 @@ from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import without_secrets
 from sapwood.train.agent import Agent
 from sapwood.train.evaluation import summarise
-from sapwood.train.guards import nothing_scored
+from sapwood.train.guards import NothingScored
 from sapwood.train.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ BATCH = 16
 LR = 3e-3
 STEPS_PER_PROBE = 8
 MAX_STEPS = 1500
+SHARPENING = 2.5
 
 
 def tiny_model(stage: Stage) -> Path:
@@ -97,16 +98,18 @@ def _warm_start(stage: Stage) -> Policy:
             tokens = sum(len(row.sampled) for row in batch)
             loss = learner.update([WeightedRow(row, 1.0, 1 / tokens) for row in batch], lr).loss
         steps += stride
-        if math.exp(-loss * tokens / BATCH) < 1e-3 and steps % 200:
+        if math.exp(-loss * tokens / BATCH) < 0.02 and steps % 200:
             continue  # a whole solution is still so unlikely that playing would be wasted
         if (measured := summarise(episodes := agent.play(probe, 0.0)).success) is None:
-            raise nothing_scored(episodes, "of the warm start")
+            raise NothingScored(episodes, "of the warm start")
         if measured <= TARGET[1] or lr < LR / 16:
             success = measured
         else:  # overshot: go back, and come closer in smaller steps
             policy.network.model.load_state_dict(snapshot[0])
             learner.optimizer.load_state_dict(snapshot[1])
             stride, lr = (stride // 2, lr) if stride > 1 else (1, lr / 2)
+    # Half-trained, it is so unsure that its samples would rarely succeed. Greedy replies stay the same.
+    policy.network.model.base_model.norm.weight.data *= SHARPENING
     if TARGET[0] <= success <= TARGET[1]:
         log.info("tiny solves %.0f%% of %d tasks after %d steps.", 100 * success, len(probe), steps)
     else:

@@ -1,0 +1,47 @@
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAPWOOD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    """The folder of an untrained model, with a real chat template."""
+    from tests.support.chat import tokenizer_for
+    from tests.support.models import plain_model
+
+    folder, tokenizer = tmp_path_factory.mktemp("toy"), tokenizer_for("qwen2_5")
+    plain_model("llama", vocab_size=len(tokenizer)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def recipe(toy_model, tmp_path):
+    """A recipe file for four quick steps, which cross the end of an epoch."""
+    from tests.support.chat import ENVS
+
+    (path := tmp_path / "toy.toml").write_text(
+        f"""
+        steps = 4
+        model.name = '{toy_model}'
+        env.name = '{ENVS}:Parity'
+        harness = {{ max_turns = 2, max_turn_tokens = 3 }}
+        algorithm = {{ tasks_per_step = 2, group_size = 4 }}
+        learner = {{ lr = 1e-3, schedule = "linear" }}
+        checkpoint.every = 2
+        """
+    )
+    return path

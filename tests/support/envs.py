@@ -1,0 +1,145 @@
+"""Environments that behave, and misbehave, on request."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from sapwood import Env, Score, Step, Task, Tool
+
+
+class Chat(Env):
+    """Plain text. It answers every reply until one is `done`."""
+
+    instructions = "Be brief."
+
+    def __init__(self, answer: str = "again", journal: str = "", api_key: str = ""):
+        self.answer, self.journal = answer, journal
+        self.replies = []
+
+    def tasks(self):
+        return [Task(str(index), {"n": index}, "train" if index < 8 else "test") for index in range(12)]
+
+    def reset(self, task, seed):
+        self.task = task
+        return "hello"
+
+    def step(self, action):
+        self.replies.append(action.text)
+        self.note(f"step {action.text}")
+        return Step(self.answer, done=action.text == "done")
+
+    def verify(self, task):
+        return float(self.replies[-1:] == ["done"])
+
+    def close(self):
+        self.note("close")
+
+    def note(self, line):
+        if self.journal:
+            with Path(self.journal).open("a") as file:
+                print(line, file=file)
+
+
+class Tools(Chat):
+    tools = (Tool("echo", "Say it back.", {"text": "What to say."}), Tool("done"))
+
+    def step(self, action):
+        self.replies += [call.name for call in action.calls]
+        self.note(f"step {action.text}")
+        return Step([call.arguments.get("text", "") for call in action.calls], done="done" in self.replies)
+
+
+class Lenient(Chat):
+    accepts_cut_replies = True
+
+
+class Oversized(Chat):
+    def reset(self, task, seed):
+        return "hello " * (5000 if task.id == "0" else 1)
+
+
+class Graded(Chat):
+    def __init__(self, verdict: str):
+        super().__init__()
+        self.verdict = verdict
+
+    def verify(self, task):
+        return {
+            "none": lambda: None,
+            "nan": lambda: float("nan"),
+            "infinite": lambda: float("inf"),
+            "text": lambda: "1",
+            "raises": lambda: 1 / 0,
+            "bad_shaping": lambda: Score(1, {"format": float("nan")}),
+            "shaped": lambda: Score(1, {"format": -0.25}, {"said_done": True}),
+        }[self.verdict]()
+
+
+class Flaky(Chat):
+    """Breaks on its second step, the first time only."""
+
+    def step(self, action):
+        step = super().step(action)
+        if len(self.replies) == 2 and "close" not in Path(self.journal).read_text():
+            raise ConnectionError("the database went away")
+        return step
+
+
+class Hangs(Chat):
+    def __init__(self, where: str, journal: str = ""):
+        super().__init__(journal=journal)
+        method = getattr(self, where)
+        setattr(self, where, lambda *arguments: time.sleep(3) or method(*arguments))
+
+
+class HangsAsync(Chat):
+    async def step(self, action):
+        await asyncio.sleep(60)
+
+
+class Spins(Chat):
+    def step(self, action):
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        self.note(f"{os.getpid()} {child.pid}")
+        while True:
+            pass
+
+
+class Crashes(Chat):
+    def step(self, action):
+        print("noise on standard output", flush=True)
+        if self.task.id == "0":
+            os._exit(7)
+        return super().step(action)
+
+
+class WaitsForTheOthers(Lenient):
+    """Task 0's first step returns only once three other episodes have closed."""
+
+    def step(self, action):
+        while self.task.id == "0" and Path(self.journal).read_text().count("close") < 3:
+            time.sleep(0.01)
+        return super().step(action)
+
+
+class Parity(Lenient):
+    """Gives any model mixed rewards. It scores nothing while the file `outage` exists."""
+
+    def __init__(self, outage: str = "", api_key: str = "", journal: str = "", size: int = 5):
+        super().__init__(journal=journal)
+        self.outage, self.size = outage, size
+
+    def tasks(self):
+        return [Task(str(n), {"n": n}, "train" if n < self.size else "test") for n in range(self.size + 4)]
+
+    def reset(self, task, seed):
+        print("noise on standard output")
+        return f"hello \x1b[2J[bold]{task.id}"
+
+    def verify(self, task):
+        if self.outage and Path(self.outage).exists():
+            raise ConnectionError("the grader is down")
+        return sum("".join(self.replies).encode()) % 2

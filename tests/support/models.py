@@ -1,0 +1,114 @@
+"""Real architectures at toy size, and the plain way to compute what Sapwood computes."""
+
+import random
+
+import torch
+import transformers
+
+from sapwood.core.background import BackgroundLoop
+from sapwood.core.episode import Row
+from sapwood.learn.batches import WeightedRow
+from sapwood.model.policy import Policy
+from sapwood.recipes.settings import ModelSettings
+
+VOCABULARY = 300
+WINDOW = 6
+_COMMON = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.2,  # sharp attention, so that a wrong mask shows
+    "pad_token_id": None,
+    "bos_token_id": None,
+    "eos_token_id": 0,
+}
+_MIXED = {"head_dim": 8, "sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+ARCHITECTURES = {
+    "llama": ("llama", _COMMON),
+    # Wide enough for the CPU's own linear layers, and with biases and tied embeddings.
+    "wide_qwen2": (
+        "qwen2",
+        _COMMON
+        | {
+            "hidden_size": 256,
+            "intermediate_size": 320,
+            "initializer_range": 0.05,
+            "tie_word_embeddings": True,
+        },
+    ),
+    "qwen2": ("qwen2", _COMMON),
+    "qwen3": ("qwen3", _COMMON | {"head_dim": 16}),
+    "gpt2": (
+        "gpt2",
+        {k: v for k, v in _COMMON.items() if k not in ("intermediate_size", "num_key_value_heads")},
+    ),
+    "mistral": ("mistral", _COMMON | {"sliding_window": WINDOW}),
+    "gemma3": ("gemma3_text", _COMMON | _MIXED | {"final_logit_softcapping": 3.0}),
+    "granite": ("granite", _COMMON | {"logits_scaling": 2.0}),
+    "gemma2": ("gemma2", _COMMON | _MIXED),
+    "lfm2": ("lfm2", _COMMON | {"layer_types": ["conv", "full_attention"]}),
+}
+FLAT = {"gemma2": "soft-capped attention", "lfm2": "conv layers"}
+
+
+def plain_model(architecture, **changes):
+    kind, options = ARCHITECTURES[architecture]
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **options | changes)
+    )
+    with torch.no_grad():  # norms start at one and biases at zero, which would hide their misuse
+        for weight in model.parameters():
+            if weight.dim() == 1:
+                weight += 0.1 * torch.randn_like(weight)
+    return model.eval()
+
+
+def policy_of(architecture="llama", **settings):
+    return Policy(
+        plain_model(architecture), None, ModelSettings(**{"name": architecture, "device": "cpu"} | settings)
+    )
+
+
+def plain_logprobs(model, row, temperature=1.0):
+    logprobs = (model(torch.tensor([row.ids])).logits[0] / temperature).log_softmax(-1)
+    return torch.stack([logprobs[position - 1, row.ids[position]] for position in row.sampled])
+
+
+def random_rows(seed, count=9, length=14):
+    """Rows that branch off each other anywhere, with twins, and advantages of both signs."""
+    rng, sequences = random.Random(seed), []
+    for _ in range(count):
+        stem = rng.choice(sequences) if sequences and rng.random() < 0.85 else []
+        if stem and rng.random() < 0.15:
+            sequences.append(stem)
+        else:
+            grown = [rng.randrange(VOCABULARY) for _ in range(rng.randint(2, length))]
+            sequences.append(stem[: rng.randint(0, len(stem))] + grown)
+    rows = []
+    for ids in sequences:
+        sampled = sorted(rng.sample(range(1, len(ids)), rng.randint(1, len(ids) - 1)))
+        rows.append(
+            WeightedRow(Row(ids, sampled, [0.0] * len(sampled)), rng.uniform(-1, 1), rng.uniform(0.1, 1))
+        )
+    return rows
+
+
+def gradient_of(model):
+    return torch.cat([weight.grad.flatten().cpu() for weight in model.parameters() if weight.requires_grad])
+
+
+def relative_error(ours, expected):
+    return ((ours - expected).norm() / expected.norm()).item()
+
+
+def serve(sampler, coroutine):
+    loop = BackgroundLoop()
+    try:
+        return sampler.serve(loop.submit(coroutine))
+    finally:
+        loop.close()

@@ -1,0 +1,28 @@
+import json
+import subprocess
+import sys
+
+SAPWOOD = [sys.executable, "-m", "sapwood"]
+
+
+def metrics_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def course_of(folder):
+    """What must be the same in two runs that did the same."""
+    return [
+        (line["step"], line["reward/mean"], line["tokens/tree"], line["lr"]) for line in metrics_of(folder)
+    ]
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def sapwood(*arguments, **options):
+    return subprocess.run([*SAPWOOD, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def at_step(step, action):
+    return lambda report: action() if report.step == step else None

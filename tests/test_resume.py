@@ -1,0 +1,131 @@
+import json
+import resource
+import signal
+
+import pytest
+
+from sapwood import InputError, RunError
+from sapwood.learn.learner import Learner
+from sapwood.runs.folder import RunFolder
+from sapwood.train import train
+from tests.support.runs import at_step, course_of, files_of, metrics_of
+
+
+class Crash(Exception):
+    pass
+
+
+def crash():
+    raise Crash
+
+
+def assert_like_an_unbroken_run(out, recipe, overrides=None):
+    train(recipe, out=(unbroken := out.with_name("unbroken")), overrides=overrides)
+    assert course_of(out) == course_of(unbroken)
+    assert [line["grad_norm"] for line in metrics_of(out)] == pytest.approx(
+        [line["grad_norm"] for line in metrics_of(unbroken)], rel=1e-4
+    )
+
+
+@pytest.fixture
+def crashed(recipe, tmp_path):
+    """A run that logged step 3 and has the checkpoint of step 2."""
+    with pytest.raises(Crash):
+        train(recipe, out=tmp_path / "run", on_step=at_step(3, crash))
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("overrides", [{}, {"model.lora_rank": 4}, {"algorithm.kl": 0.5}], ids=str)
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_resumed_run_is_the_unbroken_one(recipe, tmp_path, overrides, step):
+    with pytest.raises(Crash):
+        train(recipe, out=(out := tmp_path / "run"), overrides=overrides, on_step=at_step(step, crash))
+    assert not (out / "summary.json").exists()
+    assert train(recipe, out=out, overrides=overrides, resume=True).steps == 4
+    assert_like_an_unbroken_run(out, recipe, overrides)
+
+
+def test_earlier_logs_are_set_aside_and_never_erased(recipe, crashed):
+    with (crashed / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 4, "rew')
+    before = files_of(crashed)
+    train(recipe, out=crashed, resume=True)
+    aside = files_of(crashed / "superseded" / "attempt-1")
+    assert aside["step-000003.jsonl"] == before["episodes/step-000003.jsonl"]
+    assert aside["metrics.jsonl"] == b"".join(before["metrics.jsonl"].splitlines(keepends=True)[2:])
+    assert [line["step"] for line in metrics_of(crashed)] == [1, 2, 3, 4]
+
+
+def test_ctrl_c_during_an_update_finishes_the_step_and_saves_it(recipe, tmp_path, monkeypatch):
+    update = Learner.update
+
+    def interrupted(learner, *arguments):
+        signal.raise_signal(signal.SIGINT)
+        return update(learner, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "update", interrupted)
+        train(recipe, out=(out := tmp_path / "run"))
+    assert list(RunFolder(out).checkpoints()) == [1]
+    train(recipe, out=out, resume=True)
+    assert_like_an_unbroken_run(out, recipe)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(recipe, tmp_path):
+    out, limits, saved = tmp_path / "run", resource.getrlimit(resource.RLIMIT_FSIZE), {}
+
+    def fill_the_disk():
+        saved.update(files_of(out / "checkpoints"))
+        half = len(saved["step-000002/weights.safetensors"]) // 2
+        resource.setrlimit(resource.RLIMIT_FSIZE, (half, limits[1]))
+
+    try:
+        with pytest.raises(RunError, match=r"Could not write .*step-000004.*--resume"):
+            train(recipe, out=out, overrides={"checkpoint.keep": 1}, on_step=at_step(2, fill_the_disk))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files_of(out / "checkpoints") == saved
+    train(recipe, out=out, resume=True)
+    assert_like_an_unbroken_run(out, recipe)
+
+
+def test_a_finished_run_is_left_alone_or_made_longer(recipe, tmp_path):
+    overrides = {"learner.schedule": "constant"}
+    first = train(recipe, out=(out := tmp_path / "run"), overrides=overrides | {"steps": 3})
+    before = files_of(out)
+    assert train(recipe, out=out, overrides=overrides | {"steps": 3}, resume=True) == first
+    assert files_of(out) == before
+    assert train(recipe, out=out, overrides=overrides, resume=True).steps == 4
+    assert_like_an_unbroken_run(out, recipe, overrides)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [({"seed": 1}, "was run with seed=0, not 1"), ({"steps": 1}, "has done 2 steps")],
+)
+def test_a_changed_recipe_is_refused(recipe, crashed, overrides, message):
+    before = files_of(crashed)
+    with pytest.raises(InputError, match=message):
+        train(recipe, out=crashed, overrides=overrides, resume=True)
+    assert files_of(crashed) == before
+
+
+def test_changed_tasks_are_refused(recipe, crashed, tmp_path):
+    from tests.support.chat import ENVS
+
+    (edited := tmp_path / "edited.py").write_text(ENVS.read_text().replace('{"n": n}', '{"n": -n}'))
+    with pytest.raises(InputError, match="tasks have changed"):
+        train(recipe, out=crashed, overrides={"env.name": f"{edited}:Parity"}, resume=True)
+
+
+@pytest.mark.parametrize("file", ["run.json", "checkpoints/step-000002/state.json"])
+def test_a_newer_format_is_refused(recipe, crashed, file):
+    (crashed / file).write_text(json.dumps(json.loads((crashed / file).read_text()) | {"format": 2}))
+    with pytest.raises(InputError, match="Upgrade Sapwood"):
+        train(recipe, out=crashed, resume=True)
+
+
+def test_a_damaged_checkpoint_is_named(recipe, crashed):
+    (crashed / "checkpoints" / "step-000002" / "optimizer.safetensors").write_bytes(b"half")
+    with pytest.raises(InputError, match="step-000002 is damaged"):
+        train(recipe, out=crashed, resume=True)

@@ -1,0 +1,150 @@
+"""Limits, bad actions and broken environments, with a scripted model."""
+
+import logging
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from sapwood import Task
+from sapwood.rollout import runner
+from sapwood.rollout.plan import training_plan
+from tests.support.chat import Scripted, play, tokenizer_for
+
+LONG = "echo" + " there" * 100
+
+
+@pytest.fixture
+def journal(tmp_path):
+    (path := tmp_path / "journal").touch()
+    return path
+
+
+def test_each_limit_is_recorded_as_itself():
+    (by_tokens,) = play("Chat", [LONG], harness__max_turn_tokens=5)
+    (by_turns,) = play("Chat", ["echo"], harness__max_turns=3)
+    (by_context,) = play("Chat", [LONG], context_limit=80)
+    assert [e.ending for e in (by_tokens, by_turns, by_context)] == ["token_cap", "turn_cap", "context_limit"]
+    assert all(e.truncated and e.reward == 0 for e in (by_tokens, by_turns, by_context))
+
+
+def test_a_half_written_call_is_never_run(journal):
+    (episode,) = play("Tools", [LONG], harness__max_turn_tokens=5, env__journal=str(journal))
+    assert journal.read_text() == "close\n"
+    assert (episode.turns[0].status, episode.turns[0].malformation) == ("malformed", "cut")
+
+
+@pytest.mark.parametrize("limit", range(60, 80, 3))
+def test_a_turn_gets_only_the_room_that_is_left(limit):
+    sampler = Scripted(["echo there there"])
+    (episode,) = play("Chat", sampler, context_limit=limit)
+    assert all(len(request.context) + request.max_tokens == limit for request in sampler.requests)
+    assert episode.ending == "context_limit" and len(episode.rows()[0].ids) <= limit
+
+
+def test_long_output_is_shortened_with_a_marker():
+    output = "hello" + " there" * 500 + " done"
+    (episode,) = play("Chat", ["echo", "done"], env__answer=output, harness__max_observation_tokens=40)
+    shown = episode.turns[1].observation[0].text
+    assert shown.startswith("hello") and "tokens cut" in shown and shown.endswith("done")
+    assert len(tokenizer_for("qwen2_5").encode(shown)) <= 42
+
+
+def test_an_oversized_prompt_fails_alone_and_unscored():
+    oversized, other = play("Oversized", ["done"], count=2, context_limit=200)
+    assert (oversized.reward, oversized.ending, oversized.failure.part) == (None, "context_limit", "tasks")
+    assert (oversized.rows(), other.reward) == ([], 1)
+
+
+def test_a_bad_call_is_answered_and_scored_and_repeats_are_capped():
+    (recovered,) = play("Tools", ["shout", "echo", "echo hello", "", "done"])
+    assert [turn.malformation for turn in recovered.turns] == [
+        "unknown_tool",
+        "bad_arguments",
+        None,
+        "no_call",
+        None,
+    ]
+    assert recovered.turns[1].observation[0].text == "Reply with echo TEXT or done."
+    assert recovered.reward == 1
+    (stubborn,) = play("Tools", ["shout"])
+    assert (stubborn.ending, len(stubborn.turns), stubborn.reward) == ("bad_actions", 3, 0)
+
+
+@pytest.mark.parametrize("verdict", ["none", "nan", "infinite", "text", "raises", "bad_shaping"])
+def test_a_broken_verdict_is_unscored_and_never_zero(verdict):
+    (episode,) = play("Graded", ["done"], env__verdict=verdict)
+    assert (episode.reward, episode.failure.part) == (None, "verifier")
+
+
+def test_success_is_kept_apart_from_shaping():
+    (episode,) = play("Graded", ["done"], env__verdict="shaped")
+    assert (episode.channels, episode.reward) == ({"success": 1, "format": -0.25}, 0.75)
+    assert episode.score.assertions == {"said_done": True}
+
+
+def test_the_first_failure_is_shown_in_full_and_once(caplog):
+    play("Graded", ["done"], count=4, env__verdict="raises")
+    assert caplog.text.count("Traceback") == 1 and "1 / 0" in caplog.text
+
+
+def test_a_retry_starts_afresh(journal):
+    (episode,) = play("Flaky", ["echo", "hello", "done"], env__journal=str(journal))
+    assert journal.read_text().split("\n") == ["step echo", "step hello", "close", "step done", "close", ""]
+    assert [turn.reply for turn in episode.turns] == ["done"] and episode.turns[0].kept == 0
+    assert [failure.part for failure in episode.retried] == ["state"] and episode.reward == 1
+
+
+@pytest.mark.parametrize(("where", "part"), [("reset", "state"), ("step", "state"), ("verify", "verifier")])
+def test_every_call_has_a_deadline_and_the_environment_is_still_closed(journal, where, part):
+    limits = {"rollout__call_timeout": 0.5, "rollout__retries": 0}
+    (episode,) = play("Hangs", ["done"], env__where=where, env__journal=str(journal), **limits)
+    assert (episode.reward, episode.failure.part) == (None, part)
+    assert episode.failure.summary.startswith(f"{where} took over 0.5 s")
+    assert journal.read_text().endswith("close\n")
+
+
+def test_an_episode_has_a_deadline_and_a_slow_step_says_what_it_waits_for(journal, monkeypatch, caplog):
+    monkeypatch.setattr(runner, "SLOW_SECONDS", 0.1)
+    with caplog.at_level(logging.WARNING):
+        (episode,) = play("HangsAsync", ["done"], rollout__episode_timeout=0.7, env__journal=str(journal))
+    assert episode.reward is None and "rollout.episode_timeout" in episode.failure.summary
+    assert "Waiting for step on task 0" in caplog.text
+    assert journal.read_text() == "close\nclose\n"
+
+
+def test_a_spinning_environment_is_killed_with_its_children(journal):
+    isolated = {"rollout__isolation": "process", "rollout__call_timeout": 4, "rollout__retries": 0}
+    (episode,) = play("Spins", ["done"], env__journal=str(journal), **isolated)
+    assert episode.failure.summary.startswith("step took over")
+
+    def is_alive(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    time.sleep(0.2)
+    assert [is_alive(int(pid)) for pid in journal.read_text().split()] == [False, False]
+
+
+def test_a_crashed_process_costs_only_its_own_episode():
+    crashed, *others = play(
+        "Crashes", ["done"], count=3, rollout__isolation="process", rollout__concurrency=1
+    )
+    assert crashed.reward is None and "process was lost" in crashed.failure.summary
+    assert [episode.reward for episode in others] == [1, 1]
+
+
+def test_every_epoch_holds_every_task_once_and_no_two_episodes_share_a_seed():
+    tasks = [Task(str(n), {}) for n in range(5)]
+    plan = [
+        a
+        for step in range(1, 11)
+        for a in training_plan(tasks, seed=3, step=step, tasks_per_step=3, group_size=2)
+    ]
+    epochs = [tuple(a.task.id for a in plan[start : start + 10 : 2]) for start in range(0, 60, 10)]
+    assert all(sorted(epoch) == list("01234") for epoch in epochs) and len(set(epochs)) > 1
+    assert len({a.seed for a in plan}) == len({a.id for a in plan}) == 60
+    assert set(Counter(a.group_id for a in plan).values()) == {2}

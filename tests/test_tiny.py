@@ -1,0 +1,61 @@
+"""`model.name=tiny` on quickstart: a real model, really learning."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from sapwood import InputError
+from sapwood.runs.folder import RunFolder
+from sapwood.train import train
+from tests.support.chat import ENVS
+from tests.support.runs import SAPWOOD, course_of, files_of, metrics_of, sapwood
+
+TINY = ["train", "quickstart", "--set", "model.name=tiny", "--set", "checkpoint.every=5"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("tiny") / "run"
+    done = sapwood(*TINY, "--out", out, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert done.returncode == 0, done.stderr
+    return out
+
+
+def test_it_starts_part_way_and_learns(unbroken):
+    summary = RunFolder(unbroken).summary()
+    assert 0.2 <= summary.before.success <= 0.4
+    assert summary.after.success >= summary.before.success + 0.15
+
+
+def test_it_is_made_once_and_agrees_with_the_learner_at_another_temperature(unbroken, tmp_path):
+    cache = files_of(Path(os.environ["SAPWOOD_CACHE"]))
+    train(
+        "quickstart",
+        out=tmp_path,
+        overrides={"model.name": "tiny", "steps": 3, "seed": 1, "rollout.temperature": 0.7},
+    )
+    assert files_of(Path(os.environ["SAPWOOD_CACHE"])) == cache
+    assert all(line["logprob_gap/max"] < 1e-3 for line in metrics_of(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("blow", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)], ids=["kill", "ctrl-c"]
+)
+def test_a_killed_run_resumes_to_the_same_rewards(unbroken, tmp_path, blow, code):
+    with subprocess.Popen([*SAPWOOD, *TINY, "--out", tmp_path], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("step  7/"))
+        process.send_signal(blow)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == code and len(metrics_of(tmp_path)) < len(metrics_of(unbroken))
+    resumed = sapwood(*TINY, "--out", tmp_path, "--resume")
+    assert "Resuming after step" in resumed.stderr
+    assert course_of(tmp_path) == course_of(unbroken)
+    assert RunFolder(tmp_path).summary().after == RunFolder(unbroken).summary().after
+
+
+def test_it_needs_reference_solutions(recipe, tmp_path):
+    with pytest.raises(InputError, match=r"need reference\(task\)"):
+        train(recipe, out=tmp_path / "run", overrides={"model.name": "tiny", "env.name": f"{ENVS}:Chat"})
