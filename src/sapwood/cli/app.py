@@ -60,9 +60,10 @@ def list_command(as_json: AsJson = False) -> None:
     """List the built-in recipes, algorithms and environments."""
     recipes = [{"name": name, "command": "train"} for name in builtin_names()]
     algorithms = get_args(AlgorithmSettings.model_fields["name"].annotation)
-    text = f"recipes: {', '.join(builtin_names())}\nalgorithms: {', '.join(algorithms)}\nenvs: {', '.join(BUILTIN)}"
+    names = {"recipes": builtin_names(), "algorithms": list(algorithms), "envs": list(BUILTIN)}
+    text = "\n".join(f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
     with _command(as_json) as emit:
-        emit({"recipes": recipes, "algorithms": algorithms, "envs": list(BUILTIN)}, lambda: print(text))
+        emit(names | {"recipes": recipes}, lambda: print(text))
 
 
 def main() -> None:

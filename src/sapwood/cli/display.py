@@ -73,7 +73,8 @@ def show_summary(summary: Summary) -> None:
         improved = [pair for pair in pairs if _success(pair[0]) < _success(pair[1])]
         for name, episode in zip(("Before", "After"), (improved or pairs)[0], strict=True):
             verdict = f"success {episode.score.success:g}" if episode.score else "unscored"
-            title = f"\n{name} training, on task {episode.task.id}: {verdict} ({episode.ending.replace('_', ' ')})"
+            ending = episode.ending.replace("_", " ")
+            title = f"\n{name} training, on task {episode.task.id}: {verdict} ({ending})"
             console.print(Text(printable(title), "bold"), _conversation(episode))
         console.print(Text(f"\nSuccess on {summary.after.tasks} held-out tasks (95% interval)", "bold"))
         console.print(
@@ -103,10 +104,11 @@ def _success(episode: Episode) -> float:
 
 
 def _with_interval(evaluation: Evaluation) -> str:
-    if evaluation.interval is None:
+    if evaluation.success is None or evaluation.interval is None:
         return "not scored"
     unscored = f", leaving out {evaluation.unscored} unscored" if evaluation.unscored else ""
-    return "{:.2f}  ({:.2f} to {:.2f}){}".format(evaluation.success, *evaluation.interval, unscored)
+    low, high = evaluation.interval
+    return f"{evaluation.success:.2f}  ({low:.2f} to {high:.2f}){unscored}"
 
 
 def _clock(seconds: float) -> str:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -77,7 +78,8 @@ def _import_class(name: str) -> type[Env]:
     file, colon, class_name = name.rpartition(":")
     if not colon:
         raise InputError(
-            f"env.name: there is no environment {name}. {suggest(name, BUILTIN)} Name your own as file.py:ClassName."
+            f"env.name: there is no environment {name}. {suggest(name, BUILTIN)} "
+            "Name your own as file.py:ClassName."
         )
     path = Path(file).resolve()
     if not path.is_file() or path.suffix != ".py":
@@ -119,10 +121,9 @@ def _checked_options(kind: type[Env], options: Mapping[str, Any]) -> dict[str, A
             raise InputError(
                 f"Unknown key env.{name}. {suggest(f'env.{name}', (f'env.{n}' for n in ['name', *named]))}"
             )
-        adapter: TypeAdapter[Any] = TypeAdapter(
-            tuple[hints.get(name, Any)],
-            config=ConfigDict(arbitrary_types_allowed=True),  # type: ignore[arg-type,misc]
-        )
+        # In a tuple, as pydantic takes no config beside a bare dataclass or model.
+        hint: Any = GenericAlias(tuple, hints.get(name, Any))
+        adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
         try:
             (checked[name],) = adapter.validate_python((value,))
         except ValidationError as error:

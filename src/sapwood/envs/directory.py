@@ -11,7 +11,8 @@ NAMES = (
     "Laura Mark Nina Oscar Paul Rose Sam Tom Victor Wendy"
 ).split()
 CITIES = (
-    "Paris London Rome Berlin Madrid Vienna Dublin Athens Tokyo Cairo Sydney Boston Chicago Moscow Delhi Toronto"
+    "Paris London Rome Berlin Madrid Vienna Dublin Athens Tokyo Cairo Sydney Boston "
+    "Chicago Moscow Delhi Toronto"
 ).split()
 SPLIT_SIZES: dict[Split, int] = {"test": 500, "validation": 200, "dev": 200, "train": 4000}
 MAX_HOPS = 8

@@ -52,7 +52,7 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_versio
             tokens = logprobs.argmax(-1)[at]
         else:
             cumulative = logprobs.exp().cumsum_(-1).index_select(0, at)
-            # Shares in (0, 1] and the first index that reaches them: a token of no probability is never drawn.
+            # Shares in (0, 1] and the first index that reaches them: no impossible token is ever drawn.
             shares = torch.tensor([[1 - job.random.random()] for _, job in members], device=logits.device)
             tokens = torch.searchsorted(cumulative, shares * cumulative[:, -1:])[:, 0]
         for (_, job), token, logprob in zip(

@@ -55,7 +55,7 @@ class Network:
         return self.run(tree.tokens, TreePass(chains)), places
 
     def over_rows(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, list[Sequence[int]]]:
-        """As `over_tree`, the plain way. No causal model looks at padding on the right, so it needs no mask."""
+        """As `over_tree`, the plain way. A causal model never sees padding on the right: no mask."""
         width = max(map(len, sequences))
         ids = self.tensor([[*ids, *[ids[-1]] * (width - len(ids))] for ids in sequences])
         hidden = self._hidden(input_ids=ids, attention_mask=torch.ones_like(ids))

@@ -1,4 +1,4 @@
-"""The in-process sampler. Episodes ask from their own thread; the model runs on the one that calls `serve`."""
+"""The in-process sampler. Episodes ask from their own thread, and the model runs on the caller's."""
 
 import asyncio
 import contextlib

@@ -46,7 +46,7 @@ def untrained_model(tokenizer: Any) -> Any:
         num_attention_heads=4,
         max_position_embeddings=CONTEXT,
         tie_word_embeddings=True,
-        initializer_range=0.1,  # at the usual 0.02, so narrow a model takes ten times as long to learn to copy
+        initializer_range=0.1,  # at the usual 0.02, so narrow a model learns to copy ten times slower
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )

@@ -32,7 +32,8 @@ def read_recipe(source: str | Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix not in (".toml", ".yaml", ".yml"):
         raise InputError(
-            f"{source} is not a built-in recipe or a .toml or .yaml file. {suggest(str(source), builtin_names())}"
+            f"{source} is not a built-in recipe or a .toml or .yaml file. "
+            f"{suggest(str(source), builtin_names())}"
         )
     text = _read_text(path)
     try:

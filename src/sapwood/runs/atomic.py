@@ -39,7 +39,8 @@ def reporting_failure(target: Path) -> Iterator[None]:
             raise
         cause = error.strerror if isinstance(error, OSError) else error
         raise RunError(
-            f"Could not write {target}: {cause}. What was saved before is whole. Make room, then pass --resume."
+            f"Could not write {target}: {cause}. What was saved before is whole. "
+            "Make room, then pass --resume."
         ) from error
 
 

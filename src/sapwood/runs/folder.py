@@ -77,7 +77,8 @@ class RunFolder:
             values = json.loads(self._manifest.read_text(encoding="utf-8-sig"))
             if values["format"] > FORMAT:
                 raise InputError(
-                    f"{self.path} has format {values['format']}, and this Sapwood reads {FORMAT}. Upgrade Sapwood."
+                    f"{self.path} has format {values['format']}, and this Sapwood reads {FORMAT}. "
+                    "Upgrade Sapwood."
                 )
             return TypeAdapter(Manifest).validate_python(values)
         except (ValueError, KeyError, TypeError):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def train(
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
         check_tasks(folder, stage.tasks.digest())
         if (summary := folder.summary()) and summary.steps == settings.steps:
-            return Summary(**vars(summary) | {"model": str(folder.model), "out": str(folder.path)})
+            return replace(summary, model=str(folder.model), out=str(folder.path))
 
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 

@@ -48,8 +48,9 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         # A model or an environment may have moved; their hashes tell whether they are the same.
         if was.get(key) != now.get(key) and key not in ("model.name", "env.name"):
             raise InputError(
-                f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. Resume it as it was, with "
-                f"`sapwood train {folder.recipe} --out {folder.path} --resume`, or choose another --out."
+                f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. "
+                f"Resume it as it was, with `sapwood train {folder.recipe} --out {folder.path} --resume`, "
+                "or choose another --out."
             )
     if (done := max(folder.checkpoints(), default=0)) > recipe.steps:
         raise InputError(f"{folder.path} has done {done} steps. Set steps to {done} or more.")

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
-PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+_PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in _PROCESSOR.get("cpu_name", "")
 _TYPICAL_ROWS = 64
 
 
