@@ -13,7 +13,7 @@ from sapwood.train import train
 from tests.support.chat import ENVS
 from tests.support.runs import SAPWOOD, course_of, files_of, metrics_of, sapwood
 
-TINY = ["train", "quickstart", "--set", "model.name=tiny", "--set", "checkpoint.every=5"]
+TINY = ["train", "quickstart", "--set", "model.name=tiny", "--set", "checkpoint.every=5", "--set", "steps=16"]
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +24,8 @@ def unbroken(tmp_path_factory):
     return out
 
 
-def test_it_starts_part_way_and_learns(unbroken):
-    summary = RunFolder(unbroken).summary()
+def test_it_starts_part_way_and_learns(tmp_path):
+    summary = train("quickstart", out=tmp_path, overrides={"model.name": "tiny", "steps": 60})
     assert 0.2 <= summary.before.success <= 0.4
     assert summary.after.success >= summary.before.success + 0.15
 

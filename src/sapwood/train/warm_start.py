@@ -1,17 +1,16 @@
 """`model.name=tiny`: imitate reference solutions, and stop part-way so that RL has something left to do."""
 
 import asyncio
-import copy
 import logging
-import math
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import filelock
+import torch
 
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import digest
@@ -43,8 +42,9 @@ DEMONSTRATIONS = 1000
 PROBE_TASKS = 200
 BATCH = 16
 LR = 3e-3
-STEPS_PER_PROBE = 8
+STEPS_PER_PROBE = 16
 MAX_STEPS = 1500
+MAX_BISECTIONS = 10
 SHARPENING = 2.5
 
 
@@ -90,33 +90,48 @@ def _warm_start(stage: Stage) -> Policy:
     probe = evaluation_plan((stage.tasks.split("dev") or training)[:PROBE_TASKS], seed=0)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096), likelihood)
 
-    lr, stride, success, steps = LR, STEPS_PER_PROBE, 0.0, 0
-    while steps < MAX_STEPS and not TARGET[0] <= success:
-        snapshot = copy.deepcopy((policy.network.model.state_dict(), learner.optimizer.state_dict()))
-        for _ in range(stride):
-            batch = rng.choices(rows, k=BATCH)
-            tokens = sum(len(row.sampled) for row in batch)
-            loss = learner.update([WeightedRow(row, 1.0, 1 / tokens) for row in batch], lr).loss
-        steps += stride
-        if math.exp(-loss * tokens / BATCH) < 0.02 and steps % 200:
-            continue  # a whole solution is still so unlikely that playing would be wasted
-        if (measured := summarise(episodes := agent.play(probe, 0.0)).success) is None:
+    def imitate() -> None:
+        batch = rng.choices(rows, k=BATCH)
+        tokens = sum(len(row.sampled) for row in batch)
+        learner.update([WeightedRow(row, 1.0, 1 / tokens) for row in batch], LR)
+
+    def measure() -> float:
+        if (success := summarise(episodes := agent.play(probe, 0.0)).success) is None:
             raise NothingScored(episodes, "of the warm start")
-        if measured <= TARGET[1] or lr < LR / 16:
-            success = measured
-        else:  # overshot: go back, and come closer in smaller steps
-            policy.network.model.load_state_dict(snapshot[0])
-            learner.optimizer.load_state_dict(snapshot[1])
-            stride, lr = (stride // 2, lr) if stride > 1 else (1, lr / 2)
+        return success
+
+    success = _train_to_target(list(policy.trained.values()), imitate, measure)
     # Half-trained, it is so unsure that its samples would rarely succeed. Greedy replies stay the same.
     policy.network.model.base_model.norm.weight.data *= SHARPENING
     if TARGET[0] <= success <= TARGET[1]:
-        log.info("tiny solves %.0f%% of %d tasks after %d steps.", 100 * success, len(probe), steps)
+        log.info("tiny solves %.0f%% of %d tasks.", 100 * success, len(probe))
     else:
         log.warning(
             "tiny solves %.0f%% after its warm start, not 20 to 40%%: RL may show little.", 100 * success
         )
     return policy
+
+
+def _train_to_target(
+    weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float]
+) -> float:
+    """Success can leap past the target in a few steps, so bisect the line that the weights last moved on."""
+    steps, success = 0, 0.0
+    while success < TARGET[0] and steps < MAX_STEPS:
+        below = [weight.detach().clone() for weight in weights]
+        for _ in range(stride := max(STEPS_PER_PROBE, steps // 8)):
+            step()
+        steps, success = steps + stride, measure()
+    if success > TARGET[1]:
+        above = [weight.detach().clone() for weight in weights]
+        for _ in range(MAX_BISECTIONS):
+            middle = [torch.lerp(low, high, 0.5) for low, high in zip(below, above, strict=True)]
+            for weight, values in zip(weights, middle, strict=True):
+                weight.data.copy_(values)
+            if TARGET[0] <= (success := measure()) <= TARGET[1]:
+                break
+            below, above = (middle, above) if success < TARGET[0] else (below, middle)
+    return success
 
 
 async def _demonstrate_all(stage: Stage, tasks: Sequence[Task]) -> list[Demonstration]:
