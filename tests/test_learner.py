@@ -232,6 +232,14 @@ def test_micro_batches_hold_every_row_once_within_a_budget_of_unique_tokens(seed
         assert batch.tokens == len(TokenTree(inputs)) <= max(budget, *map(len, inputs))
 
 
+def test_a_prompt_longer_than_a_usual_pass_is_still_shared():
+    policy = policy_of("llama")
+    prompt = [5] * (policy.hardware.tokens_per_pass + 1)
+    rows = [Row([*prompt, token, 7], [len(prompt) + 1], [0.0]) for token in range(8)]
+    update = learner_of(policy).backward([WeightedRow(row, 1.0, 1.0) for row in rows])
+    assert update.computed_tokens == len(prompt) + len(rows)
+
+
 def test_schedules():
     def rates(**settings):
         return list(

@@ -39,7 +39,9 @@ def compare(name: str, model: str | None) -> dict[str, Any]:
         "tree_share": ours.total("tokens/tree") / ours.total("tokens/flat"),
         "matmul_share": ours.update_gflop / possible_gflop,
         "matmul_share_without_attention": (ours.update_gflop - ours.attention_gflop) / possible_gflop,
+        "matmul_share_of_torch_mm": ours.update_gflop / ours.total("time/update") / ours.torch_mm_gflops,
         "matmul_gflops": ours.matmul_gflops,
+        "torch_mm_gflops": ours.torch_mm_gflops,
         "turns": ours.total("episodes/turns") / steps,
         "sapwood": {
             "step_seconds": [step["time/step"] for step in ours.steps],

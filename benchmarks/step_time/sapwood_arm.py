@@ -1,9 +1,10 @@
 """Sapwood's side: the steps that `sapwood train` takes, with its default settings."""
 
 import math
-import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import torch
@@ -28,7 +29,8 @@ class SapwoodRun:
     steps: list[Metrics]
     peak_gb: float
     first_episodes: list[Episode]
-    matmul_gflops: float
+    matmul_gflops: float  # through the library that the update uses
+    torch_mm_gflops: float  # through `torch.mm`, which on AMD is far slower
     update_gflop: float
     attention_gflop: float  # the part of `update_gflop` that is attention
 
@@ -45,25 +47,25 @@ def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRu
         warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
         trainer.learner.backward(trainer.weighted_rows(warm_up.groups))
         trainer.learner.policy.clear_gradients()
-        batches, metrics, rates = [], [], []
+        batches, metrics, rates, plain_rates = [], [], [], []
         for step in range(1, steps + 1):
             batches.append(batch := trainer.sample(step))
             metrics.append(step_metrics(batch, trainer.learn(batch)))
-            rates += _matmul_rates()  # between the steps, as a shared machine's speed drifts
+            rates += _matmul_rates(product)  # between the steps, as a shared machine's speed drifts
+            plain_rates += _matmul_rates(torch.mm)
         peak = peak_gb()
         total, attention = _count_update(trainer, batches) if count_operations else (0, 0)
     return SapwoodRun(
-        metrics, peak, batches[0].episodes, statistics.median(rates), total / 1e9, attention / 1e9
+        metrics, peak, batches[0].episodes, median(rates), median(plain_rates), total / 1e9, attention / 1e9
     )
 
 
-def _matmul_rates(size: int = 2048) -> list[float]:
-    """Through the library that the update uses, which on AMD is faster than `torch.mm`."""
+def _matmul_rates(multiply: Callable[[torch.Tensor, torch.Tensor], object], size: int = 2048) -> list[float]:
     matrix = torch.randn(size, size)
     rates = []
     for _ in range(10):
         started = time.perf_counter()
-        product(matrix, matrix)
+        multiply(matrix, matrix)
         rates.append(2 * size**3 / (time.perf_counter() - started) / 1e9)
     return rates[1:]
 

@@ -76,8 +76,7 @@ class Learner:
         self.policy.clear_gradients()
         # A row without advantage adds nothing, and already counts in the other rows' weights.
         needed = [row for row in rows if row.advantage or self._kl]
-        budget = self._settings.micro_batch_tokens or self.policy.hardware.tokens_per_pass
-        batches = pack(needed, budget, as_tree=self.policy.network.on_tree)
+        batches = pack(needed, self._budget(needed), as_tree=self.policy.network.on_tree)
         if not batches:
             return Update()
         measured = [self._backward_one(batch) for batch in batches]
@@ -91,6 +90,12 @@ class Learner:
             mean_logprob_gap=gap.mean().item(),
             max_logprob_gap=gap.max().item(),
         )
+
+    def _budget(self, rows: Sequence[WeightedRow]) -> int:
+        """By default there is room beside the longest row, or rows with a long prompt could not share it."""
+        longest = max((len(entry.row.ids) for entry in rows), default=0)
+        default = max(self.policy.hardware.tokens_per_pass, longest * 3 // 2)
+        return self._settings.micro_batch_tokens or default
 
     def _claim_memory(self) -> None:
         """A model that is too large to train should say so now, not after a step's sampling."""
