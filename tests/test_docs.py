@@ -1,0 +1,60 @@
+"""The examples in the docs run, and the references are complete."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from sapwood.cli.app import app
+from sapwood.recipes.loading import recipe_keys
+from sapwood.train import train
+from tests.support.runs import metrics_of
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
+
+
+def run_command(line, model):
+    """As written, but on a model that needs no download, and for one short step."""
+    arguments = shlex.split(line, comments=True)[1:]
+    if arguments[0] == "train":
+        quick = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
+        arguments += [part for setting in quick for part in ("--set", setting)]
+    assert not app(arguments, standalone_mode=False), line
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
+def test_a_pages_examples_run_in_order(page, toy_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ran = 0
+    for language, code in BLOCK.findall(page.read_text()):
+        if file := re.match(r"# (\S+\.(?:py|toml|yaml))\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+            ran += 1
+        elif language == "bash":
+            for line in re.findall(r"^sapwood .*", code, re.M):
+                run_command(line, toy_model)
+                ran += 1
+    assert ran
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_table_of_keys_is_the_recipes():
+    table = (ROOT / "docs" / "recipes.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
+    assert sorted(re.findall(r"^\| `([\w.]+)`", table, re.M)) == sorted(recipe_keys())
+
+
+def test_every_metric_is_explained(recipe, tmp_path):
+    train(recipe, out=tmp_path / "run", overrides={"steps": 1})
+    text = (ROOT / "docs" / "run-folder.md").read_text()
+    keys = metrics_of(tmp_path / "run")[0]
+    assert [key for key in keys if not re.search(rf"`({key}|{key.partition('/')[0]}/[A-Z]+)`", text)] == []
