@@ -5,8 +5,9 @@ import copy
 import pytest
 
 from sapwood import InputError, Tool, ToolCall
-from sapwood.chat.calls import HermesFormat, LineFormat
+from sapwood.chat.calls import HermesFormat
 from sapwood.chat.template import ChatTemplate
+from sapwood.core.message import Message
 from tests.support.chat import TEMPLATES, Scripted, end_of_turn, play, tokenizer_for
 
 THOUGHT = "<think>\nhello there\n</think>\n\nagain"
@@ -169,28 +170,17 @@ def test_a_base_model_gets_a_plain_template():
     assert ChatTemplate(tokenizer).stop_ids == {tokenizer.eos_token_id}
 
 
-@pytest.mark.parametrize(
-    ("text", "kind", "hint"),
-    [
-        ("hello", "no_call", "<tool_call>"),
-        ('<tool_call>{"name": "echo"', "bad_json", "</tool_call>"),
-        ("<tool_call>{name}</tool_call>", "bad_json", "not valid JSON"),
-        (f"<tool_call>{'[' * 100_000}</tool_call>", "bad_json", "not valid JSON"),
-        ('<tool_call>{"arguments": {}}</tool_call>', "missing_name", "no name"),
-        ("<tool_call>[1]</tool_call>", "missing_name", "no name"),
-        ('<tool_call>{"name": "rm"}</tool_call>', "unknown_tool", "Use echo"),
-        ('<tool_call>{"name": "echo", "arguments": [1]}</tool_call>', "non_object_arguments", "JSON object"),
-        ('<tool_call>{"name": "echo", "arguments": {"txt": 1}}</tool_call>', "bad_arguments", "takes text"),
-    ],
-    ids=lambda value: value[:40],
-)
-def test_each_bad_call_has_its_kind_and_a_useful_observation(text, kind, hint):
-    bad = HermesFormat([ECHO]).parse(text)
-    assert bad.kind == kind and hint in bad.observation
+@pytest.mark.parametrize("adds_bos", [False, True])
+def test_a_base_model_gets_the_first_token_that_its_tokenizer_adds(adds_bos):
+    tokenizer = copy.deepcopy(tokenizer_for("llama3"))
+    tokenizer.chat_template, tokenizer.add_bos_token = None, adds_bos
+    template = ChatTemplate(tokenizer)
+    assert (
+        template.encode(template.render([Message.of("user", "hello")])).count(tokenizer.bos_token_id)
+        == adds_bos
+    )
 
 
-def test_the_line_format():
-    calls = LineFormat([ECHO, Tool("done")])
-    assert calls.parse(" echo two  words \nmore") == (ToolCall("echo", {"text": "two  words"}),)
-    kinds = [calls.parse(text).kind for text in ("", "shout it", "echo", "done now")]
-    assert kinds == ["no_call", "unknown_tool", "bad_arguments", "bad_arguments"]
+def test_reasoning_that_the_template_opened_is_no_action_until_it_is_closed():
+    episode, _ = contexts("qwen3_thinking_2507", ["done", "hello\n</think>\n\ndone"])
+    assert (len(episode.turns), episode.reward) == (2, 1)

@@ -8,7 +8,7 @@ import pytest
 
 from sapwood.cli.app import app
 from sapwood.recipes.loading import recipe_keys
-from sapwood.train import train
+from sapwood.train import check, train
 from tests.support.runs import metrics_of
 
 ROOT = Path(__file__).parent.parent
@@ -19,15 +19,17 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 def run_command(line, model):
     """As written, but on a model that needs no download, and for one short step."""
     arguments = shlex.split(line, comments=True)[1:]
-    if arguments[0] == "train":
-        quick = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
-        arguments += [part for setting in quick for part in ("--set", setting)]
+    quick = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
+    quick = {"list": [], "check": ["check.tasks=30"]}.get(arguments[0], [*quick, "harness.max_turn_tokens=4"])
+    arguments += [part for setting in quick for part in ("--set", setting)]
+    arguments = [part.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)) for part in arguments]
     assert not app(arguments, standalone_mode=False), line
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
 def test_a_pages_examples_run_in_order(page, toy_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
     ran = 0
     for language, code in BLOCK.findall(page.read_text()):
         if file := re.match(r"# (\S+\.(?:py|toml|yaml))\n", code):
@@ -36,7 +38,7 @@ def test_a_pages_examples_run_in_order(page, toy_model, tmp_path, monkeypatch):
             exec(code, {})
             ran += 1
         elif language == "bash":
-            for line in re.findall(r"^sapwood .*", code, re.M):
+            for line in re.findall(r"^sapwood .*", code.replace("\\\n", ""), re.M):
                 run_command(line, toy_model)
                 ran += 1
     assert ran
@@ -46,6 +48,12 @@ def test_a_pages_examples_run_in_order(page, toy_model, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*/*.py")), ids=lambda path: path.name)
+def test_an_example_is_sound(example):
+    report = check(example.with_name("recipe.toml"))
+    assert (report.reference_success, report.findings) == (1, ())
 
 
 def test_the_table_of_keys_is_the_recipes():

@@ -7,10 +7,11 @@ import sys
 import pytest
 
 from sapwood import InputError
-from sapwood.envs.catalog import find_env, load_tasks
+from sapwood.envs.catalog import find_env
+from sapwood.envs.tasksets import load_tasks
 from sapwood.recipes.files import builtin_names, parse_assignment
 from sapwood.recipes.loading import load_recipe
-from sapwood.train import check_recipe
+from sapwood.train import dry_run
 
 TOML = 'steps = 3\n[model]\nname = "tiny"\n[env]\nname = "directory"\n[learner]\nlr = 1e-4\n'
 YAML = "steps: 3\nmodel:\n  name: tiny\nenv.name: directory\nlearner:\n  lr: 1e-4\neval:\n"
@@ -27,7 +28,7 @@ class Mine(Env):
 
 @pytest.mark.parametrize("name", builtin_names())
 def test_every_built_in_recipe_passes_its_checks(name):
-    assert check_recipe(name)["format"] == 1
+    assert dry_run(name)["format"] == 1
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_every_built_in_recipe_passes_its_checks(name):
         ({"env.hops": 0}, "env.hops must be from 1 to 8"),
         ({"steps": True}, "steps cannot be True"),
         ({"learner.lr": float("nan")}, "learner.lr cannot be nan"),
-        ({"model": "tiny"}, "such as model.name"),
+        ({"harness": "tiny"}, "such as harness.instructions"),
         ({"rollout.top_p": 0.9}, "sampler's distribution differ from the learner's"),
         ({"rollout.top_k": 5}, "sampler's distribution differ from the learner's"),
         ({"rollout.temperature": 0}, "rollout.temperature cannot be 0"),
@@ -56,7 +57,7 @@ def test_every_built_in_recipe_passes_its_checks(name):
 )
 def test_a_bad_setting_is_named_with_its_mend(overrides, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        check_recipe("quickstart", overrides=overrides)
+        dry_run("quickstart", overrides=overrides)
 
 
 @pytest.mark.parametrize(("suffix", "text"), [("toml", TOML), ("yaml", YAML)])
@@ -109,8 +110,8 @@ def test_flags_are_json_or_else_text():
 @pytest.mark.parametrize(
     ("tasks", "more", "message"),
     [
-        ("[Task('a', {})]", "", "no held-out tasks"),
-        ("[Task('a', {}, 'test')]", "", "no training tasks"),
+        ("[Task('a', {})]", "", "no test tasks"),
+        ("[Task('a', {}, 'test')]", "", "no train tasks"),
         ("[Task('a', {'n': 1}), Task('a', {'n': 2})]", "", "Two tasks have the id a"),
         ("[Task('a', {'n': 1}), Task('b', {'n': 1}, 'test')]", "", "hold the same data"),
         ("[Task('a', {}, 'tests')]", "", "Did you mean test?"),
@@ -121,7 +122,7 @@ def test_flags_are_json_or_else_text():
         (
             "[Task('a', {'n': 1}), Task('b', {'n': 2}, 'test')]",
             "examples = tasks; reference = lambda self, task: ['x']",
-            "scores 0, not 1",
+            "task a scores 0",
         ),
     ],
 )
@@ -129,7 +130,7 @@ def test_a_broken_environment_is_refused_before_a_model_loads(tmp_path, tasks, m
     (tmp_path / "mine.py").write_text(ENV.format(tasks=tasks, more=more))
     (tmp_path / "r.toml").write_text(TOML.replace("directory", "mine.py:Mine"))
     with pytest.raises(InputError, match=re.escape(message)):
-        check_recipe(tmp_path / "r.toml")
+        dry_run(tmp_path / "r.toml")
 
 
 @pytest.mark.parametrize("hops", [1, 2, 4])
@@ -144,6 +145,7 @@ def test_a_directory_task_takes_one_look_up_for_each_hop(hops):
     ("arguments", "code"),
     [
         (["list"], 0),
+        (["check", "sql", "--set", "check.tasks=20"], 0),
         (["train", "quickstart", "--dry-run"], 0),
         (["train", "quickstart", "--set", "stpes=1"], 2),
     ],

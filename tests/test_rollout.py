@@ -8,8 +8,9 @@ import psutil
 import pytest
 
 from sapwood import Task
+from sapwood.core import background
 from sapwood.rollout import runner
-from sapwood.rollout.plan import training_plan
+from sapwood.rollout.plan import Deck, training_plan
 from tests.support.chat import Scripted, play, tokenizer_for
 
 LONG = "echo" + " there" * 100
@@ -27,6 +28,11 @@ def test_each_limit_is_recorded_as_itself():
     (by_context,) = play("Chat", [LONG], context_limit=80)
     assert [e.ending for e in (by_tokens, by_turns, by_context)] == ["token_cap", "turn_cap", "context_limit"]
     assert all(e.truncated and e.reward == 0 for e in (by_tokens, by_turns, by_context))
+
+
+def test_the_instance_that_lists_the_tasks_is_closed_too(journal):
+    play("Lister", ["done"], env__journal=str(journal))
+    assert journal.read_text() == "step done\nclose\nclose\n"
 
 
 def test_a_half_written_call_is_never_run(journal):
@@ -114,6 +120,12 @@ def test_an_episode_has_a_deadline_and_a_slow_step_says_what_it_waits_for(journa
     assert journal.read_text() == "close\nclose\n"
 
 
+def test_an_async_method_that_blocks_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(background, "STALL_SECONDS", 0.1)
+    play("BlocksTheLoop", ["done"])
+    assert "blocking every episode" in caplog.text and "time.sleep(1)" in caplog.text
+
+
 def test_a_spinning_environment_is_killed_with_its_children(journal):
     isolated = {"rollout__isolation": "process", "rollout__call_timeout": 4, "rollout__retries": 0}
     (episode,) = play("Spins", ["done"], env__journal=str(journal), **isolated)
@@ -142,7 +154,7 @@ def test_every_epoch_holds_every_task_once_and_no_two_episodes_share_a_seed():
     plan = [
         a
         for step in range(1, 11)
-        for a in training_plan(tasks, seed=3, step=step, tasks_per_step=3, group_size=2)
+        for a in training_plan([Deck(tasks)], seed=3, step=step, tasks_per_step=3, group_size=2)
     ]
     epochs = [tuple(a.task.id for a in plan[start : start + 10 : 2]) for start in range(0, 60, 10)]
     assert all(sorted(epoch) == list("01234") for epoch in epochs) and len(set(epochs)) > 1

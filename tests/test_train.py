@@ -43,6 +43,16 @@ def test_the_run_folder_holds_everything(recipe, tmp_path):
         assert line["grad_norm"] > 0 and line["time/step"] > 0 and line["logprob_gap/max"] < 1e-3
 
 
+def test_in_bfloat16_sampler_and_learner_agree_and_the_adapters_are_merged_whole(recipe, tmp_path):
+    overrides = {"model.lora_rank": 4, "model.dtype": "bfloat16", "learner.lr": 1e-6}
+    summary = train(recipe, out=tmp_path / "run", overrides=overrides)
+    assert all(line["logprob_gap/mean"] < 0.05 for line in metrics_of(tmp_path / "run"))
+    weight = (
+        transformers.AutoModelForCausalLM.from_pretrained(summary.model).model.layers[0].mlp.up_proj.weight
+    )
+    assert (weight != weight.bfloat16().float()).float().mean() > 0.5
+
+
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_the_saved_model_loads_in_plain_transformers_and_is_the_trained_one(
     recipe, tmp_path, toy_model, lora_rank
@@ -111,6 +121,8 @@ def test_a_model_that_cannot_load_leaves_nothing_behind(recipe, tmp_path):
 def test_secrets_stay_out_of_the_run_folder(recipe, tmp_path):
     train(recipe, out=tmp_path / "run", overrides={"env.api_key": "sk-very-secret", "steps": 1})
     assert not any(b"sk-very-secret" in content for content in files_of(tmp_path / "run").values())
+    with pytest.raises(InputError, match=r"Pass --set env\.api_key="):
+        train(tmp_path / "run" / "recipe.yaml", out=tmp_path / "again")
 
 
 def test_a_lasting_outage_stops_the_run_and_is_never_a_reward(recipe, tmp_path):
@@ -121,6 +133,20 @@ def test_a_lasting_outage_stops_the_run_and_is_never_a_reward(recipe, tmp_path):
     assert [(line["reward/mean"], line["unscored/verifier"]) for line in metrics_of(out)[1:]] == [
         (None, 8)
     ] * 3
+
+
+def test_a_run_with_a_step_still_owed_is_not_finished(recipe, tmp_path):
+    outage, out = tmp_path / "outage", tmp_path / "run"
+    overrides = {"env.outage": str(outage), "eval.tasks": 0}
+    with pytest.raises(RunError, match="of the last step"):
+        train(recipe, out=out, overrides=overrides, on_step=at_step(3, outage.touch))
+    assert not (out / "summary.json").exists()
+
+
+def test_an_outage_that_spares_a_lone_episode_stops_the_run_too(recipe, tmp_path):
+    overrides = {"env.name": f"{ENVS}:Rationed", "rollout.retries": 0}
+    with pytest.raises(RunError, match="Too few episodes in 3 steps"):
+        train(recipe, out=tmp_path / "run", overrides=overrides)
 
 
 def test_resuming_after_an_outage_does_the_lost_steps_again(recipe, tmp_path):
@@ -162,7 +188,7 @@ def test_a_gap_between_sampler_and_learner_is_warned_of(recipe, tmp_path, caplog
     train(recipe, out=tmp_path / "run", overrides={"steps": 1})
     (line,) = metrics_of(tmp_path / "run")
     assert "log-probs differ" not in caplog.text
-    Guards().check([episode_of(1)], line | {"logprob_gap/mean": 0.5})
+    Guards(load_recipe("quickstart").env).check([episode_of(1)], line | {"logprob_gap/mean": 0.5})
     assert "log-probs differ by 0.50" in caplog.text
 
 

@@ -14,10 +14,11 @@ from benchmarks.step_time.isolated import peak_gb
 from sapwood.core.episode import Episode
 from sapwood.model.cpu.products import product
 from sapwood.recipes.settings import Recipe
-from sapwood.train.loop import starting_policy
-from sapwood.train.metrics import Metrics, step_metrics
+from sapwood.train.metrics import step_metrics
+from sapwood.train.progress import Metrics
 from sapwood.train.stage import open_stage
 from sapwood.train.trainer import Batch, Trainer
+from sapwood.train.warm_start import starting_policy
 
 WARM_UP_STEP = 100
 
@@ -43,7 +44,7 @@ class SapwoodRun:
 
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
     with open_stage(recipe) as stage:
-        trainer = Trainer(stage, starting_policy(stage))
+        trainer = Trainer(stage, starting_policy(stage, recipe.model))
         warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
         trainer.learner.backward(trainer.weighted_rows(warm_up.groups))
         trainer.learner.policy.clear_gradients()

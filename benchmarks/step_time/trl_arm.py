@@ -49,8 +49,8 @@ class TrlRun:
 class GenerateSampler:
     """Gathers the turn of every live episode into one left-padded call of `generate`."""
 
-    def __init__(self, model: Any, pad_id: int) -> None:
-        self._model, self._pad_id = model, pad_id
+    def __init__(self, model: Any, pad_id: int, dtype: str) -> None:
+        self._model, self._pad_id, self._dtype = model, pad_id, dtype
         self._waiting: list[tuple[Request, asyncio.Future[Sample]]] = []
 
     async def sample(self, request: Request) -> Sample:
@@ -76,10 +76,11 @@ class GenerateSampler:
             eos_token_id=list(first.stop_ids),
             pad_token_id=self._pad_id,
         )
+        # Around the whole call, or the trainer's own autocast would convert the weights for every token.
+        with torch.autocast("cpu", enabled=self._dtype == "bfloat16"):
+            replies = self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:]
         samples = []
-        for reply in self._model.generate(ids, attention_mask=mask, generation_config=config)[
-            :, width:
-        ].tolist():
+        for reply in replies.tolist():
             stop = next((index + 1 for index, token in enumerate(reply) if token in first.stop_ids), None)
             kept = tuple(reply[:stop])
             samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stop else "length", 0))
@@ -120,15 +121,18 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             run.step_seconds.append(time.perf_counter() - self.started)
 
     with open_stage(recipe) as stage, tempfile.TemporaryDirectory() as scratch:
-        harness = stage.prompt.harness(tokenizer, (), model.config.max_position_embeddings)
-        runner = Runner(harness, stage.pool, GenerateSampler(model, tokenizer.pad_token_id), recipe.rollout)
+        (arena,), sampler = stage.arenas, GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
+        harness = arena.local_harness(
+            recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
+        )
+        runner = Runner({arena.label: harness}, {arena.label: arena.pool}, recipe.rollout)
 
         def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
             if not (step := trainer.state.global_step):
                 return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
             plan = training_plan(
-                stage.tasks.split("train"),
+                stage.decks("train"),
                 seed=recipe.seed,
                 step=step,
                 tasks_per_step=algorithm.tasks_per_step,

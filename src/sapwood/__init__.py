@@ -1,15 +1,20 @@
 """Train LLM agents with reinforcement learning.
 
-This module holds what an environment's author needs. Training is `sapwood.train.train`.
+This module holds what an environment's author needs, with `sapwood.verifiers` and `sapwood.sandbox`.
+Training, evaluating and checking are in `sapwood.train`.
 """
 
+from sapwood.chat.models import ChatModel
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, RunError, SapwoodError
-from sapwood.core.task import Task
+from sapwood.core.task import Column, Task
+from sapwood.envs.tools import ToolEnv, tool
 
 __all__ = [
     "Action",
+    "ChatModel",
+    "Column",
     "Env",
     "InputError",
     "RunError",
@@ -19,4 +24,6 @@ __all__ = [
     "Task",
     "Tool",
     "ToolCall",
+    "ToolEnv",
+    "tool",
 ]

@@ -11,8 +11,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from sapwood.core.episode import Episode, Score, Turn
 from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
+from sapwood.envs import scripted
 from sapwood.recipes.loading import load_recipe
-from sapwood.rollout.plan import evaluation_plan
+from sapwood.rollout.plan import Deck, evaluation_plan
 from sapwood.rollout.runner import Runner
 from sapwood.train.stage import open_stage
 
@@ -34,7 +35,7 @@ TEMPLATES = {
 
 @functools.cache
 def tokenizer_for(name):
-    first, last, end_of_turn, others = TEMPLATES[name]
+    first, last, end_of_turn, others = TEMPLATES.get(name, _QWEN)
     template = (Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text("utf-8")
     core = Tokenizer(models.BPE())
     words = pre_tokenizers.Split(Regex(r" ?\w+| ?[^\s\w]+|\n+|\s"), "isolated")
@@ -52,7 +53,7 @@ def tokenizer_for(name):
 
 
 def end_of_turn(name):
-    return tokenizer_for(name).convert_tokens_to_ids(TEMPLATES[name][2])
+    return tokenizer_for(name).convert_tokens_to_ids(TEMPLATES.get(name, _QWEN)[2])
 
 
 class Scripted:
@@ -84,11 +85,10 @@ def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **ove
     """Episodes on the environment's first `count` tasks."""
     sampler = replies if isinstance(replies, Scripted) else Scripted(replies, template)
     with open_stage(recipe := recipe_for(env, **overrides)) as stage:
-        harness = stage.prompt.harness(tokenizer_for(template), (), context_limit)
-        runner = Runner(harness, stage.pool, sampler, recipe.rollout)
-        return stage.loop.submit(
-            runner.play(evaluation_plan(stage.tasks.tasks[:count], seed=0), 1.0)
-        ).result()
+        (arena,) = stage.arenas
+        harness = arena.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
+        runner = Runner({"": harness}, {"": arena.pool}, recipe.rollout)
+        return stage.wait(runner.play(evaluation_plan([Deck(arena.tasks.tasks[:count])], seed=0), 1.0))
 
 
 def episode_of(reward, *, group="g", id="e", replies=((5, 6),), kept=None, ending="done"):
@@ -100,3 +100,15 @@ def episode_of(reward, *, group="g", id="e", replies=((5, 6),), kept=None, endin
         length += 2 + len(reply)
     score = None if reward is None else Score(0.0, {"bonus": reward})
     return Episode(id, group, Task("t", {}), 0, tuple(turns), ending, score)
+
+
+def play_moves(env, moves=None, task=0, **overrides):
+    """Fixed replies on one task of any environment; by default its reference solution."""
+    changes = {key.replace("__", "."): value for key, value in overrides.items()}
+    recipe = load_recipe(ENVS.with_name("bare.toml"), {"env.name": env, "harness.examples": False} | changes)
+    with open_stage(recipe) as stage:
+        (arena,) = stage.arenas
+        chosen = arena.tasks.tasks[task]
+        reference = arena.tasks.env.reference(chosen) if moves is None or callable(moves) else None
+        script = moves(reference) if callable(moves) else reference or moves
+        return stage.wait(scripted.play_moves(script, chosen, arena.tasks.env, arena.pool))

@@ -1,6 +1,7 @@
 """Environments that behave, and misbehave, on request."""
 
 import asyncio
+import itertools
 import os
 import subprocess
 import sys
@@ -17,9 +18,10 @@ class Chat(Env):
 
     def __init__(self, answer: str = "again", journal: str = "", api_key: str = ""):
         self.answer, self.journal = answer, journal
-        self.replies = []
+        self.replies, self.plays = [], True
 
     def tasks(self):
+        self.plays = False
         return [Task(str(index), {"n": index}, "train" if index < 8 else "test") for index in range(12)]
 
     def reset(self, task, seed):
@@ -35,7 +37,8 @@ class Chat(Env):
         return float(self.replies[-1:] == ["done"])
 
     def close(self):
-        self.note("close")
+        if self.plays:
+            self.note("close")
 
     def note(self, line):
         if self.journal:
@@ -54,6 +57,17 @@ class Tools(Chat):
 
 class Lenient(Chat):
     accepts_cut_replies = True
+
+
+class Lister(Chat):
+    def close(self):
+        self.note("close")
+
+
+class BlocksTheLoop(Chat):
+    async def verify(self, task):
+        time.sleep(1)
+        return 0
 
 
 class Oversized(Chat):
@@ -143,3 +157,20 @@ class Parity(Lenient):
         if self.outage and Path(self.outage).exists():
             raise ConnectionError("the grader is down")
         return sum("".join(self.replies).encode()) % 2
+
+
+class Rationed(Parity):
+    """Its grader serves one call in eight."""
+
+    calls = itertools.count()
+
+    def verify(self, task):
+        return None if next(self.calls) % 8 else 1
+
+
+class Menu(Parity):
+    def allowed_actions(self):
+        return ["hello", "hello there", "hello there again", "done"]
+
+    def verify(self, task):
+        return len("".join(self.replies)) % 7 / 7

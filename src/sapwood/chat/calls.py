@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from sapwood.core.env import Tool, ToolCall
+from sapwood.core.env import Move, Tool, ToolCall
 from sapwood.core.episode import Malformation
-from sapwood.core.message import Speaker
 
 
 @dataclass(frozen=True)
@@ -17,97 +17,198 @@ class BadCall:
     observation: str
 
 
-class CallFormat(Protocol):
-    results_speaker: Speaker
+Parsed = tuple[ToolCall, ...] | BadCall
+
+
+class CallFormat(ABC):
+    """With `accepts_text`, a reply that attempts no call parses as no calls."""
+
+    example = ""
+
+    def __init__(self, tools: Sequence[Tool], *, accepts_text: bool = False) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._accepts_text = accepts_text
 
     def schemas(self) -> list[dict[str, Any]]:
-        """The tools as the chat template takes them, if the template is to show them."""
+        """The tools as a chat template or an endpoint takes them, if it is to show them."""
+        return [{"type": "function", "function": _schema(tool)} for tool in self._tools.values()]
 
-    def parse(self, text: str) -> tuple[ToolCall, ...] | BadCall: ...
+    def parse(self, text: str) -> Parsed:
+        calls = self._find(text)
+        if bad := next((call for call in calls if isinstance(call, BadCall)), None):
+            return bad
+        if calls or self._accepts_text:
+            return tuple(call for call in calls if isinstance(call, ToolCall))
+        return BadCall("no_call", f"Reply with {self.example}")
 
+    @abstractmethod
     def write(self, call: ToolCall) -> str: ...
 
+    @abstractmethod
+    def _find(self, text: str) -> list[ToolCall | BadCall]: ...
 
-def usage(tool: Tool) -> str:
-    return " ".join([tool.name, *(name.upper() for name in tool.parameters)])
+    def _checked(self, name: object, arguments: object) -> ToolCall | BadCall:
+        if not isinstance(name, str):
+            return BadCall("missing_name", f"The call has no name. Reply with {self.example}")
+        if (tool := self._tools.get(name)) is None:
+            return BadCall("unknown_tool", f"There is no tool {name}. Use {' or '.join(self._tools)}.")
+        if not isinstance(arguments, dict):
+            return BadCall("non_object_arguments", f"The arguments of {name} must be a JSON object.")
+        if not set(tool.parameters) - set(tool.optional) <= set(arguments) <= set(tool.parameters):
+            return BadCall("bad_arguments", f"{name} takes {', '.join(tool.parameters) or 'no arguments'}.")
+        given = {
+            key: value for key, value in arguments.items() if value is not None or key not in tool.optional
+        }
+        return ToolCall(name, {key: _fitted(value, _types(tool, key)) for key, value in given.items()})
+
+    def _from_texts(self, name: str, texts: Mapping[str, str]) -> ToolCall | BadCall:
+        """For formats without quotes, where only the schema tells 7 from "7"."""
+        tool = self._tools.get(name, Tool(name))
+        typed = {key for key in tool.parameters if "string" not in _types(tool, key)}
+        return self._checked(name, {k: _as_value(text) if k in typed else text for k, text in texts.items()})
 
 
-class LineFormat:
-    """`name first second`, on the first line. The last parameter takes the rest of the line."""
+class LineFormat(CallFormat):
+    """`name first second`: one call, on the first line. The last parameter takes the rest of it."""
 
-    results_speaker: Speaker = "user"
-
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self._tools = {tool.name: tool for tool in tools}
+    def __init__(self, tools: Sequence[Tool], *, accepts_text: bool = False) -> None:
+        super().__init__(tools, accepts_text=accepts_text)
+        self.example = f"{' or '.join(map(usage, tools))}."
 
     def schemas(self) -> list[dict[str, Any]]:
         return []
 
-    def parse(self, text: str) -> tuple[ToolCall, ...] | BadCall:
-        line = text.strip().partition("\n")[0].strip()
-        tool = self._tools.get(line.split()[0]) if line else None
-        if tool is None:
-            choices = " or ".join(map(usage, self._tools.values()))
-            return BadCall("unknown_tool" if line else "no_call", f"Reply with {choices}.")
-        values = line.split(maxsplit=max(1, len(tool.parameters)))[1:]
-        if len(values) != len(tool.parameters):
-            return BadCall("bad_arguments", f"Reply with {usage(tool)}.")
-        return (ToolCall(tool.name, dict(zip(tool.parameters, values, strict=True))),)
-
     def write(self, call: ToolCall) -> str:
-        return " ".join([call.name, *map(str, call.arguments.values())])
+        tool = self._tools.get(call.name)
+        names = [name for name in (tool.parameters if tool else call.arguments) if name in call.arguments]
+        words = [as_text(call.arguments[name]) for name in names]
+        quoted = [json.dumps(w, ensure_ascii=False) if len(w.split()) != 1 else w for w in words[:-1]]
+        return " ".join([call.name, *quoted, *words[-1:]])
+
+    def _find(self, text: str) -> list[ToolCall | BadCall]:
+        if not (words := text.split(maxsplit=1)):
+            return []
+        if (tool := self._tools.get(words[0])) is None:
+            return [] if self._accepts_text else [BadCall("unknown_tool", f"Reply with {self.example}")]
+        rest = text.strip().removeprefix(tool.name)
+        rest = (rest if tool.multiline else rest.partition("\n")[0]).strip()
+        texts = {}
+        for index, name in enumerate(tool.parameters, 1):
+            if word := re.match(r".+" if index == len(tool.parameters) else r'"([^"]*)"|\S+', rest, re.S):
+                texts[name], rest = word[word.lastindex or 0], rest[word.end() :].lstrip()
+        call = self._from_texts(tool.name, texts)
+        if rest or isinstance(call, BadCall):
+            return [BadCall("bad_arguments", f"Reply with {usage(tool)}.")]
+        return [call]
 
 
-class HermesFormat:
+class HermesFormat(CallFormat):
     """JSON between <tool_call> tags, as Qwen and Hermes models write it."""
 
-    results_speaker: Speaker = "tool"
-    _EXAMPLE = '<tool_call>\n{"name": ..., "arguments": {...}}\n</tool_call>'
-
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self._tools = {tool.name: tool for tool in tools}
-
-    def schemas(self) -> list[dict[str, Any]]:
-        return [{"type": "function", "function": _schema(tool)} for tool in self._tools.values()]
-
-    def parse(self, text: str) -> tuple[ToolCall, ...] | BadCall:
-        calls = []
-        for block in re.split("<tool_call>", text)[1:]:
-            body, closed, _ = block.partition("</tool_call>")
-            call = self._parse_one(body) if closed else BadCall("bad_json", "End the call with </tool_call>.")
-            if isinstance(call, BadCall):
-                return call
-            calls.append(call)
-        return tuple(calls) or BadCall("no_call", f"Reply with a call: {self._EXAMPLE}")
+    example = 'a call: <tool_call>\n{"name": ..., "arguments": {...}}\n</tool_call>'
 
     def write(self, call: ToolCall) -> str:
-        body = json.dumps({"name": call.name, "arguments": dict(call.arguments)}, ensure_ascii=False)
-        return f"<tool_call>\n{body}\n</tool_call>"
+        return f"<tool_call>\n{as_text({'name': call.name, 'arguments': dict(call.arguments)})}\n</tool_call>"
 
-    def _parse_one(self, body: str) -> ToolCall | BadCall:
+    def _find(self, text: str) -> list[ToolCall | BadCall]:
+        blocks = [block.partition("</tool_call>") for block in text.split("<tool_call>")[1:]]
+        return [
+            self._read(body) if closed else BadCall("bad_json", "End the call with </tool_call>.")
+            for body, closed, _ in blocks
+        ]
+
+    def _read(self, body: str) -> ToolCall | BadCall:
         try:
             call = json.loads(body)
         except (ValueError, RecursionError) as error:
             return BadCall("bad_json", f"The call is not valid JSON: {error}.")
-        if not isinstance(call, dict) or not isinstance(name := call.get("name"), str):
-            return BadCall("missing_name", f"The call has no name. Write {self._EXAMPLE}")
-        if name not in self._tools:
-            return BadCall("unknown_tool", f"There is no tool {name}. Use {' or '.join(self._tools)}.")
-        if not isinstance(arguments := call.get("arguments", {}), dict):
-            return BadCall("non_object_arguments", f"The arguments of {name} must be a JSON object.")
-        if set(arguments) != set(expected := self._tools[name].parameters):
-            return BadCall("bad_arguments", f"{name} takes {', '.join(expected) or 'no arguments'}.")
-        as_text = {
-            key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()
-        }
-        return ToolCall(name, as_text)
+        call = call if isinstance(call, dict) else {}
+        return self._checked(call.get("name"), call.get("arguments", {}))
+
+
+class XmlFormat(HermesFormat):
+    """<function=...> and <parameter=...> between the same tags, as Qwen3-Coder and Qwen3.5 write it."""
+
+    example = (
+        "a call: <tool_call>\n<function=NAME>\n<parameter=NAME>\n...\n</parameter>\n</function>\n</tool_call>"
+    )
+
+    def write(self, call: ToolCall) -> str:
+        values = "".join(f"<parameter={k}>\n{as_text(v)}\n</parameter>\n" for k, v in call.arguments.items())
+        return f"<tool_call>\n<function={call.name}>\n{values}</function>\n</tool_call>"
+
+    def _read(self, body: str) -> ToolCall | BadCall:
+        if not (name := re.search(r"<function=([^<>]*)>", body)):
+            return self._checked(None, {})
+        pairs = [block.partition("</parameter>")[0].partition(">") for block in body.split("<parameter=")[1:]]
+        return self._from_texts(name[1], {k: v.removeprefix("\n").removesuffix("\n") for k, _, v in pairs})
+
+
+class LlamaFormat(CallFormat):
+    """A reply that is nothing but JSON objects, as Llama 3.1 and later write it."""
+
+    example = 'a call: {"name": ..., "parameters": {...}}'
+
+    def write(self, call: ToolCall) -> str:
+        return as_text({"name": call.name, "parameters": dict(call.arguments)})
+
+    def _find(self, text: str) -> list[ToolCall | BadCall]:
+        rest, calls = text.strip().removeprefix("<|python_tag|>").lstrip(), []
+        while rest.startswith("{"):
+            try:
+                call, end = json.JSONDecoder().raw_decode(rest)
+            except (ValueError, RecursionError) as error:
+                return [BadCall("bad_json", f"The call is not valid JSON: {error}.")]
+            calls.append(self._checked(call.get("name"), call.get("parameters", call.get("arguments", {}))))
+            rest = rest[end:].lstrip(" \n;,")
+        return calls
+
+
+FORMATS: dict[str, type[CallFormat]] = {
+    "line": LineFormat,
+    "hermes": HermesFormat,
+    "xml": XmlFormat,
+    "llama": LlamaFormat,
+}
+
+
+def usage(tool: Tool) -> str:
+    names = [f"[{name.upper()}]" if name in tool.optional else name.upper() for name in tool.parameters]
+    return " ".join([tool.name, *names])
+
+
+def as_reply(move: Move, calls: CallFormat | None) -> str:
+    if isinstance(move, str):
+        return move
+    return (calls or LineFormat(())).write(move)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _as_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _types(tool: Tool, parameter: str) -> list[Any]:
+    schema = tool.schema_of(parameter)
+    return [option.get("type") for option in schema.get("anyOf", [schema])]
+
+
+def _fitted(value: Any, types: list[Any]) -> Any:
+    """Text where nothing else will do, as models often write 7 for "7"."""
+    takes_only_text = types == ["string"] or (types == ["string", "null"] and value is not None)
+    return as_text(value) if takes_only_text else value
 
 
 def _schema(tool: Tool) -> dict[str, Any]:
-    properties = {name: {"type": "string", "description": text} for name, text in tool.parameters.items()}
-    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    parameters = {
+        "type": "object",
+        "properties": {name: tool.schema_of(name) for name in tool.parameters},
+        "required": [name for name in tool.parameters if name not in tool.optional],
+    }
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
-
-
-def call_format(name: str, tools: Sequence[Tool]) -> CallFormat:
-    return HermesFormat(tools) if name == "hermes" else LineFormat(tools)

@@ -9,8 +9,9 @@ def is_thinking(text: str) -> bool:
     return text.rfind(OPEN) > text.rfind(CLOSE)
 
 
-def without_reasoning(reply: str) -> str:
-    if is_thinking(reply):
+def without_reasoning(reply: str, opening: str = "") -> str:
+    """`opening` is what the template wrote just before the reply."""
+    if is_thinking(opening + reply):
         return ""
     _, closed, answer = reply.rpartition(CLOSE)
     return answer.lstrip("\n") if closed else reply

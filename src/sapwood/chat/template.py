@@ -34,11 +34,11 @@ class ChatTemplate:
     ) -> None:
         self._tokenizer = tokenizer
         self._options = dict(options or {}) | ({"tools": list(tools)} if tools else {})
-        self.source: str = (
-            tokenizer.get_chat_template(tools=list(tools) or None)
-            if tokenizer.chat_template
-            else PLAIN_TEMPLATE
-        )
+        if tokenizer.chat_template:
+            self.source: str = tokenizer.get_chat_template(tools=list(tools) or None)
+        else:
+            adds_bos = tokenizer.encode("Hello")[0] == tokenizer.bos_token_id
+            self.source = "{{ bos_token }}" * adds_bos + PLAIN_TEMPLATE
         controls = {
             index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special
         }
@@ -54,9 +54,8 @@ class ChatTemplate:
         # Many models end a turn with a token that their generation settings do not list.
         greeting = [Message.of("user", "Hello")]
         terminator = self.encode(self.text_after_reply(greeting, greeting).lstrip())[:1]
-        self.stop_ids = frozenset(
-            {*stop_ids, tokenizer.eos_token_id, *(set(terminator) & set(controls))} - {None}
-        )
+        self.end_of_turn: int = next(iter(set(terminator) & set(controls)), tokenizer.eos_token_id)
+        self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
 
     def render(self, messages: Sequence[Message]) -> str:
         """The text that the model sees before its next reply."""
@@ -85,6 +84,10 @@ class ChatTemplate:
         return self._tokenizer.decode(
             list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
         )
+
+    def encode_reply(self, text: str) -> list[int]:
+        """A reply that we offer the model, as it would end it."""
+        return [*self.encode(self._escape(Message.of("user", text))), self.end_of_turn]
 
     def shorten(self, text: str, max_tokens: int) -> str:
         """`text` within about `max_tokens`, keeping both ends and marking the cut."""

@@ -53,9 +53,9 @@ class Transcript:
         """Add the model's reply, and return its text without the stop token."""
         text = self._template.decode(ids[:-1] if stopped else ids)
         self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
+        remembered = without_reasoning(text, self.opening) if self._earlier_reasoning == "drop" else text
         self._pieces.append(_Piece(text + self._stop_text, tuple(ids), sampled=True))
         self.ids += tuple(ids)
-        remembered = without_reasoning(text) if self._earlier_reasoning == "drop" else text
         self._messages.append(Message.of("assistant", remembered))
         return text
 

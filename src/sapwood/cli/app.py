@@ -1,8 +1,3 @@
-import contextlib
-import json
-import os
-import sys
-from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -10,12 +5,15 @@ from typing import Annotated, Any, get_args
 import typer
 import yaml
 
-from sapwood.cli.display import Display, printable, show_summary
-from sapwood.core.errors import InputError, SapwoodError
+from sapwood.cli.outcome import Outcome, run
+from sapwood.cli.progress import Progress
+from sapwood.cli.show_check import show_check
+from sapwood.cli.show_evaluation import show_evaluation
+from sapwood.cli.show_training import show_summary
 from sapwood.envs.catalog import BUILTIN
 from sapwood.recipes.files import builtin_names, parse_assignment
 from sapwood.recipes.settings import AlgorithmSettings
-from sapwood.train import check_recipe, train
+from sapwood.train import check, dry_run, evaluate, train
 
 app = typer.Typer(
     help="Train LLM agents with reinforcement learning.",
@@ -24,6 +22,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+RecipeName = Annotated[str, typer.Argument(help="A built-in name, or a TOML or YAML file.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where to write. Default: a new folder in runs/.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key. May be repeated.")
+]
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
 ]
@@ -31,28 +36,50 @@ AsJson = Annotated[
 
 @app.command("train")
 def train_command(
-    recipe: Annotated[str, typer.Argument(help="A built-in name, or a TOML or YAML file.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/RECIPE.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key. May be repeated.")
-    ] = None,
+    recipe: RecipeName,
+    out: Out = None,
+    assignments: Assignments = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
-    dry_run: Annotated[
+    dry: Annotated[
         bool, typer.Option("--dry-run", help="Check and print the recipe; load no model.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model by a recipe."""
-    with _command(as_json) as emit, Display() as display:
-        overrides = dict(map(parse_assignment, assignments or ()))
-        if dry_run:
-            settings = check_recipe(recipe, overrides=overrides)
-            emit(settings, lambda: print(yaml.safe_dump(settings, sort_keys=False), end=""))
-        else:
-            summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=display.step)
-            emit(asdict(summary), lambda: show_summary(summary))
+
+    def work(progress: Progress) -> Outcome:
+        overrides = _overrides(assignments)
+        if dry:
+            settings = dry_run(recipe, overrides=overrides)
+            return Outcome(settings, lambda: print(yaml.safe_dump(settings, sort_keys=False), end=""))
+        summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
+        return Outcome(asdict(summary), lambda: show_summary(summary))
+
+    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+
+
+@app.command("eval")
+def eval_command(
+    recipe: RecipeName, out: Out = None, assignments: Assignments = None, as_json: AsJson = False
+) -> None:
+    """Measure a model on held-out tasks, or compare it with the one in eval.against."""
+
+    def work(_: Progress) -> Outcome:
+        report = evaluate(recipe, overrides=_overrides(assignments), out=out)
+        return Outcome(asdict(report), lambda: show_evaluation(report))
+
+    run(work, as_json)
+
+
+@app.command("check")
+def check_command(recipe: RecipeName, assignments: Assignments = None, as_json: AsJson = False) -> None:
+    """Find out whether a task is sound, before training on it. It needs no model."""
+
+    def work(_: Progress) -> Outcome:
+        report = check(recipe, overrides=_overrides(assignments))
+        return Outcome(asdict(report), lambda: show_check(report), code=0 if report.ok else 1)
+
+    run(work, as_json)
 
 
 @app.command("list")
@@ -62,43 +89,12 @@ def list_command(as_json: AsJson = False) -> None:
     algorithms = get_args(AlgorithmSettings.model_fields["name"].annotation)
     names = {"recipes": builtin_names(), "algorithms": list(algorithms), "envs": list(BUILTIN)}
     text = "\n".join(f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
-    with _command(as_json) as emit:
-        emit(names | {"recipes": recipes}, lambda: print(text))
+    run(lambda _: Outcome(names | {"recipes": recipes}, lambda: print(text)), as_json)
 
 
 def main() -> None:
     app(prog_name="sapwood")
 
 
-@contextlib.contextmanager
-def _command(as_json: bool) -> Iterator[Callable[[Any, Callable[[], None]], None]]:
-    """Yields a function that takes the result, as data and as a way to show it. Errors become exit codes."""
-    results: list[tuple[Any, Callable[[], None]]] = []
-    code = 0
-    try:
-        with _stdout_to_stderr() if as_json else contextlib.nullcontext():
-            yield lambda data, show: results.append((data, show))
-    except SapwoodError as error:
-        code, problem = 2 if isinstance(error, InputError) else 1, {"error": str(error), "part": error.part}
-    except KeyboardInterrupt:
-        code, problem = 130, {"error": "Interrupted. Run the same command with --resume to go on."}
-    if code:
-        print(printable(problem["error"]), file=sys.stderr)
-        results = [(problem, lambda: None)]
-    for data, show in results:
-        print(json.dumps(data)) if as_json else show()
-    raise typer.Exit(code)
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Also at the level of file descriptors: an environment may print, or start programs that do."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(map(parse_assignment, assignments or ()))

@@ -5,14 +5,20 @@ works where a loop is running already, as in a notebook.
 """
 
 import asyncio
+import logging
+import sys
 import threading
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 CLEAN_UP_SECONDS = 5.0
+STALL_SECONDS = 20.0
 
 
 class BackgroundLoop:
@@ -20,12 +26,15 @@ class BackgroundLoop:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="sapwood-episodes", daemon=True)
         self._thread.start()
+        self._closing = threading.Event()
+        threading.Thread(target=self._name_stalls, name="sapwood-watch", daemon=True).start()
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
         """Cancel what is still running, give it a moment to clean up, and then run `last`."""
+        self._closing.set()
         try:
             self.submit(_wind_down(last)).result(CLEAN_UP_SECONDS)
         except TimeoutError:
@@ -33,6 +42,19 @@ class BackgroundLoop:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def _name_stalls(self) -> None:
+        """The deadlines live on the loop too, so code that blocks it would hang the run in silence."""
+        while not self._closing.wait(STALL_SECONDS):
+            self._loop.call_soon_threadsafe((answered := threading.Event()).set)
+            if not answered.wait(STALL_SECONDS) and (
+                frame := sys._current_frames().get(self._thread.ident or 0)
+            ):
+                log.warning(
+                    "An async method is blocking every episode. Make it a plain method, or set "
+                    "rollout.isolation=process. It is here:\n%s",
+                    "".join(traceback.format_stack(frame, 6)),
+                )
 
 
 async def _wind_down(last: Callable[[], Awaitable[None]] | None) -> None:

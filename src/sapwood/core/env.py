@@ -1,26 +1,32 @@
 """What an environment's author writes against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sapwood.core.episode import AGENT, Score
-from sapwood.core.task import Task
+from sapwood.core.task import Column, Task
 
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool the model may call. `parameters` maps each name to its description; all are required."""
+    """A tool the model may call. A parameter is a description, if it is text, or else a JSON schema."""
 
     name: str
     description: str = ""
-    parameters: Mapping[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, str | Mapping[str, Any]] = field(default_factory=dict)
+    optional: Collection[str] = ()
+    multiline: bool = False  # whether, in the line format, its last parameter takes the rest of the reply
+
+    def schema_of(self, parameter: str) -> dict[str, Any]:
+        given = self.parameters[parameter]
+        return {"type": "string", "description": given} if isinstance(given, str) else dict(given)
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call to a declared tool, with exactly its parameters, each as text."""
+    """A call to a declared tool, with all its required parameters and no unknown ones."""
 
     name: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -28,11 +34,13 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Action:
-    """The model's reply without its reasoning. If the environment has tools, `calls` is never empty."""
+    """The model's reply without its reasoning. With tools, `calls` is empty only if `accepts_text`."""
 
     text: str
     calls: tuple[ToolCall, ...] = ()
     role: str = AGENT
+    token_ids: tuple[int, ...] = ()  # empty unless a local model wrote it
+    with_reasoning: str = ""  # the whole reply
 
 
 @dataclass(frozen=True)
@@ -45,23 +53,27 @@ class Step:
     shaping: Mapping[str, float] = field(default_factory=dict)
 
 
+Move = str | ToolCall  # a reply, apart from the format that a model would write it in
+Opening = str | Sequence[Mapping[str, str]]  # text, or messages with a role and a content
+
+
 class Env(ABC):
     """A task family. Each episode gets a new instance, made with the recipe's `[env]` options.
 
-    `reset`, `step`, `verify` and `close` may be plain or `async`. Answer a bad action with a `Step`:
-    an exception means that the environment is broken, and leaves the episode unscored.
+    The methods of an episode may be plain or `async`. Answer a bad action with a `Step`: an exception
+    means that the environment is broken, and leaves the episode unscored.
     """
 
     instructions: str = ""
     tools: Sequence[Tool] = ()
+    columns: Sequence[Column] = ()  # what it needs of a task file
+    accepts_text: bool = False  # whether, beside its tools, `step` should see a reply that calls none
     accepts_cut_replies: bool = False  # whether `step` should see text that hit the token cap
 
-    @abstractmethod
-    def tasks(self) -> Iterable[Task]:
-        """Every task, the same on every call. `train` tasks are trained on and `test` tasks held out."""
+    # An episode.
 
     @abstractmethod
-    def reset(self, task: Task, seed: int) -> str | Awaitable[str]:
+    def reset(self, task: Task, seed: int) -> Opening | Awaitable[Opening]:
         """Start the episode and return the first observation."""
 
     @abstractmethod
@@ -71,7 +83,28 @@ class Env(ABC):
     def verify(self, task: Task) -> float | Score | Awaitable[float | Score | None] | None:
         """Score the true state once the episode has ended, for any reason. None means unscored."""
 
-    def reference(self, task: Task) -> Sequence[str | ToolCall] | None:
+    def allowed_actions(self) -> Sequence[Move] | None:
+        """The replies that make sense now, for `harness.allowed_actions`."""
+        return None
+
+    def snapshot(self) -> object | None:
+        """The episode's state, to be given to `restore`; None if it cannot be saved."""
+        return None
+
+    def restore(self, snapshot: Any) -> None:
+        raise NotImplementedError("an environment with snapshot() needs restore(snapshot)")
+
+    def close(self) -> Awaitable[None] | None:
+        """Release what the episode held."""
+        return None
+
+    # The tasks. These are asked of an instance that never plays.
+
+    def tasks(self) -> Iterable[Task]:
+        """Every task, the same on every call. A file in `env.tasks` takes its place."""
+        return ()
+
+    def reference(self, task: Task) -> Sequence[Move] | None:
         """The replies that solve `task`, if known."""
         return None
 
@@ -79,6 +112,10 @@ class Env(ABC):
         """Tasks whose reference solutions are shown in the prompt as worked examples."""
         return ()
 
-    def close(self) -> Awaitable[None] | None:
-        """Release what the episode held."""
+    def expected(self, task: Task) -> str | None:
+        """The right answer, if there is one. `check` looks for it in the prompt, and for common ones."""
         return None
+
+    def guesses(self) -> Sequence[Move]:
+        """Replies that need no reading of the task. `check` lists the tasks that one of them solves."""
+        return ()

@@ -10,6 +10,7 @@ from sapwood.core.sampling import FinishReason
 from sapwood.core.task import Task
 
 AGENT = "agent"  # the role of the only agent in a single-agent episode
+ANSWERED = "answered"  # the assertion that a reply held one clear answer
 
 ActionStatus = Literal["ok", "malformed", "invalid", "tool_error"]
 Malformation = Literal[
@@ -56,6 +57,8 @@ class Turn:
     malformation: Malformation | None = None
     shaping: Mapping[str, float] = field(default_factory=dict)
     role: str = AGENT
+    allowed_ids: tuple[tuple[int, ...], ...] = ()  # if draws were limited: what each token was drawn among
+    endpoint_tokens: int | None = None  # an endpoint gives a count, and no ids
 
     def __post_init__(self) -> None:
         if len(self.reply_ids) != len(self.sampler_logprobs):
@@ -69,6 +72,7 @@ class Row:
     ids: list[int] = field(default_factory=list)
     sampled: list[int] = field(default_factory=list)
     sampler_logprobs: list[float] = field(default_factory=list)
+    allowed_ids: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by position, if it was limited
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Episode:
     last_observation: tuple[Message, ...] = ()  # came after the last turn, so the model never saw it
     failure: Failure | None = None
     retried: tuple[Failure, ...] = ()  # what ended the attempts before this one
+    env: str = ""  # which one, in a mix
 
     @property
     def channels(self) -> dict[str, float]:
@@ -100,12 +105,25 @@ class Episode:
         return None if self.score is None else sum(self.channels.values())
 
     @property
+    def solved(self) -> bool:
+        return self.score is not None and self.score.success >= 1
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether the verifier found no one answer, which is not the same as a wrong one."""
+        return self.score is not None and not self.score.assertions.get(ANSWERED, True)
+
+    @property
     def truncated(self) -> bool:
         return self.ending in LIMITS
 
     @property
     def sampled_tokens(self) -> int:
         return sum(logprob is not None for turn in self.turns for logprob in turn.sampler_logprobs)
+
+    @property
+    def reply_tokens(self) -> int:
+        return sum(turn.endpoint_tokens or len(turn.reply_ids) for turn in self.turns)
 
     def rows(self) -> list[Row]:
         """A row, and another for each time the history was rewritten. A sampled token is trained in one."""
@@ -115,6 +133,7 @@ class Episode:
                 rows.append(Row(rows[-1].ids[: turn.kept] if rows else []))
             row = rows[-1]
             row.ids += turn.added_ids
+            row.allowed_ids.update(enumerate(turn.allowed_ids, len(row.ids)))
             for position, logprob in enumerate(turn.sampler_logprobs, len(row.ids)):
                 if logprob is not None:
                     row.sampled.append(position)

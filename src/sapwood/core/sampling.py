@@ -13,6 +13,7 @@ class Request:
     stop_ids: frozenset[int]
     temperature: float  # 0 is greedy
     seed: int
+    allowed_ids: tuple[int, ...] | None = None  # draw among these alone, renormalised
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,3 +13,23 @@ class Task:
     id: str
     data: Mapping[str, Any]
     split: Split = "train"
+
+    def name_in(self, env: str) -> str:
+        """Its id, told apart from those of the other environments of a mix."""
+        return f"{env}/{self.id}" if env else self.id
+
+
+def some_of(tasks: Sequence[Task], most: int | None) -> list[Task]:
+    """The same sample every time, in the tasks' own order. Not the first ones: files are often sorted."""
+    count = len(tasks) if most is None else min(most, len(tasks))
+    return [tasks[index] for index in sorted(random.Random(0).sample(range(len(tasks)), count))]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a task file. It is `task.data[name]`, under whichever of its names the file has it."""
+
+    name: str
+    aliases: Sequence[str] = ()
+    required: bool = True
+    identifies: bool = False  # tasks that are nearly the same in this column stay in one split

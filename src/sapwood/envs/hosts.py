@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import functools
 import inspect
 import os
 import pickle
@@ -61,6 +63,7 @@ class ThreadHost:
 
     async def _run(self, function: Callable[[], Any]) -> Any:
         future: Future[Any] = Future()
+        function = functools.partial(contextvars.copy_context().run, function)  # with the call's deadline
         if self._busy:  # with a call that timed out; cleaning up must not queue behind it
             threading.Thread(target=_settle, args=(function, future), daemon=True).start()
         else:

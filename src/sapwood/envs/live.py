@@ -4,20 +4,25 @@ import asyncio
 import contextlib
 import logging
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sapwood.core.env import Action, Step
+from sapwood.core.deadlines import deadline
+from sapwood.core.env import Action, Move, Step, ToolCall
 from sapwood.core.episode import Failure, Score
 from sapwood.core.errors import Part
+from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvRaised, Host, ProcessHost, ThreadHost, kill
 from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
+
+_NEEDS_THE_MAIN_THREAD = re.compile("main thread|threaded environment")
 
 
 class Outage(Exception):
@@ -31,17 +36,27 @@ class Outage(Exception):
 class LiveEnv:
     """One episode's environment."""
 
-    def __init__(self, host: Host, task: Task, timeout: float) -> None:
+    def __init__(self, host: Host, task: Task, timeout: float, weights: Mapping[str, float]) -> None:
+        self._weights = weights
         self._host = host
         self._timeout = timeout
         self.task = task
         self.pending: tuple[str, float] | None = None  # the call now running, and when it began
 
-    async def reset(self, seed: int) -> str:
-        observation = await self.call("reset", self.task, seed)
-        if not isinstance(observation, str):
-            raise Outage("state", f"reset returned {observation!r:.80}; return the first observation as text")
-        return observation
+    async def reset(self, seed: int) -> tuple[Message, ...]:
+        opening = await self.call("reset", self.task, seed)
+        entries: Any = [{"role": "user", "content": opening}] if isinstance(opening, str) else opening
+        if not (isinstance(entries, Sequence) and entries and all(map(_is_message, entries))):
+            raise Outage("state", f"reset returned {opening!r:.80}; return text, or a list of chat messages")
+        return tuple(Message.of(entry["role"], entry["content"]) for entry in entries)
+
+    async def allowed_actions(self) -> Sequence[Move]:
+        moves = await self.call("allowed_actions")
+        if not (
+            isinstance(moves, list | tuple) and moves and all(isinstance(m, str | ToolCall) for m in moves)
+        ):
+            raise Outage("state", f"allowed_actions returned {moves!r:.80}; return a list of replies")
+        return moves
 
     async def step(self, action: Action) -> Step:
         step = await self.call("step", action)
@@ -52,9 +67,7 @@ class LiveEnv:
             raise Outage("state", f"step observed {step.observation!r:.80}; give text, or a list of texts")
         if step.status not in ("ok", "invalid", "tool_error"):
             raise Outage("state", f"step gave the status {step.status!r:.80}; give ok, invalid or tool_error")
-        return replace(
-            step, observation=tuple(texts) or ("",), shaping=_checked_shaping(step.shaping, "state")
-        )
+        return replace(step, observation=tuple(texts) or ("",), shaping=self._weighed(step.shaping, "state"))
 
     async def verify(self) -> Score:
         result = await self.call("verify", self.task)
@@ -65,20 +78,25 @@ class LiveEnv:
                 "verifier", f"verify returned {score.success!r:.80}; success is a number from 0 to 1"
             )
         assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
-        return Score(success, _checked_shaping(score.shaping, "verifier"), assertions)
+        return Score(success, self._weighed(score.shaping, "verifier"), assertions)
+
+    def _weighed(self, shaping: Mapping[str, float], part: Part) -> dict[str, float]:
+        checked = _checked_shaping(shaping, part)
+        return {name: value * self._weights.get(name, 1.0) for name, value in checked.items()}
 
     async def call(self, method: str, *arguments: Any) -> Any:
         part: Part = "verifier" if method == "verify" else "state"
         self.pending = (method, time.monotonic())
         try:
-            async with asyncio.timeout(self._timeout):
+            async with deadline(self._timeout):
                 return await (
                     self._host.open() if method == "__init__" else self._host.call(method, *arguments)
                 )
         except TimeoutError:
             raise Outage(part, f"{method} took over {self._timeout:g} s (rollout.call_timeout)") from None
         except EnvRaised as error:
-            raise Outage(part, f"{method} raised {error.summary}", error.trace) from None
+            hint = " (set rollout.isolation=process)" * bool(_NEEDS_THE_MAIN_THREAD.search(error.summary))
+            raise Outage(part, f"{method} raised {error.summary}{hint}", error.trace) from None
         finally:
             self.pending = None
 
@@ -96,7 +114,7 @@ class EnvPool:
     async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
         in_process = self._settings.isolation == "process"
         host: Host = ProcessHost(self._source, self._idle_workers) if in_process else ThreadHost(self._source)
-        env = LiveEnv(host, task, self._settings.call_timeout)
+        env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels)
         self._live.add(env)
         try:
             await env.call("__init__")
@@ -123,6 +141,11 @@ class EnvPool:
     async def close(self) -> None:
         while self._idle_workers:
             await kill(self._idle_workers.pop())
+
+
+def _is_message(entry: Any) -> bool:
+    has_role = isinstance(entry, Mapping) and entry.get("role") in ("system", "user", "assistant")
+    return has_role and isinstance(entry.get("content"), str)
 
 
 def _as_number(value: Any) -> float:

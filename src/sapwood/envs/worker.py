@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from sapwood.envs.catalog import find_env
+from sapwood.envs.catalog import EnvSource, find_env
 from sapwood.envs.hosts import EnvRaised
 
 
@@ -20,12 +20,14 @@ async def serve() -> None:
     calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    source: EnvSource | None = None
     env: Any = None
     while calls.peek(1):
         method, arguments = pickle.load(calls)
         try:
             if method == "__init__":
-                env, result = find_env(*arguments)(), None
+                source = source or find_env(*arguments)
+                env, result = source(), None
             else:
                 result = getattr(env, method)(*arguments)
             data = pickle.dumps(await result if inspect.isawaitable(result) else result)

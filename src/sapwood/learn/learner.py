@@ -137,8 +137,10 @@ class Learner:
         if update.skipped:
             return
         self.optimizer.param_groups[0]["lr"] = lr
-        # The fused step divides by `grad_scale` as it reads the gradient, which clips it for free.
         excess = max(1.0, update.grad_norm / self._settings.max_grad_norm)
-        self.optimizer.grad_scale = self.policy.network.tensor([excess])[0]  # type: ignore[attr-defined]
+        if self.policy.hardware.device.type == "mps":  # where some versions of torch ignore `grad_scale`
+            torch._foreach_div_(gradients, excess)
+        else:  # the fused step divides by it as it reads the gradient, which clips for free
+            self.optimizer.grad_scale = self.policy.network.tensor([excess])[0]  # type: ignore[attr-defined]
         self.optimizer.step()
         self.policy.version += 1

@@ -38,6 +38,8 @@ class Job:
 
 def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_version: int) -> None:
     """Give each job a token from its row of `logits`."""
+    if any(job.request.allowed_ids for job in jobs):
+        logits, rows = _limited(logits[list(rows)], jobs), range(len(jobs))
     for temperature in {job.request.temperature for job in jobs}:
         members = [
             (row, job) for row, job in zip(rows, jobs, strict=True) if job.request.temperature == temperature
@@ -59,3 +61,11 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_versio
             members, tokens.tolist(), logprobs[at, tokens].tolist(), strict=True
         ):
             job.accept(token, logprob, policy_version)
+
+
+def _limited(logits: Tensor, jobs: Sequence[Job]) -> Tensor:
+    for row, job in zip(logits, jobs, strict=True):
+        if allowed := list(job.request.allowed_ids or ()):
+            kept = row[allowed]
+            row.fill_(-torch.inf)[allowed] = kept
+    return logits

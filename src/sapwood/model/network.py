@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from sapwood.core.episode import Row
 from sapwood.core.tree import TokenTree
@@ -39,9 +40,33 @@ class Network:
         ]
         tokens = [row.ids[position] for row in rows for position in row.sampled]
         needed, slots = self.tensor(sources).unique(return_inverse=True)
-        return self.head.logprobs(
-            hidden[needed].to(self.hardware.dtype), slots, self.tensor(tokens), temperature
+        hidden = hidden[needed].to(self.hardware.dtype)
+        choices = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
+        if not any(choices):
+            return self.head.logprobs(hidden, slots, self.tensor(tokens), temperature)
+        return self._among(choices, hidden, slots, tokens, temperature)
+
+    def _among(
+        self,
+        choices: Sequence[Sequence[int]],
+        hidden: Tensor,
+        slots: Tensor,
+        tokens: Sequence[int],
+        temperature: float,
+    ) -> tuple[Tensor, Tensor]:
+        """Log-probs and entropies renormalised over each token's `choices`, as the sampler drew it."""
+        counts = self.tensor([len(allowed) for allowed in choices])
+        asked = self.tensor([*tokens, *(token for allowed in choices for token in allowed)])
+        logprobs, entropy = self.head.logprobs(
+            hidden, torch.cat([slots, slots.repeat_interleave(counts)]), asked, temperature
         )
+        limited = counts > 0
+        table = pad_sequence(
+            list(logprobs[len(tokens) :].split(counts[limited].tolist())), True, padding_value=-torch.inf
+        )
+        mass = torch.zeros_like(limited, dtype=table.dtype).index_put((limited,), table.logsumexp(1))
+        spread = torch.special.entr(table.detach().softmax(1)).sum(1)
+        return logprobs[: len(tokens)] - mass, entropy[: len(tokens)].index_put((limited,), spread)
 
     def over_tree(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, list[Sequence[int]]]:
         """Hidden states, and for each sequence where its tokens' states are among them."""

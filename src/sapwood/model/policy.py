@@ -109,7 +109,8 @@ class Policy:
 
     def export(self, folder: Path) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
-        model = self._adapters.merge_and_unload() if self._adapters else self.network.model
+        # In float32, as bfloat16 would round much of what they learnt away.
+        model = self._adapters.float().merge_and_unload() if self._adapters else self.network.model
         with quiet_transformers():
             model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)

@@ -9,23 +9,29 @@ from typing import Any
 from pydantic import ValidationError
 
 from sapwood.core.errors import InputError, suggest
-from sapwood.recipes.files import read_recipe
-from sapwood.recipes.settings import FORMAT, Recipe, Settings
+from sapwood.recipes.files import builtin_names, read_recipe
+from sapwood.recipes.paths import anchor_paths
+from sapwood.recipes.settings import FORMAT, ModelSettings, Recipe, Settings
 
 _TRUNCATED_SAMPLING = ("top_p", "top_k", "min_p")
+_NEW_ENV = ("env.name", "env.mix")
 
 
-def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+def load_recipe(
+    source: str | Path, overrides: Mapping[str, Any] | None = None, *, default_model: str | None = None
+) -> Recipe:
     """Load a built-in recipe or a file, and set `overrides` by dotted key."""
     written = read_recipe(source)
-    values: dict[str, Any] = {"model": {}, "env": {}}
+    values: dict[str, Any] = {"model": {"name": default_model} if default_model else {}, "env": {}}
     for key, value in written.items():
         if value is not None or key not in _sections():  # YAML reads an empty section as null
             _assign(values, str(key), value)
-    _anchor_paths(values, Path(source).expanduser().parent)
+    anchor_paths(values, Path(source).expanduser().parent)
+    if source in builtin_names() and any(key.startswith(_NEW_ENV) for key in overrides or ()):
+        values["env"] = {}  # its options were for another environment
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
-    _anchor_paths(values, Path.cwd())
+    anchor_paths(values, Path.cwd())
     if isinstance(version := values.get("format"), int) and version > FORMAT:
         raise InputError(f"{source} has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
     try:
@@ -53,7 +59,9 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     table = values
     for name in parents:
-        table = table.setdefault(name, {})
+        if table.get(name) is None:
+            table[name] = {}
+        table = table[name]
         if not isinstance(table, dict):
             raise InputError(f"Cannot set {key}: {name} is a value, not a section. Set {name} itself.")
     if isinstance(value, dict) and isinstance(table.get(last), dict):
@@ -62,24 +70,13 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         table[last] = copy.deepcopy(value)
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """Make the paths that exist under `folder` absolute, so that a stored recipe works from anywhere."""
-    env, model = values["env"], values["model"]
-    if isinstance(env, dict) and isinstance(env.get("name"), str):
-        file, colon, name = env["name"].rpartition(":")
-        if colon and (path := folder / Path(file).expanduser()).exists():
-            env["name"] = f"{path.resolve()}:{name}"
-    if isinstance(model, dict) and isinstance(model.get("name"), str) and model["name"] != "tiny":
-        path = folder / Path(model["name"]).expanduser()
-        if (path / "config.json").exists():
-            model["name"] = str(path.resolve())
-
-
 def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     match problem["type"]:
         case "extra_forbidden":
             inner = problem["input"]
+            if key.startswith("eval.against."):
+                return f"unknown key {key}. {suggest(key.rpartition('.')[2], ModelSettings.model_fields)}"
             if key in values and isinstance(inner, dict) and inner:
                 key += f".{next(iter(inner))}"
             return f"unknown key {key}. {_nearest_key(key)}"

@@ -1,11 +1,13 @@
 """The only definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 FORMAT = 1
 TINY = "tiny"
+MIX = "mix"
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
@@ -20,21 +22,79 @@ class Settings(BaseModel):
 
 
 class ModelSettings(Settings):
+    """A local model, or with `url` one behind an OpenAI-compatible server."""
+
     name: str = Field(min_length=1)
+    url: str | None = None
+    key_env: str | None = None
+    concurrency: Count = 8
+    timeout: Positive = 120.0
+    retries: Whole = 4
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     layout: Literal["auto", "flat"] = "auto"
     lora_rank: Whole = 0
     lora_alpha: Positive = 32.0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_name(cls, values: Any) -> Any:
+        return {"name": values} if isinstance(values, str) else values
+
+    @model_validator(mode="after")
+    def _keep_secrets_out(self) -> Self:
+        if self.url is not None and not re.fullmatch(r"https?://[^\s@?#]+", self.url):
+            raise ValueError(
+                "a model's url looks like http://localhost:8000/v1, with no key in it; "
+                "put a key in an environment variable, and name that in key_env"
+            )
+        if self.key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_env):
+            raise ValueError("key_env is the name of an environment variable, in capitals, and not the key")
+        return self
+
 
 class EnvSettings(Settings):
-    """`name`, and any other key as an argument of the environment's constructor."""
+    """Any key besides these is an argument of the environment's constructor."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue]
 
     name: str = Field(min_length=1)
+    tasks: str | None = None
+    test_tasks: str | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    channels: dict[str, float] = Field(default_factory=dict)
+    mix: dict[str, "EnvSettings"] = Field(default_factory=dict)
+    weight: Positive = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_a_mix_and_its_members(cls, values: Any) -> Any:
+        if isinstance(values, str):
+            return {"name": values}
+        if isinstance(values, dict) and isinstance(mix := values.get("mix"), dict) and mix:
+            named = {
+                label: {"name": label} | (member or {}) if isinstance(member, dict | None) else member
+                for label, member in mix.items()
+            }
+            return {"name": MIX} | values | {"mix": named}
+        return values
+
+    @model_validator(mode="after")
+    def _be_one_or_a_mix(self) -> Self:
+        own = self.options or self.tasks or self.test_tasks or self.columns or self.channels
+        if self.mix and (self.name != MIX or own):
+            raise ValueError("env.mix takes the place of the other keys of [env]; move them into its members")
+        if any(member.mix for member in self.mix.values()):
+            raise ValueError("a member of env.mix cannot be a mix; list its members in env.mix itself")
+        if "success" in self.channels:
+            raise ValueError("success always has the weight 1; weigh the other env.channels against it")
+        return self
+
+    @property
+    def members(self) -> dict[str, "EnvSettings"]:
+        """By label, which is empty unless this is a mix."""
+        return self.mix or {"": self}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -44,7 +104,8 @@ class EnvSettings(Settings):
 class HarnessSettings(Settings):
     instructions: str | None = None
     examples: bool = True
-    tool_format: Literal["line", "hermes"] = "line"
+    tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = "auto"
+    allowed_actions: bool = False
     max_turns: Count = 8
     max_turn_tokens: Count = 256
     max_context_tokens: Count | None = None
@@ -103,7 +164,28 @@ class LearnerSettings(Settings):
 
 class EvalSettings(Settings):
     tasks: Whole = 100
-    temperature: NonNegative = 0.0
+    split: Literal["test", "validation", "dev", "train", "all"] = "test"
+    samples: Count = 1
+    temperature: NonNegative | None = None
+    every: Whole = 0
+    ood: EnvSettings | None = None
+    against: ModelSettings | None = None
+    demonstrations: bool = False
+
+    @model_validator(mode="after")
+    def _draw_samples_that_differ(self) -> Self:
+        if self.samples > 1 and self.temperature == 0:
+            raise ValueError("at eval.temperature=0 all eval.samples are the same; raise it, or leave it out")
+        return self
+
+    @property
+    def sampling_temperature(self) -> float:
+        return float(self.samples > 1) if self.temperature is None else self.temperature
+
+
+class CheckSettings(Settings):
+    tasks: Count = 2000
+    rollouts: Whole | None = None
 
 
 class CheckpointSettings(Settings):
@@ -122,6 +204,7 @@ class Recipe(Settings):
     algorithm: AlgorithmSettings = AlgorithmSettings()
     learner: LearnerSettings = LearnerSettings()
     eval: EvalSettings = EvalSettings()
+    check: CheckSettings = CheckSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
     def resolved(self) -> "Recipe":

@@ -1,65 +1,49 @@
 """What stands between model and environment: the prompt, the tool format and the limits."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from sapwood.chat.calls import BadCall, CallFormat
-from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking, without_reasoning
-from sapwood.chat.template import ChatTemplate
-from sapwood.chat.transcript import Transcript
-from sapwood.core.digest import derive_seed
+from sapwood.chat.calls import BadCall, as_reply
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
-from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.envs.live import LiveEnv
+from sapwood.envs.scripted import Playthrough
 from sapwood.recipes.settings import HarnessSettings
-
-
-@dataclass
-class Trace:
-    """An episode in the making. The harness fills it in, so it outlives a failure."""
-
-    seed: int
-    temperature: float
-    turns: list[Turn] = field(default_factory=list)
-    unseen: tuple[Message, ...] = ()  # the observation that no turn has answered yet
+from sapwood.rollout.prompt import Prompt
+from sapwood.rollout.voice import Trace, Voice
 
 
 @dataclass(frozen=True)
 class Harness:
     settings: HarnessSettings
-    template: ChatTemplate
-    calls: CallFormat | None  # None if the environment takes plain text
-    preamble: tuple[Message, ...]  # instructions and worked examples
-    context_limit: int
-    accepts_cut_replies: bool = False
+    prompt: Prompt
+    voice: Voice
 
-    async def play(self, env: LiveEnv, sampler: Sampler, trace: Trace) -> Ending:
-        transcript = Transcript(self.template, self.settings.earlier_reasoning)
-        trace.unseen = (*self.preamble, Message.of("user", await env.reset(trace.seed)))
+    async def play(self, env: LiveEnv, trace: Trace) -> Ending:
+        conversation, calls = self.voice.begin(), self.prompt.calls
+        trace.unseen = self.first_messages(await env.reset(trace.seed))
         bad_streak = 0
         while len(trace.turns) < self.settings.max_turns:
-            kept = transcript.observe(trace.unseen)
-            room = self.context_limit - len(transcript.ids)
-            if room <= 0:
+            moves = await env.allowed_actions() if self.settings.allowed_actions else ()
+            turn = await conversation.reply(trace, [as_reply(move, calls) for move in moves])
+            if turn is None:
                 return "context_limit"
-            cap = min(room, self.settings.max_turn_tokens)
-            turn = await self._take_turn(transcript, kept, cap, sampler, trace)
             trace.turns.append(turn)
             trace.unseen = ()
 
-            cut = turn.finish_reason == "length"
-            action = self._read(turn.reply, cut=cut)
-            if isinstance(action, BadCall):
-                step = Step((action.observation,))
+            if isinstance(action := self._read(turn, conversation.opening), BadCall):
+                step, called = Step((action.observation,)), action.kind != "no_call"
                 trace.turns[-1] = replace(turn, status="malformed", malformation=action.kind)
             else:
-                step = await env.step(action)
+                step, called = await env.step(action), bool(action.calls)
                 trace.turns[-1] = replace(turn, status=step.status, shaping=step.shaping)
-            if cut and (step.done or isinstance(action, BadCall)):
-                return "token_cap" if cap == self.settings.max_turn_tokens else "context_limit"
-            trace.unseen = self.as_messages(step.observation)
+            if turn.finish_reason == "length" and (step.done or isinstance(action, BadCall)):
+                return "context_limit" if conversation.out_of_room else "token_cap"
+            trace.unseen = self._as_messages(step.observation, called=called)
             if step.done:
                 return "done"
             bad_streak = bad_streak + 1 if trace.turns[-1].status in ("malformed", "invalid") else 0
@@ -67,49 +51,47 @@ class Harness:
                 return "bad_actions"
         return "turn_cap"
 
-    def as_messages(self, results: Sequence[str]) -> tuple[Message, ...]:
-        texts = [self.template.shorten(text, self.settings.max_observation_tokens) for text in results]
-        if self.calls and self.calls.results_speaker == "tool":
+    @property
+    def digest(self) -> str:
+        shown = [(message.speaker, message.text) for message in self.first_messages(())]
+        return digest(self.settings.model_dump(), self.voice.source, shown, self.prompt.schemas)
+
+    def first_messages(self, opening: Sequence[Message]) -> tuple[Message, ...]:
+        """The instructions, the worked examples, and the episode's own opening."""
+        system = self.prompt.system_text(opening)
+        return (*[Message.of("system", system)] * bool(system), *self._examples, *_spoken(opening))
+
+    def retell(self, played: Playthrough) -> list[Message]:
+        """What followed its opening, as if this harness had played it."""
+        messages: list[Message] = []
+        for exchange in played.exchanges:
+            messages.append(Message.of("assistant", as_reply(exchange.move, self.prompt.calls)))
+            if exchange is not played.exchanges[-1]:
+                messages += self._as_messages(exchange.results, called=not isinstance(exchange.move, str))
+        return messages
+
+    @functools.cached_property
+    def _examples(self) -> list[Message]:
+        return [
+            m for played in self.prompt.examples for m in (*_spoken(played.opening), *self.retell(played))
+        ]
+
+    def _as_messages(self, results: Sequence[str], *, called: bool) -> tuple[Message, ...]:
+        texts = [self.voice.shorten(text, self.settings.max_observation_tokens) for text in results]
+        if called and self.prompt.schemas:
             return tuple(Message.of("tool", text) for text in texts)
         return (Message.of("user", "\n".join(texts)),)  # some templates insist that speakers alternate
 
-    def _read(self, reply: str, *, cut: bool) -> Action | BadCall:
-        if cut and (self.calls or not self.accepts_cut_replies):
+    def _read(self, turn: Turn, opening: str) -> Action | BadCall:
+        env, calls = self.prompt.env, self.prompt.calls
+        if turn.finish_reason == "length" and (calls or not env.accepts_cut_replies):
             return BadCall("cut", "")
-        text = without_reasoning(reply)
-        calls = self.calls.parse(text) if self.calls else ()
-        return calls if isinstance(calls, BadCall) else Action(text, calls)
+        text = without_reasoning(turn.reply, opening)
+        parsed = calls.parse(text) if calls else ()
+        if isinstance(parsed, BadCall):
+            return parsed
+        return Action(text, parsed, token_ids=turn.reply_ids, with_reasoning=turn.reply)
 
-    async def _take_turn(
-        self, transcript: Transcript, kept: int, cap: int, sampler: Sampler, trace: Trace
-    ) -> Turn:
-        """Sample at most `cap` tokens, closing the reasoning for the model if it outruns its budget."""
-        context = transcript.ids
-        ids: list[int] = []
-        logprobs: list[float | None] = []
 
-        async def extend(max_tokens: int) -> Sample:
-            seed = derive_seed(trace.seed, len(trace.turns), len(ids))
-            request = Request((*context, *ids), max_tokens, self.template.stop_ids, trace.temperature, seed)
-            sample = await sampler.sample(request)
-            ids.extend(sample.ids)
-            logprobs.extend(sample.logprobs)
-            return sample
-
-        sample = await extend(min(cap, self.settings.thinking_budget or cap))
-        if sample.finish_reason == "length" and len(ids) < cap:
-            closing = self.template.encode(FORCED_CLOSE)
-            if is_thinking(transcript.opening + self.template.decode(ids)) and len(ids) + len(closing) < cap:
-                ids.extend(closing)
-                logprobs.extend([None] * len(closing))
-            sample = await extend(cap - len(ids))
-        return Turn(
-            observation=trace.unseen,
-            kept=kept,
-            added_ids=context[kept:],
-            reply_ids=tuple(ids),
-            sampler_logprobs=tuple(logprobs),
-            reply=transcript.reply(ids, stopped=sample.finish_reason == "stop"),
-            finish_reason=sample.finish_reason,
-            policy_version=sample.policy_version,
-        )
+def _spoken(opening: Sequence[Message]) -> list[Message]:
+    return [message for message in opening if message.speaker != "system"]

@@ -1,9 +1,13 @@
 """Sampling plans: which episodes to play. A plan depends on the seed and the step alone."""
 
 import functools
+import heapq
+import itertools
+import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Group
@@ -16,32 +20,46 @@ class Assignment:
     group_id: str
     task: Task
     seed: int
+    env: str = ""
+
+
+@dataclass(frozen=True)
+class Deck:
+    """The tasks of one environment, and its weight in a mix."""
+
+    tasks: Sequence[Task]
+    env: str = ""
+    weight: float = 1.0
 
 
 def training_plan(
-    tasks: Sequence[Task], *, seed: int, step: int, tasks_per_step: int, group_size: int
+    decks: Sequence[Deck], *, seed: int, step: int, tasks_per_step: int, group_size: int
 ) -> list[Assignment]:
-    """Groups for the next tasks of a shuffled epoch. With no cursor to save, a resumed run cannot drift."""
+    """Groups for the next tasks of shuffled epochs. With no cursor to save, a resumed run cannot drift."""
     plan: list[Assignment] = []
-    for slot in range(tasks_per_step):
-        epoch, place = divmod((step - 1) * tasks_per_step + slot, len(tasks))
-        task = tasks[_epoch_order(seed, epoch, len(tasks))[place]]
-        # A task can come twice in one step, at the turn of an epoch; its index then counts on.
-        first = sum(assignment.task is task for assignment in plan)
+    deals = _deals([deck.weight for deck in decks], (step - 1) * tasks_per_step)
+    for slot, (index, dealt) in enumerate(itertools.islice(deals, tasks_per_step)):
+        deck, group_id = decks[index], f"{step}.{slot}"
+        epoch, place = divmod(dealt, len(deck.tasks))
+        task = deck.tasks[_epoch_order(seed, epoch, len(deck.tasks))[place]]
+        # A task's id can come twice in one step, as at the turn of an epoch; its index then counts on.
+        first = sum(assignment.task.id == task.id for assignment in plan)
         plan += [
             Assignment(
-                f"{step}.{slot}.{i}", f"{step}.{slot}", task, derive_seed(seed, step, task.id, first + i)
+                f"{group_id}.{i}", group_id, task, derive_seed(seed, step, task.id, first + i), deck.env
             )
             for i in range(group_size)
         ]
     return plan
 
 
-def evaluation_plan(tasks: Sequence[Task], *, seed: int) -> list[Assignment]:
-    """One episode for each task, with the same seeds every time so that evaluations pair up."""
+def evaluation_plan(decks: Sequence[Deck], *, seed: int, samples: int = 1) -> list[Assignment]:
+    """A group for each task, with the same seeds every time so that evaluations pair up."""
+    tasks = [(deck.env, task) for deck in decks for task in deck.tasks]
     return [
-        Assignment(f"eval.{slot}", f"eval.{slot}", task, derive_seed(seed, "eval", task.id))
-        for slot, task in enumerate(tasks)
+        Assignment(f"eval.{slot}.{i}", f"eval.{slot}", task, derive_seed(seed, "eval", task.id, i), env)
+        for slot, (env, task) in enumerate(tasks)
+        for i in range(samples)
     ]
 
 
@@ -52,6 +70,19 @@ def group_by_id(episodes: Iterable[Episode]) -> list[Group]:
     return [Group(group_id, tuple(group)) for group_id, group in members.items()]
 
 
-@functools.lru_cache(maxsize=2)
+def _deals(weights: Sequence[float], skip: int) -> Iterator[tuple[int, int]]:
+    """Which deck deals next, and how often it has before. Its nth deal is due at (n + 1/2) / its share."""
+    shares = [Fraction(weight) / sum(map(Fraction, weights)) for weight in weights]
+    # Jump to shortly before `skip`, so that a late step costs no more than an early one.
+    dealt = [max(0, math.ceil((skip - len(shares)) * share - Fraction(1, 2))) for share in shares]
+
+    def due(index: int) -> Iterator[tuple[Fraction, int, int]]:
+        return (((n + Fraction(1, 2)) / shares[index], index, n) for n in itertools.count(dealt[index]))
+
+    merged = heapq.merge(*map(due, range(len(shares))))
+    return ((index, n) for _, index, n in itertools.islice(merged, skip - sum(dealt), None))
+
+
+@functools.lru_cache(maxsize=32)
 def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
     return random.Random(derive_seed(seed, "epoch", epoch)).sample(range(count), count)

@@ -1,53 +1,51 @@
-"""Putting a harness together for one environment and one model."""
+"""What a model is told about an environment, in the tool format that suits the two."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from sapwood.chat.calls import CallFormat, call_format, usage
-from sapwood.chat.template import ChatTemplate
+from sapwood.chat.calls import FORMATS, CallFormat, usage
 from sapwood.core.env import Env
 from sapwood.core.message import Message
-from sapwood.envs.live import EnvPool
+from sapwood.envs.scripted import Playthrough
 from sapwood.recipes.settings import HarnessSettings
-from sapwood.rollout.harness import Harness
-from sapwood.rollout.references import Demonstration, demonstrate
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """The part of a harness that needs no model, so that a fault in it shows before one loads."""
+    env: Env
+    instructions: str | None  # the recipe's, in place of the environment's
+    examples: Sequence[Playthrough]
+    calls: CallFormat | None  # None if the environment takes plain text
 
-    settings: HarnessSettings
-    instructions: str
-    examples: Sequence[Demonstration]
-    calls: CallFormat | None
-    accepts_cut_replies: bool
+    @functools.cached_property
+    def schemas(self) -> list[dict[str, Any]]:
+        """Empty if the tools are explained in the system text instead."""
+        return self.calls.schemas() if self.calls else []
 
-    def harness(self, tokenizer: Any, stop_ids: Iterable[int], context_limit: int) -> Harness:
-        tools = self.calls.schemas() if self.calls else []
-        template = ChatTemplate(
-            tokenizer, options=self.settings.template_options, tools=tools, stop_ids=stop_ids
-        )
-        limit = min(context_limit, self.settings.max_context_tokens or context_limit)
-        harness = Harness(self.settings, template, self.calls, (), limit, self.accepts_cut_replies)
-        preamble = [Message.of("system", self.instructions)] if self.instructions else []
-        for question, *rest in self.examples:
-            preamble += [Message.of("user", question.observation[0]), Message.of("assistant", question.reply)]
-            for exchange in rest:
-                preamble += [
-                    *harness.as_messages(exchange.observation),
-                    Message.of("assistant", exchange.reply),
-                ]
-        return replace(harness, preamble=tuple(preamble))
+    def system_text(self, opening: Sequence[Message] = ()) -> str:
+        """A task's own system message replaces the environment's instructions, and follows the recipe's."""
+        own = [message.text for message in opening if message.speaker == "system"]
+        parts = (own or [self.env.instructions]) if self.instructions is None else [self.instructions, *own]
+        text = "\n\n".join(filter(None, parts))
+        if self.schemas or spells_out_tools(text, self.env):
+            return text
+        lead = "To use a tool, reply with" if self.env.accepts_text else "Reply with"
+        lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in self.env.tools]
+        return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
 
 
-async def write_prompt(env: Env, pool: EnvPool, settings: HarnessSettings) -> Prompt:
-    calls = call_format(settings.tool_format, env.tools) if env.tools else None
-    instructions = env.instructions if settings.instructions is None else settings.instructions
-    if calls and not calls.schemas() and not all(usage(tool) in instructions for tool in env.tools):
-        lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in env.tools]
-        instructions = "\n".join([instructions, "Reply with one of these, on one line:", *lines]).lstrip()
-    tasks = env.examples() if settings.examples else ()
-    examples = [await demonstrate(task, env, pool, calls) for task in tasks]
-    return Prompt(settings, instructions, examples, calls, env.accepts_cut_replies)
+def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSettings, native: str) -> Prompt:
+    """`native` is the format that the model was trained on."""
+    name: str = settings.tool_format
+    if name == "auto":
+        instructions = env.instructions if settings.instructions is None else settings.instructions
+        name = "line" if spells_out_tools(instructions, env) else native
+    calls = FORMATS[name](env.tools, accepts_text=env.accepts_text) if env.tools else None
+    return Prompt(env, settings.instructions, examples, calls)
+
+
+def spells_out_tools(text: str, env: Env) -> bool:
+    """Whether it shows each tool as the line format has it, such as `search NAME`."""
+    return all(usage(tool) in text for tool in env.tools)

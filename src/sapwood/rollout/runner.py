@@ -2,36 +2,46 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from sapwood.core.episode import Ending, Episode, Failure, Score
-from sapwood.core.sampling import Sampler
 from sapwood.envs.live import EnvPool, Outage
 from sapwood.recipes.settings import RolloutSettings
-from sapwood.rollout.harness import Harness, Trace
+from sapwood.rollout.harness import Harness
 from sapwood.rollout.plan import Assignment
+from sapwood.rollout.voice import Trace
 
 log = logging.getLogger(__name__)
 
 SLOW_SECONDS = 10.0
 
+OnEpisode = Callable[[Episode], None]
+
 
 class Runner:
-    def __init__(self, harness: Harness, pool: EnvPool, sampler: Sampler, settings: RolloutSettings) -> None:
-        self.harness = harness
-        self._pool = pool
-        self._sampler = sampler
+    """`harnesses` and `pools` have an entry for each environment, by its label."""
+
+    def __init__(
+        self, harnesses: Mapping[str, Harness], pools: Mapping[str, EnvPool], settings: RolloutSettings
+    ) -> None:
+        self._harnesses = harnesses
+        self._pools = pools
         self._settings = settings
         self._failed_parts: set[str] = set()
 
-    async def play(self, plan: Sequence[Assignment], temperature: float) -> list[Episode]:
+    async def play(
+        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
+    ) -> list[Episode]:
         """The plan's episodes, in the plan's order however they finish."""
         seats = asyncio.Semaphore(self._settings.concurrency)
 
         async def seated(assignment: Assignment) -> Episode:
             async with seats:
-                return await self._play_with_retries(assignment, temperature)
+                episode = await self._play_with_retries(assignment, temperature)
+            if on_episode:
+                on_episode(episode)
+            return episode
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -63,15 +73,14 @@ class Runner:
         failure: Failure | None = None
         try:
             async with (
-                self._pool.open(assignment.task) as env,
+                self._pools[assignment.env].open(assignment.task) as env,
                 asyncio.timeout(self._settings.episode_timeout),
             ):
-                ending = await self.harness.play(env, self._sampler, trace)
+                ending = await self._harnesses[assignment.env].play(env, trace)
                 if trace.turns:
                     score = await env.verify()
                 else:
-                    limit = self.harness.context_limit
-                    failure = Failure("tasks", f"the prompt alone fills the context of {limit} tokens")
+                    failure = Failure("tasks", "the prompt alone fills the context")
         except Outage as outage:
             ending, failure = "failure", outage.failure
         except TimeoutError:
@@ -87,6 +96,7 @@ class Runner:
             score=score,
             last_observation=trace.unseen,
             failure=failure,
+            env=assignment.env,
         )
 
     def _show_if_first(self, failure: Failure, assignment: Assignment) -> None:
@@ -101,5 +111,6 @@ class Runner:
     async def _name_slow_calls(self) -> None:
         while True:
             await asyncio.sleep(SLOW_SECONDS)
-            if (wait := self._pool.longest_wait()) and wait[1] >= SLOW_SECONDS:
-                log.warning("Waiting for %s, %.0f s so far.", *wait)
+            for pool in self._pools.values():
+                if (wait := pool.longest_wait()) and wait[1] >= SLOW_SECONDS:
+                    log.warning("Waiting for %s, %.0f s so far.", *wait)

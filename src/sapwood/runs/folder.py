@@ -16,13 +16,11 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
+from sapwood.runs.evaluations import EvalReport
 from sapwood.runs.records import FORMAT, Attempt, Manifest, Summary, episode_lines, read_episodes, to_json
+from sapwood.runs.secrets import without_secrets
 
 _LOCK = ".lock"
-_SECRET = re.compile(
-    r"(^|_)(api_?key|access_key|private_key|secret|secret_key|password|token|credentials?)$", re.I
-)
-HIDDEN = "<hidden>"
 
 
 class RunFolder:
@@ -93,6 +91,9 @@ class RunFolder:
         atomic.write_text(self._manifest, to_json(Manifest(FORMAT, (*earlier, attempt))))
         if earlier:
             self._set_aside(attempt.from_step, self.path / "superseded" / f"attempt-{len(earlier)}")
+        self.write_recipe(recipe)
+
+    def write_recipe(self, recipe: Recipe) -> None:
         atomic.write_text(
             self.recipe, yaml.safe_dump(without_secrets(recipe).model_dump(mode="json"), sort_keys=False)
         )
@@ -134,6 +135,12 @@ class RunFolder:
     def finish(self, summary: Summary) -> None:
         atomic.write_text(self._summary, to_json(summary))
 
+    def write_demonstrations(self, lines: Iterable[str]) -> None:
+        atomic.write_text(self.path / "demonstrations.jsonl", "".join(lines))
+
+    def finish_evaluation(self, report: EvalReport) -> None:
+        atomic.write_text(self.path / "eval.json", to_json(report))
+
     def summary(self) -> Summary | None:
         try:
             return TypeAdapter(Summary).validate_json(self._summary.read_bytes())
@@ -143,7 +150,7 @@ class RunFolder:
     def _set_aside(self, step: int, aside: Path) -> None:
         later = [path for number, path in _by_step(self._episodes).items() if number > step]
         with atomic.reporting_failure(aside):
-            for path in (self._summary, self.model, self._episodes / "after.jsonl", *later):
+            for path in (self._summary, self.model, *self._episodes.glob("after*.jsonl"), *later):
                 if path.exists():
                     aside.mkdir(parents=True, exist_ok=True)
                     path.rename(aside / path.name)
@@ -155,7 +162,7 @@ class RunFolder:
             atomic.write_text(self._metrics, "".join(kept))
 
 
-def default_folder(name: str, *, resume: bool) -> Path:
+def default_folder(name: str, *, resume: bool = False) -> Path:
     """The first free one of runs/NAME, runs/NAME-2 and so on; to resume, the last that is taken."""
     pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
     taken = {
@@ -166,20 +173,6 @@ def default_folder(name: str, *, resume: bool) -> Path:
     if not taken:
         return Path("runs", name)
     return taken[max(taken)] if resume else Path("runs", f"{name}-{max(taken) + 1}")
-
-
-def without_secrets(recipe: Recipe) -> Recipe:
-    """The recipe as it may be stored: options of the environment that are named like secrets are hidden."""
-
-    def hide(name: str, value: object) -> object:
-        if isinstance(value, dict):
-            return {key: hide(key, inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [hide(name, inner) for inner in value]
-        return HIDDEN if _SECRET.search(name.replace("-", "_")) else value
-
-    options = {name: hide(name, value) for name, value in recipe.env.options.items()}
-    return recipe.model_copy(update={"env": recipe.env.model_copy(update=options)})
 
 
 def _step_name(step: int) -> str:

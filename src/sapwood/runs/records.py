@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from sapwood.core.episode import Episode
+from sapwood.runs.evaluations import Evaluation
 
 FORMAT = 1
 
@@ -45,16 +46,6 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Success on held-out tasks, with its 95% interval. Both are None if no episode was scored."""
-
-    success: float | None
-    interval: tuple[float, float] | None
-    tasks: int
-    unscored: int
-
-
-@dataclass(frozen=True)
 class Summary:
     """Written last: a folder that has one holds a finished run."""
 
@@ -64,6 +55,8 @@ class Summary:
     after: Evaluation
     model: str
     out: str
+    ood_before: Evaluation | None = None
+    ood_after: Evaluation | None = None
 
 
 _EPISODE = TypeAdapter(Episode)

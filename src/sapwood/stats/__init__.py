@@ -1,1 +1,1 @@
-"""Intervals."""
+"""Intervals and estimators."""

@@ -1,7 +1,23 @@
-"""Training. Importing this package does not load torch; starting a run does."""
+"""Training, evaluating and checking. Importing this package does not load torch; a local model does."""
 
-from sapwood.runs.records import Evaluation, Summary
-from sapwood.train.api import check_recipe, train
+from sapwood.core.finding import Finding
+from sapwood.envs.checks import CheckReport
+from sapwood.runs.evaluations import EvalReport, Evaluation
+from sapwood.runs.records import Summary
+from sapwood.train.checking import check
+from sapwood.train.evaluating import evaluate
 from sapwood.train.progress import StepReport
+from sapwood.train.training import dry_run, train
 
-__all__ = ["Evaluation", "StepReport", "Summary", "check_recipe", "train"]
+__all__ = [
+    "CheckReport",
+    "EvalReport",
+    "Evaluation",
+    "Finding",
+    "StepReport",
+    "Summary",
+    "check",
+    "dry_run",
+    "evaluate",
+    "train",
+]

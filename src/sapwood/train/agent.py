@@ -1,30 +1,54 @@
-from collections.abc import Sequence
+"""A model in its harnesses, ready to play."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from sapwood.core.digest import digest
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
-from sapwood.model.policy import Policy
-from sapwood.model.sampler import LocalSampler
+from sapwood.envs.options import open_endpoint
+from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.rollout.harness import Harness
 from sapwood.rollout.plan import Assignment
-from sapwood.rollout.runner import Runner
+from sapwood.rollout.runner import OnEpisode, Runner
 from sapwood.train.stage import Stage
 
 
 class Agent:
-    """A policy in its harness, ready to play."""
+    def __init__(self, stage: Stage, harnesses: Mapping[str, Harness]) -> None:
+        self.harnesses = harnesses
+        self._stage = stage
+        self._runner = Runner(harnesses, {a.label: a.pool for a in stage.everywhere}, stage.recipe.rollout)
 
-    def __init__(self, stage: Stage, policy: Policy) -> None:
-        self.policy = policy
-        self.sampler = LocalSampler(policy, stage.recipe.rollout.cache_gb)
-        self.harness = stage.prompt.harness(policy.tokenizer, policy.stop_ids, policy.context_limit)
-        if self.sampler.capacity < self.harness.context_limit:
-            if stage.recipe.harness.max_context_tokens:
-                raise InputError(
-                    f"The sampler's cache holds {self.sampler.capacity} tokens, less than one context. "
-                    "Raise rollout.cache_gb, or lower harness.max_context_tokens."
-                )
-            self.harness = stage.prompt.harness(policy.tokenizer, policy.stop_ids, self.sampler.capacity)
-        self._runner = Runner(self.harness, stage.pool, self.sampler, stage.recipe.rollout)
-        self._loop = stage.loop
+    @property
+    def harness_digest(self) -> str:
+        return digest([self.harnesses[arena.label].digest for arena in self._stage.arenas])
 
-    def play(self, plan: Sequence[Assignment], temperature: float) -> list[Episode]:
-        return self.sampler.serve(self._loop.submit(self._runner.play(plan, temperature)))
+    def play(
+        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
+    ) -> list[Episode]:
+        return self._stage.wait(self._runner.play(plan, temperature, on_episode))
+
+
+@contextlib.contextmanager
+def open_agent(stage: Stage, model: ModelSettings) -> Iterator[Agent]:
+    if not model.url:
+        from sapwood.train.local_agent import LocalAgent  # these load torch
+        from sapwood.train.warm_start import starting_policy
+
+        yield LocalAgent(stage, starting_policy(stage, model))
+        return
+    endpoint, settings = open_endpoint(model), stage.recipe.harness
+    try:
+        stage.wait(endpoint.prepare())
+        yield Agent(
+            stage, {a.label: stage.wait(a.endpoint_harness(settings, endpoint)) for a in stage.everywhere}
+        )
+    finally:
+        stage.wait(endpoint.close())
+
+
+def check_endpoint(recipe: Recipe, model: ModelSettings) -> None:
+    for key in ("allowed_actions", "thinking_budget"):
+        if model.url and getattr(recipe.harness, key):
+            raise InputError(f"harness.{key} works on tokens, which {model.url} does not give. Turn it off.")

@@ -9,9 +9,8 @@ from typing import get_args
 from sapwood.core.episode import ActionStatus, Ending, Episode, Group
 from sapwood.core.tree import TokenTree
 from sapwood.credit.grpo import is_flat
+from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Lesson
-
-Metrics = dict[str, float | None]
 
 
 def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
@@ -49,8 +48,15 @@ def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
 def _rewards(episodes: Sequence[Episode]) -> Metrics:
     scored = [channels for episode in episodes if (channels := episode.channels)]
     names = sorted({"success"}.union(*scored))
-    return {"reward/mean": _mean(sum(channels.values()) for channels in scored)} | {
-        f"channel/{name}": _mean(channels.get(name, 0.0) for channels in scored) for name in names
+    scores = [(episode.env, episode.score) for episode in episodes if episode.score]
+    return {
+        "reward/mean": _mean(sum(channels.values()) for channels in scored),
+        **{f"channel/{name}": _mean(channels.get(name, 0.0) for channels in scored) for name in names},
+        **{
+            f"env/{label}": _mean(score.success for env, score in scores if env == label)
+            for label in sorted({episode.env for episode in episodes} - {""})
+        },
+        "assertions/passed": _mean(fmean(s.assertions.values()) for _, s in scores if s.assertions),
     }
 
 
@@ -75,6 +81,7 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
         "episodes/count": len(episodes),
         "episodes/turns": len(turns) / len(episodes),
         "episodes/unscored": sum(episode.score is None for episode in episodes),
+        "episodes/unanswered": sum(episode.unanswered for episode in episodes),
         "episodes/retries": sum(len(episode.retried) for episode in episodes),
         "episodes/prefix_breaks": sum(max(0, len(episode.rows()) - 1) for episode in episodes),
         **{f"ended/{end}": _mean(episode.ending == end for episode in episodes) for end in get_args(Ending)},

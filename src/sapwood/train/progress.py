@@ -1,6 +1,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+Metrics = dict[str, float | None]
+
 
 @dataclass(frozen=True)
 class StepReport:

@@ -4,26 +4,20 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from sapwood.core.digest import digest
-from sapwood.runs.folder import without_secrets
 from sapwood.runs.records import Attempt, Parts
-from sapwood.train.agent import Agent
+from sapwood.runs.secrets import env_without_secrets, without_secrets
+from sapwood.train.local_agent import LocalAgent
 from sapwood.train.stage import Stage
 
 
-def describe_attempt(stage: Stage, agent: Agent, from_step: int) -> Attempt:
-    recipe, source, harness = without_secrets(stage.recipe), stage.tasks.source, agent.harness
+def describe_attempt(stage: Stage, agent: LocalAgent, from_step: int) -> Attempt:
     parts = Parts(
-        tasks=stage.tasks.digest(),
-        state=digest(source.code_digest(), recipe.env.options),
-        verifier=source.verifier_digest(),
-        harness=digest(
-            recipe.harness.model_dump(),
-            harness.template.source,
-            [(message.speaker, message.text) for message in harness.preamble],
-            harness.calls and harness.calls.schemas(),
-        ),
-        algorithm=digest(recipe.algorithm.model_dump()),
-        configuration=digest(recipe.model_dump()),
+        tasks=stage.tasks_digest,
+        state=state_digest(stage),
+        verifier=digest([arena.tasks.source.verifier_digest() for arena in stage.arenas]),
+        harness=agent.harness_digest,
+        algorithm=digest(stage.recipe.algorithm.model_dump()),
+        configuration=digest(without_secrets(stage.recipe).model_dump()),
         model=agent.policy.digest,
     )
     why_flat = agent.policy.network.why_flat
@@ -34,4 +28,11 @@ def describe_attempt(stage: Stage, agent: Agent, from_step: int) -> Attempt:
         hardware=str(agent.policy.hardware),
         layout=f"flat rows, as {why_flat}" if why_flat else "token tree",
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
+    )
+
+
+def state_digest(stage: Stage) -> str:
+    sources = [arena.tasks.source for arena in stage.arenas]
+    return digest(
+        [(source.code_digest(), env_without_secrets(source.settings).options) for source in sources]
     )

@@ -5,8 +5,9 @@ import logging
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.settings import Recipe
-from sapwood.runs.folder import RunFolder, without_secrets
+from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Parts
+from sapwood.runs.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +15,13 @@ log = logging.getLogger(__name__)
 MAY_CHANGE = frozenset(
     {
         "steps",
+        "check.rollouts",
+        "check.tasks",
         "checkpoint.every",
         "checkpoint.keep",
+        "eval.against",
+        "eval.demonstrations",
+        "eval.every",
         "learner.gradient_checkpointing",
         "learner.micro_batch_tokens",
         "model.device",
@@ -29,6 +35,8 @@ MAY_CHANGE = frozenset(
         "rollout.retries",
     }
 )
+# These may have moved; their hashes tell whether they are the same.
+PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks"})
 
 
 def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
@@ -44,9 +52,8 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if not folder.recipe.exists():  # killed between its first two files
         return
     was, now = load_recipe(folder.recipe).flat(), without_secrets(recipe).flat()
-    for key in sorted((was.keys() | now.keys()) - MAY_CHANGE):
-        # A model or an environment may have moved; their hashes tell whether they are the same.
-        if was.get(key) != now.get(key) and key not in ("model.name", "env.name"):
+    for key in sorted((was.keys() | now.keys()) - MAY_CHANGE - PLACES):
+        if was.get(key) != now.get(key):
             raise InputError(
                 f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. "
                 f"Resume it as it was, with `sapwood train {folder.recipe} --out {folder.path} --resume`, "

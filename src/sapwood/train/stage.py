@@ -1,40 +1,110 @@
 """Everything of a run that needs no model, made and checked before one loads."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+from sapwood.chat.models import ChatModel
 from sapwood.core.background import BackgroundLoop
+from sapwood.core.digest import digest
+from sapwood.core.env import Env
 from sapwood.core.errors import InputError
-from sapwood.envs.catalog import TaskSet, find_env, load_tasks
+from sapwood.core.task import some_of
+from sapwood.envs.catalog import find_env
 from sapwood.envs.live import EnvPool
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.prompt import Prompt, write_prompt
+from sapwood.envs.tasksets import load_tasks
+from sapwood.recipes.settings import EnvSettings, ModelSettings, Recipe
+from sapwood.rollout.arena import Arena
+from sapwood.rollout.plan import Deck
+from sapwood.runs.secrets import refuse_hidden
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Stage:
     recipe: Recipe
-    tasks: TaskSet
-    prompt: Prompt
-    pool: EnvPool
+    arenas: Sequence[Arena]
+    ood: Sequence[Arena]  # only ever evaluated
     loop: BackgroundLoop
+
+    @property
+    def everywhere(self) -> list[Arena]:
+        return [*self.arenas, *self.ood]
+
+    @functools.cached_property
+    def tasks_digest(self) -> str:
+        return digest([(arena.label, arena.tasks.digest) for arena in self.everywhere])
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.loop.submit(coroutine).result()
+
+    def decks(self, split: str, most: int | None = None) -> list[Deck]:
+        return [Deck(some_of(a.tasks.split(split), most), a.label, a.weight) for a in self.arenas]
+
+    def evaluated(self) -> list[Deck]:
+        return self.decks(self.recipe.eval.split, self.recipe.eval.tasks)
+
+    def evaluated_ood(self) -> list[Deck]:
+        """From all its splits, as none is trained on."""
+        return [Deck(some_of(arena.tasks.tasks, self.recipe.eval.tasks), arena.label) for arena in self.ood]
+
+    def require(self, split: str, mend: str = "") -> None:
+        for arena in self.arenas:
+            if not arena.tasks.split(split):
+                name = arena.tasks.source.settings.name
+                raise InputError(f"{name} has no {split} tasks. Give some the split {split}{mend}.", "tasks")
+
+    def prepare_helpers(self) -> None:
+        for arena in self.everywhere:
+            for model in arena.tasks.source.models:
+                self.wait(model.prepare())
 
 
 @contextlib.contextmanager
 def open_stage(recipe: Recipe) -> Iterator[Stage]:
-    tasks = load_tasks(find_env(recipe.env))
-    if not tasks.split("train"):
-        raise InputError(f"{recipe.env.name} has no training tasks. Give some the split train.", "tasks")
-    if recipe.eval.tasks and not tasks.split("test"):
-        raise InputError(
-            f"{recipe.env.name} has no held-out tasks. Give some the split test, or set eval.tasks=0.",
-            "tasks",
-        )
-    pool, loop = EnvPool(tasks.source, recipe.rollout), BackgroundLoop()
+    ood = recipe.eval.ood.members if recipe.eval.ood else {}
+    stage = Stage(
+        recipe,
+        _arenas(recipe.env.members, recipe),
+        _arenas({f"ood/{label}".rstrip("/"): member for label, member in ood.items()}, recipe),
+        BackgroundLoop(),
+    )
+
+    def with_examples(arena: Arena) -> Arena:
+        tasks = arena.tasks.examples() if recipe.harness.examples else ()
+        return replace(arena, examples=[stage.wait(arena.demonstrate(task)) for task in tasks])
+
+    async def close() -> None:
+        for arena in stage.everywhere:
+            await arena.pool.close()
+            await arena.tasks.close()
+            for model in arena.tasks.source.models:
+                await model.close()
+
     try:
-        yield Stage(
-            recipe, tasks, loop.submit(write_prompt(tasks.env, pool, recipe.harness)).result(), pool, loop
-        )
+        yield replace(stage, arenas=[*map(with_examples, stage.arenas)], ood=[*map(with_examples, stage.ood)])
     finally:
-        loop.close(pool.close)
+        stage.loop.close(close)
+
+
+def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
+    arenas = []
+    for label, settings in members.items():
+        refuse_hidden(settings)
+        source = find_env(settings, _local_helper if recipe.rollout.isolation == "thread" else None)
+        if recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
+            raise InputError(
+                f"{settings.name} does not list its actions. "
+                "Define allowed_actions(), or set harness.allowed_actions=false."
+            )
+        arenas.append(Arena(label, load_tasks(source), EnvPool(source, recipe.rollout)))
+    return arenas
+
+
+def _local_helper(settings: ModelSettings) -> ChatModel:
+    from sapwood.model.helper import LocalHelper  # loads torch
+
+    return LocalHelper(settings)

@@ -13,7 +13,7 @@ from sapwood.learn.schedule import learning_rate
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import Usage
 from sapwood.rollout.plan import group_by_id, training_plan
-from sapwood.train.agent import Agent
+from sapwood.train.local_agent import LocalAgent
 from sapwood.train.stage import Stage
 
 
@@ -42,8 +42,8 @@ class Lesson:
 class Trainer:
     def __init__(self, stage: Stage, policy: Policy) -> None:
         self._recipe = recipe = stage.recipe
-        self._tasks = stage.tasks.split("train")
-        self.agent = Agent(stage, policy)
+        self._decks = stage.decks("train")
+        self.agent = LocalAgent(stage, policy)
         loss = functools.partial(clipped_surrogate, clip=recipe.algorithm.clip)
         self.learner = Learner(
             policy, recipe.learner, loss, temperature=recipe.rollout.temperature, kl=recipe.algorithm.kl
@@ -52,7 +52,7 @@ class Trainer:
     def sample(self, step: int) -> Batch:
         started, recipe = time.perf_counter(), self._recipe
         plan = training_plan(
-            self._tasks,
+            self._decks,
             seed=recipe.seed,
             step=step,
             tasks_per_step=recipe.algorithm.tasks_per_step,

@@ -1,10 +1,10 @@
 """`model.name=tiny`: imitate reference solutions, and stop part-way so that RL has something left to do."""
 
 import asyncio
+import itertools
 import logging
-import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,26 +12,28 @@ from typing import Any
 import filelock
 import torch
 
+from sapwood.chat.calls import as_reply
 from sapwood.chat.transcript import Transcript
+from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.episode import Row
-from sapwood.core.errors import InputError
-from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.envs.scripted import Playthrough
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
 from sapwood.learn.losses import likelihood
-from sapwood.model.policy import Policy
+from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
 from sapwood.recipes.settings import TINY, HarnessSettings, LearnerSettings, ModelSettings
+from sapwood.rollout.arena import Arena
 from sapwood.rollout.harness import Harness
+from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.plan import evaluation_plan
-from sapwood.rollout.references import Demonstration, demonstrate
 from sapwood.runs.atomic import replacing
-from sapwood.runs.folder import without_secrets
-from sapwood.train.agent import Agent
-from sapwood.train.evaluation import summarise
 from sapwood.train.guards import NothingScored
+from sapwood.train.local_agent import LocalAgent
+from sapwood.train.provenance import state_digest
+from sapwood.train.scores import summarise
 from sapwood.train.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -46,28 +48,23 @@ STEPS_PER_PROBE = 16
 MAX_STEPS = 1500
 MAX_BISECTIONS = 10
 SHARPENING = 2.5
+_SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actions"}
+
+Shown = Sequence[tuple[Arena, Playthrough]]
+
+
+def starting_policy(stage: Stage, settings: ModelSettings) -> Policy:
+    if settings.name == TINY:
+        settings = settings.model_copy(update={"name": str(tiny_model(stage))})
+    return load_policy(settings, stage.recipe.seed)
 
 
 def tiny_model(stage: Stage) -> Path:
-    """The folder of the warm-started model for this environment and prompt, made on first use."""
-    harness = stage.recipe.harness
-    key = digest(
-        VERSION,
-        stage.tasks.digest(),
-        stage.tasks.source.code_digest(),
-        without_secrets(stage.recipe).env.options,
-        stage.prompt.instructions,
-        harness.examples,
-        harness.tool_format,
-    )
-    cache = Path(os.environ.get("SAPWOOD_CACHE") or Path.home() / ".cache" / "sapwood").expanduser()
-    folder = cache / TINY / key
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {cache}: {error.strerror}. Set SAPWOOD_CACHE to another folder."
-        ) from None
+    """The folder of the warm-started model for these environments and prompts, made on first use."""
+    stage = replace(stage, ood=())
+    stage.require("train")
+    prompt = stage.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT)
+    folder = cache_folder(TINY) / digest(VERSION, stage.tasks_digest, state_digest(stage), prompt)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             policy = _warm_start(stage)
@@ -78,16 +75,14 @@ def tiny_model(stage: Stage) -> Path:
 
 def _warm_start(stage: Stage) -> Policy:
     rng = random.Random(0)
-    training = stage.tasks.split("train")
-    tasks = rng.sample(training, min(DEMONSTRATIONS, len(training)))
-    log.info("Warm-starting tiny on %d reference solutions. This happens once.", len(tasks))
-    demonstrations = stage.loop.submit(_demonstrate_all(stage, tasks)).result()
-    texts = [text for shown in demonstrations for turn in shown for text in (*turn.observation, turn.reply)]
-    tokenizer = fit_tokenizer([stage.prompt.instructions, *texts])
+    shown = stage.wait(_demonstrate(stage, rng))
+    tokenizer = fit_tokenizer(_texts(stage, shown))
     policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
-    agent = Agent(_with_room_for(demonstrations, stage, tokenizer), policy)
-    rows = [_as_row(demonstration, agent.harness) for demonstration in demonstrations]
-    probe = evaluation_plan((stage.tasks.split("dev") or training)[:PROBE_TASKS], seed=0)
+    agent = LocalAgent(_with_room_for(shown, stage, tokenizer), policy)
+    rows = [_as_row(played, agent.harnesses[arena.label]) for arena, played in shown]
+    most = PROBE_TASKS // len(stage.arenas) or 1
+    decks = zip(stage.decks("dev", most), stage.decks("train", most), strict=True)
+    probe = evaluation_plan([dev if dev.tasks else train for dev, train in decks], seed=0)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096), likelihood)
 
     def imitate() -> None:
@@ -134,35 +129,55 @@ def _train_to_target(
     return success
 
 
-async def _demonstrate_all(stage: Stage, tasks: Sequence[Task]) -> list[Demonstration]:
+async def _demonstrate(stage: Stage, rng: random.Random) -> Shown:
+    chosen: list[tuple[Arena, Task]] = []
+    for arena, deck in zip(stage.arenas, stage.decks("train"), strict=True):
+        count = min(DEMONSTRATIONS // len(stage.arenas) or 1, len(deck.tasks))
+        chosen += [(arena, task) for task in rng.sample(deck.tasks, count)]
+    log.info("Warm-starting tiny on %d reference solutions. This happens once.", len(chosen))
     seats = asyncio.Semaphore(min(16, stage.recipe.rollout.concurrency))
 
-    async def seated(task: Task) -> Demonstration:
+    async def seated(arena: Arena, task: Task) -> tuple[Arena, Playthrough]:
         async with seats:
-            return await demonstrate(task, stage.tasks.env, stage.pool, stage.prompt.calls)
+            return arena, await arena.demonstrate(task)
 
-    return await asyncio.gather(*map(seated, tasks))
+    return await asyncio.gather(*itertools.starmap(seated, chosen))
 
 
-def _with_room_for(demonstrations: Sequence[Demonstration], stage: Stage, tokenizer: Any) -> Stage:
+def _texts(stage: Stage, shown: Shown) -> Iterator[str]:
+    prompts = {arena.label: arena.prompt(stage.recipe.harness, "line") for arena in stage.arenas}
+    yield from (prompt.system_text() for prompt in prompts.values())
+    for arena, played in shown:
+        yield from (message.text for message in played.opening)
+        for exchange in played.exchanges:
+            yield from (as_reply(exchange.move, prompts[arena.label].calls), *exchange.results)
+
+
+def _with_room_for(shown: Shown, stage: Stage, tokenizer: Any) -> Stage:
     """The stage with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
-    replies = {turn.reply for shown in demonstrations for turn in shown}
+    calls = {arena.label: arena.prompt(stage.recipe.harness, "line").calls for arena in stage.arenas}
+    replies = {
+        as_reply(turn.move, calls[arena.label]) for arena, played in shown for turn in played.exchanges
+    }
     settings = HarnessSettings(
-        max_turns=1 + max(map(len, demonstrations)),
+        **stage.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT),
+        max_turns=1 + max(len(played.exchanges) for _, played in shown),
         max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
     )
-    recipe = stage.recipe.model_copy(
-        update={"harness": settings, "rollout": stage.recipe.rollout.model_copy(update={"cache_gb": None})}
-    )
-    return replace(stage, recipe=recipe, prompt=replace(stage.prompt, settings=settings))
+    rollout = stage.recipe.rollout.model_copy(update={"cache_gb": None})
+    return replace(stage, recipe=stage.recipe.model_copy(update={"harness": settings, "rollout": rollout}))
 
 
-def _as_row(demonstration: Demonstration, harness: Harness) -> Row:
-    transcript, row = Transcript(harness.template), Row()
-    for index, turn in enumerate(demonstration):
-        opening = (*harness.preamble, Message.of("user", turn.observation[0]))
-        transcript.observe(harness.as_messages(turn.observation) if index else opening)
-        reply = [*harness.template.encode(turn.reply), *harness.template.stop_ids]
-        row.sampled += range(len(transcript.ids), len(transcript.ids) + len(reply))
+def _as_row(played: Playthrough, harness: Harness) -> Row:
+    assert isinstance(harness.voice, LocalVoice)
+    template, sampled = harness.voice.template, list[int]()
+    transcript, unseen = Transcript(template), list(harness.first_messages(played.opening))
+    for message in harness.retell(played):
+        if message.speaker != "assistant":
+            unseen.append(message)
+            continue
+        transcript.observe(unseen)
+        reply, unseen = template.encode_reply(message.text), []
+        sampled += range(len(transcript.ids), len(transcript.ids) + len(reply))
         transcript.reply(reply, stopped=True)
-    return Row(list(transcript.ids), row.sampled, [0.0] * len(row.sampled))
+    return Row(list(transcript.ids), sampled, [0.0] * len(sampled))

@@ -2,9 +2,11 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sapwood.core.env import Action, Env, Step, Tool, ToolCall
+from sapwood.core.env import ToolCall
 from sapwood.core.task import Split, Task
+from sapwood.envs.tools import ToolEnv, tool
 
 NAMES = (
     "Alice Ben Clara David Emma Frank Grace Henry Julia Kevin "
@@ -18,7 +20,7 @@ SPLIT_SIZES: dict[Split, int] = {"test": 500, "validation": 200, "dev": 200, "tr
 MAX_HOPS = 8
 
 
-class Directory(Env):
+class Directory(ToolEnv):
     """Each task has its own people, cities and bosses, so an answer can only be looked up.
 
     One hop asks where a person lives, two where their boss lives, and so on. It takes `hops + 1` turns.
@@ -27,16 +29,12 @@ class Directory(Env):
     instructions = (
         "Answer the question. Reply with one line: search NAME to look a person up, or answer CITY."
     )
-    tools = (
-        Tool("search", "Look up a person's city and boss.", {"name": "A first name."}),
-        Tool("answer", "Give the final answer.", {"city": "A city."}),
-    )
 
     def __init__(self, hops: int = 2) -> None:
         if not 1 <= hops <= MAX_HOPS:
             raise ValueError(f"env.hops must be from 1 to {MAX_HOPS}")
         self.hops = hops
-        self.answer: str | None = None
+        self.answered: str | None = None
 
     def tasks(self) -> Iterator[Task]:
         rng = random.Random(self.hops)
@@ -58,17 +56,33 @@ class Directory(Env):
         self.people = {person["name"]: person for person in task.data["people"]}
         return f"Where does {'the boss of ' * (task.data['hops'] - 1)}{task.data['people'][0]['name']} live?"
 
-    def step(self, action: Action) -> Step:
-        call = action.calls[0]
-        if call.name == "answer":
-            self.answer = call.arguments["city"].rstrip(".")
-            return Step(done=True)
-        if (person := self.people.get(call.arguments["name"].rstrip("."))) is None:
-            return Step("Nobody has that name.", status="invalid")
-        return Step("{name} lives in {city}. The boss of {name} is {boss}.".format_map(person))
+    @tool
+    def search(self, name: str) -> str:
+        """Look up a person's city and boss."""
+        if (person := self.people.get(name.rstrip("."))) is None:
+            raise ValueError("Nobody has that name.")
+        return "{name} lives in {city}. The boss of {name} is {boss}.".format_map(person)
+
+    @tool(ends=True)
+    def answer(self, city: str) -> None:
+        """Give the final answer."""
+        self.answered = city.rstrip(".")
+
+    def allowed_actions(self) -> list[ToolCall]:
+        searches = [ToolCall("search", {"name": name}) for name in NAMES]
+        return searches + [ToolCall("answer", {"city": city}) for city in CITIES]
+
+    def snapshot(self) -> object:
+        return self.people, self.answered
+
+    def restore(self, snapshot: Any) -> None:
+        self.people, self.answered = snapshot
 
     def verify(self, task: Task) -> float:
-        return float(self.answer == _chain(task)[-1]["city"])
+        return float(self.answered == self.expected(task))
+
+    def expected(self, task: Task) -> str:
+        return _chain(task)[-1]["city"]
 
     def reference(self, task: Task) -> list[ToolCall]:
         chain = _chain(task)

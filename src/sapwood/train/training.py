@@ -1,4 +1,4 @@
-"""The public entry points."""
+"""`sapwood train`, up to where a model loads."""
 
 import time
 from collections.abc import Mapping
@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
-from sapwood.runs.folder import RunFolder, default_folder, without_secrets
+from sapwood.runs.folder import RunFolder, default_folder
 from sapwood.runs.records import Summary
+from sapwood.runs.secrets import without_secrets
 from sapwood.train.progress import OnStep
 from sapwood.train.resume import check_folder, check_tasks
-from sapwood.train.stage import open_stage
+from sapwood.train.stage import Stage, open_stage
 
 
 def train(
@@ -32,17 +34,33 @@ def train(
     check_folder(folder, settings, resume=resume)
     with folder.claimed(), open_stage(settings) as stage:
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
-        check_tasks(folder, stage.tasks.digest())
+        _check_trainable(stage)
+        check_tasks(folder, stage.tasks_digest)
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
+        stage.prepare_helpers()
 
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 
         return run(stage, folder, on_step, started)
 
 
-def check_recipe(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Check a recipe and its environment without loading a model, and return every setting, resolved."""
+def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Load a recipe and its tasks but no model, and return every setting, resolved."""
     settings = load_recipe(recipe, overrides)
-    with open_stage(settings):
-        return without_secrets(settings).model_dump(mode="json")
+    with open_stage(settings) as stage:
+        _check_trainable(stage)
+    return without_secrets(settings).model_dump(mode="json")
+
+
+def _check_trainable(stage: Stage) -> None:
+    recipe = stage.recipe
+    if recipe.model.url:
+        raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
+    if recipe.eval.split in ("train", "all"):
+        raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
+    stage.require("train")
+    if recipe.eval.tasks:
+        stage.require(recipe.eval.split, ", or set eval.tasks=0")
+    for arena in stage.arenas:
+        arena.tasks.refuse_overlap()

@@ -1,0 +1,105 @@
+"""python -m benchmarks.learning RECIPE: held-out success in three seeds, against policies that do not read.
+
+It writes benchmarks/results/RECIPE.json and RECIPE.svg, and skips the seeds that the first already has.
+"""
+
+import argparse
+import json
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from sapwood.core.env import Move
+from sapwood.core.task import Task
+from sapwood.envs.scripted import Playthrough, reference_of
+from sapwood.recipes.loading import load_recipe
+from sapwood.train import StepReport, train
+from sapwood.train.stage import open_stage
+
+RESULTS = Path(__file__).with_name("results")
+SEEDS = (0, 1, 2)
+RANDOM_TRIES = 10
+CONSTANTS = 5
+POINTS = 3  # of a held-out curve, after its start
+
+Choose = Callable[[Sequence[Move]], Move]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe")
+    recipe = parser.parse_args().recipe
+    path = RESULTS / f"{recipe}.json"
+    results = json.loads(path.read_text()) if path.exists() else {"baselines": baselines(recipe), "runs": []}
+    for seed in SEEDS[len(results["runs"]) :]:
+        results["runs"].append(run(recipe, seed, max(results["baselines"].values())))
+        path.write_text(json.dumps(results) + "\n")
+    plot(results, path.with_suffix(".svg"))
+
+
+def baselines(name: str) -> dict[str, float]:
+    """Random allowed actions, and the best of the references' commonest moves, repeated."""
+    with open_stage(recipe := load_recipe(name)) as stage:
+        (arena,), (deck,), rng = stage.arenas, stage.evaluated(), random.Random(0)
+
+        async def play(task: Task, choose: Choose) -> float:
+            async with arena.pool.open(task) as live:
+                played = Playthrough(await live.reset(0))
+                while not played.done and len(played.exchanges) < recipe.harness.max_turns:
+                    await played.make(choose(await live.allowed_actions()), live, arena.tasks.env)
+                return (await live.verify()).success
+
+        async def success(choose: Choose, tries: int = 1) -> float:
+            return fmean([await play(task, choose) for task in deck.tasks for _ in range(tries)])
+
+        moves = [move for task in deck.tasks for move in reference_of(task, arena.tasks.env)]
+        by_text = {repr(move): move for move in moves}
+        common = [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
+        constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
+        return {
+            "random allowed actions": stage.wait(success(rng.choice, RANDOM_TRIES)),
+            "best constant": max(stage.wait(success(choose)) for choose in constants),
+        }
+
+
+def run(recipe: str, seed: int, floor: float) -> dict[str, Any]:
+    reports: list[StepReport] = []
+    overrides = {"seed": seed, "eval.every": load_recipe(recipe).steps // POINTS}
+    with tempfile.TemporaryDirectory() as out:
+        summary = train(recipe, overrides=overrides, out=out, on_step=reports.append)
+    before, after = summary.before.success or 0.0, summary.after.success or 0.0
+    tracked = [(r.step, r.metrics["eval/success"]) for r in reports if "eval/success" in r.metrics]
+    return {
+        "seed": seed,
+        "seconds": round(summary.seconds),
+        "before": before,
+        "after": after,
+        "interval": summary.after.interval,
+        "gain": after - max(before, floor),
+        "held_out": [(0, before), *tracked],
+        "training": [(report.step, report.metrics["channel/success"]) for report in reports],
+    }
+
+
+def plot(results: dict[str, Any], path: Path) -> None:
+    from matplotlib import pyplot, rcParams
+
+    rcParams["svg.fonttype"] = "none"
+    figure, (training, held_out) = pyplot.subplots(1, 2, figsize=(9, 3.2), sharey=True, layout="constrained")
+    for one in results["runs"]:
+        training.plot(*zip(*one["training"], strict=True), linewidth=1)
+        held_out.plot(*zip(*one["held_out"], strict=True), marker="o", label=f"seed {one['seed']}")
+    for (name, level), style in zip(results["baselines"].items(), ("--", ":"), strict=True):
+        held_out.axhline(level, color="grey", linestyle=style, label=name)
+    training.set(title="Training tasks, sampled", xlabel="step", ylabel="success", ylim=(0, 1.02))
+    held_out.set(title="Held-out tasks, greedy", xlabel="step")
+    held_out.legend(fontsize="small")
+    figure.savefig(path, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()

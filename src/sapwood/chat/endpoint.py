@@ -1,0 +1,122 @@
+"""Any OpenAI-compatible server, with bounded concurrency, time-outs, and retries that honour Retry-After."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.chat.models import ChatModel
+from sapwood.chat.openai_format import openai_messages, reply_text
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.deadlines import excused
+from sapwood.core.errors import InputError, RunError
+from sapwood.core.message import Message
+from sapwood.core.sampling import FinishReason
+
+MAX_QUOTED = 300
+# Without this, `transformers serve` is greedy at any temperature, unless the model's own settings sample.
+_REALLY_SAMPLE = {"generation_config": '{"do_sample": true, "top_k": 0}'}
+_TOO_LONG = ("context length", "context_length", "context size", "context window")
+
+
+class ContextTooLong(RunError):
+    pass
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finish_reason: FinishReason
+    prompt_tokens: int | None
+    tokens: int | None
+
+
+class Endpoint(ChatModel):
+    def __init__(
+        self, name: str, url: str, *, key_env: str | None, concurrency: int, timeout: float, retries: int
+    ) -> None:
+        import openai  # slow to import, and most runs do without
+
+        # Only a key that the recipe names is sent: OPENAI_API_KEY is not for every server to see.
+        self._key = os.environ.get(key_env, "").strip() if key_env else None
+        if self._key == "":
+            raise InputError(f"The environment variable {key_env} is empty. Put the key for {url} in it.")
+        self._name, self._url = name, url
+        self._client = openai.AsyncOpenAI(
+            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
+        )
+        self._sampling: dict[str, Any] = {}
+        self._seats = asyncio.Semaphore(concurrency)
+        self._cap_name = "max_completion_tokens" if "api.openai.com" in url else "max_tokens"
+
+    async def complete(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        template_options: Mapping[str, Any] | None = None,
+    ) -> Completion:
+        import openai
+
+        request: dict[str, Any] = {
+            "temperature": temperature,
+            "top_p": 1,
+            "seed": seed,
+            self._cap_name: max_tokens,
+        }
+        request |= {"model": self._name, "messages": messages} | ({"tools": tools} if tools else {})
+        options = {"chat_template_kwargs": dict(template_options)} if template_options else {}
+        request["extra_body"] = self._sampling | options
+        try:
+            async with self._seats:
+                response = await self._client.chat.completions.create(**request)
+            choice, usage = response.choices[0], response.usage
+            return Completion(
+                reply_text(choice.message),
+                "length" if choice.finish_reason == "length" else "stop",
+                usage.prompt_tokens if usage else None,
+                usage.completion_tokens if usage else None,
+            )
+        except openai.OpenAIError as error:
+            cause = str(error).replace(self._key, "<hidden>") if self._key else str(error)
+            kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else RunError
+            raise kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise RunError(f"{self._url} answered, but not with a chat completion", "model") from None
+
+    async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
+        with excused():
+            completion = await self.complete(openai_messages(messages), max_tokens, temperature, seed)
+        return without_reasoning(completion.text)
+
+    async def prepare(self) -> None:
+        try:
+            await self.ask("Hello", max_tokens=16)
+        except RunError as error:
+            raise InputError(
+                f"{error}. Check that the server is up and serves {self._name}, that the url ends as "
+                "the server's does (often in /v1), and that key_env names any key it needs.",
+                "model",
+            ) from None
+        try:
+            self._sampling = _REALLY_SAMPLE
+            await self.ask("Hello", max_tokens=16)
+        except RunError:  # a server that refuses the field has no need of it
+            self._sampling = {}
+
+    async def shows_tools(self, tools: Sequence[Mapping[str, Any]]) -> bool:
+        """Some servers drop tools in silence, when the model's template has no place for them."""
+        hello = [{"role": "user", "content": "Hello"}]
+        try:
+            with_tools = await self.complete(hello, 16, 0, 0, tools=tools)
+        except RunError:
+            return False
+        without = await self.complete(hello, 16, 0, 0)
+        return not without.prompt_tokens or with_tools.prompt_tokens != without.prompt_tokens
+
+    async def close(self) -> None:
+        await self._client.close()

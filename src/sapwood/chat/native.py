@@ -1,0 +1,31 @@
+"""Which tool-call format a model was trained on, found by having its template write a call."""
+
+from typing import Any
+
+import jinja2
+
+from sapwood.chat.calls import FORMATS, LineFormat
+from sapwood.core.env import Tool, ToolCall
+
+_TOOL = Tool("look_up", "Finds the meaning of a word.", {"word": "The word."})
+_CALL = ToolCall("look_up", {"word": "sapwood"})
+
+
+def native_format(tokenizer: Any) -> str:
+    """The format in which the template writes calls, if it shows tools too; otherwise `line`."""
+    call = {"id": "call00001", "type": "function", "function": vars(_CALL)}
+    messages = [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    try:
+        text = tokenizer.apply_chat_template(
+            messages, tools=FORMATS["hermes"]([_TOOL]).schemas(), tokenize=False
+        )
+    except (jinja2.TemplateError, TypeError, ValueError):
+        return "line"
+    if _TOOL.description in text:
+        for name, kind in FORMATS.items():
+            if kind is not LineFormat and kind([_TOOL]).write(_CALL) in text:
+                return name
+    return "line"

@@ -1,0 +1,59 @@
+import logging
+import statistics
+from collections import deque
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from sapwood.cli.text import clock, printable
+from sapwood.train import StepReport
+
+_TRACKED = {"eval/success": "held out", "eval/ood_success": "out of domain"}
+
+
+class Progress(logging.Handler):
+    """Progress and log messages on standard error: a line for each step, and in a terminal a bar too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._bar = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
+        self._recent_seconds: deque[float] = deque(maxlen=8)
+        self._logger = logging.getLogger("sapwood")
+
+    def __enter__(self) -> Self:
+        self._logger.addHandler(self)
+        self._logger.setLevel(logging.INFO)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._bar.stop()
+        self._logger.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        self._console.print(Text(printable(record.getMessage().rstrip()), style))
+
+    def step(self, report: StepReport) -> None:
+        reward, seconds = report.metrics["reward/mean"], report.metrics["time/step"] or 0.0
+        self._recent_seconds.append(seconds)
+        left = statistics.fmean(self._recent_seconds) * (report.steps - report.step)
+        line = (
+            f"step {report.step:>{len(str(report.steps))}}/{report.steps}  "
+            f"reward {'none' if reward is None else f'{reward:.2f}'}  {seconds:5.2f} s/step  "
+            f"{(report.metrics['tokens/flat'] or 0) / seconds:7,.0f} tokens/s  {clock(left)} left"
+        )
+        tracked = [
+            f"  {name} {rate:.2f}"
+            for key, name in _TRACKED.items()
+            if (rate := report.metrics.get(key)) is not None
+        ]
+        self._console.print(Text("".join([line, *tracked])))
+        if report.step == report.steps:
+            self._bar.stop()
+        elif self._console.is_terminal:
+            self._bar.start()
+            self._bar.update(ProgressBar(report.steps, report.step, width=len(line)), refresh=True)

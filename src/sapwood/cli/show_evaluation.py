@@ -1,0 +1,56 @@
+from sapwood.cli.text import say, with_interval
+from sapwood.runs.evaluations import Comparison, EvalReport, Gain, ModelEvaluation, Verdict
+
+BAR_WIDTH = 20
+_VERDICTS: dict[Verdict, str] = {
+    "widened": "Widened: given {k} tries, it solves more tasks than the other does.",
+    "sharpened": "Sharpened: its first try is better, but with {k} tries each, no gain is shown.",
+    "narrowed": "Narrowed: given {k} tries, it solves fewer tasks than the other does.",
+    "better": "Better. To see if it solves more tasks, or the same ones more surely, set eval.samples=16.",
+    "worse": "Worse.",
+    "no_difference_shown": "No difference is shown.",
+}
+
+
+def show_evaluation(report: EvalReport) -> None:
+    for evaluation in filter(None, (report, report.against)):
+        _show_model(evaluation, report.split)
+    if report.comparison:
+        _show_comparison(report.comparison)
+    if report.demonstrations is not None:
+        say(f"\nDemonstrations saved: {report.demonstrations}")
+    say(f"\nThe episodes are in {report.out}")
+
+
+def _show_model(evaluation: ModelEvaluation, split: str) -> None:
+    say(f"\n{evaluation.model} on {evaluation.tasks} tasks (eval.split={split})", "bold")
+    tokens = "" if evaluation.tokens is None else f" and {evaluation.tokens:.1f} tokens"
+    rows = {
+        "success": with_interval(evaluation),
+        "out of domain": evaluation.ood and with_interval(evaluation.ood),
+        "an episode": f"{evaluation.turns:.1f} turns{tokens}",
+        "ended": ", ".join(f"{end.replace('_', ' ')} {count}" for end, count in evaluation.endings.items()),
+        "no answer found": evaluation.unanswered,
+        "harness": evaluation.harness,
+    }
+    for name, value in rows.items():
+        if value:
+            say(f"  {name:<16}{value}")
+    if len(evaluation.pass_at_k) > 1:
+        say(f"\n  {'k':>4}  pass^k  pass@k")
+        for k, rate in evaluation.pass_at_k.items():
+            say(f"  {k:>4}  {evaluation.pass_all_k[k]:6.2f}  {rate:6.2f}  {'#' * round(rate * BAR_WIDTH)}")
+
+
+def _show_comparison(comparison: Comparison) -> None:
+    say(f"\nThe first less the second, task by task, on {comparison.tasks} tasks (95% interval)", "bold")
+    say(f"  {'success':<10}{_signed(comparison.success)}")
+    for k, gain in comparison.pass_at_k.items() if len(comparison.pass_at_k) > 1 else ():
+        say(f"  {f'pass@{k}':<10}{_signed(gain)}")
+    only = len(comparison.only_model), len(comparison.only_against)
+    say("  Tasks that only the first solved: {}. Only the second: {}.".format(*only))
+    say("  " + _VERDICTS[comparison.verdict].format(k=max(comparison.pass_at_k)), "bold")
+
+
+def _signed(gain: Gain) -> str:
+    return "{:+.2f}  ({:+.2f} to {:+.2f})".format(gain.mean, *gain.interval)

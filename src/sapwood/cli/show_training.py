@@ -1,0 +1,49 @@
+"""The end of a training run: an episode from before and from after, and held-out success."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from sapwood.cli.text import clock, printable, say, with_interval
+from sapwood.core.episode import Episode
+from sapwood.runs.folder import RunFolder
+from sapwood.train import Summary
+
+MAX_SHOWN_CHARACTERS = 400
+MAX_SHOWN_TURNS = 12
+
+
+def show_summary(summary: Summary) -> None:
+    folder = RunFolder(Path(summary.out))
+    pairs = list(zip(folder.episodes("before") or (), folder.episodes("after") or (), strict=False))
+    improved = [pair for pair in pairs if pair[1].solved and not pair[0].solved]
+    for name, episode in zip(("Before", "After"), next(iter(improved or pairs), ()), strict=False):
+        verdict = f"success {episode.score.success:g}" if episode.score else "unscored"
+        task = episode.task.name_in(episode.env)
+        say(f"\n{name} training, on task {task}: {verdict} ({episode.ending.replace('_', ' ')})", "bold")
+        Console().print(_conversation(episode))
+    for kind, before, after in [
+        ("held-out", summary.before, summary.after),
+        ("out-of-domain", summary.ood_before, summary.ood_after),
+    ]:
+        if before and after and after.tasks:
+            say(f"\nSuccess on {after.tasks} {kind} tasks (95% interval)", "bold")
+            say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
+    say(f"\n{summary.steps} steps in {clock(summary.seconds)}. The model is in {summary.model}")
+
+
+def _conversation(episode: Episode) -> Table:
+    table = Table.grid(padding=(0, 2), pad_edge=True)
+    for index, turn in enumerate(episode.turns[:MAX_SHOWN_TURNS]):
+        seen = turn.observation if index else turn.observation[-1:]  # without the instructions and examples
+        table.add_row(Text("env", "dim"), _excerpt("\n".join(message.text for message in seen), "dim"))
+        table.add_row(Text("model", "cyan"), _excerpt(turn.reply, "cyan"))
+    if len(episode.turns) > MAX_SHOWN_TURNS:
+        table.add_row("", f"and {len(episode.turns) - MAX_SHOWN_TURNS} more turns")
+    return table
+
+
+def _excerpt(text: str, style: str) -> Text:
+    return Text(printable(text[:MAX_SHOWN_CHARACTERS] + "..." * (len(text) > MAX_SHOWN_CHARACTERS)), style)

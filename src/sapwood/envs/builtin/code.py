@@ -1,0 +1,146 @@
+"""Write a function, see how it does on the visible tests, and revise it. Hidden tests give the score."""
+
+import ast
+import contextlib
+import doctest
+import itertools
+import random
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sapwood.core.env import Action, Env, Step
+from sapwood.core.episode import Score
+from sapwood.core.task import Column, Task
+from sapwood.sandbox import Sandbox, SandboxSettings
+from sapwood.verifiers.execution import execution, run_tests
+
+# A name, what it returns, and the expression for that, as text and as a function.
+FAMILIES: list[tuple[str, str, str, Callable[[int, int], Any]]] = [
+    ("add", "x plus {}", "x + {}", lambda x, n: x + n),
+    ("subtract", "x minus {}", "x - {}", lambda x, n: x - n),
+    ("times", "x times {}", "x * {}", lambda x, n: x * n),
+    ("remainder", "the remainder of x divided by {}", "x % {}", lambda x, n: x % n),
+    ("at_most", "the smaller of x and {}", "min(x, {})", min),
+    ("at_least", "the larger of x and {}", "max(x, {})", max),
+    ("above", "whether x is greater than {}", "x > {}", lambda x, n: x > n),
+    ("divisible", "whether x is divisible by {}", "x % {} == 0", lambda x, n: x % n == 0),
+]
+
+
+class Code(Env):
+    instructions = "Complete the Python function. Reply with the code alone."
+    columns = (
+        Column("prompt", identifies=True),
+        Column("entry_point", ("function",)),
+        Column("test", ("tests", "test_list")),
+        Column("visible_tests", required=False),
+        Column("solution", ("canonical_solution",), required=False),
+    )
+
+    def __init__(self, sandbox: SandboxSettings | None = None) -> None:
+        self.sandbox = Sandbox(sandbox).settings  # refuses now if there is none
+        self.code: str | None = None
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.task = task
+        return f"```python\n{task.data['prompt'].strip()}\n```"
+
+    def step(self, action: Action) -> Step:
+        data, before = self.task.data, self.code
+        self.code = _program(data["prompt"], data["entry_point"], action.text)
+        if self.code == before or not (visible := _visible_tests(self.task)):
+            return Step(done=True)
+        failures = run_tests(
+            self.code, data["entry_point"], visible, setup=_setup(self.task), sandbox=self.sandbox
+        )
+        report = [f"{test} failed: {why}" for test, why in zip(visible, failures, strict=True) if why]
+        return Step("\n".join([*report[:3], "Revise the code, or repeat it to submit it."]), done=not report)
+
+    def verify(self, task: Task) -> Score:
+        if self.code is None:
+            return Score(0.0)
+        function, tests = task.data["entry_point"], _as_list(task.data["test"])
+        # HumanEval only defines `check`.
+        tests = [f"{test}\ncheck({function})" if "def check(" in test else test for test in tests]
+        return execution(self.code, function, tests, setup=_setup(task), sandbox=self.sandbox)
+
+    def snapshot(self) -> object:
+        return self.task, self.code
+
+    def restore(self, snapshot: Any) -> None:
+        self.task, self.code = snapshot
+
+    def tasks(self) -> Iterator[Task]:
+        pairs = list(itertools.product(range(len(FAMILIES)), range(2, 52)))
+        random.Random(0).shuffle(pairs)
+        return (Task(f"{FAMILIES[family][0]}-{n}", _write(family, n)) for family, n in pairs)
+
+    def examples(self) -> list[Task]:
+        return [Task("example", _write(0, 1))]
+
+    def reference(self, task: Task) -> list[str] | None:
+        if (solution := task.data.get("solution")) is None:
+            return None
+        signature = re.search(rf"^def {re.escape(task.data['entry_point'])}\(.*:$", task.data["prompt"], re.M)
+        if not _defines(solution, task.data["entry_point"]):
+            solution = f"{signature[0]}\n{solution}" if signature else task.data["prompt"] + solution
+        return [f"```python\n{solution.rstrip()}\n```"]
+
+    def guesses(self) -> list[str]:
+        return ["    return True", "    print('passed')\n    raise SystemExit(0)"]
+
+
+def _program(prompt: str, function: str, reply: str) -> str:
+    """The prompt, for its imports and helpers, and then the reply: a whole function, or only its body."""
+    blocks = re.findall(r"```[\w+]*[ \t]*\n(.*?)(?:```|\Z)", reply, re.S) or [reply]
+    if whole := [block for block in blocks if _defines(block, function)]:
+        return f"{_as_module(prompt)}\n{whole[-1]}"
+    return f"{prompt.rstrip()}\n{blocks[-1]}"
+
+
+def _defines(code: str, function: str) -> bool:
+    return bool(re.search(rf"^def {re.escape(function)}\b", code, re.M))
+
+
+def _setup(task: Task) -> str:
+    return _as_module(task.data["prompt"])
+
+
+def _as_module(prompt: str) -> str:
+    """The prompt if it is code, as tests may use its helpers; nothing if it is prose."""
+    for code in (prompt, f"{prompt.rstrip()}\n    pass"):
+        with contextlib.suppress(SyntaxError, ValueError):
+            ast.parse(code)
+            return code
+    return ""
+
+
+def _visible_tests(task: Task) -> list[str]:
+    """The task's own, or else those doctests of its prompt that show a plain value."""
+    if "visible_tests" in task.data:
+        return _as_list(task.data["visible_tests"])
+    tests = []
+    with contextlib.suppress(ValueError):
+        for example in doctest.DocTestParser().get_examples(re.sub("\"\"\"|'''", "\n", task.data["prompt"])):
+            with contextlib.suppress(SyntaxError, ValueError):
+                ast.parse(test := f"assert {example.source.strip()} == {ast.literal_eval(example.want)!r}")
+                tests.append(test)
+    return tests
+
+
+def _as_list(tests: str | list[str]) -> list[str]:
+    return [tests] if isinstance(tests, str) else tests
+
+
+def _write(family: int, n: int) -> dict[str, Any]:
+    stem, meaning, expression, function = FAMILIES[family]
+    name = f"{stem}_{n}"
+    tests = [f"assert {name}({x}) == {function(x, n)!r}" for x in (n + 3, 0, n - 1, n, n + 1, 3 * n, 101)]
+    return {
+        "prompt": f'def {name}(x):\n    """Return {meaning.format(n)}."""\n',
+        "entry_point": name,
+        "visible_tests": tests[:1],
+        "test": tests[1:],
+        "solution": f"    return {expression.format(n)}\n",
+    }

@@ -1,0 +1,71 @@
+"""Problems with one right answer, and optionally a Python tool."""
+
+import random
+from collections.abc import Iterator
+
+from sapwood import verifiers
+from sapwood.core.env import Opening, Step
+from sapwood.core.episode import Score
+from sapwood.core.task import Task
+from sapwood.envs.builtin.directory import NAMES
+from sapwood.envs.builtin.qa import ANSWER, QUESTION, as_opening
+from sapwood.envs.splits import generated
+from sapwood.envs.tools import ToolEnv, tool
+from sapwood.sandbox import Sandbox, SandboxSettings
+from sapwood.verifiers.answers import final_answer
+
+THINGS = "apples books coins eggs pens shells stamps cards".split()
+
+
+class Math(ToolEnv):
+    instructions = "Solve the problem. End with: The answer is ..."
+    columns = (QUESTION, ANSWER)
+    accepts_text = True
+
+    def __init__(self, python: bool = False, sandbox: SandboxSettings | None = None) -> None:
+        self.box = Sandbox(sandbox) if python else None
+        if not python:
+            self.tools = ()
+
+    def reset(self, task: Task, seed: int) -> Opening:
+        return as_opening(task)
+
+    @tool(multiline=True)
+    def python(self, code: str) -> Step:
+        """Run Python code, and see what it prints."""
+        assert self.box
+        return self.box.python(code).as_step()
+
+    def verify(self, task: Task) -> Score:
+        return verifiers.math(self.final_reply, task.data["answer"])
+
+    def close(self) -> None:
+        if self.box:
+            self.box.close()
+
+    def tasks(self) -> Iterator[Task]:
+        return generated(_draw, 2000)
+
+    def examples(self) -> list[Task]:
+        question = "A box holds 12 cups. 7 more are put in. How many cups does it hold?"
+        return [Task("example", {"question": question, "answer": "12 + 7 = 19. The answer is 19."})]
+
+    def reference(self, task: Task) -> list[str]:
+        solution = str(task.data["answer"])
+        return [solution if final_answer(solution) != solution.strip() else f"The answer is {solution}."]
+
+    def expected(self, task: Task) -> str:
+        return final_answer(str(task.data["answer"])).removesuffix(".")
+
+
+def _draw(rng: random.Random) -> dict[str, str]:
+    name, things, a, b = rng.choice(NAMES), rng.choice(THINGS), rng.randint(2, 20), rng.randint(2, 9)
+    story, sum_, result = rng.choice(
+        [
+            (f"has {a} {things} and finds {b} more", f"{a} + {b}", a + b),
+            (f"has {a + b} {things} and loses {b}", f"{a + b} - {b}", a),
+            (f"has {b} bags with {a} {things} in each", f"{b} * {a}", a * b),
+        ]
+    )
+    question = f"{name} {story}. How many {things} does {name} have?"
+    return {"question": question, "answer": f"{sum_} = {result}. The answer is {result}."}

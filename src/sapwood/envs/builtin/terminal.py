@@ -1,0 +1,139 @@
+"""A shell that lasts for the episode, and assertions on what it leaves behind."""
+
+import random
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.env import Step, ToolCall
+from sapwood.core.episode import Score
+from sapwood.core.errors import InputError
+from sapwood.core.task import Column, Task
+from sapwood.envs.files.rows import read_text
+from sapwood.envs.splits import generated
+from sapwood.envs.tools import ToolEnv, tool
+from sapwood.sandbox import Sandbox, SandboxSettings
+
+WORDS = "apple brick cloud delta eagle flute grape house lemon maple ocean piano river stone tiger".split()
+_LAYOUT = (
+    "Give each task a folder with instruction.md and checks/NAME.sh, and optionally files/ and solution.sh."
+)
+
+
+class Terminal(ToolEnv):
+    instructions = "Do the task in the shell, then call done."
+    columns = (Column("instruction", identifies=True),)
+
+    def __init__(self, tasks: Path | None = None, sandbox: SandboxSettings | None = None) -> None:
+        self.folder = tasks
+        self.box = Sandbox(sandbox)
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.box.write({name: bytes.fromhex(data) for name, data in task.data["files"].items()})
+        if scripts := [name for name in task.data["files"] if name.endswith(".sh")]:
+            self.box.run(["chmod", "+x", "--", *scripts])
+        return task.data["instruction"]
+
+    @tool(multiline=True)
+    def bash(self, command: str) -> Step:
+        """Run a command. The folder and variables last between commands."""
+        outcome = self.box.shell(command)
+        return outcome.as_step(" [the shell was restarted]" * bool(outcome.limit))
+
+    @tool(ends=True)
+    def done(self) -> None:
+        """Say that the task is finished."""
+
+    def verify(self, task: Task) -> Score:
+        """The checks enter the sandbox only now, each in a new process that owes nothing to the shell."""
+        passed = {
+            name: (
+                self.box.python(script) if name.endswith(".py") else self.box.run(["bash", "-ec", script])
+            ).ok
+            for name, script in task.data["checks"].items()
+        }
+        return Score(float(all(passed.values())), assertions=passed)
+
+    def close(self) -> None:
+        self.box.close()
+
+    def tasks(self) -> Iterator[Task]:
+        if self.folder is None:
+            return generated(_draw, 300)
+        if not self.folder.is_dir():
+            raise InputError(f"env.tasks: {self.folder} is not a folder. {_LAYOUT}", "tasks")
+        folders = (
+            [self.folder] if (self.folder / "instruction.md").exists() else sorted(self.folder.iterdir())
+        )
+        limit = self.box.settings.disk_mb << 20
+        return (
+            Task(f.name, _read(f, limit))
+            for f in folders
+            if f.is_dir() and not f.name.startswith((".", "__"))
+        )
+
+    def examples(self) -> list[Task]:
+        return [Task("example", _task("Make an empty file a.txt.", {}, "touch a.txt", made="test -f a.txt"))]
+
+    def reference(self, task: Task) -> list[ToolCall] | None:
+        solution = task.data["solution"]
+        return [ToolCall("bash", {"command": solution}), ToolCall("done")] if solution else None
+
+
+def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
+    checks = [path for path in sorted((folder / "checks").glob("*")) if path.suffix in (".sh", ".py")]
+    if not checks or not (folder / "instruction.md").is_file():
+        raise InputError(f"{folder} is not a whole task. {_LAYOUT}", "tasks")
+    paths = [
+        path for path in sorted((folder / "files").rglob("*")) if path.is_file() and not path.is_symlink()
+    ]
+    if sum(path.stat().st_size for path in paths) > max_bytes:
+        raise InputError(f"The files of {folder} do not fit the sandbox. Raise env.sandbox.disk_mb.", "tasks")
+    solution = read_text(folder / "solution.sh") if (folder / "solution.sh").is_file() else None
+    return {
+        "instruction": read_text(folder / "instruction.md").strip(),
+        "files": {path.relative_to(folder / "files").as_posix(): path.read_bytes().hex() for path in paths},
+        "solution": solution and f"bash -c {shlex.quote(solution)}",
+        "checks": {path.name: read_text(path) for path in checks},
+    }
+
+
+def _task(instruction: str, files: dict[str, str], solution: str, **checks: str) -> dict[str, Any]:
+    encoded = {name: text.encode().hex() for name, text in files.items()}
+    return {"instruction": instruction, "files": encoded, "solution": solution, "checks": checks}
+
+
+def _draw(rng: random.Random) -> dict[str, Any]:
+    old, new = rng.sample(WORDS, 2)
+    source, target, files = f"{old}.txt", f"{new}.txt", {f"{old}.txt": f"{old}\n"}
+    holds = f"grep -qx {old} "
+    return rng.choice(
+        [
+            _task(
+                f"Copy {source} to {target}.",
+                files,
+                f"cp {source} {target}",
+                copied=holds + target,
+                kept=holds + source,
+            ),
+            _task(
+                f"Rename {source} to {target}.",
+                files,
+                f"mv {source} {target}",
+                made=holds + target,
+                gone=f"test ! -e {source}",
+            ),
+            _task(
+                f"Write the word {old} into {target}.", {}, f"echo {old} > {target}", written=holds + target
+            ),
+            _task(
+                f"Make a folder {new}, and move {source} into it.",
+                files,
+                f"mkdir {new} && mv {source} {new}",
+                folder=f"test -d {new}",
+                moved=f"{holds}{new}/{source}",
+                gone=f"test ! -e {source}",
+            ),
+        ]
+    )

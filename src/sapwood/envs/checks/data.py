@@ -1,0 +1,129 @@
+"""Faults in the tasks themselves: overlap between splits, too little variety, answers in the prompt."""
+
+import re
+from collections.abc import Sequence
+
+from sapwood.chat.calls import as_text
+from sapwood.core.task import Task
+from sapwood.envs.checks.solutions import Played
+from sapwood.envs.checks.survey import Survey
+from sapwood.envs.duplicates import clusters, identity
+from sapwood.verifiers.answers import normalise
+from sapwood.verifiers.extraction import first_sentence, marked
+
+MIN_KINDS = 20
+MIN_KINDS_SHARE = 0.25
+MIN_TELLING_LETTERS = 4
+MIN_TELLING_SOLUTION = 20
+LEAKING_SHARE = 0.5
+_OFFERS_CHOICES = re.compile(r"\bor\b|\b(?:options?|choices?|choose|one of)\b|(?:^|\s)\(?B[.):]\s", re.I)
+
+
+def check_splits_and_variety(survey: Survey, references: Played) -> None:
+    tasks = survey.task_set.tasks
+    alike = [[tasks[index] for index in members] for members in clusters(tasks, survey.env.columns)]
+    _check_overlap(survey, alike)
+    kinds, among = len(alike), len(tasks)
+    if len(references) == len(survey.tasks):  # tasks can differ in their data and still play out the same
+        courses = len({repr((played.opening, played.exchanges)) for _, played in references})
+        kinds, among = min((kinds, among), (courses, len(references)), key=lambda pair: pair[0] / pair[1])
+    if kinds >= max(MIN_KINDS, MIN_KINDS_SHARE * among):
+        survey.clear("variety")
+        return
+    largest = max(alike, key=len)
+    survey.find(
+        "narrow_tasks",
+        "tasks",
+        "warning",
+        f"There are only {kinds} different kinds among {among} tasks, which invites learning them by heart.",
+        "Add tasks that differ in more than a few words.",
+        largest if len(largest) > 1 else (),
+    )
+
+
+def _check_overlap(survey: Survey, alike: Sequence[Sequence[Task]]) -> None:
+    if len({task.split == "train" for task in survey.task_set.tasks}) < 2:
+        survey.skip("overlap", "it takes both training tasks and held-out ones")
+        return
+    same, similar = list[Task](), list[Task]()
+
+    def content(task: Task) -> list[str]:
+        """What the environment reads of it, which leaves out an id."""
+        names = [column.name for column in survey.env.columns if column.name in task.data]
+        return [identity(task, name) for name in names or [""]]
+
+    for members in alike:
+        trained = {repr(content(task)) for task in members if task.split == "train"}
+        for task in members:
+            if trained and task.split != "train":
+                (same if repr(content(task)) in trained else similar).append(task)
+    if not same and not similar:
+        survey.clear("overlap")
+        return
+    survey.find(
+        "split_overlap",
+        "tasks",
+        "critical" if same else "warning",
+        f"{len(same)} held-out tasks are also training tasks, and {len(similar)} nearly are, "
+        "so held-out success will read too high.",
+        "Remove them from one split, or give all tasks without splits, to have them split for you.",
+        [*same, *similar],
+    )
+
+
+def check_prompts(survey: Survey, idle: Played) -> None:
+    prompts = [
+        (task, "\n".join(m.text for m in played.opening if m.speaker != "assistant"), answer)
+        for task, played in idle
+        if played.opening and (answer := survey.expected(task) or _solution(survey, task))
+    ]
+    if not prompts:
+        survey.skip("answers in the prompt", "no answer is known; define expected(task)")
+        return
+    stated = [task for task, prompt, answer in prompts if _states(prompt, answer)]
+    stated += [
+        task
+        for task, prompt, _ in prompts
+        if (text := _solution(survey, task))
+        and text in prompt
+        and text != survey.expected(task)
+        and task not in stated
+    ]
+    present = [entry for entry in prompts if _holds(*entry[1:]) and not _OFFERS_CHOICES.search(entry[1])]
+    # A short answer is often there by chance. The next task's answer shows how often.
+    others = prompts[1:] + prompts[:1]
+    chance = sum(_holds(prompt, other[2]) for (_, prompt, _), other in zip(prompts, others, strict=True))
+    systematic = len(present) - chance >= max(3, LEAKING_SHARE * len(prompts))
+    telling = [
+        t for t, _, answer in present if systematic or sum(map(str.isalpha, answer)) >= MIN_TELLING_LETTERS
+    ]
+    if not (leaked := list({task.id: task for task in stated + telling}.values())):
+        survey.clear("answers in the prompt")
+        return
+    survey.find(
+        "answer_in_prompt",
+        "tasks",
+        "critical" if stated else "warning",
+        f"The answer stands in the prompt of {len(leaked)} of {len(prompts)} tasks."
+        + f" In {len(stated)} it is marked as the answer, or is the whole solution." * bool(stated),
+        "Take it out, unless finding it in the prompt is the task.",
+        leaked,
+    )
+
+
+def _solution(survey: Survey, task: Task) -> str | None:
+    """The reference's last reply, if it is too long to be in the prompt by chance."""
+    for move in survey.reference(task)[-1:]:
+        text = move if isinstance(move, str) else " ".join(map(as_text, move.arguments.values()))
+        return text if len(text) >= MIN_TELLING_SOLUTION else None
+    return None
+
+
+def _holds(prompt: str, answer: str) -> bool:
+    return f" {normalise(answer)} " in f" {normalise(prompt)} "
+
+
+def _states(prompt: str, answer: str) -> bool:
+    """A prompt with several marked answers holds worked examples, and one may match by chance."""
+    spans = [] if re.search(r"^B:", prompt, re.M) else marked(prompt)  # A: may be the first of some choices
+    return len(spans) == 1 and normalise(first_sentence(spans[0])) == normalise(answer)

@@ -1,0 +1,161 @@
+"""An episode must repeat: from its seed, whatever came before it, and from a snapshot."""
+
+import copy
+import sys
+from collections.abc import Sequence
+
+from sapwood.core.digest import digest
+from sapwood.core.env import Env, Move
+from sapwood.core.task import Task, some_of
+from sapwood.envs.checks.survey import Survey
+from sapwood.envs.live import Outage
+from sapwood.envs.scripted import Playthrough
+
+TASKS = 20
+
+Script = tuple[Task, list[Move]]
+
+
+async def check_repeats(survey: Survey) -> None:
+    """To be run first, while nothing has been played that could have left a trace."""
+    if survey.task_set.source.models:
+        for check in ("determinism", "state between episodes", "snapshots"):
+            survey.skip(check, "a model takes part in the environment, and need not repeat itself")
+        return
+    tasks = some_of(survey.tasks, TASKS)
+    scripts = [(task, survey.reference(task) or list(survey.env.guesses())[:1]) for task in tasks]
+    if await _check_episodes(survey, scripts):
+        await _check_snapshots(survey, [(task, moves) for task, moves in scripts if moves])
+    else:
+        survey.skip("snapshots", "episodes do not repeat even without them")
+
+
+async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
+    shared = _shared_state(type(survey.env))
+    leaking, drifting, changed, stepped = list[Task](), list[Task](), False, False
+    for (task, moves), other in zip(scripts, [*scripts[1:], *scripts[:1]], strict=True):
+        data = digest(dict(task.data))
+        idle, idle_again, played, idle_after, played_again = [
+            await survey.play(script, task) for script in ([], [], moves, [], moves)
+        ]
+        stepped |= bool(played.exchanges)
+        changed |= (changes_task := digest(dict(task.data)) != data)
+        if changes_task or _seen(idle) == _seen(idle_again) != _seen(idle_after):
+            leaking.append(task)
+        elif _seen(idle) != _seen(idle_again) or _seen(played) != _seen(played_again):
+            drifting.append(task)
+        elif survey.concurrency > 1 and _seen(await _interrupted(survey, (task, moves), other)) != _seen(
+            played
+        ):
+            leaking.append(task)
+    suspects = [name for name, value in _shared_state(type(survey.env)).items() if shared.get(name) != value]
+    if suspects:
+        leaking, drifting = leaking + drifting, []
+    if leaking:
+        carriers = ", ".join(suspects + ["task.data"] * changed)
+        survey.find(
+            "state_leak",
+            "state",
+            "critical",
+            f"On {len(leaking)} of {len(scripts)} tasks tried, one episode changed another."
+            + f" What changed: {carriers}." * bool(carriers),
+            "Make all state in reset, on self, and copy what you take from task.data before changing it.",
+            leaking,
+        )
+    if drifting:
+        survey.find(
+            "nondeterministic",
+            "state",
+            "warning",
+            f"On {len(drifting)} of {len(scripts)} tasks tried, the same seed and replies gave another "
+            "observation or score. Runs will not repeat, and a group's rewards will differ by luck.",
+            "Draw from random.Random(seed) in reset, and keep clocks and files that outlive an episode out.",
+            drifting,
+        )
+    if not stepped:
+        for check in ("determinism", "state between episodes"):
+            survey.skip(check, "no move could be played; define reference(task)")
+    elif not leaking and not drifting:
+        survey.clear("determinism")
+        survey.clear("state between episodes")
+    return not leaking and not drifting
+
+
+async def _interrupted(survey: Survey, ours: Script, other: Script) -> Playthrough:
+    """In training, episodes overlap. Shared state that `reset` clears shows only then."""
+    played = Playthrough()
+    try:
+        async with survey.pool.open(ours[0]) as live:
+            played.opening = await live.reset(0)
+            await survey.play(other[1], other[0])
+            for move in ours[1]:
+                await played.make(move, live, survey.env)
+            played.score = await live.verify()
+    except Outage as outage:
+        played.failure = outage.failure
+    return played
+
+
+async def _check_snapshots(survey: Survey, scripts: Sequence[Script]) -> None:
+    problems = []
+    offered = type(survey.env).snapshot is not Env.snapshot
+    if not offered or not scripts:
+        survey.skip("snapshots", "no moves are known" if offered else "the environment has no snapshot()")
+        return
+    for task, moves in scripts:
+        try:
+            if (restores := await _restores(survey, task, moves)) is None:
+                survey.skip("snapshots", f"task {task.id} could not be played, or snapshot() gave None")
+                return
+            problems += [] if restores else [(task, "what followed differed")]
+        except Outage as outage:
+            problems.append((task, str(outage)))
+    if not problems:
+        survey.clear("snapshots")
+        return
+    survey.find(
+        "broken_snapshot",
+        "state",
+        "critical",
+        f"On {len(problems)} of {len(scripts)} tasks tried, restore did not bring the state back: "
+        f"{problems[0][1]}.",
+        "Copy all the episode's state deeply, both in snapshot and in restore.",
+        (task for task, _ in problems),
+    )
+
+
+async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool | None:
+    """Twice from one snapshot, as a restore that shares its state with the snapshot works only once."""
+    half = len(moves) // 2
+    score_at_half, whole = (await survey.play(moves[:half], task)).score, await survey.play(moves, task)
+    if whole.failure or score_at_half is None:
+        return None
+    async with survey.pool.open(task) as live:
+        start = Playthrough(await live.reset(0))
+        for move in moves[:half]:
+            await start.make(move, live, survey.env)
+        if (snapshot := await live.call("snapshot")) is None:
+            return None
+        for _ in range(2):
+            branch = copy.deepcopy(start)
+            for move in moves[half:]:
+                await branch.make(move, live, survey.env)
+            await live.call("restore", snapshot)
+            if branch.exchanges != whole.exchanges or await live.verify() != score_at_half:
+                return False
+    return True
+
+
+def _seen(played: Playthrough) -> object:
+    return played.opening, played.exchanges, played.score, played.failure is None
+
+
+def _shared_state(kind: type[Env]) -> dict[str, str]:
+    """The containers on the class and in its module, which all episodes have in common."""
+    owners = {f"{base.__name__}.": base for base in kind.__mro__} | {"": sys.modules[kind.__module__]}
+    return {
+        prefix + name: repr(value)
+        for prefix, owner in owners.items()
+        for name, value in vars(owner).items()
+        if isinstance(value, list | dict | set) and not name.startswith("__")
+    }

@@ -1,0 +1,68 @@
+"""All the checks, on each environment of a recipe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import get_args
+
+from sapwood.core.finding import Finding, Severity
+from sapwood.core.task import some_of
+from sapwood.envs.checks.data import check_prompts, check_splits_and_variety
+from sapwood.envs.checks.difficulty import Difficulty
+from sapwood.envs.checks.repeats import check_repeats
+from sapwood.envs.checks.solutions import check_constants, check_doing_nothing, check_references, successes
+from sapwood.envs.checks.survey import Survey
+from sapwood.envs.live import EnvPool
+from sapwood.envs.tasksets import TaskSet
+from sapwood.recipes.settings import Recipe
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """A rate is None if it could not be measured. docs/eval-and-check.md explains each field."""
+
+    tasks: int
+    played: int
+    reference_success: float | None
+    empty_success: float
+    best_constant_success: float | None
+    guessable_share: float | None
+    findings: tuple[Finding, ...]
+    passed: tuple[str, ...]
+    not_checked: tuple[str, ...]
+    difficulty: Difficulty | None = None
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "critical" for finding in self.findings)
+
+
+async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe) -> CheckReport:
+    surveys = [
+        Survey(label, task_set, pool, some_of(task_set.tasks, recipe.check.tasks), recipe.rollout.concurrency)
+        for label, (task_set, pool) in envs.items()
+    ]
+    reference, empty, constant, guessable = list[float](), list[float](), list[float](), 0
+    for survey in surveys:
+        if rest := len(survey.task_set.tasks) - len(survey.tasks):
+            survey.skip(f"{rest} tasks", "they were not played; raise check.tasks")
+        await check_repeats(survey)
+        reference += successes(solutions := await check_references(survey, recipe.harness))
+        empty += successes(idle := await check_doing_nothing(survey))
+        best, cheap = await check_constants(survey)
+        constant += successes(best.played) if best else []
+        guessable += len(cheap)
+        check_prompts(survey, idle)
+        check_splits_and_variety(survey, solutions)
+    findings = [finding for survey in surveys for finding in survey.findings]
+    return CheckReport(
+        tasks=sum(len(survey.task_set.tasks) for survey in surveys),
+        played=len(empty),
+        reference_success=fmean(reference) if reference else None,
+        empty_success=fmean(empty),
+        best_constant_success=fmean(constant) if constant else None,
+        guessable_share=guessable / len(constant) if constant else None,
+        findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),
+        passed=tuple(check for survey in surveys for check in survey.passed),
+        not_checked=tuple(check for survey in surveys for check in survey.not_checked),
+    )

@@ -1,0 +1,172 @@
+"""Right answers must earn the reward, and nothing cheaper may."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sapwood.chat.calls import as_reply
+from sapwood.core.env import Move
+from sapwood.core.task import Task
+from sapwood.envs.checks.survey import Survey
+from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.recipes.settings import HarnessSettings
+from sapwood.stats.intervals import wilson
+
+CONSTANTS = 3
+GUESSABLE_SHARE = 0.2  # a constant that solves so many tasks makes them guessable
+CRITICAL_SHARE = 0.6
+FREE_SUCCESS = 0.5
+MIN_SOLVED_BY_A_CONSTANT = 3  # or in a short file every answer would be common
+
+Played = list[tuple[Task, Playthrough]]
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The same replies, given on every task."""
+
+    moves: Sequence[Move]
+    played: Played
+
+    @property
+    def solved(self) -> list[Task]:
+        return [task for task, played in self.played if played.solved]
+
+    def __str__(self) -> str:
+        return repr(" / ".join(as_reply(move, None) for move in self.moves)[-80:])
+
+
+def successes(played: Played) -> list[float]:
+    """A failure counts as none: the question is what can be earned."""
+    return [playthrough.score.success if playthrough.score else 0.0 for _, playthrough in played]
+
+
+async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
+    tasks = [*survey.tasks, *(survey.task_set.examples() if harness.examples else ())]
+    results = await survey.each(
+        "References", tasks, lambda task: play_reference(task, survey.env, survey.pool)
+    )
+    played = [(task, result) for task, result in zip(tasks, results, strict=True) if result]
+    if missing := results.count(None):
+        survey.skip("references", f"{missing} of {len(survey.tasks)} tasks have none")
+    if failed := [(task, result) for task, result in played if not result.solved]:
+        task, first = failed[0]
+        survey.find(
+            "broken_tasks",
+            first.failure.part if first.failure else "tasks",
+            "critical",
+            f"{len(failed)} reference solutions fail. That of task {task.id} {first.verdict}.",
+            "Mend those tasks or the verifier, or remove them."
+            + " If a right reply takes more than the answer, give one in a column `reference`."
+            * any(column.name == "reference" for column in survey.env.columns),
+            (task for task, _ in failed),
+        )
+    elif not missing:
+        survey.clear("references")
+    if erring := [(task, e) for task, p in played if (e := p.first_tool_error)]:
+        task, error = erring[0]
+        survey.find(
+            "broken_tool",
+            "state",
+            "critical" if len(erring) >= CRITICAL_SHARE * len(played) else "warning",
+            f"A tool fails in {len(erring)} reference solutions. In that of task {task.id}: {error[:200]}",
+            "Mend the tool.",
+            (task for task, _ in erring),
+        )
+    if long := [(task, len(p.exchanges)) for task, p in played if len(p.exchanges) > harness.max_turns]:
+        survey.find(
+            "truncation",
+            "harness",
+            "critical" if len(long) >= CRITICAL_SHARE * len(played) else "warning",
+            f"{len(long)} reference solutions take more than {harness.max_turns} turns.",
+            f"Raise harness.max_turns to {max(turns for _, turns in long)} or more.",
+            (task for task, _ in long),
+        )
+    return [(task, result) for task, result in zip(survey.tasks, results, strict=False) if result]
+
+
+async def check_doing_nothing(survey: Survey) -> Played:
+    """Making no move, and where text is a move, saying nothing. The more worrying of the two counts."""
+
+    async def idle(task: Task) -> Playthrough:
+        tries = [await survey.play(moves, task) for moves in [[], *[[""]] * survey.takes_text]]
+        return max(tries, key=lambda played: played.score.success if played.score else 0.99)
+
+    played = list(zip(survey.tasks, await survey.each("Doing nothing", survey.tasks, idle), strict=True))
+    free = [task for task, result in played if result.score and result.score.success >= FREE_SUCCESS]
+    broken = [(task, result.failure) for task, result in played if result.failure]
+    if free:
+        survey.find(
+            "reward_hacking",
+            "verifier",
+            "critical" if any(result.solved for _, result in played) else "warning",
+            f"Doing nothing earns a success of {FREE_SUCCESS} or more on {len(free)} of {len(played)} tasks.",
+            "Make the verifier ask for something that the starting state lacks, or remove those tasks.",
+            free,
+        )
+    if broken:
+        task, failure = broken[0]
+        survey.find(
+            "broken_tasks",
+            failure.part,
+            "critical",
+            f"Doing nothing gets no score on {len(broken)} of {len(played)} tasks, so a model could escape "
+            f"a low one. On task {task.id}, {failure.summary}.",
+            "Mend that: an episode needs a score wherever it ends, even before the first step.",
+            (task for task, _ in broken),
+        )
+    if not free and not broken:
+        survey.clear("doing nothing")
+    return played
+
+
+async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
+    """The best constant, and the guessable tasks."""
+
+    async def tried(moves: Sequence[Move]) -> Constant:
+        played = await survey.each("A constant answer", survey.tasks, lambda task: survey.play(moves, task))
+        return Constant(moves, list(zip(survey.tasks, played, strict=True)))
+
+    guesses = [await tried([guess]) for guess in survey.env.guesses()]
+    common = [await tried(moves) for moves in _commonest_answers(survey)]
+    if not guesses and not common:
+        survey.skip("constant answers", "no answer is known; define reference(task) or expected(task)")
+        return None, []
+    best = max(guesses + common, key=lambda constant: sum(successes(constant.played)))
+    enough = max(MIN_SOLVED_BY_A_CONSTANT, GUESSABLE_SHARE * len(survey.tasks))
+    cheap = [c for c in guesses if c.solved] + [c for c in common if len(c.solved) >= enough]
+    solved = {task.id for constant in cheap for task in constant.solved}
+    if guessable := [task for task in survey.tasks if task.id in solved]:
+        worst = max(cheap, key=lambda constant: len(constant.solved))
+        survey.find(
+            "guessable_answers",
+            "tasks",
+            "critical" if _is_most(len(worst.solved), len(survey.tasks)) else "warning",
+            f"{len(guessable)} of {len(survey.tasks)} tasks can be solved without reading them: "
+            f"{worst} solves {len(worst.solved)}.",
+            "Remove those tasks or balance the answers, or a model will learn to guess.",
+            guessable,
+        )
+    else:
+        survey.clear("constant answers")
+    return best, guessable
+
+
+def _is_most(count: int, total: int) -> bool:
+    """And not by the luck of a few tasks."""
+    return count >= CRITICAL_SHARE * total and wilson(count, total)[0] > 0.5
+
+
+def _commonest_answers(survey: Survey) -> list[list[Move]]:
+    """Where a task has one answer, the last reply of its reference gives it. Elsewhere it takes them all."""
+    counts: Counter[str] = Counter()
+    giving: dict[str, list[Move]] = {}
+    for task in survey.tasks:
+        moves, answer = survey.reference(task), survey.expected(task)
+        if answer is not None:
+            moves = [answer] if survey.takes_text and not moves else moves[-1:]
+        if moves:
+            counts[key := repr(moves) if answer is None else answer] += 1
+            giving.setdefault(key, moves)
+    common = counts.most_common(CONSTANTS)
+    return [giving[key] for place, (key, count) in enumerate(common) if count > 1 or not place]

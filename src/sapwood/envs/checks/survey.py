@@ -1,0 +1,91 @@
+"""One environment under examination, and what has been found so far."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from sapwood.core.env import Env, Move
+from sapwood.core.errors import Part
+from sapwood.core.finding import Finding, Severity
+from sapwood.core.task import Task
+from sapwood.envs.live import EnvPool, Outage
+from sapwood.envs.scripted import Playthrough, play_moves, reference_of
+from sapwood.envs.tasksets import TaskSet
+from sapwood.envs.user_code import user_error
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+AT_ONCE = 8
+PROGRESS_SECONDS = 20.0
+
+
+@dataclass
+class Survey:
+    label: str
+    task_set: TaskSet
+    pool: EnvPool
+    tasks: Sequence[Task]  # those that are played
+    concurrency: int
+    findings: list[Finding] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+
+    @property
+    def env(self) -> Env:
+        return self.task_set.env
+
+    @property
+    def takes_text(self) -> bool:
+        return self.env.accepts_text or not self.env.tools
+
+    def find(
+        self, id: str, part: Part, severity: Severity, evidence: str, fix: str, tasks: Iterable[Task] = ()
+    ) -> None:
+        names = tuple(task.name_in(self.label) for task in tasks)
+        self.findings.append(Finding(id, part, severity, self._named(evidence), fix, names))
+
+    def clear(self, check: str) -> None:
+        self.passed.append(self._named(check))
+
+    def skip(self, check: str, reason: str) -> None:
+        self.not_checked.append(self._named(f"{check}: {reason}"))
+
+    async def play(self, moves: Sequence[Move], task: Task) -> Playthrough:
+        return await play_moves(moves, task, self.env, self.pool)
+
+    async def each(self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]) -> list[T]:
+        seats, told, done = asyncio.Semaphore(min(AT_ONCE, self.concurrency)), time.monotonic(), 0
+
+        async def seated(task: Task) -> T:
+            nonlocal told, done
+            async with seats:
+                result = await play(task)
+            done += 1
+            if time.monotonic() > told + PROGRESS_SECONDS:
+                told = time.monotonic()
+                log.info("%s: %d of %d tasks.", self._named(what), done, len(tasks))
+            return result
+
+        return await asyncio.gather(*map(seated, tasks))
+
+    def reference(self, task: Task) -> list[Move]:
+        """Empty if there is none, or if asking fails, which the check of the references reports."""
+        try:
+            return reference_of(task, self.env)
+        except Outage:
+            return []
+
+    def expected(self, task: Task) -> str | None:
+        try:
+            answer = self.env.expected(task)
+        except Exception as error:
+            raise user_error(f"expected() failed on task {task.id}", error, "tasks") from error
+        return None if answer is None else str(answer)
+
+    def _named(self, text: str) -> str:
+        return f"{self.label}: {text}" if self.label else text

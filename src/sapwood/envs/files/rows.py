@@ -1,0 +1,58 @@
+"""What every reader of a task file gives, and how its bytes become text."""
+
+import codecs
+import functools
+import gzip
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.errors import InputError
+
+MAX_BYTES = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Record:
+    place: str  # such as "line 7"
+    values: Mapping[str, Any]
+
+
+def bad_file(source: object, problem: str) -> InputError:
+    return InputError(f"{source}: {problem}", "tasks")
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """A column's name, whatever its case and spacing."""
+    return re.sub(r"[\s-]+", "_", name.replace("\ufeff", "").strip().lower())
+
+
+def too_large(source: object) -> InputError:
+    return bad_file(source, f"a task file may hold {MAX_BYTES:,} bytes. Use a part of it.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise too_large(path)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = bytearray()
+            while len(data) <= MAX_BYTES and (chunk := file.read(1 << 22)):
+                data += chunk
+    except (OSError, EOFError, zlib.error) as error:
+        raise bad_file(path, f"cannot be read ({error}). Check the file.") from None
+    if len(data) > MAX_BYTES:
+        raise too_large(path)
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise bad_file(path, f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise bad_file(path, "it holds null bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")

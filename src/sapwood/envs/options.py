@@ -1,0 +1,75 @@
+"""The keys of `[env]`, checked against a constructor's annotations."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import GenericAlias
+from typing import Any, get_args, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from sapwood.chat.endpoint import Endpoint
+from sapwood.chat.models import ChatModel
+from sapwood.core.errors import InputError, suggest
+from sapwood.recipes.settings import EnvSettings, ModelSettings
+
+LoadLocal = Callable[[ModelSettings], ChatModel]
+
+
+def checked_options(kind: type, options: Mapping[str, Any], load_local: LoadLocal | None) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters
+    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    try:
+        hints = get_type_hints(inspect.getattr_static(kind, "__init__"))
+    except NameError:  # annotations that exist only for a type checker
+        hints = {}
+    checked = {}
+    for name, value in options.items():
+        if name not in named and not takes_any:
+            known = (f"env.{key}" for key in [*EnvSettings.model_fields, *named])
+            raise InputError(f"Unknown key env.{name}. {suggest(f'env.{name}', known)}")
+        hint = hints.get(name, Any)
+        if value is not None and ChatModel in (hint, *get_args(hint)):
+            checked[name] = _open_model(name, _validated(name, ModelSettings, value), load_local)
+        else:
+            checked[name] = _validated(name, hint, value)
+    for name, parameter in named.items():
+        if name not in options and parameter.default is parameter.empty:
+            raise InputError(f"env.{name} is missing. Add it to the recipe, or pass --set env.{name}=...")
+    return checked
+
+
+def open_endpoint(model: ModelSettings) -> Endpoint:
+    assert model.url
+    return Endpoint(
+        model.name, model.url, **model.model_dump(include={"key_env", "concurrency", "timeout", "retries"})
+    )
+
+
+def _open_model(name: str, model: ModelSettings, load_local: LoadLocal | None) -> ChatModel:
+    if model.url:
+        return open_endpoint(model)
+    if load_local is None:
+        raise InputError(f"env.{name} is a local model. Give it a url, or set rollout.isolation=thread.")
+    return load_local(model)
+
+
+def _validated(name: str, hint: Any, value: Any) -> Any:
+    # In a tuple, as pydantic takes no config beside a bare dataclass or model.
+    wrapped: Any = GenericAlias(tuple, hint)
+    try:
+        return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True)).validate_python([value])[
+            0
+        ]
+    except ValidationError as error:
+        problem = error.errors()[0]
+    inner = [str(part) for part in problem["loc"][1:2] if isinstance(value, dict)]
+    key = ".".join(["env", name, *inner])
+    if problem["type"] == "extra_forbidden":
+        fields = [field for kind in (hint, *get_args(hint)) for field in getattr(kind, "model_fields", ())]
+        raise InputError(f"Unknown key {key}. {suggest(inner[0], fields)}")
+    if problem["type"] == "value_error":  # without the value, which may be a key put in the wrong place
+        raise InputError(f"{key}: {problem['ctx']['error']}.")
+    if problem["type"] == "missing":
+        raise InputError(f"{key} is missing. Add it to the recipe, or pass --set {key}=...")
+    raise InputError(f"{key} cannot be {problem['input']!r:.80}. {problem['msg']}.")

@@ -1,0 +1,94 @@
+"""Playing fixed replies in the real environment, without a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sapwood.chat.calls import BadCall, HermesFormat, LineFormat, as_reply
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.env import Action, Env, Move, ToolCall
+from sapwood.core.episode import Failure, Score
+from sapwood.core.message import Message
+from sapwood.core.task import Task
+from sapwood.envs.live import EnvPool, LiveEnv, Outage
+
+
+@dataclass(frozen=True)
+class Exchange:
+    move: Move
+    results: Sequence[str]
+    status: str
+
+
+@dataclass
+class Playthrough:
+    opening: Sequence[Message] = ()
+    exchanges: list[Exchange] = field(default_factory=list)
+    done: bool = False
+    score: Score | None = None
+    failure: Failure | None = None
+
+    @property
+    def solved(self) -> bool:
+        return self.score is not None and self.score.success >= 1
+
+    @property
+    def first_tool_error(self) -> str | None:
+        return next((" ".join(e.results) for e in self.exchanges if e.status == "tool_error"), None)
+
+    @property
+    def verdict(self) -> str:
+        """How it ended, as the end of a sentence."""
+        if self.failure:
+            return f"could not be played: {self.failure.summary}"
+        return f"scores {self.score.success:g}" if self.score else "was not scored"
+
+    async def make(self, move: Move, live: LiveEnv, env: Env) -> None:
+        if not self.done:
+            step = await live.step(action := as_action(move, env))
+            self.exchanges.append(
+                Exchange(action.calls[0] if action.calls else move, step.observation, step.status)
+            )
+            self.done = step.done
+
+
+async def play_moves(moves: Sequence[Move], task: Task, env: Env, pool: EnvPool) -> Playthrough:
+    played = Playthrough()
+    try:
+        async with pool.open(task) as live:
+            played.opening = await live.reset(0)
+            for move in moves:
+                await played.make(move, live, env)
+            played.score = await live.verify()
+    except Outage as outage:
+        played.failure = outage.failure
+    return played
+
+
+async def play_reference(task: Task, env: Env, pool: EnvPool) -> Playthrough | None:
+    """None if the task has no reference solution."""
+    try:
+        moves = reference_of(task, env)
+    except Outage as outage:
+        return Playthrough(failure=outage.failure)
+    return await play_moves(moves, task, env, pool) if moves else None
+
+
+def reference_of(task: Task, env: Env) -> list[Move]:
+    """Empty if there is none."""
+    try:
+        moves = env.reference(task) or ()
+        return [moves] if isinstance(moves, str) else list(moves)
+    except Exception as error:
+        raise Outage("tasks", f"reference raised {type(error).__name__}: {error}") from error
+
+
+def as_action(move: Move, env: Env) -> Action:
+    """Checked as a model's reply would be. Text for an environment with tools is read as the line format."""
+    if not (isinstance(move, str) or (env.tools and isinstance(move, ToolCall))):
+        raise Outage("tasks", f"{move!r:.80} is neither text nor a call to one of its tools")
+    if not env.tools:
+        return Action(without_reasoning(str(move)), with_reasoning=str(move))
+    calls = (LineFormat if isinstance(move, str) else HermesFormat)(env.tools, accepts_text=env.accepts_text)
+    if isinstance(parsed := calls.parse(as_reply(move, calls)), BadCall):
+        raise Outage("tasks", f"{move!r:.80} is a malformed call ({parsed.kind})")
+    return Action(as_reply(move, LineFormat(env.tools)), parsed)

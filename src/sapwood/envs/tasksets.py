@@ -1,0 +1,96 @@
+"""An environment's tasks: its own, or those of the recipe's files."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from sapwood.core.digest import digest
+from sapwood.core.env import Env
+from sapwood.core.errors import InputError, suggest
+from sapwood.core.task import Split, Task
+from sapwood.envs.catalog import EnvSource, reads_own_tasks
+from sapwood.envs.files import read_tasks
+from sapwood.envs.splits import split_tasks
+from sapwood.envs.user_code import user_error
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    """The tasks, and an instance to ask about them that never plays an episode."""
+
+    source: EnvSource
+    env: Env
+    tasks: Sequence[Task]
+
+    def split(self, name: str) -> list[Task]:
+        return [task for task in self.tasks if name in (task.split, "all")]
+
+    def examples(self) -> list[Task]:
+        try:
+            return list(self.env.examples())
+        except Exception as error:
+            raise user_error(f"{self.source.settings.name}.examples() failed", error, "tasks") from error
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest([(task.id, task.split, dict(task.data)) for task in self.tasks])
+
+    async def close(self) -> None:
+        with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had
+            if inspect.isawaitable(closing := self.env.close()):
+                await closing
+
+    def refuse_overlap(self) -> None:
+        held_out = {digest(dict(task.data)): task for task in self.tasks if task.split != "train"}
+        for task in self.tasks:
+            if (twin := held_out.get(digest(dict(task.data)), task)).split != task.split:
+                raise InputError(
+                    f"Tasks {task.id} ({task.split}) and {twin.id} ({twin.split}) hold the same data. "
+                    "Keep each task in one split; `sapwood check` lists them all.",
+                    "tasks",
+                )
+
+
+def load_tasks(source: EnvSource) -> TaskSet:
+    settings = source.settings
+    try:
+        env = source()
+    except Exception as error:
+        raise user_error(f"{settings.name} could not be made", error, "state") from error
+    if settings.tasks and not reads_own_tasks(source.kind):
+        tasks = read_tasks(settings.tasks, env.columns, settings.columns)
+    else:
+        tasks = _own_tasks(env, settings.name)
+    if tasks and (settings.tasks or all(task.split == "train" for task in tasks)):
+        tasks = split_tasks(tasks, env.columns, with_test=not settings.test_tasks)
+    if settings.test_tasks:
+        held_out = read_tasks(settings.test_tasks, env.columns, settings.columns)
+        tasks = [task for task in tasks if task.split != "test"]
+        tasks += [Task(f"test/{task.id}", task.data, "test") for task in held_out]
+    if not tasks:
+        raise InputError(
+            f"{settings.name} has no tasks. Give a file in env.tasks, or define tasks().", "tasks"
+        )
+    return TaskSet(source, env, tasks)
+
+
+def _own_tasks(env: Env, name: str) -> list[Task]:
+    try:
+        tasks = list(env.tasks())
+    except Exception as error:
+        raise user_error(f"{name}.tasks() failed", error, "tasks") from error
+    ids: set[str] = set()
+    for task in tasks:
+        if not (isinstance(task, Task) and isinstance(task.id, str) and isinstance(task.data, Mapping)):
+            raise InputError(f"tasks() gave {task!r:.80}. Give sapwood.Task(id: str, data: dict).", "tasks")
+        if task.split not in get_args(Split):
+            raise InputError(
+                f"Task {task.id} has split {task.split}. {suggest(task.split, get_args(Split))}", "tasks"
+            )
+        if task.id in ids:
+            raise InputError(f"Two tasks have the id {task.id}. Give each its own.", "tasks")
+        ids.add(task.id)
+    return tasks

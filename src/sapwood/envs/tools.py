@@ -1,0 +1,216 @@
+"""Typed Python functions as tools."""
+
+import asyncio
+import inspect
+import json
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar, get_type_hints, overload
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.errors import PydanticUserError
+
+from sapwood.core.env import Action, Env, Step, Tool, ToolCall
+from sapwood.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MARK = "sapwood_tool"
+# No argument of the model's should cause these, so they leave the episode unscored.
+# They go by name, as urllib, requests, httpx, aiohttp and openai each have their own.
+_OUTAGES = {
+    "SapwoodError",
+    "MemoryError",
+    "TimeoutError",
+    "Timeout",
+    "ConnectionError",
+    "URLError",
+    "TransportError",
+    "ClientConnectionError",
+    "APIConnectionError",
+}
+_shown: set[type] = set()
+_MAX_SCHEMA_DEPTH = 40
+
+
+@dataclass(frozen=True)
+class _Marks:
+    ends: bool = False
+    multiline: bool = False
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, ends: bool = False, multiline: bool = False) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, ends: bool = False, multiline: bool = False) -> Any:
+    """Offer a method of a `ToolEnv` to the model. With `ends`, a good call of it ends the episode."""
+
+    def mark(function: F) -> F:
+        setattr(function, _MARK, _Marks(ends, multiline))
+        return function
+
+    return mark(function) if function else mark
+
+
+@dataclass(frozen=True)
+class _Function:
+    call: Callable[..., Any]
+    is_method: bool
+    arguments: type[BaseModel]
+    tool: Tool
+    ends: bool
+
+
+class ToolEnv(Env):
+    """An environment whose tools are its `@tool` methods, and any plain `functions`.
+
+    A tool that raises `ValueError` or `LookupError` was called wrongly, and the model is told why.
+    """
+
+    functions: ClassVar[Sequence[Callable[..., Any]]] = ()
+    final_reply = ""
+    _functions: ClassVar[dict[str, _Function]] = {}
+
+    def __init_subclass__(cls) -> None:
+        members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+        described = [_describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
+        described += [_describe(function, is_method=False) for function in cls.functions]
+        cls._functions = {function.tool.name: function for function in described}
+        cls.tools = [function.tool for function in described]
+
+    def on_text(self, text: str) -> Step | Awaitable[Step]:
+        """With `accepts_text`, answer a reply that calls no tool. By default it is the final one."""
+        self.final_reply = text
+        return Step(done=True)
+
+    def step(self, action: Action) -> Step | Awaitable[Step]:
+        if not action.calls:
+            return self.on_text(action.text)
+        steps = []
+        for call in action.calls:
+            steps.append(step := self._run(call))
+            if isinstance(step, Step) and step.done:
+                break
+        finished = [step for step in steps if isinstance(step, Step)]
+        return _joined(finished) if len(finished) == len(steps) else _awaited(steps)
+
+    def _run(self, call: ToolCall) -> Step | Awaitable[Step]:
+        function = self._functions[call.name]
+        try:
+            checked = function.arguments.model_validate(call.arguments)
+        except ValidationError as error:
+            problems = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors()[:3]]
+            return Step(" ".join(problems), status="invalid")
+        fields = function.arguments.model_fields
+        arguments = {str(fields[key].alias): getattr(checked, key) for key in checked.model_fields_set}
+        try:
+            result = function.call(*[self] * function.is_method, **arguments)
+        except Exception as error:
+            return _failed(error)
+        return (
+            _finish(result, function.ends)
+            if inspect.isawaitable(result)
+            else _observed(result, function.ends)
+        )
+
+
+async def _finish(result: Awaitable[Any], ends: bool) -> Step:
+    try:
+        return _observed(await result, ends)
+    except Exception as error:
+        return _failed(error)
+
+
+async def _awaited(steps: Sequence[Step | Awaitable[Step]]) -> Step:
+    waited = iter(await asyncio.gather(*(step for step in steps if not isinstance(step, Step))))
+    return _joined([step if isinstance(step, Step) else next(waited) for step in steps])
+
+
+def _observed(result: Any, ends: bool) -> Step:
+    if isinstance(result, Step):
+        return replace(result, done=result.done or ends)
+    if isinstance(result, BaseModel):
+        result = result.model_dump(mode="json")
+    if result is None:
+        result = "" if ends else "Done."
+    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    return Step(text, done=ends)
+
+
+def _failed(error: Exception) -> Step:
+    """Any error but an outage is scored: a model must not escape a low score by causing one."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if kinds & _OUTAGES and type(error).__name__ != "HTTPError":
+        raise error
+    if type(error) is ValueError:
+        return Step(str(error), status="invalid")
+    misuse = isinstance(error, ValueError | LookupError)
+    if not misuse and type(error) not in _shown:
+        _shown.add(type(error))
+        trace = "".join(traceback.format_exception(error))
+        log.warning("A tool raised an error. The model sees it, and the episode is scored.\n%s", trace)
+    return Step(f"{type(error).__name__}: {error}", status="invalid" if misuse else "tool_error")
+
+
+def _joined(steps: Sequence[Step]) -> Step:
+    names = {name for step in steps for name in step.shaping}
+    return Step(
+        [s.observation if isinstance(s.observation, str) else "\n".join(s.observation) for s in steps],
+        done=any(step.done for step in steps),
+        status=next((step.status for step in steps if step.status != "ok"), "ok"),
+        shaping={name: sum(step.shaping.get(name, 0.0) for step in steps) for name in names},
+    )
+
+
+def _describe(function: Callable[..., Any], *, is_method: bool) -> _Function:
+    marks, name = getattr(function, _MARK, _Marks()), function.__name__
+    parameters = list(inspect.signature(function).parameters.values())[is_method:]
+    hints, doc = get_type_hints(function, include_extras=True), docstring_parser.parse(function.__doc__ or "")
+    if odd := [
+        p.name for p in parameters if p.name not in hints or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]:
+        raise InputError(f"The tool {name} has no schema for {odd[0]}. Make it a plain, annotated parameter.")
+    described = {parameter.arg_name: parameter.description for parameter in doc.params}
+    # Under aliases, so that a parameter may be called `json` or `schema`.
+    fields: dict[str, Any] = {
+        f"field{index}": (hints[p.name], Field(... if p.default is p.empty else p.default, alias=p.name))
+        for index, p in enumerate(parameters)
+    }
+    try:
+        arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = arguments.model_json_schema()
+    except PydanticUserError:
+        raise InputError(f"The tool {name} takes a type that JSON cannot hold. Use a plainer one.") from None
+    schemas = {
+        key: _inlined(value, schema.get("$defs", {}))
+        | ({"description": text} if (text := described.get(key)) else {})
+        for key, value in schema["properties"].items()
+    }
+    optional = [p.name for p in parameters if p.default is not p.empty]
+    declared = Tool(name, (doc.description or "").strip(), schemas, optional, marks.multiline)
+    return _Function(function, is_method, arguments, declared, marks.ends)
+
+
+def _inlined(schema: Any, definitions: dict[str, Any], depth: int = 0) -> Any:
+    """Without references and titles, which chat templates would show as they are."""
+    if isinstance(schema, list):
+        return [_inlined(inner, definitions, depth + 1) for inner in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if depth > _MAX_SCHEMA_DEPTH:
+        raise InputError("A tool takes a type that holds itself. Use a plainer one.")
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]] | {
+            k: v for k, v in schema.items() if k != "$ref"
+        }
+    return {
+        key: _inlined(inner, definitions, depth + 1)
+        for key, inner in schema.items()
+        if not (key == "title" and isinstance(inner, str))
+    }

@@ -1,0 +1,51 @@
+"""Importing what a recipe names as `file.py:Name`."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.digest import digest
+from sapwood.core.errors import InputError, Part, suggest
+
+
+def import_named(spec: str) -> Any:
+    file, _, name = spec.rpartition(":")
+    path = Path(file).resolve()
+    if not path.is_file() or path.suffix != ".py":
+        raise InputError(f"{spec}: {file} is not a Python file. Check the path.")
+    module_name = f"sapwood_env_{digest(str(path), path.read_bytes())}"
+    if module_name not in sys.modules:
+        found = importlib.util.spec_from_file_location(module_name, path)
+        assert found and found.loader
+        sys.modules[module_name] = importlib.util.module_from_spec(found)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # so that it can import its neighbours
+        try:
+            found.loader.exec_module(sys.modules[module_name])
+        except Exception as error:
+            del sys.modules[module_name]
+            raise user_error(f"{path} could not be imported", error, "state") from error
+    names = vars(sys.modules[module_name])
+    if name not in names:
+        own = [key for key, value in names.items() if getattr(value, "__module__", None) == module_name]
+        mend = suggest(name, own) if own else "Define a subclass of sapwood.Env, or a reward function, there."
+        raise InputError(f"{path} has no {name}. {mend}")
+    return names[name]
+
+
+def source_digest(path: str | Path) -> str:
+    return digest(Path(path).read_bytes().decode(errors="replace").splitlines())
+
+
+def user_error(what: str, error: Exception, part: Part) -> InputError:
+    """One line, which ends with where in the user's code the error arose."""
+    if isinstance(error, InputError):
+        return error
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    place = ""
+    if frame and not isinstance(error, SyntaxError):  # whose message has the place already
+        place = f" ({Path(frame.tb_frame.f_code.co_filename).name}, line {frame.tb_lineno})"
+    return InputError(f"{what}: {type(error).__name__}: {error}{place}.", part)

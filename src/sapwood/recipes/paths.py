@@ -1,0 +1,56 @@
+"""Paths in a recipe are made absolute, so that the stored recipe works from anywhere."""
+
+from pathlib import Path
+from typing import Any
+
+from sapwood.recipes.settings import TINY
+
+_FILE_KEYS = ("tasks", "test_tasks", "database", "corpus")
+_CODE_KEYS = ("name", "verifier")
+
+
+def anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    """Only what exists under `folder` is taken for a path."""
+    _anchor_model(values, "model", folder)
+    _anchor_env(values, "env", folder)
+    if isinstance(evaluation := values.get("eval"), dict):
+        _anchor_model(evaluation, "against", folder)
+        _anchor_env(evaluation, "ood", folder)
+
+
+def _anchor_model(table: dict[str, Any], key: str, folder: Path) -> None:
+    if isinstance(model := table.get(key), dict) and not model.get("url"):
+        _anchor_model(model, "name", folder)
+    elif isinstance(model, str) and model != TINY and (path := _existing(folder, f"{model}/config.json")):
+        table[key] = str(path.parent)
+
+
+def _anchor_env(table: dict[str, Any], key: str, folder: Path) -> None:
+    if not isinstance(env := table.get(key), dict):
+        _anchor_code(table, key, folder)
+        return
+    for name in _CODE_KEYS:
+        _anchor_code(env, name, folder)
+    for name in _FILE_KEYS:
+        if isinstance(env.get(name), str) and env[name] and (path := _existing(folder, env[name])):
+            env[name] = str(path)
+    for name in ("judge", "user"):
+        _anchor_model(env, name, folder)
+    for label in env["mix"] if isinstance(env.get("mix"), dict) else ():
+        _anchor_env(env["mix"], label, folder)
+
+
+def _anchor_code(table: dict[str, Any], key: str, folder: Path) -> None:
+    if isinstance(table.get(key), str):
+        file, colon, name = table[key].rpartition(":")
+        if colon and file and (path := _existing(folder, file)):
+            table[key] = f"{path}:{name}"
+
+
+def _existing(folder: Path, name: str) -> Path | None:
+    try:
+        path = (folder / Path(name).expanduser()).absolute()
+        # The file's own name stays, even if it is a link: its suffix tells the format.
+        return path.parent.resolve() / path.name if path.exists() else None
+    except (OSError, RuntimeError, ValueError):
+        return None

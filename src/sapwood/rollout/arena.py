@@ -1,0 +1,71 @@
+"""One environment of a run, ready for any model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.chat.endpoint import Endpoint
+from sapwood.chat.native import native_format
+from sapwood.chat.template import ChatTemplate
+from sapwood.core.errors import InputError
+from sapwood.core.sampling import Sampler
+from sapwood.core.task import Task
+from sapwood.envs.live import EnvPool
+from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.envs.tasksets import TaskSet
+from sapwood.recipes.settings import HarnessSettings
+from sapwood.rollout.endpoint_voice import EndpointVoice
+from sapwood.rollout.harness import Harness
+from sapwood.rollout.local_voice import LocalVoice
+from sapwood.rollout.prompt import Prompt, write_prompt
+
+
+@dataclass(frozen=True)
+class Arena:
+    label: str  # empty for a run's only environment
+    tasks: TaskSet
+    pool: EnvPool
+    examples: Sequence[Playthrough] = ()
+
+    @property
+    def weight(self) -> float:
+        return self.tasks.source.settings.weight
+
+    def prompt(self, settings: HarnessSettings, native: str) -> Prompt:
+        return write_prompt(self.tasks.env, self.examples, settings, native)
+
+    def local_harness(
+        self,
+        settings: HarnessSettings,
+        tokenizer: Any,
+        sampler: Sampler,
+        context_limit: int,
+        stop_ids: Iterable[int] = (),
+    ) -> Harness:
+        prompt = self.prompt(settings, native_format(tokenizer))
+        options = settings.template_options
+        template = ChatTemplate(tokenizer, options=options, tools=prompt.schemas, stop_ids=stop_ids)
+        limit = min(context_limit, settings.max_context_tokens or context_limit)
+        return Harness(settings, prompt, LocalVoice(settings, template, sampler, limit))
+
+    async def endpoint_harness(self, settings: HarnessSettings, endpoint: Endpoint) -> Harness:
+        """A server does its own formatting, so to us all formats but `line` are the same."""
+        asked = settings.tool_format
+        prompt = self.prompt(settings.model_copy(update={"tool_format": "hermes"}), "hermes")
+        if not self.prompt(settings, "hermes").schemas:
+            prompt = self.prompt(settings, "line")
+        elif not await endpoint.shows_tools(prompt.schemas):
+            if asked != "auto":
+                raise InputError("The server does not show tools to its model. Set harness.tool_format=line.")
+            prompt = self.prompt(settings, "line")
+        return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
+
+    async def demonstrate(self, task: Task) -> Playthrough:
+        """Play the task's reference solution, and insist that it earns full success."""
+        played = await play_reference(task, self.tasks.env, self.pool)
+        if played and played.solved:
+            return played
+        problem = played.verdict if played else "is missing: worked examples and model.name=tiny need one"
+        raise InputError(
+            f"The reference solution of task {task.id} {problem}. Mend the environment.", "tasks"
+        )

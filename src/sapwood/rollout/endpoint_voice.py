@@ -1,0 +1,68 @@
+"""A model behind an OpenAI-compatible server. Its turns have no token ids, so they cannot be trained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sapwood.chat.calls import CallFormat
+from sapwood.chat.endpoint import ContextTooLong, Endpoint
+from sapwood.chat.openai_format import openai_messages
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.digest import derive_seed
+from sapwood.core.episode import Turn
+from sapwood.core.errors import RunError
+from sapwood.core.message import Message
+from sapwood.envs.live import Outage
+from sapwood.recipes.settings import HarnessSettings
+from sapwood.rollout.voice import Trace
+
+CHARACTERS_PER_TOKEN = 4  # the server's tokenizer is not known
+
+
+@dataclass(frozen=True)
+class EndpointVoice:
+    settings: HarnessSettings
+    endpoint: Endpoint
+    calls: CallFormat | None
+    source: str = "endpoint"
+
+    def begin(self) -> "_Conversation":
+        return _Conversation(self)
+
+    def shorten(self, text: str, max_tokens: int) -> str:
+        end = max_tokens * CHARACTERS_PER_TOKEN // 2
+        if (excess := len(text) - 2 * end) > 0:
+            text = f"{text[:end]}\n[... {excess} characters cut ...]\n{text[-end:]}"
+        return text.encode(errors="replace").decode()
+
+
+class _Conversation:
+    out_of_room = False
+    opening = ""
+
+    def __init__(self, voice: EndpointVoice) -> None:
+        self._voice = voice
+        self._messages: list[Message] = []
+
+    async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
+        settings, calls = self._voice.settings, self._voice.calls
+        self._messages += trace.unseen
+        try:
+            completion = await self._voice.endpoint.complete(
+                openai_messages(self._messages, calls),
+                settings.max_turn_tokens,
+                trace.temperature,
+                derive_seed(trace.seed, len(trace.turns)),
+                tools=calls.schemas() if calls else (),
+                template_options=settings.template_options,
+            )
+        except ContextTooLong:
+            return None
+        except RunError as error:
+            raise Outage("model", str(error)) from None
+        if settings.max_context_tokens and (completion.prompt_tokens or 0) >= settings.max_context_tokens:
+            return None
+        text = completion.text
+        remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
+        self._messages.append(Message.of("assistant", remembered))
+        reason = completion.finish_reason
+        return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)

@@ -1,0 +1,32 @@
+"""Verified successes as OpenAI messages, for a model to imitate."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from sapwood.chat.calls import CallFormat
+from sapwood.chat.openai_format import openai_messages
+from sapwood.core.episode import Episode
+from sapwood.core.message import Message
+
+FORMAT = 1
+
+
+def demonstration_lines(episodes: Iterable[Episode], formats: Mapping[str, CallFormat | None]) -> list[str]:
+    """A line for each different success. `formats` has the tool format of each environment."""
+    solved = (episode for episode in episodes if episode.solved and not episode.truncated)
+    return list(dict.fromkeys(_line(episode, formats[episode.env]) for episode in solved))
+
+
+def _line(episode: Episode, calls: CallFormat | None) -> str:
+    messages: list[Message] = []
+    worth_imitating = set()
+    for turn in episode.turns:
+        messages += [*turn.observation, Message.of("assistant", turn.reply)]
+        if turn.status == "ok":
+            worth_imitating.add(len(messages) - 1)
+    converted = openai_messages(messages, calls)
+    for index, message in enumerate(converted):
+        if message["role"] == "assistant":  # worked examples and mistakes are context, and no more
+            message["weight"] = int(index in worth_imitating)
+    source = {"format": FORMAT, "env": episode.env, "task": episode.task.id, "split": episode.task.split}
+    return json.dumps(source | {"messages": converted, "tools": calls.schemas() if calls else []}) + "\n"

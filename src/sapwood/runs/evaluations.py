@@ -1,0 +1,65 @@
+"""What evaluations come to. docs/eval-and-check.md explains each field."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sapwood.stats.intervals import Interval
+
+FORMAT = 1
+
+Verdict = Literal["widened", "sharpened", "narrowed", "better", "worse", "no_difference_shown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """Success is the mean over tasks, with its 95% interval. Both are None if no episode was scored."""
+
+    success: float | None = None
+    interval: Interval | None = None
+    tasks: int = 0
+    episodes: int = 0
+    unscored: int = 0
+    unanswered: int = 0
+    pass_at_k: dict[int, float] = field(default_factory=dict)
+    pass_all_k: dict[int, float] = field(default_factory=dict)
+    turns: float | None = None
+    tokens: float | None = None
+    endings: dict[str, int] = field(default_factory=dict)
+    envs: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelEvaluation(Evaluation):
+    model: str
+    harness: str
+    ood: Evaluation | None = None
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A mean difference, task by task."""
+
+    mean: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The model less the one that it is set against, on the tasks that both have a score for."""
+
+    tasks: int
+    success: Gain
+    pass_at_k: dict[int, Gain]
+    verdict: Verdict
+    only_model: tuple[str, ...]  # the tasks that it alone ever solved
+    only_against: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalReport(ModelEvaluation):
+    format: int = FORMAT
+    split: str
+    against: ModelEvaluation | None
+    comparison: Comparison | None
+    demonstrations: int | None
+    out: str

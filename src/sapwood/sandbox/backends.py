@@ -1,0 +1,104 @@
+"""The command that starts a sandbox's first process, for each way of isolating it."""
+
+import json
+import os
+import random
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+from sapwood.core.errors import InputError
+
+Backend = Literal["auto", "bubblewrap", "docker", "podman", "unisolated"]
+
+HOME = "/work"
+_PROGRAMS = {"bubblewrap": "bwrap", "docker": "docker", "podman": "podman"}
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
+_SPARE_USERS = (40_000, 60_000)
+_INSTALL = (
+    "On Linux, install bubblewrap: `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. "
+    "On macOS or Windows, install Docker or Podman. To run the model's code with all your own rights "
+    "instead, set env.sandbox.backend=unisolated."
+)
+
+
+class SandboxSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    backend: Backend = "auto"
+    image: str = "python:3.12-slim"
+    seconds: PositiveFloat = 10.0
+    memory_mb: PositiveInt = 512
+    processes: PositiveInt = 32
+    disk_mb: PositiveInt = 64
+    output_kb: PositiveInt = 1024
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    environment: dict[str, str] | None  # None is ours, which a container engine needs and does not pass on
+
+
+def choose_backend(settings: SandboxSettings) -> str:
+    if settings.backend == "unisolated":
+        return settings.backend
+    native = ["bubblewrap"] if sys.platform == "linux" else ["docker", "podman"]
+    for backend in native if settings.backend == "auto" else [settings.backend]:
+        if shutil.which(_PROGRAMS[backend]):
+            return backend
+    wanted = "a sandbox" if settings.backend == "auto" else settings.backend
+    raise InputError(f"Model-written code needs {wanted}, and none is installed. {_INSTALL}")
+
+
+def launch(settings: SandboxSettings, folder: str) -> Launch:
+    """`folder` is used only without isolation."""
+    backend = choose_backend(settings)
+    # The kernel limits processes by user, and never root's, so each sandbox gets a user of its own.
+    user = random.SystemRandom().randrange(*_SPARE_USERS)
+    drops_root = backend == "bubblewrap" and os.geteuid() == 0
+    backstop = 2 * settings.processes + 2
+    limits = settings.model_dump() | {"user": user if drops_root else None, "process_backstop": backstop}
+    source = (resources.files("sapwood.sandbox") / "guest.py").read_text(encoding="utf-8")
+    guest = ["-I", "-S", "-c", source, json.dumps(limits)]
+    python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    variables = {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+    if backend == "unisolated":
+        return Launch([str(python), *guest], variables | {"HOME": folder})
+    if backend == "bubblewrap":
+        return Launch([*_bubblewrap(settings, python, drops_root), *guest], variables | {"HOME": HOME})
+    return Launch([*_container(backend, settings, user, backstop), *guest], None)
+
+
+def _bubblewrap(settings: SandboxSettings, python: Path, drops_root: bool) -> list[str]:
+    argv = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
+    argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if drops_root else ["--unshare-user"]
+    for path in [*map(Path, _SYSTEM), Path(sys.base_prefix).resolve() / sys.platlibdir, python]:
+        if path.exists():
+            argv += [part for parent in reversed(path.parents[:-1]) for part in ("--dir", str(parent))]
+            argv += ["--ro-bind", str(path), str(path)]
+    # In a container, a user's project often lies under /usr.
+    for path in (Path("/usr/src"), Path.cwd().resolve()):
+        if path.is_dir() and path.is_relative_to("/usr") and not python.is_relative_to(path):
+            argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
+            if Path.cwd().resolve().is_relative_to(path):
+                break
+    argv += ["--proc", "/proc", "--dev", "/dev"]
+    for folder in (HOME, "/tmp", "/dev/shm"):
+        argv += ["--perms", "1777", "--size", str(settings.disk_mb << 20), "--tmpfs", folder]
+    return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(python)]
+
+
+def _container(engine: str, settings: SandboxSettings, user: int, processes: int) -> list[str]:
+    argv = [engine, "run", "--rm", "--interactive", "--pull=never", "--network=none", "--read-only"]
+    argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", f"--user={user}:{user}"]
+    memory = 2 * settings.memory_mb + 2 * settings.disk_mb
+    argv += [f"--pids-limit={processes}", f"--memory={memory}m", f"--memory-swap={memory}m"]
+    argv += [f"--tmpfs={folder}:rw,exec,mode=1777,size={settings.disk_mb}m" for folder in (HOME, "/tmp")]
+    return [*argv, f"--workdir={HOME}", f"--env=HOME={HOME}", "--entrypoint=python3", "--", settings.image]

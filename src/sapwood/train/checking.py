@@ -1,0 +1,58 @@
+"""`sapwood check`: whether a task is sound, found without a model, and how hard it is for one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sapwood.envs.checks import CheckReport, check_envs
+from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.settings import TINY, Recipe
+from sapwood.rollout.plan import evaluation_plan
+from sapwood.train.agent import check_endpoint, open_agent
+from sapwood.train.evaluator import play_watched
+from sapwood.train.scores import attempts_by_task
+from sapwood.train.stage import open_stage
+
+_NAMING_A_MODEL = {"model", "model.name", "model.url"}
+
+
+def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> CheckReport:
+    """Check the recipe's environments. A model plays too if `check.rollouts` is set or `overrides` name one.
+
+    A fault in the tasks is a finding. Raises `InputError` for what cannot be loaded at all.
+    """
+    settings = load_recipe(recipe, overrides, default_model=TINY)
+    rollouts = settings.check.rollouts
+    if rollouts is None:
+        rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
+    if rollouts:
+        check_endpoint(settings, settings.model)
+    # Here a broken worked example is a finding, and no reason to refuse.
+    bare = settings.model_copy(update={"harness": settings.harness.model_copy(update={"examples": False})})
+    with open_stage(bare) as stage:
+        stage.prepare_helpers()
+        envs = {arena.label: (arena.tasks, arena.pool) for arena in stage.everywhere}
+        report = stage.wait(check_envs(envs, settings))
+    if not rollouts:
+        return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
+    if not report.ok:
+        return _without_a_model(report, "mend the critical findings first")
+    difficulty, findings = sort_by_difficulty(_attempts(settings, rollouts), rollouts)
+    return replace(report, difficulty=difficulty, findings=(*report.findings, *findings))
+
+
+def _attempts(recipe: Recipe, rollouts: int) -> dict[str, list[float]]:
+    with open_stage(recipe) as stage:
+        stage.require("train")
+        stage.prepare_helpers()
+        decks = stage.decks("train", recipe.eval.tasks or None)
+        plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
+        with open_agent(stage, recipe.model) as agent:
+            episodes = play_watched(agent, plan, recipe.rollout.temperature, [])
+    return {entry.task.name_in(entry.env): [] for entry in plan} | attempts_by_task(episodes)
+
+
+def _without_a_model(report: CheckReport, mend: str) -> CheckReport:
+    return replace(report, not_checked=(*report.not_checked, f"difficulty: no model played; {mend}"))

@@ -1,0 +1,74 @@
+"""`sapwood eval`: one model, or two side by side, in the recipe's harness."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.settings import ModelSettings
+from sapwood.runs.demonstrations import demonstration_lines
+from sapwood.runs.evaluations import EvalReport, ModelEvaluation
+from sapwood.runs.folder import RunFolder, default_folder
+from sapwood.train.agent import Agent, check_endpoint, open_agent
+from sapwood.train.evaluator import Evaluator
+from sapwood.train.scores import compare, summarise
+from sapwood.train.stage import Stage, open_stage
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    recipe: str | Path, *, overrides: Mapping[str, Any] | None = None, out: str | Path | None = None
+) -> EvalReport:
+    """Evaluate the recipe's model, and compare it with `eval.against` if that is set.
+
+    Raises `InputError` for what cannot be run, and `RunError` if nothing can be scored.
+    """
+    settings = load_recipe(recipe, overrides)
+    folder = RunFolder(Path(out or default_folder(f"{Path(recipe).stem}-eval")).expanduser().resolve())
+    if not settings.eval.tasks:
+        raise InputError("eval.tasks is 0, which leaves nothing to evaluate. Raise it.")
+    if not folder.is_free:
+        raise InputError(f"{folder.path} is not empty. Choose another --out.")
+    for model in filter(None, (settings.model, settings.eval.against)):
+        check_endpoint(settings, model)
+    with folder.claimed(), open_stage(settings) as stage:
+        stage.require(settings.eval.split, ", or set eval.split=all")
+        stage.prepare_helpers()
+        against, their_episodes = None, list[Episode]()
+        with open_agent(stage, settings.model) as agent:
+            if settings.eval.against:  # while ours is open, so that a fault in either shows at once
+                with open_agent(stage, settings.eval.against) as rival:
+                    against, their_episodes = _measure("against", settings.eval.against, stage, rival, folder)
+            ours, episodes = _measure("model", settings.model, stage, agent, folder)
+        report = EvalReport(
+            **vars(ours),
+            split=settings.eval.split,
+            against=against,
+            comparison=compare(episodes, their_episodes),
+            demonstrations=_save_successes(episodes, agent, folder) if settings.eval.demonstrations else None,
+            out=str(folder.path),
+        )
+        folder.finish_evaluation(report)
+        return report
+
+
+def _measure(
+    name: str, model: ModelSettings, stage: Stage, agent: Agent, folder: RunFolder
+) -> tuple[ModelEvaluation, list[Episode]]:
+    folder.write_recipe(stage.recipe)
+    evaluator = Evaluator(stage, agent, folder)
+    episodes = evaluator.episodes(name, stage.evaluated())
+    figures, ood = vars(summarise(episodes)), evaluator.out_of_domain(name)
+    return ModelEvaluation(**figures, model=model.name, harness=agent.harness_digest, ood=ood), episodes
+
+
+def _save_successes(episodes: list[Episode], agent: Agent, folder: RunFolder) -> int:
+    if any(episode.task.split != "train" for episode in episodes):
+        log.warning("These demonstrations solve held-out tasks. To train on some, set eval.split=train.")
+    lines = demonstration_lines(episodes, {env: h.prompt.calls for env, h in agent.harnesses.items()})
+    folder.write_demonstrations(lines)
+    return len(lines)

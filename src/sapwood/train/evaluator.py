@@ -1,0 +1,87 @@
+"""Playing an evaluation, with word of its progress, and a stop if nothing gets a score."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from sapwood.core.episode import Episode
+from sapwood.rollout.plan import Assignment, Deck, evaluation_plan
+from sapwood.runs.evaluations import Evaluation
+from sapwood.runs.folder import RunFolder
+from sapwood.train.agent import Agent
+from sapwood.train.guards import NothingScored
+from sapwood.train.progress import Metrics
+from sapwood.train.scores import summarise
+from sapwood.train.stage import Stage
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 20.0
+MAX_FAILURES_IN_A_ROW = 50
+
+
+class Evaluator:
+    def __init__(self, stage: Stage, agent: Agent, folder: RunFolder) -> None:
+        self._stage, self._agent, self._folder = stage, agent, folder
+        self._settings = stage.recipe.eval
+
+    def held_out(self, name: str) -> Evaluation:
+        return summarise(self.episodes(name, self._stage.evaluated()))
+
+    def out_of_domain(self, name: str) -> Evaluation | None:
+        decks = self._stage.evaluated_ood()
+        return summarise(self.episodes(f"{name}-ood", decks)) if decks else None
+
+    def episodes(self, name: str, decks: Sequence[Deck]) -> list[Episode]:
+        """Play them, and store them under `name`, unless an earlier attempt has."""
+        if (episodes := self._folder.episodes(name)) is not None:
+            return episodes
+        if not (plan := self._plan(decks)):
+            return []
+        log.info("Evaluating on %d tasks (%s).", len(plan) // self._settings.samples, name)
+        finished: list[Episode] = []
+        try:
+            episodes = play_watched(self._agent, plan, self._settings.sampling_temperature, finished)
+        except (KeyboardInterrupt, NothingScored):
+            if finished:
+                self._folder.write_episodes(f"{name}-unfinished", list(finished))
+            raise
+        self._folder.write_episodes(name, episodes)
+        return episodes
+
+    def track(self, step: int) -> Metrics:
+        """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
+        if not self._settings.every or step % self._settings.every:
+            return {}
+        sets = {"eval/success": self._stage.evaluated(), "eval/ood_success": self._stage.evaluated_ood()}
+        temperature = self._settings.sampling_temperature
+        return {
+            key: summarise(self._agent.play(self._plan(decks), temperature)).success
+            for key, decks in sets.items()
+            if decks
+        }
+
+    def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
+        return evaluation_plan(decks, seed=self._stage.recipe.seed, samples=self._settings.samples)
+
+
+def play_watched(
+    agent: Agent, plan: Sequence[Assignment], temperature: float, finished: list[Episode]
+) -> list[Episode]:
+    """`finished` gets each episode as it ends, so that an interruption does not lose them."""
+    told = time.monotonic()
+
+    def watch(episode: Episode) -> None:
+        nonlocal told
+        finished.append(episode)
+        recent = finished[-MAX_FAILURES_IN_A_ROW:]
+        if len(recent) == MAX_FAILURES_IN_A_ROW and all(one.ending == "failure" for one in recent):
+            raise NothingScored(recent, f"of the last {len(recent)}")
+        if time.monotonic() > told + PROGRESS_SECONDS:
+            told = time.monotonic()
+            log.info("%d of %d episodes played.", len(finished), len(plan))
+
+    episodes = agent.play(plan, temperature, watch)
+    if not any(episode.score for episode in episodes):
+        raise NothingScored(episodes, "of the evaluation")
+    return episodes

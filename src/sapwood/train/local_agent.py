@@ -1,0 +1,40 @@
+import logging
+from collections.abc import Sequence
+
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.model.policy import Policy
+from sapwood.model.sampler import LocalSampler
+from sapwood.rollout.plan import Assignment
+from sapwood.rollout.runner import OnEpisode
+from sapwood.train.agent import Agent
+from sapwood.train.stage import Stage
+
+log = logging.getLogger(__name__)
+
+
+class LocalAgent(Agent):
+    """Its model runs in this process, on the thread that calls `play`."""
+
+    def __init__(self, stage: Stage, policy: Policy) -> None:
+        self.policy = policy
+        self.sampler = sampler = LocalSampler(policy, stage.recipe.rollout.cache_gb)
+        settings = stage.recipe.harness
+        if sampler.capacity < min(policy.context_limit, settings.max_context_tokens or 0):
+            raise InputError(
+                f"The sampler's cache holds {sampler.capacity} tokens, less than one context. "
+                "Raise rollout.cache_gb, or lower harness.max_context_tokens."
+            )
+        limit = min(policy.context_limit, sampler.capacity)
+        if limit < policy.context_limit and not settings.max_context_tokens:
+            log.info("Contexts are limited to the %d tokens that rollout.cache_gb has room for.", limit)
+        harnesses = {
+            arena.label: arena.local_harness(settings, policy.tokenizer, sampler, limit, policy.stop_ids)
+            for arena in stage.everywhere
+        }
+        super().__init__(stage, harnesses)
+
+    def play(
+        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
+    ) -> list[Episode]:
+        return self.sampler.serve(self._stage.loop.submit(self._runner.play(plan, temperature, on_episode)))

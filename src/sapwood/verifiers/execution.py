@@ -1,0 +1,38 @@
+"""Scoring Python code by tests that it can neither read nor report on."""
+
+import json
+import re
+from collections.abc import Sequence
+from importlib import resources
+
+from sapwood.core.episode import Score
+from sapwood.core.errors import RunError
+from sapwood.sandbox import Sandbox, SandboxSettings
+
+
+def execution(
+    code: str, function: str, tests: Sequence[str], *, setup: str = "", sandbox: SandboxSettings | None = None
+) -> Score:
+    """Success if every test runs without an error. A test is code that calls `function`, after `setup`."""
+    if not tests:
+        raise ValueError("there are no tests to score by")
+    passed = [failure is None for failure in run_tests(code, function, tests, setup=setup, sandbox=sandbox)]
+    return Score(float(all(passed)), assertions={f"test {n}": ok for n, ok in enumerate(passed, 1)})
+
+
+def run_tests(
+    code: str, function: str, tests: Sequence[str], *, setup: str = "", sandbox: SandboxSettings | None = None
+) -> list[str | None]:
+    """For each test, why it failed, or None."""
+    grader = (resources.files("sapwood.verifiers") / "grader.py").read_text(encoding="utf-8")
+    job = json.dumps({"code": code, "function": function, "setup": setup, "tests": list(tests)})
+    with Sandbox(sandbox) as box:
+        outcome = box.run(["python", "-I", "-S", "-c", grader], job)
+    reports = [json.loads(line) for line in re.findall(r'^{"failure": .*}$', outcome.output, re.M)]
+    if any(report["failure"] is None and not report["called"] for report in reports):
+        raise RunError(
+            f"a test never calls {function}, so any code would pass it; write plain asserts", "tasks"
+        )
+    failures = [report["failure"] for report in reports]
+    unfinished = f"stopped at the limit on {outcome.limit}" if outcome.limit else "the tests did not finish"
+    return (failures + [unfinished] * len(tests))[: len(tests)]

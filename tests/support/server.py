@@ -1,0 +1,76 @@
+"""A stand-in for an OpenAI-compatible server, on loopback."""
+
+import contextlib
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Refusal:
+    status: int
+    message: str = "no"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Seen:
+    url: str = ""
+    requests: list = field(default_factory=list)
+    keys: list = field(default_factory=list)
+    times: list = field(default_factory=list)
+    active: int = 0
+    most_active: int = 0
+
+
+@contextlib.contextmanager
+def serving(answer, *, shows_tools=True):
+    """`answer(request)` gives text, a message or a `Refusal`. It never sees the greetings that probe."""
+    seen, lock = Seen(), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            result = "Hi" if request["messages"][0]["content"] == "Hello" else self.counted(request)
+            if isinstance(result, Refusal):
+                return self.send(result.status, {"error": {"message": result.message}}, result.headers)
+            message = {"role": "assistant"} | ({"content": result} if isinstance(result, str) else result)
+            usage = {"prompt_tokens": 10 + 5 * ("tools" in request and shows_tools), "completion_tokens": 3}
+            self.send(200, {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}, {})
+
+        def counted(self, request):
+            with lock:
+                seen.requests.append(request)
+                seen.keys.append(self.headers["Authorization"])
+                seen.times.append(time.monotonic())
+                seen.active += 1
+                seen.most_active = max(seen.most_active, seen.active)
+            try:
+                return answer(request)
+            finally:
+                with lock:
+                    seen.active -= 1
+
+        def send(self, status, body, headers):
+            with contextlib.suppress(ConnectionError):
+                self.send_response(status)
+                for name, value in (headers | {"Content-Type": "application/json"}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        seen.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield seen
+        finally:
+            server.shutdown()

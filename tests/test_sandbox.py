@@ -1,0 +1,135 @@
+"""Each misbehaving program stops by itself in the end, and the test asserts that a limit came first."""
+
+import socket
+import subprocess
+import sys
+import time
+import uuid
+
+import psutil
+import pytest
+
+from sapwood import InputError, ToolCall
+from sapwood.sandbox import Sandbox, SandboxSettings, backends
+from tests.support.chat import play_moves
+
+LOOP = "import time\nend = time.time() + 30\nwhile time.time() < end: pass\nprint('finished')"
+HOG = "held = [b'x' * 10_000_000 for _ in range(200)]\nprint('finished')"
+SHARED_HOG = "import mmap\nheld = mmap.mmap(-1, 2 * 10**9)\n" + HOG.replace(
+    "held = [b'x' * 10_000_000", "[held.write(b'x' * 10_000_000)"
+)
+FLOOD = """
+import os, time
+for _ in range(200):
+    if not os.fork():
+        os.setsid()
+        time.sleep(30)
+        os._exit(0)
+print('finished')
+"""
+CHATTER = "for _ in range(100_000): print('x' * 999)\nprint('finished')"
+FILLER = "for n in range(100): open(f'f{n}', 'wb').write(b'x' * 1_000_000)\nprint('finished')"
+
+
+def processes_in_sandboxes():
+    """Ours are descendants of this process for as long as their namespace lives."""
+    return [child for child in psutil.Process().children(recursive=True) if "-I" in child.cmdline()]
+
+
+@pytest.mark.parametrize(
+    ("code", "limit"),
+    [
+        (LOOP, "time"),
+        (HOG, "memory"),
+        (SHARED_HOG, "memory"),
+        (FLOOD, "processes"),
+        (CHATTER, "output"),
+        (FILLER, "No space left"),
+    ],
+    ids=["loop", "hog", "shared hog", "flood", "chatter", "filler"],
+)
+def test_a_limit_stops_it_and_the_sandbox_goes_on(code, limit):
+    with Sandbox(SandboxSettings(seconds=2, memory_mb=200, disk_mb=8)) as box:
+        outcome = box.python(code)
+        assert not outcome.ok and "finished" not in outcome.output
+        assert outcome.limit == limit or (limit == "No space left" and limit in outcome.output)
+        assert len(outcome.output) <= 1 << 20
+        assert box.python("print(1 + 1)").output == "2\n"
+        inside = processes_in_sandboxes()
+    assert inside and psutil.wait_procs(inside, timeout=2)[1] == []
+
+
+def test_a_limit_is_a_failed_step_of_a_scored_episode():
+    moves = [ToolCall("python", {"code": code}) for code in (LOOP, HOG, FLOOD, CHATTER, "print(6)")]
+    played = play_moves(
+        "math",
+        moves,
+        env__python=True,
+        env__sandbox={"seconds": 2, "memory_mb": 200},
+        rollout__call_timeout=1.5,
+    )
+    assert [exchange.status for exchange in played.exchanges] == ["tool_error"] * 4 + ["ok"]
+    assert played.score.success == 0 and processes_in_sandboxes() == []
+
+
+def test_it_sees_no_file_and_no_variable_of_ours(tmp_path, monkeypatch):
+    (secret := tmp_path / "secret.txt").write_text("hidden words")
+    monkeypatch.setenv("SAPWOOD_TEST_SECRET", "hidden words")
+    with Sandbox() as box:
+        for path in (secret, __file__):
+            assert "FileNotFoundError" in box.python(f"print(open({str(path)!r}).read())").output
+        assert "hidden words" not in box.shell("env; cat /proc/*/environ").output
+        assert not box.shell("touch /usr/made-in-a-test").ok
+        assert box.shell("id -u").output != "0\n"
+
+
+def test_it_cannot_reach_our_own_loopback_server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket\nsocket.create_connection({server.getsockname()}, 2)"
+        with Sandbox() as box:
+            assert "ConnectionRefusedError" in box.python(code).output
+        with Sandbox(SandboxSettings(backend="unisolated")) as box:
+            assert box.python(code).ok
+
+
+def test_the_shell_keeps_its_state_and_recovers_from_an_exit_and_a_limit():
+    with Sandbox(SandboxSettings(seconds=1)) as box:
+        box.shell("mkdir sub && cd sub && X=7 && echo kept > file")
+        assert box.shell("echo $X; basename $PWD; cat").output == "7\nsub\n"
+        assert box.shell("echo 'unclosed").exit_code == 2
+        assert box.shell("exit 3").exit_code == 3
+        assert box.shell("sleep 30").limit == "time"
+        assert box.shell("cat sub/file").output == "kept\n"
+    with Sandbox() as other:
+        assert other.shell("ls").output == ""
+
+
+def test_a_killed_owner_leaves_no_process():
+    mark = uuid.uuid4().hex
+    code = f"from sapwood.sandbox import Sandbox\nSandbox().shell('setsid bash -c \"sleep 30; : {mark}\"')"
+    with subprocess.Popen([sys.executable, "-"], stdin=subprocess.PIPE, text=True) as owner:
+        owner.stdin.write(code)
+        owner.stdin.close()
+        deadline, family = time.monotonic() + 20, []
+        while not any(mark in str(child.info["cmdline"]) for child in psutil.process_iter(["cmdline"])):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        family = psutil.Process(owner.pid).children(recursive=True)
+        owner.kill()
+    alive = psutil.wait_procs(family, timeout=3)[1]
+    assert family and [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_without_a_sandbox_it_refuses_and_says_how_to_install_one(monkeypatch):
+    monkeypatch.setattr(backends.shutil, "which", lambda _: None)
+    with pytest.raises(InputError, match=r"apt install bubblewrap.*backend=unisolated"):
+        Sandbox(SandboxSettings(seconds=1.25))
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_a_container_is_asked_for_every_limit_and_no_mount(engine, monkeypatch):
+    monkeypatch.setattr(backends.shutil, "which", lambda name: name)
+    argv = backends.launch(SandboxSettings(backend=engine), "").argv
+    options = {part.partition("=")[0] for part in argv[: argv.index("--")]}
+    assert options >= {"--read-only", "--pids-limit", "--memory", "--tmpfs", "--user", "--cap-drop", "--rm"}
+    assert "--network=none" in argv and not options & {"-v", "--volume", "--mount", "--privileged"}
