@@ -24,7 +24,7 @@ RESULTS = Path(__file__).with_name("results")
 SEEDS = (0, 1, 2)
 RANDOM_TRIES = 10
 CONSTANTS = 5
-POINTS = 3  # of a held-out curve, after its start
+POINTS = 4  # of a held-out curve, after its start
 
 Choose = Callable[[Sequence[Move]], Move]
 

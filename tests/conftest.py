@@ -23,7 +23,7 @@ def toy_model(tmp_path_factory):
     from tests.support.models import plain_model
 
     folder, tokenizer = tmp_path_factory.mktemp("toy"), tokenizer_for("qwen2_5")
-    plain_model("llama", vocab_size=len(tokenizer)).save_pretrained(folder)
+    plain_model("llama", vocab_size=len(tokenizer), max_position_embeddings=2048).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sapwood import RunError
 from sapwood.runs.records import read_episodes
 from sapwood.train import evaluate
 
@@ -49,6 +50,12 @@ def test_it_takes_our_tools_and_worked_examples(toy_model, url, tmp_path):
     }
     report = evaluate("quickstart", overrides=overrides, out=tmp_path)
     assert (report.unscored, report.episodes) == (0, 2)
+
+
+def test_its_refusal_of_a_long_prompt_is_understood(recipe, toy_model, url, tmp_path):
+    overrides = {"model.name": str(toy_model), "model.url": url, "harness.instructions": "hello " * 3000}
+    with pytest.raises(RunError, match="the prompt alone fills the context"):
+        evaluate(recipe, overrides=overrides, out=tmp_path / "out")
 
 
 def test_it_really_samples(recipe, toy_model, url, tmp_path):

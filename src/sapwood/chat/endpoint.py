@@ -17,7 +17,7 @@ from sapwood.core.sampling import FinishReason
 MAX_QUOTED = 300
 # Without this, `transformers serve` is greedy at any temperature, unless the model's own settings sample.
 _REALLY_SAMPLE = {"generation_config": '{"do_sample": true, "top_k": 0}'}
-_TOO_LONG = ("context length", "context_length", "context size", "context window")
+_TOO_LONG = ("context length", "context_length", "context size", "context window", "max-model-len")
 
 
 class ContextTooLong(RunError):
@@ -82,7 +82,10 @@ class Endpoint(ChatModel):
                 usage.completion_tokens if usage else None,
             )
         except openai.OpenAIError as error:
-            cause = str(error).replace(self._key, "<hidden>") if self._key else str(error)
+            cause = str(error)
+            if isinstance(error, openai.APIStatusError):  # whose own message may leave the reason out
+                cause = f"status {error.status_code}, {error.body}"
+            cause = cause.replace(self._key, "<hidden>") if self._key else cause
             kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else RunError
             raise kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model") from None
         except (AttributeError, LookupError, TypeError, ValueError):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 from torch.utils.checkpoint import checkpoint
@@ -120,8 +121,9 @@ def load_policy(settings: ModelSettings, seed: int = 0) -> Policy:
     # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
     dtype = choose_hardware(settings).dtype if settings.lora_rank else torch.float32
     try:
+        needs_download = not Path(settings.name).exists() and not _is_cached(settings.name)
         tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
-        with quiet_transformers(keep_bars=not Path(settings.name).exists()):
+        with quiet_transformers(keep_bars=needs_download):
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 settings.name, dtype=dtype, trust_remote_code=False
             )
@@ -133,6 +135,10 @@ def load_policy(settings: ModelSettings, seed: int = 0) -> Policy:
             "model",
         ) from error
     return Policy(model, tokenizer, settings, seed)
+
+
+def _is_cached(name: str) -> bool:
+    return isinstance(huggingface_hub.try_to_load_from_cache(name, "generation_config.json"), str)
 
 
 @contextlib.contextmanager
