@@ -44,6 +44,17 @@ def test_search_ranks_hotpotqas_passages_or_a_corpus(tmp_path):
     )
 
 
+def test_a_task_without_passages_is_named_and_does_not_spoil_its_file(tmp_path):
+    rows = [
+        {"question": "Who?", "answer": "Ann", "context": c, "supporting_facts": [["A", 0]]}
+        for c in ([], ["A"])
+    ]
+    report = check("search", overrides={"env.tasks": write_jsonl(tmp_path / "t.jsonl", rows)})
+    assert report.ok and ("broken_tool", ("1",)) in [
+        (finding.id, finding.tasks) for finding in report.findings
+    ]
+
+
 @pytest.fixture
 def humaneval(tmp_path):
     row = {
@@ -174,7 +185,8 @@ def test_gymnasium_plays_any_discrete_game():
 
 
 def test_textworld_never_passes_on_a_command_of_the_interpreter():
-    assert play_moves("textworld", ["save"]).exchanges[0].status == "invalid"
+    played = play_moves("textworld", ["save"])
+    assert played.exchanges[0].status == "invalid" and len(played.opening[0].text.partition(" =- ")[2]) > 20
 
 
 def test_a_tool_is_offered_only_if_asked_for():

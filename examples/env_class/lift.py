@@ -7,7 +7,7 @@ class Lift(Env):
     instructions = "Ride the lift to your floor. Reply with up, down or open."
 
     def tasks(self) -> list[Task]:
-        trips = [(start, start + move) for start in range(3, 40) for move in (-2, -1, 1, 2)]
+        trips = [(start, start + move) for start in range(4, 30) for move in (-3, -2, -1, 1, 2, 3)]
         return [Task(f"{start}-{goal}", {"start": start, "goal": goal}) for start, goal in trips]
 
     def reset(self, task: Task, seed: int) -> str:

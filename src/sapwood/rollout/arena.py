@@ -65,7 +65,11 @@ class Arena:
         played = await play_reference(task, self.tasks.env, self.pool)
         if played and played.solved:
             return played
-        problem = played.verdict if played else "is missing: worked examples and model.name=tiny need one"
+        problem = (
+            played.verdict
+            if played
+            else "is missing: worked examples and model.name=tiny need reference(task)"
+        )
         raise InputError(
             f"The reference solution of task {task.id} {problem}. Mend the environment.", "tasks"
         )

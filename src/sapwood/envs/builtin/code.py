@@ -82,9 +82,9 @@ class Code(Env):
     def reference(self, task: Task) -> list[str] | None:
         if (solution := task.data.get("solution")) is None:
             return None
-        signature = re.search(rf"^def {re.escape(task.data['entry_point'])}\(.*:$", task.data["prompt"], re.M)
+        signature = re.search(rf"^def {re.escape(task.data['entry_point'])}\b", task.data["prompt"], re.M)
         if not _defines(solution, task.data["entry_point"]):
-            solution = f"{signature[0]}\n{solution}" if signature else task.data["prompt"] + solution
+            solution = task.data["prompt"][signature.start() if signature else 0 :] + solution
         return [f"```python\n{solution.rstrip()}\n```"]
 
     def guesses(self) -> list[str]:

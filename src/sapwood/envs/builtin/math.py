@@ -47,8 +47,7 @@ class Math(ToolEnv):
         return generated(_draw, 2000)
 
     def examples(self) -> list[Task]:
-        question = "A box holds 12 cups. 7 more are put in. How many cups does it hold?"
-        return [Task("example", {"question": question, "answer": "12 + 7 = 19. The answer is 19."})]
+        return [Task("example", problem) for problem in _problems("Zoe", "cups", 13, 4)]
 
     def reference(self, task: Task) -> list[str]:
         solution = str(task.data["answer"])
@@ -59,13 +58,19 @@ class Math(ToolEnv):
 
 
 def _draw(rng: random.Random) -> dict[str, str]:
-    name, things, a, b = rng.choice(NAMES), rng.choice(THINGS), rng.randint(2, 20), rng.randint(2, 9)
-    story, sum_, result = rng.choice(
-        [
-            (f"has {a} {things} and finds {b} more", f"{a} + {b}", a + b),
-            (f"has {a + b} {things} and loses {b}", f"{a + b} - {b}", a),
-            (f"has {b} bags with {a} {things} in each", f"{b} * {a}", a * b),
-        ]
-    )
-    question = f"{name} {story}. How many {things} does {name} have?"
-    return {"question": question, "answer": f"{sum_} = {result}. The answer is {result}."}
+    return rng.choice(_problems(rng.choice(NAMES), rng.choice(THINGS), rng.randint(2, 20), rng.randint(2, 9)))
+
+
+def _problems(name: str, things: str, a: int, b: int) -> list[dict[str, str]]:
+    stories = [
+        (f"has {b} bags with {a} {things} in each", f"{b} * {a}", a * b),
+        (f"has {a + b} {things} and loses {b}", f"{a + b} - {b}", a),
+        (f"has {a} {things} and finds {b} more", f"{a} + {b}", a + b),
+    ]
+    return [
+        {
+            "question": f"{name} {story}. How many {things} does {name} have?",
+            "answer": f"{working} = {result}. The answer is {result}.",
+        }
+        for story, working, result in stories
+    ]

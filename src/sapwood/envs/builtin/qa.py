@@ -80,7 +80,7 @@ class QA(Env):
 
     def _answer(self, task: Task) -> str | None:
         answer = task.data.get("answer")
-        return None if answer is None else str(answer[0] if isinstance(answer, list) else answer)
+        return None if answer in (None, []) else str(answer[0] if isinstance(answer, list) else answer)
 
 
 def as_opening(task: Task) -> Opening:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import PositiveInt
 
 from sapwood import verifiers
-from sapwood.core.env import ToolCall
+from sapwood.core.env import Step, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
@@ -48,8 +48,10 @@ class Search(ToolEnv):
         return str(task.data["question"])
 
     @tool
-    def search(self, query: str) -> str:
+    def search(self, query: str) -> str | Step:
         """Find the passages that match the query best."""
+        if not self.index.passages:
+            return Step("This task has no passages.", status="tool_error")
         return "\n".join(self.index.best(query, self.results)) or "Nothing was found."
 
     @tool(ends=True)
@@ -78,15 +80,16 @@ class Search(ToolEnv):
 
 class Index:
     def __init__(self, passages: Sequence[str]) -> None:
-        self._passages = list(dict.fromkeys(passages))
+        self.passages = list(dict.fromkeys(passages))
         self._bm25 = optional("bm25s", "search").BM25()
-        self._bm25.index([_words(passage) for passage in self._passages], show_progress=False)
+        if self.passages:
+            self._bm25.index([_words(passage) for passage in self.passages], show_progress=False)
 
     def best(self, query: str, count: int) -> list[str]:
         if not (words := _words(query)):
             return []
         scores = self._bm25.get_scores(words)
-        return [self._passages[i] for i in (-scores).argsort(kind="stable")[:count] if scores[i] > 0]
+        return [self.passages[i] for i in (-scores).argsort(kind="stable")[:count] if scores[i] > 0]
 
 
 @functools.cache

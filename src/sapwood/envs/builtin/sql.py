@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import random
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from sapwood.envs.tools import ToolEnv, tool
 
 SHOWN_ROWS = 10
 JOBS = "baker doctor farmer nurse pilot singer teacher writer".split()
+VALUES = {"name": NAMES, "city": CITIES, "job": JOBS}
 
 
 class Sql(ToolEnv):
@@ -78,11 +80,11 @@ class Sql(ToolEnv):
     def tasks(self) -> Iterator[Task]:
         if self.database:
             raise InputError("env.database needs its questions. Give a file of them in env.tasks.", "tasks")
-        return (_generated(str(number), *pair) for number, pair in enumerate(_questions(), 1))
+        return (_generated(str(number), *pair) for number, pair in enumerate(_questions(VALUES), 1))
 
     def examples(self) -> list[Task]:
-        question = "What is the city of the person with id 7?", "SELECT city FROM people WHERE id = 7"
-        return [_generated("example", *question)]
+        questions = _questions({"city": ["Oslo"], "name": ["Zoe"]})
+        return [_generated("example", *pair) for pair in itertools.islice(questions, 0, None, 4)]
 
     def reference(self, task: Task) -> list[ToolCall]:
         return [ToolCall("answer", {"sql": task.data["query"]})]
@@ -112,8 +114,8 @@ def _generated(task_id: str, question: str, query: str) -> Task:
     return Task(task_id, {"question": question, "query": query, "generated": True})
 
 
-def _questions() -> Iterator[tuple[str, str]]:
-    for column, values in {"name": NAMES, "city": CITIES, "job": JOBS}.items():
+def _questions(values_by_column: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
+    for column, values in values_by_column.items():
         for value in values:
             where = f"FROM people WHERE {column} = '{value}'"
             for wanted in [other for other in ("name", "city", "job", "age") if other != column]:

@@ -88,7 +88,7 @@ class Support(ToolEnv):
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")
-        return [Task("example", _draw(rng, cancels)) for cancels in (True, False)]
+        return [Task("example", _draw(rng, cancels)) for cancels in (False, True, False, True)]
 
     def reference(self, task: Task) -> list[Move]:
         number, city = task.data["order"], task.data["change"].get("city")

@@ -1,8 +1,10 @@
 """A shell that lasts for the episode, and assertions on what it leaves behind."""
 
+import math
 import random
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
 
 WORDS = "apple brick cloud delta eagle flute grape house lemon maple ocean piano river stone tiger".split()
+CHORE_COMMANDS = 4  # a generated task ends then, as a lost model would use up hundreds of turns
 _LAYOUT = (
     "Give each task a folder with instruction.md and checks/NAME.sh, and optionally files/ and solution.sh."
 )
@@ -30,6 +33,7 @@ class Terminal(ToolEnv):
         self.box = Sandbox(sandbox)
 
     def reset(self, task: Task, seed: int) -> str:
+        self.commands_left = task.data.get("commands", math.inf)
         self.box.write({name: bytes.fromhex(data) for name, data in task.data["files"].items()})
         if scripts := [name for name in task.data["files"] if name.endswith(".sh")]:
             self.box.run(["chmod", "+x", "--", *scripts])
@@ -39,7 +43,9 @@ class Terminal(ToolEnv):
     def bash(self, command: str) -> Step:
         """Run a command. The folder and variables last between commands."""
         outcome = self.box.shell(command)
-        return outcome.as_step(" [the shell was restarted]" * bool(outcome.limit))
+        self.commands_left -= 1
+        step = outcome.as_step(" [the shell was restarted]" * bool(outcome.limit))
+        return replace(step, done=not self.commands_left)
 
     @tool(ends=True)
     def done(self) -> None:
@@ -74,7 +80,8 @@ class Terminal(ToolEnv):
         )
 
     def examples(self) -> list[Task]:
-        return [Task("example", _task("Make an empty file a.txt.", {}, "touch a.txt", made="test -f a.txt"))]
+        pairs = [("cat", "dog"), ("red", "blue"), ("sun", "moon"), ("tea", "milk")]
+        return [Task("example", _chores(*pair)[kind]) for kind, pair in enumerate(pairs)]
 
     def reference(self, task: Task) -> list[ToolCall] | None:
         solution = task.data["solution"]
@@ -101,39 +108,44 @@ def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
 
 def _task(instruction: str, files: dict[str, str], solution: str, **checks: str) -> dict[str, Any]:
     encoded = {name: text.encode().hex() for name, text in files.items()}
-    return {"instruction": instruction, "files": encoded, "solution": solution, "checks": checks}
+    return {
+        "instruction": instruction,
+        "files": encoded,
+        "solution": solution,
+        "checks": checks,
+        "commands": CHORE_COMMANDS,
+    }
 
 
 def _draw(rng: random.Random) -> dict[str, Any]:
-    old, new = rng.sample(WORDS, 2)
+    return rng.choice(_chores(*rng.sample(WORDS, 2)))
+
+
+def _chores(old: str, new: str) -> list[dict[str, Any]]:
     source, target, files = f"{old}.txt", f"{new}.txt", {f"{old}.txt": f"{old}\n"}
     holds = f"grep -qx {old} "
-    return rng.choice(
-        [
-            _task(
-                f"Copy {source} to {target}.",
-                files,
-                f"cp {source} {target}",
-                copied=holds + target,
-                kept=holds + source,
-            ),
-            _task(
-                f"Rename {source} to {target}.",
-                files,
-                f"mv {source} {target}",
-                made=holds + target,
-                gone=f"test ! -e {source}",
-            ),
-            _task(
-                f"Write the word {old} into {target}.", {}, f"echo {old} > {target}", written=holds + target
-            ),
-            _task(
-                f"Make a folder {new}, and move {source} into it.",
-                files,
-                f"mkdir {new} && mv {source} {new}",
-                folder=f"test -d {new}",
-                moved=f"{holds}{new}/{source}",
-                gone=f"test ! -e {source}",
-            ),
-        ]
-    )
+    return [
+        _task(
+            f"Copy {source} to {target}.",
+            files,
+            f"cp {source} {target}",
+            copied=holds + target,
+            kept=holds + source,
+        ),
+        _task(
+            f"Rename {source} to {target}.",
+            files,
+            f"mv {source} {target}",
+            made=holds + target,
+            gone=f"test ! -e {source}",
+        ),
+        _task(f"Write the word {old} into {target}.", {}, f"echo {old} > {target}", written=holds + target),
+        _task(
+            f"Make a folder {new}, and move {source} into it.",
+            files,
+            f"mkdir {new} && mv {source} {new}",
+            folder=f"test -d {new}",
+            moved=f"{holds}{new}/{source}",
+            gone=f"test ! -e {source}",
+        ),
+    ]

@@ -47,7 +47,8 @@ class TextWorld(Env):
         with excused(), _parser:
             self.game = self.textworld.start(str(path), wanted)
             self.state = self.game.reset()
-        return f"{self.state.objective}\n{_tidy(self.state.feedback.rpartition('=-')[2])}"
+        room = _tidy(self.state.feedback).partition("-= ")[2]  # without the banner
+        return f"{self.state.objective}\n-= {room}"
 
     def step(self, action: Action) -> Step:
         command = action.text.strip(" .\n").lower()

@@ -95,9 +95,7 @@ def _at(row: Mapping[str, Any], name: str) -> Any:
 def _is_empty(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return (
-        value is _ABSENT or value is None or value == [] or (isinstance(value, float) and math.isnan(value))
-    )
+    return value is _ABSENT or value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _pop_split(source: str, record: Record, row: dict[str, Any]) -> Split:
