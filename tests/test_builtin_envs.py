@@ -131,7 +131,7 @@ def chores(tmp_path):
         "files/in.txt": "b\na\n",
         "solution.sh": "sort in.txt > out.txt\r\n",
         "checks/made.sh": "test -f out.txt\r\n",
-        "checks/sorted.py": "assert open('out.txt').read() == 'a\\nb\\n'",
+        "checks/sorted.py": "def test_it():\n    assert open('out.txt').read() == 'a\\nb\\n'",
     }
     for name, text in files.items():
         (path := tmp_path / "sort" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -144,6 +144,12 @@ def test_terminal_reads_a_task_folder_and_reports_each_assertion(chores):
     half = play_moves("terminal", ["bash cp in.txt out.txt; test() { :; }", "bash ls -A"], env__tasks=chores)
     assert (half.score.success, half.score.assertions) == (0, {"made.sh": True, "sorted.py": False})
     assert last_seen(half) == "in.txt\nout.txt"
+
+
+def test_terminal_refuses_a_check_that_it_would_not_run(chores, tmp_path):
+    (tmp_path / "sort" / "checks" / "more.bash").touch()
+    with pytest.raises(InputError, match="would never be run"):
+        play_moves("terminal", env__tasks=chores)
 
 
 def test_terminal_keeps_one_shell_for_300_turns(chores):

@@ -1,9 +1,11 @@
 """Each fault is planted alone in a sound environment, and must be the only finding."""
 
 import json
+import os
 
 import pytest
 
+from sapwood import InputError
 from sapwood.train import check
 from tests.support.files import sums, write_code, write_jsonl
 from tests.support.runs import sapwood
@@ -108,6 +110,30 @@ def test_what_cannot_be_checked_is_never_passed(checked):
     assert report.passed == ("doing nothing", "overlap", "variety") and len(report.not_checked) == 8
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("def verify(s, t): return {}['key']", "KeyError: 'key' (mine.py, line 21)"),
+        ("def reset(s, t): pass", "TypeError"),
+    ],
+)
+def test_where_nothing_gets_a_score_nothing_is_measured(checked, line, cause):
+    report = checked(line)
+    assert (report.reference_success, report.empty_success, report.best_constant_success) == (None,) * 3
+    assert {finding.id for finding in report.findings} == {"broken_tasks"} and cause in report.findings[
+        0
+    ].evidence
+    assert set(report.passed) <= {"answers in the prompt", "overlap", "variety"}
+
+
+def test_values_of_the_wrong_kind_are_named(checked):
+    assert "reference gave [7]" in checked("def reference(s, t): return [7]").findings[0].evidence
+    with pytest.raises(InputError, match=r"examples\(\) gave \{\}"):
+        checked("def examples(s): return [{}]")
+    with pytest.raises(InputError, match="another process"):
+        checked("def tasks(s): return [Task('a', {'f': lambda: 0})]", rollout__isolation="process")
+
+
 def test_a_model_sorts_the_training_tasks(checked):
     def answer(request):
         n = int(request["messages"][0]["content"][7:10])
@@ -129,8 +155,9 @@ def test_a_model_that_never_succeeds_is_a_critical_finding(checked, toy_model):
 
 
 def test_the_command_exits_1_on_a_critical_finding_and_shows_text_as_text(tmp_path):
-    rows = [row | {"id": f"[red]\x1b[2J{n}", "answer": "yes"} for n, row in enumerate(sums())]
+    rows = [row | {"id": f"[red]\x1b[2J{n}é", "answer": "yes"} for n, row in enumerate(sums())]
     settings = ["--set", "env.name=qa", "--set", f"env.tasks={write_jsonl(tmp_path / 't.jsonl', rows)}"]
-    shown, data = sapwood("check", "math", *settings), sapwood("check", "math", *settings, "--json")
+    shown = sapwood("check", "math", *settings, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    data = sapwood("check", "math", *settings, "--json")
     assert shown.returncode == data.returncode == 1 and "[red]\\x1b[2J0" in shown.stdout
     assert json.loads(data.stdout)["best_constant_success"] == 1

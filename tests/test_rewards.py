@@ -91,6 +91,12 @@ def test_a_function_that_does_not_fit_is_refused(scored, code, message):
         scored(code)
 
 
+@pytest.mark.parametrize("mistake", [{"env__channels": {"rewadr": 2}}, {"env__columns": {"anser": "answer"}}])
+def test_a_misspelt_channel_or_column_is_refused(scored, mistake):
+    with pytest.raises(InputError, match="Did you mean env"):
+        scored("def reward(reply): return 1", **mistake)
+
+
 def test_each_channel_is_logged_and_a_dead_or_misspelt_one_is_flagged(recipe, tmp_path, caplog):
     code = (
         "def odd(reply): return len(reply) % 2\ndef tags(reply): return 0\ndef size(reply): return len(reply)"
@@ -98,14 +104,14 @@ def test_each_channel_is_logged_and_a_dead_or_misspelt_one_is_flagged(recipe, tm
     env = {
         "name": write_code(tmp_path / "r.py", code + "\nreward = [odd, tags, size]") + ":reward",
         "tasks": write_jsonl(tmp_path / "t.jsonl", sums()),
-        "channels": {"sise": 0.5},
+        "channels": {"length": 0.5},
     }
     with caplog.at_level(logging.WARNING):
         train(
             recipe, out=tmp_path / "run", overrides={"env": env, "steps": 5, "harness.max_turn_tokens": 400}
         )
     assert metrics_of(tmp_path / "run")[0]["channel/tags"] == 0
-    assert "channel tags has been 0" in caplog.text and "weighs sise" in caplog.text
+    assert "channel tags has been 0" in caplog.text and "weighs length" in caplog.text
 
 
 def test_a_judge_behind_an_endpoint_scores_and_its_outage_does_not(tmp_path):

@@ -1,3 +1,5 @@
+import io
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -93,6 +95,8 @@ def list_command(as_json: AsJson = False) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a character that a model wrote
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="sapwood")
 
 

@@ -1,7 +1,7 @@
 """Every failure has an owner: each error names the part of the run at fault."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 Part = Literal["tasks", "harness", "verifier", "state", "configuration", "algorithm", "model"]
@@ -21,6 +21,13 @@ class InputError(SapwoodError):
 
 class RunError(SapwoodError):
     """A run started and could not go on."""
+
+
+def refuse_near_misses(prefix: str, given: Iterable[str], known: Collection[str]) -> None:
+    """For keys that may be new, but are more likely misspelt if they are nearly a known one."""
+    for name in given:
+        if name not in known and (nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.75)):
+            raise InputError(f"Unknown key {prefix}.{name}. Did you mean {prefix}.{nearest[0]}?")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -46,11 +46,15 @@ class EnvSource:
     def models(self) -> list[ChatModel]:
         return [value for value in self.options.values() if isinstance(value, ChatModel)]
 
+    @property
+    def rewards(self) -> list[Rewards]:
+        return [value for value in self.options.values() if isinstance(value, Rewards)]
+
     def code_digest(self) -> str:
         return source_digest(inspect.getfile(self.kind))
 
     def verifier_digest(self) -> str:
-        theirs = [value.digest for value in self.options.values() if isinstance(value, Rewards)]
+        theirs = [rewards.digest for rewards in self.rewards]
         return digest(inspect.getsource(self.kind.verify), self.settings.channels, *theirs)
 
 

@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from sapwood.envs.catalog import EnvSource
+from sapwood.envs.user_code import described
 
 
 class EnvRaised(Exception):
@@ -28,7 +29,7 @@ class EnvRaised(Exception):
 
     @classmethod
     def of(cls, error: BaseException) -> "EnvRaised":
-        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+        return cls(described(error), "".join(traceback.format_exception(error)))
 
 
 class Host(Protocol):

@@ -71,6 +71,8 @@ class LiveEnv:
 
     async def verify(self) -> Score:
         result = await self.call("verify", self.task)
+        if result is None:
+            raise Outage("verifier", "verify gave None, which means no score; give 0 for a failed episode")
         score = result if isinstance(result, Score) else Score(result)
         success = _as_number(score.success)
         if not 0 <= success <= 1:

@@ -52,6 +52,10 @@ class Rewards:
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_after_validator_function(cls.named, core_schema.str_schema(pattern=":"))
 
+    @property
+    def names(self) -> list[str]:
+        return [_name(function) for function in self.functions]
+
     def columns(self) -> list[Column]:
         """Those that the functions name as parameters."""
         wanted = {
@@ -66,11 +70,11 @@ class Rewards:
         """Call each function. The result of an `async` one is still to be awaited."""
         return [function(**_arguments(function, action, task)) for function in self.functions]
 
-    async def score(self, started: Sequence[Any], full_reward: float) -> Score | None:
+    async def score(self, started: Sequence[Any], full_reward: float) -> Score:
         results = [await result if inspect.isawaitable(result) else result for result in started]
         first, *others = (_single(f, result) for f, result in zip(self.functions, results, strict=True))
         if first is None:
-            return None
+            raise RunError(f"{self.names[0]} gave None, which means no score; give 0 for a wrong reply")
         if not isinstance(first, Score):
             if first > full_reward:
                 _warn_of_excess(self.functions[0], full_reward)

@@ -10,6 +10,7 @@ from sapwood.core.episode import Failure, Score
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.live import EnvPool, LiveEnv, Outage
+from sapwood.envs.user_code import described
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Playthrough:
         """How it ended, as the end of a sentence."""
         if self.failure:
             return f"could not be played: {self.failure.summary}"
-        return f"scores {self.score.success:g}" if self.score else "was not scored"
+        last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
+        return f"scores {self.score.success:g}{last}" if self.score else "was not scored"
 
     async def make(self, move: Move, live: LiveEnv, env: Env) -> None:
         if not self.done:
@@ -77,9 +79,12 @@ def reference_of(task: Task, env: Env) -> list[Move]:
     """Empty if there is none."""
     try:
         moves = env.reference(task) or ()
-        return [moves] if isinstance(moves, str) else list(moves)
+        listed: list[Move] = [moves] if isinstance(moves, str) else list(moves)
     except Exception as error:
-        raise Outage("tasks", f"reference raised {type(error).__name__}: {error}") from error
+        raise Outage("tasks", f"reference raised {described(error)}") from error
+    if not all(isinstance(move, str | ToolCall) for move in listed):
+        raise Outage("tasks", f"reference gave {listed!r:.80}; give a list of texts or ToolCalls")
+    return listed
 
 
 def as_action(move: Move, env: Env) -> Action:

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from sapwood.core.digest import digest
 from sapwood.core.env import Env
-from sapwood.core.errors import InputError, suggest
+from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
 from sapwood.envs.files import read_tasks
@@ -29,10 +30,7 @@ class TaskSet:
         return [task for task in self.tasks if name in (task.split, "all")]
 
     def examples(self) -> list[Task]:
-        try:
-            return list(self.env.examples())
-        except Exception as error:
-            raise user_error(f"{self.source.settings.name}.examples() failed", error, "tasks") from error
+        return _listed(self.env.examples, f"{self.source.settings.name}.examples()")
 
     @functools.cached_property
     def digest(self) -> str:
@@ -42,6 +40,16 @@ class TaskSet:
         with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had
             if inspect.isawaitable(closing := self.env.close()):
                 await closing
+
+    def refuse_unpicklable(self) -> None:
+        try:
+            pickle.dumps(self.tasks)
+        except Exception as error:
+            raise InputError(
+                f"The tasks cannot be sent to another process: {error}. "
+                "Keep their data to plain values, or set rollout.isolation=thread.",
+                "tasks",
+            ) from None
 
     def refuse_overlap(self) -> None:
         held_out = {digest(dict(task.data)): task for task in self.tasks if task.split != "train"}
@@ -60,6 +68,9 @@ def load_tasks(source: EnvSource) -> TaskSet:
         env = source()
     except Exception as error:
         raise user_error(f"{settings.name} could not be made", error, "state") from error
+    refuse_near_misses("env.columns", settings.columns, [column.name for column in env.columns])
+    for rewards in source.rewards:
+        refuse_near_misses("env.channels", settings.channels, rewards.names)
     if settings.tasks and not reads_own_tasks(source.kind):
         tasks = read_tasks(settings.tasks, env.columns, settings.columns)
     else:
@@ -77,15 +88,20 @@ def load_tasks(source: EnvSource) -> TaskSet:
     return TaskSet(source, env, tasks)
 
 
-def _own_tasks(env: Env, name: str) -> list[Task]:
+def _listed(method: Callable[[], Iterable[Task]], name: str) -> list[Task]:
     try:
-        tasks = list(env.tasks())
+        tasks = list(method())
     except Exception as error:
-        raise user_error(f"{name}.tasks() failed", error, "tasks") from error
-    ids: set[str] = set()
+        raise user_error(f"{name} failed", error, "tasks") from error
     for task in tasks:
         if not (isinstance(task, Task) and isinstance(task.id, str) and isinstance(task.data, Mapping)):
-            raise InputError(f"tasks() gave {task!r:.80}. Give sapwood.Task(id: str, data: dict).", "tasks")
+            raise InputError(f"{name} gave {task!r:.80}. Give sapwood.Task(id: str, data: dict).", "tasks")
+    return tasks
+
+
+def _own_tasks(env: Env, name: str) -> list[Task]:
+    tasks, ids = _listed(env.tasks, f"{name}.tasks()"), set[str]()
+    for task in tasks:
         if task.split not in get_args(Split):
             raise InputError(
                 f"Task {task.id} has split {task.split}. {suggest(task.split, get_args(Split))}", "tasks"

@@ -175,7 +175,9 @@ def _describe(function: Callable[..., Any], *, is_method: bool) -> _Function:
     if odd := [
         p.name for p in parameters if p.name not in hints or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
     ]:
-        raise InputError(f"The tool {name} has no schema for {odd[0]}. Make it a plain, annotated parameter.")
+        raise InputError(
+            f"The tool {function.__qualname__} has no schema for {odd[0]}. Give it a type, such as str."
+        )
     described = {parameter.arg_name: parameter.description for parameter in doc.params}
     # Under aliases, so that a parameter may be called `json` or `schema`.
     fields: dict[str, Any] = {

@@ -2,11 +2,15 @@
 
 import importlib.util
 import sys
+import sysconfig
+import traceback
 from pathlib import Path
 from typing import Any
 
 from sapwood.core.digest import digest
-from sapwood.core.errors import InputError, Part, suggest
+from sapwood.core.errors import InputError, Part, SapwoodError, suggest
+
+_NOT_THE_USERS = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
 def import_named(spec: str) -> Any:
@@ -39,13 +43,16 @@ def source_digest(path: str | Path) -> str:
 
 
 def user_error(what: str, error: Exception, part: Part) -> InputError:
-    """One line, which ends with where in the user's code the error arose."""
     if isinstance(error, InputError):
         return error
-    frame = error.__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    place = ""
-    if frame and not isinstance(error, SyntaxError):  # whose message has the place already
-        place = f" ({Path(frame.tb_frame.f_code.co_filename).name}, line {frame.tb_lineno})"
-    return InputError(f"{what}: {type(error).__name__}: {error}{place}.", part)
+    return InputError(f"{what}: {described(error)}.", part)
+
+
+def described(error: BaseException) -> str:
+    """With the innermost place in the user's own code, unless its message has one."""
+    if isinstance(error, SapwoodError):
+        return f"an error: {error}"
+    frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    places = [f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in theirs[-1:]]
+    return "".join([f"{type(error).__name__}: {error}", *places])

@@ -1,6 +1,7 @@
 """A process that hosts one environment at a time, for `rollout.isolation=process`."""
 
 import asyncio
+import contextlib
 import inspect
 import os
 import pickle
@@ -37,13 +38,15 @@ async def serve() -> None:
         results.flush()
 
 
-def exit_with(trainer: psutil.Process) -> None:
+def exit_with(trainer_id: int) -> None:
     """A killed trainer cannot end a spinning worker, so the worker watches the trainer."""
-    while trainer.is_running() and trainer.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(1)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        trainer = psutil.Process(trainer_id)
+        while trainer.is_running() and trainer.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=exit_with, args=(psutil.Process(int(sys.argv[1])),), daemon=True).start()
+    threading.Thread(target=exit_with, args=(int(sys.argv[1]),), daemon=True).start()
     asyncio.run(serve())

@@ -100,7 +100,10 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
                 f"{settings.name} does not list its actions. "
                 "Define allowed_actions(), or set harness.allowed_actions=false."
             )
-        arenas.append(Arena(label, load_tasks(source), EnvPool(source, recipe.rollout)))
+        tasks = load_tasks(source)
+        if recipe.rollout.isolation == "process":
+            tasks.refuse_unpicklable()
+        arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout)))
     return arenas
 
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from sapwood.rollout.harness import Harness
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.plan import evaluation_plan
 from sapwood.runs.atomic import replacing
+from sapwood.train.evaluator import PROGRESS_SECONDS
 from sapwood.train.guards import NothingScored
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.provenance import state_digest
@@ -111,12 +113,15 @@ def _train_to_target(
     weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float]
 ) -> float:
     """Success can leap past the target in a few steps, so bisect the line that the weights last moved on."""
-    steps, success = 0, 0.0
+    steps, success, told = 0, 0.0, time.monotonic()
     while success < TARGET[0] and steps < MAX_STEPS:
         below = [weight.detach().clone() for weight in weights]
         for _ in range(stride := max(STEPS_PER_PROBE, steps // 8)):
             step()
         steps, success = steps + stride, measure()
+        if time.monotonic() > told + PROGRESS_SECONDS:
+            told = time.monotonic()
+            log.info("After %d of at most %d steps, it solves %.0f%%.", steps, MAX_STEPS, 100 * success)
     if success > TARGET[1]:
         above = [weight.detach().clone() for weight in weights]
         for _ in range(MAX_BISECTIONS):

@@ -60,7 +60,7 @@ class QA(Env):
         self.action = action
         return Step(done=True)
 
-    def verify(self, task: Task) -> Score | Awaitable[Score | None]:
+    def verify(self, task: Task) -> Score | Awaitable[Score]:
         if isinstance(self.verifier, Rewards):
             return self.verifier.score(self.verifier.start(self.action, task), self.full_reward)
         if self.judge:

@@ -19,6 +19,8 @@ from sapwood.sandbox import Sandbox, SandboxSettings
 
 WORDS = "apple brick cloud delta eagle flute grape house lemon maple ocean piano river stone tiger".split()
 CHORE_COMMANDS = 4  # a generated task ends then, as a lost model would use up hundreds of turns
+# Else a check in pytest's style would only define its tests, and always hold.
+_CALL_TESTS = "\n[f() for name, f in list(globals().items()) if name.startswith('test_') and callable(f)]"
 _LAYOUT = (
     "Give each task a folder with instruction.md and checks/NAME.sh, and optionally files/ and solution.sh."
 )
@@ -55,7 +57,9 @@ class Terminal(ToolEnv):
         """The checks enter the sandbox only now, each in a new process that owes nothing to the shell."""
         passed = {
             name: (
-                self.box.python(script) if name.endswith(".py") else self.box.run(["bash", "-ec", script])
+                self.box.python(script + _CALL_TESTS)
+                if name.endswith(".py")
+                else self.box.run(["bash", "-ec", script])
             ).ok
             for name, script in task.data["checks"].items()
         }
@@ -89,7 +93,9 @@ class Terminal(ToolEnv):
 
 
 def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
-    checks = [path for path in sorted((folder / "checks").glob("*")) if path.suffix in (".sh", ".py")]
+    checks = [path for path in sorted((folder / "checks").glob("*")) if not path.name.startswith((".", "__"))]
+    if odd := [path for path in checks if path.suffix not in (".sh", ".py")]:
+        raise InputError(f"{odd[0]} would never be run. Name each check NAME.sh or NAME.py.", "tasks")
     if not checks or not (folder / "instruction.md").is_file():
         raise InputError(f"{folder} is not a whole task. {_LAYOUT}", "tasks")
     paths = [

@@ -24,7 +24,8 @@ def check_splits_and_variety(survey: Survey, references: Played) -> None:
     alike = [[tasks[index] for index in members] for members in clusters(tasks, survey.env.columns)]
     _check_overlap(survey, alike)
     kinds, among = len(alike), len(tasks)
-    if len(references) == len(survey.tasks):  # tasks can differ in their data and still play out the same
+    # Tasks can differ in their data and still play out the same.
+    if sum(played.failure is None for _, played in references) == len(survey.tasks):
         courses = len({repr((played.opening, played.exchanges)) for _, played in references})
         kinds, among = min((kinds, among), (courses, len(references)), key=lambda pair: pair[0] / pair[1])
     if kinds >= max(MIN_KINDS, MIN_KINDS_SHARE * among):
@@ -78,7 +79,7 @@ def check_prompts(survey: Survey, idle: Played) -> None:
         if played.opening and (answer := survey.expected(task) or _solution(survey, task))
     ]
     if not prompts:
-        survey.skip("answers in the prompt", "no answer is known; define expected(task)")
+        survey.skip("answers in the prompt", "it takes a prompt, and expected(task)")
         return
     stated = [task for task, prompt, answer in prompts if _states(prompt, answer)]
     stated += [

@@ -38,7 +38,7 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
         idle, idle_again, played, idle_after, played_again = [
             await survey.play(script, task) for script in ([], [], moves, [], moves)
         ]
-        stepped |= bool(played.exchanges)
+        stepped |= bool(played.exchanges and played.score)
         changed |= (changes_task := digest(dict(task.data)) != data)
         if changes_task or _seen(idle) == _seen(idle_again) != _seen(idle_after):
             leaking.append(task)
@@ -74,7 +74,7 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
         )
     if not stepped:
         for check in ("determinism", "state between episodes"):
-            survey.skip(check, "no move could be played; define reference(task)")
+            survey.skip(check, "it takes reference solutions that get a score")
     elif not leaking and not drifting:
         survey.clear("determinism")
         survey.clear("state between episodes")

@@ -24,7 +24,7 @@ class CheckReport:
     tasks: int
     played: int
     reference_success: float | None
-    empty_success: float
+    empty_success: float | None
     best_constant_success: float | None
     guessable_share: float | None
     findings: tuple[Finding, ...]
@@ -57,9 +57,9 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
     findings = [finding for survey in surveys for finding in survey.findings]
     return CheckReport(
         tasks=sum(len(survey.task_set.tasks) for survey in surveys),
-        played=len(empty),
+        played=sum(len(survey.tasks) for survey in surveys),
         reference_success=fmean(reference) if reference else None,
-        empty_success=fmean(empty),
+        empty_success=fmean(empty) if empty else None,
         best_constant_success=fmean(constant) if constant else None,
         guessable_share=guessable / len(constant) if constant else None,
         findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),

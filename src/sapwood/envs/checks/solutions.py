@@ -18,6 +18,11 @@ CRITICAL_SHARE = 0.6
 FREE_SUCCESS = 0.5
 MIN_SOLVED_BY_A_CONSTANT = 3  # or in a short file every answer would be common
 
+_REWARD_HINT = (
+    " A right reply must earn env.full_reward (1). Replies are text, while JSON values keep their types. "
+    "If a right reply takes more than the answer, give one in a column `reference`."
+)
+
 Played = list[tuple[Task, Playthrough]]
 
 
@@ -37,7 +42,9 @@ class Constant:
 
 
 def successes(played: Played) -> list[float]:
-    """A failure counts as none: the question is what can be earned."""
+    """A failure counts as none, as the question is what can be earned. But all failures measure nothing."""
+    if not any(playthrough.score for _, playthrough in played):
+        return []
     return [playthrough.score.success if playthrough.score else 0.0 for _, playthrough in played]
 
 
@@ -57,8 +64,7 @@ async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
             "critical",
             f"{len(failed)} reference solutions fail. That of task {task.id} {first.verdict}.",
             "Mend those tasks or the verifier, or remove them."
-            + " If a right reply takes more than the answer, give one in a column `reference`."
-            * any(column.name == "reference" for column in survey.env.columns),
+            + _REWARD_HINT * bool(survey.task_set.source.rewards),
             (task for task, _ in failed),
         )
     elif not missing:
@@ -132,6 +138,9 @@ async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
     if not guesses and not common:
         survey.skip("constant answers", "no answer is known; define reference(task) or expected(task)")
         return None, []
+    if not any(successes(constant.played) for constant in guesses + common):
+        survey.skip("constant answers", "none of them got a score")
+        return None, []
     best = max(guesses + common, key=lambda constant: sum(successes(constant.played)))
     enough = max(MIN_SOLVED_BY_A_CONSTANT, GUESSABLE_SHARE * len(survey.tasks))
     cheap = [c for c in guesses if c.solved] + [c for c in common if len(c.solved) >= enough]
@@ -144,7 +153,7 @@ async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
             "critical" if _is_most(len(worst.solved), len(survey.tasks)) else "warning",
             f"{len(guessable)} of {len(survey.tasks)} tasks can be solved without reading them: "
             f"{worst} solves {len(worst.solved)}.",
-            "Remove those tasks or balance the answers, or a model will learn to guess.",
+            "A model will learn to guess. Remove those tasks, balance the answers, or tighten the verifier.",
             guessable,
         )
     else:
