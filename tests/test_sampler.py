@@ -12,6 +12,7 @@ from sapwood.core.episode import Row
 from sapwood.core.sampling import Request
 from sapwood.learn.learner import Learner
 from sapwood.learn.losses import likelihood
+from sapwood.model.jobs import Job, draw
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.tree_decoder import bytes_per_token
 from sapwood.recipes.settings import LearnerSettings
@@ -90,6 +91,27 @@ def test_draws_follow_the_models_distribution():
         (draws * likeliest.values).tolist(),
     )
     assert chisquare([*seen, draws - sum(seen)], [*expected, draws - sum(expected)]).pvalue > 0.001
+
+
+def drawn_from(logits, draws):
+    jobs = [Job(request(max_tokens=1, seed=seed)) for seed in range(draws)]
+    draw(logits[None], [0] * draws, jobs, 0)
+    return [job.ids[0] for job in jobs]
+
+
+def test_rounding_in_the_logits_changes_no_draw_even_among_rare_tokens():
+    logits = torch.randn(50_000, generator=torch.Generator().manual_seed(0))
+    logits[0] = 11  # about half of the probability
+    rounded = logits.clone()
+    rounded[0] += 1e-4
+    assert drawn_from(rounded, 300) == drawn_from(logits, 300)
+
+
+@pytest.mark.parametrize("vocabulary", [3, 16, 17, 1000])
+def test_every_possible_token_is_drawn_and_no_other(vocabulary):
+    logits, possible = torch.full([vocabulary], -math.inf), [1, vocabulary - 1]
+    logits[possible] = 0
+    assert set(drawn_from(logits, 200)) == set(possible)
 
 
 def test_each_token_is_computed_once_across_episodes_and_turns():

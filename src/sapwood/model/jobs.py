@@ -1,12 +1,14 @@
 """A request being sampled, and the drawing of its tokens."""
 
-import random
+import math
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import FinishReason, Request, Sample
@@ -18,8 +20,7 @@ class Job:
         self.result: Future[Sample] = Future()
         self.ids: list[int] = []
         self.logprobs: list[float] = []
-        # One number for each token from the job's own stream: no other job can change its draws.
-        self.random = random.Random(request.seed)
+        self.random = np.random.default_rng(request.seed)  # its own, so no other job can change its draws
 
     @property
     def over(self) -> bool:
@@ -53,14 +54,25 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_versio
         if temperature == 0:
             tokens = logprobs.argmax(-1)[at]
         else:
-            cumulative = logprobs.exp().cumsum_(-1).index_select(0, at)
-            # Shares in (0, 1] and the first index that reaches them: no impossible token is ever drawn.
-            shares = torch.tensor([[1 - job.random.random()] for _, job in members], device=logits.device)
-            tokens = torch.searchsorted(cumulative, shares * cumulative[:, -1:])[:, 0]
+            tokens = _race(logprobs.exp(), at, [job for _, job in members])
         for (_, job), token, logprob in zip(
             members, tokens.tolist(), logprobs[at, tokens].tolist(), strict=True
         ):
             job.accept(token, logprob, policy_version)
+
+
+def _race(odds: Tensor, rows: Tensor, jobs: Sequence[Job]) -> Tensor:
+    """Draw by exponential races, which rounding changes only at a near tie.
+
+    A point on the cumulative sum would land on another rare token whenever a common one's last bits changed.
+    A race among blocks of tokens, then within the winner, needs far fewer random numbers than one among all.
+    """
+    side = math.isqrt(odds.shape[1]) + 1
+    blocks = pad(odds, (0, side * side - odds.shape[1])).unflatten(1, (side, side))
+    times = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
+    among, within = torch.from_numpy(times).float().clamp_(min=1e-30).to(odds.device).unbind(1)
+    block = (blocks.sum(-1)[rows] / among).argmax(-1)
+    return block * side + (blocks[rows, block] / within).argmax(-1)
 
 
 def _limited(logits: Tensor, jobs: Sequence[Job]) -> Tensor:
