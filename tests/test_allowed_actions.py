@@ -21,7 +21,7 @@ MENU = {"env.name": f"{ENVS}:Menu", "harness.allowed_actions": True, "harness.ma
 
 @pytest.fixture
 def episodes(recipe, tmp_path):
-    sampling = {"harness.max_turns": 1, "eval": {"tasks": 1, "samples": 400, "temperature": 0.7}}
+    sampling = {"harness.max_turns": 1, "eval": {"tasks": 1, "samples": 400, "temperature": 3}}
     evaluate(recipe, overrides=MENU | sampling, out=tmp_path / "out")
     return read_episodes(tmp_path / "out" / "episodes" / "model.jsonl")
 
@@ -29,7 +29,7 @@ def episodes(recipe, tmp_path):
 def test_replies_come_as_often_as_their_recorded_probabilities_say(episodes):
     counts = Counter(episode.turns[0].reply for episode in episodes)
     odds = {episode.turns[0].reply: math.exp(sum(episode.rows()[0].sampler_logprobs)) for episode in episodes}
-    assert set(counts) <= {"hello", "hello there", "hello there again", "done"} and len(counts) > 2
+    assert set(counts) == {"hello", "hello there", "hello there again", "done"}
     assert 0.99 < sum(odds.values()) < 1.0001
     assert all(abs(counts[reply] - 400 * p) < 4 * math.sqrt(400 * p) for reply, p in odds.items())
 
