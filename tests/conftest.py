@@ -8,6 +8,11 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, or one worker would be left to finish it alone."""
+    items.sort(key=lambda item: item.path.name != "test_tiny.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
