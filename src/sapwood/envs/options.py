@@ -10,22 +10,21 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from sapwood.chat.endpoint import Endpoint
 from sapwood.chat.models import ChatModel
 from sapwood.core.errors import InputError, suggest
+from sapwood.envs.user_code import named_parameters, takes_any_keyword
 from sapwood.recipes.settings import EnvSettings, ModelSettings
 
 LoadLocal = Callable[[ModelSettings], ChatModel]
 
 
 def checked_options(kind: type, options: Mapping[str, Any], load_local: LoadLocal | None) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters
-    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    named = named_parameters(kind)
     try:
         hints = get_type_hints(inspect.getattr_static(kind, "__init__"))
     except NameError:  # annotations that exist only for a type checker
         hints = {}
     checked = {}
     for name, value in options.items():
-        if name not in named and not takes_any:
+        if name not in named and not takes_any_keyword(kind):
             known = (f"env.{key}" for key in [*EnvSettings.model_fields, *named])
             raise InputError(f"Unknown key env.{name}. {suggest(f'env.{name}', known)}")
         hint = hints.get(name, Any)

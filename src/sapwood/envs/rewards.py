@@ -15,7 +15,7 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.task import Column, Task
 from sapwood.envs.files.rows import plain_name
-from sapwood.envs.user_code import import_named, source_digest
+from sapwood.envs.user_code import import_named, named_parameters, source_digest, takes_any_keyword
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Rewards:
         wanted = {
             "answer" if name in _ANSWER else plain_name(name)
             for function in self.functions
-            for name, parameter in _named_parameters(function).items()
+            for name, parameter in named_parameters(function).items()
             if parameter.default is parameter.empty and name not in (*_REPLY, *_TRL, "task")
         }
         return [Column(name) for name in sorted(wanted)]
@@ -111,7 +111,7 @@ def _arguments(function: Callable[..., Any], action: Action, task: Task) -> dict
     else:
         offered |= {name: action.text for name in _REPLY if name in parameters} | {"task": task}
         offered |= {"solution_str": action.with_reasoning} if "solution_str" in parameters else {}
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    if takes_any_keyword(function):
         return offered
     return {name: value for name, value in offered.items() if name in parameters}
 
@@ -128,11 +128,6 @@ def _single(function: Callable[..., Any], result: Any) -> float | Score | None:
     if isinstance(result, str) or not math.isfinite(result):
         raise RunError(f"{_name(function)} gave {result!r:.80}; give a finite number")
     return float(result)
-
-
-def _named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(function).parameters
-    return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -1,6 +1,6 @@
 """Playing fixed replies in the real environment, without a model."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from sapwood.chat.calls import BadCall, HermesFormat, LineFormat, as_reply
@@ -53,11 +53,19 @@ class Playthrough:
             self.done = step.done
 
 
-async def play_moves(moves: Sequence[Move], task: Task, env: Env, pool: EnvPool) -> Playthrough:
+async def play_moves(
+    moves: Sequence[Move],
+    task: Task,
+    env: Env,
+    pool: EnvPool,
+    after_reset: Callable[[], Awaitable[object]] | None = None,
+) -> Playthrough:
     played = Playthrough()
     try:
         async with pool.open(task) as live:
             played.opening = await live.reset(0)
+            if after_reset:
+                await after_reset()
             for move in moves:
                 await played.make(move, live, env)
             played.score = await live.verify()

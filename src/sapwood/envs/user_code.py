@@ -1,9 +1,11 @@
 """Importing what a recipe names as `file.py:Name`."""
 
 import importlib.util
+import inspect
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,15 @@ def import_named(spec: str) -> Any:
         mend = suggest(name, own) if own else "Define a subclass of sapwood.Env, or a reward function, there."
         raise InputError(f"{path} has no {name}. {mend}")
     return names[name]
+
+
+def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters
+    return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
+
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
 
 
 def source_digest(path: str | Path) -> str:

@@ -1,10 +1,10 @@
 """Playing an evaluation, with word of its progress, and a stop if nothing gets a score."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from sapwood.core.episode import Episode
+from sapwood.core.heartbeat import Heartbeat
 from sapwood.rollout.plan import Assignment, Deck, evaluation_plan
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder
@@ -16,7 +16,6 @@ from sapwood.train.stage import Stage
 
 log = logging.getLogger(__name__)
 
-PROGRESS_SECONDS = 20.0
 MAX_FAILURES_IN_A_ROW = 50
 
 
@@ -69,16 +68,14 @@ def play_watched(
     agent: Agent, plan: Sequence[Assignment], temperature: float, finished: list[Episode]
 ) -> list[Episode]:
     """`finished` gets each episode as it ends, so that an interruption does not lose them."""
-    told = time.monotonic()
+    heartbeat = Heartbeat()
 
     def watch(episode: Episode) -> None:
-        nonlocal told
         finished.append(episode)
         recent = finished[-MAX_FAILURES_IN_A_ROW:]
         if len(recent) == MAX_FAILURES_IN_A_ROW and all(one.ending == "failure" for one in recent):
             raise NothingScored(recent, f"of the last {len(recent)}")
-        if time.monotonic() > told + PROGRESS_SECONDS:
-            told = time.monotonic()
+        if heartbeat.is_due():
             log.info("%d of %d episodes played.", len(finished), len(plan))
 
     episodes = agent.play(plan, temperature, watch)

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from sapwood.chat.transcript import Transcript
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.episode import Row
+from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
 from sapwood.envs.scripted import Playthrough
 from sapwood.learn.batches import WeightedRow
@@ -31,7 +31,6 @@ from sapwood.rollout.harness import Harness
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.plan import evaluation_plan
 from sapwood.runs.atomic import replacing
-from sapwood.train.evaluator import PROGRESS_SECONDS
 from sapwood.train.guards import NothingScored
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.provenance import state_digest
@@ -113,14 +112,13 @@ def _train_to_target(
     weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float]
 ) -> float:
     """Success can leap past the target in a few steps, so bisect the line that the weights last moved on."""
-    steps, success, told = 0, 0.0, time.monotonic()
+    steps, success, heartbeat = 0, 0.0, Heartbeat()
     while success < TARGET[0] and steps < MAX_STEPS:
         below = [weight.detach().clone() for weight in weights]
         for _ in range(stride := max(STEPS_PER_PROBE, steps // 8)):
             step()
         steps, success = steps + stride, measure()
-        if time.monotonic() > told + PROGRESS_SECONDS:
-            told = time.monotonic()
+        if heartbeat.is_due():
             log.info("After %d of at most %d steps, it solves %.0f%%.", steps, MAX_STEPS, 100 * success)
     if success > TARGET[1]:
         above = [weight.detach().clone() for weight in weights]

@@ -9,7 +9,7 @@ from sapwood.core.env import Env, Move
 from sapwood.core.task import Task, some_of
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough
+from sapwood.envs.scripted import Playthrough, play_moves
 
 TASKS = 20
 
@@ -83,17 +83,9 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
 
 async def _interrupted(survey: Survey, ours: Script, other: Script) -> Playthrough:
     """In training, episodes overlap. Shared state that `reset` clears shows only then."""
-    played = Playthrough()
-    try:
-        async with survey.pool.open(ours[0]) as live:
-            played.opening = await live.reset(0)
-            await survey.play(other[1], other[0])
-            for move in ours[1]:
-                await played.make(move, live, survey.env)
-            played.score = await live.verify()
-    except Outage as outage:
-        played.failure = outage.failure
-    return played
+    return await play_moves(
+        ours[1], ours[0], survey.env, survey.pool, lambda: survey.play(other[1], other[0])
+    )
 
 
 async def _check_snapshots(survey: Survey, scripts: Sequence[Script]) -> None:

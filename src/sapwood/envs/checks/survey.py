@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -10,6 +9,7 @@ from typing import TypeVar
 from sapwood.core.env import Env, Move
 from sapwood.core.errors import Part
 from sapwood.core.finding import Finding, Severity
+from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
 from sapwood.envs.live import EnvPool, Outage
 from sapwood.envs.scripted import Playthrough, play_moves, reference_of
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 AT_ONCE = 8
-PROGRESS_SECONDS = 20.0
 
 
 @dataclass
@@ -59,15 +58,14 @@ class Survey:
         return await play_moves(moves, task, self.env, self.pool)
 
     async def each(self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]) -> list[T]:
-        seats, told, done = asyncio.Semaphore(min(AT_ONCE, self.concurrency)), time.monotonic(), 0
+        seats, heartbeat, done = asyncio.Semaphore(min(AT_ONCE, self.concurrency)), Heartbeat(), 0
 
         async def seated(task: Task) -> T:
-            nonlocal told, done
+            nonlocal done
             async with seats:
                 result = await play(task)
             done += 1
-            if time.monotonic() > told + PROGRESS_SECONDS:
-                told = time.monotonic()
+            if heartbeat.is_due():
                 log.info("%s: %d of %d tasks.", self._named(what), done, len(tasks))
             return result
 
