@@ -18,7 +18,7 @@ from sapwood.core.task import Task
 from sapwood.envs.scripted import Playthrough, reference_of
 from sapwood.recipes.loading import load_recipe
 from sapwood.train import StepReport, train
-from sapwood.train.stage import open_stage
+from sapwood.train.venue import open_venue
 
 RESULTS = Path(__file__).with_name("results")
 SEEDS = (0, 1, 2)
@@ -43,8 +43,8 @@ def main() -> None:
 
 def baselines(name: str) -> dict[str, float]:
     """Random allowed actions, and the best of the references' commonest moves, repeated."""
-    with open_stage(recipe := load_recipe(name)) as stage:
-        (arena,), (deck,), rng = stage.arenas, stage.evaluated(), random.Random(0)
+    with open_venue(recipe := load_recipe(name)) as venue:
+        (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
 
         async def play(task: Task, choose: Choose) -> float:
             async with arena.pool.open(task) as live:
@@ -61,8 +61,8 @@ def baselines(name: str) -> dict[str, float]:
         common = [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
         constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
         return {
-            "random allowed actions": stage.wait(success(rng.choice, RANDOM_TRIES)),
-            "best constant": max(stage.wait(success(choose)) for choose in constants),
+            "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
+            "best constant": max(venue.wait(success(choose)) for choose in constants),
         }
 
 

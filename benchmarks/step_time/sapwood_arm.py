@@ -16,7 +16,7 @@ from sapwood.model.cpu.products import product
 from sapwood.recipes.settings import Recipe
 from sapwood.train.metrics import step_metrics
 from sapwood.train.progress import Metrics
-from sapwood.train.stage import open_stage
+from sapwood.train.venue import open_venue
 from sapwood.train.trainer import Batch, Trainer
 from sapwood.train.warm_start import starting_policy
 
@@ -43,8 +43,8 @@ class SapwoodRun:
 
 
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
-    with open_stage(recipe) as stage:
-        trainer = Trainer(stage, starting_policy(stage, recipe.model))
+    with open_venue(recipe) as venue:
+        trainer = Trainer(venue, starting_policy(venue, recipe.model))
         warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
         trainer.learner.backward(trainer.weighted_rows(warm_up.groups))
         trainer.learner.policy.clear_gradients()

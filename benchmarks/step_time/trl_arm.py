@@ -23,7 +23,7 @@ from sapwood.core.sampling import Request, Sample
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.plan import training_plan
 from sapwood.rollout.runner import Runner
-from sapwood.train.stage import open_stage
+from sapwood.train.venue import open_venue
 
 QUIET_SECONDS = 0.02
 
@@ -120,8 +120,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
         def on_step_end(self, *_: Any, **__: Any) -> None:
             run.step_seconds.append(time.perf_counter() - self.started)
 
-    with open_stage(recipe) as stage, tempfile.TemporaryDirectory() as scratch:
-        (arena,), sampler = stage.arenas, GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
+    with open_venue(recipe) as venue, tempfile.TemporaryDirectory() as scratch:
+        (arena,), sampler = venue.arenas, GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
         harness = arena.local_harness(
             recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
         )
@@ -132,7 +132,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
                 return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
             plan = training_plan(
-                stage.decks("train"),
+                venue.decks("train"),
                 seed=recipe.seed,
                 step=step,
                 tasks_per_step=algorithm.tasks_per_step,

@@ -15,7 +15,7 @@ from sapwood.envs import scripted
 from sapwood.recipes.loading import load_recipe
 from sapwood.rollout.plan import Deck, evaluation_plan
 from sapwood.rollout.runner import Runner
-from sapwood.train.stage import open_stage
+from sapwood.train.venue import open_venue
 
 ENVS = Path(__file__).with_name("envs.py")
 
@@ -84,11 +84,11 @@ def recipe_for(env, **overrides):
 def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **overrides):
     """Episodes on the environment's first `count` tasks."""
     sampler = replies if isinstance(replies, Scripted) else Scripted(replies, template)
-    with open_stage(recipe := recipe_for(env, **overrides)) as stage:
-        (arena,) = stage.arenas
+    with open_venue(recipe := recipe_for(env, **overrides)) as venue:
+        (arena,) = venue.arenas
         harness = arena.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
         runner = Runner({"": harness}, {"": arena.pool}, recipe.rollout)
-        return stage.wait(runner.play(evaluation_plan([Deck(arena.tasks.tasks[:count])], seed=0), 1.0))
+        return venue.wait(runner.play(evaluation_plan([Deck(arena.tasks.tasks[:count])], seed=0), 1.0))
 
 
 def episode_of(reward, *, group="g", id="e", replies=((5, 6),), kept=None, ending="done"):
@@ -106,9 +106,9 @@ def play_moves(env, moves=None, task=0, **overrides):
     """Fixed replies on one task of any environment; by default its reference solution."""
     changes = {key.replace("__", "."): value for key, value in overrides.items()}
     recipe = load_recipe(ENVS.with_name("bare.toml"), {"env.name": env, "harness.examples": False} | changes)
-    with open_stage(recipe) as stage:
-        (arena,) = stage.arenas
+    with open_venue(recipe) as venue:
+        (arena,) = venue.arenas
         chosen = arena.tasks.tasks[task]
         reference = arena.tasks.env.reference(chosen) if moves is None or callable(moves) else None
         script = moves(reference) if callable(moves) else reference or moves
-        return stage.wait(scripted.play_moves(script, chosen, arena.tasks.env, arena.pool))
+        return venue.wait(scripted.play_moves(script, chosen, arena.tasks.env, arena.pool))

@@ -11,41 +11,41 @@ from sapwood.recipes.settings import ModelSettings, Recipe
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.plan import Assignment
 from sapwood.rollout.runner import OnEpisode, Runner
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 
 class Agent:
-    def __init__(self, stage: Stage, harnesses: Mapping[str, Harness]) -> None:
+    def __init__(self, venue: Venue, harnesses: Mapping[str, Harness]) -> None:
         self.harnesses = harnesses
-        self._stage = stage
-        self._runner = Runner(harnesses, {a.label: a.pool for a in stage.everywhere}, stage.recipe.rollout)
+        self._venue = venue
+        self._runner = Runner(harnesses, {a.label: a.pool for a in venue.everywhere}, venue.recipe.rollout)
 
     @property
     def harness_digest(self) -> str:
-        return digest([self.harnesses[arena.label].digest for arena in self._stage.arenas])
+        return digest([self.harnesses[arena.label].digest for arena in self._venue.arenas])
 
     def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        return self._stage.wait(self._runner.play(plan, temperature, on_episode))
+        return self._venue.wait(self._runner.play(plan, temperature, on_episode))
 
 
 @contextlib.contextmanager
-def open_agent(stage: Stage, model: ModelSettings) -> Iterator[Agent]:
+def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
     if not model.url:
         from sapwood.train.local_agent import LocalAgent  # these load torch
         from sapwood.train.warm_start import starting_policy
 
-        yield LocalAgent(stage, starting_policy(stage, model))
+        yield LocalAgent(venue, starting_policy(venue, model))
         return
-    endpoint, settings = open_endpoint(model), stage.recipe.harness
+    endpoint, settings = open_endpoint(model), venue.recipe.harness
     try:
-        stage.wait(endpoint.prepare())
+        venue.wait(endpoint.prepare())
         yield Agent(
-            stage, {a.label: stage.wait(a.endpoint_harness(settings, endpoint)) for a in stage.everywhere}
+            venue, {a.label: venue.wait(a.endpoint_harness(settings, endpoint)) for a in venue.everywhere}
         )
     finally:
-        stage.wait(endpoint.close())
+        venue.wait(endpoint.close())
 
 
 def check_endpoint(recipe: Recipe, model: ModelSettings) -> None:

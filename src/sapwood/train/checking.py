@@ -13,7 +13,7 @@ from sapwood.rollout.plan import evaluation_plan
 from sapwood.train.agent import check_endpoint, open_agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.scores import attempts_by_task
-from sapwood.train.stage import open_stage
+from sapwood.train.venue import open_venue
 
 _NAMING_A_MODEL = {"model", "model.name", "model.url"}
 
@@ -31,10 +31,10 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
         check_endpoint(settings, settings.model)
     # Here a broken worked example is a finding, and no reason to refuse.
     bare = settings.model_copy(update={"harness": settings.harness.model_copy(update={"examples": False})})
-    with open_stage(bare) as stage:
-        stage.prepare_helpers()
-        envs = {arena.label: (arena.tasks, arena.pool) for arena in stage.everywhere}
-        report = stage.wait(check_envs(envs, settings))
+    with open_venue(bare) as venue:
+        venue.prepare_helpers()
+        envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
+        report = venue.wait(check_envs(envs, settings))
     if not rollouts:
         return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
     if not report.ok:
@@ -44,12 +44,12 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
 
 
 def _attempts(recipe: Recipe, rollouts: int) -> dict[str, list[float]]:
-    with open_stage(recipe) as stage:
-        stage.require("train")
-        stage.prepare_helpers()
-        decks = stage.decks("train", recipe.eval.tasks or None)
+    with open_venue(recipe) as venue:
+        venue.require("train")
+        venue.prepare_helpers()
+        decks = venue.decks("train", recipe.eval.tasks or None)
         plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
-        with open_agent(stage, recipe.model) as agent:
+        with open_agent(venue, recipe.model) as agent:
             episodes = play_watched(agent, plan, recipe.rollout.temperature, [])
     return {entry.task.name_in(entry.env): [] for entry in plan} | attempts_by_task(episodes)
 

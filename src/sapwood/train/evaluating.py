@@ -15,7 +15,7 @@ from sapwood.runs.folder import RunFolder, default_folder
 from sapwood.train.agent import Agent, check_endpoint, open_agent
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.scores import compare, summarise
-from sapwood.train.stage import Stage, open_stage
+from sapwood.train.venue import Venue, open_venue
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +35,15 @@ def evaluate(
         raise InputError(f"{folder.path} is not empty. Choose another --out.")
     for model in filter(None, (settings.model, settings.eval.against)):
         check_endpoint(settings, model)
-    with folder.claimed(), open_stage(settings) as stage:
-        stage.require(settings.eval.split, ", or set eval.split=all")
-        stage.prepare_helpers()
+    with folder.claimed(), open_venue(settings) as venue:
+        venue.require(settings.eval.split, ", or set eval.split=all")
+        venue.prepare_helpers()
         against, their_episodes = None, list[Episode]()
-        with open_agent(stage, settings.model) as agent:
+        with open_agent(venue, settings.model) as agent:
             if settings.eval.against:  # while ours is open, so that a fault in either shows at once
-                with open_agent(stage, settings.eval.against) as rival:
-                    against, their_episodes = _measure("against", settings.eval.against, stage, rival, folder)
-            ours, episodes = _measure("model", settings.model, stage, agent, folder)
+                with open_agent(venue, settings.eval.against) as rival:
+                    against, their_episodes = _measure("against", settings.eval.against, venue, rival, folder)
+            ours, episodes = _measure("model", settings.model, venue, agent, folder)
         report = EvalReport(
             **vars(ours),
             split=settings.eval.split,
@@ -57,11 +57,11 @@ def evaluate(
 
 
 def _measure(
-    name: str, model: ModelSettings, stage: Stage, agent: Agent, folder: RunFolder
+    name: str, model: ModelSettings, venue: Venue, agent: Agent, folder: RunFolder
 ) -> tuple[ModelEvaluation, list[Episode]]:
-    folder.write_recipe(stage.recipe)
-    evaluator = Evaluator(stage, agent, folder)
-    episodes = evaluator.episodes(name, stage.evaluated())
+    folder.write_recipe(venue.recipe)
+    evaluator = Evaluator(venue, agent, folder)
+    episodes = evaluator.episodes(name, venue.evaluated())
     figures, ood = vars(summarise(episodes)), evaluator.out_of_domain(name)
     return ModelEvaluation(**figures, model=model.name, harness=agent.harness_digest, ood=ood), episodes
 

@@ -12,7 +12,7 @@ from sapwood.train.agent import Agent
 from sapwood.train.guards import NothingScored
 from sapwood.train.progress import Metrics
 from sapwood.train.scores import summarise
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
@@ -20,15 +20,15 @@ MAX_FAILURES_IN_A_ROW = 50
 
 
 class Evaluator:
-    def __init__(self, stage: Stage, agent: Agent, folder: RunFolder) -> None:
-        self._stage, self._agent, self._folder = stage, agent, folder
-        self._settings = stage.recipe.eval
+    def __init__(self, venue: Venue, agent: Agent, folder: RunFolder) -> None:
+        self._venue, self._agent, self._folder = venue, agent, folder
+        self._settings = venue.recipe.eval
 
     def held_out(self, name: str) -> Evaluation:
-        return summarise(self.episodes(name, self._stage.evaluated()))
+        return summarise(self.episodes(name, self._venue.evaluated()))
 
     def out_of_domain(self, name: str) -> Evaluation | None:
-        decks = self._stage.evaluated_ood()
+        decks = self._venue.evaluated_ood()
         return summarise(self.episodes(f"{name}-ood", decks)) if decks else None
 
     def episodes(self, name: str, decks: Sequence[Deck]) -> list[Episode]:
@@ -52,7 +52,7 @@ class Evaluator:
         """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
         if not self._settings.every or step % self._settings.every:
             return {}
-        sets = {"eval/success": self._stage.evaluated(), "eval/ood_success": self._stage.evaluated_ood()}
+        sets = {"eval/success": self._venue.evaluated(), "eval/ood_success": self._venue.evaluated_ood()}
         temperature = self._settings.sampling_temperature
         return {
             key: summarise(self._agent.play(self._plan(decks), temperature)).success
@@ -61,7 +61,7 @@ class Evaluator:
         }
 
     def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
-        return evaluation_plan(decks, seed=self._stage.recipe.seed, samples=self._settings.samples)
+        return evaluation_plan(decks, seed=self._venue.recipe.seed, samples=self._settings.samples)
 
 
 def play_watched(

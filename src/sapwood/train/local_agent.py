@@ -8,7 +8,7 @@ from sapwood.model.sampler import LocalSampler
 from sapwood.rollout.plan import Assignment
 from sapwood.rollout.runner import OnEpisode
 from sapwood.train.agent import Agent
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 class LocalAgent(Agent):
     """Its model runs in this process, on the thread that calls `play`."""
 
-    def __init__(self, stage: Stage, policy: Policy) -> None:
+    def __init__(self, venue: Venue, policy: Policy) -> None:
         self.policy = policy
-        self.sampler = sampler = LocalSampler(policy, stage.recipe.rollout.cache_gb)
-        settings = stage.recipe.harness
+        self.sampler = sampler = LocalSampler(policy, venue.recipe.rollout.cache_gb)
+        settings = venue.recipe.harness
         if sampler.capacity < min(policy.context_limit, settings.max_context_tokens or 0):
             raise InputError(
                 f"The sampler's cache holds {sampler.capacity} tokens, less than one context. "
@@ -30,11 +30,11 @@ class LocalAgent(Agent):
             log.info("Contexts are limited to the %d tokens that rollout.cache_gb has room for.", limit)
         harnesses = {
             arena.label: arena.local_harness(settings, policy.tokenizer, sampler, limit, policy.stop_ids)
-            for arena in stage.everywhere
+            for arena in venue.everywhere
         }
-        super().__init__(stage, harnesses)
+        super().__init__(venue, harnesses)
 
     def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        return self.sampler.serve(self._stage.loop.submit(self._runner.play(plan, temperature, on_episode)))
+        return self.sampler.serve(self._venue.loop.submit(self._runner.play(plan, temperature, on_episode)))

@@ -14,18 +14,18 @@ from sapwood.train.metrics import step_metrics
 from sapwood.train.progress import OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 from sapwood.train.trainer import Trainer
 from sapwood.train.warm_start import starting_policy
 
 log = logging.getLogger(__name__)
 
 
-def run(stage: Stage, folder: RunFolder, on_step: OnStep | None, started: float) -> Summary:
-    recipe, done = stage.recipe, max(folder.checkpoints(), default=0)
-    trainer = Trainer(stage, starting_policy(stage, recipe.model))
-    evaluator = Evaluator(stage, trainer.agent, folder)
-    attempt = describe_attempt(stage, trainer.agent, done)
+def run(venue: Venue, folder: RunFolder, on_step: OnStep | None, started: float) -> Summary:
+    recipe, done = venue.recipe, max(folder.checkpoints(), default=0)
+    trainer = Trainer(venue, starting_policy(venue, recipe.model))
+    evaluator = Evaluator(venue, trainer.agent, folder)
+    attempt = describe_attempt(venue, trainer.agent, done)
     check_parts(folder, attempt.parts)
     log.info("%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path)
     if not done:

@@ -7,17 +7,17 @@ from sapwood.core.digest import digest
 from sapwood.runs.records import Attempt, Parts
 from sapwood.runs.secrets import env_without_secrets, without_secrets
 from sapwood.train.local_agent import LocalAgent
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 
-def describe_attempt(stage: Stage, agent: LocalAgent, from_step: int) -> Attempt:
+def describe_attempt(venue: Venue, agent: LocalAgent, from_step: int) -> Attempt:
     parts = Parts(
-        tasks=stage.tasks_digest,
-        state=state_digest(stage),
-        verifier=digest([arena.tasks.source.verifier_digest() for arena in stage.arenas]),
+        tasks=venue.tasks_digest,
+        state=state_digest(venue),
+        verifier=digest([arena.tasks.source.verifier_digest() for arena in venue.arenas]),
         harness=agent.harness_digest,
-        algorithm=digest(stage.recipe.algorithm.model_dump()),
-        configuration=digest(without_secrets(stage.recipe).model_dump()),
+        algorithm=digest(venue.recipe.algorithm.model_dump()),
+        configuration=digest(without_secrets(venue.recipe).model_dump()),
         model=agent.policy.digest,
     )
     why_flat = agent.policy.network.why_flat
@@ -31,8 +31,8 @@ def describe_attempt(stage: Stage, agent: LocalAgent, from_step: int) -> Attempt
     )
 
 
-def state_digest(stage: Stage) -> str:
-    sources = [arena.tasks.source for arena in stage.arenas]
+def state_digest(venue: Venue) -> str:
+    sources = [arena.tasks.source for arena in venue.arenas]
     return digest(
         [(source.code_digest(), env_without_secrets(source.settings).options) for source in sources]
     )

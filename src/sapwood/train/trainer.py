@@ -14,7 +14,7 @@ from sapwood.model.policy import Policy
 from sapwood.model.sampler import Usage
 from sapwood.rollout.plan import group_by_id, training_plan
 from sapwood.train.local_agent import LocalAgent
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Lesson:
 
 
 class Trainer:
-    def __init__(self, stage: Stage, policy: Policy) -> None:
-        self._recipe = recipe = stage.recipe
-        self._decks = stage.decks("train")
-        self.agent = LocalAgent(stage, policy)
+    def __init__(self, venue: Venue, policy: Policy) -> None:
+        self._recipe = recipe = venue.recipe
+        self._decks = venue.decks("train")
+        self.agent = LocalAgent(venue, policy)
         loss = functools.partial(clipped_surrogate, clip=recipe.algorithm.clip)
         self.learner = Learner(
             policy, recipe.learner, loss, temperature=recipe.rollout.temperature, kl=recipe.algorithm.kl

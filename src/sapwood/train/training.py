@@ -13,7 +13,7 @@ from sapwood.runs.records import Summary
 from sapwood.runs.secrets import without_secrets
 from sapwood.train.progress import OnStep
 from sapwood.train.resume import check_folder, check_tasks
-from sapwood.train.stage import Stage, open_stage
+from sapwood.train.venue import Venue, open_venue
 
 
 def train(
@@ -32,35 +32,35 @@ def train(
     settings = load_recipe(recipe, overrides)
     folder = RunFolder(Path(out or default_folder(Path(recipe).stem, resume=resume)).expanduser().resolve())
     check_folder(folder, settings, resume=resume)
-    with folder.claimed(), open_stage(settings) as stage:
+    with folder.claimed(), open_venue(settings) as venue:
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
-        _check_trainable(stage)
-        check_tasks(folder, stage.tasks_digest)
+        _check_trainable(venue)
+        check_tasks(folder, venue.tasks_digest)
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
-        stage.prepare_helpers()
+        venue.prepare_helpers()
 
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 
-        return run(stage, folder, on_step, started)
+        return run(venue, folder, on_step, started)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Load a recipe and its tasks but no model, and return every setting, resolved."""
     settings = load_recipe(recipe, overrides)
-    with open_stage(settings) as stage:
-        _check_trainable(stage)
+    with open_venue(settings) as venue:
+        _check_trainable(venue)
     return without_secrets(settings).model_dump(mode="json")
 
 
-def _check_trainable(stage: Stage) -> None:
-    recipe = stage.recipe
+def _check_trainable(venue: Venue) -> None:
+    recipe = venue.recipe
     if recipe.model.url:
         raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
     if recipe.eval.split in ("train", "all"):
         raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
-    stage.require("train")
+    venue.require("train")
     if recipe.eval.tasks:
-        stage.require(recipe.eval.split, ", or set eval.tasks=0")
-    for arena in stage.arenas:
+        venue.require(recipe.eval.split, ", or set eval.tasks=0")
+    for arena in venue.arenas:
         arena.tasks.refuse_overlap()

@@ -35,7 +35,7 @@ from sapwood.train.guards import NothingScored
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.provenance import state_digest
 from sapwood.train.scores import summarise
-from sapwood.train.stage import Stage
+from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
@@ -54,35 +54,35 @@ _SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actio
 Shown = Sequence[tuple[Arena, Playthrough]]
 
 
-def starting_policy(stage: Stage, settings: ModelSettings) -> Policy:
+def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
     if settings.name == TINY:
-        settings = settings.model_copy(update={"name": str(tiny_model(stage))})
-    return load_policy(settings, stage.recipe.seed)
+        settings = settings.model_copy(update={"name": str(tiny_model(venue))})
+    return load_policy(settings, venue.recipe.seed)
 
 
-def tiny_model(stage: Stage) -> Path:
+def tiny_model(venue: Venue) -> Path:
     """The folder of the warm-started model for these environments and prompts, made on first use."""
-    stage = replace(stage, ood=())
-    stage.require("train")
-    prompt = stage.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT)
-    folder = cache_folder(TINY) / digest(VERSION, stage.tasks_digest, state_digest(stage), prompt)
+    venue = replace(venue, ood=())
+    venue.require("train")
+    prompt = venue.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT)
+    folder = cache_folder(TINY) / digest(VERSION, venue.tasks_digest, state_digest(venue), prompt)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            policy = _warm_start(stage)
+            policy = _warm_start(venue)
             with replacing(folder) as draft:
                 policy.export(draft)
     return folder
 
 
-def _warm_start(stage: Stage) -> Policy:
+def _warm_start(venue: Venue) -> Policy:
     rng = random.Random(0)
-    shown = stage.wait(_demonstrate(stage, rng))
-    tokenizer = fit_tokenizer(_texts(stage, shown))
+    shown = venue.wait(_demonstrate(venue, rng))
+    tokenizer = fit_tokenizer(_texts(venue, shown))
     policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
-    agent = LocalAgent(_with_room_for(shown, stage, tokenizer), policy)
+    agent = LocalAgent(_with_room_for(shown, venue, tokenizer), policy)
     rows = [_as_row(played, agent.harnesses[arena.label]) for arena, played in shown]
-    most = PROBE_TASKS // len(stage.arenas) or 1
-    decks = zip(stage.decks("dev", most), stage.decks("train", most), strict=True)
+    most = PROBE_TASKS // len(venue.arenas) or 1
+    decks = zip(venue.decks("dev", most), venue.decks("train", most), strict=True)
     probe = evaluation_plan([dev if dev.tasks else train for dev, train in decks], seed=0)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096), likelihood)
 
@@ -132,13 +132,13 @@ def _train_to_target(
     return success
 
 
-async def _demonstrate(stage: Stage, rng: random.Random) -> Shown:
+async def _demonstrate(venue: Venue, rng: random.Random) -> Shown:
     chosen: list[tuple[Arena, Task]] = []
-    for arena, deck in zip(stage.arenas, stage.decks("train"), strict=True):
-        count = min(DEMONSTRATIONS // len(stage.arenas) or 1, len(deck.tasks))
+    for arena, deck in zip(venue.arenas, venue.decks("train"), strict=True):
+        count = min(DEMONSTRATIONS // len(venue.arenas) or 1, len(deck.tasks))
         chosen += [(arena, task) for task in rng.sample(deck.tasks, count)]
     log.info("Warm-starting tiny on %d reference solutions. This happens once.", len(chosen))
-    seats = asyncio.Semaphore(min(16, stage.recipe.rollout.concurrency))
+    seats = asyncio.Semaphore(min(16, venue.recipe.rollout.concurrency))
 
     async def seated(arena: Arena, task: Task) -> tuple[Arena, Playthrough]:
         async with seats:
@@ -147,8 +147,8 @@ async def _demonstrate(stage: Stage, rng: random.Random) -> Shown:
     return await asyncio.gather(*itertools.starmap(seated, chosen))
 
 
-def _texts(stage: Stage, shown: Shown) -> Iterator[str]:
-    prompts = {arena.label: arena.prompt(stage.recipe.harness, "line") for arena in stage.arenas}
+def _texts(venue: Venue, shown: Shown) -> Iterator[str]:
+    prompts = {arena.label: arena.prompt(venue.recipe.harness, "line") for arena in venue.arenas}
     yield from (prompt.system_text() for prompt in prompts.values())
     for arena, played in shown:
         yield from (message.text for message in played.opening)
@@ -156,19 +156,19 @@ def _texts(stage: Stage, shown: Shown) -> Iterator[str]:
             yield from (as_reply(exchange.move, prompts[arena.label].calls), *exchange.results)
 
 
-def _with_room_for(shown: Shown, stage: Stage, tokenizer: Any) -> Stage:
-    """The stage with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
-    calls = {arena.label: arena.prompt(stage.recipe.harness, "line").calls for arena in stage.arenas}
+def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
+    """The venue with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
+    calls = {arena.label: arena.prompt(venue.recipe.harness, "line").calls for arena in venue.arenas}
     replies = {
         as_reply(turn.move, calls[arena.label]) for arena, played in shown for turn in played.exchanges
     }
     settings = HarnessSettings(
-        **stage.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT),
+        **venue.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT),
         max_turns=1 + max(len(played.exchanges) for _, played in shown),
         max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
     )
-    rollout = stage.recipe.rollout.model_copy(update={"cache_gb": None})
-    return replace(stage, recipe=stage.recipe.model_copy(update={"harness": settings, "rollout": rollout}))
+    rollout = venue.recipe.rollout.model_copy(update={"cache_gb": None})
+    return replace(venue, recipe=venue.recipe.model_copy(update={"harness": settings, "rollout": rollout}))
 
 
 def _as_row(played: Playthrough, harness: Harness) -> Row:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Stage:
+class Venue:
     recipe: Recipe
     arenas: Sequence[Arena]
     ood: Sequence[Arena]  # only ever evaluated
@@ -64,9 +64,9 @@ class Stage:
 
 
 @contextlib.contextmanager
-def open_stage(recipe: Recipe) -> Iterator[Stage]:
+def open_venue(recipe: Recipe) -> Iterator[Venue]:
     ood = recipe.eval.ood.members if recipe.eval.ood else {}
-    stage = Stage(
+    venue = Venue(
         recipe,
         _arenas(recipe.env.members, recipe),
         _arenas({f"ood/{label}".rstrip("/"): member for label, member in ood.items()}, recipe),
@@ -75,19 +75,19 @@ def open_stage(recipe: Recipe) -> Iterator[Stage]:
 
     def with_examples(arena: Arena) -> Arena:
         tasks = arena.tasks.examples() if recipe.harness.examples else ()
-        return replace(arena, examples=[stage.wait(arena.demonstrate(task)) for task in tasks])
+        return replace(arena, examples=[venue.wait(arena.demonstrate(task)) for task in tasks])
 
     async def close() -> None:
-        for arena in stage.everywhere:
+        for arena in venue.everywhere:
             await arena.pool.close()
             await arena.tasks.close()
             for model in arena.tasks.source.models:
                 await model.close()
 
     try:
-        yield replace(stage, arenas=[*map(with_examples, stage.arenas)], ood=[*map(with_examples, stage.ood)])
+        yield replace(venue, arenas=[*map(with_examples, venue.arenas)], ood=[*map(with_examples, venue.ood)])
     finally:
-        stage.loop.close(close)
+        venue.loop.close(close)
 
 
 def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
