@@ -5,28 +5,17 @@ It writes benchmarks/results/RECIPE.json and RECIPE.svg, and skips the seeds tha
 
 import argparse
 import json
-import random
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from sapwood.core.env import Move
-from sapwood.core.task import Task
-from sapwood.envs.scripted import Playthrough, reference_of
+from benchmarks.floors import floors
 from sapwood.recipes.loading import load_recipe
 from sapwood.train import StepReport, train
-from sapwood.train.venue import open_venue
 
 RESULTS = Path(__file__).with_name("results")
 SEEDS = (0, 1, 2)
-RANDOM_TRIES = 10
-CONSTANTS = 5
 POINTS = 4  # of a held-out curve, after its start
-
-Choose = Callable[[Sequence[Move]], Move]
 
 
 def main() -> None:
@@ -34,36 +23,15 @@ def main() -> None:
     parser.add_argument("recipe")
     recipe = parser.parse_args().recipe
     path = RESULTS / f"{recipe}.json"
-    results = json.loads(path.read_text()) if path.exists() else {"baselines": baselines(recipe), "runs": []}
+    results = (
+        json.loads(path.read_text())
+        if path.exists()
+        else {"baselines": floors(load_recipe(recipe)), "runs": []}
+    )
     for seed in SEEDS[len(results["runs"]) :]:
         results["runs"].append(run(recipe, seed, max(results["baselines"].values())))
         path.write_text(json.dumps(results) + "\n")
     plot(results, path.with_suffix(".svg"))
-
-
-def baselines(name: str) -> dict[str, float]:
-    """Random allowed actions, and the best of the references' commonest moves, repeated."""
-    with open_venue(recipe := load_recipe(name)) as venue:
-        (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
-
-        async def play(task: Task, choose: Choose) -> float:
-            async with arena.pool.open(task) as live:
-                played = Playthrough(await live.reset(0))
-                while not played.done and len(played.exchanges) < recipe.harness.max_turns:
-                    await played.make(choose(await live.allowed_actions()), live, arena.tasks.env)
-                return (await live.verify()).success
-
-        async def success(choose: Choose, tries: int = 1) -> float:
-            return fmean([await play(task, choose) for task in deck.tasks for _ in range(tries)])
-
-        moves = [move for task in deck.tasks for move in reference_of(task, arena.tasks.env)]
-        by_text = {repr(move): move for move in moves}
-        common = [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
-        constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
-        return {
-            "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
-            "best constant": max(venue.wait(success(choose)) for choose in constants),
-        }
 
 
 def run(recipe: str, seed: int, floor: float) -> dict[str, Any]:

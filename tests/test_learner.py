@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 import torch
@@ -12,9 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sapwood import RunError
 from sapwood.core.episode import Row
 from sapwood.core.tree import TokenTree
-from sapwood.learn.batches import WeightedRow, pack
+from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Tokens, clipped_surrogate, kl_k3, likelihood
+from sapwood.learn.losses import Objective, Tokens, clipped, dpo, gspo, kl_k3, likelihood
+from sapwood.learn.passes import pack
 from sapwood.learn.schedule import learning_rate
 from sapwood.model import head
 from sapwood.model.network import inputs_of
@@ -35,24 +37,39 @@ from tests.support.models import (
 
 def off_policy(tokens):
     """Clips some tokens, by each episode's own sign: summing advantages on shared tokens would be wrong."""
-    return clipped_surrogate(
-        replace(tokens, behaviour_logprobs=torch.full_like(tokens.advantages, -6.0)), clip=0.2
+    stale = replace(tokens, behaviour_logprobs=torch.full_like(tokens.advantages, -6.0))
+    return clipped(stale, clip=0.2, clip_high=None, dual_clip=None)
+
+
+def plain_loss(model, rows, loss, temperature=1.0, behaviour=None):
+    logprobs = torch.cat([plain_logprobs(model, entry.row, temperature) for entry in rows])
+    advantages = torch.tensor([advantage for entry in rows for advantage in entry.advantages])
+    weights, episodes, groups = (
+        torch.tensor([getattr(entry, name) for entry in rows for _ in entry.row.sampled])
+        for name in ("weight", "episode", "group")
     )
+    tokens = Tokens(
+        logprobs, logprobs.detach() if behaviour is None else behaviour, advantages, episodes, groups
+    )
+    return (loss(tokens) * weights).sum()
 
 
-def plain_backward(model, rows, loss, temperature=1.0):
+def plain_backward(model, rows, loss, temperature=1.0, behaviour=None):
     model.zero_grad()
-    total = 0.0
-    for entry in rows:
-        logprobs = plain_logprobs(model, entry.row, temperature)
-        tokens = Tokens(logprobs, logprobs.detach(), torch.full_like(logprobs, entry.advantage))
-        (part := loss(tokens).sum() * entry.weight).backward()
-        total += part.item()
-    return total, gradient_of(model)
+    (total := plain_loss(model, rows, loss, temperature, behaviour)).backward()
+    return total.item(), gradient_of(model)
 
 
-def learner_of(policy, loss=likelihood, temperature=1.0, kl=0.0, **settings):
-    return Learner(policy, LearnerSettings(**settings), loss, temperature=temperature, kl=kl)
+def learner_of(policy, temperature=1.0, **settings):
+    return Learner(policy, LearnerSettings(**settings), temperature)
+
+
+def with_advantage(entry, advantage):
+    return replace(entry, advantages=[advantage] * len(entry.advantages))
+
+
+def whole(row):
+    return WeightedRow(row, [1.0] * len(row.sampled), 1.0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -63,8 +80,10 @@ def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture)
         assert max(len(entry.row.ids) for entry in rows) > 2 * WINDOW
         loss, gradient = plain_backward(plain, rows, off_policy, temperature)
         for budget in (1, 25, 10_000):
-            update = learner_of(policy, off_policy, temperature, micro_batch_tokens=budget).backward(rows)
-            assert update.loss == pytest.approx(loss, rel=1e-5)
+            update = learner_of(policy, temperature, micro_batch_tokens=budget).backward(
+                rows, Objective(off_policy)
+            )
+            assert update.losses[0] == pytest.approx(loss, rel=1e-5)
             assert relative_error(gradient_of(policy.network.model), gradient) < 1e-5
 
 
@@ -72,6 +91,42 @@ def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture)
 def test_a_model_runs_on_the_tree_or_says_why_not(architecture):
     why_flat = policy_of(architecture).network.why_flat
     assert FLAT[architecture] in why_flat if architecture in FLAT else why_flat is None
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+@pytest.mark.parametrize("name", ["gspo", "dpo"])
+def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(architecture, name):
+    def loss(tokens):
+        stale = torch.full_like(tokens.advantages, -5.7)
+        if name == "dpo":
+            return dpo(tokens, reference=stale, beta=0.5)
+        return gspo(replace(tokens, behaviour_logprobs=stale), clip=0.1, clip_high=None)
+
+    policy, rows = policy_of(architecture), random_rows(4)
+    rows[1] = with_advantage(rows[1], 0.0)  # its tokens still count in its episode's ratio
+    expected, gradient = plain_backward(plain_model(architecture), rows, loss)
+    for budget in (1, 25, 10_000):
+        update = learner_of(policy, micro_batch_tokens=budget).backward(
+            rows, Objective(loss, tokenwise=False)
+        )
+        assert update.losses[0] == pytest.approx(expected, rel=1e-5)
+        assert relative_error(gradient_of(policy.network.model), gradient) < 1e-5
+
+
+def test_later_updates_on_a_batch_are_clipped_against_the_weights_that_sampled_it():
+    loss = functools.partial(clipped, clip=0.02, clip_high=None, dual_clip=None)
+    plain, rows = plain_model("llama"), random_rows(5)
+    updates = [rows[:4], rows[4:]] * 2
+    optimizer, expected = torch.optim.AdamW(plain.parameters(), 1e-3, (0.9, 0.99), weight_decay=0), []
+    sampled = [torch.cat([plain_logprobs(plain, entry.row) for entry in part]).detach() for part in updates]
+    for part, behaviour in zip(updates, sampled, strict=True):
+        expected.append(plain_backward(plain, part, loss, behaviour=behaviour)[0])
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step()
+    measures = learner_of(policy_of("llama")).learn(updates, 1e-3, Objective(loss))
+    assert measures.losses == pytest.approx(expected, rel=1e-3)
+    first = len(sampled[0])
+    assert not any(measures.silenced[:first]) and any(measures.silenced[first:])
 
 
 def test_a_faint_leak_between_neighbouring_tokens_is_found():
@@ -112,7 +167,7 @@ def test_steps_equal_plain_adamw_with_clipping():
         plain_backward(plain, rows, likelihood)
         norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
         optimizer.step()
-        assert learner.update(rows, 1e-4).grad_norm == pytest.approx(norm.item(), rel=1e-4)
+        assert learner.learn([rows], 1e-4).grad_norms[0] == pytest.approx(norm.item(), rel=1e-4)
         assert (norm > 1) == (scale >= 1)
     ours, theirs = (
         torch.nn.utils.parameters_to_vector(m.parameters()) for m in (learner.policy.network.model, plain)
@@ -124,16 +179,17 @@ def test_steps_equal_plain_adamw_with_clipping():
 @pytest.mark.parametrize("architecture", ["wide_qwen2", "gpt2"])
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_kl_is_to_the_starting_weights(architecture, lora_rank):
-    learner = learner_of(policy_of(architecture, lora_rank=lora_rank), kl=0.5)
+    learner, objective = learner_of(policy_of(architecture, lora_rank=lora_rank)), Objective(kl=0.5)
+    learner.policy.keep_start()
     rows = random_rows(1)
-    assert learner.update(rows, 1e-3).kl == pytest.approx(0, abs=1e-9)
-    rows = [replace(entry, advantage=0.0) for entry in rows]
-    update, start = learner.backward(rows), plain_model(architecture)
+    assert max(learner.learn([rows], 1e-3, objective).kls) == pytest.approx(0, abs=1e-9)
+    rows = [with_advantage(entry, 0.0) for entry in rows]
+    update, start = learner.backward(rows, objective), plain_model(architecture)
     ours, _ = learner.policy.network.logprobs([entry.row for entry in rows], 1.0)
     kl = kl_k3(ours, torch.cat([plain_logprobs(start, entry.row) for entry in rows]))
     weights = torch.tensor([entry.weight for entry in rows for _ in entry.row.sampled])
-    assert update.kl == pytest.approx(kl.mean().item(), rel=1e-3) and update.kl > 1e-5
-    assert update.loss == pytest.approx(0.5 * (kl * weights).sum().item(), rel=1e-3)
+    assert fmean(update.kls) == pytest.approx(kl.mean().item(), rel=1e-3) and kl.mean() > 1e-5
+    assert update.losses[0] == pytest.approx(0.5 * (kl * weights).sum().item(), rel=1e-3)
 
 
 def test_lora_has_the_plain_gradient_and_leaves_the_base_alone():
@@ -141,7 +197,7 @@ def test_lora_has_the_plain_gradient_and_leaves_the_base_alone():
 
     policy, rows = policy_of("wide_qwen2", lora_rank=4), random_rows(2)
     learner = learner_of(policy, micro_batch_tokens=30)
-    learner.update(rows, 1e-3)
+    learner.learn([rows], 1e-3)
     plain = plain_model("wide_qwen2")
     peft.get_peft_model(plain, peft.LoraConfig(r=4, lora_alpha=32, target_modules="all-linear"))
     assert policy.trained and all("lora_" in name for name in policy.trained)
@@ -172,7 +228,7 @@ def test_logits_are_never_held_whole_in_either_pass():
 
     vocabulary, row = 40_000, Row(list(range(400)), list(range(1, 400)), [0.0] * 399)
     policy = Policy(plain_model("llama", vocab_size=vocabulary), None, ModelSettings(name="x", device="cpu"))
-    learner, rows = learner_of(policy), [WeightedRow(row, 1.0, 1.0)]
+    learner, rows = learner_of(policy), [whole(row)]
     with Largest() as largest:
         learner.backward(rows)
     assert largest.elements < 399 * vocabulary / 10
@@ -183,42 +239,42 @@ def test_logits_are_never_held_whole_in_either_pass():
 def test_dropout_is_off_even_with_checkpointing():
     policy = Policy(plain_model("gpt2", resid_pdrop=0.5).train(), None, ModelSettings(name="x", device="cpu"))
     learner = learner_of(policy, gradient_checkpointing=True)
-    assert learner.backward(random_rows(0)).loss == learner.backward(random_rows(0)).loss
+    assert learner.backward(random_rows(0)).losses == learner.backward(random_rows(0)).losses
 
 
 def test_rows_without_advantage_cost_nothing_and_an_empty_update_changes_nothing():
     learner, rows = learner_of(policy_of()), random_rows(0)
-    idle = [replace(entry, advantage=0.0) for entry in rows]
+    idle = [with_advantage(entry, 0.0) for entry in rows]
     assert learner.backward([rows[0], *idle]).computed_tokens == len(inputs_of(rows[0].row))
     for nothing in ([], idle):
-        assert (learner.update(nothing, 1.0).grad_norm, learner.policy.version) == (0, 0)
+        assert (learner.learn([nothing], 1.0).grad_norms, learner.policy.version) == ([], 0)
 
 
 def test_a_gradient_that_is_not_finite_is_skipped_and_stops_the_run_if_it_repeats():
     learner, good = learner_of(policy_of()), random_rows(0)
-    bad = [replace(good[0], advantage=math.nan), *good[1:]]
+    bad = [with_advantage(good[0], math.nan), *good[1:]]
 
     def everything():
         return copy.deepcopy(
-            (learner.policy.network.model.state_dict(), learner.optimizer.state_dict()["state"])
+            (learner.policy.network.model.state_dict(), list(learner.optimiser.moments.values()))
         )
 
-    learner.update(good, 1e-3)
+    learner.learn([good], 1e-3)
     before = everything()
-    assert learner.update(bad, 1e-3).skipped
+    assert learner.learn([bad], 1e-3).skipped
     torch.testing.assert_close(everything(), before, rtol=0, atol=0)
-    assert not learner.update(good, 1e-3).skipped
-    assert learner.update(bad, 1e-3).skipped and learner.update(bad, 1e-3).skipped
+    assert not learner.learn([good], 1e-3).skipped
+    assert learner.learn([bad], 1e-3).skipped and learner.learn([bad], 1e-3).skipped
     with pytest.raises(RunError, match="not finite 3 times"):
-        learner.update(bad, 1e-3)
+        learner.learn([bad], 1e-3)
 
 
 def test_untrained_positions_are_left_out_and_not_multiplied_by_zero():
     policy = policy_of()
     with torch.no_grad():
         policy.network.model.get_input_embeddings().weight[9] = math.nan
-    update = learner_of(policy).update([WeightedRow(Row([1, 2, 3, 9, 9], [2], [0.0]), 1.0, 1.0)], 1e-3)
-    assert not update.skipped and update.grad_norm > 0
+    update = learner_of(policy).learn([[whole(Row([1, 2, 3, 9, 9], [2], [0.0]))]], 1e-3)
+    assert not update.skipped and update.grad_norms[0] > 0
 
 
 @pytest.mark.parametrize("budget", [1, 30, 60, 1000])
@@ -236,7 +292,7 @@ def test_a_prompt_longer_than_a_usual_pass_is_still_shared():
     policy = policy_of("llama")
     prompt = [5] * (policy.hardware.tokens_per_pass + 1)
     rows = [Row([*prompt, token, 7], [len(prompt) + 1], [0.0]) for token in range(8)]
-    update = learner_of(policy).backward([WeightedRow(row, 1.0, 1.0) for row in rows])
+    update = learner_of(policy).backward([whole(row) for row in rows])
     assert update.computed_tokens == len(prompt) + len(rows)
 
 

@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
+from itertools import islice
 
 import pytest
 
 from sapwood import Task
-from sapwood.rollout.plan import Deck, training_plan
+from sapwood.rollout.dealing import Deck, deal
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
@@ -19,10 +20,7 @@ def test_a_mix_keeps_its_shares_at_every_step_however_the_steps_are_cut(seed):
     decks = [Deck(tasks, label, rng.uniform(0.1, 3)) for label in "abc"]
 
     def dealt(steps, size):
-        plans = [
-            training_plan(decks, seed=0, step=s + 1, tasks_per_step=size, group_size=1) for s in range(steps)
-        ]
-        return [(entry.env, entry.task.id) for plan in plans for entry in plan]
+        return [(env, task.id) for s in range(steps) for env, task in islice(deal(decks, 0, s * size), size)]
 
     order = dealt(40, 3)
     assert order == dealt(1, 120)

@@ -57,14 +57,14 @@ def test_earlier_logs_are_set_aside_and_never_erased(recipe, crashed):
 
 
 def test_ctrl_c_during_an_update_finishes_the_step_and_saves_it(recipe, tmp_path, monkeypatch):
-    update = Learner.update
+    update = Learner.learn
 
     def interrupted(learner, *arguments):
         signal.raise_signal(signal.SIGINT)
         return update(learner, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "update", interrupted)
+        patch.setattr(Learner, "learn", interrupted)
         train(recipe, out=(out := tmp_path / "run"))
     assert list(RunFolder(out).checkpoints()) == [1]
     train(recipe, out=out, resume=True)

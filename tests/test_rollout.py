@@ -2,15 +2,12 @@
 
 import logging
 import time
-from collections import Counter
 
 import psutil
 import pytest
 
-from sapwood import Task
 from sapwood.core import background
 from sapwood.rollout import runner
-from sapwood.rollout.plan import Deck, training_plan
 from tests.support.chat import Scripted, play, tokenizer_for
 
 LONG = "echo" + " there" * 100
@@ -147,16 +144,3 @@ def test_a_crashed_process_costs_only_its_own_episode():
     )
     assert crashed.reward is None and "process was lost" in crashed.failure.summary
     assert [episode.reward for episode in others] == [1, 1]
-
-
-def test_every_epoch_holds_every_task_once_and_no_two_episodes_share_a_seed():
-    tasks = [Task(str(n), {}) for n in range(5)]
-    plan = [
-        a
-        for step in range(1, 11)
-        for a in training_plan([Deck(tasks)], seed=3, step=step, tasks_per_step=3, group_size=2)
-    ]
-    epochs = [tuple(a.task.id for a in plan[start : start + 10 : 2]) for start in range(0, 60, 10)]
-    assert all(sorted(epoch) == list("01234") for epoch in epochs) and len(set(epochs)) > 1
-    assert len({a.seed for a in plan}) == len({a.id for a in plan}) == 60
-    assert set(Counter(a.group_id for a in plan).values()) == {2}

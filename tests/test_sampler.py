@@ -11,7 +11,6 @@ from sapwood import RunError
 from sapwood.core.episode import Row
 from sapwood.core.sampling import Request
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import likelihood
 from sapwood.model.jobs import Job, draw
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.tree_decoder import bytes_per_token
@@ -178,7 +177,7 @@ def test_an_update_reaches_the_sampler(lora_rank):
     policy = policy_of("wide_qwen2", lora_rank=lora_rank)
     sampler = LocalSampler(policy)
     stale = converse(sampler)
-    Learner(policy, LearnerSettings(), likelihood).update(random_rows(0), 1e-3)
+    Learner(policy, LearnerSettings()).learn([random_rows(0)], 1e-3)
 
     def gap(rows):
         sampled = torch.tensor([logprob for row in rows for logprob in row.sampler_logprobs])

@@ -3,6 +3,7 @@ import random
 from statistics import fmean
 
 import pytest
+from scipy.stats import binomtest
 
 from sapwood.stats.intervals import clustered_wilson, paired, wilson
 from sapwood.stats.passes import doublings, pass_all, pass_at
@@ -35,3 +36,9 @@ def test_the_paired_interval_covers_the_truth_and_is_never_a_point():
     intervals = [paired(rng.choices([1, 0, -1], [0.2, 0.75, 0.05], k=40)) for _ in range(1000)]
     assert 0.93 <= fmean(low <= 0.15 <= high for low, high in intervals) <= 0.98
     assert paired([1, 1])[0] < 0 < paired([0] * 50)[1]
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 10), (16, 100), (100, 100), (1, 1)])
+def test_the_interval_is_wilsons(successes, trials):
+    expected = binomtest(successes, trials).proportion_ci(method="wilson")
+    assert wilson(successes, trials) == pytest.approx(tuple(expected), abs=1e-4)

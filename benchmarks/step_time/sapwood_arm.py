@@ -1,6 +1,7 @@
 """Sapwood's side: the steps that `sapwood train` takes, with its default settings."""
 
 import math
+import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from benchmarks.step_time.isolated import peak_gb
 from sapwood.core.episode import Episode
 from sapwood.model.cpu.products import product
 from sapwood.recipes.settings import Recipe
+from sapwood.recipes.stages import stages_of
+from sapwood.train.algorithm import Algorithm
+from sapwood.train.local_agent import LocalAgent
 from sapwood.train.metrics import step_metrics
 from sapwood.train.progress import Metrics
-from sapwood.train.venue import open_venue
 from sapwood.train.trainer import Batch, Trainer
+from sapwood.train.venue import open_venue
 from sapwood.train.warm_start import starting_policy
 
 WARM_UP_STEP = 100
@@ -44,9 +48,11 @@ class SapwoodRun:
 
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
     with open_venue(recipe) as venue:
-        trainer = Trainer(venue, starting_policy(venue, recipe.model))
+        agent = LocalAgent(venue, starting_policy(venue, recipe.model))
+        trainer = Trainer(Algorithm(stages_of(recipe)[0], venue), agent, venue.decks("train"))
         warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
-        trainer.learner.backward(trainer.weighted_rows(warm_up.groups))
+        rows = trainer.weighted_rows(trainer.credit(warm_up.groups, random.Random(0), {}))
+        trainer.learner.backward(rows, trainer.algorithm.objective)
         trainer.learner.policy.clear_gradients()
         batches, metrics, rates, plain_rates = [], [], [], []
         for step in range(1, steps + 1):

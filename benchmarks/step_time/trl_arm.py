@@ -21,8 +21,10 @@ from benchmarks.step_time.isolated import peak_gb
 from sapwood.core.episode import Episode
 from sapwood.core.sampling import Request, Sample
 from sapwood.recipes.settings import Recipe
-from sapwood.rollout.plan import training_plan
+from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
+from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.table import Room, Table
 from sapwood.train.venue import open_venue
 
 QUIET_SECONDS = 0.02
@@ -125,20 +127,20 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
         harness = arena.local_harness(
             recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
         )
-        runner = Runner({arena.label: harness}, {arena.label: arena.pool}, recipe.rollout)
+
+        async def play(step: int) -> list[Episode]:
+            """The tasks and seeds that Sapwood has at that step."""
+            runner = Runner(harnesses := {arena.label: harness}, venue.pools, recipe.rollout)
+            room = Room(recipe, venue.decks("train"), harnesses, venue.pools, runner, Shaper(recipe, {}))
+            table = Table(room, step)
+            await groups(table, tasks_per_step=algorithm.tasks_per_step, group_size=algorithm.group_size)
+            return table.episodes
 
         def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
             if not (step := trainer.state.global_step):
                 return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
-            plan = training_plan(
-                venue.decks("train"),
-                seed=recipe.seed,
-                step=step,
-                tasks_per_step=algorithm.tasks_per_step,
-                group_size=algorithm.group_size,
-            )
-            episodes = asyncio.run(runner.play(plan, recipe.rollout.temperature)) if steps else known
+            episodes = asyncio.run(play(step)) if steps else known
             run.sample_seconds.append(time.perf_counter() - started)
             run.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
             return _merged_rows(episodes)

@@ -6,7 +6,7 @@ Training, evaluating and checking are in `sapwood.train`.
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
-from sapwood.core.episode import Score
+from sapwood.core.episode import Credited, Episode, Group, Score, Turn
 from sapwood.core.errors import InputError, RunError, SapwoodError
 from sapwood.core.task import Column, Task
 from sapwood.envs.tools import ToolEnv, tool
@@ -15,7 +15,10 @@ __all__ = [
     "Action",
     "ChatModel",
     "Column",
+    "Credited",
     "Env",
+    "Episode",
+    "Group",
     "InputError",
     "RunError",
     "SapwoodError",
@@ -25,5 +28,6 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolEnv",
+    "Turn",
     "tool",
 ]

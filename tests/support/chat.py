@@ -13,11 +13,12 @@ from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
 from sapwood.envs import scripted
 from sapwood.recipes.loading import load_recipe
-from sapwood.rollout.plan import Deck, evaluation_plan
+from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.rollout.runner import Runner
 from sapwood.train.venue import open_venue
 
 ENVS = Path(__file__).with_name("envs.py")
+METHODS = ENVS.with_name("methods.py")
 
 _QWEN = (None, "<|endoftext|>", "<|im_end|>", ["<|im_start|>"])
 _LLAMA = ("<|begin_of_text|>", "<|end_of_text|>", "<|eot_id|>", ["<|start_header_id|>", "<|end_header_id|>"])

@@ -92,9 +92,8 @@ def random_rows(seed, count=9, length=14):
     rows = []
     for ids in sequences:
         sampled = sorted(rng.sample(range(1, len(ids)), rng.randint(1, len(ids) - 1)))
-        rows.append(
-            WeightedRow(Row(ids, sampled, [0.0] * len(sampled)), rng.uniform(-1, 1), rng.uniform(0.1, 1))
-        )
+        advantages, row = [rng.uniform(-1, 1)] * len(sampled), Row(ids, sampled, [0.0] * len(sampled))
+        rows.append(WeightedRow(row, advantages, rng.uniform(0.1, 1), len(rows) // 2, len(rows) // 4))
     return rows
 
 

@@ -1,5 +1,6 @@
 """A tokenizer and its chat template, as the few operations that a transcript needs."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from sapwood.core.message import Message
 _BREAK = "\ufdd0"
 _STAND_IN = "\ufdd1reply\ufdd1"
 _CUT_MARKER = "\n[... {} tokens cut ...]\n"
+_REMEMBERED = 256  # the episodes of a group say and see much the same
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
 # For a base model, which has no template of its own.
@@ -32,7 +34,9 @@ class ChatTemplate:
         tools: Sequence[Mapping[str, Any]] = (),
         stop_ids: Iterable[int] = (),
     ) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
+        self._rendered = functools.lru_cache(_REMEMBERED)(lambda said: self._apply(self._as_dicts(said)))
+        self._encoded = functools.lru_cache(_REMEMBERED)(self._encode_mid_text)
         self._options = dict(options or {}) | ({"tools": list(tools)} if tools else {})
         if tokenizer.chat_template:
             self.source: str = tokenizer.get_chat_template(tools=list(tools) or None)
@@ -57,9 +61,13 @@ class ChatTemplate:
         self.end_of_turn: int = next(iter(set(terminator) & set(controls)), tokenizer.eos_token_id)
         self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
 
+    def with_tools(self, tools: Sequence[Mapping[str, Any]]) -> "ChatTemplate":
+        options = {name: value for name, value in self._options.items() if name != "tools"}
+        return ChatTemplate(self.tokenizer, options=options, tools=tools, stop_ids=self.stop_ids)
+
     def render(self, messages: Sequence[Message]) -> str:
         """The text that the model sees before its next reply."""
-        return self._apply(self._as_dicts(messages))
+        return self._rendered(tuple(messages))
 
     def text_after_reply(self, before: Sequence[Message], after: Sequence[Message]) -> str:
         """What the template puts between a reply and the next one, rendered in context."""
@@ -77,13 +85,11 @@ class ChatTemplate:
             if index % 2:
                 ids += self._encode_as_text(piece.replace(_BREAK, ""))
             elif piece:
-                ids += self._encode_mid_text(piece)
+                ids += self._encoded(piece)
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(
-            list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
-        )
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def encode_reply(self, text: str) -> list[int]:
         """A reply that we offer the model, as it would end it."""
@@ -101,19 +107,17 @@ class ChatTemplate:
         return self.decode(ids[:end]) + _CUT_MARKER.format(len(ids) - 2 * end) + self.decode(ids[-end:])
 
     def _encode_as_text(self, text: str) -> list[int]:
-        return self._tokenizer.encode(
-            text, add_special_tokens=False, split_special_tokens=True, verbose=False
-        )
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
 
     def _encode_mid_text(self, text: str) -> list[int]:
         # Some tokenizers put a space before the first word of their input; after an anchor they do not.
         anchor = "" if text[:1].isspace() and self._anchor_eats_space else self._anchor
-        ids = self._tokenizer.encode(anchor + text, add_special_tokens=False, verbose=False)
+        ids = self.tokenizer.encode(anchor + text, add_special_tokens=False, verbose=False)
         return ids[1:] if anchor else ids
 
     @property
     def _anchor_eats_space(self) -> bool:
-        token = self._tokenizer.added_tokens_decoder.get(self._tokenizer.eos_token_id)
+        token = self.tokenizer.added_tokens_decoder.get(self.tokenizer.eos_token_id)
         return bool(token and token.rstrip)
 
     def _as_dicts(self, messages: Sequence[Message]) -> list[dict[str, str]]:
@@ -132,7 +136,7 @@ class ChatTemplate:
     def _apply(self, dicts: list[dict[str, str]], without: str | None = None) -> str:
         options = {name: value for name, value in self._options.items() if name != without}
         try:
-            return self._tokenizer.apply_chat_template(
+            return self.tokenizer.apply_chat_template(
                 dicts, chat_template=self.source, add_generation_prompt=True, tokenize=False, **options
             )
         except (jinja2.TemplateError, TypeError) as error:

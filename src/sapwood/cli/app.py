@@ -2,7 +2,7 @@ import io
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 import yaml
@@ -13,8 +13,8 @@ from sapwood.cli.show_check import show_check
 from sapwood.cli.show_evaluation import show_evaluation
 from sapwood.cli.show_training import show_summary
 from sapwood.envs.catalog import BUILTIN
+from sapwood.recipes.algorithms import PRESETS
 from sapwood.recipes.files import builtin_names, parse_assignment
-from sapwood.recipes.settings import AlgorithmSettings
 from sapwood.train import check, dry_run, evaluate, train
 
 app = typer.Typer(
@@ -88,8 +88,7 @@ def check_command(recipe: RecipeName, assignments: Assignments = None, as_json: 
 def list_command(as_json: AsJson = False) -> None:
     """List the built-in recipes, algorithms and environments."""
     recipes = [{"name": name, "command": "train"} for name in builtin_names()]
-    algorithms = get_args(AlgorithmSettings.model_fields["name"].annotation)
-    names = {"recipes": builtin_names(), "algorithms": list(algorithms), "envs": list(BUILTIN)}
+    names = {"recipes": builtin_names(), "algorithms": list(PRESETS), "envs": list(BUILTIN)}
     text = "\n".join(f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
     run(lambda _: Outcome(names | {"recipes": recipes}, lambda: print(text)), as_json)
 

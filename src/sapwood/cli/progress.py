@@ -41,9 +41,12 @@ class Progress(logging.Handler):
         reward, seconds = report.metrics["reward/mean"], report.metrics["time/step"] or 0.0
         self._recent_seconds.append(seconds)
         left = statistics.fmean(self._recent_seconds) * (report.steps - report.step)
+        figure = f"reward {'none' if reward is None else f'{reward:.2f}'}"
+        if report.metrics["episodes/demonstrated"] and not report.metrics["tokens/sampled"]:
+            figure = f"loss {report.metrics['loss'] or 0:6.3f}"  # a demonstration's reward says nothing
         line = (
             f"step {report.step:>{len(str(report.steps))}}/{report.steps}  "
-            f"reward {'none' if reward is None else f'{reward:.2f}'}  {seconds:5.2f} s/step  "
+            f"{figure}  {seconds:5.2f} s/step  "
             f"{(report.metrics['tokens/flat'] or 0) / seconds:7,.0f} tokens/s  {clock(left)} left"
         )
         tracked = [

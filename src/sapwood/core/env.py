@@ -18,6 +18,7 @@ class Tool:
     parameters: Mapping[str, str | Mapping[str, Any]] = field(default_factory=dict)
     optional: Collection[str] = ()
     multiline: bool = False  # whether, in the line format, its last parameter takes the rest of the reply
+    irreversible: bool = False  # whether a call reaches beyond the episode, and so must never be replayed
 
     def schema_of(self, parameter: str) -> dict[str, Any]:
         given = self.parameters[parameter]

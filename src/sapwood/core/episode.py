@@ -1,6 +1,6 @@
 """What happened. Sampled token ids are the record; text is a view of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,6 +17,8 @@ Malformation = Literal[
     "no_call", "bad_json", "missing_name", "non_object_arguments", "unknown_tool", "bad_arguments", "cut"
 ]
 Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "failure"]
+# Played in the environment, written by another hand, or a guess at what an action led to.
+Kind = Literal["play", "demonstration", "prediction"]
 LIMITS: tuple[Ending, ...] = ("token_cap", "turn_cap", "context_limit")
 
 
@@ -59,10 +61,23 @@ class Turn:
     role: str = AGENT
     allowed_ids: tuple[tuple[int, ...], ...] = ()  # if draws were limited: what each token was drawn among
     endpoint_tokens: int | None = None  # an endpoint gives a count, and no ids
+    weight: float = 1.0  # multiplies the advantage of its tokens
 
     def __post_init__(self) -> None:
         if len(self.reply_ids) != len(self.sampler_logprobs):
             raise ValueError("a turn needs one log-prob, or None, for each reply token")
+
+    @property
+    def sampled_tokens(self) -> int:
+        return len(self.sampler_logprobs) - self.sampler_logprobs.count(None)
+
+    @property
+    def seen(self) -> str:
+        """What the environment said before it, without the instructions and worked examples."""
+        ours = [
+            at for at, message in enumerate(self.observation) if message.speaker in ("system", "assistant")
+        ]
+        return "\n".join(message.text for message in self.observation[max(ours, default=-1) + 1 :])
 
 
 @dataclass
@@ -73,6 +88,16 @@ class Row:
     sampled: list[int] = field(default_factory=list)
     sampler_logprobs: list[float] = field(default_factory=list)
     allowed_ids: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by position, if it was limited
+    turn_ends: list[int] = field(default_factory=list)  # the position after each reply
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Where an episode left another. Its first `turn` turns are that one's."""
+
+    parent: str
+    turn: int
+    root: str  # the episode that began its tree
 
 
 @dataclass(frozen=True)
@@ -88,6 +113,8 @@ class Episode:
     failure: Failure | None = None
     retried: tuple[Failure, ...] = ()  # what ended the attempts before this one
     env: str = ""  # which one, in a mix
+    kind: Kind = "play"
+    branch: Branch | None = None
 
     @property
     def channels(self) -> dict[str, float]:
@@ -105,6 +132,19 @@ class Episode:
         return None if self.score is None else sum(self.channels.values())
 
     @property
+    def turn_rewards(self) -> list[float]:
+        """The reward by when it came: each turn's shaping, and with the last the verifier's score."""
+        rewards = [sum(turn.shaping.values(), 0.0) for turn in self.turns]
+        if self.score and rewards:
+            rewards[-1] += self.score.success + sum(self.score.shaping.values())
+        return rewards
+
+    @property
+    def own_turns(self) -> tuple[Turn, ...]:
+        """Without those that it inherited at a fork."""
+        return self.turns[self.branch.turn if self.branch else 0 :]
+
+    @property
     def solved(self) -> bool:
         return self.score is not None and self.score.success >= 1
 
@@ -119,7 +159,7 @@ class Episode:
 
     @property
     def sampled_tokens(self) -> int:
-        return sum(logprob is not None for turn in self.turns for logprob in turn.sampler_logprobs)
+        return sum(turn.sampled_tokens for turn in self.turns)
 
     @property
     def reply_tokens(self) -> int:
@@ -139,7 +179,13 @@ class Episode:
                     row.sampled.append(position)
                     row.sampler_logprobs.append(logprob)
             row.ids += turn.reply_ids
+            row.turn_ends.append(len(row.ids))
         return rows
+
+
+def demonstrated(turns: Sequence[Turn]) -> Episode:
+    """Turns to imitate that belong to no task."""
+    return Episode("", "", Task("", {}), 0, tuple(turns), "done", Score(1.0), kind="demonstration")
 
 
 @dataclass(frozen=True)
@@ -149,10 +195,29 @@ class Group:
     id: str
     episodes: tuple[Episode, ...]
 
+    @property
+    def rewards(self) -> list[float]:
+        """Of the scored episodes. A credit rule is given no others."""
+        return [reward for episode in self.episodes if (reward := episode.reward) is not None]
+
 
 @dataclass(frozen=True)
 class Credited:
     """An episode and its advantage, which travel together from here to the loss."""
 
     episode: Episode
-    advantage: float
+    advantage: float | Sequence[float]  # of the whole episode, or of each sampled token
+    returns: Sequence[float] = ()  # what a critic should learn for each sampled token; by default the reward
+
+    @classmethod
+    def by_turn(cls, episode: Episode, advantages: Sequence[float]) -> "Credited":
+        """With one advantage for each turn."""
+        turns = zip(episode.turns, advantages, strict=True)
+        return cls(episode, [advantage for turn, advantage in turns for _ in range(turn.sampled_tokens)])
+
+    @property
+    def token_advantages(self) -> list[float]:
+        """For each sampled token, times the weight of its turn."""
+        weights = [turn.weight for turn in self.episode.turns for _ in range(turn.sampled_tokens)]
+        given = self.advantage if isinstance(self.advantage, Iterable) else [self.advantage] * len(weights)
+        return [weight * float(advantage) for weight, advantage in zip(weights, given, strict=True)]

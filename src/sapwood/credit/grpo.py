@@ -1,32 +1,55 @@
-"""GRPO's credit rule: an episode is as good as its reward is above its group's."""
+"""GRPO: an episode is as good as its reward is above its group's."""
 
-import math
-import statistics
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
-from sapwood.core.episode import Credited, Group
+from sapwood.core.episode import Credited, Episode, Group
+from sapwood.credit.baselines import centre, centre_apart
+from sapwood.recipes.algorithms import Singleton
 
-STD_EPSILON = 1e-6
+ChannelWeights = Mapping[str, Mapping[str, float]]  # `env.channels`, by the environment's label
 
 
-def grpo(groups: Sequence[Group], *, divide_by_std: bool) -> list[Credited]:
-    """Credit every scored episode. An unscored one is in neither the baseline nor the result."""
-    credited: list[Credited] = []
+def grpo(
+    groups: Sequence[Group],
+    *,
+    divide_by_std: bool,
+    singleton: Singleton,
+    separate_channels: bool,
+    channel_weights: ChannelWeights,
+) -> Iterator[Credited]:
     for group in groups:
-        scored = [(episode, reward) for episode in group.episodes if (reward := episode.reward) is not None]
-        advantages = centre([reward for _, reward in scored], divide_by_std=divide_by_std)
-        credited += map(Credited, (episode for episode, _ in scored), advantages)
-    return credited
+        if separate_channels:
+            rows, weights = [e.channels for e in group.episodes], channel_weights[group.episodes[0].env]
+            advantages = centre_apart(rows, weights, divide_by_std=divide_by_std)
+        else:
+            advantages = centre(group.rewards, divide_by_std=divide_by_std, singleton=singleton)
+        yield from map(Credited, group.episodes, advantages)
 
 
-def centre(rewards: Sequence[float], *, divide_by_std: bool) -> list[float]:
-    if is_flat(rewards):
-        return [0.0] * len(rewards)
-    mean = statistics.fmean(rewards)
-    scale = statistics.stdev(rewards) + STD_EPSILON if divide_by_std else 1.0
-    return [(reward - mean) / scale for reward in rewards]
+def turns(
+    groups: Sequence[Group], *, divide_by_std: bool, separate_channels: bool, channel_weights: ChannelWeights
+) -> Iterator[Credited]:
+    """GRPO over a group's turns, each of which scores its episode's outcome and its own shaping."""
+    for group in groups:
+        rows = [row for episode in group.episodes for row in _turn_channels(episode)]
+        if separate_channels:
+            advantages = centre_apart(
+                rows, channel_weights[group.episodes[0].env], divide_by_std=divide_by_std
+            )
+        else:
+            advantages = centre([sum(row.values()) for row in rows], divide_by_std=divide_by_std)
+        yield from handed_back(group.episodes, advantages)
 
 
-def is_flat(rewards: Sequence[float]) -> bool:
-    """Whether rewards differ by rounding at most. Divided by its own deviation, that would be a signal."""
-    return not rewards or math.isclose(min(rewards), max(rewards), rel_tol=1e-6, abs_tol=1e-9)
+def handed_back(episodes: Sequence[Episode], turn_advantages: Sequence[float]) -> list[Credited]:
+    """From the advantages of all the episodes' turns, end to end."""
+    rest = iter(turn_advantages)
+    return [Credited.by_turn(one, list(itertools.islice(rest, len(one.turns)))) for one in episodes]
+
+
+def _turn_channels(episode: Episode) -> Iterator[dict[str, float]]:
+    assert episode.score
+    outcome = {"success": episode.score.success, **episode.score.shaping}
+    for turn in episode.turns:
+        yield outcome | {name: outcome.get(name, 0.0) + value for name, value in turn.shaping.items()}

@@ -23,6 +23,7 @@ BUILTIN = {
     "gymnasium": "Gymnasium",
     "math": "Math",
     "qa": "QA",
+    "rooms": "Rooms",
     "search": "Search",
     "sql": "Sql",
     "support": "Support",

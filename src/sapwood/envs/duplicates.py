@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,12 @@ def clusters(tasks: Sequence[Task], columns: Sequence[Column]) -> list[list[int]
     for index in range(len(tasks)):
         members[leader(index)].append(index)
     return list(members.values())
+
+
+def variety(alike: Sequence[Sized]) -> float:
+    """How many equally common kinds of task would be as varied as these clusters: e to their entropy."""
+    total = sum(map(len, alike))
+    return math.exp(-sum(len(members) / total * math.log(len(members) / total) for members in alike))
 
 
 def identifying(columns: Sequence[Column]) -> list[str]:

@@ -45,7 +45,7 @@ class Host(Protocol):
 class ThreadHost:
     """Plain methods all run on one thread, as a SQLite connection needs; `async` ones on the event loop."""
 
-    def __init__(self, source: EnvSource) -> None:
+    def __init__(self, source: Callable[[], Any]) -> None:
         self._source = source
         self._env: Any = None
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()

@@ -29,7 +29,7 @@ def checked_options(kind: type, options: Mapping[str, Any], load_local: LoadLoca
             raise InputError(f"Unknown key env.{name}. {suggest(f'env.{name}', known)}")
         hint = hints.get(name, Any)
         if value is not None and ChatModel in (hint, *get_args(hint)):
-            checked[name] = _open_model(name, _validated(name, ModelSettings, value), load_local)
+            checked[name] = open_model(name, _validated(name, ModelSettings, value), load_local)
         else:
             checked[name] = _validated(name, hint, value)
     for name, parameter in named.items():
@@ -45,7 +45,7 @@ def open_endpoint(model: ModelSettings) -> Endpoint:
     )
 
 
-def _open_model(name: str, model: ModelSettings, load_local: LoadLocal | None) -> ChatModel:
+def open_model(name: str, model: ModelSettings, load_local: LoadLocal | None) -> ChatModel:
     if model.url:
         return open_endpoint(model)
     if load_local is None:

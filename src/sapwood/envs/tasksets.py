@@ -32,6 +32,12 @@ class TaskSet:
     def examples(self) -> list[Task]:
         return _listed(self.env.examples, f"{self.source.settings.name}.examples()")
 
+    def has_references(self) -> bool:
+        try:
+            return any(self.env.reference(task) for task in self.split("train"))
+        except Exception as error:
+            raise user_error(f"{self.source.settings.name}.reference() failed", error, "tasks") from error
+
     @functools.cached_property
     def digest(self) -> str:
         return digest([(task.id, task.split, dict(task.data)) for task in self.tasks])

@@ -42,17 +42,20 @@ _MAX_SCHEMA_DEPTH = 40
 class _Marks:
     ends: bool = False
     multiline: bool = False
+    irreversible: bool = False
 
 
 @overload
 def tool(function: F, /) -> F: ...
 @overload
-def tool(*, ends: bool = False, multiline: bool = False) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, ends: bool = False, multiline: bool = False) -> Any:
+def tool(*, ends: bool = False, multiline: bool = False, irreversible: bool = False) -> Callable[[F], F]: ...
+def tool(
+    function: Any = None, /, *, ends: bool = False, multiline: bool = False, irreversible: bool = False
+) -> Any:
     """Offer a method of a `ToolEnv` to the model. With `ends`, a good call of it ends the episode."""
 
     def mark(function: F) -> F:
-        setattr(function, _MARK, _Marks(ends, multiline))
+        setattr(function, _MARK, _Marks(ends, multiline, irreversible))
         return function
 
     return mark(function) if function else mark
@@ -195,7 +198,9 @@ def _describe(function: Callable[..., Any], *, is_method: bool) -> _Function:
         for key, value in schema["properties"].items()
     }
     optional = [p.name for p in parameters if p.default is not p.empty]
-    declared = Tool(name, (doc.description or "").strip(), schemas, optional, marks.multiline)
+    declared = Tool(
+        name, (doc.description or "").strip(), schemas, optional, marks.multiline, marks.irreversible
+    )
     return _Function(function, is_method, arguments, declared, marks.ends)
 
 

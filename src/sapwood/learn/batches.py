@@ -1,67 +1,47 @@
-"""Credited episodes to micro-batches, each within a budget of the tokens that it really computes."""
+"""Credited episodes to weighted rows, and those to the updates of a step."""
 
+import itertools
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sapwood.core.episode import Credited, Row
-from sapwood.core.tree import shared_length
-from sapwood.model.network import inputs_of
-from sapwood.recipes.settings import Aggregation
+from sapwood.recipes.algorithms import Aggregation
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WeightedRow:
     row: Row
-    advantage: float
-    weight: float  # each of its sampled tokens' share of the whole update's loss
+    advantages: Sequence[float]  # of its sampled tokens
+    weight: float  # each such token's share of the whole update's loss
+    episode: int = 0
+    group: int = 0
+    sampled: bool = True  # by the model, as against a demonstration
 
 
-@dataclass
-class MicroBatch:
-    rows: list[WeightedRow]
-    tokens: int
-
-
-def weigh(batch: Sequence[Credited], aggregation: Aggregation, max_sampled_tokens: int) -> list[WeightedRow]:
-    """Denominators come from the whole batch, and from episodes, not rows: no split can change the loss."""
+def weigh(
+    batch: Sequence[Credited], aggregation: Aggregation = "token_mean", max_sampled_tokens: int = 0
+) -> list[WeightedRow]:
+    """Denominators come from the whole update, and from episodes, not rows: no split can change the loss."""
     counted = [(entry, count) for entry in batch if (count := entry.episode.sampled_tokens)]
-    total = sum(count for _, count in counted)
+    total, groups = sum(count for _, count in counted), dict[str, int]()
     weighted = []
-    for entry, count in counted:
+    for number, (entry, count) in enumerate(counted):
         denominator = {
             "token_mean": total,
             "sequence_mean": len(counted) * count,
             "constant": len(counted) * max_sampled_tokens,
         }[aggregation]
-        weighted += [
-            WeightedRow(row, entry.advantage, 1 / denominator) for row in entry.episode.rows() if row.sampled
-        ]
+        episode, advantages = entry.episode, iter(entry.token_advantages)
+        group, sampled = groups.setdefault(episode.group_id, len(groups)), episode.kind != "demonstration"
+        for row in episode.rows():
+            if own := list(itertools.islice(advantages, len(row.sampled))):
+                weighted.append(WeightedRow(row, own, 1 / denominator, number, group, sampled))
     return weighted
 
 
-def pack(rows: Sequence[WeightedRow], budget: int, *, as_tree: bool) -> list[MicroBatch]:
-    """As few micro-batches as the budget allows, of about one size. A row over the budget goes alone."""
-    inputs = [inputs_of(entry.row) for entry in rows]
-    # Sorted, rows are the tree's leaves in depth-first order: each adds what it does not share with the last.
-    order = sorted(range(len(rows)), key=lambda i: inputs[i] if as_tree else [-len(inputs[i])])
-    shared = [shared_length(inputs[i], inputs[j]) for i, j in zip(order, order[-1:] + order, strict=False)]
-
-    def fill(limit: int) -> list[MicroBatch]:
-        batches: list[MicroBatch] = []
-        width = 0
-        for index, in_common in zip(order, shared, strict=True):
-            cost = len(inputs[index]) - in_common if as_tree else width
-            if batches and (batches[-1].tokens + cost <= limit or not cost):
-                batches[-1].rows.append(rows[index])
-                batches[-1].tokens += cost
-            else:
-                width = len(inputs[index])
-                batches.append(MicroBatch([rows[index]], width))
-        return batches
-
-    # The smallest limit that needs no more passes evens them out, and so lowers the peak of memory.
-    passes, low, high = len(fill(budget)), 1, budget
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if len(fill(middle)) <= passes else (middle + 1, high)
-    return fill(high)
+def minibatches(batch: Sequence[Credited], count: int, rng: random.Random) -> list[list[Credited]]:
+    """Whole groups, so that what is compared, and shares its tokens, stays together."""
+    ids = list(dict.fromkeys(entry.episode.group_id for entry in batch))
+    places = {group: place % count for place, group in enumerate(rng.sample(ids, len(ids)))}
+    return [[entry for entry in batch if places[entry.episode.group_id] == place] for place in range(count)]

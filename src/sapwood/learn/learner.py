@@ -1,146 +1,149 @@
-"""One update: a gradient summed over micro-batches, then a guarded optimiser step."""
+"""Updating the policy: for each update a gradient summed over micro-batches, then a guarded step."""
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from sapwood.core.errors import RunError
-from sapwood.learn.batches import MicroBatch, WeightedRow, pack
-from sapwood.learn.losses import Loss, Tokens, kl_k3
+from sapwood.core.episode import Row
+from sapwood.learn.batches import WeightedRow
+from sapwood.learn.losses import IMITATION, Objective, Tokens, kl_k3
+from sapwood.learn.optimiser import Optimiser
+from sapwood.learn.passes import MicroBatch, backpropagate, micro_batches, read
 from sapwood.model.policy import Policy
 from sapwood.recipes.settings import LearnerSettings
 
-MAX_SKIPPED_IN_A_ROW = 3
+Logprobs = Mapping[WeightedRow, Tensor]
 
 
 @dataclass
-class Update:
-    """What an update measured. The means are over the sampled tokens that it computed."""
+class Measures:
+    """What a step's updates saw: a value for each update, or for each sampled token that they computed."""
 
-    loss: float = 0.0
-    grad_norm: float = 0.0
-    skipped: bool = False  # for a gradient that was not finite
+    losses: list[float] = field(default_factory=list)
+    grad_norms: list[float] = field(default_factory=list)
     micro_batches: int = 0
     computed_tokens: int = 0
-    entropy: float | None = None
-    kl: float | None = None
-    mean_logprob_gap: float | None = None  # between sampler and learner
-    max_logprob_gap: float | None = None
+    entropies: list[float] = field(default_factory=list)
+    kls: list[float] = field(default_factory=list)
+    gaps: list[float] = field(default_factory=list)  # between the sampler's and the learner's log-probs
+    silenced: list[bool] = field(default_factory=list)  # of the tokens with an advantage: by clipping
+
+    @property
+    def skipped(self) -> int:
+        return sum(not math.isfinite(norm) for norm in self.grad_norms)
 
 
-@dataclass(frozen=True)
-class _Measured:
-    loss: float
-    entropy: Tensor
-    kl: Tensor
-    gap: Tensor
+@dataclass
+class _Lesson:
+    """What holds through all the updates on one batch."""
+
+    objective: Objective
+    behaviour: Logprobs  # empty for a single update, as the weights that sampled are still the present ones
+    reference: Logprobs
+    measures: Measures = field(default_factory=Measures)
 
 
 class Learner:
-    def __init__(
-        self,
-        policy: Policy,
-        settings: LearnerSettings,
-        loss: Loss,
-        *,
-        temperature: float = 1.0,
-        kl: float = 0.0,
-    ) -> None:
+    def __init__(self, policy: Policy, settings: LearnerSettings, temperature: float = 1.0) -> None:
         self.policy = policy
-        self.skipped_in_a_row = 0
-        self.optimizer = torch.optim.AdamW(
-            policy.trained.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
-        )
-        self._claim_memory()
-        self._settings = settings
-        self._loss = loss
+        policy.clear_gradients()
+        policy.checkpoint_layers(settings.gradient_checkpointing)
+        self.optimiser = Optimiser(policy.trained, settings)
+        self._budget = settings.micro_batch_tokens
         self._temperature = temperature
-        self._kl = kl
-        if kl:
-            policy.keep_start()
-        if settings.gradient_checkpointing:
-            policy.checkpoint_layers()
 
-    def update(self, rows: Sequence[WeightedRow], lr: float) -> Update:
-        update = self.backward(rows)
-        if update.micro_batches:
-            self._step(update, lr)
+    def learn(
+        self, updates: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
+    ) -> Measures:
+        """One optimiser step for each set of rows. A set may come more than once."""
+        needed = [rows for update in updates if (rows := _needed(update, objective))]
+        lesson = self._prepare(needed, objective)
+        for rows in needed:
+            self._backward(rows, lesson)
+            lesson.measures.grad_norms.append(norm := self.optimiser.step(lr))
+            self.policy.version += math.isfinite(norm)
         self.policy.clear_gradients()
-        return update
+        return lesson.measures
 
-    def backward(self, rows: Sequence[WeightedRow]) -> Update:
+    def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> Measures:
         """Leave the gradient of the rows' loss on the weights."""
+        lesson = self._prepare([needed := _needed(rows, objective)], objective)
+        self._backward(needed, lesson)
+        return lesson.measures
+
+    def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> _Lesson:
+        lesson = _Lesson(objective, {}, {})
+        if len(updates) > 1 or objective.needs_reference:
+            batches = self._pack(list(dict.fromkeys(row for rows in updates for row in rows)))
+            if len(updates) > 1:
+                lesson.behaviour = read(batches, self._logprobs)
+            if objective.needs_reference:
+                with self.policy.at_start():
+                    lesson.reference = read(batches, self._logprobs)
+        return lesson
+
+    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> None:
+        def forward(rows: Sequence[Row]) -> Tensor:
+            logprobs, entropy = self.policy.network.logprobs(rows, self._temperature)
+            if torch.is_grad_enabled():
+                lesson.measures.entropies += entropy.tolist()
+            return logprobs
+
         self.policy.clear_gradients()
-        # A row without advantage adds nothing, and already counts in the other rows' weights.
-        needed = [row for row in rows if row.advantage or self._kl]
-        batches = pack(needed, self._budget(needed), as_tree=self.policy.network.on_tree)
-        if not batches:
-            return Update()
-        measured = [self._backward_one(batch) for batch in batches]
-        gap = torch.cat([part.gap for part in measured])
-        return Update(
-            loss=sum(part.loss for part in measured),
-            micro_batches=len(batches),
-            computed_tokens=sum(batch.tokens for batch in batches),
-            entropy=torch.cat([part.entropy for part in measured]).mean().item(),
-            kl=torch.cat([part.kl for part in measured]).mean().item() if self._kl else None,
-            mean_logprob_gap=gap.mean().item(),
-            max_logprob_gap=gap.max().item(),
-        )
-
-    def _budget(self, rows: Sequence[WeightedRow]) -> int:
-        """By default there is room beside the longest row, or rows with a long prompt could not share it."""
-        longest = max((len(entry.row.ids) for entry in rows), default=0)
-        default = max(self.policy.hardware.tokens_per_pass, longest * 3 // 2)
-        return self._settings.micro_batch_tokens or default
-
-    def _claim_memory(self) -> None:
-        """A model that is too large to train should say so now, not after a step's sampling."""
-        self.policy.clear_gradients()
-        for weight in self.policy.trained.values():
-            self.optimizer.state[weight] = {
-                "step": weight.new_zeros((), dtype=torch.float32),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
-
-    def _backward_one(self, batch: MicroBatch) -> _Measured:
-        network, rows = self.policy.network, [entry.row for entry in batch.rows]
-        if self._kl:
-            with self.policy.at_start() as start:
-                reference, _ = start.logprobs(rows, self._temperature)
-        logprobs, entropy = network.logprobs(rows, self._temperature)
-        advantages = network.tensor([entry.advantage for entry in batch.rows for _ in entry.row.sampled])
-        weights = network.tensor([entry.weight for entry in batch.rows for _ in entry.row.sampled])
-        # The weights that sampled are still the present ones, so no second pass is needed for them.
-        losses = self._loss(Tokens(logprobs, logprobs.detach(), advantages))
-        kl = kl_k3(logprobs, reference) if self._kl else torch.zeros_like(logprobs)
-        loss = ((losses + self._kl * kl) * weights).sum()
-        loss.backward()
-        sampler_logprobs = network.tensor([logprob for row in rows for logprob in row.sampler_logprobs])
-        return _Measured(loss.item(), entropy, kl.detach(), (logprobs.detach() - sampler_logprobs).abs())
-
-    def _step(self, update: Update, lr: float) -> None:
-        gradients = [weight.grad for weight in self.policy.trained.values() if weight.grad is not None]
-        update.grad_norm = math.sqrt(torch.stack([g.flatten() @ g.flatten() for g in gradients]).sum().item())
-        update.skipped = not math.isfinite(update.grad_norm)
-        self.skipped_in_a_row = self.skipped_in_a_row + 1 if update.skipped else 0
-        if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise RunError(
-                f"The gradient was not finite {self.skipped_in_a_row} times in a row. "
-                "Lower learner.lr, scale the rewards down, or set model.dtype=float32.",
-                "algorithm",
-            )
-        if update.skipped:
+        if not (batches := self._pack(rows)):
             return
-        self.optimizer.param_groups[0]["lr"] = lr
-        excess = max(1.0, update.grad_norm / self._settings.max_grad_norm)
-        if self.policy.hardware.device.type == "mps":  # where some versions of torch ignore `grad_scale`
-            torch._foreach_div_(gradients, excess)
-        else:  # the fused step divides by it as it reads the gradient, which clips for free
-            self.optimizer.grad_scale = self.policy.network.tensor([excess])[0]  # type: ignore[attr-defined]
-        self.optimizer.step()
-        self.policy.version += 1
+        separable, measures = lesson.objective.tokenwise, lesson.measures
+        loss = functools.partial(self._loss, lesson)
+        measures.losses.append(backpropagate(batches, forward, loss, separable=separable))
+        measures.micro_batches += len(batches)
+        measures.computed_tokens += sum(batch.tokens for batch in batches)
+
+    def _loss(self, lesson: _Lesson, rows: Sequence[WeightedRow], logprobs: Tensor) -> Tensor:
+        tensor, objective, measures = self.policy.network.tensor, lesson.objective, lesson.measures
+        owners = [entry for entry in rows for _ in entry.row.sampled]
+        tokens = Tokens(
+            learner_logprobs=logprobs.clone(),  # its own node, whose gradient is the objective's alone
+            behaviour_logprobs=_joined(lesson.behaviour, rows) if lesson.behaviour else logprobs.detach(),
+            advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
+            episodes=tensor([entry.episode for entry in owners]),
+            groups=tensor([entry.group for entry in owners]),
+        )
+        tokens.learner_logprobs.register_hook(
+            lambda slope: measures.silenced.extend((slope[tokens.advantages != 0] == 0).tolist())
+        )
+        drawn = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
+        measures.gaps += (
+            (tokens.behaviour_logprobs - drawn)[tensor([e.sampled for e in owners])].abs().tolist()
+        )
+        if not objective.needs_reference:
+            losses = objective.loss(tokens)
+        else:
+            kl = kl_k3(logprobs, reference := _joined(lesson.reference, rows))
+            measures.kls += kl.tolist()
+            given = {"reference": reference} if objective.takes_reference else {}
+            losses = objective.loss(tokens, **given) + objective.kl * kl
+        return (losses * tensor([entry.weight for entry in owners])).sum()
+
+    def _logprobs(self, rows: Sequence[Row]) -> Tensor:
+        return self.policy.network.logprobs(rows, self._temperature)[0]
+
+    def _pack(self, rows: Sequence[WeightedRow]) -> list[MicroBatch[WeightedRow]]:
+        return micro_batches(rows, self.policy.network, self._budget)
+
+
+def _needed(rows: Sequence[WeightedRow], objective: Objective) -> list[WeightedRow]:
+    """A row without advantage adds nothing, and already counts in the other rows' weights."""
+    if objective.kl:
+        return list(rows)
+    if objective.tokenwise:
+        return [row for row in rows if any(row.advantages)]
+    telling = {row.group for row in rows if any(row.advantages)}
+    return [row for row in rows if row.group in telling]
+
+
+def _joined(logprobs: Logprobs, rows: Sequence[WeightedRow]) -> Tensor:
+    return torch.cat([logprobs[entry] for entry in rows])

@@ -33,18 +33,22 @@ class Network:
 
         A token that several rows share is computed once and handed out to each of them.
         """
+        hidden, slots = self.states(rows)
+        tokens = [row.ids[position] for row in rows for position in row.sampled]
+        choices = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
+        if not any(choices):
+            return self.head.logprobs(hidden, slots, self.tensor(tokens), temperature)
+        return self._among(choices, hidden, slots, tokens, temperature)
+
+    def states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+        """The different hidden states that come before a sampled position, and which one each has."""
         sequences = [inputs_of(row) for row in rows]
         hidden, places = self.over_tree(sequences) if self.on_tree else self.over_rows(sequences)
         sources = [
             place[position - 1] for row, place in zip(rows, places, strict=True) for position in row.sampled
         ]
-        tokens = [row.ids[position] for row in rows for position in row.sampled]
         needed, slots = self.tensor(sources).unique(return_inverse=True)
-        hidden = hidden[needed].to(self.hardware.dtype)
-        choices = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
-        if not any(choices):
-            return self.head.logprobs(hidden, slots, self.tensor(tokens), temperature)
-        return self._among(choices, hidden, slots, tokens, temperature)
+        return hidden[needed].to(self.hardware.dtype), slots
 
     def _among(
         self,

@@ -1,7 +1,6 @@
 """The model being trained: loading, adapters, its frozen starting point, and saving."""
 
 import contextlib
-import copy
 import functools
 import hashlib
 from collections.abc import Iterator
@@ -19,7 +18,6 @@ from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
 from sapwood.model.hardware import Hardware, choose_hardware
-from sapwood.model.network import Network
 from sapwood.model.probe import fit_network
 from sapwood.recipes.settings import ModelSettings
 
@@ -42,7 +40,7 @@ class Policy:
         self.version = 0  # the number of updates so far
         self.digest = _weights_digest(model)
         self._adapters = _add_lora(model, settings, seed) if settings.lora_rank else None
-        self._start: Network | None = None
+        self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
         model.to(self.hardware.device)
         self.network = fit_network(model, self.hardware, flat=settings.layout == "flat")
         if self.hardware == Hardware(torch.device("cpu"), torch.float32):
@@ -86,27 +84,33 @@ class Policy:
         return limit if limit > 0 else DEFAULT_CONTEXT
 
     def keep_start(self) -> None:
-        """Remember the present weights for `at_start`. Under adapters they are there anyway."""
-        if not self._adapters:
-            self._start = copy.deepcopy(self.network)
+        """Remember the present weights for `at_start`."""
+        self.start = {name: weight.detach().clone() for name, weight in self.trained.items()}
 
     @contextlib.contextmanager
-    def at_start(self) -> Iterator[Network]:
-        with (
-            torch.no_grad(),
-            self._adapters.disable_adapter() if self._adapters else contextlib.nullcontext(),
-        ):
-            yield self._start or self.network
+    def at_start(self) -> Iterator[None]:
+        def swap() -> None:
+            for name, weight in self.trained.items():
+                weight.data, self.start[name] = self.start[name], weight.data
 
-    def checkpoint_layers(self) -> None:
+        swap()
+        try:
+            yield
+        finally:
+            swap()
+
+    def checkpoint_layers(self, on: bool) -> None:
         """Recompute each layer in the backward pass. The switch in `transformers` would turn dropout on."""
         layers = [m for m in self.network.model.modules() if isinstance(m, GradientCheckpointingLayer)]
-        if not layers:
+        if on and not layers:
             raise InputError(
                 "This model has no layers to checkpoint. Set learner.gradient_checkpointing=false."
             )
         for layer in layers:
-            layer.forward = functools.partial(_checkpointed, layer.forward)
+            if getattr(layer.forward, "func", None) is _checkpointed:
+                layer.forward = layer.forward.args[0]
+            if on:
+                layer.forward = functools.partial(_checkpointed, layer.forward)
 
     def export(self, folder: Path) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""

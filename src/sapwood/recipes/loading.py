@@ -1,17 +1,24 @@
 """Plain values to a checked `Recipe`, or one error that names the key and the mend."""
 
+import contextlib
 import copy
 import difflib
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from sapwood.core.errors import InputError, suggest
+from sapwood.recipes.algorithms import renamed
+from sapwood.recipes.base import Settings
 from sapwood.recipes.files import builtin_names, read_recipe
 from sapwood.recipes.paths import anchor_paths
-from sapwood.recipes.settings import FORMAT, ModelSettings, Recipe, Settings
+from sapwood.recipes.settings import FORMAT, ModelSettings, Recipe, StageSettings
+from sapwood.recipes.stages import staged, stages_of
+
+log = logging.getLogger(__name__)
 
 _TRUNCATED_SAMPLING = ("top_p", "top_k", "min_p")
 _NEW_ENV = ("env.name", "env.mix")
@@ -29,17 +36,19 @@ def load_recipe(
     anchor_paths(values, Path(source).expanduser().parent)
     if source in builtin_names() and any(key.startswith(_NEW_ENV) for key in overrides or ()):
         values["env"] = {}  # its options were for another environment
+    _forget_other_algorithm(values, overrides or {})
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
     anchor_paths(values, Path.cwd())
     if isinstance(version := values.get("format"), int) and version > FORMAT:
         raise InputError(f"{source} has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
-    try:
-        return Recipe.model_validate(values).resolved()
-    except ValidationError as error:
-        # A misspelt key also makes the right one missing; the misspelling is the cause.
-        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError(f"{source}: {_explain(first, values)}") from None
+    with _explaining(str(source), values):
+        recipe = Recipe.model_validate(values).resolved()
+    for index, stage in enumerate(recipe.stages):
+        with _explaining(f"{source}, stages.{index}", values):
+            staged(recipe, stage)
+    stages_of(recipe)
+    return recipe
 
 
 def recipe_keys() -> list[str]:
@@ -55,9 +64,37 @@ def _sections() -> dict[str, type[Settings]]:
     }
 
 
+def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    table = overrides.get("algorithm")
+    name = overrides.get("algorithm.name", table.get("name") if isinstance(table, dict) else table)
+    if isinstance(was := values.get("algorithm"), str):
+        values["algorithm"] = was = {"name": was}
+    if isinstance(name, str) and isinstance(was, dict):
+        values["algorithm"] = renamed(was, name)
+        if dropped := [key for key in was if key != "name" and key not in values["algorithm"]]:
+            log.info("%s has settings of its own, so algorithm.%s is left out.", name, ", ".join(dropped))
+
+
+@contextlib.contextmanager
+def _explaining(source: str, values: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{source}: {_explain(first, values)}") from None
+
+
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     table = values
+    if parents[:1] == ["stages"] and isinstance(stages := values.get("stages", []), list):
+        numbered = {str(index): stage for index, stage in enumerate(stages) if isinstance(stage, dict)}
+        if len(parents) < 2 or parents[1] not in numbered:
+            raise InputError(
+                f"Cannot set {key}: the recipe has {len(stages)} stages. Count from 0, as in stages.0.steps."
+            )
+        table, parents = numbered[parents[1]], parents[2:]
     for name in parents:
         if table.get(name) is None:
             table[name] = {}
@@ -71,22 +108,26 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"]))
+    # A value that may have several types is reported under the name of one, which is no part of its key.
+    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("constrained-"))
     match problem["type"]:
         case "extra_forbidden":
             inner = problem["input"]
-            if key.startswith("eval.against."):
-                return f"unknown key {key}. {suggest(key.rpartition('.')[2], ModelSettings.model_fields)}"
+            if key.startswith(("eval.against.", "reward.judge.", "stages.")):
+                known = (StageSettings if key.startswith("stages.") else ModelSettings).model_fields
+                return f"unknown key {key}. {suggest(key.rpartition('.')[2], known)}"
             if key in values and isinstance(inner, dict) and inner:
                 key += f".{next(iter(inner))}"
             return f"unknown key {key}. {_nearest_key(key)}"
         case "missing":
             return f"{key} is missing. Add it to the recipe, or pass --set {key}=..."
         case "value_error":
-            return f"{problem['ctx']['error']}."
+            return f"{problem['ctx']['error']}.".replace("?.", "?")
         case "model_type":
             keys = [known for known in recipe_keys() if known.startswith(f"{key}.")]
-            return f"{key} is a section, not a value. Set one of its keys, such as {keys[0]}."
+            return (
+                f"{key} is a section, not a value. Set one of its keys, such as {[*keys, key + '.steps'][0]}."
+            )
     return f"{key} cannot be {problem['input']!r:.80}. {problem['msg']}."
 
 
@@ -104,7 +145,7 @@ def _nearest_key(key: str) -> str:
     by_name |= {
         "learning_rate": "learner.lr",
         "num_generations": "algorithm.group_size",
-        "beta": "algorithm.kl",
+        "lambda": "algorithm.lam",
     }
     by_name |= {known.rpartition(".")[2]: known for known in keys if known.startswith(f"{section}.")}
     if near := difflib.get_close_matches(name.lower(), by_name, n=1, cutoff=0.75):

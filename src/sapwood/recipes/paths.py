@@ -16,6 +16,21 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     if isinstance(evaluation := values.get("eval"), dict):
         _anchor_model(evaluation, "against", folder)
         _anchor_env(evaluation, "ood", folder)
+    for table in [values, *(values["stages"] if isinstance(values.get("stages"), list) else ())]:
+        if isinstance(table, dict):
+            _anchor_method(table, folder)
+
+
+def _anchor_method(table: dict[str, Any], folder: Path) -> None:
+    if isinstance(algorithm := table.get("algorithm"), dict):
+        for name in ("plan", "credit", "loss", "auxiliary"):
+            _anchor_code(algorithm, name, folder)
+        _anchor_file(algorithm, "demonstrations", folder)
+        _anchor_model(algorithm, "embedder", folder)
+    if isinstance(reward := table.get("reward"), dict):
+        for name in ("process", "turn_weights"):
+            _anchor_code(reward, name, folder)
+        _anchor_model(reward, "judge", folder)
 
 
 def _anchor_model(table: dict[str, Any], key: str, folder: Path) -> None:
@@ -32,12 +47,16 @@ def _anchor_env(table: dict[str, Any], key: str, folder: Path) -> None:
     for name in _CODE_KEYS:
         _anchor_code(env, name, folder)
     for name in _FILE_KEYS:
-        if isinstance(env.get(name), str) and env[name] and (path := _existing(folder, env[name])):
-            env[name] = str(path)
+        _anchor_file(env, name, folder)
     for name in ("judge", "user"):
         _anchor_model(env, name, folder)
     for label in env["mix"] if isinstance(env.get("mix"), dict) else ():
         _anchor_env(env["mix"], label, folder)
+
+
+def _anchor_file(table: dict[str, Any], key: str, folder: Path) -> None:
+    if isinstance(table.get(key), str) and table[key] and (path := _existing(folder, table[key])):
+        table[key] = str(path)
 
 
 def _anchor_code(table: dict[str, Any], key: str, folder: Path) -> None:

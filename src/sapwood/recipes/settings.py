@@ -1,24 +1,17 @@
-"""The only definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
+"""The definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
+
+from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
+from sapwood.recipes.base import Count, Decay, NonNegative, Positive, Settings, Share, Whole, is_user_code
 
 FORMAT = 1
 TINY = "tiny"
 MIX = "mix"
-
-Count = Annotated[int, Field(ge=1, strict=True)]
-Whole = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
-Aggregation = Literal["token_mean", "sequence_mean", "constant"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+JUDGE = "judge"
 
 
 class ModelSettings(Settings):
@@ -134,21 +127,54 @@ class RolloutSettings(Settings):
     isolation: Literal["thread", "process"] = "thread"
 
 
-class AlgorithmSettings(Settings):
-    name: Literal["grpo"] = "grpo"
-    tasks_per_step: Count = 4
-    group_size: Count = 8
-    divide_by_std: bool = True
-    aggregation: Aggregation = "token_mean"
-    clip: Positive = 0.2
-    kl: NonNegative = 0.0
-    truncated: Literal["score", "drop"] = "score"
+class RewardSettings(Settings):
+    """Rewards beside the environment's own. They train, and never count as success."""
+
+    process: str | None = None
+    rubric: tuple[str, ...] = ()
+    turn_weights: str | None = None
+    judge: ModelSettings | None = None
+    draws: Count = 3
+    assertion_scale: Positive | None = None
 
     @model_validator(mode="after")
-    def _have_something_to_compare(self) -> Self:
-        if self.group_size < 2:
-            raise ValueError("grpo compares the episodes of a task; set algorithm.group_size to 2 or more")
+    def _have_a_judge_if_one_is_asked(self) -> Self:
+        for key in ("process", "turn_weights"):
+            if (rule := getattr(self, key)) not in (None, JUDGE) and not is_user_code(rule):
+                raise ValueError(f"reward.{key} cannot be {rule}; give {JUDGE}, or a rule as file.py:name")
+        if (asked := bool(self.rubric) or JUDGE in (self.process, self.turn_weights)) and not self.judge:
+            raise ValueError("a rubric or a judged turn needs a model to judge it; set reward.judge")
+        if self.judge and not asked:
+            raise ValueError("reward.judge has nothing to judge; set reward.rubric, or reward.process=judge")
+        if self.turn_weights == JUDGE and not self.rubric:
+            raise ValueError("a judge weighs turns while it grades by a rubric; set reward.rubric")
         return self
+
+
+class PoolSettings(Settings):
+    """Which training tasks to keep."""
+
+    solvable: bool = False
+    strong_verifier: bool = False
+    success: tuple[Share, Share] | None = None
+    rollouts: Count = 8
+    tasks: Count | None = None
+
+    @model_validator(mode="after")
+    def _have_a_band(self) -> Self:
+        if self.success and self.success[0] > self.success[1]:
+            raise ValueError("pool.success is the lowest and then the highest rate to keep, as in [0.1, 0.9]")
+        return self
+
+
+class StageSettings(Settings):
+    """A number of steps or a share of them all, and what differs from the recipe for so long."""
+
+    steps: Count | Annotated[float, Field(gt=0, lt=1)]
+    algorithm: dict[str, JsonValue] = Field(default_factory=dict)
+    critic: dict[str, JsonValue] = Field(default_factory=dict)
+    learner: dict[str, JsonValue] = Field(default_factory=dict)
+    reward: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class LearnerSettings(Settings):
@@ -202,10 +228,23 @@ class Recipe(Settings):
     harness: HarnessSettings = HarnessSettings()
     rollout: RolloutSettings = RolloutSettings()
     algorithm: AlgorithmSettings = AlgorithmSettings()
+    critic: CriticSettings = CriticSettings()
+    reward: RewardSettings = RewardSettings()
+    pool: PoolSettings = PoolSettings()
     learner: LearnerSettings = LearnerSettings()
+    stages: tuple[StageSettings, ...] = ()
     eval: EvalSettings = EvalSettings()
     check: CheckSettings = CheckSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_up_the_stages(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "steps" not in values and isinstance(values.get("stages"), list):
+            counts = [stage.get("steps") if isinstance(stage, dict) else None for stage in values["stages"]]
+            if counts and all(isinstance(count, int) and count > 0 for count in counts):
+                return values | {"steps": sum(filter(None, counts))}
+        return values
 
     def resolved(self) -> "Recipe":
         """This recipe with its learning rate, which has no one good default, spelt out."""

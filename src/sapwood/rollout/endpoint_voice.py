@@ -45,10 +45,9 @@ class _Conversation:
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
         settings, calls = self._voice.settings, self._voice.calls
-        self._messages += trace.unseen
         try:
             completion = await self._voice.endpoint.complete(
-                openai_messages(self._messages, calls),
+                openai_messages([*self._messages, *trace.unseen], calls),
                 settings.max_turn_tokens,
                 trace.temperature,
                 derive_seed(trace.seed, len(trace.turns)),
@@ -61,8 +60,13 @@ class _Conversation:
             raise Outage("model", str(error)) from None
         if settings.max_context_tokens and (completion.prompt_tokens or 0) >= settings.max_context_tokens:
             return None
-        text = completion.text
-        remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
-        self._messages.append(Message.of("assistant", remembered))
-        reason = completion.finish_reason
-        return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
+        text, reason = completion.text, completion.finish_reason
+        self.recall(
+            turn := Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
+        )
+        return turn
+
+    def recall(self, turn: Turn) -> None:
+        drops = self._voice.settings.earlier_reasoning == "drop"
+        remembered = without_reasoning(turn.reply) if drops else turn.reply
+        self._messages += [*turn.observation, Message.of("assistant", remembered)]

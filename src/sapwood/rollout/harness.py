@@ -10,11 +10,14 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
-from sapwood.envs.live import LiveEnv
+from sapwood.envs.live import LiveEnv, Outage
 from sapwood.envs.scripted import Playthrough
 from sapwood.recipes.settings import HarnessSettings
+from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.prompt import Prompt
-from sapwood.rollout.voice import Trace, Voice
+from sapwood.rollout.voice import Conversation, Fork, Trace, Voice
+
+_DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,12 @@ class Harness:
 
     async def play(self, env: LiveEnv, trace: Trace) -> Ending:
         conversation, calls = self.voice.begin(), self.prompt.calls
-        trace.unseen = self.first_messages(await env.reset(trace.seed))
-        bad_streak = 0
+        trace.unseen = self.first_messages(await env.reset(trace.fork.env_seed if trace.fork else trace.seed))
+        if trace.fork:
+            await self._catch_up(trace.fork, env, conversation, trace)
         while len(trace.turns) < self.settings.max_turns:
+            if trace.snapshots is not None:
+                trace.snapshots[len(trace.turns)] = await env.call("snapshot")
             moves = await env.allowed_actions() if self.settings.allowed_actions else ()
             turn = await conversation.reply(trace, [as_reply(move, calls) for move in moves])
             if turn is None:
@@ -35,19 +41,21 @@ class Harness:
             trace.turns.append(turn)
             trace.unseen = ()
 
-            if isinstance(action := self._read(turn, conversation.opening), BadCall):
-                step, called = Step((action.observation,)), action.kind != "no_call"
+            step, answer = await self._carry_out(action := self._read(turn, conversation.opening), env)
+            if isinstance(action, BadCall):
                 trace.turns[-1] = replace(turn, status="malformed", malformation=action.kind)
             else:
-                step, called = await env.step(action), bool(action.calls)
                 trace.turns[-1] = replace(turn, status=step.status, shaping=step.shaping)
             if turn.finish_reason == "length" and (step.done or isinstance(action, BadCall)):
                 return "context_limit" if conversation.out_of_room else "token_cap"
-            trace.unseen = self._as_messages(step.observation, called=called)
+            trace.unseen = answer
             if step.done:
                 return "done"
-            bad_streak = bad_streak + 1 if trace.turns[-1].status in ("malformed", "invalid") else 0
-            if bad_streak == self.settings.max_bad_actions:
+            recent = trace.turns[-self.settings.max_bad_actions :]
+            if (
+                sum(turn.status in ("malformed", "invalid") for turn in recent)
+                == self.settings.max_bad_actions
+            ):
                 return "bad_actions"
         return "turn_cap"
 
@@ -70,11 +78,48 @@ class Harness:
                 messages += self._as_messages(exchange.results, called=not isinstance(exchange.move, str))
         return messages
 
+    def demonstration(self, played: Playthrough) -> tuple[Turn, ...]:
+        """Its turns, as if the model had played them."""
+        first, rest = self.first_messages(played.opening), self.retell(played)
+        taught = {at for at, message in enumerate(rest, len(first)) if message.speaker == "assistant"}
+        return self.local_voice.dictate([*first, *rest], taught)
+
+    @property
+    def local_voice(self) -> LocalVoice:
+        assert isinstance(self.voice, LocalVoice), "only a local model is trained"
+        return self.voice
+
     @functools.cached_property
     def _examples(self) -> list[Message]:
         return [
             m for played in self.prompt.examples for m in (*_spoken(played.opening), *self.retell(played))
         ]
+
+    async def _catch_up(self, fork: Fork, env: LiveEnv, conversation: Conversation, trace: Trace) -> None:
+        """The tokens come back as they were, so the sampler finds them in its cache."""
+        irreversible = {tool.name for tool in self.prompt.env.tools if tool.irreversible}
+        for at, turn in enumerate(fork.turns[: fork.branch.turn + 1]):
+            if fork.snapshot is None and trace.unseen != turn.observation:
+                raise Outage("state", f"a replay saw something else at turn {at + 1}; {_DEFINE_SNAPSHOTS}")
+            if at == fork.branch.turn:
+                break
+            conversation.recall(turn)
+            trace.turns.append(turn)
+            if fork.snapshot is None:
+                action = self._read(turn, conversation.opening)
+                if isinstance(action, Action) and irreversible & {call.name for call in action.calls}:
+                    raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
+                _, trace.unseen = await self._carry_out(action, env)
+        if fork.snapshot is not None:
+            await env.call("restore", fork.snapshot)
+            trace.unseen = fork.turns[fork.branch.turn].observation
+
+    async def _carry_out(self, action: Action | BadCall, env: LiveEnv) -> tuple[Step, tuple[Message, ...]]:
+        if isinstance(action, BadCall):
+            step, called = Step((action.observation,)), action.kind != "no_call"
+        else:
+            step, called = await env.step(action), bool(action.calls)
+        return step, self._as_messages(step.observation, called=called)
 
     def _as_messages(self, results: Sequence[str], *, called: bool) -> tuple[Message, ...]:
         texts = [self.voice.shorten(text, self.settings.max_observation_tokens) for text in results]

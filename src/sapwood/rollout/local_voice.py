@@ -1,6 +1,6 @@
 """A model that takes and gives token ids, so that every turn can be trained."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
@@ -8,6 +8,7 @@ from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
+from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason, Request, Sampler
 from sapwood.recipes.settings import HarnessSettings
 from sapwood.rollout.voice import Trace
@@ -26,6 +27,26 @@ class LocalVoice:
 
     def begin(self) -> "_Conversation":
         return _Conversation(self)
+
+    def dictate(self, messages: Sequence[Message], taught: Container[int]) -> tuple[Turn, ...]:
+        """Turns in which the model gives the messages at the `taught` places, as far as its context goes.
+
+        Their log-probs are 0: whoever wrote them was sure.
+        """
+        transcript, turns = Transcript(self.template, self.settings.earlier_reasoning), list[Turn]()
+        unseen: list[Message] = []
+        for place, message in enumerate(messages):
+            if place not in taught:
+                unseen.append(message)
+                continue
+            kept = transcript.observe(unseen)
+            added, ids = transcript.ids[kept:], tuple(self.template.encode_reply(message.text))
+            if len(transcript.ids) + len(ids) > self.context_limit:
+                break
+            reply = transcript.reply(ids, stopped=True)
+            turns.append(Turn(tuple(unseen), kept, added, ids, (0.0,) * len(ids), reply, "stop", 0))
+            unseen = []
+        return tuple(turns)
 
     def shorten(self, text: str, max_tokens: int) -> str:
         return self.template.shorten(text, max_tokens)
@@ -56,6 +77,11 @@ class _Conversation:
             policy_version=draft.policy_version,
             allowed_ids=tuple(draft.allowed_ids),
         )
+
+    def recall(self, turn: Turn) -> None:
+        self._transcript.observe(turn.observation)
+        self.opening = self._transcript.opening
+        self._transcript.reply(turn.reply_ids, stopped=turn.finish_reason == "stop")
 
 
 class _Draft:

@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
+from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
+from sapwood.core.task import Task
 from sapwood.envs.live import EnvPool, Outage
 from sapwood.recipes.settings import RolloutSettings
+from sapwood.rollout.dealing import Assignment
 from sapwood.rollout.harness import Harness
-from sapwood.rollout.plan import Assignment
 from sapwood.rollout.voice import Trace
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SLOW_SECONDS = 10.0
 
@@ -28,36 +33,40 @@ class Runner:
         self._harnesses = harnesses
         self._pools = pools
         self._settings = settings
+        self._seats = asyncio.Semaphore(settings.concurrency)
         self._failed_parts: set[str] = set()
 
     async def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
         """The plan's episodes, in the plan's order however they finish."""
-        seats = asyncio.Semaphore(self._settings.concurrency)
 
-        async def seated(assignment: Assignment) -> Episode:
-            async with seats:
-                episode = await self._play_with_retries(assignment, temperature)
+        async def reported(assignment: Assignment) -> Episode:
+            episode = await self.play_one(assignment, temperature)
             if on_episode:
                 on_episode(episode)
             return episode
 
+        return await self.watching(together(map(reported, plan)))
+
+    async def play_one(self, assignment: Assignment, temperature: float) -> Episode:
+        async with self._seats:
+            return await self._play_with_retries(assignment, temperature)
+
+    async def watching(self, work: Awaitable[T]) -> T:
+        """Meanwhile, name the calls of the environments that are slow."""
+        watchdog = asyncio.create_task(self._name_slow_calls())
         try:
-            async with asyncio.TaskGroup() as group:
-                watchdog = group.create_task(self._name_slow_calls())
-                episodes = await asyncio.gather(*(group.create_task(seated(entry)) for entry in plan))
-                watchdog.cancel()
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return episodes
+            return await work
+        finally:
+            watchdog.cancel()
 
     async def _play_with_retries(self, assignment: Assignment, temperature: float) -> Episode:
         failures: list[Failure] = []
         while True:
             episode = await self._attempt(assignment, temperature)
             if episode.failure:
-                self._show_if_first(episode.failure, assignment)
+                self.show_if_first(episode.failure, assignment.task)
             if (
                 episode.failure is None
                 or episode.ending != "failure"
@@ -67,7 +76,7 @@ class Runner:
             failures.append(episode.failure)
 
     async def _attempt(self, assignment: Assignment, temperature: float) -> Episode:
-        trace = Trace(assignment.seed, temperature)
+        trace = Trace(assignment.seed, temperature, fork=assignment.fork, snapshots=assignment.snapshots)
         ending: Ending = "failure"
         score: Score | None = None
         failure: Failure | None = None
@@ -97,15 +106,16 @@ class Runner:
             last_observation=trace.unseen,
             failure=failure,
             env=assignment.env,
+            branch=assignment.fork.branch if assignment.fork else None,
         )
 
-    def _show_if_first(self, failure: Failure, assignment: Assignment) -> None:
+    def show_if_first(self, failure: Failure, task: Task) -> None:
         if failure.part not in self._failed_parts:
             self._failed_parts.add(failure.part)
             log.warning(
                 "Task %s failed in the %s: %s. Such episodes are left unscored and counted; "
                 "only this first one is shown.\n%s",
-                *(assignment.task.id, failure.part, failure.summary, failure.traceback),
+                *(task.id, failure.part, failure.summary, failure.traceback),
             )
 
     async def _name_slow_calls(self) -> None:

@@ -4,8 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sapwood.core.episode import Turn
+from sapwood.core.episode import Branch, Turn
 from sapwood.core.message import Message
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Where to take up an earlier episode."""
+
+    branch: Branch
+    turns: Sequence[Turn]  # all of that episode's
+    env_seed: int
+    snapshot: object | None  # without one, the turns are replayed
 
 
 @dataclass
@@ -16,6 +26,8 @@ class Trace:
     temperature: float
     turns: list[Turn] = field(default_factory=list)
     unseen: tuple[Message, ...] = ()  # the observation that no turn has answered yet
+    fork: Fork | None = None
+    snapshots: dict[int, object] | None = None
 
 
 class Conversation(Protocol):
@@ -24,6 +36,9 @@ class Conversation(Protocol):
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
         """Answer `trace.unseen`, with one of `allowed` if there are any. None if the context is full."""
+
+    def recall(self, turn: Turn) -> None:
+        """Go on as if this had just been its reply."""
 
 
 class Voice(Protocol):

@@ -17,7 +17,16 @@ from sapwood.core.errors import InputError
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.evaluations import EvalReport
-from sapwood.runs.records import FORMAT, Attempt, Manifest, Summary, episode_lines, read_episodes, to_json
+from sapwood.runs.records import (
+    FORMAT,
+    Attempt,
+    Manifest,
+    Pool,
+    Summary,
+    episode_lines,
+    read_episodes,
+    to_json,
+)
 from sapwood.runs.secrets import without_secrets
 
 _LOCK = ".lock"
@@ -31,6 +40,7 @@ class RunFolder:
         self._manifest = path / "run.json"
         self._metrics = path / "metrics.jsonl"
         self._summary = path / "summary.json"
+        self._pool = path / "pool.json"
         self._episodes = path / "episodes"
         self._checkpoints = path / "checkpoints"
 
@@ -82,7 +92,7 @@ class RunFolder:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self._manifest} is damaged. Restore it, or choose another --out.") from None
 
-    def begin(self, recipe: Recipe, attempt: Attempt) -> None:
+    def begin(self, recipe: Recipe, attempt: Attempt, pool: Pool | None = None) -> None:
         """Record an attempt, and set aside whatever an earlier one logged after the step it starts from."""
         earlier = self.manifest().attempts if self.holds_run else ()
         for folder in (self.path, self._episodes, self._checkpoints):
@@ -92,6 +102,8 @@ class RunFolder:
         if earlier:
             self._set_aside(attempt.from_step, self.path / "superseded" / f"attempt-{len(earlier)}")
         self.write_recipe(recipe)
+        if pool:
+            atomic.write_text(self._pool, to_json(pool))
 
     def write_recipe(self, recipe: Recipe) -> None:
         atomic.write_text(
@@ -118,6 +130,12 @@ class RunFolder:
             return read_episodes(path) if path.exists() else None
         except ValueError:
             raise InputError(f"{path} is damaged. Restore it, or delete it to go on without.") from None
+
+    def pool(self) -> Pool | None:
+        try:
+            return TypeAdapter(Pool).validate_json(self._pool.read_bytes()) if self._pool.exists() else None
+        except ValueError:
+            raise InputError(f"{self._pool} is damaged. Restore it, or choose another --out.") from None
 
     def checkpoints(self) -> dict[int, Path]:
         """The whole checkpoints by step, oldest first."""

@@ -46,6 +46,16 @@ class Manifest:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """The training tasks that `[pool]` left, and the others by the filter that dropped them."""
+
+    format: int
+    kept: tuple[str, ...]
+    dropped: dict[str, tuple[str, ...]]
+    variety: float  # of the kept: how many equally common kinds of task they amount to
+
+
+@dataclass(frozen=True)
 class Summary:
     """Written last: a folder that has one holds a finished run."""
 

@@ -2,6 +2,9 @@
 
 from sapwood.core.finding import Finding
 from sapwood.envs.checks import CheckReport
+from sapwood.learn.losses import Tokens
+from sapwood.rollout.table import Table
+from sapwood.rollout.transitions import Exercise
 from sapwood.runs.evaluations import EvalReport, Evaluation
 from sapwood.runs.records import Summary
 from sapwood.train.checking import check
@@ -13,9 +16,12 @@ __all__ = [
     "CheckReport",
     "EvalReport",
     "Evaluation",
+    "Exercise",
     "Finding",
     "StepReport",
     "Summary",
+    "Table",
+    "Tokens",
     "check",
     "dry_run",
     "evaluate",

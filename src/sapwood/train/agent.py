@@ -1,33 +1,39 @@
 """A model in its harnesses, ready to play."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from sapwood.core.digest import digest
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.envs.options import open_endpoint
 from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.rollout.dealing import Assignment
 from sapwood.rollout.harness import Harness
-from sapwood.rollout.plan import Assignment
 from sapwood.rollout.runner import OnEpisode, Runner
 from sapwood.train.venue import Venue
+
+T = TypeVar("T")
 
 
 class Agent:
     def __init__(self, venue: Venue, harnesses: Mapping[str, Harness]) -> None:
         self.harnesses = harnesses
-        self._venue = venue
-        self._runner = Runner(harnesses, {a.label: a.pool for a in venue.everywhere}, venue.recipe.rollout)
+        self.venue = venue
+        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout)
 
     @property
     def harness_digest(self) -> str:
-        return digest([self.harnesses[arena.label].digest for arena in self._venue.arenas])
+        return digest([self.harnesses[arena.label].digest for arena in self.venue.arenas])
 
     def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        return self._venue.wait(self._runner.play(plan, temperature, on_episode))
+        return self.run(self.runner.play(plan, temperature, on_episode))
+
+    def run(self, play: Coroutine[Any, Any, T]) -> T:
+        return self.venue.wait(play)
 
 
 @contextlib.contextmanager

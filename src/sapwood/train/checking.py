@@ -9,7 +9,7 @@ from sapwood.envs.checks import CheckReport, check_envs
 from sapwood.envs.checks.difficulty import sort_by_difficulty
 from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.settings import TINY, Recipe
-from sapwood.rollout.plan import evaluation_plan
+from sapwood.rollout.dealing import evaluation_plan
 from sapwood.train.agent import check_endpoint, open_agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.scores import attempts_by_task

@@ -1,7 +1,9 @@
-"""Saving and restoring a learner. The schedule, the data order and every draw follow from the step."""
+"""Saving and restoring a trainer. The schedule, the data order and every draw follow from the step."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -9,8 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from sapwood.core.errors import InputError
-from sapwood.learn.learner import Learner
 from sapwood.runs.records import to_json
+from sapwood.train.course import Course
+from sapwood.train.trainer import Trainer
 
 FORMAT = 1
 
@@ -21,46 +24,53 @@ class _State:
     step: int
     policy_version: int
     skipped_in_a_row: int
+    stage: int = 0
+    pieces: dict[str, Any] = field(default_factory=dict)  # of those that keep state, by their key
 
 
-def save_checkpoint(folder: Path, learner: Learner, step: int) -> None:
-    weights = learner.policy.trained
-    moments = {
-        f"{name}/{key}": value
-        for name, weight in weights.items()
-        for key, value in learner.optimizer.state.get(weight, {}).items()
-    }
-    save_file(
-        {name: weight.detach().contiguous() for name, weight in weights.items()},
-        folder / "weights.safetensors",
-    )
-    save_file(
-        {name: moment.contiguous() for name, moment in moments.items()}, folder / "optimizer.safetensors"
-    )
-    state = _State(FORMAT, step, learner.policy.version, learner.skipped_in_a_row)
+def save_checkpoint(folder: Path, trainer: Trainer, step: int) -> None:
+    for name, tensors in _files(trainer).items():
+        save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, folder / name)
+    policy, skipped = trainer.learner.policy, trainer.learner.optimiser.skipped_in_a_row
+    state = _State(FORMAT, step, policy.version, skipped, trainer.stage.index, trainer.state)
     (folder / "state.json").write_text(to_json(state), encoding="utf-8")
 
 
-@torch.no_grad()
-def restore_checkpoint(folder: Path, learner: Learner) -> None:
-    weights = learner.policy.trained
+def restore_checkpoint(folder: Path, course: Course) -> None:
     try:
         state = TypeAdapter(_State).validate_json((folder / "state.json").read_bytes())
         if state.format > FORMAT:
             raise InputError(
                 f"{folder} has format {state.format}, and this Sapwood reads {FORMAT}. Upgrade Sapwood."
             )
-        with safe_open(folder / "weights.safetensors", "pt") as stored:
-            for name, weight in weights.items():
-                weight.copy_(stored.get_tensor(name))
-        with safe_open(folder / "optimizer.safetensors", "pt") as stored:
-            for entry in stored.keys():  # noqa: SIM118 (it is no dict)
-                name, _, key = entry.rpartition("/")
-                moment = stored.get_tensor(entry).to(weights[name].device, copy=True)
-                learner.optimizer.state[weights[name]][key] = moment
+        trainer = course.enter(state.stage)
+        for name, tensors in _files(trainer).items():
+            with safe_open(folder / name, "pt") as stored, torch.no_grad():
+                for key, tensor in tensors.items():
+                    tensor.copy_(stored.get_tensor(key))
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{folder} is damaged ({cause}). Move it away to resume from the one before."
         ) from error
-    learner.policy.version, learner.skipped_in_a_row = state.policy_version, state.skipped_in_a_row
+    trainer.learner.policy.version = state.policy_version
+    trainer.learner.optimiser.skipped_in_a_row = state.skipped_in_a_row
+    trainer.algorithm.restore(state.pieces)
+    trainer.state = state.pieces
+
+
+def _files(trainer: Trainer) -> dict[str, Mapping[str, torch.Tensor]]:
+    optimisers = {"": trainer.learner.optimiser} | {
+        f"{n}-": e.optimiser for n, e in trainer.estimators.items()
+    }
+    files: dict[str, Mapping[str, torch.Tensor]] = {}
+    for prefix, optimiser in optimisers.items():
+        files[f"{prefix}weights.safetensors"] = optimiser.weights
+        files[f"{prefix}optimizer.safetensors"] = {
+            f"{name}/{key}": moment
+            for name, weight in optimiser.weights.items()
+            for key, moment in optimiser.moments[weight].items()
+        }
+    if (start := trainer.learner.policy.start) and trainer.stage.steps[0] > 1:  # else it is the model's own
+        files["reference.safetensors"] = start
+    return files

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sapwood.core.episode import Episode
 from sapwood.core.heartbeat import Heartbeat
-from sapwood.rollout.plan import Assignment, Deck, evaluation_plan
+from sapwood.rollout.dealing import Assignment, Deck, evaluation_plan
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder
 from sapwood.train.agent import Agent

@@ -32,6 +32,7 @@ class NothingScored(RunError):
 def is_lost(metrics: Metrics) -> bool:
     """Whether failures left no two episodes of a task to compare, so that the step changed nothing."""
     nothing_compared = metrics["groups/too_small"] == 1 and not metrics["update/micro_batches"]
+    nothing_compared &= metrics.get("critic/loss") is None
     return nothing_compared and bool(metrics["episodes/unscored"])
 
 

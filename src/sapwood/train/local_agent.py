@@ -1,20 +1,18 @@
 import logging
-from collections.abc import Sequence
+from collections.abc import Coroutine
+from typing import Any
 
-from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import LocalSampler
-from sapwood.rollout.plan import Assignment
-from sapwood.rollout.runner import OnEpisode
-from sapwood.train.agent import Agent
+from sapwood.train.agent import Agent, T
 from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
 
 class LocalAgent(Agent):
-    """Its model runs in this process, on the thread that calls `play`."""
+    """Its model runs in this process, on the thread that calls `run`."""
 
     def __init__(self, venue: Venue, policy: Policy) -> None:
         self.policy = policy
@@ -34,7 +32,5 @@ class LocalAgent(Agent):
         }
         super().__init__(venue, harnesses)
 
-    def play(
-        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
-    ) -> list[Episode]:
-        return self.sampler.serve(self._venue.loop.submit(self._runner.play(plan, temperature, on_episode)))
+    def run(self, play: Coroutine[Any, Any, T]) -> T:
+        return self.sampler.serve(self.venue.loop.submit(play))

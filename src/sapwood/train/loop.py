@@ -2,72 +2,96 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
+from sapwood.core.episode import Episode
+from sapwood.core.errors import RunError
+from sapwood.recipes.settings import Recipe
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
+from sapwood.train.algorithm import Algorithm
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
+from sapwood.train.course import Course
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.guards import Guards, NothingScored, is_lost
 from sapwood.train.interrupts import Interrupts
+from sapwood.train.local_agent import LocalAgent
 from sapwood.train.metrics import step_metrics
-from sapwood.train.progress import OnStep, StepReport
+from sapwood.train.pool import choose_pool, decks_of
+from sapwood.train.progress import Metrics, OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
 from sapwood.train.venue import Venue
-from sapwood.train.trainer import Trainer
 from sapwood.train.warm_start import starting_policy
 
 log = logging.getLogger(__name__)
 
 
-def run(venue: Venue, folder: RunFolder, on_step: OnStep | None, started: float) -> Summary:
+def run(
+    venue: Venue, algorithms: Sequence[Algorithm], folder: RunFolder, on_step: OnStep | None, started: float
+) -> Summary:
     recipe, done = venue.recipe, max(folder.checkpoints(), default=0)
-    trainer = Trainer(venue, starting_policy(venue, recipe.model))
-    evaluator = Evaluator(venue, trainer.agent, folder)
-    attempt = describe_attempt(venue, trainer.agent, done)
+    agent = LocalAgent(venue, starting_policy(venue, recipe.model))
+    evaluator, attempt = Evaluator(venue, agent, folder), describe_attempt(agent, algorithms, done)
     check_parts(folder, attempt.parts)
     log.info("%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path)
+    pool = folder.pool() or choose_pool(agent)
+    course = Course(algorithms, agent, decks_of(pool, venue))
     if not done:
-        folder.begin(recipe, attempt)
+        course.trainer_for(1)
+        folder.begin(recipe, attempt, pool)
     before, ood_before = evaluator.held_out("before"), evaluator.out_of_domain("before")
     if done:
-        restore_checkpoint(folder.checkpoints()[done], trainer.learner)
-        folder.begin(recipe, attempt)
+        restore_checkpoint(folder.checkpoints()[done], course)
+        folder.begin(recipe, attempt, pool)
         log.info("Resuming after step %d.", done)
 
-    def checkpoint() -> None:
-        if done and done not in folder.checkpoints():
-            with folder.new_checkpoint(done, recipe.checkpoint.keep) as draft:
-                save_checkpoint(draft, trainer.learner, done)
-
-    guards, interrupts = Guards(recipe.env), Interrupts()
-    try:
-        for step in range(done + 1, recipe.steps + 1):
-            batch = trainer.sample(step)
-            with interrupts.deferred():
-                metrics = step_metrics(batch, trainer.learn(batch)) | evaluator.track(step)
-                folder.log_step(step, batch.episodes, metrics)
-                if not is_lost(metrics):
-                    done = step  # else a resumed run will do it again
-                if step % recipe.checkpoint.every == 0 or step == recipe.steps:
-                    checkpoint()
-            guards.check(batch.episodes, metrics)
-            if on_step:
-                on_step(StepReport(step, recipe.steps, metrics))
-        if done < recipe.steps:
-            raise NothingScored(batch.episodes, "of the last step")
-    except (KeyboardInterrupt, NothingScored):
-        if not interrupts.torn:
-            checkpoint()
-        raise
+    _take_steps(done, recipe, course, evaluator, folder, on_step)
 
     after, ood_after = evaluator.held_out("after"), evaluator.out_of_domain("after")
     with replacing(folder.model) as draft:
-        trainer.agent.policy.export(draft)
+        agent.policy.export(draft)
     seconds = time.monotonic() - started
     summary = Summary(
         recipe.steps, seconds, before, after, str(folder.model), str(folder.path), ood_before, ood_after
     )
     folder.finish(summary)
     return summary
+
+
+def _take_steps(
+    done: int, recipe: Recipe, course: Course, evaluator: Evaluator, folder: RunFolder, on_step: OnStep | None
+) -> None:
+    def checkpoint() -> None:
+        if done and course.trainer and done not in folder.checkpoints():
+            with folder.new_checkpoint(done, recipe.checkpoint.keep) as draft:
+                save_checkpoint(draft, course.trainer, done)
+
+    def take(step: int) -> tuple[list[Episode], Metrics]:
+        nonlocal done
+        with interrupts.deferred():
+            trainer = course.trainer_for(step)
+        batch = trainer.sample(step)
+        with interrupts.deferred():
+            metrics = step_metrics(batch, trainer.learn(batch)) | evaluator.track(step)
+            folder.log_step(step, batch.episodes, metrics)
+            if not is_lost(metrics):
+                done = step  # else a resumed run will do it again
+            if step % recipe.checkpoint.every == 0 or step == recipe.steps:
+                checkpoint()
+        return batch.episodes, metrics
+
+    guards, interrupts = Guards(recipe.env), Interrupts()
+    try:
+        for step in range(done + 1, recipe.steps + 1):
+            episodes, metrics = take(step)
+            guards.check(episodes, metrics)
+            if on_step:
+                on_step(StepReport(step, recipe.steps, metrics))
+        if done < recipe.steps:
+            raise NothingScored(episodes, "of the last step")
+    except (KeyboardInterrupt, RunError):
+        if not interrupts.torn:
+            checkpoint()
+        raise

@@ -8,36 +8,53 @@ from typing import get_args
 
 from sapwood.core.episode import ActionStatus, Ending, Episode, Group
 from sapwood.core.tree import TokenTree
-from sapwood.credit.grpo import is_flat
+from sapwood.credit.baselines import is_flat
+from sapwood.rollout.dealing import group_by_id
 from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Lesson
 
 
 def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
-    episodes = batch.episodes
+    episodes, measures = batch.episodes, lesson.measures
     rows = [row.ids for episode in episodes for row in episode.rows()]
-    update = lesson.update
+    # Rewards of different kinds do not mix: the step is about its predictions, or else the model's own play.
+    kind = min({episode.kind for episode in episodes}, key=("prediction", "play", "demonstration").index)
+    own = [episode for episode in episodes if episode.kind == kind]
+    dropped = {episode.id for episode in own if episode.truncated and lesson.drops_truncated}
+    kept = {episode.id for group in batch.groups for episode in group.episodes}
     metrics: Metrics = {
         "step": batch.step,
-        **_rewards(episodes),
-        **_groups(lesson.compared),
-        **_episodes(episodes),
-        "episodes/dropped_truncated": len(episodes) - sum(len(group.episodes) for group in lesson.compared),
-        "loss": update.loss,
-        "grad_norm": update.grad_norm,
+        "stage": lesson.stage,
+        **_rewards(own),
+        **_groups(
+            [Group(g.id, tuple(e for e in g.episodes if e.id not in dropped)) for g in group_by_id(own)]
+        ),
+        **_episodes(own),
+        "episodes/dropped_truncated": len(dropped),
+        "episodes/dropped_by_plan": sum(episode.id not in kept for episode in own),
+        "episodes/credited": len(lesson.credited),
+        "episodes/demonstrated": sum(episode.kind == "demonstration" for episode in episodes),
+        "episodes/forked": sum(episode.branch is not None for episode in episodes),
+        "loss": _mean(measures.losses) or 0.0,
+        "grad_norm": _mean(measures.grad_norms) or 0.0,
         "lr": lesson.lr,
-        "entropy": update.entropy,
-        "kl": update.kl,
-        "logprob_gap/mean": update.mean_logprob_gap,
-        "logprob_gap/max": update.max_logprob_gap,
-        "update/skipped": int(update.skipped),
-        "update/micro_batches": update.micro_batches,
+        "entropy": _mean(measures.entropies),
+        "kl": _mean(measures.kls),
+        "logprob_gap/mean": _mean(measures.gaps),
+        "logprob_gap/max": max(measures.gaps, default=None),
+        "update/count": len(measures.grad_norms),
+        "update/skipped": measures.skipped,
+        "update/micro_batches": measures.micro_batches,
+        "update/clipped": _mean(measures.silenced),
+        **lesson.figures,
         "tokens/flat": sum(map(len, rows)),
         "tokens/tree": len(TokenTree(rows)),
-        "tokens/sampled": sum(episode.sampled_tokens for episode in episodes),
+        "tokens/sampled": sum(
+            t.sampled_tokens for e in episodes if e.kind != "demonstration" for t in e.own_turns
+        ),
         "tokens/sampler": batch.usage.computed_tokens,
         "tokens/evicted": batch.usage.evicted_tokens,
-        "tokens/learner": update.computed_tokens,
+        "tokens/learner": measures.computed_tokens,
         "time/sample": batch.seconds,
         "time/update": lesson.seconds,
         "time/step": batch.seconds + lesson.seconds,
@@ -69,10 +86,9 @@ def _groups(groups: Sequence[Group]) -> Metrics:
             continue
         kinds["all_fail"] += max(successes) == 0
         kinds["all_pass"] += min(successes) == 1
-        kinds["flat"] += is_flat([reward for e in group.episodes if (reward := e.reward) is not None])
-    return {
-        f"groups/{kind}": kinds[kind] / len(groups) for kind in ("all_fail", "all_pass", "flat", "too_small")
-    }
+        kinds["flat"] += is_flat(group.rewards)
+    shares = {kind: kinds[kind] / len(groups) for kind in ("all_fail", "all_pass", "flat", "too_small")}
+    return {"groups/count": len(groups)} | {f"groups/{kind}": share for kind, share in shares.items()}
 
 
 def _episodes(episodes: Sequence[Episode]) -> Metrics:
@@ -96,4 +112,4 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
 
 def _mean(values: Iterable[float]) -> float | None:
     listed = list(values)
-    return fmean(listed) if listed else None
+    return sum(listed) / len(listed) if listed else None

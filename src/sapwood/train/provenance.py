@@ -1,22 +1,25 @@
 """What a run is made of, for its record."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 
 from sapwood.core.digest import digest
 from sapwood.runs.records import Attempt, Parts
 from sapwood.runs.secrets import env_without_secrets, without_secrets
+from sapwood.train.algorithm import Algorithm
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.venue import Venue
 
 
-def describe_attempt(venue: Venue, agent: LocalAgent, from_step: int) -> Attempt:
+def describe_attempt(agent: LocalAgent, algorithms: Sequence[Algorithm], from_step: int) -> Attempt:
+    venue = agent.venue
     parts = Parts(
         tasks=venue.tasks_digest,
         state=state_digest(venue),
         verifier=digest([arena.tasks.source.verifier_digest() for arena in venue.arenas]),
         harness=agent.harness_digest,
-        algorithm=digest(venue.recipe.algorithm.model_dump()),
+        algorithm=digest([(one.settings.model_dump(), one.digests) for one in algorithms]),
         configuration=digest(without_secrets(venue.recipe).model_dump()),
         model=agent.policy.digest,
     )

@@ -5,6 +5,7 @@ import logging
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.settings import Recipe
+from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Parts
 from sapwood.runs.secrets import without_secrets
@@ -51,7 +52,8 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     folder.manifest()
     if not folder.recipe.exists():  # killed between its first two files
         return
-    was, now = load_recipe(folder.recipe).flat(), without_secrets(recipe).flat()
+    stored = load_recipe(folder.recipe)
+    was, now = stored.flat(), without_secrets(recipe).flat()
     for key in sorted((was.keys() | now.keys()) - MAY_CHANGE - PLACES):
         if was.get(key) != now.get(key):
             raise InputError(
@@ -61,6 +63,15 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
             )
     if (done := max(folder.checkpoints(), default=0)) > recipe.steps:
         raise InputError(f"{folder.path} has done {done} steps. Set steps to {done} or more.")
+    if done and _stage_starts(stored) != _stage_starts(recipe):
+        raise InputError(
+            f"The stages of {folder.path} are shares of its {stored.steps} steps, so another number would "
+            "move them. Resume it as it was, and then train on from its model."
+        )
+
+
+def _stage_starts(recipe: Recipe) -> list[int]:
+    return [stage.steps.start for stage in stages_of(recipe)]
 
 
 def check_tasks(folder: RunFolder, tasks_digest: str) -> None:

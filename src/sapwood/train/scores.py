@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from sapwood.core.episode import Episode
-from sapwood.rollout.plan import group_by_id
+from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.evaluations import Comparison, Evaluation, Gain, Verdict
 from sapwood.stats.intervals import clustered_wilson, paired
 from sapwood.stats.passes import doublings, pass_all, pass_at

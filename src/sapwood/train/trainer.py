@@ -1,75 +1,123 @@
-"""One step of training: sample, credit, learn."""
+"""One step of training: sample, credit, learn. It never asks which algorithm it runs."""
 
-import functools
+import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sapwood.core.episode import Episode, Group
-from sapwood.credit.grpo import grpo
-from sapwood.learn.batches import WeightedRow, weigh
-from sapwood.learn.learner import Learner, Update
-from sapwood.learn.losses import clipped_surrogate
+from sapwood.core.digest import derive_seed
+from sapwood.core.episode import Credited, Episode, Group, demonstrated
+from sapwood.core.message import Message
+from sapwood.credit.placebo import with_shuffled_rewards
+from sapwood.learn.batches import WeightedRow, minibatches, weigh
+from sapwood.learn.estimators import ESTIMATORS
+from sapwood.learn.learner import Learner, Measures
 from sapwood.learn.schedule import learning_rate
-from sapwood.model.policy import Policy
 from sapwood.model.sampler import Usage
-from sapwood.rollout.plan import group_by_id, training_plan
+from sapwood.rollout.dealing import Deck
+from sapwood.rollout.table import Room, Table
+from sapwood.train.algorithm import Algorithm
 from sapwood.train.local_agent import LocalAgent
-from sapwood.train.venue import Venue
+from sapwood.train.progress import Metrics
 
 
 @dataclass(frozen=True)
 class Batch:
     step: int
-    groups: list[Group]
+    episodes: list[Episode]  # all that were played
+    groups: list[Group]  # what the plan kept of them
     usage: Usage
     seconds: float
-
-    @property
-    def episodes(self) -> list[Episode]:
-        return [episode for group in self.groups for episode in group.episodes]
 
 
 @dataclass(frozen=True)
 class Lesson:
     """What learning from a batch came to."""
 
-    compared: list[Group]  # without the episodes that were dropped for hitting a limit
-    update: Update
+    stage: int
+    drops_truncated: bool
+    credited: list[Credited]
+    measures: Measures
+    figures: Metrics  # of the credit rule, the estimators and the auxiliary objective
     lr: float
     seconds: float
 
 
 class Trainer:
-    def __init__(self, venue: Venue, policy: Policy) -> None:
-        self._recipe = recipe = venue.recipe
-        self._decks = venue.decks("train")
-        self.agent = LocalAgent(venue, policy)
-        loss = functools.partial(clipped_surrogate, clip=recipe.algorithm.clip)
-        self.learner = Learner(
-            policy, recipe.learner, loss, temperature=recipe.rollout.temperature, kl=recipe.algorithm.kl
-        )
+    """Of one stage. It starts from the weights as they are, with a new optimiser."""
+
+    def __init__(self, algorithm: Algorithm, agent: LocalAgent, decks: Sequence[Deck]) -> None:
+        self.algorithm, self.stage, self._agent = algorithm, algorithm.stage, agent
+        self._recipe = recipe = self.stage.recipe
+        self._room = Room(recipe, decks, agent.harnesses, agent.venue.pools, agent.runner, algorithm.shaper)
+        self.estimators = {
+            name: kind(agent.policy, recipe) for name, kind in ESTIMATORS.items() if name in algorithm.reads
+        }
+        self.learner = Learner(agent.policy, recipe.learner, recipe.rollout.temperature)
+        if algorithm.objective.needs_reference:
+            agent.policy.keep_start()
+        self.state: dict[str, Any] = algorithm.state()  # as of the last whole step
+
+    @property
+    def warmup_steps(self) -> int:
+        """In which only the estimators learn."""
+        steps, tasks = self._recipe.critic.warmup_steps, sum(len(deck.tasks) for deck in self._room.decks)
+        epoch = -(-tasks // self._recipe.algorithm.tasks_per_step)
+        return (epoch if steps == "epoch" else steps) if self.estimators else 0
 
     def sample(self, step: int) -> Batch:
-        started, recipe = time.perf_counter(), self._recipe
-        plan = training_plan(
-            self._decks,
-            seed=recipe.seed,
-            step=step,
-            tasks_per_step=recipe.algorithm.tasks_per_step,
-            group_size=recipe.algorithm.group_size,
-        )
-        groups = group_by_id(self.agent.play(plan, recipe.rollout.temperature))
-        return Batch(step, groups, self.agent.sampler.usage, time.perf_counter() - started)
+        started, table = time.perf_counter(), Table(self._room, step)
+        groups = self._agent.run(self._agent.runner.watching(self.algorithm.plan(table)))
+        return Batch(step, table.episodes, groups, self._agent.sampler.usage, time.perf_counter() - started)
 
     def learn(self, batch: Batch) -> Lesson:
-        started, groups = time.perf_counter(), batch.groups
-        if self._recipe.algorithm.truncated == "drop":
-            groups = [Group(g.id, tuple(e for e in g.episodes if not e.truncated)) for g in groups]
-        lr = learning_rate(self._recipe.learner, batch.step, self._recipe.steps)
-        update = self.learner.update(self.weighted_rows(groups), lr)
-        return Lesson(groups, update, lr, time.perf_counter() - started)
+        started, settings, figures = time.perf_counter(), self._recipe.algorithm, Metrics()
+        rng = random.Random(derive_seed(self._recipe.seed, "learn", batch.step))
+        step = self.stage.steps.index(batch.step) + 1
+        lr = learning_rate(self._recipe.learner, step, len(self.stage.steps))
+        credited = self.credit(batch.groups, rng, figures)
+        updates = [self.weighted_rows(part) for part in minibatches(credited, settings.minibatches, rng)]
+        epochs = settings.epochs if step > self.warmup_steps else 0
+        measures = self.learner.learn(updates * epochs, lr, self.algorithm.objective)
+        if settings.auxiliary and step % settings.auxiliary_every == 0:
+            figures["auxiliary/loss"] = self._practise(batch.episodes, rng, lr)
+        self.state = self.algorithm.state()
+        seconds, drops = time.perf_counter() - started, settings.truncated == "drop"
+        return Lesson(self.stage.index, drops, credited, measures, figures, lr, seconds)
 
-    def weighted_rows(self, groups: list[Group]) -> list[WeightedRow]:
-        algorithm, harness = self._recipe.algorithm, self._recipe.harness
-        credited = grpo(groups, divide_by_std=algorithm.divide_by_std)
-        return weigh(credited, algorithm.aggregation, harness.max_turns * harness.max_turn_tokens)
+    def credit(self, groups: Sequence[Group], rng: random.Random, figures: Metrics) -> list[Credited]:
+        """An episode without a score is in neither the baseline nor the loss."""
+        settings = self._recipe.algorithm
+        counted = [Group(group.id, tuple(filter(self._counts, group.episodes))) for group in groups]
+        if not (groups := [group for group in counted if group.episodes]):
+            return []
+        if settings.shuffle_rewards:
+            groups = with_shuffled_rewards(groups, rng)
+        episodes = [episode for group in groups for episode in group.episodes]
+        estimates = {name: estimator.estimate(episodes) for name, estimator in self.estimators.items()}
+        credited = self.algorithm.credit(groups, {**estimates, "metrics": figures})
+        for name, estimator in self.estimators.items():
+            figures |= estimator.fit(credited, estimates[name])
+        return credited
+
+    def weighted_rows(self, credited: Sequence[Credited]) -> list[WeightedRow]:
+        harness = self._recipe.harness
+        return weigh(
+            credited, self._recipe.algorithm.aggregation, harness.max_turns * harness.max_turn_tokens
+        )
+
+    def _counts(self, episode: Episode) -> bool:
+        return bool(episode.score) and not (episode.truncated and self._recipe.algorithm.truncated == "drop")
+
+    def _practise(self, episodes: Sequence[Episode], rng: random.Random, lr: float) -> float | None:
+        """The auxiliary objective: one supervised update of its own, which touches no reward."""
+        weight, lessons = self._recipe.algorithm.auxiliary_weight, []
+        for exercise in self.algorithm.exercises([e for e in episodes if e.kind != "prediction"], rng):
+            messages = (*exercise.messages, Message.of("assistant", exercise.answer))
+            turns = self._agent.harnesses[exercise.episode.env].local_voice.dictate(
+                messages, [len(messages) - 1]
+            )
+            lessons.append(Credited(demonstrated(turns), weight))
+        losses = self.learner.learn([weigh(lessons)], lr).losses
+        return losses[0] / weight if losses else None

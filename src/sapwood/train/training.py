@@ -8,9 +8,12 @@ from typing import Any
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder, default_folder
 from sapwood.runs.records import Summary
 from sapwood.runs.secrets import without_secrets
+from sapwood.train.algorithm import Algorithm
+from sapwood.train.helpers import helper_models
 from sapwood.train.progress import OnStep
 from sapwood.train.resume import check_folder, check_tasks
 from sapwood.train.venue import Venue, open_venue
@@ -34,7 +37,7 @@ def train(
     check_folder(folder, settings, resume=resume)
     with folder.claimed(), open_venue(settings) as venue:
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
-        _check_trainable(venue)
+        algorithms = _checked_algorithms(venue)
         check_tasks(folder, venue.tasks_digest)
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
@@ -42,18 +45,20 @@ def train(
 
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 
-        return run(venue, folder, on_step, started)
+        with helper_models(algorithms, venue):
+            return run(venue, algorithms, folder, on_step, started)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Load a recipe and its tasks but no model, and return every setting, resolved."""
     settings = load_recipe(recipe, overrides)
     with open_venue(settings) as venue:
-        _check_trainable(venue)
+        _checked_algorithms(venue)
     return without_secrets(settings).model_dump(mode="json")
 
 
-def _check_trainable(venue: Venue) -> None:
+def _checked_algorithms(venue: Venue) -> list[Algorithm]:
+    """One for each stage that has steps."""
     recipe = venue.recipe
     if recipe.model.url:
         raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
@@ -64,3 +69,4 @@ def _check_trainable(venue: Venue) -> None:
         venue.require(recipe.eval.split, ", or set eval.tasks=0")
     for arena in venue.arenas:
         arena.tasks.refuse_overlap()
+    return [Algorithm(stage, venue) for stage in stages_of(recipe) if stage.steps]

@@ -17,7 +17,7 @@ from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import load_tasks
 from sapwood.recipes.settings import EnvSettings, ModelSettings, Recipe
 from sapwood.rollout.arena import Arena
-from sapwood.rollout.plan import Deck
+from sapwood.rollout.dealing import Deck
 from sapwood.runs.secrets import refuse_hidden
 
 T = TypeVar("T")
@@ -37,6 +37,10 @@ class Venue:
     @functools.cached_property
     def tasks_digest(self) -> str:
         return digest([(arena.label, arena.tasks.digest) for arena in self.everywhere])
+
+    @property
+    def pools(self) -> dict[str, EnvPool]:
+        return {arena.label: arena.pool for arena in self.everywhere}
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self.loop.submit(coroutine).result()
@@ -94,7 +98,7 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     arenas = []
     for label, settings in members.items():
         refuse_hidden(settings)
-        source = find_env(settings, _local_helper if recipe.rollout.isolation == "thread" else None)
+        source = find_env(settings, local_helper if recipe.rollout.isolation == "thread" else None)
         if recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
             raise InputError(
                 f"{settings.name} does not list its actions. "
@@ -107,7 +111,7 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     return arenas
 
 
-def _local_helper(settings: ModelSettings) -> ChatModel:
+def local_helper(settings: ModelSettings) -> ChatModel:
     from sapwood.model.helper import LocalHelper  # loads torch
 
     return LocalHelper(settings)

@@ -13,23 +13,19 @@ import filelock
 import torch
 
 from sapwood.chat.calls import as_reply
-from sapwood.chat.transcript import Transcript
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
-from sapwood.core.episode import Row
+from sapwood.core.episode import Credited, demonstrated
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
 from sapwood.envs.scripted import Playthrough
-from sapwood.learn.batches import WeightedRow
+from sapwood.learn.batches import weigh
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import likelihood
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
 from sapwood.recipes.settings import TINY, HarnessSettings, LearnerSettings, ModelSettings
 from sapwood.rollout.arena import Arena
-from sapwood.rollout.harness import Harness
-from sapwood.rollout.local_voice import LocalVoice
-from sapwood.rollout.plan import evaluation_plan
+from sapwood.rollout.dealing import evaluation_plan
 from sapwood.runs.atomic import replacing
 from sapwood.train.guards import NothingScored
 from sapwood.train.local_agent import LocalAgent
@@ -39,7 +35,7 @@ from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
-VERSION = 1  # of this procedure; a new one starts a new cache
+VERSION = 2  # of this procedure; a new one starts a new cache
 TARGET = (0.25, 0.35)  # inside 0.2 to 0.4, as success on other tasks will differ a little
 DEMONSTRATIONS = 1000
 PROBE_TASKS = 200
@@ -51,6 +47,7 @@ MAX_BISECTIONS = 10
 SHARPENING = 2.5
 _SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actions"}
 
+Band = tuple[float, float]
 Shown = Sequence[tuple[Arena, Playthrough]]
 
 
@@ -60,46 +57,47 @@ def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
     return load_policy(settings, venue.recipe.seed)
 
 
-def tiny_model(venue: Venue) -> Path:
+def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
     """The folder of the warm-started model for these environments and prompts, made on first use."""
     venue = replace(venue, ood=())
     venue.require("train")
     prompt = venue.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT)
-    folder = cache_folder(TINY) / digest(VERSION, venue.tasks_digest, state_digest(venue), prompt)
+    folder = cache_folder(TINY) / digest(VERSION, venue.tasks_digest, state_digest(venue), prompt, target)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            policy = _warm_start(venue)
+            policy = _warm_start(venue, target)
             with replacing(folder) as draft:
                 policy.export(draft)
     return folder
 
 
-def _warm_start(venue: Venue) -> Policy:
+def _warm_start(venue: Venue, target: Band) -> Policy:
     rng = random.Random(0)
     shown = venue.wait(_demonstrate(venue, rng))
     tokenizer = fit_tokenizer(_texts(venue, shown))
     policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
     agent = LocalAgent(_with_room_for(shown, venue, tokenizer), policy)
-    rows = [_as_row(played, agent.harnesses[arena.label]) for arena, played in shown]
+    lessons = [
+        Credited(demonstrated(agent.harnesses[arena.label].demonstration(played)), 1.0)
+        for arena, played in shown
+    ]
     most = PROBE_TASKS // len(venue.arenas) or 1
     decks = zip(venue.decks("dev", most), venue.decks("train", most), strict=True)
     probe = evaluation_plan([dev if dev.tasks else train for dev, train in decks], seed=0)
-    learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096), likelihood)
+    learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096))
 
     def imitate() -> None:
-        batch = rng.choices(rows, k=BATCH)
-        tokens = sum(len(row.sampled) for row in batch)
-        learner.update([WeightedRow(row, 1.0, 1 / tokens) for row in batch], LR)
+        learner.learn([weigh(rng.choices(lessons, k=BATCH))], LR)
 
     def measure() -> float:
         if (success := summarise(episodes := agent.play(probe, 0.0)).success) is None:
             raise NothingScored(episodes, "of the warm start")
         return success
 
-    success = _train_to_target(list(policy.trained.values()), imitate, measure)
+    success = _train_to_target(list(policy.trained.values()), imitate, measure, target)
     # Half-trained, it is so unsure that its samples would rarely succeed. Greedy replies stay the same.
     policy.network.model.base_model.norm.weight.data *= SHARPENING
-    if TARGET[0] <= success <= TARGET[1]:
+    if target[0] <= success <= target[1]:
         log.info("tiny solves %.0f%% of %d tasks.", 100 * success, len(probe))
     else:
         log.warning(
@@ -109,26 +107,26 @@ def _warm_start(venue: Venue) -> Policy:
 
 
 def _train_to_target(
-    weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float]
+    weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float], target: Band
 ) -> float:
     """Success can leap past the target in a few steps, so bisect the line that the weights last moved on."""
     steps, success, heartbeat = 0, 0.0, Heartbeat()
-    while success < TARGET[0] and steps < MAX_STEPS:
+    while success < target[0] and steps < MAX_STEPS:
         below = [weight.detach().clone() for weight in weights]
         for _ in range(stride := max(STEPS_PER_PROBE, steps // 8)):
             step()
         steps, success = steps + stride, measure()
         if heartbeat.is_due():
             log.info("After %d of at most %d steps, it solves %.0f%%.", steps, MAX_STEPS, 100 * success)
-    if success > TARGET[1]:
+    if success > target[1]:
         above = [weight.detach().clone() for weight in weights]
         for _ in range(MAX_BISECTIONS):
             middle = [torch.lerp(low, high, 0.5) for low, high in zip(below, above, strict=True)]
             for weight, values in zip(weights, middle, strict=True):
                 weight.data.copy_(values)
-            if TARGET[0] <= (success := measure()) <= TARGET[1]:
+            if target[0] <= (success := measure()) <= target[1]:
                 break
-            below, above = (middle, above) if success < TARGET[0] else (below, middle)
+            below, above = (middle, above) if success < target[0] else (below, middle)
     return success
 
 
@@ -169,18 +167,3 @@ def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
     )
     rollout = venue.recipe.rollout.model_copy(update={"cache_gb": None})
     return replace(venue, recipe=venue.recipe.model_copy(update={"harness": settings, "rollout": rollout}))
-
-
-def _as_row(played: Playthrough, harness: Harness) -> Row:
-    assert isinstance(harness.voice, LocalVoice)
-    template, sampled = harness.voice.template, list[int]()
-    transcript, unseen = Transcript(template), list(harness.first_messages(played.opening))
-    for message in harness.retell(played):
-        if message.speaker != "assistant":
-            unseen.append(message)
-            continue
-        transcript.observe(unseen)
-        reply, unseen = template.encode_reply(message.text), []
-        sampled += range(len(transcript.ids), len(transcript.ids) + len(reply))
-        transcript.reply(reply, stopped=True)
-    return Row(list(transcript.ids), sampled, [0.0] * len(sampled))

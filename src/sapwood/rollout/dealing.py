@@ -1,4 +1,4 @@
-"""Sampling plans: which episodes to play. A plan depends on the seed and the step alone."""
+"""Which tasks come next. That depends on the seed and a count alone, so a resumed run cannot drift."""
 
 import functools
 import heapq
@@ -12,6 +12,7 @@ from fractions import Fraction
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
+from sapwood.rollout.voice import Fork
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Assignment:
     task: Task
     seed: int
     env: str = ""
+    fork: Fork | None = None
+    snapshots: dict[int, object] | None = None  # if given, it gets the environment's state before each turn
 
 
 @dataclass(frozen=True)
@@ -32,25 +35,12 @@ class Deck:
     weight: float = 1.0
 
 
-def training_plan(
-    decks: Sequence[Deck], *, seed: int, step: int, tasks_per_step: int, group_size: int
-) -> list[Assignment]:
-    """Groups for the next tasks of shuffled epochs. With no cursor to save, a resumed run cannot drift."""
-    plan: list[Assignment] = []
-    deals = _deals([deck.weight for deck in decks], (step - 1) * tasks_per_step)
-    for slot, (index, dealt) in enumerate(itertools.islice(deals, tasks_per_step)):
-        deck, group_id = decks[index], f"{step}.{slot}"
+def deal(decks: Sequence[Deck], seed: int, first: int) -> Iterator[tuple[str, Task]]:
+    """Endless shuffled epochs of tasks, each with its environment, from the `first` of them on."""
+    for index, dealt in _deals([deck.weight for deck in decks], first):
+        deck = decks[index]
         epoch, place = divmod(dealt, len(deck.tasks))
-        task = deck.tasks[_epoch_order(seed, epoch, len(deck.tasks))[place]]
-        # A task's id can come twice in one step, as at the turn of an epoch; its index then counts on.
-        first = sum(assignment.task.id == task.id for assignment in plan)
-        plan += [
-            Assignment(
-                f"{group_id}.{i}", group_id, task, derive_seed(seed, step, task.id, first + i), deck.env
-            )
-            for i in range(group_size)
-        ]
-    return plan
+        yield deck.env, deck.tasks[_epoch_order(seed, epoch, len(deck.tasks))[place]]
 
 
 def evaluation_plan(decks: Sequence[Deck], *, seed: int, samples: int = 1) -> list[Assignment]:

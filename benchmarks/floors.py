@@ -1,0 +1,42 @@
+"""What a policy scores without reading anything. A gain counts from the best of these and the start."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from sapwood.core.env import Move
+from sapwood.core.task import Task
+from sapwood.envs.scripted import Playthrough, reference_of
+from sapwood.recipes.settings import Recipe
+from sapwood.train.venue import open_venue
+
+RANDOM_TRIES = 10
+CONSTANTS = 5
+
+Choose = Callable[[Sequence[Move]], Move]
+
+
+def floors(recipe: Recipe) -> dict[str, float]:
+    """Random allowed actions, and the best of the references' commonest moves, repeated."""
+    with open_venue(recipe) as venue:
+        (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
+
+        async def play(task: Task, choose: Choose) -> float:
+            async with arena.pool.open(task) as live:
+                played = Playthrough(await live.reset(0))
+                while not played.done and len(played.exchanges) < recipe.harness.max_turns:
+                    await played.make(choose(await live.allowed_actions()), live, arena.tasks.env)
+                return (await live.verify()).success
+
+        async def success(choose: Choose, tries: int = 1) -> float:
+            return fmean([await play(task, choose) for task in deck.tasks for _ in range(tries)])
+
+        moves = [move for task in deck.tasks for move in reference_of(task, arena.tasks.env)]
+        by_text = {repr(move): move for move in moves}
+        common = [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
+        constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
+        return {
+            "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
+            "best constant": max(venue.wait(success(choose)) for choose in constants),
+        }

@@ -1,0 +1,1 @@
+"""Methods against their baselines. docs/studies.md says how."""

@@ -1,0 +1,48 @@
+"""What a study is, and what it records."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sapwood import Episode
+
+Settings = Mapping[str, Any]  # a recipe's, by dotted key
+
+FORMAT = 1
+TUNING_SEEDS = (100, 101)
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    recipe: str
+    settings: Settings
+    arms: Mapping[str, Settings]
+    baseline: str | None  # the arm that the others are paired with; by default the floor
+    grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
+    seeds: int = 8
+    start: Callable[["Study"], str] | None = None  # makes the model that all arms begin with
+    measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
+    curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
+
+
+@dataclass(frozen=True)
+class Run:
+    arm: str
+    seed: int
+    tuned: dict[str, Any]  # its entry of the grid
+    digest: str  # of all its settings: a run that no longer has the study's is made again
+    before: float
+    after: float
+    measures: dict[str, float]
+    curves: dict[str, list[float | None]]
+    episodes: int
+    tokens: int
+
+
+@dataclass
+class Results:
+    format: int = FORMAT
+    floors: dict[str, float] = field(default_factory=dict)
+    tuning: list[Run] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)

@@ -1,0 +1,84 @@
+"""A study's results as a table and a plot."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+
+from scipy.stats import t
+
+from benchmarks.study.design import Results, Run, Study
+
+
+def table(study: Study, results: Results) -> str:
+    arms, start = _by_arm(study, results), fmean(run.before for run in results.runs)
+    floor = max(start, *results.floors.values())
+    against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * study.seeds
+    measures = list(results.runs[0].measures)
+    lines = [["Arm", "Held-out success", "Worst seed", f"Points over {study.baseline or 'the start'}"]]
+    lines[0] += [*measures, "Episodes", "Tokens drawn", *["Tuned"] * bool(study.grid)]
+    lines.append(["---"] * len(lines[0]))
+    for arm, runs in arms.items():
+        differences = [run.after - theirs for run, theirs in zip(runs, against, strict=True)]
+        lines.append(
+            [
+                arm,
+                f"{fmean(run.after for run in runs):.2f}",
+                f"{min(run.after for run in runs):.2f}",
+                "" if arm == study.baseline else _in_points(differences),
+                *(f"{fmean(run.measures[name] for run in runs):.2f}" for name in measures),
+                f"{fmean(run.episodes for run in runs):,.0f}",
+                f"{fmean(run.tokens for run in runs):,.0f}",
+                *[", ".join(f"{key}={value}" for key, value in runs[0].tuned.items())] * bool(study.grid),
+            ]
+        )
+    floors = ", ".join(f"{name} {value:.2f}" for name, value in results.floors.items())
+    rows = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return f"{rows}\n\n{study.seeds} seeds. The starting model scores {start:.2f}; {floors}.\n"
+
+
+def with_table(page: str, name: str, text: str) -> str:
+    """The page, with what stands between the study's two marks replaced."""
+    return re.sub(
+        rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", lambda m: m[1] + text + m[2], page, flags=re.S
+    )
+
+
+def plot(study: Study, results: Results, path: Path) -> None:
+    from matplotlib import pyplot, rcParams
+
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": study.name, "font.size": 9})
+    arms, count = _by_arm(study, results), 1 + len(study.curves)
+    size = (2 + 3 * max(count, 2), max(2.8, 0.2 * len(arms)))
+    figure, (row,) = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)
+    for place, runs in enumerate(arms.values()):
+        colour = f"C{place}" if study.curves else "C0"
+        row[0].plot([run.after for run in runs], [place] * len(runs), "o", color=colour, alpha=0.4)
+        row[0].plot(fmean(run.after for run in runs), place, "|", color="black", markersize=12)
+        for axes, key in zip(row[1:], study.curves.values(), strict=True):
+            means = [_mean(values) for values in zip(*(run.curves[key] for run in runs), strict=True)]
+            axes.plot(range(1, len(means) + 1), means, color=colour, linewidth=1.2)
+    row[0].axvline(fmean(run.before for run in results.runs), color="grey", linestyle=":")
+    row[0].set_yticks(range(len(arms)), list(arms))
+    row[0].set(title="Held-out success, by seed", xlim=(-0.02, 1.02), ylim=(len(arms) - 0.5, -0.5))
+    for axes, title in zip(row[1:], study.curves, strict=True):
+        axes.set(title=title, xlabel="step")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    pyplot.close(figure)
+
+
+def _by_arm(study: Study, results: Results) -> dict[str, list[Run]]:
+    return {arm: [run for run in results.runs if run.arm == arm] for arm in study.arms}
+
+
+def _in_points(differences: Sequence[float]) -> str:
+    """With Student's 95% interval over the seeds."""
+    mean, count = 100 * fmean(differences), len(differences)
+    margin = 100 * t.ppf(0.975, count - 1) * stdev(differences) / math.sqrt(count)
+    return f"{mean:+.1f} ({mean - margin:+.1f} to {mean + margin:+.1f})"
+
+
+def _mean(values: Sequence[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else math.nan

@@ -1,0 +1,114 @@
+"""Tuning a study's arms and then running them, with each run saved as it ends."""
+
+import logging
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import TypeAdapter
+
+from benchmarks.floors import floors
+from benchmarks.study.design import TUNING_SEEDS, Results, Run, Settings, Study
+from sapwood.core.digest import digest
+from sapwood.recipes.loading import load_recipe
+from sapwood.runs import atomic
+from sapwood.runs.folder import RunFolder
+from sapwood.train import StepReport, train
+
+OUT_OF_DOMAIN = "Out-of-domain success"
+_RESULTS = TypeAdapter(Results)
+
+
+@dataclass(frozen=True)
+class Job:
+    study: Study
+    arm: str
+    seed: int
+    tuned: Settings
+
+    @property
+    def settings(self) -> Settings:
+        split = {"eval.split": "dev"} if self.seed in TUNING_SEEDS else {}
+        return {**self.study.settings, **self.study.arms[self.arm], **self.tuned, **split, "seed": self.seed}
+
+    @property
+    def digest(self) -> str:
+        return digest(self.study.recipe, self.settings)
+
+
+def load(path: Path) -> Results:
+    return _RESULTS.validate_json(path.read_bytes()) if path.exists() else Results()
+
+
+def complete(study: Study, path: Path, workers: int) -> Results:
+    results = load(path)
+    results.floors = results.floors or floors(load_recipe(study.recipe, study.settings))
+
+    def fill(runs: list[Run], jobs: Sequence[Job]) -> None:
+        wanted = {job.digest for job in jobs}
+        runs[:] = [run for run in runs if run.digest in wanted]
+        have = {run.digest for run in runs}
+        for run in _each([job for job in jobs if job.digest not in have], workers):
+            runs[:] = sorted([*runs, run], key=lambda run: (list(study.arms).index(run.arm), run.seed))
+            atomic.write_text(path, _RESULTS.dump_json(results).decode() + "\n")
+            print(
+                f"{run.arm}, seed {run.seed} {run.tuned or ''}: {run.before:.2f} to {run.after:.2f}",
+                flush=True,
+            )
+
+    fill(
+        results.tuning,
+        [Job(study, a, s, tuned) for tuned in study.grid for s in TUNING_SEEDS for a in study.arms],
+    )
+    best = {arm: _best(study, arm, results.tuning) for arm in study.arms}
+    fill(
+        results.runs, [Job(study, arm, seed, best[arm]) for seed in range(study.seeds) for arm in study.arms]
+    )
+    return results
+
+
+def _best(study: Study, arm: str, tuning: Sequence[Run]) -> Settings:
+    def success(tuned: Settings) -> float:
+        return fmean(run.after for run in tuning if (run.arm, run.tuned) == (arm, tuned))
+
+    return max(study.grid, key=success, default={})
+
+
+def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
+    if workers == 1 or not jobs:
+        yield from map(_run, jobs)
+        return
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool(workers) as pool:
+        yield from pool.imap_unordered(_run, jobs)
+
+
+def _run(job: Job) -> Run:
+    logging.getLogger("sapwood").setLevel(logging.ERROR)
+    study, reports = job.study, list[StepReport]()
+    settings = {**job.settings, "checkpoint.every": 10**6}
+    if study.start:
+        settings["model.name"] = study.start(study)
+    with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
+        summary = train(study.recipe, overrides=settings, out=out, on_step=reports.append)
+        episodes = RunFolder(Path(out)).episodes("after") or []
+    measures = {name: measure(episodes) for name, measure in study.measures.items()}
+    if summary.ood_after:
+        measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
+
+    def curve(key: str) -> list[float | None]:
+        return [None if (value := report.metrics.get(key)) is None else round(value, 3) for report in reports]
+
+    return Run(
+        *(job.arm, job.seed, dict(job.tuned), job.digest),
+        before=summary.before.success or 0.0,
+        after=summary.after.success or 0.0,
+        measures={name: round(value, 4) for name, value in measures.items()},
+        curves={key: curve(key) for key in study.curves.values()},
+        episodes=round(sum(filter(None, curve("episodes/count")))),
+        tokens=round(sum(filter(None, curve("tokens/sampled")))),
+    )

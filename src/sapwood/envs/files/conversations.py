@@ -1,0 +1,160 @@
+"""Files of OpenAI messages: conversations to imitate, or pairs of which one is preferred."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.env import Tool, ToolCall
+from sapwood.core.message import Speaker
+from sapwood.envs.files.documents import read_json
+from sapwood.envs.files.rows import Record, bad_file, plain_name
+
+FORMAT = 1  # of the lines that `sapwood eval` saves
+_SPEAKERS: Mapping[str, Speaker] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+# What comes first, then the better and the worse continuation: as TRL names them, and as OpenAI does.
+_PAIRS = (("prompt", "chosen", "rejected"), ("input", "preferred_output", "non_preferred_output"))
+
+
+@dataclass(frozen=True)
+class Said:
+    speaker: Speaker
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    taught: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    place: str
+    chosen: tuple[Said, ...]
+    rejected: tuple[Said, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    env: str = ""  # these two, if it is an episode that `sapwood eval` saved
+    task: str | None = None
+
+
+class _Unreadable(Exception):
+    """Its message follows the place in the file."""
+
+
+def read_examples(source: str) -> list[Example]:
+    if not (path := Path(source).expanduser()).is_file():
+        raise bad_file(source, "there is no such file. Check algorithm.demonstrations.")
+    examples = []
+    for record in read_json(path):
+        try:
+            examples.append(_example(record))
+        except _Unreadable as problem:
+            raise bad_file(source, f"{record.place} {problem}") from None
+    if not examples:
+        raise bad_file(source, 'it holds no conversations. Write a line for each, as {"messages": [...]}.')
+    return examples
+
+
+def _example(record: Record) -> Example:
+    values = {plain_name(key): value for key, value in record.values.items() if value is not None}
+    if isinstance(version := values.get("format"), int) and version > FORMAT:
+        raise _Unreadable(f"has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
+    keys = next((keys for keys in _PAIRS if values.keys() >= set(keys[1:])), None)
+    if keys is None and "messages" not in values:
+        if not values.keys() >= {"prompt", "completion"}:
+            raise _Unreadable("has no messages. Give `messages`, or `prompt` with `chosen` and `rejected`.")
+        keys = ("prompt", "completion", "")
+    start = values.get(keys[0], values.get("messages", [])) if keys else []
+    if isinstance(start, dict) and "messages" in start:
+        values, start = {**start, **values}, start["messages"]
+    context = [replace(said, taught=False) for said in _messages(start, "user")]
+    versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
+    saved_task = values.get("task") if "format" in values else None
+    return Example(
+        record.place,
+        versions[0],
+        versions[1] if versions[1:] else (),
+        _tools(values.get("tools", [])),
+        str(values.get("env", "")),
+        None if saved_task is None else str(saved_task),
+    )
+
+
+def _whole(context: Sequence[Said], rest: Any) -> tuple[Said, ...]:
+    messages = _messages(rest, "assistant")
+    if [replace(said, taught=False) for said in messages[: len(context)]] == context:
+        messages = messages[len(context) :]  # some data sets repeat the prompt
+    whole = (*context, *messages)
+    if not any(said.taught for said in whole):
+        raise _Unreadable("has no assistant message to learn from. Add one, or remove that line.")
+    if next(said.speaker for said in whole if said.speaker != "system") != "user":
+        raise _Unreadable("does not begin with a user message. Add one.")
+    return whole
+
+
+def _messages(given: Any, speaker: Speaker) -> list[Said]:
+    listed = [{"role": speaker, "content": given}] if isinstance(given, str) else given
+    listed = [listed] if isinstance(listed, dict) else listed
+    if not isinstance(listed, list) or not all(isinstance(message, dict) for message in listed):
+        raise _Unreadable(
+            f"has {given!r:.60} for messages. Give a list of objects with a role and a content."
+        )
+    return [_said(message) for message in listed]
+
+
+def _said(message: Mapping[str, Any]) -> Said:
+    if (speaker := _SPEAKERS.get(str(message.get("role")).strip().lower())) is None:
+        raise _Unreadable(f"has the role {message.get('role')!r:.40}. Use system, user, assistant or tool.")
+    if (weight := message.get("weight")) not in (None, 0, 1):
+        raise _Unreadable(f"has the weight {weight!r:.40}. Give 1 to learn from a message, or else 0.")
+    made = message.get("tool_calls") or [call for call in [message.get("function_call")] if call]
+    calls = tuple(map(_call, made if isinstance(made, list) else [made]))
+    if message.get("content") is None and not calls:
+        raise _Unreadable("has a message with no content. Give it one, or remove it.")
+    return Said(speaker, _text(message.get("content") or ""), calls, speaker == "assistant" and weight != 0)
+
+
+def _text(content: Any) -> str:
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        raise _Unreadable(f"has the content {content!r:.60}. Give text only.")
+    return "".join(map(str, texts))
+
+
+def _call(given: Any) -> ToolCall:
+    function = _function(given)
+    arguments = _decoded(function.get("arguments") or {})
+    if not isinstance(arguments, dict):
+        raise _Unreadable(f"calls {function['name']} with {arguments!r:.60}. Give a JSON object.")
+    return ToolCall(function["name"], arguments)
+
+
+def _tools(given: Any) -> tuple[Tool, ...]:
+    tools = []
+    for function in map(_function, listed if isinstance(listed := _decoded(given), list) else [listed]):
+        schema = function.get("parameters") or {}
+        if not (isinstance(schema, dict) and isinstance(properties := schema.get("properties") or {}, dict)):
+            raise _Unreadable(f"has a tool {function['name']} whose parameters are no JSON schema. Mend it.")
+        optional = [name for name in properties if name not in (schema.get("required") or ())]
+        tools.append(Tool(function["name"], str(function.get("description") or ""), properties, optional))
+    return tuple(tools)
+
+
+def _function(given: Any) -> Mapping[str, Any]:
+    function = given.get("function", given) if isinstance(given, dict) else None
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        raise _Unreadable(f"has a tool or a call without a name: {given!r:.60}. Give it one.")
+    return function
+
+
+def _decoded(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value

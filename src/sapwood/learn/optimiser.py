@@ -1,0 +1,51 @@
+"""AdamW, with the gradient clipped and guarded."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+
+from sapwood.core.errors import RunError
+from sapwood.recipes.settings import LearnerSettings
+
+MAX_SKIPPED_IN_A_ROW = 3
+
+
+class Optimiser:
+    def __init__(self, weights: Mapping[str, torch.nn.Parameter], settings: LearnerSettings) -> None:
+        self.weights = weights
+        self.skipped_in_a_row = 0
+        self._max_grad_norm = settings.max_grad_norm
+        self._adam = torch.optim.AdamW(
+            weights.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+        )
+        self.moments = self._adam.state
+        # A model that is too large to train should say so now, not after a step's sampling.
+        for weight in weights.values():
+            self.moments[weight] = {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+
+    def step(self, lr: float) -> float:
+        """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+        norm = math.sqrt(torch.stack([g.flatten() @ g.flatten() for g in gradients]).sum().item())
+        self.skipped_in_a_row = 0 if math.isfinite(norm) else self.skipped_in_a_row + 1
+        if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+            raise RunError(
+                f"The gradient was not finite {self.skipped_in_a_row} times in a row. "
+                "Lower learner.lr, scale the rewards down, or set model.dtype=float32.",
+                "algorithm",
+            )
+        if self.skipped_in_a_row:
+            return norm
+        self._adam.param_groups[0]["lr"] = lr
+        excess, device = max(1.0, norm / self._max_grad_norm), gradients[0].device
+        if device.type == "mps":  # where some versions of torch ignore `grad_scale`
+            torch._foreach_div_(gradients, excess)
+        else:  # the fused step divides by it as it reads the gradient, which clips for free
+            self._adam.grad_scale = torch.tensor(excess, device=device)  # type: ignore[attr-defined]
+        self._adam.step()
+        return norm

@@ -1,0 +1,34 @@
+"""A copy of the policy's network that gives a number, not a token: a critic, or an estimator of progress."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sapwood.core.episode import Row
+from sapwood.model.network import Network
+
+
+class ScalarModel:
+    def __init__(self, network: Network) -> None:
+        # Under LoRA only the adapters are copied.
+        frozen = {id(weight): weight for weight in network.model.parameters() if not weight.requires_grad}
+        self.network = copy.deepcopy(network, frozen)
+        self.network.model.get_input_embeddings().sparse = False
+        with torch.no_grad():
+            width = self.network.states([Row([0, 0], [1])])[0].shape[-1]
+        self._head = torch.nn.Linear(width, 1, device=network.hardware.device)
+        for weight in self._head.parameters():
+            torch.nn.init.zeros_(weight)
+        named = [*self.network.model.named_parameters(), *self._head.named_parameters("scalar_head")]
+        self.trained = {name: weight for name, weight in named if weight.requires_grad}
+
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
+        """A number for each of the rows' `sampled` positions, from the tokens before it."""
+        hidden, slots = self.network.states(rows)
+        return self._head(hidden.float()).squeeze(1)[slots]
+
+    def clear_gradients(self) -> None:
+        for weight in self.trained.values():
+            weight.grad = None

@@ -1,0 +1,182 @@
+"""An algorithm is a sampling plan, a credit rule and a loss. A name is a preset of these and their options.
+
+docs/methods.md gives each one's formula. An option reaches the pieces that have a parameter of its name.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sapwood.core.errors import suggest
+from sapwood.recipes.base import Count, Decay, NonNegative, Positive, Settings, Share, Whole, is_user_code
+
+Aggregation = Literal["token_mean", "sequence_mean", "constant"]
+Singleton = Literal["zero", "raw"]
+
+PRESETS: Mapping[str, Mapping[str, Any]] = {
+    "reinforce": {"credit": "reinforce"},
+    "rloo": {"credit": "rloo"},
+    "grpo": {},
+    "dr_grpo": {"divide_by_std": False, "aggregation": "constant"},
+    "dapo": {"plan": "refill", "clip_high": 0.28, "dual_clip": 3.0, "overlong": 0.2, "minibatches": 2},
+    "gspo": {
+        "loss": "gspo",
+        "clip": 3e-4,
+        "clip_high": 4e-4,
+        "aggregation": "sequence_mean",
+        "minibatches": 2,
+    },
+    "cispo": {"loss": "cispo", "clip": 1.0, "clip_high": 0.2, "minibatches": 2},
+    "ppo": {"credit": "gae", "epochs": 2},
+    "sft": {"plan": "demonstrations", "credit": "successes", "loss": "likelihood"},
+    "expert_iteration": {"credit": "successes", "loss": "likelihood"},
+    "dpo": {"credit": "pairs", "loss": "dpo", "aggregation": "sequence_mean"},
+    "eto": {"plan": "expert", "credit": "pairs", "loss": "dpo", "aggregation": "sequence_mean"},
+    "gigpo": {"credit": "gigpo", "gamma": 0.95},
+    "tree_grpo": {"plan": "tree", "credit": "tree"},
+    "spa": {"credit": "spa", "epochs": 2},
+    "signbalance": {"credit": "signbalance"},
+    "grpo_roc": {"plan": "roc", "clip_high": 0.28},
+    "canopy": {"plan": "adaptive", "kl": 1e-4},
+}
+# These describe the task and the budget, so they outlast a change of name.
+KEPT_BETWEEN_NAMES = frozenset({"tasks_per_step", "group_size", "truncated", "shuffle_rewards"})
+
+_COMPARING_PLANS = {"refill", "roc", "tree", "retry", "adaptive"}
+_COMPARING_CREDITS = {"grpo", "turns", "rloo", "gigpo", "tree", "signbalance", "pairs"}
+_FOR_DEMONSTRATIONS = {"credit": ("successes", "pairs"), "loss": ("likelihood", "dpo")}
+
+
+class AlgorithmSettings(Settings):
+    name: str = "grpo"
+    plan: str = "groups"
+    credit: str = "grpo"
+    loss: str = "clip"
+    auxiliary: str | None = None
+
+    # Read by the loop, whatever the pieces.
+    tasks_per_step: Count = 4
+    group_size: Count = 8
+    truncated: Literal["score", "drop"] = "score"
+    aggregation: Aggregation = "token_mean"
+    kl: NonNegative = 0.0
+    epochs: Count = 1
+    minibatches: Count = 1
+    overlong: Share = 0.0
+    shuffle_rewards: bool = False
+
+    # Of the plans.
+    refills: Whole = 3
+    oversample: Count = 2
+    trees: Count = 2
+    fork_rounds: Count = 1
+    useful_share: Decay = 0.8
+    max_group_size: Annotated[int, Field(ge=2, strict=True)] = 32
+    demonstrations: str | None = None
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    max_distance: Positive = 0.2
+    keep_easy: Share = 0.1
+    prediction_prompt: Annotated[str, Field(min_length=1)] = "Predict the result."
+    prediction_tokens: Count = 64
+
+    # Of the credit rules.
+    divide_by_std: bool = True
+    separate_channels: bool = False
+    singleton: Singleton = "zero"
+    gamma: Share = 1.0
+    lam: Share = 1.0
+    whiten: bool = True
+    baseline_decay: Decay = 0.9
+    step_weight: NonNegative = 1.0
+    anchor_similarity: Share = 1.0
+    episode_statistics: Literal["per_step", "per_episode"] = "per_step"
+    invalid_penalty: NonNegative = 0.01
+    grounding: NonNegative = 0.5
+    keep_per_task: Count = 4
+    segment_turns: Whole = 0
+
+    # Of the losses.
+    clip: Positive = 0.2
+    clip_high: Positive | None = None
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    beta: Positive = 0.1
+
+    # Of the auxiliary objective.
+    auxiliary_every: Count = 4
+    auxiliary_weight: Positive = 1.0
+    shuffle_labels: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_the_preset(cls, values: Any) -> Any:
+        if isinstance(values, str):
+            values = {"name": values}
+        if not isinstance(values, dict) or not isinstance(name := values.get("name", "grpo"), str):
+            return values
+        if name not in PRESETS:
+            raise ValueError(f"there is no algorithm {name}. {suggest(name.lower(), PRESETS)}".rstrip("."))
+        offline = {"plan": "demonstrations"} if name == "dpo" and values.get("demonstrations") else {}
+        return {**PRESETS[name], **offline, **values}
+
+    @model_validator(mode="after")
+    def _mean_something(self) -> Self:
+        for conflict in self._conflicts():
+            raise ValueError(conflict)
+        return self
+
+    @property
+    def episodes_per_step(self) -> int:
+        return self.tasks_per_step * self.group_size
+
+    @property
+    def label(self) -> str:
+        """Its name, and any piece that is not the name's own."""
+        own, keys = AlgorithmSettings(name=self.name), ("plan", "credit", "loss", "auxiliary")
+        changed = [f"{key} {piece}" for key in keys if (piece := getattr(self, key)) != getattr(own, key)]
+        return ", ".join([self.name, *changed])
+
+    def _conflicts(self) -> Iterator[str]:
+        plan, credit, loss = self.plan, self.credit, self.loss
+        compares = credit in _COMPARING_CREDITS and plan not in ("demonstrations", "expert")
+        if self.group_size < 2 and (plan in _COMPARING_PLANS or compares):
+            piece = credit if compares else f"the plan {plan}"
+            yield f"{piece} compares the episodes of a task; set algorithm.group_size to 2 or more"
+        if credit == "tree" and plan not in ("tree", "retry") and not is_user_code(plan):
+            yield "algorithm.credit=tree compares the branches of an episode; set algorithm.plan=tree"
+        if plan == "tree" and self.group_size < self.trees * (1 + self.fork_rounds):
+            yield (
+                f"{self.trees} trees that fork in {self.fork_rounds} rounds have more than {self.group_size} "
+                "leaves; raise algorithm.group_size, or lower algorithm.trees or algorithm.fork_rounds"
+            )
+        if loss == "dpo" and credit != "pairs" and not is_user_code(credit):
+            yield "algorithm.loss=dpo needs a winner and a loser; set algorithm.credit=pairs"
+        if loss == "dpo" and self.aggregation != "sequence_mean":
+            yield "algorithm.loss=dpo is a mean over pairs; set algorithm.aggregation=sequence_mean"
+        for key, fitting in _FOR_DEMONSTRATIONS.items() if plan in ("demonstrations", "expert") else ():
+            if (piece := getattr(self, key)) not in fitting and not is_user_code(piece):
+                yield (
+                    f"algorithm.{key}={piece} is for the model's own samples, and the plan {plan} gives "
+                    f"demonstrations; set algorithm.{key} to {' or '.join(fitting)}"
+                )
+        if plan == "demonstrations" and credit == "pairs" and not self.demonstrations:
+            yield "reference solutions have no losers; name a file of preferences in algorithm.demonstrations"
+        if self.minibatches > (self.episodes_per_step if plan == "demonstrations" else self.tasks_per_step):
+            yield "a minibatch holds whole groups; lower algorithm.minibatches to algorithm.tasks_per_step"
+
+
+class CriticSettings(Settings):
+    """Also of SPA's progress estimator."""
+
+    lr: Positive | None = None
+    warmup_steps: Whole | Literal["epoch"] = 2
+    epochs: Count = 2
+    clip: Positive = 0.5
+
+
+def renamed(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
+    """What is left of an `[algorithm]` that is given another name. Its options were for the old one."""
+    if name == values.get("name", "grpo"):
+        return dict(values)
+    kept = KEPT_BETWEEN_NAMES | ({"demonstrations"} if name in ("sft", "dpo") else set())
+    return {key: value for key, value in values.items() if key in kept}

@@ -1,0 +1,43 @@
+"""A run as a chain of stages, each with an algorithm of its own and all on the same weights."""
+
+from dataclasses import dataclass
+
+from sapwood.core.errors import InputError
+from sapwood.recipes.algorithms import renamed
+from sapwood.recipes.settings import Recipe, StageSettings
+
+# ETO imitates, and then has three rounds, each against the weights that the last one left.
+_ETO = (StageSettings(steps=0.25, algorithm={"name": "sft"}), *[StageSettings(steps=0.25)] * 2)
+
+
+@dataclass(frozen=True)
+class Stage:
+    index: int
+    steps: range
+    recipe: Recipe  # with this stage's changes
+
+
+def stages_of(recipe: Recipe) -> list[Stage]:
+    """The listed stages, then the recipe's own algorithm for any steps that remain. One may have none."""
+    listed = recipe.stages or (_ETO if recipe.algorithm.name == "eto" else ())
+    stages, done = list[Stage](), 0
+    for index, stage in enumerate(listed):
+        count = stage.steps if isinstance(stage.steps, int) else round(stage.steps * recipe.steps)
+        if isinstance(stage.steps, int) and done + count > recipe.steps:
+            raise InputError(
+                f"The stages take more than steps={recipe.steps}, which counts them all. "
+                f"Raise it, or lower stages.{index}.steps."
+            )
+        end = min(done + count, recipe.steps)
+        stages.append(Stage(index, range(done + 1, end + 1), staged(recipe, stage)))
+        done = end
+    stages.append(Stage(len(listed), range(done + 1, recipe.steps + 1), recipe))
+    return stages
+
+
+def staged(recipe: Recipe, stage: StageSettings) -> Recipe:
+    values = recipe.model_dump(exclude={"stages"})
+    values["algorithm"] = renamed(values["algorithm"], stage.algorithm.get("name", recipe.algorithm.name))
+    for section, changes in stage.model_dump(exclude={"steps"}).items():
+        values[section] |= changes
+    return Recipe.model_validate(values).resolved()

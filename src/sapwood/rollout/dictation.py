@@ -1,0 +1,42 @@
+"""A conversation from a file, as the turns that the model would have taken."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sapwood.chat.calls import FORMATS, CallFormat
+from sapwood.chat.native import native_format
+from sapwood.core.env import Tool
+from sapwood.core.episode import Turn
+from sapwood.core.message import Message
+from sapwood.envs.files.conversations import Said
+from sapwood.rollout.harness import Harness
+
+
+def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harness) -> tuple[Turn, ...]:
+    """In the harness's own prompt and format, unless the conversation is about other tools."""
+    voice, calls = harness.local_voice, harness.prompt.calls
+    named = {tool.name for tool in tools} | {call.name for said in conversation for call in said.calls}
+    foreign = bool(named - {tool.name for tool in harness.prompt.env.tools})
+    if foreign:
+        calls = FORMATS[native_format(voice.template.tokenizer)](tools)
+        voice = replace(voice, template=voice.template.with_tools(calls.schemas()))
+    messages = [] if foreign or conversation[0].speaker == "system" else list(harness.first_messages(()))
+    taught = set()
+    for said in conversation:
+        message = _as_message(said, calls)
+        if said.speaker == "tool" and message.speaker == messages[-1].speaker == "user":
+            message = Message.of(
+                "user", f"{messages.pop().text}\n{message.text}"
+            )  # as the harness joins them
+        if said.taught:
+            taught.add(len(messages))
+        messages.append(message)
+    return voice.dictate(messages, taught)
+
+
+def _as_message(said: Said, calls: CallFormat | None) -> Message:
+    written = [calls.write(call) for call in said.calls] if calls else []
+    if calls and calls.schemas():
+        return Message.of(said.speaker, "\n".join(filter(None, [said.text, *written])))
+    # In the line format a call stands alone, and its result comes from the user.
+    return Message.of("user" if said.speaker == "tool" else said.speaker, "\n".join(written) or said.text)

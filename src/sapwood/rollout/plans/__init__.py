@@ -1,0 +1,22 @@
+"""Sampling plans: which episodes a step plays, and which of them it learns from.
+
+A plan is an async function of a `Table`, and returns groups.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sapwood.rollout.plans import adaptive, demonstrations, forks, groups, predict, roc
+
+PLANS: Mapping[str, Callable[..., Any]] = {
+    "adaptive": adaptive.Adaptive,
+    "demonstrations": demonstrations.demonstrations,
+    "expert": demonstrations.expert,
+    "groups": groups.groups,
+    "predict": predict.predict,
+    "refill": groups.refill,
+    "retry": forks.retry,
+    "roc": roc.roc,
+    "tree": forks.tree,
+}
+FORKING = frozenset({"retry", "tree"})

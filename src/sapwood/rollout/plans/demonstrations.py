@@ -1,0 +1,47 @@
+"""Episodes by another hand: reference solutions, or the conversations of a file."""
+
+import itertools
+from collections.abc import Sequence
+
+from sapwood.core.background import together
+from sapwood.core.episode import Group, Score
+from sapwood.core.task import Task
+from sapwood.envs.files.conversations import Example
+from sapwood.rollout.dealing import Deck
+from sapwood.rollout.dictation import as_turns
+from sapwood.rollout.table import Slot, Table
+
+
+async def demonstrations(
+    table: Table, *, tasks_per_step: int, group_size: int, demonstrations: Sequence[Example] | None
+) -> list[Group]:
+    count = tasks_per_step * group_size
+    if demonstrations is None:
+        return [Group(e.group_id, (e,)) for e in await together(map(table.demonstrate, table.deal(count)))]
+    count = min(count, len(demonstrations))
+    deck = Deck([Task(example.place, {"index": index}) for index, example in enumerate(demonstrations)])
+    dealt = itertools.islice(table.upcoming((table.step - 1) * count, [deck]), count)
+    return [_from_file(table, task, demonstrations[task.data["index"]]) for _, task in dealt]
+
+
+async def expert(table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
+    """ETO's: the model's own episodes, with the reference solution to hold them against."""
+
+    async def beside_the_expert(slot: Slot) -> Group:
+        played = await table.play(slot, group_size)
+        return Group(slot.id, (await table.demonstrate(slot), *played.episodes))
+
+    return await together(map(beside_the_expert, table.deal(tasks_per_step)))
+
+
+def _from_file(table: Table, task: Task, example: Example) -> Group:
+    """The file is taken at its word: what it holds or prefers is a success, and what it rejects is none."""
+    labels = [deck.env for deck in table.room.decks]
+    slot = table.seat(task, example.env if example.env in labels else labels[0])
+    harness = table.room.harnesses[slot.env]
+    versions = [(example.chosen, 1.0), *[(example.rejected, 0.0)] * bool(example.rejected)]
+    episodes = (
+        table.record(slot, "demonstration", as_turns(said, example.tools, harness), Score(success))
+        for said, success in versions
+    )
+    return Group(slot.id, tuple(episodes))

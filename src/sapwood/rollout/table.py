@@ -1,0 +1,150 @@
+"""What a sampling plan works with: it deals tasks, and plays, forks or demonstrates episodes of them."""
+
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sapwood.core.background import together
+from sapwood.core.digest import derive_seed
+from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
+from sapwood.core.task import Task
+from sapwood.envs.live import EnvPool
+from sapwood.envs.scripted import play_reference
+from sapwood.recipes.settings import Recipe
+from sapwood.rollout.dealing import Assignment, Deck, deal
+from sapwood.rollout.harness import Harness
+from sapwood.rollout.runner import Runner
+from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.voice import Fork
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A task that has been dealt. Its episodes make up a group."""
+
+    id: str
+    task: Task
+    env: str
+    rng: random.Random = field(repr=False)  # its own, so that no draw depends on another slot's timing
+    seeds: Iterator[tuple[str, int]] = field(repr=False)  # the id and the seed of each next episode
+
+
+@dataclass(frozen=True)
+class Room:
+    """What the tables of all a stage's steps have in common."""
+
+    recipe: Recipe
+    decks: Sequence[Deck]
+    harnesses: Mapping[str, Harness]
+    pools: Mapping[str, EnvPool]
+    runner: Runner
+    shaper: Shaper
+
+
+@dataclass(frozen=True)
+class _Forkable:
+    episode: Episode  # as the environment scored it
+    env_seed: int
+    snapshots: dict[int, object]
+
+
+class Table:
+    """One step's play. The KV cache lasts as long, so a fork computes only its own tokens."""
+
+    def __init__(self, room: Room, step: int) -> None:
+        self.step = step
+        self.rng = random.Random(derive_seed(room.recipe.seed, "plan", step))
+        self.room = room
+        self._slots: dict[str, Slot] = {}
+        self._repeats: Counter[str] = Counter()
+        self._episodes: dict[str, Episode] = {}
+        self._forkable: dict[str, _Forkable] = {}
+
+    def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
+        """This step's `count` tasks. Each `extra` round of them comes from an order of its own."""
+        seed = derive_seed(self.room.recipe.seed, "extra", extra) if extra else self.room.recipe.seed
+        tasks = deal(self.room.decks, seed, (self.step - 1) * count)
+        return [self.seat(task, env) for env, task in itertools.islice(tasks, count)]
+
+    async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
+        """`count` episodes of the slot's task."""
+        plan = [self._assign(slot, snapshots={} if forkable else None) for _ in range(count)]
+        return Group(slot.id, tuple(await together(map(self._run, plan))))
+
+    async def fork(self, episode: Episode, turn: int) -> Episode:
+        """Keep the first `turn` turns of a forkable episode, and play on from there."""
+        if (parent := self._forkable.get(episode.id)) is None or not 0 <= turn < len(episode.turns):
+            raise ValueError(f"episode {episode.id} has no turn {turn}, or was not played with forkable=True")
+        branch = Branch(episode.id, turn, episode.branch.root if episode.branch else episode.id)
+        fork = Fork(branch, parent.episode.turns, parent.env_seed, parent.snapshots[turn])
+        return await self._run(self._assign(self._slots[episode.group_id], fork, dict(parent.snapshots)))
+
+    async def demonstrate(self, slot: Slot) -> Episode:
+        """The task's reference solution, played in the environment and scored as any episode is."""
+        harness = self.room.harnesses[slot.env]
+        played = await play_reference(slot.task, harness.prompt.env, self.room.pools[slot.env])
+        if played is None or played.failure:
+            failure = played.failure if played else Failure("tasks", "it has no reference solution")
+            return self.record(slot, "demonstration", (), None, failure)
+        episode = self.record(slot, "demonstration", harness.demonstration(played), played.score)
+        return self._keep(await self.room.shaper.shape(episode))
+
+    # The rest is not public.
+
+    def upcoming(self, first: int, decks: Sequence[Deck] | None = None) -> Iterator[tuple[str, Task]]:
+        return deal(decks or self.room.decks, self.room.recipe.seed, first)
+
+    def seat(self, task: Task, env: str) -> Slot:
+        name, repeat = f"{self.step}.{len(self._slots)}", self._repeats[task.id]
+        self._repeats[task.id] += 1  # as at the turn of an epoch
+        coordinates = (self.room.recipe.seed, self.step, task.id, *[f"repeat {repeat}"] * bool(repeat))
+        seeds = ((f"{name}.{index}", derive_seed(*coordinates, index)) for index in itertools.count())
+        self._slots[name] = Slot(name, task, env, random.Random(derive_seed(*coordinates)), seeds)
+        return self._slots[name]
+
+    def record(
+        self,
+        slot: Slot,
+        kind: Kind,
+        turns: Sequence[Turn],
+        score: Score | None,
+        failure: Failure | None = None,
+    ) -> Episode:
+        """An episode that no environment played."""
+        if not turns:
+            score, failure = None, failure or Failure("tasks", "the prompt alone fills the context")
+        name, seed = next(slot.seeds)
+        return self._keep(
+            Episode(
+                *(name, slot.id, slot.task, seed, tuple(turns), "failure" if failure else "done", score),
+                failure=failure,
+                env=slot.env,
+                kind=kind,
+            )
+        )
+
+    def _assign(
+        self, slot: Slot, fork: Fork | None = None, snapshots: dict[int, object] | None = None
+    ) -> Assignment:
+        name, seed = next(slot.seeds)
+        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, snapshots)
+
+    async def _run(self, assignment: Assignment) -> Episode:
+        episode = await self.room.runner.play_one(assignment, self.room.recipe.rollout.temperature)
+        if assignment.snapshots is not None:
+            env_seed = assignment.fork.env_seed if assignment.fork else assignment.seed
+            self._forkable[episode.id] = _Forkable(episode, env_seed, assignment.snapshots)
+        return self._keep(await self.room.shaper.shape(episode))
+
+    def _keep(self, episode: Episode) -> Episode:
+        if episode.failure:
+            self.room.runner.show_if_first(episode.failure, episode.task)
+        self._episodes[episode.id] = episode
+        return episode
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """All that were played, whether or not the plan kept them."""
+        return sorted(self._episodes.values(), key=lambda episode: [*map(int, episode.id.split("."))])

@@ -1,0 +1,32 @@
+"""A run's way through its stages. Only the present one has a trainer."""
+
+import logging
+from collections.abc import Sequence
+
+from sapwood.rollout.dealing import Deck
+from sapwood.train.algorithm import Algorithm
+from sapwood.train.local_agent import LocalAgent
+from sapwood.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Course:
+    def __init__(self, algorithms: Sequence[Algorithm], agent: LocalAgent, decks: Sequence[Deck]) -> None:
+        self._algorithms, self._agent, self._decks = algorithms, agent, decks
+        self.trainer: Trainer | None = None
+
+    def trainer_for(self, step: int) -> Trainer:
+        return self.enter(next(a.stage.index for a in self._algorithms if step in a.stage.steps))
+
+    def enter(self, index: int) -> Trainer:
+        if self.trainer and self.trainer.stage.index == index:
+            return self.trainer
+        self.trainer, self._agent.policy.start = None, {}  # the next one needs their memory
+        algorithm = next(algorithm for algorithm in self._algorithms if algorithm.stage.index == index)
+        self.trainer, steps = Trainer(algorithm, self._agent, self._decks), algorithm.stage.steps
+        if len(self._algorithms) > 1:
+            log.info("Steps %d to %d: %s.", steps[0], steps[-1], algorithm.settings.label)
+        if self.trainer.warmup_steps >= len(steps):
+            log.warning("The critic's warm-up takes all %d steps, so the policy will not learn.", len(steps))
+        return self.trainer
