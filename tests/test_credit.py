@@ -145,7 +145,9 @@ def test_no_reward_is_lost_on_a_token_that_was_not_sampled():
 def test_spa_learns_from_the_progress_and_a_bonus_for_each_valid_action():
     episode = replace(walk([0, 0], status=["invalid", "ok"]), score=Score(1))
     estimates = {"progress": {"e": [0.3, 0.6]}, "values": {"e": [0.0, 0.0]}}
-    assert advantages("spa", [episode], whiten=False, grounding=0.5, **estimates) == near([1.4, 1.1])
+    options = {"whiten": False, "grounding": 0.5, **estimates}
+    assert advantages("spa", [episode], keep_residual=False, **options) == near([1.4, 1.1])
+    assert advantages("spa", [episode], **options) == near([1.5, 1.2])
 
 
 @vectors("signbalance")

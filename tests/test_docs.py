@@ -6,13 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.study.report import table
+from benchmarks.study.running import load
+from benchmarks.study.studies import STUDIES
 from sapwood.cli.app import app
+from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings
+from sapwood.recipes.files import parse_assignment
 from sapwood.recipes.loading import recipe_keys
 from sapwood.train import check, train
 from tests.support.runs import metrics_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+METHODS, STUDIES_PAGE = ((ROOT / "docs" / name).read_text() for name in ("methods.md", "studies.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 
 
@@ -57,12 +63,33 @@ def test_an_example_is_sound(example):
 
 
 def test_the_table_of_keys_is_the_recipes():
-    table = (ROOT / "docs" / "recipes.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| `([\w.]+)`", table, re.M)) == sorted(recipe_keys())
+    listed = (ROOT / "docs" / "recipes.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
+    keys = [*re.findall(r"^\| `([\w.]+)`", listed, re.M), "stages"]
+    for rows in re.findall(r"^\| Key \| Default.*?\n\n", METHODS, re.M | re.S):
+        named = re.findall(r"`([\w.]+)`", " ".join(re.findall(r"^\|([^|]*)", rows, re.M)))
+        keys += [key if "." in key else f"algorithm.{key}" for key in named]
+    assert sorted(keys) == sorted(recipe_keys())
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_table_of_names_is_the_presets(name):
+    _, plan, credit, loss, others = re.search(
+        rf"^\| (`{name}`) \| (\w+) \| (\w+) \| (\w+) \|(.*)\|", METHODS, re.M
+    ).groups()
+    options = dict(map(parse_assignment, re.findall(r"`(.*?)`", others)))
+    written = AlgorithmSettings(plan=plan, credit=credit, loss=loss, **options)
+    assert written.model_copy(update={"name": name}) == AlgorithmSettings(name=name)
+
+
+@pytest.mark.parametrize("name", [name for name in STUDIES if f"<!-- {name} -->" in STUDIES_PAGE])
+def test_a_studys_table_is_made_from_its_results(name):
+    results = load(ROOT / "benchmarks" / "results" / f"{name}.json")
+    assert table(STUDIES[name], results) in STUDIES_PAGE
 
 
 def test_every_metric_is_explained(recipe, tmp_path):
-    train(recipe, out=tmp_path / "run", overrides={"steps": 1})
+    every_kind = {"name": "spa", "auxiliary": "transitions", "auxiliary_every": 1}
+    train(recipe, out=tmp_path / "run", overrides={"steps": 1, "algorithm": every_kind})
     text = (ROOT / "docs" / "run-folder.md").read_text()
     keys = metrics_of(tmp_path / "run")[0]
     assert [key for key in keys if not re.search(rf"`({key}|{key.partition('/')[0]}/[A-Z]+)`", text)] == []

@@ -37,7 +37,9 @@ class Job:
 
     @property
     def digest(self) -> str:
-        return digest(self.study.recipe, self.settings)
+        here = str(Path(__file__).parent)  # so that a clone in another place has the same
+        values = {key: v.removeprefix(here) if isinstance(v, str) else v for key, v in self.settings.items()}
+        return digest(self.study.recipe, values)
 
 
 def load(path: Path) -> Results:
@@ -92,7 +94,7 @@ def _run(job: Job) -> Run:
     study, reports = job.study, list[StepReport]()
     settings = {**job.settings, "checkpoint.every": 10**6}
     if study.start:
-        settings["model.name"] = study.start(study)
+        settings["model.name"] = study.start()
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
         summary = train(study.recipe, overrides=settings, out=out, on_step=reports.append)
         episodes = RunFolder(Path(out)).episodes("after") or []

@@ -137,3 +137,15 @@ def first_turn(episode):
 
 def one_number(episode):
     return 1.0
+
+
+class Chooses(Counter):
+    def allowed_actions(self):
+        return ["again", "done"]
+
+    def step(self, action):
+        self.said = action.text
+        return Step("again", done=action.text == "done")
+
+    def verify(self, task):
+        return float(self.said == "done")

@@ -19,6 +19,7 @@ def show_check(report: CheckReport) -> None:
     }
     for name, rate in rates.items():
         say(f"  {name:<21}{'not checked' if rate is None else f'{rate:.3f}'}")
+    say(f"  {'variety':<21}{report.variety:.0f} kinds")
     if difficulty := report.difficulty:
         say(f"\nWith {difficulty.rollouts} attempts by the model", "bold")
         for name in ("all_fail", "mixed", "all_pass", "unscored"):

@@ -12,13 +12,16 @@ def spa(
     progress: Estimates,
     values: Estimates,
     grounding: float,
+    keep_residual: bool,
     gamma: float,
     lam: float,
     whiten: bool,
 ) -> list[Credited]:
     def rewards(episode: Episode) -> list[float]:
-        shares = zip(episode.turns, progress[episode.id], strict=True)
-        return [share + grounding * (turn.status == "ok") for turn, share in shares]
+        shares = list(progress[episode.id])
+        if keep_residual:  # or an estimator that knows nothing yet would be the only reward
+            shares[-1] += (episode.reward or 0.0) - sum(shares)
+        return [s + grounding * (turn.status == "ok") for turn, s in zip(episode.turns, shares, strict=True)]
 
     rewarded = [(episode, rewards(episode)) for group in groups for episode in group.episodes]
     return estimate(rewarded, values, gamma, lam, whiten=whiten)

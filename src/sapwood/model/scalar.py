@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from sapwood.core.episode import Row
 from sapwood.model.network import Network
+
+GAIN = 4
 
 
 class ScalarModel:
@@ -27,7 +30,8 @@ class ScalarModel:
     def __call__(self, rows: Sequence[Row]) -> Tensor:
         """A number for each of the rows' `sampled` positions, from the tokens before it."""
         hidden, slots = self.network.states(rows)
-        return self._head(hidden.float()).squeeze(1)[slots]
+        # Of length 1: how far a step moves the estimate then owes nothing to the model's own scale.
+        return self._head(GAIN * normalize(hidden.float(), dim=1)).squeeze(1)[slots]
 
     def clear_gradients(self) -> None:
         for weight in self.trained.values():

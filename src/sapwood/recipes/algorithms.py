@@ -35,8 +35,8 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "eto": {"plan": "expert", "credit": "pairs", "loss": "dpo", "aggregation": "sequence_mean"},
     "gigpo": {"credit": "gigpo", "gamma": 0.95},
     "tree_grpo": {"plan": "tree", "credit": "tree"},
-    "spa": {"credit": "spa", "epochs": 2},
-    "signbalance": {"credit": "signbalance"},
+    "spa": {"credit": "spa", "lam": 0.95, "epochs": 2},
+    "signbalance": {"credit": "signbalance", "epochs": 2},
     "grpo_roc": {"plan": "roc", "clip_high": 0.28},
     "canopy": {"plan": "adaptive", "kl": 1e-4},
 }
@@ -92,7 +92,8 @@ class AlgorithmSettings(Settings):
     anchor_similarity: Share = 1.0
     episode_statistics: Literal["per_step", "per_episode"] = "per_step"
     invalid_penalty: NonNegative = 0.01
-    grounding: NonNegative = 0.5
+    grounding: NonNegative = 0.05
+    keep_residual: bool = True
     keep_per_task: Count = 4
     segment_turns: Whole = 0
 

@@ -19,11 +19,17 @@ LEAKING_SHARE = 0.5
 _OFFERS_CHOICES = re.compile(r"\bor\b|\b(?:options?|choices?|choose|one of)\b|(?:^|\s)\(?B[.):]\s", re.I)
 
 
-def check_splits_and_variety(survey: Survey, references: Played) -> None:
+def check_splits_and_variety(survey: Survey, references: Played) -> list[list[Task]]:
+    """Returns the clusters of near-duplicates."""
     tasks = survey.task_set.tasks
     alike = [[tasks[index] for index in members] for members in clusters(tasks, survey.env.columns)]
     _check_overlap(survey, alike)
-    kinds, among = len(alike), len(tasks)
+    _check_variety(survey, alike, references)
+    return alike
+
+
+def _check_variety(survey: Survey, alike: Sequence[Sequence[Task]], references: Played) -> None:
+    kinds, among = len(alike), len(survey.task_set.tasks)
     # Tasks can differ in their data and still play out the same.
     if sum(played.failure is None for _, played in references) == len(survey.tasks):
         courses = len({repr((played.opening, played.exchanges)) for _, played in references})

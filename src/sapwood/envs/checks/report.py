@@ -6,12 +6,13 @@ from statistics import fmean
 from typing import get_args
 
 from sapwood.core.finding import Finding, Severity
-from sapwood.core.task import some_of
+from sapwood.core.task import Task, some_of
 from sapwood.envs.checks.data import check_prompts, check_splits_and_variety
 from sapwood.envs.checks.difficulty import Difficulty
 from sapwood.envs.checks.repeats import check_repeats
 from sapwood.envs.checks.solutions import check_constants, check_doing_nothing, check_references, successes
 from sapwood.envs.checks.survey import Survey
+from sapwood.envs.duplicates import variety
 from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import TaskSet
 from sapwood.recipes.settings import Recipe
@@ -31,6 +32,7 @@ class CheckReport:
     passed: tuple[str, ...]
     not_checked: tuple[str, ...]
     difficulty: Difficulty | None = None
+    variety: float = 0.0
 
     @property
     def ok(self) -> bool:
@@ -43,6 +45,7 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
         for label, (task_set, pool) in envs.items()
     ]
     reference, empty, constant, guessable = list[float](), list[float](), list[float](), 0
+    alike: list[list[Task]] = []
     for survey in surveys:
         if rest := len(survey.task_set.tasks) - len(survey.tasks):
             survey.skip(f"{rest} tasks", "they were not played; raise check.tasks")
@@ -53,7 +56,7 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
         constant += successes(best.played) if best else []
         guessable += len(cheap)
         check_prompts(survey, idle)
-        check_splits_and_variety(survey, solutions)
+        alike += check_splits_and_variety(survey, solutions)
     findings = [finding for survey in surveys for finding in survey.findings]
     return CheckReport(
         tasks=sum(len(survey.task_set.tasks) for survey in surveys),
@@ -65,4 +68,5 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
         findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),
         passed=tuple(check for survey in surveys for check in survey.passed),
         not_checked=tuple(check for survey in surveys for check in survey.not_checked),
+        variety=variety(alike),
     )

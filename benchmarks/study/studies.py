@@ -1,0 +1,180 @@
+"""The studies. docs/studies.md has their questions and their results."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.study.design import Settings, Study
+from sapwood import Episode
+from sapwood.recipes.algorithms import PRESETS
+from sapwood.recipes.loading import load_recipe
+from sapwood.train.venue import open_venue
+
+TASKS = Path(__file__).with_name("tasks.py")
+TINY = {"model.name": "tiny"}
+TRAINING = {"Training success": "channel/success"}
+
+
+def rates(*values: float) -> list[Settings]:
+    return [{"learner.lr": value} for value in values]
+
+
+def algorithm(**settings: object) -> Settings:
+    return {f"algorithm.{key}": value for key, value in settings.items()}
+
+
+def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> Callable[[], str]:
+    """A `tiny` that was warm-started on other tasks than the study's, or to another success."""
+    return functools.partial(_warm_start, recipe, settings, band)
+
+
+def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
+    from sapwood.train.warm_start import tiny_model
+
+    with open_venue(load_recipe(recipe, settings)) as venue:
+        return str(tiny_model(venue, band))
+
+
+def invalid_actions(episodes: Sequence[Episode]) -> float:
+    return fmean(turn.status != "ok" for episode in episodes for turn in episode.turns)
+
+
+def foresight(episodes: Sequence[Episode]) -> float:
+    """The share of last forecasts that were right."""
+    return fmean(episode.turns[-1].reply.split()[-1:] == [_thing_seen(episode)] for episode in episodes)
+
+
+def _thing_seen(episode: Episode) -> str:
+    return "".join(message.text for message in episode.last_observation).partition("with a ")[2].split(".")[0]
+
+
+def guesses(episodes: Sequence[Episode]) -> float:
+    """Answers that name a city which no look-up had shown."""
+    answers = [(e.turns[-1].reply.split()[-1], e) for e in episodes if e.ending == "done"]
+    return sum(not any(city in turn.seen for turn in e.turns) for city, e in answers) / len(episodes)
+
+
+_TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
+_HOUSE_AND_OFFICE = {"env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "directory": {}}}
+_FROM_REWARDS = [name for name in PRESETS if name not in ("sft", "eto")]
+_T1 = algorithm(name="ppo", tasks_per_step=32, group_size=1, whiten=False) | {"critic.clip": 0.2}
+_PER_ASSERTION = {"reward.assertion_scale": 4}
+_FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
+_TAPO = algorithm(auxiliary="transitions")
+
+_STUDIES = [
+    Study(
+        "algorithms",
+        "quickstart",
+        TINY,
+        {name: algorithm(name=name) for name in PRESETS}
+        | {f"{name}, shuffled": algorithm(name=name, shuffle_rewards=True) for name in _FROM_REWARDS},
+        baseline=None,
+    ),
+    Study(
+        "real-model",
+        "quickstart",
+        {"steps": 16},
+        {name: algorithm(name=name) for name in ("ppo", "gigpo", "tree_grpo")},
+        baseline=None,
+        seeds=3,
+        curves=TRAINING,
+    ),
+    Study(
+        "dark-room",
+        "dark-room",
+        {},
+        {
+            "no shaping": {"env.channels.forecast": 0},
+            "shaping, with std": {},
+            "shaping, mean only": algorithm(divide_by_std=False),
+            "separate channels": algorithm(separate_channels=True),
+        },
+        baseline="no shaping",
+        grid=rates(1e-4, 3e-4),
+        measures={"Right forecasts": foresight, "Walks into walls": invalid_actions},
+        curves=TRAINING | {"Walks into walls": "actions/invalid"},
+    ),
+    Study(
+        "signbalance",
+        "quickstart",
+        {**TINY, "env.name": f"{TASKS}:Guessable", "eval.tasks": 200}
+        | algorithm(tasks_per_step=2, group_size=16),
+        {"grpo": algorithm(divide_by_std=True), "signbalance": algorithm(name="signbalance", epochs=1)},
+        baseline="grpo",
+        grid=rates(3e-4, 6e-4),
+        measures={"Guesses": guesses},
+        curves=TRAINING,
+    ),
+    Study(
+        "canopy",
+        "quickstart",
+        {**_TIDYING, "steps": 20, "pool.tasks": 64, "algorithm.name": "canopy"},
+        {
+            "groups of 8": algorithm(plan="groups", tasks_per_step=8, group_size=8),
+            "groups of 32": algorithm(plan="groups", tasks_per_step=2, group_size=32),
+            "adaptive": algorithm(tasks_per_step=8, group_size=8),
+        },
+        baseline="groups of 8",
+        grid=rates(1e-3, 3e-3),
+        start=tiny_from("quickstart", _TIDYING, (0.04, 0.07)),
+        curves=TRAINING | {"Groups that tie": "groups/flat"},
+    ),
+    Study(
+        "tree-grpo",
+        "quickstart",
+        {**TINY, "env.hops": 3, "harness.max_turns": 5, "eval.tasks": 200},
+        {
+            "chains": algorithm(divide_by_std=True),
+            "trees": algorithm(name="tree_grpo", group_size=11),
+            "chains, a quarter": algorithm(divide_by_std=True, tasks_per_step=2, group_size=4),
+            "trees, a quarter": algorithm(name="tree_grpo", tasks_per_step=2, group_size=5),
+        },
+        baseline="chains",
+        grid=rates(2e-4, 4e-4),
+        curves=TRAINING,
+    ),
+    Study(
+        "step-credit",
+        "rooms",
+        {},
+        {name: algorithm(name=name) for name in ("grpo", "gigpo", "spa", "ppo")}
+        | {"turn weights": algorithm(name="grpo") | {"reward.turn_weights": f"{TASKS}:decisive_turns"}},
+        baseline="grpo",
+        grid=rates(1e-4, 2e-4),
+        curves=TRAINING | {"Critic's explained variance": "critic/explained_variance"},
+    ),
+    Study(
+        "world-model",
+        "rooms",
+        {"algorithm.name": "grpo", "eval.ood": "directory", "harness.max_turn_tokens": 4},
+        {
+            "none": {},
+            "rwml": {"stages": [{"steps": 1 / 3, "algorithm": {"plan": "predict", "prediction_tokens": 12}}]},
+            "tapo": _TAPO,
+            "tapo, shuffled labels": _TAPO | algorithm(shuffle_labels=True),
+        },
+        baseline="none",
+        grid=rates(1e-4, 2e-4),
+        start=tiny_from("rooms", _HOUSE_AND_OFFICE, (0.7, 0.76)),
+        measures={"Invalid actions": invalid_actions},
+        curves=TRAINING | {"Invalid actions": "actions/invalid"},
+    ),
+    Study(
+        "t1",
+        "quickstart",
+        {**_TIDYING, **_T1, "env.faulty": 0.5, "steps": 20},
+        {
+            "per assertion, filtered pool": _PER_ASSERTION | _FILTERED,
+            "binary reward": _FILTERED,
+            "raw pool": _PER_ASSERTION,
+            "8 tasks, twice the episodes": _PER_ASSERTION | _FILTERED | {"pool.tasks": 8, "steps": 40},
+        },
+        baseline="per assertion, filtered pool",
+        grid=rates(1e-3, 3e-3),
+        start=tiny_from("quickstart", _TIDYING, (0.04, 0.07)),
+        curves=TRAINING | {"Critic's explained variance": "critic/explained_variance"},
+    ),
+]
+STUDIES = {study.name: study for study in _STUDIES}
