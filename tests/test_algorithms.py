@@ -12,7 +12,7 @@ from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, train
-from tests.support.chat import METHODS
+from tests.support.chat import ENVS, METHODS
 from tests.support.runs import at_step, course_of, metrics_of
 
 SMALL = {"env.name": f"{METHODS}:Guided", "harness.max_turns": 3, "eval.tasks": 0, "critic.warmup_steps": 1}
@@ -52,6 +52,45 @@ def test_it_changes_the_weights_and_resumes_as_if_unbroken(recipe, toy_model, tm
     moved, apart = (sum((ours[name] - other[name]).norm() for name in ours) for other in (start, theirs))
     assert apart < moved / 100
     assert all((line["logprob_gap/max"] or 0) < 1e-3 for line in metrics_of(whole))
+
+
+def test_an_outage_leaves_no_mark_on_a_plans_state_or_the_weights(recipe, tmp_path):
+    env = {
+        "env": {"name": f"{METHODS}:Unsteady", "outage": str(outage := tmp_path / "outage")},
+        "eval.tasks": 0,
+    }
+    method = {
+        "algorithm.name": "canopy",
+        "algorithm.auxiliary": "transitions",
+        "algorithm.auxiliary_every": 1,
+    }
+    train(recipe, overrides=env | method, out=tmp_path / "whole")
+    with pytest.raises(RunError, match="could be scored"):
+        train(recipe, overrides=env | method, out=tmp_path / "broken", on_step=at_step(1, outage.touch))
+    outage.unlink()
+    train(recipe, overrides=env | method, out=tmp_path / "broken", resume=True)
+    assert course_of(tmp_path / "broken") == course_of(tmp_path / "whole")
+
+
+def test_a_run_whose_plan_keeps_nothing_says_so(recipe, tmp_path, caplog):
+    hopeless = {"env.name": f"{METHODS}:Careless", "reward.process": f"{METHODS}:by_length", "steps": 5}
+    train(recipe, overrides=SMALL | hopeless | {"algorithm.name": "grpo_roc"}, out=tmp_path / "run")
+    assert "nothing has reached an update" in caplog.text
+
+
+def test_a_later_stage_does_not_go_over_the_tasks_of_the_one_before(recipe, tmp_path):
+    staged = {
+        "env.name": "directory",
+        "stages": STAGED,
+        "steps": 3,
+        "eval.tasks": 0,
+        "harness.examples": False,
+    }
+    train(recipe, overrides=staged, out=tmp_path / "run")
+    first, *later = (
+        {e.task.id for e in RunFolder(tmp_path / "run").episodes(f"step-00000{n}")} for n in (1, 2, 3)
+    )
+    assert len(first) == 8 and not first & set().union(*later)
 
 
 def test_a_critic_warms_up_alone_and_comes_to_explain_the_returns(recipe, toy_model, tmp_path, caplog):
@@ -100,6 +139,8 @@ def test_another_name_brings_its_own_settings_and_keeps_the_budget(recipe, tmp_p
     switched = load_recipe(tmp_path / "run" / "recipe.yaml", {"algorithm.name": "rloo"}).algorithm
     assert switched == load_recipe(recipe, {"algorithm.name": "rloo"}).algorithm
     assert (switched.plan, switched.clip_high, switched.group_size) == ("groups", None, 4)
+    assert load_recipe("quickstart", {"algorithm.name": "grpo"}).algorithm.divide_by_std
+    assert load_recipe("tapo", {"algorithm.name": "gigpo"}).algorithm.auxiliary == "transitions"
 
 
 @pytest.mark.parametrize(
@@ -123,6 +164,10 @@ def test_another_name_brings_its_own_settings_and_keeps_the_budget(recipe, tmp_p
         ({"stages": [{"steps": 9}]}, "more than steps=4"),
         ({"stages": [{"steps": 1, "algorithm": {"los": "dpo"}}]}, "stages.0: .*Did you mean algorithm.loss"),
         ({"stages": [{"steps": 1, "algoritm": {}}]}, "Did you mean algorithm"),
+        ({"stages": [{"steps": 0.8}, {"steps": 0.8, "algorithm": "sft"}]}, "lower stages.1.steps"),
+        ({"reward.assertion_scale": 3, "algorithm.separate_channels": True}, "weighed apart"),
+        ({"reward.assertion_scale": 3, "algorithm.name": "signbalance"}, "success alone"),
+        ({"critic.warmup_steps": "epochs"}, "or epoch"),
         ({"stages.1.steps": 2}, "has 0 stages"),
     ],
 )
@@ -134,10 +179,10 @@ def test_what_means_nothing_is_refused_before_a_model_loads(recipe, overrides, m
 def test_an_option_that_nothing_reads_is_named(recipe, caplog):
     with caplog.at_level(logging.WARNING):
         for name in PRESETS:
-            dry_run(recipe, overrides=SMALL | {"algorithm.name": name})
+            dry_run(recipe, overrides={"env.name": SMALL["env.name"], "algorithm.name": name})
         assert not caplog.text
-        dry_run(recipe, overrides={"algorithm.gamma": 0.9})
-    assert "algorithm.gamma has no effect" in caplog.text
+        dry_run(recipe, overrides={"algorithm.gamma": 0.9, "critic.lr": 0.1})
+    assert "algorithm.gamma has no effect" in caplog.text and "[critic] has no effect" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -147,6 +192,8 @@ def test_an_option_that_nothing_reads_is_named(recipe, caplog):
         ("credit", "too_few", "one for each of its 9 sampled tokens"),
         ("credit", "not_a_number", "finite number"),
         ("credit", "bare_numbers", "Credited objects"),
+        ("credit", "by_turn_returns", "`returns` for each sampled token"),
+        ("credit", "notes_a_word", "ValueError"),
         ("loss", "summed", "a loss for each token"),
         ("plan", "bare_numbers", "async def"),
     ],
@@ -171,8 +218,6 @@ def test_shuffled_rewards_change_the_update_and_not_the_record(recipe, tmp_path)
 
 
 def test_an_unscored_episode_is_in_neither_the_baseline_nor_the_loss(recipe, tmp_path):
-    from tests.support.chat import ENVS
-
     rationed = {"env.name": f"{ENVS}:Rationed", "rollout.retries": 0, "algorithm.group_size": 16, "steps": 1}
     train(recipe, overrides=rationed | {"eval.tasks": 0, "algorithm.tasks_per_step": 1}, out=tmp_path / "run")
     (line,) = metrics_of(tmp_path / "run")

@@ -3,8 +3,9 @@ import sqlite3
 
 import pytest
 
-from sapwood import InputError, ToolCall
+from sapwood import Action, InputError, Task, ToolCall
 from sapwood.envs import sqlite
+from sapwood.envs.builtin.rooms import Rooms
 from sapwood.train import check
 from tests.support.chat import play_moves
 from tests.support.files import write_jsonl
@@ -16,7 +17,19 @@ def last_seen(played):
 
 
 @pytest.mark.parametrize(
-    "name", ["quickstart", "math", "search", "code", "sql", "terminal", "support", "babyai", "textworld"]
+    "name",
+    [
+        "quickstart",
+        "math",
+        "search",
+        "code",
+        "sql",
+        "terminal",
+        "support",
+        "babyai",
+        "textworld",
+        "dark-room",
+    ],
 )
 def test_every_recipe_is_sound_without_extra_files(name):
     report = check(name, overrides={"check.tasks": 2 if name == "textworld" else 6})
@@ -197,3 +210,14 @@ def test_textworld_never_passes_on_a_command_of_the_interpreter():
 
 def test_a_tool_is_offered_only_if_asked_for():
     assert play_moves("math", [ToolCall("python", {"code": "1"})]).failure.part == "tasks"
+
+
+def test_in_the_dark_room_walking_into_a_wall_makes_every_forecast_right():
+    env = Rooms(forecast=True)
+    thing = env.reset(Task("t", {"tour": ["attic", "loft"]}), 0).partition("with a ")[2].partition(".")[0]
+    steps = [env.step(Action(reply)) for reply in (f"north {thing}", f"up {thing}", "east")]
+    assert [(step.status, step.shaping["forecast"], step.done) for step in steps] == [
+        ("invalid", 1, False),
+        ("invalid", 0, False),
+        ("ok", -1, True),
+    ]

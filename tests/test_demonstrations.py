@@ -1,15 +1,21 @@
 """Learning from files of conversations and preferences."""
 
+import copy
 import json
 import math
 
 import pytest
 
 from sapwood import InputError
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.chat.template import PLAIN_TEMPLATE, ChatTemplate
+from sapwood.core.message import Message
 from sapwood.envs.files.conversations import read_examples
+from sapwood.recipes.settings import HarnessSettings
+from sapwood.rollout.local_voice import LocalVoice
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
-from tests.support.chat import ENVS, METHODS, tokenizer_for
+from tests.support.chat import ENVS, METHODS, end_of_turn, tokenizer_for
 from tests.support.runs import metrics_of
 
 
@@ -78,6 +84,11 @@ def test_preferences_read_alike_in_each_usual_form(written, line):
         ({"messages": [said("user", [{"type": "image_url"}]), GOOD]}, "text only"),
         ({"messages": [HELLO, GOOD | {"weight": 0.5}]}, "weight 0.5"),
         ({"messages": [HELLO, GOOD | {"tool_calls": [{"name": "f", "arguments": "{"}]}]}, "a JSON object"),
+        ({"messages": [HELLO, call("echo", who="Ben")]}, "does not fit"),
+        (
+            {"messages": [HELLO, GOOD], "tools": [{"name": "f", "parameters": {"required": True}}]},
+            "no JSON schema",
+        ),
         ({"messages": [HELLO, GOOD], "format": 2}, "Upgrade"),
     ],
 )
@@ -95,7 +106,7 @@ def test_only_the_assistants_weighted_messages_are_trained(recipe, written, tmp_
     (episode,) = first_step(recipe, tmp_path / "run", path)
     shown, trained = texts_of(episode)
     assert trained == "done<|im_end|>" and "Be brief." in shown and "again" in shown
-    assert episode.rows()[0].ids.count(tokenizer_for("qwen2_5").eos_token_id) == 5  # the user's stays text
+    assert episode.rows()[0].ids.count(end_of_turn("qwen2_5")) == 5  # the user's stays text
 
 
 @pytest.mark.parametrize(
@@ -130,6 +141,22 @@ def test_calls_are_written_as_the_model_is_to_write_them(
     options = {"env__name": f"{ENVS}:Tools", "harness__tool_format": tool_format}
     shown, ours = texts_of(*first_step(recipe, tmp_path / "run", path, **options))
     assert ours == trained + "done<|im_end|>" and ("Its own words." in shown) == (name == "other")
+
+
+def test_a_resume_notices_that_the_file_has_changed(recipe, written, tmp_path):
+    overrides = {"algorithm.name": "sft", "algorithm.demonstrations": written({"messages": [HELLO, GOOD]})}
+    train(recipe, overrides=overrides | {"steps": 1}, out=tmp_path / "run")
+    written({"messages": [HELLO, BAD]})
+    with pytest.raises(InputError, match="their demonstrations"):
+        train(recipe, overrides=overrides, out=tmp_path / "run", resume=True)
+
+
+def test_where_the_template_opens_the_reasoning_a_demonstration_closes_it():
+    tokenizer = copy.deepcopy(tokenizer_for("qwen2_5"))
+    tokenizer.chat_template = PLAIN_TEMPLATE + "<think>\n"
+    voice = LocalVoice(HarnessSettings(), ChatTemplate(tokenizer), None, 1000)
+    (turn,) = voice.dictate([Message.of("user", "hello"), Message.of("assistant", "done")], [1])
+    assert without_reasoning(turn.reply, "<think>") == "done"
 
 
 def test_dpo_on_a_file_starts_at_ln_2_and_falls(recipe, written, tmp_path):

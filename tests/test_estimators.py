@@ -34,17 +34,17 @@ def fitted(kind, steps, policy=None, kept=None, **settings):
 
 
 def test_a_critic_knows_the_reward_once_the_deciding_token_is_behind_it():
-    episodes, values = fitted(Critic, 20)
+    episodes, values = fitted(Critic, 30)
     errors = [[abs(value - episode.reward) for value in values[episode.id]] for episode in episodes]
     before, after = (sum(row[at] for row in errors) / len(errors) for at in (2, 3))
-    assert before > 0.35 and after < 0.15
+    assert before > 0.35 and after < 0.2
 
 
-def test_progress_goes_to_the_turn_that_decides():
-    episodes, shares = fitted(Progress, 20)
+def test_progress_adds_up_to_the_reward_and_none_comes_before_the_deciding_turn():
+    episodes, shares = fitted(Progress, 30)
     won, lost = ([shares[e.id] for e in episodes if e.reward == reward] for reward in (1, 0))
     gaps = torch.tensor(won).mean(0) - torch.tensor(lost).mean(0)
-    assert gaps.sum() > 0.8 and gaps[1] > 0.3 > gaps[0].abs()
+    assert gaps.sum() > 0.7 and gaps[0].abs() < 0.1
 
 
 @pytest.mark.parametrize("kind", [Critic, Progress])

@@ -72,6 +72,11 @@ def test_a_fork_keeps_its_parents_tokens_and_state_and_computes_only_its_own(tra
     assert max(trainer.learn(batch).measures.gaps) < 1e-4
 
 
+def test_forks_share_no_state_with_each_other(trainer_for):
+    batch = trainer_for("Careless", name="tree_grpo", group_size=12).sample(1)
+    assert {len(episode.turns) for episode in batch.episodes} == {3}
+
+
 def test_a_replay_that_sees_something_else_is_unscored_and_says_why(trainer_for):
     batch = trainer_for("Counter", name="tree_grpo", group_size=8, options={"drifts": True}).sample(1)
     late = [episode for episode in batch.episodes if episode.branch and episode.branch.turn]
@@ -143,6 +148,12 @@ def test_canopy_spends_its_budget_on_fewer_tasks_as_they_fail_and_skips_none(tra
     assert [[len(group.episodes) for group in batch.groups] for batch in batches] == [[4] * 4, *[[8, 8]] * 3]
     dealt = Counter(group.episodes[0].task.id for batch in batches for group in batch.groups)
     assert dealt == dict.fromkeys("01234", 2)
+
+
+@pytest.mark.parametrize("group_size", [3, 5, 7])
+def test_canopy_spends_all_its_budget_whatever_the_cap(trainer_for, group_size):
+    trainer = trainer_for("Mailer", name="canopy", tasks_per_step=4, group_size=group_size, max_group_size=9)
+    assert {len(trainer.sample(step).episodes) for step in (1, 2, 3)} == {4 * group_size}
 
 
 @pytest.mark.parametrize(("cosine", "keep_easy", "kept"), [(0.79, 0, 2), (0.81, 0, 0), (0.81, 1, 2)])

@@ -25,9 +25,9 @@ def unbroken(tmp_path_factory):
 
 
 def test_it_starts_part_way_and_learns(tmp_path):
-    summary = train("quickstart", out=tmp_path, overrides={"model.name": "tiny", "steps": 60})
+    summary = train("quickstart", out=tmp_path, overrides={"model.name": "tiny"})
     assert 0.2 <= summary.before.success <= 0.4
-    assert summary.after.success >= summary.before.success + 0.15
+    assert summary.after.success >= summary.before.success + 0.2
 
 
 def test_it_is_made_once_and_agrees_with_the_learner_at_another_temperature(unbroken, tmp_path):

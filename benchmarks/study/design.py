@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sapwood import Episode
@@ -9,6 +11,7 @@ from sapwood import Episode
 Settings = Mapping[str, Any]  # a recipe's, by dotted key
 
 FORMAT = 1
+TASKS = Path(__file__).with_name("tasks.py")
 TUNING_SEEDS = (100, 101)
 
 
@@ -21,7 +24,7 @@ class Study:
     baseline: str | None  # the arm that the others are paired with; by default the floor
     grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
     seeds: int = 8
-    start: Callable[[], str] | None = None  # makes the model that all arms begin with
+    start: partial[str] | None = None  # makes the model that all arms begin with
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
 

@@ -40,6 +40,8 @@ def table(study: Study, results: Results) -> str:
 
 def with_table(page: str, name: str, text: str) -> str:
     """The page, with what stands between the study's two marks replaced."""
+    if f"<!-- {name} -->" not in page:
+        raise SystemExit(f"Put <!-- {name} --> and <!-- /{name} --> on two lines of the page, and run again.")
     return re.sub(
         rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", lambda m: m[1] + text + m[2], page, flags=re.S
     )

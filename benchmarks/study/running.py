@@ -1,5 +1,6 @@
 """Tuning a study's arms and then running them, with each run saved as it ends."""
 
+import json
 import logging
 import multiprocessing
 import os
@@ -12,14 +13,15 @@ from statistics import fmean
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
-from benchmarks.study.design import TUNING_SEEDS, Results, Run, Settings, Study
+from benchmarks.study.design import TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.core.digest import digest
+from sapwood.envs.user_code import source_digest
 from sapwood.recipes.loading import load_recipe
 from sapwood.runs import atomic
 from sapwood.runs.folder import RunFolder
 from sapwood.train import StepReport, train
 
-OUT_OF_DOMAIN = "Out-of-domain success"
+OUT_OF_DOMAIN = "Out of domain"
 _RESULTS = TypeAdapter(Results)
 
 
@@ -37,9 +39,11 @@ class Job:
 
     @property
     def digest(self) -> str:
-        here = str(Path(__file__).parent)  # so that a clone in another place has the same
-        values = {key: v.removeprefix(here) if isinstance(v, str) else v for key, v in self.settings.items()}
-        return digest(self.study.recipe, values)
+        """Of the recipe as it resolves, the starting model's making, and any task of the studies' own."""
+        recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
+        made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
+        own = source_digest(TASKS) if TASKS.name in made_of else None
+        return digest(made_of.replace(json.dumps(str(TASKS))[1:-1], TASKS.name), own)
 
 
 def load(path: Path) -> Results:
@@ -48,7 +52,7 @@ def load(path: Path) -> Results:
 
 def complete(study: Study, path: Path, workers: int) -> Results:
     results = load(path)
-    results.floors = results.floors or floors(load_recipe(study.recipe, study.settings))
+    results.floors = floors(load_recipe(study.recipe, study.settings))
 
     def fill(runs: list[Run], jobs: Sequence[Job]) -> None:
         wanted = {job.digest for job in jobs}
@@ -98,8 +102,10 @@ def _run(job: Job) -> Run:
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
         summary = train(study.recipe, overrides=settings, out=out, on_step=reports.append)
         episodes = RunFolder(Path(out)).episodes("after") or []
+        played = sum(log.read_bytes().count(b"\n") for log in Path(out).glob("episodes/step-*"))
     measures = {name: measure(episodes) for name, measure in study.measures.items()}
-    if summary.ood_after:
+    if summary.ood_before and summary.ood_after:
+        measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
         measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
 
     def curve(key: str) -> list[float | None]:
@@ -111,6 +117,6 @@ def _run(job: Job) -> Run:
         after=summary.after.success or 0.0,
         measures={name: round(value, 4) for name, value in measures.items()},
         curves={key: curve(key) for key in study.curves.values()},
-        episodes=round(sum(filter(None, curve("episodes/count")))),
+        episodes=played,
         tokens=round(sum(filter(None, curve("tokens/sampled")))),
     )

@@ -1,17 +1,16 @@
 """The studies. docs/studies.md has their questions and their results."""
 
 import functools
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from statistics import fmean
 
-from benchmarks.study.design import Settings, Study
+from benchmarks.study.design import TASKS, Settings, Study
+from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
 from sapwood.recipes.algorithms import PRESETS
 from sapwood.recipes.loading import load_recipe
 from sapwood.train.venue import open_venue
 
-TASKS = Path(__file__).with_name("tasks.py")
 TINY = {"model.name": "tiny"}
 TRAINING = {"Training success": "channel/success"}
 
@@ -24,7 +23,7 @@ def algorithm(**settings: object) -> Settings:
     return {f"algorithm.{key}": value for key, value in settings.items()}
 
 
-def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> Callable[[], str]:
+def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> functools.partial[str]:
     """A `tiny` that was warm-started on other tasks than the study's, or to another success."""
     return functools.partial(_warm_start, recipe, settings, band)
 
@@ -38,6 +37,10 @@ def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> s
 
 def invalid_actions(episodes: Sequence[Episode]) -> float:
     return fmean(turn.status != "ok" for episode in episodes for turn in episode.turns)
+
+
+def wasted_actions(episodes: Sequence[Episode]) -> float:
+    return fmean(not comes_closer(turn) for episode in episodes for turn in episode.turns)
 
 
 def foresight(episodes: Sequence[Episode]) -> float:
@@ -56,11 +59,14 @@ def guesses(episodes: Sequence[Episode]) -> float:
 
 
 _TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
-_HOUSE_AND_OFFICE = {"env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "directory": {}}}
+_WITH_OTHER_SKILLS = {
+    "env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "other": {"name": f"{TASKS}:Pastime"}}
+}
 _FROM_REWARDS = [name for name in PRESETS if name not in ("sft", "eto")]
 _T1 = algorithm(name="ppo", tasks_per_step=32, group_size=1, whiten=False) | {"critic.clip": 0.2}
 _PER_ASSERTION = {"reward.assertion_scale": 4}
 _FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
+_PREDICT = {"plan": "predict", "prediction_tokens": 12, "max_distance": 0.05}
 _TAPO = algorithm(auxiliary="transitions")
 
 _STUDIES = [
@@ -92,7 +98,6 @@ _STUDIES = [
             "separate channels": algorithm(separate_channels=True),
         },
         baseline="no shaping",
-        grid=rates(1e-4, 3e-4),
         measures={"Right forecasts": foresight, "Walks into walls": invalid_actions},
         curves=TRAINING | {"Walks into walls": "actions/invalid"},
     ),
@@ -118,13 +123,13 @@ _STUDIES = [
         },
         baseline="groups of 8",
         grid=rates(1e-3, 3e-3),
-        start=tiny_from("quickstart", _TIDYING, (0.04, 0.07)),
+        start=tiny_from("quickstart", _TIDYING, (0.14, 0.17)),
         curves=TRAINING | {"Groups that tie": "groups/flat"},
     ),
     Study(
         "tree-grpo",
         "quickstart",
-        {**TINY, "env.hops": 3, "harness.max_turns": 5, "eval.tasks": 200},
+        {**TINY, "eval.tasks": 200},
         {
             "chains": algorithm(divide_by_std=True),
             "trees": algorithm(name="tree_grpo", group_size=11),
@@ -139,7 +144,7 @@ _STUDIES = [
         "step-credit",
         "rooms",
         {},
-        {name: algorithm(name=name) for name in ("grpo", "gigpo", "spa", "ppo")}
+        {name: algorithm(name=name, epochs=1) for name in ("grpo", "gigpo", "spa", "ppo")}
         | {"turn weights": algorithm(name="grpo") | {"reward.turn_weights": f"{TASKS}:decisive_turns"}},
         baseline="grpo",
         grid=rates(1e-4, 2e-4),
@@ -148,18 +153,18 @@ _STUDIES = [
     Study(
         "world-model",
         "rooms",
-        {"algorithm.name": "grpo", "eval.ood": "directory", "harness.max_turn_tokens": 4},
+        {"algorithm.name": "grpo", "eval.ood": f"{TASKS}:Tidying"},
         {
             "none": {},
-            "rwml": {"stages": [{"steps": 1 / 3, "algorithm": {"plan": "predict", "prediction_tokens": 12}}]},
+            "rwml": {"stages": [{"steps": 1 / 3, "algorithm": _PREDICT}]},
             "tapo": _TAPO,
             "tapo, shuffled labels": _TAPO | algorithm(shuffle_labels=True),
         },
         baseline="none",
         grid=rates(1e-4, 2e-4),
-        start=tiny_from("rooms", _HOUSE_AND_OFFICE, (0.7, 0.76)),
-        measures={"Invalid actions": invalid_actions},
-        curves=TRAINING | {"Invalid actions": "actions/invalid"},
+        start=tiny_from("rooms", _WITH_OTHER_SKILLS, (0.75, 0.78)),
+        measures={"Invalid actions": invalid_actions, "Invalid or wasteful": wasted_actions},
+        curves={"Training success, or right predictions": "channel/success"},
     ),
     Study(
         "t1",

@@ -4,9 +4,9 @@ import itertools
 import random
 from collections.abc import Iterator
 
-from sapwood import Action, Env, Episode, Score, Step, Task
+from sapwood import Action, Env, Episode, Score, Step, Task, Turn
 from sapwood.envs.builtin.directory import CITIES, Directory
-from sapwood.envs.builtin.rooms import DIRECTIONS, ROOMS, Rooms, door, shortest_way
+from sapwood.envs.builtin.rooms import ROOMS, Rooms, door, shortest_way
 from sapwood.recipes.algorithms import AlgorithmSettings
 
 PLACES = "drawer shelf box basket cupboard bin".split()
@@ -74,16 +74,17 @@ class Quiz(Rooms):
 
     def step(self, action: Action) -> Step:
         self.replies.append(action.text)
-        if len(self.replies) == self.asked_after:
+        if len(self.replies) == self.asked_after and self.is_quiz:
             return Step(AlgorithmSettings().prediction_prompt)
         return Step(done=True) if len(self.replies) > self.asked_after else super().step(action)
 
     def reset(self, task: Task, seed: int) -> str:
-        self.replies, self.asked_after = list[str](), len(self.reference(task)) - 1
+        self.replies, self.is_quiz = list[str](), task.id != "example"
+        self.asked_after = len(self.reference(task)) - self.is_quiz
         return super().reset(task, seed)
 
     def verify(self, task: Task) -> float:
-        return float(any(reply.startswith("In the ") for reply in self.replies))
+        return 1.0  # so that the warm start stops by its success in `rooms` alone
 
     def reference(self, task: Task) -> list[str]:
         rng, moves, (_, *goals) = random.Random(task.id), super().reference(task), task.data["tour"]
@@ -95,12 +96,19 @@ class Quiz(Rooms):
         return [*moves[: done + 1], f"In the {rng.choice(list(ROOMS))}. Find the {goal}."]
 
 
+class Pastime(Tidying):
+    """Another skill for `tiny` to have, and perhaps to lose."""
+
+    def verify(self, task: Task) -> Score:
+        return Score(1.0)  # as in `Quiz`
+
+
 def decisive_turns(episode: Episode) -> list[float]:
     """In a judge's place, with the map at hand: a failure is down to its moves that came no closer."""
-    weights = []
-    for turn in episode.turns:
-        room, goal = (word for word in turn.seen.replace(".", "").split() if word in ROOMS)
-        beyond = door(room, turn.reply) if turn.reply in DIRECTIONS else None
-        closer = beyond is not None and len(shortest_way(beyond, goal)) < len(shortest_way(room, goal))
-        weights.append(float(closer == episode.solved))
-    return weights
+    return [float(comes_closer(turn) == episode.solved) for turn in episode.turns]
+
+
+def comes_closer(turn: Turn) -> bool:
+    room, goal = (word for word in turn.seen.replace(".", "").split() if word in ROOMS)
+    beyond = door(room, [*turn.reply.split(), ""][0])
+    return beyond is not None and len(shortest_way(beyond, goal)) < len(shortest_way(room, goal))

@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import dataclass
+from pathlib import Path
 
 from sapwood import Credited, Env, Score, Step, Task, ToolEnv, tool
 
@@ -135,8 +136,8 @@ def first_turn(episode):
     return [float(at == 0) for at in range(len(episode.turns))]
 
 
-def one_number(episode):
-    return 1.0
+def by_length(episode):
+    return [len(turn.reply) for turn in episode.turns]
 
 
 class Chooses(Counter):
@@ -149,3 +150,44 @@ class Chooses(Counter):
 
     def verify(self, task):
         return float(self.said == "done")
+
+
+class Careless(Counter):
+    """Its state is a list, which it hands out and takes back as it is."""
+
+    def reset(self, task, seed):
+        self.said = []
+        return "hello"
+
+    def step(self, action):
+        self.said.append(action.text)
+        return Step("again", done=len(self.said) == 3)
+
+    def verify(self, task):
+        return 0
+
+    def snapshot(self):
+        return self.said
+
+    def restore(self, snapshot):
+        self.said = snapshot
+
+
+class Unsteady(Counter):
+    """It scores nothing while the file `outage` exists."""
+
+    def __init__(self, outage: str):
+        super().__init__()
+        self.outage = Path(outage)
+
+    def verify(self, task):
+        return None if self.outage.exists() else super().verify(task)
+
+
+def by_turn_returns(groups, values):
+    return [Credited(episode, 1.0, episode.turn_rewards) for episode in groups[0].episodes]
+
+
+def notes_a_word(groups, metrics):
+    metrics["mine"] = "high"
+    return []

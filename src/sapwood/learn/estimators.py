@@ -16,7 +16,7 @@ from sapwood.model.policy import Policy
 from sapwood.model.scalar import ScalarModel
 from sapwood.recipes.settings import Recipe
 
-LR_FACTOR = 10  # of the policy's rate: a new head has much further to go
+LR_FACTOR = 10  # of the policy's rate: it has a new job to learn
 
 Figures = dict[str, float | None]
 
@@ -32,10 +32,10 @@ class _Part:
 
 class Estimator:
     def __init__(self, policy: Policy, recipe: Recipe) -> None:
-        self._model = ScalarModel(policy.network)
+        self._lr = recipe.critic.lr or LR_FACTOR * (recipe.learner.lr or 0)
+        self._model = ScalarModel(policy.network, self._lr)
         self.optimiser = Optimiser(self._model.trained, recipe.learner)
         self._settings, self._budget = recipe.critic, recipe.learner.micro_batch_tokens
-        self._lr = recipe.critic.lr or LR_FACTOR * (recipe.learner.lr or 0)
 
     def estimate(self, episodes: Sequence[Episode]) -> Estimates:
         estimates: dict[str, list[float]] = {episode.id: [] for episode in episodes}

@@ -1,6 +1,7 @@
 """A copy of the policy's network that gives a number, not a token: a critic, or an estimator of progress."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,17 +11,19 @@ from torch.nn.functional import normalize
 from sapwood.core.episode import Row
 from sapwood.model.network import Network
 
-GAIN = 4
+HEAD_STEP = 0.1  # about the most that one update of the head moves an estimate
 
 
 class ScalarModel:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, lr: float) -> None:
         # Under LoRA only the adapters are copied.
         frozen = {id(weight): weight for weight in network.model.parameters() if not weight.requires_grad}
         self.network = copy.deepcopy(network, frozen)
         self.network.model.get_input_embeddings().sparse = False
         with torch.no_grad():
             width = self.network.states([Row([0, 0], [1])])[0].shape[-1]
+        # Adam moves each weight by about `lr`. At a rate that suits the rest, a new head would lag.
+        self._gain = HEAD_STEP / (lr * math.sqrt(width))
         self._head = torch.nn.Linear(width, 1, device=network.hardware.device)
         for weight in self._head.parameters():
             torch.nn.init.zeros_(weight)
@@ -30,8 +33,7 @@ class ScalarModel:
     def __call__(self, rows: Sequence[Row]) -> Tensor:
         """A number for each of the rows' `sampled` positions, from the tokens before it."""
         hidden, slots = self.network.states(rows)
-        # Of length 1: how far a step moves the estimate then owes nothing to the model's own scale.
-        return self._head(GAIN * normalize(hidden.float(), dim=1)).squeeze(1)[slots]
+        return self._head(self._gain * normalize(hidden.float(), dim=1)).squeeze(1)[slots]
 
     def clear_gradients(self) -> None:
         for weight in self.trained.values():

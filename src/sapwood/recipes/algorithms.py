@@ -40,8 +40,11 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "grpo_roc": {"plan": "roc", "clip_high": 0.28},
     "canopy": {"plan": "adaptive", "kl": 1e-4},
 }
-# These describe the task and the budget, so they outlast a change of name.
-KEPT_BETWEEN_NAMES = frozenset({"tasks_per_step", "group_size", "truncated", "shuffle_rewards"})
+# These belong to no name, and so outlast a change of it.
+KEPT_BETWEEN_NAMES = frozenset(
+    "tasks_per_step group_size truncated shuffle_rewards auxiliary auxiliary_every auxiliary_weight "
+    "shuffle_labels prediction_prompt".split()
+)
 
 _COMPARING_PLANS = {"refill", "roc", "tree", "retry", "adaptive"}
 _COMPARING_CREDITS = {"grpo", "turns", "rloo", "gigpo", "tree", "signbalance", "pairs"}
@@ -174,10 +177,19 @@ class CriticSettings(Settings):
     epochs: Count = 2
     clip: Positive = 0.5
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_both_kinds_of_warm_up(cls, values: Any) -> Any:
+        if (
+            isinstance(values, dict)
+            and isinstance(word := values.get("warmup_steps"), str)
+            and word != "epoch"
+        ):
+            raise ValueError(f"critic.warmup_steps cannot be {word!r:.40}; give a number of steps, or epoch")
+        return values
+
 
 def renamed(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
-    """What is left of an `[algorithm]` that is given another name. Its options were for the old one."""
-    if name == values.get("name", "grpo"):
-        return dict(values)
+    """What is left of an `[algorithm]` that is given a name anew. Its other options were for the old one."""
     kept = KEPT_BETWEEN_NAMES | ({"demonstrations"} if name in ("sft", "dpo") else set())
     return {key: value for key, value in values.items() if key in kept}

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sapwood.core.errors import InputError, suggest
-from sapwood.recipes.algorithms import renamed
+from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings, renamed
 from sapwood.recipes.base import Settings
 from sapwood.recipes.files import builtin_names, read_recipe
 from sapwood.recipes.paths import anchor_paths
@@ -71,8 +71,10 @@ def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]
         values["algorithm"] = was = {"name": was}
     if isinstance(name, str) and isinstance(was, dict):
         values["algorithm"] = renamed(was, name)
-        if dropped := [key for key in was if key != "name" and key not in values["algorithm"]]:
-            log.info("%s has settings of its own, so algorithm.%s is left out.", name, ", ".join(dropped))
+        usual = dict(AlgorithmSettings()) | {**PRESETS.get(str(was.get("name")), {}), "name": was.get("name")}
+        for key in was.keys() - values["algorithm"].keys():
+            if was[key] != usual.get(key) and f"algorithm.{key}" not in overrides:
+                log.info("%s has its own settings, so the recipe's algorithm.%s is left out.", name, key)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.recipes.base import Count, Decay, NonNegative, Positive, Settings, Share, Whole, is_user_code
@@ -176,6 +176,11 @@ class StageSettings(Settings):
     learner: dict[str, JsonValue] = Field(default_factory=dict)
     reward: dict[str, JsonValue] = Field(default_factory=dict)
 
+    @field_validator("algorithm", mode="before")
+    @classmethod
+    def _accept_a_bare_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
 
 class LearnerSettings(Settings):
     lr: Positive | None = None
@@ -245,6 +250,21 @@ class Recipe(Settings):
             if counts and all(isinstance(count, int) and count > 0 for count in counts):
                 return values | {"steps": sum(filter(None, counts))}
         return values
+
+    @model_validator(mode="after")
+    def _have_rewards_that_the_algorithm_can_use(self) -> Self:
+        reward, algorithm = self.reward, self.algorithm
+        weighed = any("assertions" in member.channels for member in self.env.members.values())
+        if reward.assertion_scale and (algorithm.separate_channels or weighed):
+            raise ValueError(
+                "reward.assertion_scale takes the place of success, so it cannot be weighed apart from it; "
+                "leave out algorithm.separate_channels and env.channels.assertions"
+            )
+        if algorithm.credit == "signbalance" and (reward.process or reward.rubric or reward.assertion_scale):
+            raise ValueError(
+                "signbalance reads success alone; leave [reward] out, or set algorithm.name=grpo"
+            )
+        return self
 
     def resolved(self) -> "Recipe":
         """This recipe with its learning rate, which has no one good default, spelt out."""

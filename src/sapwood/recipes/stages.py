@@ -1,5 +1,6 @@
 """A run as a chain of stages, each with an algorithm of its own and all on the same weights."""
 
+import math
 from dataclasses import dataclass
 
 from sapwood.core.errors import InputError
@@ -20,24 +21,23 @@ class Stage:
 def stages_of(recipe: Recipe) -> list[Stage]:
     """The listed stages, then the recipe's own algorithm for any steps that remain. One may have none."""
     listed = recipe.stages or (_ETO if recipe.algorithm.name == "eto" else ())
-    stages, done = list[Stage](), 0
+    stages, planned = list[Stage](), 0.0
     for index, stage in enumerate(listed):
-        count = stage.steps if isinstance(stage.steps, int) else round(stage.steps * recipe.steps)
-        if isinstance(stage.steps, int) and done + count > recipe.steps:
+        done = math.floor(planned + 0.5)
+        planned += stage.steps if isinstance(stage.steps, int) else stage.steps * recipe.steps
+        if round(planned, 6) > recipe.steps:
             raise InputError(
                 f"The stages take more than steps={recipe.steps}, which counts them all. "
                 f"Raise it, or lower stages.{index}.steps."
             )
-        end = min(done + count, recipe.steps)
-        stages.append(Stage(index, range(done + 1, end + 1), staged(recipe, stage)))
-        done = end
-    stages.append(Stage(len(listed), range(done + 1, recipe.steps + 1), recipe))
-    return stages
+        stages.append(Stage(index, range(done + 1, math.floor(planned + 0.5) + 1), staged(recipe, stage)))
+    return [*stages, Stage(len(listed), range(math.floor(planned + 0.5) + 1, recipe.steps + 1), recipe)]
 
 
 def staged(recipe: Recipe, stage: StageSettings) -> Recipe:
     values = recipe.model_dump(exclude={"stages"})
-    values["algorithm"] = renamed(values["algorithm"], stage.algorithm.get("name", recipe.algorithm.name))
+    if "name" in stage.algorithm:
+        values["algorithm"] = renamed(values["algorithm"], stage.algorithm["name"])
     for section, changes in stage.model_dump(exclude={"steps"}).items():
         values[section] |= changes
     return Recipe.model_validate(values).resolved()

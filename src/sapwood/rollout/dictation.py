@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sapwood.chat.calls import FORMATS, CallFormat
+from sapwood.chat.calls import FORMATS, BadCall, CallFormat, HermesFormat
 from sapwood.chat.native import native_format
 from sapwood.core.env import Tool
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.envs.files.conversations import Said
+from sapwood.envs.files.conversations import Example, Said
 from sapwood.rollout.harness import Harness
 
 
 def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harness) -> tuple[Turn, ...]:
     """In the harness's own prompt and format, unless the conversation is about other tools."""
     voice, calls = harness.local_voice, harness.prompt.calls
-    named = {tool.name for tool in tools} | {call.name for said in conversation for call in said.calls}
-    foreign = bool(named - {tool.name for tool in harness.prompt.env.tools})
-    if foreign:
+    if foreign := _is_foreign(tools, harness.prompt.env.tools):
         calls = FORMATS[native_format(voice.template.tokenizer)](tools)
         voice = replace(voice, template=voice.template.with_tools(calls.schemas()))
     messages = [] if foreign or conversation[0].speaker == "system" else list(harness.first_messages(()))
@@ -32,6 +30,20 @@ def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harne
             taught.add(len(messages))
         messages.append(message)
     return voice.dictate(messages, taught)
+
+
+def misfit(example: Example, own_tools: Sequence[Tool]) -> str | None:
+    """What is wrong with its first call that the model would be refused for making."""
+    calls = HermesFormat(example.tools if _is_foreign(example.tools, own_tools) else own_tools)
+    for call in (call for said in example.chosen if said.taught for call in said.calls):
+        if isinstance(parsed := calls.parse(calls.write(call)), BadCall):
+            return f"has a call that does not fit. {parsed.observation} Mend it, or declare its `tools`."
+    return None
+
+
+def _is_foreign(tools: Sequence[Tool], own: Sequence[Tool]) -> bool:
+    known = {tool.name: set(tool.parameters) for tool in own}
+    return any(known.get(tool.name) != set(tool.parameters) for tool in tools)
 
 
 def _as_message(said: Said, calls: CallFormat | None) -> Message:

@@ -1,5 +1,6 @@
 """What stands between model and environment: the prompt, the tool format and the limits."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ class Harness:
             await self._catch_up(trace.fork, env, conversation, trace)
         while len(trace.turns) < self.settings.max_turns:
             if trace.snapshots is not None:
-                trace.snapshots[len(trace.turns)] = await env.call("snapshot")
+                trace.snapshots[len(trace.turns)] = _own_copy(await env.call("snapshot"))
             moves = await env.allowed_actions() if self.settings.allowed_actions else ()
             turn = await conversation.reply(trace, [as_reply(move, calls) for move in moves])
             if turn is None:
@@ -111,7 +112,7 @@ class Harness:
                     raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
                 _, trace.unseen = await self._carry_out(action, env)
         if fork.snapshot is not None:
-            await env.call("restore", fork.snapshot)
+            await env.call("restore", _own_copy(fork.snapshot))
             trace.unseen = fork.turns[fork.branch.turn].observation
 
     async def _carry_out(self, action: Action | BadCall, env: LiveEnv) -> tuple[Step, tuple[Message, ...]]:
@@ -136,6 +137,14 @@ class Harness:
         if isinstance(parsed, BadCall):
             return parsed
         return Action(text, parsed, token_ids=turn.reply_ids, with_reasoning=turn.reply)
+
+
+def _own_copy(snapshot: object) -> object:
+    """Forks play at the same time, and must share no state, whatever the environment hands out or keeps."""
+    try:
+        return copy.deepcopy(snapshot)
+    except Exception as error:
+        raise Outage("state", f"a snapshot cannot be copied ({error}); make it of plain values") from None
 
 
 def _spoken(opening: Sequence[Message]) -> list[Message]:

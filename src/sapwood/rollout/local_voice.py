@@ -40,7 +40,10 @@ class LocalVoice:
                 unseen.append(message)
                 continue
             kept = transcript.observe(unseen)
-            added, ids = transcript.ids[kept:], tuple(self.template.encode_reply(message.text))
+            closing = FORCED_CLOSE * is_thinking(
+                transcript.opening + message.text
+            )  # or it would all be thought
+            added, ids = transcript.ids[kept:], tuple(self.template.encode_reply(closing + message.text))
             if len(transcript.ids) + len(ids) > self.context_limit:
                 break
             reply = transcript.reply(ids, stopped=True)

@@ -41,6 +41,11 @@ class Room:
     pools: Mapping[str, EnvPool]
     runner: Runner
     shaper: Shaper
+    stage: int = 0
+
+    def order(self, extra: int = 0) -> int:
+        """The seed of the order of tasks. A later stage has its own, or it would go over the same tasks."""
+        return derive_seed(self.recipe.seed, self.stage, extra) if self.stage or extra else self.recipe.seed
 
 
 @dataclass(frozen=True)
@@ -64,8 +69,7 @@ class Table:
 
     def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
         """This step's `count` tasks. Each `extra` round of them comes from an order of its own."""
-        seed = derive_seed(self.room.recipe.seed, "extra", extra) if extra else self.room.recipe.seed
-        tasks = deal(self.room.decks, seed, (self.step - 1) * count)
+        tasks = deal(self.room.decks, self.room.order(extra), (self.step - 1) * count)
         return [self.seat(task, env) for env, task in itertools.islice(tasks, count)]
 
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
@@ -94,7 +98,7 @@ class Table:
     # The rest is not public.
 
     def upcoming(self, first: int, decks: Sequence[Deck] | None = None) -> Iterator[tuple[str, Task]]:
-        return deal(decks or self.room.decks, self.room.recipe.seed, first)
+        return deal(decks or self.room.decks, self.room.order(), first)
 
     def seat(self, task: Task, env: str) -> Slot:
         name, repeat = f"{self.step}.{len(self._slots)}", self._repeats[task.id]

@@ -7,20 +7,24 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from sapwood.core.digest import digest
 from sapwood.core.env import Env
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.errors import InputError
 from sapwood.credit import CREDITS
+from sapwood.credit.gae import Estimates
 from sapwood.envs.files.conversations import Example, read_examples
 from sapwood.learn.losses import LOSSES, TOKENWISE, Objective, Tokens
-from sapwood.recipes.algorithms import AlgorithmSettings
+from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.recipes.base import is_user_code
 from sapwood.recipes.stages import Stage
+from sapwood.rollout.dictation import misfit
 from sapwood.rollout.plans import FORKING, PLANS
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Table
 from sapwood.rollout.transitions import AUXILIARIES, Exercise
 from sapwood.train.pieces import Piece
+from sapwood.train.progress import Metrics
 from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
@@ -68,9 +72,14 @@ class Algorithm:
             raise self._plan.fault("played no episode. Use table.play")
         return groups
 
-    def credit(self, groups: Sequence[Group], offered: Mapping[str, Any]) -> list[Credited]:
+    def credit(
+        self, groups: Sequence[Group], estimates: Mapping[str, Estimates], figures: Metrics
+    ) -> list[Credited]:
+        noted: dict[str, Any] = {}
         with self._credit.blamed():
-            batch = self._listed(self._credit, self._credit(groups, {**self.options, **offered}), Credited)
+            given = self._credit(groups, {**self.options, **estimates, "metrics": noted})
+            batch = self._listed(self._credit, given, Credited)
+            figures.update({str(key): float(value) for key, value in noted.items()})
         for entry in batch:
             try:
                 finite = all(map(math.isfinite, entry.token_advantages))
@@ -81,6 +90,8 @@ class Algorithm:
                     f"gave episode {entry.episode.id} the advantage {entry.advantage!r:.80}. Give one finite "
                     f"number, or one for each of its {entry.episode.sampled_tokens} sampled tokens"
                 )
+            if len(entry.returns) not in (0, entry.episode.sampled_tokens):
+                raise self._credit.fault("must give one of `returns` for each sampled token, or none")
         return batch
 
     @property
@@ -103,6 +114,16 @@ class Algorithm:
     def digests(self) -> list[str]:
         return [piece.digest for piece in (*self._pieces, *self._rules.values())]
 
+    @property
+    def file_digest(self) -> str | None:
+        """Of the demonstrations, if they come from a file."""
+        examples = self.options["demonstrations"]
+        return (
+            digest([(e.chosen, e.rejected, e.tools) for e in examples])
+            if isinstance(examples, list)
+            else None
+        )
+
     def state(self) -> dict[str, Any]:
         return {piece.key: state for piece in self._pieces if (state := piece.state()) is not None}
 
@@ -119,21 +140,17 @@ class Algorithm:
         return listed
 
     def _read_file(self, path: str, venue: Venue) -> list[Example]:
-        examples = read_examples(path)
-        held_out = {
-            (a.label, task.id) for a in venue.arenas for task in a.tasks.tasks if task.split != "train"
-        }
+        examples, envs = read_examples(path), {arena.label: arena.tasks.env for arena in venue.arenas}
         for example in examples:
+            tools = envs.get(example.env, venue.arenas[0].tasks.env).tools
             if self.settings.credit == "pairs" and not example.rejected:
-                raise InputError(
-                    f"{path}: {example.place} is no pair. Give `chosen` and `rejected`.", "tasks"
-                )
-            if (example.env, example.task) in held_out:
-                raise InputError(
-                    f"{path}: {example.place} solves the held-out task {example.task}. "
-                    "Make demonstrations with eval.split=train.",
-                    "tasks",
-                )
+                problem: str | None = "is no pair. Give `chosen` and `rejected`."
+            elif example.held_out:
+                problem = "solves a held-out task. Make demonstrations with eval.split=train."
+            else:
+                problem = misfit(example, tools)
+            if problem:
+                raise InputError(f"{path}: {example.place} {problem}", "tasks")
         return examples
 
     def _check_environments(self, venue: Venue) -> None:
@@ -159,6 +176,13 @@ class Algorithm:
         settings = self.settings
         read = self.reads | _READ_BY_THE_LOOP
         read |= {"auxiliary_every", "auxiliary_weight"} if settings.auxiliary else set()
+        recipe = self.stage.recipe
+        if (
+            recipe.critic != CriticSettings()
+            and not read & set(ANNOTATIONS)
+            and len(self.stage.steps) == recipe.steps
+        ):
+            log.warning("[critic] has no effect, as the credit rule %s uses none.", settings.credit)
         preset = AlgorithmSettings(name=settings.name)
         for key in sorted(_OPTIONS - read):
             if getattr(settings, key) != getattr(preset, key):

@@ -29,13 +29,6 @@ class NothingScored(RunError):
         )
 
 
-def is_lost(metrics: Metrics) -> bool:
-    """Whether failures left no two episodes of a task to compare, so that the step changed nothing."""
-    nothing_compared = metrics["groups/too_small"] == 1 and not metrics["update/micro_batches"]
-    nothing_compared &= metrics.get("critic/loss") is None
-    return nothing_compared and bool(metrics["episodes/unscored"])
-
-
 class Guards:
     def __init__(self, env: EnvSettings) -> None:
         self._weighed = {name for member in env.members.values() for name in member.channels}
@@ -44,9 +37,10 @@ class Guards:
         self._warned: set[str] = set()
         self._unscored_steps = 0
         self._flat_steps = 0
+        self._idle_steps = 0
 
-    def check(self, episodes: Sequence[Episode], metrics: Metrics) -> None:
-        self._unscored_steps = self._unscored_steps + 1 if is_lost(metrics) else 0
+    def check(self, episodes: Sequence[Episode], metrics: Metrics, *, lost: bool) -> None:
+        self._unscored_steps = self._unscored_steps + 1 if lost else 0
         if self._unscored_steps == MAX_UNSCORED_STEPS:
             raise NothingScored(episodes, f"in {MAX_UNSCORED_STEPS} steps")
         for limit, setting in _SETTING.items():
@@ -62,6 +56,18 @@ class Guards:
                 "flat",
                 f"For {MAX_FLAT_STEPS} steps every group's rewards have tied, so nothing is being learnt. "
                 "Add easier tasks or worked examples, or raise algorithm.group_size.",
+            )
+        idle = not (metrics["update/count"] or metrics["groups/flat"] == 1 or "critic/loss" in metrics)
+        self._idle_steps = self._idle_steps + 1 if idle else 0
+        if self._idle_steps == MAX_FLAT_STEPS:
+            self._warn_once(
+                "idle",
+                f"For {MAX_FLAT_STEPS} steps nothing has reached an update. "
+                "Some plans and credit rules read success alone, and need some. Try algorithm.name=grpo.",
+            )
+        if metrics.get("auxiliary/loss", 0) is None:
+            self._warn_once(
+                "auxiliary", "The auxiliary objective found nothing to predict in a step's episodes."
             )
         self._check_channels(episodes)
         if (gap := metrics["logprob_gap/mean"] or 0) > LOGPROB_GAP:

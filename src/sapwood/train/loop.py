@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 
-from sapwood.core.episode import Episode
 from sapwood.core.errors import RunError
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.atomic import replacing
@@ -14,7 +13,7 @@ from sapwood.train.algorithm import Algorithm
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
 from sapwood.train.course import Course
 from sapwood.train.evaluator import Evaluator
-from sapwood.train.guards import Guards, NothingScored, is_lost
+from sapwood.train.guards import Guards, NothingScored
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.metrics import step_metrics
@@ -22,6 +21,7 @@ from sapwood.train.pool import choose_pool, decks_of
 from sapwood.train.progress import Metrics, OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
+from sapwood.train.trainer import Batch, Lesson
 from sapwood.train.venue import Venue
 from sapwood.train.warm_start import starting_policy
 
@@ -68,29 +68,29 @@ def _take_steps(
             with folder.new_checkpoint(done, recipe.checkpoint.keep) as draft:
                 save_checkpoint(draft, course.trainer, done)
 
-    def take(step: int) -> tuple[list[Episode], Metrics]:
+    guards, interrupts = Guards(recipe.env), Interrupts()
+
+    def take(step: int) -> tuple[Batch, Lesson, Metrics]:
         nonlocal done
         with interrupts.deferred():
             trainer = course.trainer_for(step)
         batch = trainer.sample(step)
         with interrupts.deferred():
-            metrics = step_metrics(batch, trainer.learn(batch)) | evaluator.track(step)
+            metrics = step_metrics(batch, lesson := trainer.learn(batch)) | evaluator.track(step)
             folder.log_step(step, batch.episodes, metrics)
-            if not is_lost(metrics):
-                done = step  # else a resumed run will do it again
+            done = done if lesson.lost else step
             if step % recipe.checkpoint.every == 0 or step == recipe.steps:
                 checkpoint()
-        return batch.episodes, metrics
+        return batch, lesson, metrics
 
-    guards, interrupts = Guards(recipe.env), Interrupts()
     try:
         for step in range(done + 1, recipe.steps + 1):
-            episodes, metrics = take(step)
-            guards.check(episodes, metrics)
+            batch, lesson, metrics = take(step)
+            guards.check(batch.episodes, metrics, lost=lesson.lost)
             if on_step:
                 on_step(StepReport(step, recipe.steps, metrics))
         if done < recipe.steps:
-            raise NothingScored(episodes, "of the last step")
+            raise NothingScored(batch.episodes, "of the last step")
     except (KeyboardInterrupt, RunError):
         if not interrupts.torn:
             checkpoint()

@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from sapwood.core.digest import digest
 from sapwood.runs.records import Attempt, Parts
 from sapwood.runs.secrets import env_without_secrets, without_secrets
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.local_agent import LocalAgent
 from sapwood.train.venue import Venue
 
+if TYPE_CHECKING:
+    from sapwood.train.local_agent import LocalAgent
 
-def describe_attempt(agent: LocalAgent, algorithms: Sequence[Algorithm], from_step: int) -> Attempt:
+
+def describe_attempt(agent: "LocalAgent", algorithms: Sequence[Algorithm], from_step: int) -> Attempt:
     venue = agent.venue
     parts = Parts(
-        tasks=venue.tasks_digest,
+        tasks=tasks_digest(venue, algorithms),
         state=state_digest(venue),
         verifier=digest([arena.tasks.source.verifier_digest() for arena in venue.arenas]),
         harness=agent.harness_digest,
-        algorithm=digest([(one.settings.model_dump(), one.digests) for one in algorithms]),
+        algorithm=digest(
+            [(one.settings.model_dump(exclude_defaults=True), one.digests) for one in algorithms]
+        ),
         configuration=digest(without_secrets(venue.recipe).model_dump()),
         model=agent.policy.digest,
     )
@@ -32,6 +37,11 @@ def describe_attempt(agent: LocalAgent, algorithms: Sequence[Algorithm], from_st
         layout=f"flat rows, as {why_flat}" if why_flat else "token tree",
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
     )
+
+
+def tasks_digest(venue: Venue, algorithms: Sequence[Algorithm]) -> str:
+    files = [file for algorithm in algorithms if (file := algorithm.file_digest)]
+    return digest(venue.tasks_digest, files) if files else venue.tasks_digest
 
 
 def state_digest(venue: Venue) -> str:

@@ -77,7 +77,8 @@ def _stage_starts(recipe: Recipe) -> list[int]:
 def check_tasks(folder: RunFolder, tasks_digest: str) -> None:
     if folder.holds_run and folder.manifest().attempts[-1].parts.tasks != tasks_digest:
         raise InputError(
-            f"The tasks have changed since {folder.path} was started. Restore them, or choose another --out.",
+            f"The tasks have changed since {folder.path} was started, or their demonstrations. "
+            "Restore them, or choose another --out.",
             "tasks",
         )
 
@@ -93,6 +94,7 @@ def check_parts(folder: RunFolder, now: Parts) -> None:
             "model",
         )
     # Mending a crash in the environment is a common reason to resume, so this is no error.
-    for name, label in (("state", "environment's code"), ("verifier", "verifier"), ("harness", "harness")):
+    for name in ("state", "verifier", "harness", "algorithm"):
+        label = "environment's code" if name == "state" else name
         if getattr(was, name) != getattr(now, name):
             log.warning("The %s has changed since the last attempt; run.json records both hashes.", label)

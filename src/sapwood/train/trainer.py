@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,7 @@ class Lesson:
     """What learning from a batch came to."""
 
     stage: int
+    lost: bool  # failures left nothing to learn from, so it changed nothing, and a resume does it again
     drops_truncated: bool
     credited: list[Credited]
     measures: Measures
@@ -50,11 +52,13 @@ class Trainer:
     def __init__(self, algorithm: Algorithm, agent: LocalAgent, decks: Sequence[Deck]) -> None:
         self.algorithm, self.stage, self._agent = algorithm, algorithm.stage, agent
         self._recipe = recipe = self.stage.recipe
-        self._room = Room(recipe, decks, agent.harnesses, agent.venue.pools, agent.runner, algorithm.shaper)
+        harnesses, pools = agent.harnesses, agent.venue.pools
+        self._room = Room(recipe, decks, harnesses, pools, agent.runner, algorithm.shaper, self.stage.index)
+        samples = recipe.algorithm.plan != "demonstrations"
+        self.learner = Learner(agent.policy, recipe.learner, recipe.rollout.temperature if samples else 1.0)
         self.estimators = {
             name: kind(agent.policy, recipe) for name, kind in ESTIMATORS.items() if name in algorithm.reads
         }
-        self.learner = Learner(agent.policy, recipe.learner, recipe.rollout.temperature)
         if algorithm.objective.needs_reference:
             agent.policy.keep_start()
         self.state: dict[str, Any] = algorithm.state()  # as of the last whole step
@@ -78,13 +82,15 @@ class Trainer:
         lr = learning_rate(self._recipe.learner, step, len(self.stage.steps))
         credited = self.credit(batch.groups, rng, figures)
         updates = [self.weighted_rows(part) for part in minibatches(credited, settings.minibatches, rng)]
-        epochs = settings.epochs if step > self.warmup_steps else 0
-        measures = self.learner.learn(updates * epochs, lr, self.algorithm.objective)
-        if settings.auxiliary and step % settings.auxiliary_every == 0:
-            figures["auxiliary/loss"] = self._practise(batch.episodes, rng, lr)
+        warm = step > self.warmup_steps
+        measures = self.learner.learn(updates * settings.epochs * warm, lr, self.algorithm.objective)
+        if lost := self._is_lost(batch, measures, credited):
+            self.algorithm.restore(self.state)
+        elif warm and settings.auxiliary and step % settings.auxiliary_every == 0:
+            figures["auxiliary/loss"] = self._practise(batch.episodes, rng, lr * settings.auxiliary_weight)
         self.state = self.algorithm.state()
         seconds, drops = time.perf_counter() - started, settings.truncated == "drop"
-        return Lesson(self.stage.index, drops, credited, measures, figures, lr, seconds)
+        return Lesson(self.stage.index, lost, drops, credited, measures, figures, lr, seconds)
 
     def credit(self, groups: Sequence[Group], rng: random.Random, figures: Metrics) -> list[Credited]:
         """An episode without a score is in neither the baseline nor the loss."""
@@ -96,7 +102,7 @@ class Trainer:
             groups = with_shuffled_rewards(groups, rng)
         episodes = [episode for group in groups for episode in group.episodes]
         estimates = {name: estimator.estimate(episodes) for name, estimator in self.estimators.items()}
-        credited = self.algorithm.credit(groups, {**estimates, "metrics": figures})
+        credited = self.algorithm.credit(groups, estimates, figures)
         for name, estimator in self.estimators.items():
             figures |= estimator.fit(credited, estimates[name])
         return credited
@@ -110,14 +116,20 @@ class Trainer:
     def _counts(self, episode: Episode) -> bool:
         return bool(episode.score) and not (episode.truncated and self._recipe.algorithm.truncated == "drop")
 
+    def _is_lost(self, batch: Batch, measures: Measures, credited: Sequence[Credited]) -> bool:
+        if measures.grad_norms or (self.estimators and credited):
+            return False
+        scored = Counter(episode.group_id for episode in batch.episodes if self._counts(episode))
+        return max(scored.values(), default=0) < 2 and any(e.score is None for e in batch.episodes)
+
     def _practise(self, episodes: Sequence[Episode], rng: random.Random, lr: float) -> float | None:
         """The auxiliary objective: one supervised update of its own, which touches no reward."""
-        weight, lessons = self._recipe.algorithm.auxiliary_weight, []
+        lessons = []
         for exercise in self.algorithm.exercises([e for e in episodes if e.kind != "prediction"], rng):
             messages = (*exercise.messages, Message.of("assistant", exercise.answer))
             turns = self._agent.harnesses[exercise.episode.env].local_voice.dictate(
                 messages, [len(messages) - 1]
             )
-            lessons.append(Credited(demonstrated(turns), weight))
+            lessons.append(Credited(demonstrated(turns), 1.0))
         losses = self.learner.learn([weigh(lessons)], lr).losses
-        return losses[0] / weight if losses else None
+        return losses[0] if losses else None

@@ -1,5 +1,6 @@
 """`sapwood train`, up to where a model loads."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,8 +16,11 @@ from sapwood.runs.secrets import without_secrets
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.helpers import helper_models
 from sapwood.train.progress import OnStep
+from sapwood.train.provenance import tasks_digest
 from sapwood.train.resume import check_folder, check_tasks
 from sapwood.train.venue import Venue, open_venue
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -38,7 +42,7 @@ def train(
     with folder.claimed(), open_venue(settings) as venue:
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
         algorithms = _checked_algorithms(venue)
-        check_tasks(folder, venue.tasks_digest)
+        check_tasks(folder, tasks_digest(venue, algorithms))
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
         venue.prepare_helpers()
@@ -69,4 +73,8 @@ def _checked_algorithms(venue: Venue) -> list[Algorithm]:
         venue.require(recipe.eval.split, ", or set eval.tasks=0")
     for arena in venue.arenas:
         arena.tasks.refuse_overlap()
-    return [Algorithm(stage, venue) for stage in stages_of(recipe) if stage.steps]
+    for stage in (stages := stages_of(recipe))[:-1]:
+        if not stage.steps:
+            label = stage.recipe.algorithm.label
+            log.warning("Stage %d (%s) gets none of the %d steps.", stage.index, label, recipe.steps)
+    return [Algorithm(stage, venue) for stage in stages if stage.steps]

@@ -39,7 +39,7 @@ class Example:
     rejected: tuple[Said, ...] = ()
     tools: tuple[Tool, ...] = ()
     env: str = ""  # these two, if it is an episode that `sapwood eval` saved
-    task: str | None = None
+    held_out: bool = False
 
 
 class _Unreadable(Exception):
@@ -74,14 +74,13 @@ def _example(record: Record) -> Example:
         values, start = {**start, **values}, start["messages"]
     context = [replace(said, taught=False) for said in _messages(start, "user")]
     versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
-    saved_task = values.get("task") if "format" in values else None
     return Example(
         record.place,
         versions[0],
         versions[1] if versions[1:] else (),
         _tools(values.get("tools", [])),
         str(values.get("env", "")),
-        None if saved_task is None else str(saved_task),
+        "format" in values and values.get("split", "train") != "train",
     )
 
 
@@ -110,13 +109,15 @@ def _messages(given: Any, speaker: Speaker) -> list[Said]:
 def _said(message: Mapping[str, Any]) -> Said:
     if (speaker := _SPEAKERS.get(str(message.get("role")).strip().lower())) is None:
         raise _Unreadable(f"has the role {message.get('role')!r:.40}. Use system, user, assistant or tool.")
-    if (weight := message.get("weight")) not in (None, 0, 1):
+    if (weight := message.get("weight")) not in (None, 0, 1, "0", "1"):
         raise _Unreadable(f"has the weight {weight!r:.40}. Give 1 to learn from a message, or else 0.")
     made = message.get("tool_calls") or [call for call in [message.get("function_call")] if call]
     calls = tuple(map(_call, made if isinstance(made, list) else [made]))
     if message.get("content") is None and not calls:
         raise _Unreadable("has a message with no content. Give it one, or remove it.")
-    return Said(speaker, _text(message.get("content") or ""), calls, speaker == "assistant" and weight != 0)
+    return Said(
+        speaker, _text(message.get("content") or ""), calls, speaker == "assistant" and weight not in (0, "0")
+    )
 
 
 def _text(content: Any) -> str:
@@ -139,9 +140,10 @@ def _tools(given: Any) -> tuple[Tool, ...]:
     tools = []
     for function in map(_function, listed if isinstance(listed := _decoded(given), list) else [listed]):
         schema = function.get("parameters") or {}
-        if not (isinstance(schema, dict) and isinstance(properties := schema.get("properties") or {}, dict)):
+        properties = schema.get("properties") or {} if isinstance(schema, dict) else None
+        if not isinstance(properties, dict) or not isinstance(required := schema.get("required") or [], list):
             raise _Unreadable(f"has a tool {function['name']} whose parameters are no JSON schema. Mend it.")
-        optional = [name for name in properties if name not in (schema.get("required") or ())]
+        optional = [name for name in properties if name not in required]
         tools.append(Tool(function["name"], str(function.get("description") or ""), properties, optional))
     return tuple(tools)
 

@@ -47,15 +47,16 @@ class Adaptive:
         for env, task in table.upcoming(self.dealt):
             success = self.tasks.get(task.name_in(env), Tally()).rate(self.pool.rate(0.5))
             size = size_for(success, useful_share, max_group_size)
-            if size > left and sizes:  # it opens the next step
+            # One that does not fit opens the next step, if the others have room for what is left.
+            if size > left and left <= max_group_size * len(sizes) - sum(sizes):
                 break
             chosen.append((env, task))
             sizes.append(min(size, left))
             left -= sizes[-1]
-        for spare in range(left):
-            sizes[spare % len(sizes)] += 1
+        for _ in range(min(left, max_group_size * len(sizes) - sum(sizes))):
+            sizes[sizes.index(min(sizes))] += 1
         slots = [table.seat(task, env) for env, task in chosen]
-        groups = await together(map(table.play, slots, [min(size, max_group_size) for size in sizes]))
+        groups = await together(map(table.play, slots, sizes))
         self.dealt, self.pool = self.dealt + len(groups), self.pool.after(groups, POOL_DECAY)
         for slot, group in zip(slots, groups, strict=True):
             name = slot.task.name_in(slot.env)
