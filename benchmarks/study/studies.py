@@ -122,7 +122,7 @@ _STUDIES = [
             "adaptive": algorithm(tasks_per_step=8, group_size=8),
         },
         baseline="groups of 8",
-        grid=rates(1e-3, 3e-3),
+        grid=rates(5e-4, 1e-3),
         start=tiny_from("quickstart", _TIDYING, (0.14, 0.17)),
         curves=TRAINING | {"Groups that tie": "groups/flat"},
     ),

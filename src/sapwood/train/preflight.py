@@ -1,0 +1,69 @@
+"""Whether an algorithm fits its environments, its file and its options."""
+
+import logging
+from collections.abc import Collection
+
+from sapwood.core.env import Env
+from sapwood.core.errors import InputError
+from sapwood.envs.files.conversations import Example, read_examples
+from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
+from sapwood.recipes.stages import Stage
+from sapwood.rollout.dictation import misfit
+from sapwood.rollout.plans import FORKING
+from sapwood.train.venue import Venue
+
+log = logging.getLogger(__name__)
+
+_READ_BY_THE_LOOP = frozenset(
+    "name plan credit loss auxiliary tasks_per_step group_size truncated aggregation kl epochs minibatches "
+    "overlong shuffle_rewards".split()
+)
+
+
+def checked_examples(settings: AlgorithmSettings, venue: Venue) -> list[Example]:
+    assert settings.demonstrations
+    envs = {arena.label: arena.tasks.env for arena in venue.arenas}
+    for example in (examples := read_examples(settings.demonstrations)):
+        if settings.credit == "pairs" and not example.rejected:
+            problem: str | None = "is no pair. Give `chosen` and `rejected`."
+        elif example.held_out:
+            problem = "solves a held-out task. Make demonstrations with eval.split=train."
+        else:
+            problem = misfit(example, envs.get(example.env, venue.arenas[0].tasks.env).tools)
+        if problem:
+            raise InputError(f"{settings.demonstrations}: {example.place} {problem}", "tasks")
+    return examples
+
+
+def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
+    plan = settings.plan
+    needs_references = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)
+    for arena in venue.arenas:
+        env, name = arena.tasks.env, arena.tasks.source.settings.name
+        if needs_references and not arena.tasks.has_references():
+            raise InputError(
+                f"{settings.name} learns from reference solutions, and {name} has none. "
+                "Define reference(task), or use sft with a file in algorithm.demonstrations.",
+                "tasks",
+            )
+        replays = plan in FORKING and type(env).snapshot is Env.snapshot
+        if replays and (irreversible := [tool.name for tool in env.tools if tool.irreversible]):
+            raise InputError(
+                f"Forking {name} would replay its irreversible tool {irreversible[0]}. "
+                "Define snapshot() and restore(), or choose an algorithm that does not fork.",
+                "state",
+            )
+
+
+def name_idle_options(stage: Stage, reads: Collection[str], *, has_critic: bool) -> None:
+    recipe, settings = stage.recipe, stage.recipe.algorithm
+    is_whole_run = len(stage.steps) == recipe.steps  # else another stage may have the critic
+    if recipe.critic != CriticSettings() and is_whole_run and not has_critic:
+        log.warning("[critic] has no effect, as the credit rule %s uses none.", settings.credit)
+    read = {*reads, *_READ_BY_THE_LOOP, *["auxiliary_every", "auxiliary_weight"] * bool(settings.auxiliary)}
+    for key, usual in AlgorithmSettings(name=settings.name):
+        if key not in read and getattr(settings, key) != usual:
+            log.warning(
+                "algorithm.%s has no effect with the plan %s, the credit rule %s and the loss %s.",
+                *(key, settings.plan, settings.credit, settings.loss),
+            )
