@@ -188,7 +188,7 @@ def test_a_gap_between_sampler_and_learner_is_warned_of(recipe, tmp_path, caplog
     train(recipe, out=tmp_path / "run", overrides={"steps": 1})
     (line,) = metrics_of(tmp_path / "run")
     assert "log-probs differ" not in caplog.text
-    Guards(load_recipe("quickstart").env).check([episode_of(1)], line | {"logprob_gap/mean": 0.5})
+    Guards(load_recipe("quickstart").env).check([episode_of(1)], line | {"logprob_gap/mean": 0.5}, lost=False)
     assert "log-probs differ by 0.50" in caplog.text
 
 

@@ -21,6 +21,7 @@ from sapwood.recipes.stages import staged, stages_of
 log = logging.getLogger(__name__)
 
 _TRUNCATED_SAMPLING = ("top_p", "top_k", "min_p")
+_MAY_BE_A_BARE_NAME = ("model", "env", "algorithm", "judge", "against", "ood")
 _NEW_ENV = ("env.name", "env.mix")
 
 
@@ -100,6 +101,8 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     for name in parents:
         if table.get(name) is None:
             table[name] = {}
+        elif name in _MAY_BE_A_BARE_NAME and isinstance(table[name], str):
+            table[name] = {"name": table[name]}
         table = table[name]
         if not isinstance(table, dict):
             raise InputError(f"Cannot set {key}: {name} is a value, not a section. Set {name} itself.")
