@@ -212,12 +212,12 @@ def test_a_tool_is_offered_only_if_asked_for():
     assert play_moves("math", [ToolCall("python", {"code": "1"})]).failure.part == "tasks"
 
 
-def test_in_the_dark_room_walking_into_a_wall_makes_every_forecast_right():
+def test_in_the_dark_room_staying_put_makes_every_forecast_right():
     env = Rooms(forecast=True)
     thing = env.reset(Task("t", {"tour": ["attic", "loft"]}), 0).partition("with a ")[2].partition(".")[0]
-    steps = [env.step(Action(reply)) for reply in (f"north {thing}", f"up {thing}", "east")]
+    steps = [env.step(Action(reply)) for reply in (f"north {thing}", "wait shadow", "east")]
     assert [(step.status, step.shaping["forecast"], step.done) for step in steps] == [
         ("invalid", 1, False),
-        ("invalid", 0, False),
+        ("ok", 0, False),
         ("ok", -1, True),
     ]

@@ -23,7 +23,7 @@ class Study:
     arms: Mapping[str, Settings]
     baseline: str | None  # the arm that the others are paired with; by default the floor
     grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
-    seeds: int = 8
+    seeds: range = range(8)
     start: partial[str] | None = None  # makes the model that all arms begin with
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot

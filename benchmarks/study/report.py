@@ -14,7 +14,7 @@ from benchmarks.study.design import Results, Run, Study
 def table(study: Study, results: Results) -> str:
     arms, start = _by_arm(study, results), fmean(run.before for run in results.runs)
     floor = max(start, *results.floors.values())
-    against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * study.seeds
+    against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * len(study.seeds)
     measures = list(results.runs[0].measures)
     lines = [["Arm", "Held-out success", "Worst seed", f"Points over {study.baseline or 'the start'}"]]
     lines[0] += [*measures, "Episodes", "Tokens drawn", *["Tuned"] * bool(study.grid)]
@@ -35,7 +35,7 @@ def table(study: Study, results: Results) -> str:
         )
     floors = ", ".join(f"{name} {value:.2f}" for name, value in results.floors.items())
     rows = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    return f"{rows}\n\n{study.seeds} seeds. The starting model scores {start:.2f}; {floors}.\n"
+    return f"{rows}\n\n{len(study.seeds)} seeds. The starting model scores {start:.2f}; {floors}.\n"
 
 
 def with_table(page: str, name: str, text: str) -> str:

@@ -71,9 +71,7 @@ def complete(study: Study, path: Path, workers: int) -> Results:
         [Job(study, a, s, tuned) for tuned in study.grid for s in TUNING_SEEDS for a in study.arms],
     )
     best = {arm: _best(study, arm, results.tuning) for arm in study.arms}
-    fill(
-        results.runs, [Job(study, arm, seed, best[arm]) for seed in range(study.seeds) for arm in study.arms]
-    )
+    fill(results.runs, [Job(study, arm, seed, best[arm]) for seed in study.seeds for arm in study.arms])
     return results
 
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from benchmarks.study.design import TASKS, Settings, Study
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
+from sapwood.envs.builtin.rooms import WAIT
 from sapwood.recipes.algorithms import PRESETS
 from sapwood.recipes.loading import load_recipe
 from sapwood.train.venue import open_venue
@@ -43,13 +44,17 @@ def wasted_actions(episodes: Sequence[Episode]) -> float:
     return fmean(not comes_closer(turn) for episode in episodes for turn in episode.turns)
 
 
+def standing_still(episodes: Sequence[Episode]) -> float:
+    return fmean(t.status != "ok" or t.reply.startswith(WAIT) for episode in episodes for t in episode.turns)
+
+
 def foresight(episodes: Sequence[Episode]) -> float:
-    """The share of last forecasts that were right."""
-    return fmean(episode.turns[-1].reply.split()[-1:] == [_thing_seen(episode)] for episode in episodes)
+    def right(episode: Episode) -> list[bool]:
+        results = [*(turn.seen for turn in episode.turns[1:]), *(m.text for m in episode.last_observation)]
+        forecasts = (turn.reply.rpartition(" ")[2] for turn in episode.turns)
+        return [f"with a {thing}." in result for thing, result in zip(forecasts, results, strict=False)]
 
-
-def _thing_seen(episode: Episode) -> str:
-    return "".join(message.text for message in episode.last_observation).partition("with a ")[2].split(".")[0]
+    return fmean(verdict for episode in episodes for verdict in right(episode))
 
 
 def guesses(episodes: Sequence[Episode]) -> float:
@@ -84,7 +89,7 @@ _STUDIES = [
         {"steps": 16},
         {name: algorithm(name=name) for name in ("ppo", "gigpo", "tree_grpo")},
         baseline=None,
-        seeds=3,
+        seeds=range(3),
         curves=TRAINING,
     ),
     Study(
@@ -98,8 +103,9 @@ _STUDIES = [
             "separate channels": algorithm(separate_channels=True),
         },
         baseline="no shaping",
-        measures={"Right forecasts": foresight, "Walks into walls": invalid_actions},
-        curves=TRAINING | {"Walks into walls": "actions/invalid"},
+        measures={"Right forecasts": foresight, "Turns standing still": standing_still},
+        seeds=range(10, 18),  # lower ones served as pilots
+        curves=TRAINING | {"Episodes that reach the turn limit": "ended/turn_cap"},
     ),
     Study(
         "signbalance",
