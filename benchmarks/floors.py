@@ -18,7 +18,7 @@ Choose = Callable[[Sequence[Move]], Move]
 
 
 def floors(recipe: Recipe) -> dict[str, float]:
-    """Random allowed actions, and the best of the references' commonest moves, repeated."""
+    """Random allowed actions, and the best of the references' commonest moves and answers, repeated."""
     with open_venue(recipe) as venue:
         (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
 
@@ -32,11 +32,16 @@ def floors(recipe: Recipe) -> dict[str, float]:
         async def success(choose: Choose, tries: int = 1) -> float:
             return fmean([await play(task, choose) for task in deck.tasks for _ in range(tries)])
 
-        moves = [move for task in deck.tasks for move in reference_of(task, arena.tasks.env)]
-        by_text = {repr(move): move for move in moves}
-        common = [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
+        solutions = [reference_of(task, arena.tasks.env) for task in deck.tasks]
+        common = _commonest([move for moves in solutions for move in moves])
+        common += _commonest([moves[-1] for moves in solutions if moves])
         constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
         return {
             "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
             "best constant": max(venue.wait(success(choose)) for choose in constants),
         }
+
+
+def _commonest(moves: Sequence[Move]) -> list[Move]:
+    by_text = {repr(move): move for move in moves}
+    return [by_text[text] for text, _ in Counter(map(repr, moves)).most_common(CONSTANTS)]
