@@ -43,7 +43,7 @@ def untrained_model(tokenizer: Any) -> Any:
         hidden_size=64,
         intermediate_size=128,
         num_hidden_layers=2,
-        num_attention_heads=2,  # with four narrower ones, RL takes three times the steps
+        num_attention_heads=2,  # four narrower ones gain far less from RL
         max_position_embeddings=CONTEXT,
         tie_word_embeddings=True,
         initializer_range=0.1,  # at the usual 0.02, so narrow a model learns to copy ten times slower
