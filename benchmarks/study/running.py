@@ -54,13 +54,16 @@ def complete(study: Study, path: Path, workers: int) -> Results:
     results = load(path)
     results.floors = floors(load_recipe(study.recipe, study.settings))
 
+    def save() -> None:
+        atomic.write_text(path, _RESULTS.dump_json(results).decode() + "\n")
+
     def fill(runs: list[Run], jobs: Sequence[Job]) -> None:
         wanted = {job.digest for job in jobs}
         runs[:] = [run for run in runs if run.digest in wanted]
         have = {run.digest for run in runs}
         for run in _each([job for job in jobs if job.digest not in have], workers):
             runs[:] = sorted([*runs, run], key=lambda run: (list(study.arms).index(run.arm), run.seed))
-            atomic.write_text(path, _RESULTS.dump_json(results).decode() + "\n")
+            save()
             print(
                 f"{run.arm}, seed {run.seed} {run.tuned or ''}: {run.before:.2f} to {run.after:.2f}",
                 flush=True,
@@ -72,6 +75,7 @@ def complete(study: Study, path: Path, workers: int) -> Results:
     )
     best = {arm: _best(study, arm, results.tuning) for arm in study.arms}
     fill(results.runs, [Job(study, arm, seed, best[arm]) for seed in study.seeds for arm in study.arms])
+    save()
     return results
 
 
