@@ -1,6 +1,7 @@
 """Models that learn beside the policy, and annotate its episodes for a credit rule."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pvariance
@@ -30,7 +31,7 @@ class _Part:
     places: slice  # of its estimates among the episode's
 
 
-class Estimator:
+class Estimator(ABC):
     def __init__(self, policy: Policy, recipe: Recipe) -> None:
         self._lr = recipe.critic.lr or LR_FACTOR * (recipe.learner.lr or 0)
         self._model = ScalarModel(policy.network, self._lr)
@@ -44,9 +45,9 @@ class Estimator:
             estimates[episodes[part.episode].id] += outputs[part].tolist()
         return estimates
 
+    @abstractmethod
     def fit(self, batch: Sequence[Credited], estimates: Estimates) -> Figures:
         """`estimates` are those of the weights before this. Returns what it measured."""
-        raise NotImplementedError
 
     def _positions(self, row: Row) -> list[int]:
         return row.sampled
