@@ -49,12 +49,8 @@ def standing_still(episodes: Sequence[Episode]) -> float:
 
 
 def foresight(episodes: Sequence[Episode]) -> float:
-    def right(episode: Episode) -> list[bool]:
-        results = [*(turn.seen for turn in episode.turns[1:]), *(m.text for m in episode.last_observation)]
-        forecasts = (turn.reply.rpartition(" ")[2] for turn in episode.turns)
-        return [f"with a {thing}." in result for thing, result in zip(forecasts, results, strict=False)]
-
-    return fmean(verdict for episode in episodes for verdict in right(episode))
+    turns = (pair for episode in episodes for pair in zip(episode.turns, episode.results, strict=True))
+    return fmean(f"with a {turn.reply.rpartition(' ')[2]}." in result for turn, result in turns)
 
 
 def guesses(episodes: Sequence[Episode]) -> float:

@@ -65,7 +65,7 @@ class CallFormat(ABC):
         """For formats without quotes, where only the schema tells 7 from "7"."""
         tool = self._tools.get(name, Tool(name))
         typed = {key for key in tool.parameters if "string" not in _types(tool, key)}
-        return self._checked(name, {k: _as_value(text) if k in typed else text for k, text in texts.items()})
+        return self._checked(name, {k: as_value(text) if k in typed else text for k, text in texts.items()})
 
 
 class LineFormat(CallFormat):
@@ -187,7 +187,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _as_value(text: str) -> Any:
+def as_value(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

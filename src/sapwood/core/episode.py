@@ -72,6 +72,11 @@ class Turn:
         return len(self.sampler_logprobs) - self.sampler_logprobs.count(None)
 
     @property
+    def is_bad(self) -> bool:
+        """Whether the action was the model's own mistake, which a tool's error need not be."""
+        return self.status in ("malformed", "invalid")
+
+    @property
     def seen(self) -> str:
         """What the environment said before it, without the instructions and worked examples."""
         ours = [
@@ -138,6 +143,12 @@ class Episode:
         if self.score and rewards:
             rewards[-1] += self.score.success + sum(self.score.shaping.values())
         return rewards
+
+    @property
+    def results(self) -> list[str]:
+        """What the environment answered to each turn."""
+        last = "\n".join(message.text for message in self.last_observation)
+        return [*(turn.seen for turn in self.turns[1:]), last] if self.turns else []
 
     @property
     def own_turns(self) -> tuple[Turn, ...]:

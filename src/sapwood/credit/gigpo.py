@@ -23,7 +23,7 @@ def gigpo(
     for group in groups:
         turns = [turn for episode in group.episodes for turn in episode.turns]
         owners = [index for index, episode in enumerate(group.episodes) for _ in episode.turns]
-        fines = [invalid_penalty * (turn.status in ("malformed", "invalid")) for turn in turns]
+        fines = [invalid_penalty * turn.is_bad for turn in turns]
         rewards = group.rewards
         if episode_statistics == "per_step":
             outcomes = centre(_less([rewards[owner] for owner in owners], fines), divide_by_std=divide_by_std)

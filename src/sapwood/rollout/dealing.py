@@ -39,8 +39,13 @@ def deal(decks: Sequence[Deck], seed: int, first: int) -> Iterator[tuple[str, Ta
     """Endless shuffled epochs of tasks, each with its environment, from the `first` of them on."""
     for index, dealt in _deals([deck.weight for deck in decks], first):
         deck = decks[index]
-        epoch, place = divmod(dealt, len(deck.tasks))
-        yield deck.env, deck.tasks[_epoch_order(seed, epoch, len(deck.tasks))[place]]
+        yield deck.env, deck.tasks[shuffled_index(seed, dealt, len(deck.tasks))]
+
+
+def shuffled_index(seed: int, dealt: int, count: int) -> int:
+    """Which of `count` things comes after `dealt` others, in an order that is new for each epoch."""
+    epoch, place = divmod(dealt, count)
+    return _epoch_order(seed, epoch, count)[place]
 
 
 def evaluation_plan(decks: Sequence[Deck], *, seed: int, samples: int = 1) -> list[Assignment]:

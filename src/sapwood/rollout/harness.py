@@ -52,11 +52,8 @@ class Harness:
             trace.unseen = answer
             if step.done:
                 return "done"
-            recent = trace.turns[-self.settings.max_bad_actions :]
-            if (
-                sum(turn.status in ("malformed", "invalid") for turn in recent)
-                == self.settings.max_bad_actions
-            ):
+            most = self.settings.max_bad_actions
+            if sum(turn.is_bad for turn in trace.turns[-most:]) == most:
                 return "bad_actions"
         return "turn_cap"
 

@@ -97,8 +97,8 @@ class Table:
 
     # The rest is not public.
 
-    def upcoming(self, first: int, decks: Sequence[Deck] | None = None) -> Iterator[tuple[str, Task]]:
-        return deal(decks or self.room.decks, self.room.order(), first)
+    def upcoming(self, first: int) -> Iterator[tuple[str, Task]]:
+        return deal(self.room.decks, self.room.order(), first)
 
     def seat(self, task: Task, env: str) -> Slot:
         name, repeat = f"{self.step}.{len(self._slots)}", self._repeats[task.id]

@@ -38,9 +38,7 @@ def exercises_in(episodes: Iterable[Episode], question: str) -> Iterator[Exercis
     """Each different transition once. The episodes of a group repeat each other's."""
     known = set()
     for episode in episodes:
-        last = "\n".join(message.text for message in episode.last_observation)
-        results = [*(turn.seen for turn in episode.turns[1:]), last] if episode.turns else []
-        for at, result in enumerate(results):
+        for at, result in enumerate(episode.results):
             exercise = Exercise(episode, at, question, result)
             if result.strip() and (key := (exercise.messages, result)) not in known:
                 known.add(key)

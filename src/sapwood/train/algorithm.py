@@ -1,5 +1,6 @@
 """A stage's algorithm, put together from its pieces and checked before any model loads."""
 
+import functools
 import inspect
 import math
 import random
@@ -104,7 +105,7 @@ class Algorithm:
     def digests(self) -> list[str]:
         return [piece.digest for piece in (*self._pieces, *self._rules.values())]
 
-    @property
+    @functools.cached_property
     def file_digest(self) -> str | None:
         """Of the demonstrations, if they come from a file."""
         if not isinstance(examples := self.options["demonstrations"], list):

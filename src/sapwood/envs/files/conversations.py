@@ -1,11 +1,11 @@
 """Files of OpenAI messages: conversations to imitate, or pairs of which one is preferred."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.chat.calls import as_value
 from sapwood.core.env import Tool, ToolCall
 from sapwood.core.message import Speaker
 from sapwood.envs.files.documents import read_json
@@ -156,7 +156,4 @@ def _function(given: Any) -> Mapping[str, Any]:
 
 
 def _decoded(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
+    return as_value(value) if isinstance(value, str) else value

@@ -1,13 +1,12 @@
 """Episodes by another hand: reference solutions, or the conversations of a file."""
 
-import itertools
 from collections.abc import Sequence
 
 from sapwood.core.background import together
 from sapwood.core.episode import Group, Score
 from sapwood.core.task import Task
 from sapwood.envs.files.conversations import Example
-from sapwood.rollout.dealing import Deck
+from sapwood.rollout.dealing import shuffled_index
 from sapwood.rollout.dictation import as_turns
 from sapwood.rollout.table import Slot, Table
 
@@ -19,9 +18,9 @@ async def demonstrations(
     if demonstrations is None:
         return [Group(e.group_id, (e,)) for e in await together(map(table.demonstrate, table.deal(count)))]
     count = min(count, len(demonstrations))
-    deck = Deck([Task(example.place, {"index": index}) for index, example in enumerate(demonstrations)])
-    dealt = itertools.islice(table.upcoming((table.step - 1) * count, [deck]), count)
-    return [_from_file(table, task, demonstrations[task.data["index"]]) for _, task in dealt]
+    places = range((table.step - 1) * count, table.step * count)
+    dealt = [shuffled_index(table.room.order(), place, len(demonstrations)) for place in places]
+    return [_from_file(table, index, demonstrations[index]) for index in dealt]
 
 
 async def expert(table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
@@ -34,9 +33,10 @@ async def expert(table: Table, *, tasks_per_step: int, group_size: int) -> list[
     return await together(map(beside_the_expert, table.deal(tasks_per_step)))
 
 
-def _from_file(table: Table, task: Task, example: Example) -> Group:
+def _from_file(table: Table, index: int, example: Example) -> Group:
     """The file is taken at its word: what it holds or prefers is a success, and what it rejects is none."""
     labels = [deck.env for deck in table.room.decks]
+    task = Task(example.place, {"index": index})
     slot = table.seat(task, example.env if example.env in labels else labels[0])
     harness = table.room.harnesses[slot.env]
     versions = [(example.chosen, 1.0), *[(example.rejected, 0.0)] * bool(example.rejected)]
