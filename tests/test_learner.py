@@ -16,7 +16,7 @@ from sapwood.core.tree import TokenTree
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
 from sapwood.learn.losses import Objective, Tokens, clipped, dpo, gspo, kl_k3, likelihood
-from sapwood.learn.passes import pack
+from sapwood.learn.packing import pack
 from sapwood.learn.schedule import learning_rate
 from sapwood.model import head
 from sapwood.model.network import inputs_of

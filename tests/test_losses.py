@@ -10,7 +10,7 @@ from sapwood.core.episode import Credited
 from sapwood.learn.batches import minibatches, weigh
 from sapwood.learn.estimators import explained_variance, value_losses
 from sapwood.learn.losses import Tokens, cispo, clipped, dpo, gspo, kl_k3
-from sapwood.learn.passes import pack
+from sapwood.learn.packing import pack
 from tests.support.chat import episode_of
 from tests.support.vectors import near, vectors
 

@@ -44,7 +44,9 @@ def trained(case: Case, runs: Path) -> Path:
 
     plant_in_time(0)
     with (
-        mock.patch("sapwood.train.trainer.Learner", lambda *given: Learner(*given[:2], scale * given[2])),
+        mock.patch(
+            "sapwood.train.trainer.Learner", lambda *given: Learner(*given[:2], scale * given[2], *given[3:])
+        ),
         contextlib.suppress(RunError),  # a run that stops is diagnosed as it stands
     ):
         train("quickstart", overrides=settings, out=draft, on_step=lambda report: plant_in_time(report.step))

@@ -62,6 +62,7 @@ class Turn:
     allowed_ids: tuple[tuple[int, ...], ...] = ()  # if draws were limited: what each token was drawn among
     endpoint_tokens: int | None = None  # an endpoint gives a count, and no ids
     weight: float = 1.0  # multiplies the advantage of its tokens
+    token_versions: tuple[int, ...] = ()  # each reply token's policy version, if they differ
 
     def __post_init__(self) -> None:
         if len(self.reply_ids) != len(self.sampler_logprobs):
@@ -70,6 +71,11 @@ class Turn:
     @property
     def sampled_tokens(self) -> int:
         return len(self.sampler_logprobs) - self.sampler_logprobs.count(None)
+
+    @property
+    def versions(self) -> tuple[int, ...]:
+        """Of the weights that drew each reply token."""
+        return self.token_versions or (self.policy_version,) * len(self.reply_ids)
 
     @property
     def is_bad(self) -> bool:
@@ -94,6 +100,7 @@ class Row:
     sampler_logprobs: list[float] = field(default_factory=list)
     allowed_ids: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by position, if it was limited
     turn_ends: list[int] = field(default_factory=list)  # the position after each reply
+    versions: list[int] = field(default_factory=list)  # of the weights that drew each sampled token
 
 
 @dataclass(frozen=True)
@@ -186,10 +193,12 @@ class Episode:
             row = rows[-1]
             row.ids += turn.added_ids
             row.allowed_ids.update(enumerate(turn.allowed_ids, len(row.ids)))
-            for position, logprob in enumerate(turn.sampler_logprobs, len(row.ids)):
+            drawn = zip(turn.sampler_logprobs, turn.versions, strict=True)
+            for position, (logprob, version) in enumerate(drawn, len(row.ids)):
                 if logprob is not None:
                     row.sampled.append(position)
                     row.sampler_logprobs.append(logprob)
+                    row.versions.append(version)
             row.ids += turn.reply_ids
             row.turn_ends.append(len(row.ids))
         return rows

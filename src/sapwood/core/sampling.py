@@ -1,5 +1,6 @@
 """What a harness may ask of a model: token ids in, token ids out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -14,6 +15,7 @@ class Request:
     temperature: float  # 0 is greedy
     seed: int
     allowed_ids: tuple[int, ...] | None = None  # draw among these alone, renormalised
+    group: str = ""  # requests of one group begin alike, so they should meet one cache
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,23 @@ class Sample:
     ids: tuple[int, ...]  # ends with the stop token, if one was sampled
     logprobs: tuple[float, ...]
     finish_reason: FinishReason
-    policy_version: int
+    policy_version: int  # of the weights that drew its last token
+    token_versions: tuple[int, ...] = ()  # of each token's, if the weights changed meanwhile
+
+    @classmethod
+    def of(
+        cls, ids: Sequence[int], logprobs: Sequence[float], reason: FinishReason, versions: Sequence[int]
+    ) -> "Sample":
+        return cls(tuple(ids), tuple(logprobs), reason, versions[-1], if_mixed(versions))
+
+    @property
+    def versions(self) -> tuple[int, ...]:
+        return self.token_versions or (self.policy_version,) * len(self.ids)
 
 
 class Sampler(Protocol):
     async def sample(self, request: Request) -> Sample: ...
+
+
+def if_mixed(versions: Sequence[int]) -> tuple[int, ...]:
+    return tuple(versions) if len(set(versions)) > 1 else ()

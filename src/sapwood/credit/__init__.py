@@ -6,7 +6,7 @@ A rule takes the batch's groups, in which every episode has a score, and gives `
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sapwood.credit import gae, gigpo, grpo, pairs, reinforce, rloo, signbalance, spa, successes, tree
+from sapwood.credit import gae, gigpo, grpo, pairs, reinforce, rloo, sao, signbalance, spa, successes, tree
 
 CREDITS: Mapping[str, Callable[..., Any]] = {
     "gae": gae.gae,
@@ -15,6 +15,7 @@ CREDITS: Mapping[str, Callable[..., Any]] = {
     "pairs": pairs.pairs,
     "reinforce": reinforce.Reinforce,
     "rloo": rloo.rloo,
+    "sao": sao.sao,
     "signbalance": signbalance.signbalance,
     "spa": spa.spa,
     "successes": successes.successes,

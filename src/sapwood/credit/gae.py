@@ -30,11 +30,16 @@ def estimate(
     advantages, returns = [], []
     for episode, turn_rewards in rewarded:
         now = values[episode.id]
-        moments = zip(on_tokens(episode, turn_rewards), now, [*now[1:], 0.0], strict=False)
-        advantages.append(discounted([r + gamma * later - value for r, value, later in moments], gamma * lam))
+        advantages.append(discounted(surprises(on_tokens(episode, turn_rewards), now, gamma), gamma * lam))
         returns.append([advantage + value for advantage, value in zip(advantages[-1], now, strict=True)])
     episodes = (episode for episode, _ in rewarded)
     return list(map(Credited, episodes, whitened(advantages) if whiten else advantages, returns))
+
+
+def surprises(rewards: Sequence[float], values: Sequence[float], gamma: float) -> list[float]:
+    """The temporal differences."""
+    moments = zip(rewards, values, [*values[1:], 0.0], strict=False)
+    return [reward + gamma * later - value for reward, value, later in moments]
 
 
 def on_tokens(episode: Episode, turn_rewards: Sequence[float]) -> list[float]:

@@ -12,12 +12,11 @@ from torch import Tensor
 from sapwood.core.episode import Credited, Episode, Row
 from sapwood.credit.gae import Estimates
 from sapwood.learn.optimiser import Optimiser
-from sapwood.learn.passes import MicroBatch, backpropagate, micro_batches, read
+from sapwood.learn.packing import MicroBatch, Packer
+from sapwood.learn.passes import backpropagate, read
 from sapwood.model.policy import Policy
 from sapwood.model.scalar import ScalarModel
 from sapwood.recipes.settings import Recipe
-
-LR_FACTOR = 10  # of the policy's rate: it has a new job to learn
 
 Figures = dict[str, float | None]
 
@@ -33,14 +32,14 @@ class _Part:
 
 class Estimator(ABC):
     def __init__(self, policy: Policy, recipe: Recipe) -> None:
-        self._lr = recipe.critic.lr or LR_FACTOR * (recipe.learner.lr or 0)
-        self._model = ScalarModel(policy.network, self._lr)
+        self._lr = recipe.critic.lr or recipe.critic.lr_factor * (recipe.learner.lr or 0)
+        self._model = ScalarModel(policy.network, self._lr, recipe.critic.freeze_attention)
         self.optimiser = Optimiser(self._model.trained, recipe.learner)
-        self._settings, self._budget = recipe.critic, recipe.learner.micro_batch_tokens
+        self._settings, self._packer = recipe.critic, Packer(self._model.network, recipe.learner)
 
     def estimate(self, episodes: Sequence[Episode]) -> Estimates:
         estimates: dict[str, list[float]] = {episode.id: [] for episode in episodes}
-        outputs = read(self._batches(episodes), self._model)
+        outputs = self._packer.fitting(self._parts(episodes), lambda batches: read(batches, self._model))
         for part in sorted(outputs, key=lambda part: part.places.start):
             estimates[episodes[part.episode].id] += outputs[part].tolist()
         return estimates
@@ -55,14 +54,18 @@ class Estimator(ABC):
     def _descend(
         self, episodes: Sequence[Episode], loss: Callable[[Sequence[_Part], Tensor], Tensor], separable: bool
     ) -> float | None:
-        batches, losses = self._batches(episodes), []
-        for _ in range(self._settings.epochs if batches else 0):
-            losses.append(backpropagate(batches, self._model, loss, separable=separable))
+        def gradient(batches: Sequence[MicroBatch[_Part]]) -> float:
+            self._model.clear_gradients()
+            return backpropagate(batches, self._model, loss, separable=separable)
+
+        parts, losses = self._parts(episodes), []
+        for _ in range(self._settings.epochs if parts else 0):
+            losses.append(self._packer.fitting(parts, gradient))
             self.optimiser.step(self._lr)
             self._model.clear_gradients()
         return fmean(losses) if losses else None
 
-    def _batches(self, episodes: Sequence[Episode]) -> list[MicroBatch[_Part]]:
+    def _parts(self, episodes: Sequence[Episode]) -> list[_Part]:
         parts = []
         for number, episode in enumerate(episodes):
             rows = [Row(row.ids, positions) for row in episode.rows() if (positions := self._positions(row))]
@@ -70,7 +73,7 @@ class Estimator(ABC):
             parts += [
                 _Part(r, number, slice(end - len(r.sampled), end)) for r, end in zip(rows, ends, strict=True)
             ]
-        return micro_batches(parts, self._model.network, self._budget)
+        return parts
 
 
 class Critic(Estimator):

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
-from sapwood.learn.losses import IMITATION, Objective, Tokens, kl_k3
-from sapwood.learn.optimiser import Optimiser
-from sapwood.learn.passes import MicroBatch, backpropagate, micro_batches, read
+from sapwood.learn.losses import IMITATION, Objective, Tokens, importance_weights, kl_k3
+from sapwood.learn.packing import MicroBatch
+from sapwood.learn.passes import backpropagate, read
+from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.policy import Policy
 from sapwood.recipes.settings import LearnerSettings
 
@@ -29,12 +30,17 @@ class Measures:
     computed_tokens: int = 0
     entropies: list[float] = field(default_factory=list)
     kls: list[float] = field(default_factory=list)
-    gaps: list[float] = field(default_factory=list)  # between the sampler's and the learner's log-probs
+    gaps: list[float] = field(default_factory=list)  # sampler's to learner's log-probs, at equal weights
+    importance: list[float] = field(default_factory=list)
     silenced: list[bool] = field(default_factory=list)  # of the tokens with an advantage: by clipping
 
     @property
     def skipped(self) -> int:
         return sum(not math.isfinite(norm) for norm in self.grad_norms)
+
+    def add(self, other: "Measures") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
 
 
 @dataclass
@@ -42,18 +48,22 @@ class _Lesson:
     """What holds through all the updates on one batch."""
 
     objective: Objective
-    behaviour: Logprobs  # empty for a single update, as the weights that sampled are still the present ones
-    reference: Logprobs
-    measures: Measures = field(default_factory=Measures)
+    version: int  # of the weights before them
+    behaviour: Logprobs = field(default_factory=dict)  # under those; empty for a single update
+    reference: Logprobs = field(default_factory=dict)
 
 
 class Learner:
-    def __init__(self, policy: Policy, settings: LearnerSettings, temperature: float = 1.0) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        settings: LearnerSettings,
+        temperature: float = 1.0,
+        make_replica: MakeReplica = InPlace,
+    ) -> None:
         self.policy = policy
-        policy.clear_gradients()
-        policy.checkpoint_layers(settings.gradient_checkpointing)
-        self.optimiser = Optimiser(policy.trained, settings)
-        self._budget = settings.micro_batch_tokens
+        self.replica = make_replica(policy, settings)
+        self.optimiser = self.replica.optimiser
         self._temperature = temperature
 
     def learn(
@@ -61,78 +71,93 @@ class Learner:
     ) -> Measures:
         """One optimiser step for each set of rows. A set may come more than once."""
         needed = [rows for update in updates if (rows := _needed(update, objective))]
-        lesson = self._prepare(needed, objective)
+        lesson, measures = self._prepare(needed, objective), Measures()
         for rows in needed:
-            self._backward(rows, lesson)
-            lesson.measures.grad_norms.append(norm := self.optimiser.step(lr))
+            measures.add(self._backward(rows, lesson))
+            measures.grad_norms.append(norm := self.replica.step(lr))
             self.policy.version += math.isfinite(norm)
-        self.policy.clear_gradients()
-        return lesson.measures
+        self.replica.clear_gradients()
+        if needed:
+            self.replica.publish()
+        return measures
 
     def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> Measures:
         """Leave the gradient of the rows' loss on the weights."""
-        lesson = self._prepare([needed := _needed(rows, objective)], objective)
-        self._backward(needed, lesson)
-        return lesson.measures
+        return self._backward(needed := _needed(rows, objective), self._prepare([needed], objective))
 
     def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> _Lesson:
-        lesson = _Lesson(objective, {}, {})
-        if len(updates) > 1 or objective.needs_reference:
-            batches = self._pack(list(dict.fromkeys(row for rows in updates for row in rows)))
-            if len(updates) > 1:
-                lesson.behaviour = read(batches, self._logprobs)
-            if objective.needs_reference:
-                with self.policy.at_start():
-                    lesson.reference = read(batches, self._logprobs)
+        lesson = _Lesson(objective, self.policy.version)
+        rows = list(dict.fromkeys(row for rows in updates for row in rows))
+        if len(updates) > 1:
+            lesson.behaviour = self._read(rows)
+        if objective.needs_reference:
+            with self.replica.at_start():
+                lesson.reference = self._read(rows)
         return lesson
 
-    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> None:
+    def _read(self, rows: Sequence[WeightedRow]) -> Logprobs:
         def forward(rows: Sequence[Row]) -> Tensor:
-            logprobs, entropy = self.policy.network.logprobs(rows, self._temperature)
+            return self.replica.logprobs(rows, self._temperature)[0]
+
+        return self.replica.packer.fitting(rows, lambda batches: read(batches, forward))
+
+    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> Measures:
+        return self.replica.packer.fitting(rows, functools.partial(self._gradient, lesson))
+
+    def _gradient(self, lesson: _Lesson, batches: Sequence[MicroBatch[WeightedRow]]) -> Measures:
+        measures = Measures(micro_batches=len(batches), computed_tokens=sum(b.tokens for b in batches))
+
+        def forward(rows: Sequence[Row]) -> Tensor:
+            logprobs, entropy = self.replica.logprobs(rows, self._temperature)
             if torch.is_grad_enabled():
-                lesson.measures.entropies += entropy.tolist()
+                measures.entropies += entropy.tolist()
             return logprobs
 
-        self.policy.clear_gradients()
-        if not (batches := self._pack(rows)):
-            return
-        separable, measures = lesson.objective.tokenwise, lesson.measures
-        loss = functools.partial(self._loss, lesson)
-        measures.losses.append(backpropagate(batches, forward, loss, separable=separable))
-        measures.micro_batches += len(batches)
-        measures.computed_tokens += sum(batch.tokens for batch in batches)
+        self.replica.clear_gradients()
+        if batches:
+            loss = functools.partial(self._loss, lesson, measures)
+            measures.losses.append(
+                backpropagate(batches, forward, loss, separable=lesson.objective.tokenwise)
+            )
+        return measures
 
-    def _loss(self, lesson: _Lesson, rows: Sequence[WeightedRow], logprobs: Tensor) -> Tensor:
-        tensor, objective, measures = self.policy.network.tensor, lesson.objective, lesson.measures
+    def _loss(
+        self, lesson: _Lesson, measures: Measures, rows: Sequence[WeightedRow], logprobs: Tensor
+    ) -> Tensor:
+        tensor, objective = self.policy.network.tensor, lesson.objective
         owners = [entry for entry in rows for _ in entry.row.sampled]
+        behaviour = _joined(lesson.behaviour, rows) if lesson.behaviour else logprobs.detach()
+        own = tensor([entry.sampled for entry in owners])
+        drawn = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
         tokens = Tokens(
             learner_logprobs=logprobs.clone(),  # its own node, whose gradient is the objective's alone
-            behaviour_logprobs=_joined(lesson.behaviour, rows) if lesson.behaviour else logprobs.detach(),
+            behaviour_logprobs=behaviour,
             advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
             episodes=tensor([entry.episode for entry in owners]),
             groups=tensor([entry.group for entry in owners]),
+            drawn_logprobs=drawn.where(own, behaviour),
         )
         tokens.learner_logprobs.register_hook(
             lambda slope: measures.silenced.extend((slope[tokens.advantages != 0] == 0).tolist())
         )
-        drawn = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
-        measures.gaps += (
-            (tokens.behaviour_logprobs - drawn)[tensor([e.sampled for e in owners])].abs().tolist()
-        )
-        if not objective.needs_reference:
-            losses = objective.loss(tokens)
-        else:
-            kl = kl_k3(logprobs, reference := _joined(lesson.reference, rows))
-            measures.kls += kl.tolist()
-            given = {"reference": reference} if objective.takes_reference else {}
-            losses = objective.loss(tokens, **given) + objective.kl * kl
+        fresh = tensor([version == lesson.version for entry in rows for version in _versions(entry, lesson)])
+        measures.gaps += (behaviour - drawn)[own & fresh].abs().tolist()
+
+        reference = _joined(lesson.reference, rows) if objective.needs_reference else None
+        losses = objective.loss(tokens, **({"reference": reference} if objective.takes_reference else {}))
+        if objective.importance != "none":
+            by_episode = objective.importance == "sequence"
+            weights = importance_weights(tokens, objective.importance_cap, by_episode=by_episode)
+            measures.importance += weights.tolist()
+            losses = losses * weights
+        if reference is not None:
+            measures.kls += (kl := kl_k3(logprobs, reference)).tolist()
+            losses = losses + objective.kl * kl
         return (losses * tensor([entry.weight for entry in owners])).sum()
 
-    def _logprobs(self, rows: Sequence[Row]) -> Tensor:
-        return self.policy.network.logprobs(rows, self._temperature)[0]
 
-    def _pack(self, rows: Sequence[WeightedRow]) -> list[MicroBatch[WeightedRow]]:
-        return micro_batches(rows, self.policy.network, self._budget)
+def _versions(entry: WeightedRow, lesson: _Lesson) -> Sequence[int]:
+    return entry.row.versions or [lesson.version] * len(entry.row.sampled)
 
 
 def _needed(rows: Sequence[WeightedRow], objective: Objective) -> list[WeightedRow]:

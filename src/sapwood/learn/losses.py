@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,10 +22,16 @@ class Tokens:
     """Sampled tokens, end to end. A token that episodes share is here once for each of them."""
 
     learner_logprobs: Tensor
-    behaviour_logprobs: Tensor  # under the weights that sampled them
+    behaviour_logprobs: Tensor  # the learner's, before the step's first update
     advantages: Tensor
     episodes: Tensor  # a number for each token's episode
     groups: Tensor
+    drawn_logprobs: Tensor | None = None
+
+    @property
+    def sampler_logprobs(self) -> Tensor:
+        """As the sampler gave them, under weights that may be older still."""
+        return self.behaviour_logprobs if self.drawn_logprobs is None else self.drawn_logprobs
 
     @property
     def log_ratios(self) -> Tensor:
@@ -52,6 +58,12 @@ def cispo(tokens: Tokens, *, clip: float, clip_high: float | None) -> Tensor:
     return tokens.log_ratios.detach().exp().clamp(1 - clip, 1 + (clip_high or clip)) * likelihood(tokens)
 
 
+def gated(tokens: Tokens, *, clip: float, clip_high: float | None) -> Tensor:
+    """SAO's: weighted by the ratio to the sampler, and silent outside its band, whatever the sign."""
+    ratios = (tokens.learner_logprobs.detach() - tokens.sampler_logprobs).clamp(max=MAX_LOG_RATIO).exp()
+    return ratios * ((ratios > 1 - clip) & (ratios < 1 + (clip_high or clip))) * likelihood(tokens)
+
+
 def likelihood(tokens: Tokens) -> Tensor:
     return -tokens.learner_logprobs * tokens.advantages
 
@@ -60,6 +72,13 @@ def dpo(tokens: Tokens, *, reference: Tensor, beta: float) -> Tensor:
     """Each token carries the loss of its group, which is a pair with advantages of 1 and -1."""
     margins = beta * _totals(tokens.advantages * (tokens.learner_logprobs - reference), tokens.groups)
     return (-margins).logaddexp(margins.new_zeros(()))
+
+
+def importance_weights(tokens: Tokens, cap: float, *, by_episode: bool) -> Tensor:
+    """Truncated importance sampling: how much likelier the learner finds a token than the sampler did."""
+    log_ratios = tokens.behaviour_logprobs - tokens.sampler_logprobs
+    log_ratios = _totals(log_ratios, tokens.episodes) if by_episode else log_ratios
+    return log_ratios.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp().clamp(max=cap)
 
 
 def kl_k3(learner_logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
@@ -80,10 +99,12 @@ LOSSES: Mapping[str, Callable[..., Tensor]] = {
     "cispo": cispo,
     "clip": clipped,
     "dpo": dpo,
+    "gated": gated,
     "gspo": gspo,
     "likelihood": likelihood,
 }
-TOKENWISE = frozenset({"cispo", "clip", "likelihood"})
+TOKENWISE = frozenset({"cispo", "clip", "gated", "likelihood"})
+UNCORRECTED = frozenset({"dpo", "gated", "likelihood"})  # by importance weights, unless a recipe asks
 
 
 @dataclass(frozen=True)
@@ -94,6 +115,8 @@ class Objective:
     kl: float = 0.0
     takes_reference: bool = False  # the log-probs under the stage's first weights, as `reference`
     tokenwise: bool = True  # whether a token's loss depends on no other token
+    importance: Literal["token", "sequence", "none"] = "none"
+    importance_cap: float = 2.0
 
     @property
     def needs_reference(self) -> bool:

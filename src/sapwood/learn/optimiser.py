@@ -1,9 +1,10 @@
 """AdamW, with the gradient clipped and guarded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
+from torch import Tensor
 
 from sapwood.core.errors import RunError
 from sapwood.recipes.settings import LearnerSettings
@@ -12,7 +13,14 @@ MAX_SKIPPED_IN_A_ROW = 3
 
 
 class Optimiser:
-    def __init__(self, weights: Mapping[str, torch.nn.Parameter], settings: LearnerSettings) -> None:
+    def __init__(
+        self,
+        weights: Mapping[str, torch.nn.Parameter],
+        settings: LearnerSettings,
+        total: Callable[[Tensor], Tensor] = torch.sum,
+    ) -> None:
+        """If the weights are one rank's shards, `total` sums over all ranks."""
+        self._total = total
         self.weights = weights
         self.skipped_in_a_row = 0
         self._max_grad_norm = settings.max_grad_norm
@@ -28,10 +36,18 @@ class Optimiser:
                 "exp_avg_sq": torch.zeros_like(weight),
             }
 
+    @property
+    def named_moments(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{key}": moment
+            for name, weight in self.weights.items()
+            for key, moment in self.moments[weight].items()
+        }
+
     def step(self, lr: float) -> float:
         """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
-        norm = math.sqrt(torch.stack([g.flatten() @ g.flatten() for g in gradients]).sum().item())
+        norm = math.sqrt(self._total(torch.stack([g.flatten() @ g.flatten() for g in gradients])).item())
         self.skipped_in_a_row = 0 if math.isfinite(norm) else self.skipped_in_a_row + 1
         if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise RunError(

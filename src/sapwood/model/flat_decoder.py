@@ -31,6 +31,10 @@ class FlatDecoder:
     def busy(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def jobs(self) -> list[Job]:
+        return self._waiting
+
     def add(self, job: Job) -> None:
         self._waiting.append(job)
 

@@ -38,6 +38,12 @@ class Hardware:
         return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's has a type of its own."""
+    worded = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
+    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 def choose_hardware(settings: ModelSettings) -> Hardware:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = next(name for name in present if present[name]) if settings.device == "auto" else settings.device

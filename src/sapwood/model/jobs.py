@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ class Job:
         self.result: Future[Sample] = Future()
         self.ids: list[int] = []
         self.logprobs: list[float] = []
+        self._versions: list[int] = []
+        self._first_request = request
         self.random = np.random.default_rng(request.seed)  # its own, so no other job can change its draws
 
     @property
@@ -30,11 +33,19 @@ class Job:
     def accept(self, token: int, logprob: float, policy_version: int) -> None:
         self.ids.append(token)
         self.logprobs.append(logprob)
+        self._versions.append(policy_version)
         stopped = token in self.request.stop_ids
-        if stopped or len(self.ids) == self.request.max_tokens:
+        if stopped or len(self.ids) == self._first_request.max_tokens:
             reason: FinishReason = "stop" if stopped else "length"
             with suppress(InvalidStateError):  # cancelled meanwhile
-                self.result.set_result(Sample(tuple(self.ids), tuple(self.logprobs), reason, policy_version))
+                self.result.set_result(Sample.of(self.ids, self.logprobs, reason, self._versions))
+
+    def suspend(self) -> None:
+        """What it has drawn becomes context, so that other weights can go on from there."""
+        first = self._first_request
+        self.request = replace(
+            first, context=(*first.context, *self.ids), max_tokens=first.max_tokens - len(self.ids)
+        )
 
 
 def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_version: int) -> None:

@@ -6,11 +6,11 @@ import queue
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 
-from sapwood.core.sampling import Request, Sample
+from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
 from sapwood.model.jobs import Job
@@ -33,6 +33,19 @@ class Usage:
     evicted_tokens: int = 0
 
 
+class Engine(Sampler, Protocol):
+    """A sampler of the policy in training, here or elsewhere."""
+
+    capacity: int  # the longest context, in tokens
+    usage: Usage  # of the last `serve`
+
+    def catch_up(self) -> None:
+        """From now on, sample from the policy's present weights, with no cache of older ones."""
+
+    def serve(self, work: Future[T]) -> T:
+        """Answer requests at least until `work` is done, and return its result."""
+
+
 class LocalSampler:
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
         self._policy = policy
@@ -49,11 +62,15 @@ class LocalSampler:
         self._arrivals.put(job := Job(request))
         return await asyncio.wrap_future(job.result)
 
+    def catch_up(self) -> None:
+        """It samples from the learner's own weights."""
+
     @torch.inference_mode()
     def serve(self, work: Future[T]) -> T:
         """Answer requests until `work` is done, and return its result.
 
         The cache lives for this call only. It cannot outlive an update, and the learner gets its memory.
+        Replies that are under way wait for the next call, and go on under the weights as they are then.
         """
         key, decoder = self._policy.key, self._new_decoder()
         work.add_done_callback(lambda _: self._arrivals.put(None))
@@ -64,9 +81,12 @@ class LocalSampler:
                     self._collect(decoder, patient=expecting or not decoder.busy)
                     if self._policy.key != key:
                         raise RuntimeError("the weights changed under the sampler's cache")
-                    expecting = decoder.busy and decoder.advance()
+                    expecting = decoder.busy and not work.done() and decoder.advance()
         finally:
             work.cancel()
+            for job in decoder.jobs:
+                job.suspend()
+                self._arrivals.put(job)
             self.usage = Usage(decoder.computed_tokens, decoder.evicted_tokens)
         return work.result()
 

@@ -15,11 +15,14 @@ HEAD_STEP = 0.1  # about the most that one update of the head moves an estimate
 
 
 class ScalarModel:
-    def __init__(self, network: Network, lr: float) -> None:
+    def __init__(self, network: Network, lr: float, freeze_attention: bool = False) -> None:
         # Under LoRA only the adapters are copied.
         frozen = {id(weight): weight for weight in network.model.parameters() if not weight.requires_grad}
         self.network = copy.deepcopy(network, frozen)
         self.network.model.get_input_embeddings().sparse = False
+        for name, module in self.network.model.named_modules():
+            if freeze_attention and name.endswith(("attn", "attention")):
+                module.requires_grad_(False)
         with torch.no_grad():
             width = self.network.states([Row([0, 0], [1])])[0].shape[-1]
         # Adam moves each weight by about `lr`. At a rate that suits the rest, a new head would lag.

@@ -27,6 +27,10 @@ class TreeDecoder:
         return bool(self._waiting or self._paths)
 
     @property
+    def jobs(self) -> list[Job]:
+        return [*self._paths, *self._waiting]
+
+    @property
     def evicted_tokens(self) -> int:
         return self._cache.evicted
 

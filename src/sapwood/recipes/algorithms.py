@@ -3,6 +3,7 @@
 docs/methods.md gives each one's formula. An option reaches the pieces that have a parameter of its name.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -39,11 +40,22 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "signbalance": {"credit": "signbalance", "epochs": 2},
     "grpo_roc": {"plan": "roc", "clip_high": 0.28},
     "canopy": {"plan": "adaptive", "kl": 1e-4},
+    "sao": {
+        "credit": "sao",
+        "loss": "gated",
+        "clip": 0.3,
+        "clip_high": 5.0,
+        "tasks_per_step": 32,
+        "group_size": 1,
+    },
+}
+CRITIC_PRESETS: Mapping[str, Mapping[str, Any]] = {
+    "sao": {"lr_factor": 5.0, "warmup_steps": 10, "freeze_attention": True}
 }
 # These belong to no name, and so outlast a change of it.
 KEPT_BETWEEN_NAMES = frozenset(
     "tasks_per_step group_size truncated shuffle_rewards auxiliary auxiliary_every auxiliary_weight "
-    "shuffle_labels prediction_prompt".split()
+    "shuffle_labels prediction_prompt staleness overdue importance importance_cap".split()
 )
 
 _COMPARING_PLANS = {"refill", "roc", "tree", "retry", "adaptive"}
@@ -68,6 +80,10 @@ class AlgorithmSettings(Settings):
     minibatches: Count = 1
     overlong: Share = 0.0
     shuffle_rewards: bool = False
+    staleness: Whole = 0
+    overdue: Literal["drop", "wait"] = "drop"
+    importance: Literal["auto", "token", "sequence", "none"] = "auto"
+    importance_cap: Annotated[float, Field(ge=1)] = 2.0
 
     # Of the plans.
     refills: Whole = 3
@@ -165,6 +181,10 @@ class AlgorithmSettings(Settings):
                 )
         if plan == "demonstrations" and credit == "pairs" and not self.demonstrations:
             yield "reference solutions have no losers; name a file of preferences in algorithm.demonstrations"
+        if self.staleness and plan == "adaptive":
+            yield "the plan adaptive shares out a whole step's episodes at once; set algorithm.staleness=0"
+        if loss == "gated" and self.importance in ("token", "sequence"):
+            yield "algorithm.loss=gated has an importance weight of its own; set algorithm.importance=auto"
         if self.minibatches > (self.episodes_per_step if plan == "demonstrations" else self.tasks_per_step):
             yield "a minibatch holds whole groups; lower algorithm.minibatches to algorithm.tasks_per_step"
 
@@ -173,9 +193,11 @@ class CriticSettings(Settings):
     """Also of SPA's progress estimator."""
 
     lr: Positive | None = None
+    lr_factor: Positive = 10.0  # of the policy's rate: it has a new job to learn
     warmup_steps: Whole | Literal["epoch"] = 2
     epochs: Count = 2
     clip: Positive = 0.5
+    freeze_attention: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -192,4 +214,15 @@ class CriticSettings(Settings):
 def renamed(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
     """What is left of an `[algorithm]` that is given a name anew. Its other options were for the old one."""
     kept = KEPT_BETWEEN_NAMES | ({"demonstrations"} if name in ("sft", "dpo") else set())
-    return {key: value for key, value in values.items() if key in kept}
+    left = {key: value for key, value in values.items() if key in kept}
+    if name == "sao":  # as many episodes as before, each of another task
+        sizes = [left.pop(key, getattr(AlgorithmSettings(), key)) for key in ("tasks_per_step", "group_size")]
+        if all(isinstance(size, int) for size in sizes):
+            left["tasks_per_step"] = math.prod(sizes)
+    return left
+
+
+def own_critic(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
+    """What is left of a `[critic]` without that which came with the algorithm's `name`."""
+    usual = dict(CriticSettings()) | dict(CRITIC_PRESETS.get(str(name), {}))
+    return {key: value for key, value in values.items() if key not in usual or value != usual[key]}

@@ -5,8 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
-from sapwood.recipes.base import Count, Decay, NonNegative, Positive, Settings, Share, Whole, is_user_code
+from sapwood.recipes.algorithms import CRITIC_PRESETS, AlgorithmSettings, CriticSettings
+from sapwood.recipes.base import (
+    Count,
+    Decay,
+    KeyEnv,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    Whole,
+    is_user_code,
+)
+from sapwood.recipes.placement import ClusterSettings, SamplerSettings, ServeSettings
 
 FORMAT = 1
 TINY = "tiny"
@@ -19,7 +30,7 @@ class ModelSettings(Settings):
 
     name: str = Field(min_length=1)
     url: str | None = None
-    key_env: str | None = None
+    key_env: KeyEnv | None = None
     concurrency: Count = 8
     timeout: Positive = 120.0
     retries: Whole = 4
@@ -41,8 +52,6 @@ class ModelSettings(Settings):
                 "a model's url looks like http://localhost:8000/v1, with no key in it; "
                 "put a key in an environment variable, and name that in key_env"
             )
-        if self.key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_env):
-            raise ValueError("key_env is the name of an environment variable, in capitals, and not the key")
         return self
 
 
@@ -253,6 +262,9 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     doctor: DoctorSettings = DoctorSettings()
     export: ExportSettings = ExportSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    sampler: SamplerSettings = SamplerSettings()
+    serve: ServeSettings = ServeSettings()
 
     @model_validator(mode="before")
     @classmethod
@@ -261,6 +273,14 @@ class Recipe(Settings):
             counts = [stage.get("steps") if isinstance(stage, dict) else None for stage in values["stages"]]
             if counts and all(isinstance(count, int) and count > 0 for count in counts):
                 return values | {"steps": sum(filter(None, counts))}
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_the_critic_from_the_preset(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(critic := values.get("critic", {}), dict):
+            name = table.get("name") if isinstance(table := values.get("algorithm"), dict) else table
+            return values | {"critic": {**CRITIC_PRESETS.get(str(name), {}), **critic}}
         return values
 
     @model_validator(mode="after")
@@ -276,6 +296,14 @@ class Recipe(Settings):
             raise ValueError(
                 "signbalance reads success alone; leave [reward] out, or set algorithm.name=grpo"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _sample_in_one_way(self) -> Self:
+        if self.sampler.server and self.cluster.samplers:
+            raise ValueError("sampler.server takes the place of cluster.samplers; leave one of them out")
+        if self.sampler.server and self.harness.allowed_actions:
+            raise ValueError("harness.allowed_actions needs Sapwood's own sampler; leave [sampler] out")
         return self
 
     def resolved(self) -> "Recipe":

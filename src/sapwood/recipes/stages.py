@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from sapwood.core.errors import InputError
-from sapwood.recipes.algorithms import renamed
+from sapwood.recipes.algorithms import own_critic, renamed
 from sapwood.recipes.settings import Recipe, StageSettings
 
 # ETO imitates, and then has three rounds, each against the weights that the last one left.
@@ -37,6 +37,7 @@ def stages_of(recipe: Recipe) -> list[Stage]:
 def staged(recipe: Recipe, stage: StageSettings) -> Recipe:
     values = recipe.model_dump(exclude={"stages"})
     if "name" in stage.algorithm:
+        values["critic"] = own_critic(values["critic"], recipe.algorithm.name)
         values["algorithm"] = renamed(values["algorithm"], stage.algorithm["name"])
     for section, changes in stage.model_dump(exclude={"steps"}).items():
         values[section] |= changes

@@ -76,7 +76,13 @@ class Runner:
             failures.append(episode.failure)
 
     async def _attempt(self, assignment: Assignment, temperature: float) -> Episode:
-        trace = Trace(assignment.seed, temperature, fork=assignment.fork, snapshots=assignment.snapshots)
+        trace = Trace(
+            assignment.seed,
+            temperature,
+            fork=assignment.fork,
+            snapshots=assignment.snapshots,
+            group=assignment.group_id,
+        )
         ending: Ending = "failure"
         score: Score | None = None
         failure: Failure | None = None

@@ -58,10 +58,12 @@ class _Forkable:
 class Table:
     """One step's play. The KV cache lasts as long, so a fork computes only its own tokens."""
 
-    def __init__(self, room: Room, step: int) -> None:
-        self.step = step
-        self.rng = random.Random(derive_seed(room.recipe.seed, "plan", step))
+    def __init__(self, room: Room, step: int, number: int | None = None) -> None:
+        """Its tasks, ids and draws follow from `number`, for where a step has several tables."""
+        self.step, self._number = step, number or step
+        self.rng = random.Random(derive_seed(room.recipe.seed, "plan", self._number))
         self.room = room
+        self.begun = 0  # episodes
         self._slots: dict[str, Slot] = {}
         self._repeats: Counter[str] = Counter()
         self._episodes: dict[str, Episode] = {}
@@ -69,7 +71,7 @@ class Table:
 
     def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
         """This step's `count` tasks. Each `extra` round of them comes from an order of its own."""
-        tasks = deal(self.room.decks, self.room.order(extra), (self.step - 1) * count)
+        tasks = deal(self.room.decks, self.room.order(extra), (self._number - 1) * count)
         return [self.seat(task, env) for env, task in itertools.islice(tasks, count)]
 
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
@@ -101,9 +103,9 @@ class Table:
         return deal(self.room.decks, self.room.order(), first)
 
     def seat(self, task: Task, env: str) -> Slot:
-        name, repeat = f"{self.step}.{len(self._slots)}", self._repeats[task.id]
+        name, repeat = f"{self._number}.{len(self._slots)}", self._repeats[task.id]
         self._repeats[task.id] += 1  # as at the turn of an epoch
-        coordinates = (self.room.recipe.seed, self.step, task.id, *[f"repeat {repeat}"] * bool(repeat))
+        coordinates = (self.room.recipe.seed, self._number, task.id, *[f"repeat {repeat}"] * bool(repeat))
         seeds = ((f"{name}.{index}", derive_seed(*coordinates, index)) for index in itertools.count())
         self._slots[name] = Slot(name, task, env, random.Random(derive_seed(*coordinates)), seeds)
         return self._slots[name]
@@ -133,6 +135,7 @@ class Table:
         self, slot: Slot, fork: Fork | None = None, snapshots: dict[int, object] | None = None
     ) -> Assignment:
         name, seed = next(slot.seeds)
+        self.begun += 1
         return Assignment(name, slot.id, slot.task, seed, slot.env, fork, snapshots)
 
     async def _run(self, assignment: Assignment) -> Episode:

@@ -28,6 +28,7 @@ class Trace:
     unseen: tuple[Message, ...] = ()  # the observation that no turn has answered yet
     fork: Fork | None = None
     snapshots: dict[int, object] | None = None
+    group: str = ""
 
 
 class Conversation(Protocol):

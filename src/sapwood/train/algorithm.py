@@ -9,9 +9,10 @@ from typing import Any
 
 from sapwood.core.digest import digest
 from sapwood.core.episode import Credited, Episode, Group
+from sapwood.core.errors import InputError
 from sapwood.credit import CREDITS
 from sapwood.credit.gae import Estimates
-from sapwood.learn.losses import LOSSES, TOKENWISE, Objective, Tokens
+from sapwood.learn.losses import LOSSES, TOKENWISE, UNCORRECTED, Objective, Tokens
 from sapwood.recipes.algorithms import AlgorithmSettings
 from sapwood.recipes.base import is_user_code
 from sapwood.recipes.stages import Stage
@@ -53,10 +54,21 @@ class Algorithm:
             self.options["demonstrations"] = checked_examples(settings, venue)
         check_environments(settings, venue)
         name_idle_options(stage, self.reads, has_critic=bool(self.reads & set(ANNOTATIONS)))
+        if self.streams and "tasks_per_step" not in self._plan.reads:
+            raise InputError(
+                f"With algorithm.staleness, a plan is called for one task at a time. "
+                f"Give {settings.plan} the parameter tasks_per_step, or set algorithm.staleness=0.",
+                "algorithm",
+            )
 
-    async def plan(self, table: Table) -> list[Group]:
+    @property
+    def streams(self) -> bool:
+        """Whether play goes on through updates."""
+        return bool(self.settings.staleness) and self.settings.plan != "demonstrations"
+
+    async def plan(self, table: Table, **changes: Any) -> list[Group]:
         with self._plan.blamed():
-            if not inspect.isawaitable(planning := self._plan(table, self.options)):
+            if not inspect.isawaitable(planning := self._plan(table, self.options | changes)):
                 raise self._plan.fault("is not async. Write `async def`")
             groups = self._listed(self._plan, await planning, Group)
         if not table.episodes:
@@ -94,7 +106,14 @@ class Algorithm:
                 raise self._loss.fault("must give a tensor with a loss for each token, from learner_logprobs")
             return losses
 
-        return Objective(loss, self.settings.kl, "reference" in self.reads, self._loss.name in TOKENWISE)
+        settings, importance = self.settings, self.settings.importance
+        if importance == "auto":
+            differs = self.streams or self.stage.recipe.sampler.server
+            importance = "token" if differs and settings.loss not in UNCORRECTED else "none"
+        tokenwise = settings.loss in TOKENWISE and importance != "sequence"
+        return Objective(
+            loss, settings.kl, "reference" in self.reads, tokenwise, importance, settings.importance_cap
+        )
 
     def exercises(self, episodes: Sequence[Episode], rng: random.Random) -> list[Exercise]:
         """For the auxiliary objective."""

@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from sapwood.rollout.dealing import Deck
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.local_agent import LocalAgent
+from sapwood.train.supply import MakeSupply, own_play
 from sapwood.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
 class Course:
-    def __init__(self, algorithms: Sequence[Algorithm], agent: LocalAgent, decks: Sequence[Deck]) -> None:
+    def __init__(
+        self,
+        algorithms: Sequence[Algorithm],
+        agent: LocalAgent,
+        decks: Sequence[Deck],
+        make_supply: MakeSupply = own_play,
+    ) -> None:
+        self._make_supply = make_supply
         self._algorithms, self._agent, self._decks = algorithms, agent, decks
         self.trainer: Trainer | None = None
 
@@ -22,11 +30,20 @@ class Course:
     def enter(self, index: int) -> Trainer:
         if self.trainer and self.trainer.stage.index == index:
             return self.trainer
-        self.trainer, self._agent.policy.start = None, {}  # the next one needs their memory
+        self.leave()
         algorithm = next(algorithm for algorithm in self._algorithms if algorithm.stage.index == index)
-        self.trainer, steps = Trainer(algorithm, self._agent, self._decks), algorithm.stage.steps
+        self.trainer, steps = (
+            Trainer(algorithm, self._agent, self._decks, self._make_supply),
+            algorithm.stage.steps,
+        )
         if len(self._algorithms) > 1:
             log.info("Steps %d to %d: %s.", steps[0], steps[-1], algorithm.settings.label)
         if self.trainer.warmup_steps >= len(steps):
             log.warning("The critic's warm-up takes all %d steps, so the policy will not learn.", len(steps))
         return self.trainer
+
+    def leave(self) -> None:
+        """End the play that is still going on, and free the stage's memory."""
+        if self.trainer:
+            self._agent.venue.wait(self.trainer.supply.close())
+        self.trainer, self._agent.policy.start = None, {}

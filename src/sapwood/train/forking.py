@@ -35,4 +35,5 @@ def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None)
                     raise
                 log.warning("%s This fork is scored as it stands.", error)  # to diverge is a result
                 break
+        course.leave()
     return agent.policy

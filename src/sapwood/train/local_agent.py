@@ -3,8 +3,9 @@ from collections.abc import Coroutine
 from typing import Any
 
 from sapwood.core.errors import InputError
+from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.policy import Policy
-from sapwood.model.sampler import LocalSampler
+from sapwood.model.sampler import Engine, LocalSampler
 from sapwood.train.agent import Agent, T
 from sapwood.train.venue import Venue
 
@@ -12,11 +13,13 @@ log = logging.getLogger(__name__)
 
 
 class LocalAgent(Agent):
-    """Its model runs in this process, on the thread that calls `run`."""
+    """Its weights are in this process. By default it samples here too, on the thread that calls `run`."""
 
-    def __init__(self, venue: Venue, policy: Policy) -> None:
-        self.policy = policy
-        self.sampler = sampler = LocalSampler(policy, venue.recipe.rollout.cache_gb)
+    def __init__(
+        self, venue: Venue, policy: Policy, sampler: Engine | None = None, make_replica: MakeReplica = InPlace
+    ) -> None:
+        self.policy, self.make_replica = policy, make_replica
+        self.sampler = sampler = sampler or LocalSampler(policy, venue.recipe.rollout.cache_gb)
         settings = venue.recipe.harness
         if sampler.capacity < min(policy.context_limit, settings.max_context_tokens or 0):
             raise InputError(
@@ -33,4 +36,9 @@ class LocalAgent(Agent):
         super().__init__(venue, harnesses)
 
     def run(self, play: Coroutine[Any, Any, T]) -> T:
+        try:
+            self.sampler.catch_up()
+        except BaseException:
+            play.close()
+            raise
         return self.sampler.serve(self.venue.loop.submit(play))

@@ -49,6 +49,7 @@ def run(
 
     with exporting(recipe, folder, done) as export:
         _take_steps(done, venue, course, evaluator, folder, export, on_step)
+    course.leave()
 
     after, ood_after = evaluator.held_out("after"), evaluator.out_of_domain("after")
     with replacing(folder.model) as draft:

@@ -47,6 +47,8 @@ def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
         "update/skipped": measures.skipped,
         "update/micro_batches": measures.micro_batches,
         "update/clipped": _mean(measures.silenced),
+        **({"update/importance": _mean(measures.importance)} if measures.importance else {}),
+        **batch.figures,
         **lesson.figures,
         "tokens/flat": sum(map(len, rows)),
         "tokens/tree": len(TokenTree(rows)),

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _READ_BY_THE_LOOP = frozenset(
     "name plan credit loss auxiliary tasks_per_step group_size truncated aggregation kl epochs minibatches "
-    "overlong shuffle_rewards".split()
+    "overlong shuffle_rewards staleness overdue importance importance_cap".split()
 )
 
 

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 MAY_CHANGE = frozenset(
     {
         "steps",
+        "algorithm.overdue",
+        "algorithm.staleness",
         "check.rollouts",
         "check.tasks",
         "checkpoint.every",
@@ -40,6 +42,7 @@ MAY_CHANGE = frozenset(
         "rollout.retries",
     }
 )
+PLACEMENT = ("cluster.", "sampler.", "serve.")
 # These may have moved; their hashes tell whether they are the same.
 PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks"})
 
@@ -59,7 +62,7 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     stored = load_recipe(folder.recipe)
     was, now = stored.flat(), without_secrets(recipe).flat()
     for key in sorted((was.keys() | now.keys()) - MAY_CHANGE - PLACES):
-        if was.get(key) != now.get(key):
+        if was.get(key) != now.get(key) and not key.startswith(PLACEMENT):
             raise InputError(
                 f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. "
                 f"Resume it as it was, with `sapwood train {folder.recipe} --out {folder.path} --resume`, "

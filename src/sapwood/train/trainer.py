@@ -17,10 +17,11 @@ from sapwood.learn.learner import Learner, Measures
 from sapwood.learn.schedule import learning_rate
 from sapwood.model.sampler import Usage
 from sapwood.rollout.dealing import Deck
-from sapwood.rollout.table import Room, Table
+from sapwood.rollout.table import Room
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.progress import Metrics
+from sapwood.train.supply import MakeSupply, own_play
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Batch:
     step: int
     episodes: list[Episode]  # all that were played
     groups: list[Group]  # what the plan kept of them
+    figures: Metrics  # of how stale they are, and of what was dropped
     usage: Usage
     seconds: float
 
@@ -49,18 +51,25 @@ class Lesson:
 class Trainer:
     """Of one stage. It starts from the weights as they are, with a new optimiser."""
 
-    def __init__(self, algorithm: Algorithm, agent: LocalAgent, decks: Sequence[Deck]) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        agent: LocalAgent,
+        decks: Sequence[Deck],
+        make_supply: MakeSupply = own_play,
+    ) -> None:
         self.algorithm, self.stage, self._agent = algorithm, algorithm.stage, agent
         self._recipe = recipe = self.stage.recipe
         harnesses, pools = agent.harnesses, agent.venue.pools
         self._room = Room(recipe, decks, harnesses, pools, agent.runner, algorithm.shaper, self.stage.index)
-        samples = recipe.algorithm.plan != "demonstrations"
-        self.learner = Learner(agent.policy, recipe.learner, recipe.rollout.temperature if samples else 1.0)
+        self.supply = make_supply(algorithm, self._room)
+        temperature = 1.0 if recipe.algorithm.plan == "demonstrations" else recipe.rollout.temperature
+        self.learner = Learner(agent.policy, recipe.learner, temperature, agent.make_replica)
         self.estimators = {
             name: kind(agent.policy, recipe) for name, kind in ESTIMATORS.items() if name in algorithm.reads
         }
         if algorithm.objective.needs_reference:
-            agent.policy.keep_start()
+            self.learner.replica.keep_start()
         self.state: dict[str, Any] = algorithm.state()  # as of the last whole step
 
     @property
@@ -71,9 +80,10 @@ class Trainer:
         return (epoch if steps == "epoch" else steps) if self.estimators else 0
 
     def sample(self, step: int) -> Batch:
-        started, table = time.perf_counter(), Table(self._room, step)
-        groups = self._agent.run(self._agent.runner.watching(self.algorithm.plan(table)))
-        return Batch(step, table.episodes, groups, self._agent.sampler.usage, time.perf_counter() - started)
+        started, agent = time.perf_counter(), self._agent
+        haul = agent.run(agent.runner.watching(self.supply.take(step, agent.policy.version)))
+        seconds = time.perf_counter() - started
+        return Batch(step, haul.episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
 
     def learn(self, batch: Batch) -> Lesson:
         started, settings, figures = time.perf_counter(), self._recipe.algorithm, Metrics()

@@ -1,0 +1,86 @@
+"""The weights that learn, with their optimiser."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from sapwood.core.episode import Row
+from sapwood.learn.optimiser import Optimiser
+from sapwood.learn.packing import Packer
+from sapwood.model.policy import Policy
+from sapwood.recipes.settings import LearnerSettings
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a checkpoint holds of it: whole tensors, however many ranks there are."""
+
+    weights: Mapping[str, Tensor]
+    moments: Mapping[str, Tensor]
+    start: Mapping[str, Tensor]
+
+
+class Replica(Protocol):
+    optimiser: Optimiser
+    packer: Packer
+
+    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+        """As `Network.logprobs`. At most one backward pass follows, before the next call."""
+
+    def clear_gradients(self) -> None: ...
+
+    def step(self, lr: float) -> float:
+        """As `Optimiser.step`."""
+
+    def keep_start(self) -> None: ...
+
+    def at_start(self) -> AbstractContextManager[None]: ...
+
+    def publish(self) -> None:
+        """Give the policy these weights."""
+
+    def stored(self) -> Stored: ...
+
+    def restore(self, filled: Stored) -> None:
+        """`filled` came from `stored`, and has been written to."""
+
+
+MakeReplica = Callable[[Policy, LearnerSettings], Replica]
+
+
+class InPlace:
+    """The policy's own weights, on one device."""
+
+    def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
+        policy.clear_gradients()
+        policy.checkpoint_layers(settings.gradient_checkpointing)
+        self._policy = policy
+        self.optimiser = Optimiser(policy.trained, settings)
+        self.packer = Packer(policy.network, settings)
+
+    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+        return self._policy.network.logprobs(rows, temperature)
+
+    def clear_gradients(self) -> None:
+        self._policy.clear_gradients()
+
+    def step(self, lr: float) -> float:
+        return self.optimiser.step(lr)
+
+    def keep_start(self) -> None:
+        self._policy.keep_start()
+
+    def at_start(self) -> AbstractContextManager[None]:
+        return self._policy.at_start()
+
+    def publish(self) -> None:
+        pass
+
+    def stored(self) -> Stored:
+        return Stored(self.optimiser.weights, self.optimiser.named_moments, self._policy.start)
+
+    def restore(self, filled: Stored) -> None:
+        pass
