@@ -32,6 +32,13 @@ class Completion:
     tokens: int | None
 
 
+def key_in(variable: str | None, server: str) -> str | None:
+    """Only a key that the recipe names is used: OPENAI_API_KEY is not for every server to see."""
+    if (key := os.environ.get(variable, "").strip() if variable else None) == "":
+        raise InputError(f"The environment variable {variable} is empty. Put the key for {server} in it.")
+    return key
+
+
 class Endpoint(ChatModel):
     requests = 0  # by all of them, in this process
 
@@ -40,10 +47,7 @@ class Endpoint(ChatModel):
     ) -> None:
         import openai  # slow to import, and most runs do without
 
-        # Only a key that the recipe names is sent: OPENAI_API_KEY is not for every server to see.
-        self._key = os.environ.get(key_env, "").strip() if key_env else None
-        if self._key == "":
-            raise InputError(f"The environment variable {key_env} is empty. Put the key for {url} in it.")
+        self._key = key_in(key_env, url)
         self._name, self._url = name, url
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries

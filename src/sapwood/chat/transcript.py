@@ -44,6 +44,12 @@ class Transcript:
         before, self.ids = self.ids, tuple(token for piece in self._pieces for token in piece.ids)
         return shared_length(before, self.ids)
 
+    def branch(self, template: ChatTemplate) -> "Transcript":
+        """One to tell a whole history anew. It has these very tokens, as far as that reads the same."""
+        twin = Transcript(template)
+        twin._pieces = list(self._pieces)
+        return twin
+
     @property
     def opening(self) -> str:
         """The last line of the context, where a template may have opened the reasoning."""

@@ -29,6 +29,7 @@ Out = Annotated[
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key. May be repeated.")
 ]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")]
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
 ]
@@ -50,7 +51,7 @@ def train_command(
     recipe: RecipeName,
     out: Out = None,
     assignments: Assignments = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    resume: Resume = False,
     dry: Annotated[
         bool, typer.Option("--dry-run", help="Check and print the recipe; load no model.")
     ] = False,
@@ -66,6 +67,27 @@ def train_command(
             settings = dry_run(recipe, overrides=overrides)
             return Outcome(settings, lambda: print(yaml.safe_dump(settings, sort_keys=False), end=""))
         summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
+        return Outcome(asdict(summary), lambda: show_summary(summary))
+
+    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+
+
+@app.command("serve")
+def serve_command(
+    recipe: RecipeName,
+    out: Out = None,
+    assignments: Assignments = None,
+    resume: Resume = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train an agent that you already have, through an OpenAI-compatible endpoint."""
+    from sapwood.cli.show_training import show_summary
+    from sapwood.serve import serve
+
+    def work(progress: Progress) -> Outcome:
+        summary = serve(
+            recipe, overrides=_overrides(assignments), out=out, resume=resume, on_step=progress.step
+        )
         return Outcome(asdict(summary), lambda: show_summary(summary))
 
     run(work, as_json, if_interrupted="Run the same command with --resume to go on.")

@@ -19,6 +19,12 @@ from typing import Any, Protocol
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.user_code import described
 
+MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
+
+
+class WorkerLost(Exception):
+    """A worker of the cluster died, with whatever it held."""
+
 
 class EnvRaised(Exception):
     """An exception in an environment's own code, as text so that it can cross a process boundary."""

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from sapwood.core.errors import Part
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import EnvRaised, Host, ProcessHost, ThreadHost, kill
+from sapwood.envs.hosts import EnvRaised, Host, ProcessHost, ThreadHost, WorkerLost, kill
 from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,10 @@ class Outage(Exception):
     def __init__(self, part: Part, summary: str, trace: str = "") -> None:
         super().__init__(summary)
         self.failure = Failure(part, summary, trace)
+
+
+class Lost(Outage):
+    """Its worker died, which says nothing about the environment."""
 
 
 class LiveEnv:
@@ -73,11 +77,14 @@ class LiveEnv:
         result = await self.call("verify", self.task)
         if result is None:
             raise Outage("verifier", "verify gave None, which means no score; give 0 for a failed episode")
+        return self.checked_score(result, "verify")
+
+    def checked_score(self, result: Any, source: str) -> Score:
         score = result if isinstance(result, Score) else Score(result)
         success = _as_number(score.success)
         if not 0 <= success <= 1:
             raise Outage(
-                "verifier", f"verify returned {score.success!r:.80}; success is a number from 0 to 1"
+                "verifier", f"{source} returned {score.success!r:.80}; success is a number from 0 to 1"
             )
         assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
         return Score(success, self._weighed(score.shaping, "verifier"), assertions)
@@ -96,6 +103,8 @@ class LiveEnv:
                 )
         except TimeoutError:
             raise Outage(part, f"{method} took over {self._timeout:g} s (rollout.call_timeout)") from None
+        except WorkerLost:
+            raise Lost("state", f"its worker was lost during {method}") from None
         except EnvRaised as error:
             hint = " (set rollout.isolation=process)" * bool(_NEEDS_THE_MAIN_THREAD.search(error.summary))
             raise Outage(part, f"{method} raised {error.summary}{hint}", error.trace) from None
@@ -108,14 +117,18 @@ class EnvPool:
 
     def __init__(self, source: EnvSource, settings: RolloutSettings) -> None:
         self._source = source
+        self.make_host: Callable[[], Host] = self._local_host
         self._settings = settings
         self._live: set[LiveEnv] = set()
         self._idle_workers: list[asyncio.subprocess.Process] = []
 
+    def _local_host(self) -> Host:
+        in_process = self._settings.isolation == "process"
+        return ProcessHost(self._source, self._idle_workers) if in_process else ThreadHost(self._source)
+
     @contextlib.asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
-        in_process = self._settings.isolation == "process"
-        host: Host = ProcessHost(self._source, self._idle_workers) if in_process else ThreadHost(self._source)
+        host = self.make_host()
         env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels)
         self._live.add(env)
         try:

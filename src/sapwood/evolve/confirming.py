@@ -43,6 +43,10 @@ def confirm(
     diagnosis = diagnose(path)
     if not folder.holds_run:
         raise InputError(f"--confirm trains, so it needs the folder of a Sapwood run, which {path} is not.")
+    if folder.manifest().attempts[-1].served:
+        raise InputError(
+            f"--confirm plays, and {path} was played by an outside agent. Name it in harness.function."
+        )
     if steps is not None and steps < 1:
         raise InputError("--steps must be 1 or more.")
     causes = [

@@ -34,7 +34,10 @@ class WeightsKey:
 
 
 class Policy:
-    def __init__(self, model: Any, tokenizer: Any, settings: ModelSettings, seed: int = 0) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, settings: ModelSettings, seed: int = 0, *, tuned: bool = True
+    ) -> None:
+        self.settings = settings
         self.hardware = choose_hardware(settings)
         self.tokenizer = tokenizer
         self.version = 0  # the number of updates so far
@@ -43,7 +46,7 @@ class Policy:
         self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
         model.to(self.hardware.device)
         self.network = fit_network(model, self.hardware, flat=settings.layout == "flat")
-        if self.hardware == Hardware(torch.device("cpu"), torch.float32):
+        if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
 
     def clear_gradients(self) -> None:
@@ -67,6 +70,14 @@ class Policy:
         return {
             name: weight for name, weight in self.network.model.named_parameters() if weight.requires_grad
         }
+
+    @property
+    def layers(self) -> list[Any]:
+        return [m for m in self.network.model.modules() if isinstance(m, GradientCheckpointingLayer)]
+
+    @property
+    def vocabulary(self) -> int:
+        return self.network.model.get_input_embeddings().num_embeddings
 
     @property
     def stop_ids(self) -> list[int]:
@@ -99,18 +110,40 @@ class Policy:
         finally:
             swap()
 
+    @contextlib.contextmanager
+    def lowered(self) -> Iterator[None]:
+        """For sampling: linear layers in the type of the arithmetic, or every pass would convert them."""
+        linears = (m for layer in self.layers for m in layer.modules() if isinstance(m, torch.nn.Linear))
+        masters = {m: m.weight for m in linears if m.weight.dtype != self.hardware.dtype}
+        try:
+            for linear, master in masters.items():
+                linear.weight = torch.nn.Parameter(master.to(self.hardware.dtype), requires_grad=False)
+            yield
+        finally:
+            for linear, master in masters.items():
+                linear.weight = master
+
     def checkpoint_layers(self, on: bool) -> None:
         """Recompute each layer in the backward pass. The switch in `transformers` would turn dropout on."""
-        layers = [m for m in self.network.model.modules() if isinstance(m, GradientCheckpointingLayer)]
-        if on and not layers:
+        if on and not self.layers:
             raise InputError(
                 "This model has no layers to checkpoint. Set learner.gradient_checkpointing=false."
             )
-        for layer in layers:
+        for layer in self.layers:
             if getattr(layer.forward, "func", None) is _checkpointed:
                 layer.forward = layer.forward.args[0]
             if on:
                 layer.forward = functools.partial(_checkpointed, layer.forward)
+
+    def save_trained(self, folder: Path, dtype: torch.dtype) -> None:
+        """For an inference server: the adapter alone, or the whole model in `dtype`."""
+        with quiet_transformers():
+            if self._adapters:
+                self._adapters.save_pretrained(folder, save_embedding_layers=False)
+                return
+            model = self.network.model
+            weights = {name: weight.detach().to("cpu", dtype) for name, weight in model.named_parameters()}
+            model.save_pretrained(folder, state_dict=weights)
 
     def export(self, folder: Path) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
@@ -121,9 +154,12 @@ class Policy:
             self.tokenizer.save_pretrained(folder)
 
 
-def load_policy(settings: ModelSettings, seed: int = 0) -> Policy:
+def load_policy(
+    settings: ModelSettings, seed: int = 0, *, frozen: bool = False, tuned: bool = True
+) -> Policy:
+    """One that is `frozen` only samples. One that is not `tuned` for a CPU keeps its own layers."""
     # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
-    dtype = choose_hardware(settings).dtype if settings.lora_rank else torch.float32
+    dtype = choose_hardware(settings).dtype if settings.lora_rank or frozen else torch.float32
     try:
         needs_download = not Path(settings.name).exists() and not _is_cached(settings.name)
         tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
@@ -138,7 +174,7 @@ def load_policy(settings: ModelSettings, seed: int = 0) -> Policy:
             "Give a Hugging Face id, a folder, or tiny, which needs no download.",
             "model",
         ) from error
-    return Policy(model, tokenizer, settings, seed)
+    return Policy(model, tokenizer, settings, seed, tuned=tuned)
 
 
 def _is_cached(name: str) -> bool:

@@ -29,8 +29,11 @@ GATHER_SECONDS = 0.1
 class Usage:
     """Tokens that went through the model, and tokens dropped from the cache for room."""
 
-    computed_tokens: int = 0
-    evicted_tokens: int = 0
+    computed_tokens: int | None = 0
+    evicted_tokens: int | None = 0
+
+
+UNKNOWN_USAGE = Usage(None, None)
 
 
 class Engine(Sampler, Protocol):
@@ -76,7 +79,7 @@ class LocalSampler:
         work.add_done_callback(lambda _: self._arrivals.put(None))
         expecting = True
         try:
-            with packed_weights(self._policy.network.model):
+            with packed_weights(self._policy.network.model), self._policy.lowered():
                 while not work.done():
                     self._collect(decoder, patient=expecting or not decoder.busy)
                     if self._policy.key != key:

@@ -26,11 +26,14 @@ _NEW_ENV = ("env.name", "env.mix")
 
 
 def load_recipe(
-    source: str | Path, overrides: Mapping[str, Any] | None = None, *, default_model: str | None = None
+    source: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
-    """Load a built-in recipe or a file, and set `overrides` by dotted key."""
+    """Load a built-in recipe or a file, and set `overrides` by dotted key. `defaults` fill what is left."""
     written = read_recipe(source)
-    values: dict[str, Any] = {"model": {"name": default_model} if default_model else {}, "env": {}}
+    values: dict[str, Any] = {"model": {}, "env": {}}
     for key, value in written.items():
         if value is not None or key not in _sections():  # YAML reads an empty section as null
             _assign(values, str(key), value)
@@ -40,6 +43,9 @@ def load_recipe(
     _forget_other_algorithm(values, overrides or {})
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
+    for key, value in (defaults or {}).items():
+        if not _has(values, key):
+            _assign(values, key, value)
     anchor_paths(values, Path.cwd())
     if isinstance(version := values.get("format"), int) and version > FORMAT:
         raise InputError(f"{source} has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
@@ -63,6 +69,13 @@ def _sections() -> dict[str, type[Settings]]:
     return {
         name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Settings)
     }
+
+
+def _has(values: Mapping[str, Any], key: str) -> bool:
+    section, name = key.split(".")
+    if isinstance(table := values.get(section), dict):
+        return name in table or "mix" in table
+    return name == "name" and table is not None
 
 
 def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]) -> None:

@@ -13,6 +13,10 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """Only what exists under `folder` is taken for a path."""
     _anchor_model(values, "model", folder)
     _anchor_env(values, "env", folder)
+    if isinstance(harness := values.get("harness"), dict):
+        _anchor_code(harness, "function", folder)
+    if isinstance(sampler := values.get("sampler"), dict):
+        _anchor_file(sampler, "folder", folder)
     if isinstance(evaluation := values.get("eval"), dict):
         _anchor_model(evaluation, "against", folder)
         _anchor_env(evaluation, "ood", folder)

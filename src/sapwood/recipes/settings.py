@@ -22,6 +22,7 @@ from sapwood.recipes.placement import ClusterSettings, SamplerSettings, ServeSet
 FORMAT = 1
 TINY = "tiny"
 MIX = "mix"
+NO_ENV = "none"
 JUDGE = "judge"
 
 
@@ -96,7 +97,7 @@ class EnvSettings(Settings):
     @property
     def members(self) -> dict[str, "EnvSettings"]:
         """By label, which is empty unless this is a mix."""
-        return self.mix or {"": self}
+        return self.mix or ({} if self.name == NO_ENV else {"": self})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -104,6 +105,7 @@ class EnvSettings(Settings):
 
 
 class HarnessSettings(Settings):
+    function: str | None = None
     instructions: str | None = None
     examples: bool = True
     tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = "auto"
@@ -122,6 +124,13 @@ class HarnessSettings(Settings):
         if self.thinking_budget is not None and self.thinking_budget >= self.max_turn_tokens:
             raise ValueError(
                 "harness.thinking_budget leaves no room for an answer; set it below harness.max_turn_tokens"
+            )
+        if self.function is not None and not is_user_code(self.function):
+            raise ValueError("harness.function names an async function, as in agent.py:play")
+        if self.function and (self.allowed_actions or self.thinking_budget):
+            raise ValueError(
+                "harness.allowed_actions and harness.thinking_budget are for the built-in harness; "
+                "leave them out, or harness.function"
             )
         return self
 

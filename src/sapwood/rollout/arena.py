@@ -6,7 +6,6 @@ from typing import Any
 
 from sapwood.chat.endpoint import Endpoint
 from sapwood.chat.native import native_format
-from sapwood.chat.template import ChatTemplate
 from sapwood.core.errors import InputError
 from sapwood.core.sampling import Sampler
 from sapwood.core.task import Task
@@ -17,6 +16,8 @@ from sapwood.recipes.settings import HarnessSettings
 from sapwood.rollout.endpoint_voice import EndpointVoice
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.local_voice import LocalVoice
+from sapwood.rollout.own_function import OwnFunction
+from sapwood.rollout.own_harness import OwnHarness
 from sapwood.rollout.prompt import Prompt, write_prompt
 
 
@@ -25,6 +26,7 @@ class Arena:
     label: str  # empty for a run's only environment
     tasks: TaskSet
     pool: EnvPool
+    function: OwnFunction | None = None  # `harness.function`
     examples: Sequence[Playthrough] = ()
 
     @property
@@ -43,10 +45,10 @@ class Arena:
         stop_ids: Iterable[int] = (),
     ) -> Harness:
         prompt = self.prompt(settings, native_format(tokenizer))
-        options = settings.template_options
-        template = ChatTemplate(tokenizer, options=options, tools=prompt.schemas, stop_ids=stop_ids)
-        limit = min(context_limit, settings.max_context_tokens or context_limit)
-        return Harness(settings, prompt, LocalVoice(settings, template, sampler, limit))
+        voice = LocalVoice.of(settings, tokenizer, sampler, context_limit, stop_ids, prompt.schemas)
+        if self.function and settings.function:
+            return OwnHarness(settings, prompt, voice, self.function)
+        return Harness(settings, prompt, voice)
 
     async def endpoint_harness(self, settings: HarnessSettings, endpoint: Endpoint) -> Harness:
         """A server does its own formatting, so to us all formats but `line` are the same."""
@@ -59,6 +61,14 @@ class Arena:
                 raise InputError("The server does not show tools to its model. Set harness.tool_format=line.")
             prompt = self.prompt(settings, "line")
         return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
+
+    async def close(self) -> None:
+        if self.function:
+            await self.function.close()
+        await self.pool.close()
+        await self.tasks.close()
+        for model in self.tasks.source.models:
+            await model.close()
 
     async def demonstrate(self, task: Task) -> Playthrough:
         """Play the task's reference solution, and insist that it earns full success."""

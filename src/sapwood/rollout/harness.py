@@ -42,7 +42,7 @@ class Harness:
             trace.turns.append(turn)
             trace.unseen = ()
 
-            step, answer = await self._carry_out(action := self._read(turn, conversation.opening), env)
+            step, answer = await self.carry_out(action := self._read(turn, conversation.opening), env)
             if isinstance(action, BadCall):
                 trace.turns[-1] = replace(turn, status="malformed", malformation=action.kind)
             else:
@@ -82,6 +82,13 @@ class Harness:
         taught = {at for at, message in enumerate(rest, len(first)) if message.speaker == "assistant"}
         return self.local_voice.dictate([*first, *rest], taught)
 
+    def action_of(self, reply: str, opening: str = "", ids: tuple[int, ...] = ()) -> Action | BadCall:
+        text = without_reasoning(reply, opening)
+        parsed = self.prompt.calls.parse(text) if self.prompt.calls else ()
+        if isinstance(parsed, BadCall):
+            return parsed
+        return Action(text, parsed, token_ids=ids, with_reasoning=reply)
+
     @property
     def local_voice(self) -> LocalVoice:
         assert isinstance(self.voice, LocalVoice), "only a local model is trained"
@@ -107,12 +114,12 @@ class Harness:
                 action = self._read(turn, conversation.opening)
                 if isinstance(action, Action) and irreversible & {call.name for call in action.calls}:
                     raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
-                _, trace.unseen = await self._carry_out(action, env)
+                _, trace.unseen = await self.carry_out(action, env)
         if fork.snapshot is not None:
             await env.call("restore", _own_copy(fork.snapshot))
             trace.unseen = fork.turns[fork.branch.turn].observation
 
-    async def _carry_out(self, action: Action | BadCall, env: LiveEnv) -> tuple[Step, tuple[Message, ...]]:
+    async def carry_out(self, action: Action | BadCall, env: LiveEnv) -> tuple[Step, tuple[Message, ...]]:
         if isinstance(action, BadCall):
             step, called = Step((action.observation,)), action.kind != "no_call"
         else:
@@ -129,11 +136,7 @@ class Harness:
         env, calls = self.prompt.env, self.prompt.calls
         if turn.finish_reason == "length" and (calls or not env.accepts_cut_replies):
             return BadCall("cut", "")
-        text = without_reasoning(turn.reply, opening)
-        parsed = calls.parse(text) if calls else ()
-        if isinstance(parsed, BadCall):
-            return parsed
-        return Action(text, parsed, token_ids=turn.reply_ids, with_reasoning=turn.reply)
+        return self.action_of(turn.reply, opening, turn.reply_ids)
 
 
 def _own_copy(snapshot: object) -> object:

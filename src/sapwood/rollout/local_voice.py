@@ -1,7 +1,8 @@
 """A model that takes and gives token ids, so that every turn can be trained."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
 from sapwood.chat.template import ChatTemplate
@@ -20,6 +21,21 @@ class LocalVoice:
     template: ChatTemplate
     sampler: Sampler
     context_limit: int
+
+    @classmethod
+    def of(
+        cls,
+        settings: HarnessSettings,
+        tokenizer: Any,
+        sampler: Sampler,
+        context_limit: int,
+        stop_ids: Iterable[int],
+        tools: Sequence[Mapping[str, Any]] = (),
+    ) -> "LocalVoice":
+        template = ChatTemplate(tokenizer, options=settings.template_options, tools=tools, stop_ids=stop_ids)
+        return cls(
+            settings, template, sampler, min(context_limit, settings.max_context_tokens or context_limit)
+        )
 
     @property
     def source(self) -> str:

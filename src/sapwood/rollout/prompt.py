@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.chat.calls import FORMATS, CallFormat, usage
-from sapwood.core.env import Env
+from sapwood.core.env import Env, Tool
 from sapwood.core.message import Message
 from sapwood.envs.scripted import Playthrough
 from sapwood.recipes.settings import HarnessSettings
@@ -29,11 +29,7 @@ class Prompt:
         own = [message.text for message in opening if message.speaker == "system"]
         parts = (own or [self.env.instructions]) if self.instructions is None else [self.instructions, *own]
         text = "\n\n".join(filter(None, parts))
-        if self.schemas or spells_out_tools(text, self.env):
-            return text
-        lead = "To use a tool, reply with" if self.env.accepts_text else "Reply with"
-        lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in self.env.tools]
-        return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
+        return text if self.schemas else with_tools_explained(text, self.env.tools, self.env.accepts_text)
 
 
 def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSettings, native: str) -> Prompt:
@@ -41,11 +37,20 @@ def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSet
     name: str = settings.tool_format
     if name == "auto":
         instructions = env.instructions if settings.instructions is None else settings.instructions
-        name = "line" if spells_out_tools(instructions, env) else native
+        name = "line" if spells_out_tools(instructions, env.tools) else native
     calls = FORMATS[name](env.tools, accepts_text=env.accepts_text) if env.tools else None
     return Prompt(env, settings.instructions, examples, calls)
 
 
-def spells_out_tools(text: str, env: Env) -> bool:
+def with_tools_explained(text: str, tools: Sequence[Tool], accepts_text: bool) -> str:
+    """In the line format."""
+    if spells_out_tools(text, tools):
+        return text
+    lead = "To use a tool, reply with" if accepts_text else "Reply with"
+    lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in tools]
+    return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
+
+
+def spells_out_tools(text: str, tools: Sequence[Tool]) -> bool:
     """Whether it shows each tool as the line format has it, such as `search NAME`."""
-    return all(usage(tool) in text for tool in env.tools)
+    return all(usage(tool) in text for tool in tools)

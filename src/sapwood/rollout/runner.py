@@ -9,7 +9,8 @@ from typing import TypeVar
 from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
-from sapwood.envs.live import EnvPool, Outage
+from sapwood.envs.hosts import MAX_LOSSES
+from sapwood.envs.live import EnvPool, Lost, Outage
 from sapwood.recipes.settings import RolloutSettings
 from sapwood.rollout.dealing import Assignment
 from sapwood.rollout.harness import Harness
@@ -28,12 +29,16 @@ class Runner:
     """`harnesses` and `pools` have an entry for each environment, by its label."""
 
     def __init__(
-        self, harnesses: Mapping[str, Harness], pools: Mapping[str, EnvPool], settings: RolloutSettings
+        self,
+        harnesses: Mapping[str, Harness],
+        pools: Mapping[str, EnvPool],
+        settings: RolloutSettings,
+        seats: int = 0,
     ) -> None:
         self._harnesses = harnesses
         self._pools = pools
         self._settings = settings
-        self._seats = asyncio.Semaphore(settings.concurrency)
+        self._seats = asyncio.Semaphore(seats or settings.concurrency)
         self._failed_parts: set[str] = set()
 
     async def play(
@@ -62,20 +67,21 @@ class Runner:
             watchdog.cancel()
 
     async def _play_with_retries(self, assignment: Assignment, temperature: float) -> Episode:
-        failures: list[Failure] = []
+        """An attempt that a dead worker cut short is no retry. Whatever an attempt played is thrown away."""
+        failures, losses = list[Failure](), 0
         while True:
-            episode = await self._attempt(assignment, temperature)
-            if episode.failure:
+            episode, lost = await self._attempt(assignment, temperature)
+            if not (excused := lost and losses < MAX_LOSSES) and episode.failure:
                 self.show_if_first(episode.failure, assignment.task)
-            if (
-                episode.failure is None
-                or episode.ending != "failure"
-                or len(failures) == self._settings.retries
-            ):
+            spent = not excused and len(failures) - losses == self._settings.retries
+            if episode.failure is None or episode.ending != "failure" or spent:
                 return replace(episode, retried=tuple(failures))
             failures.append(episode.failure)
+            losses += excused
 
-    async def _attempt(self, assignment: Assignment, temperature: float) -> Episode:
+    async def _attempt(self, assignment: Assignment, temperature: float) -> tuple[Episode, bool]:
+        """With whether its worker was lost."""
+        lost = False
         trace = Trace(
             assignment.seed,
             temperature,
@@ -93,15 +99,15 @@ class Runner:
             ):
                 ending = await self._harnesses[assignment.env].play(env, trace)
                 if trace.turns:
-                    score = await env.verify()
+                    score = trace.score or await env.verify()
                 else:
                     failure = Failure("tasks", "the prompt alone fills the context")
         except Outage as outage:
-            ending, failure = "failure", outage.failure
+            ending, failure, lost = "failure", outage.failure, isinstance(outage, Lost)
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             ending, failure = "failure", Failure("harness", summary)
-        return Episode(
+        episode = Episode(
             id=assignment.id,
             group_id=assignment.group_id,
             task=assignment.task,
@@ -114,6 +120,7 @@ class Runner:
             env=assignment.env,
             branch=assignment.fork.branch if assignment.fork else None,
         )
+        return episode, lost
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
         if failure.part not in self._failed_parts:

@@ -39,7 +39,7 @@ class Shaper:
 
     async def _shaped(self, episode: Episode, score: Score) -> Episode:
         recipe, turns, added = self.recipe, list(episode.turns), {}
-        reward, scale = recipe.reward, recipe.env.members[episode.env].channels
+        reward, scale = recipe.reward, recipe.env.members.get(episode.env, recipe.env).channels
         if penalty := overlong(episode, recipe.harness.max_turn_tokens, recipe.algorithm.overlong):
             added["overlong"] = penalty
         if reward.assertion_scale and (

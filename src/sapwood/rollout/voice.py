@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sapwood.core.episode import Branch, Turn
+from sapwood.core.episode import Branch, Score, Turn
 from sapwood.core.message import Message
 
 
@@ -29,6 +29,7 @@ class Trace:
     fork: Fork | None = None
     snapshots: dict[int, object] | None = None
     group: str = ""
+    score: Score | None = None  # if the harness is a user's that scores itself
 
 
 class Conversation(Protocol):

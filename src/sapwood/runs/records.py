@@ -41,6 +41,7 @@ class Attempt:
     hardware: str
     layout: str
     versions: dict[str, str]
+    served: bool = False  # whether an outside agent played
 
 
 @dataclass(frozen=True)

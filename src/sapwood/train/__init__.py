@@ -3,6 +3,7 @@
 from sapwood.core.finding import Finding
 from sapwood.envs.checks import CheckReport
 from sapwood.learn.losses import Tokens
+from sapwood.rollout.own_harness import EnvHandle
 from sapwood.rollout.table import Table
 from sapwood.rollout.transitions import Exercise
 from sapwood.runs.evaluations import EvalReport, Evaluation
@@ -14,6 +15,7 @@ from sapwood.train.training import dry_run, train
 
 __all__ = [
     "CheckReport",
+    "EnvHandle",
     "EvalReport",
     "Evaluation",
     "Exercise",

@@ -21,7 +21,9 @@ class Agent:
     def __init__(self, venue: Venue, harnesses: Mapping[str, Harness]) -> None:
         self.harnesses = harnesses
         self.venue = venue
-        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout)
+        cluster = venue.recipe.cluster
+        seats = cluster.env_workers * cluster.episodes_per_worker
+        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout, seats)
 
     @property
     def harness_digest(self) -> str:
@@ -40,9 +42,14 @@ class Agent:
 def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
     if not model.url:
         from sapwood.train.local_agent import LocalAgent  # these load torch
+        from sapwood.train.placement import placed_agent
         from sapwood.train.warm_start import starting_policy
 
-        yield LocalAgent(venue, starting_policy(venue, model))
+        if model is venue.recipe.model:
+            with placed_agent(venue) as agent:
+                yield agent
+        else:  # the samplers elsewhere are taken
+            yield LocalAgent(venue, starting_policy(venue, model))
         return
     endpoint, settings = open_endpoint(model), venue.recipe.harness
     try:
@@ -55,6 +62,6 @@ def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
 
 
 def check_endpoint(recipe: Recipe, model: ModelSettings) -> None:
-    for key in ("allowed_actions", "thinking_budget"):
+    for key in ("allowed_actions", "thinking_budget", "function"):
         if model.url and getattr(recipe.harness, key):
             raise InputError(f"harness.{key} works on tokens, which {model.url} does not give. Turn it off.")

@@ -23,7 +23,7 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
 
     A fault in the tasks is a finding. Raises `InputError` for what cannot be loaded at all.
     """
-    settings = load_recipe(recipe, overrides, default_model=TINY)
+    settings = load_recipe(recipe, overrides, defaults={"model.name": TINY})
     rollouts = settings.check.rollouts
     if rollouts is None:
         rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0

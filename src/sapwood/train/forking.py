@@ -9,11 +9,10 @@ from sapwood.runs.records import Pool
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.course import Course
 from sapwood.train.helpers import helper_models
-from sapwood.train.local_agent import LocalAgent
+from sapwood.train.placement import placed_agent
 from sapwood.train.pool import decks_of
 from sapwood.train.training import checked_algorithms
 from sapwood.train.venue import Venue
-from sapwood.train.warm_start import starting_policy
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +20,7 @@ log = logging.getLogger(__name__)
 def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None) -> Policy:
     """`checkpoint` is that of the step before `steps`, or None for the recipe's own model."""
     algorithms = checked_algorithms(venue)
-    with helper_models(algorithms, venue):
-        agent = LocalAgent(venue, starting_policy(venue, venue.recipe.model))
+    with helper_models(algorithms, venue), placed_agent(venue, algorithms) as agent:
         course = Course(algorithms, agent, decks_of(pool, venue))
         if checkpoint:
             restore_weights(checkpoint, course.trainer_for(steps[0]), whole=False)

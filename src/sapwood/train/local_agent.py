@@ -6,6 +6,7 @@ from sapwood.core.errors import InputError
 from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import Engine, LocalSampler
+from sapwood.rollout.local_voice import LocalVoice
 from sapwood.train.agent import Agent, T
 from sapwood.train.venue import Venue
 
@@ -21,19 +22,27 @@ class LocalAgent(Agent):
         self.policy, self.make_replica = policy, make_replica
         self.sampler = sampler = sampler or LocalSampler(policy, venue.recipe.rollout.cache_gb)
         settings = venue.recipe.harness
+        room = "the server's context length" if venue.recipe.sampler.server else "rollout.cache_gb"
         if sampler.capacity < min(policy.context_limit, settings.max_context_tokens or 0):
             raise InputError(
                 f"The sampler's cache holds {sampler.capacity} tokens, less than one context. "
-                "Raise rollout.cache_gb, or lower harness.max_context_tokens."
+                f"Raise {room}, or lower harness.max_context_tokens."
             )
         limit = min(policy.context_limit, sampler.capacity)
         if limit < policy.context_limit and not settings.max_context_tokens:
-            log.info("Contexts are limited to the %d tokens that rollout.cache_gb has room for.", limit)
+            log.info("Contexts are limited to the %d tokens that %s has room for.", limit, room)
         harnesses = {
             arena.label: arena.local_harness(settings, policy.tokenizer, sampler, limit, policy.stop_ids)
             for arena in venue.everywhere
         }
+        self._context_limit = limit
         super().__init__(venue, harnesses)
+
+    @property
+    def voice(self) -> LocalVoice:
+        """Of no environment."""
+        policy, settings = self.policy, self.venue.recipe.harness
+        return LocalVoice.of(settings, policy.tokenizer, self.sampler, self._context_limit, policy.stop_ids)
 
     def run(self, play: Coroutine[Any, Any, T]) -> T:
         try:

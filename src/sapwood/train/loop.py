@@ -1,5 +1,6 @@
 """The training loop."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -17,27 +18,48 @@ from sapwood.train.guards import Guards, NothingScored
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.metrics import step_metrics
+from sapwood.train.placement import placed_agent
 from sapwood.train.pool import choose_pool, decks_of
 from sapwood.train.progress import Metrics, OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
+from sapwood.train.supply import MakeSupply, Outside, own_play
 from sapwood.train.trainer import Batch, Lesson
 from sapwood.train.venue import Venue
-from sapwood.train.warm_start import starting_policy
 
 log = logging.getLogger(__name__)
 
 
 def run(
-    venue: Venue, algorithms: Sequence[Algorithm], folder: RunFolder, on_step: OnStep | None, started: float
+    venue: Venue,
+    algorithms: Sequence[Algorithm],
+    folder: RunFolder,
+    on_step: OnStep | None,
+    started: float,
+    outside: Outside | None,
 ) -> Summary:
-    recipe, done = venue.recipe, max(folder.checkpoints(), default=0)
-    agent = LocalAgent(venue, starting_policy(venue, recipe.model))
-    evaluator, attempt = Evaluator(venue, agent, folder), describe_attempt(agent, algorithms, done)
+    with (
+        placed_agent(venue, algorithms) as agent,
+        outside(agent) if outside else contextlib.nullcontext(own_play) as make_supply,
+    ):
+        return _run(agent, algorithms, make_supply, folder, on_step, started)
+
+
+def _run(
+    agent: LocalAgent,
+    algorithms: Sequence[Algorithm],
+    make_supply: MakeSupply,
+    folder: RunFolder,
+    on_step: OnStep | None,
+    started: float,
+) -> Summary:
+    venue, recipe, done = agent.venue, agent.venue.recipe, max(folder.checkpoints(), default=0)
+    evaluator = Evaluator(venue, agent, folder)
+    attempt = describe_attempt(agent, algorithms, done, served=make_supply is not own_play)
     check_parts(folder, attempt.parts)
     log.info("%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path)
     pool = folder.pool() or choose_pool(agent)
-    course = Course(algorithms, agent, decks_of(pool, venue))
+    course = Course(algorithms, agent, decks_of(pool, venue), make_supply)
     if not done:
         course.trainer_for(1)
         folder.begin(recipe, attempt, pool)

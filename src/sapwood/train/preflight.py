@@ -37,6 +37,12 @@ def checked_examples(settings: AlgorithmSettings, venue: Venue) -> list[Example]
 
 def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
     plan = settings.plan
+    if venue.recipe.harness.function and plan in FORKING:
+        raise InputError(
+            f"The plan {plan} takes episodes up half-way, which harness.function cannot. "
+            "Set algorithm.plan=groups.",
+            "algorithm",
+        )
     needs_references = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)
     for arena in venue.arenas:
         env, name = arena.tasks.env, arena.tasks.source.settings.name

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from sapwood.train.local_agent import LocalAgent
 
 
-def describe_attempt(agent: "LocalAgent", algorithms: Sequence[Algorithm], from_step: int) -> Attempt:
+def describe_attempt(
+    agent: "LocalAgent", algorithms: Sequence[Algorithm], from_step: int, *, served: bool
+) -> Attempt:
     venue = agent.venue
     parts = Parts(
         tasks=tasks_digest(venue, algorithms),
@@ -36,6 +38,7 @@ def describe_attempt(agent: "LocalAgent", algorithms: Sequence[Algorithm], from_
         hardware=str(agent.policy.hardware),
         layout=f"flat rows, as {why_flat}" if why_flat else "token tree",
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
+        served=served,
     )
 
 

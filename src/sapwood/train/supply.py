@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sapwood.rollout.table import Room, Table
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.backlog import Backlog, Haul
+
+if TYPE_CHECKING:
+    from sapwood.train.local_agent import LocalAgent
 
 
 class Supply(Protocol):
@@ -20,6 +24,8 @@ class Supply(Protocol):
 
 
 MakeSupply = Callable[[Algorithm, Room], Supply]
+# Episodes that are played elsewhere. It is entered once the model has loaded, and left once that is saved.
+Outside = Callable[["LocalAgent"], AbstractContextManager[MakeSupply]]
 
 
 def own_play(algorithm: Algorithm, room: Room) -> Supply:

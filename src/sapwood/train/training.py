@@ -9,6 +9,7 @@ from typing import Any
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.settings import Recipe
 from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder, default_folder
 from sapwood.runs.records import Summary
@@ -19,6 +20,7 @@ from sapwood.train.helpers import helper_models
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import tasks_digest
 from sapwood.train.resume import check_folder, check_tasks
+from sapwood.train.supply import Outside
 from sapwood.train.venue import Venue, open_venue
 
 log = logging.getLogger(__name__)
@@ -36,11 +38,21 @@ def train(
 
     Raises `InputError` for what cannot be run, and `RunError` if the run cannot go on.
     """
+    return train_loaded(load_recipe(recipe, overrides), Path(recipe).stem, out, resume, on_step)
+
+
+def train_loaded(
+    settings: Recipe,
+    name: str,
+    out: str | Path | None,
+    resume: bool,
+    on_step: OnStep | None,
+    outside: Outside | None = None,
+) -> Summary:
     started = time.monotonic()
-    settings = load_recipe(recipe, overrides)
-    folder = RunFolder(Path(out or default_folder(Path(recipe).stem, resume=resume)).expanduser().resolve())
+    folder = RunFolder(Path(out or default_folder(name, resume=resume)).expanduser().resolve())
     check_folder(folder, settings, resume=resume)
-    with folder.claimed(), open_venue(settings) as venue:
+    with folder.claimed(), open_venue(settings, needs_env=not outside) as venue:
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
         algorithms = checked_algorithms(venue)
         check_tasks(folder, tasks_digest(venue, algorithms))
@@ -51,7 +63,7 @@ def train(
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 
         with helper_models(algorithms, venue):
-            return run(venue, algorithms, folder, on_step, started)
+            return run(venue, algorithms, folder, on_step, started, outside)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:

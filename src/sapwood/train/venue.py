@@ -3,8 +3,8 @@
 import contextlib
 import functools
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.background import BackgroundLoop
@@ -16,10 +16,15 @@ from sapwood.core.task import some_of
 from sapwood.envs.catalog import find_env
 from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import load_tasks
-from sapwood.recipes.settings import EnvSettings, ModelSettings, Recipe
+from sapwood.recipes.settings import TINY, EnvSettings, ModelSettings, Recipe
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import Deck
+from sapwood.rollout.own_function import OwnFunction
 from sapwood.runs.secrets import refuse_hidden
+from sapwood.train.cluster.connection import connected
+
+if TYPE_CHECKING:
+    from sapwood.train.cluster.env_workers import EnvWorkers
 
 T = TypeVar("T")
 
@@ -30,6 +35,7 @@ class Venue:
     arenas: Sequence[Arena]
     ood: Sequence[Arena]  # only ever evaluated
     loop: BackgroundLoop
+    _answers: dict[tuple[str, str], str | None] = field(default_factory=dict)
 
     @property
     def everywhere(self) -> list[Arena]:
@@ -64,14 +70,14 @@ class Venue:
 
     def with_answers(self, episodes: Sequence[Episode]) -> list[Episode]:
         """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
-        envs, answers = {arena.label: arena.tasks.env for arena in self.everywhere}, {}
-        for key, task in {(e.env, e.task.id): e.task for e in episodes if e.kind == "play"}.items():
-            with contextlib.suppress(Exception):
-                if (answer := envs[key[0]].expected(task)) is not None:
-                    answers[key] = str(answer)
-        return [
-            replace(episode, expected=answers.get((episode.env, episode.task.id))) for episode in episodes
-        ]
+        envs, answers = {arena.label: arena.tasks.env for arena in self.everywhere}, self._answers
+        for episode in episodes:
+            if episode.kind == "play" and (key := (episode.env, episode.task.id)) not in answers:
+                answers[key] = None
+                with contextlib.suppress(Exception):
+                    if (answer := envs[episode.env].expected(episode.task)) is not None:
+                        answers[key] = str(answer)
+        return [replace(e, expected=answers[e.env, e.task.id]) if e.kind == "play" else e for e in episodes]
 
     def prepare_helpers(self) -> None:
         for arena in self.everywhere:
@@ -80,47 +86,63 @@ class Venue:
 
 
 @contextlib.contextmanager
-def open_venue(recipe: Recipe) -> Iterator[Venue]:
+def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
+    if not recipe.env.members and (needs_env or recipe.model.name == TINY):
+        user = "Only `sapwood serve` runs without one" if needs_env else "model.name=tiny is made from one"
+        raise InputError(f"The recipe has no environment. {user}. Set env.name.")
     ood = recipe.eval.ood.members if recipe.eval.ood else {}
-    venue = Venue(
-        recipe,
-        _arenas(recipe.env.members, recipe),
-        _arenas({f"ood/{label}".rstrip("/"): member for label, member in ood.items()}, recipe),
-        BackgroundLoop(),
-    )
+    ood = {f"ood/{label}".rstrip("/"): member for label, member in ood.items()}
+    venue = Venue(recipe, _arenas(recipe.env.members, recipe), _arenas(ood, recipe), BackgroundLoop())
 
-    def with_examples(arena: Arena) -> Arena:
+    def ready(arena: Arena) -> Arena:
+        if workers:
+            arena.pool.make_host = functools.partial(workers.host, arena.label)
         tasks = arena.tasks.examples() if recipe.harness.examples else ()
         return replace(arena, examples=[venue.wait(arena.demonstrate(task)) for task in tasks])
 
     async def close() -> None:
         for arena in venue.everywhere:
-            await arena.pool.close()
-            await arena.tasks.close()
-            for model in arena.tasks.source.models:
-                await model.close()
+            await arena.close()
 
-    try:
-        yield replace(venue, arenas=[*map(with_examples, venue.arenas)], ood=[*map(with_examples, venue.ood)])
-    finally:
-        venue.loop.close(close)
+    with contextlib.ExitStack() as stack:
+        try:
+            workers = _join_cluster(venue, stack)
+            yield replace(venue, arenas=[*map(ready, venue.arenas)], ood=[*map(ready, venue.ood)])
+        finally:
+            venue.loop.close(close)
 
 
 def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
-    arenas = []
+    arenas, is_here = [], recipe.rollout.isolation == "thread" and not recipe.cluster.env_workers
     for label, settings in members.items():
         refuse_hidden(settings)
-        source = find_env(settings, local_helper if recipe.rollout.isolation == "thread" else None)
+        source = find_env(settings, local_helper if is_here else None)
         if recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
             raise InputError(
                 f"{settings.name} does not list its actions. "
                 "Define allowed_actions(), or set harness.allowed_actions=false."
             )
         tasks = load_tasks(source)
-        if recipe.rollout.isolation == "process":
+        if not is_here:
             tasks.refuse_unpicklable()
-        arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout)))
+        function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
+        arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout), function))
     return arenas
+
+
+def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | None":
+    """The workers end with the venue's event loop."""
+    if (settings := venue.recipe.cluster).uses_ray:
+        stack.enter_context(connected(settings))
+    if not settings.env_workers:
+        return None
+    from sapwood.train.cluster.env_workers import EnvWorkers  # needs the extra
+
+    workers = EnvWorkers(
+        {arena.label: arena.tasks.source.settings for arena in venue.everywhere}, venue.recipe
+    )
+    venue.wait(workers.crew.start(settings.env_workers))
+    return workers
 
 
 def local_helper(settings: ModelSettings) -> ChatModel:

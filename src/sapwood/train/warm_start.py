@@ -52,9 +52,12 @@ Shown = Sequence[tuple[Arena, Playthrough]]
 
 
 def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
-    if settings.name == TINY:
-        settings = settings.model_copy(update={"name": str(tiny_model(venue))})
-    return load_policy(settings, venue.recipe.seed)
+    return load_policy(starting_model(venue, settings), venue.recipe.seed)
+
+
+def starting_model(venue: Venue, settings: ModelSettings) -> ModelSettings:
+    """With a folder in the place of `tiny`."""
+    return settings.model_copy(update={"name": str(tiny_model(venue))}) if settings.name == TINY else settings
 
 
 def tiny_model(venue: Venue, target: Band = TARGET) -> Path:

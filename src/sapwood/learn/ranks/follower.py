@@ -1,0 +1,28 @@
+"""A rank other than the first: it does what that one announces."""
+
+import os
+import pickle
+import sys
+
+from sapwood.learn.ranks.group import Meeting, joined, take_gpu
+from sapwood.learn.ranks.shard import Shard
+
+
+def follow(meeting: Meeting, rank: int) -> None:
+    with joined(meeting, rank) as group:
+        shard = Shard(meeting, group)
+        while True:
+            try:
+                order = group.announce()
+            except RuntimeError:  # rank 0 was killed
+                return
+            if order is None:
+                return
+            getattr(shard, order[0])(*order[1:])
+
+
+if __name__ == "__main__":
+    os.dup2(2, 1)
+    meeting, rank = pickle.load(sys.stdin.buffer)
+    take_gpu(rank)
+    follow(meeting, rank)

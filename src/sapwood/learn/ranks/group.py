@@ -1,0 +1,68 @@
+"""How the ranks find each other, and pass small objects."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import distributed
+
+from sapwood.model.hardware import choose_hardware
+from sapwood.recipes.settings import ModelSettings
+
+IDLE = timedelta(days=365)  # a follower waits through all of a step's sampling
+
+
+@dataclass(frozen=True)
+class Meeting:
+    url: str  # file://, on one machine, or tcp://
+    ranks: int
+    model: ModelSettings
+    seed: int
+    timeout: float
+
+
+class Group:
+    def __init__(self, rank: int, ranks: int) -> None:
+        self.rank, self.ranks = rank, ranks
+        self._talk = distributed.new_group(backend="gloo", timeout=IDLE)
+
+    def announce(self, value: Any = None) -> Any:
+        """Rank 0's value, on every rank."""
+        distributed.broadcast_object_list(box := [value], src=0, group=self._talk)
+        return box[0]
+
+    def collect(self, value: Any) -> list[Any]:
+        """Every rank's value, on rank 0."""
+        values: list[Any] = [None] * self.ranks
+        distributed.gather_object(value, None if self.rank else values, dst=0, group=self._talk)
+        return values
+
+
+@contextlib.contextmanager
+def joined(meeting: Meeting, rank: int) -> Iterator[Group]:
+    backend = "nccl" if choose_hardware(meeting.model).device.type == "cuda" else "gloo"
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if meeting.url.startswith("file:") else ()
+    loopback = {name: "lo0" if sys.platform == "darwin" else "lo" for name in names if name not in os.environ}
+    os.environ.update(loopback)
+    hook = sys.excepthook  # which torch replaces
+    try:
+        distributed.init_process_group(
+            backend, meeting.url, timedelta(seconds=meeting.timeout), meeting.ranks, rank
+        )
+        yield Group(rank, meeting.ranks)
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+        sys.excepthook = hook
+        for name in loopback:
+            del os.environ[name]
+
+
+def take_gpu(index: int) -> None:
+    if torch.cuda.is_available():
+        torch.cuda.set_device(index % torch.cuda.device_count())

@@ -1,0 +1,73 @@
+"""Starting the other ranks, and ending them."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from sapwood.core.errors import InputError, RunError
+from sapwood.learn.ranks.group import Meeting, joined
+from sapwood.learn.ranks.leader import Leader
+from sapwood.learn.ranks.shard import Shard
+from sapwood.model.hardware import choose_hardware
+
+
+@contextlib.contextmanager
+def leading(meeting: Meeting) -> Iterator[Leader]:
+    """The followers must be on their way."""
+    if distributed.is_initialized():
+        raise InputError("Sapwood starts its own learners. Run it in one process, without torchrun.")
+    with contextlib.ExitStack() as stack:
+        try:
+            group = stack.enter_context(joined(meeting, 0))
+            leader = Leader(group, Shard(meeting, group))
+        except RuntimeError as error:
+            raise RunError(
+                f"The {meeting.ranks} learners did not all start: {error!s:.200}. Each needs a device, "
+                "and to "
+                f"load {meeting.model.name} within cluster.timeout."
+            ) from error
+        try:
+            yield leader
+        finally:
+            if not leader.broken:
+                with contextlib.suppress(RuntimeError):
+                    group.announce(None)
+
+
+@contextlib.contextmanager
+def local_followers(meeting: Meeting) -> Iterator[Meeting]:
+    """Processes on this machine. Yields the meeting with its place filled in."""
+    device = choose_hardware(meeting.model).device.type
+    if device == "mps" or (device == "cuda" and torch.cuda.device_count() < meeting.ranks):
+        raise InputError(
+            f"cluster.learners={meeting.ranks} needs as many CUDA devices. Lower it, or set model.device=cpu."
+        )
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // meeting.ranks))}
+    followers: list[subprocess.Popen[bytes]] = []
+    with tempfile.TemporaryDirectory(prefix="sapwood-ranks-") as folder:
+        meeting = replace(meeting, url=Path(folder, "store").as_uri())
+        try:
+            for rank in range(1, meeting.ranks):
+                command = [sys.executable, "-m", "sapwood.learn.ranks.follower"]
+                # In a session of its own, so that Ctrl-C leaves it to help with the checkpoint.
+                follower = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, env=os.environ | threads, start_new_session=True
+                )
+                followers.append(follower)
+                assert follower.stdin
+                with follower.stdin as pipe:
+                    pickle.dump((meeting, rank), pipe)
+            yield meeting
+        finally:
+            for follower in followers:
+                follower.kill()
+                follower.wait()

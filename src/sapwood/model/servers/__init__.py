@@ -1,0 +1,1 @@
+"""vLLM and SGLang as samplers of the policy."""

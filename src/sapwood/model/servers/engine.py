@@ -1,0 +1,148 @@
+"""Sampling on inference servers, which get each new version of the weights through a folder."""
+
+import asyncio
+import contextlib
+import math
+import shutil
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from sapwood.core.background import BackgroundLoop, together
+from sapwood.core.errors import RunError
+from sapwood.core.sampling import FinishReason, Request, Sample
+from sapwood.model.affinity import Affinity
+from sapwood.model.policy import Policy, WeightsKey
+from sapwood.model.sampler import UNKNOWN_USAGE
+from sapwood.model.servers.client import Edition, Server
+from sapwood.model.servers.sglang import Sglang
+from sapwood.model.servers.vllm import Vllm
+from sapwood.recipes.placement import SamplerSettings
+
+T = TypeVar("T")
+
+KINDS: dict[str | None, type[Server]] = {"vllm": Vllm, "sglang": Sglang}
+
+
+class ServerEngine:
+    usage = UNKNOWN_USAGE
+
+    def __init__(
+        self,
+        policy: Policy,
+        settings: SamplerSettings,
+        folder: Path,
+        dtype: torch.dtype,
+        loop: BackgroundLoop,
+    ) -> None:
+        self.servers = [KINDS[settings.server](url, settings) for url in settings.urls]
+        self._policy, self._folder, self._dtype, self._loop = policy, folder, dtype, loop
+        self._affinity = Affinity[Server]()
+        self._editions: list[Edition] = []  # the last is the present one
+        self._held: WeightsKey | None = None
+        self._open = asyncio.Event()
+        self._answered = asyncio.Event()
+        self.capacity = 0
+
+    async def introduce(self) -> None:
+        for server in self.servers:
+            with _by_the_contract(server):
+                await server.introduce()
+        self.capacity = min(server.context_limit for server in self.servers)
+
+    async def sample(self, request: Request) -> Sample:
+        return await self.sample_on(self._affinity.home(request.group, self.servers), request)
+
+    async def sample_on(self, server: Server, request: Request) -> Sample:
+        while not self._open.is_set():
+            await self._open.wait()
+        (edition := self._editions[-1]).requests += 1
+        try:
+            with _by_the_contract(server):
+                drawn = await server.draw(request, edition)
+                ids, logprobs = list(map(int, drawn.ids)), list(map(float, drawn.logprobs))
+        finally:
+            edition.requests -= 1
+            self._answered.set()
+        if len(ids) != len(logprobs) or not all(map(math.isfinite, logprobs)):
+            raise RunError(f"{server.url} did not give one finite log-prob for each token.", "model")
+        if not ids or (ids[-1] not in request.stop_ids and len(ids) != request.max_tokens):
+            raise RunError(
+                f"{server.url} broke a reply off. Is something else using it? Pass --resume.", "model"
+            )
+        reason: FinishReason = "stop" if ids[-1] in request.stop_ids else "length"
+        return Sample(tuple(ids), tuple(logprobs), reason, edition.version)
+
+    def catch_up(self) -> None:
+        if self._held != self._policy.key:
+            self.publish()
+            self._held = self._policy.key
+
+    def publish(self) -> None:
+        name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
+        edition = Edition(
+            name, self._folder / name, bool(self._policy.settings.lora_rank), self._policy.version
+        )
+        try:
+            self._policy.save_trained(edition.folder, self._dtype)
+        except Exception as error:
+            raise RunError(
+                f"Could not write {edition.folder}: {error}. Make room, or set sampler.folder."
+            ) from error
+        self._loop.submit(self._switch_to(edition)).result()
+
+    def serve(self, work: Future[T]) -> T:
+        try:
+            return work.result()
+        finally:
+            work.cancel()
+
+    async def close(self) -> None:
+        with contextlib.suppress(RunError):
+            for edition in self._editions:
+                await self._retire(edition)
+        for server in self.servers:
+            await server.close()
+
+    async def _switch_to(self, edition: Edition) -> None:
+        """Adapters stand side by side. Whole weights wait for replies under way, so each has one version."""
+        if not edition.is_adapter:
+            self._open.clear()
+            while any(old.requests for old in self._editions):
+                self._answered.clear()
+                await self._answered.wait()
+        await together(_load(server, edition) for server in self.servers)
+        unused = [old for old in self._editions if not old.requests]
+        self._editions = [*(old for old in self._editions if old.requests), edition]
+        self._open.set()
+        for old in unused:
+            await self._retire(old)
+
+    async def _retire(self, edition: Edition) -> None:
+        await together(server.unload(edition) for server in self.servers)
+        await asyncio.to_thread(shutil.rmtree, edition.folder, ignore_errors=True)
+
+
+async def _load(server: Server, edition: Edition) -> None:
+    try:
+        await server.load(edition)
+    except RunError as error:
+        flags = server.for_adapters if edition.is_adapter else server.for_weights
+        mend = f"Start the server with {flags}, and set sampler.folder to one that it can read."
+        raise RunError(f"{error} {mend}", "model") from None
+
+
+@contextlib.contextmanager
+def _by_the_contract(server: Server) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        raise RunError(
+            f"{server.url} does not answer as {type(server).__name__.lower()} does ({error!r:.80}). "
+            "Check sampler.server, and that the server is recent.",
+            "model",
+        ) from None

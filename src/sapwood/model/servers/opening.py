@@ -1,0 +1,41 @@
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from sapwood.core.background import BackgroundLoop
+from sapwood.core.errors import InputError, RunError
+from sapwood.model.hardware import choose_hardware
+from sapwood.model.policy import Policy
+from sapwood.model.servers.agreement import check_agreement
+from sapwood.model.servers.engine import ServerEngine
+from sapwood.recipes.settings import Recipe
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def open_servers(policy: Policy, recipe: Recipe, loop: BackgroundLoop) -> Iterator[ServerEngine]:
+    settings = recipe.sampler
+    if settings.folder and not Path(settings.folder).is_dir():
+        raise InputError(f"sampler.folder: there is no folder {settings.folder}. Make it.")
+    with tempfile.TemporaryDirectory(prefix="sapwood-weights-", dir=settings.folder) as folder:
+        if settings.folder:
+            Path(folder).chmod(0o755)  # the servers may run as another user
+        engine = ServerEngine(policy, settings, Path(folder), choose_hardware(recipe.model).dtype, loop)
+        try:
+            try:
+                loop.submit(engine.introduce()).result()
+            except RunError as error:
+                raise InputError(
+                    f"{error} Is it up, and does sampler.key_env name its key?", "model"
+                ) from None
+            try:
+                check_agreement(engine, policy, recipe, loop)
+            except RunError as error:
+                raise InputError(str(error), "model") from None
+            log.info("The servers agree with the learner, before and after a change of weights.")
+            yield engine
+        finally:
+            loop.submit(engine.close()).result()

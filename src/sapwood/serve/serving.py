@@ -1,0 +1,93 @@
+"""`sapwood serve`, up to where a model loads."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sapwood.chat.api.addresses import is_loopback, listening_socket
+from sapwood.chat.endpoint import key_in
+from sapwood.core.errors import InputError
+from sapwood.core.extras import require
+from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.placement import ServeSettings
+from sapwood.recipes.settings import Recipe
+from sapwood.recipes.stages import stages_of
+from sapwood.runs.records import Summary
+from sapwood.train.progress import OnStep
+from sapwood.train.training import train_loaded
+
+# An outside agent does not wait for updates, and was written with no limit of turns in mind.
+DEFAULTS = {
+    "env.name": "none",
+    "algorithm.staleness": 4,
+    "harness.max_turns": 64,
+    "harness.max_turn_tokens": 1024,
+}
+
+
+def serve(
+    recipe: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    on_step: OnStep | None = None,
+    on_ready: Callable[[str], None] | None = None,
+) -> Summary:
+    """Answer chat requests, and train on the episodes that get a reward, until the recipe's steps are done.
+
+    `on_ready` gets the server's URL, and must not block. Raises as `sapwood.train.train` does.
+    """
+    settings = load_recipe(recipe, overrides, defaults=DEFAULTS)
+    for module in ("starlette", "uvicorn"):
+        require(module, "serve")
+    _check_methods(settings)
+    key = _key(settings.serve)
+
+    from sapwood.serve.reception import Reception
+
+    with _bound(settings.serve) as bound:
+        return train_loaded(
+            settings, Path(recipe).stem, out, resume, on_step, Reception(bound, key, on_ready)
+        )
+
+
+def _check_methods(recipe: Recipe) -> None:
+    for settings in (stage.recipe.algorithm for stage in stages_of(recipe) if stage.steps):
+        if settings.plan != "groups" or settings.auxiliary:
+            piece = (
+                "auxiliary objective needs an environment"
+                if settings.auxiliary
+                else "plan chooses what is played"
+            )
+            raise InputError(
+                f"{settings.label}'s {piece}, and here the agent plays. "
+                f"Set algorithm.{'auxiliary=null' if settings.auxiliary else 'plan=groups'}.",
+                "algorithm",
+            )
+    for key in ("allowed_actions", "thinking_budget"):
+        if getattr(recipe.harness, key):
+            raise InputError(
+                f"harness.{key} is for the built-in harness, and not an outside agent. Turn it off."
+            )
+
+
+def _key(settings: ServeSettings) -> str | None:
+    if settings.key_env is None and not is_loopback(settings.host):
+        raise InputError(
+            f"Others could reach serve.host={settings.host}, and train the model. "
+            "Put a key in an environment variable, and name that in serve.key_env."
+        )
+    return key_in(settings.key_env, "this server")
+
+
+def _bound(settings: ServeSettings) -> socket.socket:
+    try:
+        return listening_socket(settings.host, settings.port)
+    except (OSError, TypeError, ValueError) as error:
+        cause = os.strerror(number) if (number := getattr(error, "errno", None) or 0) > 0 else error
+        raise InputError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. Set serve.host or serve.port."
+        ) from None

@@ -1,0 +1,1 @@
+"""Environments, samplers and learners as Ray actors."""

@@ -1,0 +1,60 @@
+"""Learners on Ray, which then accounts for every GPU of the run."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sapwood.core.errors import InputError
+from sapwood.learn.ranks.follower import follow
+from sapwood.learn.ranks.group import Meeting, take_gpu
+from sapwood.model.hardware import choose_hardware
+
+
+class _Reservation:
+    def gpu(self) -> str:
+        return str(ray.get_gpu_ids()[0])
+
+
+class _Follower:
+    def follow(self, meeting: Meeting, rank: int) -> None:
+        follow(meeting, rank)
+
+
+@contextlib.contextmanager
+def own_gpu(timeout: float) -> Iterator[None]:
+    """The training process is no actor, so one stands in for it and keeps others off its GPU."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor: Any = ray.remote(_Reservation).options(num_gpus=1, num_cpus=0, scheduling_strategy=here).remote()
+    try:
+        try:
+            given = str(ray.get(actor.gpu.remote(), timeout=timeout))
+        except ray.exceptions.RayError:
+            raise InputError("Ray has no free GPU on this node. Run Sapwood on one that has.") from None
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        take_gpu(visible.index(given) if given in visible else int(given))
+        yield
+    finally:
+        ray.kill(actor)
+
+
+@contextlib.contextmanager
+def ray_followers(meeting: Meeting) -> Iterator[Meeting]:
+    """Yields the meeting with its place filled in."""
+    with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
+        meeting = replace(meeting, url=f"tcp://{host}:{free.getsockname()[1]}")
+    gpus = int(choose_hardware(meeting.model).device.type == "cuda")
+    kind = ray.remote(_Follower).options(num_gpus=gpus, num_cpus=0)
+    followers: list[Any] = [kind.remote() for _ in range(1, meeting.ranks)]
+    try:
+        for rank, follower in enumerate(followers, 1):
+            follower.follow.remote(meeting, rank)
+        yield meeting
+    finally:
+        for follower in followers:
+            ray.kill(follower)

@@ -1,0 +1,60 @@
+"""Putting the sampler and the learner where the recipe says. The loop is the same wherever they are."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from sapwood.learn.replica import InPlace, MakeReplica
+from sapwood.model.hardware import choose_hardware
+from sapwood.model.policy import Policy, load_policy
+from sapwood.model.sampler import Engine
+from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.train.algorithm import ANNOTATIONS, Algorithm
+from sapwood.train.local_agent import LocalAgent
+from sapwood.train.venue import Venue
+from sapwood.train.warm_start import starting_model
+
+
+@contextlib.contextmanager
+def placed_agent(venue: Venue, algorithms: Sequence[Algorithm] = ()) -> Iterator[LocalAgent]:
+    """The recipe's model. Without algorithms it only plays."""
+    recipe, model = venue.recipe, starting_model(venue, venue.recipe.model)
+    cluster = recipe.cluster
+    sharded = bool(algorithms) and cluster.learners > 1
+    learners_on_ray = sharded and bool(cluster.address or cluster.samplers)
+    samples_here = not (cluster.samplers or recipe.sampler.server)
+    has_critic = any(algorithm.reads & set(ANNOTATIONS) for algorithm in algorithms)
+    with contextlib.ExitStack() as stack:
+        if (cluster.samplers or learners_on_ray) and choose_hardware(model).device.type == "cuda":
+            from sapwood.train.cluster.learners import own_gpu
+
+            stack.enter_context(own_gpu(cluster.timeout))
+        make_replica = _learners(model, recipe, stack, on_ray=learners_on_ray) if sharded else InPlace
+        # Where it neither samples nor learns, the whole model only passes the weights on.
+        idle = sharded and not (samples_here or has_critic)
+        policy = load_policy(model.model_copy(update={"device": "cpu"}) if idle else model, recipe.seed)
+        sampler = None if samples_here else _sampler(policy, model, venue, stack)
+        yield LocalAgent(venue, policy, sampler, make_replica)
+
+
+def _sampler(policy: Policy, model: ModelSettings, venue: Venue, stack: contextlib.ExitStack) -> Engine:
+    if venue.recipe.sampler.server:
+        from sapwood.model.servers.opening import open_servers
+
+        return stack.enter_context(open_servers(policy, venue.recipe, venue.loop))
+    from sapwood.train.cluster.samplers import ray_samplers
+
+    return stack.enter_context(ray_samplers(policy, model, venue.recipe, venue.loop))
+
+
+def _learners(
+    model: ModelSettings, recipe: Recipe, stack: contextlib.ExitStack, *, on_ray: bool
+) -> MakeReplica:
+    from sapwood.learn.ranks.group import Meeting
+    from sapwood.learn.ranks.launch import leading, local_followers
+
+    meeting = Meeting("", recipe.cluster.learners, model, recipe.seed, recipe.cluster.timeout)
+    if on_ray:
+        from sapwood.train.cluster.learners import ray_followers
+
+        return stack.enter_context(leading(stack.enter_context(ray_followers(meeting))))
+    return stack.enter_context(leading(stack.enter_context(local_followers(meeting))))
