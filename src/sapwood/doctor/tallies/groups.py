@@ -18,7 +18,7 @@ class _Member:
     success: float | None
     transcript: int  # a hash of what the model said
     whole: int  # and of what it was told
-    advantage: float | None
+    pull: float | None  # the size of its advantage
     used_tools: bool
     is_whole: bool
 
@@ -60,7 +60,7 @@ class Groups:
                     rollout.success,
                     transcript,
                     hash((transcript, rollout.prompt, *[move.result for move in moves])),
-                    rollout.advantage,
+                    _pull(rollout),
                     used_tools=any(move.tool and move.result for move in moves),
                     is_whole=rollout.ending != "token_cap" and any(move.text for move in moves),
                 )
@@ -92,7 +92,7 @@ class Groups:
         self.shaped.add(step, all_fail and not flat)
         if not (flat or all_pass):
             pull = self.shaped_pull if all_fail else self.mixed_pull
-            sizes = [abs(member.advantage) for member in members if member.advantage is not None]
+            sizes = [member.pull for member in members if member.pull is not None]
             pull.total, pull.count = pull.total + sum(sizes), pull.count + len(sizes)
         self._compare(step, members, successes)
 
@@ -106,3 +106,10 @@ class Groups:
         for twins in verdicts.values():
             if len(twins) > 1 and max(twins) >= 1:
                 self.regraded.add(step, min(twins) <= 0)
+
+
+def _pull(rollout: Rollout) -> float | None:
+    """By turn where it can be, as large advantages of both signs would cancel in an episode's mean."""
+    if sizes := [abs(move.advantage) for move in rollout.moves if move.advantage is not None]:
+        return sum(sizes) / len(sizes)
+    return None if rollout.advantage is None else abs(rollout.advantage)
