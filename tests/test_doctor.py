@@ -240,7 +240,9 @@ def test_small_advantages_acquit_the_normalisation():
 def test_large_advantages_of_turns_do_not_cancel_in_their_episode():
     def by_turn(rollout, rng):
         changes = shaped(0.9)(rollout, rng)
-        moves = [replace(move, advantage=sign * 0.9) for move, sign in zip(rollout.moves, (1, -1), strict=True)]
+        moves = [
+            replace(move, advantage=sign * 0.9) for move, sign in zip(rollout.moves, (1, -1), strict=True)
+        ]
         return changes | {"moves": moves, "advantage": 0.9 if rollout.success else 0.01}
 
     assert "dense_reward_collapse" in warned(examined(played(by_turn, rate=falling)))

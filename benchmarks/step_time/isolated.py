@@ -1,5 +1,6 @@
 """Each measurement runs in a new process, so that the peak of memory is its own."""
 
+import math
 import multiprocessing
 import os
 import sys
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
+import torch
 
 T = TypeVar("T")
 
-MEMORY_LIMIT_GB = 12
+MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 12  # a GPU sets its own
 
 
 def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
@@ -33,7 +35,9 @@ def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
 
 
 def peak_gb() -> float:
-    """This process's largest resident size so far. On Linux, `getrusage` would include its parent's."""
+    """This process's peak, on its GPU if it uses one. On Linux, `getrusage` would include its parent's."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e9
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
     import resource
@@ -43,4 +47,7 @@ def peak_gb() -> float:
 
 def _answer(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     os.dup2(2, 1)  # trainers print, and standard output is for the result
-    pipe.send(function(*arguments))
+    try:
+        pipe.send(function(*arguments))
+    except torch.OutOfMemoryError:
+        pipe.send(None)

@@ -69,6 +69,7 @@ class GenerateSampler:
         width, first = max(len(request.context) for request in requests), requests[0]
         ids = torch.tensor([[self._pad_id] * (width - len(r.context)) + list(r.context) for r in requests])
         mask = torch.tensor([[0] * (width - len(r.context)) + [1] * len(r.context) for r in requests])
+        ids, mask = ids.to(self._model.device), mask.to(self._model.device)
         config = transformers.GenerationConfig(
             max_new_tokens=first.max_tokens,
             do_sample=True,
@@ -79,7 +80,7 @@ class GenerateSampler:
             pad_token_id=self._pad_id,
         )
         # Around the whole call, or the trainer's own autocast would convert the weights for every token.
-        with torch.autocast("cpu", enabled=self._dtype == "bfloat16"):
+        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._dtype == "bfloat16"):
             replies = self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:]
         samples = []
         for reply in replies.tolist():
@@ -98,7 +99,7 @@ class ShortWarmUp(GRPOTrainer):
         if not self.state.global_step:
             self.warm_up_left -= 1
             if self.warm_up_left < 0:
-                return torch.zeros((), requires_grad=True)
+                return torch.zeros((), requires_grad=True, device=self.model.device)
         return super().compute_loss(*arguments, **options)
 
 
@@ -120,6 +121,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             self.started = time.perf_counter()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
+            if recipe.model.device == "cuda":
+                torch.cuda.synchronize()
             run.step_seconds.append(time.perf_counter() - self.started)
 
     with open_venue(recipe) as venue, tempfile.TemporaryDirectory() as scratch:
@@ -147,7 +150,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
 
         config = GRPOConfig(
             output_dir=scratch,
-            use_cpu=True,
+            use_cpu=recipe.model.device == "cpu",
             bf16=settings.dtype == "bfloat16",
             gradient_checkpointing=settings.gradient_checkpointing,
             per_device_train_batch_size=settings.micro_batch,

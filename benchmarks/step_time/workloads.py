@@ -18,12 +18,15 @@ class Workload:
     env: str | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
 
-    def recipe(self, model: str | None = None, scale: int = 1) -> Recipe:
+    def recipe(
+        self, model: str | None = None, scale: int = 1, more: Mapping[str, Any] | None = None
+    ) -> Recipe:
         changes = {
             "eval.tasks": 0,
             "model.device": "cpu",
             "algorithm.tasks_per_step": scale * self.tasks_per_step,
             **self.changes,
+            **(more or {}),
         }
         recipe = load_recipe("quickstart", changes | ({"model.name": model} if model else {}))
         env = EnvSettings(name=f"{_ENVS}:{self.env}") if self.env else recipe.env

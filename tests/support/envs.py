@@ -209,3 +209,34 @@ class GoesWrong(Exam):
 
     def verify(self, task):
         return float(len("".join(self.replies)) % 2)
+
+
+class Straggler(Parity):
+    """The first episode that it plays takes `seconds`."""
+
+    def __init__(self, seconds: float):
+        super().__init__(size=50)
+        self.seconds = seconds
+
+    async def reset(self, task, seed):
+        if self.seconds not in _STRAGGLED:
+            _STRAGGLED.add(self.seconds)
+            await asyncio.sleep(self.seconds)
+        return "hello"
+
+
+_STRAGGLED = set()
+
+
+class Slow(Parity):
+    """Each step takes a while, and is noted with its process and its Ray node."""
+
+    def __init__(self, journal: str, seconds: float = 0.2):
+        super().__init__(size=50)
+        self.places, self.seconds = Path(journal), seconds
+
+    async def step(self, action):
+        with self.places.open("a") as file:
+            print(os.getpid(), os.getppid(), file=file)
+        await asyncio.sleep(self.seconds)
+        return super().step(action)

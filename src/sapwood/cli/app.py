@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from sapwood.cli.outcome import Outcome, run
 from sapwood.cli.progress import Progress
@@ -53,19 +52,24 @@ def train_command(
     assignments: Assignments = None,
     resume: Resume = False,
     dry: Annotated[
-        bool, typer.Option("--dry-run", help="Check and print the recipe; load no model.")
+        bool, typer.Option("--dry-run", help="Check and print the recipe, and estimate its memory.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model by a recipe."""
-    from sapwood.cli.show_training import show_summary
-    from sapwood.train import dry_run, train
+    from sapwood.cli.show_training import show_dry_run, show_summary
+    from sapwood.train import dry_run, estimate_memory, train
 
     def work(progress: Progress) -> Outcome:
         overrides = _overrides(assignments)
         if dry:
-            settings = dry_run(recipe, overrides=overrides)
-            return Outcome(settings, lambda: print(yaml.safe_dump(settings, sort_keys=False), end=""))
+            settings, memory = (
+                dry_run(recipe, overrides=overrides),
+                estimate_memory(recipe, overrides=overrides),
+            )
+            return Outcome(
+                settings | {"memory": memory and asdict(memory)}, lambda: show_dry_run(settings, memory)
+            )
         summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
         return Outcome(asdict(summary), lambda: show_summary(summary))
 

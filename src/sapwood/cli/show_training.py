@@ -1,7 +1,10 @@
 """The end of a training run: an episode from before and from after, and held-out success."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import yaml
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -10,10 +13,16 @@ from sapwood.cli.text import clock, say, with_interval
 from sapwood.core.episode import Episode
 from sapwood.core.text import printable
 from sapwood.runs.folder import RunFolder
-from sapwood.train import Summary
+from sapwood.train import Memory, Summary
 
 MAX_SHOWN_CHARACTERS = 400
 MAX_SHOWN_TURNS = 12
+
+
+def show_dry_run(settings: Mapping[str, Any], memory: Memory | None) -> None:
+    """As a recipe, with the estimate for a comment."""
+    print(yaml.safe_dump(settings, sort_keys=False), end="")
+    print(f"# {memory or 'No estimate of memory: that takes the config.json of a dense model like Llama.'}")
 
 
 def show_summary(summary: Summary) -> None:

@@ -11,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from sapwood.model.blocks import Bucket, Chain, plan_buckets
+from sapwood.model.sparse import attend_sparsely, tree_mask
 from sapwood.model.transient import transient
 
 IMPLEMENTATION = "sapwood_tree"
@@ -34,10 +35,14 @@ class KeyValueStore(Protocol):
 class TreePass:
     """One forward pass over some chains of a tree. Without a store, node numbers are row numbers."""
 
-    def __init__(self, chains: Sequence[Chain], store: KeyValueStore | None = None) -> None:
+    def __init__(
+        self, chains: Sequence[Chain], store: KeyValueStore | None = None, *, sparse: bool = False
+    ) -> None:
         self.chains = chains
         self.layers_attended = 0
         self._store = store
+        self._sparse = sparse
+        self._masks: dict[int | None, Any] = {}
         self._layouts: dict[int | None, _Layout] = {}
 
     def attend(
@@ -47,6 +52,10 @@ class TreePass:
         if self._store:
             key, value = self._store.exchange(self.layers_attended, key, value)
         self.layers_attended += 1
+        if self._sparse:
+            if window not in self._masks:
+                self._masks[window] = tree_mask(self.chains, window, query.device)
+            return attend_sparsely(query, key, value, self._masks[window], scale)
         if window not in self._layouts:
             self._layouts[window] = _Layout(
                 plan_buckets(self.chains, window), query, query.shape[1] // key.shape[1]

@@ -23,6 +23,7 @@ class Network:
     head: Head | OwnLogits
     hardware: Hardware
     why_flat: str | None  # None if it runs on the tree
+    sparse: bool = False  # whether the learner's attention is FlexAttention
 
     @property
     def on_tree(self) -> bool:
@@ -81,7 +82,7 @@ class Network:
             places.append(path := tree.insert(ids))
             if len(tree) > before:
                 chains.append(Chain(path, len(tree) - before))
-        return self.run(tree.tokens, TreePass(chains)), places
+        return self.run(tree.tokens, TreePass(chains, sparse=self.sparse)), places
 
     def over_rows(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, list[Sequence[int]]]:
         """As `over_tree`, the plain way. A causal model never sees padding on the right: no mask."""

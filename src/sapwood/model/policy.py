@@ -45,7 +45,7 @@ class Policy:
         self._adapters = _add_lora(model, settings, seed) if settings.lora_rank else None
         self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
         model.to(self.hardware.device)
-        self.network = fit_network(model, self.hardware, flat=settings.layout == "flat")
+        self.network = fit_network(model, self.hardware, settings.layout)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
 

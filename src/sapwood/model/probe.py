@@ -3,6 +3,7 @@
 A wrong tree raises no error, so nothing is assumed: whatever fails a check runs on flat rows.
 """
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +15,14 @@ from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.network import Network
 
+log = logging.getLogger(__name__)
+
 _TRUNK, _LEFT, _RIGHT = [5, 9, 6, 11], [7, 12, 8], [10, 13, 14]
 _SEQUENCES = [_TRUNK + _LEFT, _TRUNK + _RIGHT]
 _TREE_LAYERS = {"full_attention", "sliding_attention"}
 
 
-def fit_network(model: Any, hardware: Hardware, *, flat: bool = False) -> Network:
+def fit_network(model: Any, hardware: Hardware, layout: str = "auto") -> Network:
     """`model` on the tree if that is exact for it, and otherwise on flat rows, with the reason."""
     model.eval()  # for good: dropout would make the learner's distribution differ from the sampler's
     plain = Network(model, OwnLogits(), hardware, "model.layout is flat")
@@ -27,7 +30,7 @@ def fit_network(model: Any, hardware: Hardware, *, flat: bool = False) -> Networ
         expected = _logits(plain)
         if not _has_plain_head(split := replace(plain, head=Head.of(model)), expected):
             return replace(plain, why_flat="its output layer is more than a linear map")
-    if flat:
+    if layout == "flat":
         return split
     native = model.config._attn_implementation
     try:
@@ -38,7 +41,16 @@ def fit_network(model: Any, hardware: Hardware, *, flat: bool = False) -> Networ
         model.set_attn_implementation(native)
         reason = str(error) if isinstance(error, NotATree) else f"it cannot run on a tree ({error!r:.120})"
         return replace(split, why_flat=reason)
-    return tree
+    return _sparse_if_exact(tree, expected) if layout == "auto" and hardware.device.type == "cuda" else tree
+
+
+def _sparse_if_exact(tree: Network, expected: Tensor) -> Network:
+    try:
+        _check_tree(sparse := replace(tree, sparse=True), expected)
+    except Exception as error:  # it is compiled, which takes a compiler and a shape of head that it knows
+        log.info("Attention runs in dense blocks, as FlexAttention failed: %.200r", error)
+        return tree
+    return sparse
 
 
 def agree(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:

@@ -37,7 +37,7 @@ class ModelSettings(Settings):
     retries: Whole = 4
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    layout: Literal["auto", "flat"] = "auto"
+    layout: Literal["auto", "blocks", "flat"] = "auto"
     lora_rank: Whole = 0
     lora_alpha: Positive = 32.0
 

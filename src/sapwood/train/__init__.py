@@ -10,8 +10,9 @@ from sapwood.runs.evaluations import EvalReport, Evaluation
 from sapwood.runs.records import Summary
 from sapwood.train.checking import check
 from sapwood.train.evaluating import evaluate
+from sapwood.train.memory import Memory
 from sapwood.train.progress import StepReport
-from sapwood.train.training import dry_run, train
+from sapwood.train.training import dry_run, estimate_memory, train
 
 __all__ = [
     "CheckReport",
@@ -20,12 +21,14 @@ __all__ = [
     "Evaluation",
     "Exercise",
     "Finding",
+    "Memory",
     "StepReport",
     "Summary",
     "Table",
     "Tokens",
     "check",
     "dry_run",
+    "estimate_memory",
     "evaluate",
     "train",
 ]

@@ -36,7 +36,9 @@ def describe_attempt(
         from_step=from_step,
         parts=parts,
         hardware=str(agent.policy.hardware),
-        layout=f"flat rows, as {why_flat}" if why_flat else "token tree",
+        layout=f"flat rows, as {why_flat}"
+        if why_flat
+        else "token tree" + ", block-sparse" * agent.policy.network.sparse,
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
         served=served,
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.placement import ClusterSettings
 from sapwood.recipes.settings import Recipe
 from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder, default_folder
@@ -17,6 +18,7 @@ from sapwood.runs.secrets import without_secrets
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.exports import check_exports
 from sapwood.train.helpers import helper_models
+from sapwood.train.memory import Memory, estimate
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import tasks_digest
 from sapwood.train.resume import check_folder, check_tasks
@@ -69,9 +71,14 @@ def train_loaded(
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Load a recipe and its tasks but no model, and return every setting, resolved."""
     settings = load_recipe(recipe, overrides)
-    with open_venue(settings) as venue:
+    with open_venue(settings.model_copy(update={"cluster": ClusterSettings()})) as venue:  # it starts no Ray
         checked_algorithms(venue)
     return without_secrets(settings).model_dump(mode="json")
+
+
+def estimate_memory(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> Memory | None:
+    """From the model's config.json alone. None for `tiny`, or a model that is not dense and like Llama."""
+    return estimate(load_recipe(recipe, overrides))
 
 
 def checked_algorithms(venue: Venue) -> list[Algorithm]:

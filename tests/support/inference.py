@@ -1,0 +1,123 @@
+"""A server that speaks the contracts of vLLM and SGLang, with a plain `transformers` model behind them.
+
+It shares no code with Sapwood's sampler. Like the real ones it truncates unless told not to, and has a
+prefix cache, which its `fault` can leave stale.
+"""
+
+import contextlib
+import copy
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import peft
+import torch
+import transformers
+
+_LOADING = threading.Lock()  # `transformers` changes global state while it loads
+
+
+def load(path):
+    with _LOADING:
+        return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+
+
+class Inference:
+    def __init__(self, folder, fault=None):
+        self.fault, self.model, self.adapters, self.prefixes = fault, load(folder), {}, {}
+        self.prompts, self.url = [], ""
+
+    def generate(self, prompt, adapter, salt, most, options):
+        model, temperature = self.adapters[adapter] if adapter else self.model, options["temperature"]
+        self.prompts.append(prompt)
+        key = tuple(prompt) if self.fault == "stale cache" else (tuple(prompt), adapter, salt)
+        if key not in self.prefixes:
+            self.prefixes[key] = model(torch.tensor([prompt[:-1]])).past_key_values
+        cache, ids, logprobs = copy.deepcopy(self.prefixes[key]), [], []
+        generator = torch.Generator().manual_seed(options.get("seed") or options.get("sampling_seed") or 0)
+        while len(ids) < most and not {*ids[-1:]} & {*options["stop_token_ids"]}:
+            raw = model(torch.tensor([(prompt + ids)[-1:]]), past_key_values=cache).logits[0, -1]
+            logits = raw / (temperature or 1)
+            if (top_k := options.get("top_k", 20)) > 0:
+                logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
+            drawn = logits.softmax(0).multinomial(1, generator=generator) if temperature else logits.argmax()
+            ids.append(int(drawn))
+            logprobs.append((raw if self.fault == "raw" else logits).log_softmax(0)[ids[-1]].item())
+        return ids, logprobs[:-1] if self.fault == "short" else logprobs
+
+    def answer(self, path, body):
+        match path:
+            case "/v1/models":
+                return {"data": [{"id": "served", "max_model_len": 512}]}
+            case "/v1/completions":
+                assert body["return_token_ids"] and body["logprobs"] == 0
+                adapter = None if body["model"] == "served" else body["model"]
+                ids, logprobs = self.generate(
+                    body["prompt"], adapter, body["cache_salt"], body.get("max_tokens", 16), body
+                )
+                return {"choices": [{"token_ids": ids, "logprobs": {"token_logprobs": logprobs}}]}
+            case "/generate":
+                assert body["return_logprob"]
+                options = body["sampling_params"]
+                ids, logprobs = self.generate(
+                    body["input_ids"],
+                    body.get("lora_path"),
+                    body["cache_salt"],
+                    options["max_new_tokens"],
+                    options,
+                )
+                entries = [[logprob, token, None] for logprob, token in zip(logprobs, ids, strict=False)]
+                return {"output_ids": ids, "meta_info": {"output_token_logprobs": entries}}
+            case "/v1/load_lora_adapter" | "/load_lora_adapter":
+                assert body["lora_name"] not in self.adapters
+                with _LOADING:
+                    adapted = peft.PeftModel.from_pretrained(copy.deepcopy(self.model), body["lora_path"])
+                self.adapters[body["lora_name"]] = self.model if self.fault == "deaf" else adapted
+            case "/v1/unload_lora_adapter" | "/unload_lora_adapter":
+                del self.adapters[body["lora_name"]]
+            case "/collective_rpc" | "/update_weights_from_disk":
+                assert self.fault != "no updates" and body.get("method", "reload_weights") == "reload_weights"
+                model = load(body.get("model_path") or body["kwargs"]["weights_path"])
+                self.model = self.model if self.fault == "deaf" else model
+            case "/reset_prefix_cache" | "/pause" | "/resume":
+                return ""
+            case _:
+                raise LookupError(path)
+        return "Success" if path.startswith("/v1") else {"success": True}
+
+
+@contextlib.contextmanager
+def inference_server(folder, fault=None):
+    state = Inference(folder, fault)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            try:
+                with torch.no_grad():
+                    status, reply = 200, state.answer(self.path.partition("?")[0], body)
+            except (AssertionError, LookupError) as error:
+                status, reply = 404, {"detail": repr(error)}
+            with contextlib.suppress(ConnectionError):
+                self.send_response(status)
+                self.send_header(
+                    "Content-Type", "text/plain" if isinstance(reply, str) else "application/json"
+                )
+                self.end_headers()
+                self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        state.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield state
+        finally:
+            server.shutdown()

@@ -1,0 +1,68 @@
+"""vLLM and SGLang as samplers, against a stand-in that speaks their contracts."""
+
+import socket
+
+import pytest
+
+from sapwood import InputError
+from sapwood.model.affinity import Affinity
+from sapwood.train import train
+from tests.support.inference import inference_server
+from tests.support.runs import metrics_of
+from tests.test_async import episodes_of
+
+SETTINGS = {"rollout.temperature": 0.7, "eval.tasks": 2, "learner.lr": 1e-2, "steps": 3}
+
+
+@pytest.mark.parametrize(("lora_rank", "staleness"), [(0, 0), (4, 0), (0, 1), (4, 1)])
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+def test_servers_sample_each_step_from_its_weights(recipe, toy_model, tmp_path, kind, lora_rank, staleness):
+    (shared := tmp_path / "shared").mkdir()
+    with inference_server(toy_model) as one, inference_server(toy_model) as two:
+        sampler = {"server": kind, "urls": [one.url, f"{two.url}/v1"], "folder": str(shared)}
+        changes = {"sampler": sampler, "model.lora_rank": lora_rank, "algorithm.staleness": staleness}
+        train(recipe, out=tmp_path / "run", overrides=SETTINGS | changes)
+    lines = metrics_of(tmp_path / "run")
+    gaps = [line["logprob_gap/max"] for line in lines if line["logprob_gap/max"] is not None]
+    assert max(gaps) < 1e-3 and (staleness or len(gaps) == 3)
+    assert all(line["update/importance"] == pytest.approx(1, abs=staleness or 1e-3) for line in lines)
+    assert max(turn.policy_version for e in episodes_of(tmp_path / "run")[3] for turn in e.turns) > 0
+    assert min(len(one.prompts), len(two.prompts)) > 30
+    assert (one.adapters, list(shared.iterdir())) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "changes", "message"),
+    [
+        ("raw", {}, "before the temperature.*processed_logprobs"),
+        ("raw", {"sampler.server": "sglang"}, "before the temperature.*SGLANG_RETURN_ORIGINAL_LOGPROB"),
+        ("deaf", {}, "samples from its old ones"),
+        ("deaf", {"model.lora_rank": 4}, "samples from its old ones"),
+        ("stale cache", {}, "stale cache"),
+        ("stale cache", {"model.lora_rank": 4}, "stale cache"),
+        ("short", {}, "one finite log-prob for each token"),
+        ("no updates", {}, "VLLM_SERVER_DEV_MODE"),
+        ("other model", {"model.lora_rank": 4}, "Have it serve"),
+    ],
+)
+def test_a_server_that_disagrees_stops_the_run_with_the_reason(
+    recipe, toy_model, tmp_path, fault, changes, message
+):
+    with inference_server(toy_model, fault) as server, pytest.raises(InputError, match=message):
+        server.model.lm_head.weight.data *= 1 + (fault == "other model")
+        sampler = {"sampler.server": "vllm", "sampler.urls": server.url}
+        train(recipe, out=tmp_path / "run", overrides=SETTINGS | sampler | changes)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_server_that_is_down_is_named(recipe, tmp_path):
+    with socket.socket() as deaf, pytest.raises(InputError, match="Is it up"):
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        train(recipe, out=tmp_path / "run", overrides={"sampler": {"server": "vllm", "urls": url}})
+
+
+def test_a_group_stays_with_its_sampler_while_that_lives():
+    affinity = Affinity()
+    assert [affinity.home(group, ["x", "y"]) for group in "abcabc"] == list("xyxxyx")
+    assert [affinity.home(group, ["y", "z"]) for group in "bab"][::2] == ["y", "y"]
