@@ -37,6 +37,10 @@ def episodes_of(folder):
     return {step: RunFolder(folder).episodes(step) for step in RunFolder(folder).step_episodes()}
 
 
+def all_episodes(folder):
+    return [episode for step in episodes_of(folder).values() for episode in step]
+
+
 @vectors("sao_dis_loss")
 def test_the_gate_of_sao(inputs, expected):
     assert_matches(inputs, expected, gated)
@@ -137,7 +141,7 @@ def test_the_backlog_gives_out_nothing_too_old_or_twice_and_counts_the_rest(seed
 @pytest.mark.parametrize("name", ["grpo", "sao", "tree_grpo", "dapo"])
 def test_a_stale_run_keeps_its_bound_and_its_groups_whole(recipe, tmp_path, name):
     train(recipe, out=tmp_path / "run", overrides=STALE | {"algorithm.name": name, "critic.warmup_steps": 0})
-    lines, played = metrics_of(tmp_path / "run"), sum(episodes_of(tmp_path / "run").values(), [])
+    lines, played = metrics_of(tmp_path / "run"), all_episodes(tmp_path / "run")
     assert 0 < max(line["staleness/max"] for line in lines) <= 2
     assert len({episode.id for episode in played}) == len(played)
     assert all(line["episodes/count"] == line["groups/count"] * (1 if name == "sao" else 4) for line in lines)
@@ -149,7 +153,7 @@ def test_a_stale_run_keeps_its_bound_and_its_groups_whole(recipe, tmp_path, name
 def test_a_task_that_is_too_slow_is_dropped_or_waited_for(recipe, tmp_path, overdue):
     slow = {"env.name": f"{ENVS}:Straggler", "env.seconds": 60 if overdue == "drop" else 1.5, "eval.tasks": 0}
     train(recipe, out=tmp_path / "run", overrides=STALE | slow | {"algorithm.overdue": overdue})
-    groups = {episode.group_id for step in episodes_of(tmp_path / "run").values() for episode in step}
+    groups = {episode.group_id for episode in all_episodes(tmp_path / "run")}
     dropped = sum(line["dropped/overdue"] for line in metrics_of(tmp_path / "run"))
     assert ("1.0" in groups, dropped >= 4) == (overdue == "wait", overdue == "drop")
 
@@ -157,7 +161,7 @@ def test_a_task_that_is_too_slow_is_dropped_or_waited_for(recipe, tmp_path, over
 def test_a_resumed_stale_run_plays_no_task_twice(recipe, tmp_path):
     for steps in (2, 4):
         train(recipe, out=tmp_path / "run", overrides=STALE | {"steps": steps}, resume=True)
-    ids = [episode.id for step in episodes_of(tmp_path / "run").values() for episode in step]
+    ids = [episode.id for episode in all_episodes(tmp_path / "run")]
     assert len(set(ids)) == len(ids) == 32
     assert json.loads((tmp_path / "run/checkpoints/step-000004/state.json").read_text())["dealt"] >= 8
 

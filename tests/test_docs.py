@@ -22,6 +22,7 @@ from tests.support.runs import metrics_of
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS, STUDIES_PAGE = ((ROOT / "docs" / name).read_text() for name in ("methods.md", "studies.md"))
+WITH_KEYS = [ROOT / "docs" / f"{name}.md" for name in ("methods", "asynchronous", "scaling", "own-agent")]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 
 
@@ -60,16 +61,18 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", ["env_class", "reward_function", "tools"])
 def test_an_example_is_sound(example):
-    report = check(example.with_name("recipe.toml"))
+    report = check(ROOT / "examples" / example / "recipe.toml")
     assert (report.reference_success, report.findings) == (1, ())
 
 
 def test_the_table_of_keys_is_the_recipes():
     listed = (ROOT / "docs" / "recipes.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
     keys = [*re.findall(r"^\| `([\w.]+)`", listed, re.M), "stages"]
-    for rows in re.findall(r"^\| Key \| Default.*?\n\n", METHODS, re.M | re.S):
+    for rows in re.findall(
+        r"^\| Key \| Default.*?\n\n", "".join(page.read_text() for page in WITH_KEYS), re.M | re.S
+    ):
         named = re.findall(r"`([\w.]+)`", " ".join(re.findall(r"^\|([^|]*)", rows, re.M)))
         keys += [key if "." in key else f"algorithm.{key}" for key in named]
     assert sorted(keys) == sorted(recipe_keys())
@@ -98,7 +101,7 @@ def test_the_doctors_table_is_made_from_its_results():
 
 
 def test_every_metric_is_explained(recipe, tmp_path):
-    every_kind = {"name": "spa", "auxiliary": "transitions", "auxiliary_every": 1}
+    every_kind = {"name": "spa", "auxiliary": "transitions", "auxiliary_every": 1, "staleness": 1}
     train(recipe, out=tmp_path / "run", overrides={"steps": 1, "algorithm": every_kind})
     text = (ROOT / "docs" / "run-folder.md").read_text()
     keys = metrics_of(tmp_path / "run")[0]

@@ -20,7 +20,7 @@ from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.runs import metrics_of
 from tests.support.serving import scripted_server, serve_to
-from tests.test_async import episodes_of
+from tests.test_async import all_episodes
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own_agent"
 CHAT = "/tasks/t/episodes/e/v1/chat/completions"
@@ -235,9 +235,9 @@ def test_no_change_to_a_request_makes_the_server_fail(strict_server):
 def test_episodes_and_turns_have_limits():
     with scripted_server("done", serve__max_episodes=1, harness__max_turns=1) as server:
         ask(server.client(), said("hello"))
-        with pytest.raises(openai.BadRequestError, match="harness.max_turns"):
+        with pytest.raises(openai.BadRequestError, match="max_turns"):
             ask(server.client(), said("hello"))
-        with pytest.raises(openai.RateLimitError, match="serve.max_episodes"):
+        with pytest.raises(openai.RateLimitError, match="max_episodes"):
             ask(server.client("f"), said("hello"))
 
 
@@ -289,7 +289,7 @@ def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward
 
     settings = {"model.name": "tiny", "steps": 8, "algorithm.staleness": 8}
     heard = serve_to(agents, "quickstart", tmp_path / "run", **settings)
-    episodes = sum(episodes_of(tmp_path / "run").values(), [])
+    episodes = all_episodes(tmp_path / "run")
     assert sorted(int(episode.task.data["episode"]) for episode in episodes) == list(range(256))
     for episode in episodes:
         number = int(episode.task.data["episode"])

@@ -9,9 +9,11 @@ from typing import Any
 from sapwood import Episode
 
 Settings = Mapping[str, Any]  # a recipe's, by dotted key
+Course = Sequence[Mapping[str, Any]]  # each step's metrics, and the `clock` at its end
 
 FORMAT = 1
 TASKS = Path(__file__).with_name("tasks.py")
+LATENCY = Path(__file__).with_name("latency.py")
 TUNING_SEEDS = (100, 101)
 
 
@@ -27,6 +29,7 @@ class Study:
     start: partial[str] | None = None  # makes the model that all arms begin with
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
+    totals: Mapping[str, Callable[[Course], float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ import logging
 import multiprocessing
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
-from benchmarks.study.design import TASKS, TUNING_SEEDS, Results, Run, Settings, Study
+from benchmarks.study.design import LATENCY, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
 from sapwood.recipes.loading import load_recipe
@@ -42,8 +44,8 @@ class Job:
         """Of the recipe as it resolves, the starting model's making, and any task of the studies' own."""
         recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
         made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
-        own = source_digest(TASKS) if TASKS.name in made_of else None
-        return digest(made_of.replace(json.dumps(str(TASKS))[1:-1], TASKS.name), own)
+        own = next((source_digest(file) for file in (TASKS, LATENCY) if file.name in made_of), None)
+        return digest(made_of.replace(json.dumps(f"{TASKS.parent}{os.sep}")[1:-1], ""), own)
 
 
 def load(path: Path) -> Results:
@@ -97,21 +99,26 @@ def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
 
 def _run(job: Job) -> Run:
     logging.getLogger("sapwood").setLevel(logging.ERROR)
-    study, reports = job.study, list[StepReport]()
+    study, course = job.study, list[dict[str, Any]]()
+
+    def note(report: StepReport) -> None:
+        course.append({**report.metrics, "clock": time.perf_counter()})
+
     settings = {**job.settings, "checkpoint.every": 10**6}
     if study.start:
         settings["model.name"] = study.start()
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
-        summary = train(study.recipe, overrides=settings, out=out, on_step=reports.append)
+        summary = train(study.recipe, overrides=settings, out=out, on_step=note)
         episodes = RunFolder(Path(out)).episodes("after") or []
         played = sum(log.read_bytes().count(b"\n") for log in Path(out).glob("episodes/step-*"))
     measures = {name: measure(episodes) for name, measure in study.measures.items()}
+    measures |= {name: total(course) for name, total in study.totals.items()}
     if summary.ood_before and summary.ood_after:
         measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
         measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
 
     def curve(key: str) -> list[float | None]:
-        return [None if (value := report.metrics.get(key)) is None else round(value, 3) for report in reports]
+        return [None if (value := step.get(key)) is None else round(value, 3) for step in course]
 
     return Run(
         *(job.arm, job.seed, dict(job.tuned), job.digest),

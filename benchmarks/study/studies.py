@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from statistics import fmean
 
-from benchmarks.study.design import TASKS, Settings, Study
+from benchmarks.study.design import LATENCY, TASKS, Course, Settings, Study
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
 from sapwood.envs.builtin.rooms import WAIT
@@ -59,6 +59,20 @@ def guesses(episodes: Sequence[Episode]) -> float:
     return sum(not any(city in turn.seen for turn in e.turns) for city, e in answers) / len(episodes)
 
 
+def seconds(course: Course) -> float:
+    """From the start of the first step to the end of the last."""
+    return course[-1]["clock"] - course[0]["clock"] + course[0]["time/step"]
+
+
+def dropped(course: Course) -> float:
+    late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in course)
+    return late / (late + sum(step["episodes/count"] for step in course))
+
+
+def staleness(course: Course) -> float:
+    return fmean(step.get("staleness/mean", 0) for step in course)
+
+
 _TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
 _WITH_OTHER_SKILLS = {
     "env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "other": {"name": f"{TASKS}:Pastime"}}
@@ -69,6 +83,7 @@ _PER_ASSERTION = {"reward.assertion_scale": 4}
 _FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
 _PREDICT = {"plan": "predict", "prediction_tokens": 12, "max_distance": 0.05}
 _TAPO = algorithm(auxiliary="transitions")
+_STALE = algorithm(staleness=16)
 
 _STUDIES = [
     Study(
@@ -182,6 +197,38 @@ _STUDIES = [
         grid=rates(3e-4, 1e-3, 3e-3),
         start=tiny_from("quickstart", _TIDYING, (0.04, 0.07)),
         curves=TRAINING | {"Critic's explained variance": "critic/explained_variance"},
+    ),
+    Study(
+        "async",
+        "quickstart",
+        {**TINY, "env.name": f"{LATENCY}:SlowDirectory", "eval.tasks": 200},
+        {
+            "synchronous": {},
+            "synchronous, 96 at once": {"steps": 8, "algorithm.tasks_per_step": 12},
+            "staleness 4": algorithm(staleness=4),
+            "staleness 4, waiting": algorithm(staleness=4, overdue="wait"),
+            "staleness 4, 32 steps": algorithm(staleness=4) | {"steps": 32},
+        },
+        baseline="synchronous",
+        grid=rates(3e-4, 6e-4),
+        start=tiny_from("quickstart", TINY, (0.25, 0.35)),
+        totals={"Seconds": seconds, "Dropped": dropped, "Mean age": staleness},
+    ),
+    Study(
+        "sao",
+        "quickstart",
+        {**TINY, "steps": 40, "rollout.concurrency": 512, "eval.tasks": 200},
+        {
+            "stale grpo": _STALE | algorithm(importance="none"),
+            "stale grpo, importance weights": _STALE,
+            "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
+            "sao": _STALE | algorithm(name="sao"),
+            "fresh grpo": {},
+        },
+        baseline="stale grpo",
+        grid=rates(1.5e-4, 3e-4, 6e-4),
+        curves=TRAINING,
+        totals={"Mean age": staleness},
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}

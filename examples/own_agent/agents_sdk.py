@@ -29,7 +29,7 @@ async def solve(client: AsyncOpenAI, puzzle: Puzzle) -> bool:
         tools=[search, answer],
         tool_use_behavior=agents.StopAtTools(stop_at_tool_names=["answer"]),
         model=agents.OpenAIChatCompletionsModel("any", client),
-        model_settings=agents.ModelSettings(max_tokens=48),
+        model_settings=agents.ModelSettings(max_tokens=100),
     )
     try:
         return (await agents.Runner.run(agent, puzzle.question, max_turns=4)).final_output == puzzle.answer

@@ -25,10 +25,11 @@ def load(path):
 class Inference:
     def __init__(self, folder, fault=None):
         self.fault, self.model, self.adapters, self.prefixes = fault, load(folder), {}, {}
-        self.prompts, self.url = [], ""
+        self.prompts, self.url, self.paused = [], "", False
 
     def generate(self, prompt, adapter, salt, most, options):
         model, temperature = self.adapters[adapter] if adapter else self.model, options["temperature"]
+        assert not self.paused
         self.prompts.append(prompt)
         key = tuple(prompt) if self.fault == "stale cache" else (tuple(prompt), adapter, salt)
         if key not in self.prefixes:
@@ -36,7 +37,7 @@ class Inference:
         cache, ids, logprobs = copy.deepcopy(self.prefixes[key]), [], []
         generator = torch.Generator().manual_seed(options.get("seed") or options.get("sampling_seed") or 0)
         while len(ids) < most and not {*ids[-1:]} & {*options["stop_token_ids"]}:
-            raw = model(torch.tensor([(prompt + ids)[-1:]]), past_key_values=cache).logits[0, -1]
+            raw = model(torch.tensor([(prompt + ids)[-1:]]), cache=cache).logits[0, -1]
             logits = raw / (temperature or 1)
             if (top_k := options.get("top_k", 20)) > 0:
                 logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
@@ -77,10 +78,13 @@ class Inference:
                 del self.adapters[body["lora_name"]]
             case "/collective_rpc" | "/update_weights_from_disk":
                 assert self.fault != "no updates" and body.get("method", "reload_weights") == "reload_weights"
+                assert self.paused == (path == "/collective_rpc")
                 model = load(body.get("model_path") or body["kwargs"]["weights_path"])
                 self.model = self.model if self.fault == "deaf" else model
-            case "/reset_prefix_cache" | "/pause" | "/resume":
-                return ""
+            case "/pause" | "/resume":
+                self.paused = path == "/pause"
+            case "/server_info":
+                return {"max_req_input_len": 506}
             case _:
                 raise LookupError(path)
         return "Success" if path.startswith("/v1") else {"success": True}

@@ -45,7 +45,11 @@ class Recital:
 def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
     """Overrides are written `serve__expire_after=1`."""
     changes = {name.replace("__", "."): value for name, value in overrides.items()}
-    changes = {"algorithm.tasks_per_step": 1, "algorithm.group_size": 2} | changes
+    changes = {
+        "algorithm.tasks_per_step": 1,
+        "algorithm.group_size": 2,
+        "harness.tool_format": "auto",
+    } | changes
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
     sampler = Recital(replies, template)
     interpreter = Interpreter(LocalVoice.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))

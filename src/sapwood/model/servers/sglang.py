@@ -9,6 +9,10 @@ class Sglang(Server):
     for_weights = "the model in model.name"
     for_temperature = "without SGLANG_RETURN_ORIGINAL_LOGPROB"
 
+    async def introduce(self) -> None:
+        await super().introduce()
+        self.context_limit = min(self.context_limit, (await self.ask("/server_info"))["max_req_input_len"])
+
     async def draw(self, request: Request, edition: Edition) -> Drawn:
         sampling = {
             "max_new_tokens": request.max_tokens,

@@ -3,7 +3,9 @@ from sapwood.model.servers.client import RETRIES, Drawn, Edition, Server
 
 
 class Vllm(Server):
-    for_adapters = "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora and a --max-lora-rank that fits"
+    for_adapters = (
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora, --max-loras 2 and a --max-lora-rank that fits"
+    )
     for_weights = "VLLM_SERVER_DEV_MODE=1"
     for_temperature = "with --logprobs-mode processed_logprobs"
 
@@ -34,10 +36,12 @@ class Vllm(Server):
                 "/v1/load_lora_adapter", {"lora_name": edition.name, "lora_path": str(edition.folder)}
             )
             return
-        await self.ask(
-            "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(edition.folder)}}
-        )
-        await self.ask("/reset_prefix_cache", {})
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": str(edition.folder)}}
+        await self.ask("/pause", {})  # which clears the cache, and lends its memory to the loading
+        try:
+            await self.ask("/collective_rpc", reload)
+        finally:
+            await self.ask("/resume", {})
 
     async def unload(self, edition: Edition) -> None:
         if edition.is_adapter:

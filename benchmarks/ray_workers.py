@@ -1,0 +1,44 @@
+"""python -m benchmarks.ray_workers: episodes a second on 1 and on 8 Ray workers, with slow tools."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+
+from benchmarks.study.design import LATENCY
+from benchmarks.study.studies import TINY, tiny_from
+from sapwood.train import StepReport, train
+
+EPISODES_PER_WORKER = 4
+SEARCH_SECONDS = 0.5
+STEPS = 3
+
+
+def episodes_a_second(workers: int, model: str) -> float:
+    """Over whole steps of 256 episodes, with their updates."""
+    settings = {
+        "steps": STEPS,
+        "model.name": model,
+        "eval.tasks": 0,
+        "algorithm.tasks_per_step": 32,
+        "env.name": f"{LATENCY}:SlowDirectory",
+        "env.median": SEARCH_SECONDS,
+        "env.spread": 0,
+        "cluster": {
+            "env_workers": workers,
+            "episodes_per_worker": EPISODES_PER_WORKER,
+            "object_store_gb": 0.1,
+        },
+    }
+    reports: list[StepReport] = []
+    with tempfile.TemporaryDirectory() as folder:
+        train("quickstart", overrides=settings, out=Path(folder, "run"), on_step=reports.append)
+    episodes, seconds = (sum(r.metrics[key] or 0 for r in reports) for key in ("episodes/count", "time/step"))
+    return episodes / seconds
+
+
+if __name__ == "__main__":
+    logging.getLogger("sapwood").setLevel(logging.ERROR)
+    model = tiny_from("quickstart", TINY, (0.25, 0.35))()
+    one, eight = (episodes_a_second(workers, model) for workers in (1, 8))
+    print(json.dumps({"one": round(one, 2), "eight": round(eight, 2), "ratio": round(eight / one, 2)}))
