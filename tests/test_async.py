@@ -24,7 +24,7 @@ from sapwood.train import train
 from sapwood.train.backlog import Backlog, Haul
 from tests.support.chat import ENVS, episode_of
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
-from tests.support.runs import metrics_of
+from tests.support.runs import largest_gap, metrics_of
 from tests.support.vectors import near, vectors
 from tests.test_credit import credit
 from tests.test_losses import assert_matches
@@ -73,6 +73,13 @@ def test_sao_brings_its_critics_schedule_and_keeps_the_budget(overrides):
     recipe = stages_of(load_recipe("quickstart", overrides | {"critic.epochs": 3}))[0].recipe
     assert (recipe.algorithm.tasks_per_step, recipe.algorithm.group_size) == (32, 1)
     assert dict(recipe.critic).items() >= {"warmup_steps": 10, "freeze_attention": True, "epochs": 3}.items()
+
+
+def test_naming_sao_again_changes_nothing(tmp_path):
+    (path := tmp_path / "r.toml").write_text(
+        "model = 'tiny'\nenv = 'directory'\nalgorithm = { name = 'sao', tasks_per_step = 16 }"
+    )
+    assert load_recipe(path, {"algorithm.name": "sao"}) == load_recipe(path)
 
 
 def test_a_critic_with_frozen_attention_leaves_the_policy_its_own():
@@ -145,7 +152,7 @@ def test_a_stale_run_keeps_its_bound_and_its_groups_whole(recipe, tmp_path, name
     assert 0 < max(line["staleness/max"] for line in lines) <= 2
     assert len({episode.id for episode in played}) == len(played)
     assert all(line["episodes/count"] == line["groups/count"] * (1 if name == "sao" else 4) for line in lines)
-    assert max(line["logprob_gap/max"] or 0 for line in lines) < 1e-3
+    assert largest_gap(tmp_path / "run") < 1e-3
     assert any("update/importance" in line for line in lines) == (name != "sao")
 
 
@@ -159,11 +166,12 @@ def test_a_task_that_is_too_slow_is_dropped_or_waited_for(recipe, tmp_path, over
 
 
 def test_a_resumed_stale_run_plays_no_task_twice(recipe, tmp_path):
-    for steps in (2, 4):
-        train(recipe, out=tmp_path / "run", overrides=STALE | {"steps": steps}, resume=True)
+    train(recipe, out=tmp_path / "run", overrides=STALE | {"steps": 2})
+    dealt = json.loads((tmp_path / "run/checkpoints/step-000002/state.json").read_text())["dealt"]
+    train(recipe, out=tmp_path / "run", overrides=STALE | {"steps": 4}, resume=True)
     ids = [episode.id for episode in all_episodes(tmp_path / "run")]
     assert len(set(ids)) == len(ids) == 32
-    assert json.loads((tmp_path / "run/checkpoints/step-000004/state.json").read_text())["dealt"] >= 8
+    assert min(int(name.partition(".")[0]) for name in ids[16:]) > dealt > 4
 
 
 def test_a_plan_that_cannot_go_task_by_task_is_refused(recipe, tmp_path):

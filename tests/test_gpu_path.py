@@ -149,6 +149,13 @@ def test_a_row_that_does_not_fit_alone_is_named(monkeypatch):
         learner.backward(random_rows(0))
 
 
+def test_a_sampler_that_runs_out_of_memory_names_its_cache(monkeypatch):
+    sampler = LocalSampler(policy_of())
+    with_room_for(0, monkeypatch)
+    with pytest.raises(RunError, match="cache_gb"):
+        ask(sampler, request())
+
+
 @pytest.mark.parametrize(
     ("name", "config", "room"),
     [("gpu-24gb", QWEN_4B, 24), ("gpu-80gb", QWEN_4B, 80), ("eight-gpus", QWEN_8B, 80)],

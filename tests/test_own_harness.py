@@ -31,9 +31,9 @@ def test_it_is_trained_on_exact_tokens_and_a_limit_is_an_ending(recipe, tmp_path
     [("answers", "Chat", 1), ("calls_its_tools", "Tools", 1), ("scores_itself", "Chat", 0.475)],
 )
 def test_it_may_answer_act_or_score(recipe, tmp_path, function, env, success):
-    assert played(recipe, tmp_path / "run", function, env, **{"eval.tasks": 4}).success == pytest.approx(
-        success
-    )
+    assert played(
+        recipe, tmp_path / "run", function, env, **{"eval.tasks": 4, "rollout.concurrency": 1}
+    ).success == pytest.approx(success)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ PAIRS = Objective(functools.partial(dpo, beta=0.5), takes_reference=True, tokenw
 MODELS = {
     "tied": ("wide_qwen2", {}),
     "lora": ("llama", {"lora_rank": 4, "dtype": "bfloat16"}),
+    "bfloat16": ("wide_qwen2", {"dtype": "bfloat16"}),
     "cuda": ("wide_qwen2", {"device": "cuda", "dtype": "float32"}),
 }
 
@@ -85,8 +86,9 @@ class TestTwoRanks:
         assert norms[0] == pytest.approx(norms[1], rel=1e-4) and relative_error(*moved) < 1e-2
 
 
-def test_two_ranks_train_adapters_on_a_frozen_model_in_bfloat16(tmp_path):
-    with two_ranks("lora", tmp_path) as learners:
+@pytest.mark.parametrize("name", ["lora", "bfloat16"])
+def test_two_ranks_compute_in_bfloat16(name, tmp_path):
+    with two_ranks(name, tmp_path) as learners:
         assert gradient_error(learners(), random_rows(0)) < 0.1
 
 

@@ -18,7 +18,7 @@ from sapwood.evolve import confirm
 from sapwood.serve import serve
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
-from tests.support.runs import metrics_of
+from tests.support.runs import largest_gap, metrics_of
 from tests.support.serving import scripted_server, serve_to
 from tests.test_async import all_episodes
 
@@ -105,6 +105,14 @@ def test_a_tool_call_goes_out_as_data_and_comes_back_as_its_own_tokens(template,
     assert all(part in text_of(row, template) for part in (call, "hi!"))
 
 
+def test_each_turn_keeps_its_own_reasoning_when_answers_repeat():
+    with scripted_server("<think>first</think>look", "<think>second</think>look", "done") as server:
+        for count in (1, 3, 5):
+            ask(server.client(), said(*["hello", "look", "again", "look", "again"][:count]))
+        (row,) = rows_of(server.turns())
+    assert text_of(row).count("first") == text_of(row).count("second") == 1
+
+
 def test_a_bad_call_is_handed_on_as_text_and_marked():
     with scripted_server("<tool_call>{</tool_call>") as server:
         message = ask(server.client(), said("hello"), tools=TOOLS).choices[0].message
@@ -125,6 +133,7 @@ def test_a_bad_call_is_handed_on_as_text_and_marked():
             "so I look",
             "so I look\nObservation:",
         ),
+        ("a stray tag is only text</think>here", {}, "a stray tag is only text</think>here", None),
         ("a reply that is cut", {"max_tokens": 12}, "a reply that", "a reply that"),
     ],
 )
@@ -151,12 +160,13 @@ def test_a_reply_that_its_client_gave_up_on_is_not_recorded():
 
 
 def test_a_group_goes_on_without_an_abandoned_episode_and_a_lone_one_is_dropped():
-    with scripted_server("done", algorithm__group_size=3, serve__expire_after=0.3) as server:
+    with scripted_server("done", algorithm__group_size=4, serve__expire_after=0.3) as server:
         ask(lone := server.client(task="lone"), said("hello"))
         reward(lone, reward=1)
         time.sleep(0.3)
         for name in "abc":
             ask(server.client(name), said("hello"))
+        reward(server.client("d"), error="its sandbox never started")
         reward(server.client("a"), reward=True, shaping={"cost": -3})
         reward(server.client("c"), reward=0.5)
         reward(server.client("c"), reward=0.5)  # a retry
@@ -166,7 +176,7 @@ def test_a_group_goes_on_without_an_abandoned_episode_and_a_lone_one_is_dropped(
                 openai.APIStatusError, match="has had its reward" if name == "a" else "abandoned"
             ):
                 reward(server.client(name), reward=0)
-    assert [episode.reward for episode in haul.groups[0].episodes] == [-2, None, 0.5]
+    assert [episode.reward for episode in haul.groups[0].episodes] == [-2, None, 0.5, None]
     assert haul.figures["dropped/unscored"] == 1
 
 
@@ -283,7 +293,8 @@ def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward
             heard[number] = [message["content"] for message in messages[:-1]]
             await reward(client, reward=number / 256)
 
-        async with openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as server:
+        async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as server:
+            await ask(server, said("A request must not end the run"), temperature=1e-40)
             await asyncio.gather(*map(play, range(256)))
         return heard
 
@@ -296,7 +307,7 @@ def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward
         assert [text for turn in episode.turns for text in (turn.seen, turn.reply)] == heard[number]
         assert (episode.reward, episode.task.id) == (number / 256, str(number // 8))
     assert len({(episode.group_id, episode.task.id) for episode in episodes}) == 32
-    assert max(line["logprob_gap/max"] or 0 for line in metrics_of(tmp_path / "run")) < 1e-3
+    assert largest_gap(tmp_path / "run") < 1e-3
 
 
 def test_the_example_agents_train_one_run_across_a_resume(toy_model, tmp_path):
@@ -307,7 +318,8 @@ def test_the_example_agents_train_one_run_across_a_resume(toy_model, tmp_path):
 
         return agent
 
-    settings = {"model.name": str(toy_model), "algorithm.staleness": 0, "algorithm.tasks_per_step": 1}
+    algorithm = {"staleness": 0, "tasks_per_step": 1, "separate_channels": True}
+    settings = {"model.name": str(toy_model), "model.lora_rank": 2, "algorithm": algorithm}
     for steps, script in [(2, "agents_sdk.py"), (4, "agent.py")]:
         serve_to(running(script), EXAMPLE / "recipe.toml", tmp_path / "run", True, steps=steps, **settings)
     lines = metrics_of(tmp_path / "run")

@@ -104,7 +104,7 @@ def scaling(name: str, model: str | None) -> dict[str, Any]:
 
 def measure(label: str, *call: Any) -> Any:
     note(label)
-    run = run_isolated(*call) or sys.exit(f"{label} needs more than {MEMORY_LIMIT_GB} GB.")
+    run = run_isolated(*call) or sys.exit(f"{label} ran out of memory. On a GPU, lower --scale.")
     note(f"  {run}")
     return run
 

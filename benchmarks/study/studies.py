@@ -83,7 +83,7 @@ _PER_ASSERTION = {"reward.assertion_scale": 4}
 _FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
 _PREDICT = {"plan": "predict", "prediction_tokens": 12, "max_distance": 0.05}
 _TAPO = algorithm(auxiliary="transitions")
-_STALE = algorithm(staleness=16)
+_STALE = algorithm(staleness=32)
 
 _STUDIES = [
     Study(
@@ -217,7 +217,7 @@ _STUDIES = [
     Study(
         "sao",
         "quickstart",
-        {**TINY, "steps": 40, "rollout.concurrency": 512, "eval.tasks": 200},
+        {**TINY, "steps": 40, "rollout.concurrency": 1024, "eval.tasks": 200},
         {
             "stale grpo": _STALE | algorithm(importance="none"),
             "stale grpo, importance weights": _STALE,

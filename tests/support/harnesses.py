@@ -1,5 +1,7 @@
 """Users' functions for `harness.function`."""
 
+import asyncio
+
 HELLO = [{"role": "user", "content": "hello"}]
 
 
@@ -22,11 +24,12 @@ async def steps_the_env(client, env):
 async def calls_its_tools(client, env):
     await ask(client, env.messages, tools=env.tools)
     assert await env.call("echo", text="there") == "there" and "no tool" in await env.call("shout")
-    await env.call("done")
+    assert await asyncio.gather(env.call("done"), env.call("echo", text="too late")) == ["", ""] and env.done
 
 
 async def answers(client):
-    await ask(client, HELLO)
+    async with client:
+        await ask(client, HELLO)
     return "done"
 
 

@@ -89,8 +89,10 @@ def on_its_own(recipe, folder, settings):
         seen["dashboard"] = ray._private.worker.global_worker.node.webui_url
         seen["statistics"] = ray._common.usage.usage_lib.usage_stats_enabled()
         started = psutil.Process().children(recursive=True)
+        names = ("gcs_server", "raylet", "ray::")
         ours = [
-            p for p in started if any(n in " ".join(p.cmdline()) for n in ("gcs_server", "raylet", "ray::"))
+            psutil.Process(),
+            *(p for p in started if any(name in " ".join(p.cmdline()) for name in names)),
         ]
         listening = (c.laddr.ip for p in ours for c in p.net_connections() if c.status == "LISTEN")
         seen["addresses"] = sorted({ip.removeprefix("::ffff:") for ip in listening})

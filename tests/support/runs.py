@@ -26,3 +26,8 @@ def sapwood(*arguments, **options):
 
 def at_step(step, action):
     return lambda report: action() if report.step == step else None
+
+
+def largest_gap(folder, after=0):
+    """Between sampler and learner. It fails if none was measured."""
+    return max(gap for line in metrics_of(folder)[after:] if (gap := line["logprob_gap/max"]) is not None)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from sapwood.core.errors import RunError
+from sapwood.core.errors import InputError, RunError
+from sapwood.model.hardware import if_out_of_memory
 from sapwood.recipes.settings import LearnerSettings
 
 MAX_SKIPPED_IN_A_ROW = 3
@@ -29,12 +30,14 @@ class Optimiser:
         )
         self.moments = self._adam.state
         # A model that is too large to train should say so now, not after a step's sampling.
-        for weight in weights.values():
-            self.moments[weight] = {
-                "step": weight.new_zeros((), dtype=torch.float32),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
+        mend = "Set model.lora_rank=16, or raise cluster.learners."
+        with if_out_of_memory(InputError(f"The optimiser's state does not fit the device. {mend}", "model")):
+            for weight in weights.values():
+                self.moments[weight] = {
+                    "step": weight.new_zeros((), dtype=torch.float32),
+                    "exp_avg": torch.zeros_like(weight),
+                    "exp_avg_sq": torch.zeros_like(weight),
+                }
 
     @property
     def named_moments(self) -> dict[str, Tensor]:

@@ -1,13 +1,14 @@
 """The device and the number type, chosen from the machine."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import psutil
 import torch
 
-from sapwood.core.errors import InputError
+from sapwood.core.errors import InputError, SapwoodError
 from sapwood.recipes.settings import ModelSettings
 
 
@@ -42,6 +43,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's has a type of its own."""
     worded = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
     return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+@contextmanager
+def if_out_of_memory(refusal: SapwoodError) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise refusal from error
+        raise
+
+
+def pinned(settings: ModelSettings) -> ModelSettings:
+    """With this machine's choices spelt out, for a process that might choose otherwise."""
+    device, dtype = str(choose_hardware(settings)).split(", ")
+    return settings.model_copy(update={"device": device, "dtype": dtype})
 
 
 def choose_hardware(settings: ModelSettings) -> Hardware:

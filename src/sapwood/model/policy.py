@@ -17,7 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
-from sapwood.model.hardware import Hardware, choose_hardware
+from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
 from sapwood.model.probe import fit_network
 from sapwood.recipes.settings import ModelSettings
 
@@ -44,7 +44,10 @@ class Policy:
         self.digest = _weights_digest(model)
         self._adapters = _add_lora(model, settings, seed) if settings.lora_rank else None
         self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
-        model.to(self.hardware.device)
+        with if_out_of_memory(
+            InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
+        ):
+            model.to(self.hardware.device)
         self.network = fit_network(model, self.hardware, settings.layout)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
@@ -147,11 +150,14 @@ class Policy:
 
     def export(self, folder: Path) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
-        # In float32, as bfloat16 would round much of what they learnt away.
-        model = self._adapters.float().merge_and_unload() if self._adapters else self.network.model
+        # In float32, as bfloat16 would round much of what they learnt away; and where there is room for that.
+        model = self._adapters.cpu().float().merge_and_unload() if self._adapters else self.network.model
         with quiet_transformers():
             model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+        for weight in model.parameters() if self._adapters else ():  # it may yet sample
+            weight.data = weight.data.to(self.hardware.dtype)
+        model.to(self.hardware.device)
 
 
 def load_policy(

@@ -10,9 +10,11 @@ from typing import Protocol, TypeVar
 
 import torch
 
+from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
+from sapwood.model.hardware import if_out_of_memory
 from sapwood.model.jobs import Job
 from sapwood.model.policy import Policy
 from sapwood.model.tree_decoder import TreeDecoder, bytes_per_token
@@ -78,8 +80,13 @@ class LocalSampler:
         key, decoder = self._policy.key, self._new_decoder()
         work.add_done_callback(lambda _: self._arrivals.put(None))
         expecting = True
+        refusal = RunError("Memory ran out in sampling. Lower rollout.cache_gb, and pass --resume.", "model")
         try:
-            with packed_weights(self._policy.network.model), self._policy.lowered():
+            with (
+                if_out_of_memory(refusal),
+                packed_weights(self._policy.network.model),
+                self._policy.lowered(),
+            ):
                 while not work.done():
                     self._collect(decoder, patient=expecting or not decoder.busy)
                     if self._policy.key != key:

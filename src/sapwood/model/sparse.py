@@ -45,7 +45,10 @@ def attend_sparsely(
 ) -> Tensor:
     """All tensors are [rows, heads, width]."""
     rows = len(query)
-    query, key, value = (pad(x.transpose(0, 1), (0, 0, 0, -rows % TILE))[None] for x in (query, key, value))
+    query, key, value = (
+        pad(x.transpose(0, 1), (0, 0, 0, _padding(rows, TILE))).contiguous()[None]
+        for x in (query, key, value)
+    )
     kernel: Any = _compiled() if query.is_cuda else flex_attention
     return kernel(query, key, value, block_mask=mask, scale=scale, enable_gqa=True)[0, :, :rows].transpose(
         0, 1
@@ -57,11 +60,16 @@ def _compiled() -> Callable[..., Any]:
     return torch.compile(flex_attention, dynamic=True)
 
 
+def _padding(nodes: int, tile: int) -> int:
+    """To two tiles at least, as a single one is compiled apart, and the check at the start has few nodes."""
+    return max(-nodes % tile, 2 * tile - nodes)
+
+
 def _walk(chains: Sequence[Chain], tile: int) -> tuple[list[int], list[int], list[int]]:
     """Each node's span, and its depth. A parent comes before its children."""
     depths = [depth for chain in chains for depth in range(len(chain.path) - chain.count, len(chain.path))]
     parents = [parent for chain in chains for parent in [-1, *chain.path][-chain.count - 1 : -1]]
-    padding = -len(parents) % tile
+    padding = _padding(len(parents), tile)
     depths, parents = depths + [0] * padding, parents + [-1] * padding
     sizes = [1] * (len(parents) + 1)  # the last stands for the root
     for node in reversed(range(len(parents))):

@@ -216,7 +216,8 @@ def renamed(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
     kept = KEPT_BETWEEN_NAMES | ({"demonstrations"} if name in ("sft", "dpo") else set())
     left = {key: value for key, value in values.items() if key in kept}
     if name == "sao":  # as many episodes as before, each of another task
-        sizes = [left.pop(key, getattr(AlgorithmSettings(), key)) for key in ("tasks_per_step", "group_size")]
+        usual = dict(AlgorithmSettings()) | dict(PRESETS.get(str(values.get("name")), {}))
+        sizes = [left.pop(key, usual[key]) for key in ("tasks_per_step", "group_size")]
         if all(isinstance(size, int) for size in sizes):
             left["tasks_per_step"] = math.prod(sizes)
     return left

@@ -105,8 +105,8 @@ class EnvSettings(Settings):
 
 
 class HarnessSettings(Settings):
-    function: str | None = None
     instructions: str | None = None
+    function: str | None = None
     examples: bool = True
     tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = "auto"
     allowed_actions: bool = False
@@ -127,12 +127,15 @@ class HarnessSettings(Settings):
             )
         if self.function is not None and not is_user_code(self.function):
             raise ValueError("harness.function names an async function, as in agent.py:play")
-        if self.function and (self.allowed_actions or self.thinking_budget):
-            raise ValueError(
-                "harness.allowed_actions and harness.thinking_budget are for the built-in harness; "
-                "leave them out, or harness.function"
-            )
+        if self.function and (key := self.built_in_only):
+            raise ValueError(f"harness.{key} is for the built-in harness; leave it out, or harness.function")
         return self
+
+    @property
+    def built_in_only(self) -> str | None:
+        """The first key that is set, and that an agent with a history of its own would ignore."""
+        keys = ("allowed_actions", "thinking_budget", "earlier_reasoning")
+        return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)
 
 
 class RolloutSettings(Settings):

@@ -1,12 +1,13 @@
 """The requests of an agent that keeps its own history, recorded as the turns of one episode."""
 
 import itertools
+import time
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, replace
 
-from sapwood.chat.api.requests import ApiError, ChatRequest
+from sapwood.chat.api.requests import ApiError, Call, ChatRequest, Said
 from sapwood.chat.api.responses import Reply
-from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
+from sapwood.chat.reasoning import CLOSE, OPEN, is_thinking
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Ending, Turn
@@ -15,7 +16,7 @@ from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason
 from sapwood.core.tree import shared_length
 from sapwood.rollout.draft import Draft
-from sapwood.rollout.interpreter import Idiom, Interpreter, gist
+from sapwood.rollout.interpreter import Idiom, Interpreter, gists
 from sapwood.rollout.voice import Trace
 
 CHUNK_TOKENS = 8  # between two looks at a reply that streams, or that may meet a stop string
@@ -32,6 +33,7 @@ class _Thread:
 
 @dataclass(frozen=True)
 class _Question:
+    history: Sequence[Said]
     idiom: Idiom
     messages: Sequence[Message]
     parent: _Thread
@@ -46,7 +48,7 @@ class Dialogue:
         self._last_ids: tuple[int, ...] = ()
         self._verbatim: dict[str, str] = {}
         self._requests = itertools.count()
-        self.answering = 0
+        self.answering, self.idle_since = 0, time.monotonic()
         self.limit: Ending | None = None  # for which its last request was refused
 
     @property
@@ -73,9 +75,9 @@ class Dialogue:
                 if end is not None or reason == "stop" or len(draft.ids) == draft.cap:
                     break
                 if request.stream and not question.idiom.tools:
-                    yield _settled(without_reasoning(text, question.transcript.opening), request.stop)
+                    yield _settled(_split(text, question.transcript.opening)[1], request.stop)
         finally:
-            self.answering -= 1
+            self.answering, self.idle_since = self.answering - 1, time.monotonic()
         yield self._record(question, reason, end)
 
     def _pose(self, request: ChatRequest) -> _Question:
@@ -101,16 +103,19 @@ class Dialogue:
         # Requests that are sent together must not draw alike.
         trace = replace(self.trace, seed=derive_seed(self.trace.seed, next(self._requests)), turns=[])
         draft = Draft(idiom.template, self._voice.sampler, transcript.ids, trace, cap)
-        return _Question(idiom, messages, parent, transcript, draft)
+        return _Question(request.messages, idiom, messages, parent, transcript, draft)
 
     def _record(self, question: _Question, reason: FinishReason, end: int | None) -> Reply:
         """`end` is where a stop string began, if the reply met one."""
         draft, transcript, opening = question.draft, question.transcript, question.transcript.opening
         written = transcript.reply(draft.ids, stopped=reason == "stop" and end is None)
         text, reason = written[:end], reason if end is None else "stop"
-        answer = without_reasoning(text, opening)
+        reasoning, answer = _split(text, opening)
         content, calls, bad = question.idiom.read(answer) if reason == "stop" else (answer, (), None)
-        self._verbatim[gist(content, calls)] = text
+        given = Said(
+            role="assistant", content=content, tool_calls=tuple(Call(function=call) for call in calls)
+        )
+        self._verbatim[[*gists([*question.history, given])][-1]] = text
 
         known = shared_length(question.parent.messages, question.messages)
         turn: Turn = draft.as_turn(
@@ -121,13 +126,20 @@ class Dialogue:
         if known == len(question.parent.messages) and question.parent in self._threads:
             self._threads.remove(question.parent)
         self._threads.append(_Thread([*question.messages, Message.of("assistant", text)], transcript))
-        reasoning = text.removesuffix(answer).replace(OPEN, "").replace(CLOSE, "").strip()
         return Reply(content, reasoning, calls, reason, len(draft.context), len(draft.ids))
 
     def _too_long(self) -> ApiError:
         self.limit = "context_limit"
         message = f"The messages fill the maximum context length of {self._voice.context_limit} tokens."
         return ApiError(400, "context_length_exceeded", message, "messages")
+
+
+def _split(text: str, opening: str) -> tuple[str, str]:
+    """Reasoning and answer. Only how a reply begins decides, so that a stream never has to take text back."""
+    if not (is_thinking(opening) or text.lstrip().startswith(OPEN)):
+        return "", text
+    reasoning, _, answer = text.partition(CLOSE)
+    return reasoning.replace(OPEN, "", 1).strip(), answer.lstrip("\n")
 
 
 def _stop_in(text: str, stops: Sequence[str]) -> int | None:
@@ -138,11 +150,6 @@ def _stop_in(text: str, stops: Sequence[str]) -> int | None:
 
 def _settled(text: str, stops: Sequence[str]) -> str:
     """Without an end that may yet turn out to be half a character, a stop string or a tag."""
-    text = text.rstrip("\ufffd")
-    begun = (
-        n
-        for mark in (*stops, OPEN)
-        for n in range(1, min(len(mark), len(text) + 1))
-        if text.endswith(mark[:n])
-    )
+    text = "" if OPEN.startswith(text.lstrip()) else text.rstrip("\ufffd")
+    begun = (n for mark in stops for n in range(1, min(len(mark), len(text) + 1)) if text.endswith(mark[:n]))
     return text[: len(text) - max(begun, default=0)]

@@ -2,13 +2,14 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sapwood.chat.api.requests import Called, ChatRequest, Offer, Said
 from sapwood.chat.calls import FORMATS, BadCall, CallFormat, HermesFormat, LineFormat, as_value
 from sapwood.chat.native import native_format
 from sapwood.chat.template import ChatTemplate
+from sapwood.core.digest import digest
 from sapwood.core.env import Tool, ToolCall
 from sapwood.core.message import Message
 from sapwood.rollout.local_voice import LocalVoice
@@ -27,13 +28,12 @@ class Idiom:
     accepts_text: bool
 
     def messages(self, request: ChatRequest, verbatim: Mapping[str, str]) -> list[Message]:
-        """`verbatim` has what the model really wrote, by the `gist` of each of its replies."""
+        """`verbatim` has what the model really wrote, by the `gists` of its replies."""
         messages: list[Message] = []
-        for before, said in zip((None, *request.messages), request.messages, strict=False):
+        history = request.messages
+        for before, said, gist in zip((None, *history), history, gists(history), strict=False):
             if said.role == "assistant":
-                calls = tuple(call.function for call in said.tool_calls)
-                text = verbatim.get(gist(said.content, calls))
-                messages.append(Message.of("assistant", self._written(said) if text is None else text))
+                messages.append(Message.of("assistant", verbatim.get(gist) or self._written(said)))
             elif said.role != "tool" or self.calls.schemas():
                 messages.append(Message.of("system" if said.role == "developer" else said.role, said.content))
             else:  # in the line format, results come from the user, all in one message
@@ -87,6 +87,9 @@ class Interpreter:
         return Idiom(self._template(json.dumps(shown if calls.schemas() else [])), calls, tools, accepts_text)
 
 
-def gist(content: str, calls: tuple[Called, ...]) -> str:
-    """The same for a reply as we gave it and as a client gives it back, whatever its JSON's spacing."""
-    return json.dumps([content, [(call.name, as_value(call.arguments)) for call in calls]], sort_keys=True)
+def gists(history: Iterable[Said]) -> Iterator[str]:
+    """A hash of each message with all before it, whatever the spacing of a client's JSON."""
+    gist = ""
+    for said in history:
+        calls = [(call.function.name, as_value(call.function.arguments)) for call in said.tool_calls]
+        yield (gist := digest(gist, said.role, said.content, calls))

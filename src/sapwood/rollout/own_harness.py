@@ -1,5 +1,6 @@
 """A harness in which a user's function does the playing."""
 
+import asyncio
 import functools
 import traceback
 from collections import Counter
@@ -31,6 +32,7 @@ class EnvHandle:
         self.messages = openai_messages(harness.first_messages(opening), harness.prompt.calls)
         self.tools = self._format.schemas()
         self.done = False
+        self._one_at_a_time = asyncio.Lock()
         self._outage: Outage | None = None  # kept, as agent libraries catch what their tools raise
 
     async def step(self, reply: str) -> str:
@@ -45,16 +47,17 @@ class EnvHandle:
         )
 
     async def _act(self, action: Action | BadCall) -> str:
-        if self.done:
-            return ""
-        try:
-            step, self._trace.unseen = await self._harness.carry_out(action, self._env)
-        except Outage as outage:
-            self._outage = outage
-            raise
-        self.done = step.done
-        self._mark_last_turn(action, step)
-        return "\n".join(message.text for message in self._trace.unseen)
+        async with self._one_at_a_time:  # libraries make a reply's calls at once, and one may end the episode
+            if self.done:
+                return ""
+            try:
+                step, self._trace.unseen = await self._harness.carry_out(action, self._env)
+            except Outage as outage:
+                self._outage = outage
+                raise
+            self.done = step.done
+            self._mark_last_turn(action, step)
+            return "\n".join(message.text for message in self._trace.unseen)
 
     def _mark_last_turn(self, action: Action | BadCall, step: Step) -> None:
         if not (turns := self._trace.turns):
@@ -81,8 +84,9 @@ class OwnHarness(Harness):
             except Exception as error:
                 summary = f"{self.function.name} raised {described(error)}"
                 fault = Outage("harness", summary, "".join(traceback.format_exception(error)))
-        if handle._outage or (fault and not dialogue.limit):  # to run into a limit is an ending, and scored
-            raise handle._outage or fault  # type: ignore[misc]
+        # To run into a limit is an ending, and is scored.
+        if outage := handle._outage or (None if dialogue.limit else fault):
+            raise outage
         if not (trace.turns or dialogue.limit):
             raise Outage(
                 "harness", f"{self.function.name} never asked the model; use the client that it is given"

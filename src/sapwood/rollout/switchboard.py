@@ -17,15 +17,23 @@ from sapwood.rollout.dialogue import Dialogue
 MAX_REQUEST_BYTES = 64_000_000
 
 
+class _SharedHttp(openai.DefaultAsyncHttpxClient):
+    async def aclose(self) -> None:
+        """An episode that closes its client must not close the others'."""
+
+    async def close_for_all(self) -> None:
+        await super().aclose()
+
+
 class Switchboard:
     def __init__(self) -> None:
         key = secrets.token_urlsafe()
         routes = Door(key, MAX_REQUEST_BYTES).chat_routes("/{line}/v1", "sapwood", self._answer)
         self._listener = Listener(application(routes), listening_socket("127.0.0.1", 0))
         # A request may wait for a whole update, and no proxy of the machine's lies on its way.
-        http = openai.DefaultAsyncHttpxClient(trust_env=False)
+        self._http = _SharedHttp(trust_env=False)
         self._client = openai.AsyncOpenAI(
-            base_url=self._listener.url, api_key=key, timeout=None, http_client=http
+            base_url=self._listener.url, api_key=key, timeout=None, http_client=self._http
         )
         self._lines: dict[str, Dialogue] = {}
         self._numbers = map(str, itertools.count())
@@ -39,7 +47,7 @@ class Switchboard:
             del self._lines[line]
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.close_for_all()
         await self._listener.close()
 
     def _answer(self, request: Request, chat: ChatRequest) -> Answering:

@@ -43,7 +43,6 @@ class _Visit:
     id: str
     group: _Group
     dialogue: Dialogue
-    touched: float = field(default_factory=time.monotonic)
 
 
 class Desk:
@@ -58,7 +57,7 @@ class Desk:
         self._changed = asyncio.Event()
         self._warned: set[str] = set()
         self._numbers = itertools.count()
-        self.step, self.finished = 0, False
+        self.step, self.finished, self._useless_in_a_row = 0, False, 0
 
     @property
     def counts(self) -> dict[str, int]:
@@ -69,14 +68,14 @@ class Desk:
         }
 
     def dialogue(self, key: Key) -> Dialogue:
-        visit = self._open.get(key) or self._begin(key)
-        visit.touched = time.monotonic()
-        return visit.dialogue
+        return (self._open.get(key) or self._begin(key)).dialogue
 
     async def close(self, key: Key, outcome: Outcome) -> None:
         if self._closed.get(key) == outcome:  # a client's retry
             return
         self._refuse_if_closed(key)
+        if isinstance(outcome, Failure):  # which may come before any request, and still takes its seat
+            self.dialogue(key)
         if (visit := self._open.pop(key, None)) is None:
             raise ApiError(
                 404, "unknown_episode", "No request has come under this task and episode. Check the URL."
@@ -101,7 +100,8 @@ class Desk:
         while len(self._backlog) < settings.tasks_per_step:
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), min(1.0, self._recipe.serve.expire_after / 4))
+                async with asyncio.timeout(min(1.0, self._recipe.serve.expire_after / 4)):
+                    await self._changed.wait()
             await self._expire()
             if time.monotonic() > waited + PATIENCE_SECONDS and (self._open or self._filling):
                 waited = time.monotonic()
@@ -153,9 +153,11 @@ class Desk:
     async def _expire(self) -> None:
         seconds, now = self._recipe.serve.expire_after, time.monotonic()
         for key, visit in list(self._open.items()):
-            if visit.dialogue.answering:
-                visit.touched = now
-            elif visit.touched < now - seconds and key in self._open:
+            if (
+                not visit.dialogue.answering
+                and visit.dialogue.idle_since < now - seconds
+                and key in self._open
+            ):
                 await self.close(
                     key, Failure("harness", f"it was abandoned for {seconds:g} s (serve.expire_after)")
                 )
@@ -165,13 +167,18 @@ class Desk:
 
     def _hand_in(self, group: _Group) -> None:
         episodes = sorted(group.episodes, key=lambda episode: int(episode.id.rpartition(".")[2]))
-        if sum(episode.score is not None for episode in episodes) < min(2, group.size):
+        is_useless = sum(episode.score is not None for episode in episodes) < min(2, group.size)
+        self._useless_in_a_row = self._useless_in_a_row + 1 if is_useless else 0
+        if is_useless:
             self._backlog.drop("unscored", len(episodes))
-            self.warn_once(
-                "A group is dropped, as too few of its episodes have a reward. "
-                f"Run each task {group.size} times.",
-                "short",
-            )
+            if self._useless_in_a_row.bit_count() == 1:  # ever more rarely
+                failures = [episode.failure.summary for episode in episodes if episode.failure]
+                cause = failures[-1] if failures else f"its task was not run {group.size} times"
+                log.warning(
+                    "Groups dropped in a row for too few rewards: %d. In the last, %s.",
+                    self._useless_in_a_row,
+                    cause,
+                )
         else:
             self._backlog.put(Haul(episodes, [Group(group.id, tuple(episodes))]))
             self._changed.set()

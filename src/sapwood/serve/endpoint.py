@@ -23,6 +23,7 @@ from sapwood.serve.desk import Desk, Key, Outcome
 EPISODE = "/tasks/{task:path}/episodes/{episode}/v1"
 MAX_NAME = 256
 MAX_SHAPING = 1e6
+GREEDY_BELOW = 1e-4  # a temperature, by which dividing could overflow
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
@@ -87,7 +88,8 @@ class Endpoint:
 
     def _unrecorded(self, _: Request, chat: ChatRequest) -> Answering:
         seed = derive_seed(random.random() if chat.seed is None else chat.seed)
-        trace = Trace(seed, 1.0 if chat.temperature is None else chat.temperature, group=str(seed))
+        temperature = 1.0 if chat.temperature is None else chat.temperature
+        trace = Trace(seed, temperature * (temperature >= GREEDY_BELOW), group=str(seed))
         return self._counted(Dialogue(self._interpreter, trace).answer(chat))
 
     async def _counted(self, answering: Answering) -> Answering:

@@ -67,11 +67,10 @@ def _check_methods(recipe: Recipe) -> None:
                 f"Set algorithm.{'auxiliary=null' if settings.auxiliary else 'plan=groups'}.",
                 "algorithm",
             )
-    for key in ("allowed_actions", "thinking_budget"):
-        if getattr(recipe.harness, key):
-            raise InputError(
-                f"harness.{key} is for the built-in harness, and not an outside agent. Turn it off."
-            )
+    if key := recipe.harness.built_in_only:
+        raise InputError(
+            f"harness.{key} is for the built-in harness, and not an outside agent. Leave it out."
+        )
 
 
 def _key(settings: ServeSettings) -> str | None:

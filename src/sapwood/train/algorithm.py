@@ -49,7 +49,8 @@ class Algorithm:
         }
         self.shaper = Shaper(stage.recipe, {key: rule.function for key, rule in self._rules.items()})
         self.options: dict[str, Any] = dict(settings)
-        self.options["channel_weights"] = {label: m.channels for label, m in venue.recipe.env.members.items()}
+        envs = {"": venue.recipe.env} | venue.recipe.env.members  # served episodes are of no member
+        self.options["channel_weights"] = {label: env.channels for label, env in envs.items()}
         if settings.demonstrations and "demonstrations" in self.reads:
             self.options["demonstrations"] = checked_examples(settings, venue)
         check_environments(settings, venue)

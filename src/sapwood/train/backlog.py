@@ -63,6 +63,11 @@ class Backlog:
         self._dropped[reason] += episodes
         self._late += episodes * (reason != "unscored")
 
+    @property
+    def last_chances(self) -> int:
+        """How many will not keep for another step."""
+        return sum(self._age_of(haul) == self.bound for haul in self._ready)
+
     def take(self, count: int) -> Haul:
         """The oldest first, as they may not keep."""
         self._ready.sort(key=self._age_of, reverse=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 from sapwood.core.errors import InputError
 from sapwood.learn.replica import InPlace, MakeReplica
+from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import Engine, LocalSampler
 from sapwood.rollout.local_voice import LocalVoice
@@ -37,6 +38,20 @@ class LocalAgent(Agent):
         }
         self._context_limit = limit
         super().__init__(venue, harnesses)
+
+    @property
+    def place(self) -> str:
+        """Where it learns and samples, in words. The policy here may be only a copy in main memory."""
+        recipe = self.venue.recipe
+        counts = {
+            "learners": recipe.cluster.learners * (recipe.cluster.learners > 1),
+            "samplers": recipe.cluster.samplers,
+            "workers": recipe.cluster.env_workers,
+            f"{recipe.sampler.server} servers": len(recipe.sampler.urls),
+        }
+        return ", ".join(
+            [str(choose_hardware(recipe.model)), *(f"{kind}: {n}" for kind, n in counts.items() if n)]
+        )
 
     @property
     def voice(self) -> LocalVoice:

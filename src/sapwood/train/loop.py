@@ -74,6 +74,7 @@ def _run(
     course.leave()
 
     after, ood_after = evaluator.held_out("after"), evaluator.out_of_domain("after")
+    agent.sampler.catch_up()  # while there still are adapters to send
     with replacing(folder.model) as draft:
         agent.policy.export(draft)
     seconds = time.monotonic() - started

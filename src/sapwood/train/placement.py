@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from sapwood.learn.replica import InPlace, MakeReplica
-from sapwood.model.hardware import choose_hardware
+from sapwood.model.hardware import pinned
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
 from sapwood.recipes.settings import ModelSettings, Recipe
@@ -17,17 +17,19 @@ from sapwood.train.warm_start import starting_model
 @contextlib.contextmanager
 def placed_agent(venue: Venue, algorithms: Sequence[Algorithm] = ()) -> Iterator[LocalAgent]:
     """The recipe's model. Without algorithms it only plays."""
-    recipe, model = venue.recipe, starting_model(venue, venue.recipe.model)
+    recipe, model = venue.recipe, pinned(starting_model(venue, venue.recipe.model))
     cluster = recipe.cluster
     sharded = bool(algorithms) and cluster.learners > 1
     learners_on_ray = sharded and bool(cluster.address or cluster.samplers)
     samples_here = not (cluster.samplers or recipe.sampler.server)
     has_critic = any(algorithm.reads & set(ANNOTATIONS) for algorithm in algorithms)
     with contextlib.ExitStack() as stack:
-        if (cluster.samplers or learners_on_ray) and choose_hardware(model).device.type == "cuda":
+        if (cluster.samplers or learners_on_ray) and model.device == "cuda":
             from sapwood.train.cluster.learners import own_gpu
 
-            stack.enter_context(own_gpu(cluster.timeout))
+            stack.enter_context(
+                own_gpu(cluster.samplers + (cluster.learners if sharded else 1), cluster.timeout)
+            )
         make_replica = _learners(model, recipe, stack, on_ray=learners_on_ray) if sharded else InPlace
         # Where it neither samples nor learns, the whole model only passes the weights on.
         idle = sharded and not (samples_here or has_critic)
@@ -56,5 +58,7 @@ def _learners(
     if on_ray:
         from sapwood.train.cluster.learners import ray_followers
 
-        return stack.enter_context(leading(stack.enter_context(ray_followers(meeting))))
-    return stack.enter_context(leading(stack.enter_context(local_followers(meeting))))
+        followers = ray_followers(meeting, across_nodes=bool(recipe.cluster.address))
+    else:
+        followers = local_followers(meeting)
+    return stack.enter_context(leading(stack.enter_context(followers)))

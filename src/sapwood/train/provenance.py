@@ -35,7 +35,7 @@ def describe_attempt(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         from_step=from_step,
         parts=parts,
-        hardware=str(agent.policy.hardware),
+        hardware=agent.place,
         layout=f"flat rows, as {why_flat}"
         if why_flat
         else "token tree" + ", block-sparse" * agent.policy.network.sparse,

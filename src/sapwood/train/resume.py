@@ -56,7 +56,7 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         raise InputError(
             f"{folder.path} already holds a run. Pass --resume to go on with it, or choose another --out."
         )
-    folder.manifest()
+    command = "serve" if folder.manifest().attempts[-1].served else "train"
     if not folder.recipe.exists():  # killed between its first two files
         return
     stored = load_recipe(folder.recipe)
@@ -65,7 +65,8 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         if was.get(key) != now.get(key) and not key.startswith(PLACEMENT):
             raise InputError(
                 f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. "
-                f"Resume it as it was, with `sapwood train {folder.recipe} --out {folder.path} --resume`, "
+                f"Resume it as it was, with `sapwood {command} {folder.recipe} --out "
+                f"{folder.path} --resume`, "
                 "or choose another --out."
             )
     if (done := max(folder.checkpoints(), default=0)) > recipe.steps:

@@ -73,7 +73,7 @@ class Stream:
             while len(self._playing) + len(backlog) < self._ahead:
                 self._deal(step, version)
             if len(backlog) >= wanted and not self._must_wait():
-                return backlog.take(wanted)
+                return backlog.take(max(wanted, backlog.last_chances * (self._settings.overdue == "wait")))
             await asyncio.wait(self._playing, return_when=asyncio.FIRST_COMPLETED)
             self._collect()
 

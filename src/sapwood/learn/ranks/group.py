@@ -3,9 +3,11 @@
 import contextlib
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,9 +29,9 @@ class Meeting:
 
 
 class Group:
-    def __init__(self, rank: int, ranks: int) -> None:
+    def __init__(self, rank: int, ranks: int, timeout: timedelta) -> None:
         self.rank, self.ranks = rank, ranks
-        self._talk = distributed.new_group(backend="gloo", timeout=IDLE)
+        self._talk = distributed.new_group(backend="gloo", timeout=IDLE if rank else timeout)
 
     def announce(self, value: Any = None) -> Any:
         """Rank 0's value, on every rank."""
@@ -54,13 +56,24 @@ def joined(meeting: Meeting, rank: int) -> Iterator[Group]:
         distributed.init_process_group(
             backend, meeting.url, timedelta(seconds=meeting.timeout), meeting.ranks, rank
         )
-        yield Group(rank, meeting.ranks)
+        yield Group(rank, meeting.ranks, timedelta(seconds=meeting.timeout))
+    except BaseException:
+        if backend == "nccl" and distributed.is_initialized():  # an orderly end would wait for the others
+            distributed.distributed_c10d._abort_process_group()
+        raise
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
         sys.excepthook = hook
         for name in loopback:
             del os.environ[name]
+
+
+@contextlib.contextmanager
+def on_this_machine(meeting: Meeting) -> Iterator[Meeting]:
+    """Through a file, as a store on TCP would listen on every address."""
+    with tempfile.TemporaryDirectory(prefix="sapwood-ranks-") as folder:
+        yield replace(meeting, url=Path(folder, "store").as_uri())
 
 
 def take_gpu(index: int) -> None:

@@ -5,16 +5,13 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import distributed
 
 from sapwood.core.errors import InputError, RunError
-from sapwood.learn.ranks.group import Meeting, joined
+from sapwood.learn.ranks.group import Meeting, joined, on_this_machine
 from sapwood.learn.ranks.leader import Leader
 from sapwood.learn.ranks.shard import Shard
 from sapwood.model.hardware import choose_hardware
@@ -53,8 +50,7 @@ def local_followers(meeting: Meeting) -> Iterator[Meeting]:
         )
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // meeting.ranks))}
     followers: list[subprocess.Popen[bytes]] = []
-    with tempfile.TemporaryDirectory(prefix="sapwood-ranks-") as folder:
-        meeting = replace(meeting, url=Path(folder, "store").as_uri())
+    with on_this_machine(meeting) as meeting:
         try:
             for rank in range(1, meeting.ranks):
                 command = [sys.executable, "-m", "sapwood.learn.ranks.follower"]

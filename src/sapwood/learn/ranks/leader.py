@@ -83,7 +83,8 @@ class Leader:
         try:
             yield
         finally:
-            self._all("swap_with_start")
+            if not self.broken:
+                self._all("swap_with_start")
 
     def publish(self) -> None:
         self._all("gather", "weights", into=self._policy.trained)

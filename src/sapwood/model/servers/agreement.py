@@ -60,10 +60,13 @@ def check_agreement(engine: ServerEngine, policy: Policy, recipe: Recipe, loop: 
             )
             raise refusal(server, gap, reason)
 
-    with _disturbed(policy):
-        engine.publish()
-        drawn = {server: rows_of(server) for server in engine.servers}
-        gaps = {server: _gap(policy, rows, temperature) for server, rows in drawn.items()}
+    try:
+        with _disturbed(policy):
+            engine.publish()
+            drawn = {server: rows_of(server) for server in engine.servers}
+            gaps = {server: _gap(policy, rows, temperature) for server, rows in drawn.items()}
+    finally:
+        engine.catch_up()  # whatever comes of this, no server is left with the noise
     for server, gap in gaps.items():
         if CLEARLY * _gap(policy, drawn[server], temperature) < gap:
             raise refusal(

@@ -14,6 +14,12 @@ from sapwood.envs.hosts import WorkerLost
 log = logging.getLogger(__name__)
 
 MAX_FAILED_STARTS = 3
+_DEATHS = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.OutOfMemoryError,  # by Ray's own monitor
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.WorkerCrashedError,
+)
 
 
 class Worker:
@@ -38,7 +44,7 @@ class Member:
             return await reference
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-        except ray.exceptions.RayActorError:
+        except _DEATHS:
             self.dismiss()
             raise WorkerLost from None
         except asyncio.CancelledError:

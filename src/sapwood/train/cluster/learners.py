@@ -12,8 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sapwood.core.errors import InputError
 from sapwood.learn.ranks.follower import follow
-from sapwood.learn.ranks.group import Meeting, take_gpu
-from sapwood.model.hardware import choose_hardware
+from sapwood.learn.ranks.group import Meeting, on_this_machine, take_gpu
 
 
 class _Reservation:
@@ -27,8 +26,13 @@ class _Follower:
 
 
 @contextlib.contextmanager
-def own_gpu(timeout: float) -> Iterator[None]:
+def own_gpu(needed: int, timeout: float) -> Iterator[None]:
     """The training process is no actor, so one stands in for it and keeps others off its GPU."""
+    if (present := ray.cluster_resources().get("GPU", 0)) < needed:
+        raise InputError(
+            f"The learners and samplers need {needed} GPUs, one each, and Ray has {present:g}. "
+            "Lower cluster.samplers or cluster.learners."
+        )
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(_Reservation).options(num_gpus=1, num_cpus=0, scheduling_strategy=here).remote()
     try:
@@ -44,17 +48,22 @@ def own_gpu(timeout: float) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def ray_followers(meeting: Meeting) -> Iterator[Meeting]:
+def ray_followers(meeting: Meeting, *, across_nodes: bool) -> Iterator[Meeting]:
     """Yields the meeting with its place filled in."""
+    kind = ray.remote(_Follower).options(num_gpus=int(meeting.model.device == "cuda"), num_cpus=0)
+    with (_on_this_node if across_nodes else on_this_machine)(meeting) as meeting:
+        followers: list[Any] = [kind.remote() for _ in range(1, meeting.ranks)]
+        try:
+            for rank, follower in enumerate(followers, 1):
+                follower.follow.remote(meeting, rank)
+            yield meeting
+        finally:
+            for follower in followers:
+                ray.kill(follower)
+
+
+@contextlib.contextmanager
+def _on_this_node(meeting: Meeting) -> Iterator[Meeting]:
     with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
-        meeting = replace(meeting, url=f"tcp://{host}:{free.getsockname()[1]}")
-    gpus = int(choose_hardware(meeting.model).device.type == "cuda")
-    kind = ray.remote(_Follower).options(num_gpus=gpus, num_cpus=0)
-    followers: list[Any] = [kind.remote() for _ in range(1, meeting.ranks)]
-    try:
-        for rank, follower in enumerate(followers, 1):
-            follower.follow.remote(meeting, rank)
-        yield meeting
-    finally:
-        for follower in followers:
-            ray.kill(follower)
+        port = free.getsockname()[1]
+    yield replace(meeting, url=f"tcp://{host}:{port}")
