@@ -9,8 +9,8 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file goes first, or one worker would be left to finish it alone."""
-    items.sort(key=lambda item: item.path.name != "test_tiny.py")
+    """The longest files go first, or one worker would be left to finish them alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_ray.py", "test_serve.py", "test_tiny.py"))
 
 
 def pytest_runtest_setup(item):

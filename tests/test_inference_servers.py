@@ -7,6 +7,7 @@ import pytest
 from sapwood import InputError
 from sapwood.model.affinity import Affinity
 from sapwood.train import train
+from tests.support.chat import Scripted, play
 from tests.support.inference import inference_server
 from tests.support.runs import metrics_of
 from tests.test_async import episodes_of
@@ -60,6 +61,11 @@ def test_a_server_that_is_down_is_named(recipe, tmp_path):
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         train(recipe, out=tmp_path / "run", overrides={"sampler": {"server": "vllm", "urls": url}})
+
+
+def test_a_request_names_its_group():
+    play("Chat", sampler := Scripted(["again", "done"]), count=2)
+    assert sorted(request.group for request in sampler.requests) == ["eval.0"] * 2 + ["eval.1"] * 2
 
 
 def test_a_group_stays_with_its_sampler_while_that_lives():

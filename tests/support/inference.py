@@ -8,11 +8,12 @@ import contextlib
 import copy
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import peft
 import torch
 import transformers
+
+from tests.support.server import Quiet, on_loopback
 
 _LOADING = threading.Lock()  # `transformers` changes global state while it loads
 
@@ -94,7 +95,7 @@ class Inference:
 def inference_server(folder, fault=None):
     state = Inference(folder, fault)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(Quiet):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
             try:
@@ -112,16 +113,5 @@ def inference_server(folder, fault=None):
 
         do_GET = do_POST
 
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        state.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield state
-        finally:
-            server.shutdown()
+    with on_loopback(Handler) as state.url:
+        yield state

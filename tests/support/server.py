@@ -25,12 +25,30 @@ class Seen:
     most_active: int = 0
 
 
+class Quiet(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def on_loopback(handler):
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 @contextlib.contextmanager
 def serving(answer, *, shows_tools=True):
     """`answer(request)` gives text, a message or a `Refusal`. It never sees the greetings that probe."""
     seen, lock = Seen(), threading.Lock()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(Quiet):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             result = "Hi" if request["messages"][0]["content"] == "Hello" else self.counted(request)
@@ -61,16 +79,6 @@ def serving(answer, *, shows_tools=True):
                 self.end_headers()
                 self.wfile.write(json.dumps(body).encode())
 
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 64
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        seen.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield seen
-        finally:
-            server.shutdown()
+    with on_loopback(Handler) as url:
+        seen.url = f"{url}/v1"
+        yield seen

@@ -128,6 +128,7 @@ class Episode:
     kind: Kind = "play"
     branch: Branch | None = None
     expected: str | None = None  # the right answer, if the environment names one
+    layers: tuple[str, ...] = ()  # that it was played under, by their place in the recipe and their kind
 
     @property
     def channels(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from sapwood.core.deadlines import deadline
 from sapwood.core.env import Action, Move, Step, ToolCall
@@ -35,6 +35,25 @@ class Outage(Exception):
 
 class Lost(Outage):
     """Its worker died, which says nothing about the environment."""
+
+
+class Playable(Protocol):
+    """A `LiveEnv`, perhaps within layers."""
+
+    @property
+    def task(self) -> Task: ...
+
+    async def reset(self, seed: int) -> tuple[Message, ...]: ...
+
+    async def allowed_actions(self) -> Sequence[Move]: ...
+
+    async def step(self, action: Action) -> Step: ...
+
+    async def verify(self) -> Score: ...
+
+    def checked_score(self, result: Any, source: str) -> Score: ...
+
+    async def call(self, method: str, *arguments: Any) -> Any: ...
 
 
 class LiveEnv:

@@ -9,7 +9,7 @@ from sapwood.core.env import Action, Env, Move, ToolCall
 from sapwood.core.episode import Failure, Score
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.envs.live import EnvPool, LiveEnv, Outage
+from sapwood.envs.live import EnvPool, Outage, Playable
 from sapwood.envs.user_code import described
 
 
@@ -44,7 +44,7 @@ class Playthrough:
         last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
         return f"scores {self.score.success:g}{last}" if self.score else "was not scored"
 
-    async def make(self, move: Move, live: LiveEnv, env: Env) -> None:
+    async def make(self, move: Move, live: Playable, env: Env) -> None:
         if not self.done:
             step = await live.step(action := as_action(move, env))
             self.exchanges.append(

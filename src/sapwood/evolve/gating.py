@@ -133,9 +133,9 @@ def _arms(
         )
     for recipe in recipes:
         check_endpoint(recipe, recipe.model)
-        if not trained and recipe.env != first.env:
+        if not trained and (recipe.env, recipe.layers) != (first.env, first.layers):
             raise InputError(
-                "Candidates are scored in the unchanged [env], so a change to it needs `steps` to act."
+                "Candidates are scored in the unchanged [env], so a change to it or its layers needs `steps`."
             )
     arms: list[Frozen | Trained] = []
     for recipe in recipes:
@@ -143,8 +143,10 @@ def _arms(
             recipe = recipe.model_copy(
                 update={"model": recipe.model.model_copy(update={"name": _tiny(home)})}
             )
-        venue = stack.enter_context(open_venue(recipe.model_copy(update={"env": first.env})))
-        own = venue if recipe.env == first.env else stack.enter_context(open_venue(recipe))
+        venue = stack.enter_context(
+            open_venue(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
+        )
+        own = venue if venue.recipe == recipe else stack.enter_context(open_venue(recipe))
         for one in [venue] if own is venue else [venue, own]:
             one.prepare_helpers()
         if trained:

@@ -14,6 +14,7 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings, own_critic, renamed
 from sapwood.recipes.base import Settings
 from sapwood.recipes.files import builtin_names, read_recipe
+from sapwood.recipes.layers import KINDS
 from sapwood.recipes.paths import anchor_paths
 from sapwood.recipes.settings import FORMAT, ModelSettings, Recipe, StageSettings
 from sapwood.recipes.stages import staged, stages_of
@@ -106,11 +107,16 @@ def _explaining(source: str, values: Mapping[str, Any]) -> Iterator[None]:
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     table = values
-    if parents[:1] == ["stages"] and isinstance(stages := values.get("stages", []), list):
-        numbered = {str(index): stage for index, stage in enumerate(stages) if isinstance(stage, dict)}
+    if (
+        parents
+        and parents[0] in ("stages", "layers")
+        and isinstance(listed := values.get(parents[0], []), list)
+    ):
+        numbered = {str(index): entry for index, entry in enumerate(listed) if isinstance(entry, dict)}
         if len(parents) < 2 or parents[1] not in numbered:
+            example = "stages.0.steps" if parents[0] == "stages" else "layers.0.share"
             raise InputError(
-                f"Cannot set {key}: the recipe has {len(stages)} stages. Count from 0, as in stages.0.steps."
+                f"Cannot set {key}: the recipe has {len(listed)} {parents[0]}. Count from 0, as in {example}."
             )
         table, parents = numbered[parents[1]], parents[2:]
     for name in parents:
@@ -129,8 +135,14 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     # A value that may have several types is reported under the name of one, which is no part of its key.
-    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("constrained-"))
+    parts = [str(part) for part in problem["loc"] if not str(part).startswith("constrained-")]
+    layer = KINDS[parts.pop(2)] if parts[:1] == ["layers"] and len(parts) > 2 else None
+    key = ".".join(parts)
     match problem["type"]:
+        case "union_tag_invalid" | "union_tag_not_found":
+            return f"{key} needs a known kind. {suggest(problem['ctx'].get('tag', ''), KINDS)}"
+        case "extra_forbidden" if layer:
+            return f"unknown key {key}. {suggest(parts[-1], layer.model_fields)}"
         case "extra_forbidden":
             inner = problem["input"]
             if key.startswith(("eval.against.", "reward.judge.", "stages.")):

@@ -17,6 +17,7 @@ from sapwood.recipes.base import (
     Whole,
     is_user_code,
 )
+from sapwood.recipes.layers import LayerSettings
 from sapwood.recipes.placement import ClusterSettings, SamplerSettings, ServeSettings
 
 FORMAT = 1
@@ -261,6 +262,7 @@ class Recipe(Settings):
     steps: Count = 100
     model: ModelSettings
     env: EnvSettings
+    layers: tuple[LayerSettings, ...] = ()
     harness: HarnessSettings = HarnessSettings()
     rollout: RolloutSettings = RolloutSettings()
     algorithm: AlgorithmSettings = AlgorithmSettings()
@@ -316,6 +318,15 @@ class Recipe(Settings):
             raise ValueError("sampler.server takes the place of cluster.samplers; leave one of them out")
         if self.sampler.server and self.harness.allowed_actions:
             raise ValueError("harness.allowed_actions needs Sapwood's own sampler; leave [sampler] out")
+        return self
+
+    @model_validator(mode="after")
+    def _layer_an_environment(self) -> Self:
+        for number, layer in enumerate(self.layers):
+            if layer.env is not None and layer.env not in self.env.mix:
+                raise ValueError(
+                    f"env.mix has no member {layer.env}; mend layers.{number}.env, or leave it out"
+                )
         return self
 
     def resolved(self) -> "Recipe":

@@ -24,6 +24,7 @@ class Assignment:
     env: str = ""
     fork: Fork | None = None
     snapshots: dict[int, object] | None = None  # if given, it gets the environment's state before each turn
+    step: int | None = None  # none in an evaluation
 
 
 @dataclass(frozen=True)

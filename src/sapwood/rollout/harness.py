@@ -11,8 +11,8 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
-from sapwood.envs.live import LiveEnv, Outage
-from sapwood.envs.scripted import Playthrough
+from sapwood.envs.live import Outage, Playable
+from sapwood.envs.scripted import Exchange, Playthrough
 from sapwood.recipes.settings import HarnessSettings
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.prompt import Prompt
@@ -27,7 +27,7 @@ class Harness:
     prompt: Prompt
     voice: Voice
 
-    async def play(self, env: LiveEnv, trace: Trace) -> Ending:
+    async def play(self, env: Playable, trace: Trace) -> Ending:
         conversation, calls = self.voice.begin(), self.prompt.calls
         trace.unseen = self.first_messages(await env.reset(trace.fork.env_seed if trace.fork else trace.seed))
         if trace.fork:
@@ -69,12 +69,15 @@ class Harness:
 
     def retell(self, played: Playthrough) -> list[Message]:
         """What followed its opening, as if this harness had played it."""
-        messages: list[Message] = []
-        for exchange in played.exchanges:
-            messages.append(Message.of("assistant", as_reply(exchange.move, self.prompt.calls)))
-            if exchange is not played.exchanges[-1]:
-                messages += self._as_messages(exchange.results, called=not isinstance(exchange.move, str))
-        return messages
+        told = list(map(self.tell, played.exchanges))
+        return [
+            message for messages in told for message in (messages[:1] if messages is told[-1] else messages)
+        ]
+
+    def tell(self, exchange: Exchange) -> list[Message]:
+        """The move, and then its results."""
+        results = self._as_messages(exchange.results, called=not isinstance(exchange.move, str))
+        return [Message.of("assistant", as_reply(exchange.move, self.prompt.calls)), *results]
 
     def demonstration(self, played: Playthrough) -> tuple[Turn, ...]:
         """Its turns, as if the model had played them."""
@@ -100,7 +103,7 @@ class Harness:
             m for played in self.prompt.examples for m in (*_spoken(played.opening), *self.retell(played))
         ]
 
-    async def _catch_up(self, fork: Fork, env: LiveEnv, conversation: Conversation, trace: Trace) -> None:
+    async def _catch_up(self, fork: Fork, env: Playable, conversation: Conversation, trace: Trace) -> None:
         """The tokens come back as they were, so the sampler finds them in its cache."""
         irreversible = {tool.name for tool in self.prompt.env.tools if tool.irreversible}
         for at, turn in enumerate(fork.turns[: fork.branch.turn + 1]):
@@ -119,7 +122,7 @@ class Harness:
             await env.call("restore", _own_copy(fork.snapshot))
             trace.unseen = fork.turns[fork.branch.turn].observation
 
-    async def carry_out(self, action: Action | BadCall, env: LiveEnv) -> tuple[Step, tuple[Message, ...]]:
+    async def carry_out(self, action: Action | BadCall, env: Playable) -> tuple[Step, tuple[Message, ...]]:
         if isinstance(action, BadCall):
             step, called = Step((action.observation,)), action.kind != "no_call"
         else:

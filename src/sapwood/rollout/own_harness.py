@@ -14,7 +14,7 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step, ToolCall
 from sapwood.core.episode import Ending, Score
 from sapwood.core.message import Message
-from sapwood.envs.live import LiveEnv, Outage
+from sapwood.envs.live import Outage, Playable
 from sapwood.envs.user_code import described
 from sapwood.rollout.dialogue import Dialogue
 from sapwood.rollout.harness import Harness
@@ -26,7 +26,7 @@ from sapwood.rollout.voice import Trace
 class EnvHandle:
     """One episode's environment, as `harness.function` sees it. It has been reset."""
 
-    def __init__(self, harness: Harness, env: LiveEnv, opening: Sequence[Message], trace: Trace) -> None:
+    def __init__(self, harness: Harness, env: Playable, opening: Sequence[Message], trace: Trace) -> None:
         self._harness, self._env, self._trace = harness, env, trace
         self._format = HermesFormat(harness.prompt.env.tools)
         self.messages = openai_messages(harness.first_messages(opening), harness.prompt.calls)
@@ -75,7 +75,7 @@ class EnvHandle:
 class OwnHarness(Harness):
     function: OwnFunction
 
-    async def play(self, env: LiveEnv, trace: Trace) -> Ending:
+    async def play(self, env: Playable, trace: Trace) -> Ending:
         handle = EnvHandle(self, env, await env.reset(trace.seed), trace)
         dialogue, result, fault = Dialogue(self._interpreter, trace), None, None
         with self.function.switchboard.connected(dialogue) as client:
@@ -105,7 +105,7 @@ class OwnHarness(Harness):
     def _interpreter(self) -> Interpreter:
         return Interpreter(self.local_voice)
 
-    def _own_score(self, result: object, env: LiveEnv) -> Score:
+    def _own_score(self, result: object, env: Playable) -> Score:
         if "env" in self.function.reads:
             raise Outage(
                 "harness", f"{self.function.name} takes env, whose verifier scores it; return text or None"

@@ -10,6 +10,8 @@ from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
 from sapwood.envs.hosts import MAX_LOSSES
+from sapwood.envs.layers.base import Opener
+from sapwood.envs.layers.stack import Stack
 from sapwood.envs.live import EnvPool, Lost, Outage
 from sapwood.recipes.settings import RolloutSettings
 from sapwood.rollout.dealing import Assignment
@@ -34,9 +36,10 @@ class Runner:
         pools: Mapping[str, EnvPool],
         settings: RolloutSettings,
         seats: int = 0,
+        stacks: Mapping[str, Stack] | None = None,
     ) -> None:
         self._harnesses = harnesses
-        self._pools = pools
+        self._pools, self._stacks = pools, stacks or {}
         self._settings = settings
         self._seats = asyncio.Semaphore(seats or settings.concurrency)
         self._failed_parts: set[str] = set()
@@ -81,7 +84,7 @@ class Runner:
 
     async def _attempt(self, assignment: Assignment, temperature: float) -> tuple[Episode, bool]:
         """With whether its worker was lost."""
-        lost = False
+        lost, (opener, layers) = False, self._layered(assignment)
         trace = Trace(
             assignment.seed,
             temperature,
@@ -94,7 +97,7 @@ class Runner:
         failure: Failure | None = None
         try:
             async with (
-                self._pools[assignment.env].open(assignment.task) as env,
+                opener(assignment.task) as env,
                 asyncio.timeout(self._settings.episode_timeout),
             ):
                 ending = await self._harnesses[assignment.env].play(env, trace)
@@ -119,8 +122,17 @@ class Runner:
             failure=failure,
             env=assignment.env,
             branch=assignment.fork.branch if assignment.fork else None,
+            layers=layers,
         )
         return episode, lost
+
+    def _layered(self, assignment: Assignment) -> tuple[Opener, tuple[str, ...]]:
+        if (stack := self._stacks.get(label := assignment.env)) is None:
+            return self._pools[label].open, ()
+        chosen = stack.chosen(assignment.task, assignment.group_id, assignment.step)
+        return stack.opener(chosen, assignment.group_id, self._harnesses[label].tell), tuple(
+            map(stack.name, chosen)
+        )
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
         if failure.part not in self._failed_parts:

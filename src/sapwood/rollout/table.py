@@ -136,7 +136,7 @@ class Table:
     ) -> Assignment:
         name, seed = next(slot.seeds)
         self.begun += 1
-        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, snapshots)
+        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, snapshots, self.step)
 
     async def _run(self, assignment: Assignment) -> Episode:
         episode = await self.room.runner.play_one(assignment, self.room.recipe.rollout.temperature)

@@ -67,6 +67,10 @@ def _check_methods(recipe: Recipe) -> None:
                 f"Set algorithm.{'auxiliary=null' if settings.auxiliary else 'plan=groups'}.",
                 "algorithm",
             )
+    if recipe.layers:
+        raise InputError(
+            "Layers wrap the recipe's environment, and here the agent has its own. Leave them out."
+        )
     if key := recipe.harness.built_in_only:
         raise InputError(
             f"harness.{key} is for the built-in harness, and not an outside agent. Leave it out."

@@ -23,7 +23,7 @@ class Agent:
         self.venue = venue
         cluster = venue.recipe.cluster
         seats = cluster.env_workers * cluster.episodes_per_worker
-        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout, seats)
+        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout, seats, venue.stacks)
 
     @property
     def harness_digest(self) -> str:

@@ -96,6 +96,7 @@ def _groups(groups: Sequence[Group]) -> Metrics:
 
 def _episodes(episodes: Sequence[Episode]) -> Metrics:
     turns = [turn for episode in episodes for turn in episode.turns]
+    layers = Counter(name for episode in episodes for name in episode.layers)
     return {
         "episodes/count": len(episodes),
         "episodes/turns": len(turns) / len(episodes),
@@ -108,6 +109,7 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
             f"actions/{status}": _mean(turn.status == status for turn in turns)
             for status in get_args(ActionStatus)
         },
+        **{f"layers/{name}": count / len(episodes) for name, count in layers.items()},
         **Counter(f"malformed/{turn.malformation}" for turn in turns if turn.malformation),
         **Counter(f"unscored/{episode.failure.part}" for episode in episodes if episode.failure),
     }

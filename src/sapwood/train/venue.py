@@ -14,6 +14,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import some_of
 from sapwood.envs.catalog import find_env
+from sapwood.envs.layers.stack import Stack
 from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import load_tasks
 from sapwood.recipes.settings import TINY, EnvSettings, ModelSettings, Recipe
@@ -49,6 +50,15 @@ class Venue:
     def pools(self) -> dict[str, EnvPool]:
         return {arena.label: arena.pool for arena in self.everywhere}
 
+    @functools.cached_property
+    def stacks(self) -> dict[str, Stack]:
+        recipe = self.recipe
+        return {
+            a.label: Stack(recipe.layers, a.label, a.tasks, a.pool, recipe.seed)
+            for a in self.arenas
+            if recipe.layers
+        }
+
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self.loop.submit(coroutine).result()
 
@@ -72,12 +82,12 @@ class Venue:
         """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
         envs, answers = {arena.label: arena.tasks.env for arena in self.everywhere}, self._answers
         for episode in episodes:
-            if episode.kind == "play" and (key := (episode.env, episode.task.id)) not in answers:
+            if _has_one_answer(episode) and (key := (episode.env, episode.task.id)) not in answers:
                 answers[key] = None
                 with contextlib.suppress(Exception):
                     if (answer := envs[episode.env].expected(episode.task)) is not None:
                         answers[key] = str(answer)
-        return [replace(e, expected=answers[e.env, e.task.id]) if e.kind == "play" else e for e in episodes]
+        return [replace(e, expected=answers[e.env, e.task.id]) if _has_one_answer(e) else e for e in episodes]
 
     def prepare_helpers(self) -> None:
         for arena in self.everywhere:
@@ -106,6 +116,7 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
 
     with contextlib.ExitStack() as stack:
         try:
+            _ = venue.stacks  # which checks them
             workers = _join_cluster(venue, stack)
             yield replace(venue, arenas=[*map(ready, venue.arenas)], ood=[*map(ready, venue.ood)])
         finally:
@@ -143,6 +154,10 @@ def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | No
     )
     venue.wait(workers.crew.start(settings.env_workers))
     return workers
+
+
+def _has_one_answer(episode: Episode) -> bool:
+    return episode.kind == "play" and not any(name.endswith(".link") for name in episode.layers)
 
 
 def local_helper(settings: ModelSettings) -> ChatModel:

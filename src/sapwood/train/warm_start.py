@@ -169,4 +169,6 @@ def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
         max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
     )
     rollout = venue.recipe.rollout.model_copy(update={"cache_gb": None})
-    return replace(venue, recipe=venue.recipe.model_copy(update={"harness": settings, "rollout": rollout}))
+    return replace(
+        venue, recipe=venue.recipe.model_copy(update={"harness": settings, "rollout": rollout, "layers": ()})
+    )

@@ -1,0 +1,1 @@
+"""Layers wrap an environment in play. They see its calls and never its state."""

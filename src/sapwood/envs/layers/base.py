@@ -1,0 +1,42 @@
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.core.env import Action, Move, Step
+from sapwood.core.episode import Score
+from sapwood.core.message import Message
+from sapwood.core.task import Task
+from sapwood.envs.live import Playable
+
+Opener = Callable[[Task], AbstractAsyncContextManager[Playable]]
+
+
+@dataclass
+class Layer:
+    """Passes everything on."""
+
+    inner: Playable
+
+    @property
+    def task(self) -> Task:
+        return self.inner.task
+
+    async def reset(self, seed: int) -> tuple[Message, ...]:
+        return await self.inner.reset(seed)
+
+    async def allowed_actions(self) -> Sequence[Move]:
+        return await self.inner.allowed_actions()
+
+    async def step(self, action: Action) -> Step:
+        return await self.inner.step(action)
+
+    async def verify(self) -> Score:
+        return await self.inner.verify()
+
+    def checked_score(self, result: Any, source: str) -> Score:
+        return self.inner.checked_score(result, source)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        """A snapshot would lack the layer's own state, so there is none, and a fork replays."""
+        return None

@@ -1,0 +1,48 @@
+"""Two tasks in a row, under one limit of turns."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+
+from sapwood.core.env import Action, Step
+from sapwood.core.episode import Score
+from sapwood.core.message import Message
+from sapwood.core.task import Task
+from sapwood.envs.layers.base import Layer, Opener
+
+
+@dataclass
+class Linked(Layer):
+    """`held` holds the open environment. The first is closed before the second opens, as seats may be few."""
+
+    held: AsyncExitStack
+    opener: Opener
+    second: Task
+    first_score: Score | None = None
+
+    async def reset(self, seed: int) -> tuple[Message, ...]:
+        self._seed = seed
+        return await self.inner.reset(seed)
+
+    async def step(self, action: Action) -> Step:
+        if not (step := await self.inner.step(action)).done or self.first_score:
+            return step
+        self.first_score = await self.inner.verify()
+        await self.held.aclose()
+        self.inner = await self.held.enter_async_context(self.opener(self.second))
+        opening = [
+            message.text for message in await self.inner.reset(self._seed) if message.speaker != "system"
+        ]
+        *others, last = step.observation
+        return replace(step, done=False, observation=(*others, "\n".join(filter(None, [last, *opening]))))
+
+    async def verify(self) -> Score:
+        """The lower of the two verdicts. A task that was never reached is not solved."""
+        last = await self.inner.verify()
+        if (first := self.first_score) is None:
+            return replace(last, success=0.0)
+        shaping = {
+            n: first.shaping.get(n, 0.0) + last.shaping.get(n, 0.0) for n in {**first.shaping, **last.shaping}
+        }
+        names = {**first.assertions, **last.assertions}
+        assertions = {n: first.assertions.get(n, True) and last.assertions.get(n, True) for n in names}
+        return Score(min(first.success, last.success), shaping, assertions)

@@ -1,0 +1,84 @@
+"""Changes around an environment, as data. docs/layers.md describes each kind."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sapwood.recipes.base import Count, Settings, Share
+
+Words = Annotated[str, Field(min_length=1, max_length=2000)]
+
+
+class _Layer(Settings):
+    env: str | None = None  # the label of a mix's member
+    tasks: tuple[str, ...] = ()
+    share: Share = 1.0
+    until: Count | None = None
+    train_only: bool = True
+
+
+class _Help(_Layer):
+    """It could do some of the model's work, so no evaluation may have it."""
+
+    @model_validator(mode="after")
+    def _stay_out_of_evaluation(self) -> Self:
+        if not self.train_only:
+            raise ValueError("a layer of the kind start or observation helps the model; leave train_only out")
+        return self
+
+
+class StartLayer(_Help):
+    kind: Literal["start"]
+    leave: Count | None = None
+    moves: tuple[Words, ...] = ()
+
+    @model_validator(mode="after")
+    def _say_where(self) -> Self:
+        if bool(self.leave) == bool(self.moves):
+            raise ValueError("a start layer takes either leave, as in leave=1, or a list of moves")
+        return self
+
+
+class ObservationLayer(_Help):
+    kind: Literal["observation"]
+    contains: Words | None = None
+    status: Literal["ok", "invalid", "tool_error"] | None = None
+    replace: Annotated[str, Field(max_length=2000)] | None = None
+    append: Words | None = None
+
+    @model_validator(mode="after")
+    def _change_something(self) -> Self:
+        if (self.replace is None and not self.append) or (self.replace is not None and not self.contains):
+            raise ValueError("an observation layer takes append, or contains with replace")
+        return self
+
+
+class BlockLayer(_Layer):
+    kind: Literal["block"]
+    contains: Words
+    before_turn: Count | None = None
+    message: Words = "That is not allowed here."
+
+
+class ErrorsLayer(_Layer):
+    kind: Literal["errors"]
+    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    tools: tuple[str, ...] = ()
+    message: Words = "The tool failed. Try again."
+
+
+class LinkLayer(_Layer):
+    kind: Literal["link"]
+
+
+LayerSettings = Annotated[
+    StartLayer | ObservationLayer | BlockLayer | ErrorsLayer | LinkLayer, Field(discriminator="kind")
+]
+KINDS: Mapping[str, type[Settings]] = {
+    "block": BlockLayer,
+    "errors": ErrorsLayer,
+    "link": LinkLayer,
+    "observation": ObservationLayer,
+    "start": StartLayer,
+}
