@@ -48,7 +48,7 @@ def test_a_start_leaves_the_end_of_the_reference_solution():
         task = venue.arenas[0].tasks.tasks[0]
 
         async def opening():
-            async with venue.stacks[""].opener([0], "g", lambda exchange: [exchange.move])(task) as env:
+            async with venue.stacks[""].opener([0], "g", 0, lambda exchange: [exchange.move])(task) as env:
                 return await env.reset(0)
 
         assert list(venue.wait(opening())[1:]) == venue.arenas[0].tasks.env.reference(task)[:-1]
@@ -57,6 +57,23 @@ def test_a_start_leaves_the_end_of_the_reference_solution():
 def test_a_start_that_would_solve_the_task_is_not_made(caplog):
     (episode,) = play([{"kind": "start", "moves": ["done"]}], ["echo x"])
     assert (episode.reward, episode.turns[0].seen) == (0, "hello") and "end or solve" in caplog.text
+
+
+def test_nor_do_starts_solve_it_together_or_with_a_lucky_seed():
+    starts = [{"kind": "start", "moves": [f"echo {text}"]} for text in "ab"]
+    episodes = play(starts, ["done"], env="Checklist", size=4)
+    assert [(episode.reward, episode.turns[0].seen) for episode in episodes] == [(0, "a"), (0, "hello")] * 2
+
+
+def test_a_start_is_made_on_the_bare_environment_and_for_the_first_task_alone():
+    (episode,) = play([BLOCK | {"before_turn": 2}, LINK, START], ["done"])
+    assert episode.layers == ("2.start", "0.block", "1.link")
+    assert episode.results[:2] == ["Not yet.", "hello"]
+
+
+def test_a_task_that_a_link_never_reaches_passes_no_assertion():
+    (episode,) = play([LINK], ["echo a", "echo b"], env="Checklist")
+    assert (episode.score.success, episode.score.assertions) == (0, {"a": False})
 
 
 def test_a_blocked_or_failed_action_never_reaches_the_environment(tmp_path):

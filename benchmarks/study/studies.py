@@ -84,6 +84,12 @@ _FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
 _PREDICT = {"plan": "predict", "prediction_tokens": 12, "max_distance": 0.05}
 _TAPO = algorithm(auxiliary="transitions")
 _STALE = algorithm(staleness=32)
+_LONG_QUEUE = {**TINY, "steps": 40, "rollout.concurrency": 1024, "eval.tasks": 200}
+_CORRECTIONS = {
+    "stale grpo": _STALE | algorithm(importance="none"),
+    "stale grpo, importance weights": _STALE,
+    "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
+}
 
 _STUDIES = [
     Study(
@@ -217,18 +223,23 @@ _STUDIES = [
     Study(
         "sao",
         "quickstart",
-        {**TINY, "steps": 40, "rollout.concurrency": 1024, "eval.tasks": 200},
-        {
-            "stale grpo": _STALE | algorithm(importance="none"),
-            "stale grpo, importance weights": _STALE,
-            "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
-            "sao": _STALE | algorithm(name="sao"),
-            "fresh grpo": {},
-        },
+        _LONG_QUEUE,
+        _CORRECTIONS | {"sao": _STALE | algorithm(name="sao"), "fresh grpo": {}},
         baseline="stale grpo",
         grid=rates(1.5e-4, 3e-4, 6e-4),
         curves=TRAINING,
         totals={"Mean age": staleness},
+    ),
+    Study(
+        "stale-rates",
+        "quickstart",
+        _LONG_QUEUE,
+        {
+            f"{arm}, at {lr:g}": own | {"learner.lr": lr}
+            for lr in (3e-4, 6e-4)
+            for arm, own in _CORRECTIONS.items()
+        },
+        baseline="stale grpo, at 0.0003",
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}

@@ -211,6 +211,21 @@ class GoesWrong(Exam):
         return float(len("".join(self.replies)) % 2)
 
 
+class Checklist(Tools):
+    """Solved, without ending, once `a` and `b` have been echoed. With an odd seed `b` is there already."""
+
+    def reset(self, task, seed):
+        self.echoed = {"b"} if seed % 2 else set()
+        return "hello"
+
+    def step(self, action):
+        self.echoed |= {call.arguments.get("text") for call in action.calls}
+        return super().step(action)
+
+    def verify(self, task):
+        return Score(float({"a", "b"} <= self.echoed), assertions={"a": "a" in self.echoed})
+
+
 class Straggler(Parity):
     """The first episode that it plays takes `seconds`."""
 

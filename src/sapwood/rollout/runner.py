@@ -130,9 +130,9 @@ class Runner:
         if (stack := self._stacks.get(label := assignment.env)) is None:
             return self._pools[label].open, ()
         chosen = stack.chosen(assignment.task, assignment.group_id, assignment.step)
-        return stack.opener(chosen, assignment.group_id, self._harnesses[label].tell), tuple(
-            map(stack.name, chosen)
-        )
+        seed = assignment.fork.env_seed if assignment.fork else assignment.seed
+        opener = stack.opener(chosen, assignment.group_id, seed, self._harnesses[label].tell)
+        return opener, tuple(map(stack.name, chosen))
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
         if failure.part not in self._failed_parts:

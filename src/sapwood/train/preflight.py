@@ -52,11 +52,13 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
                 "Define reference(task), or use sft with a file in algorithm.demonstrations.",
                 "tasks",
             )
-        replays = plan in FORKING and type(env).snapshot is Env.snapshot
+        is_layered = any(layer.env in (None, arena.label) for layer in venue.recipe.layers)
+        replays = plan in FORKING and (is_layered or type(env).snapshot is Env.snapshot)
         if replays and (irreversible := [tool.name for tool in env.tools if tool.irreversible]):
             raise InputError(
                 f"Forking {name} would replay its irreversible tool {irreversible[0]}. "
-                "Define snapshot() and restore(), or choose an algorithm that does not fork.",
+                "Define snapshot() and restore() and use no layers, "
+                "or choose an algorithm that does not fork.",
                 "state",
             )
 

@@ -137,6 +137,8 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
         if not is_here:
             tasks.refuse_unpicklable()
         function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
+        if function and recipe.layers and "env" not in function.reads:
+            raise InputError(f"Layers would not reach {function.name}. Give it the parameter env.", "harness")
         arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout), function))
     return arenas
 

@@ -20,8 +20,8 @@ class Linked(Layer):
     first_score: Score | None = None
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
-        self._seed = seed
-        return await self.inner.reset(seed)
+        self._seed, self._opening = seed, await self.inner.reset(seed)
+        return self._opening
 
     async def step(self, action: Action) -> Step:
         if not (step := await self.inner.step(action)).done or self.first_score:
@@ -29,9 +29,8 @@ class Linked(Layer):
         self.first_score = await self.inner.verify()
         await self.held.aclose()
         self.inner = await self.held.enter_async_context(self.opener(self.second))
-        opening = [
-            message.text for message in await self.inner.reset(self._seed) if message.speaker != "system"
-        ]
+        told = await self.inner.reset(self._seed)
+        opening = [m.text for m in told if m.speaker != "system" or m not in self._opening]
         *others, last = step.observation
         return replace(step, done=False, observation=(*others, "\n".join(filter(None, [last, *opening]))))
 
@@ -39,7 +38,7 @@ class Linked(Layer):
         """The lower of the two verdicts. A task that was never reached is not solved."""
         last = await self.inner.verify()
         if (first := self.first_score) is None:
-            return replace(last, success=0.0)
+            return replace(last, success=0.0, assertions=dict.fromkeys(last.assertions, False))
         shaping = {
             n: first.shaping.get(n, 0.0) + last.shaping.get(n, 0.0) for n in {**first.shaping, **last.shaping}
         }

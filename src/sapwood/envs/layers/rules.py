@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 
-from sapwood.chat.calls import as_reply
+from sapwood.chat.calls import LineFormat
 from sapwood.core.digest import derive_seed
 from sapwood.core.env import Action, Step
 from sapwood.core.message import Message
@@ -14,12 +14,12 @@ from sapwood.recipes.layers import BlockLayer, ErrorsLayer, ObservationLayer
 @dataclass
 class Blocking(Layer):
     settings: BlockLayer
+    lines: LineFormat  # in which a call reads the same for every model, and any order of its arguments
     turn: int = 0
 
     async def step(self, action: Action) -> Step:
         self.turn += 1
-        # Calls in the line format, so that a rule reads the same for every model.
-        texts = [as_reply(call, None) for call in action.calls] or [action.text]
+        texts = [self.lines.write(call) for call in action.calls] or [action.text]
         is_early = self.settings.before_turn is None or self.turn < self.settings.before_turn
         if is_early and any(self.settings.contains in text for text in texts):
             return Step((self.settings.message,) * len(texts), status="invalid")

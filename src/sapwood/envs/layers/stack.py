@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import random
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
+from sapwood.chat.calls import LineFormat
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.task import Task
@@ -26,58 +27,60 @@ class Stack:
         self._tasks, self._pool, self._seed = tasks, pool, seed
         self._split = functools.cache(tasks.split)
         self._named = {number: frozenset(layer.tasks) for number, layer in self._layers.items()}
-        self._setups = {
-            number: Setups(layer, tasks.env, pool.open)
-            for number, layer in self._layers.items()
-            if isinstance(layer, StartLayer)
-        }
+        self._setups = Setups(tasks.env, pool.open)
         for number, layer in self._layers.items():
             if problem := _misfit(layer, tasks):
                 raise InputError(f"layers.{number}: {problem}")
 
     def chosen(self, task: Task, group: str, step: int | None) -> list[int]:
         """The layers of a group, all of whose episodes must meet the same. An evaluation has no `step`."""
-        return [
+        fitting = [
             number
             for number, layer in self._layers.items()
             if (not layer.train_only if step is None else step <= (layer.until or step))
             and (not layer.tasks or task.id in self._named[number])
             and self._rng(number, group).random() < layer.share
         ]
+        # One start, on the bare environment: only there does a trial show all that its moves do.
+        starts = [number for number in fitting if isinstance(self._layers[number], StartLayer)]
+        return starts[:1] + [number for number in fitting if number not in starts]
 
     def name(self, number: int) -> str:
         return f"{number}.{self._layers[number].kind}"
 
-    def opener(self, chosen: Sequence[int], group: str, tell: Tell) -> Opener:
+    def opener(self, chosen: Sequence[int], group: str, seed: int, tell: Tell) -> Opener:
+        """For one attempt at one episode, which will be reset with `seed`."""
         opener: Opener = self._pool.open
         for number in chosen:
-            opener = functools.partial(self._wrapped, opener, number, group, tell)
+            if isinstance(layer := self._layers[number], StartLayer):
+                opener = functools.partial(self._started, iter([layer]), seed, tell)
+            else:
+                opener = functools.partial(self._wrapped, opener, number, group)
         return opener
 
     @contextlib.asynccontextmanager
-    async def _wrapped(
-        self, opener: Opener, number: int, group: str, tell: Tell, task: Task
+    async def _started(
+        self, once: Iterator[StartLayer], seed: int, tell: Tell, task: Task
     ) -> AsyncIterator[Playable]:
-        layer = self._layers[number]
-        moves = await self._setups[number].of(task) if isinstance(layer, StartLayer) else ()
+        """A task that is linked on starts as usual, as a history can only stand at the beginning."""
+        moves = await self._setups.of(layer, task, seed) if (layer := next(once, None)) else ()
+        async with self._pool.open(task) as live:
+            yield Started(live, self._tasks.env, moves, tell)
+
+    @contextlib.asynccontextmanager
+    async def _wrapped(self, opener: Opener, number: int, group: str, task: Task) -> AsyncIterator[Playable]:
         async with contextlib.AsyncExitStack() as held:
             inner = await held.enter_async_context(opener(task))
-            match layer:
-                case StartLayer():
-                    yield Started(inner, self._tasks.env, moves, tell)
+            match layer := self._layers[number]:
                 case BlockLayer():
-                    yield Blocking(inner, layer)
+                    yield Blocking(inner, layer, LineFormat(self._tasks.env.tools))
                 case ErrorsLayer():
                     yield Failing(inner, layer, number)
                 case ObservationLayer():
                     yield Rewording(inner, layer)
                 case _:  # from its own split, so that training never meets a held-out task
-                    yield Linked(
-                        inner,
-                        held,
-                        opener,
-                        self._rng(number, group, "second").choice(self._split(task.split)),
-                    )
+                    second = self._rng(number, group, task.id).choice(self._split(task.split))
+                    yield Linked(inner, held, opener, second)
 
     def _rng(self, *coordinates: object) -> random.Random:
         return random.Random(derive_seed(self._seed, "layer", *coordinates))

@@ -1,6 +1,5 @@
 """An episode that begins part-way, with the moves so far shown as its history."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ class Started(Layer):
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         if (played := await _set_up(self.inner, self.env, self.moves, seed)).done:
-            raise Outage("tasks", "the moves of a start layer ended the episode, with this seed; give fewer")
+            raise Outage("tasks", "the moves of a start layer ended the episode, and did not in a trial")
         return (
             *played.opening,
             *(message for exchange in played.exchanges for message in self.tell(exchange)),
@@ -34,30 +33,23 @@ class Started(Layer):
 
 
 class Setups:
-    """The moves for each task. They are tried alone first, and not used if they end it or earn anything."""
+    """Moves are first tried alone, with the episode's seed, and not used if they end it or earn anything."""
 
-    def __init__(self, settings: StartLayer, env: Env, opener: Opener) -> None:
-        self._settings, self._env, self._opener = settings, env, opener
-        self._moves: dict[str, Sequence[Move]] = {}
-        self._locks: dict[str, asyncio.Lock] = {}
+    def __init__(self, env: Env, opener: Opener) -> None:
+        self._env, self._opener = env, opener
         self._warned = False
 
-    async def of(self, task: Task) -> Sequence[Move]:
-        async with self._locks.setdefault(task.id, asyncio.Lock()):
-            if task.id not in self._moves:
-                moves = self._settings.moves or reference_of(task, self._env)[: -(self._settings.leave or 0)]
-                self._moves[task.id] = moves if moves and await self._leave_work(task, moves) else ()
-        return self._moves[task.id]
-
-    async def _leave_work(self, task: Task, moves: Sequence[Move]) -> bool:
+    async def of(self, settings: StartLayer, task: Task, seed: int) -> Sequence[Move]:
+        if not (moves := settings.moves or reference_of(task, self._env)[: -(settings.leave or 0)]):
+            return ()
         async with self._opener(task) as live:
-            is_done = (await _set_up(live, self._env, moves, 0)).done or (await live.verify()).success > 0
+            is_done = (await _set_up(live, self._env, moves, seed)).done or (await live.verify()).success > 0
         if is_done and not self._warned:
             self._warned = True
             log.warning(
                 "A start layer would end or solve task %s itself. Such tasks start as usual.", task.id
             )
-        return not is_done
+        return () if is_done else moves
 
 
 async def _set_up(live: Playable, env: Env, moves: Sequence[Move], seed: int) -> Playthrough:
