@@ -35,8 +35,12 @@ class Hardware:
             return torch.cuda.get_device_properties(self.device).total_memory
         return psutil.virtual_memory().total
 
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def __str__(self) -> str:
-        return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{self.device.type}, {self.dtype_name}"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -57,8 +61,8 @@ def if_out_of_memory(refusal: SapwoodError) -> Iterator[None]:
 
 def pinned(settings: ModelSettings) -> ModelSettings:
     """With this machine's choices spelt out, for a process that might choose otherwise."""
-    device, dtype = str(choose_hardware(settings)).split(", ")
-    return settings.model_copy(update={"device": device, "dtype": dtype})
+    hardware = choose_hardware(settings)
+    return settings.model_copy(update={"device": hardware.device.type, "dtype": hardware.dtype_name})
 
 
 def choose_hardware(settings: ModelSettings) -> Hardware:
