@@ -35,9 +35,6 @@ class Usage:
     evicted_tokens: int | None = 0
 
 
-UNKNOWN_USAGE = Usage(None, None)
-
-
 class Engine(Sampler, Protocol):
     """A sampler of the policy in training, here or elsewhere."""
 

@@ -211,12 +211,17 @@ class CriticSettings(Settings):
         return values
 
 
+def usual_options(name: Any) -> dict[str, Any]:
+    """The `[algorithm]` that a name stands for. It may be one that will be refused."""
+    return {**dict(AlgorithmSettings()), **PRESETS.get(str(name), {}), "name": name}
+
+
 def renamed(values: Mapping[str, Any], name: Any) -> dict[str, Any]:
     """What is left of an `[algorithm]` that is given a name anew. Its other options were for the old one."""
     kept = KEPT_BETWEEN_NAMES | ({"demonstrations"} if name in ("sft", "dpo") else set())
     left = {key: value for key, value in values.items() if key in kept}
     if name == "sao":  # as many episodes as before, each of another task
-        usual = dict(AlgorithmSettings()) | dict(PRESETS.get(str(values.get("name")), {}))
+        usual = usual_options(values.get("name"))
         sizes = [left.pop(key, usual[key]) for key in ("tasks_per_step", "group_size")]
         if all(isinstance(size, int) for size in sizes):
             left["tasks_per_step"] = math.prod(sizes)

@@ -29,3 +29,8 @@ class Settings(BaseModel):
 def is_user_code(name: str | None) -> bool:
     """Whether it has the form `file.py:name`."""
     return ":" in (name or "")
+
+
+def is_plain_url(url: str) -> bool:
+    """With no place in it for a key."""
+    return bool(re.fullmatch(r"https?://[^\s@?#]+", url))

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sapwood.core.errors import InputError, suggest
-from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings, own_critic, renamed
+from sapwood.recipes.algorithms import CRITIC_PRESETS, own_critic, renamed, usual_options
 from sapwood.recipes.base import Settings
 from sapwood.recipes.files import builtin_names, read_recipe
 from sapwood.recipes.layers import KINDS
@@ -86,9 +86,9 @@ def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]
         values["algorithm"] = was = {"name": was}
     if isinstance(name, str) and isinstance(was, dict):
         values["algorithm"] = renamed(was, name)
-        if isinstance(values.get("critic"), dict) and "sao" in (name, was.get("name")):
+        if isinstance(values.get("critic"), dict) and CRITIC_PRESETS.keys() & {name, str(was.get("name"))}:
             values["critic"] = own_critic(values["critic"], was.get("name"))
-        usual = dict(AlgorithmSettings()) | {**PRESETS.get(str(was.get("name")), {}), "name": was.get("name")}
+        usual = usual_options(was.get("name"))
         for key in was.keys() - values["algorithm"].keys() - {"group_size"}:
             if was[key] != usual.get(key) and f"algorithm.{key}" not in overrides:
                 log.info("%s has its own settings, so the recipe's algorithm.%s is left out.", name, key)

@@ -1,11 +1,10 @@
 """Where a run's parts go. None of this changes what it learns."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sapwood.recipes.base import Count, KeyEnv, NonNegative, Positive, Settings, Whole
+from sapwood.recipes.base import Count, KeyEnv, NonNegative, Positive, Settings, Whole, is_plain_url
 
 
 class ClusterSettings(Settings):
@@ -50,7 +49,7 @@ class SamplerSettings(Settings):
     def _name_the_kind_and_the_place(self) -> Self:
         if bool(self.server) != bool(self.urls):
             raise ValueError("sampler.server (vllm or sglang) and sampler.urls go together; set both")
-        if not all(re.fullmatch(r"https?://[^\s@?#]+", url) for url in self.urls):
+        if not all(map(is_plain_url, self.urls)):
             raise ValueError(
                 "sampler.urls look like http://localhost:8000, with no key in them; "
                 "put a key in an environment variable, and name that in sampler.key_env"

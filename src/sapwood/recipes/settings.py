@@ -1,6 +1,5 @@
 """The definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
@@ -15,6 +14,7 @@ from sapwood.recipes.base import (
     Settings,
     Share,
     Whole,
+    is_plain_url,
     is_user_code,
 )
 from sapwood.recipes.layers import LayerSettings
@@ -49,7 +49,7 @@ class ModelSettings(Settings):
 
     @model_validator(mode="after")
     def _keep_secrets_out(self) -> Self:
-        if self.url is not None and not re.fullmatch(r"https?://[^\s@?#]+", self.url):
+        if self.url is not None and not is_plain_url(self.url):
             raise ValueError(
                 "a model's url looks like http://localhost:8000/v1, with no key in it; "
                 "put a key in an environment variable, and name that in key_env"

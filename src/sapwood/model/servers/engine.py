@@ -6,9 +6,7 @@ import math
 import shutil
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -16,21 +14,17 @@ from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import FinishReason, Request, Sample
 from sapwood.model.affinity import Affinity
-from sapwood.model.policy import Policy, WeightsKey
-from sapwood.model.sampler import UNKNOWN_USAGE
+from sapwood.model.policy import Policy
+from sapwood.model.remote import RemoteEngine
 from sapwood.model.servers.client import Edition, Server
 from sapwood.model.servers.sglang import Sglang
 from sapwood.model.servers.vllm import Vllm
 from sapwood.recipes.placement import SamplerSettings
 
-T = TypeVar("T")
-
 KINDS: dict[str | None, type[Server]] = {"vllm": Vllm, "sglang": Sglang}
 
 
-class ServerEngine:
-    usage = UNKNOWN_USAGE
-
+class ServerEngine(RemoteEngine):
     def __init__(
         self,
         policy: Policy,
@@ -39,14 +33,13 @@ class ServerEngine:
         dtype: torch.dtype,
         loop: BackgroundLoop,
     ) -> None:
+        super().__init__(policy, held=None)
         self.servers = [KINDS[settings.server](url, settings) for url in settings.urls]
-        self._policy, self._folder, self._dtype, self._loop = policy, folder, dtype, loop
+        self._folder, self._dtype, self._loop = folder, dtype, loop
         self._affinity = Affinity[Server]()
         self._editions: list[Edition] = []  # the last is the present one
-        self._held: WeightsKey | None = None
         self._open = asyncio.Event()
         self._answered = asyncio.Event()
-        self.capacity = 0
 
     async def introduce(self) -> None:
         for server in self.servers:
@@ -77,11 +70,6 @@ class ServerEngine:
         reason: FinishReason = "stop" if ids[-1] in request.stop_ids else "length"
         return Sample(tuple(ids), tuple(logprobs), reason, edition.version)
 
-    def catch_up(self) -> None:
-        if self._held != self._policy.key:
-            self.publish()
-            self._held = self._policy.key
-
     def publish(self) -> None:
         name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
         edition = Edition(
@@ -94,12 +82,6 @@ class ServerEngine:
                 f"Could not write {edition.folder}: {error}. Make room, or set sampler.folder."
             ) from error
         self._loop.submit(self._switch_to(edition)).result()
-
-    def serve(self, work: Future[T]) -> T:
-        try:
-            return work.result()
-        finally:
-            work.cancel()
 
     async def close(self) -> None:
         with contextlib.suppress(RunError):

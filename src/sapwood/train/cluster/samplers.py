@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -17,12 +16,11 @@ from sapwood.envs.hosts import MAX_LOSSES, WorkerLost
 from sapwood.model.affinity import Affinity
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy, load_policy
+from sapwood.model.remote import RemoteEngine
 from sapwood.model.resident import Resident
-from sapwood.model.sampler import UNKNOWN_USAGE, LocalSampler
+from sapwood.model.sampler import LocalSampler
 from sapwood.recipes.settings import ModelSettings, Recipe
 from sapwood.train.cluster.crew import Crew, Member, Worker
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,19 +49,16 @@ class SamplerWorker(Worker):
         return await self._resident.sample(request)
 
 
-class RaySamplers:
-    usage = UNKNOWN_USAGE
-
+class RaySamplers(RemoteEngine):
     def __init__(self, policy: Policy, model: ModelSettings, recipe: Recipe, loop: BackgroundLoop) -> None:
-        self._policy, self._model, self._recipe, self._loop = policy, model, recipe, loop
+        super().__init__(policy, held=policy.key)
+        self._model, self._recipe, self._loop = model, recipe, loop
         hardware, settings = choose_hardware(model), recipe.cluster
         self._dtype = torch.float32 if model.lora_rank else hardware.dtype
         resources = {"num_gpus": float(hardware.device.type == "cuda"), "num_cpus": settings.worker_cpus}
         self.crew = Crew("sampler", SamplerWorker, self._prepare, settings.timeout, **resources)
         self._affinity = Affinity[Member]()
-        self._held = policy.key
         self._weights: _Weights | None = None  # none while they are the model's own
-        self.capacity = 0
 
     async def sample(self, request: Request) -> Sample:
         """A request holds its whole context and its seed, so another sampler can answer it the same."""
@@ -75,22 +70,14 @@ class RaySamplers:
             f"{MAX_LOSSES} samplers died on one request. Lower rollout.cache_gb, and pass --resume.", "model"
         )
 
-    def catch_up(self) -> None:
-        if self._held != self._policy.key:
-            tensors = {
-                name: ray.put(weight.detach().to("cpu", self._dtype).flatten().view(torch.uint8).numpy())
-                for name, weight in self._policy.trained.items()
-            }
-            self._loop.submit(self._publish(_Weights(self._policy.version, self._dtype, tensors))).result()
-            self._held = self._policy.key
+    def publish(self) -> None:
+        tensors = {
+            name: ray.put(weight.detach().to("cpu", self._dtype).flatten().view(torch.uint8).numpy())
+            for name, weight in self._policy.trained.items()
+        }
+        self._loop.submit(self._switch_to(_Weights(self._policy.version, self._dtype, tensors))).result()
 
-    def serve(self, work: Future[T]) -> T:
-        try:
-            return work.result()
-        finally:
-            work.cancel()
-
-    async def _publish(self, weights: _Weights) -> None:
+    async def _switch_to(self, weights: _Weights) -> None:
         async def load(member: Member) -> None:
             with contextlib.suppress(WorkerLost):
                 await member.call("load", weights)

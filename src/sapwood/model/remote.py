@@ -1,0 +1,33 @@
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+from typing import TypeVar
+
+from sapwood.model.policy import Policy, WeightsKey
+from sapwood.model.sampler import Usage
+
+T = TypeVar("T")
+
+
+class RemoteEngine(ABC):
+    """An `Engine` whose samplers are elsewhere, and need nothing of this thread but new weights."""
+
+    usage = Usage(None, None)
+    capacity = 0  # until they have started
+
+    def __init__(self, policy: Policy, held: WeightsKey | None) -> None:
+        self._policy, self._held = policy, held
+
+    @abstractmethod
+    def publish(self) -> None:
+        """Send the policy's weights as they are."""
+
+    def catch_up(self) -> None:
+        if self._held != self._policy.key:
+            self.publish()
+            self._held = self._policy.key
+
+    def serve(self, work: Future[T]) -> T:
+        try:
+            return work.result()
+        finally:
+            work.cancel()
