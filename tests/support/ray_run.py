@@ -49,12 +49,12 @@ def with_losses(recipe, folder, settings):
     (raylet,) = (info.process.pid for info in second.all_processes["raylet"])
 
     def once_busy(step, seen):
-        """Waits for a call of an environment on the second node."""
+        """Waits for a call on the head until step 4, as the second node may have just one worker."""
         while not (
             calls := [
                 line.split()
                 for line in journal.read_text().splitlines()[seen:]
-                if line.endswith(f" {raylet}")
+                if line.endswith(f" {raylet}") == (step == 4)
             ]
         ):
             time.sleep(0.01)
