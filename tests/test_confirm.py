@@ -21,7 +21,7 @@ def test_a_fork_with_nothing_changed_is_the_run_itself(recipe, tmp_path):
     train(recipe, out=tmp_path / "run")
     checkpoints = RunFolder(tmp_path / "run").checkpoints()
     with open_venue(load_recipe(recipe)) as venue:
-        policy = fork(venue, range(3, 5), checkpoints[2], None)
+        policy = fork(venue, range(3, 5), checkpoints[2], None).policy
     torch.testing.assert_close(dict(policy.trained), load_file(checkpoints[4] / "weights.safetensors"))
 
 

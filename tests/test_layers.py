@@ -48,7 +48,7 @@ def test_a_start_leaves_the_end_of_the_reference_solution():
         task = venue.arenas[0].tasks.tasks[0]
 
         async def opening():
-            async with venue.stacks[""].opener([0], "g", 0, lambda exchange: [exchange.move])(task) as env:
+            async with venue.stacks[""].around(task, "g", 1, 0, lambda told: [told.move]).opener(task) as env:
                 return await env.reset(0)
 
         assert list(venue.wait(opening())[1:]) == venue.arenas[0].tasks.env.reference(task)[:-1]

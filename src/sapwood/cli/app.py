@@ -12,7 +12,7 @@ from sapwood.cli.outcome import Outcome, run
 from sapwood.cli.progress import Progress
 from sapwood.cli.text import say
 from sapwood.core.errors import InputError
-from sapwood.recipes.files import builtin_names, parse_assignment
+from sapwood.recipes.files import builtin_names, parse_assignment, read_recipe
 
 app = typer.Typer(
     help="Train LLM agents with reinforcement learning, and find out why a run fails.",
@@ -54,6 +54,9 @@ def train_command(
     dry: Annotated[
         bool, typer.Option("--dry-run", help="Check and print the recipe, and estimate its memory.")
     ] = False,
+    healing: Annotated[
+        bool, typer.Option("--heal", help="At a fault, go back, and go on with a fix that passes the gate.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model by a recipe."""
@@ -70,8 +73,36 @@ def train_command(
             return Outcome(
                 settings | {"memory": memory and asdict(memory)}, lambda: show_dry_run(settings, memory)
             )
+        if healing:
+            from sapwood.cli.show_evolution import show_healing
+            from sapwood.evolve import heal
+
+            result = heal(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
+            data, is_ill = asdict(result), any(one.severity == "critical" for one in result.findings)
+            return Outcome(data.pop("summary") | {"heal": data}, lambda: show_healing(result), int(is_ill))
         summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
         return Outcome(asdict(summary), lambda: show_summary(summary))
+
+    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+
+
+@app.command("evolve")
+def evolve_command(
+    recipe: RecipeName,
+    out: Out = None,
+    assignments: Assignments = None,
+    resume: Resume = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for layers and settings that pass the gate, and train with them."""
+    from sapwood.cli.show_evolution import show_evolution
+    from sapwood.evolve import evolve
+
+    def work(progress: Progress) -> Outcome:
+        result = evolve(
+            recipe, overrides=_overrides(assignments), out=out, resume=resume, on_step=progress.step
+        )
+        return Outcome(asdict(result), lambda: show_evolution(result))
 
     run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
 
@@ -195,7 +226,10 @@ def list_command(as_json: AsJson = False) -> None:
     from sapwood.envs.catalog import BUILTIN
     from sapwood.recipes.algorithms import PRESETS
 
-    recipes = [{"name": name, "command": "train"} for name in builtin_names()]
+    recipes = [
+        {"name": name, "command": "evolve" if "evolve" in read_recipe(name) else "train"}
+        for name in builtin_names()
+    ]
     names = {"recipes": builtin_names(), "algorithms": list(PRESETS), "envs": list(BUILTIN)}
     text = "\n".join(f"{kind}: {', '.join(listed)}" for kind, listed in names.items())
     run(lambda _: Outcome(names | {"recipes": recipes}, lambda: print(text)), as_json)

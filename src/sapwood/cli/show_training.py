@@ -13,7 +13,7 @@ from sapwood.cli.text import clock, say, with_interval
 from sapwood.core.episode import Episode
 from sapwood.core.text import printable
 from sapwood.runs.folder import RunFolder
-from sapwood.train import Memory, Summary
+from sapwood.train import Evaluation, Memory, Summary
 
 MAX_SHOWN_CHARACTERS = 400
 MAX_SHOWN_TURNS = 12
@@ -34,14 +34,15 @@ def show_summary(summary: Summary) -> None:
         task = episode.task.name_in(episode.env)
         say(f"\n{name} training, on task {task}: {verdict} ({episode.ending.replace('_', ' ')})", "bold")
         Console().print(_conversation(episode))
-    for kind, before, after in [
-        ("held-out", summary.before, summary.after),
-        ("out-of-domain", summary.ood_before, summary.ood_after),
-    ]:
-        if before and after and after.tasks:
-            say(f"\nSuccess on {after.tasks} {kind} tasks (95% interval)", "bold")
-            say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
+    show_change("held-out", summary.before, summary.after)
+    show_change("out-of-domain", summary.ood_before, summary.ood_after)
     say(f"\n{summary.steps} steps in {clock(summary.seconds)}. The model is in {summary.model}")
+
+
+def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) -> None:
+    if before and after and after.tasks:
+        say(f"\nSuccess on {after.tasks} {kind} tasks (95% interval)", "bold")
+        say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
 
 
 def _conversation(episode: Episode) -> Table:

@@ -165,6 +165,11 @@ class Episode:
         return self.turns[self.branch.turn if self.branch else 0 :]
 
     @property
+    def is_of_its_task(self) -> bool:
+        """Whether the environment's answer and reference solution for `task` are this episode's."""
+        return not any(name.endswith((".link", ".variant")) for name in self.layers)
+
+    @property
     def solved(self) -> bool:
         return self.score is not None and self.score.success >= 1
 

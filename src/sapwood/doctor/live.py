@@ -19,7 +19,9 @@ LOOKS = 50  # after so many steps, it looks once in every fiftieth of the run so
 class Watch:
     """It reads the folder as `sapwood doctor` would, so the two cannot disagree."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, *, blind: bool = False) -> None:
+        """If `blind`, no finding owes anything to the held-out tasks."""
+        self._blind = blind
         self._folder, self._log, self._tally = folder, open_run(folder.path), Tally()
         self._readings = list(self._log.readings)
         for rollout in self._log.rollouts():  # of a run that is resumed
@@ -34,15 +36,21 @@ class Watch:
 
     def findings(self) -> list[Finding]:
         """Warnings and worse, the likeliest cause first."""
-        diagnosis = examine(self._log, Chart(self._readings, self._tally, self._log.success_channel))
-        return [finding for finding in diagnosis.findings if finding.severity != "info"]
+        chart = Chart(self._readings, self._tally, self._log.success_channel)
+        if self._blind:
+            chart.curves.pop("held_out", None)
+        return [finding for finding in examine(self._log, chart).findings if finding.severity != "info"]
+
+    def look(self, step: int) -> list[Finding] | None:
+        """The findings, if it is time for that."""
+        if step < self._next_look:
+            return None
+        self._next_look = step + 1 + step // LOOKS
+        return self.findings()
 
     def warn(self, step: int) -> list[Finding]:
         """Of each finding once. Returns the new ones."""
-        if step < self._next_look:
-            return []
-        self._next_look = step + 1 + step // LOOKS
-        new = [finding for finding in self.findings() if finding.id not in self._told]
+        new = [finding for finding in self.look(step) or () if finding.id not in self._told]
         for finding in new:
             self._told.add(finding.id)
             if finding.caused_by:

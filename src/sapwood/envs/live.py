@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from sapwood.chat.calls import BadCall
 from sapwood.core.deadlines import deadline
 from sapwood.core.env import Action, Move, Step, ToolCall
 from sapwood.core.episode import Failure, Score
@@ -48,6 +49,9 @@ class Playable(Protocol):
     async def allowed_actions(self) -> Sequence[Move]: ...
 
     async def step(self, action: Action) -> Step: ...
+
+    def refuse(self, call: BadCall) -> str:
+        """The answer to a malformed call, which changes nothing."""
 
     async def verify(self) -> Score: ...
 
@@ -91,6 +95,9 @@ class LiveEnv:
         if step.status not in ("ok", "invalid", "tool_error"):
             raise Outage("state", f"step gave the status {step.status!r:.80}; give ok, invalid or tool_error")
         return replace(step, observation=tuple(texts) or ("",), shaping=self._weighed(step.shaping, "state"))
+
+    def refuse(self, call: BadCall) -> str:
+        return call.observation
 
     async def verify(self) -> Score:
         result = await self.call("verify", self.task)

@@ -20,6 +20,9 @@ class Exchange:
     status: str
 
 
+Tell = Callable[[Exchange], Sequence[Message]]  # the move and its results, in a harness's format
+
+
 @dataclass
 class Playthrough:
     opening: Sequence[Message] = ()
@@ -43,6 +46,14 @@ class Playthrough:
             return f"could not be played: {self.failure.summary}"
         last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
         return f"scores {self.score.success:g}{last}" if self.score else "was not scored"
+
+    def retold(self, tell: Tell) -> list[Message]:
+        """What followed its opening, up to its last move."""
+        told = list(map(tell, self.exchanges))
+        return [*(message for messages in told[:-1] for message in messages), *(m[0] for m in told[-1:])]
+
+    def as_example(self, tell: Tell) -> list[Message]:
+        return [*(message for message in self.opening if message.speaker != "system"), *self.retold(tell)]
 
     async def make(self, move: Move, live: Playable, env: Env) -> None:
         if not self.done:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from sapwood.core.digest import digest
@@ -41,6 +41,12 @@ class TaskSet:
     @functools.cached_property
     def digest(self) -> str:
         return digest([(task.id, task.split, dict(task.data)) for task in self.tasks])
+
+    def apart_from(self, other: "TaskSet") -> "TaskSet":
+        """Without the tasks that hold the same data as one that `other` is scored on."""
+        scored = ("validation", "test") if other.split("validation") else ("dev", "test")
+        theirs = {digest(dict(task.data)) for task in other.tasks if task.split in scored}
+        return replace(self, tasks=[task for task in self.tasks if digest(dict(task.data)) not in theirs])
 
     async def close(self) -> None:
         with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had

@@ -1,7 +1,25 @@
-"""Testing candidates by experiment: a doctor's fix, or any change to a recipe."""
+"""Changing a recipe by experiment: testing a candidate, confirming a fix, evolving, and healing a run."""
 
 from sapwood.evolve.confirming import Confirmation, confirm
+from sapwood.evolve.evolving import Evolution, evolve
 from sapwood.evolve.gating import Forecast, GateReport, gate
+from sapwood.evolve.healing import Healing, heal
+from sapwood.evolve.proposals import Evidence, Proposal
+from sapwood.runs.archive import Candidate
 from sapwood.stats.gate import Decision
 
-__all__ = ["Confirmation", "Decision", "Forecast", "GateReport", "confirm", "gate"]
+__all__ = [
+    "Candidate",
+    "Confirmation",
+    "Decision",
+    "Evidence",
+    "Evolution",
+    "Forecast",
+    "GateReport",
+    "Healing",
+    "Proposal",
+    "confirm",
+    "evolve",
+    "gate",
+    "heal",
+]

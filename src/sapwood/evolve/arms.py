@@ -2,9 +2,9 @@
 
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -12,7 +12,9 @@ from sapwood.chat.endpoint import Endpoint
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Score
 from sapwood.core.task import Task
+from sapwood.recipes.settings import PoolSettings
 from sapwood.rollout.dealing import Deck, evaluation_plan
+from sapwood.runs.archive import Scores, Sheet
 from sapwood.runs.records import Pool
 from sapwood.train.agent import Agent, open_agent
 from sapwood.train.evaluator import play_watched
@@ -23,7 +25,6 @@ from sapwood.train.venue import Venue
 PILOT_TASKS = 8
 
 Dealt = tuple[str, Task]  # with the label of its environment
-Scores = list[float | None]  # of a unit's tasks
 
 
 @dataclass
@@ -39,6 +40,11 @@ class Cost:
         self.calls += times * (Endpoint.requests - calls)
 
 
+def scoring_split(venue: Venue) -> str:
+    """The test split is kept for the end. Without validation tasks, the dev ones serve."""
+    return "validation" if all(arena.tasks.split("validation") for arena in venue.arenas) else "dev"
+
+
 @dataclass(frozen=True)
 class Exam:
     """The tasks that every arm is scored on, in a random order."""
@@ -48,9 +54,7 @@ class Exam:
 
     @classmethod
     def of(cls, baseline: Venue) -> "Exam":
-        """The test split is kept for the end. Without validation tasks, the dev ones serve."""
-        has_validation = all(arena.tasks.split("validation") for arena in baseline.arenas)
-        baseline.require(split := "validation" if has_validation else "dev", " or validation")
+        baseline.require(split := scoring_split(baseline), " or validation")
         tasks = [(deck.env, task) for deck in baseline.decks(split) for task in deck.tasks]
         seed = derive_seed(baseline.recipe.seed, "gate")
         return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
@@ -66,10 +70,13 @@ class Frozen:
 
     venue: Venue
     exam: Exam
+    sheet: Sheet = field(default_factory=Sheet)
 
-    def scores(self, units: range) -> list[Scores]:
-        with open_agent(self.venue, self.venue.recipe.model) as agent:
-            return [[score] for score in _successes(agent, [self.exam.tasks[unit] for unit in units], "gate")]
+    def score_up_to(self, units: int, save: Callable[[], None]) -> None:
+        if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
+            with open_agent(self.venue, self.venue.recipe.model) as agent:
+                self.sheet.add([[score] for score in _successes(agent, tasks, "gate")], agent.runner.played)
+            save()
 
     def pilot(self) -> Cost:
         """What a unit costs, from a little play that is not counted."""
@@ -89,31 +96,42 @@ class Trained:
     steps: range
     checkpoint: Path | None
     pool: Pool | None  # the run's, if this arm's [pool] is the same
+    sheet: Sheet = field(default_factory=Sheet)
 
-    def scores(self, units: range) -> list[Scores]:
-        size = self.venue.recipe.eval.tasks
-        return [
-            _successes(self._train(unit, self.steps), self.exam.paper(unit, size), unit) for unit in units
-        ]
+    def score_up_to(self, units: int, save: Callable[[], None]) -> None:
+        for unit in range(len(self.sheet.scores), units):
+            self._choose_pool()
+            agent, trained_on = self._train(unit, self.steps)
+            scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
+            self.sheet.add([scores], trained_on + agent.runner.played)
+            save()
 
     def pilot(self) -> Cost:
         cost, size = Cost(), len(self.exam.paper(0, self.venue.recipe.eval.tasks))
-        with open_agent(self.own, self.own.recipe.model) as agent:
-            self.pool = self.pool or choose_pool(agent)
+        self._choose_pool()
         with cost.adding(len(self.steps)):
-            agent = self._train(-1, self.steps[:1])
+            agent, _ = self._train(-1, self.steps[:1])
         with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
             _successes(agent, tasks, "pilot")
         return cost
 
-    def _train(self, unit: int, steps: range) -> Agent:
+    def _choose_pool(self) -> None:
+        if not self.pool and self.own.recipe.pool != PoolSettings():
+            with open_agent(self.own, self.own.recipe.model) as agent:
+                self.pool = choose_pool(agent)
+                self.sheet.add([], agent.runner.played)
+
+    def _train(self, unit: int, steps: range) -> tuple[Agent, int]:
+        """With the episodes that it took."""
         from sapwood.train.forking import fork  # these load torch
         from sapwood.train.local_agent import LocalAgent
 
         seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
-        return LocalAgent(
-            self.venue, fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
-        )
+        trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
+        return LocalAgent(self.venue, trained.policy), trained.runner.played
+
+
+Arm = Frozen | Trained
 
 
 def _successes(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from sapwood.core.errors import InputError
 from sapwood.doctor import Diagnosis, diagnose
-from sapwood.evolve.gating import Changes, GateReport, Origin, gate_from
+from sapwood.evolve.gating import Changes, GateReport, gate_from
+from sapwood.evolve.trial import Origin
 from sapwood.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 MAX_FIXES = 3
-FEWEST_STEPS, MOST_STEPS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ def confirm(
     tried = {finding.id: finding.settings for finding in leading} | dict(fixes or {})
     untested = tuple(finding.id for finding in causes if not finding.settings)
     onset = min((finding.onset_step or 1 for finding in leading or causes), default=1)
-    start = max((step for step in folder.checkpoints() if step < onset), default=0)
-    steps = steps or max(onset - start + FEWEST_STEPS - 1, min(MOST_STEPS, diagnosis.steps - start))
+    start = (origin := Origin.before(onset, folder)).step
+    steps = steps or origin.steps_past(onset, diagnosis.steps)
     if not tried:
         return Confirmation(diagnosis, tried, untested, start, steps, None)
     if start + steps < onset:
@@ -67,7 +67,6 @@ def confirm(
             *(onset, start, steps),
         )
     log.info("Testing %s for %d steps, from step %d.", ", ".join(tried), steps, start)
-    origin = Origin(start, folder.checkpoints().get(start), folder.pool())
     report = gate_from(
         origin, folder.recipe, tried, overrides=overrides or {}, steps=steps, budget=seeds, dry_run=dry_run
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from sapwood.recipes.base import Count, Settings, Share
 
@@ -14,8 +14,19 @@ class _Layer(Settings):
     env: str | None = None  # the label of a mix's member
     tasks: tuple[str, ...] = ()
     share: Share = 1.0
+    since: Count = 1
     until: Count | None = None
     train_only: bool = True
+
+    @model_validator(mode="after")
+    def _have_some_steps(self) -> Self:
+        if self.until and self.until < self.since:
+            raise ValueError("a layer's until comes before its since, so no step would have it; swap them")
+        return self
+
+    def is_on(self, step: int | None) -> bool:
+        """An evaluation has no `step`."""
+        return not self.train_only if step is None else self.since <= step <= (self.until or step)
 
 
 class _Help(_Layer):
@@ -24,7 +35,7 @@ class _Help(_Layer):
     @model_validator(mode="after")
     def _stay_out_of_evaluation(self) -> Self:
         if not self.train_only:
-            raise ValueError("a layer of the kind start or observation helps the model; leave train_only out")
+            raise ValueError("a layer of this kind helps the model; leave train_only out")
         return self
 
 
@@ -54,6 +65,27 @@ class ObservationLayer(_Help):
         return self
 
 
+class ExampleLayer(_Help):
+    kind: Literal["example"]
+    fade: bool = False
+
+
+class NoteLayer(_Help):
+    kind: Literal["note"]
+    text: Words
+
+
+class HintsLayer(_Help):
+    kind: Literal["hints"]
+    parameters: bool = True
+    repairs: bool = True
+
+
+class VariantLayer(_Help):
+    kind: Literal["variant"]
+    options: dict[str, JsonValue] = Field(min_length=1)
+
+
 class BlockLayer(_Layer):
     kind: Literal["block"]
     contains: Words
@@ -73,12 +105,25 @@ class LinkLayer(_Layer):
 
 
 LayerSettings = Annotated[
-    StartLayer | ObservationLayer | BlockLayer | ErrorsLayer | LinkLayer, Field(discriminator="kind")
+    StartLayer
+    | ObservationLayer
+    | ExampleLayer
+    | NoteLayer
+    | HintsLayer
+    | VariantLayer
+    | BlockLayer
+    | ErrorsLayer
+    | LinkLayer,
+    Field(discriminator="kind"),
 ]
 KINDS: Mapping[str, type[Settings]] = {
     "block": BlockLayer,
     "errors": ErrorsLayer,
+    "example": ExampleLayer,
+    "hints": HintsLayer,
     "link": LinkLayer,
+    "note": NoteLayer,
     "observation": ObservationLayer,
     "start": StartLayer,
+    "variant": VariantLayer,
 }

@@ -33,7 +33,20 @@ def load_recipe(
     defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """Load a built-in recipe or a file, and set `overrides` by dotted key. `defaults` fill what is left."""
-    written = read_recipe(source)
+    return _recipe_of(read_recipe(source), source, overrides, defaults)
+
+
+def amended(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """With `changes` by dotted key, checked as those of a file are."""
+    return _recipe_of(recipe.model_dump(mode="json"), "The changed recipe", changes, None)
+
+
+def _recipe_of(
+    written: Mapping[str, Any],
+    source: str | Path,
+    overrides: Mapping[str, Any] | None,
+    defaults: Mapping[str, Any] | None,
+) -> Recipe:
     values: dict[str, Any] = {"model": {}, "env": {}}
     for key, value in written.items():
         if value is not None or key not in _sections():  # YAML reads an empty section as null
@@ -145,7 +158,7 @@ def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
             return f"unknown key {key}. {suggest(parts[-1], layer.model_fields)}"
         case "extra_forbidden":
             inner = problem["input"]
-            if key.startswith(("eval.against.", "reward.judge.", "stages.")):
+            if key.startswith(("eval.against.", "reward.judge.", "evolve.model.", "stages.")):
                 known = (StageSettings if key.startswith("stages.") else ModelSettings).model_fields
                 return f"unknown key {key}. {suggest(key.rpartition('.')[2], known)}"
             if key in values and isinstance(inner, dict) and inner:

@@ -20,6 +20,9 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     if isinstance(evaluation := values.get("eval"), dict):
         _anchor_model(evaluation, "against", folder)
         _anchor_env(evaluation, "ood", folder)
+    if isinstance(evolve := values.get("evolve"), dict):
+        _anchor_code(evolve, "proposer", folder)
+        _anchor_model(evolve, "model", folder)
     for table in [values, *(values["stages"] if isinstance(values.get("stages"), list) else ())]:
         if isinstance(table, dict):
             _anchor_method(table, folder)

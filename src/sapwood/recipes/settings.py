@@ -1,9 +1,13 @@
 """The definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
 
+import itertools
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from sapwood.core.errors import InputError
 from sapwood.recipes.algorithms import CRITIC_PRESETS, AlgorithmSettings, CriticSettings
 from sapwood.recipes.base import (
     Count,
@@ -25,6 +29,9 @@ TINY = "tiny"
 MIX = "mix"
 NO_ENV = "none"
 JUDGE = "judge"
+MAX_VARIANTS = 32
+# The keys of `[harness]` that `tiny` is warm-started for.
+SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actions"}
 
 
 class ModelSettings(Settings):
@@ -104,11 +111,21 @@ class EnvSettings(Settings):
     def options(self) -> dict[str, Any]:
         return dict(self.__pydantic_extra__)
 
+    def with_options(self, options: Mapping[str, Any]) -> "EnvSettings":
+        if own := sorted(options.keys() & type(self).model_fields.keys()):
+            raise InputError(
+                f"A variant changes an environment's own options, and {own[0]} is none. Leave it out."
+            )
+        return self.model_copy(update=options)
+
 
 class HarnessSettings(Settings):
     instructions: str | None = None
     function: str | None = None
     examples: bool = True
+    notes: tuple[str, ...] = ()
+    notes_shown: Count = 2
+    rehearsals: Whole = 0
     tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = "auto"
     allowed_actions: bool = False
     max_turns: Count = 8
@@ -135,7 +152,7 @@ class HarnessSettings(Settings):
     @property
     def built_in_only(self) -> str | None:
         """The first key that is set, and that an agent with a history of its own would ignore."""
-        keys = ("allowed_actions", "thinking_budget", "earlier_reasoning")
+        keys = ("allowed_actions", "thinking_budget", "earlier_reasoning", "rehearsals")
         return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)
 
 
@@ -251,6 +268,47 @@ class DoctorSettings(Settings):
     stop_after: Count | None = None
 
 
+class EvolveSettings(Settings):
+    """The search of `sapwood evolve`, and of `sapwood train --heal`."""
+
+    proposer: str = "rules"
+    model: ModelSettings | None = None
+    frozen: bool = False
+    rollouts: Count = 30_000
+    every: Whole = 0
+    rounds: Count = 2
+    proposals: Count = 12
+    candidates: Count = 2
+    steps: Count | None = None
+    pairs: Annotated[int, Field(ge=2, strict=True)] | None = None
+    tasks: Count = 16
+    band: tuple[Share, Share] = (0.1, 0.9)
+    share: Annotated[float, Field(gt=0, le=1)] = 0.75
+    variants: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _give_the_proposer_what_it_needs(self) -> Self:
+        if self.band[0] >= self.band[1]:
+            raise ValueError("evolve.band is the lowest and then the highest success, as in [0.3, 0.7]")
+        if self.proposer == "model" and not self.model:
+            raise ValueError("evolve.proposer=model needs a language model; set evolve.model")
+        if self.proposer == "envgen" and not self.variants:
+            raise ValueError(
+                "envgen chooses among an environment's options; set evolve.variants.hops=[1,2], say"
+            )
+        if self.frozen and self.proposer in ("model", "envgen"):
+            raise ValueError(f"{self.proposer} proposes layers, which only train; leave evolve.frozen out")
+        if math.prod(map(len, self.variants.values())) > MAX_VARIANTS:
+            raise ValueError(f"evolve.variants may have {MAX_VARIANTS} combinations; list fewer values")
+        return self
+
+    @property
+    def combinations(self) -> list[dict[str, JsonValue]]:
+        """Of the `variants`."""
+        chosen = itertools.product(*self.variants.values()) if self.variants else ()
+        return [dict(zip(self.variants, values, strict=True)) for values in chosen]
+
+
 class ExportSettings(Settings):
     tensorboard: bool = False
     wandb: Annotated[str, Field(min_length=1)] | None = None
@@ -275,6 +333,7 @@ class Recipe(Settings):
     check: CheckSettings = CheckSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     doctor: DoctorSettings = DoctorSettings()
+    evolve: EvolveSettings = EvolveSettings()
     export: ExportSettings = ExportSettings()
     cluster: ClusterSettings = ClusterSettings()
     sampler: SamplerSettings = SamplerSettings()

@@ -5,13 +5,14 @@ import heapq
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
+from sapwood.envs.layers.stack import Layered
 from sapwood.rollout.voice import Fork
 
 
@@ -25,6 +26,7 @@ class Assignment:
     fork: Fork | None = None
     snapshots: dict[int, object] | None = None  # if given, it gets the environment's state before each turn
     step: int | None = None  # none in an evaluation
+    amend: Callable[[Layered], Layered] | None = None  # a plan's own change to what is played
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,12 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
+from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.scripted import Exchange, Playthrough
 from sapwood.recipes.settings import HarnessSettings
 from sapwood.rollout.local_voice import LocalVoice
+from sapwood.rollout.notes import recalled
 from sapwood.rollout.prompt import Prompt
 from sapwood.rollout.voice import Conversation, Fork, Trace, Voice
 
@@ -63,16 +65,10 @@ class Harness:
         return digest(self.settings.model_dump(), self.voice.source, shown, self.prompt.schemas)
 
     def first_messages(self, opening: Sequence[Message]) -> tuple[Message, ...]:
-        """The instructions, the worked examples, and the episode's own opening."""
+        """The instructions, the worked examples, and the episode's own opening with the notes that fit it."""
+        opening = with_note(opening, recalled(self.settings.notes, opening, self.settings.notes_shown))
         system = self.prompt.system_text(opening)
         return (*[Message.of("system", system)] * bool(system), *self._examples, *_spoken(opening))
-
-    def retell(self, played: Playthrough) -> list[Message]:
-        """What followed its opening, as if this harness had played it."""
-        told = list(map(self.tell, played.exchanges))
-        return [
-            message for messages in told for message in (messages[:1] if messages is told[-1] else messages)
-        ]
 
     def tell(self, exchange: Exchange) -> list[Message]:
         """The move, and then its results."""
@@ -81,7 +77,7 @@ class Harness:
 
     def demonstration(self, played: Playthrough) -> tuple[Turn, ...]:
         """Its turns, as if the model had played them."""
-        first, rest = self.first_messages(played.opening), self.retell(played)
+        first, rest = self.first_messages(played.opening), played.retold(self.tell)
         taught = {at for at, message in enumerate(rest, len(first)) if message.speaker == "assistant"}
         return self.local_voice.dictate([*first, *rest], taught)
 
@@ -99,9 +95,7 @@ class Harness:
 
     @functools.cached_property
     def _examples(self) -> list[Message]:
-        return [
-            m for played in self.prompt.examples for m in (*_spoken(played.opening), *self.retell(played))
-        ]
+        return [message for played in self.prompt.examples for message in played.as_example(self.tell)]
 
     async def _catch_up(self, fork: Fork, env: Playable, conversation: Conversation, trace: Trace) -> None:
         """The tokens come back as they were, so the sampler finds them in its cache."""
@@ -124,7 +118,7 @@ class Harness:
 
     async def carry_out(self, action: Action | BadCall, env: Playable) -> tuple[Step, tuple[Message, ...]]:
         if isinstance(action, BadCall):
-            step, called = Step((action.observation,)), action.kind != "no_call"
+            step, called = Step((env.refuse(action),)), action.kind != "no_call"
         else:
             step, called = await env.step(action), bool(action.calls)
         return step, self._as_messages(step.observation, called=called)

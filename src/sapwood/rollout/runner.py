@@ -10,8 +10,7 @@ from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
 from sapwood.envs.hosts import MAX_LOSSES
-from sapwood.envs.layers.base import Opener
-from sapwood.envs.layers.stack import Stack
+from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import EnvPool, Lost, Outage
 from sapwood.recipes.settings import RolloutSettings
 from sapwood.rollout.dealing import Assignment
@@ -43,6 +42,7 @@ class Runner:
         self._settings = settings
         self._seats = asyncio.Semaphore(seats or settings.concurrency)
         self._failed_parts: set[str] = set()
+        self.played = 0  # episodes
 
     async def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
@@ -59,6 +59,7 @@ class Runner:
 
     async def play_one(self, assignment: Assignment, temperature: float) -> Episode:
         async with self._seats:
+            self.played += 1
             return await self._play_with_retries(assignment, temperature)
 
     async def watching(self, work: Awaitable[T]) -> T:
@@ -84,7 +85,7 @@ class Runner:
 
     async def _attempt(self, assignment: Assignment, temperature: float) -> tuple[Episode, bool]:
         """With whether its worker was lost."""
-        lost, (opener, layers) = False, self._layered(assignment)
+        lost, layered = False, self._layered(assignment)
         trace = Trace(
             assignment.seed,
             temperature,
@@ -97,7 +98,7 @@ class Runner:
         failure: Failure | None = None
         try:
             async with (
-                opener(assignment.task) as env,
+                layered.opener(layered.task) as env,
                 asyncio.timeout(self._settings.episode_timeout),
             ):
                 ending = await self._harnesses[assignment.env].play(env, trace)
@@ -113,7 +114,7 @@ class Runner:
         episode = Episode(
             id=assignment.id,
             group_id=assignment.group_id,
-            task=assignment.task,
+            task=layered.task,
             seed=assignment.seed,
             turns=tuple(trace.turns),
             ending=ending,
@@ -122,17 +123,20 @@ class Runner:
             failure=failure,
             env=assignment.env,
             branch=assignment.fork.branch if assignment.fork else None,
-            layers=layers,
+            layers=layered.names,
         )
         return episode, lost
 
-    def _layered(self, assignment: Assignment) -> tuple[Opener, tuple[str, ...]]:
-        if (stack := self._stacks.get(label := assignment.env)) is None:
-            return self._pools[label].open, ()
-        chosen = stack.chosen(assignment.task, assignment.group_id, assignment.step)
+    def _layered(self, assignment: Assignment) -> Layered:
+        label, task = assignment.env, assignment.task
         seed = assignment.fork.env_seed if assignment.fork else assignment.seed
-        opener = stack.opener(chosen, assignment.group_id, seed, self._harnesses[label].tell)
-        return opener, tuple(map(stack.name, chosen))
+        if stack := self._stacks.get(label):
+            layered = stack.around(
+                task, assignment.group_id, assignment.step, seed, self._harnesses[label].tell
+            )
+        else:
+            layered = Layered(task, self._pools[label].open)
+        return assignment.amend(layered) if assignment.amend else layered
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
         if failure.part not in self._failed_parts:

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.errors import InputError
+from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.evaluations import EvalReport
@@ -22,6 +23,7 @@ from sapwood.runs.records import (
     Attempt,
     Manifest,
     Pool,
+    Record,
     Summary,
     episode_lines,
     read_episodes,
@@ -39,6 +41,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe = path / "recipe.yaml"
+        self.winner = path / "winner.yaml"  # of an evolution
         self.model = path / "model"
         self._manifest = path / "run.json"
         self.metrics = path / "metrics.jsonl"
@@ -46,6 +49,11 @@ class RunFolder:
         self._pool = path / "pool.json"
         self._episodes = path / "episodes"
         self._checkpoints = path / "checkpoints"
+        self._evaluation = path / "eval.json"
+
+    @classmethod
+    def named(cls, out: str | Path | None, name: str, *, resume: bool = False) -> "RunFolder":
+        return cls(Path(out or default_folder(name, resume=resume)).expanduser().resolve())
 
     @property
     def is_free(self) -> bool:
@@ -100,9 +108,16 @@ class RunFolder:
             atomic.write_text(self._pool, to_json(pool))
 
     def write_recipe(self, recipe: Recipe) -> None:
-        atomic.write_text(
-            self.recipe, yaml.safe_dump(without_secrets(recipe).model_dump(mode="json"), sort_keys=False)
-        )
+        write_recipe(self.recipe, recipe)
+
+    def go_back(self, step: int, recipe: Recipe) -> None:
+        """To go on from `step` by another recipe. That is written last, so a kill leaves this to do again."""
+        self._set_aside(step, self.path / "superseded" / f"attempt-{len(self.manifest().attempts)}")
+        for number, path in self.checkpoints().items():
+            atomic.discard(path) if number > step else atomic.remove(path / _KEPT)
+        if load_recipe(self.recipe).pool != recipe.pool:
+            atomic.remove(self._pool)
+        self.write_recipe(recipe)
 
     def log_step(
         self,
@@ -172,13 +187,13 @@ class RunFolder:
         atomic.write_text(self.path / "demonstrations.jsonl", "".join(lines))
 
     def finish_evaluation(self, report: EvalReport) -> None:
-        atomic.write_text(self.path / "eval.json", to_json(report))
+        atomic.write_text(self._evaluation, to_json(report))
+
+    def evaluation(self) -> EvalReport | None:
+        return _if_whole(EvalReport, self._evaluation)
 
     def summary(self) -> Summary | None:
-        try:
-            return TypeAdapter(Summary).validate_json(self._summary.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
+        return _if_whole(Summary, self._summary)
 
     def _set_aside(self, step: int, aside: Path) -> None:
         later = [path for number, path in _by_step(self._episodes).items() if number > step]
@@ -195,6 +210,10 @@ class RunFolder:
             atomic.write_text(self.metrics, "".join(kept))
 
 
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    atomic.write_text(path, yaml.safe_dump(without_secrets(recipe).model_dump(mode="json"), sort_keys=False))
+
+
 def default_folder(name: str, *, resume: bool = False) -> Path:
     """The first free one of runs/NAME, runs/NAME-2 and so on; to resume, the last that is taken."""
     pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
@@ -206,6 +225,13 @@ def default_folder(name: str, *, resume: bool = False) -> Path:
     if not taken:
         return Path("runs", name)
     return taken[max(taken)] if resume else Path("runs", f"{name}-{max(taken) + 1}")
+
+
+def _if_whole(kind: type[Record], path: Path) -> Record | None:
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def _step_name(step: int) -> str:

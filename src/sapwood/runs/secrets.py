@@ -1,6 +1,7 @@
 """Secrets never reach a run folder."""
 
 import re
+from collections.abc import Mapping
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.settings import EnvSettings, Recipe
@@ -31,6 +32,12 @@ def refuse_hidden(env: EnvSettings) -> None:
     for name, value in env.options.items():
         if repr(HIDDEN) in repr(value):
             raise InputError(f"env.{name} was hidden when this recipe was stored. Pass --set env.{name}=...")
+
+
+def refuse_secrets(options: Mapping[str, object]) -> None:
+    """Those of a variant are stored as they are."""
+    if names := [name for name, value in options.items() if _hide(name, value) != value]:
+        raise InputError(f"{names[0]} looks like a secret, which a variant cannot change. Set it in [env].")
 
 
 def _hide(name: str, value: object) -> object:

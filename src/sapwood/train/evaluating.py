@@ -8,10 +8,10 @@ from typing import Any
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.settings import ModelSettings, Recipe
 from sapwood.runs.demonstrations import demonstration_lines
 from sapwood.runs.evaluations import EvalReport, ModelEvaluation
-from sapwood.runs.folder import RunFolder, default_folder
+from sapwood.runs.folder import RunFolder
 from sapwood.train.agent import Agent, check_endpoint, open_agent
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.scores import compare, summarise
@@ -27,8 +27,10 @@ def evaluate(
 
     Raises `InputError` for what cannot be run, and `RunError` if nothing can be scored.
     """
-    settings = load_recipe(recipe, overrides)
-    folder = RunFolder(Path(out or default_folder(f"{Path(recipe).stem}-eval")).expanduser().resolve())
+    return evaluate_in(RunFolder.named(out, f"{Path(recipe).stem}-eval"), load_recipe(recipe, overrides))
+
+
+def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
     if not settings.eval.tasks:
         raise InputError("eval.tasks is 0, which leaves nothing to evaluate. Raise it.")
     if not folder.is_free:

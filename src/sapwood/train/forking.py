@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 
 from sapwood.core.errors import RunError
-from sapwood.model.policy import Policy
 from sapwood.runs.records import Pool
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.course import Course
 from sapwood.train.helpers import helper_models
+from sapwood.train.local_agent import LocalAgent
 from sapwood.train.placement import placed_agent
 from sapwood.train.pool import decks_of
 from sapwood.train.training import checked_algorithms
@@ -17,13 +17,16 @@ from sapwood.train.venue import Venue
 log = logging.getLogger(__name__)
 
 
-def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None) -> Policy:
-    """`checkpoint` is that of the step before `steps`, or None for the recipe's own model."""
+def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None) -> LocalAgent:
+    """`checkpoint` is that of the step before `steps`, or None for the recipe's own model.
+
+    Samplers elsewhere end with the fork, so only the agent's weights and counts are of use.
+    """
     algorithms = checked_algorithms(venue)
     with helper_models(algorithms, venue), placed_agent(venue, algorithms) as agent:
         course = Course(algorithms, agent, decks_of(pool, venue))
         if checkpoint:
-            restore_weights(checkpoint, course.trainer_for(steps[0]), whole=False)
+            restore_weights(checkpoint, course.trainer_for(steps.start), whole=False)
         for step in steps:
             trainer = course.trainer_for(step)
             try:
@@ -34,4 +37,4 @@ def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None)
                 log.warning("%s This fork is scored as it stands.", error)  # to diverge is a result
                 break
         course.leave()
-    return agent.policy
+    return agent

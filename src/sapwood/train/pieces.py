@@ -38,12 +38,12 @@ class Piece:
         return self.function(subject, **{name: offered[name] for name in self.reads})
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self, *ours: type[Exception]) -> Iterator[None]:
         """A fault in a user's piece gets a message that names it. One in ours keeps its traceback."""
         try:
             yield
         except Exception as error:
-            if isinstance(error, SapwoodError) or not is_user_code(self.name):
+            if isinstance(error, (SapwoodError, *ours)) or not is_user_code(self.name):
                 raise
             raise self.fault(f"raised {described(error)}. Mend it, and pass --resume") from error
 

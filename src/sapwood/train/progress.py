@@ -1,6 +1,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from sapwood.core.errors import RunError
+
 Metrics = dict[str, float | None]
 
 
@@ -14,3 +16,10 @@ class StepReport:
 
 
 OnStep = Callable[[StepReport], None]
+
+
+class Pause(RunError):
+    """Raised by an `OnStep`, it leaves the run with a checkpoint of that step."""
+
+    def __init__(self) -> None:
+        super().__init__("The run was paused.")

@@ -1,6 +1,7 @@
 """What must be the same, and what may differ, when a run is taken up again."""
 
 import logging
+from collections.abc import Set
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
@@ -42,7 +43,7 @@ MAY_CHANGE = frozenset(
         "rollout.retries",
     }
 )
-PLACEMENT = ("cluster.", "sampler.", "serve.")
+PLACEMENT = ("cluster.", "evolve.", "sampler.", "serve.")
 # These may have moved; their hashes tell whether they are the same.
 PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks"})
 
@@ -60,15 +61,11 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if not folder.recipe.exists():  # killed between its first two files
         return
     stored = load_recipe(folder.recipe)
-    was, now = stored.flat(), without_secrets(recipe).flat()
-    for key in sorted((was.keys() | now.keys()) - MAY_CHANGE - PLACES):
-        if was.get(key) != now.get(key) and not key.startswith(PLACEMENT):
-            raise InputError(
-                f"{folder.path} was run with {key}={was.get(key)}, not {now.get(key)}. "
-                f"Resume it as it was, with `sapwood {command} {folder.recipe} --out "
-                f"{folder.path} --resume`, "
-                "or choose another --out."
-            )
+    if difference := first_difference(stored, recipe, MAY_CHANGE | PLACES):
+        raise InputError(
+            f"{folder.path} was run with {difference}. Resume it as it was, with "
+            f"`sapwood {command} {folder.recipe} --out {folder.path} --resume`, or choose another --out."
+        )
     if (done := max(folder.checkpoints(), default=0)) > recipe.steps:
         raise InputError(f"{folder.path} has done {done} steps. Set steps to {done} or more.")
     if done and _stage_starts(stored) != _stage_starts(recipe):
@@ -76,6 +73,14 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
             f"The stages of {folder.path} are shares of its {stored.steps} steps, so another number would "
             "move them. Resume it as it was, and then train on from its model."
         )
+
+
+def first_difference(stored: Recipe, recipe: Recipe, but: Set[str]) -> str | None:
+    was, now = stored.flat(), without_secrets(recipe).flat()
+    for key in sorted((was.keys() | now.keys()) - but):
+        if was.get(key) != now.get(key) and not key.startswith(PLACEMENT):
+            return f"{key}={was.get(key)}, not {now.get(key)}"
+    return None
 
 
 def _stage_starts(recipe: Recipe) -> list[int]:

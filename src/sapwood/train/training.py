@@ -12,7 +12,7 @@ from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.placement import ClusterSettings
 from sapwood.recipes.settings import Recipe
 from sapwood.recipes.stages import stages_of
-from sapwood.runs.folder import RunFolder, default_folder
+from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.runs.secrets import without_secrets
 from sapwood.train.algorithm import Algorithm
@@ -51,11 +51,19 @@ def train_loaded(
     on_step: OnStep | None,
     outside: Outside | None = None,
 ) -> Summary:
-    started = time.monotonic()
-    folder = RunFolder(Path(out or default_folder(name, resume=resume)).expanduser().resolve())
+    folder = RunFolder.named(out, name, resume=resume)
     check_folder(folder, settings, resume=resume)
-    with folder.claimed(), open_venue(settings, needs_env=not outside) as venue:
+    with folder.claimed():
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
+        return train_in(folder, settings, on_step, outside)
+
+
+def train_in(
+    folder: RunFolder, settings: Recipe, on_step: OnStep | None, outside: Outside | None = None
+) -> Summary:
+    """From its last checkpoint on. The caller has claimed the folder."""
+    started = time.monotonic()
+    with open_venue(settings, needs_env=not outside) as venue:
         algorithms = checked_algorithms(venue)
         check_tasks(folder, tasks_digest(venue, algorithms))
         if (summary := folder.summary()) and summary.steps == settings.steps:

@@ -21,7 +21,7 @@ from sapwood.recipes.settings import TINY, EnvSettings, ModelSettings, Recipe
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import Deck
 from sapwood.rollout.own_function import OwnFunction
-from sapwood.runs.secrets import refuse_hidden
+from sapwood.runs.secrets import refuse_hidden, refuse_secrets
 from sapwood.train.cluster.connection import connected
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Venue:
     ood: Sequence[Arena]  # only ever evaluated
     loop: BackgroundLoop
     _answers: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    _variants: dict[str, Arena] = field(default_factory=dict)
 
     @property
     def everywhere(self) -> list[Arena]:
@@ -52,12 +53,20 @@ class Venue:
 
     @functools.cached_property
     def stacks(self) -> dict[str, Stack]:
-        recipe = self.recipe
+        layers, seed = self.recipe.layers, self.recipe.seed
         return {
-            a.label: Stack(recipe.layers, a.label, a.tasks, a.pool, recipe.seed)
+            a.label: Stack(layers, a.label, a, functools.partial(self.variant, a), seed)
             for a in self.arenas
-            if recipe.layers
+            if layers
         }
+
+    def variant(self, home: Arena, options: Mapping[str, Any]) -> Arena:
+        """`home`'s environment with other options, and without any task that `home` holds out."""
+        if (key := digest(home.label, options)) not in self._variants:
+            refuse_secrets(options)
+            (arena,) = _arenas({home.label: home.tasks.source.settings.with_options(options)}, self.recipe)
+            self._variants[key] = replace(arena, tasks=arena.tasks.apart_from(home.tasks))
+        return self._variants[key]
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self.loop.submit(coroutine).result()
@@ -77,6 +86,19 @@ class Venue:
             if not arena.tasks.split(split):
                 name = arena.tasks.source.settings.name
                 raise InputError(f"{name} has no {split} tasks. Give some the split {split}{mend}.", "tasks")
+
+    def check_harness(self) -> None:
+        for arena in self.everywhere:
+            source, function = arena.tasks.source, arena.function
+            if self.recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
+                raise InputError(
+                    f"{source.settings.name} does not list its actions. "
+                    "Define allowed_actions(), or set harness.allowed_actions=false."
+                )
+            if function and self.recipe.layers and "env" not in function.reads:
+                raise InputError(
+                    f"Layers would not reach {function.name}. Give it the parameter env.", "harness"
+                )
 
     def with_answers(self, episodes: Sequence[Episode]) -> list[Episode]:
         """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
@@ -111,11 +133,12 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
         return replace(arena, examples=[venue.wait(arena.demonstrate(task)) for task in tasks])
 
     async def close() -> None:
-        for arena in venue.everywhere:
+        for arena in (*venue.everywhere, *venue._variants.values()):
             await arena.close()
 
     with contextlib.ExitStack() as stack:
         try:
+            venue.check_harness()
             _ = venue.stacks  # which checks them
             workers = _join_cluster(venue, stack)
             yield replace(venue, arenas=[*map(ready, venue.arenas)], ood=[*map(ready, venue.ood)])
@@ -128,17 +151,10 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     for label, settings in members.items():
         refuse_hidden(settings)
         source = find_env(settings, local_helper if is_here else None)
-        if recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
-            raise InputError(
-                f"{settings.name} does not list its actions. "
-                "Define allowed_actions(), or set harness.allowed_actions=false."
-            )
         tasks = load_tasks(source)
         if not is_here:
             tasks.refuse_unpicklable()
         function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
-        if function and recipe.layers and "env" not in function.reads:
-            raise InputError(f"Layers would not reach {function.name}. Give it the parameter env.", "harness")
         arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout), function))
     return arenas
 
@@ -159,7 +175,7 @@ def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | No
 
 
 def _has_one_answer(episode: Episode) -> bool:
-    return episode.kind == "play" and not any(name.endswith(".link") for name in episode.layers)
+    return episode.kind == "play" and episode.is_of_its_task
 
 
 def local_helper(settings: ModelSettings) -> ChatModel:

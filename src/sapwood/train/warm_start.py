@@ -23,7 +23,7 @@ from sapwood.learn.batches import weigh
 from sapwood.learn.learner import Learner
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
-from sapwood.recipes.settings import TINY, HarnessSettings, LearnerSettings, ModelSettings
+from sapwood.recipes.settings import SHAPING_THE_PROMPT, TINY, HarnessSettings, LearnerSettings, ModelSettings
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import evaluation_plan
 from sapwood.runs.atomic import replacing
@@ -45,7 +45,6 @@ STEPS_PER_PROBE = 16
 MAX_STEPS = 1500
 MAX_BISECTIONS = 10
 SHARPENING = 2.5
-_SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actions"}
 
 Band = tuple[float, float]
 Shown = Sequence[tuple[Arena, Playthrough]]
@@ -64,7 +63,7 @@ def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
     """The folder of the warm-started model for these environments and prompts, made on first use."""
     venue = replace(venue, ood=())
     venue.require("train")
-    prompt = venue.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT)
+    prompt = venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
     folder = cache_folder(TINY) / digest(VERSION, venue.tasks_digest, state_digest(venue), prompt, target)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
@@ -164,7 +163,7 @@ def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
         as_reply(turn.move, calls[arena.label]) for arena, played in shown for turn in played.exchanges
     }
     settings = HarnessSettings(
-        **venue.recipe.harness.model_dump(include=_SHAPING_THE_PROMPT),
+        **venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT),
         max_turns=1 + max(len(played.exchanges) for _, played in shown),
         max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
     )

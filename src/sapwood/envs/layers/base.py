@@ -3,6 +3,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from sapwood.chat.calls import BadCall
 from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Score
 from sapwood.core.message import Message
@@ -30,6 +31,9 @@ class Layer:
 
     async def step(self, action: Action) -> Step:
         return await self.inner.step(action)
+
+    def refuse(self, call: BadCall) -> str:
+        return self.inner.refuse(call)
 
     async def verify(self) -> Score:
         return await self.inner.verify()

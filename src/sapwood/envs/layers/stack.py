@@ -1,109 +1,179 @@
 """A recipe's layers around one environment, the first innermost."""
 
+import asyncio
 import contextlib
 import functools
 import random
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from sapwood.chat.calls import LineFormat
 from sapwood.core.digest import derive_seed
-from sapwood.core.errors import InputError, suggest
+from sapwood.core.errors import InputError
+from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.envs.layers.advice import Hinting, Noted, Shown, faded
 from sapwood.envs.layers.base import Opener
+from sapwood.envs.layers.fit import misfit
 from sapwood.envs.layers.link import Linked
 from sapwood.envs.layers.rules import Blocking, Failing, Rewording
-from sapwood.envs.layers.start import Setups, Started, Tell
+from sapwood.envs.layers.start import Setups, Started
 from sapwood.envs.live import EnvPool, Outage, Playable
-from sapwood.envs.scripted import as_action
+from sapwood.envs.scripted import Playthrough, Tell, play_reference, reference_of
 from sapwood.envs.tasksets import TaskSet
-from sapwood.recipes.layers import BlockLayer, ErrorsLayer, LayerSettings, ObservationLayer, StartLayer
+from sapwood.recipes.layers import (
+    BlockLayer,
+    ErrorsLayer,
+    ExampleLayer,
+    HintsLayer,
+    LayerSettings,
+    NoteLayer,
+    ObservationLayer,
+    StartLayer,
+    VariantLayer,
+)
+
+
+class Site(Protocol):
+    """An environment's tasks, and where they are played."""
+
+    @property
+    def tasks(self) -> TaskSet: ...
+
+    @property
+    def pool(self) -> EnvPool: ...
+
+
+@dataclass(frozen=True)
+class Layered:
+    """What one attempt at an episode plays."""
+
+    task: Task
+    opener: Opener
+    names: tuple[str, ...] = ()
+
+
+class _Ground:
+    """What the other layers stand on: the environment, or a variant of it."""
+
+    def __init__(self, site: Site) -> None:
+        self.env, self.pool = site.tasks.env, site.pool
+        self.split, self.setups = functools.cache(site.tasks.split), Setups(self.env, site.pool.open)
 
 
 class Stack:
     def __init__(
-        self, layers: Sequence[LayerSettings], label: str, tasks: TaskSet, pool: EnvPool, seed: int
+        self,
+        layers: Sequence[LayerSettings],
+        label: str,
+        home: Site,
+        vary: Callable[[Mapping[str, Any]], Site],
+        seed: int,
     ) -> None:
         self._layers = {number: layer for number, layer in enumerate(layers) if layer.env in (None, label)}
-        self._tasks, self._pool, self._seed = tasks, pool, seed
-        self._split = functools.cache(tasks.split)
+        self._tasks, self._home, self._seed = home.tasks, _Ground(home), seed
         self._named = {number: frozenset(layer.tasks) for number, layer in self._layers.items()}
-        self._setups = Setups(tasks.env, pool.open)
+        self._variants: dict[int, _Ground] = {}
         for number, layer in self._layers.items():
-            if problem := _misfit(layer, tasks):
-                raise InputError(f"layers.{number}: {problem}")
+            try:
+                self._admit(number, layer, vary)
+            except InputError as error:
+                raise InputError(f"layers.{number}: {error}", error.part) from None
+        self._examples: list[tuple[Task, Playthrough]] = []
+        self._making_examples = asyncio.Lock()
 
-    def chosen(self, task: Task, group: str, step: int | None) -> list[int]:
-        """The layers of a group, all of whose episodes must meet the same. An evaluation has no `step`."""
-        fitting = [
-            number
-            for number, layer in self._layers.items()
-            if (not layer.train_only if step is None else step <= (layer.until or step))
-            and (not layer.tasks or task.id in self._named[number])
-            and self._rng(number, group).random() < layer.share
-        ]
-        # One start, on the bare environment: only there does a trial show all that its moves do.
-        starts = [number for number in fitting if isinstance(self._layers[number], StartLayer)]
-        return starts[:1] + [number for number in fitting if number not in starts]
-
-    def name(self, number: int) -> str:
-        return f"{number}.{self._layers[number].kind}"
-
-    def opener(self, chosen: Sequence[int], group: str, seed: int, tell: Tell) -> Opener:
-        """For one attempt at one episode, which will be reset with `seed`."""
-        opener: Opener = self._pool.open
+    def around(self, task: Task, group: str, step: int | None, seed: int, tell: Tell) -> Layered:
+        """For an episode that will be reset with `seed`. All of a group meet the same layers and task."""
+        chosen, ground = self._chosen(task, group, step), self._home
+        opener: Opener = ground.pool.open
         for number in chosen:
-            if isinstance(layer := self._layers[number], StartLayer):
-                opener = functools.partial(self._started, iter([layer]), seed, tell)
+            if isinstance(layer := self._layers[number], VariantLayer):
+                ground = self._variants[number]
+                task, opener = self._rng(number, group).choice(ground.split("train")), ground.pool.open
+            elif isinstance(layer, StartLayer):
+                opener = functools.partial(_started, ground, iter([layer]), seed, tell)
             else:
-                opener = functools.partial(self._wrapped, opener, number, group)
-        return opener
+                opener = functools.partial(self._wrapped, ground, opener, number, group, tell)
+        return Layered(task, opener, tuple(f"{number}.{self._layers[number].kind}" for number in chosen))
+
+    def _admit(self, number: int, layer: LayerSettings, vary: Callable[[Mapping[str, Any]], Site]) -> None:
+        if problem := misfit(layer, self._tasks):
+            raise InputError(problem)
+        if isinstance(layer, VariantLayer):
+            self._variants[number] = ground = _Ground(vary(layer.options))
+            if not ground.split("train"):
+                raise InputError("these options leave no training tasks. Choose others.", "tasks")
+
+    def _chosen(self, task: Task, group: str, step: int | None) -> list[int]:
+        """From the innermost on."""
+        fitting = {
+            number: layer
+            for number, layer in self._layers.items()
+            if layer.is_on(step) and (not layer.tasks or task.id in self._named[number])
+        }
+        variants = [number for number in fitting if number in self._variants]
+        shares = [fitting.pop(number).share for number in variants]  # which share the groups out
+        drawn = [
+            number for number, layer in fitting.items() if self._rng(number, group).random() < layer.share
+        ]
+        variant = self._rng("variant", group).choices([*variants, None], [*shares, max(0, 1 - sum(shares))])
+        # One start, on the bare environment: only there does a trial show all that its moves do.
+        starts, examples = ([n for n in drawn if fitting[n].kind == kind] for kind in ("start", "example"))
+        others = [number for number in drawn if number not in starts + examples]
+        return [number for number in (*variant, *starts[:1], *others, *examples[:1]) if number is not None]
 
     @contextlib.asynccontextmanager
-    async def _started(
-        self, once: Iterator[StartLayer], seed: int, tell: Tell, task: Task
+    async def _wrapped(
+        self, ground: _Ground, opener: Opener, number: int, group: str, tell: Tell, task: Task
     ) -> AsyncIterator[Playable]:
-        """A task that is linked on starts as usual, as a history can only stand at the beginning."""
-        moves = await self._setups.of(layer, task, seed) if (layer := next(once, None)) else ()
-        async with self._pool.open(task) as live:
-            yield Started(live, self._tasks.env, moves, tell)
-
-    @contextlib.asynccontextmanager
-    async def _wrapped(self, opener: Opener, number: int, group: str, task: Task) -> AsyncIterator[Playable]:
+        layer = self._layers[number]
+        example = await self._example(task, tell) if isinstance(layer, ExampleLayer) else ()  # takes a seat
         async with contextlib.AsyncExitStack() as held:
             inner = await held.enter_async_context(opener(task))
-            match layer := self._layers[number]:
+            match layer:
                 case BlockLayer():
-                    yield Blocking(inner, layer, LineFormat(self._tasks.env.tools))
+                    yield Blocking(inner, layer, LineFormat(ground.env.tools))
                 case ErrorsLayer():
                     yield Failing(inner, layer, number)
                 case ObservationLayer():
                     yield Rewording(inner, layer)
+                case ExampleLayer():
+                    yield Shown(
+                        inner, faded(example, self._rng(number, group, "fade")) if layer.fade else example
+                    )
+                case NoteLayer():
+                    yield Noted(inner, layer.text)
+                case HintsLayer():
+                    yield Hinting(inner, layer, ground.env.tools)
                 case _:  # from its own split, so that training never meets a held-out task
-                    second = self._rng(number, group, task.id).choice(self._split(task.split))
+                    second = self._rng(number, group, task.id).choice(ground.split(task.split))
                     yield Linked(inner, held, opener, second)
+
+    async def _example(self, task: Task, tell: Tell) -> list[Message]:
+        """The environment's own, or else its first training task that has a solution. Never `task` itself."""
+        async with self._making_examples:
+            if not self._examples:
+                solvable = (one for one in self._home.split("train") if reference_of(one, self._home.env))
+                self._examples = [
+                    (t, await self._solve(t)) for t in self._tasks.examples() or [next(solvable)]
+                ]
+        return [m for shown, played in self._examples if shown != task for m in played.as_example(tell)]
+
+    async def _solve(self, task: Task) -> Playthrough:
+        if not ((played := await play_reference(task, self._home.env, self._home.pool)) and played.solved):
+            raise Outage("tasks", f"the example {task.id} {played.verdict if played else 'has no solution'}")
+        return played
 
     def _rng(self, *coordinates: object) -> random.Random:
         return random.Random(derive_seed(self._seed, "layer", *coordinates))
 
 
-def _misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:
-    env, name = tasks.env, tasks.source.settings.name
-    if unknown := sorted(set(layer.tasks) - {task.id for task in tasks.tasks}):
-        return f"{name} has no task {unknown[0]}. Give ids as the run's episodes have them."
-    tools = [tool.name for tool in env.tools]
-    if isinstance(layer, ErrorsLayer) and (unknown := sorted(set(layer.tools) - set(tools))):
-        return (
-            f"{name} has no tool {unknown[0]}. {suggest(unknown[0], tools) if tools else 'Leave tools out.'}"
-        )
-    if not isinstance(layer, StartLayer):
-        return None
-    if irreversible := [tool.name for tool in env.tools if tool.irreversible]:
-        return f"it would call tools of its own accord, and {irreversible[0]} is irreversible. Leave it out."
-    if layer.leave and not tasks.has_references():
-        return f"leave counts the moves of reference solutions, and {name} has none. List the moves instead."
-    try:
-        for move in layer.moves:
-            as_action(move, env)
-    except Outage as outage:
-        return f"{outage}. Write it in the line format."
-    return None
+@contextlib.asynccontextmanager
+async def _started(
+    ground: _Ground, once: Iterator[StartLayer], seed: int, tell: Tell, task: Task
+) -> AsyncIterator[Playable]:
+    """A task that is linked on starts as usual, as a history can only stand at the beginning."""
+    moves = await ground.setups.of(layer, task, seed) if (layer := next(once, None)) else ()
+    async with ground.pool.open(task) as live:
+        yield Started(live, ground.env, moves, tell)

@@ -1,7 +1,7 @@
 """An episode that begins part-way, with the moves so far shown as its history."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sapwood.core.env import Env, Move
@@ -9,12 +9,10 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.layers.base import Layer, Opener
 from sapwood.envs.live import Outage, Playable
-from sapwood.envs.scripted import Exchange, Playthrough, reference_of
+from sapwood.envs.scripted import Playthrough, Tell, reference_of
 from sapwood.recipes.layers import StartLayer
 
 log = logging.getLogger(__name__)
-
-Tell = Callable[[Exchange], Sequence[Message]]  # in the harness's format
 
 
 @dataclass

@@ -1,0 +1,35 @@
+"""The end of a search: what was tried, and what came of it."""
+
+from collections.abc import Sequence
+
+from sapwood.cli.show_training import show_change, show_summary
+from sapwood.cli.text import clock, say, say_finding
+from sapwood.evolve import Candidate, Evolution, Healing
+from sapwood.evolve.telling import told
+
+
+def show_evolution(evolution: Evolution) -> None:
+    _show_candidates(evolution.candidates, evolution.rollouts)
+    if not evolution.changes:
+        say("  No change passed the gate, so the winner is the recipe as it was.")
+    show_change("held-out", evolution.before, evolution.after)
+    say(f"\nIt took {clock(evolution.seconds)}. The winning recipe is {evolution.winner}")
+    if evolution.model:
+        say(f"The model is in {evolution.model}")
+
+
+def show_healing(healing: Healing) -> None:
+    show_summary(healing.summary)
+    if healing.candidates:
+        _show_candidates(healing.candidates, healing.rollouts)
+    for finding in healing.findings:
+        say_finding(finding)
+    if not (healing.candidates or healing.findings):
+        say("There was nothing to heal.")
+
+
+def _show_candidates(candidates: Sequence[Candidate], rollouts: int) -> None:
+    valid = sum(candidate.verdict != "invalid" for candidate in candidates)
+    say(f"\nCandidates: {len(candidates)}, of which {valid} valid, in {rollouts:,} rollouts", "bold")
+    for candidate in candidates:
+        say(f"  {told(candidate)}", "green" if candidate.adopted else "" if candidate.decision else "dim")

@@ -1,0 +1,33 @@
+"""Whether a layer can work around an environment."""
+
+from sapwood.core.errors import suggest
+from sapwood.envs.live import Outage
+from sapwood.envs.scripted import as_action
+from sapwood.envs.tasksets import TaskSet
+from sapwood.recipes.layers import ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
+
+
+def misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:
+    """The problem and its mend."""
+    env, name = tasks.env, tasks.source.settings.name
+    if unknown := sorted(set(layer.tasks) - {task.id for task in tasks.tasks}):
+        return f"{name} has no task {unknown[0]}. Give ids as the run's episodes have them."
+    tools = [tool.name for tool in env.tools]
+    if isinstance(layer, ErrorsLayer) and (unknown := sorted(set(layer.tools) - set(tools))):
+        return (
+            f"{name} has no tool {unknown[0]}. {suggest(unknown[0], tools) if tools else 'Leave tools out.'}"
+        )
+    if not isinstance(layer, StartLayer | ExampleLayer):
+        return None
+    if irreversible := [tool.name for tool in env.tools if tool.irreversible]:
+        return f"it would call tools of its own accord, and {irreversible[0]} is irreversible. Leave it out."
+    if isinstance(layer, ExampleLayer):
+        return None if tasks.has_references() else f"an example is a reference solution, and {name} has none."
+    if layer.leave and not tasks.has_references():
+        return f"leave counts the moves of reference solutions, and {name} has none. List the moves instead."
+    try:
+        for move in layer.moves:
+            as_action(move, env)
+    except Outage as outage:
+        return f"{outage}. Write it in the line format."
+    return None

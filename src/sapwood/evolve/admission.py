@@ -1,0 +1,107 @@
+"""From a proposal to a candidate: what it may change, and whether its layers leave something to learn."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.evolve.proposals import Layers, Proposal, success_of
+from sapwood.evolve.trial import tiny_folder
+from sapwood.recipes.layers import LayerSettings, VariantLayer
+from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import SHAPING_THE_PROMPT, TINY, Recipe
+from sapwood.rollout.dealing import group_by_id
+from sapwood.rollout.plans.groups import is_mixed
+from sapwood.runs.archive import Screening
+from sapwood.train.agent import check_endpoint
+from sapwood.train.training import checked_algorithms
+from sapwood.train.venue import Venue
+
+FEWEST_MIXED = 1 / 3
+# Never the environment, with its verifier and its tasks, nor what is measured, nor a harness that scores.
+_OPEN = ("algorithm.", "critic.", "harness.", "learner.", "pool.", "rollout.", "model.dtype", "model.layout")
+_CLOSED = ("harness.function", "algorithm.demonstrations")
+
+
+@dataclass(frozen=True)
+class Admission:
+    """To the parent that `venue` holds, after `step`, around the environment `label`."""
+
+    venue: Venue
+    label: str
+    step: int
+    own_layers: int
+
+    def changes(self, proposal: Proposal) -> dict[str, Any]:
+        """Raises `InputError` if it is not valid."""
+        parent, changes = self.venue.recipe, _plain(proposal.settings)
+        for key in changes:
+            if not key.startswith(_OPEN) or key.startswith(_CLOSED):
+                raise InputError(f"A proposal cannot change {key}.")
+        if proposal.layers is not None:
+            if parent.evolve.frozen:
+                raise InputError("A frozen model learns nothing from layers.")
+            changes["layers"] = [_written(layer) for layer in (*self._kept(), *self.layers(proposal.layers))]
+        if (child := amended(parent, changes)) == parent:
+            raise InputError("It changes nothing.")
+        venue = replace(self.venue, recipe=child)
+        check_endpoint(child, child.model)
+        venue.check_harness()
+        if not parent.evolve.frozen:
+            checked_algorithms(venue)
+        if parent.model.name == TINY and changes.keys() & {f"harness.{key}" for key in SHAPING_THE_PROMPT}:
+            changes["model.name"] = tiny_folder(self.venue)  # or it would be warm-started anew
+        return changes
+
+    def layers(self, proposed: Layers) -> tuple[LayerSettings, ...]:
+        parent = self.venue.recipe
+        layers = amended(parent, _plain({"layers": proposed})).layers
+        for layer in layers:
+            if not layer.train_only or layer.tasks:
+                raise InputError("A proposed layer is for training alone, and names no tasks.")
+            if isinstance(layer, VariantLayer) and layer.options not in parent.evolve.combinations:
+                raise InputError(f"The options {layer.options} are not among evolve.variants.")
+        placed = {"env": self.label or None, "since": self.step + 1}
+        layers = tuple(layer.model_copy(update=placed) for layer in layers)
+        _ = replace(self.venue, recipe=parent.model_copy(update={"layers": layers})).stacks  # checks them
+        return layers
+
+    def _kept(self) -> list[LayerSettings]:
+        """The user's layers. Those of earlier winners stay for the steps that they had."""
+        layers = self.venue.recipe.layers
+        kept = list(layers[: self.own_layers])
+        for layer in layers[self.own_layers :]:
+            if layer.env != (self.label or None):
+                kept.append(layer)
+            elif layer.since <= self.step:
+                kept.append(layer.model_copy(update={"until": min(self.step, layer.until or self.step)}))
+        return kept
+
+
+def screening_of(episodes: Sequence[Episode]) -> Screening:
+    groups = group_by_id(episodes)
+    return Screening(success_of(episodes), sum(map(is_mixed, groups)) / len(groups), len(episodes))
+
+
+def objection(screening: Screening, recipe: Recipe) -> str | None:
+    """A task that is solved in some tries and not in others is solvable, and not solved already."""
+    low, high = recipe.evolve.band
+    if not low <= screening.success <= high:
+        return f"Its success of {screening.success:.2f} is outside evolve.band."
+    if screening.mixed < FEWEST_MIXED:
+        return f"{1 - screening.mixed:.0%} of its tasks are never solved, or always."
+    return None
+
+
+def _written(layer: LayerSettings) -> dict[str, Any]:
+    written = layer.model_dump(mode="json", exclude_defaults=True)
+    return {"kind": written.pop("kind"), **written}
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(dict(values), allow_nan=False, ensure_ascii=False).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"A proposal holds only plain values: {error}.") from None

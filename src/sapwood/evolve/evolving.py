@@ -1,0 +1,141 @@
+"""`sapwood evolve`: search, train on with the winner, and search again."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.errors import InputError
+from sapwood.evolve.search import Search
+from sapwood.evolve.trial import MOST_STEPS, Origin
+from sapwood.recipes.loading import amended, load_recipe
+from sapwood.recipes.settings import Recipe
+from sapwood.runs import atomic
+from sapwood.runs.archive import NAME, Candidate
+from sapwood.runs.evaluations import Evaluation
+from sapwood.runs.folder import RunFolder, write_recipe
+from sapwood.train.evaluating import evaluate_in
+from sapwood.train.progress import OnStep, Pause, StepReport
+from sapwood.train.resume import MAY_CHANGE, first_difference
+from sapwood.train.training import train_in
+
+_UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
+
+
+@dataclass(frozen=True)
+class Evolution:
+    """`before` and `after` are of the held-out tasks, which are played once the search has ended."""
+
+    before: Evaluation
+    after: Evaluation
+    changes: dict[str, Any]  # from the recipe to the winner
+    candidates: tuple[Candidate, ...]
+    rollouts: int  # of the search
+    seconds: float
+    winner: str  # its recipe file
+    model: str | None  # None if it is frozen
+    out: str
+
+
+def evolve(
+    recipe: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    on_step: OnStep | None = None,
+) -> Evolution:
+    """Search for changes that pass the gate, as the recipe's `[evolve]` says, and train with them.
+
+    Raises `InputError` for what cannot be run, and `RunError` if the search cannot go on.
+    """
+    started, settings = time.monotonic(), load_recipe(recipe, overrides)
+    folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
+    _check_folder(folder, settings, resume=resume)
+    with folder.claimed():
+        search, run, model = Search(settings, folder.path), RunFolder(folder.path / "run"), None
+        if not search.archive.rounds:
+            search.check_budget(_horizon(settings, 0))
+        search.save()
+        folder.write_recipe(settings)
+        if settings.evolve.frozen:
+            if not (tested := RunFolder(folder.path / "before")).path.exists():
+                search.run(Origin(), 0)
+            write_recipe(folder.winner, search.winner)
+            before = _evaluated(tested, settings)
+            after = _evaluated(run, search.winner) if search.archive.changes else before
+        else:
+            _search_and_train(search, settings, folder, run, on_step)
+            summary = train_in(run, search.winner, on_step)
+            before, after, model = summary.before, summary.after, summary.model
+    archive = search.archive
+    return Evolution(
+        *(before, after, archive.changes, tuple(archive.candidates), archive.rollouts),
+        *(time.monotonic() - started, str(folder.winner), model, str(folder.path)),
+    )
+
+
+def _search_and_train(
+    search: Search, settings: Recipe, folder: RunFolder, run: RunFolder, on_step: OnStep | None
+) -> None:
+    """Up to the last search, with no look at the held-out tasks."""
+    stops = range(0, settings.steps, settings.evolve.every or settings.steps)
+    for stop in stops:
+        if (done := max(run.checkpoints(), default=0)) < stop:
+            with contextlib.suppress(Pause):
+                train_in(run, amended(search.winner, _UNMEASURED), _pausing_at(stop, on_step))
+        if done > stop or (stop == stops[-1] and run.episodes_of("before").exists()):
+            continue
+        if all(one.step != stop for one, _ in search.archive.lineage):
+            search.run(Origin.before(stop + 1, run), _horizon(settings, stop))
+        write_recipe(folder.winner, search.winner)
+        if run.holds_run:
+            run.go_back(stop, search.winner)
+
+
+def _horizon(settings: Recipe, stop: int) -> int:
+    """How long each side trains at the gate."""
+    return 0 if settings.evolve.frozen else settings.evolve.steps or min(MOST_STEPS, settings.steps - stop)
+
+
+def _pausing_at(stop: int, on_step: OnStep | None) -> OnStep:
+    def watch(report: StepReport) -> None:
+        if on_step:
+            on_step(report)
+        if report.step >= stop:
+            raise Pause
+
+    return watch
+
+
+def _evaluated(folder: RunFolder, recipe: Recipe) -> Evaluation:
+    if not (report := folder.evaluation()):
+        atomic.remove(folder.path)  # what an interruption left of it
+        report = evaluate_in(folder, recipe)
+    return report
+
+
+def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
+    if folder.is_free:
+        return
+    if folder.holds_run or not (folder.path / NAME).exists():
+        raise InputError(f"{folder.path} is not empty and holds no evolution. Choose another --out.")
+    if not resume:
+        raise InputError(
+            f"{folder.path} already holds an evolution. Pass --resume to go on with it, "
+            "or choose another --out."
+        )
+    if not folder.recipe.exists():  # killed between its first two files
+        return
+    stored = load_recipe(folder.recipe)
+    difference = first_difference(stored, recipe, MAY_CHANGE - {"steps"})
+    for key in ("frozen", "every"):
+        if (was := getattr(stored.evolve, key)) != (now := getattr(recipe.evolve, key)):
+            difference = f"evolve.{key}={was}, not {now}"
+    if difference:
+        raise InputError(
+            f"{folder.path} was run with {difference}. Resume it as it was, with "
+            f"`sapwood evolve {folder.recipe} --out {folder.path} --resume`, or choose another --out."
+        )

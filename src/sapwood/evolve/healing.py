@@ -1,0 +1,151 @@
+"""`sapwood train --heal`: at a fault, go back, and go on with a fix that passes the gate."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.errors import InputError, RunError
+from sapwood.core.finding import Finding
+from sapwood.doctor.live import Watch
+from sapwood.evolve.proposers.rules import has_fix
+from sapwood.evolve.search import Search
+from sapwood.evolve.telling import told
+from sapwood.evolve.trial import Origin
+from sapwood.recipes.loading import amended, load_recipe
+from sapwood.recipes.settings import Recipe
+from sapwood.runs.archive import Archive, Candidate
+from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import Summary
+from sapwood.train.progress import OnStep, Pause, StepReport
+from sapwood.train.resume import check_folder
+from sapwood.train.training import train_in
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 3  # looks in a row with a critical finding: a sound run can have a bad step or two
+
+
+@dataclass(frozen=True)
+class Healing:
+    summary: Summary
+    changes: dict[str, Any]  # to the recipe, by dotted key
+    candidates: tuple[Candidate, ...]
+    rollouts: int  # of the search
+    findings: tuple[Finding, ...]  # that still stand, by the training episodes alone
+
+
+class Unhealed(RunError):
+    """A critical finding stands, and no fix passed the gate."""
+
+
+def heal(
+    recipe: str | Path,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    on_step: OnStep | None = None,
+) -> Healing:
+    """Train as `sapwood.train.train` does, and mend the faults that the doctor finds on the way.
+
+    Raises `InputError` for what cannot be run, and `RunError` for a critical fault that nothing mends.
+    """
+    started, settings = time.monotonic(), load_recipe(recipe, overrides)
+    if settings.evolve.frozen:
+        raise InputError("--heal trains the model. Leave evolve.frozen out.")
+    folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
+    check_folder(folder, _as_stored(settings, folder), resume=resume)
+    with folder.claimed():
+        search = Search(settings, folder.path)
+        if (archive := search.archive).rounds:
+            search.finish_round(Origin.before(archive.rounds[-1].step + 1, folder))
+        summary = _train_to_the_end(search, folder, on_step)
+        findings = tuple(Watch(folder, blind=True).findings())
+    summary = replace(summary, seconds=time.monotonic() - started)
+    return Healing(summary, archive.changes, tuple(archive.candidates), archive.rollouts, findings)
+
+
+def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None) -> Summary:
+    archive, is_given_up = search.archive, False
+    while True:
+        recipe = search.winner
+        if archive.lineage and not _has_changes(load_recipe(folder.recipe), archive):
+            folder.go_back(step := archive.lineage[-1][0].step, recipe)
+            log.info("Going on from step %d with candidate %d.", step, archive.winner)
+        monitor = _Monitor(folder, archive, on_step)
+        try:
+            return train_in(folder, recipe, on_step if is_given_up else monitor)
+        except RunError as error:  # a run may also stop of itself, as when its gradients are not finite
+            if not (
+                isinstance(error, Pause) or (monitor.step < recipe.steps and _critical(monitor.findings))
+            ):
+                raise
+        parent, known, findings = archive.winner, len(archive.candidates), monitor.findings
+        onset = min(finding.onset_step or 1 for finding in findings)
+        origin = Origin.before(onset, folder)
+        log.warning("Healing %s, from the weights of step %d.", findings[0].id, origin.step)
+        search.run(origin, recipe.evolve.steps or origin.steps_past(onset, recipe.steps), findings)
+        if (is_given_up := archive.winner == parent) and monitor.step < recipe.steps:
+            raise _unhealed(findings, monitor.step, archive.candidates[known:] or archive.candidates, folder)
+
+
+class _Monitor:
+    """Pauses the run for a critical finding that lasts, and at its last step for any that has a fix."""
+
+    def __init__(self, folder: RunFolder, archive: Archive, on_step: OnStep | None) -> None:
+        self._folder, self._on_step = folder, on_step
+        self._watch: Watch | None = None
+        self._treated = {name for one in archive.rounds for name in one.findings}
+        # A fix has as long to work as it had at the gate.
+        self._grace = max((one.step + one.steps for one, _ in archive.lineage[-1:]), default=0)
+        self._streak, self.step, self.findings = 0, 0, list[Finding]()
+
+    def __call__(self, report: StepReport) -> None:
+        if self._on_step:
+            self._on_step(report)
+        if self._watch:
+            self._watch.add(report.step, report.metrics)
+        self._watch, self.step = self._watch or Watch(self._folder, blind=True), report.step
+        if report.step == report.steps:
+            self.findings = self._watch.findings()
+            if any(has_fix(finding) and finding.id not in self._treated for finding in self.findings):
+                raise Pause
+        elif (findings := self._watch.look(report.step)) is not None:
+            self.findings, self._streak = findings, self._streak + 1 if _critical(findings) else 0
+            if self._streak >= PATIENCE and report.step > self._grace:
+                self._folder.keep_checkpoint_before(min(finding.onset_step or 1 for finding in findings))
+                raise Pause
+
+
+def _critical(findings: Sequence[Finding]) -> bool:
+    return any(finding.severity == "critical" for finding in findings)
+
+
+def _has_changes(stored: Recipe, archive: Archive) -> bool:
+    return amended(stored, archive.changes) == stored
+
+
+def _as_stored(settings: Recipe, folder: RunFolder) -> Recipe:
+    """With the changes that the folder's recipe has. A kill may have come before it got the last."""
+    if not (folder.holds_run and (archive := Archive.of(folder.path))):
+        return settings
+    lineage = archive.lineage[: None if _has_changes(load_recipe(folder.recipe), archive) else -1]
+    return amended(settings, {key: value for _, one in lineage for key, value in one.changes.items()})
+
+
+def _unhealed(
+    findings: Sequence[Finding], step: int, tried: Sequence[Candidate], folder: RunFolder
+) -> Unhealed:
+    cause = findings[0]
+    lines = [
+        f"Stopped after step {step} for {cause.id}: {cause.evidence} {cause.fix}",
+        "No fix passed the gate:"
+        if tried
+        else "No setting or layer was tried: none fits, or evolve.rollouts is too low.",
+        *(f"  {told(candidate)}" for candidate in tried),
+        f"To go on all the same: sapwood train {folder.recipe} --out {folder.path} --resume",
+    ]
+    return Unhealed("\n".join(lines), cause.part)

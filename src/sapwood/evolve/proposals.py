@@ -1,0 +1,66 @@
+"""What a proposer is shown, and what it gives."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from sapwood.core.env import Tool
+from sapwood.core.episode import Episode
+from sapwood.core.finding import Finding
+from sapwood.core.message import Message
+from sapwood.core.task import Task
+from sapwood.recipes.settings import Recipe
+from sapwood.rollout.dealing import group_by_id
+from sapwood.runs.archive import Candidate
+
+Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """`layers` take the place of those that earlier winners added. `settings` are by dotted key."""
+
+    reason: str
+    layers: Layers | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tasks: Sequence[Task] = ()  # those of the evidence that the layers are screened on; by default all
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """What a model wrote in a proposal's place."""
+
+    text: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Of one environment, in a mix the weakest. Nothing here leads to a validation or test task."""
+
+    recipe: Recipe
+    step: int
+    findings: Sequence[Finding]
+    episodes: Sequence[Episode]  # of the model as it is, on development tasks without training layers
+    instructions: str
+    tools: Sequence[Tool]
+    moves: int  # in the longest reference solution of those tasks; 0 if they have none
+    tried: Sequence[Candidate]  # from these weights
+    try_out: Callable[[Layers, Sequence[Task]], list[Episode]]  # counts towards the budget
+    ask: Callable[[Sequence[Sequence[Message]]], list[str]]  # `evolve.model`, for a reply to each
+    rng: random.Random
+
+    @property
+    def rates(self) -> list[tuple[Task, float]]:
+        """Each task, and the model's success at it."""
+        groups = group_by_id(episode for episode in self.episodes if episode.score)
+        return [(group.episodes[0].task, success_of(group.episodes)) for group in groups]
+
+
+Proposer = Callable[[Evidence], Iterable[Proposal | Unreadable]]
+
+
+def success_of(episodes: Iterable[Episode]) -> float:
+    return fmean([episode.score.success for episode in episodes if episode.score] or [0.0])

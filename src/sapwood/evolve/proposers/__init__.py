@@ -1,0 +1,13 @@
+"""A proposer is a function of the `Evidence`. It gives proposals, the most promising first."""
+
+from collections.abc import Mapping
+
+from sapwood.evolve.proposals import Proposer
+from sapwood.evolve.proposers import envgen, envrigger, model, rules
+
+PROPOSERS: Mapping[str, Proposer] = {
+    "envgen": envgen.envgen,
+    "envrigger": envrigger.envrigger,
+    "model": model.model,
+    "rules": rules.rules,
+}

@@ -1,0 +1,41 @@
+"""EnvGen: a mix of the generator's settings, from the model's success at each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.evolve.proposals import Evidence, Proposal, success_of
+
+OUT_OF_REACH = (
+    0.05  # the weight of a skill that is never solved: it may come within reach before the next look
+)
+
+
+@dataclass(frozen=True)
+class Skill:
+    options: Mapping[str, Any]
+    success: float
+
+    def __str__(self) -> str:
+        return f"{' '.join(f'{key}={value}' for key, value in self.options.items())}: {self.success:.0%}"
+
+
+def envgen(evidence: Evidence) -> Iterator[Proposal]:
+    """Each setting counts as much as its rewards vary, which is most at a success of one half."""
+    skills = measured(evidence)
+    weights = [max(one.success * (1 - one.success), OUT_OF_REACH * (one.success < 0.5)) for one in skills]
+    if any(0 < skill.success < 1 for skill in skills):
+        shares = [round(evidence.recipe.evolve.share * weight / sum(weights), 2) for weight in weights]
+        layers = [
+            {"kind": "variant", "options": skill.options, "share": share}
+            for skill, share in zip(skills, shares, strict=True)
+            if share
+        ]
+        yield Proposal(f"Success at {', '.join(map(str, skills))}.", layers)
+
+
+def measured(evidence: Evidence) -> list[Skill]:
+    return [
+        Skill(options, success_of(evidence.try_out([{"kind": "variant", "options": options}], ())))
+        for options in evidence.recipe.evolve.combinations
+    ]

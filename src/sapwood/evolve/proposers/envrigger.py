@@ -1,0 +1,26 @@
+"""EnvRigger: layers that bring the tasks which the model always fails, or always solves, into the band."""
+
+from collections.abc import Iterator
+
+from sapwood.evolve.admission import objection, screening_of
+from sapwood.evolve.proposals import Evidence, Proposal
+from sapwood.evolve.proposers.notes import notes_of
+from sapwood.evolve.proposers.rigs import easier, harder
+
+FEWEST = 0.25  # of the tasks, for a layer to be worth its test
+
+
+def envrigger(evidence: Evidence) -> Iterator[Proposal]:
+    settings, rates = evidence.recipe.evolve, evidence.rates
+    weak = [task for task, rate in rates if rate < settings.band[0]]
+    solved = [task for task, rate in rates if rate > settings.band[1] and not settings.frozen]
+    tasks, rigs, word = (weak, easier, "weak") if len(weak) >= len(solved) else (solved, harder, "solved")
+    if len(tasks) < FEWEST * len(rates):
+        return
+    for rig in rigs(evidence):
+        reason = f"{len(tasks)} of {len(rates)} tasks are {word}. {rig.reason}"
+        if not settings.frozen:
+            yield Proposal(reason, rig.shared(settings.share * len(tasks) / len(rates)), tasks=tasks)
+        elif not objection(screening_of(played := evidence.try_out(rig.layers, tasks)), evidence.recipe):
+            notes = dict.fromkeys([*evidence.recipe.harness.notes, *notes_of(played, evidence)])
+            yield Proposal(f"{reason} Keep what then worked.", settings={"harness.notes": list(notes)})

@@ -1,0 +1,58 @@
+"""Layers that make tasks easier or harder, those that change least first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+from sapwood.evolve.proposals import Evidence, Layers
+
+MANY_MISTAKES = 0.1  # of the turns
+
+
+@dataclass(frozen=True)
+class Rig:
+    reason: str
+    layers: Layers
+
+    def shared(self, share: float) -> Layers:
+        """Each layer draws its groups for itself, so all come together in `share` of them."""
+        return [
+            {**layer, "share": round(share ** (1 / len(self.layers)), 2) or 0.01} for layer in self.layers
+        ]
+
+
+def easier(evidence: Evidence) -> Iterator[Rig]:
+    yield from in_right_form(evidence)
+    for example in ([], [{"kind": "example"}])[: 1 + _lacks_examples(evidence)]:
+        for leave in _rungs(evidence.moves):
+            reason = (
+                f"Begin {leave} of {evidence.moves} moves from the end{', after an example' * len(example)}."
+            )
+            yield Rig(reason, [{"kind": "start", "leave": leave}, *example])
+
+
+def in_right_form(evidence: Evidence) -> Iterator[Rig]:
+    mistakes = fmean([turn.is_bad for episode in evidence.episodes for turn in episode.turns] or [0])
+    if mistakes >= MANY_MISTAKES and evidence.tools:
+        yield Rig(
+            f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.", [{"kind": "hints"}]
+        )
+    if _lacks_examples(evidence):
+        yield Rig("The prompt has no worked example. Show one in training.", [{"kind": "example"}])
+
+
+def harder(_: Evidence) -> Iterator[Rig]:
+    yield Rig("Let a fifth of actions fail.", [{"kind": "errors", "rate": 0.2}])
+    yield Rig("Ask for two tasks in a row.", [{"kind": "link"}])
+    yield Rig("Let two actions in five fail.", [{"kind": "errors", "rate": 0.4}])
+
+
+def _lacks_examples(evidence: Evidence) -> bool:
+    openings = (turn.observation for episode in evidence.episodes for turn in episode.turns[:1])
+    return bool(evidence.moves) and all(message.speaker != "assistant" for one in openings for message in one)
+
+
+def _rungs(moves: int) -> Iterator[int]:
+    """How many moves to leave to the model. Each rung leaves about two thirds of the last."""
+    while moves > 1:
+        yield (moves := moves * 2 // 3)

@@ -1,0 +1,22 @@
+"""A candidate in a line of words."""
+
+import json
+
+from sapwood.runs.archive import Candidate
+
+MAX_SHOWN = 200  # characters of a value
+
+
+def told(candidate: Candidate) -> str:
+    changes = " ".join(f"{key}={_shown(value)}" for key, value in candidate.changes.items())
+    verdict = "adopted" if candidate.adopted else candidate.verdict.replace("_", " ")
+    line = f"Candidate {candidate.id}, {verdict}: {changes or _shown(candidate.reason)}."
+    if decision := candidate.decision:
+        gain, low, high = (100 * value for value in (decision.gain, *decision.interval))
+        return f"{line} {gain:+.0f} points ({low:+.0f} to {high:+.0f}), in {decision.pairs} pairs."
+    return f"{line} {candidate.problem or candidate.reason}"
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return text[:MAX_SHOWN] + "..." * (len(text) > MAX_SHOWN)

@@ -1,0 +1,135 @@
+"""A baseline and its candidates side by side, played only as far as the gate asks."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from sapwood.core.errors import InputError
+from sapwood.evolve.arms import Arm, Exam, Frozen, Trained
+from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import TINY, Recipe
+from sapwood.runs.archive import Scores
+from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import Pool
+from sapwood.stats.gate import Decision, Gate, Unit
+from sapwood.train.agent import check_endpoint
+from sapwood.train.training import checked_algorithms
+from sapwood.train.venue import Venue, open_venue
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PAIRS: dict[Unit, int] = {"task": 200, "seed": 6}
+FEWEST_STEPS, MOST_STEPS = 8, 24
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in a run the arms begin."""
+
+    step: int = 0
+    checkpoint: Path | None = None
+    pool: Pool | None = None
+
+    @classmethod
+    def before(cls, step: int, folder: RunFolder) -> "Origin":
+        """The last checkpoint before `step`, or the starting model."""
+        start = max((saved for saved in folder.checkpoints() if saved < step), default=0)
+        return cls(start, folder.checkpoints().get(start), folder.pool())
+
+    def steps_past(self, onset: int, last: int) -> int:
+        """How long to train, to see a fault that began at `onset` in a run that goes on to `last`."""
+        return max(onset - self.step + FEWEST_STEPS - 1, min(MOST_STEPS, last - self.step))
+
+
+@dataclass(frozen=True)
+class Trial:
+    test: Gate
+    baseline: Arm  # whose scores all candidates share
+    candidates: Sequence[Arm]
+
+    def decide(self, name: str, arm: Arm, save: Callable[[], None] = lambda: None) -> Decision:
+        """`save` is called whenever an arm's sheet has grown."""
+        return self.test.decide(self._differences(name, arm, save))
+
+    def _differences(self, name: str, arm: Arm, save: Callable[[], None]) -> Iterator[float | None]:
+        done = 0
+        for look in self.test.looks:
+            for side in (self.baseline, arm):
+                side.score_up_to(look, save)
+            log.info("%s: %d of at most %d %ss played.", name, look, self.test.budget, self.test.unit)
+            yield from map(_difference, arm.sheet.scores[done:look], self.baseline.sheet.scores[done:look])
+            done = look
+
+
+@contextlib.contextmanager
+def open_trial(
+    recipes: Sequence[Recipe], origin: Origin, steps: int, pairs: int | None, level: float
+) -> Iterator[Trial]:
+    """The first recipe is the baseline. Without `steps` no arm trains, and a pair is a task."""
+    unit: Unit = "seed" if steps else "task"
+    trained, pairs = range(origin.step + 1, origin.step + steps + 1), pairs or DEFAULT_PAIRS[unit]
+    recipes = [
+        amended(one, {"steps": trained[-1]}) if trained.stop > one.steps + 1 else one for one in recipes
+    ]
+    with contextlib.ExitStack() as stack:
+        baseline, *arms = _arms(recipes, trained, origin, stack)
+        tasks = len(baseline.exam.tasks)
+        resolution = 1 / min(tasks, recipes[0].eval.tasks or 1)
+        test = Gate(unit, pairs if steps else min(pairs, tasks), len(arms), level, resolution)
+        yield Trial(test, baseline, arms)
+
+
+def checked_exam(venue: Venue, *, trained: bool) -> Exam:
+    if len((exam := Exam.of(venue)).tasks) < 2 or (trained and not venue.recipe.eval.tasks):
+        raise InputError(
+            "The gate needs held-out tasks. Add some to the validation split, and set eval.tasks."
+        )
+    return exam
+
+
+def _arms(
+    recipes: Sequence[Recipe], trained: range, origin: Origin, stack: contextlib.ExitStack
+) -> list[Arm]:
+    """All are checked before any plays. Whatever it trains on, each is scored in the first's environment."""
+    first = recipes[0]
+    exam = checked_exam(home := stack.enter_context(open_venue(first)), trained=bool(trained))
+    for recipe in recipes:
+        check_endpoint(recipe, recipe.model)
+        if not trained and (recipe.env, recipe.layers) != (first.env, first.layers):
+            raise InputError(
+                "Candidates are scored in the unchanged [env], so a change to it or its layers needs `steps`."
+            )
+    arms: list[Arm] = []
+    for recipe in recipes:
+        if recipe.model.name == TINY:  # or each environment and prompt would get a warm start of its own
+            recipe = recipe.model_copy(
+                update={"model": recipe.model.model_copy(update={"name": tiny_folder(home)})}
+            )
+        venue = stack.enter_context(
+            open_venue(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
+        )
+        own = venue if venue.recipe == recipe else stack.enter_context(open_venue(recipe))
+        for one in [venue] if own is venue else [venue, own]:
+            one.prepare_helpers()
+        if trained:
+            checked_algorithms(own)
+            pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
+            arms.append(Trained(venue, exam, own, trained, origin.checkpoint, pool))
+        else:
+            arms.append(Frozen(venue, exam))
+    return arms
+
+
+def tiny_folder(venue: Venue) -> str:
+    from sapwood.train.warm_start import tiny_model  # loads torch
+
+    return str(tiny_model(venue))
+
+
+def _difference(ours: Scores, theirs: Scores) -> float | None:
+    """A task that an outage cost either side is left out of both."""
+    both = [a - b for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
+    return fmean(both) if both else None

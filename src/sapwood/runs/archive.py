@@ -1,0 +1,124 @@
+"""archive.json: every candidate of a search, and what became of it. docs/evolve.md describes the format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from sapwood.runs import atomic
+from sapwood.runs.records import read_versioned, to_json
+from sapwood.stats.gate import Decision, Verdict
+
+FORMAT = 1
+NAME = "archive.json"
+ROOT = 0  # the id of the recipe as it was given
+
+Scores = list[float | None]  # of the tasks of one pair
+Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested"]
+
+
+@dataclass
+class Sheet:
+    """One arm's scores at the gate, pair by pair."""
+
+    scores: list[Scores] = field(default_factory=list)
+    rollouts: int = 0
+
+    def add(self, scores: Sequence[Scores], rollouts: int) -> None:
+        self.scores += scores
+        self.rollouts += rollouts
+
+    def mean(self, pairs: int) -> float | None:
+        known = [score for scores in self.scores[:pairs] for score in scores if score is not None]
+        return fmean(known) if known else None
+
+
+@dataclass(frozen=True)
+class Screening:
+    """How the model fares under a candidate's layers, on development tasks."""
+
+    success: float
+    mixed: float  # the share of tasks at which it did better in some tries than in others
+    episodes: int
+
+
+@dataclass
+class Candidate:
+    id: int
+    parent: int
+    reason: str
+    changes: dict[str, Any]  # to its parent's recipe, by dotted key
+    verdict: Outcome
+    problem: str | None = None  # why it did not reach the gate
+    screening: Screening | None = None
+    decision: Decision | None = None
+    score: float | None = None  # at the gate
+    parent_score: float | None = None  # in the same pairs
+    adopted: bool = False
+
+
+@dataclass
+class Round:
+    """One diagnosis, and the candidates that came of it."""
+
+    step: int  # whose weights they start from
+    steps: int  # that each trains at the gate
+    parent: int
+    findings: list[str]
+    success: float  # on the development tasks, without training layers
+    rollouts: int  # before the gate
+    candidates: list[Candidate]
+    pairs: int = 0
+
+    @property
+    def waiting(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.verdict == "waiting"]
+
+
+@dataclass
+class Archive:
+    format: int
+    own_layers: int  # how many of a recipe's layers are the user's
+    rounds: list[Round] = field(default_factory=list)
+    sheets: dict[str, Sheet] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: Path) -> "Archive | None":
+        path = folder / NAME
+        return (
+            read_versioned(cls, path, FORMAT, "Restore it, or choose another --out.")
+            if path.exists()
+            else None
+        )
+
+    def save(self, folder: Path) -> None:
+        atomic.write_text(folder / NAME, to_json(self))
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [candidate for one in self.rounds for candidate in one.candidates]
+
+    @property
+    def lineage(self) -> list[tuple[Round, Candidate]]:
+        """The adopted candidates, each the child of the one before."""
+        return [(one, candidate) for one in self.rounds for candidate in one.candidates if candidate.adopted]
+
+    @property
+    def winner(self) -> int:
+        return max((candidate.id for _, candidate in self.lineage), default=ROOT)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """From the recipe as it was given to the winner."""
+        return {key: value for _, candidate in self.lineage for key, value in candidate.changes.items()}
+
+    @property
+    def rollouts(self) -> int:
+        return sum(one.rollouts for one in self.rounds) + sum(
+            sheet.rollouts for sheet in self.sheets.values()
+        )
+
+    def sheet(self, candidate: int, step: int, steps: int) -> Sheet:
+        """Later rounds that start from the same weights use it again."""
+        return self.sheets.setdefault(f"{candidate} from {step} for {steps}", Sheet())
