@@ -17,8 +17,17 @@ Malformation = Literal[
     "no_call", "bad_json", "missing_name", "non_object_arguments", "unknown_tool", "bad_arguments", "cut"
 ]
 Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "failure"]
-# Played in the environment, written by another hand, or a guess at what an action led to.
-Kind = Literal["play", "demonstration", "prediction"]
+# Played for real or in imagination, written by another hand, or a guess at what an action led to.
+Kind = Literal["play", "imagined", "demonstration", "prediction"]
+Label = Literal[
+    "spurious_tool_call",
+    "correct_abstention",
+    "empty_turn_model_response",
+    "instance_mismatch",
+    "response_mismatch",
+    "state_mismatch",
+    "pass",
+]
 LIMITS: tuple[Ending, ...] = ("token_cap", "turn_cap", "context_limit")
 
 
@@ -129,6 +138,7 @@ class Episode:
     branch: Branch | None = None
     expected: str | None = None  # the right answer, if the environment names one
     layers: tuple[str, ...] = ()  # that it was played under, by their place in the recipe and their kind
+    label: Label | None = None  # SEAL's
 
     @property
     def channels(self) -> dict[str, float]:

@@ -6,7 +6,20 @@ A rule takes the batch's groups, in which every episode has a score, and gives `
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sapwood.credit import gae, gigpo, grpo, pairs, reinforce, rloo, sao, signbalance, spa, successes, tree
+from sapwood.credit import (
+    gae,
+    gigpo,
+    grpo,
+    pairs,
+    reinforce,
+    rloo,
+    roles,
+    sao,
+    signbalance,
+    spa,
+    successes,
+    tree,
+)
 
 CREDITS: Mapping[str, Callable[..., Any]] = {
     "gae": gae.gae,
@@ -15,6 +28,7 @@ CREDITS: Mapping[str, Callable[..., Any]] = {
     "pairs": pairs.pairs,
     "reinforce": reinforce.Reinforce,
     "rloo": rloo.rloo,
+    "roles": roles.roles,
     "sao": sao.sao,
     "signbalance": signbalance.signbalance,
     "spa": spa.spa,

@@ -13,7 +13,7 @@ from sapwood.evolve.trial import MOST_STEPS, Origin
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
-from sapwood.runs.archive import NAME, Candidate
+from sapwood.runs.archive import NAME, RUN, Candidate
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.train.evaluating import evaluate_in
@@ -55,7 +55,7 @@ def evolve(
     folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
     _check_folder(folder, settings, resume=resume)
     with folder.claimed():
-        search, run, model = Search(settings, folder.path), RunFolder(folder.path / "run"), None
+        search, run, model = Search(settings, folder.path), RunFolder(folder.path / RUN), None
         if not search.archive.rounds:
             search.check_budget(_horizon(settings, 0))
         search.save()

@@ -59,7 +59,7 @@ KEPT_BETWEEN_NAMES = frozenset(
 )
 
 _COMPARING_PLANS = {"refill", "roc", "tree", "retry", "adaptive"}
-_COMPARING_CREDITS = {"grpo", "turns", "rloo", "gigpo", "tree", "signbalance", "pairs"}
+_COMPARING_CREDITS = {"grpo", "turns", "roles", "rloo", "gigpo", "tree", "signbalance", "pairs"}
 _FOR_DEMONSTRATIONS = {"credit": ("successes", "pairs"), "loss": ("likelihood", "dpo")}
 
 
@@ -98,6 +98,10 @@ class AlgorithmSettings(Settings):
     keep_easy: Share = 0.1
     prediction_prompt: Annotated[str, Field(min_length=1)] = "Predict the result."
     prediction_tokens: Count = 64
+    label_weights: bool = True
+    guidelines: Whole = 3
+    simulator: Literal["policy", "frozen"] = "policy"
+    replay_share: Share = 0.25
 
     # Of the credit rules.
     divide_by_std: bool = True
@@ -181,8 +185,10 @@ class AlgorithmSettings(Settings):
                 )
         if plan == "demonstrations" and credit == "pairs" and not self.demonstrations:
             yield "reference solutions have no losers; name a file of preferences in algorithm.demonstrations"
-        if self.staleness and plan == "adaptive":
-            yield "the plan adaptive shares out a whole step's episodes at once; set algorithm.staleness=0"
+        if self.staleness and plan in ("adaptive", "imagine", "seal"):
+            yield f"the plan {plan} works on a whole step's episodes at once; set algorithm.staleness=0"
+        if plan == "imagine" and credit != "roles" and not is_user_code(credit):
+            yield "the plan imagine gives episodes of two roles; set algorithm.credit=roles"
         if loss == "gated" and self.importance in ("token", "sequence"):
             yield "algorithm.loss=gated has an importance weight of its own; set algorithm.importance=auto"
         if self.minibatches > (self.episodes_per_step if plan == "demonstrations" else self.tasks_per_step):

@@ -19,19 +19,27 @@ from sapwood.logs.opening import open_log
 from sapwood.logs.records import Log, Rollout
 from sapwood.report.gallery import Gallery, HeatMap
 from sapwood.runs import atomic
+from sapwood.runs.archive import RUN, Archive, Round
+from sapwood.runs.folder import RunFolder
 from sapwood.stats.trends import Curve
 
 MAX_RUNS = 8
 MAX_POINTS = 500
 _MARK = '<meta name="generator" content="sapwood">'
-_SCRIPTS = ("dom.js", "findings.js", "charts.js", "heatmap.js", "episodes.js", "main.js")
+_SCRIPTS = ("dom.js", "findings.js", "charts.js", "heatmap.js", "episodes.js", "lineage.js", "main.js")
 
 Points = list[tuple[int, float]]
 
 
 @dataclass(frozen=True)
-class Run:
+class Searched:
     name: str
+    rounds: list[Round] | None  # of an evolution, or a run that was healed
+    rollouts: int | None
+
+
+@dataclass(frozen=True)
+class Run(Searched):
     diagnosis: Diagnosis
     curves: dict[str, Points]
     channels: dict[str, Points]
@@ -51,12 +59,17 @@ def view(
     """
     if not 1 <= len(paths) <= MAX_RUNS:
         raise InputError(f"A page shows from 1 to {MAX_RUNS} runs, and not {len(paths)}.")
-    logs = [open_log(path, () if index else also, fields) for index, path in enumerate(paths)]
-    names = _names([log.path.resolve() for log in logs])
-    target = Path(html or f"{logs[0].path.resolve().name}.html").expanduser().resolve()
+    places = [Path(path).expanduser() for path in paths]
+    archives = [Archive.of(place) for place in places]
+    logs = [
+        open_log(run, () if index else also, fields) if (run := _run_in(place, archive)) else None
+        for index, (place, archive) in enumerate(zip(places, archives, strict=True))
+    ]
+    names = _names([place.resolve() for place in places])
+    target = Path(html or f"{places[0].resolve().name}.html").expanduser().resolve()
     if target.exists() and _MARK not in opening(target, 1000):
         raise InputError(f"{target} exists, and is no page of Sapwood's. Choose another --html.")
-    page = _render([_run(name, log) for name, log in zip(names, logs, strict=True)])
+    page = _render(list(map(_run, names, logs, archives)))
     try:
         atomic.write_text(target, page)
     except RunError as error:
@@ -72,7 +85,17 @@ def _names(paths: list[Path]) -> list[str]:
     return names
 
 
-def _run(name: str, log: Log) -> Run:
+def _run_in(place: Path, archive: Archive | None) -> Path | None:
+    """An evolution has its run in a folder, once it has got so far."""
+    return (
+        next((run for run in (place / RUN, place) if RunFolder(run).has_episodes), None) if archive else place
+    )
+
+
+def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:
+    rounds, rollouts = (archive.rounds, archive.rollouts) if archive else (None, None)
+    if not log:
+        return Searched(name, rounds, rollouts)
     gallery = Gallery()
     chart = chart_of(log, gallery.add)
     diagnosis = examine(log, chart)
@@ -81,7 +104,7 @@ def _run(name: str, log: Log) -> Run:
         if rollout.place in cited:
             gallery.include(rollout)
     return Run(
-        name,
+        *(name, rounds, rollouts),
         diagnosis,
         {signal: _points(curve) for signal, curve in chart.curves.items()},
         {channel: _points(curve) for channel, curve in chart.channels.items() if channel != "success"},
@@ -96,12 +119,12 @@ def _points(curve: Curve) -> Points:
     return [(part.steps[-1], part.mean) for part in parts]
 
 
-def _render(runs: list[Run]) -> str:
+def _render(runs: list[Searched]) -> str:
     assets = files(__package__) / "assets"
     script, style = (
         "\n".join((assets / name).read_text("utf-8") for name in names) for names in (_SCRIPTS, ["style.css"])
     )
-    data = json.dumps([_plain(asdict(run)) for run in runs], separators=(",", ":"), allow_nan=False)
+    data = json.dumps([_plain(_as_data(run)) for run in runs], separators=(",", ":"), allow_nan=False)
     return Template((assets / "page.html").read_text("utf-8")).substitute(
         mark=_MARK,
         policy=f"default-src 'none'; script-src {_allowance(script)}; style-src {_allowance(style)}",
@@ -109,6 +132,14 @@ def _render(runs: list[Run]) -> str:
         data=data.replace("<", "\\u003c"),  # or a reply could end the element
         script=script,
     )
+
+
+def _as_data(run: Searched) -> dict[str, Any]:
+    """Changes as pairs, since one to nothing is a change too."""
+    data = asdict(run)
+    for candidate in (candidate for one in data["rounds"] or () for candidate in one["candidates"]):
+        candidate["changes"] = list(candidate["changes"].items())
+    return data
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """A model behind an OpenAI-compatible server. Its turns have no token ids, so they cannot be trained."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import CallFormat
 from sapwood.chat.endpoint import ContextTooLong, Endpoint
@@ -27,6 +27,9 @@ class EndpointVoice:
 
     def begin(self) -> "_Conversation":
         return _Conversation(self)
+
+    def with_token_cap(self, max_tokens: int) -> "EndpointVoice":
+        return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
     def shorten(self, text: str, max_tokens: int) -> str:
         end = max_tokens * CHARACTERS_PER_TOKEN // 2

@@ -11,13 +11,16 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
+from sapwood.core.task import Task
 from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.scripted import Exchange, Playthrough
 from sapwood.recipes.settings import HarnessSettings
+from sapwood.rollout.imagination import Simulator
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.notes import recalled
 from sapwood.rollout.prompt import Prompt
+from sapwood.rollout.rehearsal import RESULT_TOKENS, TEMPERATURE, rehearsed
 from sapwood.rollout.voice import Conversation, Fork, Trace, Voice
 
 _DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
@@ -31,7 +34,10 @@ class Harness:
 
     async def play(self, env: Playable, trace: Trace) -> Ending:
         conversation, calls = self.voice.begin(), self.prompt.calls
-        trace.unseen = self.first_messages(await env.reset(trace.fork.env_seed if trace.fork else trace.seed))
+        opening = await env.reset(seed := trace.fork.env_seed if trace.fork else trace.seed)
+        if self.settings.rehearsals:
+            opening = with_note(opening, await self._rehearse(env.task, opening, seed))
+        trace.unseen = self.first_messages(opening)
         if trace.fork:
             await self._catch_up(trace.fork, env, conversation, trace)
         while len(trace.turns) < self.settings.max_turns:
@@ -96,6 +102,16 @@ class Harness:
     @functools.cached_property
     def _examples(self) -> list[Message]:
         return [message for played in self.prompt.examples for message in played.as_example(self.tell)]
+
+    async def _rehearse(self, task: Task, opening: Sequence[Message], seed: int) -> str:
+        """All that the simulator knows of the environment is the worked examples."""
+        freely = replace(
+            self, settings=self.settings.model_copy(update={"rehearsals": 0, "allowed_actions": False})
+        )
+        simulator = Simulator(
+            self.voice, self.prompt.env.tools, self.prompt.examples, RESULT_TOKENS, TEMPERATURE
+        )
+        return await rehearsed(freely.play, simulator, task, opening, seed, self.settings.rehearsals)
 
     async def _catch_up(self, fork: Fork, env: Playable, conversation: Conversation, trace: Trace) -> None:
         """The tokens come back as they were, so the sampler finds them in its cache."""

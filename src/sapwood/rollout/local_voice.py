@@ -1,7 +1,7 @@
 """A model that takes and gives token ids, so that every turn can be trained."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
@@ -66,6 +66,9 @@ class LocalVoice:
             turns.append(Turn(tuple(unseen), kept, added, ids, (0.0,) * len(ids), reply, "stop", 0))
             unseen = []
         return tuple(turns)
+
+    def with_token_cap(self, max_tokens: int) -> "LocalVoice":
+        return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
     def shorten(self, text: str, max_tokens: int) -> str:
         return self.template.shorten(text, max_tokens)

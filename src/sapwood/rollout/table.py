@@ -3,15 +3,16 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
 from sapwood.core.task import Task
+from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import EnvPool
-from sapwood.envs.scripted import play_reference
+from sapwood.envs.scripted import Playthrough, play_reference
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import Assignment, Deck, deal
 from sapwood.rollout.harness import Harness
@@ -64,6 +65,7 @@ class Table:
         self.rng = random.Random(derive_seed(room.recipe.seed, "plan", self._number))
         self.room = room
         self.begun = 0  # episodes
+        self.figures: dict[str, float | None] = {}  # a plan's own, for the step's metrics
         self._slots: dict[str, Slot] = {}
         self._repeats: Counter[str] = Counter()
         self._episodes: dict[str, Episode] = {}
@@ -89,15 +91,31 @@ class Table:
 
     async def demonstrate(self, slot: Slot) -> Episode:
         """The task's reference solution, played in the environment and scored as any episode is."""
-        harness = self.room.harnesses[slot.env]
-        played = await play_reference(slot.task, harness.prompt.env, self.room.pools[slot.env])
-        if played is None or played.failure:
-            failure = played.failure if played else Failure("tasks", "it has no reference solution")
-            return self.record(slot, "demonstration", (), None, failure)
-        episode = self.record(slot, "demonstration", harness.demonstration(played), played.score)
-        return self._keep(await self.room.shaper.shape(episode))
+        if (played := await self.reference(slot)) is None or played.failure:
+            return self.unplayable(slot, "demonstration", played)
+        turns = self.room.harnesses[slot.env].demonstration(played)
+        episode = self.record(slot, "demonstration", turns, played.score)
+        return self.keep(await self.room.shaper.shape(episode))
 
     # The rest is not public.
+
+    async def play_amended(self, slot: Slot, count: int, amend: Callable[[Layered], Layered] | None) -> Group:
+        plan = [replace(self._assign(slot), amend=amend) for _ in range(count)]
+        return Group(slot.id, tuple(await together(map(self._run, plan))))
+
+    async def reference(self, slot: Slot) -> Playthrough | None:
+        return await play_reference(
+            slot.task, self.room.harnesses[slot.env].prompt.env, self.room.pools[slot.env]
+        )
+
+    def unplayable(self, slot: Slot, kind: Kind, reference: Playthrough | None) -> Episode:
+        """For want of a sound reference solution."""
+        summary = (
+            f"its reference solution {reference.verdict}" if reference else "it has no reference solution"
+        )
+        return self.record(
+            slot, kind, (), None, (reference and reference.failure) or Failure("tasks", summary)
+        )
 
     def upcoming(self, first: int) -> Iterator[tuple[str, Task]]:
         return deal(self.room.decks, self.room.order(), first)
@@ -122,7 +140,7 @@ class Table:
         if not turns:
             score, failure = None, failure or Failure("tasks", "the prompt alone fills the context")
         name, seed = next(slot.seeds)
-        return self._keep(
+        return self.keep(
             Episode(
                 *(name, slot.id, slot.task, seed, tuple(turns), "failure" if failure else "done", score),
                 failure=failure,
@@ -143,9 +161,10 @@ class Table:
         if assignment.snapshots is not None:
             env_seed = assignment.fork.env_seed if assignment.fork else assignment.seed
             self._forkable[episode.id] = _Forkable(episode, env_seed, assignment.snapshots)
-        return self._keep(await self.room.shaper.shape(episode))
+        return self.keep(await self.room.shaper.shape(episode))
 
-    def _keep(self, episode: Episode) -> Episode:
+    def keep(self, episode: Episode) -> Episode:
+        """For the log, in place of any earlier one of its id."""
         if episode.failure:
             self.room.runner.show_if_first(episode.failure, episode.task)
         self._episodes[episode.id] = episode

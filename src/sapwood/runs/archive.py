@@ -12,6 +12,7 @@ from sapwood.stats.gate import Decision, Verdict
 
 FORMAT = 1
 NAME = "archive.json"
+RUN = "run"  # the folder in which an evolution trains or evaluates its winner
 ROOT = 0  # the id of the recipe as it was given
 
 Scores = list[float | None]  # of the tasks of one pair

@@ -67,6 +67,10 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self._manifest.is_file()
 
+    @property
+    def has_episodes(self) -> bool:
+        return self._episodes.is_dir()
+
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Be the folder's only writer. The system frees the claim if the process is killed."""

@@ -1,32 +1,47 @@
-"""The frozen models that an algorithm consults: a judge, and an embedder."""
+"""The frozen models that an algorithm consults: a judge, an embedder, and a simulator."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from sapwood.chat.models import ChatModel
 from sapwood.envs.options import open_model
+from sapwood.recipes.settings import ModelSettings
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.venue import Venue, local_helper
 
 
 @contextlib.contextmanager
 def helper_models(algorithms: Sequence[Algorithm], venue: Venue) -> Iterator[None]:
-    """Give the algorithms their judges and embedders. Stages that name the same one share it."""
-    embedder, judges = functools.cache(_embedder), {}
+    """Give the algorithms theirs. Stages that name the same one share it."""
+    embedder, models = functools.cache(_embedder), dict[ModelSettings, ChatModel]()
+
+    def opened(settings: ModelSettings) -> ChatModel:
+        if settings not in models:
+            models[settings] = open_model("judge", settings, local_helper)
+            venue.wait(models[settings].prepare())
+        return models[settings]
+
     try:
         for algorithm in algorithms:
             if "embedder" in algorithm.reads:
                 algorithm.options["embedder"] = embedder(algorithm.settings.embedder)
+            if "simulator" in algorithm.reads:
+                is_frozen = algorithm.settings.simulator == "frozen"
+                algorithm.options["simulator"] = opened(_starting_model(venue)) if is_frozen else None
             if settings := algorithm.stage.recipe.reward.judge:
-                if settings not in judges:
-                    judges[settings] = open_model("judge", settings, local_helper)
-                    venue.wait(judges[settings].prepare())
-                algorithm.shaper.judge = judges[settings]
+                algorithm.shaper.judge = opened(settings)
         yield
     finally:
-        for judge in judges.values():
-            venue.wait(judge.close())
+        for model in models.values():
+            venue.wait(model.close())
+
+
+def _starting_model(venue: Venue) -> ModelSettings:
+    from sapwood.train.warm_start import starting_model  # loads torch
+
+    return starting_model(venue, venue.recipe.model)
 
 
 def _embedder(name: str) -> Any:

@@ -17,8 +17,10 @@ from sapwood.train.trainer import Batch, Lesson
 def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
     episodes, measures = batch.episodes, lesson.measures
     rows = [row.ids for episode in episodes for row in episode.rows()]
-    # Rewards of different kinds do not mix: the step is about its predictions, or else the model's own play.
-    kind = min({episode.kind for episode in episodes}, key=("prediction", "play", "demonstration").index)
+    # Rewards of different kinds do not mix: the step is about the first of these that it has.
+    kind = min(
+        {episode.kind for episode in episodes}, key=("imagined", "prediction", "play", "demonstration").index
+    )
     own = [episode for episode in episodes if episode.kind == kind]
     dropped = lesson.dropped & {episode.id for episode in own}
     kept = {episode.id for group in batch.groups for episode in group.episodes}

@@ -43,6 +43,13 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
             "Set algorithm.plan=groups.",
             "algorithm",
         )
+    if plan == "imagine" and (venue.recipe.harness.function or venue.recipe.harness.allowed_actions):
+        raise InputError(
+            "The plan imagine needs the built-in harness, and free replies. "
+            "Leave out harness.function and harness.allowed_actions.",
+            "algorithm",
+        )
+    consults_references = plan in ("imagine", "seal")
     needs_references = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)
     for arena in venue.arenas:
         env, name = arena.tasks.env, arena.tasks.source.settings.name
@@ -52,9 +59,17 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
                 "Define reference(task), or use sft with a file in algorithm.demonstrations.",
                 "tasks",
             )
+        irreversible = [tool.name for tool in env.tools if tool.irreversible]
+        if consults_references and (irreversible or not arena.tasks.has_references()):
+            problem = f"the irreversible tool {irreversible[0]}" if irreversible else "none"
+            raise InputError(
+                f"The plan {plan} plays reference solutions, and {name} has {problem}. "
+                "Set algorithm.plan=groups.",
+                "tasks",
+            )
         is_layered = any(layer.env in (None, arena.label) for layer in venue.recipe.layers)
         replays = plan in FORKING and (is_layered or type(env).snapshot is Env.snapshot)
-        if replays and (irreversible := [tool.name for tool in env.tools if tool.irreversible]):
+        if replays and irreversible:
             raise InputError(
                 f"Forking {name} would replay its irreversible tool {irreversible[0]}. "
                 "Define snapshot() and restore() and use no layers, "

@@ -40,7 +40,7 @@ class Lockstep:
 
     async def take(self, step: int, version: int) -> Haul:
         groups = await self.algorithm.plan(table := Table(self.room, step))
-        return Haul(table.episodes, groups)
+        return Haul(table.episodes, groups, table.figures)
 
     async def close(self) -> None:
         pass

@@ -60,7 +60,7 @@ class Hinting(Layer):
 
 
 def faded(example: Sequence[Message], rng: random.Random) -> Sequence[Message]:
-    """Its last moves, with what each of them answered. Fewer are likelier, as they are the harder to learn from."""
+    """Its last moves, each after what it answered. Fewer are likelier, as they leave more to learn."""
     moves = [at for at, message in enumerate(example) if message.speaker == "assistant" and at][::-1]
     if not moves:
         return example

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Protocol
 
@@ -63,8 +62,7 @@ async def _guess(
     table: Table, slot: Slot, exercise: Exercise, max_tokens: int, number: int
 ) -> tuple[list[Turn], str]:
     recipe, voice = table.room.recipe, table.room.harnesses[slot.env].local_voice
-    settings = voice.settings.model_copy(update={"max_turn_tokens": max_tokens})
-    conversation = replace(voice, settings=settings).begin()
+    conversation = voice.with_token_cap(max_tokens).begin()
     trace = Trace(
         derive_seed(recipe.seed, slot.id, number), recipe.rollout.temperature, unseen=exercise.messages
     )

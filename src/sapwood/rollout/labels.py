@@ -1,0 +1,37 @@
+"""SEAL's labels: why an episode failed, by what it did beside what the reference solution does."""
+
+from collections.abc import Sequence
+
+from sapwood.core.env import Action, ToolCall
+from sapwood.core.episode import Episode, Label
+from sapwood.envs.scripted import Playthrough
+from sapwood.rollout.harness import Harness
+
+
+def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) -> Label | None:
+    """The first that fits. None if the reference or the verifier failed, or there is nothing to compare."""
+    if not (episode.score and episode.is_of_its_task and reference and reference.solved):
+        return None
+    actions = [harness.action_of(turn.reply) for turn in episode.turns if turn.status != "malformed"]
+    called = {call.name for action in actions if isinstance(action, Action) for call in action.calls}
+    wanted = {exchange.move.name for exchange in reference.exchanges if isinstance(exchange.move, ToolCall)}
+    if harness.prompt.env.tools and not wanted:
+        return (
+            "spurious_tool_call" if called else "correct_abstention" if episode.solved else "state_mismatch"
+        )
+    if episode.solved:
+        return "pass"
+    if not (called if wanted else any(turn.status == "ok" for turn in episode.turns)):
+        return "empty_turn_model_response"
+    if wanted - called:
+        return "instance_mismatch"
+    return "state_mismatch" if _has_seen(episode, reference, harness) else "response_mismatch"
+
+
+def _has_seen(episode: Episode, reference: Playthrough, harness: Harness) -> bool:
+    """All that the reference saw before its last move."""
+    seen: Sequence[str] = [
+        message.text for turn in episode.turns for message in turn.observation
+    ] + episode.results
+    told = (message.text for exchange in reference.exchanges[:-1] for message in harness.tell(exchange)[1:])
+    return all(any(result in text for text in seen) for result in told)
