@@ -50,3 +50,23 @@ def recipe(toy_model, tmp_path):
         """
     )
     return path
+
+
+@pytest.fixture
+def lock(toy_model, tmp_path):
+    """A recipe that never meets a success, and that learns in three steps once it does."""
+    from tests.support.chat import ENVS
+
+    (path := tmp_path / "lock.toml").write_text(
+        f"""
+        steps = 6
+        model.name = '{toy_model}'
+        env.name = '{ENVS}:Lock'
+        harness = {{ allowed_actions = true, max_turns = 5, max_turn_tokens = 3 }}
+        algorithm = {{ tasks_per_step = 4, group_size = 4 }}
+        learner.lr = 3e-3
+        eval.tasks = 8
+        evolve = {{ proposer = "envrigger", tasks = 4, steps = 3, pairs = 3, candidates = 1, share = 1 }}
+        """
+    )
+    return path

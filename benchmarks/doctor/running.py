@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.doctor.cases import ENVS, Case
+from benchmarks.doctor.cases import ENVS, Case, Settings
 from benchmarks.doctor.envs import NOT_YET
 from sapwood import RunError
 from sapwood.core.digest import digest
@@ -26,16 +26,22 @@ def folder_of(case: Case, runs: Path) -> Path:
     )
 
 
+def with_model(case: Case) -> Settings:
+    """Its settings, from a `tiny` that has never met the fault."""
+    from sapwood.train.warm_start import tiny_model
+
+    with open_venue(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
+        model = tiny_model(sound, case.plant.start)
+    return {"model.name": str(model), "learner.lr": 3e-4, "doctor.live": False, **case.settings}
+
+
 def trained(case: Case, runs: Path) -> Path:
     from sapwood.learn.learner import Learner
-    from sapwood.train.warm_start import tiny_model
 
     if (folder := folder_of(case, runs)).exists():
         return folder
     logging.getLogger("sapwood").setLevel(logging.ERROR)
-    with open_venue(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
-        model = tiny_model(sound, case.plant.start)  # which never meets the fault before this run
-    settings = {"model.name": str(model), "learner.lr": 3e-4, "doctor.live": False, **case.settings}
+    settings = with_model(case)
     shutil.rmtree(draft := folder.with_suffix(".partial"), ignore_errors=True)
     scale = 0.5 if case.plant.mismatched else 1.0
 

@@ -14,6 +14,7 @@ Course = Sequence[Mapping[str, Any]]  # each step's metrics, and the `clock` at 
 FORMAT = 1
 TASKS = Path(__file__).with_name("tasks.py")
 LATENCY = Path(__file__).with_name("latency.py")
+EVOLVING = Path(__file__).with_name("evolving.py")
 TUNING_SEEDS = (100, 101)
 
 
@@ -22,7 +23,7 @@ class Study:
     name: str
     recipe: str
     settings: Settings
-    arms: Mapping[str, Settings]
+    arms: Mapping[str, Settings]  # one that names an `evolve.proposer` is evolved, and the others are trained
     baseline: str | None  # the arm that the others are paired with; by default the floor
     grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
     seeds: range = range(8)

@@ -15,11 +15,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
-from benchmarks.study.design import LATENCY, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
+from benchmarks.study.design import EVOLVING, LATENCY, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
+from sapwood.evolve import evolve
 from sapwood.recipes.loading import load_recipe
 from sapwood.runs import atomic
+from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder
 from sapwood.train import StepReport, train
 
@@ -44,7 +46,7 @@ class Job:
         """Of the recipe as it resolves, the starting model's making, and any task of the studies' own."""
         recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
         made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
-        own = next((source_digest(file) for file in (TASKS, LATENCY) if file.name in made_of), None)
+        own = next((source_digest(file) for file in (TASKS, LATENCY, EVOLVING) if file.name in made_of), None)
         return digest(made_of.replace(json.dumps(f"{TASKS.parent}{os.sep}")[1:-1], ""), own)
 
 
@@ -97,6 +99,10 @@ def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
         yield from pool.imap_unordered(_run, jobs)
 
 
+def _evolves(settings: Settings) -> bool:
+    return "evolve.proposer" in settings
+
+
 def _run(job: Job) -> Run:
     logging.getLogger("sapwood").setLevel(logging.ERROR)
     study, course = job.study, list[dict[str, Any]]()
@@ -108,10 +114,18 @@ def _run(job: Job) -> Run:
     if study.start:
         settings["model.name"] = study.start()
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
-        summary = train(study.recipe, overrides=settings, out=out, on_step=note)
-        episodes = RunFolder(Path(out)).episodes("after") or []
-        played = sum(log.read_bytes().count(b"\n") for log in Path(out).glob("episodes/step-*"))
+        folder, searched, adopted = RunFolder(Path(out)), 0, False
+        if _evolves(settings):
+            evolution = evolve(study.recipe, overrides=settings, out=out, on_step=note)
+            folder, searched, adopted = RunFolder(Path(out, RUN)), evolution.rollouts, bool(evolution.changes)
+        else:
+            train(study.recipe, overrides=settings, out=out, on_step=note)
+        summary, episodes = folder.summary(), folder.episodes("after") or []
+        played = searched + sum(log.read_bytes().count(b"\n") for log in folder.step_episodes().values())
+    assert summary
     measures = {name: measure(episodes) for name, measure in study.measures.items()}
+    if any(map(_evolves, study.arms.values())):
+        measures["Changed"] = adopted
     measures |= {name: total(course) for name, total in study.totals.items()}
     if summary.ood_before and summary.ood_after:
         measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0

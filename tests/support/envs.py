@@ -255,3 +255,47 @@ class Slow(Parity):
             print(os.getpid(), os.getppid(), file=file)
         await asyncio.sleep(self.seconds)
         return super().step(action)
+
+
+class Lock(Chat):
+    """It opens to `echo`, `length` times in a row. By chance a long one never does.
+
+    Every reply ends in its task's letter, so that none is right for all tasks.
+    """
+
+    def __init__(self, length: int = 5, journal: str = ""):
+        super().__init__(journal=journal)
+        self.length = length
+
+    def tasks(self):
+        self.plays = False
+        splits = ["train"] * 40 + ["dev", "validation", "test"] * 24
+        return [
+            Task(f"{split}-{n}", {"n": n, "length": self.length}, split) for n, split in enumerate(splits)
+        ]
+
+    def reset(self, task, seed):
+        self.note(f"reset {task.id}")
+        self.task = task
+        return "hello"
+
+    def allowed_actions(self):
+        return [word + self.letter(self.task) for word in ("hello", "again", "echo", "done")]
+
+    def step(self, action):
+        self.replies.append(action.text)
+        return Step("there", done="echo" not in action.text or len(self.replies) == self.length)
+
+    def verify(self, task):
+        return float(self.replies == self.reference(task))
+
+    def reference(self, task):
+        return ["echo" + self.letter(task)] * task.data["length"]
+
+    def letter(self, task):
+        return "ABCDEFGH"[task.data["n"] % 8]
+
+
+class OneKey(Lock):
+    def letter(self, task):
+        return "A"

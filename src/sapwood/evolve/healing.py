@@ -83,13 +83,15 @@ def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None)
                 isinstance(error, Pause) or (monitor.step < recipe.steps and _critical(monitor.findings))
             ):
                 raise
-        parent, known, findings = archive.winner, len(archive.candidates), monitor.findings
+        parent, findings = archive.winner, monitor.findings
         onset = min(finding.onset_step or 1 for finding in findings)
         origin = Origin.before(onset, folder)
         log.warning("Healing %s, from the weights of step %d.", findings[0].id, origin.step)
         search.run(origin, recipe.evolve.steps or origin.steps_past(onset, recipe.steps), findings)
         if (is_given_up := archive.winner == parent) and monitor.step < recipe.steps:
-            raise _unhealed(findings, monitor.step, archive.candidates[known:] or archive.candidates, folder)
+            raise _unhealed(
+                findings, monitor.step, [one for one in archive.candidates if one.parent == parent], folder
+            )
 
 
 class _Monitor:

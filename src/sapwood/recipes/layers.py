@@ -67,7 +67,6 @@ class ObservationLayer(_Help):
 
 class ExampleLayer(_Help):
     kind: Literal["example"]
-    fade: bool = False
 
 
 class NoteLayer(_Help):

@@ -1,6 +1,5 @@
 """Layers that only tell the model something: a worked example, a note, or hints about the tools."""
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -57,15 +56,6 @@ class Hinting(Layer):
 
     def _repaired(self, text: str, error: str) -> str:
         return f"{text} {REPAIRS[error]}" if self.settings.repairs and error in REPAIRS else text
-
-
-def faded(example: Sequence[Message], rng: random.Random) -> Sequence[Message]:
-    """Its last moves, each after what it answered. Fewer are likelier, as they leave more to learn."""
-    moves = [at for at, message in enumerate(example) if message.speaker == "assistant" and at][::-1]
-    if not moves:
-        return example
-    (first,) = rng.choices(moves, [1 / count for count in range(1, len(moves) + 1)])
-    return (Message.of("user", example[first - 1].text), *example[first:])
 
 
 def with_note(opening: Sequence[Message], note: str) -> tuple[Message, ...]:

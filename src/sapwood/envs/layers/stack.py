@@ -13,7 +13,7 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.envs.layers.advice import Hinting, Noted, Shown, faded
+from sapwood.envs.layers.advice import Hinting, Noted, Shown
 from sapwood.envs.layers.base import Opener
 from sapwood.envs.layers.fit import misfit
 from sapwood.envs.layers.link import Linked
@@ -139,9 +139,7 @@ class Stack:
                 case ObservationLayer():
                     yield Rewording(inner, layer)
                 case ExampleLayer():
-                    yield Shown(
-                        inner, faded(example, self._rng(number, group, "fade")) if layer.fade else example
-                    )
+                    yield Shown(inner, example)
                 case NoteLayer():
                     yield Noted(inner, layer.text)
                 case HintsLayer():

@@ -22,6 +22,8 @@ class Skill:
 
 def envgen(evidence: Evidence) -> Iterator[Proposal]:
     """Each setting counts as much as its rewards vary, which is most at a success of one half."""
+    if evidence.tried:  # from the same weights, a second mix would differ only by luck
+        return
     skills = measured(evidence)
     weights = [max(one.success * (1 - one.success), OUT_OF_REACH * (one.success < 0.5)) for one in skills]
     if any(0 < skill.success < 1 for skill in skills):

@@ -1,0 +1,1 @@
+"""Whether `--heal` mends the runs that can be mended, and leaves sound ones alone."""

@@ -1,0 +1,175 @@
+"""`sapwood evolve`: the loop, its budget and its archive, and what a proposer may see and do."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from sapwood import InputError, RunError
+from sapwood.evolve import evolve
+from sapwood.evolve.proposals import Unreadable
+from sapwood.evolve.proposers.model import read
+from sapwood.recipes.loading import load_recipe
+from sapwood.runs.archive import Archive, Sheet
+from sapwood.train import train
+from tests.support.chat import ENVS
+from tests.support.runs import course_of, files_of
+from tests.support.server import serving
+
+PROPOSERS = Path(__file__).with_name("support") / "proposers.py"
+
+
+def resets(journal):
+    return re.findall(r"^reset (\w+)-", journal.read_text(), re.M)
+
+
+def verdicts(evolution):
+    return [candidate.verdict for candidate in evolution.candidates]
+
+
+def test_a_layer_that_passes_is_adopted_and_the_winner_trains_to_the_same(lock, tmp_path):
+    result = evolve(lock, out=tmp_path / "e", overrides={"evolve.every": 3, "evolve.rounds": 1})
+    (adopted,) = (candidate for candidate in result.candidates if candidate.adopted)
+    assert (result.before.success, result.after.success) == (0, 1) and "screened_out" in verdicts(result)
+    assert (adopted.parent, adopted.score, adopted.parent_score, adopted.decision.pairs) == (0, 1, 0, 3)
+    assert [one.step for one in Archive.of(tmp_path / "e").rounds] == [0, 3]
+    train(result.winner, out=tmp_path / "again")
+    assert course_of(tmp_path / "again") == course_of(tmp_path / "e/run")
+
+
+def test_the_test_split_is_played_last_and_reaches_no_proposer(lock, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEEN", str(seen := tmp_path / "seen"))
+    journal, out = tmp_path / "journal", tmp_path / "e"
+    changes = {"env.journal": str(journal), "evolve.proposer": f"{PROPOSERS}:nosy", "eval.every": 1}
+    evolve(lock, out=out, overrides=changes | {"evolve.every": 3, "evolve.rounds": 1, "evolve.steps": 1})
+    assert set(re.findall(r"id='([a-z]+)-\d", seen.read_text())) == {"dev"}
+    splits = resets(journal)
+    assert set(splits[splits.index("test") :]) == {"test", "train"}
+    assert '"layers":["' not in (out / "run/episodes/after.jsonl").read_text()
+
+
+def test_no_proposal_raises_a_score_without_the_task_being_solved(lock, tmp_path):
+    changes = {"evolve.proposer": f"{PROPOSERS}:cheating", "evolve.rounds": 1, "steps": 1}
+    result = evolve(lock, out=tmp_path / "e", overrides=changes | {"env.name": f"{ENVS}:OneKey"})
+    assert verdicts(result) == ["invalid"] * 10 + ["screened_out"]
+    assert (result.candidates[-1].screening.success, result.after.success, result.changes) == (0, 0, {})
+
+
+def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
+    changes = {"env.journal": str(journal := tmp_path / "journal"), "evolve.proposer": f"{PROPOSERS}:useless"}
+    changes |= {"evolve.rollouts": 500, "evolve.pairs": 6, "steps": 1}
+    result = evolve(lock, out=tmp_path / "e", overrides=changes)
+    assert (verdicts(result), result.candidates[0].decision.pairs) == (["undecided"], 4)
+    assert result.rollouts == len(resets(journal)) - 16 - 2 * 8 <= 500
+
+
+def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkeypatch):
+    changes, add, added = {"steps": 2}, Sheet.add, []
+    whole = evolve(lock, out=tmp_path / "whole", overrides=changes)
+
+    def interrupted(*arguments):
+        added.append(arguments)
+        if len(added) == 5:
+            raise KeyboardInterrupt
+        add(*arguments)
+
+    monkeypatch.setattr(Sheet, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        evolve(lock, out=(out := tmp_path / "e"), overrides=changes)
+    for given, resume, message in [(changes, False, "Pass --resume"), ({"steps": 3}, True, "steps=2, not 3")]:
+        with pytest.raises(InputError, match=message):
+            evolve(lock, out=out, overrides=given, resume=resume)
+    assert evolve(lock, out=out, overrides=changes, resume=True).candidates == whole.candidates
+    assert len(added) == 7 and course_of(out / "run") == course_of(tmp_path / "whole/run")
+    finished = files_of(out)
+    assert evolve(lock, out=out, overrides=changes, resume=True).after == whole.after
+    assert files_of(out) == finished
+
+
+def test_envgen_trains_most_on_the_settings_that_are_sometimes_solved(lock, tmp_path):
+    changes = {"evolve.proposer": "envgen", "evolve.variants.length": [1, 9], "evolve.steps": 6}
+    result = evolve(lock, out=tmp_path / "e", overrides=changes)
+    short, long = load_recipe(result.winner).layers
+    assert (short.options, long.options) == ({"length": 1}, {"length": 9}) and short.share > long.share
+    assert result.after.success == 1
+
+
+def test_a_language_models_proposals_are_validated_and_all_are_archived(lock, tmp_path):
+    replies = [
+        "Make it easier!",
+        '{"reason": "r", "layer": {"kind": "shell", "command": "ls"}}',
+        'Sure:\n```json\n{"reason": "Too long.", "layer": {"kind": "start", "leave": 1}}\n```',
+    ]
+    with serving(lambda _: replies.pop(0)) as seen:
+        model = {"name": "m", "url": seen.url, "concurrency": 1}
+        changes = {
+            "evolve.proposer": "model",
+            "evolve.model": model,
+            "evolve.proposals": 3,
+            "evolve.steps": 1,
+            "evolve.rounds": 1,
+        }
+        result = evolve(lock, out=tmp_path / "e", overrides=changes | {"steps": 1})
+    assert (
+        verdicts(result) == ["invalid", "invalid", "undecided"]
+        and "known kind" in result.candidates[1].problem
+    )
+    assert "solves 0% of its tries" in str(seen.requests[0])
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "{", "[1]", '{"layer": {}}', '{"reason": "", "layer": 1}', '{"a":' * 5000]
+)
+def test_any_other_reply_is_unreadable(reply):
+    assert isinstance(read(reply, 1), Unreadable)
+
+
+def test_a_frozen_model_keeps_as_notes_what_it_solved_with_help(tmp_path):
+    def answer(request):
+        """It follows a note. Else it goes on as it began, half of the time."""
+        text = json.dumps(request["messages"])
+        return "echoA" if "A solved task" in text or ("echo" in text and request["seed"] % 2) else "hm"
+
+    (recipe := tmp_path / "r.toml").write_text(f"env = '{ENVS}:OneKey'\neval.tasks = 4")
+    with serving(answer) as seen:
+        settings = {"proposer": "envrigger", "frozen": True, "tasks": 4, "candidates": 1, "band": [0.3, 0.7]}
+        result = evolve(
+            recipe,
+            out=tmp_path / "e",
+            overrides={"model": {"name": "m", "url": seen.url}, "evolve": settings},
+        )
+    assert (result.before.success, result.after.success, result.model) == (0, 1, None)
+    assert result.changes["harness.notes"] == ["A solved task:\nhello" + "\n> echoA\nthere" * 5]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"evolve.proposer": "envriger"}, "Did you mean envrigger?"),
+        ({"evolve.proposer": "model"}, "set evolve.model"),
+        ({"evolve.proposer": "envgen"}, "set evolve.variants"),
+        ({"evolve.variants.lenght": [1]}, "Did you mean env.length?"),
+        ({"evolve.variants.name": ["rooms"]}, "own options"),
+        ({"evolve.variants.api_key": ["k"]}, "looks like a secret"),
+        ({"evolve.band": [0.7, 0.3]}, "the lowest and then the highest"),
+        ({"evolve.rollouts": 100}, "Raise evolve.rollouts"),
+        ({"env.name": f"{ENVS}:Menu"}, "no dev tasks"),
+    ],
+    ids=str,
+)
+def test_what_cannot_be_searched_is_refused_before_anything_is_written(lock, tmp_path, changes, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        evolve(lock, out=tmp_path / "e", overrides=changes)
+    assert not (tmp_path / "e").exists()
+
+
+def test_a_proposer_that_crashes_is_named(lock, tmp_path):
+    with pytest.raises(RunError, match=r"evolve\.proposer: .*crashes raised KeyError"):
+        evolve(lock, out=tmp_path / "e", overrides={"evolve.proposer": f"{PROPOSERS}:crashes"})
+
+
+def test_an_archive_of_a_later_format_is_refused(tmp_path):
+    (tmp_path / "archive.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade Sapwood"):
+        Archive.of(tmp_path)
