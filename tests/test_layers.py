@@ -6,6 +6,7 @@ import re
 import pytest
 
 from sapwood import InputError
+from sapwood.envs.layers.advice import REPAIRS
 from sapwood.evolve import gate
 from sapwood.recipes.loading import load_recipe
 from sapwood.rollout.dealing import Assignment
@@ -23,12 +24,12 @@ ERRORS = {"kind": "errors", "rate": 0.5}
 LINK = {"kind": "link"}
 
 
-def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, **overrides):
+def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, task=0, **overrides):
     with open_venue(recipe := recipe_for(env, layers=layers, **overrides)) as venue:
         (arena,) = venue.arenas
         harness = arena.local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         runner = Runner({"": harness}, venue.pools, recipe.rollout, stacks=venue.stacks)
-        task = arena.tasks.tasks[0]
+        task = arena.tasks.tasks[task]
         plan = [
             Assignment(f"{g}.{n}", str(g), task, 10 * g + n, step=step)
             for g in range(groups)
@@ -100,20 +101,52 @@ def test_linked_tasks_must_both_be_solved_and_each_is_closed(replies, solved, tm
     assert (tmp_path / "journal").read_text().count("close") == 1 + (replies[0] == "done")
 
 
+def test_an_example_comes_first_and_a_note_before_the_task_and_no_task_is_its_own_example():
+    layers = [{"kind": "example"}, {"kind": "note", "text": "Repeat."}]
+    for task, example in [(1, ["hello", "echoA"]), (0, [])]:
+        (episode,) = play(layers, ["done"], env="Lock", env__length=1, task=task)
+        assert [message.text for message in episode.turns[0].observation[1:]] == [
+            *example,
+            "Repeat.\n\nhello",
+        ]
+
+
+def test_hints_name_what_is_required_and_follow_malformed_and_invalid_calls():
+    (episode,) = play([BLOCK, {"kind": "hints"}], ["shout", "done", "echo x"])
+    assert episode.turns[0].seen == "echo requires text.\n\nhello"
+    assert episode.results[0].endswith(REPAIRS["unknown_tool"])
+    assert episode.results[1:3] == [f"Not yet. {REPAIRS['invalid']}", "x"]
+
+
+def test_variants_share_the_groups_out_and_never_deal_a_held_out_task():
+    layers = [{"kind": "variant", "options": {"length": length}, "share": 0.5} for length in (1, 2)]
+    episodes = play(layers, ["done"], env="Lock", groups=30, size=2)
+    assert {(e.layers, e.task.data["length"]) for e in episodes} == {(("0.variant",), 1), (("1.variant",), 2)}
+    assert len({(episode.group_id, episode.task.id) for episode in episodes}) == 30
+    # With 9 training tasks, those that are held out among 5 would be dealt.
+    episodes = play([{"kind": "variant", "options": {"size": 9}}], ["done"], env="Parity", groups=30)
+    assert {episode.task.data["n"] for episode in episodes} == set(range(5))
+
+
 def test_a_layer_is_for_whole_groups_its_tasks_and_its_steps():
     episodes = play([HINT | {"share": 0.5}], ["done"], groups=20, size=3)
     assert len({(episode.group_id, episode.layers) for episode in episodes}) == 20
     assert {episode.layers for episode in episodes} == {(), ("0.observation",)}
-    layers = [HINT | {"until": 2}, HINT | {"tasks": ["1"]}, BLOCK | {"train_only": False}]
-    names = [play(layers, ["done"], step=step)[0].layers for step in (2, 3, None)]
-    assert names == [("0.observation", "2.block"), ("2.block",), ("2.block",)]
+    layers = [HINT | {"since": 2, "until": 2}, HINT | {"tasks": ["1"]}, BLOCK | {"train_only": False}]
+    names = [play(layers, ["done"], step=step)[0].layers for step in (1, 2, 3, None)]
+    assert names == [("2.block",), ("0.observation", "2.block"), ("2.block",), ("2.block",)]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_stack_of_layers_scores_for_a_model_that_does_not_solve_the_task(seed):
     rng = random.Random(seed)
+    advice = [
+        {"kind": "note", "text": "done"},
+        {"kind": "hints"},
+        {"kind": "variant", "options": {"answer": "done"}},
+    ]
     cheats = [{"kind": "start", "moves": ["echo x", "done"]}, HINT | {"contains": "x", "replace": "done"}]
-    layers = rng.choices([START, BLOCK, HINT, ERRORS, LINK, *cheats], k=rng.randint(1, 5))
+    layers = rng.choices([START, BLOCK, HINT, ERRORS, LINK, *advice, *cheats], k=rng.randint(1, 5))
     assert {episode.reward for episode in play(layers, ["echo x"], groups=3)} == {0}
 
 
@@ -159,6 +192,9 @@ def test_the_gate_scores_no_candidate_under_its_own_layers(toy_model):
         (ERRORS | {"tools": ["eco"]}, "Did you mean echo?"),
         (LINK | {"tasks": ["99"]}, "no task 99"),
         (LINK | {"env": "other"}, "no member other"),
+        ({"kind": "example"}, "has none"),
+        (LINK | {"since": 3, "until": 2}, "swap them"),
+        ({"kind": "variant", "options": {"anser": "x"}}, "layers.0: Unknown key env.anser"),
         ({"kind": "block"}, "layers.0.contains is missing"),
     ],
     ids=str,

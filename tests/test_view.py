@@ -7,6 +7,8 @@ from playwright.sync_api import sync_playwright
 
 from sapwood import InputError
 from sapwood.report import gallery, view
+from sapwood.runs.archive import Archive, Candidate, Round
+from sapwood.stats.gate import Decision
 from sapwood.train import train
 from tests.support.logs import SAMPLES, jsonl, played
 from tests.support.runs import at_step
@@ -62,6 +64,26 @@ def chats(path, rollouts):
 
 def cut_late(rollout, _):
     return rollout.step > 15 and {"ending": "token_cap", "reward": 0.0}
+
+
+def test_a_search_shows_its_lineage_even_before_it_has_a_run(show, tmp_path):
+    decision = Decision("better", 0.4, (0.2, 0.6), 3)
+    changes = {"pool.tasks": None, "layers": [{"kind": "note", "text": NASTY}]}
+    won = Candidate(
+        2, 0, NASTY, changes, "better", decision=decision, score=0.4, parent_score=0, adopted=True
+    )
+    rounds = [Round(0, 8, 0, ["plateau"], 0, 9, [Candidate(1, 0, "?", {}, "invalid", "No JSON."), won])]
+    Archive(1, 0, [*rounds, Round(8, 8, 2, [], 1, 9, [])]).save(tmp_path)
+    text = (page := show(tmp_path)).inner_text("#lineage")
+    for part in (
+        "the recipe → candidate 2",
+        "pool.tasks = null",
+        "+40 points (+20 to +60)",
+        "No JSON.",
+        "onerror",
+    ):
+        assert part in text
+    assert page.evaluate("window.hacked") is None
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -299,3 +299,7 @@ class Lock(Chat):
 class OneKey(Lock):
     def letter(self, task):
         return "A"
+
+
+class AnyKey(Lock):
+    accepts_cut_replies = True

@@ -35,16 +35,6 @@ class Simulator:
     def line(self, move: Move) -> str:
         return as_reply(move, LineFormat(self.tools))
 
-    @property
-    def briefing(self) -> list[Message]:
-        """The recorded episodes, with the speakers swapped."""
-        messages = [Message.of("system", " ".join([BRIEF, *(f"{usage(tool)}." for tool in self.tools)]))]
-        for played in self.recorded:
-            for at, exchange in enumerate(played.exchanges[: -1 if played.done else None]):
-                messages.append(asking(self.line(exchange.move), () if at else played.opening))
-                messages.append(Message.of("assistant", "\n".join(exchange.results)))
-        return messages
-
     def is_final(self, call: ToolCall) -> bool:
         """Whether its tool has only ever been seen to end an episode."""
         uses = [
@@ -70,7 +60,7 @@ class Imagined:
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         simulator = self.simulator
-        self.seed, self._messages = seed, simulator.briefing
+        self.seed, self._messages = seed, briefing(simulator.tools, simulator.recorded)
         self._trace = Trace(
             derive_seed(seed, ENVIRONMENT), simulator.temperature, unseen=tuple(self._messages)
         )
@@ -134,6 +124,16 @@ class Imagined:
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return None
+
+
+def briefing(tools: Sequence[Tool], recorded: Sequence[Playthrough]) -> list[Message]:
+    """The recorded episodes, with the speakers swapped."""
+    messages = [Message.of("system", " ".join([BRIEF, *(f"{usage(tool)}." for tool in tools)]))]
+    for played in recorded:
+        for at, exchange in enumerate(played.exchanges[: -1 if played.done else None]):
+            messages.append(asking(as_reply(exchange.move, LineFormat(tools)), () if at else played.opening))
+            messages.append(Message.of("assistant", "\n".join(exchange.results)))
+    return messages
 
 
 def asking(line: str, opening: Sequence[Message]) -> Message:
