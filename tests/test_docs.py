@@ -22,7 +22,9 @@ from tests.support.runs import metrics_of
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS, STUDIES_PAGE = ((ROOT / "docs" / name).read_text() for name in ("methods.md", "studies.md"))
-WITH_KEYS = [ROOT / "docs" / f"{name}.md" for name in ("methods", "asynchronous", "scaling", "own-agent")]
+WITH_KEYS = [
+    ROOT / "docs" / f"{name}.md" for name in ("methods", "asynchronous", "scaling", "own-agent", "evolve")
+]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 
 
@@ -31,10 +33,21 @@ def run_command(line, model):
     arguments = shlex.split(line, comments=True)[1:]
     quick = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
     own = {"list": [], "doctor": [], "view": [], "check": ["check.tasks=30"]}
+    own["evolve"] = [
+        *quick,
+        "harness.max_turn_tokens=4",
+        "evolve.tasks=1",
+        "evolve.pairs=2",
+        "evolve.rounds=1",
+    ]
     quick = own.get(arguments[0], [*quick, "harness.max_turn_tokens=4"])
     arguments += [part for setting in quick for part in ("--set", setting)]
     arguments = [part.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)) for part in arguments]
-    assert app(arguments, standalone_mode=False) in (None, 0, arguments[0] == "doctor"), line
+    assert app(arguments, standalone_mode=False) in (
+        None,
+        0,
+        arguments[0] == "doctor" or "--heal" in arguments,
+    ), line
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)

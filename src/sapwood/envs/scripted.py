@@ -70,11 +70,12 @@ async def play_moves(
     env: Env,
     pool: EnvPool,
     after_reset: Callable[[], Awaitable[object]] | None = None,
+    seed: int = 0,
 ) -> Playthrough:
     played = Playthrough()
     try:
         async with pool.open(task) as live:
-            played.opening = await live.reset(0)
+            played.opening = await live.reset(seed)
             if after_reset:
                 await after_reset()
             for move in moves:

@@ -39,6 +39,12 @@ class _Help(_Layer):
         return self
 
 
+class Advice(_Help):
+    """It only changes what the model reads, so the same actions would succeed without it."""
+
+    wean: bool = False
+
+
 class StartLayer(_Help):
     kind: Literal["start"]
     leave: Count | None = None
@@ -51,7 +57,7 @@ class StartLayer(_Help):
         return self
 
 
-class ObservationLayer(_Help):
+class ObservationLayer(Advice):
     kind: Literal["observation"]
     contains: Words | None = None
     status: Literal["ok", "invalid", "tool_error"] | None = None
@@ -65,16 +71,16 @@ class ObservationLayer(_Help):
         return self
 
 
-class ExampleLayer(_Help):
+class ExampleLayer(Advice):
     kind: Literal["example"]
 
 
-class NoteLayer(_Help):
+class NoteLayer(Advice):
     kind: Literal["note"]
     text: Words
 
 
-class HintsLayer(_Help):
+class HintsLayer(Advice):
     kind: Literal["hints"]
     parameters: bool = True
     repairs: bool = True

@@ -19,6 +19,7 @@ from sapwood.rollout.harness import Harness
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.voice import Fork
+from sapwood.rollout.weaning import weaned
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,10 @@ class Table:
         if assignment.snapshots is not None:
             env_seed = assignment.fork.env_seed if assignment.fork else assignment.seed
             self._forkable[episode.id] = _Forkable(episode, env_seed, assignment.snapshots)
+        if lesson := await weaned(
+            episode, self.room.recipe, self.room.harnesses[episode.env], self.room.pools[episode.env]
+        ):
+            self.keep(lesson)
         return self.keep(await self.room.shaper.shape(episode))
 
     def keep(self, episode: Episode) -> Episode:

@@ -18,6 +18,7 @@ from sapwood.learn.schedule import learning_rate
 from sapwood.model.sampler import Usage
 from sapwood.rollout.dealing import Deck
 from sapwood.rollout.table import Room
+from sapwood.rollout.weaning import WEANED
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.progress import Metrics
@@ -98,6 +99,8 @@ class Trainer:
             self.algorithm.restore(self.state)
         elif warm and settings.auxiliary and step % settings.auxiliary_every == 0:
             figures["auxiliary/loss"] = self._practise(batch.episodes, rng, lr * settings.auxiliary_weight)
+        if warm and not lost and (weaned := [Credited(e, 1.0) for e in batch.episodes if WEANED in e.layers]):
+            figures["weaning/loss"] = self._imitate(weaned, lr)
         self.state = self.algorithm.state()
         dropped = frozenset(episode.id for episode in batch.episodes if self._drops(episode))
         seconds = time.perf_counter() - started
@@ -145,5 +148,8 @@ class Trainer:
                 messages, [len(messages) - 1]
             )
             lessons.append(Credited(demonstrated(turns), 1.0))
+        return self._imitate(lessons, lr)
+
+    def _imitate(self, lessons: Sequence[Credited], lr: float) -> float | None:
         losses = self.learner.learn([weigh(lessons)], lr).losses
         return losses[0] if losses else None

@@ -4,7 +4,7 @@ from sapwood.core.errors import suggest
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import as_action
 from sapwood.envs.tasksets import TaskSet
-from sapwood.recipes.layers import ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
+from sapwood.recipes.layers import Advice, ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
 
 
 def misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:
@@ -17,12 +17,13 @@ def misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:
         return (
             f"{name} has no tool {unknown[0]}. {suggest(unknown[0], tools) if tools else 'Leave tools out.'}"
         )
-    if not isinstance(layer, StartLayer | ExampleLayer):
-        return None
-    if irreversible := [tool.name for tool in env.tools if tool.irreversible]:
+    plays = isinstance(layer, StartLayer | ExampleLayer) or (isinstance(layer, Advice) and layer.wean)
+    if plays and (irreversible := [tool.name for tool in env.tools if tool.irreversible]):
         return f"it would call tools of its own accord, and {irreversible[0]} is irreversible. Leave it out."
     if isinstance(layer, ExampleLayer):
         return None if tasks.has_references() else f"an example is a reference solution, and {name} has none."
+    if not isinstance(layer, StartLayer):
+        return None
     if layer.leave and not tasks.has_references():
         return f"leave counts the moves of reference solutions, and {name} has none. List the moves instead."
     try:

@@ -8,6 +8,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.message import Message
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable, success_of
 from sapwood.evolve.proposers.envgen import measured
+from sapwood.recipes.layers import KINDS, Advice
 
 SHOWN_EPISODES, SHOWN_TURNS, SHOWN_CHARACTERS, SHOWN_TRIES = 2, 6, 200, 6
 
@@ -55,7 +56,8 @@ def read(reply: str, share: float) -> Proposal | Unreadable:
         isinstance(layer := written.get("layer"), dict) and isinstance(reason := written.get("reason"), str)
     ):
         return Unreadable(reply, "The reply lacks a reason or a layer.")
-    return Proposal(reason, [layer | {"share": share}])
+    is_advice = issubclass(KINDS.get(str(layer.get("kind")), object), Advice)
+    return Proposal(reason, [layer | {"share": share, **({"wean": True} if is_advice else {})}])
 
 
 def _case(evidence: Evidence) -> str:

@@ -35,10 +35,13 @@ def in_right_form(evidence: Evidence) -> Iterator[Rig]:
     mistakes = fmean([turn.is_bad for episode in evidence.episodes for turn in episode.turns] or [0])
     if mistakes >= MANY_MISTAKES and evidence.tools:
         yield Rig(
-            f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.", [{"kind": "hints"}]
+            f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.",
+            [{"kind": "hints", "wean": True}],
         )
     if _lacks_examples(evidence):
-        yield Rig("The prompt has no worked example. Show one in training.", [{"kind": "example"}])
+        yield Rig(
+            "The prompt has no worked example. Show one in training.", [{"kind": "example", "wean": True}]
+        )
 
 
 def harder(_: Evidence) -> Iterator[Rig]:

@@ -1,0 +1,33 @@
+"""A layer's `wean`: what the model got right with its help is imitated without."""
+
+from sapwood.core.env import Action, Move
+from sapwood.core.episode import Episode
+from sapwood.envs.live import EnvPool
+from sapwood.envs.scripted import play_moves
+from sapwood.recipes.layers import Advice
+from sapwood.recipes.settings import Recipe
+from sapwood.rollout.harness import Harness
+
+WEANED = "weaned"  # in the place of such a demonstration's layers
+
+
+async def weaned(episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPool) -> Episode | None:
+    """The model's own moves, if they solve the task again in the bare environment."""
+    weaning = {
+        f"{n}.{one.kind}" for n, one in enumerate(recipe.layers) if isinstance(one, Advice) and one.wean
+    }
+    if not (episode.solved and episode.is_of_its_task and weaning.intersection(episode.layers)):
+        return None
+    actions = (harness.action_of(turn.reply) for turn in episode.turns if turn.status == "ok")
+    moves: list[Move] = [
+        move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]
+    ]
+    played = await play_moves(moves, episode.task, harness.prompt.env, pool, seed=episode.seed)
+    if not (played.solved and (turns := harness.demonstration(played))):
+        return None
+    return Episode(
+        *(f"{episode.id}.0", episode.group_id, episode.task, episode.seed, turns, "done", played.score),
+        env=episode.env,
+        kind="demonstration",
+        layers=(WEANED,),
+    )
