@@ -202,3 +202,18 @@ def test_the_gate_scores_no_candidate_under_its_own_layers(toy_model):
 def test_a_layer_that_cannot_work_is_refused_with_its_mend(recipe, layer, message):
     with pytest.raises(InputError, match=re.escape(message)):
         dry_run(recipe, overrides={"env.name": f"{ENVS}:Tools", "layers": [layer]})
+
+
+@pytest.mark.parametrize("wean", [True, False])
+def test_weaning_imitates_without_the_help_what_was_solved_with_it(lock, tmp_path, wean):
+    layers = [{"kind": "note", "text": "again again", "wean": wean}]
+    train(lock, out=tmp_path / "run", overrides={"layers": layers, "env.length": 1, "steps": 1})
+    episodes = all_episodes(tmp_path / "run")
+    lessons = {e.id: e for e in episodes if e.layers == ("weaned",)}
+    solved = [e for e in episodes if e.layers == ("0.note",) and e.solved]
+    assert 0 < len(solved) < 16 and len(lessons) == len(solved) * wean
+    assert ("weaning/loss" in metrics_of(tmp_path / "run")[0]) == wean
+    for helped in solved * wean:
+        (ours,), (theirs,) = lessons[f"{helped.id}.0"].turns, helped.turns
+        assert ours.reply == theirs.reply
+        assert ["again again" in str(turn.observation) for turn in (ours, theirs)] == [False, True]

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
-from benchmarks.study.design import EVOLVING, LATENCY, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
+from benchmarks.study.design import OWN_CODE, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
 from sapwood.evolve import evolve
@@ -46,7 +46,7 @@ class Job:
         """Of the recipe as it resolves, the starting model's making, and any task of the studies' own."""
         recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
         made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
-        own = next((source_digest(file) for file in (TASKS, LATENCY, EVOLVING) if file.name in made_of), None)
+        own = next((source_digest(file) for file in OWN_CODE if file.name in made_of), None)
         return digest(made_of.replace(json.dumps(f"{TASKS.parent}{os.sep}")[1:-1], ""), own)
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from statistics import fmean
 
-from benchmarks.study.design import LATENCY, TASKS, Course, Settings, Study
+from benchmarks.study.design import LATENCY, MIMICRY, PLACEBO, TASKS, Course, Settings, Study
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
 from sapwood.envs.builtin.rooms import WAIT
@@ -67,6 +67,10 @@ def seconds(course: Course) -> float:
 def dropped(course: Course) -> float:
     late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in course)
     return late / (late + sum(step["episodes/count"] for step in course))
+
+
+def mixed(course: Course) -> float:
+    return fmean(1 - step["groups/flat"] for step in course)
 
 
 def staleness(course: Course) -> float:
@@ -240,6 +244,21 @@ _STUDIES = [
             for arm, own in _CORRECTIONS.items()
         },
         baseline="stale grpo, at 0.0003",
+    ),
+    Study(
+        "envrigger",
+        "envrigger",
+        {"eval.tasks": 100, "evolve.rollouts": 3400},
+        {
+            "no layers": {"steps": 128},
+            "targeted": {"evolve.proposer": "envrigger"},
+            "random": {"evolve.proposer": f"{PLACEBO}:at_random"},
+            "example, not weaned": {"layers": [{"kind": "example", "share": 0.75}]},
+        },
+        baseline="no layers",
+        seeds=range(3),
+        curves=TRAINING,
+        totals={"Mixed groups": mixed},
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}
