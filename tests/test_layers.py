@@ -113,7 +113,9 @@ def test_an_example_comes_first_and_a_note_before_the_task_and_no_task_is_its_ow
 
 def test_hints_name_what_is_required_and_follow_malformed_and_invalid_calls():
     (episode,) = play([BLOCK, {"kind": "hints"}], ["shout", "done", "echo x"])
-    assert episode.turns[0].seen == "echo requires text.\n\nhello"
+    (plain,) = play([], ["done"])
+    told, task = (message.text for message in episode.turns[0].observation)
+    assert (told, task) == (f"{plain.turns[0].observation[0].text}\n\necho requires text.", "hello")
     assert episode.results[0].endswith(REPAIRS["unknown_tool"])
     assert episode.results[1:3] == [f"Not yet. {REPAIRS['invalid']}", "x"]
 

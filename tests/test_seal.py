@@ -78,7 +78,7 @@ def test_a_run_weighs_by_label_and_has_guidelines_in_training_alone(lock, tmp_pa
     train(lock, out=(out := tmp_path / "run"), overrides={"algorithm.plan": "seal", "steps": 2})
     first, *_, last = all_episodes(out)
     guideline = GUIDELINES[last.label]
-    assert guideline not in first.turns[0].seen and guideline in last.turns[0].seen
+    assert [guideline in e.turns[0].observation[0].text for e in (first, last)] == [False, True]
     assert last.turns[0].weight == metrics_of(out)[1][f"label_weights/{last.label}"] > 0.9
     assert guideline not in (out / "episodes/after.jsonl").read_text()
 

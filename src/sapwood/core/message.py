@@ -22,3 +22,7 @@ class Message:
     @property
     def text(self) -> str:
         return "".join(part.text for part in self.content)
+
+
+class Addendum(Message):
+    """A system message in an opening that is added to the instructions. Any other replaces them."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from sapwood.chat.calls import FORMATS, CallFormat, usage
 from sapwood.core.env import Env, Tool
-from sapwood.core.message import Message
+from sapwood.core.message import Addendum, Message
 from sapwood.envs.scripted import Playthrough
 from sapwood.recipes.settings import HarnessSettings
 
@@ -26,10 +26,11 @@ class Prompt:
 
     def system_text(self, opening: Sequence[Message] = ()) -> str:
         """A task's own system message replaces the environment's instructions, and follows the recipe's."""
-        own = [message.text for message in opening if message.speaker == "system"]
+        own = [m.text for m in opening if m.speaker == "system" and not isinstance(m, Addendum)]
         parts = (own or [self.env.instructions]) if self.instructions is None else [self.instructions, *own]
         text = "\n\n".join(filter(None, parts))
-        return text if self.schemas else with_tools_explained(text, self.env.tools, self.env.accepts_text)
+        text = text if self.schemas else with_tools_explained(text, self.env.tools, self.env.accepts_text)
+        return "\n\n".join(filter(None, [text, *(m.text for m in opening if isinstance(m, Addendum))]))
 
 
 def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSettings, native: str) -> Prompt:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sapwood.chat.calls import BadCall, as_text
 from sapwood.core.env import Action, Step, Tool
 from sapwood.core.episode import Malformation
-from sapwood.core.message import Message
+from sapwood.core.message import Addendum, Message
 from sapwood.envs.layers.base import Layer
 from sapwood.recipes.layers import HintsLayer
 
@@ -39,13 +39,21 @@ class Noted(Layer):
 
 
 @dataclass
+class Instructed(Layer):
+    text: str
+
+    async def reset(self, seed: int) -> tuple[Message, ...]:
+        return _with_addendum(await self.inner.reset(seed), self.text)
+
+
+@dataclass
 class Hinting(Layer):
     settings: HintsLayer
     tools: Sequence[Tool]
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         hints = [hint for tool in self.tools for hint in _about_parameters(tool) if self.settings.parameters]
-        return with_note(await self.inner.reset(seed), " ".join(hints))
+        return _with_addendum(await self.inner.reset(seed), " ".join(hints))
 
     async def step(self, action: Action) -> Step:
         *others, last = (step := await self.inner.step(action)).observation
@@ -64,6 +72,10 @@ def with_note(opening: Sequence[Message], note: str) -> tuple[Message, ...]:
     if at is None or not note:
         return tuple(opening)
     return (*opening[:at], Message.of("user", f"{note}\n\n{opening[at].text}"), *opening[at + 1 :])
+
+
+def _with_addendum(opening: Sequence[Message], text: str) -> tuple[Message, ...]:
+    return (*opening, *[Addendum.of("system", text)] * bool(text))
 
 
 def _about_parameters(tool: Tool) -> Iterator[str]:

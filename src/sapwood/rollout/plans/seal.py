@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from sapwood.core.background import together
 from sapwood.core.episode import Episode, Group, Label
 from sapwood.core.task import Task
-from sapwood.envs.layers.advice import Noted
+from sapwood.envs.layers.advice import Instructed
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Playable
 from sapwood.rollout.labels import label_of
@@ -117,6 +117,6 @@ def _advised(advice: str, layered: Layered) -> Layered:
     @contextlib.asynccontextmanager
     async def opener(task: Task) -> AsyncIterator[Playable]:
         async with layered.opener(task) as inner:
-            yield Noted(inner, advice)
+            yield Instructed(inner, advice)
 
     return Layered(layered.task, opener, (*layered.names, "guidelines"))
