@@ -9,6 +9,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from benchmarks.doctor import scoring
+from benchmarks.heal.__main__ import load as healing_outcomes
+from benchmarks.heal.scoring import table as healing_table
 from benchmarks.study.report import table
 from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
@@ -111,6 +113,10 @@ def test_the_doctors_table_is_made_from_its_results():
     runs = json.loads((ROOT / "benchmarks" / "results" / "doctor.json").read_text())["runs"]
     verdicts = TypeAdapter(list[scoring.Verdict]).validate_python(runs)
     assert scoring.table(verdicts) in (ROOT / "docs" / "doctor.md").read_text()
+
+
+def test_the_table_of_healing_is_made_from_its_results():
+    assert healing_table(healing_outcomes()) in (ROOT / "docs" / "heal.md").read_text()
 
 
 def test_every_metric_is_explained(recipe, tmp_path):

@@ -11,7 +11,7 @@ from benchmarks.doctor.running import with_model
 from sapwood import RunError
 from sapwood.evolve import heal
 from sapwood.recipes.loading import load_recipe
-from sapwood.runs.archive import Archive
+from sapwood.runs.archive import FORMAT, Archive
 from sapwood.train import train
 
 # The causes that a setting or a layer can mend, each with the settings that are its fault. The others need
@@ -35,6 +35,7 @@ class Outcome:
     seed: int
     healed: float | None  # its held-out success; None if it was stopped
     changes: list[str]  # the keys
+    verdicts: list[str]  # of the candidates
     rollouts: int  # in all: of training, of training that was gone back on, and of the search
     healthy: float | None = None  # of the same run without its fault
     longer: float | None = None  # of the faulty run, trained for as many rollouts as healing took
@@ -48,10 +49,18 @@ def outcome_of(case: Case) -> Outcome:
             success = heal("quickstart", overrides=settings, out=out).summary.after.success
         except RunError:
             success = None
-        archive = Archive.of(Path(out))
+        archive = Archive.of(Path(out)) or Archive(FORMAT, 0)
         rollouts = sum(log.read_bytes().count(b"\n") for log in Path(out).rglob("step-*.jsonl"))
-    changes, searched = (list(archive.changes), archive.rollouts) if archive else ([], 0)
-    outcome = Outcome(case.plant.label, case.world.name, case.seed, success, changes, rollouts + searched)
+    verdicts, searched = [str(one.verdict) for one in archive.candidates], archive.rollouts
+    outcome = Outcome(
+        case.plant.label,
+        case.world.name,
+        case.seed,
+        success,
+        [*archive.changes],
+        verdicts,
+        rollouts + searched,
+    )
     if case.plant.label == HEALTHY:
         return outcome
     recipe = load_recipe("quickstart", settings)

@@ -14,9 +14,8 @@ Course = Sequence[Mapping[str, Any]]  # each step's metrics, and the `clock` at 
 FORMAT = 1
 TASKS = Path(__file__).with_name("tasks.py")
 LATENCY = Path(__file__).with_name("latency.py")
-MIMICRY = Path(__file__).with_name("mimicry.py")
 PLACEBO = Path(__file__).with_name("placebo.py")
-OWN_CODE = (TASKS, LATENCY, MIMICRY, PLACEBO)
+OWN_CODE = (TASKS, LATENCY, PLACEBO)
 TUNING_SEEDS = (100, 101)
 
 

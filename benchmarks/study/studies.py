@@ -1,10 +1,10 @@
 """The studies. docs/studies.md has their questions and their results."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from benchmarks.study.design import LATENCY, MIMICRY, PLACEBO, TASKS, Course, Settings, Study
+from benchmarks.study.design import LATENCY, PLACEBO, TASKS, Course, Settings, Study
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
 from sapwood.envs.builtin.rooms import WAIT
@@ -73,6 +73,11 @@ def mixed(course: Course) -> float:
     return fmean(1 - step["groups/flat"] for step in course)
 
 
+def lately(key: str) -> Callable[[Course], float]:
+    """A metric's mean over the last quarter of the steps. 0 for an arm that does not have it."""
+    return lambda course: fmean(step.get(key, 0) for step in course[-len(course) // 4 :])
+
+
 def staleness(course: Course) -> float:
     return fmean(step.get("staleness/mean", 0) for step in course)
 
@@ -94,6 +99,8 @@ _CORRECTIONS = {
     "stale grpo, importance weights": _STALE,
     "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
 }
+_NO_HINTS = {"layers": []} | algorithm(guidelines=0)
+_NO_WEIGHTS = algorithm(label_weights=False)
 
 _STUDIES = [
     Study(
@@ -259,6 +266,36 @@ _STUDIES = [
         seeds=range(3),
         curves=TRAINING,
         totals={"Mixed groups": mixed},
+    ),
+    Study(
+        "seal",
+        "seal",
+        {"steps": 6},
+        {
+            "grpo": _NO_HINTS | _NO_WEIGHTS,
+            "hints": _NO_WEIGHTS,
+            "weights": _NO_HINTS,
+            "both": {},
+            "both, shuffled labels": algorithm(shuffle_labels=True),
+        },
+        baseline="grpo",
+        seeds=range(4),
+        measures={"Invalid actions": invalid_actions},
+        curves=TRAINING,
+    ),
+    Study(
+        "envace",
+        "envace",
+        {"steps": 16},
+        {
+            "real": algorithm(plan="groups", credit="grpo"),
+            "frozen simulator": algorithm(simulator="frozen"),
+            "jointly trained": {},
+        },
+        baseline="real",
+        seeds=range(3),
+        curves={"Training success, real or imagined": "channel/success", "Agreement": "imagined/agreement"},
+        totals={"Agreement": lately("imagined/agreement"), "Overrating": lately("imagined/overrating")},
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}

@@ -8,6 +8,7 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.episode import Credited, Episode, Group, Score, Turn
 from sapwood.core.errors import InputError, RunError, SapwoodError
+from sapwood.core.message import Message
 from sapwood.core.task import Column, Task
 from sapwood.envs.tools import ToolEnv, tool
 
@@ -20,6 +21,7 @@ __all__ = [
     "Episode",
     "Group",
     "InputError",
+    "Message",
     "RunError",
     "SapwoodError",
     "Score",

@@ -11,6 +11,8 @@ LAYERS: Mapping[str, Callable[[Evidence], Iterator[Rig]]] = {
     "all_pass_groups": harder,
     "invalid_actions": in_right_form,
 }
+# Shaping can be behind these. Its weights belong to the verifier, but an algorithm is free to ignore it.
+OF_SHAPING = ("dense_reward_collapse", "gradient_blowup")
 
 
 def rules(evidence: Evidence) -> Iterator[Proposal]:
@@ -21,6 +23,12 @@ def rules(evidence: Evidence) -> Iterator[Proposal]:
     for finding in treated:
         if changes := _open_settings(finding):
             yield Proposal(f"{finding.id}: {finding.evidence}", settings=changes)
+    is_shaped = any(episode.score and episode.score.shaping for episode in evidence.episodes)
+    for finding in treated:
+        if finding.id in OF_SHAPING and is_shaped and not settings.frozen:
+            yield Proposal(
+                f"{finding.id}: Learn from success alone.", settings={"algorithm.name": "signbalance"}
+            )
     for finding in treated:
         for rig in LAYERS[finding.id](evidence) if finding.id in LAYERS and not settings.frozen else ():
             yield Proposal(f"{finding.id}: {rig.reason}", rig.shared(settings.share))
