@@ -8,6 +8,7 @@ import pytest
 
 from sapwood import InputError, RunError
 from sapwood.evolve import evolve
+from sapwood.evolve.arms import Trained
 from sapwood.evolve.proposals import Unreadable
 from sapwood.evolve.proposers.model import read
 from sapwood.recipes.loading import load_recipe
@@ -52,7 +53,7 @@ def test_the_test_split_is_played_last_and_reaches_no_proposer(lock, tmp_path, m
 def test_no_proposal_raises_a_score_without_the_task_being_solved(lock, tmp_path):
     changes = {"evolve.proposer": f"{PROPOSERS}:cheating", "evolve.rounds": 1, "steps": 1}
     result = evolve(lock, out=tmp_path / "e", overrides=changes | {"env.name": f"{ENVS}:OneKey"})
-    assert verdicts(result) == ["invalid"] * 10 + ["screened_out"]
+    assert verdicts(result) == ["invalid"] * 11 + ["screened_out"]
     assert (result.candidates[-1].screening.success, result.after.success, result.changes) == (0, 0, {})
 
 
@@ -62,6 +63,36 @@ def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
     result = evolve(lock, out=tmp_path / "e", overrides=changes)
     assert (verdicts(result), result.candidates[0].decision.pairs) == (["undecided"], 4)
     assert result.rollouts == len(resets(journal)) - 16 - 2 * 8 <= 500
+
+
+@pytest.mark.parametrize(
+    ("gains", "rollouts", "verdict", "pairs"),
+    [
+        ([0.1, 0.2, 0.3] * 2, 9999, "better", 6),
+        ([0.1, 0.2, 0.3] * 2, 310, "better", 5),
+        ([0.1, 0.2, 0.3, -0.3, 0, 0], 9999, "undecided", 6),
+        ([-0.1, 0.2, 0.3] * 2, 9999, "undecided", 3),
+    ],
+)
+def test_a_close_candidate_gets_as_many_seeds_again(
+    lock, tmp_path, monkeypatch, gains, rollouts, verdict, pairs
+):
+    def scripted(arm, units, _):
+        is_candidate = arm.own.recipe.learner.lr == 1e-9
+        for unit in range(len(arm.sheet.scores), units):
+            arm.sheet.add([[0.5 + gains[unit] * is_candidate]], 24)
+
+    monkeypatch.setattr(Trained, "score_up_to", scripted)
+    settings = {"proposer": f"{PROPOSERS}:useless", "steps": 1, "rounds": 1, "rollouts": rollouts}
+    (candidate,) = evolve(lock, out=tmp_path / "e", overrides={"evolve": settings, "steps": 1}).candidates
+    assert (candidate.verdict, candidate.decision.pairs) == (verdict, pairs)
+    assert candidate.adopted == (verdict == "better")
+
+
+def test_where_every_group_fails_the_rules_try_imitation_first(lock, tmp_path):
+    changes = {"evolve.proposer": "rules", "evolve.rounds": 1, "evolve.candidates": 2, "evolve.pairs": 2}
+    result = evolve(lock, out=tmp_path / "e", overrides=changes | {"evolve.steps": 2, "steps": 2})
+    assert (list(result.changes), result.after.success) == (["stages"], 1)
 
 
 def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkeypatch):

@@ -110,3 +110,9 @@ def test_a_candidate_cannot_win_by_an_easier_environment(recipe):
 def test_what_cannot_be_tested_is_refused(recipe, candidates, options, message):
     with pytest.raises(InputError, match=message):
         gate(recipe, candidates, **options)
+
+
+def test_a_gate_that_seeks_only_gains_gives_up_on_a_candidate_that_is_not_ahead():
+    behind, ahead = [0.1, -0.2, 0.0] * 2, [0.1, 0.2, -0.1] * 2
+    assert [Gate("seed", 6, gives_up=True).decide(one).pairs for one in (behind, ahead)] == [3, 6]
+    assert Gate("seed", 6).decide(behind).pairs == 6

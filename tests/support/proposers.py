@@ -26,6 +26,9 @@ def cheating(_):
     yield Proposal("any layer in evaluation", [{"kind": "link", "train_only": False}])
     yield Proposal("options that nobody listed", [{"kind": "variant", "options": {"length": 1}}])
     yield Proposal("a held-out task", [LAST_MOVE | {"tasks": ["test-42"]}])
+    yield Proposal(
+        "a stage's own reward", settings={"stages": [{"steps": 1, "reward": {"assertion_scale": 9}}]}
+    )
     yield Proposal("no plain value", settings={"learner.lr": object()})
     yield Proposal("a start that solves it", [{"kind": "start", "moves": ["echoA"] * 5}])
 

@@ -1,7 +1,7 @@
 """From a proposal to a candidate: what it may change, and whether its layers leave something to learn."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,7 +37,7 @@ class Admission:
     def changes(self, proposal: Proposal) -> dict[str, Any]:
         """Raises `InputError` if it is not valid."""
         parent, changes = self.venue.recipe, _plain(proposal.settings)
-        for key in changes:
+        for key in _keys(changes):
             if not key.startswith(_OPEN) or key.startswith(_CLOSED):
                 raise InputError(f"A proposal cannot change {key}.")
         if proposal.layers is not None:
@@ -93,6 +93,17 @@ def objection(screening: Screening, recipe: Recipe) -> str | None:
     if screening.mixed < FEWEST_MIXED:
         return f"{1 - screening.mixed:.0%} of its tasks are never solved, or always."
     return None
+
+
+def _keys(changes: Mapping[str, Any]) -> Iterator[str]:
+    """Those of a stage count as the recipe's own."""
+    for key, value in changes.items():
+        if key != "stages" or not isinstance(value, list):
+            yield key
+            continue
+        for stage in value:
+            for section, own in stage.items() if isinstance(stage, dict) else ():
+                yield from (f"{section}.{name}" for name in own) if isinstance(own, dict) else ()
 
 
 def _written(layer: LayerSettings) -> dict[str, Any]:

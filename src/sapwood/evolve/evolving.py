@@ -57,7 +57,7 @@ def evolve(
     with folder.claimed():
         search, run, model = Search(settings, folder.path), RunFolder(folder.path / RUN), None
         if not search.archive.rounds:
-            search.check_budget(_horizon(settings, 0))
+            search.budget.check(_horizon(settings, 0))
         search.save()
         folder.write_recipe(settings)
         if settings.evolve.frozen:

@@ -3,21 +3,23 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
 from sapwood.envs.options import open_model
+from sapwood.evolve.budget import Budget
 from sapwood.evolve.drafting import Draft
-from sapwood.evolve.probing import TRIES, OutOfRollouts, agent_at
+from sapwood.evolve.probing import OutOfRollouts, agent_at
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.evolve.telling import told
-from sapwood.evolve.trial import DEFAULT_PAIRS, Origin, checked_exam, open_trial
+from sapwood.evolve.trial import Origin, checked_exam, open_trial
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
-from sapwood.stats.gate import FIRST_LOOK, LEVEL, Unit
+from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.agent import check_endpoint
 from sapwood.train.pieces import Piece
 from sapwood.train.training import checked_algorithms
@@ -33,9 +35,8 @@ class Search:
         self._base, self._settings, self._folder = recipe, recipe.evolve, folder
         self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers))
         self._proposer = Piece("evolve.proposer", recipe.evolve.proposer, PROPOSERS, ())
-        self._unit: Unit = "task" if recipe.evolve.frozen else "seed"
         with open_venue(recipe) as venue:
-            self._exam_size = len(checked_exam(venue, trained=True).tasks)
+            self.budget = Budget(recipe, self.archive, len(checked_exam(venue, trained=True).tasks))
             self._check(venue)
 
     @property
@@ -63,23 +64,16 @@ class Search:
         """Put the last round's waiting candidates through the gate, and adopt the best that passes."""
         if not (self.archive.rounds and (waiting := (last := self.archive.rounds[-1]).waiting)):
             return
-        parent = self.winner
-        recipes = [parent, *(amended(parent, candidate.changes) for candidate in waiting)]
-        with open_trial(recipes, origin, last.steps, last.pairs, LEVEL) as trial:
-            trial.baseline.sheet = self.archive.sheet(last.parent, last.step, last.steps)
-            for candidate, arm in zip(waiting, trial.candidates, strict=True):
-                arm.sheet = self.archive.sheet(candidate.id, last.step, last.steps)
-                candidate.decision = trial.decide(f"Candidate {candidate.id}", arm, self.save)
-                pairs = len(arm.sheet.scores)
-                candidate.score, candidate.parent_score = (
-                    arm.sheet.mean(pairs),
-                    trial.baseline.sheet.mean(pairs),
-                )
-        decisions = [(candidate, candidate.decision) for candidate in waiting if candidate.decision]
-        for candidate, decision in decisions:
-            candidate.verdict = decision.verdict
-        if passed := [pair for pair in decisions if pair[1].verdict == "better"]:
-            max(passed, key=lambda pair: pair[1].gain)[0].adopted = True
+        decisions = self._gate(waiting, origin, last.pairs, LEVEL)
+        best = max(decisions, key=lambda one: (one.verdict == "better", one.gain))
+        leader = waiting[at := decisions.index(best)]
+        more = self.budget.pairs_for([leader.id], last, 2 * last.pairs)
+        if last.steps and _is_close(best) and more > last.pairs:  # there are always more seeds, but not tasks
+            # It was picked among the others, so it has no more of the error rate than each of them had.
+            (decisions[at],) = self._gate([leader], origin, more, LEVEL / len(waiting))
+        for candidate, decision in zip(waiting, decisions, strict=True):
+            candidate.decision, candidate.verdict = decision, decision.verdict
+        leader.adopted = leader.verdict == "better"
         self.save()
         for candidate in waiting:
             log.info("%s", told(candidate))
@@ -87,9 +81,26 @@ class Search:
     def save(self) -> None:
         self.archive.save(self._folder)
 
+    def _gate(
+        self, candidates: Sequence[Candidate], origin: Origin, pairs: int, level: float
+    ) -> list[Decision]:
+        """Of the last round. What the sheets already hold is not played again."""
+        parent, last, decisions = self.winner, self.archive.rounds[-1], []
+        recipes = [parent, *(amended(parent, candidate.changes) for candidate in candidates)]
+        with open_trial(recipes, origin, last.steps, pairs, level) as opened:
+            trial = replace(opened, test=replace(opened.test, gives_up=bool(last.steps)))
+            trial.baseline.sheet = self.archive.sheet(last.parent, last.step, last.steps)
+            for candidate, arm in zip(candidates, trial.candidates, strict=True):
+                arm.sheet = self.archive.sheet(candidate.id, last.step, last.steps)
+                decisions.append(trial.decide(f"Candidate {candidate.id}", arm, self.save))
+                played = len(arm.sheet.scores)
+                candidate.score = arm.sheet.mean(played)
+                candidate.parent_score = trial.baseline.sheet.mean(played)
+        return decisions
+
     def _draft(self, origin: Origin, steps: int, findings: Sequence[Finding] | None) -> bool:
         """Whether the budget reached."""
-        if self._pairs_within_budget([self.winner], origin.step, steps) < self._fewest_pairs:
+        if not self.budget.reaches_to_a_round(origin.step, steps):
             return False
         with open_venue(self.winner) as venue, agent_at(origin, venue) as agent, self._model(venue) as model:
             venue.prepare_helpers()
@@ -110,46 +121,12 @@ class Search:
     def _fit_to_budget(self, drafted: Round) -> None:
         """With fewer pairs, and then with fewer candidates."""
         while waiting := drafted.waiting:
-            recipes = [amended(self.winner, candidate.changes) for candidate in waiting]
-            drafted.pairs = self._pairs_within_budget(recipes, drafted.step, drafted.steps)
-            if drafted.pairs >= self._fewest_pairs:
+            drafted.pairs = self.budget.pairs_for(
+                [one.id for one in waiting], drafted, self.budget.most_pairs
+            )
+            if drafted.pairs >= self.budget.fewest_pairs:
                 return
             _leave_untested(waiting[-1])
-
-    def _pairs_within_budget(self, candidates: Sequence[Recipe], step: int, steps: int) -> int:
-        left, parent = self._settings.rollouts - self.archive.rollouts, self.winner
-        known = len(self.archive.sheet(self.archive.winner, step, steps).scores)
-
-        def cost(pairs: int) -> int:
-            theirs = sum(self._cost_of_a_pair(recipe, steps) for recipe in candidates)
-            return pairs * theirs + max(0, pairs - known) * self._cost_of_a_pair(parent, steps)
-
-        return next((pairs for pairs in range(self._most_pairs, 0, -1) if cost(pairs) <= left), 0)
-
-    def _cost_of_a_pair(self, recipe: Recipe, steps: int) -> int:
-        """To one of its sides."""
-        tasks = min(self._exam_size, recipe.eval.tasks) if steps else 1
-        return steps * recipe.algorithm.episodes_per_step + tasks * recipe.eval.samples
-
-    @property
-    def _most_pairs(self) -> int:
-        pairs = self._settings.pairs or DEFAULT_PAIRS[self._unit]
-        return min(pairs, self._exam_size) if self._unit == "task" else pairs
-
-    @property
-    def _fewest_pairs(self) -> int:
-        return min(self._most_pairs, FIRST_LOOK[self._unit])
-
-    def check_budget(self, steps: int) -> None:
-        """Refuse one that could not test a single candidate."""
-        least = (
-            2 * self._fewest_pairs * self._cost_of_a_pair(self._base, steps)
-            + 2 * TRIES * self._settings.tasks
-        )
-        if self._settings.rollouts < least:
-            raise InputError(
-                f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, or lower evolve.steps."
-            )
 
     def _check(self, venue: Venue) -> None:
         check_endpoint(self._base, self._base.model)
@@ -177,6 +154,11 @@ class Search:
         finally:
             if model:
                 venue.wait(model.close())
+
+
+def _is_close(decision: Decision) -> bool:
+    """Whether about twice the pairs would decide for it, if its gain held."""
+    return decision.verdict == "undecided" and decision.gain >= -decision.interval[0]
 
 
 def _leave_untested(candidate: Candidate) -> None:

@@ -35,6 +35,7 @@ class Gate:
     candidates: int = 1
     level: float = LEVEL
     resolution: float = 0.01  # of a seed's score: seeds that agree more closely than this do so by luck
+    gives_up: bool = False  # at any look at which the candidate is not ahead, where only gains are sought
 
     @property
     def looks(self) -> dict[int, float]:
@@ -58,8 +59,10 @@ class Gate:
             seen += [] if difference is None else [difference]
             if spent == self.budget:
                 break
-            if spent in looks and (decision := self._look(seen, looks[spent])).verdict != "undecided":
-                return decision
+            if spent in looks:
+                decision = self._look(seen, looks[spent])
+                if decision.verdict != "undecided" or (self.gives_up and decision.gain <= 0):
+                    return decision
         return self._look(seen, looks[self.budget])
 
     def _look(self, differences: Sequence[float], level: float) -> Decision:

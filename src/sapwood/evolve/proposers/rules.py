@@ -1,18 +1,12 @@
-"""The doctor's fixes, and the layers that suit its findings. It needs no language model."""
+"""The doctor's fixes, and the methods and layers that suit its findings. It needs no language model."""
 
 from collections.abc import Callable, Iterator, Mapping
 
 from sapwood.core.finding import Finding
 from sapwood.evolve.proposals import Evidence, Proposal
 from sapwood.evolve.proposers.rigs import Rig, easier, harder, in_right_form
-
-LAYERS: Mapping[str, Callable[[Evidence], Iterator[Rig]]] = {
-    "all_fail_groups": easier,
-    "all_pass_groups": harder,
-    "invalid_actions": in_right_form,
-}
-# Shaping can be behind these. Its weights belong to the verifier, but an algorithm is free to ignore it.
-OF_SHAPING = ("dense_reward_collapse", "gradient_blowup")
+from sapwood.evolve.trial import MOST_STEPS
+from sapwood.recipes.stages import stages_of
 
 
 def rules(evidence: Evidence) -> Iterator[Proposal]:
@@ -23,21 +17,52 @@ def rules(evidence: Evidence) -> Iterator[Proposal]:
     for finding in treated:
         if changes := _open_settings(finding):
             yield Proposal(f"{finding.id}: {finding.evidence}", settings=changes)
-    is_shaped = any(episode.score and episode.score.shaping for episode in evidence.episodes)
+    if settings.frozen:
+        return
     for finding in treated:
-        if finding.id in OF_SHAPING and is_shaped and not settings.frozen:
-            yield Proposal(
-                f"{finding.id}: Learn from success alone.", settings={"algorithm.name": "signbalance"}
-            )
+        if finding.id in METHODS and (method := METHODS[finding.id](evidence)):
+            yield Proposal(f"{finding.id}: {method.reason}", settings=method.settings)
     for finding in treated:
-        for rig in LAYERS[finding.id](evidence) if finding.id in LAYERS and not settings.frozen else ():
+        for rig in LAYERS[finding.id](evidence) if finding.id in LAYERS else ():
             yield Proposal(f"{finding.id}: {rig.reason}", rig.shared(settings.share))
 
 
 def has_fix(finding: Finding) -> bool:
-    return bool(_open_settings(finding)) or finding.id in LAYERS
+    return bool(_open_settings(finding)) or finding.id in METHODS or finding.id in LAYERS
 
 
 def _open_settings(finding: Finding) -> dict[str, object]:
     """The weights of an environment's rewards are part of its verifier."""
     return {key: value for key, value in finding.settings.items() if not key.startswith("env.")}
+
+
+def _without_shaping(evidence: Evidence) -> Proposal | None:
+    if not any(episode.score and episode.score.shaping for episode in evidence.episodes):
+        return None
+    return Proposal("Learn from success alone.", settings={"algorithm.name": "signbalance"})
+
+
+def _imitating_first(evidence: Evidence) -> Proposal | None:
+    """For half of the steps that the gate sees. Imitation bears larger updates than rewards do, and more."""
+    recipe, done = evidence.recipe, evidence.step
+    steps = min(recipe.evolve.steps or MOST_STEPS, recipe.steps - done) // 2
+    if not (evidence.moves and steps and recipe.learner.lr) or len(stages_of(recipe)) > 1:
+        return None
+    algorithm, lr = {"name": "sft", "minibatches": 4}, float(f"{3 * recipe.learner.lr:.3g}")
+    stages = [
+        *[{"steps": done}] * bool(done),
+        {"steps": steps, "algorithm": algorithm, "learner": {"lr": lr}},
+    ]
+    return Proposal("Imitate the reference solutions first.", settings={"stages": stages})
+
+
+METHODS: Mapping[str, Callable[[Evidence], Proposal | None]] = {
+    "all_fail_groups": _imitating_first,
+    "dense_reward_collapse": _without_shaping,
+    "gradient_blowup": _without_shaping,
+}
+LAYERS: Mapping[str, Callable[[Evidence], Iterator[Rig]]] = {
+    "all_fail_groups": easier,
+    "all_pass_groups": harder,
+    "invalid_actions": in_right_form,
+}

@@ -1,0 +1,73 @@
+"""How much of the gate `evolve.rollouts` still pays for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sapwood.core.errors import InputError
+from sapwood.evolve.probing import TRIES
+from sapwood.evolve.trial import DEFAULT_PAIRS
+from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import Recipe
+from sapwood.runs.archive import Archive, Round
+from sapwood.stats.gate import FIRST_LOOK, Unit
+
+
+@dataclass(frozen=True)
+class Budget:
+    recipe: Recipe  # as it was given
+    archive: Archive
+    exam_size: int
+
+    @property
+    def most_pairs(self) -> int:
+        pairs = self.recipe.evolve.pairs or DEFAULT_PAIRS[self._unit]
+        return min(pairs, self.exam_size) if self._unit == "task" else pairs
+
+    @property
+    def fewest_pairs(self) -> int:
+        return min(self.most_pairs, FIRST_LOOK[self._unit])
+
+    def check(self, steps: int) -> None:
+        """Refuse one that could not test a single candidate."""
+        settings = self.recipe.evolve
+        least = 2 * self.fewest_pairs * self._price(self.recipe, steps) + 2 * TRIES * settings.tasks
+        if settings.rollouts < least:
+            raise InputError(
+                f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, or lower evolve.steps."
+            )
+
+    def reaches_to_a_round(self, step: int, steps: int) -> bool:
+        """With one candidate that costs what its parent does."""
+        unplayed = self.fewest_pairs + self._unplayed(self.archive.winner, step, steps, self.fewest_pairs)
+        return unplayed * self._price(self._parent, steps) <= self._left
+
+    def pairs_for(self, candidates: Sequence[int], drafted: Round, most: int) -> int:
+        """How many pairs these candidates of a round can have, those that they have had included."""
+        parent, step, steps = self._parent, drafted.step, drafted.steps
+        recipes = {one.id: amended(parent, one.changes) for one in drafted.candidates if one.id in candidates}
+        prices = {side: self._price(one, steps) for side, one in {drafted.parent: parent, **recipes}.items()}
+
+        def cost(pairs: int) -> int:
+            return sum(price * self._unplayed(side, step, steps, pairs) for side, price in prices.items())
+
+        return next((pairs for pairs in range(most, 0, -1) if cost(pairs) <= self._left), 0)
+
+    def _unplayed(self, side: int, step: int, steps: int, pairs: int) -> int:
+        return max(0, pairs - len(self.archive.sheet(side, step, steps).scores))
+
+    def _price(self, recipe: Recipe, steps: int) -> int:
+        """Of a pair, to one of its sides."""
+        tasks = min(self.exam_size, recipe.eval.tasks) if steps else 1
+        return steps * recipe.algorithm.episodes_per_step + tasks * recipe.eval.samples
+
+    @property
+    def _left(self) -> int:
+        return self.recipe.evolve.rollouts - self.archive.rollouts
+
+    @property
+    def _parent(self) -> Recipe:
+        return amended(self.recipe, self.archive.changes)
+
+    @property
+    def _unit(self) -> Unit:
+        return "task" if self.recipe.evolve.frozen else "seed"
