@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 from sapwood import InputError, RunError
+from sapwood.doctor import diagnose
 from sapwood.evolve import evolve
 from sapwood.evolve.arms import Trained
 from sapwood.evolve.proposals import Unreadable
 from sapwood.evolve.proposers.model import read
 from sapwood.recipes.loading import load_recipe
-from sapwood.runs.archive import Archive, Sheet
+from sapwood.runs.archive import Archive, Candidate, Round, Sheet
+from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
 from tests.support.runs import course_of, files_of
@@ -61,7 +63,8 @@ def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
     changes = {"env.journal": str(journal := tmp_path / "journal"), "evolve.proposer": f"{PROPOSERS}:useless"}
     changes |= {"evolve.rollouts": 500, "evolve.pairs": 6, "steps": 1}
     result = evolve(lock, out=tmp_path / "e", overrides=changes)
-    assert (verdicts(result), result.candidates[0].decision.pairs) == (["undecided"], 4)
+    assert (verdicts(result), result.candidates[0].decision.pairs) == (["undecided"], 3)
+    assert Archive.of(tmp_path / "e").rounds[0].pairs == 4
     assert result.rollouts == len(resets(journal)) - 16 - 2 * 8 <= 500
 
 
@@ -116,6 +119,46 @@ def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkey
     finished = files_of(out)
     assert evolve(lock, out=out, overrides=changes, resume=True).after == whole.after
     assert files_of(out) == finished
+
+
+def test_the_budget_knows_of_stages_and_a_pool_is_chosen_once(lock, tmp_path):
+    changes = {"env.journal": str(journal := tmp_path / "journal"), "evolve.proposer": f"{PROPOSERS}:useless"}
+    changes |= {"steps": 2, "stages": [{"steps": 1, "algorithm": {"group_size": 8}}], "pool.success": [0, 1]}
+    changes |= {"evolve.steps": 1, "evolve.pairs": 2, "evolve.rounds": 1}
+    with pytest.raises(InputError, match="takes 224 rollouts"):
+        evolve(lock, out=tmp_path / "e", overrides=changes | {"evolve.rollouts": 223})
+    assert evolve(lock, out=tmp_path / "e", overrides=changes).rollouts == 32 + 4 * (32 + 8)
+    assert resets(journal).count("train") == 40 * 8 + 4 * 32 + 32 + 16
+
+
+def test_tasks_that_are_scored_reach_no_proposer_whatever_their_split(lock, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEEN", str(seen := tmp_path / "seen"))
+    changes = {"eval.split": "dev", "evolve.proposer": f"{PROPOSERS}:nosy", "evolve.proposals": 1}
+    evolve(lock, out=tmp_path / "e", overrides=changes | {"steps": 1, "evolve.steps": 1, "evolve.rounds": 1})
+    assert set(re.findall(r"id='([a-z]+)-\d", seen.read_text())) == {"train"}
+
+
+def test_the_run_goes_on_by_another_algorithm_from_a_checkpoint(lock, tmp_path):
+    changes = {"evolve.proposer": f"{PROPOSERS}:anchoring_later", "evolve.every": 2, "evolve.rounds": 1}
+    result = evolve(lock, out=tmp_path / "e", overrides=changes | {"stages": [{"steps": 1}]})
+    assert (result.changes["algorithm.kl"], result.after.success) == (0.01, 1)
+
+
+def test_the_start_is_measured_in_the_harness_as_given_and_the_doctor_finds_the_run(lock, tmp_path):
+    changes = {"evolve.proposer": "rules", "env.length": 1, "harness.max_turn_tokens": 1, "steps": 2}
+    assert evolve(lock, out=(out := tmp_path / "e"), overrides=changes).changes
+    assert {episode.ending for episode in RunFolder(out / "run").episodes("before")} == {"token_cap"}
+    assert diagnose(out) == diagnose(out / "run")
+
+
+def test_winners_are_applied_in_the_order_in_which_they_were_tested():
+    lineage = [{"algorithm.kl": 0.01}, {"algorithm.name": "signbalance"}]
+    adopted = [Candidate(n + 1, n, "", changes, "better", adopted=True) for n, changes in enumerate(lineage)]
+    archive = Archive(1, 0, rounds=[Round(0, 1, one.parent, [], 0, 0, [one]) for one in adopted])
+    assert [archive.applied_to(load_recipe("quickstart"), but).algorithm.kl for but in (True, False)] == [
+        0.01,
+        0,
+    ]
 
 
 def test_envgen_trains_most_on_the_settings_that_are_sometimes_solved(lock, tmp_path):

@@ -1,9 +1,12 @@
 """`sapwood train --heal`."""
 
+import re
+
 import pytest
 
 from sapwood import RunError
 from sapwood.evolve import heal
+from sapwood.evolve.drafting import Draft
 from sapwood.recipes.loading import load_recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
@@ -12,6 +15,10 @@ from tests.test_evolve import PROPOSERS
 
 # One token is too few for any reply.
 CUT = {"evolve.proposer": "rules", "env.length": 1, "harness.max_turn_tokens": 1}
+
+
+def killed(*_):
+    raise KeyboardInterrupt
 
 
 def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, tmp_path):
@@ -26,9 +33,6 @@ def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, 
 
 
 def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_path, monkeypatch):
-    def killed(*_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RunFolder, "go_back", killed)
         heal(lock, out=tmp_path / "run", overrides=CUT)
@@ -39,6 +43,23 @@ def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_pat
             1,
             6,
         )
+
+
+def test_a_search_that_began_after_the_last_step_is_taken_up(lock, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Draft, "round", killed)
+        heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2})
+    assert (
+        heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2}, resume=True).summary.after.success == 1
+    )
+
+
+def test_it_goes_back_no_further_than_the_leading_cause_needs(lock, tmp_path, caplog):
+    changes = {"env.length": 1, "steps": 40, "evolve.rollouts": 1, "checkpoint.keep": 9}
+    with pytest.raises(RunError, match="No setting or layer was tried"):
+        layers = [{"kind": "block", "contains": "echo", "since": 23}]
+        heal(lock, out=tmp_path / "run", overrides=changes | {"layers": layers})
+    assert re.search("from the weights of step [12]0", caplog.text)
 
 
 def test_if_nothing_passes_it_stops_says_what_was_tried_and_can_go_on(lock, tmp_path):

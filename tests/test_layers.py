@@ -61,7 +61,7 @@ def test_a_start_that_would_solve_the_task_is_not_made(caplog):
 
 
 def test_nor_do_starts_solve_it_together_or_with_a_lucky_seed():
-    starts = [{"kind": "start", "moves": [f"echo {text}"]} for text in "ab"]
+    starts = [{"kind": "start", "moves": [f"echo {text}"]} for text in "ba"]
     episodes = play(starts, ["done"], env="Checklist", size=4)
     assert [(episode.reward, episode.turns[0].seen) for episode in episodes] == [(0, "a"), (0, "hello")] * 2
 

@@ -24,6 +24,10 @@ def algorithm(**settings: object) -> Settings:
     return {f"algorithm.{key}": value for key, value in settings.items()}
 
 
+def room(level: str, share: float, **when: int) -> Settings:
+    return {"kind": "variant", "options": {"level": level}, "share": share, **when}
+
+
 def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> functools.partial[str]:
     """A `tiny` that was warm-started on other tasks than the study's, or to another success."""
     return functools.partial(_warm_start, recipe, settings, band)
@@ -99,6 +103,8 @@ _CORRECTIONS = {
     "stale grpo, importance weights": _STALE,
     "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
 }
+_SMALL, _MIDDLE, _LARGE = "GoToObjS4-v0", "GoToObjS6-v1", "GoToObj-v0"
+_WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner.lr": 5e-4}
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
 
@@ -281,6 +287,21 @@ _STUDIES = [
         baseline="grpo",
         seeds=range(4),
         measures={"Invalid actions": invalid_actions},
+        curves=TRAINING,
+    ),
+    Study(
+        "envgen",
+        "babyai",
+        {**_WALKING, "env.level": _LARGE},
+        {
+            "large rooms only": {},
+            "uniform": {"layers": [room(_SMALL, 0.33), room(_MIDDLE, 0.33)]},
+            "easy to hard": {"layers": [room(_SMALL, 1, until=16), room(_MIDDLE, 1, since=17, until=32)]},
+            "envgen": {"evolve.proposer": "envgen", "evolve.variants.level": [_SMALL, _MIDDLE]}
+            | {"evolve.every": 24, "evolve.rounds": 1, "evolve.pairs": 3},
+        },
+        baseline="large rooms only",
+        start=tiny_from("babyai", {**_WALKING, "env.level": _SMALL}, (0.6, 0.7)),
         curves=TRAINING,
     ),
     Study(

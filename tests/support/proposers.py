@@ -37,5 +37,10 @@ def useless(_):
     yield Proposal("slower", settings={"learner.lr": 1e-9})
 
 
+def anchoring_later(evidence):
+    if evidence.step == 2:
+        yield Proposal("with a reference", [LAST_MOVE], {"algorithm.kl": 0.01})
+
+
 def crashes(_):
     raise KeyError("oops")

@@ -42,9 +42,9 @@ class TaskSet:
     def digest(self) -> str:
         return digest([(task.id, task.split, dict(task.data)) for task in self.tasks])
 
-    def apart_from(self, other: "TaskSet") -> "TaskSet":
+    def apart_from(self, other: "TaskSet", evaluated: str) -> "TaskSet":
         """Without the tasks that hold the same data as one that `other` is scored on."""
-        scored = ("validation", "test") if other.split("validation") else ("dev", "test")
+        scored = ("validation" if other.split("validation") else "dev", "test", evaluated)
         theirs = {digest(dict(task.data)) for task in other.tasks if task.split in scored}
         return replace(self, tasks=[task for task in self.tasks if digest(dict(task.data)) not in theirs])
 

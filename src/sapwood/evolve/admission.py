@@ -40,6 +40,8 @@ class Admission:
         for key in _keys(changes):
             if not key.startswith(_OPEN) or key.startswith(_CLOSED):
                 raise InputError(f"A proposal cannot change {key}.")
+        if "stages" in changes and parent.stages:
+            raise InputError("A proposal cannot replace the stages that a recipe has.")
         if proposal.layers is not None:
             if parent.evolve.frozen:
                 raise InputError("A frozen model learns nothing from layers.")

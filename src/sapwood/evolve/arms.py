@@ -101,9 +101,7 @@ class Trained:
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         for unit in range(len(self.sheet.scores), units):
             self._choose_pool()
-            agent, trained_on = self._train(unit, self.steps)
-            scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
-            self.sheet.add([scores], trained_on + agent.runner.played)
+            self._score(unit)  # whose model is freed before the next is loaded
             save()
 
     def pilot(self) -> Cost:
@@ -114,6 +112,11 @@ class Trained:
         with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
             _successes(agent, tasks, "pilot")
         return cost
+
+    def _score(self, unit: int) -> None:
+        agent, trained_on = self._train(unit, self.steps)
+        scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
+        self.sheet.add([scores], trained_on + agent.runner.played)
 
     def _choose_pool(self) -> None:
         if not self.pool and self.own.recipe.pool != PoolSettings():

@@ -8,6 +8,7 @@ from sapwood.evolve.probing import TRIES
 from sapwood.evolve.trial import DEFAULT_PAIRS
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
+from sapwood.recipes.stages import stages_of
 from sapwood.runs.archive import Archive, Round
 from sapwood.stats.gate import FIRST_LOOK, Unit
 
@@ -30,7 +31,7 @@ class Budget:
     def check(self, steps: int) -> None:
         """Refuse one that could not test a single candidate."""
         settings = self.recipe.evolve
-        least = 2 * self.fewest_pairs * self._price(self.recipe, steps) + 2 * TRIES * settings.tasks
+        least = 2 * self.fewest_pairs * self._price(self.recipe, 0, steps) + 2 * TRIES * settings.tasks
         if settings.rollouts < least:
             raise InputError(
                 f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, or lower evolve.steps."
@@ -39,13 +40,15 @@ class Budget:
     def reaches_to_a_round(self, step: int, steps: int) -> bool:
         """With one candidate that costs what its parent does."""
         unplayed = self.fewest_pairs + self._unplayed(self.archive.winner, step, steps, self.fewest_pairs)
-        return unplayed * self._price(self._parent, steps) <= self._left
+        return unplayed * self._price(self._parent, step, steps) <= self._left
 
     def pairs_for(self, candidates: Sequence[int], drafted: Round, most: int) -> int:
         """How many pairs these candidates of a round can have, those that they have had included."""
         parent, step, steps = self._parent, drafted.step, drafted.steps
         recipes = {one.id: amended(parent, one.changes) for one in drafted.candidates if one.id in candidates}
-        prices = {side: self._price(one, steps) for side, one in {drafted.parent: parent, **recipes}.items()}
+        prices = {
+            side: self._price(one, step, steps) for side, one in {drafted.parent: parent, **recipes}.items()
+        }
 
         def cost(pairs: int) -> int:
             return sum(price * self._unplayed(side, step, steps, pairs) for side, price in prices.items())
@@ -55,10 +58,17 @@ class Budget:
     def _unplayed(self, side: int, step: int, steps: int, pairs: int) -> int:
         return max(0, pairs - len(self.archive.sheet(side, step, steps).scores))
 
-    def _price(self, recipe: Recipe, steps: int) -> int:
+    def _price(self, recipe: Recipe, step: int, steps: int) -> int:
         """Of a pair, to one of its sides."""
         tasks = min(self.exam_size, recipe.eval.tasks) if steps else 1
-        return steps * recipe.algorithm.episodes_per_step + tasks * recipe.eval.samples
+        stages = stages_of(amended(recipe, {"steps": max(recipe.steps, step + steps)}))
+        trained = sum(
+            stage.recipe.algorithm.episodes_per_step
+            for stage in stages
+            for number in stage.steps
+            if step < number <= step + steps
+        )
+        return trained + tasks * recipe.eval.samples
 
     @property
     def _left(self) -> int:
@@ -66,7 +76,7 @@ class Budget:
 
     @property
     def _parent(self) -> Recipe:
-        return amended(self.recipe, self.archive.changes)
+        return self.archive.applied_to(self.recipe)
 
     @property
     def _unit(self) -> Unit:

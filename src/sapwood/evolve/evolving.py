@@ -11,15 +11,19 @@ from sapwood.core.errors import InputError
 from sapwood.evolve.search import Search
 from sapwood.evolve.trial import MOST_STEPS, Origin
 from sapwood.recipes.loading import amended, load_recipe
-from sapwood.recipes.settings import Recipe
+from sapwood.recipes.settings import PoolSettings, Recipe
 from sapwood.runs import atomic
 from sapwood.runs.archive import NAME, RUN, Candidate
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder, write_recipe
+from sapwood.train.agent import open_agent
 from sapwood.train.evaluating import evaluate_in
+from sapwood.train.evaluator import Evaluator
+from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport
 from sapwood.train.resume import MAY_CHANGE, first_difference
 from sapwood.train.training import train_in
+from sapwood.train.venue import open_venue
 
 _UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
 
@@ -68,6 +72,8 @@ def evolve(
             after = _evaluated(run, search.winner) if search.archive.changes else before
         else:
             _search_and_train(search, settings, folder, run, on_step)
+            if (search.winner.harness, search.winner.model) != (settings.harness, settings.model):
+                _evaluate_before(run, settings)
             summary = train_in(run, search.winner, on_step)
             before, after, model = summary.before, summary.after, summary.model
     archive = search.archive
@@ -89,10 +95,30 @@ def _search_and_train(
         if done > stop or (stop == stops[-1] and run.episodes_of("before").exists()):
             continue
         if all(one.step != stop for one, _ in search.archive.lineage):
+            if not (run.holds_run or run.pool()):
+                _choose_pool(run, settings)
             search.run(Origin.before(stop + 1, run), _horizon(settings, stop))
         write_recipe(folder.winner, search.winner)
         if run.holds_run:
             run.go_back(stop, search.winner)
+        elif search.winner.pool != settings.pool:
+            run.write_pool(None)
+
+
+def _choose_pool(run: RunFolder, recipe: Recipe) -> None:
+    """Once, for the run and for every arm at the gate."""
+    if recipe.pool != PoolSettings():
+        with open_venue(recipe) as venue, open_agent(venue, recipe.model) as agent:
+            venue.prepare_helpers()
+            run.write_pool(choose_pool(agent))
+
+
+def _evaluate_before(run: RunFolder, recipe: Recipe) -> None:
+    """By the recipe as it was given. The run would do it in the winner's harness."""
+    with open_venue(recipe) as venue, open_agent(venue, recipe.model) as agent:
+        venue.prepare_helpers()
+        (evaluator := Evaluator(venue, agent, run)).held_out("before")
+        evaluator.out_of_domain("before")
 
 
 def _horizon(settings: Recipe, stop: int) -> int:

@@ -60,23 +60,34 @@ def heal(
     check_folder(folder, _as_stored(settings, folder), resume=resume)
     with folder.claimed():
         search = Search(settings, folder.path)
-        if (archive := search.archive).rounds:
-            search.finish_round(Origin.before(archive.rounds[-1].step + 1, folder))
+        archive = search.archive
+        if not folder.summary():
+            _take_up(search, folder)
         summary = _train_to_the_end(search, folder, on_step)
         findings = tuple(Watch(folder, blind=True).findings())
     summary = replace(summary, seconds=time.monotonic() - started)
     return Healing(summary, archive.changes, tuple(archive.candidates), archive.rollouts, findings)
 
 
+def _take_up(search: Search, folder: RunFolder) -> None:
+    """The last search, if it has no winner yet. One that was over plays nothing."""
+    for last in search.archive.rounds[-1:]:
+        origin = Origin.before(last.step + 1, folder)
+        if last.parent == search.archive.winner and origin.step == last.step:
+            search.run(origin, last.steps, Watch(folder, blind=True).findings())
+
+
 def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None) -> Summary:
     archive, is_given_up = search.archive, False
     while True:
         recipe = search.winner
-        if archive.lineage and not _has_changes(load_recipe(folder.recipe), archive):
+        if archive.lineage and not _has_the_winner(folder, archive):
             folder.go_back(step := archive.lineage[-1][0].step, recipe)
             log.info("Going on from step %d with candidate %d.", step, archive.winner)
         monitor = _Monitor(folder, archive, on_step)
         try:
+            if recipe.steps in folder.checkpoints() and not (is_given_up or folder.summary()):
+                monitor.look_back(recipe.steps)  # an interruption may have come after the last step
             return train_in(folder, recipe, on_step if is_given_up else monitor)
         except RunError as error:  # a run may also stop of itself, as when its gradients are not finite
             if not (
@@ -84,14 +95,11 @@ def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None)
             ):
                 raise
         parent, findings = archive.winner, monitor.findings
-        onset = min(finding.onset_step or 1 for finding in findings)
-        origin = Origin.before(onset, folder)
+        origin = Origin.before(onset := _onset(findings), folder)
         log.warning("Healing %s, from the weights of step %d.", findings[0].id, origin.step)
         search.run(origin, recipe.evolve.steps or origin.steps_past(onset, recipe.steps), findings)
         if (is_given_up := archive.winner == parent) and monitor.step < recipe.steps:
-            raise _unhealed(
-                findings, monitor.step, [one for one in archive.candidates if one.parent == parent], folder
-            )
+            raise _unhealed(findings, monitor.step, archive, folder)
 
 
 class _Monitor:
@@ -112,38 +120,47 @@ class _Monitor:
             self._watch.add(report.step, report.metrics)
         self._watch, self.step = self._watch or Watch(self._folder, blind=True), report.step
         if report.step == report.steps:
-            self.findings = self._watch.findings()
-            if any(has_fix(finding) and finding.id not in self._treated for finding in self.findings):
-                raise Pause
+            self.look_back(report.step)
         elif (findings := self._watch.look(report.step)) is not None:
             self.findings, self._streak = findings, self._streak + 1 if _critical(findings) else 0
             if self._streak >= PATIENCE and report.step > self._grace:
-                self._folder.keep_checkpoint_before(min(finding.onset_step or 1 for finding in findings))
+                self._folder.keep_checkpoint_before(_onset(findings))
                 raise Pause
+
+    def look_back(self, last: int) -> None:
+        self.step, self.findings = last, (self._watch or Watch(self._folder, blind=True)).findings()
+        if any(has_fix(finding) and finding.id not in self._treated for finding in self.findings):
+            raise Pause
+
+
+def _onset(findings: Sequence[Finding]) -> int:
+    """Of the leading cause. That of another finding may lie in an early hard patch that passed."""
+    urgent = [one for one in findings if one.severity == "critical"] or list(filter(has_fix, findings))
+    cause = urgent[0].caused_by or urgent[0].id
+    return next((one.onset_step or 1 for one in findings if one.id == cause), 1)
 
 
 def _critical(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "critical" for finding in findings)
 
 
-def _has_changes(stored: Recipe, archive: Archive) -> bool:
-    return amended(stored, archive.changes) == stored
+def _has_the_winner(folder: RunFolder, archive: Archive) -> bool:
+    stored = load_recipe(folder.recipe)
+    return all(amended(stored, winner.changes) == stored for _, winner in archive.lineage[-1:])
 
 
 def _as_stored(settings: Recipe, folder: RunFolder) -> Recipe:
     """With the changes that the folder's recipe has. A kill may have come before it got the last."""
     if not (folder.holds_run and (archive := Archive.of(folder.path))):
         return settings
-    lineage = archive.lineage[: None if _has_changes(load_recipe(folder.recipe), archive) else -1]
-    return amended(settings, {key: value for _, one in lineage for key, value in one.changes.items()})
+    return archive.applied_to(settings, but_last=not _has_the_winner(folder, archive))
 
 
-def _unhealed(
-    findings: Sequence[Finding], step: int, tried: Sequence[Candidate], folder: RunFolder
-) -> Unhealed:
-    cause = findings[0]
+def _unhealed(findings: Sequence[Finding], step: int, archive: Archive, folder: RunFolder) -> Unhealed:
+    cause, tried = findings[0], [one for one in archive.candidates if one.parent == archive.winner]
     lines = [
         f"Stopped after step {step} for {cause.id}: {cause.evidence} {cause.fix}",
+        *(f"Earlier, at step {one.step}: {told(adopted)}" for one, adopted in archive.lineage),
         "No fix passed the gate:"
         if tried
         else "No setting or layer was tried: none fits, or evolve.rollouts is too low.",

@@ -44,9 +44,11 @@ class Probe:
         return self._agent.runner.played
 
     def survey(self) -> list[Episode]:
-        """Of tasks that are never scored: dev ones, or training ones if the gate needs those."""
+        """Of tasks that are never scored: dev ones, or training ones if those are."""
         venue, rng = self._venue, random.Random(next(self._seeds))
-        has_dev = scoring_split(venue) != "dev" and all(deck.tasks for deck in venue.decks("dev"))
+        has_dev = "dev" not in (scoring_split(venue), venue.recipe.eval.split) and all(
+            deck.tasks for deck in venue.decks("dev")
+        )
         decks = [
             replace(deck, tasks=rng.sample(deck.tasks, min(len(deck.tasks), venue.recipe.evolve.tasks)))
             for deck in venue.decks("dev" if has_dev else "train")

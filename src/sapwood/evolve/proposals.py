@@ -27,6 +27,10 @@ class Proposal:
     settings: Mapping[str, Any] = field(default_factory=dict)
     tasks: Sequence[Task] = ()  # those of the evidence that the layers are screened on; by default all
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tasks, Sequence) and all(isinstance(task, Task) for task in self.tasks)):
+            raise TypeError("a proposal's tasks are a list of the evidence's Task objects")
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -51,6 +55,11 @@ class Evidence:
     try_out: Callable[[Layers, Sequence[Task]], list[Episode]]  # counts towards the budget
     ask: Callable[[Sequence[Sequence[Message]]], list[str]]  # `evolve.model`, for a reply to each
     rng: random.Random
+
+    @property
+    def may_replay(self) -> bool:
+        """Whether a layer may make moves of its own accord."""
+        return not any(tool.irreversible for tool in self.tools)
 
     @property
     def rates(self) -> list[tuple[Task, float]]:

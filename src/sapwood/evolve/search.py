@@ -10,6 +10,7 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
 from sapwood.envs.options import open_model
+from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.budget import Budget
 from sapwood.evolve.drafting import Draft
 from sapwood.evolve.probing import OutOfRollouts, agent_at
@@ -22,10 +23,12 @@ from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.agent import check_endpoint
 from sapwood.train.pieces import Piece
-from sapwood.train.training import checked_algorithms
+from sapwood.train.training import check_splits, checked_algorithms
 from sapwood.train.venue import Venue, local_helper, open_venue
 
 log = logging.getLogger(__name__)
+
+FEW_TASKS = 20
 
 
 class Search:
@@ -33,15 +36,15 @@ class Search:
 
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self._base, self._settings, self._folder = recipe, recipe.evolve, folder
-        self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers))
         self._proposer = Piece("evolve.proposer", recipe.evolve.proposer, PROPOSERS, ())
         with open_venue(recipe) as venue:
+            self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), venue.tasks_digest)
             self.budget = Budget(recipe, self.archive, len(checked_exam(venue, trained=True).tasks))
             self._check(venue)
 
     @property
     def winner(self) -> Recipe:
-        return amended(self._base, self.archive.changes)
+        return self.archive.applied_to(self._base)
 
     def run(self, origin: Origin, steps: int, findings: Sequence[Finding] | None = None) -> None:
         """The rounds that are left from these weights. A model that trains goes on with the first winner."""
@@ -129,12 +132,20 @@ class Search:
             _leave_untested(waiting[-1])
 
     def _check(self, venue: Venue) -> None:
+        if self.archive.tasks != venue.tasks_digest:
+            raise InputError(
+                f"The tasks have changed since {self._folder} was started. "
+                "Restore them, or choose another --out.",
+                "tasks",
+            )
         check_endpoint(self._base, self._base.model)
-        if self._settings.frozen:
-            venue.require("train")
-            venue.require(self._base.eval.split)
-        else:
-            checked_algorithms(venue)
+        check_splits(venue) if self._settings.frozen else checked_algorithms(venue)
+        if self._base.eval.split == (split := scoring_split(venue)):
+            log.warning("The %s tasks pick the winner, so its final score on them will flatter it.", split)
+        if self.budget.exam_size < FEW_TASKS:
+            log.warning(
+                "With %d %s tasks the gate finds only large gains. Add more.", self.budget.exam_size, split
+            )
         if self._settings.variants and len(venue.arenas) > 1:
             raise InputError(
                 "evolve.variants are the options of one environment. Leave them out, or env.mix."

@@ -14,7 +14,7 @@ def told(candidate: Candidate) -> str:
     if decision := candidate.decision:
         gain, low, high = (100 * value for value in (decision.gain, *decision.interval))
         return f"{line} {gain:+.0f} points ({low:+.0f} to {high:+.0f}), in {decision.pairs} pairs."
-    return f"{line} {candidate.problem or candidate.reason}"
+    return " ".join([line, *(candidate.problem or candidate.reason).split()])
 
 
 def _shown(value: object) -> str:

@@ -19,7 +19,7 @@ from sapwood.logs.opening import open_log
 from sapwood.logs.records import Log, Rollout
 from sapwood.report.gallery import Gallery, HeatMap
 from sapwood.runs import atomic
-from sapwood.runs.archive import RUN, Archive, Round
+from sapwood.runs.archive import Archive, Round, run_in
 from sapwood.runs.folder import RunFolder
 from sapwood.stats.trends import Curve
 
@@ -60,9 +60,9 @@ def view(
     if not 1 <= len(paths) <= MAX_RUNS:
         raise InputError(f"A page shows from 1 to {MAX_RUNS} runs, and not {len(paths)}.")
     places = [Path(path).expanduser() for path in paths]
-    archives = [Archive.of(place) for place in places]
+    archives = [Archive.of(place) if RunFolder(place).recipe.is_file() else None for place in places]
     logs = [
-        open_log(run, () if index else also, fields) if (run := _run_in(place, archive)) else None
+        open_log(place, () if index else also, fields) if not archive or _has_begun(place) else None
         for index, (place, archive) in enumerate(zip(places, archives, strict=True))
     ]
     names = _names([place.resolve() for place in places])
@@ -85,11 +85,9 @@ def _names(paths: list[Path]) -> list[str]:
     return names
 
 
-def _run_in(place: Path, archive: Archive | None) -> Path | None:
-    """An evolution has its run in a folder, once it has got so far."""
-    return (
-        next((run for run in (place / RUN, place) if RunFolder(run).has_episodes), None) if archive else place
-    )
+def _has_begun(place: Path) -> bool:
+    """An evolution searches before it has a run."""
+    return RunFolder(run_in(place)).has_episodes
 
 
 def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:

@@ -12,6 +12,8 @@ def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) 
     """The first that fits. None if the reference or the verifier failed, or there is nothing to compare."""
     if not (episode.score and episode.is_of_its_task and reference and reference.solved):
         return None
+    if any(name.endswith(".start") for name in episode.layers):  # it had only a part of the task
+        return None
     actions = [harness.action_of(turn.reply) for turn in episode.turns if turn.status != "malformed"]
     called = {call.name for action in actions if isinstance(action, Action) for call in action.calls}
     wanted = {exchange.move.name for exchange in reference.exchanges if isinstance(exchange.move, ToolCall)}

@@ -6,7 +6,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
+from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json
 from sapwood.stats.gate import Decision, Verdict
 
@@ -17,6 +20,11 @@ ROOT = 0  # the id of the recipe as it was given
 
 Scores = list[float | None]  # of the tasks of one pair
 Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested"]
+
+
+def run_in(folder: Path) -> Path:
+    """That of an evolution. Any other path stays as it is."""
+    return folder / RUN if (folder / NAME).is_file() and RunFolder(folder / RUN).has_episodes else folder
 
 
 @dataclass
@@ -81,6 +89,7 @@ class Round:
 class Archive:
     format: int
     own_layers: int  # how many of a recipe's layers are the user's
+    tasks: str = ""  # their digest
     rounds: list[Round] = field(default_factory=list)
     sheets: dict[str, Sheet] = field(default_factory=dict)
 
@@ -113,6 +122,12 @@ class Archive:
     def changes(self) -> dict[str, Any]:
         """From the recipe as it was given to the winner."""
         return {key: value for _, candidate in self.lineage for key, value in candidate.changes.items()}
+
+    def applied_to(self, recipe: Recipe, but_last: bool = False) -> Recipe:
+        """One after the other, as they were tested: a new `algorithm.name` resets earlier options."""
+        for _, candidate in self.lineage[: -1 if but_last else None]:
+            recipe = amended(recipe, candidate.changes)
+        return recipe
 
     @property
     def rollouts(self) -> int:

@@ -34,6 +34,7 @@ from sapwood.runs.secrets import without_secrets
 
 _LOCK = ".lock"
 _KEPT = "kept"
+INHERITED = "inherited"  # a file in a checkpoint that another algorithm saved
 _RESTORE = "Restore it, or choose another --out."
 
 
@@ -108,8 +109,10 @@ class RunFolder:
         if earlier:
             self._set_aside(attempt.from_step, self.path / "superseded" / f"attempt-{len(earlier)}")
         self.write_recipe(recipe)
-        if pool:
-            atomic.write_text(self._pool, to_json(pool))
+        self.write_pool(pool)
+
+    def write_pool(self, pool: Pool | None) -> None:
+        atomic.write_text(self._pool, to_json(pool)) if pool else atomic.remove(self._pool)
 
     def write_recipe(self, recipe: Recipe) -> None:
         write_recipe(self.recipe, recipe)
@@ -119,8 +122,15 @@ class RunFolder:
         self._set_aside(step, self.path / "superseded" / f"attempt-{len(self.manifest().attempts)}")
         for number, path in self.checkpoints().items():
             atomic.discard(path) if number > step else atomic.remove(path / _KEPT)
-        if load_recipe(self.recipe).pool != recipe.pool:
-            atomic.remove(self._pool)
+        was = load_recipe(self.recipe)
+        if was.pool != recipe.pool:
+            self.write_pool(None)
+        if step and (was.algorithm, was.critic, was.stages) != (
+            recipe.algorithm,
+            recipe.critic,
+            recipe.stages,
+        ):
+            atomic.write_text(self.checkpoints()[step] / INHERITED, "")
         self.write_recipe(recipe)
 
     def log_step(

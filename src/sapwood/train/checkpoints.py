@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from sapwood.core.errors import InputError
 from sapwood.learn.replica import Stored
+from sapwood.runs.folder import INHERITED
 from sapwood.runs.records import read_versioned, to_json
 from sapwood.train.course import Course
 from sapwood.train.trainer import Trainer
@@ -42,6 +43,10 @@ def save_checkpoint(folder: Path, trainer: Trainer, step: int) -> None:
 
 def restore_checkpoint(folder: Path, course: Course) -> None:
     state = read_versioned(_State, folder / "state.json", FORMAT, _MEND)
+    if (folder / INHERITED).exists():  # as the gate's forks took it up
+        restore_weights(folder, trainer := course.trainer_for(state.step + 1), whole=False)
+        trainer.learner.policy.version = state.policy_version
+        return
     restore_weights(folder, trainer := course.enter(state.stage), whole=True)
     trainer.learner.policy.version = state.policy_version
     trainer.learner.optimiser.skipped_in_a_row = state.skipped_in_a_row

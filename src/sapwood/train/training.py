@@ -89,19 +89,24 @@ def estimate_memory(recipe: str | Path, *, overrides: Mapping[str, Any] | None =
     return estimate(load_recipe(recipe, overrides))
 
 
+def check_splits(venue: Venue) -> None:
+    """That there are tasks to learn from, and others to be measured on."""
+    if (settings := venue.recipe.eval).split in ("train", "all"):
+        raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
+    venue.require("train")
+    if settings.tasks:
+        venue.require(settings.split, ", or set eval.tasks=0")
+    for arena in venue.arenas:
+        arena.tasks.refuse_overlap()
+
+
 def checked_algorithms(venue: Venue) -> list[Algorithm]:
     """One for each stage that has steps."""
     recipe = venue.recipe
     if recipe.model.url:
         raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
-    if recipe.eval.split in ("train", "all"):
-        raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
     check_exports(recipe.export)
-    venue.require("train")
-    if recipe.eval.tasks:
-        venue.require(recipe.eval.split, ", or set eval.tasks=0")
-    for arena in venue.arenas:
-        arena.tasks.refuse_overlap()
+    check_splits(venue)
     for stage in (stages := stages_of(recipe))[:-1]:
         if not stage.steps:
             label = stage.recipe.algorithm.label

@@ -65,7 +65,9 @@ class Venue:
         if (key := digest(home.label, options)) not in self._variants:
             refuse_secrets(options)
             (arena,) = _arenas({home.label: home.tasks.source.settings.with_options(options)}, self.recipe)
-            self._variants[key] = replace(arena, tasks=arena.tasks.apart_from(home.tasks))
+            self._variants[key] = replace(
+                arena, tasks=arena.tasks.apart_from(home.tasks, self.recipe.eval.split)
+            )
         return self._variants[key]
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -121,7 +121,7 @@ class Stack:
         # One start, on the bare environment: only there does a trial show all that its moves do.
         starts, examples = ([n for n in drawn if fitting[n].kind == kind] for kind in ("start", "example"))
         others = [number for number in drawn if number not in starts + examples]
-        return [number for number in (*variant, *starts[:1], *others, *examples[:1]) if number is not None]
+        return [number for number in (*variant, *starts[-1:], *others, *examples[-1:]) if number is not None]
 
     @contextlib.asynccontextmanager
     async def _wrapped(

@@ -43,10 +43,11 @@ def model(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
         Message.of("user", f"{case}\n\nReply with the JSON object."),
     ]
     settings = evidence.recipe.evolve
-    return (read(reply, settings.share) for reply in evidence.ask([messages] * settings.proposals))
+    replies = evidence.ask([messages] * settings.proposals)
+    return (read(reply, settings.share, evidence.may_replay) for reply in replies)
 
 
-def read(reply: str, share: float) -> Proposal | Unreadable:
+def read(reply: str, share: float, wean: bool = True) -> Proposal | Unreadable:
     """Its first JSON object. Whether the layer is a valid one is for the loop to say."""
     try:
         written, _ = json.JSONDecoder().raw_decode(reply, reply.index("{"))
@@ -57,7 +58,7 @@ def read(reply: str, share: float) -> Proposal | Unreadable:
     ):
         return Unreadable(reply, "The reply lacks a reason or a layer.")
     is_advice = issubclass(KINDS.get(str(layer.get("kind")), object), Advice)
-    return Proposal(reason, [layer | {"share": share, **({"wean": True} if is_advice else {})}])
+    return Proposal(reason, [layer | {"share": share, **({"wean": wean} if is_advice else {})}])
 
 
 def _case(evidence: Evidence) -> str:

@@ -24,7 +24,7 @@ class Rig:
 def easier(evidence: Evidence) -> Iterator[Rig]:
     yield from in_right_form(evidence)
     for example in ([], [{"kind": "example"}])[: 1 + _lacks_examples(evidence)]:
-        for leave in _rungs(evidence.moves):
+        for leave in _rungs(evidence.moves * evidence.may_replay):
             reason = (
                 f"Begin {leave} of {evidence.moves} moves from the end{', after an example' * len(example)}."
             )
@@ -36,7 +36,7 @@ def in_right_form(evidence: Evidence) -> Iterator[Rig]:
     if mistakes >= MANY_MISTAKES and evidence.tools:
         yield Rig(
             f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.",
-            [{"kind": "hints", "wean": True}],
+            [{"kind": "hints", "wean": evidence.may_replay}],
         )
     if _lacks_examples(evidence):
         yield Rig(
@@ -52,7 +52,8 @@ def harder(_: Evidence) -> Iterator[Rig]:
 
 def _lacks_examples(evidence: Evidence) -> bool:
     openings = (turn.observation for episode in evidence.episodes for turn in episode.turns[:1])
-    return bool(evidence.moves) and all(message.speaker != "assistant" for one in openings for message in one)
+    can_show = bool(evidence.moves) and evidence.may_replay
+    return can_show and all(message.speaker != "assistant" for one in openings for message in one)
 
 
 def _rungs(moves: int) -> Iterator[int]:

@@ -39,14 +39,20 @@ def _open_settings(finding: Finding) -> dict[str, object]:
 def _without_shaping(evidence: Evidence) -> Proposal | None:
     if not any(episode.score and episode.score.shaping for episode in evidence.episodes):
         return None
-    return Proposal("Learn from success alone.", settings={"algorithm.name": "signbalance"})
+    key = (
+        "algorithm.name" if evidence.recipe.algorithm.plan == "groups" else "algorithm.credit"
+    )  # keeps a plan
+    return Proposal("Learn from success alone.", settings={key: "signbalance"})
 
 
 def _imitating_first(evidence: Evidence) -> Proposal | None:
     """For half of the steps that the gate sees. Imitation bears larger updates than rewards do, and more."""
     recipe, done = evidence.recipe, evidence.step
     steps = min(recipe.evolve.steps or MOST_STEPS, recipe.steps - done) // 2
-    if not (evidence.moves and steps and recipe.learner.lr) or len(stages_of(recipe)) > 1:
+    if (
+        not (evidence.moves and evidence.may_replay and steps and recipe.learner.lr)
+        or len(stages_of(recipe)) > 1
+    ):
         return None
     algorithm, lr = {"name": "sft", "minibatches": 4}, float(f"{3 * recipe.learner.lr:.3g}")
     stages = [
