@@ -1,10 +1,12 @@
 """`sapwood evolve`: the loop, its budget and its archive, and what a proposer may see and do."""
 
+import gc
 import json
 import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from sapwood import InputError, RunError
 from sapwood.doctor import diagnose
@@ -247,3 +249,19 @@ def test_an_archive_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "archive.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade Sapwood"):
         Archive.of(tmp_path)
+
+
+def test_no_arm_outlives_its_score(lock, tmp_path):
+    def weights():
+        gc.collect()
+        return sum(type(one) is torch.nn.Parameter for one in gc.get_objects())
+
+    before = weights()
+    changes = {
+        "evolve.proposer": f"{PROPOSERS}:useless",
+        "env.length": 1,
+        "evolve.rounds": 1,
+        "evolve.pairs": 2,
+    }
+    evolve(lock, out=tmp_path / "e", overrides=changes | {"steps": 1, "evolve.steps": 1})
+    assert weights() <= before

@@ -137,8 +137,10 @@ class Learner:
             groups=tensor([entry.group for entry in owners]),
             drawn_logprobs=drawn.where(own, behaviour),
         )
+        # A hook that named `tokens` would hold the graph that holds it, and the weights, for good.
+        credited = tokens.advantages != 0
         tokens.learner_logprobs.register_hook(
-            lambda slope: measures.silenced.extend((slope[tokens.advantages != 0] == 0).tolist())
+            lambda slope: measures.silenced.extend((slope[credited] == 0).tolist())
         )
         fresh = tensor([version == lesson.version for entry in rows for version in _versions(entry, lesson)])
         measures.gaps += (behaviour - drawn)[own & fresh].abs().tolist()
