@@ -9,7 +9,7 @@ import transformers
 
 from sapwood import InputError
 from sapwood.model.policy import load_policy
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 from sapwood.runs.records import read_episodes
 from sapwood.train import evaluate, train
 from tests.support.chat import ENVS

@@ -7,7 +7,7 @@ from sapwood.model import hardware
 from sapwood.model.cpu import products
 from sapwood.model.cpu.layers import use_lean_layers
 from sapwood.model.transient import forgetting_transients, transient
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 from tests.support.models import plain_model, relative_error
 
 

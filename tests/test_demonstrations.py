@@ -11,7 +11,7 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.chat.template import PLAIN_TEMPLATE, ChatTemplate
 from sapwood.core.message import Message
 from sapwood.envs.files.conversations import read_examples
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train

@@ -19,13 +19,24 @@ from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings
 from sapwood.recipes.files import parse_assignment
 from sapwood.recipes.loading import recipe_keys
 from sapwood.train import check, train
+from tests.support.parts import PARTS
 from tests.support.runs import metrics_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS, STUDIES_PAGE = ((ROOT / "docs" / name).read_text() for name in ("methods.md", "studies.md"))
 WITH_KEYS = [
-    ROOT / "docs" / f"{name}.md" for name in ("methods", "asynchronous", "scaling", "own-agent", "evolve")
+    ROOT / "docs" / f"{name}.md"
+    for name in (
+        "methods",
+        "asynchronous",
+        "scaling",
+        "own-agent",
+        "evolve",
+        "harness",
+        "evolve-harness",
+        "evo-bench",
+    )
 ]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 
@@ -41,7 +52,10 @@ def run_command(line, model):
         "evolve.tasks=1",
         "evolve.pairs=2",
         "evolve.rounds=1",
+        "evolve.ranking_tasks=4",
     ]
+    if "hsi" in arguments:  # an untrained model solves too little of BabyAI
+        own["evolve"] += ["evolve.candidates=1", "harness.max_turns=2", f"env.name={PARTS}:Picky"]
     quick = own.get(arguments[0], [*quick, "harness.max_turn_tokens=4"])
     arguments += [part for setting in quick for part in ("--set", setting)]
     arguments = [part.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)) for part in arguments]

@@ -21,7 +21,8 @@ from sapwood.learn.schedule import learning_rate
 from sapwood.model import head
 from sapwood.model.network import inputs_of
 from sapwood.model.policy import Policy
-from sapwood.recipes.settings import LearnerSettings, ModelSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import LearnerSettings
 from tests.support.models import (
     ARCHITECTURES,
     FLAT,

@@ -16,7 +16,8 @@ from sapwood.learn.packing import pack
 from sapwood.learn.ranks.group import Meeting
 from sapwood.learn.ranks.launch import leading, local_followers
 from sapwood.model.policy import load_policy
-from sapwood.recipes.settings import LearnerSettings, ModelSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import LearnerSettings
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.models import gradient_of, plain_model, random_rows, relative_error

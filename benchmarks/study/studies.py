@@ -276,7 +276,7 @@ _STUDIES = [
     Study(
         "seal",
         "seal",
-        {"steps": 6},
+        {"steps": 3},
         {
             "grpo": _NO_HINTS | _NO_WEIGHTS,
             "hints": _NO_WEIGHTS,

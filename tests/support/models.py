@@ -9,7 +9,7 @@ from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.model.policy import Policy
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 
 VOCABULARY = 300
 WINDOW = 6

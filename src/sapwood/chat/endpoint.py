@@ -1,35 +1,31 @@
 """Any OpenAI-compatible server, with bounded concurrency, time-outs, and retries that honour Retry-After."""
 
 import asyncio
+import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from sapwood.chat.ledger import Completion, Unbilled, open_ledger
 from sapwood.chat.models import ChatModel
 from sapwood.chat.openai_format import openai_messages, reply_text
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.deadlines import excused
+from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason
+from sapwood.core.usage import count_call
 
 MAX_QUOTED = 300
+TEMPLATE_TOKENS = 1024  # the most that a server is taken to add to a request
 # Without this, `transformers serve` is greedy at any temperature, unless the model's own settings sample.
 _REALLY_SAMPLE = {"generation_config": '{"do_sample": true, "top_k": 0}'}
 _TOO_LONG = ("context length", "context_length", "context size", "context window", "max-model-len")
 
 
-class ContextTooLong(RunError):
+class ContextTooLong(Unbilled):
     pass
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    finish_reason: FinishReason
-    prompt_tokens: int | None
-    tokens: int | None
 
 
 def key_in(variable: str | None, server: str) -> str | None:
@@ -43,12 +39,20 @@ class Endpoint(ChatModel):
     requests = 0  # by all of them, in this process
 
     def __init__(
-        self, name: str, url: str, *, key_env: str | None, concurrency: int, timeout: float, retries: int
+        self,
+        name: str,
+        url: str,
+        *,
+        key_env: str | None,
+        concurrency: int,
+        timeout: float,
+        retries: int,
+        prices: tuple[float, float] | None = None,
     ) -> None:
         import openai  # slow to import, and most runs do without
 
         self._key = key_in(key_env, url)
-        self._name, self._url = name, url
+        self._name, self._url, self._prices = name, url, prices
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
         )
@@ -66,8 +70,6 @@ class Endpoint(ChatModel):
         tools: Sequence[Mapping[str, Any]] = (),
         template_options: Mapping[str, Any] | None = None,
     ) -> Completion:
-        import openai
-
         request: dict[str, Any] = {
             "temperature": temperature,
             "top_p": 1,
@@ -77,23 +79,45 @@ class Endpoint(ChatModel):
         request |= {"model": self._name, "messages": messages} | ({"tools": tools} if tools else {})
         options = {"chat_template_kwargs": dict(template_options)} if template_options else {}
         request["extra_body"] = self._sampling | options
+        async with self._seats:
+            if ledger := open_ledger():
+                ledger.require_prices(self._prices, self._name)
+                # No token is shorter than a byte.
+                most = self._cost(len(json.dumps(request)) + TEMPLATE_TOKENS, max_tokens)
+                completion = await ledger.answer(
+                    digest(self._url, request),
+                    most * (1 + self._client.max_retries),
+                    lambda: self._send(request, most),
+                )
+            else:
+                completion, _ = await self._send(request, 0)
+        count_call(completion.prompt_tokens or 0, completion.tokens or 0)
+        return completion
+
+    def _cost(self, prompt_tokens: int, reply_tokens: int) -> float:
+        for_prompt, for_reply = self._prices or (0, 0)
+        return (for_prompt * prompt_tokens + for_reply * reply_tokens) / 1e6
+
+    async def _send(self, request: Mapping[str, Any], most: float) -> tuple[Completion, float]:
+        """With what it cost. A try that timed out may have been billed, so each try counts."""
+        import openai
+
         Endpoint.requests += 1
         try:
-            async with self._seats:
-                response = await self._client.chat.completions.create(**request)
-            choice, usage = response.choices[0], response.usage
-            return Completion(
-                reply_text(choice.message),
-                "length" if choice.finish_reason == "length" else "stop",
-                usage.prompt_tokens if usage else None,
-                usage.completion_tokens if usage else None,
+            raw = await self._client.chat.completions.with_raw_response.create(**request)
+            choice, usage = (response := raw.parse()).choices[0], response.usage
+            prompt, reply = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
+            reason: FinishReason = "length" if choice.finish_reason == "length" else "stop"
+            cost = most if prompt is None or reply is None else self._cost(prompt, reply)
+            return Completion(reply_text(choice.message), reason, prompt, reply), cost * (
+                1 + raw.retries_taken
             )
         except openai.OpenAIError as error:
-            cause = str(error)
+            cause, kind = str(error), RunError
             if isinstance(error, openai.APIStatusError):  # whose own message may leave the reason out
-                cause = f"status {error.status_code}, {error.body}"
+                cause, kind = f"status {error.status_code}, {error.body}", Unbilled
             cause = cause.replace(self._key, "<hidden>") if self._key else cause
-            kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else RunError
+            kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else kind
             raise kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model") from None
         except (AttributeError, LookupError, TypeError, ValueError):
             raise RunError(f"{self._url} answered, but not with a chat completion", "model") from None

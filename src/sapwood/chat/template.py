@@ -95,6 +95,9 @@ class ChatTemplate:
         """A reply that we offer the model, as it would end it."""
         return [*self.encode(self._escape(Message.of("user", text))), self.end_of_turn]
 
+    def count(self, text: str) -> int:
+        return len(self._encode_as_text(_SURROGATES.sub("\ufffd", text)))
+
     def shorten(self, text: str, max_tokens: int) -> str:
         """`text` within about `max_tokens`, keeping both ends and marking the cut."""
         text = _SURROGATES.sub("\ufffd", text)

@@ -4,6 +4,7 @@ Sampled ids are never encoded again while the template leaves their text alone. 
 history, the transcript keeps what still matches and encodes the rest, which starts a branch of the tree.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -24,10 +25,15 @@ class _Piece:
 
 
 class Transcript:
-    def __init__(self, template: ChatTemplate, earlier_reasoning: EarlierReasoning = "template") -> None:
+    def __init__(
+        self,
+        template: ChatTemplate,
+        earlier_reasoning: EarlierReasoning = "template",
+        past: Sequence[Message] = (),
+    ) -> None:
         self._template = template
         self._earlier_reasoning = earlier_reasoning
-        self._messages: list[Message] = []
+        self._messages = list(past)
         self._pieces: list[_Piece] = []
         self._stop_text = ""
         self.ids: tuple[int, ...] = ()
@@ -43,6 +49,11 @@ class Transcript:
         self._pieces.append(_Piece(new_text, tuple(self._template.encode(new_text))))
         before, self.ids = self.ids, tuple(token for piece in self._pieces for token in piece.ids)
         return shared_length(before, self.ids)
+
+    def copy(self) -> "Transcript":
+        twin = copy.copy(self)
+        twin._messages, twin._pieces = list(self._messages), list(self._pieces)
+        return twin
 
     def branch(self, template: ChatTemplate) -> "Transcript":
         """One to tell a whole history anew. It has these very tokens, as far as that reads the same."""

@@ -94,7 +94,7 @@ def evolve_command(
     resume: Resume = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search for layers and settings that pass the gate, and train with them."""
+    """Search for layers, settings and harnesses that pass the gate, and train with them."""
     from sapwood.cli.show_evolution import show_evolution
     from sapwood.evolve import evolve
 

@@ -1,4 +1,4 @@
-from sapwood.cli.text import say, with_interval
+from sapwood.cli.text import say, with_interval, with_tokens
 from sapwood.runs.evaluations import Comparison, EvalReport, Gain, ModelEvaluation, Verdict
 
 BAR_WIDTH = 20
@@ -17,6 +17,8 @@ def show_evaluation(report: EvalReport) -> None:
         _show_model(evaluation, report.split)
     if report.comparison:
         _show_comparison(report.comparison)
+    if report.spread is not None:
+        _show_harnesses(report, report.spread)
     if report.demonstrations is not None:
         say(f"\nDemonstrations saved: {report.demonstrations}")
     say(f"\nThe episodes are in {report.out}")
@@ -29,6 +31,7 @@ def _show_model(evaluation: ModelEvaluation, split: str) -> None:
         "success": with_interval(evaluation),
         "out of domain": evaluation.ood and with_interval(evaluation.ood),
         "an episode": f"{evaluation.turns:.1f} turns{tokens}",
+        "in all": evaluation.usage.calls and with_tokens(evaluation.usage),
         "ended": ", ".join(f"{end.replace('_', ' ')} {count}" for end, count in evaluation.endings.items()),
         "no answer found": evaluation.unanswered,
         "harness": evaluation.harness,
@@ -40,6 +43,14 @@ def _show_model(evaluation: ModelEvaluation, split: str) -> None:
         say(f"\n  {'k':>4}  pass^k  pass@k")
         for k, rate in evaluation.pass_at_k.items():
             say(f"  {k:>4}  {evaluation.pass_all_k[k]:6.2f}  {rate:6.2f}  {'#' * round(rate * BAR_WIDTH)}")
+
+
+def _show_harnesses(report: EvalReport, spread: float) -> None:
+    say("\nIn other harnesses: success, and its gain over the recipe's own (95% interval)", "bold")
+    width = max(map(len, report.harnesses))
+    for name, one in report.harnesses.items():
+        say(f"  {name:<{width}}  {with_interval(one)}  {_signed(one.gain) if one.gain else ''}")
+    say(f"  The spread is {100 * spread:.0f} points. `sapwood doctor` says if that is more than luck.")
 
 
 def _show_comparison(comparison: Comparison) -> None:

@@ -47,12 +47,12 @@ def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) 
 
 def _conversation(episode: Episode) -> Table:
     table = Table.grid(padding=(0, 2), pad_edge=True)
-    for index, turn in enumerate(episode.turns[:MAX_SHOWN_TURNS]):
+    for index, turn in enumerate(episode.actions[:MAX_SHOWN_TURNS]):
         seen = turn.observation if index else turn.observation[-1:]  # without the instructions and examples
         table.add_row(Text("env", "dim"), _excerpt("\n".join(message.text for message in seen), "dim"))
         table.add_row(Text("model", "cyan"), _excerpt(turn.reply, "cyan"))
-    if len(episode.turns) > MAX_SHOWN_TURNS:
-        table.add_row("", f"and {len(episode.turns) - MAX_SHOWN_TURNS} more turns")
+    if len(episode.actions) > MAX_SHOWN_TURNS:
+        table.add_row("", f"and {len(episode.actions) - MAX_SHOWN_TURNS} more turns")
     return table
 
 

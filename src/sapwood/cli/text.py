@@ -7,6 +7,7 @@ from rich.text import Text
 
 from sapwood.core.finding import Finding
 from sapwood.core.text import printable
+from sapwood.core.usage import Usage
 from sapwood.runs.evaluations import Evaluation
 
 MAX_SHOWN_TASKS = 12
@@ -48,3 +49,7 @@ def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
+
+
+def with_tokens(usage: Usage) -> str:
+    return f"{usage.calls:,} calls, {usage.prompt_tokens:,} tokens in and {usage.reply_tokens:,} out"

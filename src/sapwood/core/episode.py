@@ -8,6 +8,7 @@ from sapwood.core.errors import Part
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason
 from sapwood.core.task import Task
+from sapwood.core.usage import Usage
 
 AGENT = "agent"  # the role of the only agent in a single-agent episode
 ANSWERED = "answered"  # the assertion that a reply held one clear answer
@@ -16,7 +17,9 @@ ActionStatus = Literal["ok", "malformed", "invalid", "tool_error"]
 Malformation = Literal[
     "no_call", "bad_json", "missing_name", "non_object_arguments", "unknown_tool", "bad_arguments", "cut"
 ]
-Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "failure"]
+Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "guard", "failure"]
+Aside = Literal["plan", "summary", "reflection", "rating", "memory"]  # a reply that no environment sees
+Purpose = Literal["action", "trial"] | Aside  # a trial is an action of an attempt that was given up
 # Played for real or in imagination, written by another hand, or a guess at what an action led to.
 Kind = Literal["play", "imagined", "demonstration", "prediction"]
 Label = Literal[
@@ -72,6 +75,7 @@ class Turn:
     endpoint_tokens: int | None = None  # an endpoint gives a count, and no ids
     weight: float = 1.0  # multiplies the advantage of its tokens
     token_versions: tuple[int, ...] = ()  # each reply token's policy version, if they differ
+    purpose: Purpose = "action"
 
     def __post_init__(self) -> None:
         if len(self.reply_ids) != len(self.sampler_logprobs):
@@ -139,6 +143,12 @@ class Episode:
     expected: str | None = None  # the right answer, if the environment names one
     layers: tuple[str, ...] = ()  # that it was played under, by their place in the recipe and their kind
     label: Label | None = None  # SEAL's
+    usage: Usage = field(default_factory=Usage)  # of all models that were called for it
+
+    @property
+    def actions(self) -> list[Turn]:
+        """The turns that brought about the state which was scored."""
+        return [turn for turn in self.turns if turn.purpose == "action"]
 
     @property
     def channels(self) -> dict[str, float]:
@@ -165,9 +175,10 @@ class Episode:
 
     @property
     def results(self) -> list[str]:
-        """What the environment answered to each turn."""
+        """What the environment answered to each turn. Only an action has an answer."""
         last = "\n".join(message.text for message in self.last_observation)
-        return [*(turn.seen for turn in self.turns[1:]), last] if self.turns else []
+        answers = iter([*(turn.seen for turn in self.actions[1:]), last])
+        return [next(answers) if turn.purpose == "action" else "" for turn in self.turns]
 
     @property
     def own_turns(self) -> tuple[Turn, ...]:

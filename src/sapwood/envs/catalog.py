@@ -23,6 +23,7 @@ BUILTIN = {
     "gymnasium": "Gymnasium",
     "math": "Math",
     "qa": "QA",
+    "recall": "Recall",
     "rooms": "Rooms",
     "search": "Search",
     "sql": "Sql",

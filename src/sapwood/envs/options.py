@@ -11,7 +11,8 @@ from sapwood.chat.endpoint import Endpoint
 from sapwood.chat.models import ChatModel
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.user_code import named_parameters, takes_any_keyword
-from sapwood.recipes.settings import EnvSettings, ModelSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import EnvSettings
 
 LoadLocal = Callable[[ModelSettings], ChatModel]
 
@@ -40,9 +41,8 @@ def checked_options(kind: type, options: Mapping[str, Any], load_local: LoadLoca
 
 def open_endpoint(model: ModelSettings) -> Endpoint:
     assert model.url
-    return Endpoint(
-        model.name, model.url, **model.model_dump(include={"key_env", "concurrency", "timeout", "retries"})
-    )
+    keys = {"key_env", "concurrency", "timeout", "retries", "prices"}
+    return Endpoint(model.name, model.url, **model.model_dump(include=keys))
 
 
 def open_model(name: str, model: ModelSettings, load_local: LoadLocal | None) -> ChatModel:

@@ -3,8 +3,13 @@
 import random
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
+from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Split, Task
 from sapwood.envs.duplicates import clusters, identifying, identity
 
@@ -40,6 +45,36 @@ def split_tasks(tasks: Sequence[Task], columns: Sequence[Column], *, with_test: 
             for index in members:
                 splits[index] = split
     return [Task(task.id, task.data, split) for task, split in zip(tasks, splits, strict=True)]
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The file of `env.splits`."""
+
+    format: Literal[1]
+    ids: dict[Split, list[str]]
+
+
+def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
+    """A task that the file does not list is left out."""
+    try:
+        listed = TypeAdapter(Splits).validate_json(path.read_text("utf-8-sig")).ids
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it has another form"
+        raise InputError(
+            f"Cannot read env.splits, {path}: {cause}. "
+            f'Give a file like {{"format": 1, "ids": {{"test": ["7"]}}}}.',
+            "tasks",
+        ) from None
+    unplaced, placed = {task.id: task for task in tasks}, []
+    for split, ids in listed.items():
+        for name in ids:
+            if not (task := unplaced.pop(name, None)):
+                raise InputError(
+                    f"{path} lists {name!r:.80} twice, or it is no task. Mend the file.", "tasks"
+                )
+            placed.append(Task(name, task.data, split))
+    return placed
 
 
 def generated(draw: Callable[[random.Random], Mapping[str, Any]], count: int) -> Iterator[Task]:

@@ -6,6 +6,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import get_args
 
 from sapwood.core.digest import digest
@@ -14,7 +15,7 @@ from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
 from sapwood.envs.files import read_tasks
-from sapwood.envs.splits import split_tasks
+from sapwood.envs.splits import resplit, split_tasks
 from sapwood.envs.user_code import user_error
 
 
@@ -93,6 +94,8 @@ def load_tasks(source: EnvSource) -> TaskSet:
         held_out = read_tasks(settings.test_tasks, env.columns, settings.columns)
         tasks = [task for task in tasks if task.split != "test"]
         tasks += [Task(f"test/{task.id}", task.data, "test") for task in held_out]
+    if settings.splits:
+        tasks = resplit(tasks, Path(settings.splits))
     if not tasks:
         raise InputError(
             f"{settings.name} has no tasks. Give a file in env.tasks, or define tasks().", "tasks"

@@ -1,5 +1,6 @@
 """Changing a recipe by experiment: testing a candidate, confirming a fix, evolving, and healing a run."""
 
+from sapwood.evolve.bench.workshop import Workshop
 from sapwood.evolve.confirming import Confirmation, confirm
 from sapwood.evolve.evolving import Evolution, evolve
 from sapwood.evolve.gating import Forecast, GateReport, gate
@@ -18,6 +19,7 @@ __all__ = [
     "GateReport",
     "Healing",
     "Proposal",
+    "Workshop",
     "confirm",
     "evolve",
     "gate",

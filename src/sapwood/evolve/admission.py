@@ -8,10 +8,10 @@ from typing import Any
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.evolve.proposals import Layers, Proposal, success_of
-from sapwood.evolve.trial import tiny_folder
+from sapwood.recipes.harness import SHAPING_THE_PROMPT
 from sapwood.recipes.layers import LayerSettings, VariantLayer
 from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import SHAPING_THE_PROMPT, TINY, Recipe
+from sapwood.recipes.settings import TINY, Recipe
 from sapwood.rollout.dealing import group_by_id
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.runs.archive import Screening
@@ -22,7 +22,11 @@ from sapwood.train.venue import Venue
 FEWEST_MIXED = 1 / 3
 # Never the environment, with its verifier and its tasks, nor what is measured, nor a harness that scores.
 _OPEN = ("algorithm.", "critic.", "harness.", "learner.", "pool.", "rollout.", "model.dtype", "model.layout")
-_CLOSED = ("harness.function", "algorithm.demonstrations")
+_CLOSED = (
+    *("algorithm.demonstrations", "harness.function", "harness.feedback"),
+    *("harness.guards", "harness.approve"),
+)
+_SEARCHING = ("harness.search", "harness.attempts", "harness.branches")
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,12 @@ class Admission:
         """Raises `InputError` if it is not valid."""
         parent, changes = self.venue.recipe, _plain(proposal.settings)
         for key in _keys(changes):
-            if not key.startswith(_OPEN) or key.startswith(_CLOSED):
-                raise InputError(f"A proposal cannot change {key}.")
+            if why := closed(key, parent):
+                raise InputError(f"A proposal cannot change {key}{why}")
         if "stages" in changes and parent.stages:
             raise InputError("A proposal cannot replace the stages that a recipe has.")
         if proposal.layers is not None:
-            if parent.evolve.frozen:
+            if not parent.evolve.trains_at_the_gate:
                 raise InputError("A frozen model learns nothing from layers.")
             changes["layers"] = [_written(layer) for layer in (*self._kept(), *self.layers(proposal.layers))]
         if (child := amended(parent, changes)) == parent:
@@ -51,10 +55,11 @@ class Admission:
         venue = replace(self.venue, recipe=child)
         check_endpoint(child, child.model)
         venue.check_harness()
-        if not parent.evolve.frozen:
+        if parent.evolve.trains_at_the_gate:
             checked_algorithms(venue)
-        if parent.model.name == TINY and changes.keys() & {f"harness.{key}" for key in SHAPING_THE_PROMPT}:
-            changes["model.name"] = tiny_folder(self.venue)  # or it would be warm-started anew
+        shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
+        if parent.model.name == TINY and shapes:
+            changes["model.name"] = self.venue.with_own_model(parent).model.name
         return changes
 
     def layers(self, proposed: Layers) -> tuple[LayerSettings, ...]:
@@ -80,6 +85,22 @@ class Admission:
             elif layer.since <= self.step:
                 kept.append(layer.model_copy(update={"until": min(self.step, layer.until or self.step)}))
         return kept
+
+
+def closed(key: str, recipe: Recipe) -> str | None:
+    """If a proposal may not set it, the end of a sentence that says so."""
+    settings, (section, _, name) = recipe.evolve, key.partition(".")
+    if not key.startswith(_OPEN) or key.startswith(_CLOSED):
+        return "."
+    if key == "harness.code" and not settings.code:
+        return " without evolve.code=true."
+    if key.startswith(_SEARCHING) and recipe.harness.feedback == "verifier":
+        return ", as the search asks the verifier."
+    if section != "harness" and (settings.parents or settings.steps == 0):
+        return ", which is no part of the harness."
+    if section == "harness" and settings.parts is not None and name.partition(".")[0] not in settings.parts:
+        return ", which is not among evolve.parts."
+    return None
 
 
 def screening_of(episodes: Sequence[Episode]) -> Screening:

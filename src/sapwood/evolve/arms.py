@@ -10,14 +10,17 @@ from statistics import fmean
 
 from sapwood.chat.endpoint import Endpoint
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Score
+from sapwood.core.episode import Episode, Score
 from sapwood.core.task import Task
+from sapwood.core.usage import Usage, metered
+from sapwood.evolve.origin import Origin, agent_at
 from sapwood.recipes.settings import PoolSettings
 from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.runs.archive import Scores, Sheet
 from sapwood.runs.records import Pool
 from sapwood.train.agent import Agent, open_agent
 from sapwood.train.evaluator import play_watched
+from sapwood.train.guards import NothingScored
 from sapwood.train.pool import choose_pool
 from sapwood.train.scores import attempts_by_task
 from sapwood.train.venue import Venue
@@ -70,12 +73,14 @@ class Frozen:
 
     venue: Venue
     exam: Exam
+    origin: Origin
     sheet: Sheet = field(default_factory=Sheet)
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
-            with open_agent(self.venue, self.venue.recipe.model) as agent:
-                self.sheet.add([[score] for score in _successes(agent, tasks, "gate")], agent.runner.played)
+            with agent_at(self.origin, self.venue) as agent, metered(Usage()) as usage:
+                scores = _successes(agent, tasks, "gate")
+            self.sheet.add([[score] for score in scores], agent.runner.played, usage)
             save()
 
     def pilot(self) -> Cost:
@@ -114,15 +119,16 @@ class Trained:
         return cost
 
     def _score(self, unit: int) -> None:
-        agent, trained_on = self._train(unit, self.steps)
-        scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
-        self.sheet.add([scores], trained_on + agent.runner.played)
+        with metered(Usage()) as usage:
+            agent, trained_on = self._train(unit, self.steps)
+            scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
+        self.sheet.add([scores], trained_on + agent.runner.played, usage)
 
     def _choose_pool(self) -> None:
         if not self.pool and self.own.recipe.pool != PoolSettings():
-            with open_agent(self.own, self.own.recipe.model) as agent:
+            with open_agent(self.own, self.own.recipe.model) as agent, metered(Usage()) as usage:
                 self.pool = choose_pool(agent)
-                self.sheet.add([], agent.runner.played)
+            self.sheet.add([], agent.runner.played, usage)
 
     def _train(self, unit: int, steps: range) -> tuple[Agent, int]:
         """With the episodes that it took."""
@@ -138,16 +144,27 @@ Arm = Frozen | Trained
 
 
 def _successes(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:
-    """To run out of time is the arm's own doing, and scores 0. Any other failure is an outage."""
+    return [fmean(tries) if tries else None for tries in tries_at(agent, dealt, draw)]
+
+
+def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> list[list[float]]:
+    """A failure of the harness, as to run out of time, scores 0. Any other is an outage."""
     recipe = agent.venue.recipe
     decks = [Deck([task for env, task in dealt if env == label], label) for label in dict(dealt)]
     plan = evaluation_plan(decks, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
-    attempts = attempts_by_task(
-        [
-            replace(episode, score=Score(0.0))
-            if episode.failure and episode.failure.part == "harness"
-            else episode
-            for episode in play_watched(agent, plan, recipe.eval.sampling_temperature, [])
-        ]
+    episodes = list[Episode]()
+    try:
+        play_watched(agent, plan, recipe.eval.sampling_temperature, episodes)
+    except NothingScored:
+        if not all(map(_is_own_doing, episodes)):
+            raise
+    attempts = attempts_by_task([replace(e, score=Score(0.0)) if _is_own_doing(e) else e for e in episodes])
+    return [attempts.get(task.name_in(env), []) for env, task in dealt]
+
+
+def _is_own_doing(episode: Episode) -> bool:
+    """A prompt that fills the context too, or a longer one would drop the hard tasks."""
+    return not episode.score and (
+        episode.ending == "context_limit"
+        or (episode.failure is not None and episode.failure.part == "harness")
     )
-    return [fmean(tries) if (tries := attempts.get(task.name_in(env))) else None for env, task in dealt]

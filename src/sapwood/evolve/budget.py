@@ -12,6 +12,8 @@ from sapwood.recipes.stages import stages_of
 from sapwood.runs.archive import Archive, Round
 from sapwood.stats.gate import FIRST_LOOK, Unit
 
+FINALISTS = 2
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -28,10 +30,19 @@ class Budget:
     def fewest_pairs(self) -> int:
         return min(self.most_pairs, FIRST_LOOK[self._unit])
 
+    @property
+    def for_the_final(self) -> int:
+        """What a ranking of harnesses leaves for the gate."""
+        return (1 + FINALISTS) * self.most_pairs * self.recipe.eval.samples
+
     def check(self, steps: int) -> None:
         """Refuse one that could not test a single candidate."""
         settings = self.recipe.evolve
         least = 2 * self.fewest_pairs * self._price(self.recipe, 0, steps) + 2 * TRIES * settings.tasks
+        if settings.parents:
+            least = (
+                self.for_the_final + settings.tasks + 2 * settings.ranking_tasks * self.recipe.eval.samples
+            )
         if settings.rollouts < least:
             raise InputError(
                 f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, or lower evolve.steps."
@@ -80,4 +91,4 @@ class Budget:
 
     @property
     def _unit(self) -> Unit:
-        return "task" if self.recipe.evolve.frozen else "seed"
+        return "seed" if self.recipe.evolve.trains_at_the_gate else "task"

@@ -8,7 +8,7 @@ from pathlib import Path
 from sapwood.core.errors import InputError
 from sapwood.doctor import Diagnosis, diagnose
 from sapwood.evolve.gating import Changes, GateReport, gate_from
-from sapwood.evolve.trial import Origin
+from sapwood.evolve.origin import Origin
 from sapwood.runs.archive import run_in
 from sapwood.runs.folder import RunFolder
 

@@ -1,29 +1,37 @@
 """The first half of a round: diagnose, propose, and screen."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
+from sapwood.core.env import Env
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.core.usage import Usage, metered
 from sapwood.envs.live import Outage
+from sapwood.envs.options import open_model
 from sapwood.envs.scripted import reference_of
 from sapwood.evolve.admission import Admission, objection, screening_of
-from sapwood.evolve.probing import OutOfRollouts, Probe
+from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
 from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, success_of
 from sapwood.recipes.layers import VariantLayer
+from sapwood.rollout.dealing import Deck
 from sapwood.runs.archive import Archive, Candidate, Round
+from sapwood.runs.lessons import Lesson
 from sapwood.runs.secrets import without_secrets
 from sapwood.train.agent import Agent
 from sapwood.train.pieces import Piece
+from sapwood.train.venue import Venue, local_helper
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +41,29 @@ MAX_REASON = 500  # characters
 MAX_REPLY_TOKENS, TEMPERATURE = 160, 0.7  # of `evolve.model`
 
 
+@dataclass(frozen=True)
+class Brief:
+    parent: int
+    decks: Sequence[Deck]  # to diagnose on
+    tries: int  # at each task
+    lessons: Sequence[Lesson] = ()
+    reserve: int = 0  # rollouts that it must leave
+
+
 class Draft:
     """Raises `OutOfRollouts` if the budget does not reach to a survey."""
 
-    def __init__(self, agent: Agent, archive: Archive, step: int, model: ChatModel | None) -> None:
+    def __init__(
+        self, agent: Agent, archive: Archive, step: int, model: ChatModel | None, brief: Brief | None = None
+    ) -> None:
         self._venue, self._archive, self._step, self._model = agent.venue, archive, step, model
         self._recipe = recipe = agent.venue.recipe
         self._rng = random.Random(seed := derive_seed(recipe.seed, "round", len(archive.rounds)))
-        self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts)
-        surveyed = self._probe.survey()
+        self._brief = brief = brief or Brief(archive.winner, development_decks(self._venue), TRIES)
+        self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts - brief.reserve)
+        with metered(Usage()) as self._usage:
+            surveyed = self._probe.survey(brief.decks, brief.tries)
+            self._solved = [] if recipe.evolve.trains_at_the_gate else self._probe.worked(surveyed)
         by_arena = [(arena, [e for e in surveyed if e.env == arena.label]) for arena in self._venue.arenas]
         self._arena, self._episodes = min(by_arena, key=lambda pair: success_of(pair[1]))
         self._tasks = list({episode.task.id: episode.task for episode in self._episodes}.values())
@@ -60,14 +82,27 @@ class Draft:
             100 * success,
             ", ".join(names),
         )
-        drafted = Round(self._step, steps, self._archive.winner, names, success, 0, [])
+        drafted = Round(
+            self._step,
+            steps,
+            self._brief.parent,
+            names,
+            success,
+            0,
+            [],
+            usage=self._usage,
+            solved=self._solved,
+        )
         settings, numbers = self._recipe.evolve, itertools.count(len(self._archive.candidates) + 1)
-        with contextlib.suppress(OutOfRollouts):
-            for proposal in itertools.islice(
-                self._proposals(proposer, findings), MAX_REPEATS * settings.proposals
-            ):
-                if candidate := self._candidate(proposal, numbers, drafted):
-                    drafted.candidates.append(candidate)
+        proposals = self._proposals(proposer, findings)
+        with contextlib.suppress(OutOfRollouts), metered(drafted.usage):
+            for _ in range(MAX_REPEATS * settings.proposals):
+                with metered(Usage()) as usage:
+                    if not (proposal := next(proposals, None)):
+                        break
+                    if candidate := self._candidate(proposal, numbers, drafted):
+                        candidate.edit, candidate.drafting = _shortened(proposal.edit), usage
+                        drafted.candidates.append(candidate)
                 if (
                     len(drafted.waiting) == settings.candidates
                     or len(drafted.candidates) == settings.proposals
@@ -76,15 +111,20 @@ class Draft:
         drafted.rollouts = self._probe.rollouts
         return drafted
 
-    def _proposals(self, proposer: Piece, findings: Sequence[Finding]) -> Iterator[Proposal | Unreadable]:
-        env = self._arena.tasks.env
-        evidence = Evidence(
+    def evidence(self, findings: Sequence[Finding] = ()) -> Evidence:
+        env, earlier = self._arena.tasks.env, (w for one in self._archive.rounds for w in one.solved)
+        return Evidence(
             *(without_secrets(self._recipe), self._step, findings, self._episodes),
             *(env.instructions, env.tools, max(map(self._moves, self._tasks)), self._tried),
-            *(self._try_out, self._ask, self._rng),
+            *(self._try_out, functools.partial(ask, self._model, self._venue, self._rng), self._rng),
+            solved=list(dict.fromkeys([*earlier, *self._solved])),
+            lessons=self._brief.lessons,
+            lists_actions=type(env).allowed_actions is not Env.allowed_actions,
         )
+
+    def _proposals(self, proposer: Piece, findings: Sequence[Finding]) -> Iterator[Proposal | Unreadable]:
         with proposer.blamed(OutOfRollouts):
-            for proposal in proposer(evidence, {}):
+            for proposal in proposer(self.evidence(findings), {}):
                 if not isinstance(proposal, Proposal | Unreadable):
                     raise proposer.fault(f"gave {proposal!r:.60}. Return or yield Proposal objects")
                 yield proposal
@@ -120,20 +160,33 @@ class Draft:
             self._arena.label, [*own, *self._admission.layers(layers)], shown[:SCREENED_TASKS]
         )
 
-    def _ask(self, conversations: Sequence[Sequence[Message]]) -> list[str]:
-        if not (model := self._model):
-            raise InputError("The proposer asks a language model. Set evolve.model.")
-        replies = [
-            model.reply(one, MAX_REPLY_TOKENS, TEMPERATURE, self._rng.getrandbits(31))
-            for one in conversations
-        ]
-        return self._venue.wait(together(replies))
-
     def _moves(self, task: Task) -> int:
         try:
             return len(reference_of(task, self._arena.tasks.env))
         except Outage:
             return 0
+
+
+def ask(
+    model: ChatModel | None, venue: Venue, rng: random.Random, conversations: Sequence[Sequence[Message]]
+) -> list[str]:
+    if not model:
+        raise InputError("The proposer asks a language model. Set evolve.model.")
+    replies = [model.reply(one, MAX_REPLY_TOKENS, TEMPERATURE, rng.getrandbits(31)) for one in conversations]
+    return venue.wait(together(replies))
+
+
+@contextlib.contextmanager
+def proposing_model(venue: Venue) -> Iterator[ChatModel | None]:
+    """`evolve.model`. A local one is loaded when it is first asked."""
+    model = open_model("model", named, local_helper) if (named := venue.recipe.evolve.model) else None
+    try:
+        if model and named and named.url:
+            venue.wait(model.prepare())
+        yield model
+    finally:
+        if model:
+            venue.wait(model.close())
 
 
 def _shortened(text: object) -> str:

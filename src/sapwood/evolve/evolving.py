@@ -1,15 +1,20 @@
 """`sapwood evolve`: search, train on with the winner, and search again."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sapwood.chat.ledger import CALLS, Ledger
 from sapwood.core.errors import InputError
+from sapwood.core.usage import Usage
+from sapwood.evolve.bench.benching import SURVEY, Bench, BenchReport
+from sapwood.evolve.harnesses.population import Declined
+from sapwood.evolve.origin import MOST_STEPS, Origin
 from sapwood.evolve.search import Search
-from sapwood.evolve.trial import MOST_STEPS, Origin
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import PoolSettings, Recipe
 from sapwood.runs import atomic
@@ -25,6 +30,8 @@ from sapwood.train.resume import MAY_CHANGE, first_difference
 from sapwood.train.training import train_in
 from sapwood.train.venue import open_venue
 
+log = logging.getLogger(__name__)
+
 _UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
 
 
@@ -37,10 +44,13 @@ class Evolution:
     changes: dict[str, Any]  # from the recipe to the winner
     candidates: tuple[Candidate, ...]
     rollouts: int  # of the search
+    usage: Usage  # of the search
+    spent: float  # on endpoints that have prices, in all
     seconds: float
     winner: str  # its recipe file
     model: str | None  # None if it is frozen
     out: str
+    bench: BenchReport | None = None
 
 
 def evolve(
@@ -58,16 +68,20 @@ def evolve(
     started, settings = time.monotonic(), load_recipe(recipe, overrides)
     folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
     _check_folder(folder, settings, resume=resume)
-    with folder.claimed():
+    with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force() as ledger:
+        bench = None if settings.bench.reference is None else Bench(settings, folder)
+        given, settings = settings, bench.with_its_splits() if bench else settings
         search, run, model = Search(settings, folder.path), RunFolder(folder.path / RUN), None
         if not search.archive.rounds:
             search.budget.check(_horizon(settings, 0))
         search.save()
-        folder.write_recipe(settings)
+        folder.write_recipe(given)
         if settings.evolve.frozen:
             if not (tested := RunFolder(folder.path / "before")).path.exists():
-                search.run(Origin(), 0)
-            write_recipe(folder.winner, search.winner)
+                try:
+                    bench.evolve(search) if bench else search.run(Origin(), 0)
+                finally:  # a search that is stopped keeps what has passed the gate
+                    write_recipe(folder.winner, search.winner)
             before = _evaluated(tested, settings)
             after = _evaluated(run, search.winner) if search.archive.changes else before
         else:
@@ -76,10 +90,19 @@ def evolve(
                 _evaluate_before(run, settings)
             summary = train_in(run, search.winner, on_step)
             before, after, model = summary.before, summary.after, summary.model
+        report = bench.report(search, _evaluated) if bench else None
     archive = search.archive
     return Evolution(
-        *(before, after, archive.changes, tuple(archive.candidates), archive.rollouts),
-        *(time.monotonic() - started, str(folder.winner), model, str(folder.path)),
+        *(
+            before,
+            after,
+            archive.changes,
+            tuple(archive.candidates),
+            archive.rollouts,
+            archive.usage,
+            ledger.spent,
+        ),
+        *(time.monotonic() - started, str(folder.winner), model, str(folder.path), report),
     )
 
 
@@ -97,7 +120,10 @@ def _search_and_train(
         if all(one.step != stop for one, _ in search.archive.lineage):
             if not (run.holds_run or run.pool()):
                 _choose_pool(run, settings)
-            search.run(Origin.before(stop + 1, run), _horizon(settings, stop))
+            try:
+                search.run(Origin.before(stop + 1, run), _horizon(settings, stop))
+            except Declined as reason:  # training may yet bring rewards within reach
+                log.warning("%s", reason)
         write_recipe(folder.winner, search.winner)
         if run.holds_run:
             run.go_back(stop, search.winner)
@@ -123,7 +149,9 @@ def _evaluate_before(run: RunFolder, recipe: Recipe) -> None:
 
 def _horizon(settings: Recipe, stop: int) -> int:
     """How long each side trains at the gate."""
-    return 0 if settings.evolve.frozen else settings.evolve.steps or min(MOST_STEPS, settings.steps - stop)
+    if not settings.evolve.trains_at_the_gate:
+        return 0
+    return settings.evolve.steps or min(MOST_STEPS, settings.steps - stop)
 
 
 def _pausing_at(stop: int, on_step: OnStep | None) -> OnStep:
@@ -146,7 +174,7 @@ def _evaluated(folder: RunFolder, recipe: Recipe) -> Evaluation:
 def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if folder.is_free:
         return
-    if folder.holds_run or not (folder.path / NAME).exists():
+    if folder.holds_run or not any((folder.path / name).exists() for name in (NAME, CALLS, SURVEY)):
         raise InputError(f"{folder.path} is not empty and holds no evolution. Choose another --out.")
     if not resume:
         raise InputError(
@@ -157,9 +185,11 @@ def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         return
     stored = load_recipe(folder.recipe)
     difference = first_difference(stored, recipe, MAY_CHANGE - {"steps"})
-    for key in ("frozen", "every"):
+    for key in ("frozen", "every", "ranking_tasks"):
         if (was := getattr(stored.evolve, key)) != (now := getattr(recipe.evolve, key)):
             difference = f"evolve.{key}={was}, not {now}"
+    if bool(stored.evolve.parents) != bool(recipe.evolve.parents):
+        difference = f"evolve.parents={stored.evolve.parents}, not {recipe.evolve.parents}"
     if difference:
         raise InputError(
             f"{folder.path} was run with {difference}. Resume it as it was, with "

@@ -8,7 +8,8 @@ from typing import Any
 
 from sapwood.core.errors import InputError
 from sapwood.evolve.arms import Arm
-from sapwood.evolve.trial import Origin, open_trial
+from sapwood.evolve.origin import Origin
+from sapwood.evolve.trial import open_trial
 from sapwood.recipes.loading import load_recipe
 from sapwood.stats.gate import LEVEL, Decision, Gate, Unit
 

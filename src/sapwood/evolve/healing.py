@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.chat.ledger import CALLS, Ledger
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
 from sapwood.doctor.live import Watch
+from sapwood.evolve.origin import Origin
 from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
 from sapwood.evolve.telling import told
-from sapwood.evolve.trial import Origin
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Archive, Candidate
@@ -54,11 +55,11 @@ def heal(
     Raises `InputError` for what cannot be run, and `RunError` for a critical fault that nothing mends.
     """
     started, settings = time.monotonic(), load_recipe(recipe, overrides)
-    if settings.evolve.frozen:
-        raise InputError("--heal trains the model. Leave evolve.frozen out.")
+    if not settings.evolve.trains_at_the_gate:
+        raise InputError("--heal trains the model at the gate. Leave out evolve.frozen, and evolve.steps=0.")
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
     check_folder(folder, _as_stored(settings, folder), resume=resume)
-    with folder.claimed():
+    with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force():
         search = Search(settings, folder.path)
         archive = search.archive
         if not folder.summary():

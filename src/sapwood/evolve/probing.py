@@ -1,33 +1,38 @@
 """Watching the model play development tasks, with and without layers."""
 
-import contextlib
 import functools
 import itertools
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sapwood.chat.calls import HermesFormat, as_reply
+from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.task import Task
 from sapwood.doctor.diagnosis import chart_of, examine
 from sapwood.envs.layers.stack import Layered, Stack
+from sapwood.envs.live import Outage
 from sapwood.evolve.arms import scoring_split
-from sapwood.evolve.trial import Origin
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
 from sapwood.recipes.layers import LayerSettings
 from sapwood.rollout.dealing import Assignment, Deck, evaluation_plan
+from sapwood.rollout.parts.guards import Stopped
+from sapwood.rollout.weaning import replayed
+from sapwood.runs.archive import Worked
 from sapwood.runs.records import episode_lines
-from sapwood.train.agent import Agent, open_agent
+from sapwood.train.agent import Agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.venue import Venue
 
 TRIES = 8  # at each task
+MAX_WORKED = 4000  # characters of an example
 
 
 class OutOfRollouts(Exception):
@@ -43,17 +48,14 @@ class Probe:
     def rollouts(self) -> int:
         return self._agent.runner.played
 
-    def survey(self) -> list[Episode]:
-        """Of tasks that are never scored: dev ones, or training ones if those are."""
-        venue, rng = self._venue, random.Random(next(self._seeds))
-        has_dev = "dev" not in (scoring_split(venue), venue.recipe.eval.split) and all(
-            deck.tasks for deck in venue.decks("dev")
-        )
-        decks = [
-            replace(deck, tasks=rng.sample(deck.tasks, min(len(deck.tasks), venue.recipe.evolve.tasks)))
-            for deck in venue.decks("dev" if has_dev else "train")
-        ]
-        return play_watched(self._agent, self._plan(decks), venue.recipe.rollout.temperature, [])
+    def survey(self, decks: Sequence[Deck], tries: int) -> list[Episode]:
+        recipe, rng = self._venue.recipe, random.Random(next(self._seeds))
+        drawn = [replace(d, tasks=rng.sample(d.tasks, min(len(d.tasks), recipe.evolve.tasks))) for d in decks]
+        return play_watched(self._agent, self._plan(drawn, tries), recipe.rollout.temperature, [])
+
+    def worked(self, episodes: Sequence[Episode]) -> list[Worked]:
+        """The successes among them, played again so as to have the environment's own words."""
+        return list(filter(None, self._venue.wait(together(self._worked(e) for e in episodes if e.solved))))
 
     def play(self, label: str, layers: Sequence[LayerSettings], tasks: Sequence[Task]) -> list[Episode]:
         """With these layers alone, each of them in every episode."""
@@ -79,8 +81,27 @@ class Probe:
                 if finding.severity != "info" or finding.id == "all_pass_groups"
             ]
 
-    def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
-        plan = evaluation_plan(decks, seed=next(self._seeds), samples=TRIES)
+    async def _worked(self, episode: Episode) -> Worked | None:
+        harness = self._agent.harnesses[episode.env]
+        if any(tool.irreversible or tool.name in harness.settings.approve for tool in harness.prompt.tools):
+            return None
+        played = await replayed(episode, harness, self._venue.pools[episode.env])
+        seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]
+        seen += ["\n".join(exchange.results) for exchange in played.exchanges[:-1]]
+        replies = [
+            as_reply(one.move, HermesFormat(()) if harness.prompt.schemas else harness.prompt.calls)
+            for one in played.exchanges
+        ]
+        if not (played.solved and replies) or sum(map(len, [*seen, *replies])) > MAX_WORKED:
+            return None
+        try:
+            seen = [await harness.guards.admitted_text(text) for text in seen]
+        except (Stopped, Outage):
+            return None
+        return tuple(itertools.chain(*zip(seen, replies, strict=True)))
+
+    def _plan(self, decks: Sequence[Deck], tries: int = TRIES) -> list[Assignment]:
+        plan = evaluation_plan(decks, seed=next(self._seeds), samples=tries)
         if self.rollouts + len(plan) > self._allowance:
             raise OutOfRollouts
         return plan
@@ -89,14 +110,7 @@ class Probe:
         return stack.around(one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].tell)
 
 
-@contextlib.contextmanager
-def agent_at(origin: Origin, venue: Venue) -> Iterator[Agent]:
-    if not origin.checkpoint:
-        with open_agent(venue, venue.recipe.model) as agent:
-            yield agent
-        return
-    from sapwood.train.forking import fork  # these load torch
-    from sapwood.train.local_agent import LocalAgent
-
-    no_steps = range(origin.step + 1, origin.step + 1)
-    yield LocalAgent(venue, fork(venue, no_steps, origin.checkpoint, origin.pool).policy)
+def development_decks(venue: Venue) -> list[Deck]:
+    """Tasks that neither the gate nor the test scores: dev ones, or training ones if those are."""
+    is_free = "dev" not in (scoring_split(venue), venue.recipe.eval.split)
+    return venue.decks("dev" if is_free and all(deck.tasks for deck in venue.decks("dev")) else "train")

@@ -13,7 +13,8 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import group_by_id
-from sapwood.runs.archive import Candidate
+from sapwood.runs.archive import Candidate, Worked
+from sapwood.runs.lessons import Lesson
 
 Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
 
@@ -26,6 +27,7 @@ class Proposal:
     layers: Layers | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     tasks: Sequence[Task] = ()  # those of the evidence that the layers are screened on; by default all
+    edit: str = ""  # a name for its kind, under which a lesson is kept
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tasks, Sequence) and all(isinstance(task, Task) for task in self.tasks)):
@@ -38,6 +40,7 @@ class Unreadable:
 
     text: str
     problem: str
+    edit: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class Evidence:
     try_out: Callable[[Layers, Sequence[Task]], list[Episode]]  # counts towards the budget
     ask: Callable[[Sequence[Sequence[Message]]], list[str]]  # `evolve.model`, for a reply to each
     rng: random.Random
+    solved: Sequence[Worked]  # the model's own successes so far, unless it trains at the gate
+    lessons: Sequence[Lesson]
+    lists_actions: bool  # whether the environment does
 
     @property
     def may_replay(self) -> bool:

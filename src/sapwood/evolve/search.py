@@ -1,30 +1,30 @@
 """The one loop: diagnose, propose, test at the gate, archive."""
 
-import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sapwood.chat.models import ChatModel
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
-from sapwood.envs.options import open_model
 from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.budget import Budget
-from sapwood.evolve.drafting import Draft
-from sapwood.evolve.probing import OutOfRollouts, agent_at
+from sapwood.evolve.drafting import Draft, proposing_model
+from sapwood.evolve.harnesses.population import Population
+from sapwood.evolve.origin import Origin, agent_at
+from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.evolve.telling import told
-from sapwood.evolve.trial import Origin, checked_exam, open_trial
+from sapwood.evolve.trial import checked_exam, open_trial
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
+from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.agent import check_endpoint
 from sapwood.train.pieces import Piece
 from sapwood.train.training import check_splits, checked_algorithms
-from sapwood.train.venue import Venue, local_helper, open_venue
+from sapwood.train.venue import Venue, open_venue
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ class Search:
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self._base, self._settings, self._folder = recipe, recipe.evolve, folder
         self._proposer = Piece("evolve.proposer", recipe.evolve.proposer, PROPOSERS, ())
+        self._given_lessons = given_lessons(recipe, folder)
         with open_venue(recipe) as venue:
             self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), venue.tasks_digest)
             self.budget = Budget(recipe, self.archive, len(checked_exam(venue, trained=True).tasks))
@@ -49,8 +50,10 @@ class Search:
     def run(self, origin: Origin, steps: int, findings: Sequence[Finding] | None = None) -> None:
         """The rounds that are left from these weights. A model that trains goes on with the first winner."""
         archive, parent = self.archive, self.archive.winner
+        if self._settings.parents:
+            self._rank(origin)
         self.finish_round(origin)
-        while self._settings.frozen or archive.winner == parent:
+        while not self._settings.parents and (not steps or archive.winner == parent):
             here = [r for r in archive.rounds if r.step == origin.step and (r.parent == parent or not steps)]
             here = [r for r in here if all(one.verdict != "untested" for one in r.candidates)]
             if len(here) >= self._settings.rounds or (here and not here[-1].candidates):
@@ -62,6 +65,22 @@ class Search:
                 )
                 return
             self.finish_round(origin)
+
+    def _rank(self, origin: Origin) -> None:
+        """Rounds whose candidates are ranked among each other. The best of them wait for the gate."""
+        if any(one.step == origin.step and not one.strategy for one in self.archive.rounds):
+            return
+        with (
+            open_venue(self.winner) as venue,
+            agent_at(origin, venue) as agent,
+            proposing_model(venue) as model,
+        ):
+            venue.prepare_helpers()
+            population = Population(agent, self.budget, origin.step, model, self.save)
+            final = population.evolve(self._proposer, self._lessons)
+        self.archive.rounds.append(final)
+        self._fit_to_budget(final)
+        self.save()
 
     def finish_round(self, origin: Origin) -> None:
         """Put the last round's waiting candidates through the gate, and adopt the best that passes."""
@@ -83,6 +102,11 @@ class Search:
 
     def save(self) -> None:
         self.archive.save(self._folder)
+        if self._settings.parents:
+            write_lessons(self._folder / LESSONS, self._lessons())
+
+    def _lessons(self) -> list[Lesson]:
+        return [*self._given_lessons, *lessons_of(self.archive, self._base.env.name)]
 
     def _gate(
         self, candidates: Sequence[Candidate], origin: Origin, pairs: int, level: float
@@ -97,7 +121,7 @@ class Search:
                 arm.sheet = self.archive.sheet(candidate.id, last.step, last.steps)
                 decisions.append(trial.decide(f"Candidate {candidate.id}", arm, self.save))
                 played = len(arm.sheet.scores)
-                candidate.score = arm.sheet.mean(played)
+                candidate.score, candidate.testing = arm.sheet.mean(played), arm.sheet.usage
                 candidate.parent_score = trial.baseline.sheet.mean(played)
         return decisions
 
@@ -105,7 +129,11 @@ class Search:
         """Whether the budget reached."""
         if not self.budget.reaches_to_a_round(origin.step, steps):
             return False
-        with open_venue(self.winner) as venue, agent_at(origin, venue) as agent, self._model(venue) as model:
+        with (
+            open_venue(self.winner) as venue,
+            agent_at(origin, venue) as agent,
+            proposing_model(venue) as model,
+        ):
             venue.prepare_helpers()
             try:
                 drafted = Draft(agent, self.archive, origin.step, model).round(
@@ -152,19 +180,8 @@ class Search:
             )
         for options in self._settings.combinations:
             venue.variant(venue.arenas[0], options)
-        with self._model(venue) as model:
-            if model and self._settings.model and self._settings.model.url:  # a local one is slow to load
-                venue.wait(model.prepare())
-
-    @contextlib.contextmanager
-    def _model(self, venue: Venue) -> Iterator[ChatModel | None]:
-        """A local one is loaded when it is first asked, and freed before the gate."""
-        model = open_model("model", named, local_helper) if (named := self._settings.model) else None
-        try:
-            yield model
-        finally:
-            if model:
-                venue.wait(model.close())
+        with proposing_model(venue):  # which reaches an endpoint
+            pass
 
 
 def _is_close(decision: Decision) -> bool:

@@ -14,6 +14,8 @@ def told(candidate: Candidate) -> str:
     if decision := candidate.decision:
         gain, low, high = (100 * value for value in (decision.gain, *decision.interval))
         return f"{line} {gain:+.0f} points ({low:+.0f} to {high:+.0f}), in {decision.pairs} pairs."
+    if candidate.score is not None and candidate.parent_score is not None:
+        return f"{line} {100 * (candidate.score - candidate.parent_score):+.0f} points on the ranking tasks."
     return " ".join([line, *(candidate.problem or candidate.reason).split()])
 
 

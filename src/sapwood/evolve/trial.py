@@ -4,16 +4,14 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 from sapwood.core.errors import InputError
 from sapwood.evolve.arms import Arm, Exam, Frozen, Trained
+from sapwood.evolve.origin import Origin
 from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import TINY, Recipe
+from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Scores
-from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import Pool
 from sapwood.stats.gate import Decision, Gate, Unit
 from sapwood.train.agent import check_endpoint
 from sapwood.train.training import checked_algorithms
@@ -22,26 +20,6 @@ from sapwood.train.venue import Venue, open_venue
 log = logging.getLogger(__name__)
 
 DEFAULT_PAIRS: dict[Unit, int] = {"task": 200, "seed": 6}
-FEWEST_STEPS, MOST_STEPS = 8, 24
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where in a run the arms begin."""
-
-    step: int = 0
-    checkpoint: Path | None = None
-    pool: Pool | None = None
-
-    @classmethod
-    def before(cls, step: int, folder: RunFolder) -> "Origin":
-        """The last checkpoint before `step`, or the starting model."""
-        start = max((saved for saved in folder.checkpoints() if saved < step), default=0)
-        return cls(start, folder.checkpoints().get(start), folder.pool())
-
-    def steps_past(self, onset: int, last: int) -> int:
-        """How long to train, to see a fault that began at `onset` in a run that goes on to `last`."""
-        return max(onset - self.step + FEWEST_STEPS - 1, min(MOST_STEPS, last - self.step))
 
 
 @dataclass(frozen=True)
@@ -104,10 +82,7 @@ def _arms(
             )
     arms: list[Arm] = []
     for recipe in recipes:
-        if recipe.model.name == TINY:  # or each environment and prompt would get a warm start of its own
-            recipe = recipe.model_copy(
-                update={"model": recipe.model.model_copy(update={"name": tiny_folder(home)})}
-            )
+        recipe = home.with_own_model(recipe)
         venue = stack.enter_context(
             open_venue(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
         )
@@ -119,14 +94,8 @@ def _arms(
             pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
             arms.append(Trained(venue, exam, own, trained, origin.checkpoint, pool))
         else:
-            arms.append(Frozen(venue, exam))
+            arms.append(Frozen(venue, exam, origin))
     return arms
-
-
-def tiny_folder(venue: Venue) -> str:
-    from sapwood.train.warm_start import tiny_model  # loads torch
-
-    return str(tiny_model(venue))
 
 
 def _difference(ours: Scores, theirs: Scores) -> float | None:

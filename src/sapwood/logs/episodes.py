@@ -1,5 +1,6 @@
 """Sapwood's files of episodes. Only what the doctor needs is decoded, as token ids are most of the bytes."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ class _Turn(msgspec.Struct, gc=False):
     status: ActionStatus
     shaping: dict[str, Number]
     role: str = AGENT
+    purpose: str = "action"
     endpoint_tokens: Annotated[int, msgspec.Meta(ge=0, le=10**9)] | None = None
 
 
@@ -92,12 +94,14 @@ def _decoded(line: str) -> _Episode | None:
 
 def _rollout(place: str, step: int | None, episode: _Episode) -> Rollout:
     turns, score, advantages = episode.turns, episode.score, episode.advantages
-    seen = [_said(turn.observation) for turn in turns] + [_said(episode.last_observation)]
+    acts = [turn.purpose == "action" for turn in turns]
+    actions = list(itertools.compress(turns, acts))
+    seen = [_said(turn.observation) for turn in actions] + [_said(episode.last_observation)]
     moves = [
         Move(turn.reply, result, turn.status, _tool(turn.reply), turn.role)
-        for turn, result in zip(turns, seen[1:], strict=True)
+        for turn, result in zip(actions, seen[1:], strict=True)
     ]
-    for move, advantage in zip(moves, advantages or (), strict=False):
+    for move, advantage in zip(moves, itertools.compress(advantages or (), acts), strict=False):
         move.advantage = advantage
     channels = {"success": score.success, **score.shaping} if score else {}
     for turn in turns if score else ():

@@ -55,12 +55,14 @@ def open_run(path: Path, *others: Path) -> Log:
 
 def _evaluated(paths: Sequence[Path], notes: Counter[str]) -> Iterator[Rollout]:
     for path in paths:
-        files = map(RunFolder(path).episodes_of, ("model", "model-unfinished"))
-        for file in filter(Path.exists, files):
+        folder, prefix = RunFolder(path), f"{path}: " * (len(paths) > 1)
+        others = [(prefix + name, file) for name, file in folder.harness_episodes().items()]
+        own = str(path) if prefix else "of the recipe" * bool(others)
+        files = filter(Path.exists, map(folder.episodes_of, ("model", "model-unfinished")))
+        for harness, file in [*((own, file) for file in files), *others]:
             for rollout in read_episodes(file, notes):
-                if len(paths) > 1:
-                    rollout.harness, rollout.place = str(path), f"{path}: {rollout.place}"
-                    rollout.group = f"{path} {rollout.group}"
+                rollout.harness, rollout.place = harness, prefix + rollout.place
+                rollout.group = f"{harness} {rollout.group}".lstrip()
                 yield rollout
 
 

@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from sapwood.core.errors import InputError, SapwoodError
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 
 
 @dataclass(frozen=True)

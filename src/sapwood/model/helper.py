@@ -10,10 +10,11 @@ from sapwood.core.deadlines import excused
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message
 from sapwood.core.sampling import Request
+from sapwood.core.usage import count_call
 from sapwood.model.policy import load_policy
 from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 
 CACHE_GB = 1.0
 
@@ -38,6 +39,7 @@ class LocalHelper(ChatModel):
             sample = await self._resident.sample(
                 Request(context, min(room, max_tokens), self._template.stop_ids, temperature, seed)
             )
+        count_call(len(context), len(sample.ids))
         ids = sample.ids[:-1] if sample.finish_reason == "stop" else sample.ids
         return without_reasoning(self._template.decode(ids))
 

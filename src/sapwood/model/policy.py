@@ -19,7 +19,7 @@ from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
 from sapwood.model.probe import fit_network
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
 

@@ -11,6 +11,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+Label = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,40}$")]  # which may go into the name of a file
 
 
 def _name_of_a_variable(name: str) -> str:

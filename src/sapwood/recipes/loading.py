@@ -14,15 +14,18 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.recipes.algorithms import CRITIC_PRESETS, own_critic, renamed, usual_options
 from sapwood.recipes.base import Settings
 from sapwood.recipes.files import builtin_names, read_recipe
+from sapwood.recipes.harness import GuardSettings
 from sapwood.recipes.layers import KINDS
+from sapwood.recipes.models import ModelSettings
 from sapwood.recipes.paths import anchor_paths
-from sapwood.recipes.settings import FORMAT, ModelSettings, Recipe, StageSettings
+from sapwood.recipes.settings import FORMAT, Recipe, StageSettings
 from sapwood.recipes.stages import staged, stages_of
 
 log = logging.getLogger(__name__)
 
 _TRUNCATED_SAMPLING = ("top_p", "top_k", "min_p")
 _MAY_BE_A_BARE_NAME = ("model", "env", "algorithm", "judge", "against", "ood")
+_CHANGED = "The changed recipe"
 _NEW_ENV = ("env.name", "env.mix")
 
 
@@ -38,7 +41,7 @@ def load_recipe(
 
 def amended(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     """With `changes` by dotted key, checked as those of a file are."""
-    return _recipe_of(recipe.model_dump(mode="json"), "The changed recipe", changes, None)
+    return _recipe_of(recipe.model_dump(mode="json"), _CHANGED, changes, None)
 
 
 def _recipe_of(
@@ -54,7 +57,8 @@ def _recipe_of(
     anchor_paths(values, Path(source).expanduser().parent)
     if source in builtin_names() and any(key.startswith(_NEW_ENV) for key in overrides or ()):
         values["env"] = {}  # its options were for another environment
-    _forget_other_algorithm(values, overrides or {})
+    for notice in list(_forget_other_algorithm(values, overrides or {})):
+        log.log(logging.DEBUG if source == _CHANGED else logging.INFO, "%s", notice)
     for key, value in (overrides or {}).items():
         _assign(values, key, value)
     for key, value in (defaults or {}).items():
@@ -69,7 +73,19 @@ def _recipe_of(
         with _explaining(f"{source}, stages.{index}", values):
             staged(recipe, stage)
     stages_of(recipe)
+    others = {f"eval.harnesses.{name}": keys for name, keys in recipe.eval.harnesses.items()}
+    for where, keys in (others | {"bench.reference": recipe.bench.reference or {}}).items():
+        with _explaining(f"{source}, {where}", values):
+            with_harness(recipe, keys)
     return recipe
+
+
+def with_harness(recipe: Recipe, keys: Mapping[str, Any]) -> Recipe:
+    """With these keys of `[harness]` in the place of its own."""
+    if not keys:
+        return recipe
+    values = recipe.model_dump(mode="json")
+    return Recipe.model_validate(values | {"harness": values["harness"] | dict(keys)})
 
 
 def recipe_keys() -> list[str]:
@@ -92,7 +108,8 @@ def _has(values: Mapping[str, Any], key: str) -> bool:
     return name == "name" and table is not None
 
 
-def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]) -> Iterator[str]:
+    """Yields word of each option that goes."""
     table = overrides.get("algorithm")
     name = overrides.get("algorithm.name", table.get("name") if isinstance(table, dict) else table)
     if isinstance(was := values.get("algorithm"), str):
@@ -104,7 +121,7 @@ def _forget_other_algorithm(values: dict[str, Any], overrides: Mapping[str, Any]
         usual = usual_options(was.get("name"))
         for key in was.keys() - values["algorithm"].keys() - {"group_size"}:
             if was[key] != usual.get(key) and f"algorithm.{key}" not in overrides:
-                log.info("%s has its own settings, so the recipe's algorithm.%s is left out.", name, key)
+                yield f"{name} has its own settings, so the recipe's algorithm.{key} is left out."
 
 
 @contextlib.contextmanager
@@ -158,6 +175,8 @@ def _explain(problem: Mapping[str, Any], values: Mapping[str, Any]) -> str:
             return f"unknown key {key}. {suggest(parts[-1], layer.model_fields)}"
         case "extra_forbidden":
             inner = problem["input"]
+            if key.startswith("harness.guards."):
+                return f"unknown key {key}. {suggest(parts[-1], GuardSettings.model_fields)}"
             if key.startswith(("eval.against.", "reward.judge.", "evolve.model.", "stages.")):
                 known = (StageSettings if key.startswith("stages.") else ModelSettings).model_fields
                 return f"unknown key {key}. {suggest(key.rpartition('.')[2], known)}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from sapwood.recipes.settings import TINY
 
-_FILE_KEYS = ("tasks", "test_tasks", "database", "corpus")
+_FILE_KEYS = ("tasks", "test_tasks", "splits", "database", "corpus")
 _CODE_KEYS = ("name", "verifier")
 
 
@@ -14,18 +14,36 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     _anchor_model(values, "model", folder)
     _anchor_env(values, "env", folder)
     if isinstance(harness := values.get("harness"), dict):
-        _anchor_code(harness, "function", folder)
+        _anchor_harness(harness, folder)
     if isinstance(sampler := values.get("sampler"), dict):
         _anchor_file(sampler, "folder", folder)
     if isinstance(evaluation := values.get("eval"), dict):
         _anchor_model(evaluation, "against", folder)
         _anchor_env(evaluation, "ood", folder)
+        for other in (
+            evaluation["harnesses"].values() if isinstance(evaluation.get("harnesses"), dict) else ()
+        ):
+            if isinstance(other, dict):
+                _anchor_harness(other, folder)
     if isinstance(evolve := values.get("evolve"), dict):
         _anchor_code(evolve, "proposer", folder)
         _anchor_model(evolve, "model", folder)
+        _anchor_file(evolve, "lessons", folder)
+    if isinstance(bench := values.get("bench"), dict):
+        _anchor_code(bench, "evolver", folder)
+        if isinstance(bench.get("reference"), dict):
+            _anchor_harness(bench["reference"], folder)
     for table in [values, *(values["stages"] if isinstance(values.get("stages"), list) else ())]:
         if isinstance(table, dict):
             _anchor_method(table, folder)
+
+
+def _anchor_harness(harness: dict[str, Any], folder: Path) -> None:
+    for name in ("function", "approver"):
+        _anchor_code(harness, name, folder)
+    for guard in harness["guards"] if isinstance(harness.get("guards"), list) else ():
+        if isinstance(guard, dict):
+            _anchor_code(guard, "function", folder)
 
 
 def _anchor_method(table: dict[str, Any], folder: Path) -> None:

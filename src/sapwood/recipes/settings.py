@@ -1,27 +1,28 @@
 """The definition of a recipe. Files and flags fill these classes; docs/recipes.md explains each key."""
 
-import itertools
-import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from sapwood.core.episode import Purpose
 from sapwood.core.errors import InputError
 from sapwood.recipes.algorithms import CRITIC_PRESETS, AlgorithmSettings, CriticSettings
 from sapwood.recipes.base import (
     Count,
     Decay,
-    KeyEnv,
+    Label,
     NonNegative,
     Positive,
     Settings,
     Share,
     Whole,
-    is_plain_url,
     is_user_code,
 )
+from sapwood.recipes.evolve import BenchSettings, EvolveSettings
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.layers import LayerSettings
+from sapwood.recipes.models import ModelSettings
 from sapwood.recipes.placement import ClusterSettings, SamplerSettings, ServeSettings
 
 FORMAT = 1
@@ -29,39 +30,6 @@ TINY = "tiny"
 MIX = "mix"
 NO_ENV = "none"
 JUDGE = "judge"
-MAX_VARIANTS = 32
-# The keys of `[harness]` that `tiny` is warm-started for.
-SHAPING_THE_PROMPT = {"instructions", "examples", "tool_format", "allowed_actions"}
-
-
-class ModelSettings(Settings):
-    """A local model, or with `url` one behind an OpenAI-compatible server."""
-
-    name: str = Field(min_length=1)
-    url: str | None = None
-    key_env: KeyEnv | None = None
-    concurrency: Count = 8
-    timeout: Positive = 120.0
-    retries: Whole = 4
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    layout: Literal["auto", "blocks", "flat"] = "auto"
-    lora_rank: Whole = 0
-    lora_alpha: Positive = 32.0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_a_bare_name(cls, values: Any) -> Any:
-        return {"name": values} if isinstance(values, str) else values
-
-    @model_validator(mode="after")
-    def _keep_secrets_out(self) -> Self:
-        if self.url is not None and not is_plain_url(self.url):
-            raise ValueError(
-                "a model's url looks like http://localhost:8000/v1, with no key in it; "
-                "put a key in an environment variable, and name that in key_env"
-            )
-        return self
 
 
 class EnvSettings(Settings):
@@ -73,6 +41,7 @@ class EnvSettings(Settings):
     name: str = Field(min_length=1)
     tasks: str | None = None
     test_tasks: str | None = None
+    splits: str | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     channels: dict[str, float] = Field(default_factory=dict)
     mix: dict[str, "EnvSettings"] = Field(default_factory=dict)
@@ -93,7 +62,7 @@ class EnvSettings(Settings):
 
     @model_validator(mode="after")
     def _be_one_or_a_mix(self) -> Self:
-        own = self.options or self.tasks or self.test_tasks or self.columns or self.channels
+        own = self.options or self.tasks or self.test_tasks or self.splits or self.columns or self.channels
         if self.mix and (self.name != MIX or own):
             raise ValueError("env.mix takes the place of the other keys of [env]; move them into its members")
         if any(member.mix for member in self.mix.values()):
@@ -119,43 +88,6 @@ class EnvSettings(Settings):
         return self.model_copy(update=options)
 
 
-class HarnessSettings(Settings):
-    instructions: str | None = None
-    function: str | None = None
-    examples: bool = True
-    notes: tuple[str, ...] = ()
-    notes_shown: Count = 2
-    rehearsals: Whole = 0
-    tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = "auto"
-    allowed_actions: bool = False
-    max_turns: Count = 8
-    max_turn_tokens: Count = 256
-    max_context_tokens: Count | None = None
-    max_observation_tokens: Annotated[int, Field(ge=32)] = 1024
-    max_bad_actions: Count = 3
-    template_options: dict[str, JsonValue] = Field(default_factory=dict)
-    earlier_reasoning: Literal["template", "keep", "drop"] = "template"
-    thinking_budget: Count | None = None
-
-    @model_validator(mode="after")
-    def _leave_room_to_answer(self) -> Self:
-        if self.thinking_budget is not None and self.thinking_budget >= self.max_turn_tokens:
-            raise ValueError(
-                "harness.thinking_budget leaves no room for an answer; set it below harness.max_turn_tokens"
-            )
-        if self.function is not None and not is_user_code(self.function):
-            raise ValueError("harness.function names an async function, as in agent.py:play")
-        if self.function and (key := self.built_in_only):
-            raise ValueError(f"harness.{key} is for the built-in harness; leave it out, or harness.function")
-        return self
-
-    @property
-    def built_in_only(self) -> str | None:
-        """The first key that is set, and that an agent with a history of its own would ignore."""
-        keys = ("allowed_actions", "thinking_budget", "earlier_reasoning", "rehearsals")
-        return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)
-
-
 class RolloutSettings(Settings):
     temperature: Positive = 1.0
     concurrency: Count = 128
@@ -175,6 +107,7 @@ class RewardSettings(Settings):
     judge: ModelSettings | None = None
     draws: Count = 3
     assertion_scale: Positive | None = None
+    only_for: tuple[Purpose, ...] = ()
 
     @model_validator(mode="after")
     def _have_a_judge_if_one_is_asked(self) -> Self:
@@ -240,6 +173,7 @@ class EvalSettings(Settings):
     every: Whole = 0
     ood: EnvSettings | None = None
     against: ModelSettings | None = None
+    harnesses: dict[Label, dict[str, JsonValue]] = Field(default_factory=dict)
     demonstrations: bool = False
 
     @model_validator(mode="after")
@@ -268,47 +202,6 @@ class DoctorSettings(Settings):
     stop_after: Count | None = None
 
 
-class EvolveSettings(Settings):
-    """The search of `sapwood evolve`, and of `sapwood train --heal`."""
-
-    proposer: str = "rules"
-    model: ModelSettings | None = None
-    frozen: bool = False
-    rollouts: Count = 30_000
-    every: Whole = 0
-    rounds: Count = 2
-    proposals: Count = 12
-    candidates: Count = 2
-    steps: Count | None = None
-    pairs: Annotated[int, Field(ge=2, strict=True)] | None = None
-    tasks: Count = 16
-    band: tuple[Share, Share] = (0.1, 0.9)
-    share: Annotated[float, Field(gt=0, le=1)] = 0.75
-    variants: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _give_the_proposer_what_it_needs(self) -> Self:
-        if self.band[0] >= self.band[1]:
-            raise ValueError("evolve.band is the lowest and then the highest success, as in [0.3, 0.7]")
-        if self.proposer == "model" and not self.model:
-            raise ValueError("evolve.proposer=model needs a language model; set evolve.model")
-        if self.proposer == "envgen" and not self.variants:
-            raise ValueError(
-                "envgen chooses among an environment's options; set evolve.variants.hops=[1,2], say"
-            )
-        if self.frozen and self.proposer in ("model", "envgen"):
-            raise ValueError(f"{self.proposer} proposes layers, which only train; leave evolve.frozen out")
-        if math.prod(map(len, self.variants.values())) > MAX_VARIANTS:
-            raise ValueError(f"evolve.variants may have {MAX_VARIANTS} combinations; list fewer values")
-        return self
-
-    @property
-    def combinations(self) -> list[dict[str, JsonValue]]:
-        """Of the `variants`."""
-        chosen = itertools.product(*self.variants.values()) if self.variants else ()
-        return [dict(zip(self.variants, values, strict=True)) for values in chosen]
-
-
 class ExportSettings(Settings):
     tensorboard: bool = False
     wandb: Annotated[str, Field(min_length=1)] | None = None
@@ -334,6 +227,7 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     doctor: DoctorSettings = DoctorSettings()
     evolve: EvolveSettings = EvolveSettings()
+    bench: BenchSettings = BenchSettings()
     export: ExportSettings = ExportSettings()
     cluster: ClusterSettings = ClusterSettings()
     sampler: SamplerSettings = SamplerSettings()

@@ -135,8 +135,10 @@ def _render(runs: list[Searched]) -> str:
 def _as_data(run: Searched) -> dict[str, Any]:
     """Changes as pairs, since one to nothing is a change too."""
     data = asdict(run)
-    for candidate in (candidate for one in data["rounds"] or () for candidate in one["candidates"]):
-        candidate["changes"] = list(candidate["changes"].items())
+    for one in data["rounds"] or ():
+        one["strategy"], one["solved"] = one["strategy"] and one["strategy"].model_dump(), None
+        for candidate in one["candidates"]:
+            candidate["changes"] = list(candidate["changes"].items())
     return data
 
 

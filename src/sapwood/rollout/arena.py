@@ -12,7 +12,7 @@ from sapwood.core.task import Task
 from sapwood.envs.live import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
 from sapwood.envs.tasksets import TaskSet
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.endpoint_voice import EndpointVoice
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.local_voice import LocalVoice

@@ -8,6 +8,7 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason, Request, Sampler, if_mixed
+from sapwood.core.usage import count_call
 from sapwood.rollout.voice import Trace
 
 
@@ -66,6 +67,7 @@ class Draft:
         del self.ids[length:], self._logprobs[length:], self._versions[length:]
 
     def as_turn(self, observation: tuple[Message, ...], kept: int, text: str, reason: FinishReason) -> Turn:
+        count_call(len(self.context), len(self.ids))
         earlier = [turn.policy_version for turn in self._trace.turns[-1:]]
         last = [0, *earlier, *(version for version in self._versions if version is not None)][-1]
         return Turn(

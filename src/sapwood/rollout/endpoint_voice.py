@@ -1,5 +1,6 @@
 """A model behind an OpenAI-compatible server. Its turns have no token ids, so they cannot be trained."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.voice import Trace
 
 CHARACTERS_PER_TOKEN = 4  # the server's tokenizer is not known
@@ -25,11 +26,17 @@ class EndpointVoice:
     calls: CallFormat | None
     source: str = "endpoint"
 
-    def begin(self) -> "_Conversation":
-        return _Conversation(self)
+    def begin(self, past: Sequence[Message] = ()) -> "_Conversation":
+        return _Conversation(self, past)
 
     def with_token_cap(self, max_tokens: int) -> "EndpointVoice":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
+
+    def without_tools(self) -> "EndpointVoice":
+        return replace(self, calls=None)
+
+    def count(self, text: str) -> int:
+        return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
     def shorten(self, text: str, max_tokens: int) -> str:
         end = max_tokens * CHARACTERS_PER_TOKEN // 2
@@ -42,9 +49,8 @@ class _Conversation:
     out_of_room = False
     opening = ""
 
-    def __init__(self, voice: EndpointVoice) -> None:
-        self._voice = voice
-        self._messages: list[Message] = []
+    def __init__(self, voice: EndpointVoice, past: Sequence[Message]) -> None:
+        self._voice, self._messages = voice, list(past)
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
         settings, calls = self._voice.settings, self._voice.calls
@@ -64,12 +70,9 @@ class _Conversation:
         if settings.max_context_tokens and (completion.prompt_tokens or 0) >= settings.max_context_tokens:
             return None
         text, reason = completion.text, completion.finish_reason
-        self.recall(
-            turn := Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
-        )
-        return turn
+        remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
+        self._messages += [*trace.unseen, Message.of("assistant", remembered)]
+        return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
 
-    def recall(self, turn: Turn) -> None:
-        drops = self._voice.settings.earlier_reasoning == "drop"
-        remembered = without_reasoning(turn.reply) if drops else turn.reply
-        self._messages += [*turn.observation, Message.of("assistant", remembered)]
+    def copy(self) -> "_Conversation":
+        return _Conversation(self._voice, self._messages)

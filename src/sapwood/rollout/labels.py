@@ -14,7 +14,7 @@ def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) 
         return None
     if any(name.endswith(".start") for name in episode.layers):  # it had only a part of the task
         return None
-    actions = [harness.action_of(turn.reply) for turn in episode.turns if turn.status != "malformed"]
+    actions = [harness.action_of(turn.reply) for turn in episode.actions if turn.status != "malformed"]
     called = {call.name for action in actions if isinstance(action, Action) for call in action.calls}
     wanted = {exchange.move.name for exchange in reference.exchanges if isinstance(exchange.move, ToolCall)}
     if harness.prompt.env.tools and not wanted:
@@ -23,7 +23,7 @@ def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) 
         )
     if episode.solved:
         return "pass"
-    if not (called if wanted else any(turn.status == "ok" for turn in episode.turns)):
+    if not (called if wanted else any(turn.status == "ok" for turn in episode.actions)):
         return "empty_turn_model_response"
     if wanted - called:
         return "instance_mismatch"
@@ -33,7 +33,7 @@ def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) 
 def _has_seen(episode: Episode, reference: Playthrough, harness: Harness) -> bool:
     """All that the reference saw before its last move."""
     seen: Sequence[str] = [
-        message.text for turn in episode.turns for message in turn.observation
+        message.text for turn in episode.actions for message in turn.observation
     ] + episode.results
     told = (message.text for exchange in reference.exchanges[:-1] for message in harness.tell(exchange)[1:])
     return all(any(result in text for text in seen) for result in told)

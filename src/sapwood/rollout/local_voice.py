@@ -10,7 +10,8 @@ from sapwood.chat.transcript import Transcript
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import Sampler
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.core.tree import shared_length
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.draft import Draft
 from sapwood.rollout.voice import Trace
 
@@ -41,8 +42,8 @@ class LocalVoice:
     def source(self) -> str:
         return self.template.source
 
-    def begin(self) -> "_Conversation":
-        return _Conversation(self)
+    def begin(self, past: Sequence[Message] = ()) -> "_Conversation":
+        return _Conversation(self, Transcript(self.template, self.settings.earlier_reasoning, past))
 
     def dictate(self, messages: Sequence[Message], taught: Container[int]) -> tuple[Turn, ...]:
         """Turns in which the model gives the messages at the `taught` places, as far as its context goes.
@@ -70,19 +71,25 @@ class LocalVoice:
     def with_token_cap(self, max_tokens: int) -> "LocalVoice":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
+    def without_tools(self) -> "LocalVoice":
+        return replace(self, template=self.template.with_tools(()))
+
+    def count(self, text: str) -> int:
+        return self.template.count(text)
+
     def shorten(self, text: str, max_tokens: int) -> str:
         return self.template.shorten(text, max_tokens)
 
 
 class _Conversation:
-    def __init__(self, voice: LocalVoice) -> None:
-        self._voice = voice
-        self._transcript = Transcript(voice.template, voice.settings.earlier_reasoning)
+    def __init__(self, voice: LocalVoice, transcript: Transcript) -> None:
+        self._voice, self._transcript = voice, transcript
         self.out_of_room, self.opening = False, ""
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
         voice, transcript = self._voice, self._transcript
-        kept = transcript.observe(trace.unseen)
+        transcript.observe(trace.unseen)
+        kept = shared_length(trace.last_ids, transcript.ids)  # the last turn may be another conversation's
         if (room := voice.context_limit - len(transcript.ids)) <= 0:
             return None
         self.out_of_room, self.opening = room < voice.settings.max_turn_tokens, transcript.opening
@@ -97,7 +104,5 @@ class _Conversation:
             trace.unseen, kept, transcript.reply(draft.ids, stopped=reason == "stop"), reason
         )
 
-    def recall(self, turn: Turn) -> None:
-        self._transcript.observe(turn.observation)
-        self.opening = self._transcript.opening
-        self._transcript.reply(turn.reply_ids, stopped=turn.finish_reason == "stop")
+    def copy(self) -> "_Conversation":
+        return _Conversation(self._voice, self._transcript.copy())

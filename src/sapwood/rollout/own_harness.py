@@ -16,6 +16,7 @@ from sapwood.core.episode import Ending, Score
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.user_code import described
+from sapwood.rollout.attempt import carry_out
 from sapwood.rollout.dialogue import Dialogue
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.interpreter import Interpreter
@@ -28,7 +29,7 @@ class EnvHandle:
 
     def __init__(self, harness: Harness, env: Playable, opening: Sequence[Message], trace: Trace) -> None:
         self._harness, self._env, self._trace = harness, env, trace
-        self._format = HermesFormat(harness.prompt.env.tools)
+        self._format = HermesFormat(harness.prompt.tools)
         self.messages = openai_messages(harness.first_messages(opening), harness.prompt.calls)
         self.tools = self._format.schemas()
         self.done = False
@@ -51,7 +52,8 @@ class EnvHandle:
             if self.done:
                 return ""
             try:
-                step, self._trace.unseen = await self._harness.carry_out(action, self._env)
+                step = await carry_out(action, self._env)
+                self._trace.unseen = self._harness.answer_to(action, step.observation)
             except Outage as outage:
                 self._outage = outage
                 raise

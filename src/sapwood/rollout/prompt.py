@@ -1,15 +1,15 @@
 """What a model is told about an environment, in the tool format that suits the two."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.chat.calls import FORMATS, CallFormat, usage
-from sapwood.core.env import Env, Tool
+from sapwood.chat.calls import FORMATS, CallFormat, HermesFormat, LineFormat, usage
+from sapwood.core.env import Env, Move, Tool
 from sapwood.core.message import Addendum, Message
-from sapwood.envs.scripted import Playthrough
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.envs.scripted import Exchange, Playthrough
+from sapwood.recipes.harness import HarnessSettings
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Prompt:
     instructions: str | None  # the recipe's, in place of the environment's
     examples: Sequence[Playthrough]
     calls: CallFormat | None  # None if the environment takes plain text
+    tools: Sequence[Tool]  # as the recipe describes them
 
     @functools.cached_property
     def schemas(self) -> list[dict[str, Any]]:
@@ -29,7 +30,11 @@ class Prompt:
         own = [m.text for m in opening if m.speaker == "system" and not isinstance(m, Addendum)]
         parts = (own or [self.env.instructions]) if self.instructions is None else [self.instructions, *own]
         text = "\n\n".join(filter(None, parts))
-        text = text if self.schemas else with_tools_explained(text, self.env.tools, self.env.accepts_text)
+        if not self.schemas:
+            is_reworded = list(self.tools) != list(self.env.tools)
+            text = (_with_tools_listed if is_reworded else with_tools_explained)(
+                text, self.tools, self.env.accepts_text
+            )
         return "\n\n".join(filter(None, [text, *(m.text for m in opening if isinstance(m, Addendum))]))
 
 
@@ -39,19 +44,48 @@ def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSet
     if name == "auto":
         instructions = env.instructions if settings.instructions is None else settings.instructions
         name = "line" if spells_out_tools(instructions, env.tools) else native
-    calls = FORMATS[name](env.tools, accepts_text=env.accepts_text) if env.tools else None
-    return Prompt(env, settings.instructions, examples, calls)
+    tools = [_described(tool, settings.tools) for tool in env.tools]
+    calls = FORMATS[name](tools, accepts_text=env.accepts_text) if tools else None
+    shown = [*(examples if settings.examples else ()), *(_as_played(one, env) for one in settings.worked)]
+    return Prompt(env, settings.instructions, shown, calls, tools)
 
 
 def with_tools_explained(text: str, tools: Sequence[Tool], accepts_text: bool) -> str:
     """In the line format."""
-    if spells_out_tools(text, tools):
-        return text
-    lead = "To use a tool, reply with" if accepts_text else "Reply with"
-    lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in tools]
-    return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
+    return text if spells_out_tools(text, tools) else _with_tools_listed(text, tools, accepts_text)
 
 
 def spells_out_tools(text: str, tools: Sequence[Tool]) -> bool:
     """Whether it shows each tool as the line format has it, such as `search NAME`."""
     return all(usage(tool) in text for tool in tools)
+
+
+def _with_tools_listed(text: str, tools: Sequence[Tool], accepts_text: bool) -> str:
+    lead = "To use a tool, reply with" if accepts_text else "Reply with"
+    lines = [f"{usage(tool)}: {tool.description}".removesuffix(": ") for tool in tools]
+    return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
+
+
+def _described(tool: Tool, descriptions: Mapping[str, str]) -> Tool:
+    """`descriptions` are by `tool`, or by `tool.parameter`."""
+    reworded = {
+        name: tool.schema_of(name) | {"description": descriptions[key]}
+        for name in tool.parameters
+        if (key := f"{tool.name}.{name}") in descriptions
+    }
+    description = descriptions.get(tool.name, tool.description)
+    return replace(tool, description=description, parameters={**tool.parameters, **reworded})
+
+
+def _as_played(texts: Sequence[str], env: Env) -> Playthrough:
+    """One of `harness.worked`. A call in the line format or Hermes's is shown in the model's own."""
+
+    def move(reply: str) -> Move:
+        for kind in (HermesFormat, LineFormat) if env.tools else ():
+            if isinstance(calls := kind(env.tools).parse(reply), tuple) and len(calls) == 1:
+                return calls[0]
+        return reply
+
+    pairs = zip(texts[1::2], [*texts[2::2], ""], strict=True)
+    exchanges = [Exchange(move(reply), (result,), "ok") for reply, result in pairs]
+    return Playthrough([Message.of("user", texts[0])], exchanges, done=True)

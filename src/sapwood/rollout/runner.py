@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from sapwood.chat.ledger import stop_if_refused
 from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
+from sapwood.core.usage import Usage, metered
 from sapwood.envs.hosts import MAX_LOSSES
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import EnvPool, Lost, Outage
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SLOW_SECONDS = 10.0
+_NO_ROOM = Failure("tasks", "the prompt alone fills the context")
+_STOPPED_AT_ONCE = Failure("harness", "a guard stopped it before the model's first reply")
 
 OnEpisode = Callable[[Episode], None]
 
@@ -90,27 +94,25 @@ class Runner:
             assignment.seed,
             temperature,
             fork=assignment.fork,
-            snapshots=assignment.snapshots,
+            places=assignment.places,
             group=assignment.group_id,
         )
         ending: Ending = "failure"
         score: Score | None = None
         failure: Failure | None = None
+        harness, usage = self._harnesses[assignment.env], Usage()
         try:
-            async with (
-                layered.opener(layered.task) as env,
-                asyncio.timeout(self._settings.episode_timeout),
-            ):
-                ending = await self._harnesses[assignment.env].play(env, trace)
-                if trace.turns:
-                    score = trace.score or await env.verify()
-                else:
-                    failure = Failure("tasks", "the prompt alone fills the context")
+            with metered(usage):
+                async with asyncio.timeout(self._settings.episode_timeout):
+                    ending, score = await harness.run(lambda: layered.opener(layered.task), trace)
+            if not score:
+                failure = _STOPPED_AT_ONCE if ending == "guard" else _NO_ROOM
         except Outage as outage:
             ending, failure, lost = "failure", outage.failure, isinstance(outage, Lost)
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             ending, failure = "failure", Failure("harness", summary)
+        stop_if_refused()
         episode = Episode(
             id=assignment.id,
             group_id=assignment.group_id,
@@ -124,12 +126,13 @@ class Runner:
             env=assignment.env,
             branch=assignment.fork.branch if assignment.fork else None,
             layers=layered.names,
+            usage=usage,
         )
         return episode, lost
 
     def _layered(self, assignment: Assignment) -> Layered:
         label, task = assignment.env, assignment.task
-        seed = assignment.fork.env_seed if assignment.fork else assignment.seed
+        seed = assignment.fork.place.course.seed if assignment.fork else assignment.seed
         if stack := self._stacks.get(label):
             layered = stack.around(
                 task, assignment.group_id, assignment.step, seed, self._harnesses[label].tell

@@ -58,6 +58,8 @@ class Shaper:
         if reward.turn_weights:
             weights = turn_weights(await self._raw_weights(episode), [turn.sampled_tokens for turn in turns])
             turns = [replace(turn, weight=weight) for turn, weight in zip(turns, weights, strict=True)]
+        if reward.only_for:
+            turns = [turn if turn.purpose in reward.only_for else replace(turn, weight=0.0) for turn in turns]
         shaping = {**score.shaping, **{name: scale.get(name, 1.0) * value for name, value in added.items()}}
         return replace(episode, turns=tuple(turns), score=replace(score, shaping=shaping))
 
@@ -100,7 +102,7 @@ class Shaper:
 
 def overlong(episode: Episode, cap: int, share: float) -> float:
     """DAPO's: from 0 to -1, as the longest reply goes through the last `share` of the token cap."""
-    longest = max(len(turn.reply_ids) for turn in episode.turns)
+    longest = max((len(turn.reply_ids) for turn in episode.actions), default=0)
     return max(-1.0, min(0.0, (cap - longest) / (share * cap) - 1)) if share else 0.0
 
 

@@ -14,6 +14,7 @@ from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
 from sapwood.recipes.settings import Recipe
+from sapwood.rollout.course import Place
 from sapwood.rollout.dealing import Assignment, Deck, deal
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.runner import Runner
@@ -53,8 +54,7 @@ class Room:
 @dataclass(frozen=True)
 class _Forkable:
     episode: Episode  # as the environment scored it
-    env_seed: int
-    snapshots: dict[int, object]
+    places: dict[int, Place]
 
 
 class Table:
@@ -79,16 +79,19 @@ class Table:
 
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
         """`count` episodes of the slot's task."""
-        plan = [self._assign(slot, snapshots={} if forkable else None) for _ in range(count)]
+        plan = [self._assign(slot, places={} if forkable else None) for _ in range(count)]
         return Group(slot.id, tuple(await together(map(self._run, plan))))
 
     async def fork(self, episode: Episode, turn: int) -> Episode:
         """Keep the first `turn` turns of a forkable episode, and play on from there."""
-        if (parent := self._forkable.get(episode.id)) is None or not 0 <= turn < len(episode.turns):
-            raise ValueError(f"episode {episode.id} has no turn {turn}, or was not played with forkable=True")
+        if (parent := self._forkable.get(episode.id)) is None or turn not in parent.places:
+            raise ValueError(
+                f"episode {episode.id} has no turn {turn} that acts, or was not played with forkable=True"
+            )
         branch = Branch(episode.id, turn, episode.branch.root if episode.branch else episode.id)
-        fork = Fork(branch, parent.episode.turns, parent.env_seed, parent.snapshots[turn])
-        return await self._run(self._assign(self._slots[episode.group_id], fork, dict(parent.snapshots)))
+        fork = Fork(branch, parent.episode.turns, parent.places[turn])
+        earlier = {at: place for at, place in parent.places.items() if at < turn}
+        return await self._run(self._assign(self._slots[episode.group_id], fork, earlier))
 
     async def demonstrate(self, slot: Slot) -> Episode:
         """The task's reference solution, played in the environment and scored as any episode is."""
@@ -151,17 +154,16 @@ class Table:
         )
 
     def _assign(
-        self, slot: Slot, fork: Fork | None = None, snapshots: dict[int, object] | None = None
+        self, slot: Slot, fork: Fork | None = None, places: dict[int, Place] | None = None
     ) -> Assignment:
         name, seed = next(slot.seeds)
         self.begun += 1
-        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, snapshots, self.step)
+        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, places, self.step)
 
     async def _run(self, assignment: Assignment) -> Episode:
         episode = await self.room.runner.play_one(assignment, self.room.recipe.rollout.temperature)
-        if assignment.snapshots is not None:
-            env_seed = assignment.fork.env_seed if assignment.fork else assignment.seed
-            self._forkable[episode.id] = _Forkable(episode, env_seed, assignment.snapshots)
+        if assignment.places is not None:
+            self._forkable[episode.id] = _Forkable(episode, assignment.places)
         if lesson := await weaned(
             episode, self.room.recipe, self.room.harnesses[episode.env], self.room.pools[episode.env]
         ):

@@ -19,7 +19,7 @@ class Exercise:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        turns = self.episode.turns[: self.turn + 1]
+        turns = [turn for turn in self.episode.turns[: self.turn + 1] if turn.purpose == "action"]
         history = (m for turn in turns for m in (*turn.observation, Message.of("assistant", turn.reply)))
         return (*history, Message.of("user", self.question))
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sapwood.core.episode import Branch, Score, Turn
 from sapwood.core.message import Message
+
+if TYPE_CHECKING:
+    from sapwood.rollout.course import Place
 
 
 @dataclass(frozen=True)
@@ -14,8 +17,7 @@ class Fork:
 
     branch: Branch
     turns: Sequence[Turn]  # all of that episode's
-    env_seed: int
-    snapshot: object | None  # without one, the turns are replayed
+    place: "Place"
 
 
 @dataclass
@@ -27,9 +29,17 @@ class Trace:
     turns: list[Turn] = field(default_factory=list)
     unseen: tuple[Message, ...] = ()  # the observation that no turn has answered yet
     fork: Fork | None = None
-    snapshots: dict[int, object] | None = None
+    places: "dict[int, Place] | None" = None  # if given, it gets the one before each action
     group: str = ""
     score: Score | None = None  # if the harness is a user's that scores itself
+
+    @property
+    def last_ids(self) -> list[int]:
+        """The last turn's context and reply."""
+        ids: list[int] = []
+        for turn in self.turns:
+            ids[turn.kept :] = turn.added_ids + turn.reply_ids
+        return ids
 
 
 class Conversation(Protocol):
@@ -39,8 +49,7 @@ class Conversation(Protocol):
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
         """Answer `trace.unseen`, with one of `allowed` if there are any. None if the context is full."""
 
-    def recall(self, turn: Turn) -> None:
-        """Go on as if this had just been its reply."""
+    def copy(self) -> "Conversation": ...
 
 
 class Voice(Protocol):
@@ -48,8 +57,13 @@ class Voice(Protocol):
     def source(self) -> str:
         """Whatever of it shapes the prompt, for the harness's hash."""
 
-    def begin(self) -> Conversation: ...
+    def begin(self, past: Sequence[Message] = ()) -> Conversation: ...
 
     def with_token_cap(self, max_tokens: int) -> "Voice": ...
+
+    def without_tools(self) -> "Voice": ...
+
+    def count(self, text: str) -> int:
+        """Its tokens."""
 
     def shorten(self, text: str, max_tokens: int) -> str: ...

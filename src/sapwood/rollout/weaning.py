@@ -3,7 +3,7 @@
 from sapwood.core.env import Action, Move
 from sapwood.core.episode import Episode
 from sapwood.envs.live import EnvPool
-from sapwood.envs.scripted import play_moves
+from sapwood.envs.scripted import Playthrough, play_moves
 from sapwood.recipes.layers import Advice
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.harness import Harness
@@ -18,11 +18,7 @@ async def weaned(episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPo
     }
     if not (episode.solved and episode.is_of_its_task and weaning.intersection(episode.layers)):
         return None
-    actions = (harness.action_of(turn.reply) for turn in episode.turns if turn.status == "ok")
-    moves: list[Move] = [
-        move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]
-    ]
-    played = await play_moves(moves, episode.task, harness.prompt.env, pool, seed=episode.seed)
+    played = await replayed(episode, harness, pool)
     if not (played.solved and (turns := harness.demonstration(played))):
         return None
     return Episode(
@@ -31,3 +27,12 @@ async def weaned(episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPo
         kind="demonstration",
         layers=(WEANED,),
     )
+
+
+async def replayed(episode: Episode, harness: Harness, pool: EnvPool) -> Playthrough:
+    """Its actions without its mistakes, in the bare environment."""
+    actions = (harness.action_of(turn.reply) for turn in episode.actions if turn.status == "ok")
+    moves: list[Move] = [
+        move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]
+    ]
+    return await play_moves(moves, episode.task, harness.prompt.env, pool, seed=episode.seed)

@@ -6,6 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from sapwood.core.usage import Usage
+from sapwood.recipes.evolve import Strategy
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
@@ -19,7 +21,8 @@ RUN = "run"  # the folder in which an evolution trains or evaluates its winner
 ROOT = 0  # the id of the recipe as it was given
 
 Scores = list[float | None]  # of the tasks of one pair
-Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested"]
+Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested", "kept", "dropped"]
+Worked = tuple[str, ...]  # an example, as `harness.worked` has it
 
 
 def run_in(folder: Path) -> Path:
@@ -29,14 +32,16 @@ def run_in(folder: Path) -> Path:
 
 @dataclass
 class Sheet:
-    """One arm's scores at the gate, pair by pair."""
+    """One arm's scores at the gate, pair by pair, or a harness's on the ranking tasks, with each try."""
 
     scores: list[Scores] = field(default_factory=list)
     rollouts: int = 0
+    usage: Usage = field(default_factory=Usage)
 
-    def add(self, scores: Sequence[Scores], rollouts: int) -> None:
+    def add(self, scores: Sequence[Scores], rollouts: int, usage: Usage) -> None:
         self.scores += scores
         self.rollouts += rollouts
+        self.usage += usage
 
     def mean(self, pairs: int) -> float | None:
         known = [score for scores in self.scores[:pairs] for score in scores if score is not None]
@@ -62,9 +67,12 @@ class Candidate:
     problem: str | None = None  # why it did not reach the gate
     screening: Screening | None = None
     decision: Decision | None = None
-    score: float | None = None  # at the gate
+    score: float | None = None  # at the gate, or on the ranking tasks
     parent_score: float | None = None  # in the same pairs
     adopted: bool = False
+    edit: str = ""  # its kind, which lessons are about
+    drafting: Usage = field(default_factory=Usage)  # to propose and screen it
+    testing: Usage = field(default_factory=Usage)
 
 
 @dataclass
@@ -75,10 +83,14 @@ class Round:
     steps: int  # that each trains at the gate
     parent: int
     findings: list[str]
-    success: float  # on the development tasks, without training layers
+    success: float | None  # on the development tasks, without training layers
     rollouts: int  # before the gate
     candidates: list[Candidate]
     pairs: int = 0
+    usage: Usage = field(default_factory=Usage)  # before the gate
+    solved: list[Worked] = field(default_factory=list)  # by the model, in its diagnosis
+    strategy: Strategy | None = None  # if its candidates are ranked, and do not go to the gate
+    meta: str | None = None  # what the meta level did before it
 
     @property
     def waiting(self) -> list[Candidate]:
@@ -134,6 +146,15 @@ class Archive:
         return sum(one.rollouts for one in self.rounds) + sum(
             sheet.rollouts for sheet in self.sheets.values()
         )
+
+    @property
+    def usage(self) -> Usage:
+        return sum(
+            [*(one.usage for one in self.rounds), *(one.usage for one in self.sheets.values())], Usage()
+        )
+
+    def ranking(self, candidate: int, step: int) -> Sheet:
+        return self.sheets.setdefault(f"{candidate} from {step} in the ranking", Sheet())
 
     def sheet(self, candidate: int, step: int, steps: int) -> Sheet:
         """Later rounds that start from the same weights use it again."""

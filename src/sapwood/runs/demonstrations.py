@@ -20,7 +20,7 @@ def demonstration_lines(episodes: Iterable[Episode], formats: Mapping[str, CallF
 def _line(episode: Episode, calls: CallFormat | None) -> str:
     messages: list[Message] = []
     worth_imitating = set()
-    for turn in episode.turns:
+    for turn in episode.actions:
         messages += [*turn.observation, Message.of("assistant", turn.reply)]
         if turn.status == "ok":
             worth_imitating.add(len(messages) - 1)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sapwood.core.usage import Usage
 from sapwood.stats.intervals import Interval
 
 FORMAT = 1
@@ -24,6 +25,7 @@ class Evaluation:
     pass_all_k: dict[int, float] = field(default_factory=dict)
     turns: float | None = None
     tokens: float | None = None
+    usage: Usage = field(default_factory=Usage)
     endings: dict[str, int] = field(default_factory=dict)
     envs: dict[str, float] = field(default_factory=dict)
 
@@ -56,10 +58,18 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HarnessEvaluation(Evaluation):
+    harness: str
+    gain: Gain | None  # over the recipe's own
+
+
+@dataclass(frozen=True, kw_only=True)
 class EvalReport(ModelEvaluation):
     format: int = FORMAT
     split: str
     against: ModelEvaluation | None
     comparison: Comparison | None
+    harnesses: dict[str, HarnessEvaluation] = field(default_factory=dict)
+    spread: float | None = None  # from the worst harness to the best
     demonstrations: int | None
     out: str

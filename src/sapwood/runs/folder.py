@@ -35,6 +35,7 @@ from sapwood.runs.secrets import without_secrets
 _LOCK = ".lock"
 _KEPT = "kept"
 INHERITED = "inherited"  # a file in a checkpoint that another algorithm saved
+HARNESS = "harness-"  # before its name, for the episodes of one of `eval.harnesses`
 _RESTORE = "Restore it, or choose another --out."
 
 
@@ -165,6 +166,11 @@ class RunFolder:
     def episodes_of(self, name: str | int) -> Path:
         """The file of an evaluation, or of a step."""
         return self._episodes / f"{_step_name(name) if isinstance(name, int) else name}.jsonl"
+
+    def harness_episodes(self) -> dict[str, Path]:
+        return {
+            path.stem.removeprefix(HARNESS): path for path in sorted(self._episodes.glob(f"{HARNESS}*.jsonl"))
+        }
 
     def step_episodes(self) -> dict[int, Path]:
         """Each step's file, in order."""

@@ -1,14 +1,18 @@
 """A model in its harnesses, ready to play."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from sapwood.chat.endpoint import Endpoint
 from sapwood.core.digest import digest
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.envs.options import open_endpoint
-from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.recipes.harness import HarnessSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import Assignment
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.runner import OnEpisode, Runner
@@ -17,7 +21,7 @@ from sapwood.train.venue import Venue
 T = TypeVar("T")
 
 
-class Agent:
+class Agent(ABC):
     def __init__(self, venue: Venue, harnesses: Mapping[str, Harness]) -> None:
         self.harnesses = harnesses
         self.venue = venue
@@ -37,6 +41,21 @@ class Agent:
     def run(self, play: Coroutine[Any, Any, T]) -> T:
         return self.venue.wait(play)
 
+    @abstractmethod
+    def in_harness(self, settings: HarnessSettings) -> "Agent":
+        """The same model, without loading or reaching it again."""
+
+
+class EndpointAgent(Agent):
+    def __init__(self, venue: Venue, endpoint: Endpoint) -> None:
+        self._endpoint, settings = endpoint, venue.recipe.harness
+        super().__init__(
+            venue, {a.label: venue.wait(a.endpoint_harness(settings, endpoint)) for a in venue.everywhere}
+        )
+
+    def in_harness(self, settings: HarnessSettings) -> Agent:
+        return EndpointAgent(self.venue.with_harness(settings), self._endpoint)
+
 
 @contextlib.contextmanager
 def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
@@ -51,12 +70,10 @@ def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
         else:  # the samplers elsewhere are taken
             yield LocalAgent(venue, starting_policy(venue, model))
         return
-    endpoint, settings = open_endpoint(model), venue.recipe.harness
+    endpoint = open_endpoint(model)
     try:
         venue.wait(endpoint.prepare())
-        yield Agent(
-            venue, {a.label: venue.wait(a.endpoint_harness(settings, endpoint)) for a in venue.everywhere}
-        )
+        yield EndpointAgent(venue, endpoint)
     finally:
         venue.wait(endpoint.close())
 

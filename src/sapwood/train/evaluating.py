@@ -7,11 +7,12 @@ from typing import Any
 
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.recipes.loading import load_recipe, with_harness
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import Recipe
 from sapwood.runs.demonstrations import demonstration_lines
-from sapwood.runs.evaluations import EvalReport, ModelEvaluation
-from sapwood.runs.folder import RunFolder
+from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluation
+from sapwood.runs.folder import HARNESS, RunFolder
 from sapwood.train.agent import Agent, check_endpoint, open_agent
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.scores import compare, summarise
@@ -37,6 +38,10 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
         raise InputError(f"{folder.path} is not empty. Choose another --out.")
     for model in filter(None, (settings.model, settings.eval.against)):
         check_endpoint(settings, model)
+    variants = {name: with_harness(settings, keys) for name, keys in settings.eval.harnesses.items()}
+    for variant in variants.values():
+        with open_venue(variant):  # which checks it
+            check_endpoint(variant, variant.model)
     with folder.claimed(), open_venue(settings) as venue:
         venue.require(settings.eval.split, ", or set eval.split=all")
         venue.prepare_helpers()
@@ -46,11 +51,15 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
                 with open_agent(venue, settings.eval.against) as rival:
                     against, their_episodes = _measure("against", settings.eval.against, venue, rival, folder)
             ours, episodes = _measure("model", settings.model, venue, agent, folder)
+        others = {name: _in_harness(name, one, venue, episodes, folder) for name, one in variants.items()}
+        successes = [one.success for one in (ours, *others.values()) if one.success is not None]
         report = EvalReport(
             **vars(ours),
             split=settings.eval.split,
             against=against,
             comparison=compare(episodes, their_episodes),
+            harnesses=others,
+            spread=max(successes) - min(successes) if others else None,
             demonstrations=_save_successes(episodes, agent, folder) if settings.eval.demonstrations else None,
             out=str(folder.path),
         )
@@ -66,6 +75,20 @@ def _measure(
     episodes = evaluator.episodes(name, venue.evaluated())
     figures, ood = vars(summarise(episodes)), evaluator.out_of_domain(name)
     return ModelEvaluation(**figures, model=model.name, harness=agent.harness_digest, ood=ood), episodes
+
+
+def _in_harness(
+    name: str, recipe: Recipe, home: Venue, theirs: list[Episode], folder: RunFolder
+) -> HarnessEvaluation:
+    with open_venue(home.with_own_model(recipe)) as venue, open_agent(venue, venue.recipe.model) as agent:
+        venue.prepare_helpers()
+        episodes = Evaluator(venue, agent, folder).episodes(f"{HARNESS}{name}", venue.evaluated())
+    comparison = compare(episodes, theirs)
+    return HarnessEvaluation(
+        **vars(summarise(episodes)),
+        harness=agent.harness_digest,
+        gain=comparison.success if comparison else None,
+    )
 
 
 def _save_successes(episodes: list[Episode], agent: Agent, folder: RunFolder) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sapwood.chat.models import ChatModel
 from sapwood.envs.options import open_model
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.venue import Venue, local_helper
 

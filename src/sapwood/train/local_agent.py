@@ -7,6 +7,7 @@ from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import Engine, LocalSampler
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.train.agent import Agent, T
 from sapwood.train.venue import Venue
@@ -58,6 +59,9 @@ class LocalAgent(Agent):
         """Of no environment."""
         policy, settings = self.policy, self.venue.recipe.harness
         return LocalVoice.of(settings, policy.tokenizer, self.sampler, self._context_limit, policy.stop_ids)
+
+    def in_harness(self, settings: HarnessSettings) -> Agent:
+        return LocalAgent(self.venue.with_harness(settings), self.policy, self.sampler, self.make_replica)
 
     def run(self, play: Coroutine[Any, Any, T]) -> T:
         try:

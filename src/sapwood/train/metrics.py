@@ -97,7 +97,7 @@ def _groups(groups: Sequence[Group]) -> Metrics:
 
 
 def _episodes(episodes: Sequence[Episode]) -> Metrics:
-    turns = [turn for episode in episodes for turn in episode.turns]
+    turns = [turn for episode in episodes for turn in episode.actions]
     layers = Counter(name for episode in episodes for name in episode.layers)
     return {
         "episodes/count": len(episodes),

@@ -7,7 +7,8 @@ from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.hardware import pinned
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
-from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import Recipe
 from sapwood.train.algorithm import ANNOTATIONS, Algorithm
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.venue import Venue

@@ -43,6 +43,12 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
             "Set algorithm.plan=groups.",
             "algorithm",
         )
+    if venue.recipe.harness.search and plan in (*FORKING, "imagine"):
+        raise InputError(
+            f"The plan {plan} needs episodes of one attempt. "
+            "Leave harness.search out, or set algorithm.plan=groups.",
+            "algorithm",
+        )
     if plan == "imagine" and (venue.recipe.harness.function or venue.recipe.harness.allowed_actions):
         raise InputError(
             "The plan imagine needs the built-in harness, and free replies. "

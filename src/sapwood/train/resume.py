@@ -28,13 +28,18 @@ MAY_CHANGE = frozenset(
         "eval.against",
         "eval.demonstrations",
         "eval.every",
+        "eval.harnesses",
         "export.tensorboard",
         "export.wandb",
         "learner.gradient_checkpointing",
         "learner.micro_batch_tokens",
         "model.device",
         "model.dtype",
+        "model.concurrency",
         "model.layout",
+        "model.prices",
+        "model.retries",
+        "model.timeout",
         "rollout.cache_gb",
         "rollout.call_timeout",
         "rollout.concurrency",
@@ -45,7 +50,7 @@ MAY_CHANGE = frozenset(
 )
 PLACEMENT = ("cluster.", "evolve.", "sampler.", "serve.")
 # These may have moved; their hashes tell whether they are the same.
-PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks"})
+PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks", "env.splits"})
 
 
 def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from sapwood.core.episode import Episode
+from sapwood.core.usage import Usage
 from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.evaluations import Comparison, Evaluation, Gain, Verdict
 from sapwood.stats.intervals import clustered_wilson, paired
@@ -33,8 +34,9 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
         unanswered=sum(episode.unanswered for episode in episodes),
         pass_at_k=curve(pass_at),
         pass_all_k=curve(pass_all),
-        turns=fmean(len(episode.turns) for episode in played) if played else None,
+        turns=fmean(len(episode.actions) for episode in played) if played else None,
         tokens=fmean(counted) if any(counted) else None,
+        usage=sum((episode.usage for episode in episodes), Usage()),
         endings=dict(Counter(episode.ending for episode in episodes)),
         envs={env: _success([e for e in played if e.env == env]) for env in labels if len(labels) > 1},
     )

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sapwood.chat.models import ChatModel
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.digest import digest
-from sapwood.core.env import Env
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import some_of
@@ -17,10 +16,13 @@ from sapwood.envs.catalog import find_env
 from sapwood.envs.layers.stack import Stack
 from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import load_tasks
-from sapwood.recipes.settings import TINY, EnvSettings, ModelSettings, Recipe
+from sapwood.recipes.harness import HarnessSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import TINY, EnvSettings, Recipe
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import Deck
 from sapwood.rollout.own_function import OwnFunction
+from sapwood.rollout.parts.fit import check_fit
 from sapwood.runs.secrets import refuse_hidden, refuse_secrets
 from sapwood.train.cluster.connection import connected
 
@@ -91,16 +93,34 @@ class Venue:
 
     def check_harness(self) -> None:
         for arena in self.everywhere:
-            source, function = arena.tasks.source, arena.function
-            if self.recipe.harness.allowed_actions and source.kind.allowed_actions is Env.allowed_actions:
-                raise InputError(
-                    f"{source.settings.name} does not list its actions. "
-                    "Define allowed_actions(), or set harness.allowed_actions=false."
-                )
-            if function and self.recipe.layers and "env" not in function.reads:
+            if (function := arena.function) and self.recipe.layers and "env" not in function.reads:
                 raise InputError(
                     f"Layers would not reach {function.name}. Give it the parameter env.", "harness"
                 )
+        check_fit(self.recipe.harness, [arena.tasks for arena in self.everywhere])
+
+    def with_harness(self, settings: HarnessSettings) -> "Venue":
+        """The same tasks and environments. Only the first venue closes them."""
+        venue = replace(self, recipe=self.recipe.model_copy(update={"harness": settings}))
+        venue.check_harness()
+        return venue.with_examples()
+
+    def with_own_model(self, other: Recipe) -> Recipe:
+        """`tiny` as it is made here. Or each environment and prompt would get a warm start of its own."""
+        if other.model.name != TINY or other.model.url:
+            return other
+        from sapwood.train.warm_start import tiny_model  # loads torch
+
+        return other.model_copy(
+            update={"model": other.model.model_copy(update={"name": str(tiny_model(self))})}
+        )
+
+    def with_examples(self) -> "Venue":
+        def ready(arena: Arena) -> Arena:
+            tasks = arena.tasks.examples() if self.recipe.harness.examples and not arena.examples else ()
+            return replace(arena, examples=arena.examples or [self.wait(arena.demonstrate(t)) for t in tasks])
+
+        return replace(self, arenas=[*map(ready, self.arenas)], ood=[*map(ready, self.ood)])
 
     def with_answers(self, episodes: Sequence[Episode]) -> list[Episode]:
         """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
@@ -128,12 +148,6 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
     ood = {f"ood/{label}".rstrip("/"): member for label, member in ood.items()}
     venue = Venue(recipe, _arenas(recipe.env.members, recipe), _arenas(ood, recipe), BackgroundLoop())
 
-    def ready(arena: Arena) -> Arena:
-        if workers:
-            arena.pool.make_host = functools.partial(workers.host, arena.label)
-        tasks = arena.tasks.examples() if recipe.harness.examples else ()
-        return replace(arena, examples=[venue.wait(arena.demonstrate(task)) for task in tasks])
-
     async def close() -> None:
         for arena in (*venue.everywhere, *venue._variants.values()):
             await arena.close()
@@ -142,8 +156,10 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
         try:
             venue.check_harness()
             _ = venue.stacks  # which checks them
-            workers = _join_cluster(venue, stack)
-            yield replace(venue, arenas=[*map(ready, venue.arenas)], ood=[*map(ready, venue.ood)])
+            if workers := _join_cluster(venue, stack):
+                for arena in venue.everywhere:
+                    arena.pool.make_host = functools.partial(workers.host, arena.label)
+            yield venue.with_examples()
         finally:
             venue.loop.close(close)
 

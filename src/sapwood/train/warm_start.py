@@ -23,7 +23,9 @@ from sapwood.learn.batches import weigh
 from sapwood.learn.learner import Learner
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
-from sapwood.recipes.settings import SHAPING_THE_PROMPT, TINY, HarnessSettings, LearnerSettings, ModelSettings
+from sapwood.recipes.harness import SHAPING_THE_PROMPT, HarnessSettings
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import TINY, LearnerSettings
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import evaluation_plan
 from sapwood.runs.atomic import replacing

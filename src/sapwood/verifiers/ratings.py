@@ -35,7 +35,7 @@ async def rate(
     """For each draw that could be read, a rating from 0 to 1 of each criterion, or else of each turn."""
     items = criteria or [f"Turn {number}" for number in range(1, len(episode.turns) + 1)]
     record = [{"turn": n, "saw": turn.seen, "did": turn.reply} for n, turn in enumerate(episode.turns, 1)]
-    record.append({"result": episode.results[-1]})
+    record.append({"result": "\n".join(message.text for message in episode.last_observation)})
     prompt = _PROMPT.format(
         record=json.dumps(record, indent=1, ensure_ascii=False),  # no reply can break out of its quotes
         items="\n".join(f"{number}. {item}" for number, item in enumerate(items, 1)),

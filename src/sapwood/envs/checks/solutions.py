@@ -9,7 +9,7 @@ from sapwood.core.env import Move
 from sapwood.core.task import Task
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.scripted import Playthrough, play_reference
-from sapwood.recipes.settings import HarnessSettings
+from sapwood.recipes.harness import HarnessSettings
 from sapwood.stats.intervals import wilson
 
 CONSTANTS = 3

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from sapwood.evolve.proposals import Proposer
-from sapwood.evolve.proposers import envgen, envrigger, model, rules
+from sapwood.evolve.proposers import envgen, envrigger, hsi, model, rules
 
 PROPOSERS: Mapping[str, Proposer] = {
     "envgen": envgen.envgen,
     "envrigger": envrigger.envrigger,
+    "hsi": hsi.hsi,
     "model": model.model,
     "rules": rules.rules,
 }

@@ -13,13 +13,13 @@ FEWEST = 0.25  # of the tasks, for a layer to be worth its test
 def envrigger(evidence: Evidence) -> Iterator[Proposal]:
     settings, rates = evidence.recipe.evolve, evidence.rates
     weak = [task for task, rate in rates if rate < settings.band[0]]
-    solved = [task for task, rate in rates if rate > settings.band[1] and not settings.frozen]
+    solved = [task for task, rate in rates if rate > settings.band[1] and settings.trains_at_the_gate]
     tasks, rigs, word = (weak, easier, "weak") if len(weak) >= len(solved) else (solved, harder, "solved")
     if len(tasks) < FEWEST * len(rates):
         return
     for rig in rigs(evidence):
         reason = f"{len(tasks)} of {len(rates)} tasks are {word}. {rig.reason}"
-        if not settings.frozen:
+        if settings.trains_at_the_gate:
             yield Proposal(reason, rig.shared(settings.share * len(tasks) / len(rates)), tasks=tasks)
         elif not objection(screening_of(played := evidence.try_out(rig.layers, tasks)), evidence.recipe):
             notes = dict.fromkeys([*evidence.recipe.harness.notes, *notes_of(played, evidence)])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from sapwood.chat.calls import usage
 from sapwood.core.episode import Episode
@@ -31,7 +32,7 @@ _EXAMPLE = (
 
 
 def model(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
-    brief, case = _BRIEF, _case(evidence)
+    brief, case = _BRIEF, case_of(evidence)
     if skills := measured(evidence):
         variant = json.dumps({"kind": "variant", "options": skills[0].options})
         brief += f"\n{variant} trains on tasks that are made with these options."
@@ -49,9 +50,7 @@ def model(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
 
 def read(reply: str, share: float, wean: bool = True) -> Proposal | Unreadable:
     """Its first JSON object. Whether the layer is a valid one is for the loop to say."""
-    try:
-        written, _ = json.JSONDecoder().raw_decode(reply, reply.index("{"))
-    except (ValueError, RecursionError):
+    if (written := first_object(reply)) is None:
         return Unreadable(reply, "The reply holds no JSON object.")
     if not (
         isinstance(layer := written.get("layer"), dict) and isinstance(reason := written.get("reason"), str)
@@ -61,11 +60,19 @@ def read(reply: str, share: float, wean: bool = True) -> Proposal | Unreadable:
     return Proposal(reason, [layer | {"share": share, **({"wean": wean} if is_advice else {})}])
 
 
-def _case(evidence: Evidence) -> str:
+def first_object(reply: str) -> dict[str, Any] | None:
+    try:
+        return json.JSONDecoder().raw_decode(reply, reply.index("{"))[0]
+    except (ValueError, RecursionError):
+        return None
+
+
+def case_of(evidence: Evidence) -> str:
     failed = list({e.task.id: e for e in evidence.episodes if e.score and not e.solved}.values())
     tried = [one for one in evidence.tried if "layers" in one.changes][-SHOWN_TRIES:]
+    instructions = evidence.recipe.harness.instructions or evidence.instructions
     lines = [
-        f"Instructions: {evidence.instructions[: 5 * SHOWN_CHARACTERS]}",
+        f"Instructions: {instructions[: 5 * SHOWN_CHARACTERS]}",
         f"Tools: {', '.join(map(usage, evidence.tools))}" * bool(evidence.tools),
         f"A solution takes {evidence.moves} moves." * bool(evidence.moves),
         f"The agent solves {success_of(evidence.episodes):.0%} of its tries.",
@@ -79,5 +86,5 @@ def _case(evidence: Evidence) -> str:
 def _transcript(episode: Episode) -> str:
     return "\n".join(
         f"  Environment: {turn.seen[:SHOWN_CHARACTERS]!r}\n  Agent: {turn.reply[:SHOWN_CHARACTERS]!r}"
-        for turn in episode.turns[:SHOWN_TURNS]
+        for turn in episode.actions[:SHOWN_TURNS]
     )

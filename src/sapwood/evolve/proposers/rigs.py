@@ -51,7 +51,7 @@ def harder(_: Evidence) -> Iterator[Rig]:
 
 
 def _lacks_examples(evidence: Evidence) -> bool:
-    openings = (turn.observation for episode in evidence.episodes for turn in episode.turns[:1])
+    openings = (turn.observation for episode in evidence.episodes for turn in episode.actions[:1])
     can_show = bool(evidence.moves) and evidence.may_replay
     return can_show and all(message.speaker != "assistant" for one in openings for message in one)
 

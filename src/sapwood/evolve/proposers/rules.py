@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from sapwood.core.finding import Finding
+from sapwood.evolve.origin import MOST_STEPS
 from sapwood.evolve.proposals import Evidence, Proposal
 from sapwood.evolve.proposers.rigs import Rig, easier, harder, in_right_form
-from sapwood.evolve.trial import MOST_STEPS
 from sapwood.recipes.stages import stages_of
 
 
@@ -17,7 +17,7 @@ def rules(evidence: Evidence) -> Iterator[Proposal]:
     for finding in treated:
         if changes := _open_settings(finding):
             yield Proposal(f"{finding.id}: {finding.evidence}", settings=changes)
-    if settings.frozen:
+    if not settings.trains_at_the_gate:
         return
     for finding in treated:
         if finding.id in METHODS and (method := METHODS[finding.id](evidence)):

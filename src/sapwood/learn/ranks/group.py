@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 
 from sapwood.model.hardware import choose_hardware
-from sapwood.recipes.settings import ModelSettings
+from sapwood.recipes.models import ModelSettings
 
 IDLE = timedelta(days=365)  # a follower waits through all of a step's sampling
 

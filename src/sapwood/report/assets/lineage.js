@@ -16,7 +16,19 @@ function lineageOf(run) {
       ? value.map((layer) => html("code", {}, `layer ${JSON.stringify(layer)}`))
       : html("code", {}, `${key} = ${JSON.stringify(value)}`);
 
-  const row = ({ id, verdict, adopted, reason, changes, problem, screening, decision, score, parent_score }) =>
+  const cost = (...usages) => {
+    const sum = (key) => usages.reduce((total, usage) => total + usage[key], 0);
+    return sum("calls") > 0 &&
+      html("p", { class: "faint" }, `${counted(sum("calls"), "call")}, ${counted(sum("prompt_tokens") + sum("reply_tokens"), "token")}`);
+  };
+
+  const about = ({ success, findings, strategy }) => [
+    ...(success === undefined ? [] : [`it solves ${percent(success)} of development tasks`]),
+    ...findings,
+    ...(strategy ? [`parents by ${strategy.parents}`] : []),
+  ];
+
+  const row = ({ id, verdict, adopted, reason, changes, problem, screening, decision, score, parent_score, drafting, testing }) =>
     html("div", { class: `candidate ${adopted ? "adopted" : verdict}` },
       html("div", {}, html("b", {}, `${id} `), adopted ? "adopted" : verdict.replace("_", " ")),
       html("div", {},
@@ -24,7 +36,10 @@ function lineageOf(run) {
         html("p", { class: "faint" }, reason),
         screening && html("p", { class: "faint" },
           `Under its layers, ${percent(screening.success)} of ${counted(screening.episodes, "episode")} succeeded.`),
-        problem && html("p", {}, problem)),
+        problem && html("p", {}, problem),
+        cost(drafting, testing)),
+      !decision && score !== undefined && parent_score !== undefined &&
+        html("div", {}, `${percent(score)} against ${percent(parent_score)} on the ranking tasks`),
       decision && html("div", {},
         interval(decision),
         `${points(decision.gain)} points (${decision.interval.map(points).join(" to ")})`,
@@ -33,7 +48,8 @@ function lineageOf(run) {
   const card = (round) =>
     html("article", { class: "card round" },
       html("h3", {}, `From ${nameOf(round.parent)}, after step ${round.step} `,
-        faint([`it solves ${percent(round.success)} of development tasks`, ...round.findings].join(" · "))),
+        faint(about(round).join(" · "))),
+      round.meta && html("p", {}, `Meta level: ${round.meta}`),
       round.candidates.length ? round.candidates.map(row) : html("p", { class: "faint" }, "Nothing new was proposed."));
 
   return html("section", { id: "lineage" },

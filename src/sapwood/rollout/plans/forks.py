@@ -31,7 +31,7 @@ async def retry(table: Table, *, tasks_per_step: int, group_size: int) -> list[G
 
     async def mend(slot: Slot) -> Group:
         firsts = (await table.play(slot, group_size - group_size // 2, forkable=True)).episodes
-        failed = [episode for episode in firsts if episode.score and not episode.solved]
+        failed = [episode for episode in firsts if episode.score and episode.actions and not episode.solved]
         again = [failed[number % len(failed)] for number in range(group_size // 2)] if failed else []
         points = [(e, slot.rng.choice(first_bad_turns(e))) for e in again]
         return Group(slot.id, (*firsts, *await together(table.fork(*point) for point in points)))
@@ -41,9 +41,9 @@ async def retry(table: Table, *, tasks_per_step: int, group_size: int) -> list[G
 
 def first_bad_turns(episode: Episode) -> list[int]:
     """The first that the environment or a process reward found fault with; if none, it could be any."""
-    turns = enumerate(episode.turns)
+    turns = [(at, turn) for at, turn in enumerate(episode.turns) if turn.purpose == "action"]
     bad = [at for at, turn in turns if turn.status != "ok" or turn.shaping.get(PROCESS, 0) < 0]
-    return bad[:1] or list(range(len(episode.turns)))
+    return bad[:1] or [at for at, _ in turns]
 
 
 def _nodes(leaves: list[Episode]) -> list[tuple[Episode, int]]:
@@ -53,4 +53,5 @@ def _nodes(leaves: list[Episode]) -> list[tuple[Episode, int]]:
         for leaf in leaves
         if leaf.score
         for turn in range(leaf.branch.turn + 1 if leaf.branch else 0, len(leaf.turns))
+        if leaf.turns[turn].purpose == "action"
     ]

@@ -26,7 +26,7 @@ def downsample(group: Group, size: int) -> Group:
 def penalty(episode: Episode) -> float:
     """The share of its tool calls that failed, plus that of its replies that were malformed."""
     answered = episode.ending == "done" and not episode.unanswered
-    calls = [turn for turn in episode.turns[: -1 if answered else None] if turn.status != "malformed"]
+    calls = [turn for turn in episode.actions[: -1 if answered else None] if turn.status != "malformed"]
     failed = sum(turn.status != "ok" for turn in calls) / len(calls) if calls else NO_CALLS_PENALTY
-    malformed = sum(turn.status == "malformed" for turn in episode.turns) / len(episode.turns)
+    malformed = sum(turn.status == "malformed" for turn in episode.actions) / (len(episode.actions) or 1)
     return failed + (malformed if answered else 1.0)

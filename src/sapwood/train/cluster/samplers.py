@@ -19,7 +19,8 @@ from sapwood.model.policy import Policy, load_policy
 from sapwood.model.remote import RemoteEngine
 from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
-from sapwood.recipes.settings import ModelSettings, Recipe
+from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.settings import Recipe
 from sapwood.train.cluster.crew import Crew, Member, Worker
 
 

@@ -11,9 +11,14 @@ def recalled(notes: Sequence[str], opening: Sequence[Message], count: int) -> st
     """Those that have the largest share of words in common with the opening, the nearest last."""
     if not notes:
         return ""
-    asked = _words(" ".join(message.text for message in opening if message.speaker == "user"))
-    nearest = sorted(notes, key=lambda note: -len(_words(note) & asked) / (len(_words(note) | asked) or 1))
+    asked = " ".join(message.text for message in opening if message.speaker == "user")
+    nearest = sorted(notes, key=lambda note: -likeness(note, asked))
     return "\n\n".join(reversed(nearest[:count]))
+
+
+def likeness(first: str, second: str) -> float:
+    """The share of their words that two texts have in common."""
+    return len(_words(first) & _words(second)) / (len(_words(first) | _words(second)) or 1)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,0 +1,132 @@
+"""calls.jsonl: each answer of an endpoint, so that none is paid for twice, and a limit on what is paid."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from sapwood.core.errors import InputError, RunError, SapwoodError
+from sapwood.core.sampling import FinishReason
+
+FORMAT = 1
+CALLS = "calls.jsonl"
+
+
+class Unbilled(RunError):
+    """The server turned the request down."""
+
+
+class LimitReached(SapwoodError):
+    """No `RunError`, which those who call a model take for an outage."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finish_reason: FinishReason
+    prompt_tokens: int | None
+    tokens: int | None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A call has two: the most that it can cost, before it is sent, and then the correction."""
+
+    request: str  # its hash
+    cost: float
+    answer: Completion | None = None
+    format: int = FORMAT
+
+
+_ENTRY = TypeAdapter(_Entry)
+_open: ContextVar["Ledger | None"] = ContextVar("ledger", default=None)
+
+
+class Ledger:
+    def __init__(self, path: Path, limit: float | None) -> None:
+        self._path, self._limit = path, limit
+        self._answers: dict[str, Completion] = {}
+        self._sent: dict[str, asyncio.Future[None]] = {}
+        self.spent = 0.0
+        self.refusal: SapwoodError | None = None
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # a kill cut it short
+                if (values := json.loads(line))["format"] > FORMAT:
+                    raise InputError(f"{path} is of a later format than this Sapwood reads. Upgrade Sapwood.")
+                self._take(_ENTRY.validate_python(values))
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator["Ledger"]:
+        """For every endpoint that is called from within."""
+        token = _open.set(self)
+        try:
+            yield self
+        finally:
+            _open.reset(token)
+
+    def require_prices(self, prices: object, model: str) -> None:
+        if self._limit is not None and prices is None:
+            self.refusal = InputError(
+                f"evolve.spend needs the prices of {model}, for a million tokens of prompt and of reply. "
+                "Set them beside its url, as in model.prices=[0.15,0.6]."
+            )
+            raise self.refusal
+
+    async def answer(
+        self, request: str, most: float, send: Callable[[], Awaitable[tuple[Completion, float]]]
+    ) -> Completion:
+        """The stored one, or else what `send` gives, if the `most` that it can cost is within the limit."""
+        while request not in self._answers and (request in self._sent or not self._has_room_for(most)):
+            if not self._sent:
+                self.refusal = LimitReached(
+                    f"Stopped at evolve.spend, with {self.spent:.4g} of {self._limit:g} spent. "
+                    "To go on, raise it and pass --resume."
+                )
+                raise self.refusal
+            await asyncio.wait(list(self._sent.values()), return_when=asyncio.FIRST_COMPLETED)
+        if request not in self._answers:
+            self._write(_Entry(request, most))
+            self._sent[request] = asyncio.get_running_loop().create_future()
+            try:
+                completion, cost = await send()
+                self._write(_Entry(request, cost - most, completion))
+            except Unbilled:
+                self._write(_Entry(request, -most))
+                raise
+            finally:
+                self._sent.pop(request).set_result(None)
+        return self._answers[request]
+
+    def _has_room_for(self, cost: float) -> bool:
+        return self._limit is None or self.spent + cost <= self._limit
+
+    def _write(self, entry: _Entry) -> None:
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps(asdict(entry)))  # on a new line, whatever a kill left
+        except OSError as error:
+            self.refusal = SapwoodError(
+                f"Could not write {self._path}: {error.strerror}. Make room, then pass --resume."
+            )
+            raise self.refusal from None
+        self._take(entry)
+
+    def _take(self, entry: _Entry) -> None:
+        self.spent += entry.cost
+        if entry.answer:
+            self._answers[entry.request] = entry.answer
+
+
+def open_ledger() -> Ledger | None:
+    return _open.get()
+
+
+def stop_if_refused() -> None:
+    """An environment that calls a model may have caught the refusal, and its episode must not count."""
+    if (ledger := _open.get()) and ledger.refusal:
+        raise ledger.refusal

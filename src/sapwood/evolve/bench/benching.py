@@ -1,0 +1,200 @@
+"""What `[bench]` adds to an evolution: its tasks before, and its reference and noise floor after."""
+
+import contextlib
+import itertools
+import logging
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from sapwood.core.digest import derive_seed
+from sapwood.core.errors import InputError
+from sapwood.core.task import Task
+from sapwood.envs.splits import Splits
+from sapwood.evolve.arms import tries_at
+from sapwood.evolve.bench.sensitivity import split
+from sapwood.evolve.bench.workshop import Workshop
+from sapwood.evolve.drafting import Brief, Draft, proposing_model
+from sapwood.evolve.harnesses.population import Declined
+from sapwood.evolve.origin import Origin
+from sapwood.evolve.probing import OutOfRollouts
+from sapwood.evolve.proposals import Evidence, Proposal
+from sapwood.evolve.proposers.hsi import open_edits
+from sapwood.evolve.search import Search
+from sapwood.recipes.loading import amended, with_harness
+from sapwood.recipes.settings import Recipe
+from sapwood.runs import atomic
+from sapwood.runs.archive import FORMAT as ARCHIVE_FORMAT
+from sapwood.runs.archive import ROOT, RUN, Archive
+from sapwood.runs.evaluations import Evaluation, Gain
+from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import read_versioned, to_json
+from sapwood.train.agent import Agent, check_endpoint, open_agent
+from sapwood.train.pieces import Piece
+from sapwood.train.scores import compare
+from sapwood.train.venue import open_venue
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+SURVEY = "survey.json"
+FEWEST_TASKS = 4  # of the visible, and of the hidden
+MOST_EDITS, MOST_DRAWS = 3, 200
+
+
+@dataclass
+class Survey:
+    """What was measured before the evolver ran."""
+
+    format: int
+    tasks: list[str]
+    harnesses: list[dict[str, Any]]  # their changes
+    scores: list[list[float]] = field(default_factory=list)  # of each of those so far, by task
+    repeats: list[float] = field(
+        default_factory=list
+    )  # the recipe's own on the visible tasks, in other seeds
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    format: int
+    surveyed: int  # tasks
+    visible: int
+    hidden: int
+    noise: float  # from the worst repeat to the best
+    reference: Evaluation
+    over_start: Gain | None
+    over_reference: Gain | None
+    anytime: float | None  # the best score so far on visible tasks, as a mean over the candidates
+
+
+class Bench:
+    def __init__(self, recipe: Recipe, folder: RunFolder) -> None:
+        self._given, self._settings, self._folder = recipe, recipe.bench, folder
+        self._splits, self._surveyed = folder.path / "splits.json", folder.path / SURVEY
+        if not recipe.evolve.frozen or recipe.env.mix or recipe.eval.split != "test":
+            raise InputError(
+                "[bench] is for a frozen model in one environment. "
+                "Set evolve.frozen=true, and leave out env.mix and eval.split."
+            )
+        self._evolver = Piece("bench.evolver", name, {}, ()) if (name := recipe.bench.evolver) else None
+        with open_venue(reference := self._with_reference(recipe)):  # which checks it
+            check_endpoint(reference, reference.model)
+        Search(recipe, folder.path / "unused").budget.check(0)  # so that a fault shows before the survey
+
+    def with_its_splits(self) -> Recipe:
+        """The recipe with the visible tasks as dev and validation, and the hidden ones as the test."""
+        with open_venue(self._given) as venue, open_agent(venue, self._given.model) as agent:
+            venue.prepare_helpers()
+            self._survey = survey = self._survey_of(agent)
+            scores = dict(zip(survey.tasks, zip(*survey.scores, strict=True), strict=True))
+            rng = random.Random(derive_seed(self._given.seed, "split"))
+            visible, hidden = split(scores, self._settings.keep, self._settings.visible, rng)
+            if min(len(visible), len(hidden)) < FEWEST_TASKS:
+                raise Declined(
+                    f"Only {len(visible) + len(hidden)} of {len(scores)} tasks tell harnesses apart. "
+                    "Raise bench.tasks or bench.harnesses, or start from a harness that solves some.",
+                    "tasks",
+                )
+            tasks = {task.id: task for task in venue.arenas[0].tasks.tasks}
+            for number in range(len(survey.repeats), self._settings.repeats):
+                survey.repeats.append(
+                    fmean(_scores(agent, [tasks[name] for name in visible], f"repeat {number}"))
+                )
+                self._save(survey)
+        training = [name for name, task in tasks.items() if task.split == "train"]
+        splits = Splits(
+            1, {"train": training, "dev": visible[::2], "validation": visible[1::2], "test": hidden}
+        )
+        atomic.write_text(self._splits, to_json(splits))
+        self._counts = len(survey.tasks), len(visible), len(hidden)
+        log.info("Of %d tasks, %d are visible and %d hidden.", *self._counts)
+        return amended(self._given, {"env.splits": str(self._splits), "eval.tasks": len(hidden)})
+
+    def evolve(self, search: Search) -> None:
+        if not self._evolver:
+            return search.run(Origin(), 0)
+        if search.archive.lineage:
+            return None
+        with open_venue(search.winner) as venue, open_agent(venue, venue.recipe.model) as agent:
+            venue.prepare_helpers()
+            with proposing_model(venue) as model:
+                workshop, chosen = Workshop(agent, search.archive, model, search.save), None
+                with contextlib.suppress(OutOfRollouts), self._evolver.blamed(OutOfRollouts):
+                    chosen = self._evolver(workshop, {})
+            if not isinstance(chosen, Mapping | None):
+                raise self._evolver.fault(f"gave {chosen!r:.60}. Return keys of [harness], or None")
+            return workshop.freeze(chosen)
+
+    def report(self, search: Search, evaluated: Callable[[RunFolder, Recipe], Evaluation]) -> BenchReport:
+        """Once the start and the winner have played the hidden tasks."""
+        folders = [RunFolder(self._folder.path / name) for name in ("before", RUN, "reference")]
+        reference = evaluated(folders[2], self._with_reference(search.budget.recipe))
+        start, winner, theirs = (folder.episodes("model") for folder in folders)
+        gains = [compare(winner or start or [], other or []) for other in (start, theirs)]
+        finished = [one.score for one in search.archive.candidates if one.verdict == "kept"]
+        bests = list(itertools.accumulate((score for score in finished if score is not None), max))
+        report = BenchReport(
+            *(FORMAT, *self._counts, max(self._survey.repeats) - min(self._survey.repeats), reference),
+            over_start=gains[0].success if gains[0] else None,
+            over_reference=gains[1].success if gains[1] else None,
+            anytime=fmean(bests) if bests else None,
+        )
+        atomic.write_text(self._folder.path / "bench.json", to_json(report))
+        return report
+
+    def _survey_of(self, agent: Agent) -> Survey:
+        recipe, (arena,) = self._given, agent.venue.arenas
+        held_out = {task.id: task for task in arena.tasks.tasks if task.split != "train"}
+        if self._surveyed.exists():
+            survey = read_versioned(Survey, self._surveyed, FORMAT, "Restore it, or choose another --out.")
+        else:
+            rng = random.Random(derive_seed(recipe.seed, "survey"))
+            names = rng.sample(list(held_out), min(len(held_out), self._settings.tasks))
+            brief = Brief(ROOT, agent.venue.decks("train"), tries=2)
+            evidence = Draft(agent, Archive(ARCHIVE_FORMAT, 0), 0, None, brief).evidence()
+            survey = Survey(
+                FORMAT, names, list(itertools.islice(_assorted(evidence), self._settings.harnesses))
+            )
+            self._save(survey)
+            self._folder.write_recipe(recipe)
+        if not held_out.keys() >= set(survey.tasks):
+            raise InputError(
+                f"The tasks have changed since {self._folder.path} was started. Restore them.", "tasks"
+            )
+        for changes in survey.harnesses[len(survey.scores) :]:
+            log.info("Surveying harness %d of %d.", len(survey.scores) + 1, len(survey.harnesses))
+            playing = agent.in_harness(amended(recipe, changes).harness)
+            survey.scores.append(_scores(playing, [held_out[name] for name in survey.tasks], "survey"))
+            self._save(survey)
+        return survey
+
+    def _save(self, survey: Survey) -> None:
+        atomic.write_text(self._surveyed, to_json(survey))
+
+    def _with_reference(self, recipe: Recipe) -> Recipe:
+        return with_harness(recipe, self._settings.reference or {})
+
+
+def _assorted(evidence: Evidence) -> Iterator[dict[str, Any]]:
+    """The recipe's harness, and others that are a few random edits away from it, each once."""
+    unaided = amended(
+        evidence.recipe, {"evolve.model": None, "evolve.proposer": "rules", "evolve.parts": None}
+    )
+    seen, rng = [unaided.harness], evidence.rng
+    yield {}
+    for _ in range(MOST_DRAWS):
+        changes: dict[str, Any] = {}
+        for _ in range(rng.randint(1, MOST_EDITS)):
+            edited = replace(evidence, recipe=amended(unaided, changes))
+            if isinstance(proposal := rng.choice(open_edits(edited)).proposal(edited), Proposal):
+                changes |= proposal.settings
+        if (harness := amended(unaided, changes).harness) not in seen:
+            seen.append(harness)
+            yield changes
+
+
+def _scores(agent: Agent, tasks: list[Task], draw: str) -> list[float]:
+    return [fmean(tries or [0]) for tries in tries_at(agent, [("", task) for task in tasks], draw)]

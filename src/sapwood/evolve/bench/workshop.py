@@ -1,0 +1,110 @@
+"""What an evolver with a loop of its own works with."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from sapwood.chat.models import ChatModel
+from sapwood.core.digest import derive_seed
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.core.message import Message
+from sapwood.core.task import Task
+from sapwood.core.usage import Usage, metered
+from sapwood.evolve.admission import Admission
+from sapwood.evolve.arms import tries_at
+from sapwood.evolve.drafting import ask
+from sapwood.evolve.probing import OutOfRollouts
+from sapwood.evolve.proposals import Proposal
+from sapwood.recipes.loading import amended
+from sapwood.rollout.dealing import Deck, evaluation_plan
+from sapwood.runs.archive import ROOT, Archive, Candidate, Round
+from sapwood.runs.secrets import without_secrets
+from sapwood.train.agent import Agent
+
+Keys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
+
+
+class Workshop:
+    """It counts every episode, and ends the evolver when the budget is spent. It has no hidden task.
+
+    A harness that a proposal could not make raises `InputError`.
+    """
+
+    def __init__(
+        self, agent: Agent, archive: Archive, model: ChatModel | None, save: Callable[[], None]
+    ) -> None:
+        self._agent, self._archive, self._model, self._save = agent, archive, model, save
+        (arena,) = agent.venue.arenas
+        self._visible = [*arena.tasks.split("dev"), *arena.tasks.split("validation")]
+        self._rng = random.Random(derive_seed(agent.venue.recipe.seed, "workshop"))
+        self._round = Round(0, 0, ROOT, [], None, 0, [])
+        archive.rounds[:] = [self._round]  # an evolver that was cut short starts again
+        archive.sheets.clear()
+        self.recipe, self.instructions = without_secrets(agent.venue.recipe), arena.tasks.env.instructions
+        self.tasks: Sequence[Task] = arena.tasks.split("train")
+        self.visible = len(self._visible)
+
+    @property
+    def rollouts_left(self) -> int:
+        return self.recipe.evolve.rollouts - self._archive.rollouts
+
+    def play(self, harness: Keys, tasks: Sequence[Task]) -> list[Episode]:
+        """An episode of each of these training tasks."""
+        known = {task.id: task for task in self.tasks}
+        if any(known.get(task.id) != task for task in tasks):
+            raise InputError("A workshop plays only its own tasks.")
+        agent = self._agent_in(self._changes(harness), len(tasks))
+        plan = evaluation_plan([Deck(tasks)], seed=self._rng.getrandbits(31))
+        self._round.rollouts += len(plan)
+        with metered(self._round.usage):
+            return agent.play(plan, self.recipe.eval.sampling_temperature)
+
+    def score(self, harness: Keys) -> list[float]:
+        """Its success on each visible task, always in the same order."""
+        changes = self._changes(harness)
+        agent = self._agent_in(changes, rollouts := self.visible * self.recipe.eval.samples)
+        with metered(Usage()) as usage:
+            scores = [
+                fmean(one or [0]) for one in tries_at(agent, [("", t) for t in self._visible], "ranking")
+            ]
+        candidate = self._record(changes, "The evolver had it scored.")
+        candidate.score, candidate.testing = fmean(scores), usage
+        self._archive.ranking(candidate.id, 0).add([[score] for score in scores], rollouts, usage)
+        self._save()
+        return scores
+
+    def ask(self, conversations: Sequence[Sequence[Message]]) -> list[str]:
+        """A reply of `evolve.model` to each."""
+        with metered(self._round.usage):
+            return ask(self._model, self._agent.venue, self._rng, conversations)
+
+    # The rest is not public.
+
+    def freeze(self, harness: Keys | None) -> None:
+        """The evolver's choice, or else the best that it had scored."""
+        if harness is None:
+            chosen = max(self._round.candidates, key=lambda one: one.score or 0, default=None)
+        else:
+            chosen = self._record(self._changes(harness), "The evolver chose it.")
+        if chosen:
+            chosen.adopted = True
+        self._save()
+
+    def _record(self, changes: dict[str, Any], reason: str) -> Candidate:
+        self._round.candidates.append(
+            Candidate(len(self._round.candidates) + 1, ROOT, reason, changes, "kept")
+        )
+        return self._round.candidates[-1]
+
+    def _changes(self, harness: Keys) -> dict[str, Any]:
+        venue, settings = self._agent.venue, {f"harness.{key}": value for key, value in harness.items()}
+        if amended(venue.recipe, settings) == venue.recipe:
+            return {}
+        return Admission(venue, "", 0, self._archive.own_layers).changes(Proposal("", settings=settings))
+
+    def _agent_in(self, changes: dict[str, Any], rollouts: int) -> Agent:
+        if rollouts > self.rollouts_left:
+            raise OutOfRollouts
+        return self._agent.in_harness(amended(self._agent.venue.recipe, changes).harness)

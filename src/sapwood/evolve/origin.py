@@ -1,0 +1,45 @@
+"""The weights that an experiment starts from."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import Pool
+from sapwood.train.agent import Agent, open_agent
+from sapwood.train.venue import Venue
+
+FEWEST_STEPS, MOST_STEPS = 8, 24
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in a run the arms begin."""
+
+    step: int = 0
+    checkpoint: Path | None = None
+    pool: Pool | None = None
+
+    @classmethod
+    def before(cls, step: int, folder: RunFolder) -> "Origin":
+        """The last checkpoint before `step`, or the starting model."""
+        start = max((saved for saved in folder.checkpoints() if saved < step), default=0)
+        return cls(start, folder.checkpoints().get(start), folder.pool())
+
+    def steps_past(self, onset: int, last: int) -> int:
+        """How long to train, to see a fault that began at `onset` in a run that goes on to `last`."""
+        return max(onset - self.step + FEWEST_STEPS - 1, min(MOST_STEPS, last - self.step))
+
+
+@contextlib.contextmanager
+def agent_at(origin: Origin, venue: Venue) -> Iterator[Agent]:
+    if not origin.checkpoint:
+        with open_agent(venue, venue.recipe.model) as agent:
+            yield agent
+        return
+    from sapwood.train.forking import fork  # these load torch
+    from sapwood.train.local_agent import LocalAgent
+
+    no_steps = range(origin.step + 1, origin.step + 1)
+    yield LocalAgent(venue, fork(venue, no_steps, origin.checkpoint, origin.pool).policy)

@@ -1,0 +1,201 @@
+"""One try at a task, in one instance of its environment, action by action."""
+
+import copy
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sapwood.chat.calls import BadCall, LineFormat, as_reply
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.env import Action, Move, Step
+from sapwood.core.episode import Ending, Turn
+from sapwood.core.message import Message
+from sapwood.envs.live import Outage, Playable
+from sapwood.rollout.course import Course, Made, Place
+from sapwood.rollout.parts.formatting import Scene, task_line
+from sapwood.rollout.parts.guards import Refused, Stopped
+from sapwood.rollout.parts.memory import remembered
+from sapwood.rollout.parts.repeats import ALREADY_TRIED, spent
+from sapwood.rollout.voice import Trace
+
+if TYPE_CHECKING:
+    from sapwood.rollout.harness import Harness
+
+_DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
+
+
+class Attempt:
+    """Make one with `begin` or `resume`. Each of its calls to the model becomes a turn of `trace`."""
+
+    def __init__(self, harness: "Harness", env: Playable, trace: Trace, place: Place) -> None:
+        self._harness, self._settings, self._env, self._trace = harness, harness.settings, env, trace
+        self.course, self._conversation, self._heard = place.course, place.conversation.copy(), place.heard
+        trace.unseen = tuple(self.course.context(self._settings)[1])
+
+    @classmethod
+    async def begin(
+        cls, harness: "Harness", env: Playable, trace: Trace, reflections: Sequence[str] = ()
+    ) -> "Attempt":
+        """Raises `Stopped` for a guard."""
+        settings, given = harness.settings, await env.reset(trace.seed)
+        opening = [await harness.guards.admitted(message) for message in given]
+        if settings.memory:
+            opening = await remembered(opening, harness.asides, trace)
+        scene = Scene(task_line(opening), (), await _listed(harness, env))
+        rehearsal = await harness.rehearse(env.task, opening, trace.seed) if settings.rehearsals else ""
+        head = harness.first_messages(opening, scene, rehearsal)
+        course = Course(trace.seed, given, scene.task, head, reflections=tuple(reflections))
+        if settings.plan_tokens:
+            request = "\n".join([harness.prompt.system_text(opening), course.story(), *reflections])
+            course = replace(
+                course, plan=await harness.asides.say("plan", request, trace, settings.plan_tokens)
+            )
+        return cls(harness, env, trace, Place(course, harness.voice.begin(), (), None))
+
+    @classmethod
+    async def resume(cls, harness: "Harness", env: Playable, trace: Trace, place: Place) -> "Attempt":
+        """The tokens come back as they were, so the sampler finds them in its cache."""
+        opening = await env.reset(place.course.seed)
+        if place.snapshot is not None:
+            await env.call("restore", _own_copy(place.snapshot))
+        else:
+            irreversible = {tool.name for tool in harness.prompt.tools if tool.irreversible}
+            await _replay(place.course, opening, env, irreversible)
+        return cls(harness, env, trace, place)
+
+    async def place(self) -> Place:
+        snapshot = _own_copy(await self._env.call("snapshot"))
+        return Place(self.course, self._conversation.copy(), self._heard, snapshot)
+
+    async def play_out(self, temperature: float) -> Ending:
+        while not (ending := await self.act(temperature)):
+            pass
+        return ending
+
+    async def act(self, temperature: float, unlike: Collection[str] = ()) -> Ending | None:
+        """None if the attempt goes on. Among allowed actions, those `unlike` are the last resort."""
+        settings, trace = self._settings, self._trace
+        await self._summarise()
+        if trace.places is not None:
+            trace.places[len(trace.turns)] = await self.place()
+        barred = spent(self.course, settings.repeats)
+        if not (turn := await self._reply(temperature, barred, unlike)):
+            return "context_limit"
+        trace.turns.append(turn)
+        trace.unseen = ()
+        try:
+            step = await self._follow(turn, barred)
+        except Stopped:
+            return "guard"
+        last = self.course.moves[-1]
+        if turn.finish_reason == "length" and (step.done or isinstance(last.sent, BadCall)):
+            return "context_limit" if self._conversation.out_of_room else "token_cap"
+        trace.unseen, standing = last.answer, self.course.standing
+        if step.done:
+            return "done"
+        if sum(move.is_bad for move in standing[-settings.max_bad_actions :]) == settings.max_bad_actions:
+            return "bad_actions"
+        return "turn_cap" if len(standing) == settings.max_turns else None
+
+    async def _reply(
+        self, temperature: float, barred: Collection[str], unlike: Collection[str]
+    ) -> Turn | None:
+        past, new = self.course.context(self._settings)
+        if tuple(past) != self._heard:
+            self._conversation = self._harness.voice.begin(past)
+        moves = await self._env.allowed_actions() if self._settings.allowed_actions else []
+        for shunned in (barred, [move.line for move in self.course.retried], unlike):
+            moves = [move for move in moves if self._line([move]) not in shunned] or moves
+        turn = await self._conversation.reply(
+            replace(self._trace, unseen=tuple(new), temperature=temperature),
+            [as_reply(move, self._harness.prompt.calls) for move in moves],
+        )
+        self._heard = (*past, *new, *([self._as_remembered(turn)] if turn else ()))
+        return turn
+
+    async def _follow(self, turn: Turn, barred: Collection[str]) -> Step:
+        """Carry the reply out, if it may be, and add it to the course."""
+        harness, guards, course = self._harness, self._harness.guards, self.course
+        action, sent = self._read(turn), None
+        line = self._line(action.calls or [action.text]) if isinstance(action, Action) else turn.reply.strip()
+        try:
+            if (reply := await guards.passed("output", turn.reply)) != turn.reply:
+                action = self._read(replace(turn, reply=reply, reply_ids=(), sampler_logprobs=()))
+            if line in barred and not self._settings.allowed_actions:
+                raise Refused(ALREADY_TRIED)
+            if isinstance(action, Action):
+                await guards.permit(action, self._env.task)
+            step = await carry_out(sent := action, self._env)
+        except Refused as refusal:
+            step = Step((str(refusal),), status="invalid")
+        if isinstance(sent, BadCall):
+            turn = replace(turn, status="malformed", malformation=sent.kind)
+        else:
+            turn = replace(turn, status=step.status, shaping=step.shaping)
+        self._trace.turns[-1] = turn
+
+        taken_back = turn.is_bad and not step.done and len(course.retried) < self._settings.retries
+        made = Made(
+            *(len(self._trace.turns) - 1, line, sent, tuple(step.observation)),
+            *(self._heard[-1], (), turn.is_bad, taken_back),
+        )
+        self.course = replace(course, moves=(*course.moves, made))  # it stands even if a guard stops here
+        results = [await guards.admitted_text(text) for text in step.observation]
+        history = [move.line for move in self.course.standing]
+        scene = Scene(course.task, history, () if step.done else await _listed(harness, self._env))
+        answer = harness.formatter.framed(harness.answer_to(action, results), scene)
+        self.course = replace(course, moves=(*course.moves, replace(made, answer=answer)))
+        return step
+
+    async def _summarise(self) -> None:
+        """Each time that a second window has filled, so that the context stays as it is in between."""
+        course, window = self.course, self._settings.window
+        unsummarised = course.standing[course.summarised :]
+        if self._settings.context == "summary" and len(unsummarised) >= 2 * window:
+            story = course.story(unsummarised[:window])
+            request = f"Earlier summary: {course.summary}\n{story}" if course.summary else story
+            summary = await self._harness.asides.say("summary", request, self._trace)
+            self.course = replace(course, summary=summary, summarised=course.summarised + window)
+
+    def _read(self, turn: Turn) -> Action | BadCall:
+        prompt = self._harness.prompt
+        if turn.finish_reason == "length" and (prompt.calls or not prompt.env.accepts_cut_replies):
+            return BadCall("cut", "")
+        return self._harness.action_of(turn.reply, self._conversation.opening, turn.reply_ids)
+
+    def _line(self, moves: Sequence[Move]) -> str:
+        return "; ".join(as_reply(move, LineFormat(self._harness.prompt.tools)).strip() for move in moves)
+
+    def _as_remembered(self, turn: Turn) -> Message:
+        drops, opening = self._settings.earlier_reasoning == "drop", self._conversation.opening
+        return Message.of("assistant", without_reasoning(turn.reply, opening) if drops else turn.reply)
+
+
+async def carry_out(action: Action | BadCall, env: Playable) -> Step:
+    return Step((env.refuse(action),)) if isinstance(action, BadCall) else await env.step(action)
+
+
+async def _listed(harness: "Harness", env: Playable) -> list[str]:
+    moves = await env.allowed_actions() if harness.settings.lists_actions else ()
+    return [as_reply(move, LineFormat(harness.prompt.tools)) for move in moves]
+
+
+async def _replay(course: Course, opening: Sequence[Message], env: Playable, irreversible: set[str]) -> None:
+    def differs(turn: int) -> Outage:
+        return Outage("state", f"a replay saw something else at turn {turn}; {_DEFINE_SNAPSHOTS}")
+
+    if tuple(opening) != course.opening:
+        raise differs(1)
+    for turn, move in enumerate(course.moves, 2):
+        if isinstance(move.sent, Action) and irreversible & {call.name for call in move.sent.calls}:
+            raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
+        if move.sent and tuple((await carry_out(move.sent, env)).observation) != move.results:
+            raise differs(turn)
+
+
+def _own_copy(snapshot: object) -> object:
+    """Forks play at the same time, and must share no state, whatever the environment hands out or keeps."""
+    try:
+        return copy.deepcopy(snapshot)
+    except Exception as error:
+        raise Outage("state", f"a snapshot cannot be copied ({error}); make it of plain values") from None

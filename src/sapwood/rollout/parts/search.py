@@ -1,0 +1,106 @@
+"""`harness.search`: several attempts, of which one counts. Best of N and Reflexion are here."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from sapwood.core.episode import Ending, Score
+from sapwood.core.message import Message
+from sapwood.core.usage import Usage, metered
+from sapwood.envs.live import Playable
+from sapwood.rollout.attempt import Attempt
+from sapwood.rollout.course import Course
+from sapwood.rollout.parts.guards import Stopped
+from sapwood.rollout.voice import Trace
+
+if TYPE_CHECKING:
+    from sapwood.rollout.harness import Harness
+
+MOST_REFLECTIONS = 3
+UNRATED = 0.5
+
+Open = Callable[[], AbstractAsyncContextManager[Playable]]  # a fresh instance of the environment
+
+
+@dataclass(frozen=True)
+class Outcome:
+    course: Course
+    ending: Ending
+    last_observation: tuple[Message, ...]
+    score: Score
+    belief: float  # all that the search knows of it, from 0 to 1
+
+
+@dataclass
+class Searcher:
+    harness: "Harness"
+    open_env: Open
+    trace: Trace
+    outcomes: list[Outcome] = field(default_factory=list)
+    reflections: tuple[str, ...] = ()
+    _usage: Usage = field(default_factory=Usage)
+
+    async def run(self, search: Callable[["Searcher"], Awaitable[None]]) -> tuple[Ending, Score | None]:
+        """The first of the attempts that are believed best counts. The others' actions become trials."""
+        try:
+            with metered(self._usage):
+                await search(self)
+        except Stopped:
+            if not self.outcomes:
+                return "guard", None
+        best, turns = max(self.outcomes, key=lambda outcome: outcome.belief), self.trace.turns
+        counting = {move.turn for move in best.course.moves}
+        for at, turn in enumerate(turns):
+            if turn.purpose == "action" and at not in counting:
+                turns[at] = replace(turn, purpose="trial", shaping={})
+        self.trace.unseen = best.last_observation
+        return best.ending, best.score if turns else None
+
+    @property
+    def is_over(self) -> bool:
+        """An attempt that has begun is played to its end, even past the budget."""
+        budget = self.harness.settings.search_tokens
+        is_spent = budget is not None and self._usage.tokens >= budget
+        return any(is_spent or outcome.belief >= 1 or not self.trace.turns for outcome in self.outcomes)
+
+    @property
+    def exploring(self) -> float:
+        """The temperature at which tries differ, even in a greedy evaluation."""
+        return self.trace.temperature or 1.0
+
+    async def finish(self, attempt: Attempt, env: Playable, ending: Ending) -> Outcome:
+        score, course = await env.verify(), attempt.course
+        belief = score.success if self.harness.settings.feedback == "verifier" else await self.rate(course)
+        self.outcomes.append(Outcome(course, ending, self.trace.unseen, score, belief))
+        return self.outcomes[-1]
+
+    async def rate(self, course: Course) -> float:
+        if not course.moves:
+            return 0.0
+        digits = [str(digit) for digit in range(10)]
+        reply = await self.harness.asides.say("rating", course.story(), self.trace, choices=digits)
+        return int(digit[0]) / 9 if (digit := re.search(r"\b[0-9]\b", reply)) else UNRATED
+
+    async def reflect(self, outcome: Outcome) -> None:
+        reflection = await self.harness.asides.say("reflection", outcome.course.story(), self.trace)
+        tried = ", ".join(move.line for move in outcome.course.standing)
+        note = self.harness.voice.shorten(
+            f"{tried} failed. {reflection}", 2 * self.harness.settings.aside_tokens
+        )
+        self.reflections = (*self.reflections, note)[-MOST_REFLECTIONS:]
+
+
+async def in_turn(searcher: Searcher) -> None:
+    """Each from the start. With Reflexion, it reads what the model made of the last failures."""
+    harness, trace = searcher.harness, searcher.trace
+    for number in range(harness.settings.attempts):
+        if number and harness.settings.search == "reflexion":
+            await searcher.reflect(searcher.outcomes[-1])
+        async with searcher.open_env() as env:
+            attempt = await Attempt.begin(harness, env, trace, searcher.reflections)
+            ending = await attempt.play_out(searcher.exploring if number else trace.temperature)
+            await searcher.finish(attempt, env, ending)
+        if searcher.is_over:
+            return
