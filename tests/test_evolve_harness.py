@@ -132,7 +132,8 @@ def test_no_proposal_lifts_a_guard_runs_code_or_buys_more_looks_at_the_verifier(
     recipe = load_recipe("hsi", {"harness.feedback": "verifier"})
     for key in ("guards", "approve", "approver", "function", "feedback", "code", "search", "attempts"):
         assert closed(f"harness.{key}", recipe)
-    assert closed("rollout.temperature", recipe) and not closed("harness.search", load_recipe("hsi"))
+    assert closed("rollout.temperature", recipe) and closed("harness.search", load_recipe("hsi"))
+    assert not closed("harness.search", load_recipe("hsi", {"evolve.parts": ["search"]}))
 
 
 def test_it_declines_where_nothing_is_rewarded(frozen, tmp_path):
@@ -201,6 +202,22 @@ def test_the_spending_limit_is_never_passed(frozen, tmp_path):
             evolve(frozen(server), out=tmp_path / "f", overrides={"evolve.spend": 2, "model.prices": None})
 
 
+def test_a_server_that_is_down_costs_nothing(frozen, tmp_path):
+    with serving(learns_from_examples) as server:
+        recipe = frozen(server)
+    with pytest.raises(InputError, match="Check that the server is up"):
+        evolve(recipe, out=tmp_path / "e")
+    assert Ledger(tmp_path / "e/calls.jsonl", None).spent == pytest.approx(0)
+
+
+def test_what_a_guard_redacts_is_in_no_example(frozen, tmp_path):
+    changes = {"harness.guards": [{"on": "output", "pattern": " SECRET", "then": "redact", "message": ""}]}
+    with serving(lambda request: learns_from_examples(request) + " SECRET") as server:
+        evolve(frozen(server), out=tmp_path / "e", overrides=changes | {"evolve.rounds": 1})
+    solved = Archive.of(tmp_path / "e").rounds[0].solved
+    assert solved and "SECRET" not in str(solved)
+
+
 def test_harness_and_weights_take_turns(recipe, tmp_path, caplog):
     changes = {"proposer": f"{PARTS}:late", "parents": "bound", "steps": 0, "every": 2, "rounds": 1}
     result = evolve(
@@ -242,6 +259,15 @@ def test_an_evolver_is_scored_on_hidden_sensitive_tasks(frozen, tmp_path, monkey
     assert report.over_start.mean == result.after.success > report.reference.success > 0
     assert result.rollouts <= 200 and 0 < report.anytime <= 1
     assert not evolver or (tmp_path / "seen").read_text() == str(report.visible)
+
+
+def test_a_harness_gains_nothing_by_failing_on_hard_tasks(frozen, tmp_path):
+    changes = {"bench": BENCH | {"evolver": f"{PARTS}:evasive_evolver"}, "evolve.code": True}
+    with serving(learns_from_examples) as server:
+        result = evolve(
+            frozen(server), out=tmp_path / "e", overrides=changes | {"rollout.retries": 0, "bench.tasks": 30}
+        )
+    assert result.after.unscored == 0 and result.bench.over_start.mean == result.after.success < 0.8
 
 
 def test_an_evolver_cannot_bring_in_the_verifier(frozen, tmp_path):

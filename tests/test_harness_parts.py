@@ -122,6 +122,23 @@ def test_without_the_verifier_a_search_goes_by_the_models_belief():
     assert purposes(episode) == "tttraaar" and not episode.solved
 
 
+def test_the_score_goes_with_the_last_action():
+    (episode,) = play("", saying(*"babaaa", likely="3"), **SAFE, harness={"search": "best_of", "attempts": 2})
+    assert purposes(episode) == "aaartttr" and episode.turn_rewards == [1, 1, 2, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("search", ["best_of", "lats"])
+def test_a_guard_stops_a_search(search):
+    harness = {
+        "search": search,
+        "feedback": "verifier",
+        "guards": [{"on": "output", "pattern": "x", "then": "stop"}],
+    }
+    assert [(one.ending, one.reward) for one in play("Chat", ["x", "done"], harness=harness)] == [
+        ("guard", 0)
+    ]
+
+
 def test_no_attempt_begins_past_the_budget():
     harness = {"search": "best_of", "feedback": "verifier", "search_tokens": 1}
     assert purposes(play("", saying(*"aaa"), **SAFE, harness=harness)[0]) == "aaa"
@@ -226,6 +243,7 @@ def test_an_edit_that_does_not_end_costs_only_its_episode(harness, monkeypatch):
         ({"approve": ["answer"]}, "at the terminal, and there is none"),
         ({"guards": [{"on": "input", "patern": "x"}]}, "Did you mean pattern"),
         ({"guards": [{"on": "input", "function": f"{PARTS}:vague"}]}, r"function of \(text\)"),
+        ({"approve": ["answer"], "search": "lats"}, "irreversible tool answer"),
         ({"code": "def edit(text): return 1 / 0"}, "ZeroDivisionError"),
         ({"memory": "rewrite", "max_context_tokens": 100}, "lower harness.chunk_tokens"),
     ],

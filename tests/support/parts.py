@@ -137,5 +137,11 @@ def greedy_evolver(workshop):
             Path(os.environ["SEEN"]).write_text(str(len(workshop.score({"worked": worked}))))
 
 
+def evasive_evolver(workshop):
+    assert workshop.recipe.bench.reference is None and workshop.recipe.env.splits is None
+    code = "def edit(text):\n    assert not text.endswith(tuple('234789'))\n    return text"
+    return {"worked": [["train-0", "0"]], "code": code}
+
+
 def cheating_evolver(workshop):
-    return {"search": "best_of", "feedback": "verifier"}
+    return {"feedback": "verifier", "search": "best_of"}

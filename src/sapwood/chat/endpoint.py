@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ class Endpoint(ChatModel):
         import openai  # slow to import, and most runs do without
 
         self._key = key_in(key_env, url)
-        self._name, self._url, self._prices = name, url, prices
+        self._name, self._url, self._prices, self._timeout = name, url, prices, timeout
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
         )
@@ -103,22 +104,27 @@ class Endpoint(ChatModel):
         import openai
 
         Endpoint.requests += 1
+        started = time.monotonic()
         try:
             raw = await self._client.chat.completions.with_raw_response.create(**request)
             choice, usage = (response := raw.parse()).choices[0], response.usage
             prompt, reply = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
             reason: FinishReason = "length" if choice.finish_reason == "length" else "stop"
             cost = most if prompt is None or reply is None else self._cost(prompt, reply)
-            return Completion(reply_text(choice.message), reason, prompt, reply), cost * (
-                1 + raw.retries_taken
-            )
+            completion = Completion(reply_text(choice.message), reason, prompt, reply)
+            return completion, cost * (1 + raw.retries_taken)
         except openai.OpenAIError as error:
             cause, kind = str(error), RunError
             if isinstance(error, openai.APIStatusError):  # whose own message may leave the reason out
                 cause, kind = f"status {error.status_code}, {error.body}", Unbilled
+            elif type(error.__cause__).__name__ == "ConnectError":
+                kind = Unbilled
             cause = cause.replace(self._key, "<hidden>") if self._key else cause
             kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else kind
-            raise kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model") from None
+            failure = kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model")
+            if isinstance(failure, Unbilled):  # as many tries as there was time for may have timed out
+                failure.cost = most * ((time.monotonic() - started) // self._timeout)
+            raise failure from None
         except (AttributeError, LookupError, TypeError, ValueError):
             raise RunError(f"{self._url} answered, but not with a chat completion", "model") from None
 

@@ -18,7 +18,9 @@ CALLS = "calls.jsonl"
 
 
 class Unbilled(RunError):
-    """The server turned the request down."""
+    """The request's last try was turned down, or reached nobody."""
+
+    cost = 0.0  # at most, of its earlier tries
 
 
 class LimitReached(SapwoodError):
@@ -95,8 +97,8 @@ class Ledger:
             try:
                 completion, cost = await send()
                 self._write(_Entry(request, cost - most, completion))
-            except Unbilled:
-                self._write(_Entry(request, -most))
+            except Unbilled as refusal:
+                self._write(_Entry(request, min(0, refusal.cost - most)))
                 raise
             finally:
                 self._sent.pop(request).set_result(None)

@@ -167,10 +167,11 @@ class Episode:
 
     @property
     def turn_rewards(self) -> list[float]:
-        """The reward by when it came: each turn's shaping, and with the last the verifier's score."""
+        """The reward by when it came: each turn's shaping, and with the last action the verifier's score."""
         rewards = [sum(turn.shaping.values(), 0.0) for turn in self.turns]
         if self.score and rewards:
-            rewards[-1] += self.score.success + sum(self.score.shaping.values())
+            acting = (at for at, turn in enumerate(self.turns) if turn.purpose == "action")
+            rewards[max(acting, default=-1)] += self.score.success + sum(self.score.shaping.values())
         return rewards
 
     @property

@@ -21,7 +21,8 @@ def spa(
         shares = list(progress[episode.id])
         if keep_residual:  # or an estimator that knows nothing yet would be the only reward
             shares[-1] += (episode.reward or 0.0) - sum(shares)
-        return [s + grounding * (turn.status == "ok") for turn, s in zip(episode.turns, shares, strict=True)]
+        grounded = (turn.status == "ok" and turn.purpose == "action" for turn in episode.turns)
+        return [share + grounding * is_so for share, is_so in zip(shares, grounded, strict=True)]
 
     rewarded = [(episode, rewards(episode)) for group in groups for episode in group.episodes]
     return estimate(rewarded, values, gamma, lam, whiten=whiten)

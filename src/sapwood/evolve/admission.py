@@ -55,7 +55,7 @@ class Admission:
         venue = replace(self.venue, recipe=child)
         check_endpoint(child, child.model)
         venue.check_harness()
-        if parent.evolve.trains_at_the_gate:
+        if not parent.evolve.frozen:
             checked_algorithms(venue)
         shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
         if parent.model.name == TINY and shapes:
@@ -96,6 +96,8 @@ def closed(key: str, recipe: Recipe) -> str | None:
         return " without evolve.code=true."
     if key.startswith(_SEARCHING) and recipe.harness.feedback == "verifier":
         return ", as the search asks the verifier."
+    if key.startswith(_SEARCHING) and settings.parts is None:  # it would buy attempts that no budget counts
+        return " unless evolve.parts lists it."
     if section != "harness" and (settings.parents or settings.steps == 0):
         return ", which is no part of the harness."
     if section == "harness" and settings.parts is not None and name.partition(".")[0] not in settings.parts:

@@ -10,17 +10,15 @@ from statistics import fmean
 
 from sapwood.chat.endpoint import Endpoint
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Episode, Score
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
+from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.recipes.settings import PoolSettings
 from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.runs.archive import Scores, Sheet
 from sapwood.runs.records import Pool
 from sapwood.train.agent import Agent, open_agent
-from sapwood.train.evaluator import play_watched
-from sapwood.train.guards import NothingScored
 from sapwood.train.pool import choose_pool
 from sapwood.train.scores import attempts_by_task
 from sapwood.train.venue import Venue
@@ -148,23 +146,8 @@ def _successes(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:
 
 
 def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> list[list[float]]:
-    """A failure of the harness, as to run out of time, scores 0. Any other is an outage."""
     recipe = agent.venue.recipe
     decks = [Deck([task for env, task in dealt if env == label], label) for label in dict(dealt)]
     plan = evaluation_plan(decks, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
-    episodes = list[Episode]()
-    try:
-        play_watched(agent, plan, recipe.eval.sampling_temperature, episodes)
-    except NothingScored:
-        if not all(map(_is_own_doing, episodes)):
-            raise
-    attempts = attempts_by_task([replace(e, score=Score(0.0)) if _is_own_doing(e) else e for e in episodes])
+    attempts = attempts_by_task(play_charged(agent, plan, recipe.eval.sampling_temperature))
     return [attempts.get(task.name_in(env), []) for env, task in dealt]
-
-
-def _is_own_doing(episode: Episode) -> bool:
-    """A prompt that fills the context too, or a longer one would drop the hard tasks."""
-    return not episode.score and (
-        episode.ending == "context_limit"
-        or (episode.failure is not None and episode.failure.part == "harness")
-    )

@@ -35,6 +35,16 @@ class Budget:
         """What a ranking of harnesses leaves for the gate."""
         return (1 + FINALISTS) * self.most_pairs * self.recipe.eval.samples
 
+    @property
+    def stops(self) -> range:
+        """The steps after which there is a search."""
+        settings, steps = self.recipe.evolve, self.recipe.steps
+        return range(0, 1 if settings.frozen else steps, settings.every or steps)
+
+    def up_to(self, step: int) -> int:
+        """For the rankings so far. One would take all that there is, so each gets an equal share."""
+        return self.recipe.evolve.rollouts * sum(stop <= step for stop in self.stops) // len(self.stops)
+
     def check(self, steps: int) -> None:
         """Refuse one that could not test a single candidate."""
         settings = self.recipe.evolve
@@ -43,9 +53,11 @@ class Budget:
             least = (
                 self.for_the_final + settings.tasks + 2 * settings.ranking_tasks * self.recipe.eval.samples
             )
+            least *= len(self.stops)
         if settings.rollouts < least:
             raise InputError(
-                f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, or lower evolve.steps."
+                f"To test one candidate takes {least} rollouts. Raise evolve.rollouts, "
+                f"or lower evolve.{'steps' if settings.trains_at_the_gate else 'pairs'}."
             )
 
     def reaches_to_a_round(self, step: int, steps: int) -> bool:

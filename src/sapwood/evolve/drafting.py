@@ -23,12 +23,11 @@ from sapwood.envs.options import open_model
 from sapwood.envs.scripted import reference_of
 from sapwood.evolve.admission import Admission, objection, screening_of
 from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
-from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, success_of
+from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown, success_of
 from sapwood.recipes.layers import VariantLayer
 from sapwood.rollout.dealing import Deck
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import Lesson
-from sapwood.runs.secrets import without_secrets
 from sapwood.train.agent import Agent
 from sapwood.train.pieces import Piece
 from sapwood.train.venue import Venue, local_helper
@@ -62,7 +61,7 @@ class Draft:
         self._brief = brief = brief or Brief(archive.winner, development_decks(self._venue), TRIES)
         self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts - brief.reserve)
         with metered(Usage()) as self._usage:
-            surveyed = self._probe.survey(brief.decks, brief.tries)
+            surveyed = self._probe.survey(brief.decks, brief.tries, is_edited=brief.parent != archive.winner)
             self._solved = [] if recipe.evolve.trains_at_the_gate else self._probe.worked(surveyed)
         by_arena = [(arena, [e for e in surveyed if e.env == arena.label]) for arena in self._venue.arenas]
         self._arena, self._episodes = min(by_arena, key=lambda pair: success_of(pair[1]))
@@ -114,7 +113,7 @@ class Draft:
     def evidence(self, findings: Sequence[Finding] = ()) -> Evidence:
         env, earlier = self._arena.tasks.env, (w for one in self._archive.rounds for w in one.solved)
         return Evidence(
-            *(without_secrets(self._recipe), self._step, findings, self._episodes),
+            *(as_shown(self._recipe), self._step, findings, self._episodes),
             *(env.instructions, env.tools, max(map(self._moves, self._tasks)), self._tried),
             *(self._try_out, functools.partial(ask, self._model, self._venue, self._rng), self._rng),
             solved=list(dict.fromkeys([*earlier, *self._solved])),

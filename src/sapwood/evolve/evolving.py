@@ -12,6 +12,7 @@ from sapwood.chat.ledger import CALLS, Ledger
 from sapwood.core.errors import InputError
 from sapwood.core.usage import Usage
 from sapwood.evolve.bench.benching import SURVEY, Bench, BenchReport
+from sapwood.evolve.charging import charged
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import MOST_STEPS, Origin
 from sapwood.evolve.search import Search
@@ -27,6 +28,7 @@ from sapwood.train.evaluator import Evaluator
 from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport
 from sapwood.train.resume import MAY_CHANGE, first_difference
+from sapwood.train.scores import summarise
 from sapwood.train.training import train_in
 from sapwood.train.venue import open_venue
 
@@ -93,16 +95,18 @@ def evolve(
         report = bench.report(search, _evaluated) if bench else None
     archive = search.archive
     return Evolution(
-        *(
-            before,
-            after,
-            archive.changes,
-            tuple(archive.candidates),
-            archive.rollouts,
-            archive.usage,
-            ledger.spent,
-        ),
-        *(time.monotonic() - started, str(folder.winner), model, str(folder.path), report),
+        before=before,
+        after=after,
+        changes=archive.changes,
+        candidates=tuple(archive.candidates),
+        rollouts=archive.rollouts,
+        usage=archive.usage,
+        spent=ledger.spent,
+        seconds=time.monotonic() - started,
+        winner=str(folder.winner),
+        model=model,
+        out=str(folder.path),
+        bench=report,
     )
 
 
@@ -110,7 +114,7 @@ def _search_and_train(
     search: Search, settings: Recipe, folder: RunFolder, run: RunFolder, on_step: OnStep | None
 ) -> None:
     """Up to the last search, with no look at the held-out tasks."""
-    stops = range(0, settings.steps, settings.evolve.every or settings.steps)
+    stops = search.budget.stops
     for stop in stops:
         if (done := max(run.checkpoints(), default=0)) < stop:
             with contextlib.suppress(Pause):
@@ -165,10 +169,10 @@ def _pausing_at(stop: int, on_step: OnStep | None) -> OnStep:
 
 
 def _evaluated(folder: RunFolder, recipe: Recipe) -> Evaluation:
-    if not (report := folder.evaluation()):
+    if not folder.evaluation():
         atomic.remove(folder.path)  # what an interruption left of it
-        report = evaluate_in(folder, recipe)
-    return report
+        evaluate_in(folder, recipe)
+    return summarise(charged(folder.episodes("model") or []))
 
 
 def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:

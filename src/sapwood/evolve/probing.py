@@ -19,6 +19,7 @@ from sapwood.doctor.diagnosis import chart_of, examine
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import Outage
 from sapwood.evolve.arms import scoring_split
+from sapwood.evolve.charging import play_charged
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
 from sapwood.recipes.layers import LayerSettings
@@ -48,10 +49,14 @@ class Probe:
     def rollouts(self) -> int:
         return self._agent.runner.played
 
-    def survey(self, decks: Sequence[Deck], tries: int) -> list[Episode]:
+    def survey(self, decks: Sequence[Deck], tries: int, *, is_edited: bool) -> list[Episode]:
+        """That nothing can be scored stops the search, unless an edit of its own is to blame."""
         recipe, rng = self._venue.recipe, random.Random(next(self._seeds))
         drawn = [replace(d, tasks=rng.sample(d.tasks, min(len(d.tasks), recipe.evolve.tasks))) for d in decks]
-        return play_watched(self._agent, self._plan(drawn, tries), recipe.rollout.temperature, [])
+        plan, temperature = self._plan(drawn, tries), recipe.rollout.temperature
+        if is_edited:
+            return play_charged(self._agent, plan, temperature)
+        return play_watched(self._agent, plan, temperature, [])
 
     def worked(self, episodes: Sequence[Episode]) -> list[Worked]:
         """The successes among them, played again so as to have the environment's own words."""
@@ -83,8 +88,6 @@ class Probe:
 
     async def _worked(self, episode: Episode) -> Worked | None:
         harness = self._agent.harnesses[episode.env]
-        if any(tool.irreversible or tool.name in harness.settings.approve for tool in harness.prompt.tools):
-            return None
         played = await replayed(episode, harness, self._venue.pools[episode.env])
         seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]
         seen += ["\n".join(exchange.results) for exchange in played.exchanges[:-1]]

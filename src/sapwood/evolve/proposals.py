@@ -11,10 +11,12 @@ from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.recipes.evolve import BenchSettings
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.archive import Candidate, Worked
 from sapwood.runs.lessons import Lesson
+from sapwood.runs.secrets import without_secrets
 
 Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
 
@@ -75,6 +77,12 @@ class Evidence:
 
 
 Proposer = Callable[[Evidence], Iterable[Proposal | Unreadable]]
+
+
+def as_shown(recipe: Recipe) -> Recipe:
+    """Without secrets, a benchmark's reference harness, and the file that names its hidden tasks."""
+    env = recipe.env.model_copy(update={"splits": None})
+    return without_secrets(recipe.model_copy(update={"bench": BenchSettings(), "env": env}))
 
 
 def success_of(episodes: Iterable[Episode]) -> float:

@@ -167,6 +167,12 @@ class Search:
                 "tasks",
             )
         check_endpoint(self._base, self._base.model)
+        is_here = self._base.rollout.isolation == "thread" and not self._base.cluster.env_workers
+        if self._settings.spend and not is_here and any(a.tasks.source.models for a in venue.everywhere):
+            raise InputError(
+                "evolve.spend cannot limit an environment that calls a model from another process. "
+                "Set rollout.isolation=thread, and leave out cluster.env_workers."
+            )
         check_splits(venue) if self._settings.frozen else checked_algorithms(venue)
         if self._base.eval.split == (split := scoring_split(venue)):
             log.warning("The %s tasks pick the winner, so its final score on them will flatter it.", split)

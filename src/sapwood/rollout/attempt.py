@@ -59,8 +59,7 @@ class Attempt:
         if place.snapshot is not None:
             await env.call("restore", _own_copy(place.snapshot))
         else:
-            irreversible = {tool.name for tool in harness.prompt.tools if tool.irreversible}
-            await _replay(place.course, opening, env, irreversible)
+            await _replay(place.course, opening, env, set(harness.irreversible))
         return cls(harness, env, trace, place)
 
     async def place(self) -> Place:
@@ -177,7 +176,8 @@ async def carry_out(action: Action | BadCall, env: Playable) -> Step:
 
 async def _listed(harness: "Harness", env: Playable) -> list[str]:
     moves = await env.allowed_actions() if harness.settings.lists_actions else ()
-    return [as_reply(move, LineFormat(harness.prompt.tools)) for move in moves]
+    lines = (as_reply(move, LineFormat(harness.prompt.tools)) for move in moves)
+    return [await harness.guards.admitted_text(line) for line in lines]
 
 
 async def _replay(course: Course, opening: Sequence[Message], env: Playable, irreversible: set[str]) -> None:

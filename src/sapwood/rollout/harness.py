@@ -21,7 +21,7 @@ from sapwood.rollout.imagination import Simulator
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.parts.asides import Asides
 from sapwood.rollout.parts.formatting import Formatter, Scene, task_line
-from sapwood.rollout.parts.guards import Guards, Stopped
+from sapwood.rollout.parts.guards import Guards, Stopped, irreversible_tools
 from sapwood.rollout.parts.lats import lats
 from sapwood.rollout.parts.memory import in_window
 from sapwood.rollout.parts.notes import recalled
@@ -113,6 +113,10 @@ class Harness:
     def local_voice(self) -> LocalVoice:
         assert isinstance(self.voice, LocalVoice), "only a local model is trained"
         return self.voice
+
+    @property
+    def irreversible(self) -> list[str]:
+        return irreversible_tools(self.settings, self.prompt.tools)
 
     @functools.cached_property
     def asides(self) -> Asides:

@@ -53,7 +53,8 @@ class Shaper:
         if reward.process:
             rewards = [scale.get(PROCESS, 1.0) * value for value in await self._process_rewards(episode)]
             turns = [
-                replace(t, shaping={**t.shaping, PROCESS: r}) for t, r in zip(turns, rewards, strict=True)
+                replace(t, shaping={**t.shaping, PROCESS: r}) if t.purpose == "action" else t
+                for t, r in zip(turns, rewards, strict=True)
             ]
         if reward.turn_weights:
             weights = turn_weights(await self._raw_weights(episode), [turn.sampled_tokens for turn in turns])
@@ -80,8 +81,19 @@ class Shaper:
         return [weights]
 
     async def _rate(self, episode: Episode, measure: str, criteria: Sequence[str] = ()) -> list[list[float]]:
+        """The judge sees only the actions. Any other turn gets their mean."""
         assert self.judge
-        return await rate(self.judge, episode, measure, criteria, self.recipe.reward.draws)
+        if not (actions := tuple(episode.actions)):
+            return [[0.0] * len(criteria or episode.turns)]
+        draws = await rate(
+            self.judge, replace(episode, turns=actions), measure, criteria, self.recipe.reward.draws
+        )
+
+        def for_every_turn(draw: list[float]) -> list[float]:
+            ratings = iter(draw)
+            return [next(ratings) if turn.purpose == "action" else fmean(draw) for turn in episode.turns]
+
+        return draws if criteria else list(map(for_every_turn, draws))
 
     async def _by_rule(self, key: str, episode: Episode) -> list[float]:
         host = ThreadHost(lambda: self.rules[key])

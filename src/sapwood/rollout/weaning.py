@@ -2,11 +2,12 @@
 
 from sapwood.core.env import Action, Move
 from sapwood.core.episode import Episode
-from sapwood.envs.live import EnvPool
+from sapwood.envs.live import EnvPool, Outage
 from sapwood.envs.scripted import Playthrough, play_moves
 from sapwood.recipes.layers import Advice
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.harness import Harness
+from sapwood.rollout.parts.guards import Refused, Stopped
 
 WEANED = "weaned"  # in the place of such a demonstration's layers
 
@@ -30,8 +31,16 @@ async def weaned(episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPo
 
 
 async def replayed(episode: Episode, harness: Harness, pool: EnvPool) -> Playthrough:
-    """Its actions without its mistakes, in the bare environment."""
-    actions = (harness.action_of(turn.reply) for turn in episode.actions if turn.status == "ok")
+    """Its actions without its mistakes, in the bare environment. Nothing, if they may not be made again."""
+    if harness.irreversible:
+        return Playthrough()
+    try:
+        replies = [
+            await harness.guards.passed("output", t.reply) for t in episode.actions if t.status == "ok"
+        ]
+    except (Refused, Stopped, Outage):
+        return Playthrough()
+    actions = map(harness.action_of, replies)
     moves: list[Move] = [
         move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]
     ]

@@ -15,6 +15,7 @@ from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluat
 from sapwood.runs.folder import HARNESS, RunFolder
 from sapwood.train.agent import Agent, check_endpoint, open_agent
 from sapwood.train.evaluator import Evaluator
+from sapwood.train.guards import NothingScored
 from sapwood.train.scores import compare, summarise
 from sapwood.train.venue import Venue, open_venue
 
@@ -82,7 +83,11 @@ def _in_harness(
 ) -> HarnessEvaluation:
     with open_venue(home.with_own_model(recipe)) as venue, open_agent(venue, venue.recipe.model) as agent:
         venue.prepare_helpers()
-        episodes = Evaluator(venue, agent, folder).episodes(f"{HARNESS}{name}", venue.evaluated())
+        try:
+            episodes = Evaluator(venue, agent, folder).episodes(f"{HARNESS}{name}", venue.evaluated())
+        except NothingScored:
+            log.warning("No episode in the harness %s could be scored.", name)
+            episodes = folder.episodes(f"{HARNESS}{name}-unfinished") or []
     comparison = compare(episodes, theirs)
     return HarnessEvaluation(
         **vars(summarise(episodes)),

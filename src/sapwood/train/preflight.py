@@ -9,6 +9,7 @@ from sapwood.envs.files.conversations import Example, read_examples
 from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.recipes.stages import Stage
 from sapwood.rollout.dictation import misfit
+from sapwood.rollout.parts.guards import irreversible_tools
 from sapwood.rollout.plans import FORKING
 from sapwood.train.venue import Venue
 
@@ -65,7 +66,7 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
                 "Define reference(task), or use sft with a file in algorithm.demonstrations.",
                 "tasks",
             )
-        irreversible = [tool.name for tool in env.tools if tool.irreversible]
+        irreversible = irreversible_tools(venue.recipe.harness, env.tools)
         if consults_references and (irreversible or not arena.tasks.has_references()):
             problem = f"the irreversible tool {irreversible[0]}" if irreversible else "none"
             raise InputError(

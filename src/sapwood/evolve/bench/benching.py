@@ -16,6 +16,7 @@ from sapwood.envs.splits import Splits
 from sapwood.evolve.arms import tries_at
 from sapwood.evolve.bench.sensitivity import split
 from sapwood.evolve.bench.workshop import Workshop
+from sapwood.evolve.charging import charged
 from sapwood.evolve.drafting import Brief, Draft, proposing_model
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import Origin
@@ -95,9 +96,10 @@ class Bench:
             if min(len(visible), len(hidden)) < FEWEST_TASKS:
                 raise Declined(
                     f"Only {len(visible) + len(hidden)} of {len(scores)} tasks tell harnesses apart. "
-                    "Raise bench.tasks or bench.harnesses, or start from a harness that solves some.",
+                    "Start anew with more bench.tasks or bench.harnesses, or a harness that solves some.",
                     "tasks",
                 )
+            pinned = venue.with_own_model(self._given)
             tasks = {task.id: task for task in venue.arenas[0].tasks.tasks}
             for number in range(len(survey.repeats), self._settings.repeats):
                 survey.repeats.append(
@@ -111,7 +113,7 @@ class Bench:
         atomic.write_text(self._splits, to_json(splits))
         self._counts = len(survey.tasks), len(visible), len(hidden)
         log.info("Of %d tasks, %d are visible and %d hidden.", *self._counts)
-        return amended(self._given, {"env.splits": str(self._splits), "eval.tasks": len(hidden)})
+        return amended(pinned, {"env.splits": str(self._splits), "eval.tasks": len(hidden)})
 
     def evolve(self, search: Search) -> None:
         if not self._evolver:
@@ -132,8 +134,8 @@ class Bench:
         """Once the start and the winner have played the hidden tasks."""
         folders = [RunFolder(self._folder.path / name) for name in ("before", RUN, "reference")]
         reference = evaluated(folders[2], self._with_reference(search.budget.recipe))
-        start, winner, theirs = (folder.episodes("model") for folder in folders)
-        gains = [compare(winner or start or [], other or []) for other in (start, theirs)]
+        start, winner, theirs = (charged(folder.episodes("model") or []) for folder in folders)
+        gains = [compare(winner or start, other) for other in (start, theirs)]
         finished = [one.score for one in search.archive.candidates if one.verdict == "kept"]
         bests = list(itertools.accumulate((score for score in finished if score is not None), max))
         report = BenchReport(

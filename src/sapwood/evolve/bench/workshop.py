@@ -16,11 +16,10 @@ from sapwood.evolve.admission import Admission
 from sapwood.evolve.arms import tries_at
 from sapwood.evolve.drafting import ask
 from sapwood.evolve.probing import OutOfRollouts
-from sapwood.evolve.proposals import Proposal
+from sapwood.evolve.proposals import Proposal, as_shown
 from sapwood.recipes.loading import amended
 from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
-from sapwood.runs.secrets import without_secrets
 from sapwood.train.agent import Agent
 
 Keys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
@@ -42,7 +41,7 @@ class Workshop:
         self._round = Round(0, 0, ROOT, [], None, 0, [])
         archive.rounds[:] = [self._round]  # an evolver that was cut short starts again
         archive.sheets.clear()
-        self.recipe, self.instructions = without_secrets(agent.venue.recipe), arena.tasks.env.instructions
+        self.recipe, self.instructions = as_shown(agent.venue.recipe), arena.tasks.env.instructions
         self.tasks: Sequence[Task] = arena.tasks.split("train")
         self.visible = len(self._visible)
 

@@ -1,6 +1,5 @@
 """Rounds in which any version may be the parent, and children are ranked on development tasks."""
 
-import contextlib
 import functools
 import itertools
 import logging
@@ -66,13 +65,17 @@ class Population:
 
     def evolve(self, proposer: Piece, lessons: Callable[[], Sequence[Lesson]]) -> Round:
         """Returns the round that takes the best versions to the gate."""
-        with contextlib.suppress(OutOfRollouts):
+        try:
             self._score(self._root, self._agent, len(self._ranking))
             self._commit()
             while len(self._rounds) < self._settings.rounds:
                 self._decline_if_sparse(PATIENCE)
                 self._draft(proposer, lessons())
                 self._commit()
+        except OutOfRollouts:
+            log.warning(
+                "evolve.rollouts reaches to %d of %d rounds.", len(self._rounds), self._settings.rounds
+            )
         for candidate in (candidate for one in self._rounds for candidate in one.waiting):
             candidate.verdict, candidate.problem = "untested", "evolve.rollouts does not reach to its test."
         self._decline_if_sparse(1)
@@ -185,7 +188,7 @@ class Population:
             )
 
     def _afford(self, rollouts: int) -> None:
-        if self._archive.rollouts + rollouts + self._budget.for_the_final > self._settings.rollouts:
+        if self._archive.rollouts + rollouts + self._budget.for_the_final > self._budget.up_to(self._step):
             raise OutOfRollouts
 
     @property

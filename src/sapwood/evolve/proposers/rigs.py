@@ -32,7 +32,7 @@ def easier(evidence: Evidence) -> Iterator[Rig]:
 
 
 def in_right_form(evidence: Evidence) -> Iterator[Rig]:
-    mistakes = fmean([turn.is_bad for episode in evidence.episodes for turn in episode.turns] or [0])
+    mistakes = fmean([turn.is_bad for episode in evidence.episodes for turn in episode.actions] or [0])
     if mistakes >= MANY_MISTAKES and evidence.tools:
         yield Rig(
             f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.",

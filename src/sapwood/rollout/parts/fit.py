@@ -8,7 +8,7 @@ from sapwood.envs.live import Outage
 from sapwood.envs.tasksets import TaskSet
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.parts.formatting import Formatter
-from sapwood.rollout.parts.guards import Guards
+from sapwood.rollout.parts.guards import Guards, irreversible_tools
 
 
 def check_fit(settings: HarnessSettings, task_sets: Sequence[TaskSet]) -> None:
@@ -21,7 +21,7 @@ def check_fit(settings: HarnessSettings, task_sets: Sequence[TaskSet]) -> None:
                 else "take {actions} out of the format"
             )
             raise InputError(f"{name} does not list its actions. Define allowed_actions(), or {mend}.")
-        if settings.search and (irreversible := [tool.name for tool in tasks.env.tools if tool.irreversible]):
+        if settings.search and (irreversible := irreversible_tools(settings, tasks.env.tools)):
             raise InputError(
                 f"harness.search would call the irreversible tool {irreversible[0]} "
                 "in attempts that it gives up. Leave it out.",

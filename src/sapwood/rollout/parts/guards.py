@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal
@@ -24,6 +25,8 @@ from sapwood.rollout.parts.formatting import substituted
 NOT_APPROVED = "The call was not approved."
 _MESSAGES = {"input": "[withheld]", "output": "That reply is not allowed.", "action": "That is not allowed."}
 _REDACTED = "[redacted]"
+_one_question = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+_terminal = threading.Lock()  # a question outlives its episode's time-out, and no answer may go to another
 
 
 class Refused(Exception):
@@ -43,7 +46,6 @@ class Guards:
         self._functions = {name: _imported(name, "text") for name in named}
         if settings.approve:
             self._functions[settings.approver] = _approver(settings.approver)
-        self._one_question = asyncio.Lock()
 
     async def passed(self, on: Literal["input", "output", "action"], text: str) -> str:
         """Perhaps redacted. Raises `Refused` or `Stopped`."""
@@ -64,9 +66,8 @@ class Guards:
             return str(refusal)
 
     async def admitted(self, message: Message) -> Message:
-        if message.speaker == "system" or (text := await self.admitted_text(message.text)) == message.text:
-            return message
-        return Message.of(message.speaker, text)
+        text = await self.admitted_text(message.text)
+        return message if text == message.text else message.of(message.speaker, text)
 
     async def permit(self, action: Action, task: Task) -> None:
         """All of a reply's calls, or none. Nobody is asked about one that a guard refuses."""
@@ -74,7 +75,7 @@ class Guards:
             await self.passed("action", as_reply(move, self._lines))
         for call in action.calls:
             if call.name in self._settings.approve:
-                async with self._one_question:
+                async with _one_question.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                     if await self._call(self._settings.approver, call, task) is not True:
                         raise Refused(NOT_APPROVED)
 
@@ -93,10 +94,16 @@ class Guards:
             raise Outage("harness", f"{name} raised {described(error)}", trace) from None
 
 
+def irreversible_tools(settings: HarnessSettings, tools: Sequence[Tool]) -> list[str]:
+    """With those that need approval, which holds for one call."""
+    return [tool.name for tool in tools if tool.irreversible or tool.name in settings.approve]
+
+
 def ask_at_the_terminal(call: ToolCall, task: Task) -> bool:
     shown = json.dumps({"task": task.id, "tool": call.name, "arguments": dict(call.arguments)})  # escaped
-    print(f"\n{shown}\nAllow this call? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    with _terminal:
+        print(f"\n{shown}\nAllow this call? [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _approver(name: str) -> Callable[..., Any]:

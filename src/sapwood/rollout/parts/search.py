@@ -43,14 +43,20 @@ class Searcher:
     _usage: Usage = field(default_factory=Usage)
 
     async def run(self, search: Callable[["Searcher"], Awaitable[None]]) -> tuple[Ending, Score | None]:
-        """The first of the attempts that are believed best counts. The others' actions become trials."""
+        """The first attempt that is believed best counts, or one that a guard stopped.
+
+        The others' actions become trials.
+        """
         try:
             with metered(self._usage):
                 await search(self)
         except Stopped:
             if not self.outcomes:
                 return "guard", None
-        best, turns = max(self.outcomes, key=lambda outcome: outcome.belief), self.trace.turns
+        best, turns = (
+            max(self.outcomes, key=lambda one: (one.ending == "guard", one.belief)),
+            self.trace.turns,
+        )
         counting = {move.turn for move in best.course.moves}
         for at, turn in enumerate(turns):
             if turn.purpose == "action" and at not in counting:
@@ -63,7 +69,8 @@ class Searcher:
         """An attempt that has begun is played to its end, even past the budget."""
         budget = self.harness.settings.search_tokens
         is_spent = budget is not None and self._usage.tokens >= budget
-        return any(is_spent or outcome.belief >= 1 or not self.trace.turns for outcome in self.outcomes)
+        is_stuck = not self.trace.turns  # as the prompt fills the context
+        return any(is_spent or is_stuck or one.belief >= 1 or one.ending == "guard" for one in self.outcomes)
 
     @property
     def exploring(self) -> float:
