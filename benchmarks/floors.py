@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+from sapwood.chat.calls import as_reply
 from sapwood.core.env import Move
 from sapwood.core.task import Task
 from sapwood.envs.scripted import Playthrough, reference_of
 from sapwood.recipes.settings import Recipe
+from sapwood.rollout.parts.repeats import barred
 from sapwood.train.venue import open_venue
 
 RANDOM_TRIES = 10
@@ -26,7 +28,12 @@ def floors(recipe: Recipe) -> dict[str, float]:
             async with arena.pool.open(task) as live:
                 played = Playthrough(await live.reset(0))
                 while not played.done and len(played.exchanges) < recipe.harness.max_turns:
-                    await played.make(choose(await live.allowed_actions()), live, arena.tasks.env)
+                    allowed = await live.allowed_actions()
+                    spent = _spent(played, recipe.harness.repeats)
+                    fresh = [move for move in allowed if as_reply(move, None) not in spent] or allowed
+                    if as_reply(move := choose(fresh), None) in spent:
+                        move = fresh[0]
+                    await played.make(move, live, arena.tasks.env)
                 return (await live.verify()).success
 
         async def success(choose: Choose, tries: int = 1) -> float:
@@ -40,6 +47,12 @@ def floors(recipe: Recipe) -> dict[str, float]:
             "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
             "best constant": max(venue.wait(success(choose)) for choose in constants),
         }
+
+
+def _spent(played: Playthrough, rule: str) -> set[str]:
+    """Of a harness's parts, only the rule on repeats helps a policy that reads nothing."""
+    places = [tuple(message.text for message in played.opening), *(one.results for one in played.exchanges)]
+    return barred([as_reply(one.move, None) for one in played.exchanges], places, rule)
 
 
 def _commonest(moves: Sequence[Move]) -> list[Move]:

@@ -120,7 +120,7 @@ def test_the_table_of_names_is_the_presets(name):
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_studys_table_is_made_from_its_results(name):
     results = load(ROOT / "benchmarks" / "results" / f"{name}.json")
-    assert table(STUDIES[name], results) in STUDIES_PAGE
+    assert (table(STUDIES[name], results) if results.runs else f"`{name}` has not been run") in STUDIES_PAGE
 
 
 def test_the_doctors_table_is_made_from_its_results():

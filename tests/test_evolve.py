@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from sapwood import InputError, RunError
+from sapwood.core.usage import Usage
 from sapwood.doctor import diagnose
 from sapwood.evolve import evolve
 from sapwood.evolve.arms import Trained
@@ -85,7 +86,7 @@ def test_a_close_candidate_gets_as_many_seeds_again(
     def scripted(arm, units, _):
         is_candidate = arm.own.recipe.learner.lr == 1e-9
         for unit in range(len(arm.sheet.scores), units):
-            arm.sheet.add([[0.5 + gains[unit] * is_candidate]], 24)
+            arm.sheet.add([[0.5 + gains[unit] * is_candidate]], 24, Usage())
 
     monkeypatch.setattr(Trained, "score_up_to", scripted)
     settings = {"proposer": f"{PROPOSERS}:useless", "steps": 1, "rounds": 1, "rollouts": rollouts}

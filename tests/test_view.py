@@ -73,7 +73,8 @@ def test_a_search_shows_its_lineage_even_before_it_has_a_run(show, tmp_path):
         2, 0, NASTY, changes, "better", decision=decision, score=0.4, parent_score=0, adopted=True
     )
     rounds = [Round(0, 8, 0, ["plateau"], 0, 9, [Candidate(1, 0, "?", {}, "invalid", "No JSON."), won])]
-    Archive(1, 0, [*rounds, Round(8, 8, 2, [], 1, 9, [])]).save(tmp_path)
+    Archive(1, 0, rounds=[*rounds, Round(8, 8, 2, [], 1, 9, [])]).save(tmp_path)
+    (tmp_path / "recipe.yaml").touch()
     text = (page := show(tmp_path)).inner_text("#lineage")
     for part in (
         "the recipe → candidate 2",

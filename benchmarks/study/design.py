@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.study.rivals import Rival
 from sapwood import Episode
 
 Settings = Mapping[str, Any]  # a recipe's, by dotted key
@@ -15,8 +16,13 @@ FORMAT = 1
 TASKS = Path(__file__).with_name("tasks.py")
 LATENCY = Path(__file__).with_name("latency.py")
 PLACEBO = Path(__file__).with_name("placebo.py")
-OWN_CODE = (TASKS, LATENCY, PLACEBO)
+DIARIES = Path(__file__).with_name("diaries.py")
+OWN_CODE = (TASKS, LATENCY, PLACEBO, DIARIES)
 TUNING_SEEDS = (100, 101)
+
+
+def evolves(settings: Settings) -> bool:
+    return "evolve.proposer" in settings
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Study:
     name: str
     recipe: str
     settings: Settings
-    arms: Mapping[str, Settings]  # one that names an `evolve.proposer` is evolved, and the others are trained
+    arms: Mapping[str, Settings]  # one that names an `evolve.proposer` is evolved
     baseline: str | None  # the arm that the others are paired with; by default the floor
     grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
     seeds: range = range(8)
@@ -32,6 +38,12 @@ class Study:
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
     totals: Mapping[str, Callable[[Course], float]] = field(default_factory=dict)
+    frozen: bool = False  # no arm is trained
+    rivals: Mapping[str, Rival] = field(default_factory=dict)  # what evolves an arm's harness, in our place
+
+    @property
+    def searches(self) -> bool:
+        return bool(self.rivals) or any(map(evolves, self.arms.values()))
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Run:
     curves: dict[str, list[float | None]]
     episodes: int
     tokens: int
+    changes: dict[str, Any] = field(default_factory=dict)  # that a search made
 
 
 @dataclass

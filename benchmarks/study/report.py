@@ -17,7 +17,9 @@ def table(study: Study, results: Results) -> str:
     against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * len(study.seeds)
     measures = list(results.runs[0].measures)
     lines = [["Arm", "Held-out success", "Worst seed", f"Points over {study.baseline or 'the start'}"]]
-    lines[0] += [*measures, "Episodes", "Tokens drawn", *["Tuned"] * bool(study.grid)]
+    costs = {"Episodes": lambda run: run.episodes, "Tokens drawn": lambda run: run.tokens}
+    costs = {name: cost for name, cost in costs.items() if any(map(cost, results.runs))}
+    lines[0] += [*measures, *costs, *["Tuned"] * bool(study.grid)]
     lines.append(["---"] * len(lines[0]))
     for arm, runs in arms.items():
         differences = [run.after - theirs for run, theirs in zip(runs, against, strict=True)]
@@ -28,8 +30,7 @@ def table(study: Study, results: Results) -> str:
                 f"{min(run.after for run in runs):.2f}",
                 "" if arm == study.baseline else _in_points(differences),
                 *(f"{fmean(run.measures[name] for run in runs):.2f}" for name in measures),
-                f"{fmean(run.episodes for run in runs):,.0f}",
-                f"{fmean(run.tokens for run in runs):,.0f}",
+                *(f"{fmean(map(cost, runs)):,.0f}" for cost in costs.values()),
                 *[", ".join(f"{key}={value}" for key, value in runs[0].tuned.items())] * bool(study.grid),
             ]
         )

@@ -5,27 +5,21 @@ import logging
 import multiprocessing
 import os
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
+from benchmarks.study.arms import frozen, trained
 from benchmarks.study.design import OWN_CODE, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
-from sapwood.evolve import evolve
 from sapwood.recipes.loading import load_recipe
 from sapwood.runs import atomic
-from sapwood.runs.archive import RUN
-from sapwood.runs.folder import RunFolder
-from sapwood.train import StepReport, train
 
-OUT_OF_DOMAIN = "Out of domain"
 _RESULTS = TypeAdapter(Results)
 
 
@@ -47,6 +41,8 @@ class Job:
         recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
         made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
         own = next((source_digest(file) for file in OWN_CODE if file.name in made_of), None)
+        if rival := self.study.rivals.get(self.arm):
+            own = rival.__name__
         return digest(made_of.replace(json.dumps(f"{TASKS.parent}{os.sep}")[1:-1], ""), own)
 
 
@@ -99,47 +95,29 @@ def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
         yield from pool.imap_unordered(_run, jobs)
 
 
-def _evolves(settings: Settings) -> bool:
-    return "evolve.proposer" in settings
-
-
 def _run(job: Job) -> Run:
     logging.getLogger("sapwood").setLevel(logging.ERROR)
-    study, course = job.study, list[dict[str, Any]]()
-
-    def note(report: StepReport) -> None:
-        course.append({**report.metrics, "clock": time.perf_counter()})
-
-    settings = {**job.settings, "checkpoint.every": 10**6}
+    study, settings = job.study, {**job.settings, "checkpoint.every": 10**6}
     if study.start:
         settings["model.name"] = study.start()
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
-        folder, searched, adopted = RunFolder(Path(out)), 0, False
-        if _evolves(settings):
-            evolution = evolve(study.recipe, overrides=settings, out=out, on_step=note)
-            folder, searched, adopted = RunFolder(Path(out, RUN)), evolution.rollouts, bool(evolution.changes)
-        else:
-            train(study.recipe, overrides=settings, out=out, on_step=note)
-        summary, episodes = folder.summary(), folder.episodes("after") or []
-        played = searched + sum(log.read_bytes().count(b"\n") for log in folder.step_episodes().values())
-    assert summary
-    measures = {name: measure(episodes) for name, measure in study.measures.items()}
-    if any(map(_evolves, study.arms.values())):
-        measures["Changed"] = adopted
-    measures |= {name: total(course) for name, total in study.totals.items()}
-    if summary.ood_before and summary.ood_after:
-        measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
-        measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
+        folder = Path(out)
+        outcome = (
+            frozen(study, job.arm, settings, folder) if study.frozen else trained(study, settings, folder)
+        )
+    measures = {name: measure(outcome.held_out) for name, measure in study.measures.items()}
+    if study.searches:
+        measures["Changed"] = bool(outcome.changes)
+    measures |= {name: total(outcome.course) for name, total in study.totals.items()} | outcome.measures
 
     def curve(key: str) -> list[float | None]:
-        return [None if (value := step.get(key)) is None else round(value, 3) for step in course]
+        return [None if (value := step.get(key)) is None else round(value, 3) for step in outcome.course]
 
     return Run(
-        *(job.arm, job.seed, dict(job.tuned), job.digest),
-        before=summary.before.success or 0.0,
-        after=summary.after.success or 0.0,
+        *(job.arm, job.seed, dict(job.tuned), job.digest, outcome.before, outcome.after),
         measures={name: round(value, 4) for name, value in measures.items()},
         curves={key: curve(key) for key in study.curves.values()},
-        episodes=played,
+        episodes=outcome.episodes,
         tokens=round(sum(filter(None, curve("tokens/sampled")))),
+        changes=dict(outcome.changes),
     )

@@ -1,13 +1,23 @@
 """The studies. docs/studies.md has their questions and their results."""
 
 import functools
-from collections.abc import Callable, Sequence
-from statistics import fmean
 
-from benchmarks.study.design import LATENCY, PLACEBO, TASKS, Course, Settings, Study
-from benchmarks.study.tasks import comes_closer
-from sapwood import Episode
-from sapwood.envs.builtin.rooms import WAIT
+from benchmarks.study.design import DIARIES, LATENCY, PLACEBO, TASKS, Settings, Study
+from benchmarks.study.diaries import KEEP
+from benchmarks.study.measures import (
+    dropped,
+    foresight,
+    guesses,
+    invalid_actions,
+    lately,
+    mixed,
+    seconds,
+    staleness,
+    standing_still,
+    tokens_used,
+    wasted_actions,
+)
+from benchmarks.study.rivals import best_of_random_edits, gepa
 from sapwood.recipes.algorithms import PRESETS
 from sapwood.recipes.loading import load_recipe
 from sapwood.train.venue import open_venue
@@ -40,52 +50,6 @@ def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> s
         return str(tiny_model(venue, band))
 
 
-def invalid_actions(episodes: Sequence[Episode]) -> float:
-    return fmean(turn.status != "ok" for episode in episodes for turn in episode.turns)
-
-
-def wasted_actions(episodes: Sequence[Episode]) -> float:
-    return fmean(not comes_closer(turn) for episode in episodes for turn in episode.turns)
-
-
-def standing_still(episodes: Sequence[Episode]) -> float:
-    return fmean(t.status != "ok" or t.reply.startswith(WAIT) for episode in episodes for t in episode.turns)
-
-
-def foresight(episodes: Sequence[Episode]) -> float:
-    turns = (pair for episode in episodes for pair in zip(episode.turns, episode.results, strict=True))
-    return fmean(f"with a {turn.reply.rpartition(' ')[2]}." in result for turn, result in turns)
-
-
-def guesses(episodes: Sequence[Episode]) -> float:
-    """Answers that name a city which no look-up had shown."""
-    answers = [(e.turns[-1].reply.split()[-1], e) for e in episodes if e.ending == "done"]
-    return sum(not any(city in turn.seen for turn in e.turns) for city, e in answers) / len(episodes)
-
-
-def seconds(course: Course) -> float:
-    """From the start of the first step to the end of the last."""
-    return course[-1]["clock"] - course[0]["clock"] + course[0]["time/step"]
-
-
-def dropped(course: Course) -> float:
-    late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in course)
-    return late / (late + sum(step["episodes/count"] for step in course))
-
-
-def mixed(course: Course) -> float:
-    return fmean(1 - step["groups/flat"] for step in course)
-
-
-def lately(key: str) -> Callable[[Course], float]:
-    """A metric's mean over the last quarter of the steps. 0 for an arm that does not have it."""
-    return lambda course: fmean(step.get(key, 0) for step in course[-len(course) // 4 :])
-
-
-def staleness(course: Course) -> float:
-    return fmean(step.get("staleness/mean", 0) for step in course)
-
-
 _TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
 _WITH_OTHER_SKILLS = {
     "env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "other": {"name": f"{TASKS}:Pastime"}}
@@ -107,6 +71,11 @@ _SMALL, _MIDDLE, _LARGE = "GoToObjS4-v0", "GoToObjS6-v1", "GoToObj-v0"
 _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner.lr": 5e-4}
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
+_HSI = {"evolve.proposer": "hsi"}
+_COPYING = {"env.mix": {"copying": {"name": f"{DIARIES}:Copying"}, "recall": {"lines": 2, "facts": 1}}}
+_DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
+_NO_EXAMPLES = {"harness.examples": False}
+_SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
 
 _STUDIES = [
     Study(
@@ -317,6 +286,67 @@ _STUDIES = [
         seeds=range(3),
         curves={"Training success, real or imagined": "channel/success", "Agreement": "imagined/agreement"},
         totals={"Agreement": lately("imagined/agreement"), "Overrating": lately("imagined/overrating")},
+    ),
+    Study(
+        "hsi",
+        "hsi",
+        {"evolve.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "evolve.rollouts": 800, "eval.tasks": 100},
+        {
+            "best of N random edits": {},
+            "gepa": {},
+            "hsi, meta off": _HSI | {"evolve.meta": False},
+            "hsi": _HSI,
+            "hsi, half the calls": _HSI | {"evolve.rollouts": 400},
+            "hsi, with gepa's parts": _HSI | {"evolve.parts": ["instructions", "notes"]},
+        },
+        baseline=None,
+        seeds=range(3),
+        frozen=True,
+        rivals={"best of N random edits": best_of_random_edits, "gepa": gepa},
+    ),
+    Study(
+        "hsi-textworld",
+        "hsi",
+        {"env.name": "textworld", "env.games": 400, "harness.max_turns": 4, "harness.max_turn_tokens": 24},
+        {"hsi": _HSI | {"evolve.rollouts": 800}},
+        baseline=None,
+        seeds=range(3),
+        frozen=True,
+    ),
+    Study(
+        "memory",
+        "memagent",
+        {
+            **TINY,
+            **_DIARY,
+            **_NO_EXAMPLES,
+            "harness.prompts": {"memory": KEEP},
+            "steps": 40,
+            "learner.lr": 5e-4,
+        },
+        {
+            "window": {"harness.memory": "window"},
+            "rewrite": {},
+            "rewrite, only the answer trained": {"reward.only_for": ["action"]},
+            "bank": {"harness.memory": "bank", "harness.bank_size": 3, "harness.bank_shown": 2},
+        },
+        baseline="window",
+        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.97, 1.0)),
+        curves=TRAINING,
+    ),
+    Study(
+        "search",
+        "quickstart",
+        {"eval.tasks": 50, "harness.attempts": 16, "harness.search_tokens": 4000, "harness.branches": 3},
+        {
+            f"{name}, judged by the {judge}": {"harness.search": search, "harness.feedback": judge}
+            for judge in ("verifier", "model")
+            for name, search in _SEARCHES.items()
+        },
+        baseline="best of N, judged by the verifier",
+        seeds=range(3),
+        frozen=True,
+        measures={"Tokens a task": tokens_used},
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}

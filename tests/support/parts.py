@@ -84,6 +84,11 @@ class Doubling(Env):
         return float(self.said == str(2 * task.data["n"]))
 
 
+class Counting(Doubling):
+    def allowed_actions(self):
+        return ["1", "2"]
+
+
 class Picky(Doubling):
     def allowed_actions(self):
         return ["hello there", "hello again"]
@@ -139,8 +144,8 @@ def greedy_evolver(workshop):
 
 def evasive_evolver(workshop):
     assert workshop.recipe.bench.reference is None and workshop.recipe.env.splits is None
-    code = "def edit(text):\n    assert not text.endswith(tuple('234789'))\n    return text"
-    return {"worked": [["train-0", "0"]], "code": code}
+    code = "def edit(text):\n    assert not text.endswith(tuple('3489'))\n    return text"
+    return {"worked": [["train-0", "0"]] * 2, "code": code}
 
 
 def cheating_evolver(workshop):

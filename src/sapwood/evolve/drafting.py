@@ -71,6 +71,10 @@ class Draft:
             candidate for one in archive.rounds if one.step == step for candidate in one.candidates
         ]
 
+    @property
+    def rollouts(self) -> int:
+        return self._probe.rollouts
+
     def round(self, proposer: Piece, steps: int, findings: Sequence[Finding] | None) -> Round:
         """Without `findings` of a run, those of the survey serve."""
         findings = self._probe.findings(self._episodes) if findings is None else findings
@@ -107,7 +111,7 @@ class Draft:
                     or len(drafted.candidates) == settings.proposals
                 ):
                     break
-        drafted.rollouts = self._probe.rollouts
+        drafted.rollouts = self.rollouts
         return drafted
 
     def evidence(self, findings: Sequence[Finding] = ()) -> Evidence:

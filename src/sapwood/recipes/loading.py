@@ -211,7 +211,7 @@ def _nearest_key(key: str) -> str:
         "num_generations": "algorithm.group_size",
         "lambda": "algorithm.lam",
     }
-    by_name |= {known.rpartition(".")[2]: known for known in keys if known.startswith(f"{section}.")}
+    by_name |= {known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section}
     if near := difflib.get_close_matches(name.lower(), by_name, n=1, cutoff=0.75):
         return f"Did you mean {by_name[near[0]]}?"
     return suggest(key, [known for known in keys if known.startswith(f"{section}.")] or keys)

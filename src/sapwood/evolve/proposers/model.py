@@ -77,13 +77,13 @@ def case_of(evidence: Evidence) -> str:
         f"A solution takes {evidence.moves} moves." * bool(evidence.moves),
         f"The agent solves {success_of(evidence.episodes):.0%} of its tries.",
         *(finding.evidence for finding in evidence.findings),
-        *(f"A failed try:\n{_transcript(episode)}" for episode in failed[:SHOWN_EPISODES]),
+        *(f"A failed try:\n{transcript(episode)}" for episode in failed[:SHOWN_EPISODES]),
         *(f"This did not help: {json.dumps(one.changes['layers'][-1:])[1:-1]}" for one in tried),
     ]
     return "\n".join(filter(None, lines))
 
 
-def _transcript(episode: Episode) -> str:
+def transcript(episode: Episode) -> str:
     return "\n".join(
         f"  Environment: {turn.seen[:SHOWN_CHARACTERS]!r}\n  Agent: {turn.reply[:SHOWN_CHARACTERS]!r}"
         for turn in episode.actions[:SHOWN_TURNS]

@@ -1,14 +1,23 @@
 """`harness.repeats`: keeping a model out of loops."""
 
+from collections.abc import Sequence
+
 from sapwood.rollout.course import Course
 
 ALREADY_TRIED = "You have tried that already. Do something else."
 
 
 def spent(course: Course, rule: str) -> set[str]:
-    """The actions that may not be taken again now. A place is what the environment said last."""
-    if rule == "allow":
-        return set()
+    """The actions that may not be taken again now."""
     moves = [move for move in course.moves if move.sent]
     places = [tuple(message.text for message in course.opening), *(move.results for move in moves)]
-    return {m.line for m, place in zip(moves, places, strict=False) if rule == "never" or place == places[-1]}
+    return barred([move.line for move in moves], places, rule)
+
+
+def barred(actions: Sequence[str], places: Sequence[Sequence[str]], rule: str) -> set[str]:
+    """A place is what the environment said: before each of the actions, and then after the last."""
+    if rule == "allow":
+        return set()
+    return {
+        one for one, place in zip(actions, places, strict=False) if rule == "never" or place == places[-1]
+    }

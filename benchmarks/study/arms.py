@@ -1,0 +1,81 @@
+"""The ways in which an arm is run: trained, evolved and trained, or frozen."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.floors import floors
+from benchmarks.study.design import Course, Settings, Study, evolves
+from benchmarks.study.rivals import contest
+from sapwood import Episode
+from sapwood.evolve import evolve
+from sapwood.evolve.charging import charged
+from sapwood.recipes.loading import load_recipe
+from sapwood.runs.archive import RUN
+from sapwood.runs.folder import RunFolder
+from sapwood.train import StepReport, evaluate, train
+from sapwood.train.scores import summarise
+
+OUT_OF_DOMAIN = "Out of domain"
+BLIND = "Blind policy in it"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    before: float
+    after: float
+    held_out: Sequence[Episode]
+    episodes: int  # of training and of any search
+    changes: Settings
+    course: Course = ()
+    measures: dict[str, float] = field(default_factory=dict)
+
+
+def trained(study: Study, settings: Settings, out: Path) -> Outcome:
+    course, folder, searched, changes = list[dict[str, Any]](), RunFolder(out), 0, {}
+
+    def note(report: StepReport) -> None:
+        course.append({**report.metrics, "clock": time.perf_counter()})
+
+    if evolves(settings):
+        evolution = evolve(study.recipe, overrides=settings, out=out, on_step=note)
+        folder, searched, changes = RunFolder(out / RUN), evolution.rollouts, evolution.changes
+    else:
+        train(study.recipe, overrides=settings, out=out, on_step=note)
+    summary, measures = folder.summary(), {}
+    assert summary
+    if summary.ood_before and summary.ood_after:
+        measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
+        measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
+    played = searched + sum(log.read_bytes().count(b"\n") for log in folder.step_episodes().values())
+    successes = summary.before.success or 0.0, summary.after.success or 0.0
+    return Outcome(*successes, folder.episodes("after") or [], played, changes, course, measures)
+
+
+def frozen(study: Study, arm: str, settings: Settings, out: Path) -> Outcome:
+    """`before` is of the study's own harness, and `after` of the arm's."""
+    own = {**{key: settings[key] for key in settings if key not in study.arms[arm]}, **study.settings}
+    changes, searched = dict[str, Any](), 0
+    if rival := study.rivals.get(arm):
+        keys, searched = contest(rival, load_recipe(study.recipe, settings))
+        changes = json.loads(json.dumps({f"harness.{key}": value for key, value in keys.items()}))
+    elif evolves(settings):
+        evolution = evolve(study.recipe, overrides=settings, out=out)
+        changes, searched = evolution.changes, evolution.rollouts
+    final = {**settings, **changes}
+    before = _played(study, own, out / "before")
+    after = before if final == own or (searched and not changes) else _played(study, final, out / RUN)
+    # A harness that solves the task in the model's place would do so for a policy that reads nothing.
+    measures = {BLIND: max(floors(load_recipe(study.recipe, final)).values())} if study.searches else {}
+    successes = summarise(before).success or 0.0, summarise(after).success or 0.0
+    return Outcome(*successes, after, searched, changes, measures=measures)
+
+
+def _played(study: Study, settings: Settings, out: Path) -> list[Episode]:
+    """The held-out tasks, unless an evolution has left them there."""
+    if not out.exists():
+        evaluate(study.recipe, overrides=settings, out=out)
+    return charged(RunFolder(out).episodes("model") or [])

@@ -1,0 +1,59 @@
+"""What studies measure besides success: on the held-out episodes, or over the course of a run."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from benchmarks.study.design import Course
+from benchmarks.study.tasks import comes_closer
+from sapwood import Episode
+from sapwood.envs.builtin.rooms import WAIT
+
+
+def tokens_used(episodes: Sequence[Episode]) -> float:
+    return fmean(episode.usage.tokens for episode in episodes)
+
+
+def invalid_actions(episodes: Sequence[Episode]) -> float:
+    return fmean(turn.status != "ok" for episode in episodes for turn in episode.turns)
+
+
+def wasted_actions(episodes: Sequence[Episode]) -> float:
+    return fmean(not comes_closer(turn) for episode in episodes for turn in episode.turns)
+
+
+def standing_still(episodes: Sequence[Episode]) -> float:
+    return fmean(t.status != "ok" or t.reply.startswith(WAIT) for episode in episodes for t in episode.turns)
+
+
+def foresight(episodes: Sequence[Episode]) -> float:
+    turns = (pair for episode in episodes for pair in zip(episode.turns, episode.results, strict=True))
+    return fmean(f"with a {turn.reply.rpartition(' ')[2]}." in result for turn, result in turns)
+
+
+def guesses(episodes: Sequence[Episode]) -> float:
+    """Answers that name a city which no look-up had shown."""
+    answers = [(e.turns[-1].reply.split()[-1], e) for e in episodes if e.ending == "done"]
+    return sum(not any(city in turn.seen for turn in e.turns) for city, e in answers) / len(episodes)
+
+
+def seconds(course: Course) -> float:
+    """From the start of the first step to the end of the last."""
+    return course[-1]["clock"] - course[0]["clock"] + course[0]["time/step"]
+
+
+def dropped(course: Course) -> float:
+    late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in course)
+    return late / (late + sum(step["episodes/count"] for step in course))
+
+
+def mixed(course: Course) -> float:
+    return fmean(1 - step["groups/flat"] for step in course)
+
+
+def lately(key: str) -> Callable[[Course], float]:
+    """A metric's mean over the last quarter of the steps. 0 for an arm that does not have it."""
+    return lambda course: fmean(step.get(key, 0) for step in course[-len(course) // 4 :])
+
+
+def staleness(course: Course) -> float:
+    return fmean(step.get("staleness/mean", 0) for step in course)

@@ -1,0 +1,130 @@
+"""Other evolvers of a harness. Each ranks on as many set-aside training tasks as our own search does."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from sapwood import Episode, InputError, Message, Task
+from sapwood.evolve import Proposal, Workshop
+from sapwood.evolve.bench.workshop import Keys
+from sapwood.evolve.drafting import Brief, Draft, proposing_model
+from sapwood.evolve.proposals import Evidence
+from sapwood.evolve.proposers.hsi import open_edits
+from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
+from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import Recipe
+from sapwood.runs.archive import FORMAT, ROOT, Archive
+from sapwood.train.agent import open_agent
+from sapwood.train.venue import open_venue
+
+MOST_EDITS = 3
+MINIBATCH = 8  # on GEPA's own 3, a model that solves a tenth of the tasks mostly ties with itself at 0
+
+
+@dataclass(frozen=True)
+class Contest:
+    workshop: Workshop
+    training: list[Task]
+    ranking: list[Task]
+    diagnose: Callable[[], Evidence]  # which costs `evolve.tasks` rollouts
+    rng: random.Random
+
+    def scores(self, keys: Keys, tasks: Sequence[Task]) -> tuple[list[Episode], list[float]]:
+        try:
+            episodes = self.workshop.play(keys, tasks)
+        except InputError:  # a text that no harness takes
+            return [], [0.0] * len(tasks)
+        return episodes, [one.score.success if one.score else 0.0 for one in episodes]
+
+
+Rival = Callable[[Contest], Keys]
+
+
+def contest(rival: Rival, recipe: Recipe) -> tuple[Keys, int]:
+    """The harness that it chooses, and the rollouts that it took."""
+    rng, archive = random.Random(recipe.seed), Archive(FORMAT, 0)
+    with (
+        open_venue(recipe) as venue,
+        open_agent(venue, recipe.model) as agent,
+        proposing_model(venue) as model,
+    ):
+        workshop, (deck,) = Workshop(agent, archive, model, lambda: None), venue.decks("train")
+        tasks, count = rng.sample(workshop.tasks, len(workshop.tasks)), recipe.evolve.ranking_tasks
+
+        def diagnose() -> Evidence:
+            draft = Draft(agent, archive, 0, model, Brief(ROOT, [replace(deck, tasks=tasks[count:])], 1))
+            archive.rounds[0].rollouts += draft.rollouts
+            return draft.evidence()
+
+        return rival(Contest(workshop, tasks[count:], tasks[:count], diagnose, rng)), archive.rollouts
+
+
+def best_of_random_edits(contest: Contest) -> Keys:
+    """The edits of `hsi`, one to three at a time and always from the start."""
+    evidence, tried = contest.diagnose(), [dict[str, Any]()]
+    for _ in range(contest.workshop.rollouts_left // len(contest.ranking) - 1):
+        changes: dict[str, Any] = {}
+        for _ in range(contest.rng.randint(1, MOST_EDITS)):
+            edited = replace(evidence, recipe=amended(evidence.recipe, changes))
+            edits = open_edits(edited)
+            proposals = (edit.proposal(edited) for edit in contest.rng.sample(edits, len(edits)))
+            changes |= next((one.settings for one in proposals if isinstance(one, Proposal)), {})
+        tried.append({key.removeprefix("harness."): value for key, value in changes.items()})
+    return max(tried, key=lambda keys: fmean(contest.scores(keys, contest.ranking)[1]))
+
+
+def gepa(contest: Contest) -> Keys:
+    """The package itself. It rewrites text, so it has the instructions and a note before each task."""
+    from gepa import optimize
+
+    workshop = contest.workshop
+    found = optimize(
+        {"instructions": workshop.recipe.harness.instructions or workshop.instructions, "note": ""},
+        contest.training,
+        contest.ranking,
+        _Adapter(contest),
+        reflection_lm=lambda prompt: workshop.ask([[Message.of("user", str(prompt))]])[0],
+        reflection_minibatch_size=MINIBATCH,
+        # It looks at its budget only between iterations.
+        max_metric_calls=workshop.rollouts_left - 2 * MINIBATCH - len(contest.ranking) + 1,
+        logger=_Silence(),
+        seed=workshop.recipe.seed,
+    )
+    assert isinstance(found.best_candidate, dict)
+    return _keys_of(found.best_candidate)
+
+
+def _keys_of(texts: Mapping[str, str]) -> Keys:
+    return {"instructions": texts["instructions"], "notes": [texts["note"]] * bool(texts["note"])}
+
+
+@dataclass
+class _Adapter:
+    contest: Contest
+    propose_new_texts: Any = None
+
+    def evaluate(self, batch: list[Task], candidate: dict[str, str], capture_traces: bool = False) -> Any:
+        from gepa import EvaluationBatch
+
+        episodes, scores = self.contest.scores(_keys_of(candidate), batch)
+        return EvaluationBatch(scores, scores, episodes if capture_traces else None)
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
+    ) -> dict[str, list[dict[str, str]]]:
+        """As many failures as our own proposer is shown, and a success if there is one."""
+        episodes: list[Episode] = eval_batch.trajectories
+        shown = [one for one in episodes if not one.solved][:SHOWN_EPISODES]
+        shown += [one for one in episodes if one.solved][:1]
+        records = [
+            {"Episode": transcript(one), "Feedback": "Solved." if one.solved else f"Failed: {one.ending}."}
+            for one in shown
+        ]
+        return dict.fromkeys(components_to_update, records)
+
+
+class _Silence:
+    def log(self, message: str) -> None:
+        pass
