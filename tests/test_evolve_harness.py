@@ -202,6 +202,14 @@ def test_the_spending_limit_is_never_passed(frozen, tmp_path):
             evolve(frozen(server), out=tmp_path / "f", overrides={"evolve.spend": 2, "model.prices": None})
 
 
+def test_a_ledger_skips_a_line_that_was_cut_and_refuses_one_that_was_changed(tmp_path):
+    (path := tmp_path / "calls.jsonl").write_text('{"format": 1, "co')
+    assert Ledger(path, None).spent == 0
+    path.write_text('{"format": 1, "cost": "much"}')
+    with pytest.raises(InputError, match="damaged"):
+        Ledger(path, None)
+
+
 def test_a_server_that_is_down_costs_nothing(frozen, tmp_path):
     with serving(learns_from_examples) as server:
         recipe = frozen(server)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from sapwood.core.errors import InputError, RunError, SapwoodError
 from sapwood.core.sampling import FinishReason
@@ -57,10 +57,14 @@ class Ledger:
         self.spent = 0.0
         self.refusal: SapwoodError | None = None
         for line in path.read_bytes().splitlines() if path.exists() else ():
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # a kill cut it short
+            try:
                 if (values := json.loads(line))["format"] > FORMAT:
                     raise InputError(f"{path} is of a later format than this Sapwood reads. Upgrade Sapwood.")
                 self._take(_ENTRY.validate_python(values))
+            except (json.JSONDecodeError, UnicodeDecodeError):
+                continue  # a kill cut it short
+            except (ValidationError, LookupError, TypeError):
+                raise InputError(f"{path} is damaged, so what was spent is not known. Restore it.") from None
 
     @contextlib.contextmanager
     def in_force(self) -> Iterator["Ledger"]:

@@ -67,7 +67,7 @@ def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
             "tasks",
         ) from None
     unplaced, placed = {task.id: task for task in tasks}, []
-    for split, ids in listed.items():
+    for split, ids in sorted(listed.items()):
         for name in ids:
             if not (task := unplaced.pop(name, None)):
                 raise InputError(

@@ -110,8 +110,8 @@ def shallow_env(chart: Chart) -> Sign | None:
     if deaf and all(len(tool.results) == 1 for tool in tally.tools.records.values()):
         tool = tools[deaf[0]]
         evidence = (
-            f"{deaf[0]} gave one and the same result to {len(tool.calls)} or more different calls, "
-            "and no tool varies."
+            f"{deaf[0] or 'The environment'} gave one and the same result "
+            f"to {len(tool.calls)} or more different calls, and no tool varies."
         )
         return Sign(
             "state",
