@@ -1,4 +1,4 @@
-"""What `tiny` imitates before the study `memory`: to copy a line, but not which one is worth keeping."""
+"""What `tiny` imitates before the study `memory`: to keep a word, but not which one is worth keeping."""
 
 import random
 from collections.abc import Iterator
@@ -7,36 +7,46 @@ from sapwood import Action, Env, Step, Task
 from sapwood.envs.builtin.recall import Recall
 from sapwood.envs.splits import generated
 
-KEEP = "Keep a line."
+KEEP = "Keep a word."
 MOST_LINES = 3
 
 
 class Copying(Env):
-    """A request for a memory. Any of its lines will do, and the reference draws one by chance."""
+    """A request for a memory. The old one will do, or any line's last word, and the reference draws one."""
 
-    instructions = KEEP
+    instructions, kept = KEEP, ""
 
     def tasks(self) -> Iterator[Task]:
         return generated(lambda rng: {"seed": rng.randrange(1 << 30)}, 2000)
 
     def reset(self, task: Task, seed: int) -> str:
-        question, (memory, *chunk) = _request(task)
-        return "\n".join([f"Question: {question}", f"Memory: {memory}", "Text:", *chunk])
+        question, (earlier, *chunk) = _request(task)
+        return "\n".join([f"Question: {question}", f"Memory: {_last_word(earlier)}", "Text:", *chunk])
 
     def step(self, action: Action) -> Step:
         self.kept = action.text
         return Step(done=True)
 
     def verify(self, task: Task) -> float:
-        return float(self.kept in _request(task)[1])
+        return float(self.kept in map(_last_word, _request(task)[1]))
 
     def reference(self, task: Task) -> list[str]:
-        return [random.Random(task.id).choice(_request(task)[1])]
+        return [_last_word(random.Random(task.id).choice(_request(task)[1]))]
+
+
+class Reminded(Recall):
+    """The question, after a memory that is its answer."""
+
+    def reset(self, task: Task, seed: int) -> str:
+        return f"{self.expected(task)}\n{super().reset(task, seed).splitlines()[-1]}"
 
 
 def _request(task: Task) -> tuple[str, list[str]]:
     rng = random.Random(task.data["seed"])
-    count = rng.randint(2, 1 + MOST_LINES)
-    shape = {"lines": count, "facts": rng.randint(1, 2), "people": 4}
+    shape = {"lines": rng.randint(2, 1 + MOST_LINES), "facts": rng.randint(1, 2), "people": 4}
     *lines, question = Recall().reset(Task(task.id, task.data | shape), 0).splitlines()
     return question, lines
+
+
+def _last_word(line: str) -> str:
+    return line.split()[-1].rstrip(".")

@@ -72,8 +72,10 @@ _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
 _HSI = {"evolve.proposer": "hsi"}
-_COPYING = {"env.mix": {"copying": {"name": f"{DIARIES}:Copying"}, "recall": {"lines": 2, "facts": 1}}}
+_KEEPING = {name.lower(): {"name": f"{DIARIES}:{name}"} for name in ("Copying", "Reminded")}
+_COPYING = {"env.mix": _KEEPING | {"recall": {"lines": 3, "facts": 1}}}
 _DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
+_DIARY |= algorithm(tasks_per_step=8, group_size=4)
 _NO_EXAMPLES = {"harness.examples": False}
 _SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
 
@@ -268,6 +270,7 @@ _STUDIES = [
             "easy to hard": {"layers": [room(_SMALL, 1, until=16), room(_MIDDLE, 1, since=17, until=32)]},
             "envgen": {"evolve.proposer": "envgen", "evolve.variants.level": [_SMALL, _MIDDLE]}
             | {"evolve.every": 24, "evolve.rounds": 1, "evolve.pairs": 3},
+            "envgen's first mix, without the gate": {"layers": [room(_SMALL, 0.46), room(_MIDDLE, 0.29)]},
         },
         baseline="large rooms only",
         start=tiny_from("babyai", {**_WALKING, "env.level": _SMALL}, (0.6, 0.7)),
@@ -331,7 +334,7 @@ _STUDIES = [
             "bank": {"harness.memory": "bank", "harness.bank_size": 3, "harness.bank_shown": 2},
         },
         baseline="window",
-        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.97, 1.0)),
+        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.9, 1.0)),
         curves=TRAINING,
     ),
     Study(
