@@ -74,7 +74,7 @@ _NO_WEIGHTS = algorithm(label_weights=False)
 _HSI = {"evolve.proposer": "hsi"}
 _KEEPING = {name.lower(): {"name": f"{DIARIES}:{name}"} for name in ("Copying", "Reminded")}
 _COPYING = {"env.mix": _KEEPING | {"recall": {"lines": 3, "facts": 1}}}
-_DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
+_DIARY = {"env.lines": 18, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
 _DIARY |= algorithm(tasks_per_step=8, group_size=4)
 _NO_EXAMPLES = {"harness.examples": False}
 _SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
@@ -324,8 +324,8 @@ _STUDIES = [
             **_DIARY,
             **_NO_EXAMPLES,
             "harness.prompts": {"memory": KEEP},
-            "steps": 40,
-            "learner.lr": 5e-4,
+            "steps": 100,
+            "learner.lr": 1e-3,
         },
         {
             "window": {"harness.memory": "window"},
@@ -334,7 +334,7 @@ _STUDIES = [
             "bank": {"harness.memory": "bank", "harness.bank_size": 3, "harness.bank_shown": 2},
         },
         baseline="window",
-        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.9, 1.0)),
+        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.98, 1.0)),
         curves=TRAINING,
     ),
     Study(
