@@ -77,16 +77,19 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
 
 def serve_to(agent, recipe, out, resume=False, **overrides):
     """Runs `async agent(url)` against a real server until that has done its steps. Returns its result."""
-    loop, running = BackgroundLoop(), []
+    loop, running, is_serving = BackgroundLoop(), [], True
     settings = {"serve.port": 0, "serve.linger": 0.5, "eval.tasks": 0} | overrides
 
     def start(url):
         running.append(loop.submit(agent(url)))
-        running[0].add_done_callback(lambda done: done.exception() and _thread.interrupt_main())
+        running[0].add_done_callback(
+            lambda done: is_serving and done.exception() and _thread.interrupt_main()
+        )
 
     try:
         with contextlib.suppress(KeyboardInterrupt):
             serve(recipe, overrides=settings, out=out, resume=resume, on_ready=start)
+        is_serving = False  # from here on, an interruption would end the whole test run
         return running[0].result(20)
     finally:
         loop.close()
