@@ -8,6 +8,7 @@ from typing import Any
 
 from sapwood import Episode, InputError, Message, Task
 from sapwood.evolve import Proposal, Workshop
+from sapwood.evolve.bench.benching import MOST_EDITS
 from sapwood.evolve.bench.workshop import Keys
 from sapwood.evolve.drafting import Brief, Draft, proposing_model
 from sapwood.evolve.proposals import Evidence
@@ -19,7 +20,6 @@ from sapwood.runs.archive import FORMAT, ROOT, Archive
 from sapwood.train.agent import open_agent
 from sapwood.train.venue import open_venue
 
-MOST_EDITS = 3
 MINIBATCH = 8  # on GEPA's own 3, a model that solves a tenth of the tasks mostly ties with itself at 0
 
 
