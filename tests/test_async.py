@@ -158,11 +158,17 @@ def test_a_stale_run_keeps_its_bound_and_its_groups_whole(recipe, tmp_path, name
 
 @pytest.mark.parametrize("overdue", ["drop", "wait"])
 def test_a_task_that_is_too_slow_is_dropped_or_waited_for(recipe, tmp_path, overdue):
-    slow = {"env.name": f"{ENVS}:Straggler", "env.seconds": 60 if overdue == "drop" else 1.5, "eval.tasks": 0}
+    file, seconds = tmp_path / "slow", 600 if overdue == "drop" else 1.5
+    slow = {
+        "env.name": f"{ENVS}:Straggler",
+        "env.slowest": str(file),
+        "env.seconds": seconds,
+        "eval.tasks": 0,
+    }
     train(recipe, out=tmp_path / "run", overrides=STALE | slow | {"algorithm.overdue": overdue})
-    groups = {episode.group_id for episode in all_episodes(tmp_path / "run")}
+    played = {episode.task.id for episode in all_episodes(tmp_path / "run")}
     dropped = sum(line["dropped/overdue"] for line in metrics_of(tmp_path / "run"))
-    assert ("1.0" in groups, dropped >= 4) == (overdue == "wait", overdue == "drop")
+    assert (file.read_text() in played, dropped > 0) == (overdue == "wait", overdue == "drop")
 
 
 def test_a_resumed_stale_run_plays_no_task_twice(recipe, tmp_path):

@@ -7,14 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from sapwood import Episode, InputError, Message, Task
-from sapwood.evolve import Proposal, Workshop
-from sapwood.evolve.bench.benching import MOST_EDITS
+from sapwood.evolve import Workshop
 from sapwood.evolve.bench.workshop import Keys
 from sapwood.evolve.drafting import Brief, Draft, proposing_model
 from sapwood.evolve.proposals import Evidence
-from sapwood.evolve.proposers.hsi import open_edits
+from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
-from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import FORMAT, ROOT, Archive
 from sapwood.train.agent import open_agent
@@ -29,7 +27,6 @@ class Contest:
     training: list[Task]
     ranking: list[Task]
     diagnose: Callable[[], Evidence]  # which costs `evolve.tasks` rollouts
-    rng: random.Random
 
     def scores(self, keys: Keys, tasks: Sequence[Task]) -> tuple[list[Episode], list[float]]:
         try:
@@ -58,20 +55,14 @@ def contest(rival: Rival, recipe: Recipe) -> tuple[Keys, int]:
             archive.rounds[0].rollouts += draft.rollouts
             return draft.evidence()
 
-        return rival(Contest(workshop, tasks[count:], tasks[:count], diagnose, rng)), archive.rollouts
+        return rival(Contest(workshop, tasks[count:], tasks[:count], diagnose)), archive.rollouts
 
 
 def best_of_random_edits(contest: Contest) -> Keys:
     """The edits of `hsi`, one to three at a time and always from the start."""
     evidence, tried = contest.diagnose(), [dict[str, Any]()]
     for _ in range(contest.workshop.rollouts_left // len(contest.ranking) - 1):
-        changes: dict[str, Any] = {}
-        for _ in range(contest.rng.randint(1, MOST_EDITS)):
-            edited = replace(evidence, recipe=amended(evidence.recipe, changes))
-            edits = open_edits(edited)
-            proposals = (edit.proposal(edited) for edit in contest.rng.sample(edits, len(edits)))
-            changes |= next((one.settings for one in proposals if isinstance(one, Proposal)), {})
-        tried.append({key.removeprefix("harness."): value for key, value in changes.items()})
+        tried.append({key.removeprefix("harness."): value for key, value in random_edits(evidence).items()})
     return max(tried, key=lambda keys: fmean(contest.scores(keys, contest.ranking)[1]))
 
 

@@ -227,20 +227,17 @@ class Checklist(Tools):
 
 
 class Straggler(Parity):
-    """The first episode that it plays takes `seconds`."""
+    """The first episode to begin takes `seconds`, and writes its task to the file `slowest`."""
 
-    def __init__(self, seconds: float):
-        super().__init__(size=50)
-        self.seconds = seconds
+    def __init__(self, slowest: str, seconds: float):
+        super().__init__(size=200)
+        self.slowest, self.seconds = Path(slowest), seconds
 
     async def reset(self, task, seed):
-        if self.seconds not in _STRAGGLED:
-            _STRAGGLED.add(self.seconds)
+        if not self.slowest.exists():
+            self.slowest.write_text(task.id)
             await asyncio.sleep(self.seconds)
         return "hello"
-
-
-_STRAGGLED = set()
 
 
 class Slow(Parity):

@@ -21,8 +21,8 @@ from sapwood.evolve.drafting import Brief, Draft, proposing_model
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import Origin
 from sapwood.evolve.probing import OutOfRollouts
-from sapwood.evolve.proposals import Evidence, Proposal
-from sapwood.evolve.proposers.hsi import open_edits
+from sapwood.evolve.proposals import Evidence
+from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.search import Search
 from sapwood.recipes.loading import amended, with_harness
 from sapwood.recipes.settings import Recipe
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 SURVEY = "survey.json"
 FEWEST_TASKS = 4  # of the visible, and of the hidden
-MOST_EDITS, MOST_DRAWS = 3, 200
+MOST_DRAWS = 200
 
 
 @dataclass
@@ -185,14 +185,10 @@ def _assorted(evidence: Evidence) -> Iterator[dict[str, Any]]:
     unaided = amended(
         evidence.recipe, {"evolve.model": None, "evolve.proposer": "rules", "evolve.parts": None}
     )
-    seen, rng = [unaided.harness], evidence.rng
+    seen = [unaided.harness]
     yield {}
     for _ in range(MOST_DRAWS):
-        changes: dict[str, Any] = {}
-        for _ in range(rng.randint(1, MOST_EDITS)):
-            edited = replace(evidence, recipe=amended(unaided, changes))
-            if isinstance(proposal := rng.choice(open_edits(edited)).proposal(edited), Proposal):
-                changes |= proposal.settings
+        changes = random_edits(replace(evidence, recipe=unaided))
         if (harness := amended(unaided, changes).harness) not in seen:
             seen.append(harness)
             yield changes

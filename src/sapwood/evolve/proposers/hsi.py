@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from sapwood.evolve.admission import closed
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers import edits, rewrites
 from sapwood.evolve.proposers.edits import Edit
+from sapwood.recipes.loading import amended
 from sapwood.runs.lessons import Lesson
 
 HOPE = 0.1  # the gain that an edit is believed to bring before it is tried
 CONVICTION = 20  # tasks: what that belief weighs, and the least that a lesson does
 WHIM = 0.03
+MOST_RANDOM_EDITS = 3
 
 EDITS: Sequence[Edit] = (*edits.EDITS, *rewrites.EDITS)
 
@@ -24,6 +28,17 @@ def hsi(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
         expected = f"{100 * worth.get(edit.name, HOPE):+.0f} points are expected."
         if proposal := edit.proposal(evidence, expected):
             yield proposal
+
+
+def random_edits(evidence: Evidence) -> dict[str, Any]:
+    """The changes of one or a few edits that suit, each made on top of the last."""
+    changes: dict[str, Any] = {}
+    for _ in range(evidence.rng.randint(1, MOST_RANDOM_EDITS)):
+        edited = replace(evidence, recipe=amended(evidence.recipe, changes))
+        suited = open_edits(edited)
+        proposals = (edit.proposal(edited) for edit in evidence.rng.sample(suited, len(suited)))
+        changes |= next((one.settings for one in proposals if isinstance(one, Proposal)), {})
+    return changes
 
 
 def open_edits(evidence: Evidence) -> list[Edit]:
