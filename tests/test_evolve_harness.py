@@ -73,6 +73,14 @@ def test_its_own_successes_become_examples_and_pass_the_gate(frozen, tmp_path):
     assert "parents" in view(tmp_path / "e", html=tmp_path / "page.html").read_text()
 
 
+def test_it_stops_once_a_version_solves_every_ranking_task(frozen, tmp_path):
+    with serving(learns_from_examples) as server:
+        result = evolve(frozen(server), out=tmp_path / "e", overrides={"evolve.rounds": 20})
+    *_, last, _ = Archive.of(tmp_path / "e").rounds
+    assert [one for one in result.candidates if one.verdict == "kept" and one.score == 1][0] in last.candidates
+    assert all(one.score > one.parent_score for one in result.candidates if one.verdict == "kept")
+
+
 def test_lessons_hold_no_harness_and_lead_another_run(frozen, tmp_path):
     with serving(learns_from_examples) as server:
         evolve(frozen(server), out=tmp_path / "first")
@@ -118,7 +126,7 @@ def test_a_model_edits_the_harness_and_the_strategy(frozen, tmp_path):
 @pytest.mark.parametrize("reply", ["no idea", '{"commits": 99}', '{"rollouts": 1}'])
 def test_the_meta_level_reaches_only_the_strategy(reply):
     strategy = Strategy(parents="bound", caution=0.5, commits=2, margin=0)
-    assert meta.by_model(strategy, [], [], lambda _: [reply])[0] == strategy
+    assert meta.by_model(strategy, [], [], lambda _: [reply]) is None
 
 
 def test_the_rule_widens_a_stalled_search_and_narrows_it_again():

@@ -40,7 +40,8 @@ def by_model(
     rounds: Sequence[Round],
     bests: Sequence[float],
     ask: Callable[[Sequence[Sequence[Message]]], list[str]],
-) -> tuple[Strategy, str | None]:
+) -> tuple[Strategy, str | None] | None:
+    """None if it writes no valid strategy."""
     history = [
         f"{one.strategy.model_dump_json()} kept {sum(c.verdict == 'kept' for c in one.candidates)} of "
         f"{len(one.candidates)} children. The best score went from {before:.2f} to {after:.2f}."
@@ -49,11 +50,11 @@ def by_model(
     ]
     case = "\n".join(["The last rounds:", *history[-SHOWN_ROUNDS:], "Reply with the next strategy."])
     (reply,) = ask([[Message.of("system", _BRIEF), Message.of("user", case)]])
+    if not (written := first_object(reply)):
+        return None
     try:
-        edited = Strategy.model_validate(strategy.model_dump() | (written := first_object(reply) or {}))
+        edited = Strategy.model_validate(strategy.model_dump() | written)
     except ValidationError:
-        edited, written = strategy, {}
-    if not written:
-        return strategy, "The model wrote no valid strategy, so it stays."
+        return None
     changes = {key: value for key, value in edited if value != getattr(strategy, key)}
     return edited, f"The model set {json.dumps(changes)}." if changes else None

@@ -68,7 +68,7 @@ class Population:
         try:
             self._score(self._root, self._agent, len(self._ranking))
             self._commit()
-            while len(self._rounds) < self._settings.rounds:
+            while len(self._rounds) < self._settings.rounds and not self._is_unbeatable():
                 self._decline_if_sparse(PATIENCE)
                 self._draft(proposer, lessons())
                 self._commit()
@@ -124,7 +124,7 @@ class Population:
         self._save()
 
     def _race(self, candidate: Candidate, margin: float) -> bool:
-        """Whether it has the margin at every look."""
+        """Whether it beats the margin at every look. The first is too short to hold a tie against it."""
         agent, total = self._agent_of(candidate.id), len(self._ranking)
         ours, theirs = (self._archive.ranking(one, self._step) for one in (candidate.id, candidate.parent))
         doublings = (FIRST_LOOK << count for count in itertools.count())
@@ -134,7 +134,8 @@ class Population:
             both = [(a, b) for a, b in pairs if a is not None and b is not None] or [(0.0, 0.0)]
             candidate.score, candidate.parent_score = map(fmean, zip(*both, strict=True))
             candidate.testing = ours.usage
-            if round(fmean(a - b for a, b in both), 9) < margin:
+            gain, may_tie = round(fmean(a - b for a, b in both), 9), look == FIRST_LOOK < total
+            if gain < margin or (gain == margin and not may_tie):
                 return False
         return True
 
@@ -156,11 +157,9 @@ class Population:
             max(bound(scores, 0) for scores in self._versions(count).values())
             for count in range(len(rounds) + 1)
         ]
-        if self._model:
-            return meta.by_model(
-                strategy, rounds, bests, functools.partial(ask, self._model, self._agent.venue, rng)
-            )
-        return meta.by_rule(strategy, start, bests)
+        asking = functools.partial(ask, self._model, self._agent.venue, rng)
+        written = meta.by_model(strategy, rounds, bests, asking) if self._model else None
+        return written or meta.by_rule(strategy, start, bests)
 
     def _final(self) -> Round:
         """The recipe's own caution decides here, so that the meta level has no say in the winner."""
@@ -176,6 +175,9 @@ class Population:
             for one in itertools.islice(best, FINALISTS)
         ]
         return Round(self._step, 0, self._root, [], None, 0, finalists)
+
+    def _is_unbeatable(self) -> bool:
+        return any(all(mean == 1 for mean in means(scores)) for scores in self._versions().values())
 
     def _decline_if_sparse(self, patience: int) -> None:
         rewarded = max(sum(map(bool, means(scores))) for scores in self._versions().values())
