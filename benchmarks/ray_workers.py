@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.study.design import LATENCY
-from benchmarks.study.studies import TINY, tiny_from
+from benchmarks.study.starts import tiny_from
+from benchmarks.study.studies import TINY
 from sapwood.train import StepReport, train
 
 EPISODES_PER_WORKER = 4

@@ -1,4 +1,4 @@
-"""What `tiny` imitates before the study `memory`: to keep a word, but not which one is worth keeping."""
+"""What `tiny` imitates before the study `memory`: to keep a word or a line, but not which is worth keeping."""
 
 import random
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ from sapwood.envs.builtin.recall import Recall
 from sapwood.envs.splits import generated
 
 KEEP = "Keep a word."
+OPERATIONS = ("add", "noop") * 3 + ("update 1", "update 2", "delete 1", "delete 2")
 MOST_LINES = 3
+REQUESTS = 20_000  # too many to learn by heart
 
 
 class Copying(Env):
@@ -17,7 +19,7 @@ class Copying(Env):
     instructions, kept = KEEP, ""
 
     def tasks(self) -> Iterator[Task]:
-        return generated(lambda rng: {"seed": rng.randrange(1 << 30)}, 2000)
+        return generated(lambda rng: {"seed": rng.randrange(1 << 30)}, REQUESTS)
 
     def reset(self, task: Task, seed: int) -> str:
         question, (earlier, *chunk) = _request(task)
@@ -32,6 +34,21 @@ class Copying(Env):
 
     def reference(self, task: Task) -> list[str]:
         return [_last_word(random.Random(task.id).choice(_request(task)[1]))]
+
+
+class Filing(Copying):
+    """A request for an operation on the bank. Any will do, and the reference draws one."""
+
+    def reset(self, task: Task, seed: int) -> str:
+        *shown, new = _request(task)[1][:MOST_LINES]
+        shown = shown[task.data["seed"] % 2 :]
+        return "\n".join([*(f"{number}: {line}" for number, line in enumerate(shown, 1)), f"New: {new}"])
+
+    def verify(self, task: Task) -> float:
+        return float(self.kept in OPERATIONS)
+
+    def reference(self, task: Task) -> list[str]:
+        return [random.Random(task.id).choice(OPERATIONS)]
 
 
 class Reminded(Recall):

@@ -1,7 +1,5 @@
 """The studies. docs/studies.md has their questions and their results."""
 
-import functools
-
 from benchmarks.study.design import DIARIES, LATENCY, PLACEBO, TASKS, Settings, Study
 from benchmarks.study.diaries import KEEP
 from benchmarks.study.measures import (
@@ -18,9 +16,8 @@ from benchmarks.study.measures import (
     wasted_actions,
 )
 from benchmarks.study.rivals import best_of_random_edits, gepa
+from benchmarks.study.starts import tiny_from, tiny_trained
 from sapwood.recipes.algorithms import PRESETS
-from sapwood.recipes.loading import load_recipe
-from sapwood.train.venue import open_venue
 
 TINY = {"model.name": "tiny"}
 TRAINING = {"Training success": "channel/success"}
@@ -36,18 +33,6 @@ def algorithm(**settings: object) -> Settings:
 
 def room(level: str, share: float, **when: int) -> Settings:
     return {"kind": "variant", "options": {"level": level}, "share": share, **when}
-
-
-def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> functools.partial[str]:
-    """A `tiny` that was warm-started on other tasks than the study's, or to another success."""
-    return functools.partial(_warm_start, recipe, settings, band)
-
-
-def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
-    from sapwood.train.warm_start import tiny_model
-
-    with open_venue(load_recipe(recipe, settings)) as venue:
-        return str(tiny_model(venue, band))
 
 
 _TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
@@ -72,10 +57,18 @@ _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
 _HSI = {"evolve.proposer": "hsi"}
-_KEEPING = {name.lower(): {"name": f"{DIARIES}:{name}"} for name in ("Copying", "Reminded")}
-_COPYING = {"env.mix": _KEEPING | {"recall": {"lines": 3, "facts": 1}}}
-_DIARY = {"env.lines": 18, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
-_DIARY |= algorithm(tasks_per_step=8, group_size=4)
+_PROPOSER = {"name": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "dtype": "bfloat16"}
+_ONE_HOP = {
+    "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "env": {"name": "directory", "hops": 1},
+    "harness": {"allowed_actions": False, "max_turns": 4, "max_turn_tokens": 8},
+}
+_KEEPING = {name.lower(): {"name": f"{DIARIES}:{name}"} for name in ("Copying", "Filing", "Reminded")}
+_COPYING = {"env.mix": _KEEPING | {"recall": {"lines": 3, "facts": 1}}, "steps": 800, "learner.lr": 3e-3}
+_COPYING |= algorithm(name="sft", tasks_per_step=48, group_size=1)
+_DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
+_SHORT_DIARIES = {"layers": [{"kind": "variant", "options": {"lines": 6, "facts": 2}}]}
+_HALF_PRECISION = {"model.dtype": "bfloat16"}  # faster only on a CPU that has its instructions
 _NO_EXAMPLES = {"harness.examples": False}
 _SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
 
@@ -291,15 +284,24 @@ _STUDIES = [
         totals={"Agreement": lately("imagined/agreement"), "Overrating": lately("imagined/overrating")},
     ),
     Study(
+        "hsi-babyai",
+        "hsi",
+        {"eval.tasks": 100, **_HALF_PRECISION},
+        {"hsi": _HSI},
+        baseline=None,
+        seeds=range(3),
+        frozen=True,
+    ),
+    Study(
         "hsi",
         "hsi",
-        {"evolve.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "evolve.rollouts": 800, "eval.tasks": 100},
+        {**_ONE_HOP, **_HALF_PRECISION, "evolve.model": _PROPOSER, "evolve.rollouts": 500, "eval.tasks": 100},
         {
             "best of N random edits": {},
             "gepa": {},
             "hsi, meta off": _HSI | {"evolve.meta": False},
             "hsi": _HSI,
-            "hsi, half the calls": _HSI | {"evolve.rollouts": 400},
+            "hsi, half the calls": _HSI | {"evolve.rollouts": 250, "evolve.pairs": 20},
             "hsi, with gepa's parts": _HSI | {"evolve.parts": ["instructions", "notes"]},
         },
         baseline=None,
@@ -308,25 +310,10 @@ _STUDIES = [
         rivals={"best of N random edits": best_of_random_edits, "gepa": gepa},
     ),
     Study(
-        "hsi-textworld",
-        "hsi",
-        {"env.name": "textworld", "env.games": 400, "harness.max_turns": 4, "harness.max_turn_tokens": 24},
-        {"hsi": _HSI | {"evolve.rollouts": 800}},
-        baseline=None,
-        seeds=range(3),
-        frozen=True,
-    ),
-    Study(
         "memory",
         "memagent",
-        {
-            **TINY,
-            **_DIARY,
-            **_NO_EXAMPLES,
-            "harness.prompts": {"memory": KEEP},
-            "steps": 100,
-            "learner.lr": 1e-3,
-        },
+        {**TINY, **_DIARY, **_SHORT_DIARIES, **_NO_EXAMPLES, "harness.prompts": {"memory": KEEP}}
+        | {"steps": 100, "learner.lr": 1e-3, **algorithm(tasks_per_step=16, group_size=4)},
         {
             "window": {"harness.memory": "window"},
             "rewrite": {},
@@ -334,13 +321,14 @@ _STUDIES = [
             "bank": {"harness.memory": "bank", "harness.bank_size": 3, "harness.bank_shown": 2},
         },
         baseline="window",
-        start=tiny_from("quickstart", _COPYING | _NO_EXAMPLES, (0.98, 1.0)),
+        start=tiny_trained("quickstart", _COPYING | _NO_EXAMPLES),
         curves=TRAINING,
     ),
     Study(
         "search",
         "quickstart",
-        {"eval.tasks": 50, "harness.attempts": 16, "harness.search_tokens": 4000, "harness.branches": 3},
+        {"eval.tasks": 50, "harness.attempts": 16, "harness.search_tokens": 4000, "harness.branches": 3}
+        | _HALF_PRECISION,
         {
             f"{name}, judged by the {judge}": {"harness.search": search, "harness.feedback": judge}
             for judge in ("verifier", "model")

@@ -1,0 +1,39 @@
+"""Models that all the arms of a study begin with. Each is made once, and kept."""
+
+import json
+from functools import partial
+
+import filelock
+
+from benchmarks.study.design import OWN_CODE, Settings
+from sapwood.core.cache import cache_folder
+from sapwood.core.digest import digest
+from sapwood.envs.user_code import source_digest
+from sapwood.recipes.loading import load_recipe
+from sapwood.train import train
+from sapwood.train.venue import open_venue
+
+
+def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> partial[str]:
+    """A `tiny` that was warm-started on other tasks than the study's, or to another success."""
+    return partial(_warm_start, recipe, settings, band)
+
+
+def tiny_trained(recipe: str, settings: Settings) -> partial[str]:
+    """A `tiny` that was trained from random weights by this recipe, whatever its success."""
+    return partial(_trained, recipe, settings)
+
+
+def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
+    from sapwood.train.warm_start import tiny_model
+
+    with open_venue(load_recipe(recipe, settings)) as venue:
+        return str(tiny_model(venue, band))
+
+
+def _trained(recipe: str, settings: Settings) -> str:
+    untrained = _warm_start(recipe, settings, (0, 1))
+    run = cache_folder("studies") / digest(recipe, json.dumps(settings), *map(source_digest, OWN_CODE))
+    overrides = {**settings, "model.name": untrained, "checkpoint.every": 10**6}
+    with filelock.FileLock(run.with_suffix(".lock")):
+        return train(recipe, overrides=overrides, out=run, resume=run.exists()).model
