@@ -13,6 +13,7 @@ from sapwood.rollout.parts import formatting
 from sapwood.rollout.parts.guards import ask_at_the_terminal
 from sapwood.rollout.parts.lats import Node, descent
 from sapwood.rollout.parts.memory import chunks
+from sapwood.rollout.parts.rating import rating_in
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
 from tests.support.chat import ENVS, play, tokenizer_for
@@ -77,7 +78,7 @@ def test_a_window_forgets_and_a_summary_stands_in():
 def test_rows_hold_the_very_contexts_that_were_sampled_in():
     harness = {"plan_tokens": 5, "context": "summary", "window": 1, "search": "reflexion", "attempts": 2}
     (episode,) = play(
-        "", model := saying(*"aaabab", plan="p", Sum="s", likely="0", failed="r"), **SAFE, harness=harness
+        "", model := saying(*"aaabab", plan="p", Sum="s", likely="0", wrong="r"), **SAFE, harness=harness
     )
     decode, rows = tokenizer_for("qwen2_5").decode, episode.rows()
     starts = [(row, at) for row in rows for at in row.sampled if at - 1 not in row.sampled]
@@ -108,9 +109,37 @@ def test_repeats_are_refused_or_not_offered():
 
 def test_reflexion_reads_its_failures_and_only_one_attempt_counts():
     harness = {"search": "reflexion", "feedback": "verifier"}
-    (episode,) = play("", model := saying(*"aaabab", failed="start with b"), **SAFE, harness=harness)
+    (episode,) = play("", model := saying(*"aaabab", wrong="start with b"), **SAFE, harness=harness)
     assert purposes(episode) == "tttraaa" and episode.channels == {"success": 1, "keys": 3}
-    assert "a, a, a failed. start with b" in model.contexts[-1] and "typed aa" not in model.contexts[-1]
+    system = model.contexts[-1].partition("<|im_end|>")[0]
+    assert "a, a, a failed. start with b" in system and "typed aa" not in model.contexts[-1]
+
+
+def test_a_reflection_quotes_no_bad_action():
+    harness = {"search": "reflexion", "feedback": "verifier"}
+    play("", model := saying(*"axaabab", wrong="oops"), **SAFE, harness=harness)
+    assert "noted: a, a, a failed. oops" in model.contexts[-1]
+
+
+@pytest.mark.parametrize(
+    ("reply", "ninths"),
+    [
+        ("On a scale from 0 to 9, I say 8.", 8),
+        ("3/9", 3),
+        ("0", 0),
+        ("10 out of 10", 9),
+        ("7, for 2 reasons", 7),
+    ],
+)
+def test_a_rating_is_read_apart_from_its_scale(reply, ninths):
+    assert rating_in(reply) == ninths / 9
+
+
+def test_a_rating_without_a_digit_is_invalid_and_told_once(caplog):
+    harness = {"search": "best_of", "attempts": 2}
+    (episode,) = play("", saying(*"aaabab", likely="fine"), **SAFE, harness=harness)
+    assert [turn.status for turn in episode.turns if turn.purpose == "rating"] == ["invalid"] * 2
+    assert caplog.text.count("no digit") == 1
 
 
 def test_without_the_verifier_a_search_goes_by_the_models_belief():
@@ -142,6 +171,15 @@ def test_a_guard_stops_a_search(search):
 def test_no_attempt_begins_past_the_budget():
     harness = {"search": "best_of", "feedback": "verifier", "search_tokens": 1}
     assert purposes(play("", saying(*"aaa"), **SAFE, harness=harness)[0]) == "aaa"
+    budget = play("", saying(*"aaa"), **SAFE)[0].usage.tokens + 1  # which the reflection passes
+    harness |= {"search": "reflexion", "search_tokens": budget}
+    assert purposes(play("", saying(*"aaa", wrong="oops"), **SAFE, harness=harness)[0]) == "aaar"
+
+
+def test_lats_starts_a_new_tree_when_all_its_free_draws_were_alike():
+    harness = {"search": "lats", "feedback": "verifier", "branches": 2}
+    model = saying(*"aab", wrong="oops")
+    assert play("", model, **SAFE, env__code="b", harness=harness)[0].solved
 
 
 @pytest.mark.parametrize("env", ["Safe", "SavedSafe"])

@@ -18,6 +18,7 @@ from benchmarks.study.measures import (
 from benchmarks.study.rivals import best_of_random_edits, gepa
 from benchmarks.study.starts import tiny_from, tiny_trained
 from sapwood.recipes.algorithms import PRESETS
+from sapwood.rollout.parts.asides import INSTRUCTIONS
 
 TINY = {"model.name": "tiny"}
 TRAINING = {"Training success": "channel/success"}
@@ -57,6 +58,7 @@ _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
 _HSI = {"evolve.proposer": "hsi"}
+_HALF = {"evolve.rollouts": 250, "evolve.pairs": 20}
 _PROPOSER = {"name": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "dtype": "bfloat16"}
 _ONE_HOP = {
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -70,6 +72,14 @@ _DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_token
 _SHORT_DIARIES = {"layers": [{"kind": "variant", "options": {"lines": 6, "facts": 2}}]}
 _HALF_PRECISION = {"model.dtype": "bfloat16"}  # faster only on a CPU that has its instructions
 _NO_EXAMPLES = {"harness.examples": False}
+_LOOKED_UP = "Where does the boss of Tom live?\n> search Tom\nTom lives in Rome. The boss of Tom is Ben.\n"
+_RATING = [  # without examples, the model never replies with a digit
+    INSTRUCTIONS["rating"],
+    f"{_LOOKED_UP}> search Ben\nBen lives in Cairo. The boss of Ben is Rose.\n> answer Cairo",
+    "9",
+    f"{_LOOKED_UP}> answer Rome",
+    "0",
+]
 _SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
 
 _STUDIES = [
@@ -295,14 +305,15 @@ _STUDIES = [
     Study(
         "hsi",
         "hsi",
-        {**_ONE_HOP, **_HALF_PRECISION, "evolve.model": _PROPOSER, "evolve.rollouts": 500, "eval.tasks": 100},
+        {**_ONE_HOP, **_HALF_PRECISION, "evolve.model": _PROPOSER, "evolve.reply_tokens": 400}
+        | {"evolve.rollouts": 500, "eval.tasks": 100},
         {
             "best of N random edits": {},
             "gepa": {},
             "hsi, meta off": _HSI | {"evolve.meta": False},
             "hsi": _HSI,
-            "hsi, half the calls": _HSI | {"evolve.rollouts": 250, "evolve.pairs": 20},
-            "hsi, with gepa's parts": _HSI | {"evolve.parts": ["instructions", "notes"]},
+            "hsi, half the calls": _HSI | _HALF,
+            "hsi, half the calls, gepa's parts": _HSI | _HALF | {"evolve.parts": ["instructions", "notes"]},
         },
         baseline=None,
         seeds=range(3),
@@ -328,7 +339,7 @@ _STUDIES = [
         "search",
         "quickstart",
         {"eval.tasks": 50, "harness.attempts": 16, "harness.search_tokens": 4000, "harness.branches": 3}
-        | _HALF_PRECISION,
+        | {"harness.prompts": {"rating": _RATING}, **_HALF_PRECISION},
         {
             f"{name}, judged by the {judge}": {"harness.search": search, "harness.feedback": judge}
             for judge in ("verifier", "model")

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 SCREENED_TASKS = 8
 MAX_REPEATS = 4  # times `evolve.proposals`, so that a proposer that only repeats itself ends
 MAX_REASON = 500  # characters
-MAX_REPLY_TOKENS, TEMPERATURE = 160, 0.7  # of `evolve.model`
+TEMPERATURE = 0.7  # of `evolve.model`
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,8 @@ def ask(
 ) -> list[str]:
     if not model:
         raise InputError("The proposer asks a language model. Set evolve.model.")
-    replies = [model.reply(one, MAX_REPLY_TOKENS, TEMPERATURE, rng.getrandbits(31)) for one in conversations]
+    tokens = venue.recipe.evolve.reply_tokens
+    replies = [model.reply(one, tokens, TEMPERATURE, rng.getrandbits(31)) for one in conversations]
     return venue.wait(together(replies))
 
 

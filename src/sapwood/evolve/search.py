@@ -14,6 +14,7 @@ from sapwood.evolve.harnesses.population import Population
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposers import PROPOSERS
+from sapwood.evolve.proposers.hsi import open_edits
 from sapwood.evolve.telling import told
 from sapwood.evolve.trial import checked_exam, open_trial
 from sapwood.recipes.loading import amended
@@ -167,6 +168,11 @@ class Search:
                 "tasks",
             )
         check_endpoint(self._base, self._base.model)
+        if self._settings.proposer == "hsi" and not self._base.bench.evolver and not open_edits(self._base):
+            raise InputError(
+                "hsi has no edit for evolve.parts. List others, or for instructions, tools, notes and code, "
+                "set evolve.model."
+            )
         is_here = self._base.rollout.isolation == "thread" and not self._base.cluster.env_workers
         if self._settings.spend and not is_here and any(a.tasks.source.models for a in venue.everywhere):
             raise InputError(

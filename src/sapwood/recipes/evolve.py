@@ -33,6 +33,7 @@ class EvolveSettings(Settings):
 
     proposer: str = "rules"
     model: ModelSettings | None = None
+    reply_tokens: Count = 160
     frozen: bool = False
     rollouts: Count = 30_000
     every: Whole = 0

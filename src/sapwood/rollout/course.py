@@ -62,14 +62,16 @@ class Course:
         return "\n".join(filter(None, [*(message.text for message in self.head[-1:]), *lines]))
 
     def _annotated_head(self) -> Sequence[Message]:
-        notes = [f"After an earlier try you noted: {note}" for note in self.reflections]
-        notes += [f"Your plan: {self.plan}"] * bool(self.plan) + [f"So far: {self.summary}"] * bool(
-            self.summary
-        )
-        if not notes:
-            return self.head
-        *earlier, last = self.head
-        return [*earlier, Message.of(last.speaker, "\n".join([last.text, *notes]))]
+        head = list(self.head)
+        if self.reflections:  # after the task, a small model would go on with them and not act
+            system = [head.pop(0).text] if head and head[0].speaker == "system" else []
+            noted = (f"After an earlier try you noted: {note}" for note in self.reflections)
+            head.insert(0, Message.of("system", "\n".join([*system, *noted])))
+        if notes := [
+            f"{n}: {text}" for n, text in (("Your plan", self.plan), ("So far", self.summary)) if text
+        ]:
+            head[-1] = Message.of(head[-1].speaker, "\n".join([head[-1].text, *notes]))
+        return head
 
 
 @dataclass(frozen=True)

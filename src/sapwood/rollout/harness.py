@@ -25,6 +25,7 @@ from sapwood.rollout.parts.guards import Guards, Stopped, irreversible_tools
 from sapwood.rollout.parts.lats import lats
 from sapwood.rollout.parts.memory import in_window
 from sapwood.rollout.parts.notes import recalled
+from sapwood.rollout.parts.rating import Rater
 from sapwood.rollout.parts.rehearsal import RESULT_TOKENS, TEMPERATURE, rehearsed
 from sapwood.rollout.parts.search import Open, Searcher, in_turn
 from sapwood.rollout.prompt import Prompt
@@ -121,6 +122,10 @@ class Harness:
     @functools.cached_property
     def asides(self) -> Asides:
         return Asides(self.settings, self.voice.without_tools())
+
+    @functools.cached_property
+    def rater(self) -> Rater:
+        return Rater(self.asides)
 
     @functools.cached_property
     def formatter(self) -> Formatter:

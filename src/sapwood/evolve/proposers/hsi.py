@@ -10,6 +10,7 @@ from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers import edits, rewrites
 from sapwood.evolve.proposers.edits import Edit
 from sapwood.recipes.loading import amended
+from sapwood.recipes.settings import Recipe
 from sapwood.runs.lessons import Lesson
 
 HOPE = 0.1  # the gain that an edit is believed to bring before it is tried
@@ -24,7 +25,7 @@ def hsi(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
     """Each says what it expects. To fall behind its parent on the ranking tasks refutes it."""
     worth = expectations(evidence.lessons)
     drawn = {edit.name: worth.get(edit.name, HOPE) + evidence.rng.gauss(0, WHIM) for edit in EDITS}
-    for edit in sorted(open_edits(evidence), key=lambda edit: -drawn[edit.name]):
+    for edit in sorted(open_edits(evidence.recipe), key=lambda edit: -drawn[edit.name]):
         expected = f"{100 * worth.get(edit.name, HOPE):+.0f} points are expected."
         if proposal := edit.proposal(evidence, expected):
             yield proposal
@@ -35,14 +36,13 @@ def random_edits(evidence: Evidence) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for _ in range(evidence.rng.randint(1, MOST_RANDOM_EDITS)):
         edited = replace(evidence, recipe=amended(evidence.recipe, changes))
-        suited = open_edits(edited)
+        suited = open_edits(edited.recipe)
         proposals = (edit.proposal(edited) for edit in evidence.rng.sample(suited, len(suited)))
         changes |= next((one.settings for one in proposals if isinstance(one, Proposal)), {})
     return changes
 
 
-def open_edits(evidence: Evidence) -> list[Edit]:
-    recipe = evidence.recipe
+def open_edits(recipe: Recipe) -> list[Edit]:
     return [
         edit
         for edit in EDITS

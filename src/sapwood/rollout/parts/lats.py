@@ -34,16 +34,20 @@ async def lats(searcher: Searcher) -> None:
     for number in range(harness.settings.attempts):
         if number:
             await searcher.reflect(searcher.outcomes[-1])
+            if searcher.is_over:
+                return
         path, known = descent(root), len(searcher.outcomes)
         path[-1].children = children = await _expanded(path[-1], searcher)
         if children and not searcher.is_over:
             path.append(max(children, key=lambda child: child.value))
-            await _play_out(path[-1], searcher)
-        if searcher.is_over or root.is_exhausted:
+            await _play_out(path[-1], searcher, searcher.exploring if number else searcher.trace.temperature)
+        if searcher.is_over or (root.is_exhausted and harness.settings.allowed_actions):
             return
         belief = max(outcome.belief for outcome in searcher.outcomes[known:])
         for node in path:
             node.learn(2 * belief - 1)
+        if root.is_exhausted:  # free draws may all have been alike, and others are still to be had
+            root = Node(root.place)
 
 
 def descent(root: Node) -> list[Node]:
@@ -74,10 +78,10 @@ async def _expanded(node: Node, searcher: Searcher) -> list[Node]:
     return children
 
 
-async def _play_out(node: Node, searcher: Searcher) -> None:
+async def _play_out(node: Node, searcher: Searcher, temperature: float) -> None:
     async with searcher.open_env() as env:
         attempt = await Attempt.resume(searcher.harness, env, searcher.trace, _mindful(node, searcher))
-        await searcher.finish(attempt, env, await attempt.play_out(searcher.trace.temperature))
+        await searcher.finish(attempt, env, await attempt.play_out(temperature))
 
 
 def _mindful(node: Node, searcher: Searcher) -> Place:

@@ -1,6 +1,5 @@
 """`harness.search`: several attempts, of which one counts. Best of N and Reflexion are here."""
 
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from sapwood.rollout.harness import Harness
 
 MOST_REFLECTIONS = 3
-UNRATED = 0.5
 
 Open = Callable[[], AbstractAsyncContextManager[Playable]]  # a fresh instance of the environment
 
@@ -84,18 +82,14 @@ class Searcher:
         return self.outcomes[-1]
 
     async def rate(self, course: Course) -> float:
-        if not course.moves:
-            return 0.0
-        digits = [str(digit) for digit in range(10)]
-        reply = await self.harness.asides.say("rating", course.story(), self.trace, choices=digits)
-        return int(digit[0]) / 9 if (digit := re.search(r"\b[0-9]\b", reply)) else UNRATED
+        return await self.harness.rater.rate(course, self.trace)
 
     async def reflect(self, outcome: Outcome) -> None:
         reflection = await self.harness.asides.say("reflection", outcome.course.story(), self.trace)
-        tried = ", ".join(move.line for move in outcome.course.standing)
-        note = self.harness.voice.shorten(
-            f"{tried} failed. {reflection}", 2 * self.harness.settings.aside_tokens
-        )
+        # A small model would imitate a bad action that it is shown.
+        tried = ", ".join(move.line for move in outcome.course.standing if not move.is_bad)
+        note = f"{tried} failed. {reflection}" if tried else reflection
+        note = self.harness.voice.shorten(note, 2 * self.harness.settings.aside_tokens)
         self.reflections = (*self.reflections, note)[-MOST_REFLECTIONS:]
 
 
@@ -105,6 +99,8 @@ async def in_turn(searcher: Searcher) -> None:
     for number in range(harness.settings.attempts):
         if number and harness.settings.search == "reflexion":
             await searcher.reflect(searcher.outcomes[-1])
+            if searcher.is_over:
+                return
         async with searcher.open_env() as env:
             attempt = await Attempt.begin(harness, env, trace, searcher.reflections)
             ending = await attempt.play_out(searcher.exploring if number else trace.temperature)
