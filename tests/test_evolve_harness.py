@@ -77,9 +77,8 @@ def test_it_stops_once_a_version_solves_every_ranking_task(frozen, tmp_path):
     with serving(learns_from_examples) as server:
         result = evolve(frozen(server), out=tmp_path / "e", overrides={"evolve.rounds": 20})
     *_, last, _ = Archive.of(tmp_path / "e").rounds
-    assert [one for one in result.candidates if one.verdict == "kept" and one.score == 1][
-        0
-    ] in last.candidates
+    perfect = next(one for one in result.candidates if one.verdict == "kept" and one.score == 1)
+    assert perfect in last.candidates
     assert all(one.score > one.parent_score for one in result.candidates if one.verdict == "kept")
 
 

@@ -1,4 +1,4 @@
-"""What `tiny` imitates before the study `memory`: to keep a word or a line, but not which is worth keeping."""
+"""What `tiny` imitates before the study `memory`: to keep a word or a line, but not which one."""
 
 import random
 from collections.abc import Iterator

@@ -58,7 +58,7 @@ _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)
 _HSI = {"evolve.proposer": "hsi"}
-_HALF = {"evolve.rollouts": 250, "evolve.pairs": 20}
+_HALF = {"evolve.rollouts": 180}
 _PROPOSER = {"name": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "dtype": "bfloat16"}
 _ONE_HOP = {
     "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -68,7 +68,8 @@ _ONE_HOP = {
 _KEEPING = {name.lower(): {"name": f"{DIARIES}:{name}"} for name in ("Copying", "Filing", "Reminded")}
 _COPYING = {"env.mix": _KEEPING | {"recall": {"lines": 3, "facts": 1}}, "steps": 800, "learner.lr": 3e-3}
 _COPYING |= algorithm(name="sft", tasks_per_step=48, group_size=1)
-_DIARY = {"env.lines": 24, "env.facts": 3, "env.people": 2, "harness.chunk_tokens": 16, "eval.tasks": 200}
+_DIARY = {"env.lines": 48, "env.facts": 3, "env.people": 2, "eval.tasks": 200}
+_DIARY |= {"harness.max_context_tokens": 64, "harness.chunk_tokens": 16}
 _SHORT_DIARIES = {"layers": [{"kind": "variant", "options": {"lines": 6, "facts": 2}}]}
 _HALF_PRECISION = {"model.dtype": "bfloat16"}  # faster only on a CPU that has its instructions
 _NO_EXAMPLES = {"harness.examples": False}
@@ -80,7 +81,12 @@ _RATING = [  # without examples, the model never replies with a digit
     f"{_LOOKED_UP}> answer Rome",
     "0",
 ]
-_SEARCHES = {"best of N": "best_of", "reflexion": "reflexion", "lats": "lats"}
+_SEARCHES = [
+    ("best of N", "best_of", "verifier"),
+    ("reflexion", "reflexion", "verifier"),
+    ("lats", "lats", "verifier"),
+    ("best of N", "best_of", "model"),
+]
 
 _STUDIES = [
     Study(
@@ -306,7 +312,7 @@ _STUDIES = [
         "hsi",
         "hsi",
         {**_ONE_HOP, **_HALF_PRECISION, "evolve.model": _PROPOSER, "evolve.reply_tokens": 400}
-        | {"evolve.rollouts": 500, "eval.tasks": 100},
+        | {"evolve.rollouts": 360, "evolve.ranking_tasks": 30, "evolve.pairs": 20, "eval.tasks": 100},
         {
             "best of N random edits": {},
             "gepa": {},
@@ -326,7 +332,7 @@ _STUDIES = [
         {**TINY, **_DIARY, **_SHORT_DIARIES, **_NO_EXAMPLES, "harness.prompts": {"memory": KEEP}}
         | {"steps": 100, "learner.lr": 1e-3, **algorithm(tasks_per_step=16, group_size=4)},
         {
-            "window": {"harness.memory": "window"},
+            "window": {"harness.memory": "window", "harness.chunk_tokens": 28},  # as much as fits
             "rewrite": {},
             "rewrite, only the answer trained": {"reward.only_for": ["action"]},
             "bank": {"harness.memory": "bank", "harness.bank_size": 3, "harness.bank_shown": 2},
@@ -342,8 +348,7 @@ _STUDIES = [
         | {"harness.prompts": {"rating": _RATING}, **_HALF_PRECISION},
         {
             f"{name}, judged by the {judge}": {"harness.search": search, "harness.feedback": judge}
-            for judge in ("verifier", "model")
-            for name, search in _SEARCHES.items()
+            for name, search, judge in _SEARCHES
         },
         baseline="best of N, judged by the verifier",
         seeds=range(3),
