@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sapwood.model import hardware
-from sapwood.model.cpu import products
+from sapwood.model.cpu import products, widened
 from sapwood.model.cpu.layers import use_lean_layers
 from sapwood.model.transient import forgetting_transients, transient
 from sapwood.recipes.models import ModelSettings
@@ -20,6 +20,21 @@ def test_products_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
     for ours in (left, left.T.contiguous().T, left.repeat(1, 2)[:, : shape[1]]):
         for theirs in (right, right.T.contiguous().T):
             assert relative_error(products.product(ours, theirs), left @ right) < 1e-5
+
+
+@pytest.mark.parametrize("length", [1, 40])
+def test_widened_layers_equal_bfloat16s_own(monkeypatch, length):
+    monkeypatch.setattr(widened, "LARGE_WEIGHT", 0)
+    monkeypatch.setattr(widened, "TILE_ELEMENTS", 700)
+    model = plain_model("llama", attention_bias=True).bfloat16()
+    layer = model.model.layers[0].self_attn.q_proj
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(2, length, layer.in_features)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        plain = layer(x)
+        widened.use_widened_linears(model)
+        assert type(layer) is not torch.nn.Linear
+        torch.testing.assert_close(layer(x), plain)
 
 
 def test_only_modules_that_compute_the_same_are_replaced():

@@ -17,6 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
+from sapwood.model.cpu.widened import EMULATES_BFLOAT16, use_widened_linears
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
 from sapwood.model.probe import fit_network
 from sapwood.recipes.models import ModelSettings
@@ -51,6 +52,8 @@ class Policy:
         self.network = fit_network(model, self.hardware, settings.layout)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
+        elif tuned and self.hardware.is_cpu and EMULATES_BFLOAT16:
+            use_widened_linears(model)
 
     def clear_gradients(self) -> None:
         """The vocabulary's gradients are large, so they stay, and each micro-batch adds to them in place."""

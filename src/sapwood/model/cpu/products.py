@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
-_PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in _PROCESSOR.get("cpu_name", "")
+PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in PROCESSOR.get("cpu_name", "")
 _TYPICAL_ROWS = 64
 
 
