@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 
@@ -11,6 +13,12 @@ def private_cache(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """The longest files go first, or one worker would be left to finish them alone."""
     items.sort(key=lambda item: item.path.name not in ("test_ray.py", "test_serve.py", "test_tiny.py"))
+
+
+def pytest_collection_finish():
+    """Walking the objects of torch and transformers again and again would take a tenth of the run."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -3,15 +3,17 @@
 import json
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
-from sapwood import InputError, RunError
+from sapwood import InputError, RunError, Score, Task
 from sapwood.runs.records import read_episodes
 from sapwood.train import evaluate, train
-from tests.support.chat import ENVS
+from sapwood.train.scores import compare
+from tests.support.chat import ENVS, episode_of
 from tests.support.files import sums, write_jsonl
-from tests.support.runs import files_of, sapwood
+from tests.support.runs import files_of, sapwood_here
 from tests.support.server import Refusal, serving
 
 
@@ -63,19 +65,29 @@ def test_the_figures(evaluated, tmp_path):
     ("ours", "theirs", "verdict"),
     [
         (lambda n, seed: n < 32, lambda n, seed: n < 32 and seed % 2, "sharpened"),
-        (lambda n, seed: n < 32, lambda n, seed: n < 12, "widened"),
         (lambda n, seed: n < 22, lambda n, seed: seed % 2, "narrowed"),
         (lambda n, seed: n < 12, lambda n, seed: n < 32, "worse"),
-        (lambda n, seed: seed % 2, lambda n, seed: seed % 4 < 2, "no_difference_shown"),
+        (lambda n, seed: seed % 2, lambda n, seed: (n + seed) % 4 < 2, "no_difference_shown"),
     ],
 )
-def test_two_models_are_compared_task_by_task(evaluated, ours, theirs, verdict):
-    with serving(solver(ours)) as first, serving(solver(theirs)) as second:
+def test_a_comparisons_verdict(ours, theirs, verdict):
+    def attempts(knows):
+        return [
+            replace(episode_of(0), task=Task(str(n), {}), score=Score(float(knows(n, seed))))
+            for n in range(2, 42)
+            for seed in range(6)
+        ]
+
+    assert compare(attempts(ours), attempts(theirs)).verdict == verdict
+
+
+def test_two_models_are_compared_task_by_task(evaluated):
+    with serving(solver(lambda n, _: n < 32)) as first, serving(solver(lambda n, _: n < 12)) as second:
         report = evaluated(first, eval__samples=6, eval__against={"name": "old", "url": second.url})
     comparison = report.comparison
-    assert comparison.verdict == verdict and list(comparison.pass_at_k) == [1, 2, 4, 6]
+    assert comparison.verdict == "widened" and list(comparison.pass_at_k) == [1, 2, 4, 6]
     assert comparison.success.mean == pytest.approx(report.success - report.against.success)
-    assert (len(comparison.only_model) == 20) == (verdict == "widened")
+    assert len(comparison.only_model) == 20
 
 
 def test_concurrency_is_bounded(evaluated):
@@ -180,9 +192,8 @@ def test_local_models_agree_with_training_and_the_harness_has_a_hash(recipe, toy
     assert report.harness == report.against.harness != other.harness
 
 
-def test_the_command_shows_the_curves(recipe, toy_model, tmp_path):
-    done = sapwood(
-        "eval", recipe, "--set", "eval.samples=4", "--set", f"eval.against={toy_model}", cwd=tmp_path
-    )
+def test_the_command_shows_the_curves(recipe, toy_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = sapwood_here("eval", recipe, "--set", "eval.samples=4", "--set", f"eval.against={toy_model}")
     assert "pass@4    +0.00" in done.stdout and "No difference is shown." in done.stdout
     assert (tmp_path / "runs" / "toy-eval" / "eval.json").exists()

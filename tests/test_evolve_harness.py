@@ -258,7 +258,13 @@ def test_sensitivity_is_the_correlation_with_the_other_tasks():
     assert abs(len(visible) - len(hidden)) <= 1
 
 
-BENCH = {"reference": {"worked": [["train-0", "0"]] * 2}, "harnesses": 5, "keep": 1, "repeats": 2}
+BENCH = {
+    "reference": {"worked": [["train-0", "0"]] * 2},
+    "harnesses": 5,
+    "keep": 1,
+    "repeats": 2,
+    "tasks": 60,
+}
 
 
 @pytest.mark.parametrize("evolver", [None, f"{PARTS}:greedy_evolver"])

@@ -25,7 +25,7 @@ from tests.support.models import (
     random_rows,
     relative_error,
 )
-from tests.support.runs import metrics_of, sapwood
+from tests.support.runs import metrics_of, sapwood_here
 from tests.test_sampler import ask, request
 
 QWEN = {"model_type": "qwen3", "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -170,5 +170,5 @@ def test_a_gpu_recipe_is_estimated_to_fit(name, config, room, tmp_path):
 
 
 def test_a_dry_run_estimates_memory_or_says_that_it_cannot(recipe):
-    assert json.loads(sapwood("train", recipe, "--dry-run", "--json").stdout)["memory"]["peak"] > 0
+    assert json.loads(sapwood_here("train", recipe, "--dry-run", "--json").stdout)["memory"]["peak"] > 0
     assert estimate_memory("quickstart", overrides={"model.name": "tiny"}) is None

@@ -274,7 +274,7 @@ def test_what_cannot_be_served_is_refused_before_a_model_loads(recipe, tmp_path)
         train(recipe, overrides={"env.name": "none"}, out=tmp_path / "run")
 
 
-def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward(tmp_path):
+def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward(toy_model, tmp_path):
     async def agents(url):
         everyone_has_begun, heard = asyncio.Barrier(256), {}
 
@@ -298,7 +298,12 @@ def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward
             await asyncio.gather(*map(play, range(256)))
         return heard
 
-    settings = {"model.name": "tiny", "steps": 8, "algorithm.staleness": 8}
+    settings = {
+        "model.name": str(toy_model),
+        "steps": 8,
+        "algorithm.staleness": 8,
+        "harness.max_turn_tokens": 4,
+    }
     heard = serve_to(agents, "quickstart", tmp_path / "run", **settings)
     episodes = all_episodes(tmp_path / "run")
     assert sorted(int(episode.task.data["episode"]) for episode in episodes) == list(range(256))

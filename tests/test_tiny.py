@@ -12,7 +12,7 @@ from sapwood import InputError
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
-from tests.support.runs import SAPWOOD, course_of, files_of, metrics_of, sapwood
+from tests.support.runs import SAPWOOD, course_of, files_of, metrics_of, sapwood, sapwood_here
 
 TINY = ["train", "quickstart", "--set", "model.name=tiny", "--set", "checkpoint.every=5", "--set", "steps=16"]
 
@@ -66,12 +66,12 @@ def test_the_doctors_fix_is_confirmed_and_a_placebo_is_not(tmp_path):
     train(
         "quickstart", out=tmp_path, overrides={"model.name": "tiny", "steps": 3, "harness.max_turn_tokens": 1}
     )
-    done = sapwood(
+    done = sapwood_here(
         "doctor", tmp_path, "--confirm", "--try=learner.lr=1e-4", "--steps=2", "--seeds=4", "--json"
     )
     report = json.loads(done.stdout)["confirmation"]
     verdicts = {name: decision["verdict"] for name, decision in report["gate"]["decisions"].items()}
-    assert (done.returncode, verdicts) == (1, {"truncation": "better", "learner.lr=1e-4": "undecided"})
+    assert (done.exit_code, verdicts) == (1, {"truncation": "better", "learner.lr=1e-4": "undecided"})
     assert (
         report["fixes"]["truncation"] == {"harness.max_turn_tokens": 4} and "finds a gain of" in done.stderr
     )

@@ -13,7 +13,7 @@ from sapwood.runs.records import read_episodes
 from sapwood.train import train
 from tests.support.chat import ENVS, tokenizer_for
 from tests.support.models import plain_logprobs, plain_model
-from tests.support.runs import at_step, course_of, files_of, metrics_of, sapwood
+from tests.support.runs import at_step, course_of, files_of, metrics_of, sapwood, sapwood_here
 
 
 def test_the_run_folder_holds_everything(recipe, tmp_path):
@@ -192,7 +192,7 @@ def test_with_json_standard_output_is_one_object(recipe, tmp_path):
 
 
 def test_a_person_sees_both_results_and_episodes_as_plain_text(recipe, tmp_path):
-    done = sapwood("train", recipe, "--out", tmp_path / "run")
+    done = sapwood_here("train", recipe, "--out", tmp_path / "run")
     assert (
         "Before training, on task" in done.stdout
         and "Success on 4 held-out tasks (95% interval)" in done.stdout

@@ -21,7 +21,8 @@ def in_own_network(scenario, recipe, folder, settings):
     isolated = "bwrap --dev-bind / / --unshare-net --unshare-pid --proc /proc --die-with-parent".split()
     command = [sys.executable, "-m", "tests.support.ray_run", scenario, recipe, folder, json.dumps(settings)]
     with tempfile.TemporaryDirectory() as scratch:  # whose path is short enough for Ray's sockets
-        variables = os.environ | {"RAY_TMPDIR": scratch}
+        # At Ray's own low priority, its workers starve beside the other tests.
+        variables = os.environ | {"RAY_TMPDIR": scratch, "RAY_worker_niceness": "0"}
         done = subprocess.run(
             [*isolated, *command], cwd=ROOT, env=variables, capture_output=True, text=True, timeout=300
         )

@@ -2,6 +2,10 @@ import json
 import subprocess
 import sys
 
+from typer.testing import CliRunner
+
+from sapwood.cli.app import app
+
 SAPWOOD = [sys.executable, "-m", "sapwood"]
 
 
@@ -22,6 +26,11 @@ def files_of(folder):
 
 def sapwood(*arguments, **options):
     return subprocess.run([*SAPWOOD, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def sapwood_here(*arguments):
+    """In this process, which spares importing torch again."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def at_step(step, action):
