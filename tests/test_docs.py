@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from benchmarks.doctor import scoring
 from benchmarks.heal.__main__ import load as healing_outcomes
 from benchmarks.heal.scoring import table as healing_table
-from benchmarks.study.report import table
+from benchmarks.study.report import finished, table
 from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
 from sapwood.cli.app import app
@@ -119,8 +119,10 @@ def test_the_table_of_names_is_the_presets(name):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_studys_table_is_made_from_its_results(name):
-    results = load(ROOT / "benchmarks" / "results" / f"{name}.json")
-    assert (table(STUDIES[name], results) if results.runs else f"`{name}` has not been run") in STUDIES_PAGE
+    study, results = STUDIES[name], load(ROOT / "benchmarks" / "results" / f"{name}.json")
+    assert (
+        table(study, results) if finished(study, results) else f"`{name}` has not been run"
+    ) in STUDIES_PAGE
 
 
 def test_the_doctors_table_is_made_from_its_results():

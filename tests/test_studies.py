@@ -1,10 +1,13 @@
 """The runner of studies, for arms that train nothing."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.floors import floors
 from benchmarks.study.arms import frozen
-from benchmarks.study.design import Study
+from benchmarks.study.design import Results, Run, Study
+from benchmarks.study.report import finished, table
 from benchmarks.study.rivals import best_of_random_edits, gepa
 from benchmarks.study.running import Job
 from benchmarks.study.studies import STUDIES
@@ -35,6 +38,17 @@ def test_each_evolver_gains_within_the_same_budget(rival, part, tmp_path):
         outcome = frozen(study, "arm", Job(study, "arm", 0, {}).settings, tmp_path)
     assert outcome.before == pytest.approx(0.2) and outcome.after >= 0.6
     assert f"harness.{part}" in outcome.changes and 100 < outcome.episodes <= 240
+
+
+def test_an_arm_that_lacks_a_seed_is_named_and_not_scored():
+    study = Study("any", "hsi", {}, {"whole": {}, "partial": {}}, None, seeds=range(2))
+    scores = [("whole", 0, 0.1, 0.4), ("whole", 1, 0.1, 0.6), ("partial", 0, 0.7, 0.9)]
+    runs = [Run(arm, seed, {}, "", before, after, {}, {}, 0, 0) for arm, seed, before, after in scores]
+    results = Results(floors={"best constant": 0.0}, runs=runs)
+    text = table(study, results)
+    assert "| whole | 0.50 |" in text and "| partial" not in text
+    assert "scores 0.10" in text and "Not run in every seed: partial." in text
+    assert not finished(replace(study, baseline="partial"), results)
 
 
 def test_a_blind_policy_gets_the_help_of_the_rule_on_repeats():

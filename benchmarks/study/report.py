@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -11,8 +11,16 @@ from scipy.stats import t
 from benchmarks.study.design import Results, Run, Study
 
 
+def finished(study: Study, results: Results) -> dict[str, list[Run]]:
+    """The arms that have run in every seed; none, until the baseline has."""
+    arms = {arm: [run for run in results.runs if run.arm == arm] for arm in study.arms}
+    arms = {arm: runs for arm, runs in arms.items() if len(runs) == len(study.seeds)}
+    return arms if study.baseline in (None, *arms) else {}
+
+
 def table(study: Study, results: Results) -> str:
-    arms, start = _by_arm(study, results), fmean(run.before for run in results.runs)
+    arms = finished(study, results)
+    start = _start(arms)
     floor = max(start, *results.floors.values())
     against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * len(study.seeds)
     measures = list(results.runs[0].measures)
@@ -36,7 +44,9 @@ def table(study: Study, results: Results) -> str:
         )
     floors = ", ".join(f"{name} {value:.2f}" for name, value in results.floors.items())
     rows = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    return f"{rows}\n\n{len(study.seeds)} seeds. The starting model scores {start:.2f}; {floors}.\n"
+    left = "; ".join(arm for arm in study.arms if arm not in arms)
+    footing = f"{len(study.seeds)} seeds. The starting model scores {start:.2f}; {floors}.\n"
+    return f"{rows}\n\n{footing}" + f"Not run in every seed: {left}.\n" * bool(left)
 
 
 def with_table(page: str, name: str, text: str) -> str:
@@ -52,7 +62,7 @@ def plot(study: Study, results: Results, path: Path) -> None:
     from matplotlib import pyplot, rcParams
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": study.name, "font.size": 9})
-    arms, count = _by_arm(study, results), 1 + len(study.curves)
+    arms, count = finished(study, results), 1 + len(study.curves)
     size = (2 + 3 * max(count, 2), max(2.8, 0.2 * len(arms)))
     figure, (row,) = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)
     for place, runs in enumerate(arms.values()):
@@ -62,7 +72,7 @@ def plot(study: Study, results: Results, path: Path) -> None:
         for axes, key in zip(row[1:], study.curves.values(), strict=True):
             means = [_mean(values) for values in zip(*(run.curves[key] for run in runs), strict=True)]
             axes.plot(range(1, len(means) + 1), means, color=colour, linewidth=1.2)
-    row[0].axvline(fmean(run.before for run in results.runs), color="grey", linestyle=":")
+    row[0].axvline(_start(arms), color="grey", linestyle=":")
     row[0].set_yticks(range(len(arms)), list(arms))
     row[0].set(title="Held-out success, by seed", xlim=(-0.02, 1.02), ylim=(len(arms) - 0.5, -0.5))
     for axes, title in zip(row[1:], study.curves, strict=True):
@@ -71,8 +81,8 @@ def plot(study: Study, results: Results, path: Path) -> None:
     pyplot.close(figure)
 
 
-def _by_arm(study: Study, results: Results) -> dict[str, list[Run]]:
-    return {arm: [run for run in results.runs if run.arm == arm] for arm in study.arms}
+def _start(arms: Mapping[str, Sequence[Run]]) -> float:
+    return fmean(run.before for runs in arms.values() for run in runs)
 
 
 def _in_points(differences: Sequence[float]) -> str:

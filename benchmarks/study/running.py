@@ -5,7 +5,7 @@ import logging
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -50,18 +50,18 @@ def load(path: Path) -> Results:
     return _RESULTS.validate_json(path.read_bytes()) if path.exists() else Results()
 
 
-def complete(study: Study, path: Path, workers: int) -> Results:
+def complete(study: Study, path: Path, workers: int, arms: Collection[str]) -> Results:
     results = load(path)
     results.floors = floors(load_recipe(study.recipe, study.settings))
 
     def save() -> None:
         atomic.write_text(path, _RESULTS.dump_json(results).decode() + "\n")
 
-    def fill(runs: list[Run], jobs: Sequence[Job]) -> None:
+    def fill(runs: list[Run], jobs: Sequence[Job], arms: Collection[str]) -> None:
         wanted = {job.digest for job in jobs}
         runs[:] = [run for run in runs if run.digest in wanted]
         have = {run.digest for run in runs}
-        for run in _each([job for job in jobs if job.digest not in have], workers):
+        for run in _each([job for job in jobs if job.arm in arms and job.digest not in have], workers):
             runs[:] = sorted([*runs, run], key=lambda run: (list(study.arms).index(run.arm), run.seed))
             save()
             print(
@@ -72,9 +72,10 @@ def complete(study: Study, path: Path, workers: int) -> Results:
     fill(
         results.tuning,
         [Job(study, a, s, tuned) for tuned in study.grid for s in TUNING_SEEDS for a in study.arms],
+        study.arms,
     )
     best = {arm: _best(study, arm, results.tuning) for arm in study.arms}
-    fill(results.runs, [Job(study, arm, seed, best[arm]) for seed in study.seeds for arm in study.arms])
+    fill(results.runs, [Job(study, arm, seed, best[arm]) for seed in study.seeds for arm in study.arms], arms)
     save()
     return results
 
