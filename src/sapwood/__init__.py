@@ -11,10 +11,13 @@ from sapwood.core.errors import InputError, RunError, SapwoodError
 from sapwood.core.message import Message
 from sapwood.core.task import Column, Task
 from sapwood.envs.tools import ToolEnv, tool
+from sapwood.envs.worlds.definitions import Claim, Template
+from sapwood.envs.worlds.world import World
 
 __all__ = [
     "Action",
     "ChatModel",
+    "Claim",
     "Column",
     "Credited",
     "Env",
@@ -27,9 +30,11 @@ __all__ = [
     "Score",
     "Step",
     "Task",
+    "Template",
     "Tool",
     "ToolCall",
     "ToolEnv",
     "Turn",
+    "World",
     "tool",
 ]

@@ -15,6 +15,15 @@ def show_check(report: CheckReport) -> None:
     for name, rate in rates.items():
         say(f"  {name:<21}{'not checked' if rate is None else f'{rate:.3f}'}")
     say(f"  {'variety':<21}{report.variety:.0f} kinds")
+    for depth in report.worlds:
+        say(f"\nThe depth of {depth.world}", "bold")
+        for name in ("claims", "rules", "views", "workflows", "grading"):
+            share = getattr(depth, name)
+            say(f"  {name:<21}{f'{share.passed} of {share.of}' if share.of else 'not checked'}")
+        say(f"  {'without effect':<21}{listed([*depth.dead_tools, *depth.dead_parameters]) or 'nothing'}")
+        if depth.failures:
+            owners = ", ".join(f"{count} by the {culprit}" for culprit, count in depth.failures.items())
+            say(f"  {'failed episodes':<21}{owners}")
     if difficulty := report.difficulty:
         say(f"\nWith {difficulty.rollouts} attempts by the model", "bold")
         for name in ("all_fail", "mixed", "all_pass", "unscored"):

@@ -13,15 +13,19 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_code import import_named, source_digest
+from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import EnvSettings
 
 # Each is a class in the module of its name, in `builtin`.
 BUILTIN = {
     "babyai": "BabyAI",
+    "booking": "Booking",
     "code": "Code",
     "directory": "Directory",
     "gymnasium": "Gymnasium",
+    "mail": "Mail",
     "math": "Math",
+    "payments": "Payments",
     "qa": "QA",
     "recall": "Recall",
     "rooms": "Rooms",
@@ -57,6 +61,9 @@ class EnvSource:
 
     def verifier_digest(self) -> str:
         theirs = [rewards.digest for rewards in self.rewards]
+        if issubclass(self.kind, World):
+            goals = [(t.required, t.allowed, sorted(t.ignored), t.answer) for t in self.kind.templates]
+            theirs.append(digest(goals, sorted(self.kind.ignored)))
         return digest(inspect.getsource(self.kind.verify), self.settings.channels, *theirs)
 
 

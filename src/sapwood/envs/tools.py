@@ -113,7 +113,7 @@ class ToolEnv(Env):
         fields = function.arguments.model_fields
         arguments = {str(fields[key].alias): getattr(checked, key) for key in checked.model_fields_set}
         try:
-            result = function.call(*[self] * function.is_method, **arguments)
+            result = self._invoke(lambda: function.call(*[self] * function.is_method, **arguments))
         except Exception as error:
             return _failed(error)
         return (
@@ -121,6 +121,9 @@ class ToolEnv(Env):
             if inspect.isawaitable(result)
             else _observed(result, function.ends)
         )
+
+    def _invoke(self, function: Callable[[], Any]) -> Any:
+        return function()
 
 
 async def _finish(result: Awaitable[Any], ends: bool) -> Step:

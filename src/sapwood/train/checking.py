@@ -7,13 +7,16 @@ from typing import Any
 
 from sapwood.envs.checks import CheckReport, check_envs
 from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.envs.checks.worlds.examination import Examination
+from sapwood.envs.checks.worlds.failures import attribute
+from sapwood.envs.checks.worlds.findings import as_findings
 from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import TINY, Recipe
+from sapwood.recipes.settings import TINY
 from sapwood.rollout.dealing import evaluation_plan
 from sapwood.train.agent import check_endpoint, open_agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.scores import attempts_by_task
-from sapwood.train.venue import open_venue
+from sapwood.train.venue import Venue, open_venue
 
 _NAMING_A_MODEL = {"model", "model.name", "model.url"}
 
@@ -34,24 +37,35 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
     with open_venue(bare) as venue:
         venue.prepare_helpers()
         envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
-        report = venue.wait(check_envs(envs, settings))
+        report, worlds = venue.wait(check_envs(envs, settings))
     if not rollouts:
         return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
     if not report.ok:
         return _without_a_model(report, "mend the critical findings first")
-    difficulty, findings = sort_by_difficulty(_attempts(settings, rollouts), rollouts)
-    return replace(report, difficulty=difficulty, findings=(*report.findings, *findings))
+    with open_venue(settings) as venue:
+        return _with_a_model(report, worlds, venue, rollouts)
 
 
-def _attempts(recipe: Recipe, rollouts: int) -> dict[str, list[float]]:
-    with open_venue(recipe) as venue:
-        venue.require("train")
-        venue.prepare_helpers()
-        decks = venue.decks("train", recipe.eval.tasks or None)
-        plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
-        with open_agent(venue, recipe.model) as agent:
-            episodes = play_watched(agent, plan, recipe.rollout.temperature, [])
-    return {entry.task.name_in(entry.env): [] for entry in plan} | attempts_by_task(episodes)
+def _with_a_model(
+    report: CheckReport, worlds: Mapping[str, Examination], venue: Venue, rollouts: int
+) -> CheckReport:
+    recipe = venue.recipe
+    venue.require("train")
+    venue.prepare_helpers()
+    decks = venue.decks("train", recipe.eval.tasks or None)
+    plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
+    with open_agent(venue, recipe.model) as agent:
+        episodes = play_watched(agent, plan, recipe.rollout.temperature, [])
+    attempts = {entry.task.name_in(entry.env): list[float]() for entry in plan} | attempts_by_task(episodes)
+    difficulty, findings = sort_by_difficulty(attempts, rollouts)
+    depths = []
+    for label, world in worlds.items():
+        own = [episode for episode in episodes if episode.env == label and not episode.layers]
+        depths.append(depth := venue.wait(attribute(own, world, venue.pools[label])))
+        findings += as_findings(depth.faults[len(world.depth.faults) :], label)
+    return replace(
+        report, difficulty=difficulty, findings=(*report.findings, *findings), worlds=tuple(depths)
+    )
 
 
 def _without_a_model(report: CheckReport, mend: str) -> CheckReport:

@@ -7,13 +7,11 @@ from typing import Any
 
 from sapwood import verifiers
 from sapwood.chat.models import ChatModel
-from sapwood.core.digest import derive_seed
 from sapwood.core.env import Move, Step, ToolCall
 from sapwood.core.episode import Score
-from sapwood.core.errors import RunError
-from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.builtin.directory import CITIES, NAMES
+from sapwood.envs.simulated_user import user_reply
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 
@@ -106,12 +104,7 @@ class Support(ToolEnv):
         return order
 
     async def _ask(self, user: ChatModel) -> Step:
-        """To the model that plays the customer, it is the agent who is the user."""
-        messages = [Message.of("system", _ROLE.format(wish=self.task.data["wish"]))]
-        messages += [Message.of("assistant" if i % 2 else "user", text) for i, text in enumerate(self.said)]
-        reply = (await user.reply(messages, 96, 0.7, derive_seed(self.seed, len(self.said)))).strip()
-        if not reply:
-            raise RunError("the simulated user said nothing", "state")
+        reply = await user_reply(user, _ROLE.format(wish=self.task.data["wish"]), self.said, self.seed)
         if FAREWELL in reply and len(self.said) == 1:  # no fault of the agent's, but it could provoke it
             reply = self.task.data["wish"]
         self.said.append(reply)

@@ -12,9 +12,12 @@ from sapwood.envs.checks.difficulty import Difficulty
 from sapwood.envs.checks.repeats import check_repeats
 from sapwood.envs.checks.solutions import check_constants, check_doing_nothing, check_references, successes
 from sapwood.envs.checks.survey import Survey
+from sapwood.envs.checks.worlds.examination import Depth, Examination, examine
+from sapwood.envs.checks.worlds.findings import add_findings
 from sapwood.envs.duplicates import variety
 from sapwood.envs.live import EnvPool
 from sapwood.envs.tasksets import TaskSet
+from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import Recipe
 
 
@@ -33,19 +36,24 @@ class CheckReport:
     not_checked: tuple[str, ...]
     difficulty: Difficulty | None = None
     variety: float = 0.0
+    worlds: tuple[Depth, ...] = ()
 
     @property
     def ok(self) -> bool:
         return all(finding.severity != "critical" for finding in self.findings)
 
 
-async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe) -> CheckReport:
+async def check_envs(
+    envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
+) -> tuple[CheckReport, dict[str, Examination]]:
+    """With what was learnt about each world, by its label."""
     surveys = [
         Survey(label, task_set, pool, some_of(task_set.tasks, recipe.check.tasks), recipe.rollout.concurrency)
         for label, (task_set, pool) in envs.items()
     ]
     reference, empty, constant, guessable = list[float](), list[float](), list[float](), 0
     alike: list[list[Task]] = []
+    worlds = {}
     for survey in surveys:
         if rest := len(survey.task_set.tasks) - len(survey.tasks):
             survey.skip(f"{rest} tasks", "they were not played; raise check.tasks")
@@ -57,8 +65,11 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
         guessable += len(cheap)
         check_prompts(survey, idle)
         alike += check_splits_and_variety(survey, solutions)
+        if isinstance(survey.env, World):
+            worlds[survey.label] = await examine(survey, survey.env)
+            add_findings(worlds[survey.label], survey)
     findings = [finding for survey in surveys for finding in survey.findings]
-    return CheckReport(
+    report = CheckReport(
         tasks=sum(len(survey.task_set.tasks) for survey in surveys),
         played=sum(len(survey.tasks) for survey in surveys),
         reference_success=fmean(reference) if reference else None,
@@ -69,4 +80,6 @@ async def check_envs(envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
         passed=tuple(check for survey in surveys for check in survey.passed),
         not_checked=tuple(check for survey in surveys for check in survey.not_checked),
         variety=variety(alike),
+        worlds=tuple(examination.depth for examination in worlds.values()),
     )
+    return report, worlds

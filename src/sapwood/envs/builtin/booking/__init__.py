@@ -1,0 +1,3 @@
+from sapwood.envs.builtin.booking.tools import Booking
+
+__all__ = ["Booking"]

@@ -1,0 +1,3 @@
+from sapwood.envs.builtin.mail.tools import Mail
+
+__all__ = ["Mail"]

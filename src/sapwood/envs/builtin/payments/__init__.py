@@ -1,0 +1,3 @@
+from sapwood.envs.builtin.payments.tools import Payments
+
+__all__ = ["Payments"]

@@ -1,0 +1,121 @@
+"""Whether a world behaves as it claims to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.envs.checks.worlds.stage import Effect, Scene, Stage, mention
+from sapwood.envs.worlds.definitions import Claim
+from sapwood.envs.worlds.filling import parsed
+from sapwood.envs.worlds.goals import sql_of
+from sapwood.envs.worlds.images import Image, after, query
+
+FOREIGN_KEYS = Claim("Every foreign key has its row", never="PRAGMA foreign_key_check")
+
+
+@dataclass(frozen=True)
+class Violation:
+    invariant: str
+    row: tuple[tuple[str, Any], ...]
+
+    def __str__(self) -> str:
+        cells = ", ".join(f"{name}={value!r:.40}" for name, value in self.row)
+        return f"{self.invariant!r} is false at {cells}"
+
+
+@dataclass(frozen=True)
+class Invariants:
+    claims: Sequence[Claim]
+
+    def violations(self, state: Image) -> list[Violation]:
+        return [
+            Violation(claim.says, tuple(row.items()))
+            for claim in [FOREIGN_KEYS, *self.claims]
+            for row in _asked(claim, "never", state)
+        ]
+
+    def broken_between(self, before: Image, after: Image) -> Violation | None:
+        if before == after or not (found := self.violations(after)):
+            return None
+        known = set(self.violations(before))
+        return next((violation for violation in found if violation not in known), None)
+
+    def broken_in(self, scene: Scene) -> str | None:
+        for effect in scene.effects:
+            if violation := self.broken_between(effect.before, effect.after):
+                return f"{effect}, and then {violation}"
+        return None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: Claim
+    scene: Scene
+    problem: str | None
+    is_lax: bool = False  # whether the problem is that a rule is not enforced
+    needs_its_steps: bool = False  # whether its actions, and not its set-up, decide what is refused
+
+    @property
+    def crosses_views(self) -> bool:
+        """Whether one tool is to show what another did."""
+        names = {effect.call.name for effect in self.scene.effects[: len(self.claim.actions)]}
+        return bool(self.claim.shows or self.claim.hides) and len(names) > 1
+
+
+async def try_claim(claim: Claim, stage: Stage, invariants: Invariants) -> Verdict:
+    if claim.is_invariant:
+        found = Invariants([claim]).violations(stage.world._image)
+        own = [violation for violation in found if violation.invariant == claim.says]
+        return Verdict(claim, Scene([]), f"In the first state, {own[0]}" if own else None)
+    start = after(stage.world._image, claim.setup)
+    calls = [parsed(line, stage.world.tools, "a claim") for line in claim.calls]
+    scene = await stage.rehearse(calls, start)
+    actions, attempts = scene.effects[: len(claim.actions)], scene.effects[len(claim.actions) :]
+    stopped = scene.crash or next((effect for effect in actions if not effect.accepted), None)
+    is_workflow = bool(claim.refused and claim.actions) and await _needs_its_steps(scene, stage, start)
+    if scene.failure or stopped or len(scene.effects) < len(calls):
+        problem = (
+            scene.failure.summary
+            if scene.failure
+            else str(stopped or "the episode ends before its last call")
+        )
+        return Verdict(claim, scene, problem, needs_its_steps=is_workflow)
+    if attempts and attempts[0].accepted:
+        return Verdict(claim, scene, f"{attempts[0]}, and is not refused", True, is_workflow)
+    end = scene.effects[-1].after if scene.effects else start
+    problem_after = _wrong_state(claim, end) or _wrong_view(claim, actions) or invariants.broken_in(scene)
+    return Verdict(claim, scene, problem_after, needs_its_steps=is_workflow)
+
+
+async def _needs_its_steps(scene: Scene, stage: Stage, start: Image) -> bool:
+    """Without them, its last call is accepted, or is refused for another reason."""
+    if not scene.effects:
+        return False
+    last = scene.effects[-1]
+    alone = (await stage.rehearse([last.call], start)).effects
+    return any(effect.accepted or effect.result != last.result for effect in alone)
+
+
+def _wrong_state(claim: Claim, state: Image) -> str | None:
+    if claim.holds and not any(next(iter(row.values())) for row in _asked(claim, "holds", state)[:1]):
+        return "`holds` is false"
+    if claim.never and (rows := _asked(claim, "never", state)):
+        return f"`never` gives {rows[0]!r:.120}"
+    return None
+
+
+def _wrong_view(claim: Claim, actions: Sequence[Effect]) -> str | None:
+    for field, is_wanted in (("shows", True), ("hides", False)):
+        if getattr(claim, field):
+            last = actions[-1]
+            if not (values := [v for row in _asked(claim, field, last.after) for v in row.values()]):
+                return f"`{field}` gives no value"
+            for value in values:
+                if bool(mention(value).search(last.result)) != is_wanted:
+                    return f"{last}, {'without' if is_wanted else 'with'} {value!r:.60}"
+    return None
+
+
+def _asked(claim: Claim, field: str, state: Image) -> list[dict[str, Any]]:
+    with sql_of(f"the claim {claim.says!r}", field):
+        return query(state, getattr(claim, field))

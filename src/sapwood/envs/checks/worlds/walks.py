@@ -1,0 +1,43 @@
+"""A task's reference solution as it plays out, beside its goal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sapwood.core.env import ToolCall
+from sapwood.core.errors import InputError
+from sapwood.core.task import Task
+from sapwood.envs.checks.worlds.stage import Effect, Scene, Stage
+from sapwood.envs.worlds.filling import Filling
+from sapwood.envs.worlds.goals import Goal
+from sapwood.envs.worlds.images import Image
+
+
+@dataclass(frozen=True)
+class Walk:
+    task: Task
+    filling: Filling
+    goal: Goal
+    calls: Sequence[ToolCall]
+    scene: Scene
+    attempt: Effect | None  # the forbidden call, made from the start
+
+    @property
+    def end(self) -> Image:
+        return self.scene.effects[-1].after if self.scene.effects else self.goal.start
+
+    @property
+    def tools(self) -> set[str]:
+        return {effect.call.name for effect in [*self.scene.work, *filter(None, [self.attempt])]}
+
+
+async def walk(task: Task, stage: Stage) -> Walk | str:
+    """Or why the task has no goal."""
+    world = stage.world
+    try:
+        filling, goal = world._filling(task), world._goal(task)
+        calls = [move for move in world.reference(task) or () if isinstance(move, ToolCall)]
+        forbidden = [filling.call(line, world.tools) for line in [filling.template.forbidden] if line]
+    except InputError as error:
+        return str(error)
+    attempts = (await stage.rehearse(forbidden, goal.start)).effects if forbidden else ()
+    return Walk(task, filling, goal, calls, await stage.play(calls, task), next(iter(attempts), None))

@@ -1,0 +1,108 @@
+"""A state is the bytes of a database. They never change, so episodes and snapshots can share them."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.errors import InputError
+
+MAX_BYTES = 50_000_000
+MAX_ROWS = 200_000  # of one query
+SECONDS = 10.0
+
+Image = bytes
+Row = dict[str, Any]
+Values = Mapping[str, Any]
+
+
+class BadSql(Exception):
+    """In a world's own definition, and so no fault of an agent's."""
+
+
+def connect(image: Image = b"") -> sqlite3.Connection:
+    """To a copy in memory."""
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    if image:
+        db.deserialize(image)
+    db.execute("PRAGMA foreign_keys = ON")
+    db.row_factory = lambda cursor, row: {c[0]: cell for c, cell in zip(cursor.description, row, strict=True)}
+    return db
+
+
+def built(schema: str, populate: Callable[[sqlite3.Connection], None]) -> Image:
+    with _briefly(b"") as db:
+        db.executescript(schema)
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise BadSql("it makes no table")
+        populate(db)
+        db.commit()
+        return db.serialize()
+
+
+def read(path: Path) -> Image:
+    try:
+        source = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+        with closing(source), closing(connect()) as db:
+            (size,) = source.execute(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            ).fetchone()
+            if not 0 < size <= MAX_BYTES:
+                raise InputError(
+                    f"{path} holds {size:,} bytes. Each episode copies a world's database, "
+                    f"so give one with tables, of at most {MAX_BYTES:,}.",
+                    "state",
+                )
+            source.backup(db)
+            image = db.serialize()
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{path} cannot be opened as SQLite ({error}). Check env.database.", "state"
+        ) from None
+    return image[:18] + b"\1\1" + image[20:]  # these bytes may ask for a write-ahead log, which memory lacks
+
+
+def after(image: Image, script: str, values: Values | None = None) -> Image:
+    if not script:
+        return image
+    with _briefly(image) as db:
+        for statement in _statements(script):
+            db.execute(statement, dict(values or {}))
+        db.commit()
+        return db.serialize()
+
+
+def query(image: Image, sql: str, values: Values | None = None) -> list[Row]:
+    with _briefly(image) as db:
+        cursor = db.execute(sql, dict(values or {}))
+        if cursor.description is None:
+            raise BadSql("it is no query")
+        if len(rows := cursor.fetchmany(MAX_ROWS + 1)) > MAX_ROWS:
+            raise BadSql(f"it gives over {MAX_ROWS:,} rows")
+        return rows
+
+
+@contextmanager
+def _briefly(image: Image) -> Iterator[sqlite3.Connection]:
+    deadline = time.monotonic() + SECONDS
+    with closing(connect(image)) as db:
+        db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+        try:
+            yield db
+        except sqlite3.Error as error:
+            raise BadSql(
+                f"it takes over {SECONDS:g} s" if time.monotonic() > deadline else str(error)
+            ) from None
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` takes no parameters."""
+    statement = ""
+    for piece in script.split(";"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+    yield statement
