@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from sapwood.chat.calls import as_reply
-from sapwood.core.env import Move
+from sapwood.core.env import Env, Move
 from sapwood.core.task import Task
 from sapwood.envs.scripted import Playthrough, reference_of
 from sapwood.recipes.settings import Recipe
@@ -20,15 +20,20 @@ Choose = Callable[[Sequence[Move]], Move]
 
 
 def floors(recipe: Recipe) -> dict[str, float]:
-    """Random allowed actions, and the best of the references' commonest moves and answers, repeated."""
+    """Random allowed actions, and the best of the references' commonest moves and answers, repeated.
+
+    If the environment lists no actions, those commonest ones are drawn from.
+    """
     with open_venue(recipe) as venue:
         (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
+
+        lists_actions = type(arena.tasks.env).allowed_actions is not Env.allowed_actions
 
         async def play(task: Task, choose: Choose) -> float:
             async with arena.pool.open(task) as live:
                 played = Playthrough(await live.reset(0))
                 while not played.done and len(played.exchanges) < recipe.harness.max_turns:
-                    allowed = await live.allowed_actions()
+                    allowed = await live.allowed_actions() if lists_actions else common
                     spent = _spent(played, recipe.harness.repeats)
                     fresh = [move for move in allowed if as_reply(move, None) not in spent] or allowed
                     if as_reply(move := choose(fresh), None) in spent:

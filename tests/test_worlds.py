@@ -138,7 +138,7 @@ def test_an_allowed_change_is_neither_needed_nor_enough():
     assert [success(world, task, *moves) for moves in tries] == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("move", ["lend 1 Ben", "lend 9 Nobody", f"lend {10**30} Ben", "sulk"])
+@pytest.mark.parametrize("move", ["lend 1 Ben", "lend 9 Nobody", f"lend {10**30} Ben", "sulk", "rue"])
 def test_a_refused_call_is_the_agents_mistake_and_changes_nothing(move):
     class Moody(Library):
         @tool
@@ -146,8 +146,73 @@ def test_a_refused_call_is_the_agents_mistake_and_changes_nothing(move):
             self.rows("DELETE FROM loans")
             return Step("No.", status="invalid")
 
+        @tool
+        def rue(self) -> None:
+            self.db.executescript("DELETE FROM loans")
+            raise ValueError("That has committed.")
+
     (step,) = played(world := Moody(), task_of(world, "pages"), [move])
     assert step.status == "invalid" and len(world.rows("SELECT * FROM loans")) == 4
+
+
+def test_a_wrong_key_is_the_tools_mistake():
+    class Sloppy(Library):
+        @tool
+        def peek(self) -> str:
+            return self.rows("SELECT * FROM books")[0]["title"]
+
+    assert played(world := Sloppy(), task_of(world, "pages"), ["peek"])[0].status == "tool_error"
+
+
+@pytest.mark.parametrize(
+    ("name", "marks", "message"),
+    [
+        ("close", {}, "a `close` of its own"),
+        ("answer", {}, "another name"),
+        ("quit", {"ends": True}, "`ends`"),
+    ],
+)
+def test_a_tool_cannot_take_a_worlds_own_place(name, marks, message):
+    def method(self) -> None: ...
+
+    method.__name__ = name
+    with pytest.raises(InputError, match=message):
+        type("Mine", (Library,), {name: tool(**marks)(method)})
+
+
+class Till(World):
+    schema = "CREATE TABLE till (sum REAL, open INT, at REAL); CREATE TABLE coins (coin REAL)"
+
+    def __init__(self, coins: int = 1):
+        self.coins = coins
+        self.templates = [
+            Template(
+                "pay",
+                rows="SELECT coin, 1 AS open FROM coins",
+                request="Pay {coin} twice.",
+                setup="INSERT INTO till VALUES (0.1, 0, abs(random()))",
+                solution=['pay {open} "a b" [{coin}, {coin}]'],
+                required="UPDATE till SET sum = sum + 2 * :coin, open = 1",
+            )
+        ]
+
+    def populate(self, db):
+        db.executemany("INSERT INTO coins VALUES (?)", [[n / 10] for n in range(1, 1 + self.coins)])
+
+    @tool
+    def pay(self, leave_open: bool, note: str, coins: list[float]) -> None:
+        for coin in coins:
+            self.rows("UPDATE till SET sum = sum + ?, open = ?", coin, leave_open)
+
+
+def test_options_lists_sums_and_a_set_up_that_draws_lots():
+    assert [len(list(Till(coins).tasks())) for coins in (2, 9)] == [2, 9]
+    assert all(success(world, task, *world.reference(task)) for world in [Till(9)] for task in world.tasks())
+
+
+def test_a_task_keeps_its_id_and_split_when_other_rows_come():
+    few, many = ({task.id: task.split for task in Till(coins).tasks()} for coins in (30, 60))
+    assert few.items() <= many.items() and {"train", "test"} <= set(few.values())
 
 
 def test_a_file_is_the_first_state_and_is_never_written(tmp_path):
@@ -155,7 +220,7 @@ def test_a_file_is_the_first_state_and_is_never_written(tmp_path):
     with contextlib.closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA journal_mode = WAL")
         db.executescript(Library.schema)
-        Library.populate(db)
+        Library().populate(db)
         db.execute("UPDATE books SET pages = 5")
         db.commit()
         world = Library(database=path)
@@ -208,6 +273,13 @@ def lending(**fields):
         (lending(solution=["lnd {book}"]), "Did you mean lend"),
         (lending(solution=["lend {book}"]), "Write it as lend BOOK MEMBER"),
         (lending(required="DELETE FROM loans WHERE book = :buk"), "`required` fails.*buk"),
+        (lending(required="INSERT INTO log VALUES (0); UPDATE books SET pages = datetime()"), "the clock"),
+        (lending(required="UPDATE books SET pages = random()"), "on chance"),
+        (lending(rows="SELECT random() AS book, 'Ben' AS member"), "differs each time"),
+        (lending(allowed="UPDATE loans SET member = 'Ann'"), "changes what `required` wrote"),
+        (lending(setup="ATTACH 'other.db' AS other"), "not authorized"),
+        (lending(solution=["lend {member} {book}"]), "gets the book"),
+        ({"claims": [Claim("It is refused", refused="take one")]}, "take gets the book 'one'"),
         (lending(required=""), "give `required`, `answer` or both"),
         (lending(answer="SELECT id FROM books"), "`answer` fails: it must give one value"),
         ({"claims": [Claim("It works", actions=["take 1"])]}, "Nothing can fail"),

@@ -20,6 +20,7 @@ from sapwood.train import StepReport, evaluate, train
 from sapwood.train.scores import summarise
 
 OUT_OF_DOMAIN = "Out of domain"
+IN_ITS_OWN = "Score in its own version"
 BLIND = "Blind policy in it"
 
 
@@ -51,6 +52,12 @@ def trained(study: Study, settings: Settings, out: Path) -> Outcome:
         measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
         measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
     played = searched + sum(log.read_bytes().count(b"\n") for log in folder.step_episodes().values())
+    if settings.get("env.name") != study.settings.get("env.name"):  # it is scored in the study's own
+        own = {**settings, "env.name": study.settings["env.name"]}
+        before = _played(study, own, out / "start")
+        after = _played(study, own | {"model.name": summary.model}, out / "end")
+        successes = summarise(before).success or 0.0, summarise(after).success or 0.0
+        return Outcome(*successes, after, played, changes, course, {IN_ITS_OWN: summary.after.success or 0.0})
     successes = summary.before.success or 0.0, summary.after.success or 0.0
     return Outcome(*successes, folder.episodes("after") or [], played, changes, course, measures)
 

@@ -17,7 +17,8 @@ TASKS = Path(__file__).with_name("tasks.py")
 LATENCY = Path(__file__).with_name("latency.py")
 PLACEBO = Path(__file__).with_name("placebo.py")
 DIARIES = Path(__file__).with_name("diaries.py")
-OWN_CODE = (TASKS, LATENCY, PLACEBO, DIARIES)
+LENDING = Path(__file__).with_name("lending.py")
+OWN_CODE = (TASKS, LATENCY, PLACEBO, DIARIES, LENDING)
 TUNING_SEEDS = (100, 101)
 
 

@@ -1,6 +1,6 @@
 """The studies. docs/studies.md has their questions and their results."""
 
-from benchmarks.study.design import DIARIES, LATENCY, PLACEBO, TASKS, Settings, Study
+from benchmarks.study.design import DIARIES, LATENCY, LENDING, PLACEBO, TASKS, Settings, Study
 from benchmarks.study.diaries import KEEP
 from benchmarks.study.measures import (
     dropped,
@@ -87,6 +87,8 @@ _SEARCHES = [
     ("lats", "lats", "verifier"),
     ("best of N", "best_of", "model"),
 ]
+
+_LIBRARY = {**TINY, "env.name": f"{LENDING}:Sound", "harness.max_turns": 3, "harness.max_turn_tokens": 6}
 
 _STUDIES = [
     Study(
@@ -354,6 +356,23 @@ _STUDIES = [
         seeds=range(3),
         frozen=True,
         measures={"Tokens a task": tokens_used},
+    ),
+    Study(
+        "echoverse",
+        "booking",
+        {**_LIBRARY, "steps": 40, "eval.tasks": 200, "doctor.live": False},
+        {
+            "sound": {},
+            "shallow": {"env.name": f"{LENDING}:Shallow"},
+            "broken": {"env.name": f"{LENDING}:Broken"},
+            "both": {"env.name": f"{LENDING}:Both"},
+            "both, set aside": {"env.name": f"{LENDING}:Both"} | algorithm(plan="echoverse"),
+            "both, repaired": {"env.name": f"{LENDING}:Both", "evolve.proposer": "echoverse"}
+            | algorithm(plan="echoverse"),
+        },
+        baseline="both",
+        start=tiny_from("booking", _LIBRARY, (0.25, 0.35)),
+        curves=TRAINING,
     ),
 ]
 STUDIES = {study.name: study for study in _STUDIES}

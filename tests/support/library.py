@@ -61,8 +61,7 @@ class Library(World):
         Claim("A return shows", actions=["take 1", "look 1"], hides="SELECT 'Ann'"),
     )
 
-    @staticmethod
-    def populate(db):
+    def populate(self, db):
         db.executemany("INSERT INTO books VALUES (?, ?)", [(n, 100 + n) for n in range(1, 21)])
         db.execute("INSERT INTO loans (book, member) SELECT id, 'Ann' FROM books WHERE id < 5")
 

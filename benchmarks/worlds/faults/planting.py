@@ -23,11 +23,11 @@ def edited(world: type[World], name: str, field: str, old: str, new: str) -> lis
     return changed(world, name, **{field: text.replace(old, new)})
 
 
-def populated(world: type[World], sql: str) -> Callable[[sqlite3.Connection], None]:
+def populated(world: type[World], sql: str) -> Callable[[World, sqlite3.Connection], None]:
     """A `populate` that runs one more statement after the world's own."""
 
-    def populate(db: sqlite3.Connection) -> None:
-        world.populate(db)
+    def populate(self: World, db: sqlite3.Connection) -> None:
+        world.populate(self, db)
         db.execute(sql)
 
-    return staticmethod(populate)
+    return populate

@@ -194,6 +194,14 @@ def as_value(text: str) -> Any:
         return text
 
 
+def typed(value: Any, tool: Tool, parameter: str) -> Any:
+    """A database's cell as an argument: it has no lists, and no truth values."""
+    types = _types(tool, parameter)
+    if isinstance(value, str) and "string" not in types:
+        return as_value(value)
+    return bool(value) if "boolean" in types and value in (0, 1) else _fitted(value, types)
+
+
 def _types(tool: Tool, parameter: str) -> list[Any]:
     schema = tool.schema_of(parameter)
     return [option.get("type") for option in schema.get("anyOf", [schema])]

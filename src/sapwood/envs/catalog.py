@@ -12,10 +12,12 @@ from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
-from sapwood.envs.user_code import import_named, source_digest
+from sapwood.envs.user_code import import_named, named_parameters, source_digest
+from sapwood.envs.worlds import patching
 from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import EnvSettings
 
+BLANK_WORLD = "world"  # all of which is in `env.patches`
 # Each is a class in the module of its name, in `builtin`.
 BUILTIN = {
     "babyai": "BabyAI",
@@ -46,7 +48,9 @@ class EnvSource:
     options: Mapping[str, Any]
 
     def __call__(self) -> Env:
-        return self.kind(**self.options)
+        if isinstance(env := self.kind(**self.options), World):
+            patching.apply(self.settings.patches, env)
+        return env
 
     @property
     def models(self) -> list[ChatModel]:
@@ -61,9 +65,9 @@ class EnvSource:
 
     def verifier_digest(self) -> str:
         theirs = [rewards.digest for rewards in self.rewards]
-        if issubclass(self.kind, World):
-            goals = [(t.required, t.allowed, sorted(t.ignored), t.answer) for t in self.kind.templates]
-            theirs.append(digest(goals, sorted(self.kind.ignored)))
+        if issubclass(self.kind, World) and isinstance(world := self(), World):
+            goals = [(t.required, t.allowed, sorted(t.ignored), t.answer) for t in world.templates]
+            theirs.append(digest(goals, sorted(world.ignored)))
         return digest(inspect.getsource(self.kind.verify), self.settings.channels, *theirs)
 
 
@@ -71,6 +75,8 @@ def find_env(settings: EnvSettings, load_local: LoadLocal | None = None) -> EnvS
     options = settings.options
     if settings.name in BUILTIN:
         kind = _builtin(settings.name)
+    elif settings.name == BLANK_WORLD:
+        kind = World
     elif ":" not in settings.name:
         raise InputError(
             f"env.name: there is no environment {settings.name}. {suggest(settings.name, BUILTIN)} "
@@ -83,13 +89,15 @@ def find_env(settings: EnvSettings, load_local: LoadLocal | None = None) -> EnvS
         kind, options = _builtin("qa"), options | {"verifier": settings.name}
     if missing := sorted(kind.__abstractmethods__):
         raise InputError(f"{settings.name} lacks {', '.join(missing)}. Define these methods.", "state")
+    if settings.patches and not issubclass(kind, World):
+        raise InputError(f"env.patches change a world, and {settings.name} is none. Leave them out.")
     if settings.tasks and reads_own_tasks(kind):
         options["tasks"] = settings.tasks
     return EnvSource(settings, kind, checked_options(kind, options, load_local))
 
 
 def reads_own_tasks(kind: type[Env]) -> bool:
-    return "tasks" in inspect.signature(kind).parameters
+    return "tasks" in named_parameters(kind)
 
 
 def _builtin(name: str) -> type[Env]:

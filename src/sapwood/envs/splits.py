@@ -47,6 +47,15 @@ def split_tasks(tasks: Sequence[Task], columns: Sequence[Column], *, with_test: 
     return [Task(task.id, task.data, split) for task, split in zip(tasks, splits, strict=True)]
 
 
+def split_by_hash(key: str) -> Split:
+    """For tasks that must keep their split while others come and go."""
+    place = zlib.crc32(key.encode()) / 2**32
+    for name, (share, _) in HELD_OUT.items():
+        if (place := place - share) < 0:
+            return name
+    return "train"
+
+
 @dataclass(frozen=True)
 class Splits:
     """The file of `env.splits`."""

@@ -5,7 +5,7 @@ import inspect
 import json
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar, get_type_hints, overload
 
@@ -34,6 +34,7 @@ _OUTAGES = {
     "ClientConnectionError",
     "APIConnectionError",
 }
+_MISUSE = (ValueError, LookupError)
 _shown: set[type] = set()
 _MAX_SCHEMA_DEPTH = 40
 
@@ -62,7 +63,7 @@ def tool(
 
 
 @dataclass(frozen=True)
-class _Function:
+class Function:
     call: Callable[..., Any]
     is_method: bool
     arguments: type[BaseModel]
@@ -78,12 +79,13 @@ class ToolEnv(Env):
 
     functions: ClassVar[Sequence[Callable[..., Any]]] = ()
     final_reply = ""
-    _functions: ClassVar[dict[str, _Function]] = {}
+    _functions: Mapping[str, Function] = {}
+    _misuse: ClassVar[tuple[type[Exception], ...]] = _MISUSE
 
     def __init_subclass__(cls) -> None:
         members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-        described = [_describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
-        described += [_describe(function, is_method=False) for function in cls.functions]
+        described = [describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
+        described += [describe(function, is_method=False) for function in cls.functions]
         cls._functions = {function.tool.name: function for function in described}
         cls.tools = [function.tool for function in described]
 
@@ -115,7 +117,7 @@ class ToolEnv(Env):
         try:
             result = self._invoke(lambda: function.call(*[self] * function.is_method, **arguments))
         except Exception as error:
-            return _failed(error)
+            return _failed(error, self._misuse)
         return (
             _finish(result, function.ends)
             if inspect.isawaitable(result)
@@ -149,14 +151,14 @@ def _observed(result: Any, ends: bool) -> Step:
     return Step(text, done=ends)
 
 
-def _failed(error: Exception) -> Step:
+def _failed(error: Exception, misuses: tuple[type[Exception], ...] = _MISUSE) -> Step:
     """Any error but an outage is scored: a model must not escape a low score by causing one."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if kinds & _OUTAGES and type(error).__name__ != "HTTPError":
         raise error
     if type(error) is ValueError:
         return Step(str(error), status="invalid")
-    misuse = isinstance(error, ValueError | LookupError)
+    misuse = isinstance(error, misuses)
     if not misuse and type(error) not in _shown:
         _shown.add(type(error))
         trace = "".join(traceback.format_exception(error))
@@ -174,7 +176,7 @@ def _joined(steps: Sequence[Step]) -> Step:
     )
 
 
-def _describe(function: Callable[..., Any], *, is_method: bool) -> _Function:
+def describe(function: Callable[..., Any], *, is_method: bool) -> Function:
     marks, name = getattr(function, _MARK, _Marks()), function.__name__
     parameters = list(inspect.signature(function).parameters.values())[is_method:]
     hints, doc = get_type_hints(function, include_extras=True), docstring_parser.parse(function.__doc__ or "")
@@ -204,7 +206,7 @@ def _describe(function: Callable[..., Any], *, is_method: bool) -> _Function:
     declared = Tool(
         name, (doc.description or "").strip(), schemas, optional, marks.multiline, marks.irreversible
     )
-    return _Function(function, is_method, arguments, declared, marks.ends)
+    return Function(function, is_method, arguments, declared, marks.ends)
 
 
 def _inlined(schema: Any, definitions: dict[str, Any], depth: int = 0) -> Any:

@@ -5,7 +5,7 @@ import inspect
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,21 @@ def import_named(spec: str) -> Any:
 
 
 def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(function).parameters
+    parameters = _parameters(function)
     return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
 def takes_any_keyword(function: Callable[..., Any]) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    return any(p.kind is p.VAR_KEYWORD for p in _parameters(function).values())
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Of a class, those of `__init__`, which a `__new__` that takes anything would hide."""
+    if isinstance(function, type) and inspect.isfunction(
+        constructor := inspect.getattr_static(function, "__init__")
+    ):
+        return dict(list(inspect.signature(constructor).parameters.items())[1:])
+    return inspect.signature(function).parameters
 
 
 def source_digest(path: str | Path) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sapwood.chat.models import ChatModel
-from sapwood.core.background import together
+from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.digest import derive_seed
 from sapwood.core.env import Env
 from sapwood.core.episode import Episode
@@ -23,8 +23,9 @@ from sapwood.envs.options import open_model
 from sapwood.envs.scripted import reference_of
 from sapwood.evolve.admission import Admission, objection, screening_of
 from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
-from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown, success_of
+from sapwood.evolve.proposals import Ask, Evidence, Layers, Proposal, Unreadable, as_shown, success_of
 from sapwood.recipes.layers import VariantLayer
+from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import Deck
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import Lesson
@@ -104,7 +105,7 @@ class Draft:
                     if not (proposal := next(proposals, None)):
                         break
                     if candidate := self._candidate(proposal, numbers, drafted):
-                        candidate.edit, candidate.drafting = _shortened(proposal.edit), usage
+                        candidate.edit, candidate.drafting = shortened(proposal.edit), usage
                         drafted.candidates.append(candidate)
                 if (
                     len(drafted.waiting) == settings.candidates
@@ -136,13 +137,13 @@ class Draft:
         self, proposal: Proposal | Unreadable, numbers: Iterator[int], drafted: Round
     ) -> Candidate | None:
         """None if it has been tried."""
-        reason = _shortened(proposal.text if isinstance(proposal, Unreadable) else proposal.reason)
+        reason = shortened(proposal.text if isinstance(proposal, Unreadable) else proposal.reason)
         try:
             if isinstance(proposal, Unreadable):
                 raise InputError(proposal.problem)
             changes = self._admission.changes(proposal)
         except InputError as error:
-            return Candidate(next(numbers), drafted.parent, reason, {}, "invalid", _shortened(error))
+            return Candidate(next(numbers), drafted.parent, reason, {}, "invalid", shortened(error))
         earlier = [one for one in (*self._tried, *drafted.candidates) if one.verdict != "untested"]
         if any((one.parent, one.changes) == (drafted.parent, changes) for one in earlier):
             return None
@@ -193,5 +194,16 @@ def proposing_model(venue: Venue) -> Iterator[ChatModel | None]:
             venue.wait(model.close())
 
 
-def _shortened(text: object) -> str:
+@contextlib.contextmanager
+def asking(recipe: Recipe, rng: random.Random) -> Iterator[Ask]:
+    """For where no environment is open."""
+    venue = Venue(recipe, (), (), BackgroundLoop())
+    try:
+        with proposing_model(venue) as model:
+            yield functools.partial(ask, model, venue, rng)
+    finally:
+        venue.loop.close()
+
+
+def shortened(text: object) -> str:
     return str(text)[:MAX_REASON].encode(errors="replace").decode()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.chat.ledger import CALLS, Ledger
+from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.usage import Usage
 from sapwood.evolve.bench.benching import SURVEY, Bench, BenchReport
@@ -16,6 +17,7 @@ from sapwood.evolve.charging import charged
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import MOST_STEPS, Origin
 from sapwood.evolve.search import Search
+from sapwood.evolve.worlds.scenario import DRAFT, with_its_world
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import PoolSettings, Recipe
 from sapwood.runs import atomic
@@ -73,12 +75,18 @@ def evolve(
     with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force() as ledger:
         bench = None if settings.bench.reference is None else Bench(settings, folder)
         given, settings = settings, bench.with_its_splits() if bench else settings
-        search, run, model = Search(settings, folder.path), RunFolder(folder.path / RUN), None
-        if not search.archive.rounds:
+        settings = with_its_world(settings, folder)
+        search = Search(settings, folder.path, is_gated=not settings.evolve.repairs)
+        run, model = RunFolder(folder.path / RUN), None
+        if not (search.archive.rounds or settings.evolve.repairs):
             search.budget.check(_horizon(settings, 0))
         search.save()
         folder.write_recipe(given)
-        if settings.evolve.frozen:
+        if settings.evolve.frozen and settings.evolve.repairs:
+            search.repair(0, ())
+            write_recipe(folder.winner, search.winner)
+            before = after = _evaluated(run, search.winner)
+        elif settings.evolve.frozen:
             if not (tested := RunFolder(folder.path / "before")).path.exists():
                 try:
                     bench.evolve(search) if bench else search.run(Origin(), 0)
@@ -88,9 +96,10 @@ def evolve(
             after = _evaluated(run, search.winner) if search.archive.changes else before
         else:
             _search_and_train(search, settings, folder, run, on_step)
-            if (search.winner.harness, search.winner.model) != (settings.harness, settings.model):
+            is_other = (search.winner.harness, search.winner.model) != (settings.harness, settings.model)
+            if is_other and not settings.evolve.repairs:
                 _evaluate_before(run, settings)
-            summary = train_in(run, search.winner, on_step)
+            summary = train_in(run, search.winner, on_step, same_tasks=not settings.evolve.repairs)
             before, after, model = summary.before, summary.after, summary.model
         report = bench.report(search, _evaluated) if bench else None
     archive = search.archive
@@ -118,10 +127,13 @@ def _search_and_train(
     for stop in stops:
         if (done := max(run.checkpoints(), default=0)) < stop:
             with contextlib.suppress(Pause):
-                train_in(run, amended(search.winner, _UNMEASURED), _pausing_at(stop, on_step))
+                unmeasured, same = amended(search.winner, _UNMEASURED), not settings.evolve.repairs
+                train_in(run, unmeasured, _pausing_at(stop, on_step), same_tasks=same)
         if done > stop or (stop == stops[-1] and run.episodes_of("before").exists()):
             continue
-        if all(one.step != stop for one, _ in search.archive.lineage):
+        if settings.evolve.repairs:
+            search.repair(stop, _episodes_between(stop - stops.step, stop, run))
+        elif all(one.step != stop for one, _ in search.archive.lineage):
             if not (run.holds_run or run.pool()):
                 _choose_pool(run, settings)
             try:
@@ -133,6 +145,11 @@ def _search_and_train(
             run.go_back(stop, search.winner)
         elif search.winner.pool != settings.pool:
             run.write_pool(None)
+
+
+def _episodes_between(first: int, last: int, run: RunFolder) -> list[Episode]:
+    paths = [path for step, path in run.step_episodes().items() if first < step <= last]
+    return [episode for path in paths for episode in run.episodes(path.stem) or () if episode.kind == "play"]
 
 
 def _choose_pool(run: RunFolder, recipe: Recipe) -> None:
@@ -178,7 +195,7 @@ def _evaluated(folder: RunFolder, recipe: Recipe) -> Evaluation:
 def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if folder.is_free:
         return
-    if folder.holds_run or not any((folder.path / name).exists() for name in (NAME, CALLS, SURVEY)):
+    if folder.holds_run or not any((folder.path / name).exists() for name in (NAME, CALLS, SURVEY, DRAFT)):
         raise InputError(f"{folder.path} is not empty and holds no evolution. Choose another --out.")
     if not resume:
         raise InputError(
@@ -189,7 +206,7 @@ def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         return
     stored = load_recipe(folder.recipe)
     difference = first_difference(stored, recipe, MAY_CHANGE - {"steps"})
-    for key in ("frozen", "every", "ranking_tasks"):
+    for key in ("frozen", "every", "ranking_tasks", "scenario"):
         if (was := getattr(stored.evolve, key)) != (now := getattr(recipe.evolve, key)):
             difference = f"evolve.{key}={was}, not {now}"
     if bool(stored.evolve.parents) != bool(recipe.evolve.parents):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
+from sapwood.envs.worlds.world import World
 from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.budget import Budget
 from sapwood.evolve.drafting import Draft, proposing_model
@@ -17,15 +19,16 @@ from sapwood.evolve.proposers import PROPOSERS
 from sapwood.evolve.proposers.hsi import open_edits
 from sapwood.evolve.telling import told
 from sapwood.evolve.trial import checked_exam, open_trial
+from sapwood.evolve.worlds.repairing import Repairs
 from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
+from sapwood.recipes.settings import TINY, Recipe
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.agent import check_endpoint
 from sapwood.train.pieces import Piece
 from sapwood.train.training import check_splits, checked_algorithms
-from sapwood.train.venue import Venue, open_venue
+from sapwood.train.venue import Venue, open_venue, without_examples
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +38,18 @@ FEW_TASKS = 20
 class Search:
     """Its archive is in `folder`, and is saved whenever it grows."""
 
-    def __init__(self, recipe: Recipe, folder: Path) -> None:
+    def __init__(self, recipe: Recipe, folder: Path, *, is_gated: bool = True) -> None:
         self._base, self._settings, self._folder = recipe, recipe.evolve, folder
-        self._proposer = Piece("evolve.proposer", recipe.evolve.proposer, PROPOSERS, ())
+        name = "rules" if recipe.evolve.repairs else recipe.evolve.proposer  # which serve `--heal`
+        self._proposer = Piece("evolve.proposer", name, PROPOSERS, ())
         self._given_lessons = given_lessons(recipe, folder)
-        with open_venue(recipe) as venue:
+        with open_venue(recipe if is_gated else without_examples(recipe)) as venue:
             self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), venue.tasks_digest)
-            self.budget = Budget(recipe, self.archive, len(checked_exam(venue, trained=True).tasks))
+            exam = checked_exam(venue, trained=True).tasks if is_gated else ()
+            self.budget = Budget(recipe, self.archive, len(exam))
             self._check(venue)
+            if is_gated:
+                self._doubt_the_exam(venue)
 
     @property
     def winner(self) -> Recipe:
@@ -66,6 +73,19 @@ class Search:
                 )
                 return
             self.finish_round(origin)
+
+    def repair(self, step: int, episodes: Sequence[Episode]) -> None:
+        """One round on the world itself, which needs no model and no rollout of its own."""
+        if any(one.step == step for one in self.archive.rounds):
+            return
+        done = Repairs(self.winner, self.archive, step, episodes).round()
+        if step and self.winner.model.name == TINY and (adopted := [c for c in done.candidates if c.adopted]):
+            with open_venue(self.winner) as venue:  # or the new world would get a warm start of its own
+                adopted[0].changes["model.name"] = venue.with_own_model(self.winner).model.name
+        self.archive.rounds.append(done)
+        self.save()
+        for candidate in done.candidates:
+            log.info("%s", told(candidate))
 
     def _rank(self, origin: Origin) -> None:
         """Rounds whose candidates are ranked among each other. The best of them wait for the gate."""
@@ -160,6 +180,15 @@ class Search:
                 return
             _leave_untested(waiting[-1])
 
+    def _doubt_the_exam(self, venue: Venue) -> None:
+        split = scoring_split(venue)
+        if self._base.eval.split == split:
+            log.warning("The %s tasks pick the winner, so its final score on them will flatter it.", split)
+        if self.budget.exam_size < FEW_TASKS:
+            log.warning(
+                "With %d %s tasks the gate finds only large gains. Add more.", self.budget.exam_size, split
+            )
+
     def _check(self, venue: Venue) -> None:
         if self.archive.tasks != venue.tasks_digest:
             raise InputError(
@@ -168,6 +197,12 @@ class Search:
                 "tasks",
             )
         check_endpoint(self._base, self._base.model)
+        if self._settings.repairs and (
+            self._base.env.mix or not isinstance(venue.arenas[0].tasks.env, World)
+        ):
+            raise InputError(
+                "echoverse repairs one world. Name one in env.name, or set evolve.proposer=rules."
+            )
         if self._settings.proposer == "hsi" and not self._base.bench.evolver and not open_edits(self._base):
             raise InputError(
                 "hsi has no edit for evolve.parts. List others, or for instructions, tools, notes and code, "
@@ -180,12 +215,6 @@ class Search:
                 "Set rollout.isolation=thread, and leave out cluster.env_workers."
             )
         check_splits(venue) if self._settings.frozen else checked_algorithms(venue)
-        if self._base.eval.split == (split := scoring_split(venue)):
-            log.warning("The %s tasks pick the winner, so its final score on them will flatter it.", split)
-        if self.budget.exam_size < FEW_TASKS:
-            log.warning(
-                "With %d %s tasks the gate finds only large gains. Add more.", self.budget.exam_size, split
-            )
         if self._settings.variants and len(venue.arenas) > 1:
             raise InputError(
                 "evolve.variants are the options of one environment. Leave them out, or env.mix."

@@ -8,7 +8,8 @@ MAX_SHOWN = 200  # characters of a value
 
 
 def told(candidate: Candidate) -> str:
-    changes = " ".join(f"{key}={_shown(value)}" for key, value in candidate.changes.items())
+    own = {key: value[-1] if key == "env.patches" else value for key, value in candidate.changes.items()}
+    changes = " ".join(f"{key}={_shown(value)}" for key, value in own.items())
     verdict = "adopted" if candidate.adopted else candidate.verdict.replace("_", " ")
     line = f"Candidate {candidate.id}, {verdict}: {changes or _shown(candidate.reason)}."
     if decision := candidate.decision:

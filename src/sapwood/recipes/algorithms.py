@@ -185,7 +185,7 @@ class AlgorithmSettings(Settings):
                 )
         if plan == "demonstrations" and credit == "pairs" and not self.demonstrations:
             yield "reference solutions have no losers; name a file of preferences in algorithm.demonstrations"
-        if self.staleness and plan in ("adaptive", "imagine", "seal"):
+        if self.staleness and plan in ("adaptive", "echoverse", "imagine", "seal"):
             yield f"the plan {plan} works on a whole step's episodes at once; set algorithm.staleness=0"
         if plan == "imagine" and credit != "roles" and not is_user_code(credit):
             yield "the plan imagine gives episodes of two roles; set algorithm.credit=roles"

@@ -10,6 +10,7 @@ from sapwood.core.errors import suggest
 from sapwood.recipes.base import Count, Positive, Settings, Share, Whole, is_user_code
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.patches import Patch
 
 MAX_VARIANTS = 32
 
@@ -56,6 +57,8 @@ class EvolveSettings(Settings):
     meta: bool = False
     ranking_tasks: Annotated[int, Field(ge=2, strict=True)] = 40
     lessons: str | None = None
+    patches: tuple[Patch, ...] = ()
+    scenario: Annotated[str, Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _give_the_proposer_what_it_needs(self) -> Self:
@@ -90,6 +93,22 @@ class EvolveSettings(Settings):
                 mend = suggest(part, HarnessSettings.model_fields).rstrip(".")
                 raise ValueError(f"evolve.parts: [harness] has no {part}. {mend}")
         return self
+
+    @model_validator(mode="after")
+    def _patch_only_worlds(self) -> Self:
+        if (self.patches or self.scenario) and not self.repairs:
+            raise ValueError(
+                "evolve.patches and evolve.scenario are for a world; set evolve.proposer=echoverse"
+            )
+        if self.scenario and not self.model:
+            raise ValueError("evolve.scenario is for a language model to draft; set evolve.model")
+        if self.repairs and (self.parents or self.variants):
+            raise ValueError("echoverse changes only the world; leave out evolve.parents and evolve.variants")
+        return self
+
+    @property
+    def repairs(self) -> bool:
+        return self.proposer == "echoverse"
 
     @property
     def trains_at_the_gate(self) -> bool:

@@ -23,6 +23,7 @@ from sapwood.recipes.evolve import BenchSettings, EvolveSettings
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.layers import LayerSettings
 from sapwood.recipes.models import ModelSettings
+from sapwood.recipes.patches import Patch
 from sapwood.recipes.placement import ClusterSettings, SamplerSettings, ServeSettings
 
 FORMAT = 1
@@ -44,6 +45,7 @@ class EnvSettings(Settings):
     splits: str | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     channels: dict[str, float] = Field(default_factory=dict)
+    patches: tuple[Patch, ...] = ()
     mix: dict[str, "EnvSettings"] = Field(default_factory=dict)
     weight: Positive = 1.0
 
@@ -63,7 +65,7 @@ class EnvSettings(Settings):
     @model_validator(mode="after")
     def _be_one_or_a_mix(self) -> Self:
         own = self.options or self.tasks or self.test_tasks or self.splits or self.columns or self.channels
-        if self.mix and (self.name != MIX or own):
+        if self.mix and (self.name != MIX or own or self.patches):
             raise ValueError("env.mix takes the place of the other keys of [env]; move them into its members")
         if any(member.mix for member in self.mix.values()):
             raise ValueError("a member of env.mix cannot be a mix; list its members in env.mix itself")
@@ -263,6 +265,12 @@ class Recipe(Settings):
             raise ValueError(
                 "signbalance reads success alone; leave [reward] out, or set algorithm.name=grpo"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _bench_only_harnesses(self) -> Self:
+        if self.evolve.repairs and self.bench.reference is not None:
+            raise ValueError("[bench] scores an evolver of harnesses, which echoverse is not; leave it out")
         return self
 
     @model_validator(mode="after")

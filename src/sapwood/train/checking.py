@@ -16,7 +16,7 @@ from sapwood.rollout.dealing import evaluation_plan
 from sapwood.train.agent import check_endpoint, open_agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.scores import attempts_by_task
-from sapwood.train.venue import Venue, open_venue
+from sapwood.train.venue import Venue, open_venue, without_examples
 
 _NAMING_A_MODEL = {"model", "model.name", "model.url"}
 
@@ -32,9 +32,7 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
         rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
     if rollouts:
         check_endpoint(settings, settings.model)
-    # Here a broken worked example is a finding, and no reason to refuse.
-    bare = settings.model_copy(update={"harness": settings.harness.model_copy(update={"examples": False})})
-    with open_venue(bare) as venue:
+    with open_venue(without_examples(settings)) as venue:
         venue.prepare_helpers()
         envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
         report, worlds = venue.wait(check_envs(envs, settings))

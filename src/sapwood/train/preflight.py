@@ -6,6 +6,7 @@ from collections.abc import Collection
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError
 from sapwood.envs.files.conversations import Example, read_examples
+from sapwood.envs.worlds.world import World
 from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.recipes.stages import Stage
 from sapwood.rollout.dictation import misfit
@@ -55,6 +56,10 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
             "The plan imagine needs the built-in harness, and free replies. "
             "Leave out harness.function and harness.allowed_actions.",
             "algorithm",
+        )
+    if plan == "echoverse" and not any(isinstance(arena.tasks.env, World) for arena in venue.arenas):
+        raise InputError(
+            "The plan echoverse tests a world. Name one, or set algorithm.plan=groups.", "algorithm"
         )
     consults_references = plan in ("imagine", "seal")
     needs_references = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)

@@ -52,5 +52,12 @@ def tasks_digest(venue: Venue, algorithms: Sequence[Algorithm]) -> str:
 def state_digest(venue: Venue) -> str:
     sources = [arena.tasks.source for arena in venue.arenas]
     return digest(
-        [(source.code_digest(), env_without_secrets(source.settings).options) for source in sources]
+        [
+            (
+                source.code_digest(),
+                env_without_secrets(source.settings).options,
+                *(patch.written() for patch in source.settings.patches),
+            )
+            for source in sources
+        ]
     )

@@ -59,13 +59,19 @@ def train_loaded(
 
 
 def train_in(
-    folder: RunFolder, settings: Recipe, on_step: OnStep | None, outside: Outside | None = None
+    folder: RunFolder,
+    settings: Recipe,
+    on_step: OnStep | None,
+    outside: Outside | None = None,
+    *,
+    same_tasks: bool = True,
 ) -> Summary:
-    """From its last checkpoint on. The caller has claimed the folder."""
+    """From its last checkpoint on. The caller has claimed the folder, and may have repaired its tasks."""
     started = time.monotonic()
     with open_venue(settings, needs_env=not outside) as venue:
         algorithms = checked_algorithms(venue)
-        check_tasks(folder, tasks_digest(venue, algorithms))
+        if same_tasks:
+            check_tasks(folder, tasks_digest(venue, algorithms))
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
         venue.prepare_helpers()

@@ -164,6 +164,11 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
             venue.loop.close(close)
 
 
+def without_examples(recipe: Recipe) -> Recipe:
+    """For where a broken worked example is a finding, and no reason to refuse."""
+    return recipe.model_copy(update={"harness": recipe.harness.model_copy(update={"examples": False})})
+
+
 def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     arenas, is_here = [], recipe.rollout.isolation == "thread" and not recipe.cluster.env_workers
     for label, settings in members.items():

@@ -66,7 +66,8 @@ async def check_envs(
         check_prompts(survey, idle)
         alike += check_splits_and_variety(survey, solutions)
         if isinstance(survey.env, World):
-            worlds[survey.label] = await examine(survey, survey.env)
+            name, tasks = survey.label or recipe.env.name, [*survey.tasks, *survey.task_set.examples()]
+            worlds[survey.label] = await examine(survey.env, name, tasks, survey.pool, survey.concurrency)
             add_findings(worlds[survey.label], survey)
     findings = [finding for survey in surveys for finding in survey.findings]
     report = CheckReport(

@@ -23,6 +23,23 @@ T = TypeVar("T")
 AT_ONCE = 8
 
 
+async def for_each(
+    what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]], concurrency: int
+) -> list[T]:
+    seats, heartbeat, done = asyncio.Semaphore(min(AT_ONCE, concurrency)), Heartbeat(), 0
+
+    async def seated(task: Task) -> T:
+        nonlocal done
+        async with seats:
+            result = await play(task)
+        done += 1
+        if heartbeat.is_due():
+            log.info("%s: %d of %d tasks.", what, done, len(tasks))
+        return result
+
+    return await asyncio.gather(*map(seated, tasks))
+
+
 @dataclass
 class Survey:
     label: str
@@ -58,18 +75,7 @@ class Survey:
         return await play_moves(moves, task, self.env, self.pool)
 
     async def each(self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]) -> list[T]:
-        seats, heartbeat, done = asyncio.Semaphore(min(AT_ONCE, self.concurrency)), Heartbeat(), 0
-
-        async def seated(task: Task) -> T:
-            nonlocal done
-            async with seats:
-                result = await play(task)
-            done += 1
-            if heartbeat.is_due():
-                log.info("%s: %d of %d tasks.", self._named(what), done, len(tasks))
-            return result
-
-        return await asyncio.gather(*map(seated, tasks))
+        return await for_each(self._named(what), tasks, play, self.concurrency)
 
     def reference(self, task: Task) -> list[Move]:
         """Empty if there is none, or if asking fails, which the check of the references reports."""

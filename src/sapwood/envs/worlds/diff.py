@@ -121,7 +121,9 @@ def _differing(db: sqlite3.Connection, table: Table, ignored: Collection[str]) -
     for gain, *cells in db.execute(
         f"SELECT sum(sapwood_sign), {listed} FROM ({both}) GROUP BY {listed} HAVING sum(sapwood_sign)"
     ):
-        (new if gain > 0 else lost).extend([dict(zip(columns, cells, strict=False))] * abs(gain))
+        (new if gain > 0 else lost).extend(
+            [dict(zip(columns, map(_rounded, cells), strict=False))] * abs(gain)
+        )
     old = {table.key_of(row): row for row in lost if table.key}
     stayed = {key: row for row in new if (key := table.key_of(row)) in old}
     return _Rows(
@@ -130,6 +132,11 @@ def _differing(db: sqlite3.Connection, table: Table, ignored: Collection[str]) -
         [row for row in new if table.key_of(row) not in stayed],
         [(old[key], row) for key, row in stayed.items()],
     )
+
+
+def _rounded(cell: Any) -> Any:
+    """Two ways to the same sum differ in their last bits."""
+    return float(f"{round(cell, 9):.12g}") if isinstance(cell, float) and not cell.is_integer() else cell
 
 
 def quoted(name: str) -> str:

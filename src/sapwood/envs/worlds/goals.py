@@ -59,18 +59,20 @@ def start_of(template: Template, values: Values, image: Image) -> Image:
         return after(image, template.setup, values)
 
 
-def goal_of(template: Template, values: Values, image: Image, ignored: Collection[str]) -> Goal:
+def goal_of(template: Template, values: Values, start: Image, ignored: Collection[str]) -> Goal:
     owner, ignored = f"template {template.name}", {*ignored, *template.ignored}
-    start = start_of(template, values, image)
     with sql_of(owner, "required"):
         end = after(start, template.required, values)
+    required = changes(start, end, ignored)
     with sql_of(owner, "allowed"):
-        furthest = after(end, template.allowed, values)
+        furthest = (
+            changes(start, after(end, template.allowed, values), ignored) if template.allowed else required
+        )
+        if required - furthest:
+            raise BadSql("it changes what `required` wrote. To leave a column free, list it in `ignored`")
     with sql_of(owner, "answer"):
         answer = _one_value(end, template.answer, values) if template.answer else None
-    required = changes(start, end, ignored)
-    allowed = changes(start, furthest, ignored) - required
-    return Goal(start, end, required, allowed, ignored, answer, bool(template.forbidden))
+    return Goal(start, end, required, furthest - required, ignored, answer, bool(template.forbidden))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from sapwood.core.errors import InputError
 MAX_BYTES = 50_000_000
 MAX_ROWS = 200_000  # of one query
 SECONDS = 10.0
+_PRAGMAS = {"foreign_keys", "foreign_key_check", "defer_foreign_keys", "table_info"}
 
 Image = bytes
 Row = dict[str, Any]
@@ -28,18 +29,16 @@ def connect(image: Image = b"") -> sqlite3.Connection:
     if image:
         db.deserialize(image)
     db.execute("PRAGMA foreign_keys = ON")
-    db.row_factory = lambda cursor, row: {c[0]: cell for c, cell in zip(cursor.description, row, strict=True)}
+    db.row_factory = sqlite3.Row
     return db
 
 
 def built(schema: str, populate: Callable[[sqlite3.Connection], None]) -> Image:
     with _briefly(b"") as db:
         db.executescript(schema)
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise BadSql("it makes no table")
         populate(db)
         db.commit()
-        return db.serialize()
+        return _image_of(db)
 
 
 def read(path: Path) -> Image:
@@ -68,33 +67,57 @@ def after(image: Image, script: str, values: Values | None = None) -> Image:
     if not script:
         return image
     with _briefly(image) as db:
-        for statement in _statements(script):
-            db.execute(statement, dict(values or {}))
-        db.commit()
-        return db.serialize()
+        with _confined(db):
+            for statement in _statements(script):
+                db.execute(statement, dict(values or {}))
+            db.commit()
+        return _image_of(db)
 
 
 def query(image: Image, sql: str, values: Values | None = None) -> list[Row]:
-    with _briefly(image) as db:
+    with _briefly(image) as db, _confined(db):
         cursor = db.execute(sql, dict(values or {}))
         if cursor.description is None:
             raise BadSql("it is no query")
         if len(rows := cursor.fetchmany(MAX_ROWS + 1)) > MAX_ROWS:
             raise BadSql(f"it gives over {MAX_ROWS:,} rows")
-        return rows
+        return [dict(row) for row in rows]
+
+
+def _image_of(db: sqlite3.Connection) -> Image:
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise BadSql("it leaves no table")
+    return db.serialize()
 
 
 @contextmanager
 def _briefly(image: Image) -> Iterator[sqlite3.Connection]:
     deadline = time.monotonic() + SECONDS
-    with closing(connect(image)) as db:
-        db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-        try:
+    try:
+        with closing(connect(image)) as db:
+            db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
             yield db
-        except sqlite3.Error as error:
-            raise BadSql(
-                f"it takes over {SECONDS:g} s" if time.monotonic() > deadline else str(error)
-            ) from None
+    except (sqlite3.Error, UnicodeEncodeError) as error:
+        problem = f"it takes over {SECONDS:g} s" if time.monotonic() > deadline else str(error)
+        raise BadSql(
+            problem + ", which must point at a unique column" * ("key mismatch" in problem)
+        ) from None
+
+
+@contextmanager
+def _confined(db: sqlite3.Connection) -> Iterator[None]:
+    """A model may have written the SQL, so it reaches no file and no setting of the process."""
+
+    def authorise(action: int, first: str | None, *_: str | None) -> int:
+        is_setting = action == sqlite3.SQLITE_PRAGMA and str(first).lower() not in _PRAGMAS
+        return sqlite3.SQLITE_DENY if is_setting or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
+
+    (page,) = db.execute("PRAGMA page_size").fetchone()
+    db.execute(f"PRAGMA max_page_count = {2 * MAX_BYTES // page}")
+    db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
+    db.set_authorizer(authorise)
+    yield
+    db.set_authorizer(None)
 
 
 def _statements(script: str) -> Iterator[str]:

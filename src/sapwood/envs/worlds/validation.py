@@ -1,21 +1,26 @@
 """Mistakes in a world's definition, which are refused before anything is played."""
 
+import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
-from sapwood.core.env import Tool
+from pydantic import ValidationError
+
+from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError, suggest
+from sapwood.envs.tools import Function
 from sapwood.envs.worlds.definitions import Claim, Template
 from sapwood.envs.worlds.diff import tables
 from sapwood.envs.worlds.filling import fillings, parsed
-from sapwood.envs.worlds.goals import goal_of, sql_of
+from sapwood.envs.worlds.goals import Goal, goal_of, sql_of, start_of
 from sapwood.envs.worlds.images import Image, after, query
 
 
 def validate(
     image: Image,
-    tools: Sequence[Tool],
+    functions: Mapping[str, Function],
     templates: Sequence[Template],
     claims: Sequence[Claim],
     ignored: Collection[str],
@@ -27,13 +32,13 @@ def validate(
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"The world has {twice[0]!r:.80} twice. Give each its own name.", "tasks")
     for template in templates:
-        _validate_template(template, image, tools, ignored)
+        _validate_template(template, image, functions, ignored)
     for claim in claims:
-        _validate_claim(claim, image, tools)
+        _validate_claim(claim, image, functions)
 
 
 def _validate_template(
-    template: Template, image: Image, tools: Sequence[Tool], ignored: Collection[str]
+    template: Template, image: Image, functions: Mapping[str, Function], ignored: Collection[str]
 ) -> None:
     owner = f"template {template.name}"
     _require_list(template.solution, str, f"the solution of {owner}")
@@ -42,14 +47,62 @@ def _validate_template(
         raise InputError(f"In {owner}, give `required`, `answer` or both, or else `forbidden`.", "tasks")
     if template.most < 1:
         raise InputError(f"In {owner}, `most` is {template.most}. Give 1 or more.", "tasks")
-    first = fillings(template, image)[0]
+    first = (rows := fillings(template, image))[0]
+    if rows != fillings(template, image):
+        raise InputError(f"In {owner}, `rows` differs each time. Work it out from the tables.", "tasks")
     first.task()
-    goal_of(template, first.values, image, ignored)
+    start = start_of(template, first.values, image)
+    goal, again = (goal_of(template, first.values, start, ignored) for _ in range(2))
+    _require_steady(goal, again, owner)
     for line in filter(None, [*template.solution, template.forbidden]):
-        first.call(line, tools)
+        _require_types(first.call(line, [one.tool for one in functions.values()]), functions, owner)
 
 
-def _validate_claim(claim: Claim, image: Image, tools: Sequence[Tool]) -> None:
+def _require_steady(goal: Goal, again: Goal, owner: str) -> None:
+    """The agent's call comes at another time than the goal's SQL runs."""
+    drawn = list(goal.required - again.required)
+    timed = [change for change in goal.required if any(_is_now(cell) for _, cell in change.cells)]
+    if unsteady := timed + drawn:
+        raise InputError(
+            f"In {owner}, `{str(unsteady[0])[:160]}` depends on the clock or on chance. "
+            "List that column in `ignored`.",
+            "tasks",
+        )
+
+
+def _is_now(cell: Any) -> bool:
+    if isinstance(cell, int | float):
+        return any(abs(cell / unit - time.time()) < 60 for unit in (1, 1000))
+    try:
+        moment = datetime.fromisoformat(cell)
+    except (ValueError, TypeError):
+        return False
+    readings = [moment] if moment.tzinfo else [moment.replace(tzinfo=zone) for zone in (UTC, _local_zone())]
+    return ":" in cell and any(abs(one - datetime.now(UTC)) < timedelta(minutes=1) for one in readings)
+
+
+def _local_zone() -> tzinfo | None:
+    return datetime.now().astimezone().tzinfo
+
+
+def _require_types(call: ToolCall, functions: Mapping[str, Function], owner: str) -> None:
+    """Such a call is refused before its tool sees it, and would pass for a rule that is enforced."""
+    try:
+        functions[call.name].arguments.model_validate(call.arguments)
+    except ValidationError as error:
+        for problem in error.errors():
+            if (
+                problem["type"].endswith(("_type", "_parsing", "_from_float"))
+                and problem["input"] is not None
+            ):
+                raise InputError(
+                    f"In {owner}, {call.name} gets the {problem['loc'][0]} {problem['input']!r:.60}. "
+                    f"{problem['msg']}.",
+                    "tasks",
+                ) from None
+
+
+def _validate_claim(claim: Claim, image: Image, functions: Mapping[str, Function]) -> None:
     owner = f"the claim {claim.says!r}"
     _require_list(claim.actions, str, f"the actions of {owner}")
     if not (claim.refused or claim.holds or claim.never or claim.shows or claim.hides):
@@ -59,7 +112,7 @@ def _validate_claim(claim: Claim, image: Image, tools: Sequence[Tool]) -> None:
     if (claim.shows or claim.hides) and not claim.actions:
         raise InputError(f"In {owner}, there is no result to look at. Give it `actions`.", "tasks")
     for line in claim.calls:
-        parsed(line, tools, owner)
+        _require_types(parsed(line, [one.tool for one in functions.values()], owner), functions, owner)
     with sql_of(owner, "setup"):
         start = after(image, claim.setup)
     for field in ("holds", "never", "shows", "hides"):

@@ -3,10 +3,12 @@
 import functools
 import inspect
 import sqlite3
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, Self
 
+from sapwood.chat.calls import as_value
 from sapwood.chat.models import ChatModel
 from sapwood.core.env import Move, Step, ToolCall
 from sapwood.core.episode import Score
@@ -14,12 +16,15 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.core.task import Task
 from sapwood.envs.simulated_user import user_reply
 from sapwood.envs.tools import ToolEnv, tool
-from sapwood.envs.worlds import images
+from sapwood.envs.worlds import images, sandboxed
 from sapwood.envs.worlds.definitions import Claim, Template
 from sapwood.envs.worlds.filling import COLUMNS, EXAMPLE, Filling, fillings
 from sapwood.envs.worlds.goals import Closing, Goal, goal_of, sql_of, start_of
 from sapwood.envs.worlds.images import Image, Row
+from sapwood.envs.worlds.invariants import Invariants
 from sapwood.envs.worlds.validation import validate
+from sapwood.recipes.patches import Patch
+from sapwood.sandbox import Sandbox, SandboxSettings
 
 CLOSINGS = ("answer", "decline", "done")
 GREETING, QUESTION = "Hello, I need some help.", "What can I do for you?"
@@ -36,35 +41,54 @@ class World(ToolEnv):
     constraint. With `conversation`, the agent has to ask for the request; `user` is a model to tell it.
     """
 
-    schema: ClassVar[str] = ""  # an SQL script, which may also insert rows
-    templates: ClassVar[Sequence[Template]] = ()
-    claims: ClassVar[Sequence[Claim]] = ()
-    ignored: ClassVar[Collection[str]] = ()  # each `table` or `table.column` whose changes never count
+    schema: str = ""  # an SQL script, which may also insert rows
+    templates: Sequence[Template] = ()
+    claims: Sequence[Claim] = ()
+    ignored: Collection[str] = ()  # each `table` or `table.column` whose changes never count
     columns = COLUMNS
     db: sqlite3.Connection
+    _misuse = (ValueError,)
+    _options: str
     _database: Path | None = None  # for a subclass whose constructor does not call ours
     _user: ChatModel | None = None
+    _sandbox_settings: SandboxSettings | None = None
+    _sandbox: Sandbox | None = None
+    _patches: Sequence[Patch] = ()
+    _enforced: Sequence[Claim] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if waiting := [name for name, one in cls._functions.items() if inspect.iscoroutinefunction(one.call)]:
-            raise InputError(
-                f"The tool {waiting[0]} is async. In a world, make it a plain function.", "state"
-            )
+        own = {name: one for name, one in cls._functions.items() if one.call is not vars(World).get(name)}
+        refuse_taken_names(own)
+        for name, one in own.items():
+            if inspect.iscoroutinefunction(one.call):
+                raise InputError(f"The tool {name} is async. In a world, make it a plain function.", "state")
+            if one.ends:
+                raise InputError(
+                    f"Only {', '.join(CLOSINGS)} end a world's episode. Take `ends` off {name}.", "state"
+                )
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        world = super().__new__(cls)
+        world._options = repr((arguments, options))  # worlds that are made alike share their first state
+        return world
 
     def __init__(
-        self, database: Path | None = None, conversation: bool = False, user: ChatModel | None = None
+        self,
+        database: Path | None = None,
+        conversation: bool = False,
+        user: ChatModel | None = None,
+        sandbox: SandboxSettings | None = None,
     ) -> None:
-        self._database, self._user = database, user
+        self._database, self._user, self._sandbox_settings = database, user, sandbox
         self.accepts_text = conversation or user is not None
 
-    @staticmethod
-    def populate(db: sqlite3.Connection) -> None:
-        """Add the rows that `schema` does not. It must add the same ones every time."""
+    def populate(self, db: sqlite3.Connection) -> None:
+        """Add the rows that `schema` does not. With the same options, it must add the same ones."""
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         """Run a statement, and give its rows as dicts."""
-        return self.db.execute(sql, parameters).fetchall()
+        return [dict(row) for row in self.db.execute(sql, parameters)]
 
     def row(self, sql: str, *parameters: Any, otherwise: str) -> Row:
         """The first row of a statement. If there is none, the call is refused with `otherwise`."""
@@ -74,7 +98,7 @@ class World(ToolEnv):
 
     @tool(ends=True)
     def answer(self, text: str) -> None:
-        """End with the answer to the question."""
+        """End with the answer to the question: only the name or number."""
         self._closing = Closing(answer=text)
 
     @tool(ends=True)
@@ -90,7 +114,8 @@ class World(ToolEnv):
         filling = self._filling(task)
         self._task, self._seed, self._closing = task, seed, Closing()
         self._said: tuple[str, ...] = ()  # by the agent and the user in turn
-        self.db = images.connect(start_of(filling.template, filling.values, self._image))
+        self._start = start_of(filling.template, filling.values, self._image)
+        self.db = images.connect(self._start)
         return GREETING if self.accepts_text else str(task.data["request"])
 
     def on_text(self, text: str) -> Step | Awaitable[Step]:
@@ -99,24 +124,28 @@ class World(ToolEnv):
         return Step(self._task.data["request"])
 
     def verify(self, task: Task) -> Score:
-        return self._goal(task).score(self._state(), self._closing)
+        return self._goal(task, self._start).score(self._state(), self._closing)
 
     def snapshot(self) -> object:
-        return self._state(), self._closing, self._said
+        return self._state(), self._start, self._closing, self._said
 
     def restore(self, snapshot: Any) -> None:
-        state, self._closing, self._said = snapshot
+        state, self._start, self._closing, self._said = snapshot
         self._enter(state)
 
     def close(self) -> None:
         if hasattr(self, "db"):
             self.db.close()
+        if self._sandbox:
+            self._sandbox.close()
 
-    def tasks(self) -> Iterator[Task]:
-        for template in self.templates:
-            yield from (
-                one.task() for one in fillings(template, self._image)[template.example :][: template.most]
-            )
+    def tasks(self) -> Iterable[Task]:
+        rows = [fillings(one, self._image)[one.example :][: one.most] for one in self.templates]
+        tasks = [filling.task() for own in rows for filling in own]
+        is_split = {"train", "test"} <= {task.split for task in tasks}
+        return (
+            tasks if is_split else [replace(task, split="train") for task in tasks]
+        )  # too few to go by chance
 
     def examples(self) -> list[Task]:
         return [fillings(one, self._image)[0].task(EXAMPLE) for one in self.templates if one.example]
@@ -146,7 +175,27 @@ class World(ToolEnv):
     @property
     def _image(self) -> Image:
         file = self._database
-        return _first_state(type(self), file, file.stat().st_mtime_ns if file and file.is_file() else 0)
+        modified = file.stat().st_mtime_ns if file and file.is_file() else 0
+        if not (kept := _place_for(type(self), self._options, modified, tuple(self._patches))):
+            kept.append(self._first_state())
+        return kept[0]
+
+    def _first_state(self) -> Image:
+        name, image = type(self).__name__, b""
+        if self._database:
+            image = images.read(self._database)
+        elif self.schema:
+            with sql_of(name, "schema` or `populate"):
+                image = images.built(self.schema, self.populate)
+        for patch in self._patches:
+            with sql_of("a patch", "sql"):
+                image = images.after(image, patch.sql)
+        if not image:
+            raise InputError(f"{name} has no tables. Give it a `schema`, or set env.database.", "state")
+        if any(patch.code for patch in self._patches):
+            Sandbox(self._sandbox_settings)  # which says so if it cannot start
+        validate(image, self._functions, self.templates, self.claims, self.ignored)
+        return image
 
     def _state(self) -> Image:
         return self.db.serialize()
@@ -159,24 +208,45 @@ class World(ToolEnv):
         named, name = {template.name: template for template in self.templates}, str(task.data["template"])
         if name not in named:
             raise InputError(f"Task {task.id} names the template {name}. {suggest(name, named)}", "tasks")
-        if not isinstance(task.data["values"], Mapping):
+        values = (
+            as_value(given) if isinstance(given := task.data["values"], str) else given
+        )  # as in a CSV file
+        if not isinstance(values, Mapping):
             raise InputError(f"In task {task.id}, give `values` as an object, by column.", "tasks")
-        return Filling(named[name], task.data["values"])
+        return Filling(named[name], values)
 
-    def _goal(self, task: Task) -> Goal:
-        filling = self._filling(task)
-        return goal_of(filling.template, filling.values, self._image, self.ignored)
+    def _goal(self, task: Task, start: Image = b"") -> Goal:
+        """An episode has its own `start`, as a set-up may read the clock."""
+        template, values = (filling := self._filling(task)).template, filling.values
+        return goal_of(template, values, start or start_of(template, values, self._image), self.ignored)
 
     def _invoke(self, function: Callable[[], Any]) -> Any:
+        before, is_accepted = self._state(), False
         try:
-            with self.db:
-                if isinstance(result := function(), Step) and result.status != "ok":
-                    self.db.rollback()
+            if isinstance(result := function(), Step) and result.status != "ok":
                 return result
+            self.db.commit()
+            if self._enforced and (
+                broken := Invariants(self._enforced).broken_between(before, self._state())
+            ):
+                raise ValueError(f"Refused: {broken.invariant}.")
+            is_accepted = True
+            return result
         except sqlite3.IntegrityError as error:
             raise ValueError(f"Refused: {error}") from None
         except OverflowError:
             raise ValueError("That number is too large.") from None
+        finally:
+            if not is_accepted:
+                self.db.rollback()
+                if self._state() != before:  # it has committed, or has written outside a transaction
+                    self._enter(before)
+
+    def _in_the_sandbox(self, code: str, name: str, arguments: Mapping[str, Any]) -> Any:
+        self._sandbox = self._sandbox or Sandbox(self._sandbox_settings)
+        result, state = sandboxed.call(self._sandbox, code, name, arguments, self._state())
+        self._enter(state)
+        return result
 
     async def _ask(self, user: ChatModel, text: str) -> Step:
         role = _ROLE.format(request=self._task.data["request"])
@@ -185,14 +255,11 @@ class World(ToolEnv):
         return Step(reply)
 
 
+def refuse_taken_names(tools: Iterable[str]) -> None:
+    if taken := [name for name in tools if name == "db" or hasattr(World, name)]:
+        raise InputError(f"A world has a `{taken[0]}` of its own. Give the tool another name.", "state")
+
+
 @functools.lru_cache(maxsize=8)
-def _first_state(kind: type[World], database: Path | None, modified: int) -> Image:
-    if database:
-        image = images.read(database)
-    elif not kind.schema:
-        raise InputError(f"{kind.__name__} has no tables. Give it a `schema`, or set env.database.", "state")
-    else:
-        with sql_of(kind.__name__, "schema` or `populate"):
-            image = images.built(kind.schema, kind.populate)
-    validate(image, kind.tools, kind.templates, kind.claims, kind.ignored)
-    return image
+def _place_for(*_: Hashable) -> list[Image]:
+    return []

@@ -6,11 +6,22 @@ A plan is an async function of a `Table`, and returns groups.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sapwood.rollout.plans import adaptive, demonstrations, forks, groups, imagine, predict, roc, seal
+from sapwood.rollout.plans import (
+    adaptive,
+    demonstrations,
+    echoverse,
+    forks,
+    groups,
+    imagine,
+    predict,
+    roc,
+    seal,
+)
 
 PLANS: Mapping[str, Callable[..., Any]] = {
     "adaptive": adaptive.Adaptive,
     "demonstrations": demonstrations.demonstrations,
+    "echoverse": echoverse.Echoverse,
     "expert": demonstrations.expert,
     "groups": groups.groups,
     "imagine": imagine.imagine,

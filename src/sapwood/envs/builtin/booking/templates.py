@@ -91,7 +91,7 @@ TEMPLATES = (
     Template(
         "check out",
         rows="SELECT id, guest, room FROM stays WHERE status = 'in'",
-        request="I am {guest}, and I am leaving room {room}. What is my bill?",
+        request="I am {guest}, in room {room}. Check me out. What is my bill?",
         solution=["stays {guest}", "leave {id}"],
         required=f"{_LEAVE} UPDATE rooms SET clean = 0 WHERE number = :room",
         answer=_BILL,

@@ -1,5 +1,7 @@
 """A hotel's front desk: capacity and conflicts."""
 
+import sqlite3
+
 from sapwood.envs.builtin.booking import data
 from sapwood.envs.builtin.booking.claims import CLAIMS
 from sapwood.envs.builtin.booking.data import LAST_DAY, MOST_STAYS, TODAY
@@ -19,7 +21,9 @@ class Booking(World):
         "Do what is asked and nothing else. If the hotel's rules forbid it, decline."
     )
     schema, templates, claims = data.SCHEMA, TEMPLATES, CLAIMS
-    populate = staticmethod(data.populate)
+
+    def populate(self, db: sqlite3.Connection) -> None:
+        data.populate(db)
 
     @tool
     def room(self, number: int) -> str:

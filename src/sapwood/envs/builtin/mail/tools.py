@@ -1,5 +1,6 @@
 """A team's mail: threads and permissions."""
 
+import sqlite3
 from typing import Literal
 
 from sapwood.envs.builtin.mail import data
@@ -19,7 +20,9 @@ class Mail(World):
         "Do what is asked and nothing else. If they lack the permission, decline."
     )
     schema, templates, claims = data.SCHEMA, TEMPLATES, CLAIMS
-    populate = staticmethod(data.populate)
+
+    def populate(self, db: sqlite3.Connection) -> None:
+        data.populate(db)
 
     @tool
     def inbox(self) -> str:
@@ -28,7 +31,7 @@ class Mail(World):
 
     @tool
     def search(self, subject: str) -> str:
-        """Find threads by words of their subject."""
+        """Find threads by a part of their subject."""
         return _listed(self.rows(f"{_MINE} AND instr(lower(subject), lower(?)) ORDER BY id", _text(subject)))
 
     @tool
@@ -38,7 +41,7 @@ class Mail(World):
             "UPDATE members SET unread = 0 WHERE thread = ? AND user = ?", thread, self._mine(thread)["user"]
         )
         messages = self.rows("SELECT * FROM messages WHERE thread = ? ORDER BY id", thread)
-        return "\n".join(map("{sender}: {body}".format_map, messages))
+        return "\n".join(map("{sender}: {body}".format_map, messages)) or "It is empty."
 
     @tool
     def members(self, thread: int) -> str:

@@ -72,7 +72,7 @@ TEMPLATES = (
     ),
     Template(
         "refund part",
-        rows=f"SELECT id, payer, payee, 1 + id % 10 AS amount FROM {_REFUNDABLE}",
+        rows=f"SELECT id, payer, payee, amount - refunded - id % 10 AS amount FROM {_REFUNDABLE}",
         request=_REFUNDING,
         solution=["refund {id} {amount}"],
         required=_REFUND,
@@ -129,8 +129,9 @@ TEMPLATES = (
     ),
     Template(
         "too little money",
-        rows=f"SELECT {_NAMES}, a.balance + {_AMOUNT} AS amount FROM {_PAIRS} "
-        "AND NOT a.frozen AND NOT b.frozen",
+        rows=f"SELECT {_NAMES}, {_AMOUNT} AS amount FROM {_PAIRS} AND NOT a.frozen AND NOT b.frozen",
+        setup="UPDATE accounts SET opening = opening - balance + :amount / 2, balance = :amount / 2 "
+        "WHERE owner = :payer",
         request=_SENDING,
         solution=["account {payer}"],
         forbidden="send {payer} {payee} {amount}",

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sapwood.chat.calls import as_reply
-from sapwood.envs.checks.worlds.claims import Invariants, Violation
+from sapwood.envs.checks.worlds.claims import broken_in
 from sapwood.envs.checks.worlds.stage import Scene, mention
 from sapwood.envs.checks.worlds.walks import Walk
 from sapwood.envs.checks.worlds.wording import Requests, unknowable, unseen_answer
 from sapwood.envs.worlds.diff import Changes
+from sapwood.envs.worlds.invariants import Invariants, Violation
 from sapwood.envs.worlds.world import World
 
 Culprit = Literal["data", "tool", "task text", "verifier", "agent"]
@@ -52,7 +53,7 @@ class Witnesses:
             return Blame("verifier" if scene.failure.part == "verifier" else "tool", scene.failure.summary)
         if crash := scene.crash or (walk.attempt and walk.attempt.status == "tool_error" and walk.attempt):
             return Blame("tool", str(crash))
-        if broken := self.invariants.broken_in(scene):
+        if broken := broken_in(scene, self.invariants):
             return Blame("tool", broken)
         if walk.calls and (blame := self._when_forbidden(walk) or self._when_unsolved(walk)):
             return blame

@@ -2,49 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sapwood.envs.checks.worlds.stage import Effect, Scene, Stage, mention
 from sapwood.envs.worlds.definitions import Claim
 from sapwood.envs.worlds.filling import parsed
-from sapwood.envs.worlds.goals import sql_of
-from sapwood.envs.worlds.images import Image, after, query
-
-FOREIGN_KEYS = Claim("Every foreign key has its row", never="PRAGMA foreign_key_check")
+from sapwood.envs.worlds.images import Image, after
+from sapwood.envs.worlds.invariants import Invariants, asked
 
 
-@dataclass(frozen=True)
-class Violation:
-    invariant: str
-    row: tuple[tuple[str, Any], ...]
-
-    def __str__(self) -> str:
-        cells = ", ".join(f"{name}={value!r:.40}" for name, value in self.row)
-        return f"{self.invariant!r} is false at {cells}"
-
-
-@dataclass(frozen=True)
-class Invariants:
-    claims: Sequence[Claim]
-
-    def violations(self, state: Image) -> list[Violation]:
-        return [
-            Violation(claim.says, tuple(row.items()))
-            for claim in [FOREIGN_KEYS, *self.claims]
-            for row in _asked(claim, "never", state)
-        ]
-
-    def broken_between(self, before: Image, after: Image) -> Violation | None:
-        if before == after or not (found := self.violations(after)):
-            return None
-        known = set(self.violations(before))
-        return next((violation for violation in found if violation not in known), None)
-
-    def broken_in(self, scene: Scene) -> str | None:
-        for effect in scene.effects:
-            if violation := self.broken_between(effect.before, effect.after):
-                return f"{effect}, and then {violation}"
-        return None
+def broken_in(scene: Scene, invariants: Invariants) -> str | None:
+    for effect in scene.effects:
+        if violation := invariants.broken_between(effect.before, effect.after):
+            return f"{effect}, and then {violation}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -64,8 +34,7 @@ class Verdict:
 
 async def try_claim(claim: Claim, stage: Stage, invariants: Invariants) -> Verdict:
     if claim.is_invariant:
-        found = Invariants([claim]).violations(stage.world._image)
-        own = [violation for violation in found if violation.invariant == claim.says]
+        own = Invariants([claim]).violations(stage.world._image)
         return Verdict(claim, Scene([]), f"In the first state, {own[0]}" if own else None)
     start = after(stage.world._image, claim.setup)
     calls = [parsed(line, stage.world.tools, "a claim") for line in claim.calls]
@@ -83,7 +52,7 @@ async def try_claim(claim: Claim, stage: Stage, invariants: Invariants) -> Verdi
     if attempts and attempts[0].accepted:
         return Verdict(claim, scene, f"{attempts[0]}, and is not refused", True, is_workflow)
     end = scene.effects[-1].after if scene.effects else start
-    problem_after = _wrong_state(claim, end) or _wrong_view(claim, actions) or invariants.broken_in(scene)
+    problem_after = _wrong_state(claim, end) or _wrong_view(claim, actions) or broken_in(scene, invariants)
     return Verdict(claim, scene, problem_after, needs_its_steps=is_workflow)
 
 
@@ -97,9 +66,9 @@ async def _needs_its_steps(scene: Scene, stage: Stage, start: Image) -> bool:
 
 
 def _wrong_state(claim: Claim, state: Image) -> str | None:
-    if claim.holds and not any(next(iter(row.values())) for row in _asked(claim, "holds", state)[:1]):
+    if claim.holds and not any(next(iter(row.values())) for row in asked(claim, "holds", state)[:1]):
         return "`holds` is false"
-    if claim.never and (rows := _asked(claim, "never", state)):
+    if claim.never and (rows := asked(claim, "never", state)):
         return f"`never` gives {rows[0]!r:.120}"
     return None
 
@@ -108,14 +77,9 @@ def _wrong_view(claim: Claim, actions: Sequence[Effect]) -> str | None:
     for field, is_wanted in (("shows", True), ("hides", False)):
         if getattr(claim, field):
             last = actions[-1]
-            if not (values := [v for row in _asked(claim, field, last.after) for v in row.values()]):
+            if not (values := [v for row in asked(claim, field, last.after) for v in row.values()]):
                 return f"`{field}` gives no value"
             for value in values:
                 if bool(mention(value).search(last.result)) != is_wanted:
                     return f"{last}, {'without' if is_wanted else 'with'} {value!r:.60}"
     return None
-
-
-def _asked(claim: Claim, field: str, state: Image) -> list[dict[str, Any]]:
-    with sql_of(f"the claim {claim.says!r}", field):
-        return query(state, getattr(claim, field))

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from sapwood.core.task import Task
-from sapwood.envs.checks.survey import Survey
+from sapwood.envs.checks.survey import for_each
 from sapwood.envs.checks.worlds.blame import Blame, Culprit, Witnesses
-from sapwood.envs.checks.worlds.claims import Invariants, Verdict, try_claim
+from sapwood.envs.checks.worlds.claims import Verdict, try_claim
 from sapwood.envs.checks.worlds.dead import Deadwood, find_deadwood
 from sapwood.envs.checks.worlds.grading import Trial, try_to_cheat, writes_by_tool
 from sapwood.envs.checks.worlds.stage import Stage
 from sapwood.envs.checks.worlds.walks import Walk, walk
 from sapwood.envs.checks.worlds.wording import Requests
+from sapwood.envs.live import EnvPool
+from sapwood.envs.worlds.invariants import FOREIGN_KEYS, Invariants
 from sapwood.envs.worlds.world import World
 
 SAMPLES = 3  # tasks of each template, whose calls are varied and whose grading is tried
@@ -61,12 +63,14 @@ class Examination:
     witnesses: Witnesses
     depth: Depth
     untried: Sequence[str]
+    failing: Sequence[str]  # claims
 
 
-async def examine(survey: Survey, world: World) -> Examination:
-    tasks = [*survey.tasks, *survey.task_set.examples()]
-    stage = Stage(world, survey.pool, tasks[0])
-    invariants = Invariants([claim for claim in world.claims if claim.is_invariant])
+async def examine(
+    world: World, name: str, tasks: Sequence[Task], pool: EnvPool, concurrency: int
+) -> Examination:
+    stage = Stage(world, pool, tasks[0])
+    invariants = Invariants([FOREIGN_KEYS, *(claim for claim in world.claims if claim.is_invariant)])
     verdicts = [await try_claim(claim, stage, invariants) for claim in world.claims]
     samples = [one for task in _samples(tasks) if isinstance(one := await walk(task, stage), Walk)]
     scenes = [*(verdict.scene for verdict in verdicts), *(one.scene for one in samples)]
@@ -77,17 +81,18 @@ async def examine(survey: Survey, world: World) -> Examination:
     async def blame(task: Task) -> Blame | None:
         return await blame_task(task, stage, witnesses)
 
-    blames = dict(zip((task.id for task in tasks), await survey.each("Goals", tasks, blame), strict=True))
+    found = await for_each("Goals", tasks, blame, concurrency)
+    blames = dict(zip((task.id for task in tasks), found, strict=True))
     sound = [one for one in samples if one.scene.solved and one.calls and not blames[one.task.id]]
     writes = writes_by_tool(sound)
     trials = [(one.task, trial) for one in sound for trial in await try_to_cheat(one, writes, stage)]
     faults = [
         *_of_the_world(witnesses, verdicts, dead),
-        *gathered((task, found) for task in tasks if (found := blames[task.id])),
+        *gathered((task, blamed) for task in tasks if (blamed := blames[task.id])),
         *_of_the_grading(trials, tasks),
     ]
     depth = Depth(
-        survey.label or survey.task_set.source.settings.name,
+        name,
         claims=Share.among(not v.problem for v in verdicts),
         rules=Share.among(not v.problem for v in verdicts if v.claim.refused),
         views=Share.among(not v.problem for v in verdicts if v.crosses_views),
@@ -97,7 +102,7 @@ async def examine(survey: Survey, world: World) -> Examination:
         dead_parameters=tuple(dead.parameters),
         faults=tuple(faults),
     )
-    return Examination(stage, witnesses, depth, dead.untried)
+    return Examination(stage, witnesses, depth, dead.untried, [v.claim.says for v in verdicts if v.problem])
 
 
 async def blame_task(task: Task, stage: Stage, witnesses: Witnesses) -> Blame | None:
@@ -113,9 +118,8 @@ def gathered(blames: Iterable[tuple[Task, Blame]]) -> list[Fault]:
     faults = []
     for (template, culprit), found in alike.items():
         (first, blame), names = found[0], tuple(dict.fromkeys(task.id for task, _ in found))
-        evidence = (
-            f"In {len(names)} tasks of {template!r}, such as {first.data['request']!r:.160}: {blame.evidence}"
-        )
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        evidence = f"In {template!r}, at {first.data['request']!r:.160}{more}: {blame.evidence}"
         faults.append(Fault(culprit, evidence, names, is_certain=blame.is_certain))
     return faults
 

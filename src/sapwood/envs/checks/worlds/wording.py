@@ -10,7 +10,6 @@ from sapwood.core.errors import InputError
 from sapwood.envs.checks.worlds.stage import mention
 from sapwood.envs.checks.worlds.walks import Walk
 from sapwood.envs.worlds.filling import Filling, fillings, parsed
-from sapwood.envs.worlds.goals import goal_of
 from sapwood.envs.worlds.world import World
 
 NUMBERS = 200  # the latest, among which a sum or difference is looked for
@@ -55,7 +54,7 @@ class Requests:
             if rival == walk.filling:
                 continue
             try:
-                theirs = goal_of(rival.template, rival.values, self._world._image, self._world.ignored)
+                theirs = self._world._goal(rival.task())
             except InputError:  # its own task reports that
                 continue
             asked = [(goal.required, goal.answer, goal.forbidden) for goal in (ours, theirs)]

@@ -1,0 +1,140 @@
+"""python -m benchmarks.worlds: does `check` blame the right part of a faulty world, and spare a sound one?
+
+It writes benchmarks/results/attribution.json, and skips what that already has.
+"""
+
+import argparse
+import inspect
+import json
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import TypeAdapter
+
+from benchmarks.worlds.faults import FAULTS
+from sapwood import World
+from sapwood.envs.catalog import find_env
+from sapwood.envs.scripted import as_action
+from sapwood.envs.worlds.diff import quoted, tables
+from sapwood.recipes.loading import load_recipe
+from sapwood.train import check
+
+PATH = Path(__file__).parents[1] / "results" / "attribution.json"
+WORLDS = ("booking", "payments", "mail")
+WEAK = {"check.rollouts": 2, "eval.tasks": 40, "harness.max_turns": 5, "harness.max_turn_tokens": 24}
+
+
+@dataclass(frozen=True)
+class Planted:
+    kind: str
+    culprits: list[str]
+
+    @property
+    def is_right(self) -> bool:
+        """Its part is named, and no other."""
+        return self.culprits == ["tool" if self.kind.endswith("tool") else self.kind]
+
+
+@dataclass(frozen=True)
+class Sound:
+    tasks: int
+    reference: float
+    nothing: float
+    stray: float
+    faults: int  # that are found in it, once a weak agent has played
+    failures: dict[str, int]  # of that agent, by culprit
+
+
+@dataclass
+class Results:
+    format: int = 1
+    planted: dict[str, Planted] = field(default_factory=dict)
+    sound: dict[str, Sound] = field(default_factory=dict)
+
+
+def load() -> Results:
+    return TypeAdapter(Results).validate_json(PATH.read_bytes()) if PATH.exists() else Results()
+
+
+def planted(world: type[World]) -> Planted:
+    (depth,) = check("booking", overrides={"env.name": f"{inspect.getfile(world)}:{world.__name__}"}).worlds
+    return Planted(vars(world)["kind"], sorted({fault.culprit for fault in depth.faults}))
+
+
+def sound(name: str) -> Sound:
+    report = check(name, overrides=WEAK)
+    assert report.reference_success is not None and report.empty_success is not None
+    (depth,) = report.worlds
+    scores = report.reference_success, report.empty_success, with_a_stray_write(name)
+    return Sound(report.played, *scores, len(depth.faults), {str(k): n for k, n in depth.failures.items()})
+
+
+def with_a_stray_write(name: str) -> float:
+    """After each reference solution, a row goes from a table, and from each in turn."""
+    world, scores = find_env(load_recipe(name).env)(), []
+    assert isinstance(world, World)
+    for number, task in enumerate(world.tasks()):
+        world.reset(task, 0)
+        for move in world.reference(task) or ():
+            world.step(as_action(move, world))
+        filled = [
+            n for table in tables(world._state()) if world.rows(f"SELECT 1 FROM {(n := quoted(table.name))}")
+        ]
+        table = filled[number % len(filled)]
+        world.db.executescript(
+            f"PRAGMA foreign_keys = OFF; DELETE FROM {table} WHERE rowid = (SELECT min(rowid) FROM {table})"
+        )
+        scores.append(world.verify(task).success)
+    return fmean(scores)
+
+
+def table(results: Results) -> str:
+    def outcome(one: Planted) -> str:
+        part = "tool" if one.kind.endswith("tool") else one.kind
+        return (
+            "right"
+            if one.is_right
+            else "also"
+            if part in one.culprits
+            else "wrong"
+            if one.culprits
+            else "missed"
+        )
+
+    lines = [
+        "| Planted | Faults | Its part alone | Its part and another | Only another | Not found |",
+        "|---" * 6 + "|",
+    ]
+    for kind in [*sorted({one.kind for one in results.planted.values()}), "all"]:
+        counts = Counter(outcome(one) for one in results.planted.values() if kind in (one.kind, "all"))
+        cells = [kind, counts.total(), *(counts[key] for key in ("right", "also", "wrong", "missed"))]
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--planted-only", action="store_true", help="without the model, and so the sound worlds"
+    )
+    without_a_model, results = parser.parse_args().planted_only, load()
+    logging.getLogger("sapwood").setLevel(logging.ERROR)
+
+    def save(name: str, found: object) -> None:
+        print(name, found, flush=True)
+        PATH.write_text(json.dumps(TypeAdapter(Results).dump_python(results), indent=1) + "\n")
+
+    for world in FAULTS:
+        if (name := world.__name__) not in results.planted:
+            save(name, results.planted.setdefault(name, planted(world)))
+    for name in () if without_a_model else WORLDS:
+        if name not in results.sound:
+            save(name, results.sound.setdefault(name, sound(name)))
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

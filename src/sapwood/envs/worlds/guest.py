@@ -1,0 +1,49 @@
+"""One call of a patch's tool, within the sandbox.
+
+It is sent as text to whatever Python the sandbox has, so it uses the standard library alone.
+"""
+
+import base64
+import contextlib
+import inspect
+import io
+import json
+import sqlite3
+import zlib
+from typing import Any
+
+
+class Self:
+    """What a `World` offers its tools."""
+
+    def __init__(self, image: bytes) -> None:
+        self.db = sqlite3.connect(":memory:")
+        self.db.deserialize(image)
+        self.db.execute("PRAGMA foreign_keys = ON")
+        self.db.row_factory = sqlite3.Row
+
+    def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        return [dict(row) for row in self.db.execute(sql, parameters)]
+
+    def row(self, sql: str, *parameters: Any, otherwise: str) -> dict[str, Any]:
+        if not (rows := self.rows(sql, *parameters)):
+            raise ValueError(otherwise)
+        return rows[0]
+
+
+def main(request: str) -> None:
+    code, name, arguments, packed = json.loads(request)
+    names: dict[str, Any] = {}
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            exec(code, names)
+            methods = {key: value for key, value in names.items() if inspect.isfunction(value)}
+            world = type("World", (Self,), methods)(zlib.decompress(base64.b64decode(packed)))
+            result = getattr(world, name)(**arguments)
+            world.db.commit()
+        reply = ["ok", result, base64.b64encode(zlib.compress(world.db.serialize())).decode()]
+    except (ValueError, OverflowError, sqlite3.IntegrityError) as error:
+        reply = ["invalid", "Refused: " * isinstance(error, sqlite3.Error) + str(error), ""]
+    except Exception as error:
+        reply = ["tool_error", f"{type(error).__name__}: {error}", ""]
+    print(json.dumps(reply, default=lambda value: dict(value) if type(value) is sqlite3.Row else str(value)))

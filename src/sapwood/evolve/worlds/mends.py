@@ -1,0 +1,32 @@
+"""The repairs that need no language model."""
+
+import re
+from collections.abc import Iterator
+
+from sapwood.envs.checks.worlds.examination import Fault
+from sapwood.envs.worlds.definitions import Template
+from sapwood.evolve.worlds.inspection import Inspection
+from sapwood.recipes.patches import Patch, TemplatePatch
+
+
+def mends(fault: Fault, found: Inspection) -> Iterator[tuple[str, Patch]]:
+    """Each with its reason."""
+    world, template = found.world, template_of(fault, found)
+    if fault.culprit == "tool":
+        if loose := [one.says for one in world.claims if one.is_invariant and one not in world._enforced]:
+            yield "Refuse any call that breaks an invariant.", Patch(enforce=tuple(loose))
+    elif template and fault.culprit == "verifier" and (template.allowed or template.ignored):
+        strict = TemplatePatch(name=template.name, allowed="", ignored=())
+        yield f"Let no other change pass in {template.name!r}.", Patch(templates=(strict,))
+    elif template and fault.culprit == "task text":
+        used = re.findall(r"\{(\w+)\}", " ".join([*template.solution, template.forbidden]))
+        for column in dict.fromkeys(name for name in used if f"{{{name}}}" not in template.request):
+            fuller = TemplatePatch(
+                name=template.name, request=f"{template.request} The {column} is {{{column}}}."
+            )
+            yield f"Tell the {column} in the request of {template.name!r}.", Patch(templates=(fuller,))
+
+
+def template_of(fault: Fault, found: Inspection) -> Template | None:
+    names = [found.tasks[name].data["template"] for name in fault.tasks[:1]]
+    return next((template for template in found.world.templates if template.name in names), None)

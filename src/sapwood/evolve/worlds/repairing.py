@@ -1,0 +1,97 @@
+"""A round of repairs. Each fault gets patches until one mends it, and they stay if the claims then pass."""
+
+import itertools
+import logging
+import random
+from collections.abc import Iterator, Sequence
+
+from sapwood.core.digest import derive_seed
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.core.usage import Usage, metered
+from sapwood.envs.checks.worlds.examination import Fault
+from sapwood.envs.checks.worlds.findings import as_findings
+from sapwood.evolve.drafting import asking, shortened
+from sapwood.evolve.proposals import Ask
+from sapwood.evolve.worlds.inspection import inspect, objection
+from sapwood.evolve.worlds.mends import mends
+from sapwood.evolve.worlds.writing import patch_in, to_repair
+from sapwood.recipes.loading import amended
+from sapwood.recipes.patches import Patch
+from sapwood.recipes.settings import Recipe
+from sapwood.runs.archive import Archive, Candidate, Round
+
+log = logging.getLogger(__name__)
+
+Offer = tuple[str, Patch | InputError]  # a reason, and what came with it
+
+
+class Repairs:
+    """`episodes` are those that training has played in the world as `recipe` has it."""
+
+    def __init__(self, recipe: Recipe, archive: Archive, step: int, episodes: Sequence[Episode]) -> None:
+        self._recipe, self._archive, self._step, self._episodes = recipe, archive, step, episodes
+        self._found = inspect(recipe, episodes)
+
+    def round(self) -> Round:
+        settings, findings = self._recipe.evolve, as_findings(self._found.shown, "")
+        log.info("After step %d the world has %d faults.", self._step, len(findings))
+        ids = list(dict.fromkeys(finding.id for finding in findings))
+        done = Round(self._step, 0, self._archive.winner, ids, None, 0, [])
+        rng, tried = random.Random(derive_seed(self._recipe.seed, "repairs", self._step)), set[Patch]()
+        with asking(self._recipe, rng) as ask, metered(done.usage):
+            offers = self._offers(ask if settings.model else None)
+            while len(done.candidates) < settings.proposals:
+                with metered(Usage()) as usage:
+                    reason, patch = next(offers, ("", None))
+                if patch is None:
+                    break
+                if patch not in tried:
+                    tried.update([patch] if isinstance(patch, Patch) else [])
+                    done.candidates.append(self._candidate(reason, patch, done))
+                    done.candidates[-1].drafting = usage
+        for candidate in [one for one in done.candidates if one.verdict == "kept"]:
+            candidate.problem = self._found.shortfall
+            candidate.adopted = not candidate.problem
+            candidate.verdict = "better" if candidate.adopted else "screened_out"
+        return done
+
+    def _offers(self, ask: Ask | None) -> Iterator[Offer]:
+        """The user's own, then the rules', and a model's for what is left."""
+        applied = self._recipe.env.patches
+        for number, patch in enumerate(self._recipe.evolve.patches):
+            if patch not in applied:
+                yield f"evolve.patches.{number}", patch
+        for fault in self._found.shown:
+            yield from (offer for offer in mends(fault, self._found) if self._has(fault))
+        for _, fault in itertools.product(
+            range(self._recipe.evolve.rounds), self._found.shown if ask else ()
+        ):
+            if ask and self._has(fault):
+                (reply,) = ask([to_repair(fault, self._found)])
+                try:
+                    offer: Offer = fault.evidence, patch_in(reply)
+                except InputError as error:
+                    offer = reply, error
+                yield offer
+
+    def _has(self, fault: Fault) -> bool:
+        return any(one.evidence == fault.evidence for one in self._found.depth.faults)
+
+    def _candidate(self, reason: str, patch: Patch | InputError, done: Round) -> Candidate:
+        parent = next((one.id for one in reversed(done.candidates) if one.verdict == "kept"), done.parent)
+        number = len(self._archive.candidates) + len(done.candidates) + 1
+        candidate = Candidate(number, parent, shortened(reason), {}, "invalid")
+        try:
+            if isinstance(patch, InputError):
+                raise patch
+            candidate.changes = {"env.patches": [one.written() for one in (*self._recipe.env.patches, patch)]}
+            found = inspect(recipe := amended(self._recipe, candidate.changes), self._episodes)
+        except InputError as error:
+            candidate.problem = shortened(error)
+            return candidate
+        candidate.problem = objection(self._found, found)
+        candidate.verdict = "screened_out" if candidate.problem else "kept"
+        if not candidate.problem:
+            self._recipe, self._found = recipe, found
+        return candidate

@@ -1,0 +1,105 @@
+"""Echoverse: the episodes that train the agent test the world too, and a suspect task is set aside."""
+
+import itertools
+import logging
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from sapwood.core.background import together
+from sapwood.core.digest import digest
+from sapwood.core.episode import Group
+from sapwood.core.errors import RunError
+from sapwood.envs.checks.worlds.blame import Blame, Culprit
+from sapwood.envs.checks.worlds.examination import Examination, examine
+from sapwood.envs.checks.worlds.failures import Try, misread, replayed
+from sapwood.envs.worlds.world import World
+from sapwood.rollout.dealing import Deck, deal
+from sapwood.rollout.plans.groups import play_each
+from sapwood.rollout.table import Room, Slot, Table
+
+log = logging.getLogger(__name__)
+
+REMEMBERED = 1024  # tries, among which a request that misleads is looked for
+
+
+@dataclass
+class Echoverse:
+    aside: dict[str, Culprit] = field(default_factory=dict)  # by task
+    tries: dict[str, list[Try]] = field(default_factory=dict)  # by world
+    versions: str = ""  # of the worlds: after a repair, each task gets a new hearing
+
+    def __post_init__(self) -> None:
+        self._worlds: dict[str, Examination] = {}
+
+    async def __call__(self, table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
+        if not self._worlds:
+            await self._examine(table.room)
+        dealt = deal(self._decks(table.room), table.room.order(), (table.step - 1) * tasks_per_step)
+        slots = [table.seat(task, env) for env, task in itertools.islice(dealt, tasks_per_step)]
+        groups = await play_each(table, slots, group_size)
+        for slot, group in zip(slots, groups, strict=True):
+            await self._hear(slot, group)
+        for deck in table.room.decks:
+            self._doubt_requests(deck)
+        culprits = [self.aside.get(slot.task.name_in(slot.env), "agent") for slot in slots]
+        failed = Counter(
+            culprit
+            for culprit, group in zip(culprits, groups, strict=True)
+            for episode in group.episodes
+            if not episode.solved
+        )
+        table.figures |= {f"blamed/{_key(one)}": count / failed.total() for one, count in failed.items()}
+        table.figures |= {f"set_aside/{_key(one)}": n for one, n in Counter(self.aside.values()).items()}
+        return [group for culprit, group in zip(culprits, groups, strict=True) if culprit == "agent"]
+
+    async def _examine(self, room: Room) -> None:
+        worlds = {deck.env: room.harnesses[deck.env].prompt.env for deck in room.decks}
+        versions = digest(
+            [(label, w._image, w._patches) for label, w in worlds.items() if isinstance(w, World)]
+        )
+        if versions != self.versions:
+            self.aside, self.tries, self.versions = {}, {}, versions
+        for deck in room.decks:
+            if isinstance(world := worlds[deck.env], World):
+                pool, at_once = room.pools[deck.env], room.recipe.rollout.concurrency
+                self._worlds[deck.env] = await examine(world, deck.env, deck.tasks, pool, at_once)
+                for fault in self._worlds[deck.env].depth.faults:
+                    self._set_aside(deck.env, fault.tasks, Blame(fault.culprit, fault.evidence))
+
+    async def _hear(self, slot: Slot, group: Group) -> None:
+        """The whole group goes, or an agent could escape a low score by breaking a tool."""
+        if examination := self._worlds.get(slot.env):
+            plain = [episode for episode in group.episodes if not episode.layers]
+            for outcome in await together(replayed(episode, examination) for episode in plain):
+                if isinstance(outcome, Blame):
+                    self._set_aside(slot.env, (slot.task.id,), outcome)
+                elif outcome:
+                    self.tries[slot.env] = [*self.tries.get(slot.env, ()), outcome][-REMEMBERED:]
+
+    def _doubt_requests(self, deck: Deck) -> None:
+        if examination := self._worlds.get(deck.env):
+            for template, blame in misread(self.tries.get(deck.env, ()), examination.stage.world).items():
+                names = tuple(task.id for task in deck.tasks if task.data["template"] == template)
+                self._set_aside(
+                    deck.env, names, replace(blame, evidence=f"In {template!r}, {blame.evidence}")
+                )
+
+    def _set_aside(self, env: str, tasks: tuple[str, ...], blame: Blame) -> None:
+        names = [name for task in tasks if (name := f"{env}/{task}" if env else task) not in self.aside]
+        self.aside |= dict.fromkeys(names, blame.culprit)
+        if names:
+            log.warning(
+                "Tasks set aside: %d. The %s is at fault: %s.", len(names), blame.culprit, blame.evidence
+            )
+
+    def _decks(self, room: Room) -> list[Deck]:
+        decks = [
+            replace(d, tasks=[t for t in d.tasks if t.name_in(d.env) not in self.aside]) for d in room.decks
+        ]
+        if not all(deck.tasks for deck in decks):
+            raise RunError("Every task of a world is suspect. `sapwood check` says what to mend.", "tasks")
+        return decks
+
+
+def _key(culprit: Culprit) -> str:
+    return culprit.replace(" ", "_")
