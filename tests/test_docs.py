@@ -36,6 +36,7 @@ WITH_KEYS = [
         "harness",
         "evolve-harness",
         "evo-bench",
+        "echoverse",
     )
 ]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)

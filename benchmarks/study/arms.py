@@ -52,7 +52,7 @@ def trained(study: Study, settings: Settings, out: Path) -> Outcome:
         measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
         measures[OUT_OF_DOMAIN] = summary.ood_after.success or 0.0
     played = searched + sum(log.read_bytes().count(b"\n") for log in folder.step_episodes().values())
-    if settings.get("env.name") != study.settings.get("env.name"):  # it is scored in the study's own
+    if any("env.name" in arm for arm in study.arms.values()):  # all are scored in the study's own
         own = {**settings, "env.name": study.settings["env.name"]}
         before = _played(study, own, out / "start")
         after = _played(study, own | {"model.name": summary.model}, out / "end")

@@ -4,9 +4,10 @@ import sqlite3
 from dataclasses import replace
 
 from sapwood import Claim, Template, World, tool
-from sapwood.envs.builtin.directory import NAMES
 
-BOOKS = "Dracula Ivanhoe Ulysses Walden Hamlet Macbeth Beowulf Candide Faust Dune Heidi Kim".split()
+
+BOOKS = "Dracula Ivanhoe Ulysses Walden Hamlet Dune".split()
+MEMBERS = "Alice Ben Carl Diana Emma Frank Grace Henry Iris Jack Laura Tom".split()
 _PAIRS = "SELECT title AS book, name AS member FROM books, members"
 _LOAN = "INSERT INTO loans VALUES (:book, :member)"
 _LENDING, _CALL = "Lend {book} to {member}.", "lend {book} {member}"
@@ -19,35 +20,32 @@ class Sound(World):
         CREATE TABLE members (name TEXT PRIMARY KEY);
         CREATE TABLE loans (book TEXT REFERENCES books, member TEXT REFERENCES members);
     """
-    templates = tuple(
-        replace(template, most=120)
-        for template in (
-            Template("lend", rows=_PAIRS, request=_LENDING, solution=[_CALL], required=_LOAN),
-            Template(
-                "lent already",
-                rows=_PAIRS,
-                setup="INSERT INTO loans SELECT :book, min(name) FROM members WHERE name != :member",
-                request=_LENDING,
-                solution=[_CALL],
-                forbidden=_CALL,
-            ),
-            Template(
-                "return",
-                rows=_PAIRS,
-                setup=_LOAN,
-                request="{member} brings {book} back.",
-                solution=["take {book}"],
-                required="DELETE FROM loans",
-            ),
-            Template(
-                "who has it",
-                rows=_PAIRS,
-                setup=_LOAN,
-                request="Who has {book}?",
-                solution=["look {book}"],
-                answer="SELECT member FROM loans",
-            ),
-        )
+    templates = (
+        Template("lend", rows=_PAIRS, request=_LENDING, solution=[_CALL], required=_LOAN),
+        Template(
+            "lent already",
+            rows=_PAIRS,
+            setup="INSERT INTO loans SELECT :book, min(name) FROM members WHERE name != :member",
+            request=_LENDING,
+            solution=[_CALL],
+            forbidden=_CALL,
+        ),
+        Template(
+            "return",
+            rows=_PAIRS,
+            setup=_LOAN,
+            request="{member} brings {book} back.",
+            solution=["take {book}"],
+            required="DELETE FROM loans",
+        ),
+        Template(
+            "who has it",
+            rows=_PAIRS,
+            setup=_LOAN,
+            request="Who has {book}?",
+            solution=["look {book}"],
+            answer="SELECT member FROM loans",
+        ),
     )
     claims = (
         Claim("A book is lent once", never="SELECT book FROM loans GROUP BY book HAVING count(*) > 1"),
@@ -58,7 +56,7 @@ class Sound(World):
 
     def populate(self, db: sqlite3.Connection) -> None:
         db.executemany("INSERT INTO books VALUES (?)", [[title] for title in BOOKS])
-        db.executemany("INSERT INTO members VALUES (?)", [[name] for name in NAMES])
+        db.executemany("INSERT INTO members VALUES (?)", [[name] for name in MEMBERS])
 
     @tool
     def look(self, book: str) -> str:

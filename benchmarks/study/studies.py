@@ -360,7 +360,8 @@ _STUDIES = [
     Study(
         "echoverse",
         "booking",
-        {**_LIBRARY, "steps": 40, "eval.tasks": 200, "doctor.live": False},
+        {**_LIBRARY, "steps": 60, "learner.lr": 6e-4, "doctor.live": False}
+        | algorithm(tasks_per_step=8, group_size=4),
         {
             "sound": {},
             "shallow": {"env.name": f"{LENDING}:Shallow"},
@@ -371,7 +372,7 @@ _STUDIES = [
             | algorithm(plan="echoverse"),
         },
         baseline="both",
-        start=tiny_from("booking", _LIBRARY, (0.25, 0.35)),
+        start=tiny_from("booking", _LIBRARY, (0.72, 0.82)),
         curves=TRAINING,
     ),
 ]

@@ -1,4 +1,4 @@
-"""`[evolve]` and `[bench]`. docs/evolve.md, docs/evolve-harness.md and docs/evo-bench.md explain them."""
+"""`[evolve]` and `[bench]`. docs/evolve.md, and the pages that it links to, explain them."""
 
 import itertools
 import math
