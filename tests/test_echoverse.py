@@ -1,5 +1,6 @@
 """Patches, the plan that sets suspect tasks aside, and repairs."""
 
+import functools
 import json
 import re
 
@@ -8,8 +9,9 @@ import pytest
 from sapwood import InputError, RunError
 from sapwood.envs.catalog import find_env
 from sapwood.evolve import evolve
-from sapwood.evolve.worlds.inspection import inspect, objection
-from sapwood.recipes.loading import amended, load_recipe
+from sapwood.evolve.worlds.inspection import inspect
+from sapwood.evolve.worlds.vetting import objection
+from sapwood.recipes.loading import load_recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support import library
@@ -33,7 +35,7 @@ from sapwood import tool
 from tests.support.library import Library
 
 class Small(Library):
-    templates = [replace(one, most=5) for one in Library.templates]
+    templates = [replace(one, most=3) for one in Library.templates]
 
 class Lax(Small):
     @tool
@@ -41,7 +43,7 @@ class Lax(Small):
         self.rows("INSERT INTO loans (book, member) VALUES (?, ?)", book, member)
 
 class Lending(Library):
-    templates, claims = [replace(Library.templates[1], most=4)], Library.claims[:4]
+    templates, claims = [replace(Library.templates[1], most=3)], Library.claims[:4]
 
 class Forgetful(Lending):
     claims = Library.claims[2:4]
@@ -51,7 +53,7 @@ class Forgetful(Lending):
         super().lend(book, "Ann")
 
 class Brittle(Lending):
-    templates = [replace(Library.templates[1], most=10)]
+    templates, claims = [replace(Library.templates[1], most=6)], Library.claims[4:5]
 
     @tool
     def look(self, book: int) -> str:
@@ -106,6 +108,7 @@ def quit(self):
         ({"code": "def verify(self): pass"}, "`verify` of its own"),
         ({"sql": "VACUUM INTO 'copy.db'"}, "In a patch, `sql` fails"),
         ({"sql": "PRAGMA hard_heap_limit = 1"}, "not authorized"),
+        ({"sql": "UPDATE books SET pages = date('now')"}, "differs each time"),
         ({"enforce": ["A book is lent onc"]}, "Did you mean A book is lent once"),
         ({"templates": [{"name": "lent", "most": 1}]}, "Did you mean lend"),
         ({"claims": [{"says": "A loan shows", "holds": "SELECT 1"}]}, "twice"),
@@ -140,11 +143,16 @@ def test_training_sets_a_suspect_task_aside(worlds, quick, tmp_path):
 def test_an_episode_that_breaks_a_tool_teaches_nothing_and_its_task_stays_aside(worlds, quick, tmp_path):
     keys = quick | worlds("Brittle") | LOOKING | {"algorithm.tasks_per_step": 2}
     train("echoverse", overrides=keys | {"steps": 1}, out=tmp_path)
-    with pytest.raises(RunError, match="Every task"):
-        train("echoverse", overrides=keys | {"steps": 9}, out=tmp_path, resume=True)
+    train("echoverse", overrides=keys | {"steps": 6}, out=tmp_path, resume=True)
+    aside = [line["set_aside/tool"] for line in metrics_of(tmp_path)]
+    assert aside[:2] == [2, 4] and aside != sorted(aside)  # when none was left, they came back
     lines = metrics_of(tmp_path)
-    assert [line["set_aside/tool"] for line in lines[:2]] == [2, 4]
     assert all(line["blamed/tool"] == 1 and not line["grad_norm"] for line in lines)
+
+
+def test_a_run_stops_if_every_task_has_a_fault(worlds, quick, tmp_path):
+    with pytest.raises(RunError, match="Every task"):
+        train("echoverse", overrides=quick | worlds("Lending", VAGUE), out=tmp_path)
 
 
 def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path):
@@ -155,42 +163,57 @@ def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path
 
 
 def test_a_fault_that_only_episodes_reach_is_repaired_midway(worlds, quick, tmp_path):
-    code = 'def look(self, book: int): return self.rows("SELECT * FROM books WHERE id = ?", book)'
+    view = "SELECT pages, member FROM books LEFT JOIN loans ON book = books.id WHERE books.id = ?"
+    code = f'def look(self, book: int): return self.rows("{view}", book)'
     keys = quick | worlds("Brittle") | LOOKING
     keys |= {"evolve.every": 1, "evolve.patches": [{"code": code}], "algorithm.tasks_per_step": 1}
     done = evolve("echoverse", overrides=keys, out=tmp_path)
-    assert [one.problem for one in done.candidates] == ["It mends nothing.", None]
+    assert [one.problem for one in done.candidates] == ["It changes the tools, and none is at fault.", None]
     assert ["blamed/tool" in line for line in metrics_of(tmp_path / "run")] == [True, False]
     assert evolve("echoverse", overrides=keys, out=tmp_path, resume=True).candidates == done.candidates
 
 
-@pytest.fixture(scope="module")
-def faulty(worlds):
-    recipe = load_recipe("echoverse", worlds("Small", VAGUE))
-    return recipe, inspect(recipe)
+def editing(name, **fields):
+    return {"templates": [{"name": name, **fields}]}
+
+
+WRONG = editing("lend", required=library.LEND.replace(":member", "'Ann'"))
+UNSEEN = editing("pages", answer="SELECT 500 + :book")
+BLANK = {"sql": "UPDATE books SET pages = NULL WHERE id = 20"}
+TOLD = editing("lend", request="Lend {book} to {member}.")
 
 
 @pytest.mark.parametrize(
-    ("patch", "message"),
+    ("fault", "patch", "message"),
     [
-        ({}, None),
-        ({"sql": "DELETE FROM loans WHERE book = 1"}, "The claim 'A return shows' fails"),
-        ({"templates": [{"name": "return", "most": 1}]}, "a task is lost"),
-        ({"templates": [{"name": "return", "ignored": ["loans"]}]}, "no longer requires"),
-        ({"templates": [{"name": "return", "allowed": "DELETE FROM loans"}]}, "lets more changes pass"),
-        ({"templates": [{"name": "pages", "answer": "SELECT :book"}]}, "no longer asks for its answer"),
+        (VAGUE, TOLD, None),
+        (WRONG, editing("lend", required=library.LEND), None),
+        (BLANK, {"sql": "UPDATE books SET pages = 100 + id"}, None),
+        (VAGUE, editing("lend", request="Do lend {book}."), "mends nothing"),
+        (VAGUE, TOLD | {"claims": [{"says": "All is well", "holds": "SELECT 1"}]}, "adds no claim"),
+        (VAGUE, TOLD | {"sql": "UPDATE books SET pages = 7"}, "which is not at fault"),
+        (VAGUE, editing("lend", rows="SELECT 9 AS book, 'Ben' AS member, 1 AS x"), "only leave out rows"),
+        (WRONG, editing("lend", solution=["lend {book} Ann"]), "changes `solution`"),
+        (WRONG, editing("lend", ignored=["loans"]), "no longer requires"),
         (
-            {"templates": [{"name": "pages", "request": "Is {book} 1{book:02} long?"}]},
-            "gives the answer away",
+            WRONG,
+            editing("lend", required=library.LEND, allowed="DELETE FROM loans WHERE id < 3"),
+            "lets more",
         ),
-        ({"templates": [{"name": "return", "request": "It is back."}]}, "spoils a task of 'return'"),
+        (UNSEEN, editing("pages", answer="SELECT :book"), "gives the answer away"),
+        (BLANK, {"sql": "UPDATE books SET pages = 5"}, "The claim 'A loan shows' fails"),
+        (BLANK, {"sql": "DELETE FROM books WHERE id > 7"}, "a sound task is lost"),
+        (BLANK, {"sql": "DROP TABLE log; CREATE TABLE log (other)"}, "drops the column log.entry"),
     ],
 )
-def test_a_repair_may_do_no_harm(patch, message, faulty):
-    recipe, old = faulty
-    mend = {"templates": [{"name": "lend", "request": "Lend {book} to {member}."}]}
-    problem = objection(old, inspect(amended(recipe, {"env.patches": [VAGUE, mend, patch]})))
+def test_a_repair_changes_what_is_at_fault_and_does_no_harm(fault, patch, message, worlds):
+    problem = objection(*(inspected(json.dumps(worlds("Small", *own))) for own in ([fault], [fault, patch])))
     assert message in problem if message else problem is None
+
+
+@functools.cache
+def inspected(keys):
+    return inspect(load_recipe("echoverse", json.loads(keys)))
 
 
 def with_writer(keys, reply, out):
@@ -208,7 +231,7 @@ def test_no_repair_stays_while_claims_fail(worlds, quick, tmp_path):
 
 
 def test_a_model_repairs_a_tool_and_sees_no_held_out_task(worlds, quick, tmp_path):
-    replies = iter(["I cannot.", json.dumps({"code": STRICT})])
+    replies = iter(["I cannot.", f"For {{book}}: {json.dumps({'code': STRICT})}"])
     keys = quick | worlds("Forgetful")
     done, requests = with_writer(keys, lambda request: next(replies, ""), tmp_path)
     assert [one.verdict for one in done.candidates][:2] == ["invalid", "better"]
@@ -225,7 +248,7 @@ def test_a_model_drafts_a_world_and_hears_what_is_wrong(quick, tmp_path):
     def writer(request):
         """It copies the example that it is shown, at first without the rule."""
         example = next((m["content"] for m in request["messages"] if m["role"] == "assistant"), "Hello")
-        example = example.replace("i < 40", "i < 8")
+        example = example.replace("i < 40", "i < 3")
         return (
             example if "again" in request["messages"][-1]["content"] else example.replace(" AND NOT lent", "")
         )
@@ -234,6 +257,6 @@ def test_a_model_drafts_a_world_and_hears_what_is_wrong(quick, tmp_path):
     done, requests = with_writer(keys, writer, tmp_path / "a")
     assert re.search("The tool is at fault.*is not refused", requests[-1]["messages"][-1]["content"])
     world = find_env(load_recipe(done.winner).env)()
-    assert len(list(world.tasks())) == 8 and world.instructions == "You work at a library."
+    assert len(list(world.tasks())) == 3 and world.instructions == "You work at a library."
     with pytest.raises(RunError, match="None of 2 drafts"):
         with_writer(keys | {"evolve.proposals": 2}, lambda request: "{}", tmp_path / "b")

@@ -15,9 +15,8 @@ from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_code import import_named, named_parameters, source_digest
 from sapwood.envs.worlds import patching
 from sapwood.envs.worlds.world import World
-from sapwood.recipes.settings import EnvSettings
+from sapwood.recipes.settings import BLANK_WORLD, EnvSettings
 
-BLANK_WORLD = "world"  # all of which is in `env.patches`
 # Each is a class in the module of its name, in `builtin`.
 BUILTIN = {
     "babyai": "BabyAI",

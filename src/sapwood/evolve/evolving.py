@@ -206,7 +206,7 @@ def _check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
         return
     stored = load_recipe(folder.recipe)
     difference = first_difference(stored, recipe, MAY_CHANGE - {"steps"})
-    for key in ("frozen", "every", "ranking_tasks", "scenario"):
+    for key in ("frozen", "every", "ranking_tasks", "scenario", *["patches"] * recipe.evolve.frozen):
         if (was := getattr(stored.evolve, key)) != (now := getattr(recipe.evolve, key)):
             difference = f"evolve.{key}={was}, not {now}"
     if bool(stored.evolve.parents) != bool(recipe.evolve.parents):

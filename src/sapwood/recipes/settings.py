@@ -30,6 +30,7 @@ FORMAT = 1
 TINY = "tiny"
 MIX = "mix"
 NO_ENV = "none"
+BLANK_WORLD = "world"  # all of which is in `env.patches`
 JUDGE = "judge"
 
 
@@ -268,7 +269,9 @@ class Recipe(Settings):
         return self
 
     @model_validator(mode="after")
-    def _bench_only_harnesses(self) -> Self:
+    def _give_echoverse_its_world(self) -> Self:
+        if self.evolve.scenario and self.env.name != BLANK_WORLD:
+            raise ValueError(f"evolve.scenario drafts a new world; set env.name={BLANK_WORLD}")
         if self.evolve.repairs and self.bench.reference is not None:
             raise ValueError("[bench] scores an evolver of harnesses, which echoverse is not; leave it out")
         return self

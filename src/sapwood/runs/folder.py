@@ -124,7 +124,7 @@ class RunFolder:
         for number, path in self.checkpoints().items():
             atomic.discard(path) if number > step else atomic.remove(path / _KEPT)
         was = load_recipe(self.recipe)
-        if was.pool != recipe.pool:
+        if (was.pool, was.env.patches) != (recipe.pool, recipe.env.patches):
             self.write_pool(None)
         if step and (was.algorithm, was.critic, was.stages) != (
             recipe.algorithm,

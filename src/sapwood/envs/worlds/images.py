@@ -1,5 +1,7 @@
 """A state is the bytes of a database. They never change, so episodes and snapshots can share them."""
 
+import random
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -63,15 +65,29 @@ def read(path: Path) -> Image:
     return image[:18] + b"\1\1" + image[20:]  # these bytes may ask for a write-ahead log, which memory lacks
 
 
-def after(image: Image, script: str, values: Values | None = None) -> Image:
+def after(
+    image: Image, script: str, values: Values | None = None, dice: Callable[[], int] | None = None
+) -> Image:
     if not script:
         return image
     with _briefly(image) as db:
+        if dice:
+            db.create_function("random", 0, dice)
         with _confined(db):
             for statement in _statements(script):
                 db.execute(statement, dict(values or {}))
             db.commit()
         return _image_of(db)
+
+
+def patched(image: Image, script: str) -> Image:
+    """The same in every process, as the tasks are drawn from it."""
+    if clock := re.search(
+        r"'now'|\bcurrent_(time|date)\w*|\brandomblob\b|\b(date|time|datetime|unixepoch)\(\s*\)", script, re.I
+    ):
+        raise BadSql(f"{clock[0]} differs each time. Write a fixed value")
+    rng = random.Random(script)
+    return after(image, script, dice=lambda: rng.getrandbits(63) - 2**62)
 
 
 def query(image: Image, sql: str, values: Values | None = None) -> list[Row]:

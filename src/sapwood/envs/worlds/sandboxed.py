@@ -22,7 +22,9 @@ _TYPES = {kind.__name__: kind for kind in (int, float, str, bool)}
 def stand_ins(code: str) -> list[Callable[..., Any]]:
     """A method for each function whose name has no leading underscore, with its signature and docstring."""
     try:
-        statements = ast.parse(code).body
+        statements = (tree := ast.parse(code)).body
+        for node in ast.walk(tree):  # half of a surrogate pair is text that no tokenizer takes
+            str(getattr(node, "value", "")).encode()
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"A patch's `code` is no Python: {error}. Mend it.", "state") from None
     functions = [one for one in statements if isinstance(one, ast.FunctionDef) and one.name[0] != "_"]

@@ -189,7 +189,7 @@ class World(ToolEnv):
                 image = images.built(self.schema, self.populate)
         for patch in self._patches:
             with sql_of("a patch", "sql"):
-                image = images.after(image, patch.sql)
+                image = images.patched(image, patch.sql)
         if not image:
             raise InputError(f"{name} has no tables. Give it a `schema`, or set env.database.", "state")
         if any(patch.code for patch in self._patches):

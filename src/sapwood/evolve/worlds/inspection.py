@@ -1,7 +1,6 @@
-"""One version of a world as it was found, and whether another is a repair of it."""
+"""One version of a world as it was found."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,6 @@ from sapwood.core.task import Task
 from sapwood.envs.checks.worlds.blame import Culprit
 from sapwood.envs.checks.worlds.examination import Depth, Fault, examine
 from sapwood.envs.checks.worlds.failures import attribute
-from sapwood.envs.checks.worlds.stage import mention
-from sapwood.envs.worlds.diff import Changes
 from sapwood.envs.worlds.goals import Goal
 from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import Recipe
@@ -27,6 +24,7 @@ class Inspection:
     tasks: Mapping[str, Task]
     depth: Depth
     failing: Sequence[str]  # claims
+    untried: Sequence[str]  # tools and parameters
 
     @property
     def suspects(self) -> dict[str, Culprit]:
@@ -48,6 +46,10 @@ class Inspection:
             return f"Only {claims.passed} of {claims.of} claims pass, and {PASSING:.0%} must."
         return None
 
+    def culprits_of(self, template: str) -> set[Culprit]:
+        faults = (fault for fault in self.depth.faults if fault.tasks)
+        return {one.culprit for one in faults if self.tasks[one.tasks[0]].data["template"] == template}
+
     def goal(self, name: str) -> Goal | None:
         with contextlib.suppress(InputError):
             return self.world._goal(self.tasks[name])
@@ -64,51 +66,12 @@ def inspect(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspection:
         tasks = sorted([*arena.tasks.tasks, *arena.tasks.examples()], key=lambda task: task.split != "train")
         named = {task.id: task for task in tasks}
         found = venue.wait(examine(world, recipe.env.name, tasks, arena.pool, recipe.rollout.concurrency))
-        own = [one for one in episodes if not one.layers and named.get(one.task.id) == one.task]
-        return Inspection(world, named, venue.wait(attribute(own, found, arena.pool)), found.failing)
-
-
-def objection(old: Inspection, new: Inspection) -> str | None:
-    """Why `new` is no repair of `old`. Whether enough claims pass is asked once, of all repairs together."""
-    if regressed := [says for says in new.failing if says not in old.failing]:
-        return f"The claim {regressed[0]!r} fails with it."
-    was, now = old.suspects, new.suspects
-    for name in old.tasks:
-        if weakened := _weakened(name, was.get(name), old, new):
-            return f"It weakens a goal of {old.tasks[name].data['template']!r}: {weakened}."
-    if spoilt := [name for name in now if name not in was]:
-        template = new.tasks[spoilt[0]].data["template"]
-        return f"It spoils a task of {template!r}, by a fault of the {now[spoilt[0]]}."
-    sizes = [(len(one.failing), len(one.suspects), len(one.depth.faults)) for one in (new, old)]
-    return None if sizes[0] < sizes[1] else "It mends nothing."
-
-
-def _weakened(name: str, culprit: Culprit | None, old: Inspection, new: Inspection) -> str | None:
-    if name not in new.tasks:
-        return None if culprit in ("data", "task text") else "a task is lost"
-    if not (was := old.goal(name)) or not (now := new.goal(name)):
-        return None  # if it is `new` that has none, the task is spoilt
-    # The values may change only in a goal that was wrong, or with the rows that it is worked out from.
-    first, second = (one.world._filling(one.tasks[name]).template for one in (old, new))
-    is_same = (first.required, first.answer) == (second.required, second.answer)
-    is_free = culprit == "verifier" or is_same
-    if _shape(was.required) - _shape(now.required) if is_free else was.required - now.required:
-        return "it no longer requires all that it did"
-    if _shape(now.allowed) - _shape(was.allowed) or set(now.ignored) - set(was.ignored):
-        return "it lets more changes pass"
-    if was.forbidden != now.forbidden:
-        return "it changes what is to be declined"
-    if was.answer is not None and (now.answer is None or (not is_free and now.answer != was.answer)):
-        return "it no longer asks for its answer"
-    if _tells(new.tasks[name], now) and not _tells(old.tasks[name], was):
-        return "its request gives the answer away"
-    return None
-
-
-def _shape(changes: Changes) -> Counter[tuple[str, ...]]:
-    """What is changed, apart from the values."""
-    return Counter((one.kind, one.table, *(column for column, _ in one.cells)) for one in changes.elements())
-
-
-def _tells(task: Task, goal: Goal) -> bool:
-    return goal.answer is not None and bool(mention(goal.answer).search(task.data["request"]))
+        # With another request, an episode still tests the tools, and its score no longer tests the words.
+        own = [
+            one if named[one.task.id] == one.task else replace(one, task=named[one.task.id], score=None)
+            for one in episodes
+            if not one.layers and one.task.id in named
+        ]
+        return Inspection(
+            world, named, venue.wait(attribute(own, found, arena.pool)), found.failing, found.untried
+        )

@@ -20,11 +20,11 @@ def mends(fault: Fault, found: Inspection) -> Iterator[tuple[str, Patch]]:
         yield f"Let no other change pass in {template.name!r}.", Patch(templates=(strict,))
     elif template and fault.culprit == "task text":
         used = re.findall(r"\{(\w+)\}", " ".join([*template.solution, template.forbidden]))
-        for column in dict.fromkeys(name for name in used if f"{{{name}}}" not in template.request):
-            fuller = TemplatePatch(
-                name=template.name, request=f"{template.request} The {column} is {{{column}}}."
-            )
-            yield f"Tell the {column} in the request of {template.name!r}.", Patch(templates=(fuller,))
+        untold = list(dict.fromkeys(name for name in used if f"{{{name}}}" not in template.request))
+        for columns in [*([name] for name in untold), *[untold] * (len(untold) > 1)]:
+            request = template.request + "".join(f" The {name} is {{{name}}}." for name in columns)
+            reason = f"Tell the {' and the '.join(columns)} in the request of {template.name!r}."
+            yield reason, Patch(templates=(TemplatePatch(name=template.name, request=request),))
 
 
 def template_of(fault: Fault, found: Inspection) -> Template | None:

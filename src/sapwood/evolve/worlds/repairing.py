@@ -1,6 +1,5 @@
 """A round of repairs. Each fault gets patches until one mends it, and they stay if the claims then pass."""
 
-import itertools
 import logging
 import random
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,10 @@ from sapwood.envs.checks.worlds.examination import Fault
 from sapwood.envs.checks.worlds.findings import as_findings
 from sapwood.evolve.drafting import asking, shortened
 from sapwood.evolve.proposals import Ask
-from sapwood.evolve.worlds.inspection import inspect, objection
+from sapwood.evolve.worlds.inspection import inspect
 from sapwood.evolve.worlds.mends import mends
-from sapwood.evolve.worlds.writing import patch_in, to_repair
+from sapwood.evolve.worlds.vetting import objection
+from sapwood.evolve.worlds.writing import again, patch_in, to_repair
 from sapwood.recipes.loading import amended
 from sapwood.recipes.patches import Patch
 from sapwood.recipes.settings import Recipe
@@ -40,7 +40,7 @@ class Repairs:
         done = Round(self._step, 0, self._archive.winner, ids, None, 0, [])
         rng, tried = random.Random(derive_seed(self._recipe.seed, "repairs", self._step)), set[Patch]()
         with asking(self._recipe, rng) as ask, metered(done.usage):
-            offers = self._offers(ask if settings.model else None)
+            offers = self._offers(ask if settings.model else None, done.candidates)
             while len(done.candidates) < settings.proposals:
                 with metered(Usage()) as usage:
                     reason, patch = next(offers, ("", None))
@@ -56,7 +56,7 @@ class Repairs:
             candidate.verdict = "better" if candidate.adopted else "screened_out"
         return done
 
-    def _offers(self, ask: Ask | None) -> Iterator[Offer]:
+    def _offers(self, ask: Ask | None, candidates: Sequence[Candidate]) -> Iterator[Offer]:
         """The user's own, then the rules', and a model's for what is left."""
         applied = self._recipe.env.patches
         for number, patch in enumerate(self._recipe.evolve.patches):
@@ -64,16 +64,23 @@ class Repairs:
                 yield f"evolve.patches.{number}", patch
         for fault in self._found.shown:
             yield from (offer for offer in mends(fault, self._found) if self._has(fault))
-        for _, fault in itertools.product(
-            range(self._recipe.evolve.rounds), self._found.shown if ask else ()
-        ):
-            if ask and self._has(fault):
-                (reply,) = ask([to_repair(fault, self._found)])
+        if ask:
+            yield from self._written(ask, candidates)
+
+    def _written(self, ask: Ask, candidates: Sequence[Candidate]) -> Iterator[Offer]:
+        """`candidates` grows by each offer that is new, and so tells why it failed."""
+        for fault in self._found.shown:
+            messages = opening = to_repair(fault, self._found)
+            for _ in range(self._recipe.evolve.rounds if self._has(fault) else 0):
+                (reply,) = ask([messages])
                 try:
                     offer: Offer = fault.evidence, patch_in(reply)
                 except InputError as error:
                     offer = reply, error
                 yield offer
+                if not self._has(fault):
+                    break
+                messages = again(opening, reply, candidates[-1].problem or "The fault is still there.")
 
     def _has(self, fault: Fault) -> bool:
         return any(one.evidence == fault.evidence for one in self._found.depth.faults)

@@ -5,10 +5,9 @@ import random
 
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, RunError
-from sapwood.core.message import Message
 from sapwood.evolve.drafting import asking
 from sapwood.evolve.worlds.inspection import Inspection, inspect
-from sapwood.evolve.worlds.writing import patch_in, to_draft
+from sapwood.evolve.worlds.writing import again, patch_in, to_draft
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.folder import RunFolder, write_recipe
@@ -22,9 +21,13 @@ def with_its_world(recipe: Recipe, folder: RunFolder) -> Recipe:
     """Drafted once, and then read from the folder."""
     if not recipe.evolve.scenario:
         return recipe
-    if not (path := folder.path / DRAFT).exists():
+    if (
+        not (path := folder.path / DRAFT).exists()
+        or load_recipe(path).evolve.scenario != recipe.evolve.scenario
+    ):
         write_recipe(path, _drafted(recipe, recipe.evolve.scenario))
-    return amended(recipe, {"env.patches": [patch.written() for patch in load_recipe(path).env.patches]})
+    patches = [patch.written() for patch in load_recipe(path).env.patches]
+    return amended(recipe, {"env.patches": patches, "evolve.scenario": None})
 
 
 def _drafted(recipe: Recipe, scenario: str) -> Recipe:
@@ -40,8 +43,7 @@ def _drafted(recipe: Recipe, scenario: str) -> Recipe:
             log.info("Draft %d: %s", number, problem or "It passes the checks.")
             if not problem:
                 return drafted
-            retry = f"{problem} Write the whole world again."
-            messages = [*opening, Message.of("assistant", reply), Message.of("user", retry)]
+            messages = again(opening, reply, problem)
     raise RunError(
         f"None of {number} drafts passed the checks. The last: {problem} "
         "Raise evolve.proposals or evolve.reply_tokens, or name a stronger evolve.model.",

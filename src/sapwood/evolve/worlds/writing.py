@@ -10,11 +10,11 @@ from dataclasses import asdict
 from pydantic import ValidationError
 
 from sapwood.chat.calls import usage
+from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.envs.checks.worlds.examination import Fault
 from sapwood.envs.worlds.images import query
-from sapwood.evolve.proposers.model import first_object
 from sapwood.evolve.worlds.inspection import Inspection
 from sapwood.evolve.worlds.mends import template_of
 from sapwood.recipes.patches import Patch
@@ -76,12 +76,18 @@ def to_repair(fault: Fault, found: Inspection) -> list[Message]:
     return [*_opening(), Message.of("user", "\n".join(lines))]
 
 
+def again(opening: list[Message], reply: str, problem: str) -> list[Message]:
+    return [*opening, Message.of("assistant", reply), Message.of("user", f"{problem} Write all of it again.")]
+
+
 def patch_in(reply: str) -> Patch:
-    """Its first JSON object. Raises `InputError` if that is no patch."""
-    if (written := first_object(reply)) is None:
+    """Its first JSON object, in whose code a line may simply end. Raises `InputError` if that is no patch."""
+    if not (start := re.search(r'\{\s*"', text := without_reasoning(reply))):
         raise InputError("The reply holds no JSON object.")
     try:
-        return Patch.model_validate(written)
+        return Patch.model_validate(json.JSONDecoder(strict=False).raw_decode(text, start.start())[0])
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"The reply is not valid JSON: {error}.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None

@@ -34,7 +34,8 @@ class Echoverse:
     async def __call__(self, table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
         if not self._worlds:
             await self._examine(table.room)
-        dealt = deal(self._decks(table.room), table.room.order(), (table.step - 1) * tasks_per_step)
+        decks = [self._sound(deck) for deck in table.room.decks]
+        dealt = deal(decks, table.room.order(), (table.step - 1) * tasks_per_step)
         slots = [table.seat(task, env) for env, task in itertools.islice(dealt, tasks_per_step)]
         groups = await play_each(table, slots, group_size)
         for slot, group in zip(slots, groups, strict=True):
@@ -92,13 +93,15 @@ class Echoverse:
                 "Tasks set aside: %d. The %s is at fault: %s.", len(names), blame.culprit, blame.evidence
             )
 
-    def _decks(self, room: Room) -> list[Deck]:
-        decks = [
-            replace(d, tasks=[t for t in d.tasks if t.name_in(d.env) not in self.aside]) for d in room.decks
-        ]
-        if not all(deck.tasks for deck in decks):
-            raise RunError("Every task of a world is suspect. `sapwood check` says what to mend.", "tasks")
-        return decks
+    def _sound(self, deck: Deck) -> Deck:
+        if all(task.name_in(deck.env) in self.aside for task in deck.tasks):
+            # Those that only episodes spoke against get a new hearing, so that a run lasts until its repairs.
+            faulty = {name for fault in self._worlds[deck.env].depth.faults for name in fault.tasks}
+            for task in (task for task in deck.tasks if task.id not in faulty):
+                del self.aside[task.name_in(deck.env)]
+        if not (tasks := [task for task in deck.tasks if task.name_in(deck.env) not in self.aside]):
+            raise RunError("Every task of a world has a fault. `sapwood check` says what to mend.", "tasks")
+        return replace(deck, tasks=tasks)
 
 
 def _key(culprit: Culprit) -> str:

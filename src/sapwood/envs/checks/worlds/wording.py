@@ -59,8 +59,10 @@ class Requests:
                 continue
             asked = [(goal.required, goal.answer, goal.forbidden) for goal in (ours, theirs)]
             if ours.start == theirs.start and asked[0] != asked[1]:
-                row = f"{dict(rival.values)!r:.120} of {rival.template.name!r}"
-                return f"its request also stands for {row}, with another goal"
+                own = walk.filling.values
+                differing = ", ".join(name for name, value in rival.values.items() if own.get(name) != value)
+                row = f"a row of {rival.template.name!r}" + f" with another {differing}" * bool(differing)
+                return f"its request also stands for {row}, which has another goal"
         return None
 
 
