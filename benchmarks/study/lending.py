@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from sapwood import Claim, Template, World, tool
 
-
 BOOKS = "Dracula Ivanhoe Ulysses Walden Hamlet Dune".split()
 MEMBERS = "Alice Ben Carl Diana Emma Frank Grace Henry Iris Jack Laura Tom".split()
 _PAIRS = "SELECT title AS book, name AS member FROM books, members"

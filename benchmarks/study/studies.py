@@ -90,6 +90,10 @@ _SEARCHES = [
 
 _LIBRARY = {**TINY, "env.name": f"{LENDING}:Sound", "harness.max_turns": 3, "harness.max_turn_tokens": 6}
 
+_WARM_STEPS = 24
+_IMITATING = {"name": "sft", "tasks_per_step": 8, "group_size": 1}
+_WARM_START = {"steps": _WARM_STEPS, "algorithm": _IMITATING, "learner": {"lr": 5e-5}}
+
 _STUDIES = [
     Study(
         "algorithms",
@@ -356,6 +360,17 @@ _STUDIES = [
         seeds=range(3),
         frozen=True,
         measures={"Tokens a task": tokens_used},
+    ),
+    Study(
+        "worlds",
+        "payments",
+        {**_HALF_PRECISION, "harness.max_turns": 7, "harness.max_turn_tokens": 14, "learner.lr": 1e-5}
+        | {"steps": 39, "eval.every": _WARM_STEPS, "doctor.live": False},
+        {"warm start, then GRPO": {"stages": [_WARM_START]} | algorithm(tasks_per_step=6, group_size=6)},
+        baseline=None,
+        seeds=range(3),
+        curves=TRAINING,
+        totals={"After the warm start": lambda course: course[_WARM_STEPS - 1]["eval/success"]},
     ),
     Study(
         "echoverse",

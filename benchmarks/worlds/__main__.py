@@ -19,12 +19,13 @@ from sapwood import World
 from sapwood.envs.catalog import find_env
 from sapwood.envs.scripted import as_action
 from sapwood.envs.worlds.diff import quoted, tables
+from sapwood.evolve.worlds import inspection
 from sapwood.recipes.loading import load_recipe
 from sapwood.train import check
 
 PATH = Path(__file__).parents[1] / "results" / "attribution.json"
 WORLDS = ("booking", "payments", "mail")
-WEAK = {"check.rollouts": 2, "eval.tasks": 40, "harness.max_turns": 5, "harness.max_turn_tokens": 24}
+WEAK = {"check.rollouts": 2, "eval.tasks": 40, "harness.max_turns": 4, "harness.max_turn_tokens": 16}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ def load() -> Results:
 
 
 def planted(world: type[World]) -> Planted:
-    (depth,) = check("booking", overrides={"env.name": f"{inspect.getfile(world)}:{world.__name__}"}).worlds
+    name = f"{inspect.getfile(world)}:{world.__name__}"
+    depth = inspection.inspect(
+        load_recipe("booking", {"env.name": name})
+    ).depth  # the part of `check` that blames
     return Planted(vars(world)["kind"], sorted({fault.culprit for fault in depth.faults}))
 
 
