@@ -220,6 +220,24 @@ def view_command(
     run(work, as_json)
 
 
+@app.command("forge")
+def forge_command(
+    repo: Annotated[Path, typer.Argument(help="A folder of Python code. It is only read.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the tasks.")],
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make coding tasks with hidden tests from a repository. It needs no model."""
+    from sapwood.cli.show_forging import show_forging
+    from sapwood.forge import forge
+
+    def work(_: Progress) -> Outcome:
+        report = forge(repo, out, overrides=_overrides(assignments))
+        return Outcome(asdict(report), lambda: show_forging(report), code=0 if report.tasks else 1)
+
+    run(work, as_json, if_interrupted="Nothing was written.")
+
+
 @app.command("list")
 def list_command(as_json: AsJson = False) -> None:
     """List the built-in recipes, algorithms and environments."""

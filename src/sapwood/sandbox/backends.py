@@ -1,9 +1,11 @@
 """The command that starts a sandbox's first process, for each way of isolating it."""
 
+import functools
 import json
 import os
 import random
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from importlib import resources
@@ -19,6 +21,7 @@ Backend = Literal["auto", "bubblewrap", "docker", "podman", "unisolated"]
 HOME = "/work"
 _PROGRAMS = {"bubblewrap": "bwrap", "docker": "docker", "podman": "podman"}
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
+_INSTALLED = ["site-packages", "dist-packages", "ensurepip", "python-wheels"]  # the last two hold pip's wheels
 _SPARE_USERS = (40_000, 60_000)
 _INSTALL = (
     "On Linux, install bubblewrap: `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. "
@@ -37,6 +40,7 @@ class SandboxSettings(BaseModel):
     processes: PositiveInt = 32
     disk_mb: PositiveInt = 64
     output_kb: PositiveInt = 1024
+    site_packages: bool = True
 
 
 @dataclass(frozen=True)
@@ -79,10 +83,12 @@ def _bubblewrap(settings: SandboxSettings, python: Path, drops_root: bool) -> li
     argv = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
     argv += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
     argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if drops_root else ["--unshare-user"]
-    for path in [*map(Path, _SYSTEM), Path(sys.base_prefix).resolve() / sys.platlibdir, python]:
+    for path in [*map(Path, _SYSTEM), _library(), python]:
         if path.exists():
             argv += [part for parent in reversed(path.parents[:-1]) for part in ("--dir", str(parent))]
             argv += ["--ro-bind", str(path), str(path)]
+    for path in () if settings.site_packages else _installed_packages():
+        argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
     # In a container, a user's project often lies under /usr.
     for path in (Path("/usr/src"), Path.cwd().resolve()):
         if path.is_dir() and path.is_relative_to("/usr") and not python.is_relative_to(path):
@@ -93,6 +99,23 @@ def _bubblewrap(settings: SandboxSettings, python: Path, drops_root: bool) -> li
     for folder in (HOME, "/tmp", "/dev/shm"):
         argv += ["--perms", "1777", "--size", str(settings.disk_mb << 20), "--tmpfs", folder]
     return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(python)]
+
+
+@functools.cache
+def _installed_packages() -> list[Path]:
+    """Of every Python that a sandbox sees, as programs bring their own, and by each path that leads there."""
+    mounts = {path: path.resolve() for path in [*map(Path, _SYSTEM), _library()] if path.is_dir()}
+    roots = {str(real) for real in mounts.values() if not set(real.parents) & set(mounts.values())}
+    names = [part for name in _INSTALLED for part in ("-o", "-name", name)][1:]
+    search = ["find", *roots, "-type", "d", "(", *names, ")", "-prune", "-print0"]
+    found = map(Path, os.fsdecode(subprocess.run(search, capture_output=True).stdout).split("\0")[:-1])
+    return sorted(
+        {mount / path.relative_to(real) for path in found for mount, real in mounts.items() if real in path.parents}
+    )
+
+
+def _library() -> Path:
+    return Path(sys.base_prefix).resolve() / sys.platlibdir
 
 
 def _container(engine: str, settings: SandboxSettings, user: int, processes: int) -> list[str]:

@@ -68,6 +68,12 @@ class Guest:
             path.write_bytes(bytes.fromhex(text))
         return {}
 
+    def end_jobs(self) -> dict[str, Any]:
+        self.send(signal.SIGKILL)
+        if self.shell is not None:
+            self.shell.wait()
+        return {}
+
     def start(self, argv: list[str], stdin: Any, *keep: int) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
             [sys.executable if part == "python" else part for part in argv[:1]] + argv[1:],

@@ -79,6 +79,10 @@ class Sandbox:
         if failure := self._ask("write", {name: data.hex() for name, data in files.items()}):
             raise RunError(f"Could not write in the sandbox: {failure['output']}", "state")
 
+    def end_jobs(self) -> None:
+        """End every process in it, the shell too, and keep its files."""
+        self._ask("end_jobs")
+
     def close(self) -> None:
         """End every process in it, and forget its files."""
         self._guest = None

@@ -3,8 +3,8 @@
 import math
 import random
 import shlex
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,15 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
 from sapwood.envs.files.rows import read_text
+from sapwood.envs.files.workspaces import (
+    MANIFEST,
+    SHARED,
+    Edit,
+    edited,
+    read_files,
+    read_manifest,
+    shared_files,
+)
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
@@ -36,8 +45,13 @@ class Terminal(ToolEnv):
 
     def reset(self, task: Task, seed: int) -> str:
         self.commands_left = task.data.get("commands", math.inf)
-        self.box.write({name: bytes.fromhex(data) for name, data in task.data["files"].items()})
-        if scripts := [name for name in task.data["files"] if name.endswith(".sh")]:
+        if task.data.get("sealed"):
+            self.box.close()
+            self.box = Sandbox(self.box.settings.model_copy(update={"site_packages": False}))
+        files = edited(self._shared(task), (Edit(**edit) for edit in task.data.get("edits", ())))
+        files |= {name: bytes.fromhex(data) for name, data in task.data["files"].items()}
+        self.box.write(files)
+        if scripts := [name for name in files if name.endswith(".sh")]:
             self.box.run(["chmod", "+x", "--", *scripts])
         return task.data["instruction"]
 
@@ -55,6 +69,8 @@ class Terminal(ToolEnv):
 
     def verify(self, task: Task) -> Score:
         """The checks enter the sandbox only now, each in a new process that owes nothing to the shell."""
+        if task.data.get("sealed"):  # or a job could read a check while it starts
+            self.box.end_jobs()
         passed = {
             name: (
                 self.box.python(script + _CALL_TESTS)
@@ -76,12 +92,7 @@ class Terminal(ToolEnv):
         folders = (
             [self.folder] if (self.folder / "instruction.md").exists() else sorted(self.folder.iterdir())
         )
-        limit = self.box.settings.disk_mb << 20
-        return (
-            Task(f.name, _read(f, limit))
-            for f in folders
-            if f.is_dir() and not f.name.startswith((".", "__"))
-        )
+        return (self._load(f) for f in folders if f.is_dir() and not f.name.startswith((".", "__")))
 
     def examples(self) -> list[Task]:
         pairs = [("cat", "dog"), ("red", "blue"), ("sun", "moon"), ("tea", "milk")]
@@ -91,6 +102,25 @@ class Terminal(ToolEnv):
         solution = task.data["solution"]
         return [ToolCall("bash", {"command": solution}), ToolCall("done")] if solution else None
 
+    def _load(self, folder: Path) -> Task:
+        data = _read(folder, self.box.settings.disk_mb << 20)
+        if not (folder / MANIFEST).is_file():
+            return Task(folder.name, data)
+        manifest = read_manifest(folder / MANIFEST)
+        data |= {
+            "shared": manifest.shared,
+            "edits": [*map(asdict, manifest.edits)],
+            "sealed": manifest.sealed,
+        }
+        self._shared(task := Task(folder.name, data, manifest.split))  # so that a fault shows now
+        return task
+
+    def _shared(self, task: Task) -> Mapping[str, bytes]:
+        if not (self.folder and (expected := task.data.get("shared"))):
+            return {}
+        home = self.folder.resolve().parent if (self.folder / "instruction.md").exists() else self.folder
+        return shared_files(home / SHARED, expected, self.box.settings.disk_mb << 20)
+
 
 def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
     checks = [path for path in sorted((folder / "checks").glob("*")) if not path.name.startswith((".", "__"))]
@@ -98,15 +128,10 @@ def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
         raise InputError(f"{odd[0]} would never be run. Name each check NAME.sh or NAME.py.", "tasks")
     if not checks or not (folder / "instruction.md").is_file():
         raise InputError(f"{folder} is not a whole task. {_LAYOUT}", "tasks")
-    paths = [
-        path for path in sorted((folder / "files").rglob("*")) if path.is_file() and not path.is_symlink()
-    ]
-    if sum(path.stat().st_size for path in paths) > max_bytes:
-        raise InputError(f"The files of {folder} do not fit the sandbox. Raise env.sandbox.disk_mb.", "tasks")
     solution = read_text(folder / "solution.sh") if (folder / "solution.sh").is_file() else None
     return {
         "instruction": read_text(folder / "instruction.md").strip(),
-        "files": {path.relative_to(folder / "files").as_posix(): path.read_bytes().hex() for path in paths},
+        "files": {name: data.hex() for name, data in read_files(folder / "files", max_bytes).items()},
         "solution": solution and f"bash -c {shlex.quote(solution)}",
         "checks": {path.name: read_text(path) for path in checks},
     }

@@ -1,0 +1,82 @@
+"""Terminal tasks that start from one shared set of files, each with a few lines changed."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, TypeAdapter
+
+from sapwood.core.digest import digest
+from sapwood.core.errors import InputError
+from sapwood.core.task import Split
+from sapwood.envs.files.rows import bad_file, read_text
+
+SHARED, MANIFEST = "__shared__", "task.json"
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """`text` takes the place of the lines from `start` up to `end`, counted from 0."""
+
+    path: str
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    format: Literal[1]
+    split: Split = "train"
+    shared: str | None = None  # the digest of the shared files, if the task starts from them
+    edits: tuple[Edit, ...] = ()
+    sealed: bool = False  # no installed packages are in sight, and jobs end before the checks come
+
+
+_MANIFESTS = TypeAdapter(Manifest)
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        return _MANIFESTS.validate_json(read_text(path))
+    except ValueError:
+        raise bad_file(path, "it is not a task.json of format 1. Mend it, or upgrade Sapwood.") from None
+
+
+def edited(files: Mapping[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]:
+    result = dict(files)
+    for edit in sorted(edits, reverse=True):
+        lines = result.get(edit.path, b"").splitlines(keepends=True)
+        lines[edit.start : edit.end] = [edit.text.encode()]
+        result[edit.path] = b"".join(lines)
+    return result
+
+
+def read_files(folder: Path, max_bytes: int) -> dict[str, bytes]:
+    paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
+    if sum(path.stat().st_size for path in paths) > max_bytes:
+        raise InputError(f"The files of {folder} do not fit the sandbox. Raise env.sandbox.disk_mb.", "tasks")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def files_digest(files: Mapping[str, bytes]) -> str:
+    return digest({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
+
+
+@functools.lru_cache(maxsize=4)
+def shared_files(folder: Path, expected: str, max_bytes: int) -> Mapping[str, bytes]:
+    """Edits go by line, so in other files than they were made for they could leave an answer standing."""
+    # Importing from the folder leaves bytecode there, which holds what the edits take out.
+    files = {
+        n: data for n, data in read_files(folder, max_bytes).items() if "__pycache__" not in n.split("/")
+    }
+    if files_digest(files) != expected:
+        raise bad_file(
+            folder, "it is missing, or has changed since the tasks were made. Put it back as it was."
+        )
+    return files

@@ -1,0 +1,162 @@
+"""From a function and calls to try, to the examples that a solver sees and the tests that it does not."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sapwood.forge.calls import Call
+from sapwood.forge.inputs import Inputs, by_parameter
+from sapwood.forge.lab import Lab, Recording, Tests
+from sapwood.forge.mutants import Versions, drawn_mutants
+from sapwood.forge.report import Unfit
+from sapwood.forge.units import Unit
+from sapwood.forge.values import sort_of
+
+ROUNDS = (60, 120)  # new calls in each
+MIN_EXAMPLES, MAX_EXAMPLES = 3, 10
+MAX_TESTS = 60
+MAX_ERRORS = 10
+MIN_UNSEEN = 8
+MIN_SURPRISES = 3  # tests that stop a solution which knows the examples, and otherwise gives one answer
+MIN_MUTANTS = 3
+MIN_CAUGHT = 0.8
+_FAULTS = {
+    "error": "raise an error that it does not mean",
+    "opaque": "give a value that is too long, or cannot be compared",
+    "outside": "use the clock, chance or the system",
+    "slow": "take too long",
+    "": "give another result when run again",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    call: Call
+    outcome: str
+    traits: frozenset[object]  # the lines that it runs, and the sorts of its arguments
+    callees: frozenset[str]
+
+    @property
+    def raises(self) -> bool:
+        return self.outcome.startswith("raises ")
+
+
+@dataclass(frozen=True)
+class Exam:
+    unit: Unit
+    imports: Sequence[str]
+    examples: Sequence[Case]
+    tests: Sequence[Case]  # the examples among them
+
+
+def set_exam(unit: Unit, inputs: Inputs, lab: Lab, seed: int) -> Exam:
+    rng = random.Random(f"{seed} {unit.id}")
+    cases = _record(unit, inputs, lab)
+    examples = _examples(cases)
+    # A test may ask only for what an example has shown a case of.
+    shown = {trait for case in examples for trait in case.traits}
+    pool = _telling_first([case for case in cases if case.traits <= shown and case not in examples], rng)
+    _refuse_guessable([case for case in pool[:MAX_TESTS] if case.call not in inputs.visible])
+    pool, count = [*examples, *pool], len(examples) + MAX_TESTS
+    catching = _catch_mutants(unit, sorted(inputs.imports.values()), pool, lab, seed)
+    tests = [case for place, case in enumerate(pool) if place < count or place in catching]
+    return Exam(unit, inputs.imports_for(case.call for case in tests), examples, tests)
+
+
+def as_tests(cases: Sequence[Case]) -> Tests:
+    return [(case.call.parts, case.outcome) for case in cases]
+
+
+def _record(unit: Unit, inputs: Inputs, lab: Lab) -> list[Case]:
+    """The calls that give the same comparable result every time."""
+    imports, recordings = sorted(inputs.imports.values()), dict[Call, Recording]()
+
+    def run(calls: Sequence[Call]) -> None:
+        recordings.update(zip(calls, lab.record(unit, imports, calls) if calls else (), strict=True))
+
+    run(inputs.seeds)
+    for count in ROUNDS:
+        by_path: dict[tuple[int, ...], list[Call]] = {}
+        for call, recording in recordings.items():
+            if not recording.fault and not recording.outcome.startswith("raises "):
+                by_path.setdefault(tuple(recording.lines), []).append(call)
+        # Each way through the code is varied as much as any other, however rarely it was found.
+        run(inputs.more([calls[n % len(calls)] for calls in by_path.values() for n in range(12)], count))
+    good = [call for call, recording in recordings.items() if not recording.fault]
+    again = lab.repeat(unit, imports, good) if len(good) >= MIN_UNSEEN else [[]]
+    steady = [
+        c for c, *outcomes in zip(good, *again, strict=False) if set(outcomes) == {recordings[c].outcome}
+    ]
+    cases = [_case(unit, call, recordings[call]) for call in steady]
+    if sum(not case.raises for case in cases) < MIN_UNSEEN:
+        faults = Counter(
+            r.fault for call, r in recordings.items() if r.fault or (again[0] and call not in steady)
+        )
+        why = "".join(f"; {count} {_FAULTS[fault]}" for fault, count in faults.most_common(2))
+        raise Unfit("inputs", f"too few of {len(recordings)} calls give a value to test{why}")
+    return cases
+
+
+def _case(unit: Unit, call: Call, recording: Recording) -> Case:
+    sorts = [(name, sort_of(value)) for name, value in by_parameter(unit, call)]
+    return Case(call, recording.outcome, frozenset([*recording.lines, *sorts]), frozenset(recording.callees))
+
+
+def _examples(cases: Sequence[Case]) -> list[Case]:
+    """Short ones that between them show the most. Lines of code count for more than sorts of argument."""
+    examples, shown, rest = list[Case](), set[object](), list(cases)
+
+    def worth(case: Case) -> tuple[float, bool, int]:
+        length = len(case.call.text("")) + len(case.outcome)
+        news = sum(3 if isinstance(trait, int) else 1 for trait in case.traits - shown)
+        return news / (120 + length), all(case.outcome != one.outcome for one in examples), -abs(length - 60)
+
+    while rest and len(examples) < MAX_EXAMPLES:
+        if (best := max(rest, key=worth)).traits <= shown and len(examples) >= MIN_EXAMPLES:
+            break
+        examples.append(best)
+        rest.remove(best)
+        shown |= best.traits
+    return sorted(examples, key=lambda case: case.raises)
+
+
+def _telling_first(cases: list[Case], rng: random.Random) -> list[Case]:
+    """A way through the code, or an outcome, comes again only after the others have."""
+    rng.shuffle(cases)
+    paths, outcomes, ranks = Counter[object](), Counter[str](), {}
+    for case in cases:
+        ranks[case.call] = paths[case.traits] + outcomes[case.outcome]
+        paths[case.traits] += 1
+        outcomes[case.outcome] += 1
+    cases.sort(key=lambda case: ranks[case.call])
+    surplus = [case for case in cases if case.raises][MAX_ERRORS:]
+    return [case for case in cases if case not in surplus]
+
+
+def _refuse_guessable(unseen: Sequence[Case]) -> None:
+    outcomes = Counter(case.outcome for case in unseen if not case.raises)
+    if outcomes.total() < MIN_UNSEEN:
+        raise Unfit("guessable", f"only {outcomes.total()} tests are not among the examples")
+    if outcomes.total() - max(outcomes.values()) < MIN_SURPRISES:
+        raise Unfit("guessable", "nearly every test has the same answer")
+
+
+def _catch_mutants(
+    unit: Unit, imports: Sequence[str], pool: Sequence[Case], lab: Lab, seed: int
+) -> Collection[int]:
+    """The places of the cases that catch one."""
+    if len(mutants := drawn_mutants(unit, seed)) < MIN_MUTANTS:
+        raise Unfit("mutants", f"it has {len(mutants)} mutants, which is too few to try the tests on")
+    versions = Versions(unit)
+    original, stub, *verdicts = lab.challenge(
+        unit, imports, as_tests(pool), [versions.original(), versions.stub(), *mutants]
+    )
+    if original.passed < len(pool):  # or every mutant would seem caught
+        raise Unfit("mutants", "an unchanged copy fails the tests")
+    if stub.passed == len(pool):
+        raise Unfit("stub", "the tests pass without it")
+    caught = [verdict.passed for verdict in verdicts if verdict.passed < len(pool)]
+    if len(caught) < MIN_CAUGHT * len(mutants):
+        raise Unfit("mutants", f"the tests catch {len(caught)} of {len(mutants)}")
+    return set(caught)

@@ -1,0 +1,59 @@
+"""Trying the written tasks in the environment that will train on them, each time in a new sandbox."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from sapwood.core.heartbeat import Heartbeat
+from sapwood.core.task import Task
+from sapwood.envs.builtin.terminal import Terminal
+from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.forge.report import Dropped
+from sapwood.forge.settings import ForgeSettings
+from sapwood.recipes.loading import load_recipe
+from sapwood.rollout.dealing import evaluation_plan
+from sapwood.sandbox import SandboxSettings
+from sapwood.train.agent import open_agent
+from sapwood.train.evaluator import play_watched
+from sapwood.train.scores import attempts_by_task
+from sapwood.train.venue import open_venue
+
+log = logging.getLogger(__name__)
+
+STUB_RUNS, ORIGINAL_RUNS = 2, 4
+
+
+def solves(command: str | None, task: Task, folder: Path, sandbox: SandboxSettings | None = None) -> bool:
+    with contextlib.closing(Terminal(folder, sandbox)) as terminal:
+        terminal.reset(task, 0)
+        if command:
+            terminal.bash(command)
+        return terminal.verify(task).success == 1
+
+
+def unsound(folder: Path, sandbox: SandboxSettings) -> Iterator[Dropped]:
+    tasks, heartbeat = list(Terminal(folder, sandbox).tasks()), Heartbeat()
+    log.info("Trying the stub and the original of %d tasks.", len(tasks))
+    for done, task in enumerate(tasks, 1):
+        if any(solves(None, task, folder, sandbox) for _ in range(STUB_RUNS)):
+            yield Dropped(task.id, "stub", "the tests pass without it")
+        elif not all(solves(task.data["solution"], task, folder, sandbox) for _ in range(ORIGINAL_RUNS)):
+            yield Dropped(task.id, "original", "the original fails its tests in a new sandbox")
+        if heartbeat.is_due():
+            log.info("%d of %d tasks tried.", done, len(tasks))
+
+
+def one_sided(recipe_file: Path, settings: ForgeSettings) -> Iterator[Dropped]:
+    """The tasks that the solver never solves, or always. Neither gives a gradient."""
+    assert settings.solver
+    recipe = load_recipe(recipe_file).model_copy(update={"model": settings.solver})
+    with open_venue(recipe) as venue, open_agent(venue, recipe.model) as agent:
+        plan = evaluation_plan(venue.decks("all"), seed=settings.seed, samples=settings.attempts)
+        log.info("Playing %d episodes with %s.", len(plan), recipe.model.name)
+        episodes = play_watched(agent, plan, recipe.rollout.temperature, [])
+    attempts = {entry.task.id: list[float]() for entry in plan} | attempts_by_task(episodes)
+    difficulty, _ = sort_by_difficulty(attempts, settings.attempts)
+    yield from (Dropped(name, "solver", "no attempt solved it") for name in difficulty.all_fail)
+    yield from (Dropped(name, "solver", "every attempt solved it") for name in difficulty.all_pass)
+    yield from (Dropped(name, "solver", "no attempt could be scored") for name in difficulty.unscored)
