@@ -43,7 +43,7 @@ class Call:
 class Found:
     call: Call
     imports: Mapping[str, str]  # the statement that gives each name in it
-    place: str = ""  # the module that shows it to a solver, if one does
+    is_visible: bool  # to a solver
 
 
 @dataclass
@@ -53,8 +53,10 @@ class Finder:
     wanted: Collection[str]
     found: defaultdict[str, list[Found]] = field(default_factory=lambda: defaultdict(list))
 
-    def read(self, statements: Iterable[ast.stmt], imports: Mapping[str, str], place: str = "") -> None:
-        self._imports, self._place, self._left = dict(imports), place, MAX_STATEMENTS
+    def read(
+        self, statements: Iterable[ast.stmt], imports: Mapping[str, str], *, visible: bool = False
+    ) -> None:
+        self._imports, self._visible, self._left = dict(imports), visible, MAX_STATEMENTS
         with contextlib.suppress(*UNPARSABLE):
             self._walk(statements, {})
 
@@ -103,7 +105,7 @@ class Finder:
                 call = _as_call(_filled(node, bound), then and _filled(then, bound))
                 needed = free_names(call.text(name)) - {name}
                 if len(call.text(name)) <= MAX_CHARACTERS and needed <= self._imports.keys():
-                    self.found[name].append(Found(call, {n: self._imports[n] for n in needed}, self._place))
+                    self.found[name].append(Found(call, {n: self._imports[n] for n in needed}, self._visible))
 
 
 def find_calls(repository: Repository, wanted: Collection[str]) -> Mapping[str, Sequence[Found]]:
@@ -112,8 +114,8 @@ def find_calls(repository: Repository, wanted: Collection[str]) -> Mapping[str, 
         names = names_in(module)
         for node in ast.walk(module.tree):
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-                finder.read(examples_in(ast.get_docstring(node) or ""), names, module.name)
-        finder.read(module.tree.body, names, module.name)
+                finder.read(examples_in(ast.get_docstring(node) or ""), names, visible=True)
+        finder.read(module.tree.body, names, visible=True)
     for module in repository.outside:
         finder.read(module.tree.body, {})
     for text in repository.manuals:

@@ -15,7 +15,7 @@ from sapwood.forge.inputs import Inputs, common_values
 from sapwood.forge.lab import Lab, Overheard
 from sapwood.forge.leaks import Corpus
 from sapwood.forge.report import Unfit
-from sapwood.forge.repository import Module, Repository
+from sapwood.forge.repository import Repository
 from sapwood.forge.statement import is_description, statement
 from sapwood.forge.units import Unit
 from sapwood.forge.writer import Writer
@@ -42,7 +42,7 @@ class Drafter:
         self._imported = dict(zip(modules, lab.imports(modules), strict=True))
         if all(one.error for one in self._imported.values()):
             raise InputError(
-                f"No module can be imported in the sandbox. {modules[0].path}: {self._imported[modules[0]].error}. "
+                f"No module can be imported. {modules[0].path}: {self._imported[modules[0]].error}. "
                 "The sandbox has the standard library alone. For more, run `pip install --target DIR NAME`, "
                 "and add --set dependencies=DIR."
             )
@@ -82,26 +82,21 @@ class Drafter:
         return Draft(exam, statement(exam, description))
 
     def _inputs(self, unit: Unit) -> Inputs:
-        found = [*self._found.get(unit.name, ())]
-        for heard, place in self._overheard[unit.key]:
-            with contextlib.suppress(KeyError, *UNPARSABLE):  # an argument was no plain value
-                found.append(Found(_as_call(unit, heard), {}, place))
+        found = [*self._found.get(unit.name, ()), *self._overheard[unit.key]]
         suggested = self._writer.calls(unit) if self._writer else []
         rng = random.Random(f"{self._seed} {unit.id}")
         return Inputs(unit, found, suggested, self._found.get(unit.owner, ()), self._common, rng)
 
-    def _overhear(
-        self, repository: Repository, units: Sequence[Unit]
-    ) -> defaultdict[str, list[tuple[Overheard, str]]]:
-        heard, keys = defaultdict(list), [unit.key for unit in units]
-        documented: list[Module] = [
-            m for m, one in self._imported.items() if ">>>" in m.text and not one.error
+    def _overhear(self, repository: Repository, units: Sequence[Unit]) -> defaultdict[str, list[Found]]:
+        found, by_key = defaultdict(list), {unit.key: unit for unit in units}
+        documented = [
+            module for module, one in self._imported.items() if ">>>" in module.text and not one.error
         ]
-        for module in [*documented, *repository.tests]:
-            is_test = module not in documented
-            for one in self._lab.overhear(module, keys, is_test=is_test):
-                heard[one.key].append((one, "" if is_test else module.name))
-        return heard
+        for modules, are_tests in [(documented, False), (repository.tests, True)]:
+            for heard in self._lab.overhear(modules, list(by_key), are_tests=are_tests):
+                with contextlib.suppress(KeyError, *UNPARSABLE):  # an argument was no plain value
+                    found[heard.key].append(Found(_as_call(by_key[heard.key], heard), {}, not are_tests))
+        return found
 
 
 def _as_call(unit: Unit, heard: Overheard) -> Call:

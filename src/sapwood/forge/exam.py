@@ -14,7 +14,9 @@ from sapwood.forge.units import Unit
 from sapwood.forge.values import sort_of
 
 ROUNDS = (60, 120)  # new calls in each
-MIN_EXAMPLES, MAX_EXAMPLES = 3, 10
+ORDINARY_EXAMPLES, MAX_EXAMPLES = 3, 12
+EXAMPLE_LENGTH = 36  # characters of a call, or of its outcome: more than an empty case, and easy to read
+LINE_WORTH = 3  # in an example, against a new sort of argument
 MAX_TESTS = 60
 MAX_ERRORS = 10
 MIN_UNSEEN = 8
@@ -34,7 +36,7 @@ _FAULTS = {
 class Case:
     call: Call
     outcome: str
-    traits: frozenset[object]  # the lines that it runs, and the sorts of its arguments
+    traits: frozenset[object]  # the lines it runs, the sorts of its arguments, the code's strings in it
     callees: frozenset[str]
 
     @property
@@ -46,6 +48,7 @@ class Case:
 class Exam:
     unit: Unit
     imports: Sequence[str]
+    example_imports: Sequence[str]
     examples: Sequence[Case]
     tests: Sequence[Case]  # the examples among them
 
@@ -61,7 +64,8 @@ def set_exam(unit: Unit, inputs: Inputs, lab: Lab, seed: int) -> Exam:
     pool, count = [*examples, *pool], len(examples) + MAX_TESTS
     catching = _catch_mutants(unit, sorted(inputs.imports.values()), pool, lab, seed)
     tests = [case for place, case in enumerate(pool) if place < count or place in catching]
-    return Exam(unit, inputs.imports_for(case.call for case in tests), examples, tests)
+    imports = [inputs.imports_for(case.call for case in some) for some in (tests, examples)]
+    return Exam(unit, imports[0], imports[1], examples, tests)
 
 
 def as_tests(cases: Sequence[Case]) -> Tests:
@@ -100,20 +104,30 @@ def _record(unit: Unit, inputs: Inputs, lab: Lab) -> list[Case]:
 
 def _case(unit: Unit, call: Call, recording: Recording) -> Case:
     sorts = [(name, sort_of(value)) for name, value in by_parameter(unit, call)]
-    return Case(call, recording.outcome, frozenset([*recording.lines, *sorts]), frozenset(recording.callees))
+    texts = [text for text in unit.constants if isinstance(text, str)]
+    words = [text for text in texts if repr(text)[1:-1] in f"{call.arguments} {recording.outcome}"]
+    traits = frozenset([*recording.lines, *sorts, *words])
+    return Case(call, recording.outcome, traits, frozenset(recording.callees))
 
 
 def _examples(cases: Sequence[Case]) -> list[Case]:
-    """Short ones that between them show the most. Lines of code count for more than sorts of argument."""
+    """Some ordinary ones, and then whichever show the most that is new."""
     examples, shown, rest = list[Case](), set[object](), list(cases)
 
-    def worth(case: Case) -> tuple[float, bool, int]:
-        length = len(case.call.text("")) + len(case.outcome)
-        news = sum(3 if isinstance(trait, int) else 1 for trait in case.traits - shown)
-        return news / (120 + length), all(case.outcome != one.outcome for one in examples), -abs(length - 60)
+    def ordinary(case: Case) -> tuple[bool, int]:
+        is_new = not case.raises and all(case.outcome != one.outcome for one in examples)
+        return is_new, -abs(len(case.call.text("")) - EXAMPLE_LENGTH) - abs(
+            len(case.outcome) - EXAMPLE_LENGTH
+        )
+
+    def telling(case: Case) -> float:
+        news = sum(LINE_WORTH if isinstance(trait, int) else 1 for trait in case.traits - shown)
+        return news / (4 * EXAMPLE_LENGTH - ordinary(case)[1])
 
     while rest and len(examples) < MAX_EXAMPLES:
-        if (best := max(rest, key=worth)).traits <= shown and len(examples) >= MIN_EXAMPLES:
+        if len(examples) < ORDINARY_EXAMPLES:
+            best = max(rest, key=ordinary)
+        elif (best := max(rest, key=telling)).traits <= shown:
             break
         examples.append(best)
         rest.remove(best)

@@ -110,15 +110,15 @@ def _solution(unit: Unit, made: Sequence[Edit]) -> str:
 
 
 def _check(exam: Exam) -> str:
-    tests = {
-        "module": exam.unit.module.name,
-        "name": exam.unit.name,
-        "imports": exam.imports,
-        "calls": [case.call.parts for case in exam.tests],
-        "outcomes": [case.outcome for case in exam.tests],
+    calls = [case.call.parts for case in exam.tests]
+    job = {"module": exam.unit.module.name, "name": exam.unit.name, "imports": exam.imports, "calls": calls}
+    values = {
+        "OBSERVER": guest_source("observing.py"),
+        "JOB": job,
+        "OUTCOMES": [c.outcome for c in exam.tests],
     }
-    observer = guest_source("observing.py")
-    return f"{guest_source('checker.py')}\n\nOBSERVER = {observer!a}\nTESTS = {tests!a}\ncheck(OBSERVER, TESTS)\n"
+    lines = [f"{name} = {value!a}" for name, value in values.items()]
+    return "\n".join([guest_source("checker.py"), "", *lines, f"check({', '.join(values)})\n"])
 
 
 def _write(path: Path, content: str | bytes) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sapwood.forge.calls import MAX_CHARACTERS, UNPARSABLE, Call, Found, expression, free_names
-from sapwood.forge.units import Unit, body_of
+from sapwood.forge.units import Unit
 from sapwood.forge.values import ANYTHING, Variation, of_name, of_type
 
 MAX_SEEDS = 40
@@ -49,12 +49,12 @@ class Inputs:
         self.imports[home] = f"from {unit.module.name} import {home}"
         made = [one.call.text(unit.owner) for one in instances if not one.call.receiver and not one.call.then]
         self._receivers = (made or [f"{unit.owner}()"]) if unit.needs_instance else [unit.owner]
-        self.visible = {one.call for one in found if one.place}
+        self.visible = {one.call for one in found if one.is_visible}
         calls = dict.fromkeys(self._received(one.call) for one in found)
         seeds = sorted(calls, key=lambda call: (call not in self.visible, rng.random()))[:MAX_SEEDS]
         self._seen = dict.fromkeys([*seeds, *(self._received(one.call) for one in suggested)])
         self.seeds = list(self._seen)
-        self._variation = Variation(rng, _constants(unit), _minds_negatives(unit, self.seeds))
+        self._variation = Variation(rng, unit.constants, _minds_negatives(unit, self.seeds))
         self._guesses: dict[str, list[str]] = {}
 
     def more(self, working: Sequence[Call], count: int) -> list[Call]:
@@ -108,7 +108,8 @@ class Inputs:
             )
         if luck < 0.2 and (unset := sorted(unit.defaults.keys() - dict(slots).keys())):
             name = rng.choice(unset)
-            value = rng.choice(rng.choice([known.get(name), None]) or self._guess(name))
+            value = rng.choice(known.get(name) or self._guess(name))
+            value = rng.choice([value, self._variation.of(value)])
             return replace(call, named=(*call.named, (name, value)))
         if luck < 0.25 and call.named:
             return replace(call, named=tuple(rng.sample(call.named, len(call.named) - 1)))
@@ -146,18 +147,8 @@ class Inputs:
         return self._guesses[name]
 
 
-def _code(unit: Unit) -> Iterator[ast.AST]:
-    return (node for one in unit.definitions for statement in body_of(one) for node in ast.walk(statement))
-
-
-def _constants(unit: Unit) -> list[object]:
-    wording = {inner for node in _code(unit) if isinstance(node, ast.Raise) for inner in ast.walk(node)}
-    values = [node.value for node in _code(unit) if isinstance(node, ast.Constant) and node not in wording]
-    return [value for value in values if len(ascii(value)) <= 16]
-
-
 def _minds_negatives(unit: Unit, seeds: Iterable[Call]) -> bool:
-    for node in _code(unit):
+    for node in unit.code:
         match node:
             case ast.Compare(
                 ops=[ast.Lt() | ast.LtE() | ast.GtE(), *_], comparators=[ast.Constant(0 | 1), *_]

@@ -1,15 +1,18 @@
 """The sandbox in which the original is run, as the rest of forging sees it."""
 
+import contextlib
+import functools
 import json
+import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from sapwood.forge.calls import Call
 from sapwood.forge.mutants import Versions
@@ -22,8 +25,9 @@ T = TypeVar("T")
 
 EXPERIMENT_SECONDS = 60.0
 MUTANT_SECONDS = 0.05  # of processor time for a call; the original took less while it was traced
+MAX_OVERHEARD_FILES, FILES_AT_ONCE = 200, 10
 _START = "import sys; sys.path.insert(0, '/tmp'); from _sapwood.probe import main; main()"
-_ADAPTERS: dict[Any, TypeAdapter[Any]] = {}
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,16 @@ class Lab:
             return [Imported(str(fault))]
         return [result or Imported("importing it does not finish") for result in results]
 
-    def overhear(self, module: Module, wanted: Sequence[str], *, is_test: bool) -> list[Overheard]:
-        try:
-            source = module.text if is_test else None
-            return self._ask(list[Overheard], "inputs", "overhear", None, module.name, source, wanted)
-        except Unfit:
-            return []
+    def overhear(
+        self, modules: Sequence[Module], wanted: Sequence[str], *, are_tests: bool
+    ) -> list[Overheard]:
+        """From test files, or else from the doctests of modules of the workspace."""
+        files, heard = [(module.name, module.text if are_tests else None) for module in modules], []
+        for start in range(0, min(len(files), MAX_OVERHEARD_FILES), FILES_AT_ONCE):
+            with contextlib.suppress(Unfit):
+                batch = files[start : start + FILES_AT_ONCE]
+                heard += self._ask(list[list[Overheard]], "inputs", "overhear", None, batch, wanted)
+        return [one for in_file in heard for one in in_file]
 
     def record(self, unit: Unit, imports: Sequence[str], calls: Sequence[Call]) -> list[Recording]:
         parts = [call.parts for call in calls]
@@ -125,8 +133,9 @@ class Lab:
             f"-path {shlex.quote(f'*/{name}{end}')}" for name in packages for end in (".py", "/*.py")
         )
         homes = shlex.join(["/usr", str(Path(sys.base_prefix).resolve() / sys.platlibdir)])
-        listed = self._box.run(["sh", "-c", f"find {homes} -type f \\( {paths} \\) 2>/dev/null"]).output
-        return {path: self._box.run(["cat", path]).output for path in sorted(set(listed.splitlines()))}
+        search = f"find {homes} -type f \\( {paths} \\) -exec tail -v -n +1 {{}} + 2>/dev/null"
+        _, *parts = re.split(r"^==> (/.*) <==$", self._box.run(["sh", "-c", search]).output, flags=re.M)
+        return dict(zip(parts[::2], parts[1::2], strict=True))
 
     def _ask(self, kind: type[T], stage: Stage, experiment: str, subject: object, *arguments: object) -> T:
         if not self._is_ready:
@@ -135,11 +144,9 @@ class Lab:
         outcome = self._box.run(
             ["python", "-I", "-S", "-c", _START], json.dumps([experiment, subject, arguments])
         )
-        if kind not in _ADAPTERS:
-            _ADAPTERS[kind] = TypeAdapter(kind)
         try:
-            return _ADAPTERS[kind].validate_python(json.loads(outcome.output))
-        except (ValidationError, ValueError):
+            return _adapter(kind).validate_python(json.loads(outcome.output))
+        except ValueError:
             self.reset()
             cause = f"hit the sandbox's limit on {outcome.limit}" if outcome.limit else "ended its process"
             raise Unfit(stage, f"running it {cause}") from None

@@ -10,7 +10,7 @@ from sapwood.forge.units import Unit, body_of
 
 RUN = 6  # tokens
 COPIED_SHARE = 0.7
-MIN_SHAPE = 30  # tokens; shorter code has the same shape by chance
+MIN_SHAPE = 20  # tokens; shorter code has the same shape by chance
 _TOKEN = re.compile(r"\w+|[^\w\s#'\"]")
 _PROMPT = re.compile(r"^\s*(>>>|\.\.\.) ", re.M)
 _COMMENT = re.compile(r"(^|\s)#.*", re.M)

@@ -93,6 +93,9 @@ def read_repository(root: Path, dependencies: Path | None = None) -> Repository:
     for name, path in _walk(dependencies, repository.unread) if dependencies else ():
         if _top(name) not in own and not _TEST.search(name):  # pip may have installed the package itself
             repository.keep(name, path)
+    for path in dependencies.glob("*.dist-info/METADATA") if dependencies else ():  # where versions are read
+        if path.is_file() and not path.is_symlink():
+            repository.keep(f"{path.parent.name}/{path.name}", path)
     return repository
 
 

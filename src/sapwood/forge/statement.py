@@ -6,6 +6,7 @@ import textwrap
 from sapwood.core.text import printable
 from sapwood.forge.exam import Exam
 from sapwood.forge.guest.observing import DIGITS, MAX_ITEMS
+from sapwood.forge.units import first_line
 
 MIN_WORDS = 4
 
@@ -20,7 +21,7 @@ def example_lines(exam: Exam) -> str:
 
 def statement(exam: Exam, description: str) -> str:
     unit, outcomes = exam.unit, "\n".join(case.outcome for case in exam.tests)
-    heading = "".join(unit.module.lines[unit.node.lineno - 1 : _body_start(exam)])
+    heading = "".join(unit.module.lines[first_line(unit.node) - 1 : _body_start(exam)])
     notes = {
         f"`iter([...])` stands for any iterator; its first {MAX_ITEMS} items count.": "iter([" in outcomes,
         "The order of a dict or a set does not count.": "{" in outcomes,
@@ -29,7 +30,7 @@ def statement(exam: Exam, description: str) -> str:
         "Change no argument, unless an example does.": True,
         "Other functions that raise NotImplementedError are not part of this task.": True,
     }
-    examples = "".join(f">>> {line}\n" for line in exam.imports) + example_lines(exam)
+    examples = "".join(f">>> {line}\n" for line in exam.example_imports) + example_lines(exam)
     paragraphs = [
         f"Write the body of `{unit.qualname}` in `{unit.module.path}`, which now raises NotImplementedError.",
         _fenced(textwrap.dedent(heading).rstrip()),

@@ -13,6 +13,7 @@ from sapwood.forge.repository import Module, Repository
 
 MIN_NODES = 12
 MAX_CHARACTERS = 12_000
+MAX_CONSTANT = 16
 _NOT_CALLED = re.compile(r"property|setter|deleter|overload|abstract|contextmanager")
 
 
@@ -74,9 +75,9 @@ class Unit:
         path, lines, first = self.module.path, self.module.lines, body_of(self.node)[0]
         start = self.node.body[0].end_lineno if first is not self.node.body[0] else None
         indent = lines[first.lineno - 1][: first.col_offset]
-        start = start or _above(lines, first_line(first) - 1, blanks=True)
+        start = start or _above(lines, first_line(first) - 1, r"\s*(#|$)")
         edits = [Edit(path, start, _end(lines, self.node), f"{indent}raise NotImplementedError\n")]
-        edits += [Edit(path, _above(lines, first_line(h) - 1), _end(lines, h), "") for h in self.helpers]
+        edits += [Edit(path, _above(lines, first_line(h) - 1, "#"), _end(lines, h), "") for h in self.helpers]
         return sorted(edits)
 
     def removed_by(self, edit: Edit) -> str:
@@ -90,11 +91,22 @@ class Unit:
     def source(self) -> str:
         return "\n".join("".join(self.module.lines[d.lineno - 1 : d.end_lineno]) for d in self.definitions)
 
+    @property
+    def code(self) -> Iterator[ast.AST]:
+        return (
+            node for one in self.definitions for statement in body_of(one) for node in ast.walk(statement)
+        )
+
+    @functools.cached_property
+    def constants(self) -> list[object]:
+        """The short ones in its code, without the wording of errors."""
+        wording = {inner for node in self.code if isinstance(node, ast.Raise) for inner in ast.walk(node)}
+        values = [node.value for node in self.code if isinstance(node, ast.Constant) and node not in wording]
+        return [value for value in values if len(ascii(value)) <= MAX_CONSTANT]
+
     def check_size(self) -> None:
         body = body_of(self.node)
-        nodes = sum(
-            1 for d in self.definitions for s in body_of(d) for n in ast.walk(s) if hasattr(n, "lineno")
-        )
+        nodes = sum(isinstance(node, ast.stmt | ast.expr) for node in self.code)
         if (
             not body
             or nodes < MIN_NODES
@@ -128,9 +140,12 @@ def _public_definitions(tree: ast.Module) -> Iterator[tuple[str, ast.FunctionDef
     classes = [(node.name, node.body) for node in tree.body if isinstance(node, ast.ClassDef)]
     for owner, body in [("", tree.body), *classes]:
         for node in body:
-            if isinstance(node, ast.FunctionDef) and "_" not in (owner[:1], node.name[0]):
-                if not any(_NOT_CALLED.search(ast.unparse(one)) for one in node.decorator_list):
-                    yield owner, node
+            if isinstance(node, ast.FunctionDef) and "_" not in (owner[:1], node.name[0]) and _is_plain(node):
+                yield owner, node
+
+
+def _is_plain(node: ast.FunctionDef) -> bool:
+    return not any(_NOT_CALLED.search(ast.unparse(one)) for one in node.decorator_list)
 
 
 def _helpers(
@@ -160,8 +175,8 @@ def _mentions(tree: ast.AST) -> Iterator[str]:
                 yield name
 
 
-def _above(lines: Sequence[str], start: int, *, blanks: bool = False) -> int:
-    while start and (lines[start - 1].lstrip().startswith("#") or (blanks and not lines[start - 1].strip())):
+def _above(lines: Sequence[str], start: int, pattern: str) -> int:
+    while start and re.match(pattern, lines[start - 1]):
         start -= 1
     return start
 

@@ -68,7 +68,7 @@ def _of_generic(outer: ast.expr, inner: Sequence[ast.expr], rng: random.Random) 
         case "tuple" if len(kinds) == len(inner):
             return [f"({', '.join(table[0])},)" for table in rows]
         case "list" | "tuple" | "set" as kind:
-            opening, closing = {"list": "[]", "tuple": "()", "set": "{}"}[kind]
+            opening, closing = tuple({"list": "[]", "tuple": "()", "set": "{}"}[kind])
             return [opening + ", ".join(row[0] for row in table) + closing for table in rows]
     return []
 
@@ -112,7 +112,7 @@ class Variation:
                 if rng.random() < 0.5:
                     self._change(rng.choice(values))
                 else:
-                    rows = [getattr(pair, "elts", ()) for pair in self._sequence(pairs, whole=True)]
+                    rows = [vars(pair)["elts"] for pair in self._sequence(pairs, whole=True)]
                     unique = {ast.dump(row[0]): row for row in rows}.values()
                     node.keys, node.values = [row[0] for row in unique], [row[1] for row in unique]
             case ast.Call(args=given, keywords=named) if given or named:

@@ -21,7 +21,12 @@ Backend = Literal["auto", "bubblewrap", "docker", "podman", "unisolated"]
 HOME = "/work"
 _PROGRAMS = {"bubblewrap": "bwrap", "docker": "docker", "podman": "podman"}
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
-_INSTALLED = ["site-packages", "dist-packages", "ensurepip", "python-wheels"]  # the last two hold pip's wheels
+_INSTALLED = [
+    "site-packages",
+    "dist-packages",
+    "ensurepip",
+    "python-wheels",
+]  # the last two hold pip's wheels
 _SPARE_USERS = (40_000, 60_000)
 _INSTALL = (
     "On Linux, install bubblewrap: `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. "
@@ -110,7 +115,12 @@ def _installed_packages() -> list[Path]:
     search = ["find", *roots, "-type", "d", "(", *names, ")", "-prune", "-print0"]
     found = map(Path, os.fsdecode(subprocess.run(search, capture_output=True).stdout).split("\0")[:-1])
     return sorted(
-        {mount / path.relative_to(real) for path in found for mount, real in mounts.items() if real in path.parents}
+        {
+            mount / path.relative_to(real)
+            for path in found
+            for mount, real in mounts.items()
+            if real in path.parents
+        }
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from sapwood.core.task import Split
 from sapwood.envs.files.rows import bad_file, read_text
 
 SHARED, MANIFEST = "__shared__", "task.json"
+_LITTER = re.compile(r"(^|/)(\.|__pycache__/)")
 
 
 @dataclass(frozen=True, order=True)
@@ -71,10 +73,8 @@ def files_digest(files: Mapping[str, bytes]) -> str:
 @functools.lru_cache(maxsize=4)
 def shared_files(folder: Path, expected: str, max_bytes: int) -> Mapping[str, bytes]:
     """Edits go by line, so in other files than they were made for they could leave an answer standing."""
-    # Importing from the folder leaves bytecode there, which holds what the edits take out.
-    files = {
-        n: data for n, data in read_files(folder, max_bytes).items() if "__pycache__" not in n.split("/")
-    }
+    # Running the code leaves bytecode there, which holds what the edits take out.
+    files = {name: data for name, data in read_files(folder, max_bytes).items() if not _LITTER.search(name)}
     if files_digest(files) != expected:
         raise bad_file(
             folder, "it is missing, or has changed since the tasks were made. Put it back as it was."

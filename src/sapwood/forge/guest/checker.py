@@ -1,26 +1,34 @@
-"""A hidden test. The solution runs in a child, which is told the calls. Their results are compared here."""
+"""A hidden test. The solution runs in a child, which is told the calls. Their results are compared here.
+
+It runs in every episode, so it does without `subprocess` and `json`, which are slow to import.
+"""
 
 import ctypes
-import json
-import subprocess
+import os
 import sys
-from typing import Any
 
 PR_SET_DUMPABLE = 4
+SIGKILL = 9
 
 
-def check(observer: str, tests: dict[str, Any]) -> None:
+def check(observer: str, job: dict[str, object], outcomes: list[str]) -> None:
     if sys.platform == "linux":  # so that the child can read neither our memory nor our files
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
-    expected, pipe = tests.pop("outcomes"), subprocess.PIPE
+    (its_input, sending), (receiving, its_output) = os.pipe(), os.pipe()
+    streams = [
+        (os.POSIX_SPAWN_DUP2, end, to) for end, to in [(its_input, 0), (its_output, 1), (its_output, 2)]
+    ]
     argv = [sys.executable, "-I", "-S", "-B", "-c", observer]
-    child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-    assert child.stdin and child.stdout
+    child = os.posix_spawn(sys.executable, argv, os.environ, file_actions=streams)
+    os.close(its_input)
+    os.close(its_output)
     try:
-        child.stdin.write(json.dumps(tests).encode())
-        child.stdin.close()
-        for number, outcome in enumerate(expected, 1):
-            if child.stdout.readline() != (line := f"{json.dumps(outcome)}\n".encode()):
-                sys.exit(f"Call {number} should give {line.decode()}")
+        with os.fdopen(sending, "w") as pipe:
+            pipe.write(ascii(job))
+        with os.fdopen(receiving, "rb") as results:
+            for number, outcome in enumerate(outcomes, 1):
+                if results.readline() != f"{outcome!a}\n".encode():
+                    sys.exit(f"Call {number} gave another result")
     finally:
-        child.kill()
+        os.kill(child, SIGKILL)
+        os.waitpid(child, 0)

@@ -6,7 +6,6 @@ test starts: it is told the calls, and never what they should give.
 
 import contextlib
 import importlib
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -43,7 +42,7 @@ def show(value: Any, depth: int = 0, *, consume: bool = True) -> str:
         return repr(value)
     for plain in (int, str, bytes):
         if isinstance(value, plain):
-            return plain.__repr__(value)  # type: ignore[arg-type]
+            return plain.__repr__(value)
     if isinstance(value, Mapping):
         pairs = [f"{inner(key)}: {inner(item)}" for key, item in list(value.items())]
         return "{" + ", ".join(pairs if kind.__name__ == "OrderedDict" else sorted(pairs)) + "}"
@@ -122,11 +121,11 @@ def private_output() -> Any:
 
 
 def main() -> None:
-    job, output = json.load(sys.stdin), private_output()
+    job, output = eval(sys.stdin.read()), private_output()
     sys.path.insert(0, os.getcwd())  # noqa: PTH109 (pathlib is slow to import)
     subject = Subject(job["module"], job["name"], job["imports"])
     for call in job["calls"]:
-        print(json.dumps(subject.observe(call)), file=output, flush=True)
+        print(ascii(subject.observe(call)), file=output, flush=True)
 
 
 if __name__ == "__main__":

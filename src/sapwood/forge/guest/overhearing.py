@@ -25,15 +25,16 @@ FILE_SECONDS = 3.0
 MAX_DEATHS = 10
 
 
-def overhear(module: str, test_source: str | None, wanted: list[str]) -> list[Any]:
-    """From the tests in `test_source`, or else from the module's doctests."""
+def overhear(files: list[tuple[str, str | None]], wanted: list[str]) -> list[Any]:
+    """For each module: from the tests in the source that comes with it, or else from its doctests."""
 
-    def listen(_: None) -> list[Any]:
-        tests = list(_doctests(module) if test_source is None else _tests(module, test_source))
+    def listen(file: tuple[str, str | None]) -> list[Any]:
+        module, source = file
+        tests = list(_doctests(module) if source is None else _tests(module, source))
         heard = each(tests, functools.partial(_calls_in, set(wanted)), TEST_SECONDS, deaths=MAX_DEATHS)
         return [call for calls in heard for call in calls or ()]
 
-    return in_child([None], listen, FILE_SECONDS)[0] or []
+    return [in_child([file], listen, FILE_SECONDS)[0] or [] for file in files]
 
 
 def _doctests(module: str) -> Iterator[Callable[[], object]]:

@@ -100,7 +100,7 @@ class Experiments:
                     if callable(method):
                         yield f"{kind.__name__}.{label}", functools.partial(_bound, method)
             return
-        found = {}
+        found: dict[int, tuple[str, Any]] = {}
         for home, module in list(sys.modules.items()):
             if str(getattr(module, "__file__", "")).startswith(sys.path[0] + "/"):
                 found |= {id(v): (f"{home}.{k}", v) for k, v in vars(module).items() if callable(v)}
