@@ -176,7 +176,11 @@ def quoted(n: int):
     return [n * i + 1 for i in range(n) if i % 2]
 
 def hard(n: int):
+    '''Each number below n + 2, times n, less 7.'''
     return [n * i - 7 for i in range(n + 2)]
+
+def misread(n: int):
+    return {n: [n * n + 3, n // 2 - 1]}
 """
     solutions = itertools.cycle(
         [f"bash printf %s {shlex.quote(code.partition('def quoted')[0])} >> m.py", "done"]
@@ -188,6 +192,8 @@ def hard(n: int):
             return next(solutions) if "body of `unlock`" in last else "done"
         if "Write 12" in first:
             return f"Sure!\n1. `unlock('ab::open::12')`\nopen({str(tmp_path / 'ran')!r}, 'w')\nunlock(("
+        if "Reply with the whole function" in first:
+            return f"```python\n{code.replace('n * n', 'n + n')}```"
         if "def quoted" in first:
             return "It just gives you this list: [n * i + 1 for i in range(n) if i % 2]"
         return "It multiplies and adds \x1b[31m as the examples show."
@@ -201,6 +207,7 @@ def hard(n: int):
         report = forge(repo, tmp_path / "out", overrides=models | {"attempts": 2, "dependencies": str(extra)})
     assert [(one.function, one.stage) for one in report.dropped] == [
         ("m.hard", "solver"),
+        ("m.misread", "description"),
         ("m.quoted", "description"),
     ]
     assert sorted(path.name for path in (tmp_path / "out/tasks").iterdir()) == ["__shared__", "m.unlock"]

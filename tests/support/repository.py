@@ -81,6 +81,7 @@ def table(n: int):
 SQUARES = table(3)
 '''
 
+NEEDY = "import absent_package\ndef cubes(n):\n    return [i**3 - n for i in range(2 * n)]\n"
 OLD_COPY = "def f(xs):\n    return [abs(b - a) + 1 for a, b in zip(xs, xs[1:])]\n"
 TESTS = """\
 import pytest
@@ -116,7 +117,7 @@ def write_repository(folder):
         "src/kit/unfit.py": UNFIT,
         "src/kit/old.txt": OLD_COPY,
         "src/kit/broken.py": "print 'two'\n",
-        "src/kit/needy.py": "import absent_package\ndef cubes(n):\n    return [i**3 - n for i in range(2 * n)]\n",
+        "src/kit/needy.py": NEEDY,
         "src/kit/tests/test_numbers.py": TESTS,
     }
     write_files(folder, files | dict.fromkeys(copies, TEXTS.encode("latin-1")))

@@ -76,9 +76,9 @@ class Drafter:
             raise Unfit("leak", f"{path} shows its code")
         if twins := self._lab.twins(unit, exam.imports, as_tests(exam.tests)):
             raise Unfit("leak", f"{twins[0]} passes its tests")
-        description = self._writer.description(exam) if self._writer else ""
+        description = self._writer.description(exam, self._lab) if self._writer else ""
         if not description and not is_description(unit.docstring):
-            raise Unfit("description", "it has no docstring, and the writer gave code or too little")
+            raise Unfit("description", "it has no docstring, and the writer's description did not hold up")
         return Draft(exam, statement(exam, description))
 
     def _inputs(self, unit: Unit) -> Inputs:

@@ -96,6 +96,9 @@ class Versions:
             [changed(one, body=[ast.Raise(ast.Name("NotImplementedError"))]) for one in self._definitions]
         )
 
+    def with_body(self, body: list[ast.stmt]) -> str:
+        return self._render([changed(self._definitions[0], body=body)])
+
     def with_named_sets(self) -> str:
         """`{1, 2}` as `set({1, 2})`, so that another kind of set can take its place."""
         return self._render([_NameSets().visit(one) for one in copy.deepcopy(self._definitions)])
