@@ -20,7 +20,7 @@ _COMMENT = re.compile(r"(^|\s)#.*", re.M)
 class Print:
     """Of a text: its runs of tokens, and its shape, which renaming variables does not change."""
 
-    runs: Counter[tuple[str, ...]]
+    runs: Counter[int]  # by hash, to save memory
     shape: str
 
     @classmethod
@@ -33,7 +33,8 @@ class Print:
             else token
             for before, token, after in zip(["", *bare], bare, [*bare[1:], ""], strict=False)
         ]
-        return cls(Counter(zip(*(tokens[n:] for n in range(RUN)), strict=False)), f" {' '.join(shape)} ")
+        runs = zip(*(tokens[n:] for n in range(RUN)), strict=False)
+        return cls(Counter(map(hash, runs)), f" {' '.join(shape)} ")
 
     def share_in(self, other: "Print", less: "Print | None" = None) -> float:
         own = less.runs if less else Counter()

@@ -50,6 +50,7 @@ class Repository:
     outside: list[Module] = field(default_factory=list)  # tests and scripts, which are only read for calls
     manuals: list[str] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
+    size: int = 0  # of the workspace, in bytes
 
     @property
     def tests(self) -> list[Module]:
@@ -67,7 +68,8 @@ class Repository:
             self.modules.append(module)
 
     def _make_room(self, size: int) -> None:
-        if size + sum(map(len, self.files.values())) > MAX_WORKSPACE_BYTES:
+        self.size += size
+        if self.size > MAX_WORKSPACE_BYTES:
             raise InputError(
                 f"The packages and their dependencies hold over {MAX_WORKSPACE_BYTES >> 20} MB. "
                 "Forge a copy without their large files, or one package of them."
