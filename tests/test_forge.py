@@ -6,6 +6,7 @@ import random
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ from sapwood.forge import forge, forging, trials
 from sapwood.forge.calls import find_calls
 from sapwood.forge.guest.forks import each
 from sapwood.forge.guest.observing import Opaque, show
+from sapwood.forge.holdout import hold_out
 from sapwood.forge.lab import Lab
 from sapwood.forge.leaks import Corpus
 from sapwood.forge.mutants import Versions, drawn_mutants, faults
@@ -303,6 +305,18 @@ def test_an_endless_call_costs_only_itself():
     with Sandbox() as box:
         outcome = box.python(source.replace("WORK", "lambda n: n if n > 0 else any(iter(int, 1))"))
     assert outcome.output == "3 None 2\n"
+
+
+def test_like_tasks_share_a_split_and_one_that_another_runs_is_never_held_out():
+    def draft(number, answer):
+        unit = SimpleNamespace(id=f"f{number}", key=f"f{number}", name=f"f{number}", answer=answer)
+        exam = SimpleNamespace(tests=[SimpleNamespace(callees={"f0"})])
+        return SimpleNamespace(unit=unit, exam=exam, statement=f"task{number}")
+
+    drafts = [draft(number, f"code{(number + 1) // 2}") for number in range(9)]
+    splits = [hold_out(drafts, seed) for seed in range(20)]
+    assert all(one["f0"] == "train" and one["f1"] == one["f2"] and "test" in one.values() for one in splits)
+    assert {one["f1"] for one in splits} == {"train", "test"}
 
 
 def test_outcomes_hold_nothing_incidental():
