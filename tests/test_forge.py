@@ -16,6 +16,7 @@ from sapwood.cli.app import app
 from sapwood.envs.builtin.terminal import Terminal
 from sapwood.forge import forge, forging, trials
 from sapwood.forge.calls import find_calls
+from sapwood.forge.guest.checker import agree
 from sapwood.forge.guest.forks import each
 from sapwood.forge.guest.observing import Opaque, show
 from sapwood.forge.holdout import hold_out
@@ -235,6 +236,8 @@ def test_no_task_is_exit_1_with_a_report(tmp_path, capfd, quick):
         ("repo", "full", {}, "is not an empty folder"),
         ("repo", "full/mine.txt", {}, "is not an empty folder"),
         ("repo", "out", {"writter.name": "x"}, "Did you mean writer.name"),
+        ("repo", "killed", {}, "or was killed"),
+        ("repo", "out", {"dependencies": "absent"}, "dependencies: absent is not a folder"),
         ("repo", "out", {"attempts": 1}, "attempts: .* greater than or equal to 2"),
         ("repo", "out", {"sandbox.backend": "unisolated"}, "needs a real sandbox"),
         ("repo", "new/out", {}, "No module named 'absent_package'.*dependencies=DIR"),
@@ -242,7 +245,7 @@ def test_no_task_is_exit_1_with_a_report(tmp_path, capfd, quick):
 )
 def test_bad_input_is_refused_and_nothing_changes(tmp_path, repo, out, overrides, message):
     files = {"repo/m.py": f"import absent_package\n{NUMBERS}", "old/m.py": "print 1", "full/mine.txt": "mine"}
-    (write_files(tmp_path, files) / "link").symlink_to(tmp_path / "repo")
+    (write_files(tmp_path, files | {"killed/.partial/half": ""}) / "link").symlink_to(tmp_path / "repo")
     before = set(tmp_path.rglob("*"))
     with pytest.raises(InputError, match=message):
         forge(tmp_path / repo, tmp_path / out, overrides=overrides)
@@ -271,6 +274,22 @@ def test_an_interruption_leaves_nothing(tmp_path, monkeypatch):
 )
 def test_the_packages_are_found_in_any_layout(tmp_path, files, workspace):
     assert sorted(read_repository(write_files(tmp_path / "kit", dict.fromkeys(files, ""))).files) == workspace
+
+
+def test_files_that_may_hold_secrets_are_left_out(tmp_path):
+    key = f"-----BEGIN RSA PRIVATE KEY-----\n{'M' * 64}\n"
+    named = ["prod.env", "data/id_rsa", "client_secret.json", "secrets/db.txt"]
+    ignored = ["local_settings.py", "mine/notes.txt", "site.ini"]
+    secret = {f"lib/kit/{name}": "" for name in named + ignored} | {
+        "lib/kit/server.pem": key,
+        "tests/test_it.py": f"KEY = 'ghp_{'a' * 36}'",
+        "license.key": "",
+    }
+    kept = {f"kit/{name}": "" for name in "__init__.py _version.py secrets.py ca.pem usual.ini".split()}
+    rules = "\ufefflocal_settings.py\r\nlib/\r\n_version.py\r\n/lib/kit/mine/\r\n*.ini\r\n!usual.ini\r\n"
+    files = secret | {f"lib/{name}": "" for name in kept} | {".gitignore": rules, "lib/kit/.env": ""}
+    repository = read_repository(write_files(tmp_path, files))
+    assert (set(repository.files), set(repository.unread)) == (set(kept), set(secret))
 
 
 def test_calls_are_read_from_tests_and_overheard_while_they_run(tmp_path):
@@ -325,6 +344,20 @@ def test_outcomes_hold_nothing_incidental():
     assert show(itertools.count()).endswith("39, ...])")
     with pytest.raises(Opaque):
         show([object()])
+
+
+def test_only_the_rounding_errors_of_floats_are_forgiven():
+    assert agree("(0, -1234.5678)", "(-7.83212665e-12, -1234.5678)")
+    assert agree("{'it\\'s': 1.00000001}", "{'it\\'s': 1}")
+    for wrong, right in [
+        ("1.0000001", "1"),
+        ("10000000001", "10000000000"),
+        ("'1.00000001'", "'1'"),
+        ("[1.5]", "(1.5,)"),
+        ("[1.5]", "[1.5, 2]"),
+        ("nan", "1.5"),
+    ]:
+        assert not agree(wrong, right)
 
 
 def test_mutants_differ_and_the_benchmarks_are_fresh(tmp_path):

@@ -3,7 +3,8 @@ from sapwood.forge import ForgeReport
 
 
 def show_forging(report: ForgeReport) -> None:
-    say(f"{report.tasks} tasks from {report.functions} functions, in {clock(report.seconds)}", "bold")
+    tasks, functions = _counted(report.tasks, "task"), _counted(report.functions, "function")
+    say(f"{tasks} from {functions}, in {clock(report.seconds)}", "bold")
     left = report.functions - report.untried
     say(f"  {'stage':<13}{'fell':>5}{'left':>6}")
     for stage, count in report.fell.items():
@@ -11,7 +12,7 @@ def show_forging(report: ForgeReport) -> None:
         first = next((f"  {one.function}: {one.reason}" for one in report.dropped if one.stage == stage), "")
         say(f"  {stage:<13}{count:>5}{left:>6}{first}")
     if report.untried:
-        say(f"{report.untried} functions were not tried, as there were enough tasks.")
+        say(f"Not tried, as there were enough tasks: {_counted(report.untried, 'function')}.")
     if report.unread:
         say(f"Files left out: {listed([f'{name} ({why})' for name, why in report.unread.items()])}", "yellow")
     if report.recipe:
@@ -19,3 +20,7 @@ def show_forging(report: ForgeReport) -> None:
         say(f"Recipe: {report.recipe}", "green")
     else:
         say("No function made a task. report.json gives the reason for each.", "bold red")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -42,7 +42,8 @@ class Drafter:
         self._imported = dict(zip(modules, lab.imports(modules), strict=True))
         if all(one.error for one in self._imported.values()):
             raise InputError(
-                f"No module can be imported. {modules[0].path}: {self._imported[modules[0]].error}. "
+                f"No module can be imported. {modules[0].path}: {self._imported[modules[0]].error}."
+                f"{repository.omissions} "
                 "The sandbox has the standard library alone. For more, run `pip install --target DIR NAME`, "
                 "and add --set dependencies=DIR."
             )

@@ -1,6 +1,7 @@
 """From a function and calls to try, to the examples that a solver sees and the tests that it does not."""
 
 import random
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -43,6 +44,10 @@ class Case:
     def raises(self) -> bool:
         return self.outcome.startswith("raises ")
 
+    @property
+    def changes_argument(self) -> bool:
+        return bool(re.search(r", and (?!self )[\w ]+ becomes ", self.outcome))
+
 
 @dataclass(frozen=True)
 class Exam:
@@ -59,6 +64,8 @@ def set_exam(unit: Unit, inputs: Inputs, lab: Lab, seed: int) -> Exam:
     examples = _examples(cases)
     # A test may ask only for what an example has shown a case of.
     shown = {trait for case in examples for trait in case.traits}
+    if not any(case.changes_argument for case in examples):  # the statement then forbids it
+        cases = [case for case in cases if not case.changes_argument]
     pool = _telling_first([case for case in cases if case.traits <= shown and case not in examples], rng)
     _refuse_guessable([case for case in pool[:MAX_TESTS] if case.call not in inputs.visible])
     pool, count = [*examples, *pool], len(examples) + MAX_TESTS

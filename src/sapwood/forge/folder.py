@@ -45,6 +45,8 @@ def claimed(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
         for source in sources:
             if out.resolve().is_relative_to(source.resolve()):
                 raise InputError(f"{out} lies in {source}, which forge never changes. Choose another --out.")
+        if scratch.exists():  # which `ls` does not show
+            raise InputError(f"Another forging is filling {scratch}, or was killed. Wait, or delete it.")
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
         new = [folder for folder in (out, *out.parents) if not folder.exists()]

@@ -5,12 +5,13 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 
 from sapwood.core.errors import InputError
+from sapwood.forge.secrets import Screen, refuse_key
 
 MAX_FILES = 50_000
 MAX_SOURCE_BYTES = 1 << 20
@@ -56,15 +57,20 @@ class Repository:
     def tests(self) -> list[Module]:
         return [module for module in self.outside if _TEST.search(module.path)]
 
-    def keep(self, name: str, path: Path) -> None:
+    @property
+    def omissions(self) -> str:
+        return "".join(f" Left out {name}: {why}." for name, why in list(self.unread.items())[:3])
+
+    def keep(self, name: str, path: Path, checked: Callable[[bytes], bytes] = bytes) -> None:
         self._make_room(path.stat().st_size)
-        self.files[name] = path.read_bytes()
+        self.files[name] = checked(path.read_bytes())
 
     def keep_source(self, module: Module) -> None:
         self._make_room(len(data := module.text.encode()))
         self.files[module.path] = data
         folders = module.name.split(".")
-        if all(map(str.isidentifier, folders)) and not {*_VENDORED, "__main__"} & set(folders):
+        is_skipped = {*_VENDORED, "__main__"} & set(folders) or module.name.startswith("__")  # as a task
+        if all(map(str.isidentifier, folders)) and not is_skipped:
             self.modules.append(module)
 
     def _make_room(self, size: int) -> None:
@@ -79,26 +85,37 @@ class Repository:
 def read_repository(root: Path, dependencies: Path | None = None) -> Repository:
     repository = Repository()
     paths = dict(_walk(root, repository.unread))
-    places = _places(root, list(paths))
+    places, screen = _places(root, list(paths)), Screen(root)
     for name, path in paths.items():
         try:
+            if name in places or _LICENCE.match(name):
+                screen.refuse_name(name, places.get(name, name))
             _take(repository, name, path, places.get(name))
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
             repository.unread[name] = error.strerror or "" if isinstance(error, OSError) else str(error)
     if not repository.modules:
-        causes = "".join(f" {name}: {why}." for name, why in list(repository.unread.items())[:3])
         raise InputError(
-            f"{root} holds no Python module that can be read.{causes} "
+            f"{root} holds no Python module that can be read.{repository.omissions} "
             "Give the folder that holds the package, or its src/."
         )
+    if dependencies:
+        try:
+            _take_dependencies(repository, dependencies)
+        except OSError as error:
+            raise InputError(f"dependencies: {error}. Let it be read, or give another folder.") from None
+    return repository
+
+
+def _take_dependencies(repository: Repository, folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"dependencies: {folder} is not a folder. Fill one with `pip install --target`.")
     own = {_top(name) for name in repository.files}
-    for name, path in _walk(dependencies, repository.unread) if dependencies else ():
+    for name, path in _walk(folder, repository.unread):
         if _top(name) not in own and not _TEST.search(name):  # pip may have installed the package itself
             repository.keep(name, path)
-    for path in dependencies.glob("*.dist-info/METADATA") if dependencies else ():  # where versions are read
+    for path in folder.glob("*.dist-info/METADATA"):  # where versions are read
         if path.is_file() and not path.is_symlink():
             repository.keep(f"{path.parent.name}/{path.name}", path)
-    return repository
 
 
 def parse(text: str) -> ast.Module:
@@ -111,15 +128,17 @@ def _take(repository: Repository, name: str, path: Path, place: str | None) -> N
         module = _read_module(place or name, path)
         repository.keep_source(module) if place else repository.outside.append(module)
     elif place or _LICENCE.match(name):
-        repository.keep(place or name, path)
+        repository.keep(place or name, path, refuse_key)
     elif name.endswith((".rst", ".md")) and path.stat().st_size <= MAX_SOURCE_BYTES:
-        repository.manuals.append(path.read_text("utf-8", "replace"))
+        repository.manuals.append(
+            refuse_key(path.read_bytes()).decode(errors="replace").replace("\r\n", "\n")
+        )
 
 
 def _read_module(name: str, path: Path) -> Module:
     if path.stat().st_size > MAX_SOURCE_BYTES:
         raise ValueError(f"it has over {MAX_SOURCE_BYTES:,} bytes")
-    text = _CODING.sub(r"\1utf-8", decode_source(path.read_bytes())).removesuffix("\n") + "\n"
+    text = _CODING.sub(r"\1utf-8", decode_source(refuse_key(path.read_bytes()))).removesuffix("\n") + "\n"
     return Module(name, text, parse(text))
 
 

@@ -25,7 +25,9 @@ def statement(exam: Exam, description: str) -> str:
     notes = {
         f"`iter([...])` stands for any iterator; its first {MAX_ITEMS} items count.": "iter([" in outcomes,
         "The order of a dict or a set does not count.": "{" in outcomes,
-        f"Numbers are compared to {DIGITS} digits.": bool(re.search(r"\d\.\d", outcomes)),
+        f"Floats are compared to {DIGITS - 1} digits or decimal places.": bool(
+            re.search(r"\d\.\d", outcomes)
+        ),
         "Of an error, only the class counts.": any(case.raises for case in exam.tests),
         "Change no argument, unless an example does.": True,
         "Other functions that raise NotImplementedError are not part of this task.": True,

@@ -12,6 +12,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from .backwards import reverse_sets
+from .checker import agree
 from .forks import each, in_child
 from .observing import Subject, private_output
 from .watching import Watch, forbid_changes
@@ -36,7 +37,9 @@ def imports(modules: list[str]) -> list[Any]:
 
         sys.settrace(note)
         try:
-            importlib.import_module(name)
+            file = getattr(importlib.import_module(name), "__file__", "")
+            if name in sys.stdlib_module_names and not file.startswith(home):
+                error = f"the standard library's {name} is imported in its place"
         except BaseException as failure:
             error = f"{type(failure).__name__}: {failure}"[:200]
         sys.settrace(None)
@@ -70,7 +73,7 @@ class Experiments:
         _ = self.functions  # found once, and not in each child
 
         def passes(test: Test) -> bool:
-            return self.subject.observe(test[0]) == test[1]
+            return agree(self.subject.observe(test[0]), test[1])
 
         verdicts = [
             in_child(
@@ -84,7 +87,7 @@ class Experiments:
         """The other functions in sight that pass all the tests once this one is gone."""
 
         def passes(rival: tuple[str, Callable[[Any], Any]]) -> bool:
-            return all(self.subject.observe(call, rival[1]) == outcome for call, outcome in tests)
+            return all(agree(self.subject.observe(call, rival[1]), outcome) for call, outcome in tests)
 
         rivals = list(self.rivals())
         verdicts = each(
