@@ -15,7 +15,7 @@ from sapwood import InputError
 from sapwood.cli.app import app
 from sapwood.envs.builtin.terminal import Terminal
 from sapwood.forge import forge, forging, trials
-from sapwood.forge.calls import find_calls
+from sapwood.forge.calls import Call, find_calls
 from sapwood.forge.guest.checker import agree
 from sapwood.forge.guest.forks import each
 from sapwood.forge.guest.observing import Opaque, show
@@ -309,6 +309,26 @@ def test_it():
     with Lab(repository.files, SandboxSettings()) as lab:
         heard = lab.overhear(repository.tests, ["m.py:steps"], are_tests=True)
     assert [one.named for one in heard] == [{"start": "42", "count": "2"}, {"start": "1"}, {"start": "2"}]
+
+
+def test_a_change_that_no_test_could_see_is_a_fault(tmp_path):
+    code = """
+class Hidden:
+    __slots__ = ["_items"]
+    def __init__(self):
+        self._items = [1]
+    def add(self, items):
+        self._items += items
+        return len(self._items)
+
+class Shown(Hidden):
+    __len__, __iter__ = lambda self: len(self._items), lambda self: iter(self._items)
+"""
+    unit = units_in(tmp_path, {"m.py": code})["Hidden.add"]
+    calls = [Call("Hidden()", ("[2]",)), Call("Hidden()", ("[]",)), Call("Shown()", ("[2]",))]
+    with Lab({"m.py": code.encode()}, SandboxSettings()) as lab:
+        recordings = lab.record(unit, ["from m import Hidden, Shown"], calls)
+    assert [one.fault for one in recordings] == ["private", "", ""]
 
 
 def test_installed_copies_are_searched_too(tmp_path):

@@ -94,6 +94,8 @@ def _record(unit: Unit, inputs: Inputs, lab: Lab) -> list[Case]:
                 by_path.setdefault(tuple(recording.lines), []).append(call)
         # Each way through the code is varied as much as any other, however rarely it was found.
         run(inputs.more([calls[n % len(calls)] for calls in by_path.values() for n in range(12)], count))
+    if any(recording.fault == "private" for recording in recordings.values()):
+        raise Unfit("inputs", "it changes private attributes, which no test can see")
     good = [call for call, recording in recordings.items() if not recording.fault]
     again = lab.repeat(unit, imports, good) if len(good) >= MIN_UNSEEN else [[]]
     steady = [

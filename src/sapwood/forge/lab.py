@@ -46,7 +46,7 @@ class Overheard:
 @dataclass(frozen=True)
 class Recording:
     outcome: str = ""
-    fault: Literal["", "error", "opaque", "outside", "slow"] = "slow"
+    fault: Literal["", "error", "opaque", "outside", "private", "slow"] = "slow"
     lines: Sequence[int] = ()
     callees: Sequence[str] = ()
 
