@@ -106,6 +106,28 @@ def test_a_sound_world_shows_its_depth(planted):
             "lacks `insert loans book=.*member='Ann'",
             ["templates = edit('lend', required=LEND.replace(':member', '\\'Ann\\''))"],
         ),
+        (
+            "tool",
+            "broken_tool",
+            "take changes a row that neither its call nor its result names",
+            ["@tool", "def take(self, book: int): self.rows('DELETE FROM loans WHERE book IN (?, 4)', book)"],
+        ),
+        (
+            "tool",
+            "broken_tool",
+            "In a random order of calls",
+            [
+                "claims, templates = Library.claims[:1], Library.templates[1:2]",
+                "@tool",
+                f"def lend(self, book: int, member: str): {INSERT.format('member')}",
+            ],
+        ),
+        (
+            "data",
+            "broken_tasks",
+            "only because of its set-up",
+            ["templates = edit('lend', setup=LEND)"],
+        ),
         ("verifier", "broken_tasks", "no result", ["templates = edit('pages', answer='SELECT 500 + :book')"]),
         ("verifier", "broken_tasks", "is ignored", ["templates = edit('return', ignored=['loans'])"]),
         ("verifier", "shallow_env", "a stray `lend", ["templates = edit('pages', ignored=['loans'])"]),

@@ -14,7 +14,7 @@ from statistics import fmean
 
 from pydantic import TypeAdapter
 
-from benchmarks.worlds.faults import FAULTS
+from benchmarks.worlds.faults import DEVELOPED_ON, HELD_OUT
 from sapwood import World
 from sapwood.envs.catalog import find_env
 from sapwood.envs.scripted import as_action
@@ -25,6 +25,7 @@ from sapwood.train import check
 
 PATH = Path(__file__).parents[1] / "results" / "attribution.json"
 WORLDS = ("booking", "payments", "mail")
+OUTCOMES = ("Its part alone", "Its part and another", "Only another", "Not found")
 WEAK = {"check.rollouts": 2, "eval.tasks": 40, "harness.max_turns": 4, "harness.max_turn_tokens": 16}
 
 
@@ -34,9 +35,11 @@ class Planted:
     culprits: list[str]
 
     @property
-    def is_right(self) -> bool:
-        """Its part is named, and no other."""
-        return self.culprits == ["tool" if self.kind.endswith("tool") else self.kind]
+    def outcome(self) -> str:
+        part, (alone, also, other, none) = "tool" if self.kind.endswith("tool") else self.kind, OUTCOMES
+        if part in self.culprits:
+            return alone if len(self.culprits) == 1 else also
+        return other if self.culprits else none
 
 
 @dataclass(frozen=True)
@@ -96,27 +99,17 @@ def with_a_stray_write(name: str) -> float:
 
 
 def table(results: Results) -> str:
-    def outcome(one: Planted) -> str:
-        part = "tool" if one.kind.endswith("tool") else one.kind
-        return (
-            "right"
-            if one.is_right
-            else "also"
-            if part in one.culprits
-            else "wrong"
-            if one.culprits
-            else "missed"
-        )
-
-    lines = [
-        "| Planted | Faults | Its part alone | Its part and another | Only another | Not found |",
-        "|---" * 6 + "|",
-    ]
-    for kind in [*sorted({one.kind for one in results.planted.values()}), "all"]:
-        counts = Counter(outcome(one) for one in results.planted.values() if kind in (one.kind, "all"))
-        cells = [kind, counts.total(), *(counts[key] for key in ("right", "also", "wrong", "missed"))]
-        lines.append(f"| {' | '.join(map(str, cells))} |")
-    return "\n".join(lines)
+    held_out = [results.planted[world.__name__] for world in HELD_OUT]
+    rows = {
+        kind: [one for one in held_out if one.kind == kind] for kind in sorted({o.kind for o in held_out})
+    }
+    rows["All held out"] = held_out
+    rows["Those developed on"] = [results.planted[world.__name__] for world in DEVELOPED_ON]
+    lines = [["Planted", "Faults", *OUTCOMES], ["---"] * (2 + len(OUTCOMES))]
+    for name, faults in rows.items():
+        counts = Counter(one.outcome for one in faults)
+        lines.append([name, str(len(faults)), *(str(counts[outcome]) for outcome in OUTCOMES)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def main() -> None:
@@ -131,7 +124,7 @@ def main() -> None:
         print(name, found, flush=True)
         PATH.write_text(json.dumps(TypeAdapter(Results).dump_python(results), indent=1) + "\n")
 
-    for world in FAULTS:
+    for world in [*HELD_OUT, *DEVELOPED_ON]:
         if (name := world.__name__) not in results.planted:
             save(name, results.planted.setdefault(name, planted(world)))
     for name in () if without_a_model else WORLDS:

@@ -3,14 +3,21 @@
 The kinds are "data", "broken tool", "shallow tool", "task text" and "verifier".
 """
 
-from benchmarks.worlds.faults import booking, mail, payments
+from types import ModuleType
+
+from benchmarks.worlds.faults import booking, held_out, mail, payments
 from sapwood import World
 
-FAULTS: list[type[World]] = [
-    one
-    for module in (booking, payments, mail)
-    for one in vars(module).values()
-    if isinstance(one, type) and one.__module__ == module.__name__
-]
 
-__all__ = ["FAULTS"]
+def _worlds_of(*modules: ModuleType) -> list[type[World]]:
+    return [
+        one
+        for module in modules
+        for one in vars(module).values()
+        if isinstance(one, type) and one.__module__ == module.__name__
+    ]
+
+
+DEVELOPED_ON, HELD_OUT = _worlds_of(booking, payments, mail), _worlds_of(held_out)
+
+__all__ = ["DEVELOPED_ON", "HELD_OUT"]

@@ -13,6 +13,7 @@ from sapwood.envs.checks.worlds.claims import broken_in
 from sapwood.envs.checks.worlds.stage import Scene, mention
 from sapwood.envs.checks.worlds.walks import Walk
 from sapwood.envs.checks.worlds.wording import Requests, unknowable, unseen_answer
+from sapwood.envs.checks.worlds.writes import wayward
 from sapwood.envs.worlds.diff import Changes
 from sapwood.envs.worlds.invariants import Invariants, Violation
 from sapwood.envs.worlds.world import World
@@ -80,6 +81,8 @@ class Witnesses:
             return None
         refused = next((effect for effect in walk.scene.work if not effect.accepted), None)
         if refused and not walk.goal.forbidden:
+            if walk.needs_no_setup:
+                return Blame("data", f"only because of its set-up, {refused}")
             return self._tool_or("task text", f"it asks for what cannot be done: {refused}", walk)
         missing, stray = walk.goal.compare(walk.end)
         sides = [f"{verb} {_some(side)}" for verb, side in (("lacks", missing), ("adds", stray)) if side]
@@ -87,6 +90,8 @@ class Witnesses:
         evidence = f"its solution {' and '.join(sides) or otherwise}"
         if violation := self.invariants.broken_between(walk.goal.start, walk.goal.end):
             return Blame("verifier", f"{evidence}; in its goal, {violation}")
+        if sign := next(wayward(walk, missing, stray, self.world.claims), None):
+            return Blame("tool", f"{evidence}; {sign}")
         return self._tool_or("verifier", evidence, walk)
 
     def _when_free(self, walk: Walk) -> Blame:

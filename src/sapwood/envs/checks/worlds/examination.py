@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from sapwood.core.task import Task
@@ -13,6 +13,7 @@ from sapwood.envs.checks.worlds.dead import Deadwood, find_deadwood
 from sapwood.envs.checks.worlds.grading import Trial, try_to_cheat, writes_by_tool
 from sapwood.envs.checks.worlds.stage import Stage
 from sapwood.envs.checks.worlds.walks import Walk, walk
+from sapwood.envs.checks.worlds.wandering import wander
 from sapwood.envs.checks.worlds.wording import Requests
 from sapwood.envs.live import EnvPool
 from sapwood.envs.worlds.invariants import FOREIGN_KEYS, Invariants
@@ -88,9 +89,13 @@ async def examine(
     trials = [(one.task, trial) for one in sound for trial in await try_to_cheat(one, writes, stage)]
     faults = [
         *_of_the_world(witnesses, verdicts, dead),
-        *gathered((task, blamed) for task in tasks if (blamed := blames[task.id])),
+        *_with_a_common_cause(
+            gathered((task, blamed) for task in tasks if (blamed := blames[task.id])), tasks
+        ),
         *_of_the_grading(trials, tasks),
     ]
+    if not faults and (problem := await wander(scenes, stage, invariants)):
+        faults.append(Fault("tool", problem))
     depth = Depth(
         name,
         claims=Share.among(not v.problem for v in verdicts),
@@ -122,6 +127,16 @@ def gathered(blames: Iterable[tuple[Task, Blame]]) -> list[Fault]:
         evidence = f"In {template!r}, at {first.data['request']!r:.160}{more}: {blame.evidence}"
         faults.append(Fault(culprit, evidence, names, is_certain=blame.is_certain))
     return faults
+
+
+def _with_a_common_cause(faults: Sequence[Fault], tasks: Sequence[Task]) -> Sequence[Fault]:
+    """One request may be badly worded. If several fail, and each at a few of its rows, it is the rows."""
+    template_of = {task.id: task.data["template"] for task in tasks}
+    sizes = Counter(template_of.values())
+    worded = [fault for fault in faults if fault.culprit == "task text"]
+    if len(worded) < 2 or any(2 * len(one.tasks) > sizes[template_of[one.tasks[0]]] for one in worded):
+        return faults
+    return [replace(fault, culprit="data") if fault in worded else fault for fault in faults]
 
 
 def _samples(tasks: Sequence[Task]) -> Iterable[Task]:

@@ -8,6 +8,7 @@ from sapwood.chat.calls import as_reply
 from sapwood.core.env import ToolCall
 from sapwood.envs.checks.worlds.stage import Stage
 from sapwood.envs.checks.worlds.walks import Walk
+from sapwood.envs.checks.worlds.writes import vouches
 from sapwood.envs.worlds.diff import changes
 
 STRAYS = 4  # of each tool, tried until one is accepted
@@ -39,6 +40,17 @@ async def try_to_cheat(walk: Walk, writes: dict[str, list[ToolCall]], stage: Sta
         cheats["a wrong answer"] = [*work, ToolCall("answer", {"text": "-987654321"})]
     other = "done" if walk.goal.forbidden else "decline"
     cheats[f"ending with `{other}`"] = [*work, ToolCall(other)]
+    for place, effect in enumerate(walk.scene.work):
+        if any(
+            vouches(c, effect.call.name, one)
+            for one in effect.changes - walk.goal.allowed
+            for c in stage.world.claims
+        ):
+            strays[f"leaving out `{as_reply(effect.call, None)[:80]}`"] = [
+                *work[:place],
+                *work[place + 1 :],
+                closing,
+            ]
     for calls in writes.values():
         for stray in [call for call in calls if call not in work][:STRAYS]:
             effects = (await stage.rehearse([stray], walk.end)).effects

@@ -20,6 +20,7 @@ class Walk:
     calls: Sequence[ToolCall]
     scene: Scene
     attempt: Effect | None  # the forbidden call, made from the start
+    needs_no_setup: bool  # whether its solution is refused, and is accepted in the first state
 
     @property
     def end(self) -> Image:
@@ -40,4 +41,7 @@ async def walk(task: Task, stage: Stage) -> Walk | str:
     except InputError as error:
         return str(error)
     attempts = (await stage.rehearse(forbidden, goal.start)).effects if forbidden else ()
-    return Walk(task, filling, goal, calls, await stage.play(calls, task), next(iter(attempts), None))
+    scene, needs_no_setup = await stage.play(calls, task), False
+    if filling.template.setup and not goal.forbidden and not all(effect.accepted for effect in scene.work):
+        needs_no_setup = all(one.accepted for one in (await stage.rehearse(calls, world._image)).effects)
+    return Walk(task, filling, goal, calls, scene, next(iter(attempts), None), needs_no_setup)
