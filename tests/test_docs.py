@@ -14,6 +14,7 @@ from benchmarks.heal.scoring import table as healing_table
 from benchmarks.study.report import finished, table
 from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
+from benchmarks.worlds import __main__ as attribution
 from sapwood.cli.app import app
 from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings
 from sapwood.recipes.files import parse_assignment
@@ -134,6 +135,10 @@ def test_the_doctors_table_is_made_from_its_results():
 
 def test_the_table_of_healing_is_made_from_its_results():
     assert healing_table(healing_outcomes()) in (ROOT / "docs" / "heal.md").read_text()
+
+
+def test_the_table_of_attribution_is_made_from_its_results():
+    assert attribution.table(attribution.load()) in (ROOT / "docs" / "worlds.md").read_text()
 
 
 def test_every_metric_is_explained(recipe, tmp_path):

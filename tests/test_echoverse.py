@@ -45,6 +45,9 @@ class Lax(Small):
 class Lending(Library):
     templates, claims = [replace(Library.templates[1], most=3)], Library.claims[:4]
 
+class Vague(Lending):
+    templates = [replace(Lending.templates[0], request="Lend {book}.")]
+
 class Forgetful(Lending):
     claims = Library.claims[2:4]
 
@@ -152,7 +155,7 @@ def test_an_episode_that_breaks_a_tool_teaches_nothing_and_its_task_stays_aside(
 
 def test_a_run_stops_if_every_task_has_a_fault(worlds, quick, tmp_path):
     with pytest.raises(RunError, match="Every task"):
-        train("echoverse", overrides=quick | worlds("Lending", VAGUE), out=tmp_path)
+        train("echoverse", overrides=quick | worlds("Vague"), out=tmp_path)
 
 
 def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path):
@@ -209,6 +212,10 @@ TOLD = editing("lend", request="Lend {book} to {member}.")
 def test_a_repair_changes_what_is_at_fault_and_does_no_harm(fault, patch, message, worlds):
     problem = objection(*(inspected(json.dumps(worlds("Small", *own))) for own in ([fault], [fault, patch])))
     assert message in problem if message else problem is None
+
+
+def test_a_worlds_first_patch_may_be_a_repair(worlds):
+    assert objection(*(inspected(json.dumps(worlds("Vague", *own))) for own in ([], [TOLD]))) is None
 
 
 @functools.cache

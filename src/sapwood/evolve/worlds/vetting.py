@@ -44,7 +44,7 @@ def _beyond_the_fault(old: Inspection, new: Inspection) -> Iterator[str]:
     ):
         yield "A repair leaves the instructions as they are, and adds no claim or template."
     rewritten = [name for name, one in now._functions.items() if one is not was._functions.get(name)]
-    if (rewritten or was._enforced != now._enforced) and "tool" not in culprits:
+    if (rewritten or [*was._enforced] != [*now._enforced]) and "tool" not in culprits:
         yield "It changes the tools, and none is at fault."
     if unproven := [name for name in rewritten if name in new.untried]:
         yield f"No claim or solution shows that its {unproven[0]} works."

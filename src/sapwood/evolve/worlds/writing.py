@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import asdict
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from sapwood.chat.calls import usage
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
+from sapwood.envs.checks.worlds.blame import Culprit
 from sapwood.envs.checks.worlds.examination import Fault
 from sapwood.envs.worlds.images import query
 from sapwood.evolve.worlds.inspection import Inspection
@@ -50,11 +52,23 @@ _EXAMPLE = {
     ],
     "claims": [{"says": "A book is lent once", "actions": ["lend 1"], "refused": "lend 1"}],
 }
-_KEYS = {"data": "sql", "tool": "code", "task text": "templates", "verifier": "templates"}
+# A fault of that world, and its repair. After a whole world as its example, a small model writes that again.
+_REPAIRS: Mapping[Culprit, tuple[str, Mapping[str, object]]] = {
+    "data": ("Book 7 has no value in `lent`", {"sql": "UPDATE books SET lent = 0 WHERE id = 7"}),
+    "tool": ("`lend 1` is not refused a second time", {"code": _EXAMPLE["code"]}),
+    "task text": (
+        "In 'lend', the agent is never told the book",
+        {"templates": [{"name": "lend", "request": "Lend me book {id}."}]},
+    ),
+    "verifier": (
+        "In 'lend', its solution lacks `update books (id=7) lent=2` and adds `update books (id=7) lent=1`",
+        {"templates": [{"name": "lend", "required": "UPDATE books SET lent = 1 WHERE id = :id"}]},
+    ),
+}
 
 
 def to_draft(scenario: str) -> list[Message]:
-    return [*_opening(), Message.of("user", f"Write a world: {scenario}")]
+    return _after("Write a world: a library that lends books.", _EXAMPLE, f"Write a world: {scenario}")
 
 
 def to_repair(fault: Fault, found: Inspection) -> list[Message]:
@@ -69,11 +83,9 @@ def to_repair(fault: Fault, found: Inspection) -> list[Message]:
     elif template:
         fields = {key: value for key, value in asdict(template).items() if value}
         lines.append(f"It has the template {json.dumps(fields, default=list)}")
-    lines.append(f"The {fault.culprit} is at fault. {fault.evidence}.")
-    lines.append(
-        f'Repair that, and nothing else. Reply with a JSON object with the key "{_KEYS[fault.culprit]}".'
-    )
-    return [*_opening(), Message.of("user", "\n".join(lines))]
+    evidence, repair = _REPAIRS[fault.culprit]
+    asked = f"The {fault.culprit} is at fault. {{}}. Repair that, and nothing else."
+    return _after(asked.format(evidence), repair, "\n".join([*lines, asked.format(fault.evidence)]))
 
 
 def again(opening: list[Message], reply: str, problem: str) -> list[Message]:
@@ -93,12 +105,10 @@ def patch_in(reply: str) -> Patch:
         raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
 
 
-def _opening() -> list[Message]:
-    return [
-        Message.of("system", _PARTS),
-        Message.of("user", "Write a world: a library that lends books."),
-        Message.of("assistant", json.dumps(_EXAMPLE)),
-    ]
+def _after(asked: str, written: Mapping[str, object], request: str) -> list[Message]:
+    """The request, after one example."""
+    example = [Message.of("user", asked), Message.of("assistant", json.dumps(written))]
+    return [Message.of("system", _PARTS), *example, Message.of("user", request)]
 
 
 def _code_of(fault: Fault, found: Inspection) -> str:
