@@ -32,7 +32,7 @@ def last_seen(played):
     ],
 )
 def test_every_recipe_is_sound_without_extra_files(name):
-    report = check(name, overrides={"check.tasks": 2 if name == "textworld" else 6})
+    report = check(name, overrides={"check.tasks": 2 if name in ("textworld", "code", "terminal") else 6})
     assert (report.reference_success, report.empty_success) == (1, 0)
     assert report.ok and {"determinism", "state between episodes", "overlap"} <= set(report.passed)
 

@@ -255,7 +255,7 @@ def test_a_model_drafts_a_world_and_hears_what_is_wrong(quick, tmp_path):
     def writer(request):
         """It copies the example that it is shown, at first without the rule."""
         example = next((m["content"] for m in request["messages"] if m["role"] == "assistant"), "Hello")
-        example = example.replace("i < 40", "i < 3")
+        example = example.replace("i < 40", "i < 2")
         return (
             example if "again" in request["messages"][-1]["content"] else example.replace(" AND NOT lent", "")
         )
@@ -264,6 +264,6 @@ def test_a_model_drafts_a_world_and_hears_what_is_wrong(quick, tmp_path):
     done, requests = with_writer(keys, writer, tmp_path / "a")
     assert re.search("The tool is at fault.*is not refused", requests[-1]["messages"][-1]["content"])
     world = find_env(load_recipe(done.winner).env)()
-    assert len(list(world.tasks())) == 3 and world.instructions == "You work at a library."
+    assert len(list(world.tasks())) == 2 and world.instructions == "You work at a library."
     with pytest.raises(RunError, match="None of 2 drafts"):
         with_writer(keys | {"evolve.proposals": 2}, lambda request: "{}", tmp_path / "b")

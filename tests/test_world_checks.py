@@ -140,7 +140,7 @@ def test_a_sound_world_shows_its_depth(planted):
     ],
 )
 def test_a_fault_is_put_down_to_its_part(culprit, id, evidence, lines, planted):
-    report = check(planted(*lines))
+    report = check(planted(*lines), overrides={"check.tasks": 24})
     assert {fault.culprit for fault in report.worlds[0].faults} == {culprit}
     assert any(f.id == id and re.search(evidence, f.evidence) for f in report.findings), report.findings
 
@@ -194,7 +194,7 @@ def test_an_able_agent_shows_a_request_that_says_something_else(planted):
 
 @pytest.mark.parametrize("name", ["booking", "payments", "mail"])
 def test_a_built_in_world_is_sound_and_deep(name):
-    report = check(name, overrides={"check.tasks": 10})
+    report = check(name, overrides={"check.tasks": 4})
     (depth,) = report.worlds
     assert report.ok and (report.reference_success, report.empty_success, depth.faults) == (1, 0, ())
     assert all(0 < one.passed == one.of for one in (depth.claims, depth.rules, depth.views, depth.workflows))

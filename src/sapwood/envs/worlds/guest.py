@@ -1,16 +1,16 @@
 """One call of a patch's tool, within the sandbox.
 
-It is sent as text to whatever Python the sandbox has, so it uses the standard library alone.
+It is sent as text to whatever Python the sandbox has, so it uses the standard library alone, and of that
+only what is quick to import.
 """
 
 import base64
 import contextlib
-import inspect
 import io
 import json
 import sqlite3
 import zlib
-from typing import Any
+from types import FunctionType
 
 
 class Self:
@@ -22,10 +22,10 @@ class Self:
         self.db.execute("PRAGMA foreign_keys = ON")
         self.db.row_factory = sqlite3.Row
 
-    def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+    def rows(self, sql: str, *parameters: object) -> list[dict[str, object]]:
         return [dict(row) for row in self.db.execute(sql, parameters)]
 
-    def row(self, sql: str, *parameters: Any, otherwise: str) -> dict[str, Any]:
+    def row(self, sql: str, *parameters: object, otherwise: str) -> dict[str, object]:
         if not (rows := self.rows(sql, *parameters)):
             raise ValueError(otherwise)
         return rows[0]
@@ -33,11 +33,11 @@ class Self:
 
 def main(request: str) -> None:
     code, name, arguments, packed = json.loads(request)
-    names: dict[str, Any] = {}
+    names: dict[str, object] = {}
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             exec(code, names)
-            methods = {key: value for key, value in names.items() if inspect.isfunction(value)}
+            methods = {key: value for key, value in names.items() if isinstance(value, FunctionType)}
             world = type("World", (Self,), methods)(zlib.decompress(base64.b64decode(packed)))
             result = getattr(world, name)(**arguments)
             world.db.commit()
