@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +31,10 @@ def in_own_network(scenario, recipe, folder, settings):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+class OnOneNode(Exception):
+    """Ray spreads workers only by chance, and the losses need some on each node."""
+
+
 def with_losses(recipe, folder, settings):
     """Two nodes. A worker dies in step 2, a sampler in step 3, and the second node in step 4."""
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -50,12 +55,15 @@ def with_losses(recipe, folder, settings):
     (raylet,) = (info.process.pid for info in second.all_processes["raylet"])
 
     def once_busy(step, seen):
-        """Waits for a call on the head until step 4, as the second node may have just one worker."""
+        """Step 2 waits for a call on the head, as the second node may have just one worker.
+
+        Step 3 takes any call, as the head's worker may not be back by then.
+        """
         while not (
             calls := [
                 line.split()
                 for line in journal.read_text().splitlines()[seen:]
-                if line.endswith(f" {raylet}") == (step == 4)
+                if step == 3 or line.endswith(f" {raylet}") == (step == 4)
             ]
         ):
             time.sleep(0.01)
@@ -70,12 +78,21 @@ def with_losses(recipe, folder, settings):
         killed.append(step)
 
     def on_step(report):
+        if report.step == 1 and len({line.split()[1] for line in journal.read_text().splitlines()}) < 2:
+            raise OnOneNode
         if report.step in (1, 2, 3):
             seen = len(journal.read_text().splitlines())
             threading.Thread(target=once_busy, args=(report.step + 1, seen), daemon=True).start()
 
-    train(recipe, out=folder, overrides=settings | {"cluster.address": cluster.address}, on_step=on_step)
-    return killed
+    while True:
+        try:
+            train(
+                recipe, out=folder, overrides=settings | {"cluster.address": cluster.address}, on_step=on_step
+            )
+            return killed
+        except OnOneNode:
+            shutil.rmtree(folder)
+            journal.unlink()
 
 
 def on_its_own(recipe, folder, settings):
