@@ -34,8 +34,7 @@ def split_tasks(tasks: Sequence[Task], columns: Sequence[Column], *, with_test: 
         return [Task(t.id, t.data, "test") if t.split == stand_in else t for t in tasks]
     column = identifying(columns)[0]
     hashes = [zlib.crc32(identity(task, column).encode(errors="replace")) for task in tasks]
-    owed = {name: min(most, int(share * len(tasks))) for name, (share, most) in HELD_OUT.items()}
-    owed["test"] = max(1, owed["test"]) if with_test else 0
+    owed = quotas(len(tasks), with_test=with_test)
     splits: list[Split] = ["train"] * len(tasks)
     ordered = sorted(clusters(tasks, columns), key=lambda members: min(hashes[i] for i in members))
     largest = max(ordered, key=len)  # always trains, so that something does
@@ -45,6 +44,13 @@ def split_tasks(tasks: Sequence[Task], columns: Sequence[Column], *, with_test: 
             for index in members:
                 splits[index] = split
     return [Task(task.id, task.data, split) for task, split in zip(tasks, splits, strict=True)]
+
+
+def quotas(count: int, *, with_test: bool = True) -> dict[Split, int]:
+    """How many of so many tasks each held-out split takes."""
+    owed = {name: min(most, int(share * count)) for name, (share, most) in HELD_OUT.items()}
+    owed["test"] = max(1, owed["test"]) if with_test else 0
+    return owed
 
 
 def split_by_hash(key: str) -> Split:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sapwood.core.digest import digest
 from sapwood.core.task import Column, Split, Task
 from sapwood.envs.duplicates import clusters
-from sapwood.envs.splits import HELD_OUT
+from sapwood.envs.splits import quotas
 from sapwood.forge.drafting import Draft
 
 _COLUMNS = [Column(name, identifies=True) for name in ("statement", "answer", "name")]
@@ -22,8 +22,7 @@ def hold_out(drafts: Sequence[Draft], seed: int) -> dict[str, Split]:
         Task(d.unit.id, {"statement": d.statement, "answer": d.unit.answer, "name": d.unit.name})
         for d in drafts
     ]
-    owed = {split: min(most, int(share * len(drafts))) for split, (share, most) in HELD_OUT.items()}
-    owed["test"] = max(1, owed["test"])
+    owed = quotas(len(drafts))
     splits: dict[str, Split] = {task.id: "train" for task in tasks}
     training = len(drafts)
     for members in sorted(clusters(tasks, _COLUMNS), key=lambda group: digest(seed, tasks[group[0]].id)):

@@ -24,6 +24,11 @@ class Change:
     key: Cells = ()
     cells: Cells = ()
 
+    @property
+    def place(self) -> tuple[str, ...]:
+        """What is changed, apart from the row and the values."""
+        return (self.kind, self.table, *(column for column, _ in self.cells))
+
     def __str__(self) -> str:
         key, cells = (", ".join(f"{name}={value!r:.60}" for name, value in c) for c in (self.key, self.cells))
         return " ".join(filter(None, [self.kind, self.table, key and f"({key})", cells]))

@@ -142,10 +142,9 @@ class World(ToolEnv):
     def tasks(self) -> Iterable[Task]:
         rows = [fillings(one, self._image)[one.example :][: one.most] for one in self.templates]
         tasks = [filling.task() for own in rows for filling in own]
-        is_split = {"train", "test"} <= {task.split for task in tasks}
-        return (
-            tasks if is_split else [replace(task, split="train") for task in tasks]
-        )  # too few to go by chance
+        if {"train", "test"} <= {task.split for task in tasks}:
+            return tasks
+        return [replace(task, split="train") for task in tasks]  # too few to be split by chance
 
     def examples(self) -> list[Task]:
         return [fillings(one, self._image)[0].task(EXAMPLE) for one in self.templates if one.example]
@@ -208,9 +207,8 @@ class World(ToolEnv):
         named, name = {template.name: template for template in self.templates}, str(task.data["template"])
         if name not in named:
             raise InputError(f"Task {task.id} names the template {name}. {suggest(name, named)}", "tasks")
-        values = (
-            as_value(given) if isinstance(given := task.data["values"], str) else given
-        )  # as in a CSV file
+        if isinstance(values := task.data["values"], str):  # as in a CSV file
+            values = as_value(values)
         if not isinstance(values, Mapping):
             raise InputError(f"In task {task.id}, give `values` as an object, by column.", "tasks")
         return Filling(named[name], values)

@@ -121,7 +121,7 @@ def _plain(value: object) -> object:
 
 
 def _columns(changes: Changes) -> Counter[tuple[str, ...]]:
-    return Counter((one.kind, one.table, *(column for column, _ in one.cells)) for one in changes.elements())
+    return Counter(one.place for one in changes.elements())
 
 
 def _tells(task: Task, goal: Goal) -> bool:

@@ -3,12 +3,14 @@
 import itertools
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sapwood.core.background import together
 from sapwood.core.digest import digest
 from sapwood.core.episode import Group
 from sapwood.core.errors import RunError
+from sapwood.core.task import Task
 from sapwood.envs.checks.worlds.blame import Blame, Culprit
 from sapwood.envs.checks.worlds.examination import Examination, examine
 from sapwood.envs.checks.worlds.failures import Try, misread, replayed
@@ -64,8 +66,10 @@ class Echoverse:
             if isinstance(world := worlds[deck.env], World):
                 pool, at_once = room.pools[deck.env], room.recipe.rollout.concurrency
                 self._worlds[deck.env] = await examine(world, deck.env, deck.tasks, pool, at_once)
+                named = {task.id: task for task in deck.tasks}
                 for fault in self._worlds[deck.env].depth.faults:
-                    self._set_aside(deck.env, fault.tasks, Blame(fault.culprit, fault.evidence))
+                    tasks = [named[name] for name in fault.tasks]
+                    self._set_aside(deck.env, tasks, Blame(fault.culprit, fault.evidence))
 
     async def _hear(self, slot: Slot, group: Group) -> None:
         """The whole group goes, or an agent could escape a low score by breaking a tool."""
@@ -73,20 +77,18 @@ class Echoverse:
             plain = [episode for episode in group.episodes if not episode.layers]
             for outcome in await together(replayed(episode, examination) for episode in plain):
                 if isinstance(outcome, Blame):
-                    self._set_aside(slot.env, (slot.task.id,), outcome)
+                    self._set_aside(slot.env, [slot.task], outcome)
                 elif outcome:
                     self.tries[slot.env] = [*self.tries.get(slot.env, ()), outcome][-REMEMBERED:]
 
     def _doubt_requests(self, deck: Deck) -> None:
         if examination := self._worlds.get(deck.env):
             for template, blame in misread(self.tries.get(deck.env, ()), examination.stage.world).items():
-                names = tuple(task.id for task in deck.tasks if task.data["template"] == template)
-                self._set_aside(
-                    deck.env, names, replace(blame, evidence=f"In {template!r}, {blame.evidence}")
-                )
+                tasks = [task for task in deck.tasks if task.data["template"] == template]
+                self._set_aside(deck.env, tasks, Blame(blame.culprit, f"In {template!r}, {blame.evidence}"))
 
-    def _set_aside(self, env: str, tasks: tuple[str, ...], blame: Blame) -> None:
-        names = [name for task in tasks if (name := f"{env}/{task}" if env else task) not in self.aside]
+    def _set_aside(self, env: str, tasks: Sequence[Task], blame: Blame) -> None:
+        names = [name for task in tasks if (name := task.name_in(env)) not in self.aside]
         self.aside |= dict.fromkeys(names, blame.culprit)
         if names:
             log.warning(

@@ -11,18 +11,18 @@ from sapwood.envs.worlds.diff import Change, Changes
 
 def wayward(walk: Walk, missing: Changes, stray: Changes, claims: Sequence[Claim]) -> Iterator[str]:
     for effect in walk.scene.work:
-        name, places = effect.call.name, {_place(change) for change in effect.changes}
-        for change in (change for change in stray if _place(change) in places):
+        name, places = effect.call.name, {change.place for change in effect.changes}
+        for change in (change for change in stray if change.place in places):
             if any(_alters_its_argument(effect, change, wanted) for wanted in missing):
                 yield f"{name} stores something else than it was given"
             elif change.key and change in effect.changes and not missing and not _names(effect, change):
-                is_spilt = any(_place(change) == _place(wanted) for wanted in walk.goal.required)
+                is_spilt = any(change.place == wanted.place for wanted in walk.goal.required)
                 if is_spilt or not any(vouches(claim, name, change) for claim in claims):
                     yield f"{name} changes a row that neither its call nor its result names"
 
 
 def _alters_its_argument(effect: Effect, made: Change, wanted: Change) -> bool:
-    if (_place(made), made.key) != (_place(wanted), wanted.key):
+    if (made.place, made.key) != (wanted.place, wanted.key):
         return False
     given = list(effect.call.arguments.values())
     pairs = [(got, due) for (_, got), (_, due) in zip(made.cells, wanted.cells, strict=True) if got != due]
@@ -40,7 +40,3 @@ def vouches(claim: Claim, tool: str, change: Change) -> bool:
     looks = " ".join([claim.holds, claim.never, claim.shows, claim.hides])
     calls = any(line.split()[0] == tool for line in claim.actions)
     return calls and all(re.search(rf"\b{re.escape(name)}\b", looks) for name in names)
-
-
-def _place(change: Change) -> tuple[str, ...]:
-    return (change.kind, change.table, *(column for column, _ in change.cells))
