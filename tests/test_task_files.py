@@ -13,8 +13,8 @@ import pyarrow.parquet
 import pytest
 
 from sapwood import InputError, Task
-from sapwood.envs.builtin.qa import ANSWER, QUESTION
 from sapwood.envs.files import read_tasks, rows
+from sapwood.envs.questions import ANSWER, QUESTION
 from sapwood.envs.splits import split_tasks
 from tests.support.files import write_jsonl
 

@@ -21,6 +21,12 @@ class NamedFile(str):
             return hashlib.sha256(b"%d %b%b" % (size, start, file.read())).hexdigest()
 
 
+class FileRow(dict[str, Any]):
+    """A task's data, with its row as the file has it, which is what reward functions are given."""
+
+    stored: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class Task:
     """One problem. `data` is whatever its environment needs, as JSON-like values."""

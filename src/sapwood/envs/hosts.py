@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from sapwood.envs.catalog import EnvSource
+from sapwood.envs.outages import is_outage
 from sapwood.envs.user_code import described
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
@@ -29,13 +30,15 @@ class WorkerLost(Exception):
 class EnvRaised(Exception):
     """An exception in an environment's own code, as text so that it can cross a process boundary."""
 
-    def __init__(self, summary: str, trace: str = "") -> None:
-        super().__init__(summary, trace)
-        self.summary, self.trace = summary, trace
+    def __init__(self, summary: str, trace: str = "", is_outage: bool = True) -> None:
+        super().__init__(summary, trace, is_outage)
+        self.summary = summary
+        self.trace = trace
+        self.is_outage = is_outage  # if not, the same call would raise it again
 
     @classmethod
     def of(cls, error: BaseException) -> "EnvRaised":
-        return cls(described(error), "".join(traceback.format_exception(error)))
+        return cls(described(error), "".join(traceback.format_exception(error)), is_outage(error))
 
 
 class Host(Protocol):

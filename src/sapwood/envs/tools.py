@@ -16,25 +16,13 @@ from pydantic.errors import PydanticUserError
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.image import Image
+from sapwood.envs.outages import is_outage
 
 log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MARK = "sapwood_tool"
-# No argument of the model's should cause these, so they leave the episode unscored.
-# They go by name, as urllib, requests, httpx, aiohttp and openai each have their own.
-_OUTAGES = {
-    "SapwoodError",
-    "MemoryError",
-    "TimeoutError",
-    "Timeout",
-    "ConnectionError",
-    "URLError",
-    "TransportError",
-    "ClientConnectionError",
-    "APIConnectionError",
-}
 _MISUSE = (ValueError, LookupError)
 _shown: set[type] = set()
 _MAX_SCHEMA_DEPTH = 40
@@ -161,8 +149,7 @@ def _observed(result: Any, ends: bool) -> Step:
 
 def _failed(error: Exception, misuses: tuple[type[Exception], ...] = _MISUSE) -> Step:
     """Any error but an outage is scored: a model must not escape a low score by causing one."""
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    if kinds & _OUTAGES and type(error).__name__ != "HTTPError":
+    if is_outage(error):
         raise error
     if type(error) is ValueError:
         return Step(str(error), status="invalid")

@@ -10,7 +10,7 @@ from sapwood.chat.native import native_format
 from sapwood.core.errors import InputError
 from sapwood.core.sampling import Sampler
 from sapwood.core.task import Task
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
 from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.teams import Team

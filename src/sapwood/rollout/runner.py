@@ -13,7 +13,8 @@ from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
 from sapwood.envs.hosts import MAX_LOSSES
 from sapwood.envs.layers.stack import Layered, Stack
-from sapwood.envs.live import EnvPool, Lost, Outage
+from sapwood.envs.live import Lost, Outage
+from sapwood.envs.pool import EnvPool
 from sapwood.recipes.settings import RolloutSettings
 from sapwood.rollout.dealing import Assignment
 from sapwood.rollout.harness import Harness

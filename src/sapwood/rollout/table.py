@@ -11,7 +11,7 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.course import Places

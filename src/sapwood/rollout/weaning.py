@@ -2,7 +2,8 @@
 
 from sapwood.core.env import Action, Move
 from sapwood.core.episode import Episode
-from sapwood.envs.live import EnvPool, Outage
+from sapwood.envs.live import Outage
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_moves
 from sapwood.recipes.layers import Advice
 from sapwood.recipes.settings import Recipe

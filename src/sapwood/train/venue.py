@@ -16,8 +16,8 @@ from sapwood.core.errors import InputError
 from sapwood.core.task import some_of
 from sapwood.envs.catalog import find_env
 from sapwood.envs.layers.stack import Stack
-from sapwood.envs.live import EnvPool
 from sapwood.envs.options import open_endpoint
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.tasksets import load_tasks
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.models import ModelSettings

@@ -8,7 +8,7 @@ from sapwood.core.env import Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.task import Task
 from sapwood.envs.builtin.directory import NAMES
-from sapwood.envs.builtin.qa import ANSWER, QUESTION, as_opening
+from sapwood.envs.questions import ANSWER, QUESTION, as_opening
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings

@@ -1,7 +1,6 @@
 """One question from a file, one reply, and a verifier."""
 
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
 from typing import Literal
 
 from pydantic import PositiveFloat
@@ -11,25 +10,10 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.env import Action, Env, Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
-from sapwood.core.task import Column, Task
+from sapwood.core.task import Task
+from sapwood.envs.questions import ANSWER, answer_of, as_opening, compare, question_columns
 from sapwood.envs.rewards import Rewards
 from sapwood.verifiers.answers import final_answer
-
-QUESTION = Column("question", ("prompt", "problem", "query", "instruction", "input"), identifies=True)
-ANSWER = Column(
-    "answer",
-    (
-        "ground_truth",
-        "reward_model.ground_truth.target",
-        "reward_model.ground_truth",
-        "answers.text",
-        "answers",
-        "solution",
-        "target",
-        "output",
-        "label",
-    ),
-)
 
 
 class QA(Env):
@@ -49,9 +33,9 @@ class QA(Env):
         self.action = Action("")
         self.accepts_cut_replies = isinstance(verifier, Rewards)  # or a cut would escape a penalty on length
         wanted = verifier.columns() if isinstance(verifier, Rewards) else [] if rubric else [ANSWER]
-        answer = replace(ANSWER, required=any(column.name == "answer" for column in wanted))
+        needs_answer = any(column.name == "answer" for column in wanted)
         others = [column for column in wanted if column.name not in ("question", "answer")]
-        self.columns = [QUESTION, answer, Column("reference", required=False), *others]
+        self.columns = [*question_columns(needs_answer=needs_answer), *others]
 
     def reset(self, task: Task, seed: int) -> Opening:
         return as_opening(task)
@@ -64,27 +48,16 @@ class QA(Env):
         if isinstance(self.verifier, Rewards):
             return self.verifier.score(self.verifier.start(self.action, task), self.full_reward)
         if self.judge:
-            question, expected = str(task.data["question"]), self._answer(task)
+            question, expected = str(task.data["question"]), answer_of(task)
             return verifiers.judge(
                 self.judge, self.rubric, task=question, reply=self.action.text, expected=expected
             )
-        return getattr(verifiers, self.verifier)(self.action.text, task.data["answer"])
+        return compare(self.verifier, self.action.text, task)
 
     def reference(self, task: Task) -> Sequence[str] | None:
         """A reward function may want more than the bare answer: give that in the column `reference`."""
-        solution = task.data.get("reference", self._answer(task))
+        solution = task.data.get("reference", answer_of(task))
         return None if solution is None else [str(solution)]
 
     def expected(self, task: Task) -> str | None:
-        return None if (answer := self._answer(task)) is None else final_answer(answer)
-
-    def _answer(self, task: Task) -> str | None:
-        answer = task.data.get("answer")
-        return None if answer in (None, []) else str(answer[0] if isinstance(answer, list) else answer)
-
-
-def as_opening(task: Task) -> Opening:
-    question = task.data["question"]
-    if question == task.data.get("instruction") and task.data.get("input"):  # Alpaca's layout
-        return f"{question}\n\n{task.data['input']}"
-    return question if isinstance(question, list) else str(question)
+        return None if (answer := answer_of(task)) is None else final_answer(answer)

@@ -16,8 +16,8 @@ from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
 from sapwood.core.task import Column, Task
 from sapwood.envs.builtin.directory import CITIES, NAMES
-from sapwood.envs.builtin.qa import ANSWER, QUESTION
 from sapwood.envs.files import read_tasks
+from sapwood.envs.questions import ANSWER, QUESTION
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 

@@ -15,7 +15,7 @@ from sapwood.envs.checks.survey import Survey
 from sapwood.envs.checks.worlds.examination import Depth, Examination, examine
 from sapwood.envs.checks.worlds.findings import add_findings
 from sapwood.envs.duplicates import variety
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import Recipe

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.errors import suggest
-from sapwood.core.task import Column, NamedFile, Split, Task
+from sapwood.core.task import Column, FileRow, NamedFile, Split, Task
 from sapwood.envs.files.arrow import HUB, is_saved_dataset, read_dataset, read_parquet
 from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.rows import Record, bad_file, plain_name
@@ -72,7 +72,8 @@ def _read(source: str, known: set[str]) -> list[Record]:
 
 
 def _plain_row(source: str, record: Record) -> dict[str, Any]:
-    row = {plain_name(name): value for name, value in record.values.items()}
+    row = FileRow({plain_name(name): value for name, value in record.values.items()})
+    row.stored = record.values
     if len(row) < len(record.values):
         twice = Counter(map(plain_name, record.values)).most_common(1)[0][0]
         raise bad_file(source, f"{record.place} has two columns named {twice}. Rename one.")

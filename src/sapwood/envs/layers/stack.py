@@ -19,7 +19,8 @@ from sapwood.envs.layers.fit import misfit
 from sapwood.envs.layers.link import Linked
 from sapwood.envs.layers.rules import Blocking, Failing, Rewording
 from sapwood.envs.layers.start import Setups, Started
-from sapwood.envs.live import EnvPool, Outage, Playable
+from sapwood.envs.live import Outage, Playable
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, Tell, play_reference, reference_of
 from sapwood.envs.tasksets import TaskSet
 from sapwood.recipes.layers import (

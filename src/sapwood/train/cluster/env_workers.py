@@ -8,7 +8,7 @@ from typing import Any
 from sapwood.core.deadlines import excused
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.recipes.settings import EnvSettings, Recipe, RolloutSettings
 from sapwood.train.cluster.crew import Crew, Member, Worker
 

@@ -16,7 +16,8 @@ from sapwood.core.errors import InputError, RunError, suggest
 from sapwood.core.extras import optional
 from sapwood.core.task import Task
 from sapwood.envs.builtin.mcp.connection import Connection, Server, tools_of
-from sapwood.envs.builtin.qa import QA, as_opening
+from sapwood.envs.builtin.qa import QA
+from sapwood.envs.questions import as_opening
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.tools import joined
 from sapwood.recipes.base import KeyEnv, is_plain_url

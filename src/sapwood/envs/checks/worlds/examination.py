@@ -15,7 +15,7 @@ from sapwood.envs.checks.worlds.stage import Stage
 from sapwood.envs.checks.worlds.walks import Walk, walk
 from sapwood.envs.checks.worlds.wandering import wander
 from sapwood.envs.checks.worlds.wording import Requests
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.worlds.invariants import FOREIGN_KEYS, Invariants
 from sapwood.envs.worlds.world import World
 

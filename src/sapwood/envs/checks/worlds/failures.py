@@ -14,7 +14,7 @@ from sapwood.envs.checks.worlds.blame import Blame
 from sapwood.envs.checks.worlds.claims import broken_in
 from sapwood.envs.checks.worlds.examination import Depth, Examination, blame_task, gathered
 from sapwood.envs.checks.worlds.stage import Scene
-from sapwood.envs.live import EnvPool
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.worlds.world import World
 
 MIN_TRIES, MIN_TASKS = 12, 3

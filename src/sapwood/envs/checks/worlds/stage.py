@@ -10,7 +10,8 @@ from sapwood.chat.calls import as_reply
 from sapwood.core.env import ToolCall
 from sapwood.core.episode import Failure, Score
 from sapwood.core.task import Task
-from sapwood.envs.live import EnvPool, Outage
+from sapwood.envs.live import Outage
+from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import as_action
 from sapwood.envs.worlds.diff import Changes, changes
 from sapwood.envs.worlds.images import DbImage
