@@ -60,3 +60,8 @@ class Column:
     identifies: bool = False  # tasks that are nearly the same in this column stay in one split
     is_file: bool = False  # it names a file, from the task file's folder, and is given as a full path
     parse: Callable[[Any], Any] | None = None  # of each value, as the file loads. A ValueError refuses it
+
+    @property
+    def names(self) -> Sequence[str]:
+        """In order of preference. Its own name comes first, unless the aliases give it another place."""
+        return self.aliases if self.name in self.aliases else (self.name, *self.aliases)

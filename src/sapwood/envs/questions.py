@@ -7,7 +7,10 @@ from sapwood.core.env import Opening
 from sapwood.core.episode import Score
 from sapwood.core.task import Column, Task
 
-QUESTION = Column("question", ("prompt", "problem", "query", "instruction", "input"), identifies=True)
+# As in TRL, `prompt` wins: it is the question with its system message or its template.
+QUESTION = Column(
+    "question", ("prompt", "question", "problem", "query", "instruction", "input"), identifies=True
+)
 ANSWER = Column(
     "answer",
     (

@@ -24,7 +24,7 @@ _SCALARS = (str, int, float, type(None))
 def read_tasks(source: str, columns: Sequence[Column], mapping: Mapping[str, str]) -> list[Task]:
     """A task's data has every column, by its name in lower case, and those of `columns` by theirs too."""
     declared = {column.name: column for column in columns}
-    names = {column.name: [plain_name(n) for n in (column.name, *column.aliases)] for column in columns}
+    names = {column.name: [plain_name(name) for name in column.names] for column in columns}
     names |= {ours: [plain_name(theirs)] for ours, theirs in mapping.items()}
     records = _read(source, {name for options in names.values() for name in options} | {*_IDS, "split"})
     if not records:
