@@ -60,6 +60,7 @@ class Column:
     identifies: bool = False  # tasks that are nearly the same in this column stay in one split
     is_file: bool = False  # it names a file, from the task file's folder, and is given as a full path
     parse: Callable[[Any], Any] | None = None  # of each value, as the file loads. A ValueError refuses it
+    may_be_empty: bool = False  # the file must have it, if it is required, but not every task
 
     @property
     def names(self) -> Sequence[str]:

@@ -27,7 +27,7 @@ ANSWER = Column(
 )
 
 
-def question_columns(*, needs_answer: bool) -> list[Column]:
+def question_columns(*, needs_answer: bool, verifier: str = "exact") -> list[Column]:
     return [QUESTION, replace(ANSWER, required=needs_answer), Column("reference", required=False)]
 
 

@@ -81,7 +81,8 @@ class TaskSet:
                 )
 
 
-def load_tasks(source: EnvSource) -> TaskSet:
+def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
+    """`version` is the recipe's `tasks_version`."""
     settings = source.settings
     try:
         env = source()

@@ -35,6 +35,13 @@ def load_recipe(
     return _recipe_of(read_recipe(source), source, overrides, defaults)
 
 
+def with_stored_tasks(recipe: Recipe, stored: Path) -> Recipe:
+    """A run goes on with its tasks read and split as at its start. `stored` is its recipe, if it has one."""
+    if not stored.is_file():
+        return recipe
+    return recipe.model_copy(update={"tasks_version": load_recipe(stored).tasks_version})
+
+
 def amended(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     """With `changes` by dotted key, checked as those of a file are."""
     return _recipe_of(recipe.model_dump(mode="json"), _CHANGED, changes, None)

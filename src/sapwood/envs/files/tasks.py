@@ -46,7 +46,7 @@ def read_tasks(source: str, columns: Sequence[Column], mapping: Mapping[str, str
         for record, row in zip(records, rows, strict=True):
             if not _is_empty(value := _at(row, found)):
                 row[name] = _parsed(source, record, declared[name], value) if name in declared else value
-            elif required:
+            elif required and not declared[name].may_be_empty:
                 raise bad_file(source, f"{record.place} has no {found}. Fill it in, or remove that task.")
             else:
                 row.pop(name, None)
