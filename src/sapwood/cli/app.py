@@ -12,6 +12,7 @@ from sapwood.cli.outcome import Outcome, run
 from sapwood.cli.progress import Progress
 from sapwood.cli.text import say
 from sapwood.core.errors import InputError
+from sapwood.core.redaction import redact_streams
 from sapwood.recipes.files import parse_assignment
 
 app = typer.Typer(
@@ -257,6 +258,7 @@ def list_command(as_json: AsJson = False) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a character that a model wrote
         sys.stdout.reconfigure(errors="backslashreplace")
+    redact_streams()
     app(prog_name="sapwood")
 
 

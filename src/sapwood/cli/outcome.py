@@ -12,6 +12,8 @@ import typer
 
 from sapwood.cli.progress import Progress
 from sapwood.core.errors import InputError, SapwoodError
+from sapwood.core.redaction import redact_values
+from sapwood.core.termination import Terminated, stopping_on_sigterm
 from sapwood.core.text import printable
 
 
@@ -24,14 +26,20 @@ class Outcome:
 
 def run(work: Callable[[Progress], Outcome], as_json: bool, if_interrupted: str = "") -> None:
     try:
-        with _stdout_to_stderr() if as_json else contextlib.nullcontext(), Progress() as progress:
+        with (
+            stopping_on_sigterm(),
+            _stdout_to_stderr() if as_json else contextlib.nullcontext(),
+            Progress() as progress,
+        ):
             outcome = work(progress)
     except SapwoodError as error:
         outcome = _failed(str(error), 2 if isinstance(error, InputError) else 1, part=error.part)
+    except Terminated:
+        outcome = _failed(f"Stopped by SIGTERM. {if_interrupted}".strip(), 143)
     except KeyboardInterrupt:
         outcome = _failed(f"Interrupted. {if_interrupted}".strip(), 130)
     if as_json:
-        print(json.dumps(outcome.data))
+        print(json.dumps(redact_values(outcome.data)))
     else:
         outcome.show()
     raise typer.Exit(outcome.code)

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from sapwood.core.redaction import redact_error
+
 Part = Literal["tasks", "harness", "verifier", "state", "configuration", "algorithm", "model"]
 
 
@@ -11,7 +13,7 @@ class SapwoodError(Exception):
     """A failure whose message names the cause and the mend."""
 
     def __init__(self, message: str, part: Part = "configuration") -> None:
-        super().__init__(message)
+        super().__init__(redact_error(message))
         self.part = part
 
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sapwood.core.errors import Part
+from sapwood.core.redaction import redact_error
 
 Severity = Literal["critical", "warning", "info"]
 
@@ -16,6 +17,9 @@ class Example:
     task: str
     reward: float | None
     excerpt: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "excerpt", redact_error(self.excerpt))
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,7 @@ class Finding:
     examples: tuple[Example, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # the fix, in the framework's own names
     caused_by: str | None = None  # the id of another finding
+
+    def __post_init__(self) -> None:
+        # It may quote an error from a log that another program wrote.
+        object.__setattr__(self, "evidence", redact_error(self.evidence))

@@ -12,11 +12,11 @@ from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.recipes.evolve import BenchSettings
+from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.archive import Candidate, Worked
 from sapwood.runs.lessons import Lesson
-from sapwood.runs.secrets import without_secrets
 
 Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
 AskModel = Callable[[Sequence[Sequence[Message]]], list[str]]

@@ -1,6 +1,7 @@
 """Recipe files and `KEY=VALUE` flags, read into plain values."""
 
 import codecs
+import io
 import json
 import re
 import tomllib
@@ -37,9 +38,10 @@ def read_recipe(source: str | Path) -> dict[str, Any]:
         )
     text = _read_text(path)
     try:
-        values = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+        # From a stream, PyYAML does not quote the faulty line, which may hold a secret.
+        values = tomllib.loads(text) if suffix == ".toml" else yaml.load(io.StringIO(text), _Loader)
     except (ValueError, yaml.YAMLError) as error:
-        problem = " ".join(str(error).split())
+        problem = " ".join(str(error).replace('in "<file>", ', "at ").split())
         raise InputError(f"{path} is not valid {suffix[1:].upper()}: {problem}. Mend that line.") from None
     except RecursionError:
         raise _too_large(path) from None

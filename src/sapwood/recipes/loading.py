@@ -14,6 +14,7 @@ from sapwood.recipes.base import Settings
 from sapwood.recipes.explaining import explain
 from sapwood.recipes.files import builtin_names, read_recipe
 from sapwood.recipes.paths import anchor_paths
+from sapwood.recipes.secrets import remember_secrets
 from sapwood.recipes.settings import FORMAT, Recipe
 from sapwood.recipes.stages import staged, stages_of
 from sapwood.recipes.switching import forget_other_algorithm
@@ -74,6 +75,7 @@ def _recipe_of(
         raise InputError(f"{source} has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
     with _explaining(str(source), values):
         recipe = Recipe.model_validate(values).resolved()
+    remember_secrets(recipe)
     for index, stage in enumerate(recipe.stages):
         with _explaining(f"{source}, stages.{index}", values):
             staged(recipe, stage)

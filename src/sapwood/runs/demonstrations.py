@@ -7,6 +7,7 @@ from sapwood.chat.calls import CallFormat
 from sapwood.chat.openai_format import openai_messages
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
+from sapwood.core.redaction import redact_values
 
 FORMAT = 1
 
@@ -27,4 +28,5 @@ def _line(episode: Episode, calls: CallFormat | None) -> str:
     for reply, weight in zip((one for one in converted if one["role"] == "assistant"), weights, strict=True):
         reply["weight"] = weight
     source = {"format": FORMAT, "env": episode.env, "task": episode.task.id, "split": episode.task.split}
-    return json.dumps(source | {"messages": converted, "tools": calls.schemas() if calls else []}) + "\n"
+    fields = source | {"messages": converted, "tools": calls.schemas() if calls else []}
+    return json.dumps(redact_values(fields)) + "\n"

@@ -14,7 +14,9 @@ from pydantic import TypeAdapter
 
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.errors import InputError
+from sapwood.core.termination import stopping_on_sigterm
 from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.evaluations import EvalReport
@@ -30,7 +32,6 @@ from sapwood.runs.records import (
     read_versioned,
     to_json,
 )
-from sapwood.runs.secrets import without_secrets
 
 _LOCK = ".lock"
 _KEPT = "kept"
@@ -76,7 +77,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the claim if the process is killed."""
+        """Be the folder's only writer, and save on SIGTERM. The system frees the claim after a kill."""
         lock = filelock.FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -90,7 +91,8 @@ class RunFolder:
                 f"Cannot write in {self.path}: {error.strerror}. Choose another --out."
             ) from None
         try:
-            yield
+            with stopping_on_sigterm():
+                yield
         finally:
             lock.release()
             if self.is_free:  # the run never began

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.errors import InputError
+from sapwood.core.redaction import may_hold_secret, redact_error, redact_values
 from sapwood.runs.evaluations import Evaluation
 
 FORMAT = 1
@@ -89,7 +90,10 @@ def read_versioned(kind: type[Record], path: Path, known: int, mend: str) -> Rec
 
 
 def to_json(record: Any) -> str:
-    return TypeAdapter(type(record)).dump_json(record, indent=2).decode() + "\n"
+    text = TypeAdapter(type(record)).dump_json(record, indent=2).decode()
+    if may_hold_secret(text):
+        text = json.dumps(redact_values(json.loads(text)), indent=2, ensure_ascii=False)
+    return text + "\n"
 
 
 def episode_lines(episodes: Iterable[Episode], credited: Iterable[Credited] = ()) -> Iterator[str]:
@@ -98,12 +102,35 @@ def episode_lines(episodes: Iterable[Episode], credited: Iterable[Credited] = ()
         # Through `json`, which escapes the stray surrogates that real tool output can hold.
         fields = _EPISODE.dump_python(episode, warnings=False)
         fields |= {"reward": episode.reward, "advantages": _of_players(episode, advantages)}
-        yield json.dumps(fields, separators=(",", ":"), default=_plain) + "\n"
+        _redact_failures(fields)
+        line = _as_line(fields)
+        yield _as_line(_episode_without_secrets(json.loads(line))) if may_hold_secret(line) else line
 
 
 def read_episodes(path: Path) -> list[Episode]:
     with path.open(encoding="utf-8") as lines:
         return [_EPISODE.validate_python(json.loads(line)) for line in lines]
+
+
+def _as_line(fields: Mapping[str, Any]) -> str:
+    return json.dumps(fields, separators=(",", ":"), default=_plain) + "\n"
+
+
+def _redact_failures(fields: dict[str, Any]) -> None:
+    for failure in filter(None, [fields["failure"], *fields["retried"]]):
+        for name in ("summary", "traceback"):
+            failure[name] = redact_error(failure[name])
+
+
+def _episode_without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
+    """If the model saw or wrote a secret, its token ids spell it. Only their number is kept then."""
+    hidden = redact_values(fields)
+    if hidden["turns"] != fields["turns"]:
+        for turn in hidden["turns"]:
+            turn["added_ids"] = [0] * len(turn["added_ids"])
+            turn["reply_ids"] = [0] * len(turn["reply_ids"])
+            turn["allowed_ids"] = []
+    return hidden
 
 
 def _of_players(episode: Episode, advantages: Mapping[str, list[float]]) -> Sequence[float | None] | None:

@@ -1,48 +1,70 @@
-"""Secrets never reach a run folder."""
+"""A stored recipe lacks its secrets. They must be given again to run it, and may have changed."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from sapwood.core.errors import InputError
-from sapwood.recipes.settings import EnvSettings, Recipe
-
-HIDDEN = "<hidden>"
-_SECRET = re.compile(
-    r"(^|_)(api_?key|access_key|private_key|secret|secret_key|password|token|credentials?)$", re.I
-)
+from sapwood.core.redaction import HIDDEN
+from sapwood.recipes.secrets import HIDDEN_IN_TEXT, TABLES_OF_OPTIONS, option_without_secrets
+from sapwood.recipes.settings import Recipe
 
 
-def without_secrets(recipe: Recipe) -> Recipe:
-    """The recipe as it may be stored."""
-    ood = recipe.eval.ood and env_without_secrets(recipe.eval.ood)
-    changes = {"env": env_without_secrets(recipe.env), "eval": recipe.eval.model_copy(update={"ood": ood})}
-    return recipe.model_copy(update=changes)
-
-
-def env_without_secrets(env: EnvSettings) -> EnvSettings:
-    """With the options hidden that are named like secrets."""
-    mix = {label: env_without_secrets(member) for label, member in env.mix.items()}
-    return env.model_copy(
-        update={name: _hide(name, value) for name, value in env.options.items()} | {"mix": mix}
-    )
-
-
-def refuse_hidden(env: EnvSettings) -> None:
-    """A stored recipe can be run again, but not with the mark in place of a secret."""
-    for name, value in env.options.items():
-        if repr(HIDDEN) in repr(value):
-            raise InputError(f"env.{name} was hidden when this recipe was stored. Pass --set env.{name}=...")
+def refuse_hidden(recipe: Recipe) -> None:
+    """Names every key to give again."""
+    values = recipe.model_dump(mode="json")
+    keys = [key for name, value in values.items() for key in _hidden_keys(name, value)]
+    if keys:
+        flags = " ".join(f"--set {key}=..." for key in keys)
+        verb = "was" if len(keys) == 1 else "were"
+        raise InputError(f"{', '.join(keys)} {verb} hidden when this recipe was stored. Pass {flags}")
 
 
 def refuse_secrets(options: Mapping[str, object]) -> None:
     """Those of a variant are stored as they are."""
-    if names := [name for name, value in options.items() if _hide(name, value) != value]:
+    if names := [name for name, value in options.items() if option_without_secrets(name, value) != value]:
         raise InputError(f"{names[0]} looks like a secret, which a variant cannot change. Set it in [env].")
 
 
-def _hide(name: str, value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _hide(key, inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_hide(name, inner) for inner in value]
-    return HIDDEN if _SECRET.search(name.replace("-", "_")) else value
+def same_but_for_secrets(stored: Any, given: Any) -> bool:
+    """Of two values without their secrets. One may hide more, as the rules or the environment differ."""
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return stored.keys() == given.keys() and all(
+            same_but_for_secrets(stored[k], given[k]) for k in stored
+        )
+    if isinstance(stored, list) and isinstance(given, list):
+        return len(stored) == len(given) and all(map(same_but_for_secrets, stored, given))
+    return stored == given or _fits(stored, given) or _fits(given, stored)
+
+
+def _fits(hidden: Any, value: Any) -> bool:
+    if hidden == HIDDEN:
+        return True
+    if not (isinstance(hidden, str) and isinstance(value, str)):
+        return False
+    first, *parts = hidden.replace(HIDDEN_IN_TEXT, HIDDEN).split(HIDDEN)
+    if not (parts and value.startswith(first) and value.endswith(parts[-1])):
+        return False
+    rest = value[len(first) : len(value) - len(parts[-1])]
+    for part in parts[:-1]:
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return True
+
+
+def _hidden_keys(key: str, value: Any) -> Iterator[str]:
+    """The innermost that `--set` can name."""
+    if isinstance(value, dict) and not any("." in name or "=" in name for name in value):
+        for name, inner in value.items():
+            yield from _hidden_keys(f"{key}.{name}", inner)
+    elif key in ("layers", "stages"):
+        for index, inner in enumerate(value):
+            yield from _hidden_keys(f"{key}.{index}", inner)
+    elif HIDDEN_IN_TEXT in str(value) or (HIDDEN in str(value) and _is_an_option(key)):
+        yield key
+
+
+def _is_an_option(key: str) -> bool:
+    parts = key.split(".")
+    is_of_an_env = key.startswith(("env.", "eval.ood.")) and "patches" not in parts
+    return is_of_an_env or any(part in TABLES_OF_OPTIONS for part in parts)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional, require
+from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import ExportSettings, Recipe
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 

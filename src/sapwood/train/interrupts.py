@@ -1,42 +1,64 @@
 import contextlib
 import logging
 import signal
-import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from sapwood.core.termination import stopping_handlers
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Interrupts:
-    """Lets Ctrl-C wait while the weights are changing, so that there is always a whole step to save."""
+    """Lets Ctrl-C and SIGTERM wait while the weights are changing, so that there is a whole step to save."""
 
     def __init__(self) -> None:
         self.torn = False  # whether a step was abandoned halfway
+        self._pending: int | None = None  # the signal that waits
+        self._is_skippable = False
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        pressed = False
-
-        def note(*_: Any) -> None:
-            nonlocal pressed
-            if pressed:
-                raise KeyboardInterrupt
-            pressed = True
-            log.warning("Stopping after this step. Press Ctrl-C again to stop without a checkpoint.")
-
-        ours = (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        )
-        if ours:
-            signal.signal(signal.SIGINT, note)
+        handlers = stopping_handlers()
+        self._pending = None
+        for number in handlers:
+            signal.signal(number, self._note)
         self.torn = True
         try:
             yield
             self.torn = False
         finally:
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
-        if pressed:
-            raise KeyboardInterrupt
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        if self._pending:
+            handlers[self._pending](self._pending, None)
+
+    def unless_stopping(self, work: Callable[[], T]) -> T | None:
+        """Within `deferred`, for long work that the step can do without. A scheduler will not wait for it."""
+        try:
+            self._is_skippable = True
+            return None if self._pending else work()
+        except _Skipped:
+            return None
+        finally:
+            self._is_skippable = False
+
+    def _note(self, number: int, _: Any) -> None:
+        if self._pending:
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            return  # a scheduler that has run out of patience sends SIGKILL
+        self._pending = number
+        if number == signal.SIGINT:
+            log.warning("Stopping after this step. Press Ctrl-C again to stop without a checkpoint.")
+        else:
+            log.warning("Got SIGTERM. Stopping after this step.")
+        if self._is_skippable:
+            self._is_skippable = False
+            raise _Skipped
+
+
+class _Skipped(KeyboardInterrupt):
+    pass

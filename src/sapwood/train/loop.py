@@ -114,7 +114,9 @@ def _take_steps(
             trainer = itinerary.trainer_for(step)
         batch = trainer.sample(step)
         with interrupts.deferred():
-            metrics = step_metrics(batch, lesson := trainer.learn(batch)) | evaluator.track(step)
+            lesson = trainer.learn(batch)
+            metrics = step_metrics(batch, lesson)
+            metrics |= interrupts.unless_stopping(lambda: evaluator.track(step)) or {}
             folder.log_step(step, venue.with_answers(batch.episodes), lesson.credited, metrics)
             done = done if lesson.lost else step
             if step % recipe.checkpoint.every == 0 or step == recipe.steps:
@@ -132,5 +134,6 @@ def _take_steps(
             raise NothingScored(batch.episodes, "of the last step")
     except (KeyboardInterrupt, RunError):
         if not interrupts.torn:
-            checkpoint()
+            with interrupts.deferred():
+                checkpoint()
         raise

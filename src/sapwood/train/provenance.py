@@ -6,8 +6,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from sapwood.core.digest import digest
+from sapwood.recipes.secrets import without_secrets
 from sapwood.runs.records import Parts, RunAttempt
-from sapwood.runs.secrets import env_without_secrets, without_secrets
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.venue import Venue
 
@@ -53,7 +53,7 @@ def state_digest(venue: Venue) -> str:
         [
             (
                 source.code_digest(),
-                env_without_secrets(source.settings).options,
+                without_secrets(source.settings).options,
                 *(patch.written() for patch in source.settings.patches),
             )
             for source in sources

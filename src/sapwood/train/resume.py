@@ -5,11 +5,12 @@ from collections.abc import Set
 
 from sapwood.core.errors import InputError
 from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Parts
-from sapwood.runs.secrets import without_secrets
+from sapwood.runs.secrets import same_but_for_secrets
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ MAY_CHANGE = frozenset(
         "checkpoint.keep",
         "doctor.live",
         "doctor.stop_after",
+        "env.full_reward",
+        "env.success",
         "eval.against",
         "eval.demonstrations",
         "eval.every",
@@ -91,9 +94,9 @@ def run_otherwise(folder: RunFolder, difference: str, command: str) -> InputErro
 
 
 def first_difference(stored: Recipe, recipe: Recipe, but: Set[str]) -> str | None:
-    was, now = stored.flat(), without_secrets(recipe).flat()
+    was, now = without_secrets(stored).flat(), without_secrets(recipe).flat()
     for key in sorted((was.keys() | now.keys()) - but):
-        if was.get(key) != now.get(key) and not key.startswith(PLACEMENT):
+        if not (key.startswith(PLACEMENT) or same_but_for_secrets(was.get(key), now.get(key))):
             return f"{key}={was.get(key)}, not {now.get(key)}"
     return None
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.loading import load_recipe, with_stored_tasks
 from sapwood.recipes.placement import ClusterSettings
+from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runs.secrets import without_secrets
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.helpers import helper_models
 from sapwood.train.memory import Memory, estimate
@@ -46,6 +46,7 @@ def train_loaded(
     outside: Outside | None = None,
 ) -> Summary:
     folder = RunFolder.named(out, name, resume=resume)
+    settings = with_stored_tasks(settings, folder.recipe)
     check_folder(folder, settings, resume=resume)
     with folder.claimed():
         check_folder(folder, settings, resume=resume)  # another process may have had it until now

@@ -181,6 +181,7 @@ class Venue:
 
 @contextlib.contextmanager
 def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
+    refuse_hidden(recipe)
     if not recipe.env.members and (needs_env or recipe.model.name == TINY):
         user = "Only `sapwood serve` runs without one" if needs_env else "model.name=tiny is made from one"
         raise InputError(f"The recipe has no environment. {user}. Set env.name.")
@@ -218,7 +219,6 @@ def without_examples(recipe: Recipe) -> Recipe:
 def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     arenas = []
     for label, settings in members.items():
-        refuse_hidden(settings)
         source = find_env(settings, local_helper if recipe.has_envs_in_process else None)
         tasks = load_tasks(source)
         if not recipe.has_envs_in_process:

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 
+from sapwood.core.termination import outlive_sigterm
 from sapwood.learn.ranks.group import Meeting, joined, take_gpu
 from sapwood.learn.ranks.shard import Shard
 
@@ -22,6 +23,7 @@ def follow(meeting: Meeting, rank: int) -> None:
 
 
 if __name__ == "__main__":
+    outlive_sigterm()  # to help with the checkpoint
     os.dup2(2, 1)
     meeting, rank = pickle.load(sys.stdin.buffer)
     take_gpu(rank)

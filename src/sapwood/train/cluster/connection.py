@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
+from sapwood.core.termination import keeping_sigterm
 from sapwood.recipes.placement import ClusterSettings
 
 REACH_SECONDS = 5.0
@@ -27,7 +28,8 @@ def connected(settings: ClusterSettings) -> Iterator[None]:
     store = {"object_store_memory": int(settings.object_store_gb * 1e9)} if settings.object_store_gb else {}
     place = {"address": settings.address} if settings.address else {"address": "local", **store}
     try:
-        ray.init(**place, include_dashboard=False, logging_level=logging.ERROR)
+        with keeping_sigterm():
+            ray.init(**place, include_dashboard=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"Ray did not start: {error!s:.300}. Check [cluster].") from None
     try:

@@ -1,0 +1,215 @@
+"""Taking secrets out of text, before it is stored or shown.
+
+The secrets that are known are those of every recipe that this process has loaded, and of its environment.
+"""
+
+import base64
+import contextlib
+import functools
+import html
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TextIO
+from urllib.parse import unquote
+
+from sapwood.core.secrets import (
+    Found,
+    is_distinctive,
+    is_placeholder,
+    is_secret,
+    looks_like_a_key,
+    looks_random,
+    secrets_in,
+    unmistakable_in,
+    without_scheme,
+)
+
+HIDDEN = "<hidden>"
+SHORTEST_SECRET = 4  # a shorter one cannot be told from the text around it
+_FRAGMENT = re.compile(r"[\w-]{10,}")
+_ESCAPES = {"\n": "n", "\r": "r", "\t": "t"}
+
+# Replaced whole and never changed in place, as other threads read them.
+_given: frozenset[str] = frozenset()
+_named_variables: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class _Secret:
+    text: str
+    anchor: str  # a part that no escaping changes, for a quick search
+    anywhere: re.Pattern[str]
+    in_errors: re.Pattern[str]
+
+
+def remember(secrets: Iterable[str], variables: Iterable[str] = ()) -> None:
+    """From now on hide these, and the values of these environment variables."""
+    global _given, _named_variables
+    _given = _given.union(secrets)
+    _named_variables = _named_variables.union(variables)
+
+
+def remembered() -> frozenset[str]:
+    """For a worker process to `remember`."""
+    return _given.union(os.environ.get(name, "") for name in _named_variables)
+
+
+def values_in(text: str, places: Iterable[Found]) -> Iterator[str]:
+    """The secrets at these places. A password also travels with its user, in HTTP's basic authentication."""
+    for start, end, user in places:
+        yield text[start:end]
+        if user:
+            yield _base64(unquote(f"{user}:{text[start:end]}"))
+
+
+def redact(text: str, mark: str = HIDDEN) -> str:
+    """For any text. Only known secrets are hidden, and none that is a plain word or a short number."""
+    return _redact(text, _known(), mark)
+
+
+def redact_error(text: str) -> str:
+    """For errors and logs. It also hides plain words, cut pieces, and all that looks like a secret."""
+    known = _known()
+    for secret in known:
+        if secret.anchor in text:
+            text = secret.in_errors.sub(HIDDEN, text)
+    text = without(text, secrets_in(text))
+
+    def if_cut_off(match: re.Match[str]) -> str:
+        is_piece = any(match[0] in secret.text for secret in known) and looks_like_a_key(match[0])
+        return HIDDEN if is_piece else match[0]
+
+    return _FRAGMENT.sub(if_cut_off, text)
+
+
+def redact_values(value: Any) -> Any:
+    """`redact` for every text in JSON-like values."""
+    return _each_text(value, functools.partial(_redact, known=_known()))
+
+
+def may_hold_secret(text: str) -> bool:
+    """A quick test, which also works on text that has been escaped, as in JSON."""
+    return any(secret.anchor in text and secret.anywhere.search(text) for secret in _known())
+
+
+def without(text: str, places: Iterable[Found], mark: str = HIDDEN) -> str:
+    parts, position = list[str](), 0
+    for start, end, _ in sorted(places):
+        if start >= position:
+            parts += [text[position:start], mark]
+        position = max(position, end)
+    return "".join([*parts, text[position:]])
+
+
+def redact_streams() -> None:
+    """For a process of Sapwood's own: also cover what users' code and libraries print, and tracebacks."""
+    sys.stdout = _Redacting(sys.stdout, redact)
+    sys.stderr = _Redacting(sys.stderr, redact_error)
+
+
+class _Redacting:
+    def __init__(self, stream: TextIO | Any, clean: Callable[[str], str]) -> None:
+        self._stream, self._clean = stream, clean
+
+    def write(self, text: str) -> int:
+        # Libraries write bytes to find out whether a stream is binary, and must get its own TypeError.
+        self._stream.write(self._clean(text) if isinstance(text, str) else text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _redact(text: str, known: Iterable[_Secret], mark: str = HIDDEN) -> str:
+    for secret in known:
+        if secret.anchor in text:
+            text = secret.anywhere.sub(mark, text)
+    return text
+
+
+def _each_text(value: Any, clean: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {_each_text(key, clean): _each_text(inner, clean) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(inner, clean) for inner in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+def _known() -> tuple[_Secret, ...]:
+    """The environment is read each time, as users' code may load a .env file at any moment."""
+    return _secrets_of(_given, _named_variables, tuple(os.environ.items()))
+
+
+@functools.lru_cache(maxsize=1)
+def _secrets_of(
+    given: frozenset[str], named: frozenset[str], environment: tuple[tuple[str, str], ...]
+) -> tuple[_Secret, ...]:
+    values = set(given)
+    for name, value in environment:
+        is_suspect = is_secret(name, value) or looks_random(value)
+        if name in named or (is_suspect and not _is_path(value)):
+            values.add(value)
+        elif "://" in value or "=" in value:
+            values.update(values_in(value, secrets_in(value)))
+        else:
+            values.update(values_in(value, unmistakable_in(value)))
+    forms = {form for value in values for form in _forms_of(value)}
+    # The longest go first, as one may hold another.
+    return tuple(_compiled(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
+
+
+def _is_path(value: str) -> bool:
+    """As is that of PWD. Unlike `Path.exists`, this takes a name of any length."""
+    return os.access(value, os.F_OK)
+
+
+def _forms_of(value: str) -> list[str]:
+    forms = [secret := without_scheme(value), unquote(secret)]
+    if is_distinctive(secret):
+        forms.append(_base64(secret))
+    if value.lower().startswith("basic "):
+        with contextlib.suppress(ValueError):
+            forms.append(base64.b64decode(secret).decode().partition(":")[2])
+    return [form for form in forms if len(form) >= SHORTEST_SECRET and not is_placeholder(form)]
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode(errors="replace")).decode().rstrip("=")
+
+
+@functools.cache
+def _compiled(secret: str) -> _Secret:
+    anchor = max(re.findall(r"[A-Za-z0-9]*", secret), key=len)
+    spelt = "".join(map(_spellings, secret))
+    if is_distinctive(secret):
+        return _Secret(secret, anchor, re.compile(spelt), re.compile(spelt))
+    as_password = re.compile(rf"(?<=:){spelt}(?=@)|(?<=[Pp]assword=){spelt}\b")
+    return _Secret(secret, anchor, as_password, re.compile(rf"(?<![^\W_]){spelt}(?![^\W_])"))
+
+
+def _spellings(character: str) -> str:
+    """A pattern for it as it is, and as JSON, `repr`, a URL, HTML or a shell write it, also twice over."""
+    if character.isascii() and character.isalnum():
+        return character
+    data = character.encode(errors="replace")
+    units = character.encode("utf-16-be", "replace").hex(" ", 2).split()
+    escaped = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in data),
+        "".join(rf"\\{{1,8}}u{unit}" for unit in units),
+        "".join(rf"\\{{1,8}}x{byte:02x}" for byte in data),
+        f"&#(?:{ord(character)}|x{ord(character):x});",
+        re.escape(html.escape(character)),
+    ]
+    if character in _ESCAPES:
+        escaped.append(rf"\\{{1,8}}{_ESCAPES[character]}")
+    if character == " ":
+        escaped.append(r"\+")
+    if character == "'":
+        escaped.append("'\"'\"'")
+    return rf"(?i:{'|'.join(escaped)}|\\{{0,8}}{re.escape(character)})"
