@@ -1,5 +1,6 @@
 """Each misbehaving program stops by itself in the end, and the test asserts that a limit came first."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -159,3 +160,41 @@ def test_a_container_is_asked_for_every_limit_and_no_mount(engine, monkeypatch):
     options = {part.partition("=")[0] for part in argv[: argv.index("--")]}
     assert options >= {"--read-only", "--pids-limit", "--memory", "--tmpfs", "--user", "--cap-drop", "--rm"}
     assert "--network=none" in argv and not options & {"-v", "--volume", "--mount", "--privileged"}
+
+
+@pytest.fixture
+def podman(tmp_path, monkeypatch):
+    """A stand-in that isolates nothing, and builds the environment as Podman does: proxies, then --env."""
+    (program := tmp_path / "podman").write_text(
+        f"""#!{sys.executable}
+import os, sys
+variables = {{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}}
+variables |= {{"FROM_IMAGE": "kept"}}
+variables |= dict(part[6:].split("=", 1) for part in sys.argv if part.startswith("--env="))
+guest = sys.argv[sys.argv.index("--") + 2 :]
+os.execve(sys.executable, [sys.executable, *guest], variables)
+"""
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+
+def variables_in(backend, folder):
+    command = backends.launch(SandboxSettings(backend=backend), backends.Layout(), str(folder))
+    show = ["run", [["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"], "", 20]]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command.argv, env=command.environment, cwd=folder, **pipes) as guest:
+        print(json.dumps(show), file=guest.stdin, flush=True)
+        guest.stdout.readline()
+        return json.loads(json.loads(guest.stdout.readline())["output"])
+
+
+@pytest.mark.parametrize("backend", ["auto", "podman", "unisolated"])
+def test_code_gets_one_thread_and_no_proxy(backend, podman, tmp_path, monkeypatch):
+    for name in ("HTTPS_PROXY", "http_proxy", "Socks_Proxy"):
+        monkeypatch.setenv(name, "http://me:hunter2@127.0.0.1:1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    variables = variables_in(backend, tmp_path)
+    assert [variables[f"{name}_NUM_THREADS"] for name in ("OMP", "OPENBLAS", "MKL")] == ["1"] * 3
+    assert not [name for name in variables if "proxy" in name.lower()]
+    assert backend != "podman" or variables["FROM_IMAGE"] == "kept"

@@ -31,6 +31,17 @@ _INSTALLED = [
     "python-wheels",
 ]  # the last two hold pip's wheels
 _SPARE_USERS = (40_000, 60_000)
+# These libraries start a thread for each core, and on a large machine the stacks alone exceed the limits.
+_ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "NUMEXPR_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+}
+# Podman copies these in from our environment, and Docker from its configuration. They may hold a password.
+_PROXIES = ["all_proxy", "ftp_proxy", "http_proxy", "https_proxy", "no_proxy"]
 _INSTALL = (
     "On Linux, install bubblewrap: `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. "
     "On macOS or Windows, install Docker or Podman. To run the model's code with all your own rights "
@@ -63,7 +74,7 @@ class Layout:
 @dataclass(frozen=True)
 class Launch:
     argv: list[str]
-    environment: dict[str, str] | None  # None is ours, which a container engine needs and does not pass on
+    environment: dict[str, str] | None  # None is ours, which a container engine needs
 
 
 def choose_backend(settings: SandboxSettings) -> str:
@@ -88,7 +99,7 @@ def launch(settings: SandboxSettings, layout: Layout, folder: str) -> Launch:
     source = (resources.files("sapwood.sandbox") / "guest.py").read_text(encoding="utf-8")
     guest = ["-I", "-S", "-c", source, json.dumps(limits)]
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
-    variables = {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+    variables = {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"} | _ONE_THREAD
     if settings.our_packages:
         variables["PYTHONPATH"] = sysconfig.get_path("purelib") if backend == "unisolated" else _OUR_PACKAGES
     if layout.toolchain:
@@ -160,4 +171,8 @@ def _container(
     argv += [f"--pids-limit={processes}", f"--memory={memory}m", f"--memory-swap={memory}m"]
     for folder in dict.fromkeys([HOME, "/tmp", *layout.folders]):
         argv += [f"--tmpfs={folder}:rw,exec,mode=1777,size={settings.disk_mb}m"]
-    return [*argv, f"--workdir={HOME}", f"--env=HOME={HOME}", "--entrypoint=python3", "--", settings.image]
+    variables = {"HOME": HOME} | _ONE_THREAD
+    # An empty value overrides the engine's own. Podman's --http-proxy=false is missing in its remote client.
+    variables |= dict.fromkeys([*_PROXIES, *map(str.upper, _PROXIES)], "")
+    argv += [f"--env={name}={value}" for name, value in variables.items()]
+    return [*argv, f"--workdir={HOME}", "--entrypoint=python3", "--", settings.image]

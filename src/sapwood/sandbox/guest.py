@@ -171,6 +171,9 @@ def main(limits: dict[str, Any]) -> None:
         os.setuid(user)
     if sys.platform == "linux":  # so that no command can read our memory or write to our pipes
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):  # a container engine adds these, and there is no network
+            del os.environ[name]
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     guest = Guest(limits)
     print(json.dumps({"isolated": guest.isolated}), flush=True)
