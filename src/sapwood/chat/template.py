@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
+from sapwood.chat.controls import BREAK, Controls
 from sapwood.chat.images import ImageMarks, tokenizer_of
+from sapwood.chat.reasoning import CLOSE, OPEN
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 
-# A Unicode noncharacter, set inside a control token's spelling so that the spelling stays text.
-_BREAK = "\ufdd0"
 _STAND_IN = "\ufdd1reply\ufdd1"
 _CUT_MARKER = "\n[... {} tokens cut ...]\n"
 _REMEMBERED = 256  # the episodes of a group say and see much the same
@@ -46,14 +46,7 @@ class ChatTemplate:
         else:
             adds_bos = tokenizer.encode("Hello")[0] == tokenizer.bos_token_id
             self.source = "{{ bos_token }}" * adds_bos + PLAIN_TEMPLATE
-        controls = {
-            index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special
-        }
-        spellings = sorted((text for text in controls.values() if len(text) > 1), key=len, reverse=True)
-        self._control = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
-        self._broken_control = re.compile(
-            "(" + ("|".join(re.escape(text[0] + _BREAK + text[1:]) for text in spellings) or "(?!)") + ")"
-        )
+        self._controls = Controls(tokenizer, self.source)
         self._anchor: str = tokenizer.eos_token or ""
         self._takes_system = self._shows_system_messages()
         self._check_options(options or {}, tools)
@@ -61,7 +54,9 @@ class ChatTemplate:
         # Many models end a turn with a token that their generation settings do not list.
         greeting = [Message.of("user", "Hello")]
         terminator = self.encode(self.text_after_reply(greeting, greeting).lstrip())[:1]
-        self.end_of_turn: int = next(iter(set(terminator) & set(controls)), tokenizer.eos_token_id)
+        self.end_of_turn: int = next(
+            iter(set(terminator) & self._controls.special_ids), tokenizer.eos_token_id
+        )
         self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
         # Some templates end the prompt at "Assistant:", and write the space after it with the reply.
         before = self.render([*greeting, Message.of("assistant", _STAND_IN), *greeting]).partition(_STAND_IN)[
@@ -95,7 +90,8 @@ class ChatTemplate:
 
     def encode_reply(self, text: str) -> list[int]:
         """A reply that we offer the model, as it would end it."""
-        return [*self._encode(self.reply_lead + self._escape(Message.of("user", text))), self.end_of_turn]
+        text = self._controls.escape(_SURROGATES.sub("\ufffd", text), keep=self._controls.tags)
+        return [*self._encode(self.reply_lead + text), self.end_of_turn]
 
     def count(self, text: str) -> int:
         return len(self._encode_as_text(_SURROGATES.sub("\ufffd", text)))
@@ -113,14 +109,26 @@ class ChatTemplate:
 
     def _encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for index, piece in enumerate(self._broken_control.split(text)):
+        for index, piece in enumerate(self._controls.split(text)):
             if index % 2:
-                ids += self._encode_as_text(piece.replace(_BREAK, ""))
+                ids += self._spell(piece.replace(BREAK, ""))
             elif piece:
                 ids += self._encoded(piece)
         return ids
 
+    def _spell(self, control: str) -> list[int]:
+        """The ordinary tokens that spell a control token."""
+        if control not in self._controls.tags:
+            return self._encode_splitting_special(control)
+        # No option makes a tokenizer split a token that is not special, so it never sees this one whole.
+        return [*self._encoded(control[0]), *self._encode(self._controls.escape(control[1:]))]
+
     def _encode_as_text(self, text: str) -> list[int]:
+        if any(tag in text for tag in self._controls.tags):
+            return self._encode(self._controls.escape(text))
+        return self._encode_splitting_special(text)
+
+    def _encode_splitting_special(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
 
     def _encode_mid_text(self, text: str) -> list[int]:
@@ -141,17 +149,23 @@ class ChatTemplate:
                 "Set model.name to a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
                 "model",
             )
-        said = [message.reworded(self._escape(message)) for message in messages]
+        said, opening = list[Message](), True
+        for message in messages:
+            opening = opening and message.speaker in ("system", "user")
+            said.append(message.reworded(self._escape(message, opening=opening)))
         if not self._takes_system and said[0].speaker == "system":
             system, first = said[:2]
             said[:2] = [Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in(said[:2]))]
         return self._apply(said)
 
-    def _escape(self, message: Message) -> str:
+    def _escape(self, message: Message, *, opening: bool) -> str:
+        """Instructions may name the tags, and a task may ask for reasoning in them. Results may not."""
         if message.speaker == "assistant":
             return message.text
         text = _SURROGATES.sub("\ufffd", message.text)
-        return self._control.sub(lambda match: match[0][0] + _BREAK + match[0][1:], text)
+        if message.speaker == "system":
+            return self._controls.escape(text, keep=self._controls.tags)
+        return self._controls.escape(text, keep=self._controls.tags & {OPEN, CLOSE} if opening else ())
 
     def _apply(self, messages: Sequence[Message], without: str | None = None) -> str:
         marks = self._marks
