@@ -44,20 +44,24 @@ def on_loopback(handler):
 
 
 @contextlib.contextmanager
-def serving(answer, *, shows_tools=True):
-    """`answer(request)` gives text, a message or a `Refusal`. It never sees the greetings that probe."""
+def serving(answer, *, shows_tools=True, greet=lambda request: "Hi"):
+    """`answer(request)` gives text, a message or a `Refusal`, and `greet` does so for the probes.
+
+    A message may hold the choice's `finish_reason`.
+    """
     seen, lock = Seen(), threading.Lock()
 
     class Handler(Quiet):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            result = "Hi" if request["messages"][0]["content"] == "Hello" else self.counted(request)
+            is_probe = request["messages"][0]["content"] == "Hello"
+            result = greet(request) if is_probe else self.counted(request)
             if isinstance(result, Refusal):
                 return self.send(result.status, {"error": {"message": result.message}}, result.headers)
             message = {"role": "assistant"} | ({"content": result} if isinstance(result, str) else result)
             usage = {"prompt_tokens": 10 + 5 * ("tools" in request and shows_tools), "completion_tokens": 3}
             usage["total_tokens"] = sum(usage.values())
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            choice = {"index": 0, "message": message, "finish_reason": message.pop("finish_reason", "stop")}
             head = {"id": "c", "object": "chat.completion", "created": 0, "model": request["model"]}
             self.send(200, head | {"choices": [choice], "usage": usage}, {})
 

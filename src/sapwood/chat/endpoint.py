@@ -2,31 +2,49 @@
 
 import asyncio
 import json
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from sapwood.chat.finishes import finish_of
 from sapwood.chat.ledger import Completion, Unbilled, open_ledger
-from sapwood.chat.models import ChatModel
+from sapwood.chat.models import ChatModel, NoAnswer, answer_in
 from sapwood.chat.openai_format import openai_messages, reply_text
-from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.deadlines import excused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.message import Message
-from sapwood.core.sampling import FinishReason
 from sapwood.core.usage import count_call
 
+log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=RunError)
+
 MAX_QUOTED = 300
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 8.0  # before a reply that broke off is asked for again
 TEMPLATE_TOKENS = 1024  # the most that a server is taken to add to a request
 # Without this, `transformers serve` is greedy at any temperature, unless the model's own settings sample.
 _REALLY_SAMPLE = {"generation_config": '{"do_sample": true, "top_k": 0}'}
 _TOO_LONG = ("context length", "context_length", "context size", "context window", "max-model-len")
+_REJECTED = (400, 422)  # the statuses that are about the request, and not about the moment or the key
 
 
 class ContextTooLong(Unbilled):
     pass
+
+
+class Rejected(Unbilled):
+    """The server does not take such a request."""
+
+
+class BrokenOff(Unbilled):
+    """The server answered with status 200, but ended the reply for a reason of its own."""
+
+
+class Filtered(Unbilled):
+    """A content filter withheld the reply, or part of it."""
 
 
 def key_in(variable: str | None, server: str) -> str | None:
@@ -58,6 +76,7 @@ class Endpoint(ChatModel):
             base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
         )
         self._sampling: dict[str, Any] = {}
+        self._told_of_tools = False
         self._seats = asyncio.Semaphore(concurrency)
         self._cap_name = "max_completion_tokens" if "api.openai.com" in url else "max_tokens"
 
@@ -80,6 +99,14 @@ class Endpoint(ChatModel):
         request |= {"model": self._name, "messages": messages} | ({"tools": tools} if tools else {})
         options = {"chat_template_kwargs": dict(template_options)} if template_options else {}
         request["extra_body"] = self._sampling | options
+        for attempt in range(self._client.max_retries):
+            try:
+                return await self._complete(request, max_tokens)
+            except BrokenOff:  # the client library retries by the status alone
+                await asyncio.sleep(min(FIRST_PAUSE_SECONDS * 2**attempt, LONGEST_PAUSE_SECONDS))
+        return await self._complete(request, max_tokens)
+
+    async def _complete(self, request: Mapping[str, Any], max_tokens: int) -> Completion:
         async with self._seats:
             if ledger := open_ledger():
                 ledger.require_prices(self._prices, self._name)
@@ -107,56 +134,92 @@ class Endpoint(ChatModel):
         started = time.monotonic()
         try:
             raw = await self._client.chat.completions.with_raw_response.create(**request)
-            choice, usage = (response := raw.parse()).choices[0], response.usage
-            prompt, reply = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-            reason: FinishReason = "length" if choice.finish_reason == "length" else "stop"
-            cost = most if prompt is None or reply is None else self._cost(prompt, reply)
-            completion = Completion(reply_text(choice.message), reason, prompt, reply)
-            return completion, cost * (1 + raw.retries_taken)
+            return self._read(raw.parse(), most, 1 + raw.retries_taken)
         except openai.OpenAIError as error:
             cause, kind = str(error), RunError
             if isinstance(error, openai.APIStatusError):  # whose own message may leave the reason out
-                cause, kind = f"status {error.status_code}, {error.body}", Unbilled
+                cause = f"status {error.status_code}, {error.body}"
+                kind = Rejected if error.status_code in _REJECTED else Unbilled
             elif type(error.__cause__).__name__ == "ConnectError":
                 kind = Unbilled
-            cause = cause.replace(self._key, "<hidden>") if self._key else cause
             kind = ContextTooLong if any(sign in cause.lower() for sign in _TOO_LONG) else kind
-            failure = kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model")
+            failure = self._failure(kind, cause)
             if isinstance(failure, Unbilled):  # as many tries as there was time for may have timed out
                 failure.cost = most * ((time.monotonic() - started) // self._timeout)
             raise failure from None
         except (AttributeError, LookupError, TypeError, ValueError):
             raise RunError(f"{self._url} answered, but not with a chat completion", "model") from None
 
+    def _read(self, response: Any, most: float, tries: int) -> tuple[Completion, float]:
+        usage = response.usage
+        prompt, reply = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
+        cost = tries * (most if prompt is None or reply is None else self._cost(prompt, reply))
+        choice = (response.choices or [None])[0]
+        # Some routers pass a provider's error on with status 200.
+        if error := getattr(choice, "error", None) or getattr(response, "error", None):
+            failure: Unbilled = self._failure(BrokenOff, f"it broke the reply off with {error}")
+        elif (finish := finish_of(choice.finish_reason)) == "broken":
+            cause = f"it broke the reply off, with the finish reason {choice.finish_reason}"
+            failure = self._failure(BrokenOff, cause)
+        elif finish == "filtered":
+            cause = f"its content filter withheld the reply, with the finish reason {choice.finish_reason}"
+            failure = self._failure(Filtered, cause)
+        else:
+            refused = bool(choice.message.refusal) or choice.finish_reason == "refusal"
+            return Completion(reply_text(choice.message), finish, prompt, reply, refused), cost
+        failure.cost = cost
+        raise failure
+
+    def _failure(self, kind: type[E], cause: str) -> E:
+        cause = cause.replace(self._key, "<hidden>") if self._key else cause
+        return kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model")
+
     async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
         with excused():
             completion = await self.complete(openai_messages(messages), max_tokens, temperature, seed)
-        return without_reasoning(completion.text)
+        if completion.refused:
+            return NoAnswer.because(f"it refused, with {completion.text!r:.200}", completion.text)
+        return answer_in(completion.text, max_tokens if completion.finish_reason == "length" else None)
 
     async def prepare(self) -> None:
         try:
             await self.ask("Hello", max_tokens=16)
+            self._sampling = _REALLY_SAMPLE
+            try:
+                await self.ask("Hello", max_tokens=16)
+            except Rejected:  # a server that refuses the field has no need of it
+                self._sampling = {}
         except RunError as error:
             raise InputError(
                 f"{error}. Check that the server is up and serves {self._name}, that the url ends as "
                 "the server's does (often in /v1), and that key_env names any key it needs.",
                 "model",
             ) from None
-        try:
-            self._sampling = _REALLY_SAMPLE
-            await self.ask("Hello", max_tokens=16)
-        except RunError:  # a server that refuses the field has no need of it
-            self._sampling = {}
 
-    async def shows_tools(self, tools: Sequence[Mapping[str, Any]]) -> bool:
-        """Some servers drop tools in silence, when the model's template has no place for them."""
+    async def why_no_tools(self, tools: Sequence[Mapping[str, Any]]) -> str | None:
+        """None if the server shows tools to its model. An outage says nothing about that, so it raises."""
         hello = [{"role": "user", "content": "Hello"}]
         try:
-            with_tools = await self.complete(hello, 16, 0, 0, tools=tools)
-        except RunError:
-            return False
-        without = await self.complete(hello, 16, 0, 0)
-        return not without.prompt_tokens or with_tools.prompt_tokens != without.prompt_tokens
+            without = await self.complete(hello, 16, 0, 0)
+            try:
+                with_tools = await self.complete(hello, 16, 0, 0, tools=tools)
+            except Rejected as error:
+                return str(error)
+        except RunError as error:
+            raise RunError(
+                f"Could not find out whether the server takes tools. {error}. "
+                "Try again, or if it never takes them, set harness.tool_format=line.",
+                "model",
+            ) from None
+        # Some servers drop tools in silence, when the model's template has no place for them.
+        if without.prompt_tokens and with_tools.prompt_tokens == without.prompt_tokens:
+            return f"{self._url} counts as many prompt tokens with tools as without"
+        return None
+
+    def announce_line_format(self, cause: str) -> None:
+        if not self._told_of_tools:
+            self._told_of_tools = True
+            log.warning("%s gets its tools in the line format, as it takes no others: %s.", self._name, cause)
 
     async def close(self) -> None:
         await self._client.close()

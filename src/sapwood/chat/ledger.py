@@ -18,9 +18,9 @@ CALLS = "calls.jsonl"
 
 
 class Unbilled(RunError):
-    """The request's last try was turned down, or reached nobody."""
+    """The request's last try was turned down, reached nobody, or gave no reply worth keeping."""
 
-    cost = 0.0  # at most, of its earlier tries
+    cost = 0.0  # at most, of all its tries
 
 
 class LimitReached(SapwoodError):
@@ -33,6 +33,7 @@ class Completion:
     finish_reason: FinishReason
     prompt_tokens: int | None
     tokens: int | None
+    refused: bool = False
 
 
 @dataclass(frozen=True)

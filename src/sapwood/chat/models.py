@@ -3,7 +3,33 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.message import Message
+
+
+class NoAnswer(str):
+    """A reply that is empty or a refusal, for a known `cause`. Other callers take it for plain text."""
+
+    cause = ""
+
+    @classmethod
+    def because(cls, cause: str, text: str = "") -> "NoAnswer":
+        reply = cls(text)
+        reply.cause = cause
+        return reply
+
+
+def answer_in(reply: str, cut_at: int | None) -> str:
+    """The reply without its reasoning. `cut_at` is the cap in tokens, if the reply ran into it."""
+    answer = without_reasoning(reply)
+    if cut_at is not None and not answer.strip():
+        return NoAnswer.because(f"it spent all its {cut_at} tokens on reasoning, before any answer")
+    return answer
+
+
+def fault_of(reply: str) -> str:
+    """For an error about a reply that was of no use."""
+    return reply.cause if isinstance(reply, NoAnswer) else f"{reply!r:.200}"
 
 
 class ChatModel(ABC):

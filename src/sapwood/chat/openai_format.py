@@ -50,4 +50,4 @@ def reply_text(message: Any) -> str:
         f'"arguments": {call.function.arguments or "{}"}}}\n</tool_call>'
         for call in message.tool_calls or ()
     ]
-    return "\n".join(filter(None, [message.content, *blocks]))
+    return "\n".join(filter(None, [message.content, message.refusal, *blocks]))

@@ -69,9 +69,12 @@ class Arena:
         prompt = self.prompt(settings.model_copy(update={"tool_format": "hermes"}), "hermes")
         if not self.prompt(settings, "hermes").schemas:
             prompt = self.prompt(settings, "line")
-        elif not await endpoint.shows_tools(prompt.schemas):
+        elif cause := await endpoint.why_no_tools(prompt.schemas):
             if asked != "auto":
-                raise InputError("The server does not show tools to its model. Set harness.tool_format=line.")
+                raise InputError(
+                    f"The server does not show tools to its model: {cause}. Set harness.tool_format=line."
+                )
+            endpoint.announce_line_format(cause)
             prompt = self.prompt(settings, "line")
         return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
 

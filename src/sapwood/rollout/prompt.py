@@ -25,6 +25,11 @@ class Prompt:
         """Empty if the tools are explained in the system text instead."""
         return self.calls.schemas() if self.calls else []
 
+    @property
+    def tool_format(self) -> str | None:
+        """The name of the format in use, with `auto` resolved. None if there are no tools."""
+        return next((name for name, kind in FORMATS.items() if type(self.calls) is kind), None)
+
     def showing(self, names: Collection[str]) -> "Prompt":
         shown, hidden = (
             [tool for tool in self.tools if (tool.name in names) == side] for side in (True, False)

@@ -1,0 +1,52 @@
+"""What a server's `finish_reason` says about a reply."""
+
+from typing import Literal
+
+Finish = Literal["stop", "length", "filtered", "broken"]
+
+_WHOLE = {
+    "",
+    "complete",
+    "completed",
+    "end",
+    "end_turn",
+    "eos",
+    "eos_token",
+    "function_call",
+    "function_call_filter",  # Gemini's word for a malformed call, which is the model's own fault
+    "malformed_function_call",
+    "refusal",
+    "stop",
+    "stop_sequence",
+    "tool_call",
+    "tool_calls",
+    "tool_use",
+}
+_CUT = {
+    "length",
+    "max_output_tokens",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "model_length",
+    "repetition",  # vLLM cuts a reply that loops
+}
+_FILTERED = {
+    "blocklist",
+    "content_filter",
+    "content_filtered",
+    "guardrail_intervened",
+    "prohibited_content",
+    "recitation",
+    "safety",
+    "sensitive",
+}
+
+
+def finish_of(reason: str | None) -> Finish:
+    """A reason that is not known counts as broken, as scoring half a reply would be wrong in silence."""
+    word = (reason or "").partition(":")[0].lower()  # a detail may follow the colon
+    if word in _WHOLE:
+        return "stop"
+    if word in _CUT:
+        return "length"
+    return "filtered" if word in _FILTERED else "broken"
