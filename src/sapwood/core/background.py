@@ -51,8 +51,7 @@ class BackgroundLoop:
                 frame := sys._current_frames().get(self._thread.ident or 0)
             ):
                 log.warning(
-                    "An async method is blocking every episode. Make it a plain method, or set "
-                    "rollout.isolation=process. It is here:\n%s",
+                    "An async function is blocking every episode. Make it a plain one. It is here:\n%s",
                     "".join(traceback.format_stack(frame, 6)),
                 )
 

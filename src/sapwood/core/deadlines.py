@@ -37,3 +37,18 @@ def excused() -> Iterator[None]:
         yield
     finally:
         count(-1)
+
+
+def restart_deadline() -> None:
+    count_excuse(+1)
+    count_excuse(-1)
+
+
+def count_excuse(change: int) -> None:
+    """Begin (+1) or end (-1) an excuse on behalf of another process."""
+    _count_excuses.get()(change)
+
+
+def send_excuses_to(count: Callable[[int], object]) -> None:
+    """For the present context, whose deadline is kept in another process."""
+    _count_excuses.set(count)

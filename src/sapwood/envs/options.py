@@ -49,7 +49,7 @@ def open_model(name: str, model: ModelSettings, load_local: LoadLocal | None) ->
     if model.url:
         return open_endpoint(model)
     if load_local is None:
-        raise InputError(f"env.{name} is a local model. Give it a url, or set rollout.isolation=thread.")
+        raise InputError(f"env.{name} is a local model. Give it a url, or leave out cluster.env_workers.")
     return load_local(model)
 
 

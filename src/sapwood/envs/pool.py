@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
+from sapwood.core.deadlines import deadline
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import Host, ProcessHost, ThreadHost, kill
+from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
+from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
 from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
@@ -23,14 +27,64 @@ class EnvPool:
         self.make_host: Callable[[], Host] = self._local_host
         self._settings = settings
         self._live: set[LiveEnv] = set()
-        self._idle_workers: list[asyncio.subprocess.Process] = []
+        self._workers = _workers_for(source, settings)
+        self._has_tried_workers = settings.isolation != "auto"
+        self._habits = defaultdict[str, Habits](Habits)  # of the episodes under "", and of reward functions
+        self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._grading = asyncio.Semaphore(settings.concurrency)
+
+    @property
+    def plays_in_workers(self) -> bool:
+        """With reward functions an episode only takes a reply, and the user's code runs in `call_grader`."""
+        return self._workers is not None and not self._source.rewards
+
+    def stay_on_threads(self, reason: str) -> None:
+        if self._workers:
+            self._workers = None
+            log.warning(
+                "%s runs in the training process, where it has no main thread and cannot be cut off. %s",
+                self._source.settings.name,
+                reason,
+            )
+
+    async def _try_workers(self) -> None:
+        """Some code can be loaded only once, such as a module that listens on a port."""
+        if self._workers and not self._has_tried_workers:
+            try:
+                await self._workers.choose().loaded()
+            except EnvRaised as error:
+                self.stay_on_threads(f"Loading it in another process raised {error.summary}.")
+            self._has_tried_workers = True
 
     def _local_host(self) -> Host:
-        in_process = self._settings.isolation == "process"
-        return ProcessHost(self._source, self._idle_workers) if in_process else ThreadHost(self._source)
+        if self._workers and self.plays_in_workers:
+            has_its_own = self._settings.isolation == "process"
+            return WorkerHost(self._workers, self._habits[""], on_main_thread=has_its_own)
+        return ThreadHost(self._source)
+
+    async def call_grader(
+        self, method: str, argument: Any, *, timeout: float, keeps_state: bool, name: str = ""
+    ) -> Any:
+        """Call a method of a new instance, in the one worker that holds the reward functions.
+
+        Calls take turns on its main thread. Unless they are to see each other's effects in order, as
+        `keeps_state` says, those of one `name` move to threads once they prove to spend their time waiting.
+        """
+        await self._try_workers()
+        habits = self._habits[name]
+        if self._workers:
+            async with self._turns[name]:
+                if keeps_state or not habits.should_overlap:
+                    host = WorkerHost(self._workers, habits, on_main_thread=True)
+                    return await _grade(host, method, argument, timeout, name or method)
+        async with self._grading:
+            other = WorkerHost(self._workers, habits) if self._workers else ThreadHost(self._source)
+            return await _grade(other, method, argument, timeout, name or method)
 
     @contextlib.asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
+        if self.plays_in_workers and self.make_host == self._local_host:
+            await self._try_workers()
         host = self.make_host()
         env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels)
         self._live.add(env)
@@ -57,5 +111,31 @@ class EnvPool:
         )
 
     async def close(self) -> None:
-        while self._idle_workers:
-            await kill(self._idle_workers.pop())
+        if self._workers:
+            await self._workers.close()
+
+
+def _workers_for(source: EnvSource, settings: RolloutSettings) -> Workers | None:
+    if settings.isolation == "thread":
+        return None
+    if source.rewards:
+        return Workers(source, settings.call_timeout, most_shared=1)
+    if settings.isolation == "process":
+        return Workers(source, settings.call_timeout, most_shared=0)
+    is_built_in = source.kind.__module__.startswith("sapwood.")
+    return None if is_built_in else Workers(source, settings.call_timeout, MAX_SHARED)
+
+
+async def _grade(host: Host, method: str, argument: Any, timeout: float, name: str) -> Any:
+    try:
+        async with deadline(timeout):
+            await host.open()
+            return await host.call(method, argument)
+    except TimeoutError:
+        raise Outage("verifier", f"{name} took over {timeout:g} s (rollout.call_timeout)") from None
+    except WorkerLost:
+        raise Outage("verifier", f"its process was lost again and again during {name}") from None
+    except EnvRaised as error:
+        raise Outage("verifier", f"{name} raised {error.summary}", error.trace) from error
+    finally:
+        await host.release()

@@ -100,7 +100,7 @@ class RolloutSettings(Settings):
     call_timeout: Positive = 60.0
     episode_timeout: Positive = 3600.0
     retries: Whole = 1
-    isolation: Literal["thread", "process"] = "thread"
+    isolation: Literal["auto", "thread", "process"] = "auto"
 
 
 class RewardSettings(Settings):
@@ -214,6 +214,7 @@ class ExportSettings(Settings):
 
 class Recipe(Settings):
     format: Literal[1] = 1
+    tasks_version: Literal[1, 2] = 2  # of the rules that read and split tasks; a stored recipe keeps its own
     seed: Whole = 0
     steps: Count = 100
     model: ModelSettings
@@ -298,7 +299,8 @@ class Recipe(Settings):
 
     @property
     def has_envs_in_process(self) -> bool:
-        return self.rollout.isolation == "thread" and not self.cluster.env_workers
+        """Whether their calls of a model are made by the training process, as a local worker's are."""
+        return not self.cluster.env_workers
 
     def resolved(self) -> "Recipe":
         """This recipe with its learning rate, which has no one good default, spelt out."""

@@ -18,7 +18,7 @@ from sapwood.envs.catalog import find_env
 from sapwood.envs.layers.stack import Stack
 from sapwood.envs.options import open_endpoint
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.tasksets import load_tasks
+from sapwood.envs.tasksets import TaskSet, load_tasks
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.models import ModelSettings
 from sapwood.recipes.roles import RoleSettings
@@ -220,12 +220,23 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     arenas = []
     for label, settings in members.items():
         source = find_env(settings, local_helper if recipe.has_envs_in_process else None)
-        tasks = load_tasks(source)
-        if not recipe.has_envs_in_process:
-            tasks.refuse_unpicklable()
+        tasks = load_tasks(source, recipe.tasks_version)
+        pool = _pool(tasks, recipe)
         function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
-        arenas.append(Arena(label, tasks, EnvPool(source, recipe.rollout), function))
+        arenas.append(Arena(label, tasks, pool, function))
     return arenas
+
+
+def _pool(tasks: TaskSet, recipe: Recipe) -> EnvPool:
+    pool = EnvPool(tasks.source, recipe.rollout)
+    if recipe.cluster.env_workers or recipe.rollout.isolation == "process":
+        tasks.refuse_unpicklable()
+    elif pool.plays_in_workers:
+        try:
+            tasks.refuse_unpicklable()
+        except InputError as error:
+            pool.stay_on_threads(str(error))
+    return pool
 
 
 def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | None":

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from sapwood.core.deadlines import excused
@@ -17,17 +17,29 @@ class EnvWorker(Worker):
     async def prepare(self, envs: Mapping[str, EnvSettings], settings: RolloutSettings) -> None:
         self._pools = {label: EnvPool(find_env(env), settings) for label, env in envs.items()}
         self._hosts: dict[int, Host] = {}
+        self._calls: dict[int, asyncio.Task[Any]] = {}  # the last of each host
 
     async def open(self, number: int, label: str) -> None:
         self._hosts[number] = self._pools[label].make_host()
-        await self._hosts[number].open()
+        await self._run(number, self._hosts[number].open())
 
     async def call(self, number: int, method: str, *arguments: Any) -> Any:
-        return await self._hosts[number].call(method, *arguments)
+        return await self._run(number, self._hosts[number].call(method, *arguments))
 
     async def release(self, number: int) -> None:
+        await self._cancel_last(number)
         if host := self._hosts.pop(number, None):
             await host.release()
+
+    async def _run(self, number: int, call: Coroutine[Any, Any, Any]) -> Any:
+        await self._cancel_last(number)
+        task = self._calls[number] = asyncio.create_task(call)
+        return await task
+
+    async def _cancel_last(self, number: int) -> None:
+        """The deadline is the training process's. It goes on to the next call once the last has passed it."""
+        if (last := self._calls.pop(number, None)) and last.cancel():
+            await asyncio.wait([last])
 
 
 class EnvWorkers:

@@ -1,0 +1,134 @@
+"""Within a worker: one call of a user's code, from its start to its result."""
+
+import asyncio
+import contextlib
+import contextvars
+import ctypes
+import functools
+import inspect
+import pickle
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from sapwood.core.deadlines import send_excuses_to
+from sapwood.envs.hosts import EnvRaised, handed_back
+from sapwood.envs.workers.messages import Ended, Excused, Request, Started
+from sapwood.envs.workers.relay import Relay, call_number
+
+_on_this_thread = threading.local()
+
+
+class _Stopped(SystemExit):
+    """Raised within a call that has passed its deadline."""
+
+
+class Call:
+    def __init__(
+        self,
+        request: Request,
+        function: Callable[[], Any],
+        relay: Relay,
+        loop: asyncio.AbstractEventLoop,
+        on_end: Callable[[], object],
+    ) -> None:
+        self.request = request
+        self._function = function
+        self._relay = relay
+        self._loop = loop
+        self._on_end = on_end
+        self._lock = threading.Lock()
+        self._is_cancelled = False
+        self._thread: int | None = None  # while its plain part runs
+        self._task: Future[None] | None = None  # its async part
+        self._began = (0.0, 0.0)
+        self.needs_main_thread = False
+
+    def run(self) -> None:
+        """The plain part runs on this thread, and any async part on the loop."""
+        with contextlib.suppress(_Stopped):
+            contextvars.copy_context().run(self._run)
+
+    def cancel(self) -> bool:
+        """Whether its plain part was running. That stops at its next Python instruction."""
+        with self._lock:
+            self._is_cancelled = True
+            if self._thread is not None:
+                thread = ctypes.c_ulong(self._thread)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
+            elif self._task is not None:
+                self._task.cancel()
+            return self._thread is not None
+
+    def _run(self) -> None:
+        number = self.request.number
+        call_number.set(number)
+        send_excuses_to(lambda change: self._relay.send(Excused(number, change)))
+        self._began = (time.monotonic(), time.process_time())
+        with self._lock:
+            if self._is_cancelled:
+                return
+            self._thread = threading.get_ident()
+        self._say_started()
+        _on_this_thread.call = self
+        try:
+            result = self._function()
+        except BaseException as error:
+            result = EnvRaised.of(error)
+        _on_this_thread.call = None
+        with self._lock:
+            self._thread = None
+            if inspect.isawaitable(result):
+                self._task = asyncio.run_coroutine_threadsafe(self._finish(result), self._loop)
+                return
+        self._end(result)
+
+    async def _finish(self, awaitable: Awaitable[Any]) -> None:
+        self._say_started()
+        try:
+            result = await awaitable
+        except BaseException as error:
+            result = EnvRaised.of(error)
+        self._end(result)
+
+    def _say_started(self) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        self._relay.send(Started(self.request.number, threading.get_native_id(), is_main))
+
+    def _end(self, result: Any) -> None:
+        seconds = time.monotonic() - self._began[0]
+        cpu_seconds = time.process_time() - self._began[1]
+        self._on_end()
+        data = _pickled(self.request.method, result)
+        self._relay.send(Ended(self.request.number, data, self.needs_main_thread, seconds, cpu_seconds))
+
+
+def _pickled(method: str, result: Any) -> bytes:
+    try:
+        return pickle.dumps(handed_back(method, result))
+    except Exception as error:
+        if method == "snapshot":  # without one, a fork replays the moves
+            return pickle.dumps(None)
+        summary = f"an error: its result cannot leave its process ({error}); make it of plain values"
+        return pickle.dumps(EnvRaised(summary, is_outage=False))
+
+
+def notice_signal_handlers() -> None:
+    """Mark each call that sets a handler off the main thread.
+
+    Time limits by `signal.alarm` do that, as in `math_verify`. Python refuses it with a `ValueError`, which
+    many graders catch and score as a wrong answer. So it is the attempt that counts, and not the error.
+    """
+    set_handler = signal.signal
+
+    @functools.wraps(set_handler)
+    def noticed(*arguments: Any, **keywords: Any) -> Any:
+        call = getattr(_on_this_thread, "call", None)
+        if call and threading.current_thread() is not threading.main_thread():
+            call.needs_main_thread = True
+        return set_handler(*arguments, **keywords)
+
+    signal.signal = noticed
