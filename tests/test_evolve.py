@@ -15,6 +15,7 @@ from sapwood.evolve import evolve
 from sapwood.evolve.arms import Trained
 from sapwood.evolve.proposals import Unreadable
 from sapwood.evolve.proposers.model import read
+from sapwood.evolve.watching import CollapseWatch
 from sapwood.recipes.loading import load_recipe
 from sapwood.runs.archive import Archive, Candidate, Round, Sheet
 from sapwood.runs.folder import RunFolder
@@ -74,8 +75,8 @@ def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
 @pytest.mark.parametrize(
     ("gains", "rollouts", "verdict", "pairs"),
     [
-        ([0.1, 0.2, 0.3] * 2, 9999, "better", 6),
-        ([0.1, 0.2, 0.3] * 2, 310, "better", 5),
+        ([0.1, 0.2, 0.3] * 2, 9999, "provisional", 6),
+        ([0.1, 0.2, 0.3] * 2, 310, "provisional", 5),
         ([0.1, 0.2, 0.3, -0.3, 0, 0], 9999, "undecided", 6),
         ([-0.1, 0.2, 0.3] * 2, 9999, "undecided", 3),
     ],
@@ -89,10 +90,11 @@ def test_a_close_candidate_gets_as_many_seeds_again(
             arm.sheet.add([[0.5 + gains[unit] * is_candidate]], 24, Usage())
 
     monkeypatch.setattr(Trained, "score_up_to", scripted)
+    monkeypatch.setattr(CollapseWatch, "_scores", lambda *_: [0.7])
     settings = {"proposer": f"{PROPOSERS}:useless", "steps": 1, "rounds": 1, "rollouts": rollouts}
     (candidate,) = evolve(lock, out=tmp_path / "e", overrides={"evolve": settings, "steps": 1}).candidates
     assert (candidate.verdict, candidate.decision.pairs) == (verdict, pairs)
-    assert candidate.adopted == (verdict == "better")
+    assert candidate.adopted == (verdict == "provisional")
 
 
 def test_where_every_group_fails_the_rules_try_imitation_first(lock, tmp_path):
@@ -158,7 +160,9 @@ def test_winners_are_applied_in_the_order_in_which_they_were_tested():
     lineage = [{"algorithm.kl": 0.01}, {"algorithm.name": "signbalance"}]
     adopted = [Candidate(n + 1, n, "", changes, "better", adopted=True) for n, changes in enumerate(lineage)]
     archive = Archive(1, 0, rounds=[Round(0, 1, one.parent, [], 0, 0, [one]) for one in adopted])
-    assert [archive.applied_to(load_recipe("quickstart"), but).algorithm.kl for but in (True, False)] == [
+    assert [
+        archive.applied_to(load_recipe("quickstart"), before).algorithm.kl for before in (adopted[-1], None)
+    ] == [
         0.01,
         0,
     ]
@@ -248,7 +252,7 @@ def test_a_proposer_that_crashes_is_named(lock, tmp_path):
 
 
 def test_an_archive_of_a_later_format_is_refused(tmp_path):
-    (tmp_path / "archive.json").write_text('{"format": 2}')
+    (tmp_path / "archive.json").write_text('{"format": 3}')
     with pytest.raises(InputError, match="Upgrade Sapwood"):
         Archive.of(tmp_path)
 

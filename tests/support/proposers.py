@@ -44,3 +44,8 @@ def anchoring_later(evidence):
 
 def crashes(_):
     raise KeyError("oops")
+
+
+def useless_later(evidence):
+    if evidence.step == 2:
+        yield from useless(evidence)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 _VERDICTS = {
     "better": ("confirmed", "green"),
+    "provisional": ("confirmed provisionally", "yellow"),
     "worse": ("makes it worse", "red"),
     "undecided": ("not confirmed", ""),
 }
@@ -57,6 +58,8 @@ def _show_roles(diagnosis: Diagnosis) -> None:
 
 
 def show_confirmation(confirmation: "Confirmation") -> None:
+    from sapwood.evolve.telling import told_decision  # a diagnosis alone does without `evolve`
+
     show_diagnosis(confirmation.diagnosis)
     for name in confirmation.untested:
         say(f"\nThe fix for {name} is no setting, so it was not tested.")
@@ -74,9 +77,5 @@ def show_confirmation(confirmation: "Confirmation") -> None:
             f"endpoint calls, and find a gain of {100 * forecast.smallest_gain:.0f} points."
         )
     for name, decision in report.decisions.items():
-        (word, style), (low, high) = _VERDICTS[decision.verdict], decision.interval
-        say(
-            f"  {name}: {word}. {100 * decision.gain:+.0f} points ({100 * low:+.0f} to {100 * high:+.0f}), "
-            f"in {decision.pairs} seeds",
-            style,
-        )
+        word, style = _VERDICTS[decision.verdict]
+        say(f"  {name}: {word}. {told_decision(decision, 'seeds')}", style)

@@ -6,6 +6,7 @@ import logging
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import Origin
 from sapwood.evolve.search import Search
+from sapwood.evolve.watching import CollapseWatch, Undone
 from sapwood.evolve.worlds.repairing import repair
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import PoolSettings, Recipe
@@ -16,7 +17,6 @@ from sapwood.train.agent import agent_for
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport
-from sapwood.train.training import train_in
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,17 @@ _UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
 
 def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep | None) -> Summary:
     """`folder` is the evolution's. The held-out tasks are not played until the last search is over."""
+    watch = CollapseWatch(search, RunFolder(folder.path / RUN))
+    watch.finish_undoing()
+    while True:
+        write_recipe(folder.winner, search.winner)
+        with contextlib.suppress(Undone):
+            return _to_the_end(search, recipe, folder, watch, on_step)
+
+
+def _to_the_end(
+    search: Search, recipe: Recipe, folder: RunFolder, watch: CollapseWatch, on_step: OnStep | None
+) -> Summary:
     run, stops = RunFolder(folder.path / RUN), search.budget.stops
     same_tasks = not recipe.evolve.repairs
     improve = _search_at if same_tasks else _repair_at
@@ -32,9 +43,10 @@ def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep
         if (done := max(run.checkpoints(), default=0)) < stop:
             with contextlib.suppress(Pause):
                 unmeasured = amended(search.winner, _UNMEASURED)
-                train_in(run, unmeasured, _pausing_at(stop, on_step), same_tasks=same_tasks)
-        if done > stop or (stop == stops[-1] and run.episodes_of("before").exists()):
+                watch.train(unmeasured, _pausing_at(stop, on_step), same_tasks=same_tasks)
+        if done > stop or run.episodes_of("before").exists():
             continue
+        watch.check()
         improve(stop, search, run)
         write_recipe(folder.winner, search.winner)
         if run.holds_run:
@@ -43,7 +55,7 @@ def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep
             run.write_pool(None)
     if same_tasks and (search.winner.harness, search.winner.model) != (recipe.harness, recipe.model):
         _evaluate_before(run, recipe)
-    return train_in(run, search.winner, on_step, same_tasks=same_tasks)
+    return watch.train(search.winner, on_step, same_tasks=same_tasks)
 
 
 def _search_at(stop: int, search: Search, run: RunFolder) -> None:

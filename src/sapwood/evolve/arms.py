@@ -77,7 +77,7 @@ class Frozen:
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
             with agent_at(self.origin, self.venue) as agent, metered(Usage()) as usage:
-                scores = _successes(agent, tasks, "gate")
+                scores = scores_at(agent, tasks, "gate")
             self.sheet.add([[score] for score in scores], agent.runner.played, usage)
             save()
 
@@ -85,7 +85,7 @@ class Frozen:
         """What a unit costs, from a little play that is not counted."""
         cost, tasks = Cost(), self.exam.tasks[:PILOT_TASKS]
         with open_agent(self.venue, self.venue.recipe.model) as agent, cost.adding(1 / len(tasks)):
-            _successes(agent, tasks, "pilot")
+            scores_at(agent, tasks, "pilot")
         return cost
 
 
@@ -114,13 +114,13 @@ class Trained:
         with cost.adding(len(self.steps)):
             agent, _ = self._train(-1, self.steps[:1])
         with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
-            _successes(agent, tasks, "pilot")
+            scores_at(agent, tasks, "pilot")
         return cost
 
     def _score(self, unit: int) -> None:
         with metered(Usage()) as usage:
             agent, trained_on = self._train(unit, self.steps)
-            scores = _successes(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
+            scores = scores_at(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
         self.sheet.add([scores], trained_on + agent.runner.played, usage)
 
     def _choose_pool(self) -> None:
@@ -141,7 +141,7 @@ class Trained:
 Arm = Frozen | Trained
 
 
-def _successes(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:
+def scores_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:
     return [fmean(tries) if tries else None for tries in tries_at(agent, dealt, draw)]
 
 

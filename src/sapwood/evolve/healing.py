@@ -15,6 +15,7 @@ from sapwood.evolve.origin import Origin
 from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
 from sapwood.evolve.telling import told
+from sapwood.evolve.watching import CollapseWatch, Undone
 from sapwood.recipes.loading import amended, load_recipe
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Archive, Candidate
@@ -22,7 +23,6 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.train.progress import OnStep, Pause, StepReport
 from sapwood.train.resume import check_folder
-from sapwood.train.training import train_in
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +62,11 @@ def heal(
     with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force():
         search = Search(settings, folder.path)
         archive = search.archive
+        watch = CollapseWatch(search, folder)
+        watch.finish_undoing()
         if not folder.summary():
             _take_up(search, folder)
-        summary = _train_to_the_end(search, folder, on_step)
+        summary = _train_to_the_end(search, folder, watch, on_step)
         findings = tuple(Watch(folder, blind=True).findings())
     summary = replace(summary, seconds=time.monotonic() - started)
     return Healing(summary, archive.changes, tuple(archive.candidates), archive.rollouts, findings)
@@ -73,12 +75,16 @@ def heal(
 def _take_up(search: Search, folder: RunFolder) -> None:
     """The last search, if it has no winner yet. One that was over plays nothing."""
     for last in search.archive.rounds[-1:]:
+        if any(candidate.verdict == "undone" for candidate in last.candidates):
+            return
         origin = Origin.before(last.step + 1, folder)
         if last.parent == search.archive.winner and origin.step == last.step:
             search.run(origin, last.steps, Watch(folder, blind=True).findings())
 
 
-def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None) -> Summary:
+def _train_to_the_end(
+    search: Search, folder: RunFolder, watch: CollapseWatch, on_step: OnStep | None
+) -> Summary:
     archive, is_given_up = search.archive, False
     while True:
         recipe = search.winner
@@ -88,8 +94,12 @@ def _train_to_the_end(search: Search, folder: RunFolder, on_step: OnStep | None)
         monitor = _Monitor(folder, archive, on_step)
         try:
             if recipe.steps in folder.checkpoints() and not (is_given_up or folder.summary()):
+                watch.check()
                 monitor.look_back(recipe.steps)  # an interruption may have come after the last step
-            return train_in(folder, recipe, on_step if is_given_up else monitor)
+            return watch.train(recipe, on_step if is_given_up else monitor)
+        except Undone:
+            is_given_up = False
+            continue
         except RunError as error:  # a run may also stop of itself, as when its gradients are not finite
             if not (
                 isinstance(error, Pause) or (monitor.step < recipe.steps and _critical(monitor.findings))
@@ -151,10 +161,13 @@ def _has_the_winner(folder: RunFolder, archive: Archive) -> bool:
 
 
 def _as_stored(settings: Recipe, folder: RunFolder) -> Recipe:
-    """With the changes that the folder's recipe has. A kill may have come before it got the last."""
+    """With the changes that the folder's recipe has. A kill may have come while that was to change."""
     if not (folder.holds_run and (archive := Archive.of(folder.path))):
         return settings
-    return archive.applied_to(settings, but_last=not _has_the_winner(folder, archive))
+    if _has_the_winner(folder, archive):
+        return archive.applied_to(settings)
+    _, first_missing = (archive.being_undone or archive.lineage[-1:])[0]
+    return archive.applied_to(settings, before=first_missing)
 
 
 def _unhealed(findings: Sequence[Finding], step: int, archive: Archive, folder: RunFolder) -> Unhealed:

@@ -92,7 +92,9 @@ class Search:
         if not (self.archive.rounds and (waiting := (last := self.archive.rounds[-1]).waiting)):
             return
         decisions = self._gate(waiting, origin, last.pairs, LEVEL)
-        best = max(decisions, key=lambda one: (one.verdict == "better", one.gain))
+        # Only a run that trains can be watched, and gone back on.
+        passing = ("better", "provisional") if last.steps else ("better",)
+        best = max(decisions, key=lambda one: (one.verdict == "better", one.verdict in passing, one.gain))
         leader = waiting[at := decisions.index(best)]
         more = self.budget.pairs_for([leader.id], last, 2 * last.pairs)
         if last.steps and _is_close(best) and more > last.pairs:  # there are always more seeds, but not tasks
@@ -100,7 +102,7 @@ class Search:
             (decisions[at],) = self._gate([leader], origin, more, LEVEL / len(waiting))
         for candidate, decision in zip(waiting, decisions, strict=True):
             candidate.decision, candidate.verdict = decision, decision.verdict
-        leader.adopted = leader.verdict == "better"
+        leader.adopted = leader.verdict in passing
         self.save()
         for candidate in waiting:
             log.info("%s", told(candidate))

@@ -3,6 +3,7 @@
 import json
 
 from sapwood.runs.archive import Candidate
+from sapwood.stats.gate import Decision, Measure
 
 MAX_SHOWN = 200  # characters of a value
 MAX_REASON = 500  # characters
@@ -11,14 +12,35 @@ MAX_REASON = 500  # characters
 def told(candidate: Candidate) -> str:
     own = {key: value[-1] if key == "env.patches" else value for key, value in candidate.changes.items()}
     changes = " ".join(f"{key}={_shown(value)}" for key, value in own.items())
-    verdict = "adopted" if candidate.adopted else candidate.verdict.replace("_", " ")
+    verdict = candidate.verdict.replace("_", " ")
+    if candidate.adopted:
+        verdict = "adopted provisionally" if verdict == "provisional" else "adopted"
     line = f"Candidate {candidate.id}, {verdict}: {changes or _shown(candidate.reason)}."
     if decision := candidate.decision:
-        gain, low, high = (100 * value for value in (decision.gain, *decision.interval))
-        return f"{line} {gain:+.0f} points ({low:+.0f} to {high:+.0f}), in {decision.pairs} pairs."
+        return " ".join(filter(None, [line, told_decision(decision, "pairs"), candidate.problem]))
     if candidate.score is not None and candidate.parent_score is not None:
         return f"{line} {100 * (candidate.score - candidate.parent_score):+.0f} points on the ranking tasks."
     return " ".join([line, *(candidate.problem or candidate.reason).split()])
+
+
+def told_decision(decision: Decision, pairs: str) -> str:
+    """`pairs` is the word for them."""
+    low, high = (_signed(end, decision.measure) for end in decision.interval)
+    text = f"{told_gain(decision.gain, decision.measure)} ({low} to {high}), in {decision.pairs} {pairs}."
+    if decision.verdict != "provisional":
+        return text
+    return (
+        f"{text} So few cannot rule out that {decision.collapse_rate:.0%} of them collapse, "
+        f"which would cancel the gain. About {decision.pairs_needed} could."
+    )
+
+
+def told_gain(gain: float, measure: Measure) -> str:
+    return f"{_signed(gain, measure)} {'points of success' if measure == 'success' else 'in total reward'}"
+
+
+def _signed(gain: float, measure: Measure) -> str:
+    return f"{100 * gain:+.0f}" if measure == "success" else f"{gain:+.3g}"
 
 
 def _shown(value: object) -> str:

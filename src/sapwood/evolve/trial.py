@@ -12,7 +12,7 @@ from sapwood.evolve.origin import Origin
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Scores
-from sapwood.stats.gate import Decision, Gate, Unit
+from sapwood.stats.gate import Decision, Gate, Pair, Unit
 from sapwood.train.agent import check_endpoint
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.venue import Venue, open_venue
@@ -30,15 +30,15 @@ class Trial:
 
     def decide(self, name: str, arm: Arm, save: Callable[[], None] = lambda: None) -> Decision:
         """`save` is called whenever an arm's sheet has grown."""
-        return self.test.decide(self._differences(name, arm, save))
+        return self.test.compare(self._pairs(name, arm, save))
 
-    def _differences(self, name: str, arm: Arm, save: Callable[[], None]) -> Iterator[float | None]:
+    def _pairs(self, name: str, arm: Arm, save: Callable[[], None]) -> Iterator[Pair | None]:
         done = 0
         for look in self.test.looks:
             for side in (self.baseline, arm):
                 side.score_up_to(look, save)
             log.info("%s: %d of at most %d %ss played.", name, look, self.test.budget, self.test.unit)
-            yield from map(_difference, arm.sheet.scores[done:look], self.baseline.sheet.scores[done:look])
+            yield from map(_pair, arm.sheet.scores[done:look], self.baseline.sheet.scores[done:look])
             done = look
 
 
@@ -99,7 +99,9 @@ def _arms(
     return arms
 
 
-def _difference(ours: Scores, theirs: Scores) -> float | None:
+def _pair(ours: Scores, theirs: Scores) -> Pair | None:
     """A task that an outage cost either side is left out of both."""
-    both = [a - b for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
-    return fmean(both) if both else None
+    both = [(a, b) for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
+    if not both:
+        return None
+    return Pair(fmean(a - b for a, b in both), fmean(b for _, b in both))

@@ -15,13 +15,13 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json
 from sapwood.stats.gate import Decision, Verdict
 
-FORMAT = 1
+FORMAT = 2
 NAME = "archive.json"
 RUN = "run"  # the folder in which an evolution trains or evaluates its winner
 ROOT = 0  # the id of the recipe as it was given
 
 Scores = list[float | None]  # of the tasks of one pair
-Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested", "kept", "dropped"]
+Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested", "kept", "dropped", "undone"]
 Worked = tuple[str, ...]  # an example, as `harness.worked` has it
 
 
@@ -64,7 +64,7 @@ class Candidate:
     reason: str
     changes: dict[str, Any]  # to its parent's recipe, by dotted key
     verdict: Outcome
-    problem: str | None = None  # why it did not reach the gate
+    problem: str | None = None  # why it did not reach the gate, or was undone
     screening: Screening | None = None
     decision: Decision | None = None
     score: float | None = None  # at the gate, or on the ranking tasks
@@ -73,6 +73,7 @@ class Candidate:
     edit: str = ""  # its kind, which lessons are about
     drafting: Usage = field(default_factory=Usage)  # to propose and screen it
     testing: Usage = field(default_factory=Usage)
+    watched: dict[int, float] = field(default_factory=dict)  # the run's validation score, by step
 
 
 @dataclass
@@ -115,6 +116,7 @@ class Archive:
         )
 
     def save(self, folder: Path) -> None:
+        self.format = FORMAT
         atomic.write_text(folder / NAME, to_json(self))
 
     @property
@@ -131,13 +133,20 @@ class Archive:
         return max((candidate.id for _, candidate in self.lineage), default=ROOT)
 
     @property
+    def being_undone(self) -> list[tuple[Round, Candidate]]:
+        """The end of the lineage, between the sight of its collapse and the run's way back."""
+        return [(one, candidate) for one, candidate in self.lineage if candidate.verdict == "undone"]
+
+    @property
     def changes(self) -> dict[str, Any]:
         """From the recipe as it was given to the winner."""
         return {key: value for _, candidate in self.lineage for key, value in candidate.changes.items()}
 
-    def applied_to(self, recipe: Recipe, but_last: bool = False) -> Recipe:
+    def applied_to(self, recipe: Recipe, before: Candidate | None = None) -> Recipe:
         """One after the other, as they were tested: a new `algorithm.name` resets earlier options."""
-        for _, candidate in self.lineage[: -1 if but_last else None]:
+        for _, candidate in self.lineage:
+            if candidate is before:
+                break
             recipe = amended(recipe, candidate.changes)
         return recipe
 
