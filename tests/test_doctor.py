@@ -131,6 +131,14 @@ FAULTS = {
     "broken_tool, now and then": lambda: examined(
         played(lambda r, rng: rng.random() < 0.3 and first_move(r, status="tool_error", result="Error: 503"))
     ),
+    "broken_tool, on a few tasks": lambda: examined(
+        played(
+            lambda r, _: (
+                r.task[-1] == "1"
+                and first_move(r, status="tool_error", result="KeyError: 'loft' (a bug in the tool)")
+            )
+        )
+    ),
     "broken_tool, as an outage": lambda: examined(
         played(lambda r, rng: rng.random() < 0.3 and UNSCORED | {"failure": Failure("state", "timed out")})
     ),

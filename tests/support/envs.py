@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from sapwood import Env, Score, Step, Task, Tool
+from sapwood import Env, Score, Step, Task, Tool, ToolEnv, tool
 
 
 class Chat(Env):
@@ -300,3 +300,31 @@ class OneKey(Lock):
 
 class AnyKey(Lock):
     accepts_cut_replies = True
+
+
+class Floods(Chat):
+    def step(self, action):
+        return Step("hello" + " there" * 5_000_000 + " done", super().step(action).done)
+
+
+class Hotel(ToolEnv):
+    """Its table of floors lacks the room of its one ticket."""
+
+    rooms, floors = {"amber": "loft"}, {"attic": 3}
+
+    def tasks(self):
+        return Chat().tasks()
+
+    def reset(self, task, seed):
+        return "hello"
+
+    @tool
+    def floor(self, ticket: str) -> int:
+        return self.floors[self.rooms[ticket]]
+
+    @tool(ends=True)
+    def stop(self) -> None:
+        pass
+
+    def verify(self, task):
+        return 0

@@ -13,11 +13,10 @@ from typing import Any, Protocol
 
 from sapwood.core.cutting import cut
 from sapwood.envs.outages import is_outage
-from sapwood.envs.results import MAX_ERROR, bounded, shorten_messages
+from sapwood.envs.results import MAX_ERROR, MAX_TRACE, bounded, shorten_messages
 from sapwood.envs.user_code import described
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
-MAX_TRACE = 20_000  # characters
 
 
 class WorkerLost(Exception):

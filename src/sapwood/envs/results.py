@@ -9,9 +9,11 @@ from pydantic import BaseModel
 
 from sapwood.core.cutting import cut
 from sapwood.core.env import Step
+from sapwood.core.image import Image
 
 MAX_RESULT = 1_000_000  # characters; the harness cuts further, to `harness.max_observation_tokens`
 MAX_ERROR = 2_000  # characters of an exception's message
+MAX_TRACE = 20_000  # characters of its traceback
 MAX_TEXTS = 1_000  # in one observation; more are joined into one
 
 _ITEM = 3  # the least characters that an item takes, with its separator
@@ -23,7 +25,7 @@ def bounded(step: Any) -> Any:
     """What `step` returned, with no observation above `MAX_RESULT`. Its type is checked later."""
     if not isinstance(step, Step):
         return pruned(step, MAX_RESULT)
-    observation = step.observation
+    observation: Any = step.observation
     if not isinstance(observation, list | tuple):
         observation = pruned(observation, MAX_RESULT)
     elif len(observation) > MAX_TEXTS and all(isinstance(text, str) for text in observation):
@@ -113,7 +115,7 @@ def _size(value: Any, most: int) -> int:
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    if isinstance(value, str | int | float):
+    if isinstance(value, str | int | float | Image):
         return None
     if isinstance(value, _COLLECTIONS):
         return value

@@ -13,18 +13,21 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.errors import PydanticUserError
 
+from sapwood.core.cutting import cut
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.image import Image
+from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage
+from sapwood.envs.results import MAX_ERROR, MAX_RESULT, MAX_TRACE, bounded, pruned, shorten_messages
+from sapwood.envs.user_code import described
 
 log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MARK = "sapwood_tool"
-_MISUSE = (ValueError, LookupError)
-_shown: set[type] = set()
+_shown: set[tuple[Callable[..., Any], type]] = set()
 _MAX_SCHEMA_DEPTH = 40
 
 
@@ -63,20 +66,19 @@ class Function:
 class ToolEnv(Env):
     """An environment whose tools are its `@tool` methods, and any plain `functions`.
 
-    A tool that raises `ValueError` or `LookupError` was called wrongly, and the model is told why.
+    A tool refuses a call by raising `ValueError` or `LookupError`, and the model is told why.
     """
 
     functions: ClassVar[Sequence[Callable[..., Any]]] = ()
     final_reply = ""
     _functions: Mapping[str, Function] = {}
-    _misuse: ClassVar[tuple[type[Exception], ...]] = _MISUSE
 
     def __init_subclass__(cls) -> None:
         members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-        described = [describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
-        described += [describe(function, is_method=False) for function in cls.functions]
-        cls._functions = {function.tool.name: function for function in described}
-        cls.tools = [function.tool for function in described]
+        functions = [describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
+        functions += [describe(function, is_method=False) for function in cls.functions]
+        cls._functions = {function.tool.name: function for function in functions}
+        cls.tools = [function.tool for function in functions]
 
     def on_text(self, text: str) -> Step | Awaitable[Step]:
         """With `accepts_text`, answer a reply that calls no tool. By default it is the final one."""
@@ -106,22 +108,21 @@ class ToolEnv(Env):
         try:
             result = self._invoke(lambda: function.call(*[self] * function.is_method, **arguments))
         except Exception as error:
-            return _failed(error, self._misuse)
-        return (
-            _finish(result, function.ends)
-            if inspect.isawaitable(result)
-            else _observed(result, function.ends)
-        )
+            return _failed(error, function, arguments)
+        if inspect.isawaitable(result):
+            return _finish(result, function, arguments)
+        return _observed(result, function)
 
     def _invoke(self, function: Callable[[], Any]) -> Any:
         return function()
 
 
-async def _finish(result: Awaitable[Any], ends: bool) -> Step:
+async def _finish(pending: Awaitable[Any], function: Function, arguments: Mapping[str, Any]) -> Step:
     try:
-        return _observed(await result, ends)
+        result = await pending
     except Exception as error:
-        return _failed(error)
+        return _failed(error, function, arguments)
+    return _observed(result, function)
 
 
 async def _awaited(steps: Sequence[Step | Awaitable[Step]]) -> Step:
@@ -129,41 +130,66 @@ async def _awaited(steps: Sequence[Step | Awaitable[Step]]) -> Step:
     return joined([step if isinstance(step, Step) else next(waited) for step in steps])
 
 
-def _observed(result: Any, ends: bool) -> Step:
+def _observed(result: Any, function: Function) -> Step:
+    ends = function.ends
     if isinstance(result, Step):
-        return replace(result, done=result.done or ends)
+        return replace(bounded(result), done=result.done or ends)
+    result = pruned(result, MAX_RESULT)
     parts = result if isinstance(result, list | tuple) else [result]
     if any(type(part).__module__.startswith("PIL.") for part in parts):
         raise InputError("A tool returned a Pillow image. Wrap it in sapwood.Image.of.", "state")
     if images := [part for part in parts if isinstance(part, Image)]:
-        return Step(
-            "\n".join(str(part) for part in parts if not isinstance(part, Image)), ends, images=images
-        )
+        texts = [str(part) for part in parts if not isinstance(part, Image)]
+        return Step("\n".join(texts), ends, images=images)
+    if result is None:
+        return Step("" if ends else "Done.", done=ends)
+    try:
+        return Step(_as_text(result), done=ends)
+    except (TypeError, ValueError, RecursionError) as error:
+        return _bug(error, function)
+
+
+def _as_text(result: Any) -> str:
     if isinstance(result, BaseModel):
         result = result.model_dump(mode="json")
-    if result is None:
-        result = "" if ends else "Done."
-    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-    return Step(text, done=ends)
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, default=lambda value: cut(str(value), MAX_RESULT))
 
 
-def _failed(error: Exception, misuses: tuple[type[Exception], ...] = _MISUSE) -> Step:
+def _failed(error: Exception, function: Function, arguments: Mapping[str, Any]) -> Step:
     """Any error but an outage is scored: a model must not escape a low score by causing one."""
+    while isinstance(error, ExceptionGroup):  # as from a task group
+        error = error.exceptions[0]
     if is_outage(error):
         raise error
-    if type(error) is ValueError:
-        return Step(str(error), status="invalid")
-    misuse = isinstance(error, misuses)
-    if not misuse and type(error) not in _shown:
-        _shown.add(type(error))
-        trace = "".join(traceback.format_exception(error))
-        log.warning("A tool raised an error. The model sees it, and the episode is scored.\n%s", trace)
-    return Step(f"{type(error).__name__}: {error}", status="invalid" if misuse else "tool_error")
+    shorten_messages(error)
+    fault = blame(error, function.call, arguments)
+    if fault == "bug":
+        return _bug(error, function)
+    message = cut(str(error), MAX_ERROR)
+    if type(error) is not ValueError:
+        message = f"{type(error).__name__}: {message}"
+    return Step(message, status="invalid" if fault == "invalid" else "tool_error")
+
+
+def _bug(error: Exception, function: Function) -> Bug:
+    if (kind := (function.call, type(error))) not in _shown:
+        _shown.add(kind)
+        log.warning(
+            "The tool %s has a bug. Such calls are not trained, and their episodes are still scored. "
+            "To refuse a call, raise ValueError. Only this first one is shown.\n%s",
+            function.tool.name,
+            cut("".join(traceback.format_exception(error)), MAX_TRACE),
+        )
+    message = " ".join(cut(described(error), MAX_ERROR).split())
+    return Bug(f"{message} {BUG_NOTE}")
 
 
 def joined(steps: Sequence[Step]) -> Step:
     names = {name for step in steps for name in step.shaping}
-    return Step(
+    kind = Bug if any(isinstance(step, Bug) for step in steps) else Step
+    return kind(
         [s.observation if isinstance(s.observation, str) else "\n".join(s.observation) for s in steps],
         done=any(step.done for step in steps),
         status=next((step.status for step in steps if step.status != "ok"), "ok"),
@@ -183,7 +209,7 @@ def describe(function: Callable[..., Any], *, is_method: bool) -> Function:
         raise InputError(
             f"The tool {function.__qualname__} has no schema for {odd[0]}. Give it a type, such as str."
         )
-    described = {parameter.arg_name: parameter.description for parameter in doc.params}
+    explained = {parameter.arg_name: parameter.description for parameter in doc.params}
     # Under aliases, so that a parameter may be called `json` or `schema`.
     fields: dict[str, Any] = {
         f"field{index}": (hints[p.name], Field(... if p.default is p.empty else p.default, alias=p.name))
@@ -196,7 +222,7 @@ def describe(function: Callable[..., Any], *, is_method: bool) -> Function:
         raise InputError(f"The tool {name} takes a type that JSON cannot hold. Use a plainer one.") from None
     schemas = {
         key: inlined(value, schema.get("$defs", {}))
-        | ({"description": text} if (text := described.get(key)) else {})
+        | ({"description": text} if (text := explained.get(key)) else {})
         for key, value in schema["properties"].items()
     }
     optional = [p.name for p in parameters if p.default is not p.empty]

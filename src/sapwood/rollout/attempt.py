@@ -10,6 +10,7 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
+from sapwood.envs.blame import Bug
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.teams import followed_by
 from sapwood.rollout.course import Course, Made, Place
@@ -150,7 +151,7 @@ class Attempt:
         if isinstance(sent, BadCall):
             turn = replace(turn, status="malformed", malformation=sent.kind)
         else:
-            turn = replace(turn, status=step.status, shaping=step.shaping)
+            turn = replace(turn, status=step.status, shaping=step.shaping, weight=weight_of(step))
         self._trace.turns[-1] = turn
 
         taken_back = turn.is_bad and not step.done and len(course.retried) < self._settings.retries
@@ -203,6 +204,14 @@ class Attempt:
 
 async def carry_out(action: Action | BadCall, env: Playable) -> Step:
     return Step((env.refuse(action),)) if isinstance(action, BadCall) else await env.step(action)
+
+
+def weight_of(step: Step) -> float:
+    """A call that met a bug is trained neither for nor against, unless its reply also ended the episode.
+
+    Leaving the whole episode out would let a model that is failing escape its score by crashing a tool.
+    """
+    return 0.0 if isinstance(step, Bug) and not step.done else 1.0
 
 
 async def _listed(harness: "Harness", env: Playable) -> list[str]:

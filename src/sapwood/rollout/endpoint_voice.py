@@ -8,6 +8,7 @@ from sapwood.chat.calls import CallFormat
 from sapwood.chat.endpoint import ContextTooLong, Endpoint
 from sapwood.chat.openai_format import openai_messages
 from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.cutting import cut
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
@@ -39,10 +40,7 @@ class EndpointVoice:
         return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
     def shorten(self, text: str, max_tokens: int) -> str:
-        end = max_tokens * CHARACTERS_PER_TOKEN // 2
-        if (excess := len(text) - 2 * end) > 0:
-            text = f"{text[:end]}\n[... {excess} characters cut ...]\n{text[-end:]}"
-        return text.encode(errors="replace").decode()
+        return cut(text, max_tokens * CHARACTERS_PER_TOKEN).encode(errors="replace").decode()
 
 
 class _Conversation:

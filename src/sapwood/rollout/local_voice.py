@@ -1,6 +1,7 @@
 """A model that takes and gives token ids, so that every turn can be trained."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import bisect
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from sapwood.chat.calls import CallFormat
 from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
 from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
+from sapwood.core.cutting import without_middle
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import Sampler
@@ -15,6 +17,8 @@ from sapwood.core.tree import shared_length
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.rollout.draft import Draft
 from sapwood.rollout.voice import Trace
+
+_LONGEST_TOKENS = 16  # characters that the tokens of any ordinary text have on average, at most
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,22 @@ class LocalVoice:
         return self.template.count(text)
 
     def shorten(self, text: str, max_tokens: int) -> str:
-        return self.template.shorten(text, max_tokens)
+        window = max_tokens * _LONGEST_TOKENS
+        if len(text) <= 2 * window:
+            return self.template.shorten(text, max_tokens)
+        # Only the ends are tokenised, as a tokenizer takes hundreds of bytes of memory for each character.
+        room = max(1, (max_tokens - self.count(without_middle(text, 0, 0))) // 2)
+        head = self._most_that_fit(room, window, lambda size: text[:size])
+        tail = self._most_that_fit(room, window, lambda size: text[len(text) - size :])
+        return without_middle(text, head, tail).encode(errors="replace").decode()
+
+    def _most_that_fit(self, tokens: int, window: int, part: Callable[[int], str]) -> int:
+        """How many characters, up to `window`, make a `part` of at most so many tokens."""
+        enough = tokens
+        while enough < window and self.count(part(enough)) <= tokens:
+            enough *= 2
+        sizes = range(1, min(enough, window) + 1)
+        return bisect.bisect_right(sizes, tokens, key=lambda size: self.count(part(size)))
 
 
 class _Conversation:

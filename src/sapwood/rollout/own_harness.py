@@ -17,7 +17,7 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.user_code import described
-from sapwood.rollout.attempt import carry_out
+from sapwood.rollout.attempt import carry_out, weight_of
 from sapwood.rollout.dialogue import Dialogue
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.interpreter import Interpreter
@@ -73,7 +73,8 @@ class EnvHandle:
         shaping: Counter[str] = Counter(turns[-1].shaping)
         shaping.update(step.shaping)
         status = step.status if turns[-1].status == "ok" else turns[-1].status
-        turns[-1] = replace(turns[-1], status=status, shaping=dict(shaping))
+        weight = turns[-1].weight * weight_of(step)
+        turns[-1] = replace(turns[-1], status=status, shaping=dict(shaping), weight=weight)
 
 
 @dataclass(frozen=True)

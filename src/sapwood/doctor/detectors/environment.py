@@ -16,6 +16,7 @@ MIN_TRIES = 16
 MIN_VISITS = 3
 FAILING = 0.8
 FLAKY = 0.1
+CRASHING = 0.1
 MIN_CALLS = 8  # different ones
 MIN_COMPARED = 20
 FEW_TASKS = 12
@@ -70,6 +71,8 @@ def broken_tool(chart: Chart) -> Sign | None:
             chart.examples("unscored"),
         )
     chart.need("moves", "invalid")
+    if sign := _has_a_bug(chart):
+        return sign
     for name, tool in tally.tools.records.items():
         failing = tool.failing.curve()
         flaky = tool.flaky.curve() if tool.flaky else None
@@ -202,6 +205,31 @@ def harness_sensitivity(chart: Chart) -> Sign | None:
         onset,
         {"spread": spread},
         chart.examples("failed"),
+    )
+
+
+def _has_a_bug(chart: Chart) -> Sign | None:
+    """The tool's own error needs no statistics to show, however few calls meet it."""
+    records = chart.tally.tools.records
+    name = max(records, key=lambda name: records[name].bugs.total(), default=None)
+    if name is None or not records[name].bugs:
+        return None
+    crashing = records[name].crashing.curve()
+    if not crashing.tail.mean:  # it has been mended
+        return None
+    ((error, _),) = records[name].bugs.most_common(1)
+    evidence = (
+        f"{chart.lately(crashing)}, {crashing.tail.mean:.0%} of the calls of {name or 'a tool'} "
+        f"met an error in the tool's own code: {error}"
+    )
+    return Sign(
+        "state",
+        "critical" if crashing.exceeds(CRASHING) else "warning",
+        evidence,
+        remedies.MEND_TOOL,
+        next(step for step, share in zip(crashing.steps, crashing.values, strict=True) if share),
+        {"failing": crashing.tail.mean},
+        chart.examples(f"bug of {name}"),
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sapwood.doctor.tallies.common import Latest, Series, opening_of
+from sapwood.envs.blame import BUG_NOTE
 from sapwood.logs.records import Move, Rollout
 
 MAX_TOOLS = 200
@@ -17,6 +18,8 @@ class ToolRecord:
     failing: Series = field(default_factory=Series)  # refused as invalid, or with an error
     raising: Series = field(default_factory=Series)  # with an error
     flaky: Series = field(default_factory=Series)  # repeats of a call that went otherwise
+    crashing: Series = field(default_factory=Series)  # with an error that is known to be the tool's own
+    bugs: Counter[str] = field(default_factory=Counter)  # those errors
     errors: Counter[str] = field(default_factory=Counter)
     calls: set[int] = field(default_factory=set)  # hashes
     results: set[int] = field(default_factory=set)
@@ -60,3 +63,16 @@ class Tools:
             (error := opening_of(move.result)) in record.errors or len(record.errors) < MAX_VARIANTS
         ):
             record.errors[error] += 1
+        bug = _bug_in(move)
+        record.crashing.add(rollout.step, bug is not None)
+        if bug is not None:
+            self.latest.add(f"bug of {move.tool}", rollout, move)
+            if bug in record.bugs or len(record.bugs) < MAX_VARIANTS:
+                record.bugs[bug] += 1
+
+
+def _bug_in(move: Move) -> str | None:
+    if move.status == "ok" or BUG_NOTE not in move.result:
+        return None
+    before = move.result.partition(BUG_NOTE)[0]
+    return opening_of(before.rpartition("\n")[2])

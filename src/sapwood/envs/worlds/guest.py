@@ -8,7 +8,9 @@ import base64
 import contextlib
 import io
 import json
+import opcode
 import sqlite3
+import sys
 import zlib
 from types import FunctionType
 
@@ -31,6 +33,20 @@ class Self:
         return rows[0]
 
 
+def is_refusal(error: Exception, arguments: dict[str, object]) -> bool:
+    """A `raise` of the tool's own, an error that quotes an argument, or one that a constraint gave."""
+    if not isinstance(error, ValueError) and not isinstance(error, LookupError):
+        return type(error) in (OverflowError, sqlite3.IntegrityError)
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    assert entry
+    code = entry.tb_frame.f_code
+    is_raise = opcode.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+    is_on_purpose = is_raise and not code.co_filename.startswith(sys.base_prefix)
+    return is_on_purpose or any(repr(value) in str(error) for value in arguments.values())
+
+
 def main(request: str) -> None:
     code, name, arguments, packed = json.loads(request)
     names: dict[str, object] = {}
@@ -42,8 +58,9 @@ def main(request: str) -> None:
             result = getattr(world, name)(**arguments)
             world.db.commit()
         reply = ["ok", result, base64.b64encode(zlib.compress(world.db.serialize())).decode()]
-    except (ValueError, OverflowError, sqlite3.IntegrityError) as error:
-        reply = ["invalid", "Refused: " * isinstance(error, sqlite3.Error) + str(error), ""]
     except Exception as error:
-        reply = ["tool_error", f"{type(error).__name__}: {error}", ""]
+        if is_refusal(error, arguments):
+            reply = ["invalid", "Refused: " * isinstance(error, sqlite3.Error) + str(error), ""]
+        else:
+            reply = ["tool_error", f"{type(error).__name__}: {error}", ""]
     print(json.dumps(reply, default=lambda value: dict(value) if type(value) is sqlite3.Row else str(value)))

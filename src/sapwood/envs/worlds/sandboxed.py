@@ -12,6 +12,7 @@ from typing import Any
 
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError
+from sapwood.envs.blame import BUG_NOTE, Bug
 from sapwood.envs.worlds import images
 from sapwood.envs.worlds.images import BadSql, DbImage
 from sapwood.sandbox import Sandbox
@@ -41,8 +42,10 @@ def call(
     outcome = sandbox.python(f"{_guest()}\nmain({request!r})")
     try:
         status, result, packed = json.loads(outcome.output if outcome.ok else "")
+        if status == "invalid":
+            return Step(str(result), status="invalid"), state
         if status != "ok":
-            return Step(str(result), status="invalid" if status == "invalid" else "tool_error"), state
+            return Bug(f"{result} {BUG_NOTE}"), state
         image = zlib.decompressobj().decompress(base64.b64decode(packed), images.MAX_BYTES)
         if not images.query(image, "SELECT 1 FROM sqlite_master"):
             raise BadSql("it has no table")

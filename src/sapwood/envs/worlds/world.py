@@ -47,7 +47,6 @@ class World(ToolEnv):
     ignored: Collection[str] = ()  # each `table` or `table.column` whose changes never count
     columns = COLUMNS
     db: sqlite3.Connection
-    _misuse = (ValueError,)
     _options: str
     _database: Path | None = None  # for a subclass whose constructor does not call ours
     _user: ChatModel | None = None

@@ -1,0 +1,198 @@
+"""An exception in a tool is the model's fault or the tool's own."""
+
+import ast
+import asyncio
+import functools
+import json
+import operator
+import re
+import sqlite3
+import statistics
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from sapwood import Action, ToolCall, ToolEnv
+from sapwood.envs.blame import BUG_NOTE, Bug
+from tests.support.chat import play
+
+ROOMS, FLOORS, TICKETS = {"amber": "loft"}, {"attic": 3}, ["amber", "coral"]
+OPERATORS = {ast.Div: operator.truediv}
+
+
+def floor_of(room):
+    return FLOORS[room]
+
+
+def room_of(ticket):
+    return ROOMS[ticket]
+
+
+def tidy(name):
+    return name.strip().lower().replace(" ", "_")
+
+
+def refuse():
+    raise LookupError("There is nothing to return.")
+
+
+def calculate(node):
+    if isinstance(node, ast.Constant):
+        return node.value
+    return OPERATORS[type(node.op)](calculate(node.left), calculate(node.right))
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*arguments, **keywords):
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            raise error
+
+    return wrapper
+
+
+def page(text: str):
+    start = int(text) * 10
+    return TICKETS[start]
+
+
+def pair(text: str):
+    first, second = text.split(",")
+    return first + second
+
+
+def own_pair(text: str):
+    first, second = ROOMS[text].split(",")
+    return first + second
+
+
+def rebound(text: str):
+    text = ROOMS[text]
+    return FLOORS[text]
+
+
+def found(text: str):
+    rows = [{"name": name} for name in TICKETS if name == text]
+    return rows[0]["price"]
+
+
+def broken(text: str):
+    raise RuntimeError(f"No state for {text}")
+
+
+def chained(text: str):
+    return (
+        sqlite3.connect(":memory:")  # a call that spans lines
+        .execute(text)
+        .fetchall()
+    )
+
+
+@logged
+def decorated(text: str):
+    return TICKETS[int(text) + 1]
+
+
+@logged
+def decorated_bug(text: str):
+    return FLOORS[ROOMS[text]]
+
+
+async def fetch(text: str):
+    await asyncio.sleep(0)
+    return FLOORS[ROOMS[text]]
+
+
+async def grouped(text: str):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(fetch(text))
+
+
+CASES = [
+    ("invalid", "x", lambda text: refuse()),
+    ("invalid", "jade", lambda text: ROOMS[text]),
+    ("invalid", "", lambda text: ROOMS[text]),
+    ("invalid", " Jade Green", lambda text: ROOMS[tidy(text)]),
+    ("invalid", "jade", lambda text: ROOMS[f"ticket/{text}"]),
+    ("invalid", "jade", lambda text: floor_of(text)),
+    ("invalid", "jade", lambda text: dict(ROOMS).pop(text)),
+    ("invalid", "jade", lambda text: TICKETS.index(text)),
+    ("invalid", "abc", lambda text: int(text)),
+    ("invalid", "A b", lambda text: int(tidy(text))),
+    ("invalid", "1,,2", lambda text: [int(part) for part in text.split(",")]),
+    ("invalid", "one", lambda text: text.split()[1]),
+    ("invalid", "{", lambda text: json.loads(text)),
+    ("invalid", "{}", lambda text: json.loads(text)["name"]),
+    ("invalid", "soon", lambda text: datetime.strptime(text, "%Y")),
+    ("invalid", "2 ** 3", lambda text: calculate(ast.parse(text, mode="eval").body)),
+    ("invalid", "7", page),
+    ("invalid", "one", pair),
+    ("invalid", "jade", found),
+    ("invalid", "7", decorated),
+    ("invalid", "jade", fetch),
+    ("invalid", "jade", grouped),
+    ("failed", "0", lambda text: 1 / int(text)),
+    ("failed", "1 / 0", lambda text: eval(text)),
+    ("failed", "x + 1", lambda text: eval(text)),
+    ("failed", "[n + '' for n in [1]]", lambda text: eval(text)),
+    ("failed", "1 / 0", lambda text: calculate(ast.parse(text, mode="eval").body)),
+    ("failed", "(", lambda text: re.compile(text)),
+    ("failed", "no such file", lambda text: Path(text).read_text()),
+    ("failed", "SELEC 1", chained),
+    ("bug", "amber", lambda text: FLOORS[ROOMS[text]]),
+    ("bug", "amber", lambda text: floor_of(room_of(text))),
+    ("bug", "coral", lambda text: ["loft"][TICKETS.index(text)]),
+    ("bug", "price", lambda text: ROOMS["price"]),
+    ("bug", "amber", lambda text: TICKETS[len(TICKETS)]),
+    ("bug", "amber", lambda text: int(ROOMS[text])),
+    ("bug", "amber", lambda text: json.loads(room_of(text))),
+    ("bug", "amber", lambda text: statistics.mean([])),
+    ("bug", "amber", lambda text: f"{text}: {1.5:d}"),
+    ("bug", "amber", lambda text: "{name} {room}".format(**{"name": text})),
+    ("bug", "3", lambda text: text + 3),
+    ("bug", "3", lambda text: text.uper()),
+    ("bug", "3", lambda text: int(text) / len(TICKETS[2:])),
+    ("bug", "3", lambda text: sqlite3.connect(":memory:").execute("SELEC ?", [text])),
+    ("bug", "3", lambda text: {(1, 2): text}),
+    ("bug", "amber", own_pair),
+    ("bug", "amber", rebound),
+    ("bug", "amber", found),
+    ("bug", "amber", broken),
+    ("bug", "amber", decorated_bug),
+    ("bug", "amber", fetch),
+    ("bug", "amber", grouped),
+]
+
+
+def called(function, text):
+    function.__annotations__ = {"text": str}
+    members = {"functions": [function], "reset": None, "verify": None}
+    step = type("One", (ToolEnv,), members)().step(Action("", (ToolCall(function.__name__, {"text": text}),)))
+    return asyncio.run(step) if asyncio.iscoroutine(step) else step
+
+
+@pytest.mark.parametrize(("fault", "text", "function"), CASES)
+def test_an_error_goes_to_whoever_caused_it(fault, text, function):
+    step = called(function, text)
+    is_bug = fault == "bug"
+    assert step.status == ("invalid" if fault == "invalid" else "tool_error"), step.observation
+    assert (isinstance(step, Bug), step.observation[0].endswith(BUG_NOTE)) == (is_bug, is_bug)
+
+
+def test_without_its_source_a_tool_is_judged_by_the_errors_words():
+    names = {"ROOMS": ROOMS, "FLOORS": FLOORS, "__name__": "typed_in"}
+    exec(compile("def look(text): return FLOORS[ROOMS[text]]", "<stdin>", "exec"), names)
+    assert [called(names["look"], text).status for text in ("jade", "amber")] == ["invalid", "tool_error"]
+
+
+@pytest.mark.parametrize("isolation", ["thread", "auto"])
+def test_a_bug_is_scored_and_its_call_is_neither_trained_nor_counted_as_bad(isolation, caplog):
+    replies = ["floor jade", *["floor amber"] * 3, "stop"]
+    (episode,) = play("Hotel", replies, rollout__isolation=isolation)
+    assert [turn.status for turn in episode.turns] == ["invalid", *["tool_error"] * 3, "ok"]
+    assert [turn.weight for turn in episode.turns] == [1, 0, 0, 0, 1]
+    assert (episode.ending, episode.reward) == ("done", 0)
+    assert caplog.text.count("The tool floor has a bug") == 1
