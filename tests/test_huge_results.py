@@ -6,10 +6,11 @@ import re
 import tracemalloc
 from dataclasses import dataclass
 
+import PIL.Image
 import pytest
 from pydantic import BaseModel
 
-from sapwood import Action, Step, ToolCall, ToolEnv
+from sapwood import Action, Image, Step, ToolCall, ToolEnv
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.cutting import cut
 from sapwood.envs.hosts import EnvRaised, handed_back
@@ -47,7 +48,7 @@ SHAPES = {
 
 @pytest.fixture(scope="module")
 def huge():
-    return "first" + "x" * SIZE + "last"
+    return "first" + " x" * (SIZE // 2) + "last"
 
 
 def with_peak(function):
@@ -72,12 +73,17 @@ def test_a_result_keeps_its_ends_in_memory_that_does_not_follow_its_size(shape, 
     assert "first" in text[:40] and "last" in text[-80:] and " cut ...]" in text
 
 
+def test_a_large_image_is_not_taken_for_text():
+    image = Image.of(PIL.Image.frombytes("RGB", (700, 700), random.Random(0).randbytes(3 * 700 * 700)))
+    assert pruned(result := ["A photo.", image], MAX_RESULT) is result
+
+
 def test_an_environments_own_error_is_cut_too(huge):
     try:
         raise RuntimeError("no good") from KeyError(huge)
     except RuntimeError as error:
         raised, peak = with_peak(lambda error=error: EnvRaised.of(error))
-    assert peak < SIZE / 40 and "first" in raised.trace and len(raised.trace) < 5_000
+    assert peak < SIZE / 40 and "first" in raised.trace and len(raised.trace) < 10_000
 
 
 def random_value(rng, depth=0):

@@ -91,6 +91,12 @@ def test_a_local_judge_stays_in_the_training_process_and_is_counted(monkeypatch)
     assert [(episode.reward, episode.usage.prompt_tokens // 1000) for episode in episodes] == [(1, 1)] * 2
 
 
+def test_a_worker_outlives_sigterm_and_shows_no_secret(capfd):
+    (episode,) = play("Leaks", count=1, env__api_key="FAKE-7c1d9e20b4", rollout__retries=0)
+    assert "<hidden> was refused" in episode.failure.summary and "FAKE-" not in episode.failure.traceback
+    assert "calling with <hidden>" in capfd.readouterr().err
+
+
 def test_tasks_that_cannot_be_pickled_are_played_on_threads(caplog):
     assert [episode.reward for episode in play("HoldsALambda", ["done"], count=2)] == [1, 0]
     assert "runs in the training process" in caplog.text

@@ -127,6 +127,17 @@ class Asks(Plain):
         return float(await self.judge.ask("hello", max_tokens=3) == "hello 3")
 
 
+class Leaks(Plain):
+    def __init__(self, api_key: str):
+        super().__init__()
+        self.api_key = api_key
+
+    def step(self, action):
+        os.kill(os.getpid(), signal.SIGTERM)
+        print("calling with", self.api_key)
+        raise ConnectionError(f"{self.api_key} was refused")
+
+
 class HoldsALambda(Plain):
     def tasks(self):
         return [Task("a", {"right": lambda: 1}, "train"), Task("b", {"right": lambda: 0}, "test")]

@@ -6,14 +6,12 @@ import functools
 import inspect
 import queue
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from sapwood.core.cutting import cut
 from sapwood.envs.outages import is_outage
-from sapwood.envs.results import MAX_ERROR, MAX_TRACE, bounded, shorten_messages
+from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
 from sapwood.envs.user_code import described
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
@@ -38,9 +36,8 @@ class EnvRaised(Exception):
     @classmethod
     def of(cls, error: BaseException) -> "EnvRaised":
         shorten_messages(error)
-        summary = cut(described(error), 2 * MAX_ERROR)
-        trace = cut("".join(traceback.format_exception(error)), MAX_TRACE)
-        return cls(summary, trace, is_outage(error), tuple(kind.__name__ for kind in type(error).__mro__))
+        kinds = tuple(kind.__name__ for kind in type(error).__mro__)
+        return cls(error_text(described(error)), trace_of(error), is_outage(error), kinds)
 
 
 class Host(Protocol):

@@ -49,11 +49,12 @@ class EnvPool:
 
     async def _try_workers(self) -> None:
         """Some code can be loaded only once, such as a module that listens on a port."""
-        if self._workers and not self._has_tried_workers:
+        if (workers := self._workers) and not self._has_tried_workers:
             try:
-                await self._workers.choose().loaded()
+                await workers.choose().loaded()
             except EnvRaised as error:
                 self.stay_on_threads(f"Loading it in another process raised {error.summary}.")
+                await workers.close()
             self._has_tried_workers = True
 
     def _local_host(self) -> Host:

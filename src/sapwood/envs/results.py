@@ -1,6 +1,7 @@
 """Bounds on what an environment hands back, applied before anything copies it."""
 
 import dataclasses
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,12 +11,14 @@ from pydantic import BaseModel
 from sapwood.core.cutting import cut
 from sapwood.core.env import Step
 from sapwood.core.image import Image
+from sapwood.core.redaction import redact_error
 
 MAX_RESULT = 1_000_000  # characters; the harness cuts further, to `harness.max_observation_tokens`
 MAX_ERROR = 2_000  # characters of an exception's message
 MAX_TRACE = 20_000  # characters of its traceback
 MAX_TEXTS = 1_000  # in one observation; more are joined into one
 
+_SPARE = 4  # so that a secret at the last cut is still whole when it is looked for
 _ITEM = 3  # the least characters that an item takes, with its separator
 _MAX_DEPTH = 50
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -44,10 +47,19 @@ def shorten_messages(error: BaseException) -> None:
         if id(one := pending.pop()) in seen:
             continue
         seen.add(id(one))
-        one.args = tuple(pruned(argument, MAX_ERROR) for argument in one.args)
+        one.args = tuple(pruned(argument, _SPARE * MAX_ERROR) for argument in one.args)
         pending += filter(None, [one.__cause__, one.__context__])
         if isinstance(one, BaseExceptionGroup):
             pending += one.exceptions
+
+
+def error_text(text: str, most: int = MAX_ERROR) -> str:
+    """Without secrets, and within `most` characters."""
+    return cut(redact_error(cut(text, _SPARE * most)), most)
+
+
+def trace_of(error: BaseException) -> str:
+    return error_text("".join(traceback.format_exception(error)), MAX_TRACE)
 
 
 def pruned(value: Any, most: int) -> Any:

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 import logging
-import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar, get_type_hints, overload
@@ -19,7 +18,7 @@ from sapwood.core.errors import InputError
 from sapwood.core.image import Image
 from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage
-from sapwood.envs.results import MAX_ERROR, MAX_RESULT, MAX_TRACE, bounded, pruned, shorten_messages
+from sapwood.envs.results import MAX_RESULT, bounded, error_text, pruned, shorten_messages, trace_of
 from sapwood.envs.user_code import described
 
 log = logging.getLogger(__name__)
@@ -167,7 +166,7 @@ def _failed(error: Exception, function: Function, arguments: Mapping[str, Any]) 
     fault = blame(error, function.call, arguments)
     if fault == "bug":
         return _bug(error, function)
-    message = cut(str(error), MAX_ERROR)
+    message = error_text(str(error))
     if type(error) is not ValueError:
         message = f"{type(error).__name__}: {message}"
     return Step(message, status="invalid" if fault == "invalid" else "tool_error")
@@ -180,9 +179,9 @@ def _bug(error: Exception, function: Function) -> Bug:
             "The tool %s has a bug. Such calls are not trained, and their episodes are still scored. "
             "To refuse a call, raise ValueError. Only this first one is shown.\n%s",
             function.tool.name,
-            cut("".join(traceback.format_exception(error)), MAX_TRACE),
+            trace_of(error),
         )
-    message = " ".join(cut(described(error), MAX_ERROR).split())
+    message = " ".join(error_text(described(error)).split())
     return Bug(f"{message} {BUG_NOTE}")
 
 

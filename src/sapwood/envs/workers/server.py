@@ -22,6 +22,8 @@ from typing import Any
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.env import Env
+from sapwood.core.redaction import redact_streams, remember
+from sapwood.core.termination import outlive_sigterm
 from sapwood.envs.catalog import EnvSource, find_env
 from sapwood.envs.hosts import CallThread
 from sapwood.envs.workers.call import Call, notice_signal_handlers
@@ -115,7 +117,8 @@ class Server:
             return None
         return getattr(self._envs[request.instance], request.method)(*arguments)
 
-    def _load(self, settings: EnvSettings, lists_tasks: bool) -> None:
+    def _load(self, settings: EnvSettings, secrets: frozenset[str], lists_tasks: bool) -> None:
+        remember(secrets)
         source = find_env(settings, lambda _: RelayedModel(self._relay, ""))
         options = {
             name: RelayedModel(self._relay, name) if isinstance(value, ChatModel) else value
@@ -138,5 +141,9 @@ def main() -> None:
     logger = logging.getLogger("sapwood")
     logger.addHandler(RelayedLog(relay))
     logger.propagate = False
+    redact_streams()
+    outlive_sigterm()
+    if sys.platform != "win32":  # a grader may fork a process, and count on `terminate` to end it
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     notice_signal_handlers()
     Server(relay).run()

@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from sapwood.core.deadlines import count_excuse, restart_deadline
+from sapwood.core.redaction import remembered
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvRaised
 from sapwood.envs.workers import messages
@@ -138,7 +139,7 @@ class Worker:
             return EnvRaised.of(error)
         self._spawn(self._listen())
         lists_tasks = self._is_shared and not self._source.rewards
-        arguments = pickle.dumps((self._source.settings, lists_tasks))
+        arguments = pickle.dumps((self._source.settings, remembered(), lists_tasks))
         notice = asyncio.get_running_loop().call_later(
             SLOW_LOAD_SECONDS, log.warning, "Waiting for a worker to load %s.", self._source.settings.name
         )

@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from sapwood.core.deadlines import excused
+from sapwood.core.redaction import redact_streams, remember, remembered
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
@@ -14,7 +15,11 @@ from sapwood.train.cluster.crew import Crew, Member, Worker
 
 
 class EnvWorker(Worker):
-    async def prepare(self, envs: Mapping[str, EnvSettings], settings: RolloutSettings) -> None:
+    async def prepare(
+        self, envs: Mapping[str, EnvSettings], settings: RolloutSettings, secrets: frozenset[str]
+    ) -> None:
+        remember(secrets)
+        redact_streams()
         self._pools = {label: EnvPool(find_env(env), settings) for label, env in envs.items()}
         self._hosts: dict[int, Host] = {}
         self._calls: dict[int, asyncio.Task[Any]] = {}  # the last of each host
@@ -45,7 +50,7 @@ class EnvWorker(Worker):
 class EnvWorkers:
     def __init__(self, envs: Mapping[str, EnvSettings], recipe: Recipe) -> None:
         async def prepare(member: Member) -> None:
-            await member.call("prepare", envs, recipe.rollout)
+            await member.call("prepare", envs, recipe.rollout, remembered())
 
         self._settings = settings = recipe.cluster
         self.crew = Crew("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
