@@ -16,6 +16,7 @@ from sapwood.core.deadlines import excused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.message import Message
+from sapwood.core.redaction import redact_error, remember
 from sapwood.core.usage import count_call
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ def key_in(variable: str | None, server: str) -> str | None:
     """Only a key that the recipe names is used: OPENAI_API_KEY is not for every server to see."""
     if (key := os.environ.get(variable, "").strip() if variable else None) == "":
         raise InputError(f"The environment variable {variable} is empty. Put the key for {server} in it.")
+    remember([key] if key else [])
     return key
 
 
@@ -70,10 +72,10 @@ class Endpoint(ChatModel):
     ) -> None:
         import openai  # slow to import, and most runs do without
 
-        self._key = key_in(key_env, url)
+        key = key_in(key_env, url)
         self._name, self._url, self._prices, self._timeout = name, url, prices, timeout
         self._client = openai.AsyncOpenAI(
-            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
+            base_url=url, api_key=key or "none", timeout=timeout, max_retries=retries
         )
         self._sampling: dict[str, Any] = {}
         self._told_of_tools = False
@@ -171,8 +173,7 @@ class Endpoint(ChatModel):
         raise failure
 
     def _failure(self, kind: type[E], cause: str) -> E:
-        cause = cause.replace(self._key, "<hidden>") if self._key else cause
-        return kind(f"{self._url} failed: {cause[:MAX_QUOTED].rstrip('.')}", "model")
+        return kind(f"{self._url} failed: {redact_error(cause)[:MAX_QUOTED].rstrip('.')}", "model")
 
     async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
         with excused():

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from sapwood.core.errors import InputError, RunError, SapwoodError
+from sapwood.core.redaction import redact_values
 from sapwood.core.sampling import FinishReason
 
 FORMAT = 1
@@ -118,9 +119,10 @@ class Ledger:
         return self._limit is None or self.spent + cost <= self._limit
 
     def _write(self, entry: _Entry) -> None:
+        line = json.dumps(redact_values(asdict(entry)))  # a reply may echo a secret
         try:
             with self._path.open("a", encoding="utf-8") as file:
-                file.write("\n" + json.dumps(asdict(entry)))  # on a new line, whatever a kill left
+                file.write("\n" + line)  # on a new line, whatever a kill left
         except OSError as error:
             self.refusal = SapwoodError(
                 f"Could not write {self._path}: {error.strerror}. Make room, then pass --resume."
