@@ -1,7 +1,10 @@
 """A model and its processor, from the hub or a folder."""
 
 import contextlib
-from collections.abc import Iterator
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,34 +12,139 @@ import huggingface_hub
 import torch
 import transformers
 
+from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.extras import require
+from sapwood.model import adapter_folder
+from sapwood.model.adapter_folder import Adapter, read_adapter
+from sapwood.model.merging import merge_adapter
 from sapwood.recipes.models import ModelSettings
 
+_ANY_MODEL = "Give a Hugging Face id, a folder, or tiny, which needs no download."
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
-def load_model(settings: ModelSettings, dtype: torch.dtype) -> tuple[Any, Any]:
-    """For a model of text, the processor is its tokenizer."""
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    processor: Any  # for a model of text, its tokenizer
+    digest: str
+    merged_adapters: tuple[str, ...] = ()
+
+
+def load_model(settings: ModelSettings, dtype: torch.dtype) -> Loaded:
+    """An adapter is merged into its base."""
     name = settings.name
+    adapters = _adapters_beneath(name)
+    if not adapters:
+        with _failing_as(f"cannot load {name} as a causal language model", _ANY_MODEL):
+            model, processor = _load(settings, dtype, name, name)
+        return Loaded(model, processor, weights_digest(model))
+
+    lowest = adapters[-1]
+    with_tokenizer = next(
+        (one.name for one in adapters if _has_file(one.name, _TOKENIZER_FILES)), lowest.base
+    )
+    problem = f"{lowest.name} is an adapter, and its base {lowest.base} cannot be loaded"
+    with _failing_as(problem, lowest.mend), _without_adapter(lowest) as base:
+        model, processor = _load(settings, dtype, base, with_tokenizer, lowest.config.get("revision"))
+    # Of the parts, as a merge's last bits depend on the machine and the type, which a resume may change.
+    digests = [weights_digest(model)]
+    for adapter in reversed(adapters):
+        mend = f"Check that its files are whole, and that it was trained on {adapter.base}."
+        with _failing_as(f"cannot merge the adapter {adapter.name} into its base", mend):
+            model, adapter_digest = merge_adapter(model, adapter)
+            if _has_file(adapter.name, ["generation_config.json"]):
+                model.generation_config = transformers.GenerationConfig.from_pretrained(adapter.name)
+        digests.append(adapter_digest)
+    return Loaded(model, processor, digest(digests), tuple(adapter.name for adapter in adapters))
+
+
+def weights_digest(model: Any) -> str:
+    """Tells models apart by a sample of each tensor, as hashing gigabytes would delay every start."""
+    samples = hashlib.sha256()
+    for weight in model.parameters():
+        values = weight.detach().flatten()
+        samples.update(values[:: max(1, len(values) // 4096)].bfloat16().float().cpu().numpy().tobytes())
+    return digest(model.config.model_type, samples.hexdigest())
+
+
+def _load(
+    settings: ModelSettings, dtype: torch.dtype, name: str, with_tokenizer: str, revision: str | None = None
+) -> tuple[Any, Any]:
+    options: dict[str, Any] = {"trust_remote_code": False, "revision": revision or "main"}
+    if Path(name).is_absolute() and not Path(name).exists():
+        raise FileNotFoundError("there is no such folder")
+    needs_download = not Path(name).exists() and not _is_cached(name)
+    if sees := _is_vision_language(name):
+        source = with_tokenizer if _has_file(with_tokenizer, _PROCESSOR_FILES) else name
+        processor = _image_processor(source, settings)
+    elif settings.processor:
+        raise InputError(f"{settings.name} takes no images here. Remove model.processor.", "model")
+    elif with_tokenizer == name:
+        processor = transformers.AutoTokenizer.from_pretrained(name, **options)
+    else:  # an adapter has no configuration, from which the tokenizer's class may follow
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        processor = transformers.AutoTokenizer.from_pretrained(
+            with_tokenizer, config=config, trust_remote_code=False
+        )
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    with quiet_transformers(keep_bars=needs_download):
+        return kind.from_pretrained(name, dtype=dtype, **options), processor
+
+
+def _adapters_beneath(name: str) -> list[Adapter]:
+    """From `name` down to the one that lies on a whole model. None if `name` is a whole model."""
+    adapters = list[Adapter]()
+    while file := _find_file(name, adapter_folder.CONFIG):
+        adapters.append(adapter := read_adapter(name, file))
+        if adapter.holds_its_base:
+            break
+        if len(adapters) > adapter_folder.MAX_DEPTH:
+            raise InputError(
+                f"model.name: {adapters[0].name} is an adapter on more than {adapter_folder.MAX_DEPTH} "
+                f"others, or on itself. {adapters[0].mend}",
+                "model",
+            )
+        name = adapter.base
+    return adapters
+
+
+@contextlib.contextmanager
+def _without_adapter(adapter: Adapter) -> Iterator[str]:
+    """Its base. `transformers` would load an adapter that lies beside the weights, and freeze both."""
+    if not adapter.holds_its_base:
+        yield adapter.base
+        return
+    with tempfile.TemporaryDirectory(prefix="sapwood-base-") as links:
+        for file in Path(adapter.name).resolve().iterdir():
+            if file.name != adapter_folder.CONFIG:
+                Path(links, file.name).symlink_to(file)
+        yield links
+
+
+def _find_file(name: str, file: str) -> Path | None:
+    """In a folder or on the hub. If `name` is neither, loading it says so."""
     try:
-        needs_download = not Path(name).exists() and not _is_cached(name)
-        if sees := _is_vision_language(name):
-            processor = _image_processor(settings)
-        elif settings.processor:
-            raise InputError(f"{name} takes no images here. Remove model.processor.", "model")
-        else:
-            processor = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        with quiet_transformers(keep_bars=needs_download):
-            return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False), processor
+        return Path(transformers.utils.cached_file(name, file))
+    except (OSError, ValueError):
+        return None
+
+
+def _has_file(name: str, files: Sequence[str]) -> bool:
+    return any(_find_file(name, file) for file in files)
+
+
+@contextlib.contextmanager
+def _failing_as(problem: str, mend: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"model.name: cannot load {name} as a causal language model: {cause}. "
-            "Give a Hugging Face id, a folder, or tiny, which needs no download.",
-            "model",
-        ) from error
+        raise InputError(f"model.name: {problem}: {cause}. {mend}", "model") from error
 
 
 @contextlib.contextmanager
@@ -60,7 +168,7 @@ def _is_vision_language(name: str) -> bool:
     """One that also loads as a model of text, as Gemma 3 does, is used as that."""
     try:
         kind = type(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False))
-    except (OSError, ValueError):  # an adapter has no configuration, and any other fault shows in loading
+    except (OSError, ValueError):  # the fault shows in loading
         return False
     return (
         kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
@@ -68,10 +176,10 @@ def _is_vision_language(name: str) -> bool:
     )
 
 
-def _image_processor(settings: ModelSettings) -> Any:
+def _image_processor(name: str, settings: ModelSettings) -> Any:
     require("PIL", "vision")
     processor = transformers.AutoProcessor.from_pretrained(
-        settings.name, trust_remote_code=False, **settings.processor
+        name, trust_remote_code=False, **settings.processor
     )
     known = {*processor.to_dict(), *processor.image_processor.to_dict()}
     if unknown := sorted(settings.processor.keys() - known):

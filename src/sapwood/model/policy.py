@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,12 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sapwood.chat.images import tokenizer_of
-from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
 from sapwood.model.cpu.widened import EMULATES_BFLOAT16, use_widened_linears
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
-from sapwood.model.loading import load_model, quiet_transformers
+from sapwood.model.loading import load_model, quiet_transformers, weights_digest
+from sapwood.model.lora import add_lora
 from sapwood.model.probe import fit_network
 from sapwood.model.vision import Vision, freeze_encoder
 from sapwood.recipes.models import ModelSettings
@@ -37,20 +36,31 @@ class WeightsKey:
 
 class Policy:
     def __init__(
-        self, model: Any, processor: Any, settings: ModelSettings, seed: int = 0, *, tuned: bool = True
+        self,
+        model: Any,
+        processor: Any,
+        settings: ModelSettings,
+        seed: int = 0,
+        *,
+        tuned: bool = True,
+        digest: str | None = None,
+        merged_adapters: Sequence[str] = (),
     ) -> None:
         self.settings = settings
         self.hardware = choose_hardware(settings)
         self.processor, self.tokenizer = processor, tokenizer_of(processor)
         self.version = 0  # the number of updates so far
-        self.digest = _weights_digest(model)
+        self.digest = digest or weights_digest(model)
+        self.merged_adapters = merged_adapters  # that `model.name` had on top of its base
         vision = None if processor is self.tokenizer else Vision(model, processor, self.hardware)
         if vision:
             freeze_encoder(model)
         self._language_model = model.get_decoder() if vision else model
-        self._adapters = (
-            _add_lora(model, self._language_model, settings, seed) if settings.lora_rank else None
-        )
+        self._adapters: Any = None
+        if settings.lora_rank:
+            # A model that is used for text alone may still hold towers for images or sound.
+            has_towers = vision or model.config.get_text_config() is not model.config
+            self._adapters = add_lora(model, model.get_decoder() if has_towers else model, settings, seed)
         self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
         with if_out_of_memory(
             InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
@@ -158,6 +168,12 @@ class Policy:
             weights = {name: weight.detach().to("cpu", dtype) for name, weight in model.named_parameters()}
             model.save_pretrained(folder, state_dict=weights)
 
+    def save_frozen(self, folder: Path, dtype: torch.dtype) -> None:
+        """For an inference server: the whole model beneath the adapters."""
+        weights = {name: weight.detach().to("cpu", dtype) for name, weight in self._frozen.items()}
+        with quiet_transformers():
+            self.network.model.save_pretrained(folder, state_dict=weights)
+
     def share_frozen_weights(self, other: "Policy") -> None:
         """Let go of our own copy of those that both have, if they began as the same model."""
         theirs = other._frozen if other.digest == self.digest else {}
@@ -196,10 +212,18 @@ def load_policy(
     """One that is `frozen` only samples. One that is not `tuned` for a CPU keeps its own layers."""
     # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
     dtype = choose_hardware(settings).dtype if settings.lora_rank or frozen else torch.float32
-    model, processor = load_model(settings, dtype)
-    policy = Policy(model, processor, settings, seed, tuned=tuned)
+    loaded = load_model(settings, dtype)
+    policy = Policy(
+        loaded.model,
+        loaded.processor,
+        settings,
+        seed,
+        tuned=tuned,
+        digest=loaded.digest,
+        merged_adapters=loaded.merged_adapters,
+    )
     if frozen:
-        model.requires_grad_(False)
+        loaded.model.requires_grad_(False)
     return policy
 
 
@@ -207,33 +231,3 @@ def _checkpointed(forward: Any, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     return checkpoint(functools.partial(forward, **kwargs), *args, use_reentrant=False)
-
-
-def _add_lora(model: Any, within: Any, settings: ModelSettings, seed: int) -> Any:
-    import peft  # slow to import, and most runs do without
-
-    inside = set(within.modules())
-    config = peft.LoraConfig(
-        r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha,
-        target_modules="all-linear",
-        exclude_modules=[name for name, module in model.named_modules() if name and module not in inside]
-        or None,
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        try:
-            return peft.get_peft_model(model, config)
-        except ValueError as error:
-            raise InputError(
-                f"LoRA does not fit this model: {error} Set model.lora_rank=0.", "model"
-            ) from error
-
-
-def _weights_digest(model: Any) -> str:
-    """Tells models apart by a sample of each tensor, as hashing gigabytes would delay every start."""
-    samples = hashlib.sha256()
-    for weight in model.parameters():
-        values = weight.detach().flatten()
-        samples.update(values[:: max(1, len(values) // 4096)].bfloat16().float().cpu().numpy().tobytes())
-    return digest(model.config.model_type, samples.hexdigest())

@@ -6,6 +6,8 @@ from pydantic import Field, JsonValue, model_validator
 
 from sapwood.recipes.base import Count, KeyEnv, NonNegative, Positive, Settings, Whole, is_plain_url
 
+LoraTargets = Literal["dense", "experts", "all"]
+
 
 class ModelSettings(Settings):
     """A local model, or with `url` one behind an OpenAI-compatible server."""
@@ -22,6 +24,7 @@ class ModelSettings(Settings):
     layout: Literal["auto", "blocks", "flat"] = "auto"
     lora_rank: Whole = 0
     lora_alpha: Positive = 32.0
+    lora_targets: LoraTargets = "dense"
     processor: dict[str, JsonValue] = {}
 
     def __hash__(self) -> int:

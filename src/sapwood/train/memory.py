@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
+from sapwood.model import adapter_folder
 from sapwood.recipes.settings import TINY, Recipe
 from sapwood.recipes.stages import stages_of
 
@@ -138,11 +139,18 @@ def _shape_of(name: str) -> _Shape | None:
     if name == TINY:
         return None
     try:
-        path = Path(name, "config.json") if Path(name).is_dir() else _from_the_hub(name)
-        config = json.loads(path.read_text(encoding="utf-8-sig"))
+        config = json.loads(_config_of(name).read_text(encoding="utf-8-sig"))
         return _Shape.model_validate(config | config.get("text_config", {}))
     except Exception:  # the hub has errors of its own, and an estimate is only a courtesy
         return None
+
+
+def _config_of(name: str) -> Path:
+    """An adapter folder has that of its base."""
+    for _ in range(adapter_folder.MAX_DEPTH):
+        if (file := Path(name, adapter_folder.CONFIG)).is_file():
+            name = adapter_folder.read_adapter(name, file).base
+    return Path(name, "config.json") if Path(name).is_dir() else _from_the_hub(name)
 
 
 def _from_the_hub(name: str) -> Path:

@@ -5,8 +5,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.hardware import pinned
+from sapwood.model.lora import targets_to_resume
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
 from sapwood.recipes.models import ModelSettings
@@ -21,10 +24,13 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def placed_agent(venue: Venue, algorithms: Sequence[Algorithm] = ()) -> Iterator[LocalAgent]:
-    """The recipe's model. Without algorithms it only plays."""
+def placed_agent(
+    venue: Venue, algorithms: Sequence[Algorithm] = (), checkpoint: Path | None = None
+) -> Iterator[LocalAgent]:
+    """The recipe's model, with room for the `checkpoint` to resume. Without algorithms it only plays."""
     recipe = venue.recipe
-    model = pinned(starting_model(venue, venue.recipe.model))
+    start = pinned(starting_model(venue, venue.recipe.model))
+    model = _fitting(start, checkpoint, "weights.safetensors")
     cluster = recipe.cluster
     sharded = bool(algorithms) and cluster.learners > 1
     learners_on_ray = sharded and bool(cluster.address or cluster.samplers)
@@ -42,11 +48,15 @@ def placed_agent(venue: Venue, algorithms: Sequence[Algorithm] = ()) -> Iterator
         idle = sharded and not (samples_here or has_critic)
         placed = model.model_copy(update={"device": "cpu"}) if idle else model
         policy = load_policy(placed, recipe.seed, frozen=not venue.trains_shared_weights)
+        if algorithms:
+            _describe(policy)
         sampler = None if samples_here else _sampler(policy, model, venue, stack)
-        yield LocalAgent(venue, policy, sampler, make_replica, load_cast(venue, model, policy))
+        yield LocalAgent(venue, policy, sampler, make_replica, load_cast(venue, start, policy, checkpoint))
 
 
-def load_cast(venue: Venue, model: ModelSettings, shared: Policy | None = None) -> Cast:
+def load_cast(
+    venue: Venue, model: ModelSettings, shared: Policy | None = None, checkpoint: Path | None = None
+) -> Cast:
     """`model` is the shared one's. Frozen weights that several roles have in common are held once."""
     policies, frozen = dict[str, Policy](), dict[ModelSettings, Policy]()
     for name, role in venue.roles.items():
@@ -56,13 +66,35 @@ def load_cast(venue: Venue, model: ModelSettings, shared: Policy | None = None) 
             )
         if (settings := venue.local_model_of(name, model)) is None:
             continue
-        settings = starting_model(venue, settings)
+        settings = _fitting(starting_model(venue, settings), checkpoint, f"role.{name}.weights.safetensors")
         if role.trains_its_own or settings not in frozen:
             policy = load_policy(settings, venue.recipe.seed, frozen=not role.trains_its_own)
             for other in filter(None, [shared, *policies.values()]):
                 policy.share_frozen_weights(other)
         policies[name] = policy if role.trains_its_own else frozen.setdefault(settings, policy)
     return Cast(policies, venue.recipe.rollout.cache_gb)
+
+
+def _fitting(model: ModelSettings, checkpoint: Path | None, file: str) -> ModelSettings:
+    """With LoRA on all that the checkpoint has adapters for."""
+    if not (checkpoint and model.lora_rank):
+        return model
+    try:
+        with safe_open(checkpoint / file, "pt") as stored:
+            targets = targets_to_resume(stored.keys(), model.lora_targets)
+    except (OSError, SafetensorError):  # these weights are not trained, or restoring them names the damage
+        return model
+    return model.model_copy(update={"lora_targets": targets})
+
+
+def _describe(policy: Policy) -> None:
+    for adapter in policy.merged_adapters:
+        log.info("The adapter %s is merged into its base, and training starts from the result.", adapter)
+    if policy.settings.lora_rank and policy.trained:
+        count = sum(weight.numel() for weight in policy.trained.values())
+        log.info(
+            "LoRA trains %s weights (model.lora_targets=%s).", f"{count:,}", policy.settings.lora_targets
+        )
 
 
 def _sampler(policy: Policy, model: ModelSettings, venue: Venue, stack: contextlib.ExitStack) -> Engine:

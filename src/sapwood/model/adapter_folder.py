@@ -1,0 +1,54 @@
+"""A `peft` adapter as `model.name`: what it says about the model beneath it. It loads no weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.errors import InputError
+
+CONFIG = "adapter_config.json"
+BASE_KEY = "base_model_name_or_path"
+MAX_DEPTH = 8  # adapters on top of each other
+_WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str  # a folder or a Hugging Face id
+    config: dict[str, Any]
+
+    @property
+    def holds_its_base(self) -> bool:
+        folder = Path(self.name)
+        has_weights = any(any(folder.glob(pattern)) for pattern in _WHOLE_WEIGHTS)
+        return has_weights and (folder / "config.json").is_file()
+
+    @property
+    def base(self) -> str:
+        if self.holds_its_base:
+            return self.name
+        base = self.config.get(BASE_KEY)
+        if not base or not isinstance(base, str):
+            raise InputError(f"model.name: the adapter {self.name} names no base model. {self.mend}", "model")
+        # A relative path was written from where the adapter was trained, which is often beside it.
+        folder = Path(self.name).resolve()
+        for place in (Path(base), folder.parent / base, folder / base):
+            if place.is_dir():
+                return str(place)
+        return base
+
+    @property
+    def mend(self) -> str:
+        return f"Set {BASE_KEY} in {Path(self.name, CONFIG)} to the base's folder or Hugging Face id."
+
+
+def read_adapter(name: str, file: Path) -> Adapter:
+    """`file` is its adapter_config.json."""
+    try:
+        config = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"model.name: cannot read {file}: {error}. Restore it.", "model") from None
+    if not isinstance(config, dict):
+        raise InputError(f"model.name: {file} is not the configuration of an adapter. Restore it.", "model")
+    return Adapter(name, config)
