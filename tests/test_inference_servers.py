@@ -3,13 +3,18 @@
 import socket
 
 import pytest
+import torch
+import transformers
 
-from sapwood import InputError
+from sapwood import InputError, RunError
+from sapwood.doctor.advice import advise
+from sapwood.doctor.remedies import MATCH_SAMPLER
 from sapwood.model.affinity import Affinity
 from sapwood.train import train
-from tests.support.chat import Scripted, play
+from tests.support.chat import Scripted, play, tokenizer_for
 from tests.support.inference import inference_server
 from tests.support.runs import metrics_of
+from tests.test_adapter_folders import make_adapter
 from tests.test_async import episodes_of
 
 pytestmark = pytest.mark.integration
@@ -56,6 +61,57 @@ def test_a_server_that_disagrees_stops_the_run_with_the_reason(
         sampler = {"sampler.server": "vllm", "sampler.urls": server.url}
         train(recipe, out=tmp_path / "run", overrides=SETTINGS | sampler | changes)
     assert not (tmp_path / "run").exists()
+
+
+def train_on(server, recipe, out, on_step=None, **changes):
+    sampler = {"sampler.server": "vllm", "sampler.urls": server.url, "eval.tasks": 0}
+    overrides = SETTINGS | sampler | {key.replace("__", "."): value for key, value in changes.items()}
+    return train(recipe, out=out, overrides=overrides, on_step=on_step)
+
+
+@pytest.mark.parametrize("tolerance", [None, 1.0])
+@pytest.mark.parametrize("fault", ["bfloat16", "rounds to bfloat16", "rounds to float16"])
+def test_a_server_that_would_round_updates_away_is_refused(recipe, toy_model, tmp_path, fault, tolerance):
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(toy_model, dtype=torch.bfloat16)
+    narrow.save_pretrained(stored := tmp_path / "stored")  # as most are, so that rounding changes nothing yet
+    tokenizer_for("qwen2_5").save_pretrained(stored)
+    message = rf"\b{fault.split()[-1]}.*--dtype float32"
+    with inference_server(stored, fault) as server, pytest.raises(InputError, match=message):
+        train_on(server, recipe, tmp_path / "run", model__name=str(stored), sampler__tolerance=tolerance)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("changes", [{"model__dtype": "bfloat16"}, {"model__lora_rank": 4}], ids=str)
+def test_a_bfloat16_server_suits_a_bfloat16_learner_or_an_adapter(recipe, toy_model, tmp_path, changes):
+    with inference_server(toy_model, "bfloat16") as server:
+        train_on(server, recipe, tmp_path / "run", learner__lr=1e-4, **changes)
+    assert max(line["logprob_gap/mean"] for line in metrics_of(tmp_path / "run")) < 0.05
+
+
+@pytest.mark.parametrize("staleness", [0, 1])
+@pytest.mark.parametrize("fault", ["bfloat16", "deaf"])
+def test_a_server_that_drifts_stops_the_run_at_once(recipe, toy_model, tmp_path, fault, staleness):
+    with inference_server(toy_model) as server, pytest.raises(RunError, match=r"--dtype float32.*--resume"):
+
+        def spoil(_):
+            server.fault = fault
+
+        train_on(server, recipe, tmp_path / "run", spoil, steps=8, algorithm__staleness=staleness)
+    assert len(metrics_of(tmp_path / "run")) <= 3
+
+
+def test_the_doctor_blames_the_servers_type_and_not_the_learners():
+    fix, settings = advise(MATCH_SAMPLER, "sapwood", {"sampler.server": "vllm", "model.dtype": "auto"})
+    assert "--dtype" in fix and not settings
+    assert advise(MATCH_SAMPLER, "sapwood", {"sampler.server": None})[1]["model.dtype"] == "float32"
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_a_server_of_the_base_samples_with_the_starting_adapter(recipe, toy_model, tmp_path, lora_rank):
+    make_adapter(toy_model, adapter := tmp_path / "adapter")
+    with inference_server(toy_model) as server:
+        train_on(server, recipe, tmp_path / "run", model__name=str(adapter), model__lora_rank=lora_rank)
+    assert max(line["logprob_gap/max"] for line in metrics_of(tmp_path / "run")) < 1e-3
 
 
 def test_a_server_that_is_down_is_named(recipe, tmp_path):

@@ -18,14 +18,18 @@ from tests.support.server import Quiet, on_loopback
 _LOADING = threading.Lock()  # `transformers` changes global state while it loads
 
 
-def load(path):
+def load(path, fault=None):
+    """The fault "bfloat16" computes in that type, and "rounds to bfloat16" only rounds the weights."""
+    name = (fault or "").removeprefix("rounds to ")
+    dtype = getattr(torch, name) if name in ("bfloat16", "float16") else torch.float32
     with _LOADING:
-        return transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+        model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=dtype)
+    return model if name == fault else model.float()
 
 
 class Inference:
     def __init__(self, folder, fault=None):
-        self.fault, self.model, self.adapters, self.prefixes = fault, load(folder), {}, {}
+        self.fault, self.model, self.adapters, self.prefixes = fault, load(folder, fault), {}, {}
         self.prompts, self.url, self.paused = [], "", False
 
     def generate(self, prompt, adapter, salt, most, options):
@@ -38,7 +42,7 @@ class Inference:
         cache, ids, logprobs = copy.deepcopy(self.prefixes[key]), [], []
         generator = torch.Generator().manual_seed(options.get("seed") or options.get("sampling_seed") or 0)
         while len(ids) < most and not {*ids[-1:]} & {*options["stop_token_ids"]}:
-            raw = model(torch.tensor([(prompt + ids)[-1:]]), cache=cache).logits[0, -1]
+            raw = model(torch.tensor([(prompt + ids)[-1:]]), cache=cache).logits[0, -1].float()
             logits = raw / (temperature or 1)
             if (top_k := options.get("top_k", 20)) > 0:
                 logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
@@ -80,7 +84,7 @@ class Inference:
             case "/collective_rpc" | "/update_weights_from_disk":
                 assert self.fault != "no updates" and body.get("method", "reload_weights") == "reload_weights"
                 assert self.paused == (path == "/collective_rpc")
-                model = load(body.get("model_path") or body["kwargs"]["weights_path"])
+                model = load(body.get("model_path") or body["kwargs"]["weights_path"], self.fault)
                 self.model = self.model if self.fault == "deaf" else model
             case "/pause" | "/resume":
                 self.paused = path == "/pause"

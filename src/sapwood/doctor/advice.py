@@ -153,6 +153,7 @@ def how_to_log(lack: Lack, framework: Framework) -> str:
 
 def advise(remedy: Remedy, framework: Framework, present: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The fix in words, and those of its settings that come to exact values. Any already made is left out."""
+    remedy = next((other for key, other in remedy.instead.items() if present.get(key)), remedy)
     settings, relative = {}, []
     for key, change in remedy.changes.get(framework, {}).items():
         now = number(present.get(key))

@@ -23,11 +23,15 @@ class AtLeast:
 
 @dataclass(frozen=True)
 class Remedy:
-    """`changes` are settings to make, and `pointers` say where to look or what else there is."""
+    """`changes` are settings to make, and `pointers` say where to look or what else there is.
+
+    `instead` has other remedies, each for a run in which its key is set.
+    """
 
     advice: str
     changes: Mapping[Framework, Mapping[str, Any]] = field(default_factory=dict)
     pointers: Mapping[Framework, str] = field(default_factory=dict)
+    instead: Mapping[str, "Remedy"] = field(default_factory=dict)
 
 
 _GRADER: Mapping[Framework, str] = {
@@ -98,6 +102,11 @@ MEAN_ONLY = Remedy(
         "verl": {"algorithm.norm_adv_by_std_in_grpo": False},
     },
 )
+_MATCH_SERVER = Remedy(
+    "Start the inference server with a --dtype equal to model.dtype. vLLM and SGLang default to bfloat16, "
+    "which rounds a float32 learner's updates away. If the types are equal, check that the server is "
+    "not quantised, and that no other run gives it weights."
+)
 MATCH_SAMPLER = Remedy(
     "Give both the same weights, temperature and number type, with no top-p or top-k.",
     {
@@ -105,6 +114,7 @@ MATCH_SAMPLER = Remedy(
         "trl": {"vllm_importance_sampling_correction": True, "top_p": 1.0, "top_k": 0},
         "verl": {"algorithm.rollout_correction.rollout_is": "token"},
     },
+    instead={"sampler.server": _MATCH_SERVER},
 )
 CALM_UPDATES = Remedy(
     "Look for outsized rewards in those steps, and bound them.",

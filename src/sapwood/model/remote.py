@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -25,6 +26,9 @@ class RemoteEngine(ABC):
         if self._held != self._policy.key:
             self.publish()
             self._held = self._policy.key
+
+    def check_step(self, gaps: Sequence[float]) -> None:  # noqa: B027
+        """Samplers that run our own code, in the learner's type, cannot drift."""
 
     def serve(self, work: Future[T]) -> T:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -47,6 +48,9 @@ class Engine(Sampler, Protocol):
     def serve(self, work: Future[T]) -> T:
         """Answer requests at least until `work` is done, and return its result."""
 
+    def check_step(self, gaps: Sequence[float]) -> None:
+        """Raise `RunError` if it has drifted from the learner. `gaps` are between their log-probs."""
+
 
 class LocalSampler:
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
@@ -66,6 +70,9 @@ class LocalSampler:
 
     def catch_up(self) -> None:
         """It samples from the learner's own weights."""
+
+    def check_step(self, gaps: Sequence[float]) -> None:
+        """It computes as the learner does, and so cannot drift."""
 
     @torch.inference_mode()
     def serve(self, work: Future[T]) -> T:

@@ -38,7 +38,7 @@ class SamplerSettings(Settings):
     key_env: KeyEnv | None = None
     folder: str | None = None
     timeout: Positive = 600.0
-    tolerance: Positive = 0.1
+    tolerance: Positive | None = None
 
     @field_validator("urls", mode="before")
     @classmethod

@@ -1,10 +1,11 @@
-"""Whether servers sample what the learner would, found by experiment before any training.
+"""Whether servers sample what the learner would, found by experiment before training and at each step.
 
 A server that ignores new weights agrees perfectly at the start, so they are also disturbed for a moment.
+One that rounds them passes that too, so they are also moved by as little as an update moves them.
 """
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 
@@ -14,87 +15,149 @@ from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request
 from sapwood.model.policy import Policy
 from sapwood.model.servers.client import Server
+from sapwood.model.servers.disturbances import disturbed, rounded, slightly_updated
 from sapwood.model.servers.engine import ServerEngine
 from sapwood.recipes.settings import Recipe
 
 # Long enough to fill blocks of a prefix cache.
 PROMPT = "The sapwood of a tree carries water up from the roots, and each year its oldest ring dies. " * 3
 DRAWS, TOKENS = 8, 8
-ADAPTER_NOISE, NORM_NOISE = 0.02, 0.2
 CLEARLY = 2  # times nearer to another explanation
+TOLERANCE = 0.1
+FLOAT32_TOLERANCE = 0.005  # vLLM's gap is under 0.0005 in float32, and from 0.02 up in bfloat16
+NEGLIGIBLE = 1e-5  # a gap that float32's own rounding can make
+ENOUGH_TOKENS = 32  # for a mean gap to be judged
+NARROW_TYPES = (torch.bfloat16, torch.float16)
+
+_MATCH_TYPES = "Start the server with --dtype float32, or start both in bfloat16, with model.dtype=bfloat16."
 
 
-def check_agreement(engine: ServerEngine, policy: Policy, recipe: Recipe, loop: BackgroundLoop) -> None:
-    temperature, tolerance = recipe.rollout.temperature, recipe.sampler.tolerance
-    context = tuple(policy.tokenizer.encode(PROMPT)[: max(1, engine.capacity - TOKENS)])
-    stop_ids = frozenset({*policy.stop_ids, policy.tokenizer.eos_token_id} - {None})
+class Agreement:
+    def __init__(self, engine: ServerEngine, policy: Policy, recipe: Recipe, loop: BackgroundLoop) -> None:
+        self._engine, self._policy, self._loop = engine, policy, loop
+        self._name, self._temperature = recipe.model.name, recipe.rollout.temperature
+        # An adapter starts at zero, so its updates survive rounding. Those of whole weights do not.
+        self._needs_float32 = policy.hardware.dtype == torch.float32 and not policy.settings.lora_rank
+        usual = FLOAT32_TOLERANCE if self._needs_float32 else TOLERANCE
+        self._tolerance = recipe.sampler.tolerance or usual
 
-    def rows_of(server: Server) -> list[Row]:
-        requests = (Request(context, TOKENS, stop_ids, temperature, seed) for seed in range(DRAWS))
-        samples = loop.submit(together(engine.sample_on(server, request) for request in requests)).result()
-        if max(token for sample in samples for token in sample.ids) >= policy.vocabulary:
-            raise RunError(
-                f"{server.url} has another vocabulary. Have it serve {recipe.model.name}.", "model"
+    def check_start(self) -> None:
+        self._engine.publish()
+        first = self._draw_on_all()
+        for server, rows in first.items():
+            self._check_unchanged(server, rows)
+        try:
+            self._check_disturbed()
+            if self._needs_float32 and self._policy.trained:
+                for dtype in NARROW_TYPES:
+                    self._check_small_update(first[self._engine.servers[0]], dtype)
+        finally:
+            self._engine.catch_up()  # whatever comes of this, no server is left with the noise
+
+    def check_step(self, gaps: Sequence[float]) -> None:
+        """If a step has few tokens from the learner's own weights, as with staleness, it draws more."""
+        if len(gaps) >= ENOUGH_TOKENS:
+            found = {", ".join(server.url for server in self._engine.servers): fmean(gaps)}
+        else:
+            self._engine.catch_up()
+            drawn = self._draw_on_all()
+            found = {server.url: fmean([*gaps, *self._gaps(rows)]) for server, rows in drawn.items()}
+        for url, gap in found.items():
+            if gap > self._tolerance:
+                raise self._refusal(
+                    url,
+                    gap,
+                    f"That is over sampler.tolerance={self._tolerance:g}, so it no longer samples what is "
+                    f"learnt. It may round the updates away. {self._match_types} Or it was restarted, or "
+                    "another run gave it weights. Then pass --resume.",
+                )
+
+    @property
+    def _match_types(self) -> str:
+        if self._policy.hardware.dtype == torch.float32:
+            return _MATCH_TYPES
+        return "Start the server with --dtype bfloat16, as the learner computes in that."
+
+    def _check_unchanged(self, server: Server, rows: Sequence[Row]) -> None:
+        gap = self._gap(rows)
+        if gap > NEGLIGIBLE and CLEARLY * self._gap(rows, temperature=1.0) < gap:
+            reason = f"It gives them before the temperature. Start it {server.for_temperature}."
+            raise self._refusal(server.url, gap, reason)
+        if gap <= self._tolerance:
+            return
+        if self._needs_float32 and gap <= TOLERANCE:
+            raise self._refusal(
+                server.url,
+                gap,
+                "That is too much for float32. A server in bfloat16, which is the usual default, rounds a "
+                f"float32 learner's updates away, so that nothing is learnt. {_MATCH_TYPES} "
+                f"If it is in float32 and serves {self._name}, raise sampler.tolerance.",
             )
+        raise self._refusal(
+            server.url,
+            gap,
+            f"Have it serve {self._name}, not quantised and with no truncation of its own. "
+            f"{self._match_types} If rounding alone remains, raise sampler.tolerance.",
+        )
+
+    def _check_disturbed(self) -> None:
+        with disturbed(self._policy):
+            self._engine.publish()
+            drawn = self._draw_on_all()
+            gaps = {server: self._gap(rows) for server, rows in drawn.items()}
+        for server, gap in gaps.items():
+            if CLEARLY * self._gap(drawn[server]) < gap:
+                reason = "It accepts new weights, but samples from its old ones. Give each engine's own URL."
+                raise self._refusal(server.url, gap, reason)
+            if gap > max(self._tolerance, TOLERANCE):  # a smaller gap may be rounding, which is tried next
+                raise self._refusal(
+                    server.url,
+                    gap,
+                    "That is after an update, so it keeps a stale cache or loads only some of the weights. "
+                    "Turn its prefix cache off, or upgrade it.",
+                )
+
+    def _check_small_update(self, rows: Sequence[Row], dtype: torch.dtype) -> None:
+        """After an update that `dtype` rounds away, does a server sample as before it or as after it?"""
+        with rounded(self._policy, dtype):
+            with slightly_updated(self._policy, rows, dtype):
+                self._engine.publish()
+                drawn = self._draw_on_all()
+                gaps = {server: self._gap(rows) for server, rows in drawn.items()}
+            for server, gap in gaps.items():
+                if gap > NEGLIGIBLE and CLEARLY * self._gap(drawn[server]) < gap:
+                    name = str(dtype).removeprefix("torch.")
+                    raise self._refusal(
+                        server.url,
+                        gap,
+                        f"That is after a small update: it rounds weights to {name}, and the learner has "
+                        f"them in float32, so nothing would be learnt. {_MATCH_TYPES}",
+                    )
+
+    def _draw_on_all(self) -> dict[Server, list[Row]]:
+        return {server: self._draw(server) for server in self._engine.servers}
+
+    def _draw(self, server: Server) -> list[Row]:
+        policy, engine = self._policy, self._engine
+        context = tuple(policy.tokenizer.encode(PROMPT)[: max(1, engine.capacity - TOKENS)])
+        stop_ids = frozenset({*policy.stop_ids, policy.tokenizer.eos_token_id} - {None})
+        requests = (Request(context, TOKENS, stop_ids, self._temperature, seed) for seed in range(DRAWS))
+        samples = self._loop.submit(together(engine.sample_on(server, one) for one in requests)).result()
+        if max(token for sample in samples for token in sample.ids) >= policy.vocabulary:
+            raise RunError(f"{server.url} has another vocabulary. Have it serve {self._name}.", "model")
         return [
             Row([*context, *s.ids], [len(context) + n for n in range(len(s.ids))], list(s.logprobs))
             for s in samples
         ]
 
-    def refusal(server: Server, gap: float, reason: str) -> RunError:
-        return RunError(
-            f"The log-probs of {server.url} differ from the learner's by {gap:.3f}. {reason}", "model"
-        )
+    def _gap(self, rows: Sequence[Row], temperature: float | None = None) -> float:
+        return fmean(self._gaps(rows, temperature))
 
-    engine.publish()
-    for server in engine.servers:
-        gap = _gap(policy, rows := rows_of(server), temperature)
-        if CLEARLY * _gap(policy, rows, 1.0) < gap:
-            raise refusal(
-                server, gap, f"It gives them before the temperature. Start it {server.for_temperature}."
-            )
-        if gap > tolerance:
-            reason = (
-                f"Have it serve {recipe.model.name}, not quantised and with no truncation of its own; "
-                "or, if rounding alone is the cause, raise sampler.tolerance."
-            )
-            raise refusal(server, gap, reason)
+    @torch.no_grad()
+    def _gaps(self, rows: Sequence[Row], temperature: float | None = None) -> list[float]:
+        network = self._policy.network
+        theirs = network.tensor([logprob for row in rows for logprob in row.sampler_logprobs])
+        return (network.logprobs(rows, temperature or self._temperature)[0] - theirs).abs().tolist()
 
-    try:
-        with _disturbed(policy):
-            engine.publish()
-            drawn = {server: rows_of(server) for server in engine.servers}
-            gaps = {server: _gap(policy, rows, temperature) for server, rows in drawn.items()}
-    finally:
-        engine.catch_up()  # whatever comes of this, no server is left with the noise
-    for server, gap in gaps.items():
-        if CLEARLY * _gap(policy, drawn[server], temperature) < gap:
-            raise refusal(
-                server,
-                gap,
-                "It accepts new weights, but samples from its old ones. Give each engine's own URL.",
-            )
-        if gap > tolerance:
-            reason = "That is after an update, so it keeps a stale cache or loads only some of the weights."
-            raise refusal(server, gap, f"{reason} Turn its prefix cache off, or upgrade it.")
-
-
-@torch.no_grad()
-def _gap(policy: Policy, rows: Sequence[Row], temperature: float) -> float:
-    theirs = policy.network.tensor([logprob for row in rows for logprob in row.sampler_logprobs])
-    return (policy.network.logprobs(rows, temperature)[0] - theirs).abs().mean().item()
-
-
-@contextlib.contextmanager
-def _disturbed(policy: Policy) -> Iterator[None]:
-    """Only small tensors, so that keeping the true ones costs nothing."""
-    chosen = [weight for name, weight in policy.trained.items() if weight.dim() == 1 or "lora_B" in name]
-    true, generator = [weight.data for weight in chosen], torch.Generator().manual_seed(0)
-    for weight in chosen:
-        noise = torch.randn(weight.shape, generator=generator).to(weight)
-        weight.data = weight.data * (1 + NORM_NOISE * noise) if weight.dim() == 1 else ADAPTER_NOISE * noise
-    try:
-        yield
-    finally:
-        for weight, data in zip(chosen, true, strict=True):
-            weight.data = data
+    def _refusal(self, url: str, gap: float, reason: str) -> RunError:
+        return RunError(f"The log-probs of {url} differ from the learner's by {gap:.3g}. {reason}", "model")

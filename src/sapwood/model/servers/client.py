@@ -12,6 +12,7 @@ import openai
 
 from sapwood.chat.endpoint import MAX_QUOTED, key_in
 from sapwood.core.errors import RunError
+from sapwood.core.redaction import redact_error
 from sapwood.core.sampling import Request
 from sapwood.recipes.placement import SamplerSettings
 
@@ -41,11 +42,10 @@ class Server(ABC):
     for_temperature: str  # and so that its log-probs are those that it samples by
 
     def __init__(self, url: str, settings: SamplerSettings) -> None:
-        self.url, self._key = url.rstrip("/").removesuffix("/v1"), key_in(settings.key_env, url)
+        self.url = url.rstrip("/").removesuffix("/v1")
+        key = key_in(settings.key_env, url)
         # For its pool of connections, and its retries that honour Retry-After.
-        self._http = openai.AsyncOpenAI(
-            base_url=self.url, api_key=self._key or "none", timeout=settings.timeout
-        )
+        self._http = openai.AsyncOpenAI(base_url=self.url, api_key=key or "none", timeout=settings.timeout)
         self.model, self.context_limit = "", sys.maxsize
 
     async def introduce(self) -> None:
@@ -80,8 +80,7 @@ class Server(ABC):
             return text
 
     def failure(self, path: str, cause: str) -> RunError:
-        cause = cause.replace(self._key, "<hidden>") if self._key else cause
-        return RunError(f"{self.url}{path} failed: {cause[:MAX_QUOTED].rstrip('.')}.", "model")
+        return RunError(f"{self.url}{path} failed: {redact_error(cause)[:MAX_QUOTED].rstrip('.')}.", "model")
 
     async def close(self) -> None:
         await self._http.close()

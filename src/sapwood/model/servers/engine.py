@@ -5,7 +5,7 @@ import contextlib
 import math
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -40,6 +40,7 @@ class ServerEngine(RemoteEngine):
         self._editions: list[Edition] = []  # the last is the present one
         self._open = asyncio.Event()
         self._answered = asyncio.Event()
+        self.on_step: Callable[[Sequence[float]], None] = lambda gaps: None
 
     async def introduce(self) -> None:
         for server in self.servers:
@@ -71,12 +72,20 @@ class ServerEngine(RemoteEngine):
         return Sample(tuple(ids), tuple(logprobs), reason, edition.version)
 
     def publish(self) -> None:
+        self._publish(self._policy.save_trained, is_adapter=bool(self._policy.settings.lora_rank))
+
+    def publish_frozen(self) -> None:
+        """Replace the model beneath the adapters."""
+        self._publish(self._policy.save_frozen, is_adapter=False)
+
+    def check_step(self, gaps: Sequence[float]) -> None:
+        self.on_step(gaps)
+
+    def _publish(self, save: Callable[[Path, torch.dtype], None], *, is_adapter: bool) -> None:
         name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
-        edition = Edition(
-            name, self._folder / name, bool(self._policy.settings.lora_rank), self._policy.version
-        )
+        edition = Edition(name, self._folder / name, is_adapter, self._policy.version)
         try:
-            self._policy.save_trained(edition.folder, self._dtype)
+            save(edition.folder, self._dtype)
         except Exception as error:
             raise RunError(
                 f"Could not write {edition.folder}: {error}. Make room, or set sampler.folder."

@@ -8,7 +8,7 @@ from sapwood.core.background import BackgroundLoop
 from sapwood.core.errors import InputError, RunError
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
-from sapwood.model.servers.agreement import check_agreement
+from sapwood.model.servers.agreement import Agreement
 from sapwood.model.servers.engine import ServerEngine
 from sapwood.recipes.settings import Recipe
 
@@ -33,11 +33,15 @@ def open_servers(policy: Policy, recipe: Recipe, loop: BackgroundLoop) -> Iterat
                 raise InputError(
                     f"{error} Is it up, and does sampler.key_env name its key?", "model"
                 ) from None
+            agreement = Agreement(engine, policy, recipe, loop)
             try:
-                check_agreement(engine, policy, recipe, loop)
+                if policy.merged_adapters and policy.settings.lora_rank:  # the servers have the base alone
+                    engine.publish_frozen()
+                agreement.check_start()
             except RunError as error:
                 raise InputError(str(error), "model") from None
             log.info("The servers agree with the learner, before and after a change of weights.")
+            engine.on_step = agreement.check_step
             yield engine
         finally:
             loop.submit(engine.close()).result()
