@@ -38,9 +38,9 @@ def test_our_signature_trls_and_verls(scored, code):
 
 
 def test_trls_signature_gets_the_reasoning_and_ours_does_not(scored):
-    code = "def ours(reply): return reply == '6'\n"
+    code = "def correct(reply): return reply == '6'\n"
     code += "def tags(completions, **_): return ['<think>' in completions[0]]"
-    score = scored(code + "\nreward = [ours, tags]", "<think>Hm.</think>6").score
+    score = scored(code + "\nreward = [correct, tags]", "<think>Hm.</think>6").score
     assert (score.success, score.shaping) == (1, {"tags": 1})
 
 
@@ -75,7 +75,8 @@ def test_no_usable_reward_is_unscored(scored, result):
 def test_channels_are_named_and_weighted_and_a_reward_outside_0_to_1_is_kept(scored):
     code = "def main(reply): return -1\ndef style(reply): return 2\nreward = [main, style]"
     score = scored(code, env__channels={"style": 0.25}).score
-    assert (score.success, score.shaping) == (0, {"main": -1, "style": 0.5})
+    assert (score.success, score.shaping) == (None, {"main": -1, "style": 0.5})
+    assert score.rewards == {"main": -1, "style": 2}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from sapwood.core.text import printable
 if TYPE_CHECKING:
     from sapwood.train import StepReport
 
-_TRACKED = {"eval/success": "held out", "eval/ood_success": "out of domain"}
+_TRACKED = {"eval/": "held out", "eval/ood_": "out of domain"}  # by the prefix of their metrics
 
 
 class Progress(logging.Handler):
@@ -52,11 +52,12 @@ class Progress(logging.Handler):
             f"{figure}  {seconds:5.2f} s/step  "
             f"{(report.metrics['tokens/flat'] or 0) / seconds:7,.0f} tokens/s  {clock(left)} left"
         )
-        tracked = [
-            f"  {name} {rate:.2f}"
-            for key, name in _TRACKED.items()
-            if (rate := report.metrics.get(key)) is not None
-        ]
+        tracked = []
+        for prefix, name in _TRACKED.items():
+            if (success := report.metrics.get(f"{prefix}success")) is not None:
+                tracked.append(f"  {name} {success:.2f}")
+            elif (total := report.metrics.get(f"{prefix}reward")) is not None:
+                tracked.append(f"  {name} reward {total:.2f}")
         self._console.print(Text("".join([line, *tracked])))
         if report.step == report.steps:
             self._bar.stop()

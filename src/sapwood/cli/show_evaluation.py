@@ -1,4 +1,4 @@
-from sapwood.cli.text import say, with_interval, with_tokens
+from sapwood.cli.text import NO_SUCCESS, figure, say, with_interval, with_tokens
 from sapwood.runs.evaluations import Comparison, EvalReport, Gain, ModelEvaluation, Verdict
 
 BAR_WIDTH = 20
@@ -28,7 +28,7 @@ def _show_model(evaluation: ModelEvaluation, split: str) -> None:
     say(f"\n{evaluation.model} on {evaluation.tasks} tasks (eval.split={split})", "bold")
     tokens = "" if evaluation.tokens is None else f" and {evaluation.tokens:.1f} tokens"
     rows = {
-        "success": with_interval(evaluation),
+        **_headline(evaluation),
         "out of domain": evaluation.ood and with_interval(evaluation.ood),
         "rewards": ", ".join(f"{role} {reward:.2f}" for role, reward in evaluation.roles.items()),
         "an episode": f"{evaluation.turns:.1f} turns{tokens}",
@@ -40,22 +40,42 @@ def _show_model(evaluation: ModelEvaluation, split: str) -> None:
     for name, value in rows.items():
         if value:
             say(f"  {name:<16}{value}")
+    if evaluation.success is None:
+        say(f"  {NO_SUCCESS}", "dim")
     if len(evaluation.pass_at_k) > 1:
         say(f"\n  {'k':>4}  pass^k  pass@k")
         for k, rate in evaluation.pass_at_k.items():
             say(f"  {k:>4}  {evaluation.pass_all_k[k]:6.2f}  {rate:6.2f}  {'#' * round(rate * BAR_WIDTH)}")
 
 
+def _headline(evaluation: ModelEvaluation) -> dict[str, str]:
+    rows = {"total reward" if evaluation.success is None else "success": with_interval(evaluation)}
+    if evaluation.success_from:
+        rows["success from"] = evaluation.success_from
+    if evaluation.rewards and evaluation.reward is not None and evaluation.reward_interval:
+        rows.setdefault("total reward", figure(evaluation.reward, evaluation.reward_interval))
+    for title, means in (("each function", evaluation.rewards), ("also logged", evaluation.extras)):
+        rows[title] = ", ".join(f"{name} {mean:.2f}" for name, mean in means.items())
+    return rows
+
+
 def _show_harnesses(report: EvalReport, spread: float) -> None:
-    say("\nIn other harnesses: success, and its gain over the recipe's own (95% interval)", "bold")
+    measure = "the total reward" if report.success is None else "success"
+    say(f"\nIn other harnesses: {measure}, and its gain over the recipe's own (95% interval)", "bold")
     width = max(map(len, report.harnesses))
     for name, one in report.harnesses.items():
         say(f"  {name:<{width}}  {with_interval(one)}  {_signed(one.gain) if one.gain else ''}")
-    say(f"  The spread is {100 * spread:.0f} points. `sapwood doctor` says if that is more than luck.")
+    size = f"{spread:.2f}" if report.success is None else f"{100 * spread:.0f} points"
+    say(f"  The spread is {size}. `sapwood doctor` says if that is more than luck.")
 
 
 def _show_comparison(comparison: Comparison) -> None:
     say(f"\nThe first less the second, task by task, on {comparison.tasks} tasks (95% interval)", "bold")
+    if comparison.reward and comparison.reward.mean != (comparison.success and comparison.success.mean):
+        say(f"  {'reward':<10}{_signed(comparison.reward)}")
+    if comparison.success is None:
+        say("  " + ("Better." if comparison.verdict == "better" else _VERDICTS[comparison.verdict]), "bold")
+        return
     say(f"  {'success':<10}{_signed(comparison.success)}")
     if len(comparison.pass_at_k) > 1:
         for k, gain in comparison.pass_at_k.items():

@@ -1,6 +1,7 @@
-"""The end of a training run: an episode from before and from after, and held-out success."""
+"""The end of a training run: an episode from before and from after, and the held-out figures."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sapwood.cli.text import clock, say, with_interval
+from sapwood.cli.text import NO_SUCCESS, clock, say, with_interval
 from sapwood.core.episode import AGENT, Episode
 from sapwood.core.text import printable
 from sapwood.runs.folder import RunFolder
@@ -28,9 +29,10 @@ def show_dry_run(settings: Mapping[str, Any], memory: Memory | None) -> None:
 def show_summary(summary: Summary) -> None:
     folder = RunFolder(Path(summary.out))
     pairs = list(zip(folder.episodes("before") or (), folder.episodes("after") or (), strict=False))
-    improved = [pair for pair in pairs if pair[1].solved and not pair[0].solved]
+    improved = [pair for pair in pairs if _has_improved(*pair)]
     for name, episode in zip(("Before", "After"), next(iter(improved or pairs), ()), strict=False):
-        verdict = f"success {episode.score.success:g}" if episode.score else "unscored"
+        measure = "reward" if episode.success is None else "success"
+        verdict = "unscored" if episode.outcome is None else f"{measure} {episode.outcome:g}"
         task = episode.task.name_in(episode.env)
         say(f"\n{name} training, on task {task}: {verdict} ({episode.ending.replace('_', ' ')})", "bold")
         Console().print(_conversation(episode))
@@ -40,9 +42,37 @@ def show_summary(summary: Summary) -> None:
 
 
 def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) -> None:
-    if before and after and after.tasks:
-        say(f"\nSuccess on {after.tasks} {kind} tasks (95% interval)", "bold")
+    if not (before and after and after.tasks):
+        return
+    tasks = f"on {after.tasks} {kind} tasks (95% interval)"
+    has_success = before.success is not None and after.success is not None
+    if has_success or not after.rewards:
+        source = f", by {after.success_from}," if after.success_from else ""
+        say(f"\nSuccess{source} {tasks}", "bold")
         say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
+    if after.rewards:
+        say(f"\nTotal reward {tasks}", "bold")
+        for name, evaluation in (("before", before), ("after", after)):
+            say(f"  {name:<8}{with_interval(replace(evaluation, success=None, envs={}))}")
+        _show_functions(before, after)
+        if not has_success:
+            say(f"\n{NO_SUCCESS}", "dim")
+
+
+def _show_functions(before: Evaluation, after: Evaluation) -> None:
+    names = list({**before.rewards, **after.rewards})
+    width = max(len(name) for name in [*names, "Each function"]) + 2
+    say(f"\n{'Each function':<{width}}  before   after", "bold")
+    for name in names:
+        means = [one.rewards.get(name) for one in (before, after)]
+        columns = "".join(f"{'none':>8}" if mean is None else f"{mean:8.2f}" for mean in means)
+        say(f"{'  ' + name:<{width}}{columns}")
+
+
+def _has_improved(before: Episode, after: Episode) -> bool:
+    if after.success is not None:
+        return after.solved and not before.solved
+    return before.reward is not None and after.reward is not None and after.reward > before.reward
 
 
 def _conversation(episode: Episode) -> Table:

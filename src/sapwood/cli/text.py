@@ -9,8 +9,10 @@ from sapwood.core.finding import Finding
 from sapwood.core.text import printable
 from sapwood.core.usage import Usage
 from sapwood.runs.evaluations import Evaluation
+from sapwood.stats.intervals import Interval
 
 MAX_SHOWN_TASKS = 12
+NO_SUCCESS = "No reward function is known to judge correctness. For a success rate, name one in env.success."
 _STYLES = {"critical": "bold red", "warning": "yellow", "info": ""}
 
 
@@ -37,12 +39,20 @@ def listed(tasks: Sequence[str]) -> str:
 
 
 def with_interval(evaluation: Evaluation) -> str:
-    if evaluation.success is None or evaluation.interval is None:
+    """Of success, or without that of the total reward."""
+    if evaluation.outcome is None or evaluation.outcome_interval is None:
         return "not scored"
-    unscored = f", leaving out {evaluation.unscored} unscored" if evaluation.unscored else ""
-    low, high = evaluation.interval
-    envs = "".join(f"  {label} {success:.2f}" for label, success in evaluation.envs.items())
-    return f"{evaluation.success:.2f}  ({low:.2f} to {high:.2f}){unscored}{envs}"
+    text = figure(evaluation.outcome, evaluation.outcome_interval)
+    if evaluation.unscored:
+        text += f", leaving out {evaluation.unscored} unscored"
+    if evaluation.verifier_errors:
+        text += f", counting as failed {evaluation.verifier_errors} that the verifier raised on"
+    return text + "".join(f"  {label} {outcome:.2f}" for label, outcome in evaluation.envs.items())
+
+
+def figure(mean: float, interval: Interval) -> str:
+    low, high = interval
+    return f"{mean:.2f}  ({low:.2f} to {high:.2f})"
 
 
 def clock(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from sapwood.core.errors import Part
 from sapwood.core.image import Image
@@ -45,21 +45,44 @@ def own_reward(own: Mapping[str, float], role: str, seat: int) -> float | None:
 
 @dataclass(frozen=True)
 class Score:
-    """A verifier's verdict. `success`, from 0 to 1, is what evaluation reports; `shaping` only trains."""
+    """A verifier's verdict. The reward is `success`, from 0 to 1, plus all of `shaping`."""
 
-    success: float
+    success: float | None  # None if no reward function judges correctness
     shaping: Mapping[str, float] = field(default_factory=dict)
     assertions: Mapping[str, bool] = field(default_factory=dict)
     own: Mapping[str, float] = field(default_factory=dict)  # in a team: rewards in the place of success
+    # The rest is of reward functions, and adds nothing to the reward.
+    rewards: Mapping[str, float] = field(default_factory=dict)  # each function's own value, unweighted
+    extras: Mapping[str, Any] = field(default_factory=dict)  # whatever else they returned or logged
+    judged_by: str | None = None  # the function or key that gave `success`
+
+    @property
+    def channels(self) -> dict[str, float]:
+        success = {} if self.success is None else {"success": self.success}
+        return {**success, **self.shaping}
+
+    @property
+    def total(self) -> float:
+        return (self.success or 0.0) + sum(self.shaping.values())
+
+    @property
+    def outcome(self) -> float:
+        """What to judge by: success, or without that the total."""
+        return self.total if self.success is None else self.success
+
+    @property
+    def solved(self) -> bool:
+        return self.success is not None and self.success >= 1
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Why an episode has no score."""
+    """Why an episode has no score of its own."""
 
     part: Part
     summary: str
     traceback: str = ""
+    is_of_reply: bool = False  # the verifier raised on this reply, so the episode counts as failed
 
 
 @dataclass(frozen=True)
@@ -178,9 +201,9 @@ class Episode:
         """Every named part of the reward; empty if unscored."""
         if self.score is None:
             return {}
-        totals = {"success": self.score.success}
-        for shaping in (self.score.shaping, *(turn.shaping for turn in self.turns)):
-            for name, value in shaping.items():
+        totals = self.score.channels
+        for turn in self.turns:
+            for name, value in turn.shaping.items():
                 totals[name] = totals.get(name, 0.0) + value
         return totals
 
@@ -189,12 +212,21 @@ class Episode:
         return None if self.score is None else sum(self.channels.values())
 
     @property
+    def success(self) -> float | None:
+        return None if self.score is None else self.score.success
+
+    @property
+    def outcome(self) -> float | None:
+        """Success, or without that the total of the reward functions. None if unscored."""
+        return None if self.score is None else self.score.outcome
+
+    @property
     def turn_rewards(self) -> list[float]:
         """The reward by when it came: each turn's shaping, and with the last action the verifier's score."""
         rewards = [sum(turn.shaping.values(), 0.0) for turn in self.turns]
         if self.score and rewards:
             acting = (at for at, turn in enumerate(self.turns) if turn.purpose == "action")
-            rewards[max(acting, default=-1)] += self.score.success + sum(self.score.shaping.values())
+            rewards[max(acting, default=-1)] += self.score.total
         return rewards
 
     @property
@@ -222,7 +254,7 @@ class Episode:
 
     @property
     def solved(self) -> bool:
-        return self.score is not None and self.score.success >= 1
+        return self.score is not None and self.score.solved
 
     @property
     def unanswered(self) -> bool:

@@ -41,7 +41,7 @@ def centre_apart(
     rows: Sequence[Mapping[str, float]], weights: Mapping[str, float], *, divide_by_std: bool
 ) -> list[float]:
     """Each channel against itself. Its weight counts after that, where no deviation can cancel it."""
-    totals = centre([row["success"] for row in rows], divide_by_std=divide_by_std)
+    totals = centre([row.get("success", 0.0) for row in rows], divide_by_std=divide_by_std)
     for name in sorted(set[str]().union(*rows) - {"success"}):
         scores = centre([row.get(name, 0.0) for row in rows], divide_by_std=True, ddof=0)
         weight = abs(weights.get(name, 1.0))  # its sign is in the rewards already

@@ -43,6 +43,6 @@ def turns(
 
 def _turn_channels(episode: Episode) -> Iterator[dict[str, float]]:
     assert episode.score
-    outcome = {"success": episode.score.success, **episode.score.shaping}
+    outcome = episode.score.channels
     for turn in episode.turns:
         yield outcome | {name: outcome.get(name, 0.0) + value for name, value in turn.shaping.items()}

@@ -4,6 +4,7 @@ import importlib
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sapwood.chat.models import ChatModel
@@ -11,9 +12,11 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.plugins import installed, load_installed
+from sapwood.core.task import NamedFile
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_code import import_named, named_parameters, source_digest
+from sapwood.envs.user_files import user_files
 from sapwood.envs.worlds import patching
 from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import BLANK_WORLD, EnvSettings
@@ -79,8 +82,16 @@ class EnvSource:
     def code_digest(self) -> str:
         return source_digest(inspect.getfile(self.kind))
 
+    def files_digest(self) -> str:
+        """Of the user's own code, with the modules that it imports and the files that it names."""
+        roots = [Path(inspect.getfile(kind)) for kind in self.kind.__mro__ if issubclass(kind, Env)]
+        roots += [file for rewards in self.rewards for file in rewards.files]
+        return digest(sorted(NamedFile(path).digest for path in user_files(roots)))
+
     def verifier_digest(self) -> str:
         theirs = [rewards.digest for rewards in self.rewards]
+        if theirs:
+            theirs.append(digest(self.options.get("success"), self.options.get("full_reward")))
         if issubclass(self.kind, World) and isinstance(world := self(), World):
             goals = [(t.required, t.allowed, sorted(t.ignored), t.answer) for t in world.templates]
             theirs.append(digest(goals, sorted(world.ignored)))
@@ -109,7 +120,8 @@ def named_env(name: str) -> Any:
 
 def find_env(settings: EnvSettings, load_local: LoadLocal | None = None) -> EnvSource:
     options = settings.options
-    if not isinstance(kind := named_env(settings.name), type):
+    kind = named_env(settings.name)
+    if _is_a_reward(kind):
         kind, options = _builtin("qa"), options | {"verifier": settings.name}
     elif not issubclass(kind, Env):
         raise InputError(f"env.name: {settings.name} is not an environment. Derive it from sapwood.Env.")
@@ -120,6 +132,13 @@ def find_env(settings: EnvSettings, load_local: LoadLocal | None = None) -> EnvS
     if settings.tasks and reads_own_tasks(kind):
         options["tasks"] = settings.tasks
     return EnvSource(settings, kind, checked_options(kind, options, load_local))
+
+
+def _is_a_reward(found: Any) -> bool:
+    """Anything but a class is taken for one, and so is a class whose instances are called."""
+    if not isinstance(found, type):
+        return True
+    return not issubclass(found, Env) and any("__call__" in vars(base) for base in found.__mro__)
 
 
 def reads_own_tasks(kind: type[Env]) -> bool:

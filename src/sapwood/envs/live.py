@@ -1,9 +1,8 @@
 """Environments in play: every call has a deadline, a checked result, and an owner if it fails."""
 
 import math
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -14,18 +13,23 @@ from sapwood.core.episode import Failure, Score
 from sapwood.core.errors import Part
 from sapwood.core.image import Image
 from sapwood.core.message import Message, Speaker
+from sapwood.core.redaction import redact, redact_error
 from sapwood.core.task import Task
 from sapwood.envs.hosts import EnvRaised, Host, WorkerLost
+from sapwood.envs.rewards import Reply
+from sapwood.envs.verifier_errors import is_of_reply
 
-_NEEDS_THE_MAIN_THREAD = re.compile("main thread|threaded environment")
+Grade = Callable[[Sequence[Reply]], Awaitable[list[Score | Failure]]]
 
 
 class Outage(Exception):
     """The environment or verifier broke. It is no fault of the model's, so it earns no reward at all."""
 
-    def __init__(self, part: Part, summary: str, trace: str = "") -> None:
+    def __init__(self, part: Part, summary: str, trace: str = "", *, is_of_reply: bool = False) -> None:
+        summary = redact_error(summary)
+        trace = redact_error(trace)
         super().__init__(summary)
-        self.failure = Failure(part, summary, trace)
+        self.failure = Failure(part, summary, trace, is_of_reply)
 
 
 class Lost(Outage):
@@ -49,6 +53,9 @@ class Playable(Protocol):
 
     async def verify(self) -> Score: ...
 
+    async def finish(self) -> Score | Reply:
+        """Like `verify`, but a reply for reward functions is handed back, to be scored with its batch."""
+
     def checked_score(self, result: Any, source: str) -> Score: ...
 
     async def call(self, method: str, *arguments: Any) -> Any: ...
@@ -57,7 +64,10 @@ class Playable(Protocol):
 class LiveEnv:
     """One episode's environment."""
 
-    def __init__(self, host: Host, task: Task, timeout: float, weights: Mapping[str, float]) -> None:
+    def __init__(
+        self, host: Host, task: Task, timeout: float, weights: Mapping[str, float], grade: Grade | None = None
+    ) -> None:
+        self._grade = grade
         self._weights = weights
         self._host = host
         self._timeout = timeout
@@ -97,13 +107,31 @@ class LiveEnv:
         if not (isinstance(step.images, Sequence) and all(isinstance(one, Image) for one in step.images)):
             raise Outage("state", f"step gave images={step.images!r:.80}; give a list of sapwood.Image")
         shaping = self._weighed(step.shaping, "state")
+        clean = redact if step.status == "ok" else redact_error  # a secret must not reach the model
+        texts = [clean(text) for text in texts]
         return replace(step, observation=tuple(texts) or ("",), shaping=shaping, images=tuple(step.images))
 
     def refuse(self, call: BadCall) -> str:
         return call.observation
 
     async def verify(self) -> Score:
-        result = await self.call("verify", self.task)
+        if isinstance(result := await self.finish(), Score):
+            return result
+        assert self._grade
+        (graded,) = await self._grade([result])
+        if isinstance(graded, Failure):
+            raise Outage(graded.part, graded.summary, graded.traceback, is_of_reply=graded.is_of_reply)
+        return graded
+
+    async def finish(self) -> Score | Reply:
+        try:
+            result = await self.call("verify", self.task)
+        except Outage as outage:
+            if not outage.failure.is_of_reply:
+                raise
+            result = await self.call("verify", self.task)  # a passing fault must not count against the model
+        if isinstance(result, Reply):
+            return result
         if result is None:
             raise Outage("verifier", "verify gave None, which means no score; give 0 for a failed episode")
         return self.checked_score(result, "verify")
@@ -123,7 +151,8 @@ class LiveEnv:
                 "verifier", f"{source} gave own={score.own!r:.80}; give a finite number for each role"
             )
         own = {str(name): float(reward) for name, reward in score.own.items()}
-        return Score(success, self._weighed(score.shaping, "verifier"), assertions, own)
+        shaping = self._weighed(score.shaping, "verifier")
+        return replace(score, success=success, shaping=shaping, assertions=assertions, own=own)
 
     def _weighed(self, shaping: Mapping[str, float], part: Part) -> dict[str, float]:
         checked = _checked_shaping(shaping, part)
@@ -142,8 +171,10 @@ class LiveEnv:
         except WorkerLost:
             raise Lost("state", f"its worker was lost during {method}") from None
         except EnvRaised as error:
-            hint = " (set rollout.isolation=process)" * bool(_NEEDS_THE_MAIN_THREAD.search(error.summary))
-            raise Outage(part, f"{method} raised {error.summary}{hint}", error.trace) from None
+            of_reply = method == "verify" and is_of_reply(error.kinds, is_outage=error.is_outage)
+            raise Outage(
+                part, f"{method} raised {error.summary}", error.trace, is_of_reply=of_reply
+            ) from None
         finally:
             self.pending = None
 

@@ -13,6 +13,7 @@ from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
+from sapwood.envs.rewards.grader import Grader
 from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
 from sapwood.recipes.settings import RolloutSettings
 
@@ -32,6 +33,9 @@ class EnvPool:
         self._habits = defaultdict[str, Habits](Habits)  # of the episodes under "", and of reward functions
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._grading = asyncio.Semaphore(settings.concurrency)
+        self.grader: Grader | None = None
+        for rewards in source.rewards:
+            self.grader = Grader(rewards, source, settings, self.call_grader)
 
     @property
     def plays_in_workers(self) -> bool:
@@ -87,7 +91,8 @@ class EnvPool:
         if self.plays_in_workers and self.make_host == self._local_host:
             await self._try_workers()
         host = self.make_host()
-        env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels)
+        grade = self.grader.grade if self.grader else None
+        env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels, grade)
         self._live.add(env)
         try:
             await env.call("__init__")

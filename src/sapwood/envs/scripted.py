@@ -40,7 +40,12 @@ class Playthrough:
 
     @property
     def solved(self) -> bool:
-        return self.score is not None and self.score.success >= 1
+        return self.score is not None and self.score.solved
+
+    @property
+    def has_no_success(self) -> bool:
+        """Whether it was scored by reward functions of which none judges correctness."""
+        return self.score is not None and self.score.success is None
 
     @property
     def turns(self) -> int:
@@ -57,7 +62,7 @@ class Playthrough:
         if self.failure:
             return f"could not be played: {self.failure.summary}"
         last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
-        return f"scores {self.score.success:g}{last}" if self.score else "was not scored"
+        return f"scores {self.score.outcome:g}{last}" if self.score else "was not scored"
 
     def retold(self, tell: Tell) -> list[Message]:
         """What followed its opening, up to its last move."""
@@ -120,6 +125,11 @@ async def play_reference(task: Task, env: Env, pool: EnvPool) -> Playthrough | N
     except Outage as outage:
         return Playthrough(failure=outage.failure)
     return await play_moves(moves, task, env, pool) if moves else None
+
+
+def is_guessed(task: Task, pool: EnvPool) -> bool:
+    """Whether its reference solution is only our guess at how the reward functions want its answer."""
+    return pool.grader is not None and "reference" not in task.data
 
 
 def reference_of(task: Task, env: Env) -> list[Move]:

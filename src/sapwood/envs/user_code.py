@@ -20,16 +20,26 @@ _NOT_THE_USERS = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, 
 
 def import_named(spec: str) -> Any:
     module, name = _module_of(spec), spec.rpartition(":")[2]
-    if name not in (names := vars(module)):
-        own = [key for key, value in names.items() if getattr(value, "__module__", None) == module.__name__]
-        mend = suggest(name, own) if own else "Define a subclass of sapwood.Env, or a reward function, there."
-        raise InputError(f"{module.__file__} has no {name}. {mend}")
-    return names[name]
+    try:
+        return getattr(module, name)  # a module may give its names on demand, as trl.rewards does
+    except AttributeError:
+        pass
+    except Exception as error:
+        raise user_error(f"{spec} could not be imported", error, "state") from error
+    defined = vars(module).items()
+    own = [key for key, value in defined if getattr(value, "__module__", None) == module.__name__]
+    own += getattr(module, "__all__", ())
+    mend = suggest(name, own) if own else "Define a subclass of sapwood.Env, or a reward function, there."
+    raise InputError(f"{module.__file__} has no {name}. {mend}")
 
 
 def named_digest(spec: str) -> str:
     """Of the file that defines it."""
-    return source_digest(str(_module_of(spec).__file__))
+    return source_digest(named_file(spec))
+
+
+def named_file(spec: str) -> Path:
+    return Path(str(_module_of(spec).__file__))
 
 
 def _module_of(spec: str) -> ModuleType:

@@ -87,4 +87,4 @@ def as_shown(recipe: Recipe) -> Recipe:
 
 
 def success_of(episodes: Iterable[Episode]) -> float:
-    return fmean([episode.score.success for episode in episodes if episode.score] or [0.0])
+    return fmean([episode.score.outcome for episode in episodes if episode.score] or [0.0])

@@ -111,6 +111,8 @@ def reading(framework: Framework, step: int, raw: Mapping[str, Any]) -> Reading:
             channels[match[1]] = value
         elif re.fullmatch(dialect.held_out, key):
             held_out.append(value)
+    if framework == "sapwood" and not held_out and "eval/reward" in values:
+        held_out.append(values["eval/reward"])
     for key in named.keys() & {"grad_norm", "actor/grad_norm"}:
         norm = math.nan if named[key] is None and framework == "verl" else raw_number(named[key])
         signals["not_finite"] = float(not math.isfinite(norm or 0) or bool(values.get("update/skipped")))
@@ -121,6 +123,9 @@ def reading(framework: Framework, step: int, raw: Mapping[str, Any]) -> Reading:
         signals["tied_batch"] = float(values["reward_std"] == 0)
     if {"critic/score/max", "critic/score/min"} <= values.keys():
         signals["tied_batch"] = float(values["critic/score/max"] == values["critic/score/min"])
+    if framework == "sapwood" and "reward" in signals and "success" not in signals:
+        signals.pop("all_fail", None)
+        signals.pop("all_pass", None)
     if values.get("groups/too_small") == 1:  # groups of one are no groups
         signals = {name: value for name, value in signals.items() if name not in _OF_GROUPS}
     if values.get("episodes/demonstrated") and not values.get("tokens/sampled"):

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,7 +44,7 @@ class _Turn(msgspec.Struct, gc=False):
 
 
 class _Score(msgspec.Struct, gc=False):
-    success: Number
+    success: Number | None
     shaping: dict[str, Number]
     own: dict[str, Number] = {}
 
@@ -110,15 +111,18 @@ def _rollout(place: str, step: int | None, episode: _Episode) -> Rollout:
     ]
     for move, advantage in zip(moves, itertools.compress(advantages or (), acts), strict=False):
         move.advantage = advantage
-    channels = {"success": score.success, **score.shaping} if score else {}
+    channels = {}
     if score:
+        if score.success is not None:
+            channels["success"] = score.success
+        channels.update(score.shaping)
         for turn in turns:
             for name, value in turn.shaping.items():
                 channels[name] = channels.get(name, 0.0) + value
     if score and score.own:
         for move, turn in zip(moves, actions, strict=True):
             if (own := own_reward(score.own, turn.role, turn.seat)) is not None:
-                move.reward = sum(channels.values()) - score.success + own
+                move.reward = sum(channels.values()) - (score.success or 0.0) + own
     credited = [advantage for advantage in advantages or () if advantage is not None]
     return Rollout(
         place,
@@ -134,7 +138,7 @@ def _rollout(place: str, step: int | None, episode: _Episode) -> Rollout:
         tokens=sum([turn.endpoint_tokens or len(turn.reply_ids) for turn in turns]),
         answer=episode.expected or one_answer(episode.task.data.answer),
         advantage=sum(credited) / len(credited) if credited else None,
-        failure=episode.failure and Failure(episode.failure.part, episode.failure.summary),
+        failure=episode.failure and replace(episode.failure, traceback=""),
         env=episode.env,
         images=images,
     )

@@ -66,11 +66,12 @@ def open_log(
     has_fields = _WRITERS[kind] == "other" and bool(sample)
     channel = _success_channel({} if has_fields else fields, rewards, sample)
     success = judge_of(sample, channel)
+    is_inferred = kind != "episodes" or bool(fields)  # our own say so if they have no success
     is_all_held_out = all(rollout.held_out for rollout in sample)
 
     def rollouts() -> Iterator[Rollout]:
         for rollout in read(notes):
-            if rollout.success is None and rollout.reward is not None:
+            if is_inferred and rollout.success is None and rollout.reward is not None:
                 rollout.success = success(rollout)
             rollout.held_out &= not (is_all_held_out and kind == "verifiers traces")
             yield rollout

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -46,13 +46,20 @@ def open_run(path: Path, *others: Path) -> Log:
     ends = {0: "before", max(steps, default=0): "after"} if steps else {0: "before"}
     for step, name in ends.items():
         played = read_episodes(file, notes) if (file := folder.episodes_of(name)).exists() else ()
-        if successes := [rollout.success for rollout in played if rollout.success is not None]:
-            readings.append(Reading(step, {"held_out": fmean(successes)}))
+        if outcomes := _outcomes(played):
+            readings.append(Reading(step, {"held_out": fmean(outcomes)}))
 
     def rollouts() -> Iterator[Rollout]:
         return (rollout for file in files for rollout in read_episodes(file, notes))
 
     return Log(path, "sapwood", readings, rollouts, notes, recipe=_recipe(folder))
+
+
+def _outcomes(rollouts: Iterable[Rollout]) -> list[float]:
+    """Their successes, or if no reward function gave any, their total rewards."""
+    scored = [(rollout.success, rollout.reward) for rollout in rollouts if rollout.reward is not None]
+    successes = [success for success, _ in scored if success is not None]
+    return successes or [reward for _, reward in scored]
 
 
 def _evaluated(paths: Sequence[Path], notes: Counter[str]) -> Iterator[Rollout]:

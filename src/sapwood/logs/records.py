@@ -84,6 +84,11 @@ class Rollout:
     held_out: bool = False  # from an evaluation during training
     images: Sequence[str] = ()  # the digests of those in its prompt
 
+    @property
+    def is_unscored(self) -> bool:
+        """By its verifier. If that raised on the reply, it has the reward of a failure all the same."""
+        return self.reward is None or (self.failure is not None and self.failure.is_of_reply)
+
 
 @dataclass(frozen=True)
 class Reading:

@@ -9,9 +9,11 @@ from sapwood.chat.images import tokenizer_of
 from sapwood.chat.native import native_format
 from sapwood.core.errors import InputError
 from sapwood.core.sampling import Sampler
-from sapwood.core.task import Task
+from sapwood.core.task import Task, some_of
+from sapwood.envs.builtin.qa import QA
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.envs.rewards.calibration import TASKS
+from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
 from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.teams import Team
 from sapwood.recipes.harness import HarnessSettings
@@ -78,6 +80,14 @@ class Arena:
             prompt = self.prompt(settings, "line")
         return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
 
+    async def calibrate(self, steps: int) -> None:
+        """Try the reward functions, if there are any, before a model loads."""
+        env, grader = self.tasks.env, self.pool.grader
+        if grader and isinstance(env, QA):
+            grader.trainer_state.max_steps = steps
+            tasks = some_of(self.tasks.split("train") or self.tasks.tasks, TASKS)
+            env.answer_form = (await grader.calibrated(tasks)).form
+
     async def close(self) -> None:
         if self.function:
             await self.function.close()
@@ -87,9 +97,9 @@ class Arena:
             await model.close()
 
     async def demonstrate(self, task: Task) -> Playthrough:
-        """Play the task's reference solution, and insist that it earns full success."""
+        """Play the task's reference solution, and insist that it earns full success if that can be known."""
         played = await play_reference(task, self.tasks.env, self.pool)
-        if played and played.solved:
+        if played and (played.solved or is_guessed(task, self.pool) or played.has_no_success):
             return played
         problem = (
             played.verdict

@@ -16,6 +16,8 @@ from sapwood.envs.layers.stack import Layered
 from sapwood.rollout.course import Places
 from sapwood.rollout.voice import Fork
 
+EVALUATION_BATCH = 64  # episodes that reward functions see together
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -60,6 +62,16 @@ def evaluation_plan(decks: Sequence[Deck], *, seed: int, samples: int = 1) -> li
         for slot, (env, task) in enumerate(tasks)
         for i in range(samples)
     ]
+
+
+def in_batches(plan: Sequence[Assignment]) -> list[list[Assignment]]:
+    """Of whole groups, in the plan's order."""
+    batches: list[list[Assignment]] = []
+    for _, group in itertools.groupby(plan, key=lambda assignment: assignment.group_id):
+        if not batches or len(batches[-1]) >= EVALUATION_BATCH:
+            batches.append([])
+        batches[-1].extend(group)
+    return batches
 
 
 def group_by_id(episodes: Iterable[Episode]) -> list[Group]:

@@ -9,12 +9,13 @@ from sapwood.chat.calls import BadCall, LineFormat, as_reply
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.digest import digest
 from sapwood.core.env import Action
-from sapwood.core.episode import Ending, Score, Turn
+from sapwood.core.episode import Ending, Failure, Score, Turn
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
+from sapwood.envs.rewards import Reply
 from sapwood.envs.scripted import Exchange, Playthrough
 from sapwood.envs.user_code import described
 from sapwood.recipes.harness import HarnessSettings
@@ -34,6 +35,9 @@ from sapwood.rollout.parts.search import Open, Searcher, in_turn
 from sapwood.rollout.prompt import Prompt
 from sapwood.rollout.voice import Trace, Voice
 
+# A score, a reply that has yet to get one, or the error that the verifier raised on the episode.
+Verdict = Score | Reply | Failure
+
 
 @dataclass(frozen=True)
 class Harness:
@@ -41,14 +45,16 @@ class Harness:
     prompt: Prompt
     voice: Voice
 
-    async def run(self, open_env: Open, trace: Trace) -> tuple[Ending, Score | None]:
-        """An episode. It has no score if the model never got to reply."""
+    async def run(self, open_env: Open, trace: Trace) -> tuple[Ending, Verdict | None]:
+        """An episode. It has no verdict if the model never got to reply."""
         if self.settings.search:
             searcher = Searcher(self, open_env, trace)
             return await searcher.run(lats if self.settings.search == "lats" else in_turn)
         async with open_env() as env:
             ending = await self.play(env, trace)
-            return ending, (trace.score or await env.verify()) if trace.turns else None
+            if not trace.turns:
+                return ending, None
+            return ending, trace.score or await _verdict(env, trace)
 
     async def play(self, env: Playable, trace: Trace) -> Ending:
         """One attempt."""
@@ -199,3 +205,15 @@ class Harness:
             shown = [Message.of("user", "", images)] * bool(images)  # few models take them from a tool
             return (*(Message.of("tool", text) for text in texts), *shown)
         return (Message.of("user", "\n".join(texts), images),)  # some templates make speakers alternate
+
+
+async def _verdict(env: Playable, trace: Trace) -> Verdict:
+    try:
+        verdict = await env.finish()
+    except Outage as outage:
+        if outage.failure.is_of_reply:
+            return outage.failure
+        raise
+    if isinstance(verdict, Reply):
+        return replace(verdict, endpoint_tokens=trace.turns[-1].endpoint_tokens)
+    return verdict

@@ -87,6 +87,9 @@ class Imagined:
         checks = {f"move {at + 1}": at < self._ticked for at in range(len(self.checklist))}
         return Score(float(all(checks.values())), assertions=checks)
 
+    async def finish(self) -> Score:
+        return await self.verify()
+
     @property
     def turns(self) -> list[Turn]:
         """The simulator's own."""

@@ -15,9 +15,11 @@ from sapwood.envs.hosts import MAX_LOSSES
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import Lost, Outage
 from sapwood.envs.pool import EnvPool
+from sapwood.envs.rewards import Reply
+from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.recipes.settings import RolloutSettings
-from sapwood.rollout.dealing import Assignment
-from sapwood.rollout.harness import Harness
+from sapwood.rollout.dealing import Assignment, in_batches
+from sapwood.rollout.harness import Harness, Verdict
 from sapwood.rollout.voice import Trace
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,7 @@ NO_ROOM = Failure("tasks", "the prompt alone fills the context")
 _STOPPED_AT_ONCE = Failure("harness", "a guard stopped it before the model's first reply")
 
 OnEpisode = Callable[[Episode], None]
+Then = Callable[[Assignment, Episode], Awaitable[Episode]]
 
 
 class Runner:
@@ -46,26 +49,54 @@ class Runner:
         self._pools, self._stacks = pools, stacks or {}
         self._settings = settings
         self._seats = asyncio.Semaphore(seats or settings.concurrency)
-        self._failed_parts: set[str] = set()
+        self._shown_failures: set[tuple[str, bool]] = set()
         self.played = 0  # episodes
 
     async def play(
         self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        """The plan's episodes, in the plan's order however they finish."""
+        """An evaluation's episodes, in the plan's order however they finish."""
 
-        async def reported(assignment: Assignment) -> Episode:
-            episode = await self.play_one(assignment, temperature)
+        async def report(_: Assignment, episode: Episode) -> Episode:
             if on_episode:
                 on_episode(episode)
             return episode
 
-        return await self.watching(together(map(reported, plan)))
+        playing = together(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
+        batches = await self.watching(playing)
+        return count_as_failed([episode for batch in batches for episode in batch])
 
-    async def play_one(self, assignment: Assignment, temperature: float) -> Episode:
-        async with self._seats:
-            self.played += 1
-            return await self._play_with_retries(assignment, temperature)
+    async def play_batch(self, plan: Sequence[Assignment], temperature: float, then: Then) -> list[Episode]:
+        """Reward functions score its replies together. `then` gets each episode once it has its verdict."""
+        episodes: dict[str, Episode] = {}
+        replies: dict[str, Reply] = {}
+
+        async def play(assignment: Assignment) -> None:
+            async with self._seats:
+                self.played += 1
+                episode, reply = await self._play_with_retries(assignment, temperature)
+            if reply:
+                episodes[assignment.id] = episode
+                replies[assignment.id] = reply
+            else:
+                episodes[assignment.id] = await then(assignment, episode)
+
+        async def conclude(assignment: Assignment, verdict: Score | Failure) -> None:
+            episode = episodes[assignment.id]
+            if isinstance(verdict, Failure):
+                self.show_if_first(verdict, episode.task)
+                episode = replace(episode, failure=verdict)
+            else:
+                episode = replace(episode, score=verdict)
+            episodes[assignment.id] = await then(assignment, episode)
+
+        await together(map(play, plan))
+        for label, pool in self._pools.items():
+            waiting = [one for one in plan if one.env == label and one.id in replies]
+            if waiting and pool.grader:
+                verdicts = await pool.grader.grade([replies[one.id] for one in waiting])
+                await together(map(conclude, waiting, verdicts))
+        return [episodes[assignment.id] for assignment in plan]
 
     async def watching(self, work: Awaitable[T]) -> T:
         """Meanwhile, name the calls of the environments that are slow."""
@@ -75,21 +106,27 @@ class Runner:
         finally:
             watchdog.cancel()
 
-    async def _play_with_retries(self, assignment: Assignment, temperature: float) -> Episode:
+    async def _play_with_retries(
+        self, assignment: Assignment, temperature: float
+    ) -> tuple[Episode, Reply | None]:
         """An attempt that a dead worker cut short is no retry. Whatever an attempt played is thrown away."""
-        failures, losses = list[Failure](), 0
+        failures: list[Failure] = []
+        losses = 0
         while True:
-            episode, lost = await self._attempt(assignment, temperature)
-            if not (excused := lost and losses < MAX_LOSSES) and episode.failure:
+            episode, reply, lost = await self._attempt(assignment, temperature)
+            excused = lost and losses < MAX_LOSSES
+            if episode.failure and not excused:
                 self.show_if_first(episode.failure, assignment.task)
             spent = not excused and len(failures) - losses == self._settings.retries
             if episode.failure is None or episode.ending != "failure" or spent:
-                return replace(episode, retried=tuple(failures))
+                return replace(episode, retried=tuple(failures)), reply
             failures.append(episode.failure)
             losses += excused
 
-    async def _attempt(self, assignment: Assignment, temperature: float) -> tuple[Episode, bool]:
-        """With whether its worker was lost."""
+    async def _attempt(
+        self, assignment: Assignment, temperature: float
+    ) -> tuple[Episode, Reply | None, bool]:
+        """With its reply, if that is still to be scored, and whether its worker was lost."""
         lost, layered = False, self._layered(assignment)
         trace = Trace(
             assignment.seed,
@@ -99,22 +136,24 @@ class Runner:
             group=assignment.group_id,
         )
         ending: Ending = "failure"
-        score: Score | None = None
-        failure: Failure | None = None
+        verdict: Verdict | None = None
         harness, usage = self._harnesses[assignment.env], Usage()
         try:
             with metered(usage):
                 async with asyncio.timeout(self._settings.episode_timeout):
-                    ending, score = await harness.for_task(layered.task).run(
+                    ending, verdict = await harness.for_task(layered.task).run(
                         lambda: layered.opener(layered.task), trace
                     )
-            if not score:
-                failure = _STOPPED_AT_ONCE if ending == "guard" else NO_ROOM
+            if not verdict:
+                verdict = _STOPPED_AT_ONCE if ending == "guard" else NO_ROOM
         except Outage as outage:
-            ending, failure, lost = "failure", outage.failure, isinstance(outage, Lost)
+            verdict = outage.failure
+            # To play again after a reply that the verifier raised on would give the model a second chance.
+            ending = "done" if verdict.is_of_reply else "failure"
+            lost = isinstance(outage, Lost)
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
-            ending, failure = "failure", Failure("harness", summary)
+            ending, verdict = "failure", Failure("harness", summary)
         stop_if_refused()
         episode = Episode(
             id=assignment.id,
@@ -123,15 +162,15 @@ class Runner:
             seed=assignment.seed,
             turns=tuple(trace.turns),
             ending=ending,
-            score=score,
+            score=verdict if isinstance(verdict, Score) else None,
             last_observation=trace.unseen,
-            failure=failure,
+            failure=verdict if isinstance(verdict, Failure) else None,
             env=assignment.env,
             branch=assignment.fork.branch if assignment.fork else None,
             layers=layered.names,
             usage=usage,
         )
-        return episode, lost
+        return episode, verdict if isinstance(verdict, Reply) else None, lost
 
     def _layered(self, assignment: Assignment) -> Layered:
         label, task = assignment.env, assignment.task
@@ -145,14 +184,15 @@ class Runner:
         return assignment.amend(layered) if assignment.amend else layered
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
-        if failure.part not in self._failed_parts:
-            self._failed_parts.add(failure.part)
+        kind = (failure.part, failure.is_of_reply)
+        if kind not in self._shown_failures:
+            self._shown_failures.add(kind)
             log.warning(
-                "Task %s failed in the %s: %s. Such episodes are left unscored and counted; "
-                "only this first one is shown.\n%s",
+                "Task %s failed in the %s: %s. Such episodes %s; only this first one is shown.\n%s",
                 task.id,
                 failure.part,
                 failure.summary,
+                "count as failed" if failure.is_of_reply else "are left unscored and counted",
                 failure.traceback,
             )
 

@@ -49,7 +49,9 @@ class Shaper:
         if reward.assertion_scale and (
             checks := [ok for name, ok in score.assertions.items() if name != ANSWERED]
         ):
-            added["assertions"] = sum(checks) / reward.assertion_scale - score.success  # in its place
+            added["assertions"] = sum(checks) / reward.assertion_scale - (
+                score.success or 0.0
+            )  # in its place
         if reward.rubric:
             added["rubric"] = fmean(
                 map(fmean, await self._rate(episode, BY_CRITERION, self._rubric(episode)))

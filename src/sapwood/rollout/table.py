@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.course import Places
-from sapwood.rollout.dealing import Assignment, Deck, deal
+from sapwood.rollout.dealing import Assignment, Deck, deal, group_by_id
 from sapwood.rollout.harness import Harness
 from sapwood.rollout.runner import NO_ROOM, Runner
 from sapwood.rollout.shaping import Shaper
@@ -80,7 +80,7 @@ class Table:
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
         """`count` episodes of the slot's task."""
         plan = [self._assign(slot, places={} if forkable else None) for _ in range(count)]
-        return Group(slot.id, tuple(await together(map(self._run, plan))))
+        return Group(slot.id, tuple(await self._run(plan)))
 
     async def fork(self, episode: Episode, turn: int) -> Episode:
         """Keep the first `turn` turns of a forkable episode, and play on from there."""
@@ -91,7 +91,8 @@ class Table:
         branch = Branch(episode.id, turn, episode.branch.root if episode.branch else episode.id)
         fork = Fork(branch, parent.episode.turns, parent.places[turn])
         earlier = {at: place for at, place in parent.places.items() if at < turn}
-        return await self._run(self._assign(self._slots[episode.group_id], fork, earlier))
+        (forked,) = await self._run([self._assign(self._slots[episode.group_id], fork, earlier)])
+        return forked
 
     def fork_points(self, episode: Episode) -> list[int]:
         """The turns at which it can be forked: each action, or in a team the first turn of each round."""
@@ -107,9 +108,14 @@ class Table:
 
     # The rest is not public.
 
+    async def play_each(self, slots: Sequence[Slot], count: int) -> list[Group]:
+        """A group for each slot. Reward functions get all of them in one call, as they do in TRL."""
+        episodes = await self._run([self._assign(slot) for slot in slots for _ in range(count)])
+        return group_by_id(episodes)
+
     async def play_amended(self, slot: Slot, count: int, amend: Callable[[Layered], Layered] | None) -> Group:
         plan = [replace(self._assign(slot), amend=amend) for _ in range(count)]
-        return Group(slot.id, tuple(await together(map(self._run, plan))))
+        return Group(slot.id, tuple(await self._run(plan)))
 
     async def reference(self, slot: Slot) -> Playthrough | None:
         return await play_reference(
@@ -168,8 +174,11 @@ class Table:
         self.begun += 1
         return Assignment(name, slot.id, slot.task, seed, slot.env, fork, places, self.step)
 
-    async def _run(self, assignment: Assignment) -> Episode:
-        episode = await self.room.runner.play_one(assignment, self.room.recipe.rollout.temperature)
+    async def _run(self, plan: Sequence[Assignment]) -> list[Episode]:
+        episodes = await self.room.runner.play_batch(plan, self.room.recipe.rollout.temperature, self._shape)
+        return [self.keep(episode) for episode in count_as_failed(episodes)]
+
+    async def _shape(self, assignment: Assignment, episode: Episode) -> Episode:
         if assignment.places is not None:
             self._forkable[episode.id] = _Forkable(episode, assignment.places)
         if lesson := await weaned(

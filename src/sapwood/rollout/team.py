@@ -15,7 +15,7 @@ from sapwood.envs.scripted import Playthrough
 from sapwood.envs.teams import Ask, Round
 from sapwood.rollout.attempt import Attempt
 from sapwood.rollout.course import Seated, TeamPlace
-from sapwood.rollout.harness import Harness
+from sapwood.rollout.harness import Harness, Verdict
 from sapwood.rollout.local_voice import LocalVoice
 from sapwood.rollout.parts.guards import Stopped
 from sapwood.rollout.parts.search import Open
@@ -29,9 +29,9 @@ class TeamHarness(Harness):
     roles: Mapping[str, Harness]
     frozen: Collection[str]
 
-    async def run(self, open_env: Open, trace: Trace) -> tuple[Ending, Score | None]:
+    async def run(self, open_env: Open, trace: Trace) -> tuple[Ending, Verdict | None]:
         ending, score = await super().run(open_env, trace)
-        if score:
+        if isinstance(score, Score):
             for name in score.own:
                 if name.partition(".")[0] not in self.roles:
                     mend = suggest(name, self.roles).rstrip(".")

@@ -6,20 +6,26 @@ from typing import Literal
 from sapwood.core.usage import Usage
 from sapwood.stats.intervals import Interval
 
-FORMAT = 1
+FORMAT = 2
 
 Verdict = Literal["widened", "sharpened", "narrowed", "better", "worse", "no_difference_shown"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Success is the mean over tasks, with its 95% interval. Both are None if no episode was scored."""
+    """Means over tasks, with their 95% intervals. All are None if no episode was scored."""
 
-    success: float | None = None
+    success: float | None = None  # also None if no reward function judges correctness
     interval: Interval | None = None
+    success_from: str | None = None  # the reward function, or the key that it returns
+    reward: float | None = None  # the total
+    reward_interval: Interval | None = None
+    rewards: dict[str, float] = field(default_factory=dict)  # of each function, unweighted
+    extras: dict[str, float] = field(default_factory=dict)  # of what else they returned or logged
     tasks: int = 0
     episodes: int = 0
     unscored: int = 0
+    verifier_errors: int = 0  # episodes that count as failed, as the verifier raised on them
     unanswered: int = 0
     pass_at_k: dict[int, float] = field(default_factory=dict)
     pass_all_k: dict[int, float] = field(default_factory=dict)
@@ -30,11 +36,21 @@ class Evaluation:
     envs: dict[str, float] = field(default_factory=dict)
     roles: dict[str, float] = field(default_factory=dict)  # the mean reward of each role of a team
 
+    @property
+    def outcome(self) -> float | None:
+        """What to judge by: success, or without that the total reward."""
+        return self.reward if self.success is None else self.success
+
+    @property
+    def outcome_interval(self) -> Interval | None:
+        return self.reward_interval if self.success is None else self.interval
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelEvaluation(Evaluation):
     model: str
     harness: str
+    tool_formats: dict[str, str | None] = field(default_factory=dict)  # by environment
     ood: Evaluation | None = None
 
 
@@ -51,11 +67,18 @@ class Comparison:
     """The model less the one that it is set against, on the tasks that both have a score for."""
 
     tasks: int
-    success: Gain
+    success: Gain | None
     pass_at_k: dict[int, Gain]
     verdict: Verdict
     only_model: tuple[str, ...]  # the tasks that it alone ever solved
     only_against: tuple[str, ...]
+    reward: Gain | None = None
+
+    @property
+    def outcome(self) -> Gain:
+        gain = self.success or self.reward
+        assert gain
+        return gain
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,14 +53,14 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
                     against, their_episodes = _measure("against", settings.eval.against, rival, folder)
             ours, episodes = _measure("model", settings.model, agent, folder)
         others = {name: _in_harness(name, one, venue, episodes, folder) for name, one in variants.items()}
-        successes = [one.success for one in (ours, *others.values()) if one.success is not None]
+        outcomes = [one.outcome for one in (ours, *others.values()) if one.outcome is not None]
         report = EvalReport(
             **vars(ours),
             split=settings.eval.split,
             against=against,
             comparison=compare(episodes, their_episodes),
             harnesses=others,
-            spread=max(successes) - min(successes) if others else None,
+            spread=max(outcomes) - min(outcomes) if others else None,
             demonstrations=_save_successes(episodes, agent, folder) if settings.eval.demonstrations else None,
             out=str(folder.path),
         )
@@ -76,7 +76,11 @@ def _measure(
     episodes = evaluator.episodes(name, agent.venue.evaluated())
     figures = vars(summarise(episodes))
     ood = evaluator.out_of_domain(name)
-    return ModelEvaluation(**figures, model=model.name, harness=agent.harness_digest, ood=ood), episodes
+    formats = {label: harness.prompt.tool_format for label, harness in agent.harnesses.items()}
+    evaluation = ModelEvaluation(
+        **figures, model=model.name, harness=agent.harness_digest, tool_formats=formats, ood=ood
+    )
+    return evaluation, episodes
 
 
 def _in_harness(
@@ -92,7 +96,7 @@ def _in_harness(
     return HarnessEvaluation(
         **vars(summarise(episodes)),
         harness=agent.harness_digest,
-        gain=comparison.success if comparison else None,
+        gain=comparison.outcome if comparison else None,
     )
 
 

@@ -51,13 +51,18 @@ class Evaluator:
         """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
         if not self._settings.every or step % self._settings.every:
             return {}
-        sets = {"eval/success": self._venue.evaluated(), "eval/ood_success": self._venue.evaluated_ood()}
-        temperature = self._settings.sampling_temperature
-        return {
-            key: summarise(self._agent.play(self._plan(decks), temperature)).success
-            for key, decks in sets.items()
-            if decks
-        }
+        sets = {"eval/": self._venue.evaluated(), "eval/ood_": self._venue.evaluated_ood()}
+        metrics = Metrics()
+        for prefix, decks in sets.items():
+            if decks:
+                evaluation = summarise(
+                    self._agent.play(self._plan(decks), self._settings.sampling_temperature)
+                )
+                metrics[f"{prefix}success"] = evaluation.success
+                metrics[f"{prefix}reward"] = evaluation.reward
+                for name, mean in evaluation.rewards.items():
+                    metrics[f"{prefix}rewards/{name}/mean"] = mean
+        return metrics
 
     def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
         return evaluation_plan(decks, seed=self._venue.recipe.seed, samples=self._settings.samples)
@@ -73,7 +78,7 @@ def play_watched(
     def watch(episode: Episode) -> None:
         finished.append(episode)
         recent = finished[-MAX_FAILURES_IN_A_ROW:]
-        if len(recent) == MAX_FAILURES_IN_A_ROW and all(one.ending == "failure" for one in recent):
+        if len(recent) == MAX_FAILURES_IN_A_ROW and all(map(_has_failed, recent)):
             raise NothingScored(recent, f"of the last {len(recent)}")
         if heartbeat.is_due():
             log.info("%d of %d episodes played.", len(finished), len(plan))
@@ -82,3 +87,9 @@ def play_watched(
     if not any(episode.score for episode in episodes):
         raise NothingScored(episodes, "of the evaluation")
     return episodes
+
+
+def _has_failed(episode: Episode) -> bool:
+    """In its environment or its verifier, and not for want of room."""
+    is_of_verifier = episode.failure is not None and episode.failure.part == "verifier"
+    return episode.ending == "failure" or is_of_verifier

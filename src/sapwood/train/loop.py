@@ -26,6 +26,7 @@ from sapwood.train.resume import check_parts
 from sapwood.train.supply import MakeSupply, Outside, own_play
 from sapwood.train.trainer import Batch, Lesson
 from sapwood.train.venue import Venue
+from sapwood.train.warm_start import with_own_start
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def run(
     outside: Outside | None,
 ) -> Summary:
     with (
-        placed_agent(venue, algorithms) as agent,
+        placed_agent(with_own_start(venue, folder), algorithms) as agent,
         outside(agent) if outside else contextlib.nullcontext(own_play) as make_supply,
     ):
         return _run(agent, algorithms, make_supply, folder, on_step, started)

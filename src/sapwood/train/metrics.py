@@ -12,6 +12,7 @@ from sapwood.core.tree import TokenTree
 from sapwood.credit.baselines import is_flat
 from sapwood.rollout.dealing import group_by_id
 from sapwood.train.progress import Metrics
+from sapwood.train.scores import means_by_name
 from sapwood.train.trainer import Batch, Lesson
 
 
@@ -70,29 +71,32 @@ def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
 
 
 def _rewards(episodes: Sequence[Episode]) -> Metrics:
-    scored = [channels for episode in episodes if (channels := episode.channels)]
-    names = sorted({"success"}.union(*scored))
-    scores = [(episode.env, episode.score) for episode in episodes if episode.score]
-    return {
-        "reward/mean": _mean(sum(channels.values()) for channels in scored),
-        **{f"channel/{name}": _mean(channels.get(name, 0.0) for channels in scored) for name in names},
-        **{
-            f"env/{label}": _mean(score.success for env, score in scores if env == label)
-            for label in sorted({episode.env for episode in episodes} - {""})
-        },
-        "assertions/passed": _mean(fmean(s.assertions.values()) for _, s in scores if s.assertions),
-    }
+    scored = [episode.channels for episode in episodes if episode.score]
+    scores = [episode.score for episode in episodes if episode.score]
+    metrics: Metrics = {"reward/mean": _mean(sum(channels.values()) for channels in scored)}
+    for name in sorted({"success"}.union(*scored)):
+        metrics[f"channel/{name}"] = _mean(channels.get(name, 0.0) for channels in scored)
+    if all(score.success is None for score in scores):
+        metrics["channel/success"] = None
+    for name, mean in means_by_name(score.rewards for score in scores).items():
+        metrics[f"rewards/{name}/mean"] = mean
+    for name, mean in means_by_name(score.extras for score in scores).items():
+        metrics[f"extras/{name}"] = mean
+    for label in sorted({episode.env for episode in episodes} - {""}):
+        metrics[f"env/{label}"] = _mean(e.score.outcome for e in episodes if e.score and e.env == label)
+    metrics["assertions/passed"] = _mean(fmean(s.assertions.values()) for s in scores if s.assertions)
+    return metrics
 
 
 def _groups(groups: Sequence[Group]) -> Metrics:
     kinds: Counter[str] = Counter()
     for group in groups:
-        successes = [episode.score.success for episode in group.episodes if episode.score]
-        if len(successes) < 2:
+        scores = [episode.score for episode in group.episodes if episode.score]
+        if len(scores) < 2:
             kinds["too_small"] += 1
             continue
-        kinds["all_fail"] += max(successes) == 0
-        kinds["all_pass"] += min(successes) == 1
+        kinds["all_fail"] += all(score.success == 0 for score in scores)
+        kinds["all_pass"] += all(score.solved for score in scores)
         kinds["flat"] += all(is_flat(one.rewards) for one in for_credit([group], per_role=True))
     shares = {kind: kinds[kind] / len(groups) for kind in ("all_fail", "all_pass", "flat", "too_small")}
     return {"groups/count": len(groups)} | {f"groups/{kind}": share for kind, share in shares.items()}
@@ -105,6 +109,7 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
         "episodes/count": len(episodes),
         "episodes/turns": len(turns) / len(episodes),
         "episodes/unscored": sum(episode.score is None for episode in episodes),
+        "episodes/verifier_errors": sum(bool(episode.score and episode.failure) for episode in episodes),
         "episodes/unanswered": sum(episode.unanswered for episode in episodes),
         "episodes/retries": sum(len(episode.retried) for episode in episodes),
         "episodes/prefix_breaks": sum(len(e.rows()) - len({t.player for t in e.turns}) for e in episodes),
@@ -115,7 +120,11 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
         },
         **{f"layers/{name}": count / len(episodes) for name, count in layers.items()},
         **Counter(f"malformed/{turn.malformation}" for turn in turns if turn.malformation),
-        **Counter(f"unscored/{episode.failure.part}" for episode in episodes if episode.failure),
+        **Counter(
+            f"unscored/{episode.failure.part}"
+            for episode in episodes
+            if episode.failure and not episode.score
+        ),
     }
 
 

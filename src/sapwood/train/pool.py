@@ -73,6 +73,11 @@ def _surveyed(
 def _in_band(agent: Agent, arena: Arena, tasks: Sequence[Task]) -> list[bool]:
     recipe = agent.venue.recipe
     assert recipe.pool.success
+    if arena.pool.grader and arena.pool.grader.has_success is False:
+        raise InputError(
+            f"pool.success needs a success rate, and no reward function of {arena.tasks.name} is known to "
+            "give one. Name the one that does in env.success."
+        )
     low, high = recipe.pool.success
     seed = derive_seed(recipe.seed, "pool")
     plan = evaluation_plan([Deck(tasks, arena.label)], seed=seed, samples=recipe.pool.rollouts)

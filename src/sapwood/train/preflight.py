@@ -27,6 +27,7 @@ _READ_BY_THE_LOOP = frozenset(
     "overlong shuffle_rewards staleness overdue importance importance_cap per_role".split()
 )
 _PLANS_FOR_ONE_AGENT = ("echoverse", "imagine", "predict", "retry", "seal", "tree")
+_READING_SUCCESS = {"plan": ("adaptive", "retry", "roc", "seal"), "credit": ("signbalance", "successes")}
 _GAMES: Mapping[str, type[Env]] = {"propose": Programs, "spyrl": Spy}
 
 
@@ -55,6 +56,7 @@ def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
     for arena in venue.arenas:
         irreversible = irreversible_tools(venue.recipe.harness, arena.tasks.env.tools)
         _check_references(settings, arena, irreversible)
+        _check_success(settings, arena)
         if plan in FORKING and irreversible:
             _refuse_replays(arena, venue.recipe.layers, irreversible[0])
 
@@ -96,6 +98,19 @@ def _check_references(settings: AlgorithmSettings, arena: Arena, irreversible: S
             "Set algorithm.plan=groups.",
             "tasks",
         )
+
+
+def _check_success(settings: AlgorithmSettings, arena: Arena) -> None:
+    grader = arena.pool.grader
+    if grader is None or grader.has_success is not False or settings.plan == "demonstrations":
+        return
+    for key, names in _READING_SUCCESS.items():
+        if (name := getattr(settings, key)) in names:
+            raise InputError(
+                f"algorithm.{key}={name} tells successes from failures, and no reward function of "
+                f"{arena.tasks.name} is known to judge that. Name the one that does in env.success.",
+                "algorithm",
+            )
 
 
 def _refuse_replays(arena: Arena, layers: Sequence[LayerSettings], tool: str) -> None:

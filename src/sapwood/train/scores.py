@@ -1,38 +1,56 @@
 """From the episodes of an evaluation to its figures."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from sapwood.core.episode import Episode
 from sapwood.core.parts import is_of_a_team, parts_of, role_of
 from sapwood.core.usage import Usage
 from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.evaluations import Comparison, Evaluation, Gain, Verdict
-from sapwood.stats.intervals import clustered_wilson, paired
+from sapwood.stats.intervals import Interval, clustered_wilson, mean_reward, paired, paired_rewards, span_of
 from sapwood.stats.passes import doublings, pass_all, pass_at
 
-Attempts = list[float]  # the success of each scored episode of one task
+Attempts = list[float]  # a measure of each scored episode of one task
+Measure = Callable[[Episode], float | None]
+
+_PROVOKABLE = ("verifier", "state")  # the parts that a bad reply can make fail
 
 
 def summarise(episodes: Sequence[Episode]) -> Evaluation:
-    tasks = list(attempts_by_task(episodes).values())
-    most = _common_tries([len(attempts) for attempts in tasks])
-    ks = doublings(most) if tasks else []
-    whole = [attempts for attempts in tasks if len(attempts) >= most]
     played = [episode for episode in episodes if episode.score]
+    scores = [episode.score for episode in episodes if episode.score]
+    has_success = _has_success(played)
+    successes = list(attempts_by_task(played, _success).values()) if has_success else []
+    rewards = list(attempts_by_task(played, _reward).values())
+    most = _common_tries([len(attempts) for attempts in successes])
+    ks = doublings(most) if successes else []
+    whole = [attempts for attempts in successes if len(attempts) >= most]
     counted = [episode.reply_tokens for episode in played]
-    labels = sorted({episode.env for episode in played})
+    judges = sorted({score.judged_by for score in scores if score.judged_by and has_success})
+
+    interval = _success_interval(episodes) if successes else None
+    reward_interval = mean_reward(rewards) if rewards else None
+    if rewards == successes:  # then its bounds are known
+        reward_interval = interval
 
     def curve(estimate: Callable[[int, int, int], float]) -> dict[int, float]:
         return {k: fmean(estimate(k, t.count(1), len(t)) for t in whole) for k in ks}
 
     return Evaluation(
-        success=_success(played) if played else None,
-        interval=clustered_wilson(tasks) if played else None,
+        success=_mean_of_tasks(successes) if successes else None,
+        interval=interval,
+        success_from=", ".join(judges) or None,
+        reward=_mean_of_tasks(rewards) if rewards else None,
+        reward_interval=reward_interval,
+        rewards=means_by_name(score.rewards for score in scores),
+        extras=means_by_name(score.extras for score in scores),
         tasks=len(group_by_id(episodes)),
         episodes=len(episodes),
         unscored=len(episodes) - len(played),
+        verifier_errors=sum(episode.failure is not None for episode in played),
         unanswered=sum(episode.unanswered for episode in episodes),
         pass_at_k=curve(pass_at),
         pass_all_k=curve(pass_all),
@@ -40,17 +58,23 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
         tokens=fmean(counted) if any(counted) else None,
         usage=sum((episode.usage for episode in episodes), Usage()),
         endings=dict(Counter(episode.ending for episode in episodes)),
-        envs={env: _success([e for e in played if e.env == env]) for env in labels if len(labels) > 1},
+        envs=_outcome_by_env(played),
         roles=_role_rewards(played),
     )
 
 
 def compare(ours: Sequence[Episode], theirs: Sequence[Episode]) -> Comparison | None:
     """None if no task has a score on both sides."""
-    first, second = attempts_by_task(ours), attempts_by_task(theirs)
-    pairs = {name: (first[name], second[name]) for name in first if name in second}
-    if not pairs:
+    rewards = _pairs(ours, theirs, _reward)
+    if not rewards:
         return None
+    differences = [fmean(a) - fmean(b) for a, b in rewards.values()]
+    span = span_of([reward for a, b in rewards.values() for reward in (*a, *b)])
+    reward = Gain(fmean(differences), paired_rewards(differences, span))
+    pairs = _pairs(ours, theirs, _success) if _has_success([*ours, *theirs]) else {}
+    if not pairs:
+        return Comparison(len(rewards), None, {}, _verdict(reward, None), (), (), reward)
+
     most = _common_tries([min(map(len, pair)) for pair in pairs.values()])
     whole = [pair for pair in pairs.values() if min(map(len, pair)) >= most]
     curve = {
@@ -65,15 +89,64 @@ def compare(ours: Sequence[Episode], theirs: Sequence[Episode]) -> Comparison | 
         verdict=_verdict(success, curve[max(curve)] if len(curve) > 1 else None),
         only_model=tuple(name for name, (a, b) in pairs.items() if 1 in a and 1 not in b),
         only_against=tuple(name for name, (a, b) in pairs.items() if 1 in b and 1 not in a),
+        reward=reward,
     )
 
 
-def attempts_by_task(episodes: Sequence[Episode]) -> dict[str, Attempts]:
+def attempts_by_task(episodes: Sequence[Episode], measure: Measure | None = None) -> dict[str, Attempts]:
+    """By default of success, or if the episodes have none, of the total reward."""
+    if measure is None:
+        measure = _success if _has_success(episodes) else _reward
     attempts: dict[str, Attempts] = {}
     for episode in episodes:
-        if episode.score:
-            attempts.setdefault(episode.task.name_in(episode.env), []).append(episode.score.success)
+        if (value := measure(episode)) is not None:
+            attempts.setdefault(episode.task.name_in(episode.env), []).append(value)
     return attempts
+
+
+def means_by_name(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """Of the numbers, each over the rows that have it."""
+    columns: dict[str, list[float]] = {}
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, int | float):
+                columns.setdefault(name, []).append(value)
+    return {name: fmean(values) for name, values in columns.items()}
+
+
+def _has_success(episodes: Sequence[Episode]) -> bool:
+    """A function that turns out to score beyond 0 to 1 stops giving success. Then it never gave any."""
+    scores = [episode.score for episode in episodes if episode.score]
+    judges = {score.judged_by for score in scores if score.success is not None}
+    stopped = any(score.success is None and judges & score.rewards.keys() for score in scores)
+    return bool(judges) and not stopped
+
+
+def _success(episode: Episode) -> float | None:
+    return episode.success
+
+
+def _reward(episode: Episode) -> float | None:
+    return episode.reward
+
+
+def _success_interval(episodes: Sequence[Episode]) -> Interval:
+    """It allows that the episodes which a bad reply may have left unscored were all failures."""
+
+    def at_worst(episode: Episode) -> float | None:
+        is_doubtful = not episode.score and episode.failure and episode.failure.part in _PROVOKABLE
+        return 0.0 if is_doubtful else episode.success
+
+    low, _ = clustered_wilson(list(attempts_by_task(episodes, at_worst).values()))
+    scored_low, high = clustered_wilson(list(attempts_by_task(episodes, _success).values()))
+    return min(low, scored_low), high
+
+
+def _pairs(
+    ours: Sequence[Episode], theirs: Sequence[Episode], measure: Measure
+) -> dict[str, tuple[Attempts, Attempts]]:
+    first, second = attempts_by_task(ours, measure), attempts_by_task(theirs, measure)
+    return {name: (first[name], second[name]) for name in first if name in second}
 
 
 def _common_tries(counts: Sequence[int]) -> int:
@@ -81,8 +154,16 @@ def _common_tries(counts: Sequence[int]) -> int:
     return sorted(counts)[len(counts) // 10] if counts else 0
 
 
-def _success(episodes: Sequence[Episode]) -> float:
-    return fmean(map(fmean, attempts_by_task(episodes).values()))
+def _mean_of_tasks(tasks: Iterable[Attempts]) -> float:
+    return fmean(map(fmean, tasks))
+
+
+def _outcome_by_env(scored: Sequence[Episode]) -> dict[str, float]:
+    labels = sorted({episode.env for episode in scored})
+    if len(labels) < 2:
+        return {}
+    own = {label: [episode for episode in scored if episode.env == label] for label in labels}
+    return {label: _mean_of_tasks(attempts_by_task(episodes).values()) for label, episodes in own.items()}
 
 
 def _role_rewards(scored: Sequence[Episode]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """One step of training: sample, credit, learn. It never asks which algorithm it runs."""
 
+import math
 import random
 import time
 from collections import Counter
@@ -12,6 +13,8 @@ from sapwood.core.episode import Credited, Episode, Group, demonstrated
 from sapwood.core.message import Message
 from sapwood.core.parts import for_credit
 from sapwood.credit.placebo import with_shuffled_rewards
+from sapwood.envs.rewards.inputs import TrainerState
+from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.learn.batches import WeightedRow, minibatches, weigh
 from sapwood.learn.estimators import ESTIMATORS
 from sapwood.learn.learner import Learner, Measures
@@ -91,9 +94,11 @@ class Trainer:
 
     def sample(self, step: int) -> Batch:
         started, agent = time.perf_counter(), self._agent
+        self._tell_reward_functions(step - 1)
         haul = agent.run(agent.runner.watching(self.supply.take(step, agent.policy.version)))
         seconds = time.perf_counter() - started
-        return Batch(step, haul.episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
+        episodes = count_as_failed(haul.episodes)  # for the groups that were played apart
+        return Batch(step, episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
 
     def learn(self, batch: Batch) -> Lesson:
         started = time.perf_counter()
@@ -115,6 +120,7 @@ class Trainer:
         if warm and not lost and (weaned := [Credited(e, 1.0) for e in batch.episodes if WEANED in e.layers]):
             figures["weaning/loss"] = self._imitate(weaned, lr)
         self.state = self.algorithm.state()
+        self._tell_reward_functions(batch.step)
         dropped = frozenset(episode.id for episode in batch.episodes if self._drops(episode))
         seconds = time.perf_counter() - started
         return Lesson(self.stage.index, lost, dropped, credited, measures, figures, lr, seconds)
@@ -139,6 +145,18 @@ class Trainer:
         return weigh(
             credited, self._recipe.algorithm.aggregation, harness.max_turns * harness.max_turn_tokens
         )
+
+    def _tell_reward_functions(self, steps_done: int) -> None:
+        tasks = sum(len(deck.tasks) for deck in self._room.decks)
+        epochs_per_step = self._recipe.algorithm.tasks_per_step / max(tasks, 1)
+        for pool in self._room.pools.values():
+            if pool.grader:
+                pool.grader.trainer_state = TrainerState(
+                    global_step=steps_done,
+                    max_steps=self._recipe.steps,
+                    epoch=steps_done * epochs_per_step,
+                    num_train_epochs=math.ceil(self._recipe.steps * epochs_per_step),
+                )
 
     def _counts(self, episode: Episode) -> bool:
         return bool(episode.score) and not self._drops(episode)

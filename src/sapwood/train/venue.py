@@ -46,6 +46,7 @@ class Venue:
     ood: Sequence[Arena]  # only ever evaluated
     loop: BackgroundLoop
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # of the roles that have one
+    tiny: Path | None = None  # the start of a run that is resumed, if it is not what would be made now
     _answers: dict[tuple[str, str], str | None] = field(default_factory=dict)
     _variants: dict[str, Arena] = field(default_factory=dict)
 
@@ -206,6 +207,8 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
             if workers := _join_cluster(venue, stack):
                 for arena in venue.everywhere:
                     arena.pool.make_host = functools.partial(workers.host, arena.label)
+            for arena in venue.everywhere:
+                venue.wait(arena.calibrate(recipe.steps))
             yield venue.with_examples()
         finally:
             venue.loop.close(close)

@@ -15,12 +15,13 @@ from sapwood.chat.calls import as_reply
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.env import Env
-from sapwood.core.episode import Credited, demonstrated
+from sapwood.core.episode import Credited, Episode, Score, demonstrated
 from sapwood.core.errors import InputError
 from sapwood.core.heartbeat import Heartbeat
+from sapwood.core.redaction import redact
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough
+from sapwood.envs.scripted import Playthrough, reference_of
 from sapwood.learn.batches import weigh
 from sapwood.learn.learner import Learner
 from sapwood.model.policy import Policy, load_policy
@@ -32,6 +33,7 @@ from sapwood.recipes.settings import TINY, LearnerSettings
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import evaluation_plan
 from sapwood.runs.atomic import replacing
+from sapwood.runs.folder import RunFolder
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.lookout import NothingScored
 from sapwood.train.provenance import state_digest
@@ -40,7 +42,7 @@ from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 
-VERSION = 2  # of this procedure; a new one starts a new cache
+VERSION = 3  # of this procedure; a new one starts a new cache
 TARGET = (0.25, 0.35)  # inside 0.2 to 0.4, as success on other tasks will differ a little
 DEMONSTRATIONS = 1000
 PROBE_TASKS = 200
@@ -62,18 +64,32 @@ def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
 
 def starting_model(venue: Venue, settings: ModelSettings) -> ModelSettings:
     """With a folder in the place of `tiny`."""
-    return settings.model_copy(update={"name": str(tiny_model(venue))}) if settings.name == TINY else settings
+    if settings.name != TINY:
+        return settings
+    return settings.model_copy(update={"name": str(venue.tiny or tiny_model(venue))})
+
+
+def with_own_start(venue: Venue, folder: RunFolder) -> Venue:
+    """A run of `tiny` resumes from the model that it started from, though a new run would get another."""
+    if venue.recipe.model.name != TINY or not folder.holds_run:
+        return venue
+    recorded = folder.manifest().attempts[-1].parts.model
+    roles = [name for name in venue.roles if venue.local_model_of(name, venue.recipe.model)]
+    cached = [config.parent for config in cache_folder(TINY).glob("[!.]*/config.json")]
+    usual = _cache_entry(_as_taught(venue), TARGET)
+    cached.sort(key=lambda path: (path == usual, path.stat().st_mtime), reverse=True)
+    for path in cached:
+        weights = load_policy(ModelSettings(name=str(path), device="cpu"), seed=0).digest
+        if recorded in (weights, digest(weights, dict.fromkeys(roles, weights))):
+            return replace(venue, tiny=path)
+    return venue
 
 
 def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
     """The folder of the warm-started model for these environments and prompts, made on first use."""
-    trained = {name for arena in venue.arenas if arena.team for name in arena.team.roles}
-    roles = {name: role for name, role in venue.recipe.roles.items() if name in trained}
-    venue = replace(venue, ood=(), recipe=venue.recipe.model_copy(update={"roles": roles}))
+    venue = _as_taught(venue)
     venue.require("train")
-    prompt = venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
-    prompt |= {f"roles.{name}": keys for name, keys in _role_prompts(venue).items()}
-    folder = cache_folder(TINY) / digest(VERSION, venue.tasks_digest, state_digest(venue), prompt, target)
+    folder = _cache_entry(venue, target)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             policy = _warm_start(venue, target)
@@ -82,10 +98,30 @@ def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
     return folder
 
 
+def _as_taught(venue: Venue) -> Venue:
+    """Without the environments that are only evaluated, and their roles."""
+    trained = {name for arena in venue.arenas if arena.team for name in arena.team.roles}
+    roles = {name: role for name, role in venue.recipe.roles.items() if name in trained}
+    return replace(venue, ood=(), recipe=venue.recipe.model_copy(update={"roles": roles}))
+
+
+def _cache_entry(venue: Venue, target: Band) -> Path:
+    """Named by all that shapes the model. That includes the verifier, which says when to stop."""
+    prompt = venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
+    prompt |= {f"roles.{name}": keys for name, keys in _role_prompts(venue).items()}
+    sources = [arena.tasks.source for arena in venue.arenas]
+    verifiers = [
+        (source.kind.__qualname__, source.files_digest(), [rewards.digest for rewards in source.rewards])
+        for source in sources
+    ]
+    key = digest(VERSION, venue.tasks_digest, state_digest(venue), verifiers, prompt, target)
+    return cache_folder(TINY) / key
+
+
 def _warm_start(venue: Venue, target: Band) -> Policy:
     rng = random.Random(0)
     shown = venue.wait(_demonstrate(venue, rng))
-    tokenizer = fit_tokenizer(_texts(venue, shown))
+    tokenizer = fit_tokenizer(map(redact, _texts(venue, shown)))
     policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
     if all(map(_is_a_game, venue.arenas)):  # to imitate random moves, it would learn to read nothing
         log.info("tiny starts untrained, as there are no reference solutions.")
@@ -103,8 +139,18 @@ def _warm_start(venue: Venue, target: Band) -> Policy:
     def imitate() -> None:
         learner.learn([weigh(rng.choices(lessons, k=BATCH))], LR)
 
+    # Where the verifier accepts no reference that we can write, the aim is to give that reference.
+    unverified = {arena.label: arena for arena in venue.arenas if not _is_a_game(arena)}
+    for arena, _, played in shown:
+        if played.solved:
+            unverified.pop(arena.label, None)
+
     def measure() -> float:
-        if (success := summarise(episodes := agent.play(probe, 0.0)).success) is None:
+        episodes = [
+            _scored_by_reference(episode, unverified[episode.env]) if episode.env in unverified else episode
+            for episode in agent.play(probe, 0.0)
+        ]
+        if (success := summarise(episodes).success) is None:
             raise NothingScored(episodes, "of the warm start")
         return success
 
@@ -112,12 +158,19 @@ def _warm_start(venue: Venue, target: Band) -> Policy:
     # Half-trained, it is so unsure that its samples would rarely succeed. Greedy replies stay the same.
     policy.network.model.base_model.norm.weight.data *= SHARPENING
     if target[0] <= success <= target[1]:
-        log.info("tiny solves %.0f%% of %d tasks.", 100 * success, len(probe))
+        verb = "gives the answer to" if unverified else "solves"
+        log.info("tiny %s %.0f%% of %d tasks.", verb, 100 * success, len(probe))
     else:
         log.warning(
             "tiny solves %.0f%% after its warm start, not 20 to 40%%: RL may show little.", 100 * success
         )
     return policy
+
+
+def _scored_by_reference(episode: Episode, arena: Arena) -> Episode:
+    replies = [turn.reply.split() for turn in episode.actions]
+    reference = [str(move).split() for move in reference_of(episode.task, arena.tasks.env)]
+    return replace(episode, score=Score(float(replies == reference)))
 
 
 def _train_to_target(

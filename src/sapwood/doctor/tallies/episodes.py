@@ -47,9 +47,10 @@ class Tally:
 
     def _score(self, rollout: Rollout) -> None:
         series, step = self.series, rollout.step
-        series["unscored"].add(step, rollout.reward is None)
-        if rollout.reward is None:
+        series["unscored"].add(step, rollout.is_unscored)
+        if rollout.is_unscored:
             self.latest.add("unscored", rollout)
+        if rollout.reward is None:
             return
         self.scored[step or 0] += 1
         series["reward"].add(step, rollout.reward)

@@ -40,8 +40,8 @@ class Tasks:
             record = self.records[rollout.task] = TaskRecord(rollout.step, rollout.step)
         record.visits += rollout.step != record.last_step
         record.last_step = rollout.step
-        record.unscored += rollout.reward is None
-        record.scored += rollout.reward is not None
+        record.unscored += rollout.is_unscored
+        record.scored += not rollout.is_unscored
         if rollout.success is None:
             return
         record.success += rollout.success

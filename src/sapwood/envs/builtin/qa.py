@@ -1,6 +1,7 @@
 """One question from a file, one reply, and a verifier."""
 
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import PositiveFloat
@@ -10,9 +11,12 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.env import Action, Env, Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
-from sapwood.core.task import Task
-from sapwood.envs.questions import ANSWER, answer_of, as_opening, compare, question_columns
-from sapwood.envs.rewards import Rewards
+from sapwood.core.task import Column, Task
+from sapwood.envs.questions import answer_of, as_opening, compare, question_columns
+from sapwood.envs.rewards import Reply, Rewards
+from sapwood.envs.rewards.functions import Result
+from sapwood.envs.rewards.references import AnswerForm
+from sapwood.envs.rewards.signatures import Call
 from sapwood.verifiers.answers import final_answer
 
 
@@ -20,22 +24,28 @@ class QA(Env):
     def __init__(
         self,
         verifier: Literal["exact", "numeric", "math", "judge"] | Rewards = "exact",
-        full_reward: PositiveFloat = 1.0,
+        success: str | None = None,
+        full_reward: PositiveFloat | None = None,
         judge: ChatModel | None = None,
         rubric: list[str] | dict[str, PositiveFloat] | None = None,
     ) -> None:
+        """`success` and `full_reward` are read by the `Grader` that calls the reward functions."""
         if (verifier == "judge") != (judge is not None) or (rubric and not judge):
             raise InputError(
                 "env.verifier=judge and env.judge go together, and env.rubric needs both. Set them."
             )
-        self.verifier, self.full_reward, self.judge = verifier, full_reward, judge
+        if success and not isinstance(verifier, Rewards):
+            raise InputError("env.success names one of your reward functions, and there are none. Remove it.")
+        self.verifier = verifier
+        self.judge = judge
         self.rubric = rubric or ["The response gives the same answer as the reference answer."]
         self.action = Action("")
-        self.accepts_cut_replies = isinstance(verifier, Rewards)  # or a cut would escape a penalty on length
-        wanted = verifier.columns() if isinstance(verifier, Rewards) else [] if rubric else [ANSWER]
-        needs_answer = any(column.name == "answer" for column in wanted)
-        others = [column for column in wanted if column.name not in ("question", "answer")]
-        self.columns = [*question_columns(needs_answer=needs_answer), *others]
+        self.answer_form = AnswerForm()  # until calibration finds the one that the reward functions want
+        if isinstance(verifier, Rewards):
+            self.accepts_cut_replies = True  # or a cut would escape a penalty on length
+            self.columns = _columns_for(verifier)
+        else:
+            self.columns = question_columns(needs_answer=not rubric, verifier=verifier)
 
     def reset(self, task: Task, seed: int) -> Opening:
         return as_opening(task)
@@ -44,9 +54,9 @@ class QA(Env):
         self.action = action
         return Step(done=True)
 
-    def verify(self, task: Task) -> Score | Awaitable[Score]:
+    def verify(self, task: Task) -> Score | Reply | Awaitable[Score | Reply]:  # type: ignore[override]
         if isinstance(self.verifier, Rewards):
-            return self.verifier.score(self.verifier.start(self.action, task), self.full_reward)
+            return Reply(task, self.action)  # to be scored with the rest of its batch
         if self.judge:
             question, expected = str(task.data["question"]), answer_of(task)
             return verifiers.judge(
@@ -54,10 +64,25 @@ class QA(Env):
             )
         return compare(self.verifier, self.action.text, task)
 
+    def call_reward(self, call: Call) -> Result | Awaitable[Result]:
+        assert isinstance(self.verifier, Rewards)
+        return self.verifier.functions[call.function](call)
+
     def reference(self, task: Task) -> Sequence[str] | None:
-        """A reward function may want more than the bare answer: give that in the column `reference`."""
-        solution = task.data.get("reference", answer_of(task))
+        solution = task.data.get("reference")
+        if solution is None:
+            solution = self.answer_form.right(task)
         return None if solution is None else [str(solution)]
 
     def expected(self, task: Task) -> str | None:
         return None if (answer := answer_of(task)) is None else final_answer(answer)
+
+
+def _columns_for(rewards: Rewards) -> list[Column]:
+    wanted = {column.name: column for column in rewards.columns()}
+    columns = question_columns(needs_answer="answer" in wanted, verifier="own")
+    for index, column in enumerate(columns):
+        if column.name == "answer" and "answer" in wanted:
+            columns[index] = replace(column, may_be_empty=wanted["answer"].may_be_empty)
+    declared = {column.name for column in columns}
+    return [*columns, *(column for name, column in wanted.items() if name not in declared)]

@@ -79,7 +79,7 @@ class Replica(Team):
             is_number = as_number(result) is not None
             success = (
                 numeric(self.reported, result, 0.01) if is_number else exact(self.reported, result)
-            ).success
+            ).outcome
         return Score(success, own={} if self.pays_success else dict.fromkeys(self.roles, 0.0))
 
     def close(self) -> None:

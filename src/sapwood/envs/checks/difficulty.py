@@ -1,9 +1,9 @@
 """Which tasks give a model something to learn from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sapwood.core.episode import Episode
+from sapwood.core.episode import Episode, Score
 from sapwood.core.finding import Finding
 
 LOPSIDED_SHARE = 0.8
@@ -21,15 +21,15 @@ class Difficulty:
 
 
 def sort_by_difficulty(episodes: Iterable[Episode], rollouts: int) -> tuple[Difficulty, list[Finding]]:
-    attempts: dict[str, list[float]] = {}
+    attempts: dict[str, list[Score]] = {}
     for episode in episodes:
-        successes = attempts.setdefault(episode.task.name_in(episode.env), [])
+        scores = attempts.setdefault(episode.task.name_in(episode.env), [])
         if episode.score:
-            successes.append(episode.score.success)
-    scored = {name: successes for name, successes in attempts.items() if successes}
-    failing = tuple(name for name, successes in scored.items() if max(successes) == 0)
-    passing = tuple(name for name, successes in scored.items() if min(successes) == 1)
-    mixed = tuple(name for name, successes in scored.items() if max(successes) > 0 and min(successes) < 1)
+            scores.append(episode.score)
+    scored = {name: scores for name, scores in attempts.items() if scores}
+    passing = tuple(name for name, scores in scored.items() if all(score.solved for score in scores))
+    failing = tuple(name for name, scores in scored.items() if _all_fail(scores))
+    mixed = tuple(name for name in scored if name not in failing and name not in passing)
     lopsided = [
         (
             "all_fail_groups",
@@ -53,3 +53,10 @@ def sort_by_difficulty(episodes: Iterable[Episode], rollouts: int) -> tuple[Diff
     ]
     unscored = tuple(name for name in attempts if name not in scored)
     return Difficulty(rollouts, failing, mixed, passing, unscored), findings
+
+
+def _all_fail(scores: Sequence[Score]) -> bool:
+    """Without a measure of success, attempts that tie in their total reward count as failing."""
+    if any(score.success is None for score in scores):
+        return len({score.total for score in scores}) == 1
+    return not any(score.success for score in scores)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from sapwood.chat.calls import as_reply
 from sapwood.core.env import Move
+from sapwood.core.episode import Failure
 from sapwood.core.task import Task
 from sapwood.envs.checks.survey import Survey
-from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
 from sapwood.envs.teams import Team
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.stats.intervals import wilson
@@ -19,10 +20,9 @@ CRITICAL_SHARE = 0.6
 FREE_SUCCESS = 0.5
 MIN_SOLVED_BY_A_CONSTANT = 3  # or in a short file every answer would be common
 
-_REWARD_HINT = (
-    " A right reply must earn env.full_reward (1). Replies are text, while JSON values keep their types. "
-    "If a right reply takes more than the answer, give one in a column `reference`."
-)
+NONSENSE = "I am not sure."
+
+_NO_SUCCESS = "no reward function is known to judge correctness; name the one that does in env.success"
 
 Played = list[tuple[Task, Playthrough]]
 
@@ -44,9 +44,14 @@ class Constant:
 
 def successes(played: Played) -> list[float]:
     """A failure counts as none, as the question is what can be earned. But all failures measure nothing."""
-    if not any(playthrough.score for _, playthrough in played):
+    measured = [_success(playthrough) for _, playthrough in played if not playthrough.has_no_success]
+    if not any(playthrough.score and not playthrough.has_no_success for _, playthrough in played):
         return []
-    return [playthrough.score.success if playthrough.score else 0.0 for _, playthrough in played]
+    return measured
+
+
+def _success(played: Playthrough) -> float:
+    return (played.score.success if played.score else None) or 0.0
 
 
 async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
@@ -57,6 +62,8 @@ async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
     played = [(task, result) for task, result in zip(tasks, results, strict=True) if result]
     if missing := results.count(None):
         survey.skip("references", f"{missing} of {len(survey.tasks)} tasks have none")
+    untelling = _set_aside_untelling(survey, played)
+    played = [(task, result) for task, result in played if task.id not in untelling]
     if failed := [(task, result) for task, result in played if not result.solved]:
         task, first = failed[0]
         survey.find(
@@ -64,11 +71,10 @@ async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
             first.failure.part if first.failure else "tasks",
             "critical",
             f"{len(failed)} reference solutions fail. That of task {task.id} {first.verdict}.",
-            "Mend those tasks or the verifier, or remove them."
-            + _REWARD_HINT * bool(survey.task_set.source.rewards),
+            "Mend those tasks or the verifier, or remove them.",
             (task for task, _ in failed),
         )
-    elif not missing:
+    elif not missing and not untelling:
         survey.clear("references")
     if erring := [(task, e) for task, p in played if (e := p.first_tool_error)]:
         task, error = erring[0]
@@ -89,7 +95,29 @@ async def check_references(survey: Survey, harness: HarnessSettings) -> Played:
             f"Raise harness.max_turns to {max(turns for _, turns in long)} or more.",
             (task for task, _ in long),
         )
-    return [(task, result) for task, result in zip(survey.tasks, results, strict=False) if result]
+    own = zip(survey.tasks, results, strict=False)
+    return [(task, result) for task, result in own if result and task.id not in untelling]
+
+
+def _set_aside_untelling(survey: Survey, played: Played) -> set[str]:
+    """The tasks whose references were not solved, and yet show no fault."""
+    unmeasured = {task.id for task, result in played if result.has_no_success}
+    if unmeasured:
+        survey.skip("references", f"on {len(unmeasured)} tasks, {_NO_SUCCESS}")
+    guesses = [
+        (task, result)
+        for task, result in played
+        if is_guessed(task, survey.pool) and not result.solved and task.id not in unmeasured
+        if result.failure is None or result.failure.is_of_reply
+    ]
+    if guesses:
+        task, first = guesses[0]
+        survey.skip(
+            "references",
+            f"on {len(guesses)} of {len(played)} tasks, no way to write the answer was found that earns full "
+            f"success. That for task {task.id} {first.verdict}. Give right replies in a column `reference`",
+        )
+    return unmeasured | {task.id for task, _ in guesses}
 
 
 async def check_doing_nothing(survey: Survey) -> Played:
@@ -97,10 +125,10 @@ async def check_doing_nothing(survey: Survey) -> Played:
 
     async def idle(task: Task) -> Playthrough:
         tries = [await survey.play(moves, task) for moves in [[], *[[""]] * survey.takes_text]]
-        return max(tries, key=lambda played: played.score.success if played.score else 0.99)
+        return max(tries, key=lambda played: _success(played) if played.score else 0.99)
 
     played = list(zip(survey.tasks, await survey.each("Doing nothing", survey.tasks, idle), strict=True))
-    free = [task for task, result in played if result.score and result.score.success >= FREE_SUCCESS]
+    free = [task for task, result in played if _success(result) >= FREE_SUCCESS]
     broken = [(task, result.failure) for task, result in played if result.failure]
     if free:
         survey.find(
@@ -111,20 +139,46 @@ async def check_doing_nothing(survey: Survey) -> Played:
             "Make the verifier ask for something that the starting state lacks, or remove those tasks.",
             free,
         )
-    if broken:
+    if survey.pool.grader and all(failure.is_of_reply for _, failure in broken):
+        await _check_wrong_replies(survey, broken)
+    elif broken:
         task, failure = broken[0]
         survey.find(
             "broken_tasks",
             failure.part,
             "critical",
-            f"Doing nothing gets no score on {len(broken)} of {len(played)} tasks, so a model could escape "
-            f"a low one. On task {task.id}, {failure.summary}.",
+            f"Doing nothing gets no score on {len(broken)} of {len(played)} tasks. "
+            f"On task {task.id}, {failure.summary}.",
             "Mend that: an episode needs a score wherever it ends, even before the first step.",
             (task for task, _ in broken),
         )
-    if not free and not broken:
+    if all(result.has_no_success for _, result in played):
+        survey.skip("doing nothing", _NO_SUCCESS)
+    elif not free and not broken:
         survey.clear("doing nothing")
     return played
+
+
+async def _check_wrong_replies(survey: Survey, when_idle: Sequence[tuple[Task, Failure]]) -> None:
+    """Whether the reward functions give a wrong reply a score."""
+    results = await survey.each("A wrong reply", survey.tasks, lambda task: survey.play([NONSENSE], task))
+    played = zip(survey.tasks, results, strict=True)
+    broken = [(task, result.failure) for task, result in played if result.failure]
+    reply = NONSENSE if broken else ""
+    if not (broken := broken or list(when_idle)):
+        return
+    task, failure = broken[0]
+    assert survey.pool.grader
+    never_scores = survey.pool.grader.has_success is None and len(broken) == len(survey.tasks)
+    survey.find(
+        "broken_tasks",
+        failure.part,
+        "critical" if never_scores or not failure.is_of_reply else "warning",
+        f"The reply {reply!r} gets no score on {len(broken)} of {len(survey.tasks)} tasks. "
+        f"On task {task.id}, {failure.summary}.",
+        "Mend that: a reward function should give a wrong reply a low score, however it is written.",
+        (task for task, _ in broken),
+    )
 
 
 async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
@@ -140,7 +194,8 @@ async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
         survey.skip("constant answers", "no answer is known; define reference(task) or expected(task)")
         return None, []
     if not any(successes(constant.played) for constant in guesses + common):
-        survey.skip("constant answers", "none of them got a score")
+        is_scored = any(played.score for constant in guesses + common for _, played in constant.played)
+        survey.skip("constant answers", _NO_SUCCESS if is_scored else "none of them got a score")
         return None, []
     best = max(guesses + common, key=lambda constant: sum(successes(constant.played)))
     enough = max(MIN_SOLVED_BY_A_CONSTANT, GUESSABLE_SHARE * len(survey.tasks))
@@ -157,6 +212,8 @@ async def check_constants(survey: Survey) -> tuple[Constant | None, list[Task]]:
             "A model will learn to guess. Remove those tasks, balance the answers, or tighten the verifier.",
             guessable,
         )
+    elif any(is_guessed(task, survey.pool) for task in survey.tasks) and not best.solved:
+        survey.skip("constant answers", "it is not known how the reward functions want an answer written")
     else:
         survey.clear("constant answers")
     return best, guessable

@@ -13,14 +13,17 @@ CANDIDATES = 20
 
 
 async def is_solvable(survey: Survey, task: Task) -> bool:
-    """A task with no reference solution is given the benefit of the doubt."""
-    return not (moves := survey.reference(task)) or (await survey.play(moves, task)).solved
+    """A task with no reference solution, or with no measure of success, is given the benefit of the doubt."""
+    if not (moves := survey.reference(task)):
+        return True
+    played = await survey.play(moves, task)
+    return played.solved or played.has_no_success
 
 
 async def has_strong_verifier(survey: Survey, task: Task) -> bool:
     """Whether it refuses doing nothing, the environment's guesses, and the solutions of other tasks."""
     idle = await survey.play([], task)
-    if idle.score and idle.score.success >= FREE_SUCCESS:
+    if idle.score and (idle.score.success or 0.0) >= FREE_SUCCESS:
         return False
     for moves in [*([guess] for guess in survey.env.guesses()), *_wrong_solutions(survey, task)]:
         if (await survey.play(moves, task)).solved:

@@ -9,6 +9,7 @@ from sapwood.core.episode import Score
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.live import Playable
+from sapwood.envs.rewards import Reply
 
 Opener = Callable[[Task], AbstractAsyncContextManager[Playable]]
 
@@ -37,6 +38,9 @@ class Layer:
 
     async def verify(self) -> Score:
         return await self.inner.verify()
+
+    async def finish(self) -> Score | Reply:
+        return await self.inner.finish()
 
     def checked_score(self, result: Any, source: str) -> Score:
         return self.inner.checked_score(result, source)

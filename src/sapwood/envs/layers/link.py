@@ -1,5 +1,6 @@
 """Two tasks in a row, under one limit of turns."""
 
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
@@ -35,14 +36,26 @@ class Linked(Layer):
         observation = (*others, "\n".join(filter(None, [last, *opening])))
         return replace(step, done=False, observation=observation, images=(*step.images, *images_in(told)))
 
+    async def finish(self) -> Score:
+        return await self.verify()
+
     async def verify(self) -> Score:
         """The lower of the two verdicts. A task that was never reached is not solved."""
         last = await self.inner.verify()
         if (first := self.first_score) is None:
-            return replace(last, success=0.0, assertions=dict.fromkeys(last.assertions, False))
-        shaping = {
-            n: first.shaping.get(n, 0.0) + last.shaping.get(n, 0.0) for n in {**first.shaping, **last.shaping}
-        }
+            success = None if last.success is None else 0.0
+            return replace(last, success=success, assertions=dict.fromkeys(last.assertions, False))
         names = {**first.assertions, **last.assertions}
         assertions = {n: first.assertions.get(n, True) and last.assertions.get(n, True) for n in names}
-        return Score(min(first.success, last.success), shaping, assertions)
+        successes = [score.success for score in (first, last) if score.success is not None]
+        return Score(
+            success=min(successes, default=None),
+            shaping=_added(first.shaping, last.shaping),
+            assertions=assertions,
+            rewards=_added(first.rewards, last.rewards),
+            judged_by=last.judged_by or first.judged_by,
+        )
+
+
+def _added(first: Mapping[str, float], last: Mapping[str, float]) -> dict[str, float]:
+    return {name: first.get(name, 0.0) + last.get(name, 0.0) for name in {**first, **last}}

@@ -41,7 +41,7 @@ class Setups:
         if not (moves := settings.moves or reference_of(task, self._env)[: -(settings.leave or 0)]):
             return ()
         async with self._opener(task) as live:
-            is_done = (await _set_up(live, self._env, moves, seed)).done or (await live.verify()).success > 0
+            is_done = (await _set_up(live, self._env, moves, seed)).done or (await live.verify()).success
         if is_done and not self._warned:
             self._warned = True
             log.warning(

@@ -28,7 +28,7 @@ class Outcome:
     ending: Ending
     last_observation: tuple[Message, ...]
     score: Score
-    belief: float  # all that the search knows of it, from 0 to 1
+    belief: float  # all that the search knows of it: from 0 to 1, unless it is a total reward
 
 
 @dataclass
@@ -66,7 +66,12 @@ class Searcher:
         budget = self.harness.settings.search_tokens
         is_spent = budget is not None and self._usage.tokens >= budget
         is_stuck = not self.trace.turns  # as the prompt fills the context
-        return any(is_spent or is_stuck or one.belief >= 1 or one.ending == "guard" for one in self.outcomes)
+        return any(is_spent or is_stuck or self._is_final(one) for one in self.outcomes)
+
+    def _is_final(self, outcome: Outcome) -> bool:
+        # A total reward does not say whether another attempt could earn more.
+        is_a_total = self.harness.settings.feedback == "verifier" and outcome.score.success is None
+        return outcome.ending == "guard" or (outcome.belief >= 1 and not is_a_total)
 
     @property
     def exploring(self) -> float:
@@ -75,7 +80,7 @@ class Searcher:
 
     async def finish(self, attempt: Attempt, env: Playable, ending: Ending) -> Outcome:
         score, course = await env.verify(), attempt.course
-        belief = score.success if self.harness.settings.feedback == "verifier" else await self.rate(course)
+        belief = score.outcome if self.harness.settings.feedback == "verifier" else await self.rate(course)
         self.outcomes.append(Outcome(course, ending, self.trace.unseen, score, belief))
         return self.outcomes[-1]
 

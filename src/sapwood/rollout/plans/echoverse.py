@@ -16,7 +16,6 @@ from sapwood.envs.checks.worlds.examination import Examination, examine
 from sapwood.envs.checks.worlds.failures import Try, misread, replayed
 from sapwood.envs.worlds.world import World
 from sapwood.rollout.dealing import Deck, deal
-from sapwood.rollout.plans.groups import play_each
 from sapwood.rollout.table import Room, Slot, Table
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ class Echoverse:
         decks = [self._sound(deck) for deck in table.room.decks]
         dealt = deal(decks, table.room.order(), (table.step - 1) * tasks_per_step)
         slots = [table.seat(task, env) for env, task in itertools.islice(dealt, tasks_per_step)]
-        groups = await play_each(table, slots, group_size)
+        groups = await table.play_each(slots, group_size)
         for slot, group in zip(slots, groups, strict=True):
             await self._hear(slot, group)
         for deck in table.room.decks:

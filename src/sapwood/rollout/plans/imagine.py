@@ -77,12 +77,12 @@ async def _replay(table: Table, episode: Episode, world: Imagined) -> _Replay | 
                 real.append("\n".join((step := await live.step(action)).observation).strip())
                 if step.done:
                     break
-            success = (await live.verify()).success
+            success = (await live.verify()).outcome
     except Outage as outage:
         table.room.runner.show_if_first(outage.failure, episode.task)
         return None
     return (
-        _Replay(list(zip(world.results, real, strict=False)), episode.score.success, success)
+        _Replay(list(zip(world.results, real, strict=False)), episode.score.outcome, success)
         if episode.score
         else None
     )

@@ -9,7 +9,6 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Group, Score, Turn
-from sapwood.rollout.plans.groups import play_each
 from sapwood.rollout.table import Slot, Table
 from sapwood.rollout.transitions import Exercise, exercises_in
 from sapwood.rollout.voice import Trace
@@ -45,7 +44,7 @@ async def predict(
             slot.id, tuple(table.record(slot, "prediction", *p) for p in zip(turns, scores, strict=True))
         )
 
-    played = await play_each(table, table.deal(tasks_per_step), 1)
+    played = await table.play_each(table.deal(tasks_per_step), 1)
     exercises = list(exercises_in((e for group in played for e in group.episodes), prediction_prompt))
     table.rng.shuffle(exercises)
     kept: list[Group] = []

@@ -7,7 +7,6 @@ from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.builtin.programs.puzzles import Puzzle, read_puzzle
 from sapwood.envs.builtin.programs.team import INDUCTION, KINDS
-from sapwood.rollout.plans.groups import play_each
 from sapwood.rollout.table import Table
 
 FIRST = Puzzle("def f(x):\n    return x", ("[1, 2, 3]",))
@@ -28,13 +27,13 @@ class Propose:
             slots.append(
                 table.seat(Task(f"{kind}-{number}", {"kind": kind, "shown": [*map(asdict, earlier)]}), env)
             )
-        groups = await play_each(table, slots, group_size)
+        groups = await table.play_each(slots, group_size)
 
         scored = [episode for group in groups for episode in group.episodes if episode.score]
         valid = [episode for episode in scored if len({turn.role for turn in episode.turns}) > 1]
         new = (_proposal(episode) for episode in valid if episode.task.data["kind"] != INDUCTION)
         self.puzzles = list(dict.fromkeys([*self.puzzles, *new]))[-MAX_PUZZLES:]
-        learnable = sum(0 < episode.score.success < 1 for episode in valid if episode.score)
+        learnable = sum(0 < episode.score.outcome < 1 for episode in valid if episode.score)
         table.figures["proposals/valid"] = len(valid) / len(scored) if scored else None
         table.figures["proposals/learnable"] = learnable / len(scored) if scored else None
         table.figures["proposals/kept"] = len(self.puzzles)

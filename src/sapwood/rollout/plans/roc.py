@@ -1,7 +1,7 @@
 """GRPO-RoC: play more than is needed, and of the successes keep the cleanest."""
 
 from sapwood.core.episode import Episode, Group
-from sapwood.rollout.plans.groups import is_mixed, play_each
+from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.table import Table
 
 LEAST_OF_EACH = 2
@@ -9,14 +9,14 @@ NO_CALLS_PENALTY = 0.5
 
 
 async def roc(table: Table, *, tasks_per_step: int, group_size: int, oversample: int) -> list[Group]:
-    played = await play_each(table, table.deal(tasks_per_step), group_size * oversample)
+    played = await table.play_each(table.deal(tasks_per_step), group_size * oversample)
     return [downsample(group, group_size) for group in played if is_mixed(group)]
 
 
 def downsample(group: Group, size: int) -> Group:
     """Successes and failures keep their proportion. Failures stay whatever their faults."""
-    wins = sorted((e for e in group.episodes if e.score and e.score.success > 0), key=penalty)
-    losses = [e for e in group.episodes if e.score and e.score.success == 0]
+    wins = sorted((e for e in group.episodes if e.success), key=penalty)
+    losses = [e for e in group.episodes if e.score and not e.success]
     least = min(LEAST_OF_EACH, size // 2)
     won = round(size * len(wins) / (len(wins) + len(losses)))
     won = min(max(won, least, size - len(losses)), size - min(least, len(losses)), len(wins))

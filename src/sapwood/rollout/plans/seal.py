@@ -78,7 +78,7 @@ class Seal:
         for episode in episodes:
             if episode.label and episode.score:
                 self.counts[episode.label] = self.counts.get(episode.label, 0) + 1
-                self.rewards[episode.label] = self.rewards.get(episode.label, 0.0) + episode.score.success
+                self.rewards[episode.label] = self.rewards.get(episode.label, 0.0) + episode.score.outcome
         for label, base in BASE.items():
             count = self.counts.get(label, 0) * (label != "pass")
             urgency = count / sum(self.counts.values()) * (1 - self._reward(label)) if count else 0.0

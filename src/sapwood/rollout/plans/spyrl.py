@@ -10,7 +10,6 @@ from sapwood.core.episode import Episode, Group
 from sapwood.core.errors import RunError
 from sapwood.core.parts import DETECTOR
 from sapwood.envs.builtin.spy import ABSTAIN, SPY, Spy
-from sapwood.rollout.plans.groups import play_each
 from sapwood.rollout.table import Table
 from sapwood.stats.intervals import clustered_wilson
 
@@ -41,14 +40,14 @@ class Phases:
         if probes and not self.checked:
             await _check(table, probes, must_fit=if_unfit == "stop")
         self.checked = True
-        groups = await play_each(table, table.deal(tasks_per_step), group_size)
+        groups = await table.play_each(table.deal(tasks_per_step), group_size)
         table.figures["spy/detecting"] = float(self.detecting) if phase_steps else None
         kept = (
             [Group(g.id, tuple(map(self._in_phase, g.episodes))) for g in groups] if phase_steps else groups
         )
 
         games = [episode for group in groups for episode in group.episodes if episode.score]
-        right = fmean([game.score.success for game in games if game.score] or [0.0])
+        right = fmean([game.score.outcome for game in games if game.score] or [0.0])
         votes = [turn.reply.strip() for game in games for turn in game.actions if turn.role == DETECTOR]
         table.figures["spy/abstaining"] = abstaining = votes.count(ABSTAIN) / len(votes) if votes else 1.0
         if self.detecting:
@@ -66,7 +65,7 @@ class Phases:
 
 
 async def _check(table: Table, probes: int, *, must_fit: bool) -> None:
-    groups = await play_each(table, table.deal(probes, extra=1), 1)
+    groups = await table.play_each(table.deal(probes, extra=1), 1)
     problems = list[str]()
     for label in dict.fromkeys(group.episodes[0].env for group in groups):
         games = [game for group in groups for game in group.episodes if game.env == label and game.score]
@@ -90,7 +89,7 @@ def _problems(games: Sequence[Episode], env: Spy, figures: dict[str, float | Non
     def by_rule(suspicion: Callable[[list[str]], float]) -> list[float]:
         return [_hit(game, env, suspicion) for game in games]
 
-    rate, beats_chance = measured("votes", [game.score.success for game in games if game.score])
+    rate, beats_chance = measured("votes", [game.score.outcome for game in games if game.score])
     if not beats_chance:
         yield (
             f"In {len(games)} games, {rate:.0%} of votes found the spy, which is not shown to beat the "

@@ -18,7 +18,7 @@ from sapwood.core.task import Task
 from sapwood.envs.builtin.mcp.connection import Connection, Server, tools_of
 from sapwood.envs.builtin.qa import QA
 from sapwood.envs.questions import as_opening
-from sapwood.envs.rewards import Rewards
+from sapwood.envs.rewards import Reply, Rewards
 from sapwood.envs.tools import joined
 from sapwood.recipes.base import KeyEnv, is_plain_url
 
@@ -37,11 +37,12 @@ class Mcp(QA):
         only: Sequence[str] = (),
         score_tool: str | None = None,
         verifier: Literal["exact", "numeric", "math", "judge"] | Rewards = "exact",
-        full_reward: PositiveFloat = 1.0,
+        success: str | None = None,
+        full_reward: PositiveFloat | None = None,
         judge: ChatModel | None = None,
         rubric: list[str] | dict[str, PositiveFloat] | None = None,
     ) -> None:
-        super().__init__(verifier, full_reward, judge, rubric)
+        super().__init__(verifier, success, full_reward, judge, rubric)
         if bool(command) == bool(url) or (url and not is_plain_url(url)):
             raise InputError(
                 'Give either env.command, as in ["python", "server.py"], or env.url, with no key in it.',
@@ -72,7 +73,7 @@ class Mcp(QA):
             return super().step(action)
         return joined([await self._call(call) for call in action.calls])
 
-    async def verify(self, task: Task) -> Score:
+    async def verify(self, task: Task) -> Score | Reply:  # type: ignore[override]
         if not self._scored_by:
             return await score if inspect.isawaitable(score := super().verify(task)) else score
         known = {**task.data, "reply": self.action.text}

@@ -14,7 +14,7 @@ from sapwood.core.errors import InputError, RunError, suggest
 from sapwood.core.extras import require
 from sapwood.core.task import Task
 from sapwood.envs.builtin.openenv.server import Refusal, Result, Session, offer_of, shelves_of
-from sapwood.envs.rewards import as_score
+from sapwood.envs.rewards.success import as_score
 from sapwood.envs.splits import SPLIT_NAMES, generated
 from sapwood.envs.tools import from_schema, joined
 from sapwood.recipes.base import is_plain_url
@@ -80,7 +80,7 @@ class OpenEnv(Env):
         return joined(steps) if steps else Step(done=True)
 
     def verify(self, task: Task) -> Score:
-        return as_score(self.total, self.full_reward, "reward")
+        return as_score(self.total, self.total / self.full_reward)
 
     async def close(self) -> None:
         await self.session.close()

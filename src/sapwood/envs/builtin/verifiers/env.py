@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic import JsonValue, PositiveFloat, PositiveInt
 
+from sapwood.core.correctness import named_for_correctness
 from sapwood.core.env import Action, Env, Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.errors import RunError
 from sapwood.core.task import Column, Task
 from sapwood.envs.builtin.verifiers.process import as_key, guest_for
 from sapwood.envs.builtin.verifiers.sapwood_guest import wire
-from sapwood.envs.rewards import as_score
+from sapwood.envs.rewards.success import as_score
 from sapwood.envs.tools import from_schema
 
 
@@ -30,7 +31,7 @@ class Verifiers(Env):
         config: dict[str, JsonValue] | None = None,
         python: str = sys.executable,
         size: PositiveInt | None = None,
-        full_reward: PositiveFloat = 1.0,
+        full_reward: PositiveFloat | None = None,
     ) -> None:
         self.id, self.full_reward = id, full_reward
         self.guest = guest_for(str(Path(python).expanduser()), id, config or {}, size)
@@ -78,7 +79,11 @@ class Verifiers(Env):
             raise RunError(f"{self.id} failed: {heard.cause}", "verifier")
         assert isinstance(heard, wire.Verdict)
         passed = {name: score >= 1 for name, score in heard.parts.items()}
-        return replace(as_score(heard.reward, self.full_reward, "reward"), assertions=passed)
+        judges = [] if self.full_reward else named_for_correctness(heard.parts)
+        judge = next(iter(judges), None)
+        success = heard.parts[judge] if judge else heard.reward / (self.full_reward or 1.0)
+        score = as_score(heard.reward, success)
+        return replace(score, assertions=passed, rewards=heard.parts, judged_by=judge)
 
     async def close(self) -> None:
         if self.writer:

@@ -47,7 +47,7 @@ class Scene:
 
     @property
     def solved(self) -> bool:
-        return self.score is not None and self.score.success >= 1
+        return self.score is not None and self.score.solved
 
     @property
     def work(self) -> list[Effect]:

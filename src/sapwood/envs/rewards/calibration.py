@@ -1,0 +1,155 @@
+"""A small experiment on the reward functions: right and wrong answers to a few tasks, written in many ways.
+
+It shows what no signature does: the scale of each function, the form in which they accept an answer, and
+whether they want messages or text, with the prompt or without.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.core.env import Action
+from sapwood.core.episode import Failure
+from sapwood.core.task import Task
+from sapwood.envs.rewards.functions import Rewards
+from sapwood.envs.rewards.inputs import PROMPT_FORMATS, Presentation, Reply, has_chat_prompt
+from sapwood.envs.rewards.references import (
+    COMMON_FORMS,
+    AnswerForm,
+    answers_in,
+    own_forms,
+    wrong_answer,
+)
+from sapwood.envs.rewards.signatures import Trl, Verl
+from sapwood.envs.rewards.success import Values
+
+TASKS = 4
+SEARCHED_TASKS = 2
+MAX_PLACES = 3  # of an answer within a task
+_ANY_ANSWER = "42"  # for a task without one: it still shows which presentation the functions accept
+
+Verdict = Values | Failure
+Ask = Callable[[Sequence[Reply], Presentation], Awaitable[list[Verdict]]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What right and wrong answers in one form earned, task by task."""
+
+    presentation: Presentation
+    form: AnswerForm
+    right: Sequence[Verdict]
+    wrong: Sequence[Verdict]
+
+    @property
+    def scored(self) -> float:
+        """The share of the right answers on which no function failed."""
+        return fmean(not isinstance(verdict, Failure) for verdict in self.right)
+
+    @property
+    def reward(self) -> float:
+        return _mean_total(self.right)
+
+    @property
+    def margin(self) -> float:
+        """Of right answers over wrong ones."""
+        return round(self.reward - _mean_total(self.wrong), 6)
+
+    @property
+    def is_out(self) -> bool:
+        """Whether the functions failed on all, for a reason that other replies would not change."""
+        verdicts = (*self.right, *self.wrong)
+        return all(isinstance(verdict, Failure) and not verdict.is_of_reply for verdict in verdicts)
+
+
+async def calibrate(rewards: Rewards, tasks: Sequence[Task], ask: Ask) -> Trial:
+    """The trial in which right answers stood out most. The plainest wins a tie."""
+    places = _places(rewards, tasks[0])
+    expected = _expected_presentations(rewards)
+    (plain,) = await _try([AnswerForm(places[0])], Presentation(), tasks[:TASKS], ask)
+    if plain.is_out or (plain.scored == 1 and plain.margin >= 1 and not expected):
+        return plain
+
+    affixes = [*COMMON_FORMS, *own_forms(rewards.strings)]
+    forms = [AnswerForm(place, before, after) for place in places for before, after in affixes]
+
+    async def best_form(presentation: Presentation) -> Trial:
+        trials = await _try(forms, presentation, tasks[:SEARCHED_TASKS], ask)
+        return max(trials, key=_rank)
+
+    best = await best_form(Presentation())
+    for presentation in expected:
+        trial = await best_form(presentation)
+        if _rank(trial) > _rank(best) or (_rank(trial) == _rank(best) and best.presentation not in expected):
+            best = trial
+    if best.margin > 0 or best.presentation in expected:
+        return best
+    for presentation in _other_presentations(rewards, tasks[0]):
+        trial = await best_form(presentation)
+        # A higher reward alone is no reason: a function may simply pay for the prompt's own words.
+        if (trial.scored, trial.margin) > (best.scored, max(0.0, best.margin)):
+            best = trial
+    return best
+
+
+def _rank(trial: Trial) -> tuple[float, float, float]:
+    return trial.scored, trial.margin, trial.reward
+
+
+def _places(rewards: Rewards, task: Task) -> list[str]:
+    """Where the answer may be. Of two places with the same text, the first stands for both."""
+    asked = {f"column {column.name}" for column in rewards.columns() if column.name != "question"}
+    by_text: dict[str, str] = {}
+    for place, text in answers_in(task).items():
+        is_a_column = place.startswith("column ")
+        is_a_dict = text.startswith("{'")
+        if (place in asked or not is_a_column) and not is_a_dict:
+            by_text.setdefault(text, place)
+    return list(by_text.values())[:MAX_PLACES] or ["answer"]
+
+
+def _expected_presentations(rewards: Rewards) -> list[Presentation]:
+    """With the prompt in each format whose marker the code looks for, as TinyZero's graders do."""
+    if not rewards.follow(Verl):
+        return []
+    unescaped = {text.replace("\\", "") for text in rewards.strings}
+    sought = [one for one in PROMPT_FORMATS if any(one.marker in text for text in unescaped)]
+    return [Presentation(prompt_format=one) for one in sought]
+
+
+def _other_presentations(rewards: Rewards, task: Task) -> list[Presentation]:
+    others = []
+    if rewards.follow(Trl):
+        others.append(Presentation(as_messages=not has_chat_prompt(task)))
+    if rewards.follow(Verl):  # Search-R1's grader counts on the example answer in its prompt
+        others.append(Presentation(prompt_format=PROMPT_FORMATS[0]))
+    return others
+
+
+async def _try(
+    forms: Sequence[AnswerForm], presentation: Presentation, tasks: Sequence[Task], ask: Ask
+) -> list[Trial]:
+    replies = []
+    for form in forms:
+        for task in tasks:
+            answer = answers_in(task).get(form.place, _ANY_ANSWER)
+            replies.append(_reply(task, form.around(answer)))
+            replies.append(_reply(task, form.around(wrong_answer(answer))))
+    verdicts = await ask(replies, presentation)
+    size = 2 * len(tasks)
+    trials = []
+    for index, form in enumerate(forms):
+        own = verdicts[index * size : (index + 1) * size]
+        trials.append(Trial(presentation, form, right=own[::2], wrong=own[1::2]))
+    return trials
+
+
+def _reply(task: Task, text: str) -> Reply:
+    return Reply(task, Action(without_reasoning(text), with_reasoning=text))
+
+
+def _mean_total(verdicts: Sequence[Verdict]) -> float:
+    """A failure earns nothing."""
+    scored = [verdict for verdict in verdicts if not isinstance(verdict, Failure)]
+    return sum(value.reward or 0.0 for values in scored for value in values.values()) / len(verdicts)

@@ -1,0 +1,214 @@
+"""Loading the reward functions that a recipe names, and calling one."""
+
+import ast
+import functools
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import core_schema
+
+from sapwood.core.digest import digest
+from sapwood.core.episode import Failure
+from sapwood.core.errors import InputError
+from sapwood.core.task import Column
+from sapwood.envs.files.rows import plain_name
+from sapwood.envs.outages import is_outage
+from sapwood.envs.rewards.results import BadResult, Value, value_of, values_of_batch
+from sapwood.envs.rewards.signatures import Call, Logged, Sapwood, Signature, Trl, Verl, signature_of
+from sapwood.envs.user_code import (
+    described,
+    import_named,
+    named_file,
+    named_parameters,
+    source_digest,
+    takes_any_keyword,
+    user_error,
+)
+from sapwood.envs.user_files import syntax_of, user_files
+from sapwood.envs.verifier_errors import is_of_reply
+
+MAX_WRAPPERS = 10
+
+Result = list[Value] | Failure
+
+
+@dataclass(frozen=True)
+class RewardFunction:
+    name: str
+    function: Callable[..., Any]
+    signature: Signature
+
+    def __call__(self, call: Call) -> Result | Awaitable[Result]:
+        """A plain function runs here, and not on an event loop, as it may block or need the main thread."""
+        logged = Logged()
+        try:
+            returned = self.function(**self.signature.arguments(call, logged))
+        except Exception as error:
+            return self._failure(error)
+        if inspect.isawaitable(returned):
+            return self._awaited(returned, call, logged)
+        return self._checked(returned, call, logged)
+
+    async def _awaited(self, returned: Awaitable[Any], call: Call, logged: Logged) -> Result:
+        try:
+            result = await returned
+        except Exception as error:
+            return self._failure(error)
+        return self._checked(result, call, logged)
+
+    def _checked(self, result: Any, call: Call, logged: Logged) -> Result:
+        try:
+            if self.signature.takes_batch:
+                return values_of_batch(result, len(call.replies), logged)
+            return [value_of(result)]
+        except BadResult as problem:
+            return Failure("verifier", f"{self.name} {problem}")
+
+    def _failure(self, error: Exception) -> Failure:
+        kinds = [kind.__name__ for kind in type(error).__mro__]
+        return Failure(
+            part="verifier",
+            summary=f"{self.name} raised {described(error)}",
+            traceback="".join(traceback.format_exception(error)),
+            is_of_reply=is_of_reply(kinds, is_outage=is_outage(error)),
+        )
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """What `file.py:name` names: a function, or a list of them."""
+
+    functions: Mapping[str, RewardFunction]
+    files: Sequence[Path]  # of their source
+    digest: str
+
+    @classmethod
+    def named(cls, spec: str) -> "Rewards":
+        found = import_named(spec)
+        listed = list(found) if isinstance(found, list | tuple) else [found]
+        if not listed or not all(map(callable, listed)):
+            raise InputError(
+                f"{spec} is {found!r:.60}. Name an Env class, a reward function or a list of them."
+            )
+        functions: dict[str, RewardFunction] = {}
+        files = [named_file(spec)]
+        for function in map(_instance, listed):
+            inner = _unwrapped(function)
+            name = _unique(_name(inner), functions)
+            functions[name] = RewardFunction(name, function, _signature(inner, name))
+            files += _source_files(inner)
+        files += sorted(file for file in user_files(files) if file.suffix == ".py")
+        files = list(dict.fromkeys(file.resolve() for file in files))
+        return cls(functions, files, digest(spec.rpartition(":")[2], list(map(source_digest, files))))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_after_validator_function(cls.named, core_schema.str_schema(pattern=":"))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.functions)
+
+    def follow(self, convention: type[Signature]) -> bool:
+        """Whether any of them does."""
+        return any(isinstance(one.signature, convention) for one in self.functions.values())
+
+    def columns(self) -> list[Column]:
+        """Those that the functions cannot be called without."""
+        asked = {name for one in self.functions.values() for name in one.signature.columns()}
+        names = {"answer" if name == "ground_truth" else plain_name(name) for name in asked}
+        # In TRL, a column that only some kinds of task have is None for the others.
+        return [Column(name, may_be_empty=not self.follow(Sapwood)) for name in sorted(names)]
+
+    def reads(self, column: str) -> bool:
+        """Whether a function names the column, as a parameter or in its source."""
+        if any(one.signature.reads(column) for one in self.functions.values()):
+            return True
+        return column in self.strings
+
+    @functools.cached_property
+    def strings(self) -> list[str]:
+        """The string literals that their code works with, and so no docstrings."""
+        nodes = [node for file in self.files for node in syntax_of(file)]
+        statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        constants = [node for node in nodes if isinstance(node, ast.Constant) and node not in statements]
+        return list(dict.fromkeys(node.value for node in constants if isinstance(node.value, str)))
+
+
+def _instance(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A class stands for an instance of it."""
+    if not isinstance(function, type):
+        return function
+    try:
+        return function()
+    except Exception as error:
+        raise user_error(f"{function.__name__}() failed", error, "verifier") from error
+
+
+def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What a `(*args, **kwargs)` wrapper passes its arguments on to, where that can be seen."""
+    inner = function
+    for _ in range(MAX_WRAPPERS):
+        if not _takes_anything(inner):
+            return inner
+        if inspect.isfunction(inner):
+            held = inspect.getclosurevars(inner).nonlocals.values()
+        else:
+            held = getattr(inner, "__dict__", {}).values()
+        wrapped = [one for one in held if _may_be_a_reward(one)]
+        if len(wrapped) != 1:
+            break
+        (inner,) = wrapped
+    return function
+
+
+def _may_be_a_reward(value: Any) -> bool:
+    is_function = inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, functools.partial)
+    return is_function and (_takes_anything(value) or signature_of(value) is not None)
+
+
+def _takes_anything(function: Callable[..., Any]) -> bool:
+    parameters = named_parameters(function)
+    required = {name for name, one in parameters.items() if one.default is one.empty}
+    return takes_any_keyword(function) and required <= {"prompts"} and signature_of(function) is None
+
+
+def _signature(function: Callable[..., Any], name: str) -> Signature:
+    if signature := signature_of(function):
+        return signature
+    if _takes_anything(function):
+        convention = Verl if name == "compute_score" else Trl
+        return convention(named_parameters(function), takes_any_keyword=True)
+    raise InputError(
+        f"{name} does not take the model's reply. "
+        "Name that parameter `reply`, or `completions` as in TRL, or `solution_str` as in verl."
+    )
+
+
+def _name(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _unique(name: str, taken: Collection[str]) -> str:
+    if name == "success":  # the name of a channel that every run has
+        name = "success_reward"
+    unique = name
+    number = 1
+    while unique in taken:
+        number += 1
+        unique = f"{name}_{number}"
+    return unique
+
+
+def _source_files(function: Callable[..., Any]) -> list[Path]:
+    """The file that defines it, which need not be the one that lists it."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    file = getattr(inspect.getmodule(function), "__file__", None)
+    return [Path(file)] if file and file.endswith(".py") else []

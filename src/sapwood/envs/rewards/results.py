@@ -1,0 +1,88 @@
+"""What a reward function returned, as one checked value for each reply."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from sapwood.core.episode import Score
+from sapwood.envs.rewards.signatures import Logged
+
+_TOTALS = ("score", "overall", "reward")  # the key of the reward in a dict: verl's, EasyR1's, and a usual one
+
+
+class BadResult(Exception):
+    """Its text goes on from the function's name."""
+
+
+@dataclass(frozen=True)
+class Value:
+    reward: float | None  # None if the function does not apply to the task
+    keys: Mapping[str, Any] = field(default_factory=dict)  # of a dict that it returned
+    logged: Mapping[str, Any] = field(default_factory=dict)
+    score: Score | None = None  # if it returned one
+
+
+def values_of_batch(result: Any, count: int, logged: Logged) -> list[Value]:
+    is_list = hasattr(result, "__len__") and not isinstance(result, str | Mapping)
+    if not is_list or len(result) != count:
+        replies = "one reply" if count == 1 else f"{count} replies"
+        raise BadResult(f"gave {result!r:.80} for {replies}; give a list with a reward for each")
+    metrics = {name: fmean(values) for name, values in logged.metrics.items()}
+    values = []
+    for index, one in enumerate(result):
+        columns = {name: column[index] for name, column in logged.columns.items() if index < len(column)}
+        values.append(replace(value_of(one), logged=_plain(columns | metrics)))
+    return values
+
+
+def value_of(result: Any) -> Value:
+    if isinstance(result, Score):
+        return _of_score(result)
+    if isinstance(result, Mapping):
+        total = next((key for key in _TOTALS if key in result), None)
+        if total is None:
+            raise BadResult(f"gave {result!r:.80}; give the reward under the key score")
+        return Value(_number(result[total]), keys=_plain(result))
+    if isinstance(result, Sequence) and not isinstance(result, str) and result:
+        return Value(_number(result[0]))  # as verl takes a verdict that comes with its details
+    return Value(_number(result))
+
+
+def _of_score(score: Score) -> Value:
+    success = _number(score.success)
+    if success is None or not 0 <= success <= 1:
+        raise BadResult(f"gave the success {score.success!r:.80}; give a number from 0 to 1")
+    shaping = {}
+    for name, given in score.shaping.items():
+        value = _number(given)
+        if name == "success" or value is None:
+            raise BadResult(f"gave the shaping {name}={given!r:.80}; give a number, under another name")
+        shaping[str(name)] = value
+    assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
+    return Value(success, score=Score(success, shaping, assertions))
+
+
+def _number(result: Any) -> float | None:
+    """To TRL, NaN means the same as None."""
+    if result is None:
+        return None
+    try:
+        number = math.inf if isinstance(result, str) else float(result)
+    except (TypeError, ValueError):
+        number = math.inf
+    if math.isinf(number):
+        raise BadResult(f"gave {result!r:.80}; give a finite number")
+    return None if math.isnan(number) else number
+
+
+def _plain(values: Mapping[Any, Any]) -> dict[str, Any]:
+    named = {str(name): value for name, value in values.items()}
+    return to_jsonable_python(named, inf_nan_mode="null", bytes_mode="base64", fallback=_of_another_type)
+
+
+def _of_another_type(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
