@@ -1,6 +1,8 @@
 import json
+import random
 import resource
 import signal
+import sys
 
 import pytest
 
@@ -120,12 +122,85 @@ def test_changed_tasks_are_refused(recipe, crashed, tmp_path):
 
 @pytest.mark.parametrize("file", ["run.json", "checkpoints/step-000002/state.json"])
 def test_a_newer_format_is_refused(recipe, crashed, file):
-    (crashed / file).write_text(json.dumps(json.loads((crashed / file).read_text()) | {"format": 2}))
+    (crashed / file).write_text(json.dumps(json.loads((crashed / file).read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="Upgrade Sapwood"):
         train(recipe, out=crashed, resume=True)
 
 
-def test_a_damaged_checkpoint_is_named(recipe, crashed):
+def test_a_damaged_checkpoint_with_none_before_it_is_named(recipe, crashed):
     (crashed / "checkpoints" / "step-000002" / "optimizer.safetensors").write_bytes(b"half")
+    before = files_of(crashed)
     with pytest.raises(InputError, match="step-000002 is damaged"):
         train(recipe, out=crashed, resume=True)
+    assert files_of(crashed) == before
+
+
+def flip(path, place):
+    data = bytearray(path.read_bytes())
+    data[place] ^= 0x10
+    path.write_bytes(data)
+
+
+def test_any_damage_to_any_file_of_a_checkpoint_is_noticed(recipe, tmp_path):
+    train(recipe, out=tmp_path / "run", overrides={"algorithm.name": "ppo", "eval.tasks": 0})
+    folder, rng = RunFolder(tmp_path / "run"), random.Random(0)
+    files = sorted(folder.checkpoints()[4].iterdir())
+    assert len(files) == 5 and folder.last_whole_checkpoint() == 4
+    for path in files:
+        whole = path.read_bytes()
+        for place in (0, len(whole) - 2, *(rng.randrange(len(whole)) for _ in range(20))):
+            flip(path, place)
+            assert folder.last_whole_checkpoint() == 2, (path.name, place)
+            path.write_bytes(whole[:place])
+            assert folder.last_whole_checkpoint() == 2, (path.name, place)
+            path.write_bytes(whole)
+        path.unlink()
+        assert (folder.last_whole_checkpoint(), folder.last_whole_checkpoint(before=2)) == (2, 0)
+        path.write_bytes(whole)
+
+
+def test_the_checkpoint_before_a_damaged_one_is_used_and_nothing_is_lost(recipe, tmp_path, caplog):
+    longer = {"learner.schedule": "constant", "steps": 5}
+    train(recipe, out=(out := tmp_path / "run"), overrides=longer | {"steps": 4})
+    flip(out / "checkpoints/step-000004/weights.safetensors", -1)
+    damaged = files_of(out / "checkpoints/step-000004")
+    train(recipe, out=out, overrides=longer, resume=True)
+    assert "step-000004 is damaged (weights.safetensors fails its checksum)" in caplog.text
+    assert RunFolder(out).manifest().attempts[-1].from_step == 2
+    assert files_of(out / "superseded/attempt-1/step-000004") == damaged
+    assert_like_an_unbroken_run(out, recipe, longer)
+
+
+GRADED = {
+    "judged.py": """
+import json, pathlib
+from tests.support.envs import Parity
+
+class Judged(Parity):
+    def verify(self, task):
+        from marks_of_the_judge import MARK
+        extra = json.loads((pathlib.Path(__file__).parent / "extra.json").read_text())
+        return MARK + extra + 0.125
+""",
+    "marks_of_the_judge.py": "MARK = 0.125",
+    "extra.json": "0.125",
+}
+
+
+@pytest.mark.parametrize("changed", [*GRADED, None])
+def test_before_and_after_are_scored_by_the_same_grader(recipe, tmp_path, changed):
+    for name, text in GRADED.items():
+        (tmp_path / name).write_text(text)
+    overrides = {"env.name": f"{tmp_path}/judged.py:Judged", "steps": 1, "rollout.isolation": "thread"}
+    first = train(recipe, out=(out := tmp_path / "run"), overrides=overrides)
+    played = (out / "episodes/before.jsonl").read_bytes()
+    if changed:
+        (tmp_path / changed).write_text(GRADED[changed].replace("0.125", "0.5"))
+    sys.modules.pop("marks_of_the_judge")
+    second = train(recipe, out=out, overrides=overrides | {"steps": 2}, resume=True)
+    sys.modules.pop("marks_of_the_judge")
+    sys.path.remove(str(tmp_path))
+    assert first.before.success == 0.375
+    assert second.before.success == second.after.success == (0.75 if changed else 0.375)
+    aside = out / "superseded/attempt-1/before.jsonl"
+    assert aside.read_bytes() == played if changed else not aside.exists()

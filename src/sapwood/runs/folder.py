@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,9 +20,13 @@ from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
+from sapwood.runs.checksums import add_checksums, damage_in
 from sapwood.runs.evaluations import EvalReport
 from sapwood.runs.records import (
     FORMAT,
+    GRADER_FORMAT,
+    POOL_FORMAT,
+    Grader,
     Manifest,
     Pool,
     Record,
@@ -30,8 +35,11 @@ from sapwood.runs.records import (
     episode_lines,
     read_episodes,
     read_versioned,
+    refuse_later_format,
     to_json,
 )
+
+log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
 _KEPT = "kept"
@@ -50,10 +58,12 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self._summary = path / "summary.json"
         self._pool = path / "pool.json"
+        self._grader = path / "grader.json"
         self._episodes = path / "episodes"
         self.images = path / "images"  # each under its digest
         self._checkpoints = path / "checkpoints"
         self._evaluation = path / "eval.json"
+        self.is_grader_current = False  # whether this command has recorded its own
 
     @classmethod
     def named(cls, out: str | Path | None, name: str, *, resume: bool = False) -> "RunFolder":
@@ -64,7 +74,8 @@ class RunFolder:
         if not self.path.is_dir():
             return not self.path.exists()
         return all(
-            entry.name == _LOCK or entry.name.endswith(atomic.PARTIAL) for entry in self.path.iterdir()
+            entry.name in (_LOCK, self._grader.name) or entry.name.endswith(atomic.PARTIAL)
+            for entry in self.path.iterdir()
         )
 
     @property
@@ -111,7 +122,8 @@ class RunFolder:
                 atomic.remove(leftover)
         atomic.write_text(self._manifest, to_json(Manifest(FORMAT, (*earlier, attempt))))
         if earlier:
-            self._set_aside(attempt.from_step, self.path / "superseded" / f"attempt-{len(earlier)}")
+            self._set_aside(attempt.from_step, self._aside(len(earlier)))
+            self._set_aside_checkpoints(attempt.from_step, self._aside(len(earlier)))
         self.write_recipe(recipe)
         self.write_pool(pool)
 
@@ -126,7 +138,7 @@ class RunFolder:
 
     def go_back(self, step: int, recipe: Recipe) -> None:
         """To go on from `step` by another recipe. That is written last, so a kill leaves this to do again."""
-        self._set_aside(step, self.path / "superseded" / f"attempt-{len(self.manifest().attempts)}")
+        self._set_aside(step, self._aside(len(self.manifest().attempts)))
         for number, path in self.checkpoints().items():
             if number > step:
                 atomic.discard(path)
@@ -189,11 +201,35 @@ class RunFolder:
         return _by_step(self._episodes)
 
     def pool(self) -> Pool | None:
-        return read_versioned(Pool, self._pool, FORMAT, _RESTORE) if self._pool.exists() else None
+        return read_versioned(Pool, self._pool, POOL_FORMAT, _RESTORE) if self._pool.exists() else None
 
     def checkpoints(self) -> dict[int, Path]:
-        """The whole checkpoints by step, oldest first."""
+        """Those that were written to their end, by step, oldest first."""
         return _by_step(self._checkpoints)
+
+    def last_whole_checkpoint(self, before: int | None = None) -> int:
+        """The step of the newest one that is undamaged, or 0 for the starting model.
+
+        To go on with the run itself, which is without `before`, one must be whole if there are any.
+        """
+        faults = []
+        for step, path in reversed(self.checkpoints().items()):
+            if before is not None and step >= before:
+                continue
+            if (damage := damage_in(path, step)) is None:
+                break
+            faults.append(f"{path} is damaged ({damage}).")
+        else:
+            step = 0
+        if faults and not step and before is None:
+            raise InputError(
+                f"{' '.join(faults)} There is no checkpoint before it. "
+                f"Restore it, or move {self._checkpoints} away to train from the start."
+            )
+        if faults:
+            instead = f"the checkpoint of step {step}" if step else "the starting model"
+            log.warning("%s Taking %s instead.", " ".join(faults), instead)
+        return step
 
     @contextlib.contextmanager
     def new_checkpoint(self, step: int, keep: int) -> Iterator[Path]:
@@ -201,6 +237,7 @@ class RunFolder:
         with atomic.replacing(self._checkpoints / _step_name(step)) as draft:
             draft.mkdir()
             yield draft
+            add_checksums(draft)
         for old in list(self.checkpoints().values())[:-keep]:
             if not (old / _KEPT).exists():
                 atomic.discard(old)
@@ -211,6 +248,24 @@ class RunFolder:
         earlier = [path for number, path in checkpoints.items() if number < step]
         if earlier and not any((path / _KEPT).exists() for path in checkpoints.values()):
             atomic.write_text(earlier[-1] / _KEPT, "")
+
+    def grader(self) -> str | None:
+        """None if it is not known."""
+        grader = _if_whole(Grader, self._grader)
+        if grader is None:
+            return None
+        refuse_later_format(self._grader, grader.format, GRADER_FORMAT)
+        return grader.digest
+
+    def write_grader(self, digest: str) -> None:
+        atomic.write_text(self._grader, to_json(Grader(GRADER_FORMAT, digest)))
+        self.is_grader_current = True
+
+    def set_aside_evaluations(self) -> bool:
+        """Those of the starting model. Returns whether there were any."""
+        paths = sorted(self._episodes.glob("before*.jsonl"))
+        _move(paths, self._aside(len(self.manifest().attempts) if self.holds_run else 0))
+        return bool(paths)
 
     def finish(self, summary: Summary) -> None:
         atomic.write_text(self._summary, to_json(summary))
@@ -227,13 +282,20 @@ class RunFolder:
     def summary(self) -> Summary | None:
         return _if_whole(Summary, self._summary)
 
+    def _aside(self, attempt: int) -> Path:
+        return self.path / "superseded" / f"attempt-{attempt}"
+
+    def _set_aside_checkpoints(self, step: int, aside: Path) -> None:
+        """Those after the one that the run goes on from, which are damaged."""
+        checkpoints = self.checkpoints()
+        later = [path for number, path in checkpoints.items() if number > step]
+        if step and any((path / INHERITED).exists() for path in later):
+            atomic.write_text(checkpoints[step] / INHERITED, "")
+        _move(later, aside)
+
     def _set_aside(self, step: int, aside: Path) -> None:
         later = [path for number, path in _by_step(self._episodes).items() if number > step]
-        with atomic.reporting_failure(aside):
-            for path in (self._summary, self.model, *self._episodes.glob("after*.jsonl"), *later):
-                if path.exists():
-                    aside.mkdir(parents=True, exist_ok=True)
-                    path.rename(aside / path.name)
+        _move([self._summary, self.model, *self._episodes.glob("after*.jsonl"), *later], aside)
         text = self.metrics.read_text(encoding="utf-8", errors="replace") if self.metrics.exists() else ""
         lines = text.splitlines(keepends=True)
         kept = list(itertools.takewhile(lambda line: _is_line_up_to(step, line), lines))
@@ -257,6 +319,18 @@ def default_folder(name: str, *, resume: bool = False) -> Path:
     if not taken:
         return Path("runs", name)
     return taken[max(taken)] if resume else Path("runs", f"{name}-{max(taken) + 1}")
+
+
+def _move(paths: Iterable[Path], folder: Path) -> None:
+    """Those that exist. Nothing in the folder is overwritten."""
+    with atomic.reporting_failure(folder):
+        for path in filter(Path.exists, paths):
+            folder.mkdir(parents=True, exist_ok=True)
+            target, copies = folder / path.name, 1
+            while target.exists():
+                copies += 1
+                target = folder / f"{path.stem}.{copies}{path.suffix}"
+            path.rename(target)
 
 
 def _if_whole(kind: type[Record], path: Path) -> Record | None:

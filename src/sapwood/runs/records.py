@@ -14,7 +14,9 @@ from sapwood.core.errors import InputError
 from sapwood.core.redaction import may_hold_secret, redact_error, redact_values
 from sapwood.runs.evaluations import Evaluation
 
-FORMAT = 1
+FORMAT = 2  # of run.json, and with it of the folder
+POOL_FORMAT = 1
+GRADER_FORMAT = 1
 
 Record = TypeVar("Record")
 
@@ -62,6 +64,14 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Grader:
+    """A hash of all that scored the stored evaluations."""
+
+    format: int
+    digest: str
+
+
+@dataclass(frozen=True)
 class Summary:
     """Written last: a folder that has one holds a finished run."""
 
@@ -82,11 +92,15 @@ def read_versioned(kind: type[Record], path: Path, known: int, mend: str) -> Rec
     """A JSON file that has a `format`. That is read first, as a later one may have other fields."""
     try:
         values = json.loads(path.read_text(encoding="utf-8-sig"))
-        if (found := values["format"]) > known:
-            raise InputError(f"{path} has format {found}, and this Sapwood reads {known}. Upgrade Sapwood.")
+        refuse_later_format(path, values["format"], known)
         return TypeAdapter(kind).validate_python(values)
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged. {mend}") from None
+
+
+def refuse_later_format(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(f"{path} has format {found}, and this Sapwood reads {known}. Upgrade Sapwood.")
 
 
 def to_json(record: Any) -> str:

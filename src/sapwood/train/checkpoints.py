@@ -11,13 +11,13 @@ from safetensors.torch import save_file
 
 from sapwood.core.errors import InputError
 from sapwood.learn.replica import Stored
+from sapwood.runs.checksums import FORMAT, STATE
 from sapwood.runs.folder import INHERITED
 from sapwood.runs.records import read_versioned, to_json
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.learners import SHARED
 from sapwood.train.trainer import Trainer
 
-FORMAT = 1
 _MEND = "Move that checkpoint away to resume from the one before."
 
 
@@ -54,11 +54,11 @@ def save_checkpoint(folder: Path, trainer: Trainer, step: int) -> None:
         dealt=trainer.supply.dealt,
         roles=counts,
     )
-    (folder / "state.json").write_text(to_json(state), encoding="utf-8")
+    (folder / STATE).write_text(to_json(state), encoding="utf-8")
 
 
 def restore_checkpoint(folder: Path, itinerary: Itinerary) -> None:
-    state = read_versioned(_State, folder / "state.json", FORMAT, _MEND)
+    state = read_versioned(_State, folder / STATE, FORMAT, _MEND)
     whole = not (folder / INHERITED).exists()  # else as the gate's forks took it up
     trainer = itinerary.enter(state.stage) if whole else itinerary.trainer_for(state.step + 1)
     restore_weights(folder, trainer, whole=whole)

@@ -13,11 +13,13 @@ from sapwood.train.algorithm import Algorithm
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.exports import Export, exporting
+from sapwood.train.grading import forget_other_graders
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.local_agent import LocalAgent
 from sapwood.train.lookout import Lookout, NothingScored
 from sapwood.train.metrics import step_metrics
+from sapwood.train.movement import Movement
 from sapwood.train.placement import placed_agent
 from sapwood.train.pool import choose_pool, decks_of
 from sapwood.train.progress import Metrics, OnStep, StepReport
@@ -39,11 +41,12 @@ def run(
     started: float,
     outside: Outside | None,
 ) -> Summary:
+    done = folder.last_whole_checkpoint()
     with (
         placed_agent(with_own_start(venue, folder), algorithms) as agent,
         outside(agent) if outside else contextlib.nullcontext(own_play) as make_supply,
     ):
-        return _run(agent, algorithms, make_supply, folder, on_step, started)
+        return _run(agent, algorithms, make_supply, folder, done, on_step, started)
 
 
 def _run(
@@ -51,12 +54,13 @@ def _run(
     algorithms: Sequence[Algorithm],
     make_supply: MakeSupply,
     folder: RunFolder,
+    done: int,
     on_step: OnStep | None,
     started: float,
 ) -> Summary:
     venue = agent.venue
     recipe = agent.venue.recipe
-    done = max(folder.checkpoints(), default=0)
+    movement = Movement(agent)
     evaluator = Evaluator(agent, folder)
     attempt = describe_attempt(agent, algorithms, done, served=make_supply is not own_play)
     check_parts(folder, attempt.parts)
@@ -65,6 +69,8 @@ def _run(
     itinerary = Itinerary(algorithms, agent, decks_of(pool, venue), make_supply)
     if not done:
         itinerary.trainer_for(1)
+    forget_other_graders(folder, venue)
+    if not done:
         folder.begin(recipe, attempt, pool)
     before = evaluator.held_out("before")
     ood_before = evaluator.out_of_domain("before")
@@ -74,8 +80,10 @@ def _run(
         log.info("Resuming after step %d.", done)
 
     with exporting(recipe, folder, done) as export:
-        _take_steps(done, venue, itinerary, evaluator, folder, export, on_step)
+        _take_steps(done, venue, itinerary, evaluator, movement, folder, export, on_step)
     itinerary.leave()
+    if not movement.has_moved:
+        log.warning("No step changed a weight. The result is the starting model; ask `sapwood doctor` why.")
 
     after = evaluator.held_out("after")
     ood_after = evaluator.out_of_domain("after")
@@ -96,6 +104,7 @@ def _take_steps(
     venue: Venue,
     itinerary: Itinerary,
     evaluator: Evaluator,
+    movement: Movement,
     folder: RunFolder,
     export: Export,
     on_step: OnStep | None,
@@ -129,6 +138,7 @@ def _take_steps(
             batch, lesson, metrics = take(step)
             export(step, metrics)
             lookout.check(step, batch.episodes, metrics, lost=lesson.lost)
+            movement.check(metrics, is_last=step == recipe.steps)
             if on_step:
                 on_step(StepReport(step, recipe.steps, metrics))
         if done < recipe.steps:

@@ -15,7 +15,7 @@ from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import clusters, variety
 from sapwood.rollout.arena import Arena
 from sapwood.rollout.dealing import Deck, evaluation_plan
-from sapwood.runs.records import FORMAT, Pool
+from sapwood.runs.records import POOL_FORMAT, Pool
 from sapwood.train.agent import Agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.scores import attempts_by_task
@@ -60,7 +60,7 @@ def choose_pool(agent: Agent) -> Pool | None:
                 )
         kept += [task.name_in(arena.label) for task in tasks]
         alike += clusters(tasks, arena.tasks.env.columns)
-    return Pool(FORMAT, tuple(kept), dropped, variety(alike))
+    return Pool(POOL_FORMAT, tuple(kept), dropped, variety(alike))
 
 
 def _surveyed(

@@ -1,0 +1,54 @@
+"""A run in which no weight can move is an error."""
+
+import torch
+
+from sapwood.core.errors import InputError, RunError
+from sapwood.train.local_agent import LocalAgent
+from sapwood.train.progress import Metrics
+
+MAX_FUTILE_STEPS = 5
+
+
+class Movement:
+    """Compares the trained weights with those of the starting model, until one differs."""
+
+    def __init__(self, agent: LocalAgent) -> None:
+        shared = [agent.policy] if agent.venue.trains_shared_weights else []
+        self._policies = [*shared, *agent.cast.trained.values()]
+        for policy in self._policies:
+            if not policy.trained:
+                raise InputError(
+                    f"No weight of {policy.settings.name} is trainable, so nothing would learn. "
+                    "Name a whole model in model.name, or set model.lora_rank=16.",
+                    "model",
+                )
+        self._start = self._fingerprint()
+        self._has_moved = False
+        self._futile_steps = 0
+
+    @property
+    def has_moved(self) -> bool:
+        self._has_moved = self._has_moved or self._fingerprint() != self._start
+        return self._has_moved
+
+    def check(self, metrics: Metrics, *, is_last: bool) -> None:
+        """A step without an advantage says nothing: its groups tie, and later ones may not."""
+        is_update = metrics["episodes/with_signal"] and metrics["update/count"] != metrics["update/skipped"]
+        if not is_update or self.has_moved:
+            return
+        self._futile_steps += 1
+        if self._futile_steps < MAX_FUTILE_STEPS and not is_last:
+            return
+        if metrics["grad_norm"]:
+            cause = (
+                f"At a learning rate of {metrics['lr']:g}, each update is rounded away. "
+                "Raise learner.lr, or learner.max_grad_norm if that is tiny"
+            )
+        else:
+            cause = "The gradient is exactly 0 although rewards differ. Check algorithm.loss"
+        raise RunError(f"No update has changed a weight. {cause}, and start a new run.", "algorithm")
+
+    def _fingerprint(self) -> list[int]:
+        """The sum of each tensor's bits, which shows the smallest change and needs no copy of the model."""
+        weights = (weight.detach() for policy in self._policies for weight in policy.trained.values())
+        return [int(weight.float().view(torch.int32).sum(dtype=torch.int32)) for weight in weights]
