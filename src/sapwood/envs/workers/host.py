@@ -35,7 +35,6 @@ class Workers:
         self._most_shared = most_shared
         self._all: list[Worker] = []
         self.instances = itertools.count(1)
-        self.irreversible = {tool.name for tool in source.kind.tools if tool.irreversible}
 
     def choose(self) -> Worker:
         living = [worker for worker in self._all if not worker.has_ended]
@@ -75,6 +74,7 @@ class WorkerHost:
         self._worker: Worker | None = None
         self._instance = 0
         self._history: list[tuple[str, bytes, bytes]] = []  # each call's method, arguments and result
+        self._irreversible = set[str]()
         self._can_replay = True
         self._is_open = False
 
@@ -129,6 +129,7 @@ class WorkerHost:
         self._instance = next(self._workers.instances)
         with excused():
             await worker.loaded()
+        self._irreversible = worker.irreversible
         self._on_main_thread |= self._habits.needs_main_thread
         for method, data, earlier in self._history:
             result = (await self._call_here(method, data)).result
@@ -164,7 +165,7 @@ class WorkerHost:
 
     def _is_irreversible(self, argument: Any) -> bool:
         calls = argument.calls if isinstance(argument, Action) else ()
-        return any(call.name in self._workers.irreversible for call in calls)
+        return any(call.name in self._irreversible for call in calls)
 
 
 class _WrongThread(Exception):

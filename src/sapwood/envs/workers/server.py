@@ -117,7 +117,8 @@ class Server:
             return None
         return getattr(self._envs[request.instance], request.method)(*arguments)
 
-    def _load(self, settings: EnvSettings, secrets: frozenset[str], lists_tasks: bool) -> None:
+    def _load(self, settings: EnvSettings, secrets: frozenset[str], lists_tasks: bool) -> set[str]:
+        """Returns the names of the irreversible tools."""
         remember(secrets)
         source = find_env(settings, lambda _: RelayedModel(self._relay, ""))
         options = {
@@ -125,10 +126,13 @@ class Server:
             for name, value in source.options.items()
         }
         self._source = replace(source, options=options)
-        if lists_tasks:  # as in the training process: episodes may count on what it has loaded or cached
-            self._first = self._source()
-            if not settings.tasks:
-                deque(self._first.tasks(), maxlen=0)
+        if not lists_tasks:
+            return set()
+        # As in the training process: episodes may count on what this has loaded or cached.
+        self._first = self._source()
+        if not settings.tasks:
+            list(self._first.tasks())
+        return {tool.name for tool in self._first.tools if tool.irreversible}
 
     def _close(self) -> None:
         with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had

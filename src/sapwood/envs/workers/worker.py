@@ -78,6 +78,8 @@ class Worker:
         self._culprit: _Call | None = None
         self.has_ended = False
         self.has_failed = False  # it stalled or crashed
+        self._is_killed = False
+        self.irreversible = set[str]()  # the names of such tools
         self.load = 0  # instances
         self._loading = self._spawn(self._load())
 
@@ -151,12 +153,13 @@ class Worker:
             return self._crash()
         finally:
             notice.cancel()
-        result: EnvRaised | None = pickle.loads(ended.result)
-        if result:
+        if isinstance(result := pickle.loads(ended.result), EnvRaised):
             self._kill()
-        elif self._is_shared:
+            return result
+        self.irreversible = result
+        if self._is_shared:
             self._spawn(self._watch())
-        return result
+        return None
 
     def _spawn(self, coroutine: Any, context: contextvars.Context | None = None) -> asyncio.Task[Any]:
         task = asyncio.create_task(coroutine, context=context or contextvars.Context())
@@ -294,7 +297,9 @@ class Worker:
 
     def _kill(self) -> None:
         """End the worker and whatever it started."""
-        self.has_ended = True
+        if self._is_killed:  # its id may be another's by now
+            return
+        self.has_ended = self._is_killed = True
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
                 self._process.kill()

@@ -1,0 +1,66 @@
+"""What a worker costs an environment of your own: `python -m benchmarks.isolation`.
+
+It plays fixed replies, with no model, so the time is all Sapwood's.
+"""
+
+import asyncio
+import time
+
+import psutil
+
+from sapwood import Action, Env, Step, Task
+from sapwood.core.background import together
+from sapwood.envs.catalog import find_env
+from sapwood.envs.pool import EnvPool
+from sapwood.recipes.settings import EnvSettings, RolloutSettings
+
+EPISODES = 128  # at once
+TURNS = 5
+ROUNDS = 5
+
+
+class Echo(Env):
+    def reset(self, task: Task, seed: int) -> str:
+        return "Say something."
+
+    def step(self, action: Action) -> Step:
+        return Step(action.text)
+
+    def verify(self, task: Task) -> float:
+        return 1.0
+
+
+async def play(pool: EnvPool) -> None:
+    async with pool.open(Task("0", {})) as env:
+        await env.reset(0)
+        for _ in range(TURNS):
+            await env.step(Action("Something."))
+        await env.verify()
+
+
+def processor_seconds() -> float:
+    """Of this process and its workers."""
+    workers = [sum(child.cpu_times()[:2]) for child in psutil.Process().children()]
+    return time.process_time() + sum(workers)
+
+
+async def measure(isolation: str) -> None:
+    source = find_env(EnvSettings(name=f"{__file__}:Echo"))
+    pool = EnvPool(source, RolloutSettings.model_validate({"isolation": isolation}))
+    began = processor_seconds()
+    await play(pool)
+    started = processor_seconds()
+    for _ in range(ROUNDS):
+        await together(play(pool) for _ in range(EPISODES))
+    each = (processor_seconds() - started) / (ROUNDS * EPISODES)
+    memory = sum(child.memory_info().rss for child in psutil.Process().children())
+    await pool.close()
+    print(
+        f"{isolation}: {started - began:.2f} s to start, {1000 * each:.1f} ms an episode, "
+        f"{memory / 1e6:.0f} MB in workers"
+    )
+
+
+if __name__ == "__main__":
+    asyncio.run(measure("thread"))
+    asyncio.run(measure("auto"))
