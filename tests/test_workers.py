@@ -13,7 +13,7 @@ from sapwood.envs.catalog import find_env
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.recipes.settings import EnvSettings, RolloutSettings
-from sapwood.train import venue
+from sapwood.train import check, venue
 from tests.support import chat
 
 ISOLATED = chat.ENVS.with_name("isolated.py")
@@ -169,3 +169,15 @@ def test_graders_keep_their_state_and_overlap_once_they_prove_to_wait(tmp_path):
             await pool.close()
 
     asyncio.run(grade_all())
+
+
+@pytest.mark.parametrize(
+    ("name", "finding", "evidence"),
+    [
+        ("KeepsReplies", "state_leak", "KeepsReplies.replies, task.data"),
+        ("SharesItsSnapshot", "broken_snapshot", ""),
+    ],
+)
+def test_check_sees_what_is_shared_within_a_worker(name, finding, evidence, tmp_path):
+    (recipe := tmp_path / "r.toml").write_text(f"env.name = '{ISOLATED}:{name}'\ncheck.tasks = 4")
+    assert evidence in {one.id: one.evidence for one in check(recipe).findings}[finding]

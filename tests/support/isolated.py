@@ -144,3 +144,32 @@ class HoldsALambda(Plain):
 
     def verify(self, task):
         return task.data["right"]()
+
+
+class Remembers(Plain):
+    def step(self, action):
+        self.replies.append(action.text)
+        return Step(str(len(self.replies)), done=action.text == "done")
+
+    def reference(self, task):
+        return ["echo", "done"]
+
+
+class KeepsReplies(Remembers):
+    replies = []
+
+    def reset(self, task, seed):
+        task.data["resets"] = task.data.get("resets", 0) + 1
+        return "hello"
+
+
+class SharesItsSnapshot(Remembers):
+    def reset(self, task, seed):
+        self.replies = []
+        return "hello"
+
+    def snapshot(self):
+        return self.replies
+
+    def restore(self, snapshot):
+        self.replies = snapshot

@@ -6,7 +6,7 @@ import functools
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
 from sapwood.envs.user_code import described
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
+APPLY = "inspecting"  # in the place of a method: call the first argument with the instance, where that lives
 
 
 class WorkerLost(Exception):
@@ -48,6 +49,13 @@ class Host(Protocol):
 
     async def release(self) -> None:
         """Give up the thread or process, whatever state it is in."""
+
+
+def invoke(env: Any, method: str, arguments: Sequence[Any]) -> Any:
+    if method == APPLY:
+        function, *rest = arguments
+        return function(env, *rest)
+    return getattr(env, method)(*arguments)
 
 
 def handed_back(method: str, result: Any) -> Any:
@@ -94,7 +102,7 @@ class ThreadHost:
         self._env = await self._run(self._source)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        return handed_back(method, await self._run(lambda: getattr(self._env, method)(*arguments)))
+        return handed_back(method, await self._run(lambda: invoke(self._env, method, arguments)))
 
     async def release(self) -> None:
         self._thread.stop()

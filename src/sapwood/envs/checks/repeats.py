@@ -8,12 +8,15 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Env, Move
 from sapwood.core.task import Task, some_of
 from sapwood.envs.checks.survey import Survey
+from sapwood.envs.hosts import APPLY
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import Playthrough, play_moves
 
 TASKS = 20
 
 Script = tuple[Task, list[Move]]
+
+_snapshots: dict[int, object] = {}  # by instance; not on it, as its `restore` may replace all its attributes
 
 
 async def check_repeats(survey: Survey) -> None:
@@ -31,18 +34,18 @@ async def check_repeats(survey: Survey) -> None:
 
 
 async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
-    shared = _shared_state(type(survey.env))
+    shared = await _shared_state(survey)
     leaking = list[Task]()
     drifting = list[Task]()
     changed = False
     stepped = False
     for (task, moves), other in zip(scripts, [*scripts[1:], *scripts[:1]], strict=True):
-        data = digest(dict(task.data))
+        changes_task = await _changes_its_task(survey, task, moves)
         idle, idle_again, played, idle_after, played_again = [
             await survey.play(script, task) for script in ([], [], moves, [], moves)
         ]
         stepped |= bool(played.exchanges and played.score)
-        changed |= (changes_task := digest(dict(task.data)) != data)
+        changed |= changes_task
         if changes_task or _seen(idle) == _seen(idle_again) != _seen(idle_after):
             leaking.append(task)
         elif _seen(idle) != _seen(idle_again) or _seen(played) != _seen(played_again):
@@ -51,7 +54,7 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
             played
         ):
             leaking.append(task)
-    suspects = [name for name, value in _shared_state(type(survey.env)).items() if shared.get(name) != value]
+    suspects = [name for name, value in (await _shared_state(survey)).items() if shared.get(name) != value]
     if suspects:
         leaking, drifting = leaking + drifting, []
     if leaking:
@@ -82,6 +85,28 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
         survey.clear("determinism")
         survey.clear("state between episodes")
     return not leaking and not drifting
+
+
+async def _changes_its_task(survey: Survey, task: Task, moves: Sequence[Move]) -> bool:
+    """Episodes on threads share their task, and in a worker each has a copy, so the runs would differ."""
+    try:
+        async with survey.pool.open(task) as live:
+            before = await live.call(APPLY, _digest_of_data, task)
+            played = Playthrough(await live.reset(0))
+            for move in moves:
+                await played.make(move, live, survey.env)
+            await live.call("verify", task)
+            return bool(before != await live.call(APPLY, _digest_of_data, task))
+    except Outage:  # other checks report it
+        return False
+
+
+async def _shared_state(survey: Survey) -> dict[str, str]:
+    try:
+        async with survey.pool.open(survey.tasks[0]) as live:
+            return dict(await live.call(APPLY, _shared_containers))
+    except Outage:
+        return {}
 
 
 async def _interrupted(survey: Survey, ours: Script, other: Script) -> Playthrough:
@@ -130,13 +155,13 @@ async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool |
         start = Playthrough(await live.reset(0))
         for move in moves[:half]:
             await start.make(move, live, survey.env)
-        if (snapshot := await live.call("snapshot")) is None:
+        if not await live.call(APPLY, _keep_snapshot):
             return None
-        for _ in range(2):
+        for is_last in (False, True):
             branch = copy.deepcopy(start)
             for move in moves[half:]:
                 await branch.make(move, live, survey.env)
-            await live.call("restore", snapshot)
+            await live.call(APPLY, _restore_kept, is_last)
             if branch.exchanges != whole.exchanges or await live.verify() != score_at_half:
                 return False
     return True
@@ -146,11 +171,28 @@ def _seen(played: Playthrough) -> object:
     return played.opening, played.exchanges, played.score, played.failure is None
 
 
-def _shared_state(kind: type[Env]) -> dict[str, str]:
-    """The containers on the class and in its module, which all episodes have in common."""
+# These run where the instance lives. Whatever leaves a worker is a copy, which would hide what is shared.
+
+
+def _digest_of_data(env: Env, task: Task) -> str:
+    return digest(dict(task.data))
+
+
+def _keep_snapshot(env: Env) -> bool:
+    snapshot = _snapshots[id(env)] = env.snapshot()
+    return snapshot is not None
+
+
+def _restore_kept(env: Env, is_last: bool) -> None:
+    env.restore(_snapshots.pop(id(env)) if is_last else _snapshots[id(env)])
+
+
+def _shared_containers(env: Env) -> dict[str, str]:
+    """Those on the class and in its module, which all episodes have in common."""
+    kind = type(env)
     owners = {f"{base.__name__}.": base for base in kind.__mro__} | {"": sys.modules[kind.__module__]}
     return {
-        prefix + name: repr(value)
+        prefix + name: digest(repr(value))
         for prefix, owner in owners.items()
         for name, value in vars(owner).items()
         if isinstance(value, list | dict | set) and not name.startswith("__")

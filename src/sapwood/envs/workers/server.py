@@ -23,9 +23,10 @@ from typing import Any
 from sapwood.chat.models import ChatModel
 from sapwood.core.env import Env
 from sapwood.core.redaction import redact_streams, remember
+from sapwood.core.task import Task
 from sapwood.core.termination import outlive_sigterm
 from sapwood.envs.catalog import EnvSource, find_env
-from sapwood.envs.hosts import CallThread
+from sapwood.envs.hosts import CallThread, invoke
 from sapwood.envs.workers.call import Call, notice_signal_handlers
 from sapwood.envs.workers.messages import LOAD, OPEN, Cancel, Drop, ModelReply, Ping, Request
 from sapwood.envs.workers.relay import Relay, RelayedLog, RelayedModel
@@ -43,6 +44,7 @@ class Server:
         self._main_jobs = deque[Callable[[], None] | None]()
         self._first: Env | None = None
         self._envs: dict[int, Env] = {}
+        self._tasks: dict[int, Task] = {}
         self._threads: dict[int, CallThread] = {}
         self._calls: dict[int, Call] = {}
 
@@ -98,6 +100,7 @@ class Server:
 
     def _drop(self, instance: int) -> None:
         self._envs.pop(instance, None)
+        self._tasks.pop(instance, None)
         if thread := self._threads.pop(instance, None):
             thread.stop()
 
@@ -115,7 +118,15 @@ class Server:
         if request.method == OPEN:
             self._envs[request.instance] = self._source()
             return None
-        return getattr(self._envs[request.instance], request.method)(*arguments)
+        arguments = [self._as_at_reset(request, one) if isinstance(one, Task) else one for one in arguments]
+        return invoke(self._envs[request.instance], request.method, arguments)
+
+    def _as_at_reset(self, request: Request, task: Task) -> Task:
+        """An episode has one copy of its task, so `verify` sees what `reset` wrote into it."""
+        if request.method == "reset":
+            self._tasks[request.instance] = task
+        own = self._tasks.get(request.instance, task)
+        return own if own.id == task.id else task
 
     def _load(self, settings: EnvSettings, secrets: frozenset[str], lists_tasks: bool) -> set[str]:
         """Returns the names of the irreversible tools."""
