@@ -11,13 +11,11 @@ from fractions import Fraction
 
 from sapwood.core.episode import ANSWERED, Score
 from sapwood.core.errors import RunError
-from sapwood.verifiers import symbolic
-from sapwood.verifiers.extraction import as_number, boxed, final_numbers, first_sentence, marked
+from sapwood.verifiers import formulas, symbolic
+from sapwood.verifiers.extraction import MAX_ANSWER, as_number, final_numbers, first_sentence, marked
+from sapwood.verifiers.rounding import is_same_or_rounded
 
 _NO_ANSWER = Score(0.0, assertions={ANSWERED: False})
-_SYMBOLS = re.compile(r"\\(?![$%,! ]|text|mbox|mathrm|[()\[\]])|[\^√π]|\d[a-z]\b")
-_OPERATORS = re.compile(r"[\d)]\s*(?:[-+*]\s*\w|!)[^=]*$")
-_INLINE_MATH = re.compile(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]")
 
 
 def exact(reply: str, expected: str | Sequence[str]) -> Score:
@@ -48,13 +46,18 @@ def numeric(reply: str, expected: str | float, tolerance: float = 1e-6) -> Score
 
 def math(reply: str, expected: str | float) -> Score:
     """Equal as mathematics, by `math-verify`. Two plain numbers need no algebra, and skip it."""
-    right = final_answer(expected)
-    spans = [_formula(span) for span in dict.fromkeys(marked(reply) or reply.strip().splitlines()[-1:])]
-    has_symbols = any(_SYMBOLS.search(span.rpartition("=")[2]) for span in spans)
-    if as_number(right) is not None and not has_symbols and not any(map(_OPERATORS.search, boxed(reply))):
-        return numeric(reply, right)
-    verdicts = {symbolic.equal(span, right) for span in spans[-symbolic.MAX_ANSWERS :]}
-    if len(verdicts) != 1 or None in verdicts or len(spans) > symbolic.MAX_ANSWERS:
+    if not (right := formulas.tidied(final_answer(expected))):
+        raise RunError("the expected answer is empty", "tasks")
+    if len(reply) <= MAX_ANSWER and formulas.tidied(reply) == right:
+        return _verdict(True)
+    if (number := as_number(right)) is not None and not formulas.needs_algebra(reply):
+        if len(numbers := final_numbers(formulas.plain(reply))) != 1:
+            return _NO_ANSWER
+        return _verdict(is_same_or_rounded(numbers[0], number))
+    if len(offered := formulas.offered_in(reply)) > symbolic.MAX_ANSWERS:
+        return _NO_ANSWER
+    verdicts = {formula == right or symbolic.equal(formula, right) for formula in offered}
+    if len(verdicts) != 1 or None in verdicts:
         return _NO_ANSWER
     return _verdict(True in verdicts)
 
@@ -75,13 +78,6 @@ def normalise(text: str, *, articles: bool = False) -> str:
     return " ".join(
         [word for word in words if articles or word not in ("a", "an", "the")] or words or text.split()
     )
-
-
-def _formula(span: str) -> str:
-    """Without the words around it, if it is set off as mathematics."""
-    sentence = first_sentence(span).removesuffix(".").replace("√", r"\sqrt ")
-    inline = {dollars or brackets for dollars, brackets in _INLINE_MATH.findall(sentence)}
-    return inline.pop() if len(inline) == 1 else sentence
 
 
 def _is_rounded(*numbers: Fraction) -> bool:

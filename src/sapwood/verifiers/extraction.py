@@ -10,13 +10,20 @@ _HEADING = r"[ *]*(?:[^\W\d]|\d+[.)] ).*\n\s*\S"  # in Markdown, which also begi
 _MARKER = re.compile(
     rf"####(?!#|{_HEADING})|(?<![^\n])A:|<answer>|\banswer\b[*_ ]*(?:is\b|would be\b|will be\b|[:=]):?", re.I
 )
-_DIGITS = r"(?:\d{1,3}(?:(?:,|\{,\}|,\\!|\\,|[\u2009\u202f\xa0])\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+# What parts thousands and nothing else. A plain comma may also part the items of a list.
+THOUSANDS = r"(?: ?\{,\}(?:\\!)? ?|, ?(?:\\! ?)+|(?<!,) ?\\[,;: ] ?|[~\u2009\u202f\xa0])"
+_DIGITS = rf"(?:\d{{1,3}}(?:(?:,|{THOUSANDS})\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _SIGNS = r"(?:\\?[$€£¥₹]\s?)?"
 NUMBER = re.compile(
     rf"(?:(?<![\w)])(?P<sign>[-\u2212]))?{_SIGNS}(?<![\w.])(?P<minus>(?<=[$€£¥₹])-)?"
-    rf"(?P<digits>{_DIGITS})(?P<exponent>e[-+]?\d{{1,3}}\b)?(?:/(?P<divisor>\d+)\b)?"
+    rf"(?P<digits>{_DIGITS})(?P<exponent>[eE][-+]?\d{{1,3}}\b)?(?:/(?P<divisor>\d+)\b)?"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+# An exclamation mark may also be a factorial, or LaTeX's negative space.
+_SENTENCE_END = re.compile(r"(?<=[.?])\s+|(?<=!)(?<!\\!)\s++(?![-+/=\\)}])|\n+")
+_EQUALS = re.compile(r"(?<![<>!])=")
+_RELATION = r"\s*(?:[<>]=?|!=|[≤≥≠⩽⩾])\s*"
+_VARIABLE_BEFORE = re.compile(rf"(?<![<>/a-zA-Z])[a-zA-Z][)|]?{_RELATION}$")  # and no tag, such as <b>
+_VARIABLE_AFTER = re.compile(rf"{_RELATION}[a-zA-Z]\b(?!>)")
 _JOINS_ALTERNATIVES = re.compile(r"[^\w=+*/×^-]*(?:and|to)?[^\w=+*/×^-]*|[^=]*\b(?:or|maybe|perhaps)\b[^=]*")  # noqa: RUF001
 _LEADING_NUMBER = re.compile(r"\W*(?:(?:about|approximately|exactly|text)\W+)?\d")
 _STARTS_A_REASON = re.compile(r"\b(?:because|since|as|which|given)\b| \(")
@@ -80,7 +87,7 @@ def _offered(sentence: str, *, marked: bool) -> list[Fraction]:
     """A number straight after a marker counts, and otherwise the last; with it, any listed beside it."""
     if NUMBER.search(claim := _STARTS_A_REASON.split(sentence)[0]) and marked:
         sentence = claim
-    if NUMBER.search(result := sentence.rpartition("=")[2]) and not re.search(r"\bor\b", sentence):
+    if NUMBER.search(result := _EQUALS.split(sentence)[-1]) and not re.search(r"\bor\b", sentence):
         sentence = result
     leads = marked and _LEADING_NUMBER.match(sentence)
     numbers = list(NUMBER.finditer(sentence))[:: 1 if leads else -1]
@@ -90,7 +97,15 @@ def _offered(sentence: str, *, marked: bool) -> list[Fraction]:
         if not _JOINS_ALTERNATIVES.fullmatch(sentence[left.end() : right.start()][:100]):
             break
         chosen.append(number)
+    if any(map(_is_bound, chosen)):
+        return []
     return [value for number in chosen if (value := _value(number)) is not None]
+
+
+def _is_bound(number: re.Match[str]) -> bool:
+    """As the 3 of x < 3."""
+    before = number.string[max(0, number.start() - 20) : number.start()]
+    return bool(_VARIABLE_BEFORE.search(before) or _VARIABLE_AFTER.match(number.string, number.end()))
 
 
 def _value(number: re.Match[str]) -> Fraction | None:

@@ -66,21 +66,15 @@ def _start() -> "subprocess.Popen[str]":
 
 
 def serve() -> None:
-    from math_verify import LatexExtractionConfig, parse, verify
-
-    def read(text: str) -> list[object]:
-        # As LaTeX only: the library's other parser hands its text to `eval`.
-        latex = rf"\boxed{{{text.strip('$ ')}}}"
-        return parse(latex, [LatexExtractionConfig()], parsing_timeout=None)
+    from sapwood.verifiers.equivalence import equivalent, read  # loads SymPy
 
     logging.disable(logging.WARNING)
-    verify(read(r"\frac{x}{2}"), read("x/2"), timeout_seconds=None)  # the first call is slow
+    equivalent(r"\frac{x}{2}", "x/2")  # the first call is slow
     print("ready", flush=True)
     for line in sys.stdin:
         if hasattr(signal, "alarm"):
             signal.alarm(2 * SECONDS)  # ends this process, should its parent have been killed
-        answer, expected = map(read, json.loads(line))
-        verdict = bool(verify(expected, answer, timeout_seconds=None)) if answer else None
-        print(json.dumps(verdict if expected else "unreadable"), flush=True)
+        answer, expected = json.loads(line)
+        print(json.dumps(equivalent(answer, expected) if read(expected) else "unreadable"), flush=True)
         if hasattr(signal, "alarm"):
             signal.alarm(0)

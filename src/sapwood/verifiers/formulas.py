@@ -1,0 +1,74 @@
+"""The formulas that a reply offers as its answer, in a spelling that `math-verify` reads."""
+
+import re
+
+from sapwood.verifiers.extraction import TAIL, THOUSANDS, as_number, boxed, first_sentence, marked
+
+_SYMBOLS = re.compile(r"\\(?![$%,! ]|text|mbox|mathrm|[()\[\]])|[\^√π]|\d[a-z]\b")
+_WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|mathbf)|\\[,;:! ]|[{}]|(?<!\\)\b[^\W\d_]{3,}\b\.?")
+_INLINE_MATH = re.compile(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]")
+_GROUPED = re.compile(rf"(?<![\d.])\d{{1,3}}(?:{THOUSANDS}\d{{3}})+(?!\d)")
+_SPACED = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
+_SET_BUILDER = re.compile(r"\\\{ ?[a-z](?: ?\\in ?\\mathbb ?\{?R\}?)? ?(?:\||:|\\mid) ?(.+)\\\}")
+_SPELLINGS = {
+    r"(?<!\\)\$|(?<!\\)\\[()\[\]]|\\(?:left|right)(?=\\[{}])": "",
+    "√": r"\\sqrt ",
+    "π": r"\\pi ",
+    "∞": r"\\infty ",
+    "\u2212": "-",
+    "\u00d7": r"\\times ",
+    "\u222a": r"\\cup ",
+    r"[≤⩽]|<=|\\leqslant": r"\\le ",
+    r"[≥⩾]|>=|\\geqslant": r"\\ge ",
+    "≠": r"\\ne ",
+    r"\\(?:lor|vee)(?![a-z])": " or ",
+    r"\\(?:land|wedge)(?![a-z])": " and ",
+    r"(\\[dt]?frac|\\sqrt) ?(\\(?:pi|theta|alpha))(?![a-z]) ?": r"\1{\2}",
+    r"\s+": " ",
+}
+
+
+def offered_in(reply: str) -> list[str]:
+    """Each different one."""
+    spans = boxed(reply[-TAIL:]) or [_without_words(span) for span in _spans(reply)]
+    return list(dict.fromkeys(map(tidied, spans)))
+
+
+def tidied(formula: str) -> str:
+    for written, read in _SPELLINGS.items():
+        formula = re.sub(written, read, formula)
+    formula = _GROUPED.sub(lambda number: re.sub(r"\D", "", number[0]), formula)
+    formula = re.sub(r"(?<!\\right)\.$", "", formula.strip()).strip()
+    if _SPACED.fullmatch(formula):
+        return formula.replace(" ", "")
+    described = _SET_BUILDER.fullmatch(formula)
+    return described[1].strip() if described else formula
+
+
+def needs_algebra(reply: str) -> bool:
+    """Whether its answer is more than a number among words."""
+    if boxes := boxed(reply[-TAIL:]):
+        return any(map(_is_more_than_a_number, map(tidied, boxes)))
+    return any(_SYMBOLS.search(span.rpartition("=")[2]) for span in offered_in(reply))
+
+
+def plain(reply: str) -> str:
+    """For reading its numbers: its boxes, tidied, or all of it if it has none."""
+    boxes = boxed(reply[-TAIL:])
+    return " ".join(rf"\boxed{{{tidied(box)}}}" for box in boxes) or reply
+
+
+def _is_more_than_a_number(formula: str) -> bool:
+    bare = _WORDS.sub(" ", formula.rpartition("=")[2]).strip()
+    return bool(bare) and as_number(bare) is None
+
+
+def _spans(reply: str) -> list[str]:
+    return marked(reply) or reply[-TAIL:].strip().splitlines()[-1:]
+
+
+def _without_words(span: str) -> str:
+    """If its formula is set off as mathematics."""
+    sentence = first_sentence(span)
+    inline = {dollars or brackets for dollars, brackets in _INLINE_MATH.findall(sentence)}
+    return inline.pop() if len(inline) == 1 else sentence
