@@ -56,7 +56,9 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
     desk = Desk(recipe, interpreter, SimpleNamespace(settings=recipe.algorithm, shaper=Shaper(recipe, {})))
 
     async def listen():
-        return Listener(Endpoint(recipe, interpreter, desk, key).app, listening_socket("127.0.0.1", 0))
+        listener = Listener(Endpoint(recipe, interpreter, desk, key).app, listening_socket("127.0.0.1", 0))
+        desk.open_connections = listener.clients
+        return listener
 
     url = (loop := BackgroundLoop()).submit(listen()).result().url
     try:
@@ -69,6 +71,7 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
                     base_url=f"{url}/tasks/{task}/episodes/{episode}/v1"
                 ),
                 turns=lambda episode="e": desk._open["t", episode].dialogue.trace.turns,
+                taking=lambda: loop.submit(desk.take(1, 0)),
                 take=lambda: loop.submit(desk.take(1, 0)).result(20),
             )
     finally:

@@ -63,5 +63,6 @@ class ServeSettings(Settings):
     key_env: KeyEnv | None = None
     max_request_mb: Positive = 4.0
     max_episodes: Count = 4096
-    expire_after: Positive = 600.0
+    patience: Positive = 20.0
+    expire_after: Positive | None = None
     linger: NonNegative = 10.0

@@ -1,146 +1,153 @@
-"""Outside agents' episodes, from their first request to their place in a step."""
+"""Outside agents' episodes, from their first request to their reward."""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterator
 
-from sapwood.chat.api.requests import ApiError
+from sapwood.chat.api.requests import ApiError, ChatRequest
+from sapwood.chat.api.routes import Answering
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Episode, Failure, Group, Score
-from sapwood.core.task import Task
+from sapwood.core.episode import Episode, Failure
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dialogue import Dialogue
 from sapwood.rollout.interpreter import Interpreter
 from sapwood.rollout.voice import Trace
+from sapwood.serve.grouping import Grouping
+from sapwood.serve.patience import Patience
+from sapwood.serve.visits import Key, Outcome, Visit
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.backlog import Backlog, Haul
 
 log = logging.getLogger(__name__)
 
 REMEMBERED = 100_000  # closed episodes, so that a late or repeated call is not taken for a new one
-PATIENCE_SECONDS = 60.0
-
-Key = tuple[str, str]  # the agent's names for a task and an episode
-Outcome = Score | Failure
-
-
-@dataclass(eq=False)
-class _Group:
-    id: str
-    task: str
-    size: int
-    seated: int = 0
-    episodes: list[Episode] = field(default_factory=list)  # that have closed
-    touched: float = field(default_factory=time.monotonic)
-
-
-@dataclass
-class _Visit:
-    id: str
-    group: _Group
-    dialogue: Dialogue
+REPORT_SECONDS = 60.0
+GIVE_UP_SECONDS = 600.0  # on a group that is too small to use, and on a silent episode that is of no use
 
 
 class Desk:
-    """An episode joins its task's group when it begins, so that being quick earns no place."""
-
     def __init__(self, recipe: Recipe, interpreter: Interpreter, algorithm: Algorithm) -> None:
         self._recipe, self._interpreter, self.algorithm = recipe, interpreter, algorithm
-        self._backlog = Backlog(algorithm.settings.staleness)
-        self._open: dict[Key, _Visit] = {}
+        self._patience = Patience(recipe.serve.patience)
+        self._groups = Grouping(Backlog(algorithm.settings.staleness), self._patience)
+        self._open: dict[Key, Visit] = {}
         self._closed: OrderedDict[Key, Outcome] = OrderedDict()
-        self._filling: dict[str, _Group] = {}  # by task
+        self._last_on: dict[Hashable, Visit] = {}  # by connection
         self._changed = asyncio.Event()
         self._warned: set[str] = set()
-        self._numbers = itertools.count()
-        self.step, self.finished, self._useless_in_a_row = 0, False, 0
+        self.open_connections: Callable[[], Collection[Hashable]] = tuple
+        self.step, self.finished = 0, False
 
     @property
     def counts(self) -> dict[str, int]:
         return {
             "open_episodes": len(self._open),
-            "unfilled_groups": len(self._filling),
-            "ready_groups": len(self._backlog),
+            "unfilled_groups": len(self._groups.filling),
+            "ready_groups": len(self._groups.backlog),
         }
 
-    def dialogue(self, key: Key) -> Dialogue:
-        return (self._open.get(key) or self._begin(key)).dialogue
+    def answer(self, key: Key, chat: ChatRequest, connection: Hashable) -> Answering:
+        visit = self._open.get(key) or self._begin(key)
+        self._last_on[connection] = visit
+        visit.hear(self._patience.now)
+        return self._attended(visit, visit.dialogue.answer(chat))
 
     async def close(self, key: Key, outcome: Outcome) -> None:
         if self._closed.get(key) == outcome:  # a client's retry
             return
         self._refuse_if_closed(key)
-        if isinstance(outcome, Failure):  # which may come before any request, and still takes its seat
-            self.dialogue(key)
-        if (visit := self._open.pop(key, None)) is None:
+        if isinstance(outcome, Failure) and key not in self._open:
+            self._begin(key)  # it may come before any request, and still takes its seat
+        if (visit := self._open.get(key)) is None:
             raise ApiError(
                 404, "unknown_episode", "No request has come under this task and episode. Check the URL."
             )
-        self._closed[key] = outcome
-        if len(self._closed) > REMEMBERED:
-            self._closed.popitem(last=False)
-        episode = await self.algorithm.shaper.shape(_episode(key, visit, outcome))
-        group = visit.group
-        if episode.failure:
-            self.warn_once(
-                f"An episode is unscored: {episode.failure.summary}. Others are only counted.", "unscored"
-            )
-        group.episodes.append(episode)
-        group.touched = time.monotonic()
-        if len(group.episodes) == group.size:
-            self._hand_in(group)
+        visit.hear(self._patience.now)
+        self._patience.learn(visit.longest_pause)
+        episode = self._shut(visit, outcome)
+        with self._serving(visit):
+            episode = await self.algorithm.shaper.shape(episode)
+        self._file(visit, episode)
 
     async def take(self, step: int, version: int) -> Haul:
-        self.step, settings, waited = step, self.algorithm.settings, time.monotonic()
-        self._backlog.bound = settings.staleness
-        self._backlog.advance(version)
-        while len(self._backlog) < settings.tasks_per_step:
-            self._changed.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(1.0, self._recipe.serve.expire_after / 4)):
-                    await self._changed.wait()
-            await self._expire()
-            if time.monotonic() > waited + PATIENCE_SECONDS and (self._open or self._filling):
-                waited = time.monotonic()
-                log.info(
-                    "Step %d has %d of its %d groups, each of %d episodes of one task. "
-                    "%d episodes await a reward.",
-                    step,
-                    len(self._backlog),
-                    settings.tasks_per_step,
-                    settings.group_size,
-                    len(self._open),
-                )
+        self.step, settings, serve = step, self.algorithm.settings, self._recipe.serve
+        self._groups.backlog.bound = settings.staleness
+        self._groups.backlog.advance(version)
+        look_every = min(4.0, serve.patience, serve.expire_after or GIVE_UP_SECONDS) / 4
+        reported = time.monotonic()
+        with self._patience.waiting():
+            while (haul := self._groups.take(settings.tasks_per_step, self._connected())) is None:
+                self._changed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(look_every):
+                        await self._changed.wait()
+                self._expire()
+                if time.monotonic() > reported + REPORT_SECONDS:
+                    reported = time.monotonic()
+                    self._report()
         self.finished = step == self._recipe.steps
-        return self._backlog.take(settings.tasks_per_step)
+        return haul
 
     def warn_once(self, message: str, topic: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("%s", message)
 
-    def _begin(self, key: Key) -> _Visit:
+    def _begin(self, key: Key) -> Visit:
         self._refuse_if_closed(key)
         if self.finished:
             raise ApiError(
                 410, "training_finished", "Training has finished. /v1 answers with the trained model."
             )
-        if len(self._open) >= (most := self._recipe.serve.max_episodes):
-            raise ApiError(429, "too_many_episodes", f"{most} episodes await a reward (serve.max_episodes).")
-        if (group := self._filling.get(task := key[0])) is None:
-            name = f"{self.step}.{next(self._numbers)}"
-            group = self._filling[task] = _Group(name, task, self.algorithm.settings.group_size)
-        name = f"{group.id}.{group.seated}"
-        group.seated += 1
-        if group.seated == group.size:
-            del self._filling[task]
+        if len(self._open) >= self._recipe.serve.max_episodes:
+            self._make_room()
+        group, name = self._groups.seat(key[0], self.algorithm.settings.group_size, self.step)
         trace = Trace(derive_seed(self._recipe.seed, name), self._recipe.rollout.temperature, group=group.id)
-        self._open[key] = _Visit(name, group, Dialogue(self._interpreter, trace))
-        return self._open[key]
+        now = self._patience.now
+        visit = self._open[key] = Visit(key, name, group, Dialogue(self._interpreter, trace), now)
+        if not group.playing:  # an agent that plays a group's episodes one by one pauses between them
+            visit.longest_pause = now - group.active_at
+        group.playing.append(visit)
+        group.active_at = now
+        return visit
+
+    async def _attended(self, visit: Visit, answering: Answering) -> Answering:
+        """While a stream waits for its client to read, it is the client that is silent."""
+        async with contextlib.aclosing(answering):
+            while True:
+                with self._serving(visit):
+                    item = await anext(answering, None)
+                if item is None:
+                    return
+                yield item
+
+    @contextlib.contextmanager
+    def _serving(self, visit: Visit) -> Iterator[None]:
+        visit.being_served += 1
+        try:
+            yield
+        finally:
+            visit.being_served -= 1
+            visit.heard_at = self._patience.now
+
+    def _shut(self, visit: Visit, outcome: Outcome) -> Episode:
+        del self._open[visit.key]
+        self._closed[visit.key] = outcome
+        if len(self._closed) > REMEMBERED:
+            self._closed.popitem(last=False)
+        return visit.episode(outcome)
+
+    def _file(self, visit: Visit, episode: Episode) -> None:
+        if episode.failure:
+            self.warn_once(
+                f"An episode is unscored: {episode.failure.summary}. Others are only counted.", "unscored"
+            )
+        visit.group.playing.remove(visit)
+        self._groups.add(visit.group, episode)
+        self._changed.set()
 
     def _refuse_if_closed(self, key: Key) -> None:
         if (outcome := self._closed.get(key)) is not None:
@@ -149,47 +156,44 @@ class Desk:
                 410, "episode_closed", f"This episode {how}. Give each episode a new name, such as a UUID."
             )
 
-    async def _expire(self) -> None:
-        seconds, now = self._recipe.serve.expire_after, time.monotonic()
-        for key, visit in list(self._open.items()):
-            if (
-                not visit.dialogue.answering
-                and visit.dialogue.idle_since < now - seconds
-                and key in self._open
-            ):
-                await self.close(
-                    key, Failure("harness", f"it was abandoned for {seconds:g} s (serve.expire_after)")
-                )
-        for task, group in list(self._filling.items()):
-            if len(group.episodes) == group.seated and group.touched < now - seconds:
-                self._hand_in(self._filling.pop(task))
+    def _connected(self) -> set[Visit]:
+        """Those that were the last to use a connection which is still open."""
+        still_open = set(self.open_connections())
+        self._last_on = {one: visit for one, visit in self._last_on.items() if one in still_open}
+        return set(self._last_on.values())
 
-    def _hand_in(self, group: _Group) -> None:
-        episodes = sorted(group.episodes, key=lambda episode: int(episode.id.rpartition(".")[2]))
-        is_useless = sum(episode.score is not None for episode in episodes) < min(2, group.size)
-        self._useless_in_a_row = self._useless_in_a_row + 1 if is_useless else 0
-        if is_useless:
-            self._backlog.drop("unscored", len(episodes))
-            if self._useless_in_a_row.bit_count() == 1:  # ever more rarely
-                failures = [episode.failure.summary for episode in episodes if episode.failure]
-                cause = failures[-1] if failures else f"its task was not run {group.size} times"
-                log.warning(
-                    "Groups dropped in a row for too few rewards: %d. In the last, %s.",
-                    self._useless_in_a_row,
-                    cause,
-                )
-        else:
-            self._backlog.put(Haul(episodes, [Group(group.id, tuple(episodes))]))
-            self._changed.set()
+    def _make_room(self) -> None:
+        visit = min(self._open.values(), key=lambda one: (one.being_served, one.dialogue.idle_since))
+        if not visit.is_idle_for(GIVE_UP_SECONDS):
+            most = self._recipe.serve.max_episodes
+            raise ApiError(429, "too_many_episodes", f"{most} episodes await a reward (serve.max_episodes).")
+        self._abandon(visit, "it was silent, and its room was needed (serve.max_episodes)")
 
+    def _expire(self) -> None:
+        if seconds := self._recipe.serve.expire_after:
+            for visit in [one for one in self._open.values() if one.is_idle_for(seconds)]:
+                self._abandon(visit, f"it was abandoned for {seconds:g} s (serve.expire_after)")
+        for visit in [one for one in self._open.values() if one.is_idle_for(GIVE_UP_SECONDS)]:
+            if self._is_stale(visit):  # it could no longer be trained, so it only takes memory
+                self._abandon(visit, "it was abandoned for more than algorithm.staleness steps")
+        self._groups.give_up(seconds or GIVE_UP_SECONDS)
 
-def _episode(key: Key, visit: _Visit, outcome: Outcome) -> Episode:
-    trace = visit.dialogue.trace
-    if not trace.turns and isinstance(outcome, Score):
-        outcome = Failure("harness", "none of its requests was answered")
-    score, failure = (outcome, None) if isinstance(outcome, Score) else (None, outcome)
-    task = Task(key[0], {"episode": key[1]})
-    ending = "failure" if failure else visit.dialogue.ending
-    return Episode(
-        visit.id, visit.group.id, task, trace.seed, tuple(trace.turns), ending, score, failure=failure
-    )
+    def _is_stale(self, visit: Visit) -> bool:
+        backlog, turns = self._groups.backlog, visit.dialogue.trace.turns
+        return any(backlog.age(turn.policy_version) > backlog.bound for turn in turns[:1])
+
+    def _abandon(self, visit: Visit, reason: str) -> None:
+        self._file(visit, self._shut(visit, Failure("harness", reason)))
+
+    def _report(self) -> None:
+        settings = self.algorithm.settings
+        if self._open or self._groups.filling:
+            log.info(
+                "Step %d has %d of its %d groups, each of %d episodes of one task. "
+                "%d episodes await a reward.",
+                self.step,
+                len(self._groups.backlog),
+                settings.tasks_per_step,
+                settings.group_size,
+                len(self._open),
+            )

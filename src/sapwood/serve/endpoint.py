@@ -18,7 +18,8 @@ from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dialogue import Dialogue
 from sapwood.rollout.interpreter import Interpreter
 from sapwood.rollout.voice import Trace
-from sapwood.serve.desk import Desk, Key, Outcome
+from sapwood.serve.desk import Desk
+from sapwood.serve.visits import Key, Outcome
 
 EPISODE = "/tasks/{task:path}/episodes/{episode}/v1"
 MAX_NAME = 256
@@ -84,7 +85,7 @@ class Endpoint:
                 f"rollout.temperature={temperature:g}, which the learner counts on.",
                 "temperature",
             )
-        return self._counted(self._desk.dialogue(_key(request)).answer(chat))
+        return self._counted(self._desk.answer(_key(request), chat, request.client))
 
     def _unrecorded(self, _: Request, chat: ChatRequest) -> Answering:
         seed = derive_seed(random.random() if chat.seed is None else chat.seed)

@@ -58,6 +58,7 @@ class Reception:
         assert self._desk
         if self._listener is None:
             self._listener = Listener(self._endpoint.app, self._bound)
+            self._desk.open_connections = self._listener.clients
             log.info(
                 "Ready. Give each episode the base URL %s/tasks/TASK/episodes/EPISODE/v1, "
                 "and POST its reward to /reward under that. Run each task %d times.",

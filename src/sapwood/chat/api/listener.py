@@ -29,6 +29,10 @@ class Listener:
         self._server = uvicorn.Server(config)
         self._serving = asyncio.create_task(self._serve(bound))
 
+    def clients(self) -> list[tuple[str, int] | None]:
+        """The address and port of each open connection."""
+        return [connection.client for connection in self._server.server_state.connections]
+
     async def close(self) -> None:
         self._server.should_exit = True
         await asyncio.wait([self._serving])
