@@ -212,7 +212,9 @@ LOOK_IN_ORDER = Remedy(
 
 def raise_limit(limit: Signal, factor: int) -> Remedy:
     changes = {framework: {key: Times(factor)} for framework, key in LIMITS[limit].items()}
-    return Remedy("Cut episodes tie, and ties teach nothing. Raise the limit.", changes)
+    return Remedy(
+        "A cut episode never gives its answer, and a group of them often ties. Raise the limit.", changes
+    )
 
 
 def drop_channel(name: str | None) -> Remedy:
