@@ -1,17 +1,22 @@
 """The gate's error rates on simulated trials, and its real arms."""
 
+import json
 import random
+import subprocess
+import sys
 
 import pytest
 from scipy import stats
 
 from sapwood import InputError
-from sapwood.evolve import gate
+from sapwood.evolve import evolve, gate
 from sapwood.evolve.telling import told_decision
+from sapwood.runs.archive import Archive
 from sapwood.stats.collapses import chance_of_no_gain
 from sapwood.stats.gate import Gate, Pair
 from tests.support.chat import ENVS
 from tests.support.server import serving
+from tests.test_evolve import PROPOSERS
 
 
 def seeds(rng, gain):
@@ -181,3 +186,51 @@ def test_a_gate_that_seeks_only_gains_gives_up_on_a_candidate_that_is_not_ahead(
     behind, ahead = [0.1, -0.2, 0.0] * 2, [0.1, 0.2, -0.1] * 2
     assert [Gate("seed", 6, gives_up=True).decide(one).pairs for one in (behind, ahead)] == [3, 6]
     assert Gate("seed", 6).decide(behind).pairs == 6
+
+
+MARKS = """
+def style(completions, **_):
+    return [-20.0 if "Certainly" in str(completion) else -30.0 for completion in completions]
+"""
+
+
+@pytest.fixture
+def marked(tmp_path):
+    """A recipe whose one reward is below 0, and says nothing of correctness."""
+    (tmp_path / "marks.py").write_text(MARKS)
+    rows = [json.dumps({"prompt": f"Greet guest {number}."}) for number in range(300)]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(rows))
+    (path := tmp_path / "r.toml").write_text(
+        "env = { name = 'marks.py:style', tasks = 'tasks.jsonl' }\nrollout.isolation = 'thread'\neval.tasks = 10"
+    )
+    with serving(lambda request: "Certainly" if "polite" in str(request) else "No") as seen:
+        yield path, {"model": {"name": "m", "url": seen.url}}
+
+
+def test_without_a_success_rate_it_goes_by_the_total_reward_and_says_so(marked):
+    recipe, model = marked
+    report = gate(recipe, {"polite": {"harness.instructions": "Be polite."}}, overrides=model, budget=20)
+    decision = report.decisions["polite"]
+    assert (decision.verdict, decision.gain, decision.measure) == ("better", 10, "reward")
+    assert told_decision(decision, "tasks").startswith("+10 in total reward (+")
+    assert report.forecast.smallest_gain == pytest.approx(
+        10 * Gate("task", report.budget).smallest_gain, abs=0.01
+    )
+
+
+def test_a_search_goes_by_it_too_and_a_failing_harness_gains_nothing(marked, tmp_path):
+    recipe, model = marked
+    settings = {"proposer": f"{PROPOSERS}:failing_or_polite", "frozen": True}
+    overrides = model | {"evolve": settings | {"rounds": 1, "tasks": 2, "pairs": 20}}
+    result = evolve(recipe, overrides=overrides, out=tmp_path / "e")
+    assert [(one.verdict, one.decision.gain) for one in result.candidates] == [
+        ("undecided", 0),
+        ("better", 10),
+    ]
+    assert (result.before.outcome, result.after.outcome, result.after.success) == (-30, -20, None)
+
+    (tmp_path / "marks.py").write_text(MARKS.replace("-30.0", "-300.0").replace("-20.0", "-200.0"))
+    command = f"from sapwood.evolve import evolve; r = evolve({str(recipe)!r}, overrides={overrides!r}, "
+    command += f"out={str(tmp_path / 'e')!r}, resume=True); print(r.before.outcome, r.after.outcome)"
+    assert subprocess.check_output([sys.executable, "-c", command], text=True).split() == ["-300.0", "-200.0"]
+    assert [sheet.scores for sheet in Archive.of(tmp_path / "e").sheets.values()] == [[], [], []]

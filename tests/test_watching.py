@@ -42,7 +42,7 @@ def test_a_run_that_collapses_ends_as_it_would_have_without_the_change(lock, tmp
         "undone",
         False,
     )
-    assert "After step 2 the run scored" in candidate.problem and result.changes == {}
+    assert "After step 2 the run had a success of" in candidate.problem and result.changes == {}
     assert (
         load_recipe(out / "winner.yaml").learner.lr == load_recipe(out / "run/recipe.yaml").learner.lr == 3e-3
     )
@@ -63,7 +63,7 @@ def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock,
 
 
 def test_a_late_collapse_goes_back_to_where_the_change_began(lock, tmp_path, monkeypatch):
-    monkeypatch.setattr(CollapseWatch, "_scores", lambda _, step: [float(step < 6)] * 8)
+    monkeypatch.setattr(CollapseWatch, "_scores", lambda _, step, floor: [float(step < 6)] * 8)
     changes = {"evolve.proposer": f"{PROPOSERS}:useless_later", "evolve.every": 2, "checkpoint.keep": 1}
     steps = []
     result = evolve(
@@ -87,7 +87,7 @@ def test_healing_undoes_it_too_whenever_it_is_killed(lock, tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RunFolder, "go_back", killed)
         heal(lock, out=(out := tmp_path / "run"), overrides=CUT | USELESS)
-    with pytest.raises(RunError, match=r"Candidate 1, undone: .* the run scored 0, against 0\.6 without it"):
+    with pytest.raises(RunError, match=r"Candidate 1, undone: .* a success of 0%, against a success of 60%"):
         heal(lock, out=out, overrides=CUT | USELESS, resume=True)
     assert (load_recipe(out / "recipe.yaml").learner.lr, Archive.of(out).lineage) == (3e-3, [])
 

@@ -49,3 +49,8 @@ def crashes(_):
 def useless_later(evidence):
     if evidence.step == 2:
         yield from useless(evidence)
+
+
+def failing_or_polite(_):
+    yield Proposal("no room for the prompt", settings={"harness.max_context_tokens": 1})
+    yield Proposal("polite", settings={"harness.instructions": "Be polite."})

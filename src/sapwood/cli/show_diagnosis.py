@@ -58,7 +58,7 @@ def _show_roles(diagnosis: Diagnosis) -> None:
 
 
 def show_confirmation(confirmation: "Confirmation") -> None:
-    from sapwood.evolve.telling import told_decision  # a diagnosis alone does without `evolve`
+    from sapwood.evolve.telling import told_decision, told_gain  # a diagnosis alone does without `evolve`
 
     show_diagnosis(confirmation.diagnosis)
     for name in confirmation.untested:
@@ -74,7 +74,7 @@ def show_confirmation(confirmation: "Confirmation") -> None:
         forecast = report.forecast
         say(
             f"  This would take about {clock(forecast.seconds)} and {forecast.endpoint_calls} "
-            f"endpoint calls, and find a gain of {100 * forecast.smallest_gain:.0f} points."
+            f"endpoint calls, and find a gain of {told_gain(forecast.smallest_gain, forecast.measure)}."
         )
     for name, decision in report.decisions.items():
         word, style = _VERDICTS[decision.verdict]

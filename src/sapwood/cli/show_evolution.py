@@ -38,7 +38,9 @@ def _show_bench(report: BenchReport) -> None:
     for name, gain in (("the start", report.over_start), ("the reference", report.over_reference)):
         if gain:
             say("  Over {}: {:+.2f}  ({:+.2f} to {:+.2f})".format(name, gain.mean, *gain.interval))
-    say(f"  The same harness, played again, varies by {100 * report.noise:.0f} points.")
+    has_success = report.reference.success is not None
+    noise = f"{100 * report.noise:.0f} points" if has_success else f"{report.noise:.3g} in total reward"
+    say(f"  The same harness, played again, varies by {noise}.")
 
 
 def _show_candidates(candidates: Sequence[Candidate], rollouts: int) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
-from sapwood.evolve.proposals import Layers, Proposal, success_of
+from sapwood.evolve.outcomes import mean_outcome
+from sapwood.evolve.proposals import Layers, Proposal
 from sapwood.recipes.harness import SHAPING_THE_PROMPT
 from sapwood.recipes.layers import LayerSettings, VariantLayer
 from sapwood.recipes.loading import amended
@@ -15,6 +16,7 @@ from sapwood.recipes.settings import TINY, Recipe
 from sapwood.rollout.dealing import group_by_id
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.runs.archive import Screening
+from sapwood.stats.gate import Measure
 from sapwood.train.agent import check_endpoint
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.venue import Venue
@@ -110,16 +112,17 @@ def closed(key: str, recipe: Recipe) -> str | None:
 
 def screening_of(episodes: Sequence[Episode]) -> Screening:
     groups = group_by_id(episodes)
-    return Screening(success_of(episodes), sum(map(is_mixed, groups)) / len(groups), len(episodes))
+    return Screening(mean_outcome(episodes), sum(map(is_mixed, groups)) / len(groups), len(episodes))
 
 
-def objection(screening: Screening, recipe: Recipe) -> str | None:
+def objection(screening: Screening, recipe: Recipe, measure: Measure) -> str | None:
     """A task that is solved in some tries and not in others is solvable, and not solved already."""
     low, high = recipe.evolve.band
-    if not low <= screening.success <= high:
+    if measure == "success" and not low <= screening.success <= high:
         return f"Its success of {screening.success:.2f} is outside evolve.band."
     if screening.mixed < FEWEST_MIXED:
-        return f"{1 - screening.mixed:.0%} of its tasks are never solved, or always."
+        alike = "are never solved, or always" if measure == "success" else "earn the same in every try"
+        return f"{1 - screening.mixed:.0%} of its tasks {alike}."
     return None
 
 

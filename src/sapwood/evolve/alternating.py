@@ -15,6 +15,7 @@ from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
 from sapwood.train.agent import agent_for
 from sapwood.train.evaluator import Evaluator
+from sapwood.train.grading import forget_other_graders
 from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport
 
@@ -40,7 +41,7 @@ def _to_the_end(
     same_tasks = not recipe.evolve.repairs
     improve = _search_at if same_tasks else _repair_at
     for stop in stops:
-        if (done := max(run.checkpoints(), default=0)) < stop:
+        if (done := run.last_whole_checkpoint()) < stop:
             with contextlib.suppress(Pause):
                 unmeasured = amended(search.winner, _UNMEASURED)
                 watch.train(unmeasured, _pausing_at(stop, on_step), same_tasks=same_tasks)
@@ -87,6 +88,7 @@ def _choose_pool(run: RunFolder, recipe: Recipe) -> None:
 def _evaluate_before(run: RunFolder, recipe: Recipe) -> None:
     """By the recipe as it was given. The run would do it in the winner's harness."""
     with agent_for(recipe) as agent:
+        forget_other_graders(run, agent.venue)
         evaluator = Evaluator(agent, run)
         evaluator.held_out("before")
         evaluator.out_of_domain("before")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 
 from sapwood.chat.endpoint import Endpoint
 from sapwood.core.digest import derive_seed
@@ -14,9 +13,10 @@ from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
 from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
+from sapwood.evolve.outcomes import Tries, measure_of
 from sapwood.recipes.settings import PoolSettings
 from sapwood.rollout.dealing import Deck, evaluation_plan
-from sapwood.runs.archive import Scores, Sheet
+from sapwood.runs.archive import Sheet
 from sapwood.runs.records import Pool
 from sapwood.train.agent import Agent, open_agent
 from sapwood.train.pool import choose_pool
@@ -73,20 +73,21 @@ class Frozen:
     exam: Exam
     origin: Origin
     sheet: Sheet = field(default_factory=Sheet)
+    floor: float = 0.0  # the baseline's lowest score
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
             with agent_at(self.origin, self.venue) as agent, metered(Usage()) as usage:
-                scores = scores_at(agent, tasks, "gate")
-            self.sheet.add([[score] for score in scores], agent.runner.played, usage)
+                tries = tries_at(agent, tasks, "gate", self.floor)
+            self.sheet.add([[score] for score in tries.means], agent.runner.played, usage, tries.measure)
             save()
 
-    def pilot(self) -> Cost:
+    def pilot(self) -> tuple[Cost, Tries]:
         """What a unit costs, from a little play that is not counted."""
         cost, tasks = Cost(), self.exam.tasks[:PILOT_TASKS]
         with open_agent(self.venue, self.venue.recipe.model) as agent, cost.adding(1 / len(tasks)):
-            scores_at(agent, tasks, "pilot")
-        return cost
+            tries = tries_at(agent, tasks, "pilot")
+        return cost, tries
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Trained:
     checkpoint: Path | None
     pool: Pool | None  # the run's, if this arm's [pool] is the same
     sheet: Sheet = field(default_factory=Sheet)
+    floor: float = 0.0  # the baseline's lowest score
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         for unit in range(len(self.sheet.scores), units):
@@ -107,21 +109,21 @@ class Trained:
             self._score(unit)  # whose model is freed before the next is loaded
             save()
 
-    def pilot(self) -> Cost:
+    def pilot(self) -> tuple[Cost, Tries]:
         cost = Cost()
         size = len(self.exam.paper(0, self.venue.recipe.eval.tasks))
         self._choose_pool()
         with cost.adding(len(self.steps)):
             agent, _ = self._train(-1, self.steps[:1])
         with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
-            scores_at(agent, tasks, "pilot")
-        return cost
+            tries = tries_at(agent, tasks, "pilot")
+        return cost, tries
 
     def _score(self, unit: int) -> None:
         with metered(Usage()) as usage:
             agent, trained_on = self._train(unit, self.steps)
-            scores = scores_at(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit)
-        self.sheet.add([scores], trained_on + agent.runner.played, usage)
+            tries = tries_at(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit, self.floor)
+        self.sheet.add([tries.means], trained_on + agent.runner.played, usage, tries.measure)
 
     def _choose_pool(self) -> None:
         if not self.pool and self.own.recipe.pool != PoolSettings():
@@ -141,13 +143,11 @@ class Trained:
 Arm = Frozen | Trained
 
 
-def scores_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> Scores:
-    return [fmean(tries) if tries else None for tries in tries_at(agent, dealt, draw)]
-
-
-def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int) -> list[list[float]]:
+def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int, floor: float = 0.0) -> Tries:
+    """`floor` is the lowest score of the arms that it is compared with."""
     recipe = agent.venue.recipe
     decks = [Deck([task for env, task in dealt if env == label], label) for label in dict(dealt)]
     plan = evaluation_plan(decks, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
-    attempts = attempts_by_task(play_charged(agent, plan, recipe.eval.sampling_temperature))
-    return [attempts.get(task.name_in(env), []) for env, task in dealt]
+    episodes = play_charged(agent, plan, recipe.eval.sampling_temperature, floor)
+    attempts = attempts_by_task(episodes, lambda episode: episode.outcome)
+    return Tries([attempts.get(task.name_in(env), []) for env, task in dealt], measure_of(episodes))

@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from sapwood.chat.endpoint import Filtered
 from sapwood.chat.models import ChatModel
 from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.errors import InputError
@@ -25,8 +26,15 @@ def ask(
     if not model:
         raise InputError("The proposer asks a language model. Set evolve.model.")
     tokens = venue.recipe.evolve.reply_tokens
-    replies = [model.reply(one, tokens, TEMPERATURE, rng.getrandbits(31)) for one in conversations]
+    replies = [_reply(model, one, tokens, rng.getrandbits(31)) for one in conversations]
     return venue.wait(together(replies))
+
+
+async def _reply(model: ChatModel, conversation: Sequence[Message], tokens: int, seed: int) -> str:
+    try:
+        return await model.reply(conversation, tokens, TEMPERATURE, seed)
+    except Filtered:  # one proposal is lost, and not the search
+        return ""
 
 
 @contextlib.contextmanager

@@ -1,28 +1,37 @@
-"""In a search, a harness's own failures score 0. Left unscored, they would let it drop the hard tasks."""
+"""In a search, a harness's own failures score the least. Left unscored, they would let it drop hard tasks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sapwood.core.episode import Episode, Score
+from sapwood.evolve.outcomes import measure_of, outcomes_of
 from sapwood.rollout.dealing import Assignment
+from sapwood.stats.gate import floor_of
 from sapwood.train.agent import Agent
 from sapwood.train.evaluator import play_watched
 from sapwood.train.lookout import NothingScored
 
-
-def charged(episodes: Sequence[Episode]) -> list[Episode]:
-    """Any other failure is an outage, and stays unscored."""
-    return [replace(one, score=Score(0.0)) if _is_own_doing(one) else one for one in episodes]
+HARNESS_ERROR = "harness_error"  # the channel that holds such an episode's reward
 
 
-def play_charged(agent: Agent, plan: Sequence[Assignment], temperature: float) -> list[Episode]:
+def charged(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
+    """Any other failure is an outage, and stays unscored. `floor` is the lowest reward of its rivals."""
+    floor = floor_of([floor, *outcomes_of(episodes)])
+    has_success = measure_of(episodes) == "success" and not floor
+    least = Score(0.0) if has_success else Score(None, {HARNESS_ERROR: floor})
+    return [replace(one, score=least) if _is_own_doing(one) else one for one in episodes]
+
+
+def play_charged(
+    agent: Agent, plan: Sequence[Assignment], temperature: float, floor: float = 0.0
+) -> list[Episode]:
     finished = list[Episode]()
     try:
-        return charged(play_watched(agent, plan, temperature, finished))
+        return charged(play_watched(agent, plan, temperature, finished), floor)
     except NothingScored:
         if not all(one.score for one in charged(finished)):
             raise
-    return charged(finished)
+    return charged(finished, floor)
 
 
 def _is_own_doing(episode: Episode) -> bool:

@@ -20,9 +20,10 @@ from sapwood.envs.live import Outage
 from sapwood.envs.scripted import reference_of
 from sapwood.evolve.admission import Admission, objection, screening_of
 from sapwood.evolve.asking import ask
+from sapwood.evolve.outcomes import mean_outcome, measure_of
 from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
-from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown, success_of
-from sapwood.evolve.telling import shortened
+from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown
+from sapwood.evolve.telling import shortened, told_score
 from sapwood.recipes.layers import VariantLayer
 from sapwood.rollout.dealing import Deck
 from sapwood.runs.archive import Archive, Candidate, Round
@@ -60,7 +61,7 @@ class Draft:
             surveyed = self._probe.survey(brief.decks, brief.tries, is_edited=brief.parent != archive.winner)
             self._solved = [] if recipe.evolve.trains_at_the_gate else self._probe.worked(surveyed)
         by_arena = [(arena, [e for e in surveyed if e.env == arena.label]) for arena in self._venue.arenas]
-        self._arena, self._episodes = min(by_arena, key=lambda pair: success_of(pair[1]))
+        self._arena, self._episodes = min(by_arena, key=lambda pair: mean_outcome(pair[1]))
         self._tasks = list({episode.task.id: episode.task for episode in self._episodes}.values())
         self._admission = Admission(self._venue, self._arena.label, step, archive.own_layers)
         self._tried = [
@@ -75,11 +76,11 @@ class Draft:
         """Without `findings` of a run, those of the survey serve."""
         findings = self._probe.findings(self._episodes) if findings is None else findings
         names = [finding.id for finding in findings]
-        success = success_of(self._episodes)
+        success, measure = mean_outcome(self._episodes), measure_of(self._episodes)
         log.info(
-            "After step %d it solves %.0f%% of development tasks. %s",
+            "After step %d it has %s on development tasks. %s",
             self._step,
-            100 * success,
+            told_score(success, measure),
             ", ".join(names),
         )
         drafted = Round(
@@ -92,6 +93,7 @@ class Draft:
             candidates=[],
             usage=self._usage,
             solved=self._solved,
+            measure=measure,
         )
         settings = self._recipe.evolve
         numbers = itertools.count(len(self._archive.candidates) + 1)
@@ -158,7 +160,7 @@ class Draft:
             isinstance(one, VariantLayer) for one in self._admission.layers(proposal.layers)
         ):
             candidate.screening = screening_of(self._try_out(proposal.layers, proposal.tasks))
-            if problem := objection(candidate.screening, self._recipe):
+            if problem := objection(candidate.screening, self._recipe, drafted.measure):
                 candidate.verdict, candidate.problem = "screened_out", problem
         return candidate
 

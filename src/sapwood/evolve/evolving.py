@@ -1,5 +1,6 @@
 """`sapwood evolve`: search, train on with the winner, and search again."""
 
+import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from sapwood.evolve.resume import check_evolution
 from sapwood.evolve.search import Search
 from sapwood.evolve.worlds.repairing import repair
 from sapwood.evolve.worlds.scenario import with_its_world
-from sapwood.recipes.loading import load_recipe
+from sapwood.recipes.loading import load_recipe, with_stored_tasks
 from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.archive import RUN, Candidate
@@ -60,6 +61,7 @@ def evolve(
     """
     started, given = time.monotonic(), load_recipe(recipe, overrides)
     folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
+    given = with_stored_tasks(given, folder.recipe)
     check_evolution(folder, given, resume=resume)
     refuse_teams(given.env, "`sapwood evolve`")
     with folder.claimed(), Ledger(folder.path / CALLS, given.evolve.spend).in_force() as ledger:
@@ -79,7 +81,7 @@ def evolve(
             before, after = _search_frozen(search, settings, folder, bench)
         else:
             before = after = _repair_frozen(search, folder)
-        report = bench.report(search, _evaluated) if bench else None
+        report = bench.report(search, functools.partial(_evaluated, search)) if bench else None
     archive = search.archive
     return Evolution(
         before=before,
@@ -110,19 +112,26 @@ def _search_frozen(
                 search.run(Origin(), 0)
         finally:  # a search that is stopped keeps what has passed the gate
             write_recipe(folder.winner, search.winner)
-    before = _evaluated(start, recipe)
-    after = _evaluated(RunFolder(folder.path / RUN), search.winner) if search.archive.changes else before
+    before = _evaluated(search, start, recipe)
+    after = (
+        _evaluated(search, RunFolder(folder.path / RUN), search.winner) if search.archive.changes else before
+    )
     return before, after
 
 
 def _repair_frozen(search: Search, folder: RunFolder) -> Evaluation:
     repair(search, 0, ())
     write_recipe(folder.winner, search.winner)
-    return _evaluated(RunFolder(folder.path / RUN), search.winner)
+    return _evaluated(search, RunFolder(folder.path / RUN), search.winner)
 
 
-def _evaluated(folder: RunFolder, recipe: Recipe) -> Evaluation:
+def _evaluated(search: Search, folder: RunFolder, recipe: Recipe) -> Evaluation:
+    if folder.evaluation() and folder.grader() not in (None, search.grader):
+        aside = folder.path.with_name("superseded")
+        aside.mkdir(exist_ok=True)
+        folder.path.rename(aside / f"{folder.path.name}-{len(list(aside.iterdir())) + 1}")
     if not folder.evaluation():
         atomic.remove(folder.path)  # what an interruption left of it
         evaluate_in(folder, recipe)
+        folder.write_grader(search.grader)
     return summarise(charged(folder.episodes("model") or []))

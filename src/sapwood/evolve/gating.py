@@ -9,9 +9,11 @@ from typing import Any
 from sapwood.core.errors import InputError
 from sapwood.evolve.arms import Arm
 from sapwood.evolve.origin import Origin
+from sapwood.evolve.telling import told_gain
 from sapwood.evolve.trial import open_trial
 from sapwood.recipes.loading import load_recipe
-from sapwood.stats.gate import LEVEL, Decision, Gate, Unit
+from sapwood.stats.gate import LEVEL, Decision, Gate, Measure, Unit
+from sapwood.stats.intervals import span_of
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ class Forecast:
     seconds: float
     endpoint_calls: int
     smallest_gain: float
+    measure: Measure = "success"
 
 
 @dataclass(frozen=True)
@@ -88,18 +91,18 @@ def gate_from(
 
 def _forecast(test: Gate, arms: list[Arm]) -> Forecast:
     log.info("Timing a short pilot of each of the %d arms.", len(arms))
-    costs = [arm.pilot() for arm in arms]
-    seconds, calls = (
-        test.budget * sum(getattr(cost, name) for cost in costs) for name in ("seconds", "calls")
-    )
-    forecast = Forecast(round(seconds, 1), round(calls), round(test.smallest_gain, 3))
+    costs, pilots = zip(*(arm.pilot() for arm in arms), strict=True)
+    seconds = test.budget * sum(cost.seconds for cost in costs)
+    calls = test.budget * sum(cost.calls for cost in costs)
+    measure: Measure = "reward" if any(pilot.measure == "reward" for pilot in pilots) else "success"
+    span = span_of([mean for pilot in pilots for mean in pilot.known_means]) if measure == "reward" else 1.0
+    forecast = Forecast(round(seconds, 1), round(calls), span * round(test.smallest_gain, 3), measure)
     log.info(
-        "Up to %d %ss for each arm: about %.1f minutes and %d endpoint calls. "
-        "That finds a gain of %.0f points.",
+        "Up to %d %ss for each arm: about %.1f minutes and %d endpoint calls. That finds a gain of %s.",
         test.budget,
         test.unit,
         seconds / 60,
         forecast.endpoint_calls,
-        100 * forecast.smallest_gain,
+        told_gain(forecast.smallest_gain, measure),
     )
     return forecast

@@ -16,7 +16,7 @@ from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
 from sapwood.evolve.telling import told
 from sapwood.evolve.watching import CollapseWatch, Undone
-from sapwood.recipes.loading import amended, load_recipe
+from sapwood.recipes.loading import amended, load_recipe, with_stored_tasks
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Archive, Candidate
 from sapwood.runs.folder import RunFolder
@@ -58,6 +58,7 @@ def heal(
     if not settings.evolve.trains_at_the_gate:
         raise InputError("--heal trains the model at the gate. Leave out evolve.frozen, and evolve.steps=0.")
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
+    settings = with_stored_tasks(settings, folder.recipe)
     check_folder(folder, _as_stored(settings, folder), resume=resume)
     with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force():
         search = Search(settings, folder.path)

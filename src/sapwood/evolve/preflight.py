@@ -30,8 +30,8 @@ def check_search(venue: Venue) -> None:
     envs_call_models = any(arena.tasks.source.models for arena in venue.everywhere)
     if settings.spend and envs_call_models and not recipe.has_envs_in_process:
         raise InputError(
-            "evolve.spend cannot limit an environment that calls a model from another process. "
-            "Set rollout.isolation=thread, and leave out cluster.env_workers."
+            "evolve.spend cannot limit an environment that calls a model from a worker of the cluster. "
+            "Leave out cluster.env_workers."
         )
     if settings.frozen:
         check_splits(venue)

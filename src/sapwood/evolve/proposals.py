@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from sapwood.core.env import Tool
@@ -11,12 +10,14 @@ from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.evolve.outcomes import mean_outcome, measure_of
 from sapwood.recipes.evolve import BenchSettings
 from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.dealing import group_by_id
 from sapwood.runs.archive import Candidate, Worked
 from sapwood.runs.lessons import Lesson
+from sapwood.stats.gate import Measure
 
 Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
 AskModel = Callable[[Sequence[Sequence[Message]]], list[str]]
@@ -71,10 +72,14 @@ class Evidence:
         return not any(tool.irreversible for tool in self.tools)
 
     @property
+    def measure(self) -> Measure:
+        return measure_of(self.episodes)
+
+    @property
     def rates(self) -> list[tuple[Task, float]]:
-        """Each task, and the model's success at it."""
+        """Each task, and the model's mean at it by `measure`."""
         groups = group_by_id(episode for episode in self.episodes if episode.score)
-        return [(group.episodes[0].task, success_of(group.episodes)) for group in groups]
+        return [(group.episodes[0].task, mean_outcome(group.episodes)) for group in groups]
 
 
 Proposer = Callable[[Evidence], Iterable[Proposal | Unreadable]]
@@ -84,7 +89,3 @@ def as_shown(recipe: Recipe) -> Recipe:
     """Without secrets, a benchmark's reference harness, and the file that names its hidden tasks."""
     env = recipe.env.model_copy(update={"splits": None})
     return without_secrets(recipe.model_copy(update={"bench": BenchSettings(), "env": env}))
-
-
-def success_of(episodes: Iterable[Episode]) -> float:
-    return fmean([episode.score.outcome for episode in episodes if episode.score] or [0.0])

@@ -25,6 +25,7 @@ from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.agent import Agent
+from sapwood.train.grading import grader_digest
 from sapwood.train.pieces import Piece
 from sapwood.train.venue import open_venue, without_examples
 
@@ -49,6 +50,9 @@ class Search:
                     "Restore them, or choose another --out.",
                     "tasks",
                 )
+            self.grader = grader_digest(venue)
+            if self.archive.take_grader(self.grader):
+                log.warning("The grader may have changed, so the gate uses none of its earlier scores.")
             check_search(venue)
             if is_gated:
                 doubt_the_exam(venue, len(exam))
@@ -138,7 +142,7 @@ class Search:
             for candidate, arm in zip(candidates, trial.candidates, strict=True):
                 arm.sheet = self.archive.sheet(candidate.id, last.step, last.steps)
                 decisions.append(trial.decide(f"Candidate {candidate.id}", arm, self.save))
-                played = len(arm.sheet.scores)
+                played, candidate.measure = len(arm.sheet.scores), decisions[-1].measure
                 candidate.score, candidate.testing = arm.sheet.mean(played), arm.sheet.usage
                 candidate.parent_score = trial.baseline.sheet.mean(played)
         return decisions

@@ -19,7 +19,8 @@ def told(candidate: Candidate) -> str:
     if decision := candidate.decision:
         return " ".join(filter(None, [line, told_decision(decision, "pairs"), candidate.problem]))
     if candidate.score is not None and candidate.parent_score is not None:
-        return f"{line} {100 * (candidate.score - candidate.parent_score):+.0f} points on the ranking tasks."
+        gain = told_gain(candidate.score - candidate.parent_score, candidate.measure)
+        return f"{line} {gain} on the ranking tasks."
     return " ".join([line, *(candidate.problem or candidate.reason).split()])
 
 
@@ -33,6 +34,10 @@ def told_decision(decision: Decision, pairs: str) -> str:
         f"{text} So few cannot rule out that {decision.collapse_rate:.0%} of them collapse, "
         f"which would cancel the gain. About {decision.pairs_needed} could."
     )
+
+
+def told_score(score: float, measure: Measure) -> str:
+    return f"a success of {score:.0%}" if measure == "success" else f"a total reward of {score:.3g}"
 
 
 def told_gain(gain: float, measure: Measure) -> str:

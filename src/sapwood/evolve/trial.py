@@ -35,10 +35,14 @@ class Trial:
     def _pairs(self, name: str, arm: Arm, save: Callable[[], None]) -> Iterator[Pair | None]:
         done = 0
         for look in self.test.looks:
-            for side in (self.baseline, arm):
-                side.score_up_to(look, save)
+            self.baseline.score_up_to(look, save)
+            arm.floor = self.baseline.sheet.floor
+            arm.score_up_to(look, save)
             log.info("%s: %d of at most %d %ss played.", name, look, self.test.budget, self.test.unit)
-            yield from map(_pair, arm.sheet.scores[done:look], self.baseline.sheet.scores[done:look])
+            ours, theirs = arm.sheet, self.baseline.sheet
+            is_by_reward = "reward" in (ours.measure, theirs.measure)
+            for index in range(done, look):
+                yield _pair(ours.scores[index], theirs.scores[index], is_by_reward=is_by_reward)
             done = look
 
 
@@ -99,9 +103,10 @@ def _arms(
     return arms
 
 
-def _pair(ours: Scores, theirs: Scores) -> Pair | None:
+def _pair(ours: Scores, theirs: Scores, *, is_by_reward: bool) -> Pair | None:
     """A task that an outage cost either side is left out of both."""
     both = [(a, b) for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
     if not both:
         return None
-    return Pair(fmean(a - b for a, b in both), fmean(b for _, b in both))
+    rewards = (min(map(min, both)), max(map(max, both))) if is_by_reward else None
+    return Pair(fmean(a - b for a, b in both), fmean(b for _, b in both), rewards)

@@ -5,9 +5,10 @@ import logging
 from statistics import fmean
 
 from sapwood.core.errors import RunError
-from sapwood.evolve.arms import Exam, scores_at
+from sapwood.evolve.arms import Exam, tries_at
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.search import Search
+from sapwood.evolve.telling import told_score
 from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
@@ -75,14 +76,15 @@ class CollapseWatch:
             return
         drafted, candidate = watched
         without = self._score_without(drafted, candidate)
-        scores = self._scores(step)
+        scores = self._scores(step, self._archive.sheet(drafted.parent, drafted.step, drafted.steps).floor)
         score = winner.watched[step] = fmean(scores)
+        told = told_score(score, candidate.measure)
         is_clearly_behind = mean_reward([[one] for one in scores])[1] < without
         if is_clearly_behind or has_collapsed(score, without, floor_of([*scores, without])):
-            evidence = f"After step {step} the run scored {score:.3g}, against {without:.3g} without it."
+            evidence = f"After step {step} the run had {told}, against {told_score(without, candidate.measure)} without it."
             self._undo(candidate, evidence)
         self._search.save()
-        log.info("After step %d the run scores %.3g, so candidate %d stays.", step, score, candidate.id)
+        log.info("After step %d the run has %s, so candidate %d stays.", step, told, candidate.id)
 
     def finish_undoing(self) -> None:
         """The archive is told first and last, so a kill leaves this to do again."""
@@ -123,12 +125,12 @@ class CollapseWatch:
             return min(candidate.parent_score, drafted.success)
         return candidate.parent_score
 
-    def _scores(self, step: int) -> list[float]:
+    def _scores(self, step: int, floor: float) -> list[float]:
         recipe = self._search.winner
         with open_venue(recipe) as venue, agent_at(Origin.before(step + 1, self._run), venue) as agent:
             venue.prepare_helpers()
             tasks = Exam.of(venue).paper(-step, recipe.eval.tasks)
-            return [score for score in scores_at(agent, tasks, f"watch {step}") if score is not None]
+            return tries_at(agent, tasks, f"watch {step}", floor).known_means
 
     @property
     def _watched(self) -> tuple[Round, Candidate] | None:
@@ -138,4 +140,4 @@ class CollapseWatch:
 
     @property
     def _done(self) -> int:
-        return max(self._run.checkpoints(), default=0)
+        return self._run.last_whole_checkpoint()

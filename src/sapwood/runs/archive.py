@@ -13,12 +13,14 @@ from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json
-from sapwood.stats.gate import Decision, Verdict
+from sapwood.stats.gate import Decision, Measure, Verdict, floor_of
+from sapwood.stats.intervals import span_of
 
 FORMAT = 2
 NAME = "archive.json"
 RUN = "run"  # the folder in which an evolution trains or evaluates its winner
 ROOT = 0  # the id of the recipe as it was given
+_RANKING = "in the ranking"
 
 Scores = list[float | None]  # of the tasks of one pair
 Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested", "kept", "dropped", "undone"]
@@ -37,11 +39,29 @@ class Sheet:
     scores: list[Scores] = field(default_factory=list)
     rollouts: int = 0
     usage: Usage = field(default_factory=Usage)
+    measure: Measure = "success"
 
-    def add(self, scores: Sequence[Scores], rollouts: int, usage: Usage) -> None:
+    def add(
+        self, scores: Sequence[Scores], rollouts: int, usage: Usage, measure: Measure = "success"
+    ) -> None:
+        if measure == "reward":
+            self.measure = measure
         self.scores += scores
         self.rollouts += rollouts
         self.usage += usage
+
+    @property
+    def known(self) -> list[float]:
+        return [score for scores in self.scores for score in scores if score is not None]
+
+    @property
+    def floor(self) -> float:
+        return floor_of(self.known)
+
+    @property
+    def span(self) -> float:
+        """What stands for the whole range of success."""
+        return span_of(self.known) if self.measure == "reward" and self.known else 1.0
 
     def mean(self, pairs: int) -> float | None:
         known = [score for scores in self.scores[:pairs] for score in scores if score is not None]
@@ -52,7 +72,7 @@ class Sheet:
 class Screening:
     """How the model fares under a candidate's layers, on development tasks."""
 
-    success: float
+    success: float  # or by the round's measure, the total reward
     mixed: float  # the share of tasks at which it did better in some tries than in others
     episodes: int
 
@@ -73,6 +93,7 @@ class Candidate:
     edit: str = ""  # its kind, which lessons are about
     drafting: Usage = field(default_factory=Usage)  # to propose and screen it
     testing: Usage = field(default_factory=Usage)
+    measure: Measure = "success"  # of its scores
     watched: dict[int, float] = field(default_factory=dict)  # the run's validation score, by step
 
 
@@ -92,6 +113,7 @@ class Round:
     solved: list[Worked] = field(default_factory=list)  # by the model, in its diagnosis
     strategy: Strategy | None = None  # if its candidates are ranked, and do not go to the gate
     meta: str | None = None  # what the meta level did before it
+    measure: Measure = "success"  # of `success` and of its screenings
 
     @property
     def waiting(self) -> list[Candidate]:
@@ -105,6 +127,7 @@ class Archive:
     tasks: str = ""  # their digest
     rounds: list[Round] = field(default_factory=list)
     sheets: dict[str, Sheet] = field(default_factory=dict)
+    grader: str | None = None  # the digest of the one that scored the gate's sheets
 
     @classmethod
     def of(cls, folder: Path) -> "Archive | None":
@@ -162,8 +185,18 @@ class Archive:
             [*(one.usage for one in self.rounds), *(one.usage for one in self.sheets.values())], Usage()
         )
 
+    def take_grader(self, grader: str) -> bool:
+        """The gate must not compare the scores of two graders. Returns whether it forgot any."""
+        stale = [sheet for name, sheet in self.sheets.items() if sheet.scores and not name.endswith(_RANKING)]
+        has_changed = self.grader not in (None, grader)
+        self.grader = grader
+        if has_changed:
+            for sheet in stale:
+                sheet.scores, sheet.measure = [], "success"
+        return has_changed and bool(stale)
+
     def ranking(self, candidate: int, step: int) -> Sheet:
-        return self.sheets.setdefault(f"{candidate} from {step} in the ranking", Sheet())
+        return self.sheets.setdefault(f"{candidate} from {step} {_RANKING}", Sheet())
 
     def sheet(self, candidate: int, step: int, steps: int) -> Sheet:
         """Later rounds that start from the same weights use it again."""

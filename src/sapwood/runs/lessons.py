@@ -17,7 +17,7 @@ LESSONS = "lessons.json"
 @dataclass(frozen=True)
 class Lesson:
     edit: str
-    gain: float  # over its parent
+    gain: float  # over its parent: in success, or as a share of the span of the rewards
     tasks: int  # that it was measured on; 0 if the edit was not valid
     env: str
 
@@ -37,6 +37,7 @@ def lessons_of(archive: Archive, env: str) -> list[Lesson]:
             if candidate.edit and candidate.verdict in ("kept", "dropped", "invalid"):
                 tasks = len(archive.ranking(candidate.id, one.step).scores) if candidate.changes else 0
                 gain = (candidate.score or 0) - (candidate.parent_score or 0)
+                gain /= archive.ranking(candidate.parent, one.step).span
                 lessons.append(Lesson(candidate.edit, round(gain, 4), tasks, name))
     return lessons
 

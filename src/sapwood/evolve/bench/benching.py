@@ -145,8 +145,8 @@ class Bench:
             hidden=hidden,
             noise=max(self._survey.repeats) - min(self._survey.repeats),
             reference=reference,
-            over_start=gains[0].success if gains[0] else None,
-            over_reference=gains[1].success if gains[1] else None,
+            over_start=gains[0].outcome if gains[0] else None,
+            over_reference=gains[1].outcome if gains[1] else None,
             anytime=fmean(bests) if bests else None,
         )
         atomic.write_text(self._folder.path / "bench.json", to_json(report))
@@ -200,4 +200,4 @@ def _assorted(evidence: Evidence) -> Iterator[dict[str, Any]]:
 
 
 def _scores(agent: Agent, tasks: list[Task], draw: str) -> list[float]:
-    return [fmean(tries or [0]) for tries in tries_at(agent, [("", task) for task in tasks], draw)]
+    return tries_at(agent, [("", task) for task in tasks], draw).means_or_floor

@@ -20,6 +20,7 @@ from sapwood.evolve.proposals import Proposal, as_shown
 from sapwood.recipes.loading import amended
 from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
+from sapwood.stats.gate import floor_of
 from sapwood.train.agent import Agent
 
 Keys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
@@ -62,16 +63,18 @@ class Workshop:
             return agent.play(plan, self.recipe.eval.sampling_temperature)
 
     def score(self, harness: Keys) -> list[float]:
-        """Its success on each visible task, always in the same order."""
+        """Its success, or without that its total reward, on each visible task, always in the same order."""
         changes = self._changes(harness)
         agent = self._agent_in(changes, rollouts := self.visible * self.recipe.eval.samples)
+        floor = floor_of(sheet.floor for sheet in self._archive.sheets.values())
         with metered(Usage()) as usage:
-            scores = [
-                fmean(one or [0]) for one in tries_at(agent, [("", t) for t in self._visible], "ranking")
-            ]
+            tries = tries_at(agent, [("", task) for task in self._visible], "ranking", floor)
+        scores = tries.means_or_floor
         candidate = self._record(changes, "The evolver had it scored.")
-        candidate.score, candidate.testing = fmean(scores), usage
-        self._archive.ranking(candidate.id, 0).add([[score] for score in scores], rollouts, usage)
+        candidate.score, candidate.testing, candidate.measure = fmean(scores), usage, tries.measure
+        self._archive.ranking(candidate.id, 0).add(
+            [[score] for score in scores], rollouts, usage, tries.measure
+        )
         self._save()
         return scores
 

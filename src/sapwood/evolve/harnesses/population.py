@@ -20,11 +20,11 @@ from sapwood.evolve.drafting import Brief, Draft
 from sapwood.evolve.harnesses import meta
 from sapwood.evolve.harnesses.selection import Versions, bound, means, pick_parent, ranked
 from sapwood.evolve.probing import OutOfRollouts, development_decks
-from sapwood.evolve.telling import told
+from sapwood.evolve.telling import told, told_score
 from sapwood.recipes.evolve import Strategy
 from sapwood.recipes.loading import amended
 from sapwood.recipes.settings import Recipe
-from sapwood.runs.archive import Candidate, Round
+from sapwood.runs.archive import Candidate, Round, Sheet
 from sapwood.runs.lessons import Lesson
 from sapwood.train.agent import Agent
 from sapwood.train.pieces import Piece
@@ -137,8 +137,8 @@ class Population:
             pairs = zip(means(ours.scores[:look]), means(theirs.scores), strict=False)
             both = [(a, b) for a, b in pairs if a is not None and b is not None] or [(0.0, 0.0)]
             candidate.score, candidate.parent_score = map(fmean, zip(*both, strict=True))
-            candidate.testing = ours.usage
-            gain = round(fmean(a - b for a, b in both), 9)
+            candidate.testing, candidate.measure = ours.usage, theirs.measure
+            gain = round(fmean(a - b for a, b in both) / theirs.span, 9)
             may_tie = look == FIRST_LOOK < total
             if gain < margin or (gain == margin and not may_tie):
                 return False
@@ -149,8 +149,8 @@ class Population:
         if tasks := self._ranking[len(sheet.scores) : count]:
             self._afford(rollouts := len(tasks) * self._recipe.eval.samples)
             with metered(Usage()) as usage:
-                tries = tries_at(agent, tasks, "ranking")
-            sheet.add([[*one] for one in tries], rollouts, usage)
+                tries = tries_at(agent, tasks, "ranking", self._first.floor)
+            sheet.add([[*one] for one in tries.by_task], rollouts, usage, tries.measure)
             self._save()
 
     def _next_strategy(self, rng: random.Random) -> tuple[Strategy, str | None]:
@@ -159,7 +159,7 @@ class Population:
         if not (self._settings.meta and rounds and (strategy := rounds[-1].strategy)):
             return start, None
         bests = [
-            max(bound(scores, 0) for scores in self._versions(count).values())
+            max(bound(scores, 0) for scores in self._versions(count).values()) / self._first.span
             for count in range(len(rounds) + 1)
         ]
         asking = functools.partial(ask, self._model, self._agent.venue, rng)
@@ -176,7 +176,7 @@ class Population:
                 id=next(numbers),
                 parent=self._root,
                 reason=f"Candidate {one} with its forebears. "
-                f"It solves {bound(versions[one], 0):.0%} of the ranking tasks.",
+                f"It has {told_score(bound(versions[one], 0), self._first.measure)} on the ranking tasks.",
                 changes=self._changes(one),
                 verdict="waiting",
             )
@@ -185,10 +185,14 @@ class Population:
         return Round(self._step, 0, self._root, [], None, 0, finalists)
 
     def _is_unbeatable(self) -> bool:
+        if self._first.measure == "reward":  # which has no known top
+            return False
         return any(all(mean == 1 for mean in means(scores)) for scores in self._versions().values())
 
     def _decline_if_sparse(self, patience: int) -> None:
-        rewarded = max(sum(map(bool, means(scores))) for scores in self._versions().values())
+        sheets = [self._archive.ranking(one, self._step) for one in self._versions()]
+        unrewarded = (None, min(sheet.floor for sheet in sheets))
+        rewarded = max(sum(mean not in unrewarded for mean in means(sheet.scores)) for sheet in sheets)
         if len(self._rounds) >= patience and rewarded < FEWEST_REWARDED:
             raise Declined(
                 f"Rewards are too sparse to compare harnesses: after {len(self._rounds)} rounds, "
@@ -200,6 +204,10 @@ class Population:
     def _afford(self, rollouts: int) -> None:
         if self._archive.rollouts + rollouts + self._budget.for_the_final > self._budget.up_to(self._step):
             raise OutOfRollouts
+
+    @property
+    def _first(self) -> Sheet:
+        return self._archive.ranking(self._root, self._step)
 
     @property
     def _rounds(self) -> list[Round]:

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 from sapwood.recipes.evolve import Strategy
 from sapwood.runs.archive import Scores
+from sapwood.stats.gate import floor_of
 
 Versions = Mapping[int, Sequence[Scores]]  # the tries at each ranking task, by id, the oldest first
 
@@ -42,7 +43,9 @@ def pick_parent(versions: Versions, strategy: Strategy, rng: random.Random) -> i
 
 def pareto_wins(versions: Versions) -> dict[int, int]:
     """GEPA's: on how many tasks each is best. From the worst up, one that shares all its wins goes."""
-    scores = {one: [mean or 0.0 for mean in means(tasks)] for one, tasks in versions.items()}
+    by_task = {one: means(tasks) for one, tasks in versions.items()}
+    floor = floor_of(mean for own in by_task.values() for mean in own if mean is not None)
+    scores = {one: [floor if mean is None else mean for mean in own] for one, own in by_task.items()}
     fronts = [
         {one for one, score in zip(scores, column, strict=True) if score == max(column)}
         for column in zip(*scores.values(), strict=True)

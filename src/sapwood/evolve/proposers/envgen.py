@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.evolve.proposals import Evidence, Proposal, success_of
+from sapwood.evolve.outcomes import rate_among
+from sapwood.evolve.proposals import Evidence, Proposal
 
 # The weight of a skill that is never solved: it may come within reach before the next look.
 OUT_OF_REACH = 0.05
@@ -32,11 +33,15 @@ def envgen(evidence: Evidence) -> Iterator[Proposal]:
             for skill, share in zip(skills, shares, strict=True)
             if share
         ]
-        yield Proposal(f"Success at {', '.join(map(str, skills))}.", layers)
+        title = "Success" if evidence.measure == "success" else "From the lowest reward to the highest,"
+        yield Proposal(f"{title} at {', '.join(map(str, skills))}.", layers)
 
 
 def measured(evidence: Evidence) -> list[Skill]:
+    combinations = evidence.recipe.evolve.combinations
+    played = [evidence.try_out([{"kind": "variant", "options": options}], ()) for options in combinations]
+    everyone = [episode for episodes in played for episode in episodes]
     return [
-        Skill(options, success_of(evidence.try_out([{"kind": "variant", "options": options}], ())))
-        for options in evidence.recipe.evolve.combinations
+        Skill(options, rate_among(episodes, everyone))
+        for options, episodes in zip(combinations, played, strict=True)
     ]

@@ -7,7 +7,8 @@ from sapwood.chat.calls import usage
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
 from sapwood.evolve.asking import first_object
-from sapwood.evolve.proposals import Evidence, Proposal, Unreadable, success_of
+from sapwood.evolve.outcomes import mean_outcome
+from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers.envgen import measured
 from sapwood.recipes.layers import KINDS, Advice
 
@@ -64,11 +65,14 @@ def case_of(evidence: Evidence) -> str:
     failed = list({e.task.id: e for e in evidence.episodes if e.score and not e.solved}.values())
     tried = [one for one in evidence.tried if "layers" in one.changes][-SHOWN_TRIES:]
     instructions = evidence.recipe.harness.instructions or evidence.instructions
+    mean = mean_outcome(evidence.episodes)
     lines = [
         f"Instructions: {instructions[: 5 * SHOWN_CHARACTERS]}",
         f"Tools: {', '.join(map(usage, evidence.tools))}" * bool(evidence.tools),
         f"A solution takes {evidence.moves} moves." * bool(evidence.moves),
-        f"The agent solves {success_of(evidence.episodes):.0%} of its tries.",
+        f"The agent solves {mean:.0%} of its tries."
+        if evidence.measure == "success"
+        else f"The agent's mean reward is {mean:.3g}.",
         *(finding.evidence for finding in evidence.findings),
         *(f"A failed try:\n{transcript(episode)}" for episode in failed[:SHOWN_EPISODES]),
         *(f"This did not help: {json.dumps(one.changes['layers'][-1:])[1:-1]}" for one in tried),
