@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests' models are too small to use a second thread, so the cores go to more workers.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-integration lint
+.PHONY: demo test test-integration pytest lint
 
 demo: .venv/.installed
 	$(BIN)/sapwood train quickstart
@@ -13,6 +13,10 @@ test: .venv/.installed-dev
 
 test-integration: .venv/.installed-dev
 	$(PYTEST) -m integration
+
+# For .ci/test, which chooses the tests in ARGS.
+pytest:
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

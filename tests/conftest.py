@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
+from sapwood.core import redaction
 from tests.support.optional import MAY_SKIP, need_one_of
+
+pytest_plugins = ["tests.support.skips"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +23,12 @@ def no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_of_earlier_tests(monkeypatch):
+    monkeypatch.setattr(redaction, "_given", frozenset())
+    monkeypatch.setattr(redaction, "_named_variables", frozenset())
 
 
 def pytest_collection_modifyitems(items):
@@ -81,6 +90,7 @@ def recipe(toy_model, tmp_path):
         algorithm = {{ tasks_per_step = 2, group_size = 4 }}
         learner = {{ lr = 1e-3, schedule = "linear" }}
         checkpoint.every = 2
+        rollout.isolation = "thread"
         """
     )
     return path
@@ -100,6 +110,7 @@ def lock(toy_model, tmp_path):
         algorithm = {{ tasks_per_step = 4, group_size = 4 }}
         learner.lr = 3e-3
         eval.tasks = 8
+        rollout.isolation = "thread"
         evolve = {{ proposer = "envrigger", tasks = 4, steps = 3, pairs = 3, candidates = 1, share = 1 }}
         """
     )

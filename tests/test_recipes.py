@@ -29,14 +29,15 @@ class Mine(Env):
     def verify(self, task): return 0
     {more}
 """
+NEEDS = {listing.name: listing.programs for listing in listings()}
+COMMANDS = {"bubblewrap": ["bwrap"], "chromium": PROGRAMS, "lean": ["lean"]}
 
 
 @pytest.mark.parametrize("name", builtin_names())
 def test_every_built_in_recipe_passes_its_checks(name):
-    fewer = {}
-    if name == "browser":
-        need_one_of(*PROGRAMS)
-        fewer = {"env.seeds": 12}  # each is opened in Chromium
+    for program in NEEDS[name]:
+        need_one_of(*COMMANDS[program])
+    fewer = {"env.seeds": 12} if name == "browser" else {}  # each is opened in Chromium
     assert dry_run(name, overrides=fewer)["format"] == 1
 
 
