@@ -201,7 +201,7 @@ def marked(tmp_path):
     rows = [json.dumps({"prompt": f"Greet guest {number}."}) for number in range(300)]
     (tmp_path / "tasks.jsonl").write_text("\n".join(rows))
     (path := tmp_path / "r.toml").write_text(
-        "env = { name = 'marks.py:style', tasks = 'tasks.jsonl' }\nrollout.isolation = 'thread'\neval.tasks = 10"
+        "env = { name = 'marks.py:style', tasks = 'tasks.jsonl' }\nrollout.isolation = 'thread'"
     )
     with serving(lambda request: "Certainly" if "polite" in str(request) else "No") as seen:
         yield path, {"model": {"name": "m", "url": seen.url}}

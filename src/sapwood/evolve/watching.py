@@ -81,8 +81,8 @@ class CollapseWatch:
         told = told_score(score, candidate.measure)
         is_clearly_behind = mean_reward([[one] for one in scores])[1] < without
         if is_clearly_behind or has_collapsed(score, without, floor_of([*scores, without])):
-            evidence = f"After step {step} the run had {told}, against {told_score(without, candidate.measure)} without it."
-            self._undo(candidate, evidence)
+            parents = told_score(without, candidate.measure)
+            self._undo(candidate, f"After step {step} the run had {told}, against {parents} without it.")
         self._search.save()
         log.info("After step %d the run has %s, so candidate %d stays.", step, told, candidate.id)
 
