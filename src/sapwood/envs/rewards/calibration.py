@@ -25,7 +25,7 @@ from sapwood.envs.rewards.signatures import Trl, Verl
 from sapwood.envs.rewards.success import Values
 
 TASKS = 4
-SEARCHED_TASKS = 2
+MAX_TRIED_FORMS = 3
 MAX_PLACES = 3  # of an answer within a task
 _ANY_ANSWER = "42"  # for a task without one: it still shows which presentation the functions accept
 
@@ -75,8 +75,8 @@ async def calibrate(rewards: Rewards, tasks: Sequence[Task], ask: Ask) -> Trial:
     forms = [AnswerForm(place, before, after) for place in places for before, after in affixes]
 
     async def best_form(presentation: Presentation) -> Trial:
-        trials = await _try(forms, presentation, tasks[:SEARCHED_TASKS], ask)
-        return max(trials, key=_rank)
+        promising = await _promising(forms, presentation, tasks[0], ask)
+        return max(await _try(promising, presentation, tasks[:TASKS], ask), key=_rank)
 
     best = await best_form(Presentation())
     for presentation in expected:
@@ -125,6 +125,20 @@ def _other_presentations(rewards: Rewards, task: Task) -> list[Presentation]:
     if rewards.follow(Verl):  # Search-R1's grader counts on the example answer in its prompt
         others.append(Presentation(prompt_format=PROMPT_FORMATS[0]))
     return others
+
+
+async def _promising(
+    forms: Sequence[AnswerForm], presentation: Presentation, task: Task, ask: Ask
+) -> list[AnswerForm]:
+    """Those in which one right answer earns most. Of forms that earn the same, the first stands for all."""
+    answers = answers_in(task)
+    replies = [_reply(task, form.around(answers.get(form.place, _ANY_ANSWER))) for form in forms]
+    by_reward: dict[float, AnswerForm] = {}
+    for form, verdict in zip(forms, await ask(replies, presentation), strict=True):
+        if not isinstance(verdict, Failure):
+            by_reward.setdefault(_mean_total([verdict]), form)
+    highest = sorted(by_reward, reverse=True)[:MAX_TRIED_FORMS]
+    return [by_reward[reward] for reward in highest] or [forms[0]]
 
 
 async def _try(

@@ -1,8 +1,11 @@
 """Loading the reward functions that a recipe names, and calling one."""
 
 import ast
+import contextlib
 import functools
 import inspect
+import io
+import threading
 import traceback
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +49,8 @@ class RewardFunction:
         """A plain function runs here, and not on an event loop, as it may block or need the main thread."""
         logged = Logged()
         try:
-            returned = self.function(**self.signature.arguments(call, logged))
+            with _muted() if call.is_trial else contextlib.nullcontext():
+                returned = self.function(**self.signature.arguments(call, logged))
         except Exception as error:
             return self._failure(error)
         if inspect.isawaitable(returned):
@@ -137,6 +141,13 @@ class Rewards:
         statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
         constants = [node for node in nodes if isinstance(node, ast.Constant) and node not in statements]
         return list(dict.fromkeys(node.value for node in constants if isinstance(node.value, str)))
+
+
+def _muted() -> contextlib.AbstractContextManager[Any]:
+    """Many graders print each reply, and those of calibration would pass for the model's."""
+    if threading.current_thread() is threading.main_thread():
+        return contextlib.redirect_stdout(io.StringIO())
+    return contextlib.nullcontext()  # threads share their standard output
 
 
 def _instance(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -150,7 +150,8 @@ class Grader:
     async def _call(
         self, function: RewardFunction, replies: Sequence[Reply], presentation: Presentation
     ) -> Result:
-        call = Call(function.name, replies, presentation, self.trainer_state, self._mapped)
+        is_trial = self._calibration is None
+        call = Call(function.name, replies, presentation, self.trainer_state, self._mapped, is_trial)
         timeout = self._settings.call_timeout * math.ceil(len(replies) / REPLIES_PER_TIMEOUT)
         keeps_state = function.signature.takes_batch
         try:

@@ -24,6 +24,7 @@ class Call:
     presentation: Presentation
     state: TrainerState
     mapped: Collection[str]  # the keys of `env.columns`
+    is_trial: bool = False  # of calibration
 
     def rows(self) -> list[dict[str, Any]]:
         return [row_of(reply.task, self.mapped) for reply in self.replies]
