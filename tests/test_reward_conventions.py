@@ -79,7 +79,8 @@ def verl_rows(truth=lambda n: str(n + n * n), prompt="What is {n} plus its squar
         " return [s == g for s, g in zip(solution_strs, ground_truths)]",
         "def reward(predicts, ground_truths):"
         " return [{'overall': p == g} for p, g in zip(predicts, ground_truths)]",
-        "def reward(reward_input): return {'overall': reward_input['response'] == reward_input['ground_truth']}",
+        "def reward(reward_input):"
+        " return {'overall': reward_input['response'] == reward_input['ground_truth']}",
         "def reward(reward_inputs, weight=0.1):"
         " return [{'overall': x['response'] == x['ground_truth']} for x in reward_inputs]",
     ],
@@ -168,13 +169,14 @@ MARKS = "def {}(reply, answer): return 5 if reply == answer else 1\n"
         ("def reward(reply, answer): return 1 if reply == answer else -1", {}, [None, None], None),
         ("def reward(reply, answer): return {'score': 0.1 + (reply == answer), 'acc': reply == answer}", {},
          [1, 0], "acc"),
-        ("def reward(reply, answer): return {'score': 2, 'acc': 1} if reply == answer else -1", {}, [1, 0], "acc"),
+        ("def reward(reply, answer): return {'score': 2, 'acc': 1} if reply == answer else -1", {},
+         [1, 0], "acc"),
         ("def reward(reply, answer): return {'score': 3, 'ok': reply == answer}", {"env__success": "ok"},
          [1, 0], "ok"),
-        (FORMAT + "def own(reply, answer): return Score(reply == answer, {'x': 2})\nreward = [tidy_format, own]",
-         {}, [1, 0], "own"),
-        (FORMAT + "def correct(completions): return [None] * len(completions)\nreward = [correct, tidy_format]",
-         {}, [None, None], None),
+        (FORMAT + "def own(reply, answer): return Score(reply == answer, {'x': 2})\n"
+         "reward = [tidy_format, own]", {}, [1, 0], "own"),
+        (FORMAT + "def correct(completions): return [None] * len(completions)\n"
+         "reward = [correct, tidy_format]", {}, [None, None], None),
     ],
 )  # fmt: skip
 def test_where_success_comes_from(graded, code, options, expected, judge):
