@@ -23,6 +23,7 @@ def test_a_run_survives_a_worker_a_sampler_and_a_node_with_every_group_whole_and
         "eval.tasks": 2,
     }
     settings |= {"rollout.retries": 0, "harness.examples": False}
+    settings |= {"rollout.isolation": "thread"}  # so that the journal names the actors' own processes
     cluster = {"cluster": {"env_workers": 4, "samplers": 2}, "env.seconds": 0.5}
     assert in_own_network("with_losses", recipe, tmp_path / "ray", settings | cluster) == [2, 3, 4]
     train(recipe, out=tmp_path / "alone", overrides=settings | {"env.seconds": 0})

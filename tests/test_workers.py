@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from sapwood import ChatModel
+from sapwood import Action, ChatModel, Task
 from sapwood.core.background import together
 from sapwood.core.usage import count_call
 from sapwood.envs.catalog import find_env
@@ -181,3 +181,27 @@ def test_graders_keep_their_state_and_overlap_once_they_prove_to_wait(tmp_path):
 def test_check_sees_what_is_shared_within_a_worker(name, finding, evidence, tmp_path):
     (recipe := tmp_path / "r.toml").write_text(f"env.name = '{ISOLATED}:{name}'\ncheck.tasks = 4")
     assert evidence in {one.id: one.evidence for one in check(recipe).findings}[finding]
+
+
+@pytest.mark.integration
+def test_on_ray_the_next_call_ends_the_one_that_timed_out(tmp_path, monkeypatch):
+    env_workers = pytest.importorskip("sapwood.train.cluster.env_workers")
+    monkeypatch.setattr(env_workers, "redact_streams", lambda: None)
+    (journal := tmp_path / "journal").write_text("1\n2\n3\n")
+    settings = EnvSettings(name=f"{ISOLATED}:Breaks", how="loops", journal=str(journal))
+
+    async def as_an_actor():
+        actor = env_workers.EnvWorker()
+        await actor.prepare({"": settings}, RolloutSettings(), frozenset())
+        await actor.open(0, "")
+        await actor.call(0, "reset", Task("0", {}), 0)
+        await actor.call(0, "step", Action("echo"))
+        spinning = asyncio.create_task(actor.call(0, "step", Action("echo")))
+        while not (tmp_path / "journal.broken").exists():
+            await asyncio.sleep(0.2)
+        await actor.call(0, "close")
+        await actor.release(0)
+        await actor._pools[""].close()
+        return spinning.cancelled()
+
+    assert asyncio.run(as_an_actor()) and journal.read_text().endswith("stopped\n")

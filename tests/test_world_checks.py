@@ -27,7 +27,7 @@ INSERT = 'self.rows("INSERT INTO loans (book, member) VALUES (?, ?)", book, {})'
 def planted(tmp_path):
     def write(*lines):
         (tmp_path / "mine.py").write_text(WORLD + "".join(f"    {line}\n" for line in lines))
-        (tmp_path / "r.toml").write_text("env.name = 'mine.py:Mine'")
+        (tmp_path / "r.toml").write_text("env.name = 'mine.py:Mine'\nrollout.isolation = 'thread'")
         return tmp_path / "r.toml"
 
     return write

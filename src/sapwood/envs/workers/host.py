@@ -73,7 +73,7 @@ class WorkerHost:
         self._on_main_thread = on_main_thread
         self._worker: Worker | None = None
         self._instance = 0
-        self._history: list[tuple[str, bytes, bytes]] = []  # each call's method, arguments and result
+        self._history: list[tuple[str, bytes, bytes | None]] = []  # method, arguments, and what must repeat
         self._irreversible = set[str]()
         self._can_replay = True
         self._is_open = False
@@ -94,7 +94,7 @@ class WorkerHost:
         except asyncio.CancelledError:
             self._habits.seconds += time.monotonic() - began  # what hangs should not make others queue
             raise
-        self._history.append((method, data, ended.result))
+        self._history.append((method, data, ended.result if method in _SEEN_BY_THE_MODEL else None))
         self._habits.seconds += ended.seconds
         self._habits.cpu_seconds += ended.cpu_seconds
         if any(self._is_irreversible(argument) for argument in arguments):
@@ -133,7 +133,7 @@ class WorkerHost:
         self._on_main_thread |= self._habits.needs_main_thread
         for method, data, earlier in self._history:
             result = (await self._call_here(method, data)).result
-            if method in _SEEN_BY_THE_MODEL and pickle.loads(result) != pickle.loads(earlier):
+            if earlier and pickle.loads(result) != pickle.loads(earlier):
                 raise WorkerLost
             restart_deadline()
 
