@@ -38,7 +38,8 @@ from tests.support.runs import metrics_of
 from tests.test_public_api import PUBLIC
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 TEXT = {page.stem: page.read_text() for page in PAGES}
 COMMANDS = typer.main.get_command(app).commands
 RESULTS = {
