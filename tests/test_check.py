@@ -38,7 +38,8 @@ class Mine(Sound):
 def checked(tmp_path):
     def run(*lines, **overrides):
         code = SOUND.replace("    {}\n", "".join(f"    {line}\n" for line in lines or ["pass"]))
-        (tmp_path / "r.toml").write_text(f"env.name = '{write_code(tmp_path / 'mine.py', code)}:Mine'")
+        name = f"{write_code(tmp_path / 'mine.py', code)}:Mine"
+        (tmp_path / "r.toml").write_text(f"env.name = '{name}'\nrollout.isolation = 'thread'")
         return check(tmp_path / "r.toml", overrides={k.replace("__", "."): v for k, v in overrides.items()})
 
     return run

@@ -114,12 +114,13 @@ def test_columns_can_be_mapped_even_from_inside_another(tmp_path):
         ("t.csv", b"question,answer,Answer\na,b,c", "two columns are named answer"),
         ("t.csv", b"question,answer\ncaf\xe9,b", "line 2 is not UTF-8"),
         ("t.csv", b"question,answer\n", "holds no tasks"),
-        ("t.csv", b"question,answer,split\na,b,holdout", "has the split 'holdout'"),
+        ("t.csv", b"question,answer,split\nc,d,train\na,b,holdout", "has the split 'holdout'"),
         ("t.jsonl", LINES.encode() + b'{"question": "cut', "line 4 is not valid JSON"),
         ("t.jsonl", b'"text"\n"more"', "Make each task a JSON object"),
         ("t.json", b"[" * 100_000, "nested too deeply"),
         ("t.parquet", b"PAR1", "cannot be read as Parquet"),
-        ("t.xlsx", b"", "suffix is not known"),
+        ("t.xlsx", b"", "cannot be read as a workbook"),
+        ("t.ods", b"", "suffix is not known"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -149,3 +150,18 @@ def test_a_split_keeps_near_duplicates_together_whatever_their_order(seed):
     assert list(splits.values()).count("test") == 120
     rng.shuffle(tasks)
     assert {task.id: task.split for task in split_tasks(tasks, [QUESTION])} == splits
+
+
+def test_a_table_of_options_needs_no_header(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        '"Which one, then?",input,output,label,target,B\nWhich is it?,1,2,3,None,D\n'
+    )
+    (first, one), (second, other) = read(tmp_path / "t.csv")
+    assert first.startswith("Which one, then?\n\nA. input\nB. output\n") and "D. None" in second
+    assert (one, other) == ("B", "D")
+
+
+def test_tasks_may_stand_under_their_ids(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps({f"q{n}": row for n, row in enumerate(ROWS)}))
+    assert read(tmp_path / "t.json") == PAIRS
+    assert [task.id for task in read_tasks(str(tmp_path / "t.json"), [], {})] == ["q0", "q1", "q2"]

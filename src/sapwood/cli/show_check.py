@@ -1,8 +1,15 @@
+import textwrap
+
 from sapwood.cli.text import listed, say, say_finding
+from sapwood.envs.checks.report import Preview
 from sapwood.train import CheckReport
+
+MAX_SHOWN_CHARACTERS = 4000  # of one message
 
 
 def show_check(report: CheckReport) -> None:
+    for preview in report.previews:
+        _show_preview(preview)
     say(
         f"{report.tasks} tasks" + f", {report.played} of them played" * (report.played < report.tasks), "bold"
     )
@@ -35,3 +42,31 @@ def show_check(report: CheckReport) -> None:
         say(f"\nPassed: {', '.join(report.passed)}.", "green")
     if report.not_checked:
         say("\n  ".join(["\nNot checked:", *report.not_checked]))
+
+
+def _show_preview(preview: Preview) -> None:
+    name = f"{preview.env}/{preview.task}" if preview.env else preview.task
+    say(f"Task {name}" + ", as the model will see it" * bool(preview.messages), "bold")
+    for message in preview.messages:
+        say(f"  {message.role}:", "dim")
+        say(textwrap.indent(_shortened(message.content, MAX_SHOWN_CHARACTERS), "    "))
+    lines = {
+        "tools": ", ".join(preview.tools),
+        "answer": " ".join(_shortened(preview.answer or "", 300).split()),
+        "answer column": preview.answer_column,
+    }
+    if preview.columns or preview.unread_columns:
+        read = dict.fromkeys(name for names in preview.columns.values() for name in names)
+        lines["columns read"] = ", ".join(read)
+        lines["nothing reads"] = ", ".join(preview.unread_columns) or "no column is left over"
+        lines["rows left out"] = listed(preview.left_out)
+    for label, text in lines.items():
+        if text:
+            say(f"  {label:<21}{text}")
+    say()
+
+
+def _shortened(text: str, most: int) -> str:
+    if (excess := len(text) - most) <= 0:
+        return text
+    return f"{text[: most // 2]}\n[{excess:,} more characters, which --json has]\n{text[-most // 2 :]}"

@@ -61,8 +61,3 @@ class Column:
     is_file: bool = False  # it names a file, from the task file's folder, and is given as a full path
     parse: Callable[[Any], Any] | None = None  # of each value, as the file loads. A ValueError refuses it
     may_be_empty: bool = False  # the file must have it, if it is required, but not every task
-
-    @property
-    def names(self) -> Sequence[str]:
-        """In order of preference. Its own name comes first, unless the aliases give it another place."""
-        return self.aliases if self.name in self.aliases else (self.name, *self.aliases)

@@ -11,14 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sapwood.core.task import Column, Task, comparable
+from sapwood.envs.kinds import are_from_a_file, labels_of
 
 SIMILARITY = 0.6  # the share of their word triples that near-duplicates have in common
+FILE_TEMPLATE_SHARE = 0.02  # of a file's tasks: words that more of them share are a template
 BANDS, HASHES_PER_BAND = 10, 3
 _WORD = re.compile(r"\w+|[^\w\s.,;:!?'\"`\u2018-\u201f]")
 
 
-def clusters(tasks: Sequence[Task], columns: Sequence[Column]) -> list[list[int]]:
-    """The tasks' indices, with those together that are nearly the same in any identifying column."""
+def clusters(tasks: Sequence[Task], columns: Sequence[Column], *, by_kind: bool = True) -> list[list[int]]:
+    """The tasks' indices, with those together that are nearly the same in any identifying column.
+
+    With `by_kind`, the template of a rare kind of task makes no near-duplicates either.
+    """
+    labels = list(labels_of(tasks).values()) if by_kind else []
+    template_share = FILE_TEMPLATE_SHARE if by_kind and are_from_a_file(tasks) else 1.0
     leaders = list(range(len(tasks)))
 
     def leader(index: int) -> int:
@@ -28,7 +35,7 @@ def clusters(tasks: Sequence[Task], columns: Sequence[Column]) -> list[list[int]
         return index
 
     for name in identifying(columns):
-        for first, second in _similar_pairs([identity(task, name) for task in tasks]):
+        for first, second in _similar_pairs([identity(task, name) for task in tasks], labels, template_share):
             low, high = sorted((leader(first), leader(second)))
             leaders[high] = low
     members = defaultdict(list)
@@ -53,7 +60,9 @@ def identity(task: Task, column: str) -> str:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
 
 
-def _similar_pairs(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+def _similar_pairs(
+    texts: Sequence[str], labels: Sequence[Sequence[str]], template_share: float
+) -> Iterator[tuple[int, int]]:
     vocabulary: defaultdict[str, int] = defaultdict(itertools.count(1).__next__)
     first_with: dict[tuple[int, ...], int] = {}
     for index, text in enumerate(texts):
@@ -61,7 +70,16 @@ def _similar_pairs(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
         if (first := first_with.setdefault(words, index)) != index:
             yield first, index
     indices = list(first_with.values())
-    owners, triples = _telling_triples(list(first_with))
+    owners, triples = _triples(list(first_with))
+    most = min(max(5, min(50, len(indices) // 20)), max(9, template_share * len(indices)))
+    telling = _counts(triples) <= most  # a template's are left out
+    for values in labels:
+        _, kind, sizes = np.unique(
+            [values[index] for index in indices], return_inverse=True, return_counts=True
+        )
+        within = _counts(_mix(triples) ^ kind[owners].astype(np.uint64))
+        telling &= within <= np.maximum(5, sizes[kind[owners]] / 2)
+    owners, triples = owners[telling], triples[telling]
     if not len(triples):
         return
     having, starts = np.unique(owners, return_index=True)
@@ -82,16 +100,20 @@ def _similar_pairs(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
                 yield indices[having[first]], indices[having[later]]
 
 
-def _telling_triples(texts: Sequence[Sequence[int]]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
-    """Hashes of word triples, and whose they are. A template's, which many tasks have, are left out."""
+def _triples(texts: Sequence[Sequence[int]]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
+    """Hashes of word triples, and whose they are."""
     owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
     words = np.fromiter(itertools.chain.from_iterable(texts), np.uint64, len(owners))
     whole = owners[:-2] == owners[2:]
     owners = owners[2:][whole]
     triples = _mix(_mix(_mix(words[:-2]) ^ words[1:-1]) ^ words[2:])[whole]
-    values, counts = np.unique(triples, return_counts=True)
-    telling = ~np.isin(triples, values[counts > max(5, min(50, len(texts) // 20))])
-    return owners[telling], triples[telling]
+    return owners, triples
+
+
+def _counts(values: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """How often each one occurs."""
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[inverse]
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

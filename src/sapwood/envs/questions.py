@@ -6,10 +6,18 @@ from sapwood import verifiers
 from sapwood.core.env import Opening
 from sapwood.core.episode import Score
 from sapwood.core.task import Column, Task
+from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.layouts.chats import unrendered
+from sapwood.envs.layouts.questions import HEADER_NAMES, LETTERED, QuestionLayout
+from sapwood.verifiers.choices import choice
 
-# As in TRL, `prompt` wins: it is the question with its system message or its template.
-QUESTION = Column(
-    "question", ("prompt", "question", "problem", "query", "instruction", "input"), identifies=True
+# The layout finds both columns. Their aliases are all that `tasks_version` 1 goes by, so they never change.
+QUESTION = LaidOut(
+    "question",
+    ("prompt", "problem", "query", "instruction", "input"),
+    identifies=True,
+    layout=QuestionLayout(),
+    header_names=HEADER_NAMES,
 )
 ANSWER = Column(
     "answer",
@@ -28,14 +36,24 @@ ANSWER = Column(
 
 
 def question_columns(*, needs_answer: bool, verifier: str = "exact") -> list[Column]:
-    return [QUESTION, replace(ANSWER, required=needs_answer), Column("reference", required=False)]
+    """`verifier` is a built-in one's name, or "own" for a user's reward function."""
+    return [
+        replace(QUESTION, layout=QuestionLayout(verifier)),
+        replace(ANSWER, required=needs_answer),
+        Column("reference", required=False),
+    ]
 
 
 def as_opening(task: Task) -> Opening:
     question = task.data["question"]
     if question == task.data.get("instruction") and task.data.get("input"):  # Alpaca's layout
         return f"{question}\n\n{task.data['input']}"
-    return question if isinstance(question, list) else str(question)
+    if not isinstance(question, list):
+        return unrendered(str(question)) or str(question)
+    match question:
+        case [{"role": "user", "content": str(text)}]:  # TinyZero's holds a whole chat, already rendered
+            return unrendered(text) or question
+    return question
 
 
 def answer_of(task: Task) -> str | None:
@@ -44,4 +62,10 @@ def answer_of(task: Task) -> str | None:
 
 
 def compare(verifier: str, reply: str, task: Task) -> Score:
-    return getattr(verifiers, verifier)(reply, task.data["answer"])
+    answer = task.data["answer"]
+    if options := task.data.get(LETTERED):
+        return choice(reply, options, answer)
+    verify = getattr(verifiers, verifier)
+    if verifier != "exact" and answer and isinstance(answer, list) and isinstance(answer[0], str):
+        return max((verify(reply, one) for one in answer), key=lambda score: score.success)
+    return verify(reply, answer)

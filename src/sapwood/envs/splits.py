@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Split, Task
 from sapwood.envs.duplicates import clusters, identifying, identity
+from sapwood.envs.kinds import Group, kinds
 
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -27,23 +29,60 @@ HELD_OUT: dict[Split, tuple[float, int]] = {
 }
 
 
-def split_tasks(tasks: Sequence[Task], columns: Sequence[Column], *, with_test: bool = True) -> list[Task]:
+def split_tasks(
+    tasks: Sequence[Task], columns: Sequence[Column], *, with_test: bool = True, version: int = 2
+) -> list[Task]:
     """Near-duplicates stay together. The order is by a hash of content, not by the file's."""
     if len(given := {task.split for task in tasks}) > 1:
         stand_in = next(name for name in HELD_OUT if name in given) if with_test else "test"
         return [Task(t.id, t.data, "test") if t.split == stand_in else t for t in tasks]
-    column = identifying(columns)[0]
-    hashes = [zlib.crc32(identity(task, column).encode(errors="replace")) for task in tasks]
+    texts = [identity(task, identifying(columns)[0]) for task in tasks]
+    hashes = [zlib.crc32(text.encode(errors="replace")) for text in texts]
+    alike = clusters(tasks, columns, by_kind=version > 1)
+    ordered = sorted(alike, key=lambda members: min(hashes[i] for i in members))
     owed = quotas(len(tasks), with_test=with_test)
-    splits: list[Split] = ["train"] * len(tasks)
-    ordered = sorted(clusters(tasks, columns), key=lambda members: min(hashes[i] for i in members))
+    by_leader = {min(members, key=hashes.__getitem__): members for members in ordered}
+    strata = kinds(tasks, texts, list(by_leader)) if version > 1 else []
+    if len(strata) > 1:
+        held_out = _from_each_kind([[by_leader[leader] for leader in stratum] for stratum in strata], owed)
+    else:
+        held_out = _from_one_kind(ordered, owed)
+    splits = {index: split for members, split in held_out for index in members}
+    return [Task(task.id, task.data, splits.get(index, "train")) for index, task in enumerate(tasks)]
+
+
+def _from_one_kind(ordered: Sequence[Group], quota: Mapping[Split, int]) -> list[tuple[Group, Split]]:
+    """The first clusters, until each split has its quota."""
+    owed, held_out = dict(quota), []
     largest = max(ordered, key=len)  # always trains, so that something does
     for members in ordered:
         if members is not largest and (split := next((s for s in owed if owed[s] > 0), None)):
             owed[split] -= len(members)
-            for index in members:
-                splits[index] = split
-    return [Task(task.id, task.data, split) for task, split in zip(tasks, splits, strict=True)]
+            held_out.append((members, split))
+    return held_out
+
+
+def _from_each_kind(
+    strata: Sequence[Sequence[Group]], quota: Mapping[Split, int]
+) -> list[tuple[Group, Split]]:
+    """The first clusters of each stratum. What rounding leaves over is carried to the next."""
+    everything = [members for stratum in strata for members in stratum]
+    total = sum(map(len, everything))
+    owed = dict.fromkeys(quota, Fraction(0))
+    held_out = []
+    for stratum in strata:
+        sizes = list(map(len, stratum))
+        carried = max(sizes)  # at most, or one kind would make up for another that could not be parted
+        for split, count in quota.items():
+            owed[split] = max(-carried, min(carried, owed[split])) + Fraction(count * sum(sizes), total)
+        for members in stratum:
+            if taker := next((split for split in owed if 2 * owed[split] >= len(members)), None):
+                owed[taker] -= len(members)
+                held_out.append((members, taker))
+    has_test = any(split == "test" for _, split in held_out)
+    if len(held_out) == len(everything) or (quota["test"] and not has_test):  # there are very few clusters
+        return _from_one_kind(everything, quota)
+    return held_out
 
 
 def quotas(count: int, *, with_test: bool = True) -> dict[Split, int]:

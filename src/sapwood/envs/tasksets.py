@@ -14,7 +14,7 @@ from sapwood.core.env import Env
 from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task, comparable
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
-from sapwood.envs.files import read_tasks
+from sapwood.envs.files import Reading, read_file
 from sapwood.envs.splits import resplit, split_tasks
 from sapwood.envs.teams import Team, check_team
 from sapwood.envs.user_code import user_error
@@ -27,6 +27,7 @@ class TaskSet:
     source: EnvSource
     env: Env
     tasks: Sequence[Task]
+    reading: Reading | None = None  # of `env.tasks`, if that is a task file
 
     @property
     def name(self) -> str:
@@ -65,8 +66,7 @@ class TaskSet:
             pickle.dumps(self.tasks)
         except Exception as error:
             raise InputError(
-                f"The tasks cannot be sent to another process: {error}. "
-                "Keep their data to plain values, or set rollout.isolation=thread.",
+                f"The tasks cannot be sent to another process: {error}. Keep their data to plain values.",
                 "tasks",
             ) from None
 
@@ -93,14 +93,15 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
     refuse_near_misses("env.columns", settings.columns, [column.name for column in env.columns])
     for rewards in source.rewards:
         refuse_near_misses("env.channels", settings.channels, rewards.names)
+    reading = None
     if settings.tasks and not reads_own_tasks(source.kind):
-        tasks = read_tasks(settings.tasks, env.columns, settings.columns)
+        tasks, reading = read_file(settings.tasks, env.columns, settings.columns, version)
     else:
         tasks = _own_tasks(env, settings.name)
     if tasks and (settings.tasks or all(task.split == "train" for task in tasks)):
-        tasks = split_tasks(tasks, env.columns, with_test=not settings.test_tasks)
+        tasks = split_tasks(tasks, env.columns, with_test=not settings.test_tasks, version=version)
     if settings.test_tasks:
-        held_out = read_tasks(settings.test_tasks, env.columns, settings.columns)
+        held_out, _ = read_file(settings.test_tasks, env.columns, settings.columns, version)
         tasks = [task for task in tasks if task.split != "test"]
         tasks += [Task(f"test/{task.id}", task.data, "test") for task in held_out]
     if settings.splits:
@@ -109,7 +110,7 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
         raise InputError(
             f"{settings.name} has no tasks. Give a file in env.tasks, or define tasks().", "tasks"
         )
-    return TaskSet(source, env, tasks)
+    return TaskSet(source, env, tasks, reading)
 
 
 def _listed(method: Callable[[], Iterable[Task]], name: str) -> list[Task]:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _MAY_BE_A_BARE_NAME = ("model", "env", "algorithm", "judge", "against", "ood")
 _CHANGED = "The changed recipe"
+_IN_EVERY_STORED_RECIPE = {"format", "layers", "roles", "stages", "bench", "cluster", "sampler", "serve"}
 _NEW_ENV = ("env.name", "env.mix")
 
 
@@ -33,7 +34,13 @@ def load_recipe(
     defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """Load a built-in recipe or a file, and set `overrides` by dotted key. `defaults` fill what is left."""
-    return _recipe_of(read_recipe(source), source, overrides, defaults)
+    return _recipe_of(_migrated(read_recipe(source)), source, overrides, defaults)
+
+
+def _migrated(written: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A stored recipe has every key. If it lacks `tasks_version`, there was only the first then."""
+    is_stored = written.keys() >= _IN_EVERY_STORED_RECIPE
+    return {"tasks_version": 1, **written} if is_stored else written
 
 
 def with_stored_tasks(recipe: Recipe, stored: Path) -> Recipe:

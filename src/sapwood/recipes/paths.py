@@ -80,6 +80,7 @@ def _anchor_env(table: dict[str, Any], key: str, folder: Path) -> None:
         _anchor_code(env, name, folder)
     for name in _FILE_KEYS:
         _anchor_file(env, name, folder)
+        _anchor_code(env, name, folder)  # FILE.xlsx:SHEET has the form of FILE.py:NAME
     for name in ("judge", "user"):
         _anchor_model(env, name, folder)
     for label in _table(env, "mix"):

@@ -1,20 +1,24 @@
 """`sapwood check`: whether a task is sound, found without a model, and how hard it is for one."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.core.errors import InputError
 from sapwood.envs.checks import CheckReport, check_envs
 from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.envs.checks.report import Preview
 from sapwood.envs.checks.worlds.examination import Examination
 from sapwood.envs.checks.worlds.failures import attribute
 from sapwood.envs.checks.worlds.findings import as_findings
 from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import TINY
+from sapwood.recipes.settings import TINY, Recipe
 from sapwood.rollout.dealing import evaluation_plan
 from sapwood.train.agent import check_endpoint, open_agent
 from sapwood.train.evaluator import play_watched
+from sapwood.train.preview import preview
 from sapwood.train.venue import Venue, open_venue, without_examples
 
 _NAMING_A_MODEL = {"model", "model.name", "model.url"}
@@ -35,12 +39,19 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
         venue.prepare_helpers()
         envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
         report, worlds = venue.wait(check_envs(envs, settings))
+        report = replace(report, previews=_previews(venue, settings))
     if not rollouts:
         return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
     if not report.ok:
         return _without_a_model(report, "mend the critical findings first")
     with open_venue(settings) as venue:
         return _with_a_model(report, worlds, venue, rollouts)
+
+
+def _previews(venue: Venue, settings: Recipe) -> tuple[Preview, ...]:
+    with contextlib.suppress(InputError):  # a broken worked example is a finding already
+        venue = replace(venue, recipe=settings).with_examples()
+    return tuple(venue.wait(preview(arena, settings)) for arena in venue.everywhere)
 
 
 def _with_a_model(

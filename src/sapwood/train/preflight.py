@@ -34,7 +34,7 @@ _GAMES: Mapping[str, type[Env]] = {"propose": Programs, "spyrl": Spy}
 def checked_examples(settings: AlgorithmSettings, venue: Venue) -> list[Example]:
     assert settings.demonstrations
     envs = {arena.label: arena.tasks.env for arena in venue.arenas}
-    for example in (examples := read_examples(settings.demonstrations)):
+    for example in (examples := read_examples(settings.demonstrations, venue.recipe.tasks_version)):
         if settings.credit == "pairs" and not example.rejected:
             problem: str | None = "is no pair. Give `chosen` and `rejected`."
         elif example.held_out:

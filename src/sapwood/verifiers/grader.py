@@ -12,6 +12,7 @@ import json
 import pickle
 import subprocess
 import sys
+import types
 from typing import Any
 
 PR_SET_DUMPABLE = 4
@@ -23,19 +24,22 @@ PLAIN_TYPES = {
     "fractions": {"Fraction"},
 }
 CHILD = """
-import os, pickle, sys
+import os, pickle, re, sys, types
 calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 for stream in (0, 1):
     os.dup2(os.open(os.devnull, os.O_RDWR), stream)
 code, function = pickle.load(calls)
 names = None
 while calls.peek(1):
-    arguments, options = pickle.load(calls)
+    call = pickle.load(calls)
     try:
         if names is None:
-            exec(compile(code, "solution.py", "exec"), loaded := {"__name__": "solution"})
-            names = loaded
-        result = pickle.dumps((None, eval(function, names)(*arguments, **options)))
+            sys.modules["solution"] = module = types.ModuleType("solution")
+            exec(compile(code, "solution.py", "exec"), vars(module))
+            names = vars(module)
+        arguments, options = pickle.loads(call)  # only now, as they may be of a class that the code defines
+        value = eval(function, names)(*arguments, **options)
+        result = pickle.dumps((None, repr(value) if isinstance(value, re.Match) else value))
     except Exception as error:
         result = pickle.dumps((type(error).__name__, str(error)))
     results.write(result)
@@ -71,7 +75,7 @@ class Candidate:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         assert self.child.stdout
         self.called = True
-        self.send((arguments, options))
+        self.send(pickle.dumps((arguments, options)))
         try:
             error, value = PlainValues(self.child.stdout).load()
         except Exception:
@@ -90,7 +94,9 @@ def main() -> None:
     job = json.load(sys.stdin)
     candidate = Candidate(job["code"], job["function"])
     for test in job["tests"]:
-        names: dict[str, Any] = {"__name__": "tests"}
+        # Named as the child's module is, so that an argument of one of the setup's classes arrives there.
+        sys.modules["solution"] = module = types.ModuleType("solution")
+        names = vars(module)
         failure, candidate.called = None, False
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):

@@ -12,6 +12,8 @@ from typing import Any
 from sapwood.core.env import Action, Env, Step
 from sapwood.core.episode import Score
 from sapwood.core.task import Column, Task
+from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.layouts.functions import code_layout
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.verifiers.execution import execution, run_tests
 
@@ -31,7 +33,7 @@ FAMILIES: list[tuple[str, str, str, Callable[[int, int], Any]]] = [
 class Code(Env):
     instructions = "Complete the Python function. Reply with the code alone."
     columns = (
-        Column("prompt", identifies=True),
+        LaidOut("prompt", identifies=True, layout=code_layout),
         Column("entry_point", ("function",)),
         Column("test", ("tests", "test_list")),
         Column("visible_tests", required=False),
@@ -100,7 +102,7 @@ def _program(prompt: str, function: str, reply: str) -> str:
 
 
 def _defines(code: str, function: str) -> bool:
-    return bool(re.search(rf"^def {re.escape(function)}\b", code, re.M))
+    return bool(re.search(rf"^def +{re.escape(function)}\b", code, re.M))
 
 
 def _setup(task: Task) -> str:

@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 
-from sapwood import verifiers
 from sapwood.core.env import Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.task import Task
 from sapwood.envs.builtin.directory import NAMES
-from sapwood.envs.questions import ANSWER, QUESTION, as_opening
+from sapwood.envs.layouts.questions import QuestionLayout
+from sapwood.envs.questions import ANSWER, QUESTION, as_opening, compare
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
@@ -19,7 +20,7 @@ THINGS = "apples books coins eggs pens shells stamps cards".split()
 
 class Math(ToolEnv):
     instructions = "Solve the problem. End with: The answer is ..."
-    columns = (QUESTION, ANSWER)
+    columns = (replace(QUESTION, layout=QuestionLayout("math")), ANSWER)
     accepts_text = True
 
     def __init__(self, python: bool = False, sandbox: SandboxSettings | None = None) -> None:
@@ -37,7 +38,7 @@ class Math(ToolEnv):
         return self.box.python(code).as_step()
 
     def verify(self, task: Task) -> Score:
-        return verifiers.math(self.final_reply, task.data["answer"])
+        return compare("math", self.final_reply, task)
 
     def close(self) -> None:
         if self.box:
@@ -50,11 +51,19 @@ class Math(ToolEnv):
         return [Task("example", problem) for problem in _problems("Zoe", "cups", 13, 4)]
 
     def reference(self, task: Task) -> list[str]:
-        solution = str(task.data["answer"])
+        solution = _solution(task)
         return [solution if final_answer(solution) != solution.strip() else f"The answer is {solution}."]
 
     def expected(self, task: Task) -> str:
-        return final_answer(str(task.data["answer"])).removesuffix(".")
+        return final_answer(_solution(task)).removesuffix(".")
+
+
+def _solution(task: Task) -> str:
+    """Of several right answers, the first. A list of numbers is one answer."""
+    match task.data["answer"]:
+        case [str(first), *_]:
+            return first
+    return str(task.data["answer"])
 
 
 def _draw(rng: random.Random) -> dict[str, str]:

@@ -9,20 +9,38 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from sapwood import verifiers
-from sapwood.core.env import Step, ToolCall
+from sapwood.core.env import Opening, Step, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
 from sapwood.core.task import Column, Task
 from sapwood.envs.builtin.directory import CITIES, NAMES
 from sapwood.envs.files import read_tasks
-from sapwood.envs.questions import ANSWER, QUESTION
+from sapwood.envs.files.columns import Found, LaidOut, Table
+from sapwood.envs.layouts import passages
+from sapwood.envs.layouts.questions import QuestionLayout
+from sapwood.envs.questions import ANSWER, QUESTION, as_opening, compare
 from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 
-CONTEXT = Column("context", ("passages", "text", "contents"))
 BOOKS = "Ashes Bells Dawn Embers Frost Harvest Ivy Lanterns Mirrors Rain Shadows Thorns Tides Winter".split()
+_GIVE_PASSAGES = "Give a list of texts, or of objects with a title and a text."
+
+
+def _find_passages(table: Table) -> dict[str, Found]:
+    column = table.find("context", ("context", "passages", "text", "contents", *passages.NAMES, "content"))
+    if column is None:
+        return {}
+    for place, value in zip(table.places, column.values, strict=True):
+        if value is not None and passages.passages_in(value) is None and "context" in table.required:
+            raise table.refusal(f"{place} has the {column.name} {value!r:.60}. {_GIVE_PASSAGES}")
+    found = {"context": column.mapped(passages.out_of_cell)}
+    if column.mostly(lambda value: isinstance(value, str)) and (title := table.column("title")):
+        found["title"] = title
+    return found
+
+
+CONTEXT = LaidOut("context", ("passages", "text", "contents"), layout=_find_passages)
 
 
 class Search(ToolEnv):
@@ -37,15 +55,15 @@ class Search(ToolEnv):
         # With passages of its own, a task is its passages: the same question may have another answer.
         context = replace(CONTEXT, required=not corpus, identifies=not corpus)
         self.columns = (
-            replace(QUESTION, identifies=bool(corpus)),
+            replace(QUESTION, identifies=bool(corpus), layout=QuestionLayout(shows_passages=False)),
             ANSWER,
             context,
             Column("supporting_facts", required=False),
         )
 
-    def reset(self, task: Task, seed: int) -> str:
+    def reset(self, task: Task, seed: int) -> Opening:
         self.index = self.corpus or Index(_passages(task.data))
-        return str(task.data["question"])
+        return as_opening(task)
 
     @tool
     def search(self, query: str) -> str | Step:
@@ -60,7 +78,7 @@ class Search(ToolEnv):
         self.answered = text
 
     def verify(self, task: Task) -> Score:
-        return verifiers.exact(self.answered, task.data["answer"])
+        return compare("exact", self.answered, task)
 
     def tasks(self) -> Iterator[Task]:
         return generated(_draw, 2000)
@@ -70,7 +88,10 @@ class Search(ToolEnv):
 
     def reference(self, task: Task) -> list[ToolCall]:
         facts = task.data.get("supporting_facts", [])
-        titles = facts["title"] if isinstance(facts, Mapping) else [title for title, _ in facts]
+        if isinstance(facts, Mapping):
+            titles = facts["title"]
+        else:
+            titles = [_title(fact) for fact in facts] if isinstance(facts, list) else []
         searches = [ToolCall("search", {"query": title}) for title in dict.fromkeys(titles)]
         return [*searches, ToolCall("answer", {"text": self.expected(task)})]
 
@@ -98,17 +119,19 @@ def _corpus(path: str) -> Index:
 
 
 def _passages(row: Mapping[str, Any]) -> list[str]:
-    """From one text, a list of texts, or HotpotQA's titles and sentences in either of their layouts."""
     context = row["context"]
     if isinstance(context, str):
         return [f"{row['title']}: {context}" if row.get("title") else context]
-    try:
-        entries = zip(context["title"], context["sentences"], strict=True) if "title" in context else context
-        return [entry if isinstance(entry, str) else f"{entry[0]}: {''.join(entry[1])}" for entry in entries]
-    except (LookupError, TypeError, ValueError):
-        raise InputError(
-            f"The context {context!r:.80} cannot be read. Give a list of texts.", "tasks"
-        ) from None
+    if (found := passages.passages_in(context)) is None:
+        raise InputError(f"The context {context!r:.80} cannot be read. {_GIVE_PASSAGES}", "tasks")
+    return found
+
+
+def _title(fact: Any) -> str:
+    """Of a supporting fact, which is a title, a title and a sentence's number, or an object."""
+    if isinstance(fact, Mapping):
+        return str(fact.get("title", ""))
+    return fact if isinstance(fact, str) else fact[0]
 
 
 def _words(text: str) -> list[str]:

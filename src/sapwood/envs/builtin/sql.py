@@ -17,6 +17,8 @@ from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
 from sapwood.envs.builtin.directory import CITIES, NAMES
+from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.layouts.queries import sql_layout
 from sapwood.envs.sqlite import ReadOnly, orders_its_rows, same_result
 from sapwood.envs.tools import ToolEnv, tool
 
@@ -30,7 +32,7 @@ class Sql(ToolEnv):
 
     instructions = "Answer the question with one SQLite query."
     columns = (
-        Column("question", identifies=True),
+        LaidOut("question", identifies=True, layout=sql_layout),
         Column("query", ("sql", "answer"), identifies=True),
         Column("db_id", required=False),
     )

@@ -8,6 +8,7 @@ from sapwood.core.task import Task
 from sapwood.envs.checks.solutions import Played
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import clusters, identity
+from sapwood.envs.layouts.questions import CONTEXTS
 from sapwood.envs.teams import Team
 from sapwood.verifiers.answers import normalise
 from sapwood.verifiers.extraction import first_sentence, marked
@@ -98,6 +99,8 @@ def check_prompts(survey: Survey, idle: Played) -> None:
         and task not in stated
     ]
     present = [entry for entry in prompts if _holds(*entry[1:]) and not _OFFERS_CHOICES.search(entry[1])]
+    if _shows_passages(survey):  # finding the answer there is the task
+        present = []
     # A short answer is often there by chance. The next task's answer shows how often.
     others = prompts[1:] + prompts[:1]
     chance = sum(_holds(prompt, other[2]) for (_, prompt, _), other in zip(prompts, others, strict=True))
@@ -117,6 +120,12 @@ def check_prompts(survey: Survey, idle: Played) -> None:
         "Take it out, unless finding it in the prompt is the task.",
         leaked,
     )
+
+
+def _shows_passages(survey: Survey) -> bool:
+    reading = survey.task_set.reading
+    _, *added = reading.sources.get("question", [""]) if reading else [""]
+    return bool(set(added) & {*CONTEXTS, survey.task_set.source.settings.columns.get("context")})
 
 
 def _solution(survey: Survey, task: Task) -> str | None:

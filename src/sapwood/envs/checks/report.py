@@ -22,6 +22,27 @@ from sapwood.recipes.settings import Recipe
 
 
 @dataclass(frozen=True)
+class ShownMessage:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Preview:
+    """One task of an environment as the model first gets it, and how its file was read."""
+
+    env: str
+    task: str
+    messages: tuple[ShownMessage, ...]
+    tools: tuple[str, ...]
+    answer: str | None
+    answer_column: str | None
+    columns: dict[str, tuple[str, ...]]
+    unread_columns: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class CheckReport:
     """A rate is None if it could not be measured. docs/commands.md explains each field."""
 
@@ -37,6 +58,7 @@ class CheckReport:
     difficulty: Difficulty | None = None
     variety: float = 0.0
     worlds: tuple[Depth, ...] = ()
+    previews: tuple[Preview, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -1,5 +1,7 @@
-"""Files of OpenAI messages: conversations to imitate, or pairs of which one is preferred."""
+"""Files of OpenAI's messages or ShareGPT's: conversations to imitate, or pairs of which one is preferred."""
 
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from sapwood.core.env import Tool, ToolCall
 from sapwood.core.message import Speaker
 from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.rows import Record, bad_file, plain_name
+from sapwood.envs.layouts.chats import as_message
 
 FORMAT = 1  # of the lines that `sapwood eval` saves
 _SPEAKERS: Mapping[str, Speaker] = {
@@ -46,13 +49,14 @@ class _Unreadable(Exception):
     """Its message follows the place in the file."""
 
 
-def read_examples(source: str) -> list[Example]:
+def read_examples(source: str, version: int = 2) -> list[Example]:
+    """`version` is the recipe's `tasks_version`."""
     if not (path := Path(source).expanduser()).is_file():
         raise bad_file(source, "there is no such file. Check algorithm.demonstrations.")
     examples = []
     for record in read_json(path):
         try:
-            examples.append(_example(record))
+            examples.append(_example(record, version))
         except _Unreadable as problem:
             raise bad_file(source, f"{record.place} {problem}") from None
     if not examples:
@@ -60,20 +64,26 @@ def read_examples(source: str) -> list[Example]:
     return examples
 
 
-def _example(record: Record) -> Example:
+def _example(record: Record, tasks_version: int) -> Example:
     values = {plain_name(key): value for key, value in record.values.items() if value is not None}
     if isinstance(version := values.get("format"), int) and version > FORMAT:
         raise _Unreadable(f"has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
+    if tasks_version > 1:
+        values = _in_openais_layout(values)
     keys = next((keys for keys in _PAIRS if values.keys() >= set(keys[1:])), None)
     if keys is None and "messages" not in values:
         if not values.keys() >= {"prompt", "completion"}:
-            raise _Unreadable("has no messages. Give `messages`, or `prompt` with `chosen` and `rejected`.")
+            raise _Unreadable(
+                "has no messages. Give `messages`, `conversations`, or `prompt` with `chosen` and `rejected`."
+            )
         keys = ("prompt", "completion", "")
     start = values.get(keys[0], values.get("messages", [])) if keys else []
     if isinstance(start, dict) and "messages" in start:
         values, start = {**start, **values}, start["messages"]
     context = [replace(said, taught=False) for said in _messages(start, "user")]
     versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
+    if tasks_version > 1 and isinstance(system := values.get("system", values.get("system_prompt")), str):
+        versions = [_with_system(said, system) for said in versions]
     return Example(
         record.place,
         versions[0],
@@ -82,6 +92,61 @@ def _example(record: Record) -> Example:
         str(values.get("env", "")),
         "format" in values and values.get("split", "train") != "train",
     )
+
+
+def _in_openais_layout(values: dict[str, Any]) -> dict[str, Any]:
+    """From ShareGPT's, Alpaca's, or the transcripts of Anthropic's preference data."""
+    values = dict(values)
+    for name in ("chosen", "rejected"):
+        if isinstance(text := values.get(name), str) and text.lstrip().startswith("Human:"):
+            values[name] = _from_transcript(text, is_whole="prompt" not in values)
+    if values.keys() & {"messages", "prompt", "preferred_output"}:
+        return values
+    is_pair = values.keys() >= {"chosen", "rejected"}
+    if chat := next((values[name] for name in ("conversations", "conversation") if name in values), None):
+        return values | {"messages": _from_sharegpt(chat)}
+    asked = [values[name] for name in ("instruction", "question", "query", "input") if values.get(name)]
+    if not asked or not all(isinstance(text, str) for text in asked):
+        return values
+    reply = next(
+        (values[name] for name in ("output", "response", "answer", "completion") if name in values), None
+    )
+    if reply is None and not is_pair:
+        return values
+    history = [pair for pair in values.get("history") or () if isinstance(pair, list) and len(pair) == 2]
+    turns = [*itertools.chain(*history), "\n\n".join(asked)]
+    prompt = [
+        {"role": role, "content": text} for role, text in zip(itertools.cycle(["user", "assistant"]), turns)
+    ]
+    return values | {"prompt": prompt, "completion": reply}
+
+
+def _from_sharegpt(chat: Any) -> Any:
+    if not (isinstance(chat, list) and all(isinstance(entry, dict) for entry in chat)):
+        return chat
+    messages: list[dict[str, Any]] = []
+    for entry in chat:
+        message = as_message(entry)
+        if entry.get("from", entry.get("role")) == "function_call":
+            message |= {"content": "", "tool_calls": _decoded(message.get("content"))}
+        # ShareGPT cut long conversations anywhere, and a reply to nothing teaches nothing.
+        if message["role"] != "assistant" or any(earlier["role"] == "user" for earlier in messages):
+            messages.append(message)
+    return messages
+
+
+def _from_transcript(text: str, *, is_whole: bool) -> Any:
+    """Only its last reply was judged."""
+    _, *parts = re.split(r"(?:^|\n\n)(Human|Assistant): ?", text.strip())
+    if not is_whole or parts[-2:-1] != ["Assistant"]:
+        return text
+    turns = zip(parts[::2], parts[1::2], strict=True)
+    *earlier, last = [{"role": speaker, "content": said.strip(), "weight": 0} for speaker, said in turns]
+    return [*earlier, last | {"weight": 1}]
+
+
+def _with_system(said: tuple[Said, ...], system: str) -> tuple[Said, ...]:
+    return said if said[0].speaker == "system" or not system.strip() else (Said("system", system), *said)
 
 
 def _whole(context: Sequence[Said], rest: Any) -> tuple[Said, ...]:
@@ -103,7 +168,7 @@ def _messages(given: Any, speaker: Speaker) -> list[Said]:
         raise _Unreadable(
             f"has {given!r:.60} for messages. Give a list of objects with a role and a content."
         )
-    return [_said(message) for message in listed]
+    return [_said(as_message(message)) for message in listed]
 
 
 def _said(message: Mapping[str, Any]) -> Said:

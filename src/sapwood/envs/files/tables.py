@@ -4,43 +4,76 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sapwood.envs.files.rows import MAX_BYTES, Record, bad_file, plain_name, read_text
 
 MAX_ROWS_ABOVE_HEADER = 20
+_SAMPLED_ROWS = 5 * MAX_ROWS_ABOVE_HEADER
 _DELIMITERS = ",;\t|"
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to keep leading zeros
+
+_Row = tuple[str, Sequence[str]]  # its place and its cells
 
 
 @dataclass(frozen=True)
 class _Header:
     delimiter: str
-    row: int
+    start: int  # the index of the first row under it
     cells: Sequence[str]
     rank: tuple[int, ...]
+
+    @property
+    def is_padded(self) -> bool:
+        return any(cell != cell.lstrip(" ") for cell in self.cells[1:])
 
 
 def read_table(path: Path, known: Callable[[str], bool]) -> list[Record]:
     """`known` says whether a name is one of the columns looked for, which tells the header from a title."""
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    if not (headers := [header for d in _DELIMITERS for header in _possible_headers(text, d, known)]):
+    headers = []
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter)
+        headers += _possible_headers(list(itertools.islice(reader, _SAMPLED_ROWS)), delimiter, known)
+    if not headers:
         return []
     header = max(headers, key=lambda header: header.rank)
     try:
-        return list(_records(path, text, header, quoted=True))
+        return list(_records(path, _rows(text, header, quoted=True), header))
     except csv.Error as error:
         if header.delimiter == "\t":  # many programs write TSV with no quoting, and quotes are then text
-            return list(_records(path, text, header, quoted=False))
+            return list(_records(path, _rows(text, header, quoted=False), header))
         raise bad_file(path, f"{error}. Put the whole cell in quotes, and double any quote in it.") from None
 
 
-def _possible_headers(text: str, delimiter: str, known: Callable[[str], bool]) -> Iterator[_Header]:
-    reader = csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter)
-    rows = list(itertools.islice(reader, 5 * MAX_ROWS_ABOVE_HEADER))
+def read_grid(path: Path, grid: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[Record]:
+    """Of cells that are already apart, as a sheet's are."""
+    sample = grid[:_SAMPLED_ROWS]
+    width = max(map(len, sample))
+    headers = _possible_headers([[*row, *[""] * (width - len(row))] for row in sample], "", known)
+    if not headers:
+        return []
+    header = max(headers, key=lambda header: header.rank)
+    # No cell of a sheet spills into the next, so one without a header is a note beside the table.
+    named = [index for index, name in enumerate(header.cells) if name.strip()]
+    rows = (
+        (f"row {number}", [row[index] if index < len(row) else "" for index in named])
+        for number, row in enumerate(grid, 1)
+    )
+    narrowed = _Header("", header.start, [header.cells[index].strip() for index in named], header.rank)
+    return list(_records(path, rows, narrowed))
+
+
+def _possible_headers(
+    rows: Sequence[Sequence[str]], delimiter: str, known: Callable[[str], bool]
+) -> list[_Header]:
+    if names := _implied_names(rows, known):
+        return [_Header(delimiter, 0, names, (len(names),))]
+    headers = []
     for index, cells in enumerate(rows[:MAX_ROWS_ABOVE_HEADER]):
         if names := [cell.strip(' "') for cell in cells if cell.strip()]:
             below = [row for row in rows[index + 1 :] if any(row)]
@@ -49,38 +82,59 @@ def _possible_headers(text: str, delimiter: str, known: Callable[[str], bool]) -
             # A title has fewer cells than the rows under it; an index column has no name.
             full = len(names) + (not cells[0]) >= widest
             rank = (sum(map(known, names)), fitting and full and len(names) > 1, -index, len(names))
-            yield _Header(delimiter, index, cells, rank)
+            headers.append(_Header(delimiter, index + 1, cells, rank))
+    return headers
 
 
-def _records(path: Path, text: str, header: _Header, *, quoted: bool) -> Iterator[Record]:
-    padded = any(cell != cell.lstrip(" ") for cell in header.cells[1:])
+def _implied_names(rows: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[str]:
+    """MMLU's files have no header: each row is a question, its options, and the letter of the right one."""
+    rows = [row for row in rows if any(row)]
+    if not rows or known(rows[0][0]) or not 4 <= (width := len(rows[0])) <= 12:
+        return []
+    letters = list(string.ascii_uppercase[: width - 2])
+    fits = all(len(row) == width and row[-1].strip() in letters for row in rows)
+    starts_with_text = any(len(row[0].split()) > 1 for row in rows)
+    return ["question", *letters, "answer"] if fits and starts_with_text else []
+
+
+def _rows(text: str, header: _Header, *, quoted: bool) -> Iterator[_Row]:
     reader = csv.reader(
         io.StringIO(text),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=padded,
+        skipinitialspace=header.is_padded,
         strict=True,
     )
     line = 1
     try:
-        names = [plain_name(cell) for cell in next(itertools.islice(reader, header.row, None))]
-        if twice := next((name for name in names if name and names.count(name) > 1), None):
-            raise bad_file(path, f"two columns are named {twice}. Rename one.")
-        line, first = reader.line_num + 1, next(filter(None, names))
         for cells in reader:
-            place, line = f"line {line}", reader.line_num + 1
-            if any(map(str.strip, cells[len(names) :])) or _spills(names, cells):
-                raise bad_file(
-                    path,
-                    f"{place} has more cells than the header has names. "
-                    f"Put a cell that holds {header.delimiter!r} in quotes.",
-                )
-            values = {name: _cell(cell, padded) for name, cell in zip(names, cells, strict=False) if name}
-            is_header = values.get(first, "").lower() == first and list(map(plain_name, cells)) == names
-            if any(map(str.strip, values.values())) and not is_header:
-                yield Record(place, dict.fromkeys(filter(None, names), "") | values)
+            yield f"line {line}", cells
+            line = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"the row at line {line} has a stray quote ({error})") from None
+
+
+def _records(path: Path, rows: Iterable[_Row], header: _Header) -> Iterator[Record]:
+    rows = iter(rows)
+    above = [cells for _, cells in itertools.islice(rows, header.start)]
+    # Only `rows` has read the header with its padding and its quotes.
+    titles = [cell.strip() for cell in (above[-1] if above else header.cells)]
+    names = list(map(plain_name, titles))
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise bad_file(path, f"two columns are named {twice}. Rename one.")
+    blank = {title: "" for title, name in zip(titles, names, strict=True) if name}
+    first, padded = next(iter(blank)), header.is_padded
+    for place, cells in rows:
+        if any(map(str.strip, cells[len(names) :])) or _spills(names, cells):
+            raise bad_file(
+                path,
+                f"{place} has more cells than the header has names. "
+                f"Put a cell that holds {header.delimiter!r} in quotes.",
+            )
+        values = {t: _cell(cell, padded) for t, cell in zip(titles, cells, strict=False) if t in blank}
+        is_header = values.get(first, "").lower() == first.lower() and list(map(plain_name, cells)) == names
+        if any(map(str.strip, values.values())) and not is_header:
+            yield Record(place, blank | values)
 
 
 def _spills(names: Sequence[str], cells: Sequence[str]) -> bool:

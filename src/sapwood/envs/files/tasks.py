@@ -1,63 +1,94 @@
 """Records to tasks: the columns that an environment needs, an id, and a split if the file gives one."""
 
 import contextlib
-import math
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sapwood.core.errors import suggest
 from sapwood.core.task import Column, FileRow, NamedFile, Split, Task
 from sapwood.envs.files.arrow import HUB, is_saved_dataset, read_dataset, read_parquet
+from sapwood.envs.files.columns import ABSENT, MAX_FAULTY_SHARE, Found, LaidOut, Table, is_empty, value_at
 from sapwood.envs.files.documents import read_json
+from sapwood.envs.files.nesting import unnested
 from sapwood.envs.files.rows import Record, bad_file, plain_name
 from sapwood.envs.files.tables import read_table
+from sapwood.envs.files.workbooks import names_a_workbook, read_workbook
 from sapwood.envs.splits import SPLIT_NAMES
 
+log = logging.getLogger(__name__)
+
 MAX_DEPTH = 20
+VERSION = 2  # of `tasks_version`. The first has no layouts
 _IDS = ("id", "task_id", "_id", "uid")
-_ABSENT = object()
 _SCALARS = (str, int, float, type(None))
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How a file's columns were taken."""
+
+    sources: Mapping[str, tuple[str, ...]]  # the file's columns, by the name that the environment reads
+    unread: tuple[str, ...]
+    left_out: tuple[str, ...]  # the places of rows that lack what a task needs
+
+
 def read_tasks(source: str, columns: Sequence[Column], mapping: Mapping[str, str]) -> list[Task]:
+    return read_file(source, columns, mapping)[0]
+
+
+def read_file(
+    source: str, columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
+) -> tuple[list[Task], Reading]:
     """A task's data has every column, by its name in lower case, and those of `columns` by theirs too."""
-    declared = {column.name: column for column in columns}
-    names = {column.name: [plain_name(name) for name in column.names] for column in columns}
-    names |= {ours: [plain_name(theirs)] for ours, theirs in mapping.items()}
-    records = _read(source, {name for options in names.values() for name in options} | {*_IDS, "split"})
+    laid_out = [column for column in columns if isinstance(column, LaidOut) and version > 1]
+    wanted = {column.name: column for column in columns}
+    wanted |= {name: Column(name, required=False) for name in mapping if name not in wanted}
+    known = {name for column in wanted.values() for name in _names(column, mapping)}
+    known |= {name for column in laid_out for name in column.header_names}
+    records = _read(source, known | {*_IDS, "split"})
+    if laid_out:
+        records = unnested(source, records)
     if not records:
         raise bad_file(source, "it holds no tasks. Add some, below a header if it is a table.")
     rows = [_plain_row(source, record) for record in records]
-    for name, options in names.items():
-        required = name in declared and declared[name].required
-        found = next(
-            (option for option in options if any(_at(row, option) is not _ABSENT for row in rows)), None
-        )
-        if found is None and (required or name in mapping):
-            raise bad_file(
-                source,
-                f"it has no column {options[0]}. {suggest(options[0], rows[0])} "
-                f"Name the right one with env.columns.{name}=...",
-            )
-        if not found:
-            continue
-        for record, row in zip(records, rows, strict=True):
-            if not _is_empty(value := _at(row, found)):
-                row[name] = _parsed(source, record, declared[name], value) if name in declared else value
-            elif required and not declared[name].may_be_empty:
-                raise bad_file(source, f"{record.place} has no {found}. Fill it in, or remove that task.")
-            else:
-                row.pop(name, None)
-    splits = [_pop_split(source, record, row) for record, row in zip(records, rows, strict=True)]
-    return list(map(Task, _ids(rows), rows, splits))
+    table = Table(
+        source,
+        places=[record.place for record in records],
+        rows=rows,
+        names=dict.fromkeys(name for row in rows for name in row),
+        mapping=mapping,
+        required={column.name for column in columns if column.required},
+    )
+    filled = [name for name in table.names if not all(is_empty(row.get(name)) for row in rows)]
+    given = {name: found for column in laid_out for name, found in column.layout(table).items()}
+    wanted |= {name: Column(name, required=False) for name in given if name not in wanted}
+    sources: dict[str, tuple[str, ...]] = {}
+    faulty: dict[int, str] = {}
+    for name, column in wanted.items():
+        if found := given.get(name) or _by_name(table, column):
+            sources[name] = found.sources
+            faulty |= _fill(table, rows, column, found)
+    left_out = _left_out(table, faulty)
+    splits = _pop_splits(table, rows)
+    id_column, ids = _ids(rows)
+    tasks = [task for index, task in enumerate(map(Task, ids, rows, splits)) if index not in faulty]
+    read = {id_column, "split", *(name for names in sources.values() for name in names)}
+    read |= {name.partition(".")[0] for name in read}
+    return tasks, Reading(sources, tuple(name for name in filled if name not in read), left_out)
 
 
 def _read(source: str, known: set[str]) -> list[Record]:
+    def is_known(name: str) -> bool:
+        return plain_name(name) in known
+
     path = Path(source).expanduser()
     if source.startswith(HUB) or is_saved_dataset(path):
         return read_dataset(source)
+    if names_a_workbook(source):
+        return read_workbook(source, is_known)
     if not path.is_file():
         problem = "it is a folder. Name a file in it." if path.is_dir() else "there is no such file."
         raise bad_file(source, f"{problem} A Hugging Face data set is written hf:NAME.")
@@ -65,10 +96,12 @@ def _read(source: str, known: set[str]) -> list[Record]:
         case ".jsonl" | ".json" | ".ndjson":
             return read_json(path)
         case ".csv" | ".tsv" | ".tab":
-            return read_table(path, lambda name: plain_name(name) in known)
+            return read_table(path, is_known)
         case ".parquet" | ".pq":
             return read_parquet(path)
-    raise bad_file(source, "its suffix is not known. Save it as .jsonl, .json, .csv, .tsv or .parquet.")
+    raise bad_file(
+        source, "its suffix is not known. Save it as .jsonl, .json, .csv, .tsv, .xlsx or .parquet."
+    )
 
 
 def _plain_row(source: str, record: Record) -> dict[str, Any]:
@@ -86,53 +119,87 @@ def _plain_row(source: str, record: Record) -> dict[str, Any]:
     raise bad_file(source, f"{record.place} is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
-def _at(row: Mapping[str, Any], name: str) -> Any:
-    """A dotted name reaches into a nested column, as verl's reward_model.ground_truth."""
-    if name in row or "." not in name:
-        return row.get(name, _ABSENT)
-    outer, _, inner = name.partition(".")
-    if not isinstance(nested := row.get(outer), dict):
-        return _ABSENT
-    return _at({plain_name(key): value for key, value in nested.items()}, inner)
+def _names(column: Column, mapping: Mapping[str, str]) -> list[str]:
+    names = [mapping[column.name]] if column.name in mapping else [column.name, *column.aliases]
+    return list(map(plain_name, names))
 
 
-def _parsed(source: str, record: Record, column: Column, value: Any) -> Any:
-    given = _named_file(source, record, value) if column.is_file else value
+def _by_name(table: Table, column: Column) -> Found | None:
+    if table.is_off(column.name) and not column.required:
+        return None
+    names = _names(column, table.mapping)
+    for name in names:
+        values = [value_at(row, name) for row in table.rows]
+        if any(value is not ABSENT for value in values):
+            return Found([None if is_empty(value) else value for value in values], (name,))
+    if column.required or column.name in table.mapping:
+        raise table.lacking(names[0], column.name)
+    return None
+
+
+def _fill(table: Table, rows: Sequence[dict[str, Any]], column: Column, found: Found) -> dict[int, str]:
+    """Returns the rows that lack the column and need it, each with its name in the file."""
+    faulty = {}
+    for index, (row, value) in enumerate(zip(rows, found.values, strict=True)):
+        if value is not None:
+            row[column.name] = _parsed(table.source, table.places[index], column, value)
+        elif column.required and not column.may_be_empty:
+            faulty[index] = found.name
+        else:
+            row.pop(column.name, None)
+    return faulty
+
+
+def _left_out(table: Table, faulty: Mapping[int, str]) -> tuple[str, ...]:
+    """Large public files often have a few such rows. More than a few mean that the file was misread."""
+    if not faulty:
+        return ()
+    first = min(faulty)
+    problem = f"{table.places[first]} has no {faulty[first]}"
+    if len(faulty) > MAX_FAULTY_SHARE * len(table.rows):
+        raise table.refusal(f"{problem}. Fill it in, or remove that task.")
+    log.warning(
+        "%s: %d of %d rows are left out, as they cannot be played or scored: %s that can be used.",
+        table.source,
+        len(faulty),
+        len(table.rows),
+        problem,
+    )
+    return tuple(table.places[index] for index in sorted(faulty))
+
+
+def _parsed(source: str, place: str, column: Column, value: Any) -> Any:
+    given = _named_file(source, place, value) if column.is_file else value
     try:
         return column.parse(given) if column.parse else given
     except ValueError as error:
-        raise bad_file(source, f"{record.place} has the {column.name} {value!r:.60}. {error}") from None
+        raise bad_file(source, f"{place} has the {column.name} {value!r:.60}. {error}") from None
 
 
-def _named_file(source: str, record: Record, name: Any) -> NamedFile:
+def _named_file(source: str, place: str, name: Any) -> NamedFile:
     with contextlib.suppress(OSError):  # too long for a name
         if isinstance(name, str) and (path := Path(source).expanduser().parent / name.strip()).is_file():
             return NamedFile(path.resolve())
     raise bad_file(
-        source, f"{record.place} names {name!r:.80}, which is no file. Give a path from this file's folder."
+        source, f"{place} names {name!r:.80}, which is no file. Give a path from this file's folder."
     )
 
 
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is _ABSENT or value is None or (isinstance(value, float) and math.isnan(value))
+def _pop_splits(table: Table, rows: Sequence[dict[str, Any]]) -> list[Split]:
+    given = [row.pop("split", None) for row in rows]
+    names = ["train" if is_empty(one) else plain_name(str(one)) for one in given]
+    if len(set(names)) == 1:  # whatever it is called, it parts no tasks from others
+        return [SPLIT_NAMES.get(names[0], "train")] * len(rows)
+    for place, one, name in zip(table.places, given, names, strict=True):
+        if name not in SPLIT_NAMES:
+            raise table.refusal(f"{place} has the split {one!r:.40}. Use train, dev, validation or test.")
+    return [SPLIT_NAMES[name] for name in names]
 
 
-def _pop_split(source: str, record: Record, row: dict[str, Any]) -> Split:
-    if _is_empty(given := row.pop("split", None)):
-        return "train"
-    if (split := SPLIT_NAMES.get(plain_name(str(given)))) is None:
-        raise bad_file(
-            source, f"{record.place} has the split {given!r:.40}. Use train, dev, validation or test."
-        )
-    return split
-
-
-def _ids(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The file's own ids if they tell all tasks apart, and otherwise their numbers."""
+def _ids(rows: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
+    """A column of the file and its ids, if they tell all tasks apart, and otherwise their numbers."""
     for name in _IDS:
-        ids = [str(row[name]).strip() for row in rows if not _is_empty(row.get(name))]
+        ids = [str(row[name]).strip() for row in rows if not is_empty(row.get(name))]
         if len(set(ids)) == len(rows):
-            return ids
-    return [str(number) for number in range(1, len(rows) + 1)]
+            return name, ids
+    return "", [str(number) for number in range(1, len(rows) + 1)]

@@ -1,0 +1,142 @@
+"""A task file seen by its columns, which is how a layout is recognised."""
+
+import ast
+import json
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.core.errors import InputError, suggest
+from sapwood.core.task import Column
+from sapwood.envs.files.rows import bad_file, plain_name
+
+ABSENT = object()
+NO_COLUMN = "none"  # in `env.columns`, for a part that the tasks do not have
+MAX_FAULTY_SHARE = 0.01  # of a file's rows, which may be left out
+MAX_LITERAL = 1_000_000  # characters of a list or an object that is written as text
+
+
+@dataclass(frozen=True)
+class Found:
+    """A value for each row, or None where it has none, and the file's columns that they come from."""
+
+    values: Sequence[Any]
+    sources: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.sources[0]
+
+    @property
+    def filled(self) -> list[Any]:
+        return [value for value in self.values if value is not None]
+
+    def mapped(self, convert: Callable[[Any], Any]) -> "Found":
+        return Found([None if value is None else convert(value) for value in self.values], self.sources)
+
+    def mostly(self, holds: Callable[[Any], object]) -> bool:
+        filled = self.filled
+        return 2 * sum(bool(holds(value)) for value in filled) > len(filled)
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    places: Sequence[str]
+    rows: Sequence[Mapping[str, Any]]
+    names: Collection[str]  # of its columns
+    mapping: Mapping[str, str]  # `env.columns`
+    required: Collection[str]  # the names of the columns that the environment needs
+
+    def column(self, name: str) -> Found | None:
+        """None if it is absent, or empty throughout."""
+        if name not in self.names and name.partition(".")[0] not in self.names:
+            return None
+        values = [value_at(row, name) for row in self.rows]
+        values = [None if is_empty(value) else value for value in values]
+        return Found(values, (name,)) if any(value is not None for value in values) else None
+
+    def each(self, names: Iterable[str]) -> list[Found]:
+        return [found for name in names if (found := self.column(name))]
+
+    def first(self, names: Iterable[str]) -> Found | None:
+        return next(filter(None, map(self.column, names)), None)
+
+    def is_off(self, key: str) -> bool:
+        return self.mapping.get(key) == NO_COLUMN and NO_COLUMN not in self.names
+
+    def chosen(self, key: str) -> Found | None:
+        """The column that `env.columns` names for `key`, if it names one."""
+        if key not in self.mapping or self.is_off(key):
+            return None
+        name = plain_name(self.mapping[key])
+        if all(value_at(row, name) is ABSENT for row in self.rows):
+            raise self.lacking(name, key)
+        return self.column(name) or Found([None] * len(self.rows), (name,))
+
+    def find(self, key: str, names: Iterable[str]) -> Found | None:
+        """The chosen column, or else the first of `names`."""
+        return self.chosen(key) if key in self.mapping else self.first(names)
+
+    def refusal(self, problem: str) -> InputError:
+        return bad_file(self.source, problem)
+
+    def lacking(self, name: str, key: str) -> InputError:
+        return self.refusal(
+            f"it has no column {name}. {suggest(name, self.names)} "
+            f"Name the right one with env.columns.{key}=..."
+        )
+
+    def undecided(self, key: str, first: Found, second: Found, row: int) -> InputError:
+        return self.refusal(
+            f"the {key} may be the column {first.name} or the column {second.name}, and they differ: "
+            f"{self.places[row]} has {first.values[row]!r:.40} and {second.values[row]!r:.40}. "
+            f"Set env.columns.{key}={first.name} or env.columns.{key}={second.name}."
+        )
+
+
+Layout = Callable[[Table], Mapping[str, Found]]
+
+
+@dataclass(frozen=True)
+class LaidOut(Column):
+    """Its layout reads the whole file, and may give the values of other columns too.
+
+    A column that no layout gives is looked up by its name and aliases.
+    """
+
+    layout: Layout = lambda table: {}
+    header_names: Collection[str] = ()  # more names that tell a table's header from a title
+
+
+def value_at(row: Mapping[str, Any], name: str) -> Any:
+    """A dotted name reaches into a nested column, as verl's reward_model.ground_truth."""
+    if name in row or "." not in name:
+        return row.get(name, ABSENT)
+    outer, _, inner = name.partition(".")
+    if not isinstance(nested := row.get(outer), dict):
+        return ABSENT
+    return value_at({plain_name(key): value for key, value in nested.items()}, inner)
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is ABSENT or value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def decoded(value: Any) -> Any:
+    """A list or an object that was written as text, as a table's cell holds it. Anything else stays."""
+    if not isinstance(value, str) or len(value) > MAX_LITERAL:
+        return value
+    text = value.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return value
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            parsed = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return parsed if isinstance(parsed, list | dict) else value
+    return value
