@@ -1,17 +1,20 @@
 """python -m benchmarks.gate PART: how often the gate errs, and what `--confirm` says of real faults."""
 
 import argparse
+import itertools
 import json
 import logging
-import random
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
+from numpy.random import Generator, default_rng
+
 from sapwood.evolve import confirm, gate
-from sapwood.stats.gate import Gate
+from sapwood.stats.gate import Gate, Pair, has_fallen_behind
 from sapwood.train import train
 
 TINY = {"model.name": "tiny"}
@@ -26,27 +29,67 @@ CAUSES: dict[str, tuple[str, dict[str, Any], int]] = {
 }
 
 
-def seed_differences(rng: random.Random, gain: float, collapses: float) -> Iterator[float]:
-    """A run's success varies by 8 points with its seed, and is measured on 100 tasks.
+@dataclass(frozen=True)
+class Case:
+    """A run's success varies with its seed. A share of the candidate's runs end at 0."""
 
-    A share `collapses` of the candidate's runs end at 0, which `gain` leaves out.
-    """
+    base: float
+    gain: float  # of the runs that do not collapse
+    collapses: float = 0.0
+    deviation: float = 0.04
 
-    def score(mean: float) -> float:
-        rate = rng.gauss(mean, 0.08)
-        return sum(rng.random() < rate for _ in range(100)) / 100
+    @property
+    def true_gain(self) -> float:
+        return (1 - self.collapses) * (self.base + self.gain) - self.base
 
-    while True:
-        yield score(0.4 + gain) * (rng.random() >= collapses) - score(0.4)
+    def baseline(self, rng: Generator) -> float:
+        return self._measured(rng, self.base)
+
+    def candidate(self, rng: Generator) -> float:
+        return 0.0 if rng.random() < self.collapses else self._measured(rng, self.base + self.gain)
+
+    def pairs(self, rng: Generator) -> Iterator[Pair]:
+        while True:
+            baseline = self.baseline(rng)
+            yield Pair(self.candidate(rng) - baseline, baseline)
+
+    def _measured(self, rng: Generator, mean: float) -> float:
+        rate = min(1.0, max(0.0, rng.normal(mean, self.deviation)))
+        return int(rng.binomial(TASKS, rate)) / TASKS
 
 
-def simulated() -> dict[str, Any]:
-    rng, test = random.Random(0), Gate("seed", 6)
-    cases = {"unchanged": (0, 0), "30 points": (0.3, 0), "10 points, but a fifth collapse": (0.1, 0.2)}
-    return {
-        name: Counter(test.decide(seed_differences(rng, *case)).verdict for _ in range(1000))
-        for name, case in cases.items()
-    }
+TASKS, TRIALS = 100, 1000
+CASES = [
+    Case(0.4, 0.0),
+    Case(0.5, 0.1, 0.2),
+    Case(0.8, 0.15, 0.2),
+    Case(0.7, 0.2, 0.3),
+    Case(0.2, 0.3, 0.6),
+    Case(0.05, 0.6, 0.93),
+    Case(0.5, 0.1),
+    Case(0.4, 0.3),
+    Case(0.2, 0.3),
+    Case(0.0, 0.3),
+]
+
+
+def trials_of(case: Case, seeds: int) -> dict[str, Any]:
+    """After a provisional verdict, one more run stands for the real one, and is checked once."""
+    rng, counts = default_rng(0), Counter[str]()
+    for _ in range(TRIALS):
+        pairs = list(itertools.islice(case.pairs(rng), seeds))
+        verdict = Gate("seed", seeds).compare(pairs).verdict
+        counts[verdict] += 1
+        if verdict == "provisional":
+            solved = round(TASKS * case.candidate(rng))
+            scores = [1.0] * solved + [0.0] * (TASKS - solved)
+            is_undone = has_fallen_behind(scores, fmean(pair.baseline or 0 for pair in pairs))
+            counts[f"{'sound' if solved else 'collapsed'} and {'undone' if is_undone else 'kept'}"] += 1
+    return {**asdict(case), "true_gain": round(case.true_gain, 3), "seeds": seeds, **counts}
+
+
+def simulated() -> list[dict[str, Any]]:
+    return [trials_of(case, seeds) for case in CASES for seeds in (6, 24)]
 
 
 def real() -> dict[str, Any]:

@@ -13,8 +13,7 @@ from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.stats.gate import floor_of, has_collapsed
-from sapwood.stats.intervals import mean_reward
+from sapwood.stats.gate import has_fallen_behind
 from sapwood.train.progress import OnStep, Pause, StepReport
 from sapwood.train.training import train_in
 from sapwood.train.venue import open_venue
@@ -79,8 +78,7 @@ class CollapseWatch:
         scores = self._scores(step, self._archive.sheet(drafted.parent, drafted.step, drafted.steps).floor)
         score = winner.watched[step] = fmean(scores)
         told = told_score(score, candidate.measure)
-        is_clearly_behind = mean_reward([[one] for one in scores])[1] < without
-        if is_clearly_behind or has_collapsed(score, without, floor_of([*scores, without])):
+        if has_fallen_behind(scores, without):
             parents = told_score(without, candidate.measure)
             self._undo(candidate, f"After step {step} the run had {told}, against {parents} without it.")
         self._search.save()

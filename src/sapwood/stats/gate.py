@@ -7,7 +7,15 @@ from statistics import fmean
 from typing import Literal
 
 from sapwood.stats.collapses import chance_of_no_gain, highest_rate, pairs_needed
-from sapwood.stats.intervals import Interval, paired, paired_rewards, span_of, student, student_quantile
+from sapwood.stats.intervals import (
+    Interval,
+    mean_reward,
+    paired,
+    paired_rewards,
+    span_of,
+    student,
+    student_quantile,
+)
 
 Unit = Literal["task", "seed"]
 Measure = Literal["success", "reward"]
@@ -59,6 +67,12 @@ def floor_of(scores: Iterable[float]) -> float:
 def has_collapsed(score: float, baseline: float, floor: float) -> bool:
     """Whether it is nearer to the floor than to the baseline."""
     return score < (baseline + floor) / 2
+
+
+def has_fallen_behind(scores: Sequence[float], baseline: float) -> bool:
+    """Whether one run, with these scores on its tasks, has collapsed or is clearly below the baseline."""
+    _, high = mean_reward([[score] for score in scores])
+    return high < baseline or has_collapsed(fmean(scores), baseline, floor_of([*scores, baseline]))
 
 
 @dataclass(frozen=True)
