@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from sapwood import InputError, RunError
+from sapwood.envs.user_files import user_files
 from sapwood.learn.learner import Learner
 from sapwood.runs.folder import RunFolder
-from sapwood.train import train
+from sapwood.train import train, warm_start
 from tests.support.runs import at_step, course_of, files_of, metrics_of
 
 
@@ -204,3 +205,23 @@ def test_before_and_after_are_scored_by_the_same_grader(recipe, tmp_path, change
     assert second.before.success == second.after.success == (0.75 if changed else 0.375)
     aside = out / "superseded/attempt-1/before.jsonl"
     assert aside.read_bytes() == played if changed else not aside.exists()
+
+
+def test_a_run_of_tiny_keeps_its_start_and_needs_no_cache(recipe, toy_model, tmp_path, monkeypatch):
+    overrides = {"model.name": "tiny", "steps": 1, "eval.tasks": 0}
+    monkeypatch.setattr(warm_start, "tiny_model", lambda venue: toy_model)
+    train(recipe, out=(out := tmp_path / "run"), overrides=overrides)
+    assert files_of(out / "start") == files_of(toy_model)
+    monkeypatch.setattr(warm_start, "tiny_model", lambda venue: crash())
+    assert train(recipe, out=out, overrides=overrides | {"steps": 2}, resume=True).steps == 2
+
+
+def test_what_an_environment_writes_is_no_part_of_its_grader(tmp_path):
+    code = """
+HERE = Path(__file__).parent
+SAMPLES = HERE / "samples.jsonl"
+open(SAMPLES, mode="a"), (HERE / "last.txt").write_text(open("key.json").read()), FileHandler("env.log")
+"""
+    for name in ("samples.jsonl", "last.txt", "key.json", "env.log", "env.py"):
+        (tmp_path / name).write_text(code)
+    assert {path.name for path in user_files([tmp_path / "env.py"])} == {"env.py", "key.json"}

@@ -15,9 +15,13 @@ from sapwood.core import redaction
 from sapwood.core.redaction import HIDDEN, redact, redact_error, remember
 from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.secrets import without_secrets
-from sapwood.runs.folder import write_recipe
+from sapwood.report import view
+from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.secrets import refuse_hidden
+from sapwood.train import evaluate, train
 from sapwood.train.resume import first_difference
+from tests.support.runs import files_of, sapwood
+from tests.support.server import serving
 
 KEY = "FAKE-k3y-0042"
 JUMBLE = "aB3dE5fG7hJ9kL1mN3pQ5rS7"
@@ -209,3 +213,93 @@ def test_a_broken_recipe_is_not_quoted(tmp_path):
     with pytest.raises(InputError, match="at line 2") as refusal:
         load_recipe(path)
     assert KEY not in str(refusal.value)
+
+
+LEAKY = """
+import os
+from urllib.parse import quote
+from sapwood import Step
+from tests.support.envs import Parity
+
+class Leaky(Parity):
+    def __init__(self, passwd: str, db_url: str):
+        super().__init__()
+        self.quoted = f"{quote(passwd)} {db_url!r} {os.environ['SEARCH_TOKEN']}"
+
+    def reset(self, task, seed):
+        print("printed", self.quoted)
+        opening = super().reset(task, seed)
+        return f"Use {self.quoted}" if task.id in "05" else opening
+
+    def step(self, action):
+        super().step(action)
+        return Step(f"Error: {self.quoted}")
+
+    def verify(self, task):
+        if task.id in "16":
+            raise RuntimeError(f"refused {self.quoted} at /rooms?key=FAKE-unknown-4")
+        return super().verify(task)
+"""
+GIVEN = {"env.passwd": "FAKE pa$$/1", "env.db_url": "pg://me:FAKE-2@db/x"}
+
+
+@pytest.fixture
+def leaky(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEARCH_TOKEN", "FAKE-3")
+    (tmp_path / "leaky.py").write_text(LEAKY)
+    return {"env.name": f"{tmp_path}/leaky.py:Leaky", **GIVEN}
+
+
+def assert_no_secret_in(folder):
+    assert [name for name, content in files_of(folder).items() if b"FAKE" in content] == []
+
+
+def test_no_secret_is_in_a_run_its_tokens_or_its_page_and_it_resumes(recipe, leaky, toy_model, tmp_path):
+    from transformers import AutoTokenizer
+
+    out, overrides = (
+        tmp_path / "run",
+        {"steps": 2, "algorithm.tasks_per_step": 5, "rollout.isolation": "thread"},
+    )
+    train(recipe, out=out, overrides=leaky | overrides | {"steps": 1})
+    with pytest.raises(InputError, match=r"Pass --set env.passwd=\.\.\. --set env.db_url=\.\.\.$"):
+        train(out / "recipe.yaml", out=out, overrides=overrides, resume=True)
+    assert train(out / "recipe.yaml", out=out, overrides=GIVEN | overrides, resume=True).steps == 2
+    view(out, html=out / "page.html")
+    assert_no_secret_in(out)
+
+    episodes, tokenizer = RunFolder(out).episodes("step-000001"), AutoTokenizer.from_pretrained(toy_model)
+    seen = "".join(tokenizer.decode(row.ids) for episode in episodes for row in episode.rows())
+    assert f"Error: {H}" in seen and "FAKE" not in seen
+    assert any(f"refused {H}" in episode.failure.summary for episode in episodes if episode.failure)
+
+
+def test_no_secret_is_in_an_evaluation_or_its_demonstrations(recipe, leaky, tmp_path):
+    with serving(lambda request: request["messages"][1]["content"]) as server:
+        overrides = {"model.url": server.url, "eval.demonstrations": True, "rollout.isolation": "thread"}
+        evaluate(recipe, out=tmp_path / "eval", overrides=leaky | overrides)
+    assert f"Use {H}" in (tmp_path / "eval/episodes/model.jsonl").read_text()
+    assert_no_secret_in(tmp_path / "eval")
+
+
+@pytest.mark.integration
+def test_no_secret_is_on_the_terminal(recipe, leaky, tmp_path):
+    with serving(lambda request: "yes") as server:
+        settings = [f"--set={key}={value}" for key, value in (leaky | {"model.url": server.url}).items()]
+        done = sapwood("eval", recipe, "--out", tmp_path / "eval", "--json", *settings)
+    assert json.loads(done.stdout)["tasks"] == 4
+    assert f"printed {H}" in done.stderr and f"refused {H}" in done.stderr
+    assert "FAKE" not in done.stdout + done.stderr
+
+
+def test_the_page_of_another_frameworks_log_has_no_secret(tmp_path):
+    call = {"id": "1", "type": "function", "function": {"name": "get", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Sort by key=name."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": f"401 for https://x.test/?api_key={KEY}"},
+        {"role": "assistant", "content": "Sorry."},
+    ]
+    (log := tmp_path / "log.jsonl").write_text(json.dumps({"messages": messages, "reward": 0}) + "\n")
+    page = view(log, html=tmp_path / "page.html").read_text()
+    assert "Sort by key=name." in page and "401 for https://x.test/?api_key=" in page and KEY not in page

@@ -5,17 +5,20 @@ import os
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 MAX_FILES = 500  # of one environment
 MAX_SOURCE_BYTES = 1_000_000
+_OF_LOGS = (".log", ".out", ".lock")
+_WRITERS = ("write_text", "write_bytes", "touch")
+_WRITING_MODES = ("w", "a", "wb", "ab", "wt", "at", "w+", "a+")
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _NOT_THE_USERS = [Path(__file__).parents[1], *_INSTALLED]
 
 
 def user_files(roots: Iterable[Path]) -> set[Path]:
-    """These, the modules that they import, and the files that they name. Nothing that is installed."""
+    """These, the modules that they import, and the files that they read. Nothing that is installed."""
     found: set[Path] = set()
     pending = list(roots)
     while pending and len(found) < MAX_FILES:
@@ -30,7 +33,9 @@ def user_files(roots: Iterable[Path]) -> set[Path]:
 
 def _files_used_by(path: Path) -> Iterator[Path]:
     folders = [path.parent, *map(Path, sys.path)]
-    for node in syntax_of(path):
+    nodes = syntax_of(path)
+    written = _names_written(nodes)
+    for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _module_files(alias.name, folders)
@@ -39,8 +44,40 @@ def _files_used_by(path: Path) -> Iterator[Path]:
             for alias in node.names:
                 yield from _module_files(f"{node.module or ''}.{alias.name}".lstrip("."), homes)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            if node.value in written or node.value.endswith(_OF_LOGS):
+                continue
             for folder in (path.parent, Path.cwd()):
                 yield from filter(_is_readable, [folder / node.value])
+
+
+def _names_written(nodes: Sequence[ast.AST]) -> set[str]:
+    """Of the files that the code plainly writes to. They are its output, and differ at each run."""
+    assigned = {
+        ast.unparse(target): node.value
+        for node in nodes
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+    }
+    parts = [
+        part for node in nodes if isinstance(node, ast.Call) and _writes(node) for part in _file_of(node)
+    ]
+    for part in list(parts):
+        if isinstance(part, ast.Name | ast.Attribute) and (value := assigned.get(ast.unparse(part))):
+            parts += ast.walk(value)
+    return {part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)}
+
+
+def _writes(call: ast.Call) -> bool:
+    name = ast.unparse(call.func).rpartition(".")[2]
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    modes = [argument.value for argument in arguments if isinstance(argument, ast.Constant)]
+    return name in _WRITERS or (name == "open" and any(mode in _WRITING_MODES for mode in modes))
+
+
+def _file_of(call: ast.Call) -> Iterator[ast.AST]:
+    """The nodes that say which file: a method's object, or else the first argument."""
+    for expression in [call.func.value] if isinstance(call.func, ast.Attribute) else call.args[:1]:
+        yield from ast.walk(expression)
 
 
 def files_named(text: str, folder: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from sapwood.core.redaction import redact, redact_error
 from sapwood.doctor.tallies.common import Series
 from sapwood.logs.records import Move, Rollout
 
@@ -83,7 +84,18 @@ def _draw(key: Key) -> float:
     return zlib.crc32(repr(key).encode(errors="replace")) / 2**32
 
 
+def without_secrets(rollout: Rollout) -> Rollout:
+    """An older log or another framework's may quote one in a result, and not say that it was an error."""
+    moves = [replace(move, result=redact_error(move.result)) for move in rollout.moves]
+    if failure := rollout.failure:
+        summary = redact_error(failure.summary)
+        failure = replace(failure, summary=summary, traceback=redact_error(failure.traceback))
+    return replace(rollout, moves=moves, failure=failure)
+
+
 def _clip(text: str) -> str:
+    if len(text) > MAX_TEXT:
+        text = redact(text)  # first, or the cut could leave half of a secret
     if (more := len(text) - MAX_TEXT) <= 0:
         return text
     return f"{text[: MAX_TEXT // 2]}\n[{more:,} characters left out]\n{text[-MAX_TEXT // 2 :]}"

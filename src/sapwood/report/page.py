@@ -12,12 +12,13 @@ from string import Template
 from typing import Any
 
 from sapwood.core.errors import InputError, RunError
+from sapwood.core.redaction import redact_values
 from sapwood.core.text import printable
 from sapwood.doctor.diagnosis import Diagnosis, chart_of, examine
 from sapwood.logs.lines import opening
 from sapwood.logs.opening import open_log
 from sapwood.logs.records import Log, Rollout
-from sapwood.report.gallery import Gallery, HeatMap
+from sapwood.report.gallery import Gallery, HeatMap, without_secrets
 from sapwood.report.pictures import pictures
 from sapwood.runs import atomic
 from sapwood.runs.archive import Archive, Round, run_in
@@ -63,6 +64,8 @@ def view(
     if not 1 <= len(paths) <= MAX_RUNS:
         raise InputError(f"A page shows from 1 to {MAX_RUNS} runs, and not {len(paths)}.")
     places = [Path(path).expanduser() for path in paths]
+    for place in places:
+        RunFolder(run_in(place)).remember_secrets()
     archives = [Archive.of(place) if RunFolder(place).recipe.is_file() else None for place in places]
     logs = [
         open_log(place, () if index else also, fields) if not archive or _has_begun(place) else None
@@ -104,7 +107,10 @@ def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:
     for rollout in chart.tally.latest.rollouts():
         if rollout.place in cited:
             gallery.include(rollout)
-    groups = [gallery.groups[key] for key in sorted(gallery.groups, key=lambda key: key[0] or 0)]
+    groups = [
+        list(map(without_secrets, gallery.groups[key]))
+        for key in sorted(gallery.groups, key=lambda key: key[0] or 0)
+    ]
     return Run(
         name=name,
         rounds=rounds,
@@ -134,7 +140,8 @@ def _render(runs: list[Searched]) -> str:
     script, style = (
         "\n".join((assets / name).read_text("utf-8") for name in names) for names in (_SCRIPTS, ["style.css"])
     )
-    data = json.dumps([_plain(_as_data(run)) for run in runs], separators=(",", ":"), allow_nan=False)
+    values = _plain(redact_values([_as_data(run) for run in runs]))
+    data = json.dumps(values, separators=(",", ":"), allow_nan=False)
     allowed = f"img-src data:; script-src {_allowance(script)}; style-src {_allowance(style)}"
     return Template((assets / "page.html").read_text("utf-8")).substitute(
         mark=_MARK,

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -54,6 +55,7 @@ class RunFolder:
         self.recipe = path / "recipe.yaml"
         self.winner = path / "winner.yaml"  # of an evolution
         self.model = path / "model"
+        self.start = path / "start"  # `tiny`, as the run began from it
         self._manifest = path / "run.json"
         self.metrics = path / "metrics.jsonl"
         self._summary = path / "summary.json"
@@ -135,6 +137,16 @@ class RunFolder:
 
     def write_recipe(self, recipe: Recipe) -> None:
         write_recipe(self.recipe, recipe)
+
+    def remember_secrets(self) -> None:
+        """The first release stored some in the recipe, and its episodes may quote them."""
+        with contextlib.suppress(InputError):
+            load_recipe(self.recipe)
+
+    def keep_start(self, model: Path) -> None:
+        if model != self.start:
+            with atomic.replacing(self.start) as draft:
+                shutil.copytree(model, draft)
 
     def go_back(self, step: int, recipe: Recipe) -> None:
         """To go on from `step` by another recipe. That is written last, so a kill leaves this to do again."""

@@ -23,7 +23,7 @@ def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None)
     Samplers elsewhere end with the fork, so only the agent's weights and counts are of use.
     """
     algorithms = checked_algorithms(venue)
-    with helper_models(algorithms, venue), placed_agent(venue, algorithms) as agent:
+    with helper_models(algorithms, venue), placed_agent(venue, algorithms, checkpoint) as agent:
         itinerary = Itinerary(algorithms, agent, decks_of(pool, venue))
         if checkpoint:
             restore_weights(checkpoint, itinerary.trainer_for(steps.start), whole=False)

@@ -4,8 +4,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from sapwood.core.errors import RunError
+from sapwood.recipes.settings import TINY
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
@@ -14,6 +16,7 @@ from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
 from sapwood.train.evaluator import Evaluator
 from sapwood.train.exports import Export, exporting
 from sapwood.train.grading import forget_other_graders
+from sapwood.train.helpers import helper_models
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.local_agent import LocalAgent
@@ -42,8 +45,10 @@ def run(
     outside: Outside | None,
 ) -> Summary:
     done = folder.last_whole_checkpoint()
+    venue = with_own_start(venue, folder)
     with (
-        placed_agent(with_own_start(venue, folder), algorithms) as agent,
+        helper_models(algorithms, venue),
+        placed_agent(venue, algorithms, folder.checkpoints().get(done)) as agent,
         outside(agent) if outside else contextlib.nullcontext(own_play) as make_supply,
     ):
         return _run(agent, algorithms, make_supply, folder, done, on_step, started)
@@ -78,9 +83,11 @@ def _run(
         restore_checkpoint(folder.checkpoints()[done], itinerary)
         folder.begin(recipe, attempt, pool)
         log.info("Resuming after step %d.", done)
+    if recipe.model.name == TINY:  # the cache may be emptied, and another grader would make another
+        folder.keep_start(Path(agent.policy.settings.name))
 
     with exporting(recipe, folder, done) as export:
-        _take_steps(done, venue, itinerary, evaluator, movement, folder, export, on_step)
+        _take_steps(done, agent, itinerary, evaluator, movement, folder, export, on_step)
     itinerary.leave()
     if not movement.has_moved:
         log.warning("No step changed a weight. The result is the starting model; ask `sapwood doctor` why.")
@@ -101,7 +108,7 @@ def _run(
 
 def _take_steps(
     done: int,
-    venue: Venue,
+    agent: LocalAgent,
     itinerary: Itinerary,
     evaluator: Evaluator,
     movement: Movement,
@@ -109,8 +116,9 @@ def _take_steps(
     export: Export,
     on_step: OnStep | None,
 ) -> None:
+    venue = agent.venue
     recipe = venue.recipe
-    lookout = Lookout(venue.recipe, folder)
+    lookout = Lookout(recipe, folder)
     interrupts = Interrupts()
 
     def checkpoint() -> None:
@@ -138,6 +146,7 @@ def _take_steps(
             batch, lesson, metrics = take(step)
             export(step, metrics)
             lookout.check(step, batch.episodes, metrics, lost=lesson.lost)
+            agent.sampler.check_step(lesson.measures.gaps)
             movement.check(metrics, is_last=step == recipe.steps)
             if on_step:
                 on_step(StepReport(step, recipe.steps, metrics))

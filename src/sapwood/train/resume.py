@@ -9,7 +9,7 @@ from sapwood.recipes.secrets import without_secrets
 from sapwood.recipes.settings import Recipe
 from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import Parts
+from sapwood.runs.records import FORMAT, Parts
 from sapwood.runs.secrets import same_but_for_secrets
 
 log = logging.getLogger(__name__)
@@ -124,6 +124,8 @@ def check_parts(folder: RunFolder, now: Parts) -> None:
             "or choose another --out.",
             "model",
         )
+    if folder.manifest().format < FORMAT:  # its hashes were made otherwise
+        return
     # Mending a crash in the environment is a common reason to resume, so this is no error.
     for name in ("state", "verifier", "harness", "algorithm"):
         label = "environment's code" if name == "state" else name

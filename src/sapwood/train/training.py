@@ -13,7 +13,6 @@ from sapwood.recipes.settings import Recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.train.algorithm import checked_algorithms
-from sapwood.train.helpers import helper_models
 from sapwood.train.memory import Memory, estimate
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import tasks_digest
@@ -73,8 +72,7 @@ def train_in(
 
         from sapwood.train.loop import run  # loads torch, so only once the input has passed
 
-        with helper_models(algorithms, venue):
-            return run(venue, algorithms, folder, on_step, started, outside)
+        return run(venue, algorithms, folder, on_step, started, outside)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:

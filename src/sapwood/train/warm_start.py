@@ -78,8 +78,11 @@ def with_own_start(venue: Venue, folder: RunFolder) -> Venue:
     cached = [config.parent for config in cache_folder(TINY).glob("[!.]*/config.json")]
     usual = _cache_entry(_as_taught(venue), TARGET)
     cached.sort(key=lambda path: (path == usual, path.stat().st_mtime), reverse=True)
-    for path in cached:
-        weights = load_policy(ModelSettings(name=str(path), device="cpu"), seed=0).digest
+    for path in filter(Path.is_dir, [folder.start, *cached]):  # the first release kept no copy
+        try:
+            weights = load_policy(ModelSettings(name=str(path), device="cpu"), seed=0).digest
+        except InputError:  # it is damaged
+            continue
         if recorded in (weights, digest(weights, dict.fromkeys(roles, weights))):
             return replace(venue, tiny=path)
     return venue
