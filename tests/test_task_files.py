@@ -51,6 +51,8 @@ SPELLINGS = {
     "plain.jsonl": LINES,
     "gaps.jsonl": "\n" + LINES.replace("}\n", "}\n\n"),
     "lines.json": LINES,
+    "lines.txt": LINES,
+    "tabs.txt": table(delimiter="\t"),
     "list.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
     "case.jsonl": LINES.replace('"question"', '"Question"'),
@@ -159,6 +161,12 @@ def test_a_table_of_options_needs_no_header(tmp_path):
     (first, one), (second, other) = read(tmp_path / "t.csv")
     assert first.startswith("Which one, then?\n\nA. input\nB. output\n") and "D. None" in second
     assert (one, other) == ("B", "D")
+
+
+def test_two_columns_of_questions_and_answers_need_no_header(tmp_path):
+    pairs = [("Ann has 3 eggs, and then she finds 4 more. How many has she?", "7"), ("And Bo?", "0")]
+    (tmp_path / "t.tsv").write_text("".join(f"{question}\t{answer}\n" for question, answer in pairs))
+    assert read(tmp_path / "t.tsv") == pairs
 
 
 def test_tasks_may_stand_under_their_ids(tmp_path):

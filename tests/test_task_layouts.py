@@ -107,6 +107,9 @@ def test_the_final_answer_is_taken_and_not_the_working(read, row):
         ({"answer": "Rome", "answer_aliases": ["Roma"]}, ["Rome", "Roma"]),
         ({"answer": "Rome", "answers": ["Rome", "Roma"]}, "Rome"),
         ({"golden_answers": ["Rome", "Roma"]}, ["Rome", "Roma"]),
+        ({"hard_answer": "Rome", "answer_type": "city", "model_answer": "Paris"}, "Rome"),
+        ({"answer": "15 (balls)"}, "15"),
+        ({"answer": ["Rome", "Oslo"], "answer_type": "multi-span"}, "Rome, Oslo"),
         ({"answer": False}, ["no", "false"]),
         ({"answer": 27.0}, 27),
         ({"answer": "[1, 2]"}, "[1, 2]"),
@@ -248,6 +251,13 @@ def test_the_letter_of_the_answer_stands_before_the_right_text(read, seed):
     [
         ({"passage": "P.", "question": "Q?"}, "P.\n\nQ?"),
         ({"Body": "P.", "Question": "Q?"}, "P.\n\nQ?"),
+        ({"table": "x | y", "table_title": "T", "question": "Q?"}, "T\nx | y\n\nQ?"),
+        ({"paragraphs": ["P."], "table": [["x", "y"], [1, 2]], "question": "Q?"}, "P.\n\nx | y\n1 | 2\n\nQ?"),
+        ({"evidence": [{"evidence_text": "P."}], "question": "Q?"}, "P.\n\nQ?"),
+        ({"evidence": "It is x.", "question": "Q?"}, "Q?"),
+        ({"content": "Q?"}, "Q?"),
+        ({"text": "P.", "question": "Q?"}, "P.\n\nQ?"),
+        ({"text": "### Question: Q? ### Answer: x", "question": "Q?"}, "Q?"),
         ({"context": "P.", "input": "Q?"}, "P.\n\nQ?"),
         ({"context": "P.", "question": "P. Q?"}, "P. Q?"),
         ({"context": [{"title": "T", "text": "P."}, "R."], "question": "Q?"}, "T: P.\n\nR.\n\nQ?"),
@@ -262,6 +272,33 @@ def test_the_letter_of_the_answer_stands_before_the_right_text(read, seed):
 )
 def test_what_a_question_needs_is_shown_with_it(read, row, shown):
     assert as_opening(read(row | {"answer": "x"})[0]) == shown
+
+
+def test_options_in_the_questions_own_text_are_scored_as_options(read):
+    (task,) = read({"input": f"{ASKED}\nOptions:\n(A) leek\n(B) plum\nBe brief.", "target": "(B)"})
+    assert as_opening(task) == task.data.stored["input"]
+    assert [compare("exact", reply, task).success for reply in ("B", "(B) plum", "plum", "A")] == [1, 1, 1, 0]
+
+
+def test_a_question_that_cannot_be_the_whole_task_is_refused(read):
+    rows = [{"question": "Who won?", "report": f"Team {n} won the game.", "answer": f"{n}"} for n in range(4)]
+    with pytest.raises(InputError, match=r"env\.columns\.context=none or env\.columns\.context=report"):
+        read(*rows)
+    assert as_opening(read(*rows, context="report")[0]) == "Team 0 won the game.\n\nWho won?"
+
+
+def test_a_bare_number_comes_with_its_unit(read):
+    (task,) = read({"problem_text": "How far?", "answer_latex": "$5$", "answer_number": "5", "unit": "km "})
+    assert (as_opening(task), task.data["answer"]) == ("How far?\nThe unit of the answer: km", "5")
+
+
+def test_a_text_to_classify_is_shown_with_the_names_of_the_classes(read):
+    rows = [{"premises": ["P.", "R."], "conclusion": "C.", "label": label} for label in ["True", "False"] * 2]
+    assert (
+        as_opening(read(*rows)[0]) == "Premises: P.\nR.\nConclusion: C.\n\nAnswer with one of: False, True."
+    )
+    with pytest.raises(InputError, match="no column question"):
+        read(*(row | {"label": n % 2} for n, row in enumerate(rows)))
 
 
 def test_a_passage_can_be_named_or_left_out(read):

@@ -8,7 +8,7 @@ from sapwood.core.task import Task
 from sapwood.envs.checks.solutions import Played
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import clusters, identity
-from sapwood.envs.layouts.questions import CONTEXTS
+from sapwood.envs.layouts.prompts import CONTEXTS
 from sapwood.envs.teams import Team
 from sapwood.verifiers.answers import normalise
 from sapwood.verifiers.extraction import first_sentence, marked
@@ -125,7 +125,10 @@ def check_prompts(survey: Survey, idle: Played) -> None:
 def _shows_passages(survey: Survey) -> bool:
     reading = survey.task_set.reading
     _, *added = reading.sources.get("question", [""]) if reading else [""]
-    return bool(set(added) & {*CONTEXTS, survey.task_set.source.settings.columns.get("context")})
+    return bool(
+        set(added)
+        & {*CONTEXTS, "table", "table.table", survey.task_set.source.settings.columns.get("context")}
+    )
 
 
 def _solution(survey: Survey, task: Task) -> str | None:

@@ -20,21 +20,25 @@ def unnested(source: str, records: Sequence[Record]) -> list[Record]:
 
 def _inner(source: str, record: Record) -> Iterator[Record]:
     values = record.values
-    holder = next((name for name in _HOLDERS if isinstance(values.get(name), list)), None)
+    holder = next((name for name in _HOLDERS if _are_questions(name, values.get(name))), None)
     if holder is None or _ASKING & (values.keys() - {holder}):
         yield record
         return
     entries = values[holder]
-    if all(isinstance(entry, dict) and _ASKING & entry.keys() for entry in entries):
-        around = {name: value for name, value in values.items() if name != holder}
-    elif holder == "questions" and all(isinstance(entry, str) for entry in entries):
-        around = {name: value for name, value in values.items() if name not in _PARALLEL}
+    around = {name: value for name, value in values.items() if name != holder}
+    if entries and isinstance(entries[0], str):
+        around = {name: value for name, value in around.items() if name not in _PARALLEL}
         entries = _transposed(source, record)
-    else:
-        yield record
-        return
     for number, entry in enumerate(entries, 1):
         yield Record(f"{record.place}, {holder} {number}", around | entry)
+
+
+def _are_questions(name: str, entries: Any) -> bool:
+    if not isinstance(entries, list) or (name == "paragraphs" and not entries):
+        return False
+    if name == "questions" and all(isinstance(entry, str) for entry in entries):
+        return True
+    return all(isinstance(entry, dict) and _ASKING & entry.keys() for entry in entries)
 
 
 def _transposed(source: str, record: Record) -> list[Mapping[str, Any]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from sapwood.envs.files.rows import MAX_BYTES, Record, bad_file, plain_name, read_text
 
 MAX_ROWS_ABOVE_HEADER = 20
+MAX_NAME = 40  # characters: a longer first cell is a question, and no column's name
 _SAMPLED_ROWS = 5 * MAX_ROWS_ABOVE_HEADER
 _DELIMITERS = ",;\t|"
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to keep leading zeros
@@ -87,14 +88,17 @@ def _possible_headers(
 
 
 def _implied_names(rows: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[str]:
-    """MMLU's files have no header: each row is a question, its options, and the letter of the right one."""
+    """With no header, a row is a question and its answer, as in MGSM. MMLU has options between them."""
     rows = [row for row in rows if any(row)]
-    if not rows or known(rows[0][0]) or not 4 <= (width := len(rows[0])) <= 12:
+    if not rows or len(set(map(len, rows))) > 1 or any(known(row[0]) for row in rows[:MAX_ROWS_ABOVE_HEADER]):
         return []
-    letters = list(string.ascii_uppercase[: width - 2])
-    fits = all(len(row) == width and row[-1].strip() in letters for row in rows)
-    starts_with_text = any(len(row[0].split()) > 1 for row in rows)
-    return ["question", *letters, "answer"] if fits and starts_with_text else []
+    first, letters = rows[0], list(string.ascii_uppercase[: max(0, len(rows[0]) - 2)])
+    if len(first) == 2:
+        fits = len(first[0]) > MAX_NAME and bool(first[1].strip()) and not known(first[1])
+    else:
+        are_letters = all(row[-1].strip() in letters for row in rows)
+        fits = len(letters) > 1 and are_letters and any(len(row[0].split()) > 1 for row in rows)
+    return ["question", *letters, "answer"] if fits else []
 
 
 def _rows(text: str, header: _Header, *, quoted: bool) -> Iterator[_Row]:

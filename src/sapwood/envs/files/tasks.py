@@ -13,7 +13,7 @@ from sapwood.envs.files.arrow import HUB, is_saved_dataset, read_dataset, read_p
 from sapwood.envs.files.columns import ABSENT, MAX_FAULTY_SHARE, Found, LaidOut, Table, is_empty, value_at
 from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.nesting import unnested
-from sapwood.envs.files.rows import Record, bad_file, plain_name
+from sapwood.envs.files.rows import Record, bad_file, plain_name, read_text
 from sapwood.envs.files.tables import read_table
 from sapwood.envs.files.workbooks import names_a_workbook, read_workbook
 from sapwood.envs.splits import SPLIT_NAMES
@@ -97,6 +97,9 @@ def _read(source: str, known: set[str]) -> list[Record]:
             return read_json(path)
         case ".csv" | ".tsv" | ".tab":
             return read_table(path, is_known)
+        case ".txt":
+            is_json = read_text(path).lstrip().startswith(("{", "["))
+            return read_json(path) if is_json else read_table(path, is_known)
         case ".parquet" | ".pq":
             return read_parquet(path)
     raise bad_file(

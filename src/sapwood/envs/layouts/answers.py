@@ -1,5 +1,6 @@
 """Which column holds the final answer, and what the right answers in it are."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,9 @@ RANKS = (
         "best_answer",
         "possible_answers",
         "answer_text",
+        "answer_number",
+        "answer_value",
+        "numeric_answer",
         "answers_spans",
         "gold",
         "gt",
@@ -46,6 +50,13 @@ WORKED_WORDS = 12  # an unmarked text of so many words is no final answer
 MAX_DISAGREEMENT = 0.1
 _COMPARED_ROWS = 200
 _ALIASES = ("answer_aliases", "aliases", "acceptable_answers", "alternative_answers")
+_NAMED_AN_ANSWER = re.compile(r"(?:answer|gold|gt|true|correct|expected)_\w+|\w+_(?:answers?|label)")
+_ABOUT_AN_ANSWER = re.compile(  # or a model's, or a wrong one
+    r"type|_ids?$|start|_end|form|unit|info|expla|reason|source|^(is|has|num)_"
+    r"|model|pred|generat|llm|gpt|incorrect|wrong"
+)
+_COUNT_OF_THINGS = re.compile(r"(-?[\d.,/]+) \([^\d()]+\)")
+_IN_PARTS = re.compile("multi.?span|^list", re.I)
 _INNER = ("target", "text", "value", "answer", "spans", "number", "aliases")  # fields of an answer
 
 
@@ -53,7 +64,9 @@ def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | 
     """`replies` are the last turns of the file's conversations, if it holds any."""
     if chosen := table.chosen("answer"):
         return chosen.mapped(_right_answers)
-    ranks = [[found.mapped(_right_answers) for found in table.each(rank)] for rank in RANKS]
+    others = [name for name in table.names if _NAMED_AN_ANSWER.fullmatch(name) and name not in NAMES]
+    others = [name for name in others if not _ABOUT_AN_ANSWER.search(name) and name not in _ALIASES]
+    ranks = [[found.mapped(_right_answers) for found in table.each(rank)] for rank in (*RANKS, others)]
     ranks = [[found for found in rank if found.filled] for rank in [*ranks, [replies] if replies else []]]
     everything = [found for rank in ranks for found in rank]
     if not everything:
@@ -61,7 +74,29 @@ def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | 
     if verifier != "judge":
         ranks = _without_workings(table, ranks, verifier)
     best = _agreed(table, next(rank for rank in ranks if rank))
-    return _with_aliases(table, _with_gaps_filled(best, everything))
+    best = _without_nouns(_with_gaps_filled(best, everything))
+    return _with_aliases(table, _with_all_spans(table, best))
+
+
+def _without_nouns(answers: Found) -> Found:
+    """ASDiv writes "15 (balls)"."""
+    if not answers.mostly(lambda answer: _COUNT_OF_THINGS.fullmatch(str(answer))):
+        return answers
+    return answers.mapped(
+        lambda answer: match[1] if (match := _COUNT_OF_THINGS.fullmatch(str(answer))) else answer
+    )
+
+
+def _with_all_spans(table: Table, answers: Found) -> Found:
+    """Where the file says that a list is the parts of one answer, none of them is right alone."""
+    kinds, stored = table.column("answer_type"), table.column(answers.name)
+    if not kinds or not stored:
+        return answers
+    values = [
+        ", ".join(map(str, parts)) if isinstance(parts, list) and _IN_PARTS.search(str(kind)) else answer
+        for answer, parts, kind in zip(answers.values, stored.values, kinds.values, strict=True)
+    ]
+    return Found(values, answers.sources)
 
 
 def _without_workings(table: Table, ranks: list[list[Found]], verifier: str) -> list[list[Found]]:

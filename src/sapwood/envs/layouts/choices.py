@@ -7,7 +7,8 @@ from typing import Any
 
 from sapwood.envs.files.columns import MAX_FAULTY_SHARE, Found, Table, decoded
 from sapwood.envs.files.rows import plain_name
-from sapwood.envs.layouts.options import Offer, Options, offers, shuffled
+from sapwood.envs.layouts.chats import as_chat
+from sapwood.envs.layouts.options import Offer, Options, offers, shuffled, written_in
 from sapwood.verifiers.answers import final_answer
 from sapwood.verifiers.choices import LETTERS
 
@@ -72,6 +73,24 @@ def find_choices(table: Table, questions: Found, *, is_strict: bool) -> Choices 
         if answers or offer.is_certain:
             return Choices(_texts(table, offer.found), answers)
     return None
+
+
+def in_the_questions(questions: Found, answers: Found) -> Choices | None:
+    """Where a question lists its own options and its answer is a letter, so that "B) plum" is right too."""
+    listed: list[list[str] | None] = []
+    letters = []
+    for question, answer in zip(questions.values, answers.values, strict=True):
+        starts_with_a_letter = isinstance(answer, str) and re.match(r"\s*\(?[A-Z]+(?:[).:]|\s*$)", answer)
+        options = written_in(_last_text(question)) if starts_with_a_letter else None
+        picked = options and _by_label(answer, options)
+        listed.append(list(options.texts) if options and picked else None)
+        letters.append("".join(LETTERS[index] for index in picked) if picked else answer)
+    return Choices(Found(listed, questions.sources), Found(letters, answers.sources)) if any(listed) else None
+
+
+def _last_text(question: Any) -> str:
+    chat = as_chat(question)
+    return str(chat[-1].get("content") if chat else question)
 
 
 def _texts(table: Table, found: Found) -> Found:

@@ -73,6 +73,14 @@ def offers(table: Table, *, is_strict: bool = False) -> Iterator[Offer]:
             yield Offer(found, is_certain=False)
 
 
+def written_in(question: str) -> Options | None:
+    """The options at the end of a question's own text."""
+    for first in reversed(list(re.finditer(r"(?<!\S)\(?A[).:]", question))[-3:]):
+        if texts := _lettered_parts(question[first.start() :]):
+            return _of_texts([*texts[:-1], texts[-1].partition("\n")[0]])
+    return None
+
+
 def shuffled(options: Options, question: object) -> Options:
     """The same order every time, wherever the row is in its file."""
     order = list(range(len(options.texts)))
@@ -162,6 +170,11 @@ def _options(value: Any) -> Options | None:
 
 def _parted(text: str) -> list[str]:
     """One text with all options: lettered, as MathQA's "a ) 38 , b ) 27", or on lines, or between bars."""
+    gap = next((gap for gap in "\n|" if gap in text.strip()), ";")
+    return _lettered_parts(text) or text.strip().split(gap)
+
+
+def _lettered_parts(text: str) -> list[str]:
     starts: list[re.Match[str]] = []
     for letter in LETTERS:
         lead = r"[\s,;|]" if starts else r"\A\s*"
@@ -170,10 +183,10 @@ def _parted(text: str) -> list[str]:
         if not (start := marker.search(text, starts[-1].end() if starts else 0)):
             break
         starts.append(start)
-    if len(starts) > 1:
-        ends = [start.start() for start in starts[1:]] + [len(text)]
-        return [text[start.end() : end].strip(" \n,;|") for start, end in zip(starts, ends, strict=True)]
-    return text.strip().split(next((gap for gap in "\n|" if gap in text.strip()), ";"))
+    if len(starts) < 2:
+        return []
+    ends = [start.start() for start in starts[1:]] + [len(text)]
+    return [text[start.end() : end].strip(" \n,;|") for start, end in zip(starts, ends, strict=True)]
 
 
 def _of_mapping(value: Mapping[Any, Any]) -> Options | None:

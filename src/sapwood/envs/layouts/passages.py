@@ -22,6 +22,7 @@ _TEXTS = (
     "sentences",
     "paragraph_text",
     "passage_text",
+    "evidence_text",
     "contents",
     "content",
     "contexts",

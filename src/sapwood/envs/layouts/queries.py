@@ -3,7 +3,7 @@
 import re
 
 from sapwood.envs.files.columns import Found, Table
-from sapwood.envs.layouts.questions import with_evidence
+from sapwood.envs.layouts.prompts import with_evidence
 
 _QUESTIONS = ("question", "instruction", "utterance", "sql_prompt", "nl", "prompt", "query", "text", "input")
 _QUERIES = ("query", "sql", "gold_sql", "sql_query", "gold_query", "answer", "gold", "ground_truth", "output")

@@ -1,0 +1,186 @@
+"""Putting before the model what a question needs: its instruction, passages, table, unit and options."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.layouts import passages
+from sapwood.envs.layouts.answers import UNANSWERABLE
+from sapwood.envs.layouts.chats import as_chat
+from sapwood.envs.layouts.choices import Choices
+from sapwood.verifiers.choices import LETTERS
+
+CONTEXTS = (
+    *passages.NAMES,
+    "article",
+    "story",
+    "narrative",
+    "body",
+    "premise",
+    "premises",
+    "scenario",
+    "flores_passage",
+    "evidence",
+    "input",
+    "text",
+)
+_SYSTEM = ("system", "system_prompt", "system_message")
+_ONE_LETTER = "Answer with the letter of the right option."
+_SEVERAL_LETTERS = "Answer with the letters of all the right options."
+
+
+def with_instruction(table: Table, questions: Found) -> Found:
+    if "question" in table.mapping and "instruction" not in table.mapping:
+        return questions
+    instruction = table.find("instruction", ["instruction"])
+    if instruction and instruction.name not in questions.sources:
+        return _before(questions, instruction)
+    return questions
+
+
+def with_passages(table: Table, questions: Found) -> Found:
+    asked = questions
+    if asked.name == "instruction" and (given := table.column("input")):  # Alpaca's layout
+        questions = edited(questions, given, lambda text, more: f"{text}\n\n{more}")
+    if asked.name == "ctx" and (topic := table.column("activity_label")):  # HellaSwag's
+        questions = edited(questions, topic, lambda text, lead: f"{lead}: {text}")
+    if chosen := table.chosen("context"):
+        if not (texts := _as_passages(chosen)):
+            raise table.refusal(
+                f"the column {chosen.name} cannot be read as passages. "
+                "Give a text, or a list of texts or of objects with a title and a text."
+            )
+        return _before(questions, texts)
+    if table.is_off("context") or asked.mostly(as_chat):  # which is written out already
+        return questions
+    questions = _with_table(table, questions)
+    taken = {*questions.sources, *table.mapping.values()}
+    for column in table.each(name for name in CONTEXTS if name not in taken):
+        if _is_a_passage(column, asked) and (texts := _as_passages(column)):
+            return _before(questions, texts)
+    return questions
+
+
+def _as_passages(column: Found) -> Found | None:
+    listed = column.mapped(passages.out_of_cell).mapped(passages.passages_in)
+    return listed.mapped("\n\n".join) if len(listed.filled) == len(column.filled) else None
+
+
+def _is_a_passage(column: Found, questions: Found) -> bool:
+    if column.name == "evidence":  # as a bare text, it is more often the reason for the answer
+        return column.mostly(
+            lambda value: isinstance(value, list) and all(isinstance(one, dict) for one in value)
+        )
+    if column.name == "text":  # it may be the whole example written out, with its answer
+        pairs = zip(column.values, questions.values, strict=True)
+        repeating = sum(str(question).strip() in str(text) for text, question in pairs)
+        return questions.name != "instruction" and 2 * repeating <= len(column.filled)
+    return not column.mostly(as_chat)
+
+
+def _with_table(table: Table, questions: Found) -> Found:
+    column = table.first(("table.table", "table"))
+    if not column or not column.mostly(_as_table):
+        return questions
+    questions = _before(questions, column.mapped(_as_table))
+    title = table.first(("table_title", "table_caption"))
+    return edited(questions, title, lambda text, lead: f"{lead}\n{text}") if title else questions
+
+
+def _as_table(value: Any) -> str | None:
+    """None for a table's name."""
+    rows = decoded(value)
+    if isinstance(rows, dict) and isinstance(rows.get("rows"), list):
+        rows = [rows.get("header", []), *rows["rows"]]
+    if isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return "\n".join(" | ".join(map(str, row)) for row in rows if row)
+    return value if isinstance(value, str) and len(value.split()) > 1 else None
+
+
+def with_evidence(table: Table, questions: Found) -> Found:
+    """BIRD's hint, which says what the question's words mean in the database."""
+    evidence = table.find("evidence", ("evidence", "external_knowledge", "hint"))
+    if evidence is None:
+        return questions
+    return edited(
+        questions, evidence, lambda text, hint: text if str(hint) in text else f"{text}\nEvidence: {hint}"
+    )
+
+
+def with_way_to_abstain(questions: Found) -> Found:
+    request = f'If the passage does not say, reply "{UNANSWERABLE}".'
+    return edited(questions, questions, lambda text, _: f"{text}\n\n{request}")
+
+
+def _before(questions: Found, leads: Found) -> Found:
+    def led(text: str, lead: Any) -> str:
+        lead = str(lead).strip()
+        if lead in text:
+            return text
+        return lead if lead.endswith(text.strip()) else f"{lead}\n\n{text}"
+
+    return edited(questions, leads, led)
+
+
+def with_unit(table: Table, questions: Found, right: Found) -> Found:
+    """The answer is a bare number, and is right only in the unit that the file gives beside it."""
+    units = table.find("unit", ("unit", "answer_unit", "scale"))
+    if not units or units.mostly(lambda unit: re.fullmatch(r"(?i)(unit\b.*|\d+)", str(unit))):  # of a course
+        return questions
+    if not right.mostly(lambda answer: re.search(r"\d", str(answer))):
+        return questions
+    return edited(questions, units, lambda text, unit: f"{text}\nThe unit of the answer: {str(unit).strip()}")
+
+
+def with_options(questions: Found, offered: Choices, *, is_own: bool) -> Found:
+    # How to write the answer is for a user's own grader to say.
+    request = [] if is_own else ["", _SEVERAL_LETTERS if offered.takes_several else _ONE_LETTER]
+
+    def listed(text: str, texts: Sequence[str]) -> str:
+        if _shows_options(text, texts):
+            return text
+        lines = [f"{letter}. {option}" for letter, option in zip(LETTERS, texts, strict=False)]
+        return "\n".join([text.rstrip(), "", *lines, *request])
+
+    return edited(questions, offered.options, listed)
+
+
+def _shows_options(text: str, texts: Sequence[str]) -> bool:
+    """Under the very letters that they would get."""
+    for letter, option in zip(LETTERS, texts, strict=False):
+        starts = (match.end() for match in re.finditer(rf"(?<!\w){letter} ?[).:][\s$]*", text, re.I))
+        if not any(text.startswith(option.lstrip("$"), start) for start in starts):
+            return False
+    return True
+
+
+def with_system(table: Table, questions: Found) -> Found:
+    if not (system := table.find("system", _SYSTEM)):
+        return questions
+    values = []
+    for question, text in zip(questions.values, system.values, strict=True):
+        chat = [{"role": "user", "content": question}] if isinstance(question, str) else as_chat(question)
+        if chat and isinstance(text, str) and chat[0]["role"] != "system":
+            question = [{"role": "system", "content": text}, *chat]
+        values.append(question)
+    return Found(values, (*questions.sources, *system.sources))
+
+
+def edited(questions: Found, parts: Found, edit: Callable[[str, Any], str]) -> Found:
+    """Each question, or the last user message of a chat, with its row's part."""
+
+    def edited(question: Any, part: Any) -> Any:
+        if question is None or part is None:
+            return question
+        if not isinstance(question, list):
+            return edit(str(question), part)
+        chat = as_chat(question) or []
+        for message in reversed(chat):
+            if message["role"] == "user" and isinstance(message.get("content"), str):
+                message["content"] = edit(message["content"], part)
+                return chat
+        return question
+
+    values = list(map(edited, questions.values, parts.values))
+    return Found(values, tuple(dict.fromkeys([*questions.sources, *parts.sources])))
