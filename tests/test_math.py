@@ -165,3 +165,7 @@ def test_a_solved_inequality_is_its_interval_and_no_other():
         for opening, closing in ("()", "(]", "[)", "[]"):
             assert score(answer, f"{opening}{low}, {high}{closing}") == ((opening, closing) == (left, right))
         assert score(answer, low) == score(answer, high) == 0
+
+
+def test_a_blank_box_of_the_question_is_no_second_answer():
+    assert verifiers.math(r"3x + \boxed{\phantom{2}} = 7 needs \boxed{4}.", "4").success == 1

@@ -6,6 +6,7 @@ from fractions import Fraction
 MAX_ANSWER = 1000
 TAIL = 20_000
 
+_BLANK = re.compile(r"\\phantom\{[^{}]*\}")  # a box to fill in, as a question may have
 _HEADING = r"[ *]*(?:[^\W\d]|\d+[.)] ).*\n\s*\S"  # in Markdown, which also begins with ####
 _MARKER = re.compile(
     rf"####(?!#|{_HEADING})|(?<![^\n])A:|<answer>|\banswer\b[*_ ]*(?:is\b|would be\b|will be\b|[:=]):?", re.I
@@ -39,7 +40,7 @@ def boxed(text: str) -> list[str]:
             if not depth:
                 contents.append(text[opening.end() : opening.end() + brace.start()].strip())
                 break
-    return [content for content in contents if content]
+    return [content for content in contents if content and not _BLANK.fullmatch(content)]
 
 
 def marked(text: str) -> list[str]:

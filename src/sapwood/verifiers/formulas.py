@@ -2,7 +2,7 @@
 
 import re
 
-from sapwood.verifiers.extraction import TAIL, THOUSANDS, as_number, boxed, first_sentence, marked
+from sapwood.verifiers.extraction import MAX_ANSWER, TAIL, THOUSANDS, as_number, boxed, first_sentence, marked
 
 _SYMBOLS = re.compile(r"\\(?![$%,! ]|text|mbox|mathrm|[()\[\]])|[\^√π]|\d[a-z]\b")
 _WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|mathbf)|\\[,;:! ]|[{}]|(?<!\\)\b[^\W\d_]{3,}\b\.?")
@@ -69,6 +69,6 @@ def _spans(reply: str) -> list[str]:
 
 def _without_words(span: str) -> str:
     """If its formula is set off as mathematics."""
-    sentence = first_sentence(span)
+    sentence = first_sentence(span)[:MAX_ANSWER]
     inline = {dollars or brackets for dollars, brackets in _INLINE_MATH.findall(sentence)}
     return inline.pop() if len(inline) == 1 else sentence
