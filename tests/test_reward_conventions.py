@@ -189,11 +189,18 @@ def test_a_mark_for_a_wrong_answer_is_no_success_even_if_no_reply_is_right(grade
     assert successes(graded(MARKS.format("correct") + "reward = correct", ["no", "no"])) == [0, 0]
 
 
+def test_a_scale_that_calibration_cannot_see_is_not_guessed(graded):
+    code = "def correct(reply): return {'best': 5, 'good': 3}.get(reply, 0)\nreward = correct"
+    assert successes(graded(code, ["best", "bad"])) == [1, 0]
+    assert successes(graded(code, ["best", "good"])) == [None, None]
+    assert successes(graded(code, ["best", "good"], env__full_reward=5)) == [1, 0.6]
+
+
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
         ("xmlcount_reward_func int_reward_func correctness_reward_func", "correctness_reward_func"),
-        ("match_format_exactly check_numbers check_answer", "check_answer"),
+        ("match_format_exactly check_numbers check_answer MathAnswerReward", "check_answer MathAnswerReward"),
         ("correct_format has_answer answer_length incorrect_penalty num_correct", ""),
         ("answer_reward MathAccuracy countdown_correct", "MathAccuracy countdown_correct answer_reward"),
     ],

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 _CORRECTNESS = "success accuracy acc correctness correct solved exact em right".split()  # the surest first
 # These count only in a name that says nothing more: `check_answer` does, and `has_answer` does not.
 _LIKELY = {"answer", "pass", "passed", "passes"}
-_FILLER = set("reward rewards func fn function check compute get score final rate test tests match".split())
+_FILLER = set(
+    "reward rewards func fn function check verify compute get score final math rate test tests match".split()
+)
 _SOMETHING_ELSE = re.compile(
     r"(format|tool|length|penal|xml|style|pars|token|repet|lang|incorrect|wrong|error|fail|struct|syntax).*"
     r"|.*(count|format)|(call|len|tag|turn|num)s?"

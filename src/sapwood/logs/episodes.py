@@ -47,6 +47,8 @@ class _Score(msgspec.Struct, gc=False):
     success: Number | None
     shaping: dict[str, Number]
     own: dict[str, Number] = {}
+    rewards: dict[str, Number] = {}
+    judged_by: str | None = None
 
 
 class _Data(msgspec.Struct, gc=False):
@@ -111,11 +113,8 @@ def _rollout(place: str, step: int | None, episode: _Episode) -> Rollout:
     ]
     for move, advantage in zip(moves, itertools.compress(advantages or (), acts), strict=False):
         move.advantage = advantage
-    channels = {}
+    channels = _channels(score) if score else {}
     if score:
-        if score.success is not None:
-            channels["success"] = score.success
-        channels.update(score.shaping)
         for turn in turns:
             for name, value in turn.shaping.items():
                 channels[name] = channels.get(name, 0.0) + value
@@ -142,6 +141,18 @@ def _rollout(place: str, step: int | None, episode: _Episode) -> Rollout:
         env=episode.env,
         images=images,
     )
+
+
+def _channels(score: _Score) -> dict[str, float]:
+    if score.success is None:
+        return dict(score.shaping)
+    channels = {"success": score.success, **score.shaping}
+    # What is left of the function that gave success is no reward of its own, and would look like one.
+    if score.judged_by in score.rewards:
+        channels.pop(score.judged_by, None)
+    elif score.judged_by and len(score.rewards) == 1:
+        channels.update(score.rewards)
+    return channels
 
 
 def _seen(messages: list[_Message]) -> tuple[str, tuple[str, ...]]:

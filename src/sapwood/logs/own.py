@@ -32,6 +32,7 @@ def is_own(folder: Path) -> bool:
 def open_run(path: Path, *others: Path) -> Log:
     """A training run, or an evaluation with any `others` of the same tasks in other harnesses."""
     folder, notes = RunFolder(path), Counter[str]()
+    folder.remember_secrets()
     if others and any(RunFolder(one).holds_run or not is_own(one) for one in (path, *others)):
         raise InputError("A Sapwood run needs no --with. Only the folders of evaluations can be joined.")
     if not folder.holds_run:

@@ -64,7 +64,10 @@ class Shaper:
             ]
         if reward.turn_weights:
             weights = turn_weights(await self._raw_weights(episode), [turn.sampled_tokens for turn in turns])
-            turns = [replace(turn, weight=weight) for turn, weight in zip(turns, weights, strict=True)]
+            turns = [
+                replace(turn, weight=turn.weight * weight)
+                for turn, weight in zip(turns, weights, strict=True)
+            ]
         if reward.only_for:
             turns = [turn if turn.purpose in reward.only_for else replace(turn, weight=0.0) for turn in turns]
         shaping = {**score.shaping, **{name: scale.get(name, 1.0) * value for name, value in added.items()}}

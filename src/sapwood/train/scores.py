@@ -118,7 +118,7 @@ def _has_success(episodes: Sequence[Episode]) -> bool:
     """A function that turns out to score beyond 0 to 1 stops giving success. Then it never gave any."""
     scores = [episode.score for episode in episodes if episode.score]
     judges = {score.judged_by for score in scores if score.success is not None}
-    stopped = any(score.success is None and judges & score.rewards.keys() for score in scores)
+    stopped = any(score.success is None and judges & {*score.rewards, *score.extras} for score in scores)
     return bool(judges) and not stopped
 
 

@@ -75,8 +75,8 @@ class Grader:
         right = [verdict for verdict in trial.right if not isinstance(verdict, Failure)]
         wrong = [verdict for verdict in trial.wrong if not isinstance(verdict, Failure)]
         self._scorer.observe([*right, *wrong])
-        if wrong and trial.margin > 0:
-            self._scorer.observe_wrong_answer(wrong[0])
+        if trial.margin > 0:
+            self._scorer.set_scales(right, wrong)
         scores = [score for score in map(self._score, right) if isinstance(score, Score)]
         if scores:
             self._scorer.check_choice()

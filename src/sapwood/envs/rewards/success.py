@@ -1,7 +1,10 @@
 """From the values of all reward functions to a `Score`: the total, and which of them tells success."""
 
+import functools
+import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sapwood.core.correctness import is_about_something_else, named_for_correctness
@@ -9,7 +12,17 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.rewards.results import Value
 
+log = logging.getLogger(__name__)
+
 Values = Mapping[str, Value]  # of one reply, by function
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a wrong answer earns, and what a right one does."""
+
+    wrong: float = 0.0
+    right: float = 1.0
 
 
 class Scorer:
@@ -29,20 +42,31 @@ class Scorer:
         self._key_owners: dict[str, str] = {}
         self._lowest: dict[str, float] = {}
         self._highest: dict[str, float] = {}
-        self._for_a_wrong_answer: dict[str, float] = {}
+        self._marks: dict[str, set[float]] = {}  # those above 0, up to two
+        self._scales: dict[str, Scale] = {}
 
     def observe(self, batch: Iterable[Values]) -> None:
-        """Learn the keys that the functions return, and the scale of each."""
+        """Learn the keys that the functions return, and the range of each source."""
         for values in batch:
             for name, number in _numbers(values).items():
                 self._lowest[name] = min(number, self._lowest.get(name, number))
                 self._highest[name] = max(number, self._highest.get(name, number))
+                marks = self._marks.setdefault(name, set())
+                if number > 0 and len(marks) < 2:
+                    marks.add(number)
             for function, value in values.items():
                 for key in _numeric(value.keys):
                     self._key_owners.setdefault(key, function)
 
-    def observe_wrong_answer(self, values: Values) -> None:
-        self._for_a_wrong_answer = _numbers(values)
+    def set_scales(self, right: Sequence[Values], wrong: Sequence[Values]) -> None:
+        """Once and for all, so that every evaluation of every run measures success alike."""
+        for name in self._highest:
+            for_right = [numbers[name] for numbers in map(_numbers, right) if name in numbers]
+            for_wrong = [numbers[name] for numbers in map(_numbers, wrong) if name in numbers]
+            top = max(for_right, default=0.0)
+            floor = max(0.0, min(for_wrong, default=0.0))
+            if top > floor:
+                self._scales[name] = Scale(floor, top) if top > 1 else Scale()
 
     def check_choice(self) -> None:
         known = [*self._functions, *self._key_owners]
@@ -64,18 +88,24 @@ class Scorer:
                 shaping[name] = shaping.get(name, 0.0) + reward * self._weights.get(name, 1.0)
 
         source = self._source(values)
-        success = None
-        if source:
-            function = source if source in rewards else self._key_owners[source]
-            success = self._success(source, function, values)
+        success = self._success(source, values) if source else None
+        if source and success is not None:
+            function = self._function_of(source)
             shaping[function] -= success
             if not shaping[function]:
                 del shaping[function]
-        return Score(success, shaping, assertions, rewards=rewards, extras=_extras(values), judged_by=source)
+        judged_by = None if success is None else source
+        return Score(
+            success, shaping, assertions, rewards=rewards, extras=_extras(values), judged_by=judged_by
+        )
+
+    def _function_of(self, source: str) -> str:
+        return source if source in self._functions else self._key_owners[source]
 
     def _source(self, values: Values) -> str | None:
         functions = list(_rewards(values))
         keys = [key for key, function in self._key_owners.items() if function in functions]
+        keys = [key for key in keys if key not in self._functions]
         if self._chosen:
             return self._chosen if self._chosen in (*functions, *keys) else None
         candidates = [
@@ -95,22 +125,31 @@ class Scorer:
             return False
         return self._lowest[function] >= 0 and self._highest[function] <= 1
 
-    def _success(self, source: str, function: str, values: Values) -> float:
+    def _success(self, source: str, values: Values) -> float | None:
+        if (scale := self._scale(source)) is None:
+            _warn_of_unknown_scale(source)
+            return None
         numbers = _numbers(values)
         # A function may return early, without its key.
-        number = numbers.get(source, numbers[function])
-        wrong, right = self._scale(source, function)
-        return min(1.0, max(0.0, (number - wrong) / (right - wrong)))
+        number = numbers.get(source, numbers[self._function_of(source)])
+        return min(1.0, max(0.0, (number - scale.wrong) / (scale.right - scale.wrong)))
 
-    def _scale(self, source: str, function: str) -> tuple[float, float]:
-        """What a wrong answer earns, and what a right one does."""
-        if self._full_reward and source in (function, self._chosen):
-            return 0.0, self._full_reward
-        right = self._highest.get(source, 1.0)
-        if right <= 1:
-            return 0.0, 1.0
-        wrong = self._for_a_wrong_answer.get(source, 0.0)
-        return (wrong if 0 < wrong < right else 0.0), right
+    def _scale(self, source: str) -> Scale | None:
+        if self._full_reward and source in (*self._functions, self._chosen):
+            return Scale(right=self._full_reward)
+        if source in self._scales:
+            return self._scales[source]
+        is_plain = self._highest[source] <= 1 or len(self._marks[source]) == 1
+        return Scale() if is_plain else None
+
+
+@functools.cache
+def _warn_of_unknown_scale(source: str) -> None:
+    log.warning(
+        "%s gives several marks, some above 1, and it is not known which of them a right reply earns. "
+        "For a success rate, set env.full_reward to that.",
+        source,
+    )
 
 
 def as_score(reward: float, success: float) -> Score:

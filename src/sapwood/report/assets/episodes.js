@@ -2,7 +2,10 @@ const MAX_LISTED = 300;
 
 function outcomeOf(group) {
   const successes = group.map((episode) => episode.success).filter((success) => success !== undefined);
-  if (!successes.length) return "unscored";
+  if (!successes.length) {
+    const rewards = new Set(group.map((episode) => episode.reward).filter((reward) => reward !== undefined));
+    return ["unscored", "tied"][rewards.size] ?? "mixed";
+  }
   return successes.every((s) => s <= 0) ? "all fail" : successes.every((s) => s >= 1) ? "all pass" : "mixed";
 }
 
