@@ -86,6 +86,7 @@ def test_a_rendered_chat_becomes_its_messages_again(read):
         {"prompt": "Q", "solution": WORKING, "reward_model": {"ground_truth": "7"}},
         {"prompt": "Q", "reward_model": {"ground_truth": '["7"]'}},
         {"question": "Q", "answer": ["8", "7"]},
+        {"sQuestion": "Q", "lSolutions": [7.0]},
         {"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "\\boxed{7}"}]},
         {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "7"}]},
     ],
@@ -141,6 +142,8 @@ def test_every_right_answer_is_found(read, row, right):
         spread("", "ABCD") | {"answer": "(B)"},
         spread("", "ABCD") | {"answer": 1},
         spread("op", "abcd") | {"cop": 1},
+        spread("Op", "1234") | {"CorrectOp": "plum"},
+        {"answerChoices": FOODS, "correctAnswer": "B"},
         spread("option_", "abcd") | {"option_e": "", "answer": "option_b"},
         {
             "question": {

@@ -50,7 +50,9 @@ class Table:
     required: Collection[str]  # the names of the columns that the environment needs
 
     def column(self, name: str) -> Found | None:
-        """None if it is absent, or empty throughout."""
+        """None if it is absent, or empty throughout. `correct_answer` also finds `correctAnswer`."""
+        if name not in self.names and (joined := name.replace("_", "")) in self.names:
+            name = joined
         if name not in self.names and name.partition(".")[0] not in self.names:
             return None
         values = [value_at(row, name) for row in self.rows]

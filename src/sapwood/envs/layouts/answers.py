@@ -21,6 +21,7 @@ RANKS = (
         "groundtruth",
         "expected_answer",
         "correct_answer",
+        "right_answer",
         "gold_answer",
         "golden_answer",
         "gold_answers",
@@ -42,7 +43,7 @@ RANKS = (
         "ans",
     ),
     ("solution", "target", "targets", "output", "label", "expected_output", "expected", "ideal"),
-    ("response", "completion", "result", "solutions", "outputs", "gold_label"),
+    ("response", "completion", "result", "solutions", "lsolutions", "outputs", "gold_label"),
 )
 NAMES = tuple(name for rank in RANKS for name in rank)
 UNANSWERABLE = "unanswerable"

@@ -43,6 +43,7 @@ KEYS = (
     "solution",
     "output",
 )
+_NAMED_A_KEY = re.compile(r"(?:correct|right|gold)_?(?:op|ans|choice|letter|ind|idx|label)\w*|ans")
 _SEVERAL_LETTERS = re.compile(r"[A-Z](?:[ ,;]*[A-Z])+")
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*(.+)", re.S)
 
@@ -121,7 +122,8 @@ def _answers(table: Table, offer: Offer, *, is_strict: bool) -> Found | None:
     if chosen := [*forced.values(), *filter(None, [table.chosen("answer")])]:
         keys = chosen[:1]
     else:
-        keys = [key for key in table.each(KEYS) if key.name not in offer.found.sources]
+        others = [name for name in table.names if _NAMED_A_KEY.fullmatch(name) and name not in KEYS]
+        keys = [key for key in table.each([*KEYS, *others]) if key.name not in offer.found.sources]
     nearest: tuple[int, Found, int] | None = None  # the misses, the column, and the first row that is one
     asked = [index for index, options in enumerate(offer.found.values) if options]
     for key in keys:

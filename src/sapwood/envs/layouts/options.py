@@ -29,7 +29,7 @@ _DOUBTFUL_NAMES = ("answers", "candidates", "alternatives", "option", "choice", 
 _ONE_OPTION = re.compile(
     r"(|option|choice|answer|ans|opt|op|sol|ending|mc_answer|alternative)_?([a-z]|\d\d?)"
 )
-_WRONG_ANSWERS = re.compile(r"(?:(?:best_)?incorrect_answer|wrong_answer|distractor)(_?\d+|s)?")
+_WRONG_ANSWERS = re.compile(r"(?:(?:best_)?incorrect_?answer|wrong_?answer|distractor)(_?\d+|s)?")
 _RIGHT_ANSWERS = ("correct_answer", "best_answer", "right_answer", "answer")
 _TEXTS = ("text", "choices", "content", "value", "option", "choice", "answer", "atext")
 _LABELS = ("label", "labels", "key", "letter", "id", "aid")

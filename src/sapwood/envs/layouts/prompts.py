@@ -20,6 +20,7 @@ CONTEXTS = (
     "premise",
     "premises",
     "scenario",
+    "knowledge",
     "flores_passage",
     "evidence",
     "input",

@@ -29,6 +29,7 @@ _QUESTIONS = (
     "problem_statement",
     "inputs",
     "input_text",
+    "squestion",
 )
 _STEMS = ("ctx", "goal", "sentence", "startphrase", "context", "premise", "text")  # before options alone
 _VAGUE = ("content", "text", "task", "q")  # beside a column `answer`
