@@ -128,7 +128,7 @@ def _find_file(name: str, file: str) -> Path | None:
     """In a folder or on the hub. If `name` is neither, loading it says so."""
     try:
         return Path(transformers.utils.cached_file(name, file))
-    except (OSError, ValueError):
+    except Exception:  # the hub has errors of its own
         return None
 
 

@@ -30,8 +30,8 @@ class Listener:
         self._serving = asyncio.create_task(self._serve(bound))
 
     def clients(self) -> list[tuple[str, int] | None]:
-        """The address and port of each open connection."""
-        return [connection.client for connection in self._server.server_state.connections]
+        """The address and port of each open connection, or None until its protocol is settled."""
+        return [getattr(one, "client", None) for one in self._server.server_state.connections]
 
     async def close(self) -> None:
         self._server.should_exit = True
