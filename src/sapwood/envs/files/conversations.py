@@ -113,7 +113,8 @@ def _in_openais_layout(values: dict[str, Any]) -> dict[str, Any]:
     )
     if reply is None and not is_pair:
         return values
-    history = [pair for pair in values.get("history") or () if isinstance(pair, list) and len(pair) == 2]
+    earlier = values["history"] if isinstance(values.get("history"), list) else []
+    history = [pair for pair in earlier if isinstance(pair, list) and len(pair) == 2]
     turns = [*itertools.chain(*history), "\n\n".join(asked)]
     prompt = [
         {"role": role, "content": text} for role, text in zip(itertools.cycle(["user", "assistant"]), turns)

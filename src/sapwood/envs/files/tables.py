@@ -89,7 +89,7 @@ def _possible_headers(
 
 def _implied_names(rows: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[str]:
     """With no header, a row is a question and its answer, as in MGSM. MMLU has options between them."""
-    rows = [row for row in rows if any(row)]
+    rows = [row for row in rows if any(map(str.strip, row))]
     if not rows or len(set(map(len, rows))) > 1 or any(known(row[0]) for row in rows[:MAX_ROWS_ABOVE_HEADER]):
         return []
     first, letters = rows[0], list(string.ascii_uppercase[: max(0, len(rows[0]) - 2)])
