@@ -23,6 +23,7 @@ from sapwood.core.secrets import (
     looks_like_a_key,
     looks_random,
     secrets_in,
+    secrets_in_error,
     unmistakable_in,
     without_scheme,
 )
@@ -76,7 +77,7 @@ def redact_error(text: str) -> str:
     for secret in known:
         if secret.anchor in text:
             text = secret.in_errors.sub(HIDDEN, text)
-    text = without(text, secrets_in(text))
+    text = without(text, secrets_in_error(text))
 
     def if_cut_off(match: re.Match[str]) -> str:
         is_piece = any(match[0] in secret.text for secret in known) and looks_like_a_key(match[0])

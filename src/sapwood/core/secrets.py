@@ -20,7 +20,9 @@ _AMBIGUOUS = _words("key keys pat token tokens sig signature appid sessionid lic
 # Before `key`, these leave no doubt.
 _OF_A_SECRET_KEY = _words(
     "access account admin api app auth client consumer encryption license master private secret service "
-    "session signing ssh subscription"
+    "session signing ssh subscription "
+    "anthropic aws azure bing brave cohere deepseek exa gemini github google groq hf huggingface mistral "
+    "openai openrouter serpapi serper stripe tavily together wandb"
 )
 # Before `key`, `token` or `pass`, these name a part of the data, of a vocabulary or of a procedure.
 _OF_THE_DATA = _words(
@@ -32,7 +34,7 @@ _OF_THE_DATA = _words(
 )
 # As its last word, these make a name say something about a secret, as in `token_file`.
 _ABOUT = _words(
-    "budget class col column count dir endpoint env field file folder format header hint host id ids kind "
+    "budget class col column count dir endpoint env field file folder format hint host id ids kind "
     "len length limit method mode model name names path pattern policy prefix prompt provider regex scheme "
     "size sock source template type uri url user username var variable"
 )
@@ -51,7 +53,8 @@ _ISSUED = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]{20,10000}(?:-----END [A-Z ]+-----)?"
     r"|\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}"
     r"|(?:gh[pousr]|github_pat|hf|gsk|[sr]k_live|[sr]k_test)_\w{0,40}[A-Za-z0-9]{20}\w*"
-    r"|(?:sk|xox[abp]|xai|glpat|tvly|pplx|nvapi)-[\w-]{0,60}[A-Za-z0-9]{20}[\w-]*)"
+    r"|(?:sk|xox[abp]|xai|glpat|tvly|pplx|nvapi)-[\w-]{0,60}[A-Za-z0-9]{20}[\w-]*"
+    r"|(?<!-)(?:sk-|ghp_|xox[abp]-)(?=[\w-]{0,60}[A-Z\d])[\w-]{12,})"
 )
 # The password may hold an unescaped @ or /. A port and a path before an @ are none.
 _URL_PASSWORD = re.compile(
@@ -66,7 +69,7 @@ _BARE_PASSWORD = re.compile(
     r"(?<![^\s\"'=])(?P<user>\w{1,64}):(?P<value>[^\s\"'/@]{1,200})@(?:tcp\(|[\w.-]+:\d+)"
 )
 _NAME = r"(?<![\w-])(?P<name>[\w-]{2,64}+)"
-_BARE = r"[^\s\"'&;,)\]}\\]{1,4000}"
+_BARE = r"[^\s\"'`&;,)\]}\\]{1,4000}"
 _NAMED = (
     re.compile(
         rf"{_NAME}(?:\\?[\"'])? ?[=:] ?b?\\?(?P<quote>[\"'])"
@@ -80,6 +83,9 @@ _NAMED = (
 _LOOSELY_NAMED = (
     re.compile(rf"{_NAME}: ?(?=[\"']?(?:{_SCHEME})?(?P<value>{_BARE}))"),
     re.compile(rf"\b(?P<name>Bearer) (?P<value>{_BARE})"),
+)
+_IN_A_SENTENCE = re.compile(
+    rf"(?i:api[ _-]?key|(?:access|auth|api) token|password)(?: provided| is)?:? [\"']?(?P<value>{_BARE})"
 )
 _LOGIN = re.compile(r"(?:^|\s)(?:-u|--user)[ =][\"']?(?P<user>[^\s:]{1,200}):(?P<value>[^\s\"']{1,1000})")
 
@@ -103,7 +109,7 @@ def is_secret(name: str, value: str) -> bool:
         return True
     if last in ("key", "keys") and before in _OF_A_SECRET_KEY:
         return True
-    if last == "token":
+    if last == "token" or "password" in words or "passwd" in words:
         return True
     if last == "dsn" and "://" in value:
         return False  # only its password is
@@ -124,7 +130,11 @@ def is_placeholder(value: str) -> bool:
 def looks_like_a_key(value: str) -> bool:
     """As opposed to the name of a column, a number, a path or a sentence."""
     value = without_scheme(value)
-    if not is_distinctive(value) or not value.isascii() or re.search(r"\s|^[/~.]|^\w+://[^/]*/?$", value):
+    if (
+        not is_distinctive(value)
+        or not value.isascii()
+        or re.search(r"\s|^[/~.]|^[xX]-|^\w+://[^/]*/?$", value)
+    ):
         return False
     return not _IDENTIFIER.fullmatch(value)
 
@@ -168,12 +178,20 @@ def secrets_in(text: str) -> Iterator[Found]:
     for pattern in (*_NAMED, *_LOOSELY_NAMED):
         for match in pattern.finditer(text):
             start, value = match.start("value"), match["value"]
-            if pattern in _LOOSELY_NAMED:
-                value = value.rstrip(".")
-                if not looks_like_a_key(value):
-                    continue
+            value = value.rstrip(".")  # which ends the sentence
+            if pattern in _LOOSELY_NAMED and not looks_like_a_key(value):
+                continue
             if not value.startswith(("<", "{", "[", "...")) and is_secret(match["name"], value):
                 yield Found(start, start + len(value))
+
+
+def secrets_in_error(text: str) -> Iterator[Found]:
+    """Also those that a sentence names, which in a prompt may be a part of the task."""
+    yield from secrets_in(text)
+    for match in _IN_A_SENTENCE.finditer(text):
+        value = match["value"].rstrip(".:")
+        if looks_like_a_key(value) and not is_placeholder(value):
+            yield Found(match.start("value"), match.start("value") + len(value))
 
 
 def _values_of(pattern: re.Pattern[str], text: str) -> Iterator[Found]:

@@ -16,6 +16,7 @@ from sapwood.core.secrets import (
     looks_random,
     secrets_in,
     unmistakable_in,
+    without_scheme,
 )
 
 Section = TypeVar("Section", bound=BaseModel)
@@ -135,6 +136,8 @@ class _Finder:
 def _is_secret_in(owner: str, name: str, value: str) -> bool:
     if is_placeholder(value) or _VARIABLE.fullmatch(name):
         return False
+    if without_scheme(value) != value.strip() and looks_like_a_key(value):  # as in Basic ...
+        return True
     if _HEADERS.search(owner):
         return looks_like_a_key(value) and not _PLAIN_HEADER.search(name)
     return is_secret(owner, value) and not is_about_a_secret(name)
