@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sapwood.core.task import FileRow, Task
 
@@ -59,7 +59,7 @@ def kinds(tasks: Sequence[Task], texts: Sequence[str], members: Group) -> list[G
     answers = [str(task.data.get("answer")) for task in tasks]
     least = max(MIN_KIND, MIN_KIND_SHARE * len(members))
     common = _common_words(texts, members[:_SAMPLE])
-    words = {index: sorted(filter(None, map(common.get, _words(texts[index])))) for index in members}
+    words = {index: _ranks(texts[index], common) for index in members}
     groups = _by_features(members, [*features, filled])
     groups = [part for group in groups for part in _by_wording(group, words, least)]
     if len(set(answers)) > MAX_CLASSES:
@@ -76,6 +76,10 @@ def _by_features(members: Group, features: Sequence[Sequence[str]]) -> list[Grou
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
+
+
+def _ranks(text: str, common: Mapping[str, int]) -> list[int]:
+    return sorted(common[word] for word in _words(text) & common.keys()) if common else []
 
 
 def _common_words(texts: Sequence[str], sample: Group) -> dict[str, int]:

@@ -13,6 +13,8 @@ _PARALLEL = {"questions": "question", "options": "options", "choices": "choices"
 
 def unnested(source: str, records: Sequence[Record]) -> list[Record]:
     """A record for each question, with the fields of the records around it."""
+    if all(record.values.keys().isdisjoint(_HOLDERS) for record in records):
+        return list(records)
     for _ in range(2):
         records = [inner for record in records for inner in _inner(source, record)]
     return list(records)
