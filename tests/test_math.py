@@ -169,3 +169,7 @@ def test_a_solved_inequality_is_its_interval_and_no_other():
 
 def test_a_blank_box_of_the_question_is_no_second_answer():
     assert verifiers.math(r"3x + \boxed{\phantom{2}} = 7 needs \boxed{4}.", "4").success == 1
+
+
+def test_an_expected_number_may_have_a_plus():
+    assert verifiers.numeric("It is 65.49.", "+65.49").success == 1

@@ -75,7 +75,8 @@ def first_sentence(text: str) -> str:
 
 def as_number(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing more."""
-    match = NUMBER.fullmatch(text.strip(" \n*$").removesuffix(".").removesuffix("%").rstrip("\\$ "))
+    text = text.strip(" \n*$").removeprefix("+")
+    match = NUMBER.fullmatch(text.removesuffix(".").removesuffix("%").rstrip("\\$ "))
     return _value(match) if match else None
 
 

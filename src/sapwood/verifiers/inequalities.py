@@ -30,8 +30,9 @@ def has_inequality(parsed: object) -> bool:
 
 
 def _chain(chain: Basic, variable: Symbol) -> Set | None:
-    parts = [_side(relation, variable) for relation in (chain.args if isinstance(chain, And) else [chain])]
-    if None in parts:
+    relations = chain.args if isinstance(chain, And) else [chain]
+    parts = [side for relation in relations if (side := _side(relation, variable)) is not None]
+    if len(parts) < len(relations):
         return None
     if len(parts) == 2 and all(isinstance(part, Interval) for part in parts):
         # By hand, as SymPy cannot order bounds that are symbols.
