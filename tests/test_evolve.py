@@ -212,7 +212,9 @@ def test_a_frozen_model_keeps_as_notes_what_it_solved_with_help(tmp_path):
         text = json.dumps(request["messages"])
         return "echoA" if "A solved task" in text or ("echo" in text and request["seed"] % 2) else "hm"
 
-    (recipe := tmp_path / "r.toml").write_text(f"env = '{ENVS}:OneKey'\neval.tasks = 4")
+    (recipe := tmp_path / "r.toml").write_text(
+        f"env = '{ENVS}:OneKey'\neval.tasks = 4\nrollout.isolation = 'thread'"
+    )
     with serving(answer) as seen:
         settings = {"proposer": "envrigger", "frozen": True, "tasks": 4, "candidates": 1, "band": [0.3, 0.7]}
         result = evolve(

@@ -38,6 +38,7 @@ def frozen(tmp_path):
             model = {{ name = "m", url = "{server.url}", prices = [1e3, 1e3], retries = 0 }}
             env.name = '{PARTS}:Doubling'
             harness.max_turn_tokens = 8
+            rollout.isolation = "thread"
             [evolve]
             frozen = true
             proposer = "hsi"

@@ -140,7 +140,9 @@ def test_equal_differences_are_no_certainty_and_lost_pairs_are_spent():
 
 
 def test_a_frozen_model_is_paired_by_task_after_a_forecast(tmp_path, caplog):
-    (recipe := tmp_path / "r.toml").write_text(f"env = '{ENVS}:Exam'\nharness.max_turns = 1")
+    (recipe := tmp_path / "r.toml").write_text(
+        f"env = '{ENVS}:Exam'\nharness.max_turns = 1\nrollout.isolation = 'thread'"
+    )
     candidates = {
         "told": {"harness.instructions": "Say done."},
         "placebo": {"harness.instructions": "Hurry."},
