@@ -72,7 +72,8 @@ def _from_each_kind(
     held_out = []
     for stratum in strata:
         sizes = list(map(len, stratum))
-        carried = max(sizes)  # at most, or one kind would make up for another that could not be parted
+        # No more is carried, or one kind would make up for another that could not be parted.
+        carried = Fraction(max(sizes))
         for split, count in quota.items():
             owed[split] = max(-carried, min(carried, owed[split])) + Fraction(count * sum(sizes), total)
         for members in stratum:
