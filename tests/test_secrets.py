@@ -13,6 +13,9 @@ import pytest
 from sapwood import InputError
 from sapwood.core import redaction
 from sapwood.core.redaction import HIDDEN, redact, redact_error, remember
+from sapwood.core.termination import Terminated
+from sapwood.evolve import heal
+from sapwood.evolve.drafting import Draft
 from sapwood.recipes.loading import load_recipe
 from sapwood.recipes.secrets import without_secrets
 from sapwood.report import view
@@ -22,6 +25,8 @@ from sapwood.train import evaluate, train
 from sapwood.train.resume import first_difference
 from tests.support.runs import files_of, sapwood
 from tests.support.server import serving
+from tests.test_heal import CUT
+from tests.test_termination import terminate
 
 KEY = "FAKE-k3y-0042"
 JUMBLE = "aB3dE5fG7hJ9kL1mN3pQ5rS7"
@@ -312,3 +317,24 @@ def test_the_page_of_another_frameworks_log_has_no_secret(tmp_path):
     (log := tmp_path / "log.jsonl").write_text(json.dumps({"messages": messages, "reward": 0}) + "\n")
     page = view(log, html=tmp_path / "page.html").read_text()
     assert "Sort by key=name." in page and "401 for https://x.test/?api_key=" in page and KEY not in page
+
+
+KEYED_LOCK = """
+from tests.support.envs import Lock
+
+class Keyed(Lock):
+    def __init__(self, length: int, passwd: str, db_url: str):
+        assert "<hidden>" not in passwd + db_url
+        super().__init__(length)
+"""
+
+
+def test_a_run_with_secrets_is_healed_also_across_a_sigterm(lock, tmp_path, monkeypatch):
+    (tmp_path / "keyed.py").write_text(KEYED_LOCK)
+    overrides = CUT | GIVEN | {"env.name": f"{tmp_path}/keyed.py:Keyed", "rollout.isolation": "thread"}
+    with monkeypatch.context() as patch, pytest.raises(Terminated):
+        patch.setattr(Draft, "round", lambda *_: terminate())
+        heal(lock, out=tmp_path / "run", overrides=overrides)
+    result = heal(lock, out=tmp_path / "run", overrides=overrides, resume=True)
+    assert result.changes == {"harness.max_turn_tokens": 4}
+    assert_no_secret_in(tmp_path / "run")
