@@ -25,7 +25,7 @@ def test_the_run_folder_holds_everything(recipe, tmp_path):
         recipe, {"checkpoint.every": 1, "checkpoint.keep": 3}
     )
     manifest = json.loads((out / "run.json").read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     assert {"tasks", "harness", "verifier", "state", "configuration", "algorithm"} < set(
         manifest["attempts"][0]["parts"]
     )
