@@ -20,8 +20,9 @@ def test_a_model_without_trainable_weights_is_refused_before_it_plays(recipe, tm
     load = policy.load_model
 
     def frozen(*arguments, **options):
-        model, *rest = load(*arguments, **options)
-        return model.requires_grad_(False), *rest
+        loaded = load(*arguments, **options)
+        loaded.model.requires_grad_(False)
+        return loaded
 
     monkeypatch.setattr(policy, "load_model", frozen)
     with pytest.raises(InputError, match=r"No weight of .* is trainable"):

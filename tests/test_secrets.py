@@ -11,7 +11,6 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from sapwood import InputError
-from sapwood.core import redaction
 from sapwood.core.redaction import HIDDEN, redact, redact_error, remember
 from sapwood.core.termination import Terminated
 from sapwood.evolve import heal
@@ -31,12 +30,6 @@ from tests.test_termination import terminate
 KEY = "FAKE-k3y-0042"
 JUMBLE = "aB3dE5fG7hJ9kL1mN3pQ5rS7"
 H = HIDDEN
-
-
-@pytest.fixture(autouse=True)
-def nothing_known(monkeypatch):
-    monkeypatch.setattr(redaction, "_given", frozenset())
-    monkeypatch.setattr(redaction, "_named_variables", frozenset())
 
 
 def loaded(**options):
