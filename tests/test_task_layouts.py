@@ -127,6 +127,7 @@ def test_every_right_answer_is_found(read, row, right):
     [
         {"choices": FOODS, "answer": 1},
         {"choices": str(FOODS), "answer": "1"},
+        {"choices": "['leek' 'plum' 'rice'\n 'salt']", "answer": "1"},
         {"choices": FOODS, "answer": "plum"},
         {"options": FOODS, "answer": "B", "answer_index": 1},
         {"choices": {"text": FOODS, "label": list("ABCD")}, "answerKey": "B"},
@@ -350,6 +351,60 @@ def test_what_has_two_readings_or_none_is_refused_unless_the_users_function_read
         read({"question": "Q"} | row)
     (task,) = read({"question": "Q"} | row, verifier="own")
     assert task.data["answer"] in row.values()
+
+
+@pytest.mark.parametrize("answer", ['["b", "c", "d"]', "['b' 'c' 'd']", [3, 4, 5]])
+def test_a_list_that_may_be_one_answer_or_several_is_refused(read, answer):
+    row = {"question": "Sort them.", "answer": answer}
+    with pytest.raises(InputError, match=r"answer_whole=answer or env\.columns\.answer_any_of=answer"):
+        read(row)
+    replies = (str(answer), "3" if isinstance(answer, list) else "b")
+    for key, scores in ("answer_whole", [1, 0]), ("answer_any_of", [0, 1]):
+        (task,) = read(row, **{key: "answer"})
+        assert [compare("exact", reply, task).success for reply in replies] == scores
+
+
+def test_a_list_among_a_programs_other_outputs_is_one_answer(read):
+    outputs = ["['b', 'c']", "7", "{'b': 1}", "True"]
+    tasks = read(*({"question": f"Q{n}", "output": output} for n, output in enumerate(outputs)))
+    assert [task.data["answer"] for task in tasks] == outputs
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        """['Rome' "l'Urbe, array(1)"]""",
+        """['Rome'\n "l'Urbe, array(1)"]""",
+        """{'text': array(['Rome', "l'Urbe, array(1)"],\n dtype=object), 'answer_start': array([5, 9])}""",
+        """[{'text': 'Rome', 'answer_start': 5}\n {'text': "l'Urbe, array(1)", 'answer_start': -1}]""",
+    ],
+)
+def test_lists_are_read_as_numpy_prints_them(read, cell):
+    assert read({"question": "Q", "answers": cell})[0].data["answer"] == ["Rome", "l'Urbe, array(1)"]
+
+
+@pytest.mark.parametrize(
+    ("row", "whole"),
+    [
+        ({"Answer": [1, 2], "Answer_type": "list of integer"}, "[1, 2]"),
+        ({"Answer": "[1, 2]", "Answer_type": "list of integer"}, "[1, 2]"),
+        ({"final_answer": ["1", "2"], "is_multiple_answer": True}, "1, 2"),
+    ],
+)
+def test_an_answer_in_parts_is_kept_whole(read, row, whole):
+    assert read({"question": "Q"} | row, verifier="math")[0].data["answer"] == whole
+
+
+@pytest.mark.parametrize("labels", [(True, False), ("True", "False"), (1, 0), ("1", "0")])
+def test_a_yes_or_no_question_takes_both_words_however_the_file_writes_them(read, labels):
+    yes, no = read(*({"question": f"is it {n}", "label": label} for n, label in enumerate(labels)))
+    replies = ("Yes", "True", "No", "False")
+    assert [compare("exact", reply, yes).success for reply in replies] == [1, 1, 0, 0]
+    assert [compare("exact", reply, no).success for reply in replies] == [0, 0, 1, 1]
+
+
+def test_a_count_of_one_is_no_yes(read):
+    assert read({"question": "How many are there?", "label": 1})[0].data["answer"] == 1
 
 
 def test_a_users_function_gets_the_answer_as_it_is(read):

@@ -1,6 +1,5 @@
 """A task file seen by its columns, which is how a layout is recognised."""
 
-import ast
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.task import Column
+from sapwood.envs.files.literals import python_literal
 from sapwood.envs.files.rows import bad_file, plain_name
 
 ABSENT = object()
@@ -135,7 +135,7 @@ def decoded(value: Any) -> Any:
     text = value.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return value
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, python_literal):
         try:
             parsed = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

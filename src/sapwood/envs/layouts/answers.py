@@ -1,11 +1,11 @@
-"""Which column holds the final answer, and what the right answers in it are."""
+"""Which column holds the final answer."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table, decoded, is_empty
-from sapwood.envs.files.rows import plain_name
+from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.layouts.accepted import any_of, as_a_whole, right_answers, with_lists_settled
 from sapwood.verifiers.answers import final_answer, normalise
 from sapwood.verifiers.extraction import as_number, marked
 
@@ -47,6 +47,7 @@ RANKS = (
 )
 NAMES = tuple(name for rank in RANKS for name in rank)
 UNANSWERABLE = "unanswerable"
+WITHHELD = "-1"  # every label of a test set whose answers are not public
 WORKED_WORDS = 12  # an unmarked text of so many words is no final answer
 MAX_DISAGREEMENT = 0.1
 _COMPARED_ROWS = 200
@@ -57,17 +58,19 @@ _ABOUT_AN_ANSWER = re.compile(  # or a model's, or a wrong one
     r"|model|pred|generat|llm|gpt|incorrect|wrong"
 )
 _COUNT_OF_THINGS = re.compile(r"(-?[\d.,/]+) \([^\d()]+\)")
-_IN_PARTS = re.compile("multi.?span|^list", re.I)
-_INNER = ("target", "text", "value", "answer", "spans", "number", "aliases")  # fields of an answer
 
 
 def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | None:
     """`replies` are the last turns of the file's conversations, if it holds any."""
+    if chosen := table.chosen("answer_whole"):
+        return chosen.mapped(as_a_whole)
+    if chosen := table.chosen("answer_any_of"):
+        return chosen.mapped(decoded).mapped(any_of)
     if chosen := table.chosen("answer"):
-        return chosen.mapped(_right_answers)
+        return with_lists_settled(table, right_answers(chosen), verifier)
     others = [name for name in table.names if _NAMED_AN_ANSWER.fullmatch(name) and name not in NAMES]
     others = [name for name in others if not _ABOUT_AN_ANSWER.search(name) and name not in _ALIASES]
-    ranks = [[found.mapped(_right_answers) for found in table.each(rank)] for rank in (*RANKS, others)]
+    ranks = [[right_answers(found) for found in table.each(rank)] for rank in (*RANKS, others)]
     ranks = [[found for found in rank if found.filled] for rank in [*ranks, [replies] if replies else []]]
     everything = [found for rank in ranks for found in rank]
     if not everything:
@@ -75,8 +78,13 @@ def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | 
     if verifier != "judge":
         ranks = _without_workings(table, ranks, verifier)
     best = _agreed(table, next(rank for rank in ranks if rank))
+    if all(str(answer) == WITHHELD for answer in best.filled) and best.name == "label":
+        raise table.refusal(
+            f"every label is {WITHHELD}, so its answers are withheld. Use a file with answers."
+        )
+    best = with_lists_settled(table, best, verifier)
     best = _without_nouns(_with_gaps_filled(best, everything))
-    return _with_aliases(table, _with_all_spans(table, best))
+    return _with_aliases(table, best)
 
 
 def _without_nouns(answers: Found) -> Found:
@@ -86,18 +94,6 @@ def _without_nouns(answers: Found) -> Found:
     return answers.mapped(
         lambda answer: match[1] if (match := _COUNT_OF_THINGS.fullmatch(str(answer))) else answer
     )
-
-
-def _with_all_spans(table: Table, answers: Found) -> Found:
-    """Where the file says that a list is the parts of one answer, none of them is right alone."""
-    kinds, stored = table.column("answer_type"), table.column(answers.name)
-    if not kinds or not stored:
-        return answers
-    values = [
-        ", ".join(map(str, parts)) if isinstance(parts, list) and _IN_PARTS.search(str(kind)) else answer
-        for answer, parts, kind in zip(answers.values, stored.values, kinds.values, strict=True)
-    ]
-    return Found(values, answers.sources)
 
 
 def _without_workings(table: Table, ranks: list[list[Found]], verifier: str) -> list[list[Found]]:
@@ -174,7 +170,7 @@ def _with_aliases(table: Table, answers: Found) -> Found:
     if not (aliases := table.first(_ALIASES)):
         return answers
     pairs = zip(answers.values, aliases.values, strict=True)
-    values = [None if ours is None else _right_answers([ours, decoded(more)]) for ours, more in pairs]
+    values = [None if ours is None else any_of([ours, decoded(more)]) for ours, more in pairs]
     return Found(values, (*answers.sources, *aliases.sources))
 
 
@@ -191,36 +187,3 @@ def with_unanswerable(table: Table, answers: Found) -> Found | None:
     pairs = zip(answers.values, impossible, strict=True)
     values = [UNANSWERABLE if is_impossible else value for value, is_impossible in pairs]
     return Found(values, (*answers.sources, *(flags.sources if flags else ())))
-
-
-def _right_answers(value: Any) -> Any:
-    """One answer, or a list of which any is right."""
-    if isinstance(value, str):
-        listed = decoded(value)
-        # Only quoted texts are a list of answers: [1, 2] may be an interval.
-        if not (listed and isinstance(listed, list) and all(isinstance(one, str) for one in listed)):
-            return value
-        value = listed
-    if isinstance(value, list) and len(value) > 1 and all(isinstance(one, int | float) for one in value):
-        return value
-    answers: list[Any] = []
-    for one in _flattened(value):
-        if one not in answers:
-            answers.append(one)
-    return answers[0] if len(answers) == 1 else answers or None
-
-
-def _flattened(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return [one for part in value for one in _flattened(part)]
-    if isinstance(value, Mapping):
-        fields = {plain_name(str(name)): inner for name, inner in value.items()}
-        if not fields.keys() & set(_INNER):
-            return [value]  # the verifier asks for the name of its field
-        names = [name for name in _INNER if _flattened(fields.get(name))]
-        return [one for name in names if name in (names[0], "aliases") for one in _flattened(fields[name])]
-    if isinstance(value, bool):
-        return ["yes", "true"] if value else ["no", "false"]
-    if isinstance(value, float) and value.is_integer():
-        return [int(value)]
-    return [] if is_empty(value) else [value]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.envs.files.columns import Found, Table
-from sapwood.envs.layouts import answers, choices, options, prompts
+from sapwood.envs.layouts import accepted, answers, choices, options, prompts
 from sapwood.envs.layouts.chats import as_chat
 from sapwood.envs.layouts.classes import classification
 
@@ -90,6 +90,8 @@ class QuestionLayout:
                 questions = prompts.with_way_to_abstain(questions)
             if offered := choices.in_the_questions(asked, right):
                 right = offered.answers
+            elif self.verifier != "numeric":
+                right = accepted.with_yes_and_no(right, asked)
         if right:
             questions = prompts.with_unit(table, questions, right)
         if right and self.shows_passages:
