@@ -8,6 +8,7 @@ import sqlite3
 import pytest
 
 from sapwood import Action, InputError
+from sapwood.core.errors import RunError
 from sapwood.envs.builtin.code import Code
 from sapwood.envs.builtin.math import Math
 from sapwood.envs.builtin.search import Search
@@ -17,6 +18,7 @@ from sapwood.envs.files.conversations import read_examples
 from sapwood.envs.questions import as_opening, compare, question_columns
 from sapwood.train import check
 from sapwood.verifiers.choices import choice
+from sapwood.verifiers.execution import execution
 from tests.support.files import write_jsonl
 from tests.support.runs import sapwood_here
 
@@ -136,6 +138,7 @@ def test_every_right_answer_is_found(read, row, right):
         {"options": "a ) leek , b ) plum , c ) rice , d ) salt", "correct": "b"},
         {"options": spread("", "ABCD"), "answer": "plum", "answer_idx": "B"},
         {"options": ["(A)leek", "(B)plum", "(C)rice", "(D)salt"], "label": "B", "answer": None},
+        {"options": list(map(list, spread("", "ABCD").items())), "answer": "B"},
         {"endings": FOODS, "label": "1"},
         {"answers": FOODS, "correct": 1},
         {"answers": [{"text": food, "correct": food == "plum"} for food in FOODS]},
@@ -261,6 +264,21 @@ def test_the_letter_of_the_answer_stands_before_the_right_text(read, seed):
         ({"evidence": "It is x.", "question": "Q?"}, "Q?"),
         ({"content": "Q?"}, "Q?"),
         ({"text": "P.", "question": "Q?"}, "P.\n\nQ?"),
+        ({"text": "It is x.", "question": "Q?"}, "It is x.\n\nQ?"),
+        ({"question": "Q?", "text": "We add, and so the answer is x."}, "Q?"),
+        ({"question": "Q?", "knowledge": "The answer is x."}, "Q?"),
+        ({"prompt": "Solve. Q?", "text": "<s>[INST] Q? [/INST] It is x</s>"}, "Solve. Q?"),
+        ({"question": "Q?", "hint": "P.", "lecture": "L."}, "P.\n\nQ?"),
+        ({"question": "Q?", "hint": "P."}, "Q?"),
+        (
+            {"pre_text": ["P.", "R."], "post_text": ["S."], "table": [[1, 2]], "question": "Q?"},
+            "P.\nR.\n\n1 | 2\n\nS.\n\nQ?",
+        ),
+        ({"background": "P.", "situation": "R.", "question": "Q?"}, "P.\n\nR.\n\nQ?"),
+        ({"dialogue": ["M: Hi.", "W: Ho."], "question": "Q?"}, "M: Hi.\n\nW: Ho.\n\nQ?"),
+        ({"para": "P.", "question": "Q?"}, "P.\n\nQ?"),
+        ({"theory": "Bob is big.", "question": "Q?"}, "Bob is big.\n\nQ?"),
+        ({"theory": "Number theory", "question": "Q?"}, "Q?"),
         ({"text": "### Question: Q? ### Answer: x", "question": "Q?"}, "Q?"),
         ({"context": "P.", "input": "Q?"}, "P.\n\nQ?"),
         ({"context": "P.", "question": "P. Q?"}, "P. Q?"),
@@ -294,6 +312,38 @@ def test_a_question_that_cannot_be_the_whole_task_is_refused(read):
 def test_a_bare_number_comes_with_its_unit(read):
     (task,) = read({"problem_text": "How far?", "answer_latex": "$5$", "answer_number": "5", "unit": "km "})
     assert (as_opening(task), task.data["answer"]) == ("How far?\nThe unit of the answer: km", "5")
+
+
+@pytest.mark.parametrize(
+    ("unit", "is_shown"),
+    [("Fractions", False), ("Unit 3", False), ("Joules", True), ("stickers", True), ("m/s", True)],
+)
+def test_the_unit_of_a_course_is_no_unit_of_the_answer(read, unit, is_shown):
+    row = {"question": "How many stickers?", "answer": 5, "unit": unit}
+    assert ("The unit of the answer" in as_opening(read(row)[0])) == is_shown
+    assert as_opening(read(row, unit="unit")[0]).endswith(f"The unit of the answer: {unit}")
+
+
+def test_a_question_about_a_passage_that_is_not_shown_is_refused(read):
+    with pytest.raises(InputError, match=r"env\.columns\.context=none or env\.columns\.context=reading"):
+        read(
+            {"reading": "Ann ran to town.", "question": "Who ran, according to the passage?", "answer": "Ann"}
+        )
+
+
+def test_options_may_be_numbers_or_lists(read):
+    rows = [{"question": "Which is prime?", "A": 10, "B": 11, "C": 12, "D": 13, "answer": n} for n in (1, 3)]
+    assert [task.data["answer"] for task in read(*rows)] == ["B", "D"]
+    (task,) = read({"question": "Q", "options": [[1, 2], [3, 4]], "answer": 1})
+    assert "\nB. [3, 4]\n" in as_opening(task) and task.data["answer"] == "B"
+
+
+def test_columns_that_may_be_terms_or_options_are_refused(read):
+    rows = [{"question": f"({n} + 4 + 5) mod 3?", "a": n, "b": 4, "c": 5, "answer": n % 3} for n in range(6)]
+    with pytest.raises(InputError, match=r"choices=none or env\.columns\.answer_index=answer"):
+        read(*rows)
+    assert read(*rows, choices="none")[1].data["answer"] == 1
+    assert read(*rows, answer_index="answer")[1].data["answer"] == "B"
 
 
 def test_a_text_to_classify_is_shown_with_the_names_of_the_classes(read):
@@ -341,6 +391,11 @@ def test_several_questions_about_one_passage_are_a_task_each(read):
         ),
         ({"target": "7", "label": "easy"}, "env.columns.answer=target or env.columns.answer=label"),
         ({"problem": "Add 3 and 4.", "answer": "7"}, "question=question or env.columns.question=problem"),
+        ({"answer": "7", "text": "We add and get 7."}, "context=text or env.columns.context=none"),
+        ({"answer": "7", "unit": "fractions"}, "unit=unit or env.columns.unit=none"),
+        ({"sol1": "Stir.", "sol2": "Shake.", "label": -1}, "has the label -1, which is none of its options"),
+        ({"label": -1}, "its answers are withheld"),
+        ({"options": [1, {"b": 2}], "answer": 1}, "cannot be read as a question's options"),
         ({"solution": WORKING}, "worked solutions with no marked final answer"),
         ({"choices": FOODS, "answer": "F"}, "line 1 has the answer 'F', which is none of its options"),
         ({"choices": "leek plum", "answer": "A"}, "cannot be read as a question's options"),
@@ -501,6 +556,20 @@ def test_mbpps_references_pass_and_a_copy_of_the_shown_test_does_not(read):
     tasks = read(*MBPP, columns=Code.columns)
     assert [success(task, Code().reference(task)[0]) for task in tasks] == [1, 1, 1, 1]
     assert [success(tasks[0], reply) for reply in ("    return x + 1", "    return 2")] == [1, 0]
+
+
+def test_the_further_tests_of_mbpp_plus_count_and_may_use_numpy(read):
+    further = "import numpy as np\nfor x in range(9):\n    assert np.allclose(plus(x), x + 1)"
+    (task,) = read(MBPP[0] | {"test": further}, columns=Code.columns)
+    assert task.data["visible_tests"] == MBPP[0]["test_list"][:1]
+    replies = ("return x + 1", "return {1: 2, 5: 6}.get(x, 0)")
+    scores = [execution(f"def plus(x): {reply}", "plus", task.data["test"]).success for reply in replies]
+    assert scores == [1, 0]
+
+
+def test_a_test_that_lacks_a_package_is_no_failure_of_the_code():
+    with pytest.raises(RunError, match="No module named 'not_installed'"):
+        execution("def f(): return 1", "f", ["import not_installed\nassert f() == 1"])
 
 
 @pytest.mark.parametrize(

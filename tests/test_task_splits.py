@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from sapwood import Task
+from sapwood import InputError, Task
 from sapwood.envs.catalog import find_env
 from sapwood.envs.splits import split_tasks
 from sapwood.envs.tasksets import load_tasks
@@ -62,6 +62,47 @@ def test_each_class_has_its_share_too(tmp_path, seed):
     rng = random.Random(seed)
     rows = [{"question": " ".join(words(rng, 9)), "answer": "spam" if n < 10 else "ham"} for n in range(100)]
     assert held_out(split(tmp_path, rows), "answer") == {"spam": 2, "ham": 18}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_kind_is_told_by_a_nested_column_or_one_of_any_name(tmp_path, seed, is_nested):
+    rng = random.Random(seed)
+    kinds = "a" * 70 + "b" * 20 + "c" * 10
+    labels = [{"extra_info": {"category": kind}} if is_nested else {"skill": kind} for kind in kinds]
+    rows = [{"question": " ".join(words(rng, 9)), "answer": n} | label for n, label in enumerate(labels)]
+    tests = split(tmp_path, rows).split("test")
+    assert Counter(kinds[task.data["answer"]] for task in tests) == {"a": 14, "b": 4, "c": 2}
+
+
+def letters(tmp_path, train, test, **only_in_test):
+    for name, answers, more in ("train", train, {}), ("test", test, only_in_test):
+        rows = [
+            {"question": f"{name} {n}", "choices": ["w", "x", "y", "z"], "answer": answer} | more
+            for n, answer in enumerate(answers)
+        ]
+        write_jsonl(tmp_path / f"{name}.jsonl", rows)
+    settings = EnvSettings(name="qa", tasks=f"{tmp_path}/train.jsonl", test_tasks=f"{tmp_path}/test.jsonl")
+    return "".join(task.data["answer"] for task in load_tasks(find_env(settings)).tasks)
+
+
+@pytest.mark.parametrize("more", [{}, {"note": "unread"}])
+def test_the_test_file_is_read_as_the_training_file_is(tmp_path, more):
+    assert letters(tmp_path, [1, 4], [1, 2], **more) == "ADAB"
+    assert letters(tmp_path, [1, 2], [1, 4], **more) == "ABAD"
+    assert letters(tmp_path, [0, 3], [1, 2], **more) == "ADBC"
+    assert letters(tmp_path, ["A", "D"], [0, 2], **more) == "ADAC"
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "more"),
+    [([0, 3], [1, 4], {}), ([0, 3] * 100, [1, 4], {}), ([1, 4], [1, 2], {"context": "Read this."})],
+)
+def test_files_whose_integers_mean_different_options_are_refused(tmp_path, train, test, more):
+    with pytest.raises(
+        InputError, match=r"answer_(index|number)=answer or env\.columns\.answer_(index|number)"
+    ):
+        letters(tmp_path, train, test, **more)
 
 
 def test_an_environments_own_tasks_are_split_by_their_labels():

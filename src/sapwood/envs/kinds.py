@@ -32,6 +32,8 @@ LABELS = (
 MIN_KIND = 5  # tasks that share a wording
 MIN_KIND_SHARE = 0.02
 MAX_CLASSES = 10  # so few different answers are the classes of a classification
+MAX_LABELS = 20  # different values in a column of an unknown name that tells kinds
+MIN_LABELLED = 10  # tasks for each combination of labels, on average
 _SAMPLE = 2000
 _MAX_COMMON_WORDS = 500
 _WORD = re.compile(r"[^\W\d]+|[-+*/=<>^%]")
@@ -55,6 +57,7 @@ def kinds(tasks: Sequence[Task], texts: Sequence[str], members: Group) -> list[G
     features = list(labels_of(tasks).values())
     if not are_from_a_file(tasks):
         return _by_features(members, features)
+    features += _unlisted_labels(tasks, features)
     filled = [" ".join(sorted(k for k, v in task.data.items() if v not in (None, ""))) for task in tasks]
     answers = [str(task.data.get("answer")) for task in tasks]
     least = max(MIN_KIND, MIN_KIND_SHARE * len(members))
@@ -65,6 +68,40 @@ def kinds(tasks: Sequence[Task], texts: Sequence[str], members: Group) -> list[G
     if len(set(answers)) > MAX_CLASSES:
         return groups
     return [part for group in groups for part in _by_features(group, [answers])]
+
+
+def _unlisted_labels(tasks: Sequence[Task], known: Sequence[list[str]]) -> list[list[str]]:
+    """Nested ones, such as verl's `extra_info.category`, and then any column with few values."""
+    named, others = [], []
+    for outer, inner in _fields(tasks):
+        values = [_label(task.data.get(outer), inner) for task in tasks]
+        count = len(set(values))
+        if inner and inner.lower() in LABELS and 1 < count <= len(tasks) / 2:
+            named.append(values)
+        elif outer != "answer" and 1 < count <= MAX_LABELS:
+            others.append(values)
+    for values in sorted(others, key=lambda values: len(set(values))):
+        # The groups stay large enough to be parted by their wording too.
+        if len(set(zip(*known, *named, values, strict=True))) * MIN_LABELLED <= len(tasks):
+            named.append(values)
+    return named
+
+
+def _fields(tasks: Sequence[Task]) -> list[tuple[str, str]]:
+    """The columns, each with an empty name or that of a field of its objects, which many tasks have."""
+    counts = Counter(
+        (outer, str(inner))
+        for task in tasks
+        for outer, value in task.data.items()
+        for inner in (value if isinstance(value, dict) else [""])
+    )
+    return sorted(field for field, count in counts.items() if count >= MIN_KIND_SHARE * len(tasks))
+
+
+def _label(value: object, inner: str) -> str:
+    if isinstance(value, dict):
+        value = value.get(inner)
+    return str(value) if isinstance(value, str | int) else ""
 
 
 def _by_features(members: Group, features: Sequence[Sequence[str]]) -> list[Group]:

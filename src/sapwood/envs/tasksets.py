@@ -14,7 +14,7 @@ from sapwood.core.env import Env
 from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task, comparable
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
-from sapwood.envs.files import Reading, read_file
+from sapwood.envs.files import Reading, read_alike
 from sapwood.envs.splits import resplit, split_tasks
 from sapwood.envs.teams import Team, check_team
 from sapwood.envs.user_code import user_error
@@ -94,14 +94,17 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
     for rewards in source.rewards:
         refuse_near_misses("env.channels", settings.channels, rewards.names)
     reading = None
-    if settings.tasks and not reads_own_tasks(source.kind):
-        tasks, reading = read_file(settings.tasks, env.columns, settings.columns, version)
+    task_file = None if reads_own_tasks(source.kind) else settings.tasks
+    files = [file for file in (task_file, settings.test_tasks) if file]
+    read = read_alike(files, env.columns, settings.columns, version) if files else []
+    if task_file:
+        tasks, reading = read[0]
     else:
         tasks = _own_tasks(env, settings.name)
     if tasks and (settings.tasks or all(task.split == "train" for task in tasks)):
         tasks = split_tasks(tasks, env.columns, with_test=not settings.test_tasks, version=version)
     if settings.test_tasks:
-        held_out, _ = read_file(settings.test_tasks, env.columns, settings.columns, version)
+        held_out, _ = read[-1]
         tasks = [task for task in tasks if task.split != "test"]
         tasks += [Task(f"test/{task.id}", task.data, "test") for task in held_out]
     if settings.splits:

@@ -69,6 +69,7 @@ class Layout:
 
     toolchain: Path | None = None  # its `bin` and `lib` are shown read-only, and its programs come first
     folders: tuple[str, ...] = ()  # empty and writable, at these absolute paths
+    packages: tuple[Path, ...] = ()  # these of our own are shown read-only, except in a container
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def launch(settings: SandboxSettings, layout: Layout, folder: str) -> Launch:
     guest = ["-I", "-S", "-c", source, json.dumps(limits)]
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     variables = {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"} | _ONE_THREAD
-    if settings.our_packages:
+    if settings.our_packages or layout.packages:
         variables["PYTHONPATH"] = sysconfig.get_path("purelib") if backend == "unisolated" else _OUR_PACKAGES
     if layout.toolchain:
         programs = Path(layout.toolchain if backend == "unisolated" else _TOOLCHAIN, "bin")
@@ -130,6 +131,10 @@ def _bubblewrap(settings: SandboxSettings, layout: Layout, python: Path, drops_r
             if Path.cwd().resolve().is_relative_to(path):
                 break
     argv += ["--ro-bind", sysconfig.get_path("purelib"), _OUR_PACKAGES] * settings.our_packages
+    if layout.packages and not settings.our_packages:
+        argv += ["--dir", _OUR_PACKAGES]
+        for package in layout.packages:
+            argv += ["--ro-bind", str(package), f"{_OUR_PACKAGES}/{package.name}"]
     if layout.toolchain:  # not all of it: a conda environment also holds its owner's settings
         argv += ["--dir", _TOOLCHAIN]
         for name in ("bin", "lib"):

@@ -4,10 +4,14 @@ import json
 import re
 from collections.abc import Sequence
 from importlib import resources
+from pathlib import Path
 
 from sapwood.core.episode import Score
 from sapwood.core.errors import RunError
 from sapwood.sandbox import Sandbox, SandboxSettings
+from sapwood.sandbox.backends import Layout
+
+_IMPORTS_NUMPY = re.compile(r"^(?:import|from) numpy\b", re.M)
 
 
 def execution(
@@ -26,13 +30,27 @@ def run_tests(
     """For each test, why it failed, or None."""
     grader = (resources.files("sapwood.verifiers") / "grader.py").read_text(encoding="utf-8")
     job = json.dumps({"code": code, "function": function, "setup": setup, "tests": list(tests)})
-    with Sandbox(sandbox) as box:
+    uses_numpy = any(_IMPORTS_NUMPY.search(test) for test in tests)  # as those of HumanEval+ and MBPP+ do
+    with Sandbox(sandbox, _layout=Layout(packages=_numpy() if uses_numpy else ())) as box:
         outcome = box.run(["python", "-I", "-S", "-c", grader], job)
     reports = [json.loads(line) for line in re.findall(r'^{"failure": .*}$', outcome.output, re.M)]
     if any(report["failure"] is None and not report["called"] for report in reports):
         raise RunError(
             f"a test never calls {function}, so any code would pass it; write plain asserts", "tasks"
         )
+    for report in reports:
+        if not report["called"] and report["failure"].startswith("ModuleNotFoundError"):
+            raise RunError(
+                f"a test cannot run in the sandbox ({report['failure']}); install that package and set "
+                "env.sandbox.our_packages=true, or give an env.sandbox.image that has it",
+                "tasks",
+            )
     failures = [report["failure"] for report in reports]
     unfinished = f"stopped at the limit on {outcome.limit}" if outcome.limit else "the tests did not finish"
     return (failures + [unfinished] * len(tests))[: len(tests)]
+
+
+def _numpy() -> tuple[Path, ...]:
+    """Its folder, and that of the libraries which its wheel brings."""
+    folder = Path(str(resources.files("numpy")))
+    return (folder, *folder.parent.glob("numpy.libs"))

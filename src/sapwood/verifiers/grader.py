@@ -9,7 +9,9 @@ import contextlib
 import ctypes
 import io
 import json
+import os
 import pickle
+import site
 import subprocess
 import sys
 import types
@@ -91,6 +93,8 @@ class Candidate:
 def main() -> None:
     if sys.platform == "linux":  # so that the child can read neither our memory nor our files
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+    # For the tests alone. After the standard library, and never a folder that the code can write to.
+    sys.path += [*filter(None, [os.environ.get("PYTHONPATH")]), *site.getsitepackages()]
     job = json.load(sys.stdin)
     candidate = Candidate(job["code"], job["function"])
     for test in job["tests"]:

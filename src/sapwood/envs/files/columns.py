@@ -15,6 +15,12 @@ ABSENT = object()
 NO_COLUMN = "none"  # in `env.columns`, for a part that the tasks do not have
 MAX_FAULTY_SHARE = 0.01  # of a file's rows, which may be left out
 MAX_LITERAL = 1_000_000  # characters of a list or an object that is written as text
+MEANINGS = {
+    "label": "an option's letter",
+    "index": "an index from 0",
+    "number": "a number from 1",
+    "text": "an option's text",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Found:
 
     values: Sequence[Any]
     sources: tuple[str, ...]
+    meaning: str | None = None  # of an answer that names an option: a key of MEANINGS
 
     @property
     def name(self) -> str:
@@ -44,7 +51,7 @@ class Found:
 class Table:
     source: str
     places: Sequence[str]
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[dict[str, Any]]
     names: Collection[str]  # of its columns
     mapping: Mapping[str, str]  # `env.columns`
     required: Collection[str]  # the names of the columns that the environment needs

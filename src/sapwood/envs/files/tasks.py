@@ -15,6 +15,7 @@ from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.nesting import unnested
 from sapwood.envs.files.rows import Record, bad_file, plain_name, read_text
 from sapwood.envs.files.tables import read_table
+from sapwood.envs.files.together import laid_out_alike
 from sapwood.envs.files.workbooks import names_a_workbook, read_workbook
 from sapwood.envs.splits import SPLIT_NAMES
 
@@ -43,9 +44,28 @@ def read_file(
     source: str, columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
 ) -> tuple[list[Task], Reading]:
     """A task's data has every column, by its name in lower case, and those of `columns` by theirs too."""
+    return read_alike([source], columns, mapping, version)[0]
+
+
+def read_alike(
+    sources: Sequence[str], columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
+) -> list[tuple[list[Task], Reading]]:
+    """Each file's tasks, where the same cell means the same in all of them."""
     laid_out = [column for column in columns if isinstance(column, LaidOut) and version > 1]
     wanted = {column.name: column for column in columns}
     wanted |= {name: Column(name, required=False) for name in mapping if name not in wanted}
+
+    def layout(table: Table) -> dict[str, Found]:
+        return {name: found for column in laid_out for name, found in column.layout(table).items()}
+
+    tables = [_table(source, wanted, laid_out, mapping) for source in sources]
+    pairs = zip(tables, laid_out_alike(tables, layout), strict=True)
+    return [_tasks(table, dict(wanted), given) for table, given in pairs]
+
+
+def _table(
+    source: str, wanted: Mapping[str, Column], laid_out: Sequence[LaidOut], mapping: Mapping[str, str]
+) -> Table:
     known = {name for column in wanted.values() for name in _names(column, mapping)}
     known |= {name for column in laid_out for name in column.header_names}
     records = _read(source, known | {*_IDS, "split"})
@@ -54,16 +74,19 @@ def read_file(
     if not records:
         raise bad_file(source, "it holds no tasks. Add some, below a header if it is a table.")
     rows = [_plain_row(source, record) for record in records]
-    table = Table(
+    return Table(
         source,
         places=[record.place for record in records],
         rows=rows,
         names=dict.fromkeys(name for row in rows for name in row),
         mapping=mapping,
-        required={column.name for column in columns if column.required},
+        required={column.name for column in wanted.values() if column.required},
     )
+
+
+def _tasks(table: Table, wanted: dict[str, Column], given: Mapping[str, Found]) -> tuple[list[Task], Reading]:
+    rows = table.rows
     filled = [name for name in table.names if not all(is_empty(row.get(name)) for row in rows)]
-    given = {name: found for column in laid_out for name, found in column.layout(table).items()}
     wanted |= {name: Column(name, required=False) for name in given if name not in wanted}
     sources: dict[str, tuple[str, ...]] = {}
     faulty: dict[int, str] = {}

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.envs.files.columns import MAX_FAULTY_SHARE, Found, Table, decoded
+from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, Found, Table, decoded
 from sapwood.envs.files.rows import plain_name
+from sapwood.envs.layouts.answers import WITHHELD
 from sapwood.envs.layouts.chats import as_chat
 from sapwood.envs.layouts.options import Offer, Options, offers, shuffled, written_in
 from sapwood.verifiers.answers import final_answer
@@ -70,7 +71,9 @@ def find_choices(table: Table, questions: Found, *, is_strict: bool) -> Choices 
             continue
         if offer.found.mostly(lambda options: options.right):
             return _marked(table, offer.found, questions)
-        answers = _answers(table, offer, is_strict=is_strict)
+        if _are_withheld(table):
+            offer = replace(offer, is_certain=offer.is_certain or offer.found.name != "answers")
+        answers = _answers(table, offer, questions, is_strict=is_strict)
         if answers or offer.is_certain:
             return Choices(_texts(table, offer.found), answers)
     return None
@@ -87,6 +90,11 @@ def in_the_questions(questions: Found, answers: Found) -> Choices | None:
         listed.append(list(options.texts) if options and picked else None)
         letters.append("".join(LETTERS[index] for index in picked) if picked else answer)
     return Choices(Found(listed, questions.sources), Found(letters, answers.sources)) if any(listed) else None
+
+
+def _are_withheld(table: Table) -> bool:
+    key = table.first(KEYS)
+    return bool(key and key.name != "answer" and all(str(value) == WITHHELD for value in key.filled))
 
 
 def _last_text(question: Any) -> str:
@@ -116,7 +124,7 @@ def _marked(table: Table, found: Found, questions: Found) -> Choices:
     return Choices(_texts(table, found), found.mapped(answer))
 
 
-def _answers(table: Table, offer: Offer, *, is_strict: bool) -> Found | None:
+def _answers(table: Table, offer: Offer, questions: Found, *, is_strict: bool) -> Found | None:
     """From the first column in which every answer names an option, when all are read in one way."""
     forced = {way: found for way in _WAYS if (found := table.chosen(f"answer_{way}"))}
     if chosen := [*forced.values(), *filter(None, [table.chosen("answer")])]:
@@ -130,13 +138,16 @@ def _answers(table: Table, offer: Offer, *, is_strict: bool) -> Found | None:
         answered = [index for index in asked if key.values[index] is not None]
         if 2 * len(answered) < len(asked):
             continue
-        readings = {way: _read(_WAYS[way], key, offer.found) for way in list(forced)[:1] or _ways(offer, key)}
+        ways = list(forced)[:1] or _ways(offer, key, questions)
+        readings = {way: _read(_WAYS[way], key, offer.found) for way in ways}
         misses = {way: [row for row in answered if picked[row] is None] for way, picked in readings.items()}
         fewest = min(misses.values(), key=len)
         if len(fewest) <= MAX_FAULTY_SHARE * len(answered):
             fitting = {way: picked for way, picked in readings.items() if len(misses[way]) == len(fewest)}
-            picks = _only_reading(table, offer, key, fitting, is_strict=is_strict)
-            return _as_letters(table, key, offer.found, picks)
+            way = _only_reading(table, offer, key, fitting, is_strict=is_strict)
+            return replace(_as_letters(table, key, offer.found, fitting[way]), meaning=way)
+        if is_strict and not forced and _may_be_terms(offer, questions):
+            _refuse_positions(table, offer, key)
         if nearest is None or len(fewest) < nearest[0]:
             nearest = len(fewest), key, fewest[0]
     if is_strict and nearest and (offer.is_certain or forced or 2 * nearest[0] < len(asked)):
@@ -149,11 +160,38 @@ def _answers(table: Table, offer: Offer, *, is_strict: bool) -> Found | None:
     return None
 
 
-def _ways(offer: Offer, key: Found) -> Sequence[str]:
+def _may_be_terms(offer: Offer, questions: Found) -> bool:
+    """Columns `a` and `b` may be two things to compare, and numbers that the question holds a sum's terms."""
+    if offer.found.name != "a":
+        return False
+    if len(offer.found.sources) < 3:
+        return True
+    pairs = zip(offer.found.values, questions.values, strict=True)
+    held = [
+        _are_numbers(options) and all(text.lstrip("-") in str(question) for text in options.texts)
+        for options, question in pairs
+        if options
+    ]
+    return 2 * sum(held) > len(held)
+
+
+def _refuse_positions(table: Table, offer: Offer, key: Found) -> None:
+    """If every answer would also fit as the position of one of the columns."""
+    for way in ("index", "number"):
+        picks = _read(_WAYS[way], key, offer.found)
+        if None not in picks and len(set(picks)) > 1:
+            raise table.refusal(
+                f"the column {key.name} may be the answer itself, or {MEANINGS[way]} that picks one of the "
+                f"options {', '.join(offer.found.sources)}. "
+                f"Set env.columns.choices=none or env.columns.answer_{way}={key.name}."
+            )
+
+
+def _ways(offer: Offer, key: Found, questions: Found) -> Sequence[str]:
     """Where the options are in doubt, only the readings that would not fit by chance."""
-    are_numbers = not offer.is_certain and offer.found.mostly(_are_numbers)
-    if offer.found.name == "a" and (are_numbers or len(offer.found.sources) < 3):  # a sum's terms, say
+    if _may_be_terms(offer, questions):
         return ["label"]
+    are_numbers = not offer.is_certain and offer.found.mostly(_are_numbers)
     if offer.found.name == "answers" and key.name != "correct_answer":  # they may all be right
         return ["label"] if are_numbers and key.name == "answer" else ["label", "index", "number"]
     return list(_WAYS)
@@ -184,10 +222,10 @@ def _read(way: Callable[[Any, Options], Picked], key: Found, options: Found) -> 
 
 def _only_reading(
     table: Table, offer: Offer, key: Found, fitting: Mapping[str, list[Picked]], *, is_strict: bool
-) -> list[Picked]:
+) -> str:
     fitting = dict(fitting)
     if "label" in fitting and offer.found.mostly(lambda options: options.labels):
-        return fitting["label"]
+        return "label"
     if "index" in fitting and not offer.counts_from_one:
         fitting.pop("number", None)
     if "index" in fitting and not key.mostly(_is_text):
@@ -198,12 +236,12 @@ def _only_reading(
             if ours and theirs and ours != theirs:
                 texts = offer.found.values[row].texts
                 raise table.refusal(
-                    f"the column {key.name} may hold {_MEANINGS[way]} or {_MEANINGS[other_way]}: "
+                    f"the column {key.name} may hold {MEANINGS[way]} or {MEANINGS[other_way]}: "
                     f"{table.places[row]} has {key.values[row]!r:.40}, which means the option "
                     f"{texts[ours[0]]!r:.40} or {texts[theirs[0]]!r:.40}. "
                     f"Set env.columns.answer_{way}={key.name} or env.columns.answer_{other_way}={key.name}."
                 )
-    return picks
+    return way
 
 
 def _as_letters(table: Table, key: Found, options: Found, picks: Sequence[Picked]) -> Found:
@@ -260,10 +298,4 @@ _WAYS: Mapping[str, Callable[[Any, Options], Picked]] = {
     "index": _by_index,
     "number": _by_number,
     "text": _by_text,
-}
-_MEANINGS = {
-    "label": "an option's letter",
-    "index": "an index from 0",
-    "number": "a number from 1",
-    "text": "an option's text",
 }

@@ -26,13 +26,15 @@ def code_layout(table: Table) -> dict[str, Found]:
         named = {"prompt": prompts, "test": tests}
         return {name: found for name, found in named.items() if found}
     setups = table.each(_SETUPS)
+    further = [] if "test" in table.mapping or tests.name != "test_list" else table.each(["test"])
+    further = [found for found in further if found.mostly(lambda test: "assert" in str(test))]  # as MBPP+ has
     visible = table.find("visible_tests", ["visible_tests"])
     columns: dict[str, list[Any]] = {name: [] for name in ("prompt", "entry_point", "test", "visible_tests")}
     for row in range(len(table.rows)):
         task = _task(
             prompt=prompts.values[row],
             function=functions.values[row] if functions else None,
-            tests=_texts(tests.values[row]),
+            tests=[test for found in (tests, *further) for test in _texts(found.values[row])],
             setup="\n".join(line for found in setups for line in _texts(found.values[row])),
             solution=str((solutions.values[row] if solutions else None) or ""),
         )
@@ -40,7 +42,7 @@ def code_layout(table: Table) -> dict[str, Found]:
             task["visible_tests"] = _texts(visible.values[row])
         for name, values in columns.items():
             values.append(task.get(name))
-    test_sources = (*tests.sources, *(found.name for found in setups))
+    test_sources = (*tests.sources, *(found.name for found in (*further, *setups)))
     found = {
         "prompt": Found(columns["prompt"], prompts.sources),
         "test": Found(columns["test"], test_sources),

@@ -60,7 +60,7 @@ def offers(table: Table, *, is_strict: bool = False) -> Iterator[Offer]:
         return
     if column := table.find("choices", NAMES):
         found = column.mapped(_options)
-        are_texts = column.mostly(lambda value: isinstance(value, str))
+        are_texts = column.mostly(lambda value: isinstance(value, str | list))
         if is_strict and (found.filled or are_texts or "choices" in table.mapping):
             _refuse_unreadable(table, column, found)
         if found.filled:
@@ -165,7 +165,17 @@ def _options(value: Any) -> Options | None:
     if value and all(isinstance(entry, Mapping) for entry in value):
         names = dict.fromkeys(name for entry in value for name in entry)
         return _of_lists({name: [entry.get(name) for entry in value] for name in names})
+    if all(isinstance(entry, list) for entry in value) and not _holds_nothing(value):
+        return _of_nested(value)
     return _of_texts(value)
+
+
+def _of_nested(entries: Sequence[list[Any]]) -> Options | None:
+    """Pairs of a letter and a text, or options that are themselves lists."""
+    letters = [str(entry[0]).upper() for entry in entries if len(entry) == 2]
+    if letters == list(LETTERS[: len(entries)]):
+        return _labelled([text for _, text in entries], letters)
+    return _of_texts(list(map(str, entries)))
 
 
 def _parted(text: str) -> list[str]:

@@ -1,15 +1,20 @@
 """Putting before the model what a question needs: its instruction, passages, table, unit and options."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from sapwood.envs.files.columns import Found, Table, decoded
 from sapwood.envs.layouts import passages
+from sapwood.envs.layouts.answers import NAMES as ANSWERS
 from sapwood.envs.layouts.answers import UNANSWERABLE
 from sapwood.envs.layouts.chats import as_chat
 from sapwood.envs.layouts.choices import Choices
+from sapwood.envs.layouts.units import find_units
+from sapwood.verifiers.answers import final_answer, normalise
 from sapwood.verifiers.choices import LETTERS
+from sapwood.verifiers.extraction import marked
 
 CONTEXTS = (
     *passages.NAMES,
@@ -22,10 +27,17 @@ CONTEXTS = (
     "scenario",
     "knowledge",
     "flores_passage",
+    "dialogue",
+    "dialog",
+    "para",
     "evidence",
     "input",
     "text",
 )
+_SETTINGS = ("background", "theory", "rules", "situation")  # each is shown, beside any passage
+_MAY_GIVE_THE_ANSWER = ("text", "knowledge", "input", "body", *_SETTINGS)
+_CHAT_MARKUP = re.compile(r"\[/INST\]|<\|\w+\|>|<start_of_turn>|### ?(?:Response|Assistant)")
+_SAMPLED_ROWS = 200
 _SYSTEM = ("system", "system_prompt", "system_message")
 _ONE_LETTER = "Answer with the letter of the right option."
 _SEVERAL_LETTERS = "Answer with the letters of all the right options."
@@ -40,7 +52,8 @@ def with_instruction(table: Table, questions: Found) -> Found:
     return questions
 
 
-def with_passages(table: Table, questions: Found) -> Found:
+def with_passages(table: Table, questions: Found, *, is_strict: bool) -> Found:
+    """Unless `is_strict`, what may be a passage or a solution is left out, and the file is not refused."""
     asked = questions
     if asked.name == "instruction" and (given := table.column("input")):  # Alpaca's layout
         questions = edited(questions, given, lambda text, more: f"{text}\n\n{more}")
@@ -55,12 +68,28 @@ def with_passages(table: Table, questions: Found) -> Found:
         return _before(questions, texts)
     if table.is_off("context") or asked.mostly(as_chat):  # which is written out already
         return questions
-    questions = _with_table(table, questions)
     taken = {*questions.sources, *table.mapping.values()}
-    for column in table.each(name for name in CONTEXTS if name not in taken):
-        if _is_a_passage(column, asked) and (texts := _as_passages(column)):
-            return _before(questions, texts)
+
+    def shown(names: Iterable[str]) -> Iterator[Found]:
+        for column in table.each(name for name in names if name not in taken):
+            texts = _as_passages(column) if _is_a_passage(column, asked) else None
+            if texts and not _gives_the_answer(table, texts, asked, is_strict=is_strict):
+                yield texts
+
+    for lines in _lines(table, "post_text"):  # FinQA's report has a text on each side of its table
+        questions = _before(questions, lines)
+    questions = _with_table(table, questions)
+    parts = [*_lines(table, "pre_text"), *islice(shown(CONTEXTS), 1), *shown(_SETTINGS)]
+    if "lecture" in table.names:  # ScienceQA's hint is its context. Elsewhere a hint is optional help
+        parts += shown(["hint"])
+    for texts in reversed(parts):
+        questions = _before(questions, texts)
     return questions
+
+
+def _lines(table: Table, name: str) -> list[Found]:
+    texts = filter(None, map(_as_passages, table.each([name])))
+    return [one.mapped(lambda text: text.replace("\n\n", "\n")) for one in texts]
 
 
 def _as_passages(column: Found) -> Found | None:
@@ -76,8 +105,42 @@ def _is_a_passage(column: Found, questions: Found) -> bool:
     if column.name == "text":  # it may be the whole example written out, with its answer
         pairs = zip(column.values, questions.values, strict=True)
         repeating = sum(str(question).strip() in str(text) for text, question in pairs)
-        return questions.name != "instruction" and 2 * repeating <= len(column.filled)
+        is_written_out = 2 * repeating > len(column.filled) or column.mostly(_has_chat_markup)
+        return questions.name != "instruction" and not is_written_out
+    if column.name in (*_SETTINGS, "para"):  # or it is a label, such as a colour or a field of study
+        return column.mostly(lambda value: re.search(r"[.!?]|(?:\S+\s+){5}\S", str(value)[:200]))
     return not column.mostly(as_chat)
+
+
+def _has_chat_markup(value: Any) -> bool:
+    return bool(_CHAT_MARKUP.search(str(value)))
+
+
+def _gives_the_answer(table: Table, texts: Found, questions: Found, *, is_strict: bool) -> bool:
+    """Whether a column with a vague name is the solution. A passage may hold the answer too."""
+    answers = table.chosen("answer") or table.first(ANSWERS)
+    if texts.name not in _MAY_GIVE_THE_ANSWER or not answers:
+        return False
+    pairs = [pair for pair in zip(texts.values, answers.values, strict=True) if None not in pair]
+    pairs = pairs[:: len(pairs) // _SAMPLED_ROWS + 1]
+    pairs = [(text, normalise(final_answer(str(answer)))) for text, answer in pairs]
+    if 2 * sum(_has_words(" ".join(marked(text)), answer) for text, answer in pairs) > len(pairs):
+        return True
+    order = list(table.names)
+    if texts.name != "text" or questions.name not in order[: order.index("text")]:
+        return False
+    if 2 * sum(_has_words(text, answer) for text, answer in pairs) <= len(pairs):
+        return False
+    if is_strict:
+        raise table.refusal(
+            "the column text may be a passage to read or the solution, as it follows the question and holds "
+            "the answer. Set env.columns.context=text or env.columns.context=none."
+        )
+    return True
+
+
+def _has_words(text: str, words: str) -> bool:
+    return bool(words) and f" {words} " in f" {normalise(text)} "
 
 
 def _with_table(table: Table, questions: Found) -> Found:
@@ -126,10 +189,7 @@ def _before(questions: Found, leads: Found) -> Found:
 
 def with_unit(table: Table, questions: Found, right: Found) -> Found:
     """The answer is a bare number, and is right only in the unit that the file gives beside it."""
-    units = table.find("unit", ("unit", "answer_unit", "scale"))
-    if not units or units.mostly(lambda unit: re.fullmatch(r"(?i)(unit\b.*|\d+)", str(unit))):  # of a course
-        return questions
-    if not right.mostly(lambda answer: re.search(r"\d", str(answer))):
+    if not (units := find_units(table, questions, right)):
         return questions
     return edited(questions, units, lambda text, unit: f"{text}\nThe unit of the answer: {str(unit).strip()}")
 

@@ -33,6 +33,11 @@ _QUESTIONS = (
 )
 _STEMS = ("ctx", "goal", "sentence", "startphrase", "context", "premise", "text")  # before options alone
 _VAGUE = ("content", "text", "task", "q")  # beside a column `answer`
+_OF_A_PASSAGE = re.compile(
+    r"\b(?:according to|based on|in) th(?:e|is) (?:passage|article|dialogue|conversation|story|report)[,?]",
+    re.I,
+)
+_SHORT = 200  # characters of a question, which so has no passage in it
 HEADER_NAMES = {*_QUESTIONS, *answers.NAMES, *options.NAMES, "answerkey", "context", "passage"}
 # What a reward function gets as `answer`, unconverted.
 _PLAIN_ANSWERS = (
@@ -103,7 +108,7 @@ class QuestionLayout:
         questions = prompts.with_instruction(table, asked)
         if not self.shows_passages:
             return questions
-        questions = prompts.with_passages(table, questions)
+        questions = prompts.with_passages(table, questions, is_strict=self.verifier != OWN)
         return prompts.with_evidence(table, questions) if "db_id" in table.names else questions
 
 
@@ -117,6 +122,8 @@ def _refuse_a_part_of_the_question(table: Table, questions: Found, right: Found)
         reason = "the same question has different answers"
     elif questions.sources == ("input",) and not questions.mostly(_is_prose) and "code" in table.names:
         reason = "its input has no words"
+    elif len(questions.sources) == 1 and questions.mostly(_speaks_of_a_passage):
+        reason = "its questions speak of a passage that they do not hold"
     else:
         return
     others = table.each(name for name in table.names if name not in (*questions.sources, *right.sources))
@@ -126,6 +133,10 @@ def _refuse_a_part_of_the_question(table: Table, questions: Found, right: Found)
             f"the task may be the column {questions.name} alone, or that with the column {other.name}, as "
             f"{reason}. Set env.columns.context=none or env.columns.context={other.name}."
         )
+
+
+def _speaks_of_a_passage(question: Any) -> bool:
+    return isinstance(question, str) and len(question) < _SHORT and bool(_OF_A_PASSAGE.search(question))
 
 
 def _is_prose(value: Any) -> bool:
