@@ -15,6 +15,7 @@ from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
 from sapwood.envs.rewards.grader import Grader
 from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
+from sapwood.envs.workers.original import Original
 from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,11 @@ class EnvPool:
         """With reward functions an episode only takes a reply, and the user's code runs in `call_grader`."""
         return self._workers is not None and not self._source.rewards
 
+    def expect(self, original: Original) -> None:
+        """Each worker is to load the same."""
+        assert self._workers
+        self._workers.original = original
+
     def stay_on_threads(self, reason: str) -> None:
         if self._workers:
             self._workers = None
@@ -52,12 +58,12 @@ class EnvPool:
             )
 
     async def _try_workers(self) -> None:
-        """Some code can be loaded only once, such as a module that listens on a port."""
+        """Some code can be loaded only once, as it listens on a port, or differs each time."""
         if (workers := self._workers) and not self._has_tried_workers:
             try:
                 await workers.choose().loaded()
             except EnvRaised as error:
-                self.stay_on_threads(f"Loading it in another process raised {error.summary}.")
+                self.stay_on_threads(f"Loading it in another process raised {error.summary.rstrip('.')}.")
                 await workers.close()
             self._has_tried_workers = True
 

@@ -28,6 +28,7 @@ class TaskSet:
     env: Env
     tasks: Sequence[Task]
     reading: Reading | None = None  # of `env.tasks`, if that is a task file
+    listed: Sequence[Task] = ()  # as `env.tasks()` gave them
 
     @property
     def name(self) -> str:
@@ -94,13 +95,14 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
     for rewards in source.rewards:
         refuse_near_misses("env.channels", settings.channels, rewards.names)
     reading = None
+    listed: list[Task] = []
     task_file = None if reads_own_tasks(source.kind) else settings.tasks
     files = [file for file in (task_file, settings.test_tasks) if file]
     read = read_alike(files, env.columns, settings.columns, version) if files else []
     if task_file:
         tasks, reading = read[0]
     else:
-        tasks = _own_tasks(env, settings.name)
+        tasks = listed = _own_tasks(env, settings.name)
     if tasks and (settings.tasks or all(task.split == "train" for task in tasks)):
         tasks = split_tasks(tasks, env.columns, with_test=not settings.test_tasks, version=version)
     if settings.test_tasks:
@@ -113,7 +115,7 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
         raise InputError(
             f"{settings.name} has no tasks. Give a file in env.tasks, or define tasks().", "tasks"
         )
-    return TaskSet(source, env, tasks, reading)
+    return TaskSet(source, env, tasks, reading, listed)
 
 
 def _listed(method: Callable[[], Iterable[Task]], name: str) -> list[Task]:

@@ -110,11 +110,15 @@ def user_error(what: str, error: Exception, part: Part) -> InputError:
     return InputError(f"{what}: {described(error)}.", part)
 
 
+def is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
 def described(error: BaseException) -> str:
     """With the innermost place in the user's own code, unless its message has one."""
     if isinstance(error, SapwoodError):
         return f"an error: {error}"
     frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    theirs = [frame for frame in frames if is_the_users(frame.filename)]
     places = [f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in theirs[-1:]]
     return "".join([f"{type(error).__name__}: {error}", *places])

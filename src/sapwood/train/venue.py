@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from sapwood.envs.layers.stack import Stack
 from sapwood.envs.options import open_endpoint
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.tasksets import TaskSet, load_tasks
+from sapwood.envs.workers.original import Original, digests_of, state_before_import
 from sapwood.recipes.harness import HarnessSettings
 from sapwood.recipes.models import ModelSettings
 from sapwood.recipes.roles import RoleSettings
@@ -222,9 +224,13 @@ def without_examples(recipe: Recipe) -> Recipe:
 def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
     arenas = []
     for label, settings in members.items():
+        before_import = state_before_import(settings.name)
         source = find_env(settings, local_helper if recipe.has_envs_in_process else None)
+        before_tasks = random.getstate()
         tasks = load_tasks(source, recipe.tasks_version)
         pool = _pool(tasks, recipe)
+        if pool.plays_in_workers:
+            pool.expect(Original(before_import, before_tasks, digests_of(tasks.env, tasks.listed)))
         function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
         arenas.append(Arena(label, tasks, pool, function))
     return arenas

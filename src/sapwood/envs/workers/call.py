@@ -2,12 +2,9 @@
 
 import asyncio
 import contextlib
-import contextvars
 import ctypes
-import functools
 import inspect
 import pickle
-import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -18,8 +15,7 @@ from sapwood.core.deadlines import send_excuses_to
 from sapwood.envs.hosts import EnvRaised, handed_back
 from sapwood.envs.workers.messages import Ended, Excused, Request, Started
 from sapwood.envs.workers.relay import Relay, call_number
-
-_on_this_thread = threading.local()
+from sapwood.envs.workers.threads import Signs, watched
 
 
 class _Stopped(SystemExit):
@@ -45,12 +41,12 @@ class Call:
         self._thread: int | None = None  # while its plain part runs
         self._task: Future[None] | None = None  # its async part
         self._began = (0.0, 0.0)
-        self.needs_main_thread = False
+        self._signs = Signs()
 
     def run(self) -> None:
         """The plain part runs on this thread, and any async part on the loop."""
         with contextlib.suppress(_Stopped):
-            contextvars.copy_context().run(self._run)
+            self._run()
 
     def cancel(self) -> bool:
         """Whether its plain part was running. That stops at its next Python instruction."""
@@ -73,12 +69,11 @@ class Call:
                 return
             self._thread = threading.get_ident()
         self._say_started()
-        _on_this_thread.call = self
         try:
-            result = self._function()
+            with self._watched():
+                result = self._function()
         except BaseException as error:
             result = EnvRaised.of(error)
-        _on_this_thread.call = None
         with self._lock:
             self._thread = None
             if inspect.isawaitable(result):
@@ -89,10 +84,15 @@ class Call:
     async def _finish(self, awaitable: Awaitable[Any]) -> None:
         self._say_started()
         try:
-            result = await awaitable
+            with self._watched():
+                result = await awaitable
         except BaseException as error:
             result = EnvRaised.of(error)
         self._end(result)
+
+    def _watched(self) -> contextlib.AbstractContextManager[None]:
+        """The async part too: it may use what a plain method made on the instance's thread."""
+        return contextlib.nullcontext() if self.request.on_main_thread else watched(self._signs)
 
     def _say_started(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
@@ -103,7 +103,8 @@ class Call:
         cpu_seconds = time.process_time() - self._began[1]
         self._on_end()
         data = _pickled(self.request.method, result)
-        self._relay.send(Ended(self.request.number, data, self.needs_main_thread, seconds, cpu_seconds))
+        signs = (self._signs.needs_main_thread, self._signs.has_bound_objects)
+        self._relay.send(Ended(self.request.number, data, *signs, seconds, cpu_seconds))
 
 
 def _pickled(method: str, result: Any) -> bytes:
@@ -114,21 +115,3 @@ def _pickled(method: str, result: Any) -> bytes:
             return pickle.dumps(None)
         summary = f"an error: its result cannot leave its process ({error}); make it of plain values"
         return pickle.dumps(EnvRaised(summary, is_outage=False))
-
-
-def notice_signal_handlers() -> None:
-    """Mark each call that sets a handler off the main thread.
-
-    Time limits by `signal.alarm` do that, as in `math_verify`. Python refuses it with a `ValueError`, which
-    many graders catch and score as a wrong answer. So it is the attempt that counts, and not the error.
-    """
-    set_handler = signal.signal
-
-    @functools.wraps(set_handler)
-    def noticed(*arguments: Any, **keywords: Any) -> Any:
-        call = getattr(_on_this_thread, "call", None)
-        if call and threading.current_thread() is not threading.main_thread():
-            call.needs_main_thread = True
-        return set_handler(*arguments, **keywords)
-
-    signal.signal = noticed

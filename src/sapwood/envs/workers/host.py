@@ -5,14 +5,19 @@ import contextlib
 import itertools
 import pickle
 import time
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from sapwood.core.deadlines import excused, restart_deadline
 from sapwood.core.env import Action
+from sapwood.core.episode import Failure
+from sapwood.core.redaction import remembered
+from sapwood.envs.blame import BUG_NOTE, Bug
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import MAX_LOSSES, EnvRaised, WorkerLost
-from sapwood.envs.workers.messages import OPEN, Ended
+from sapwood.envs.workers.messages import OPEN, Ended, Load
+from sapwood.envs.workers.original import Original
 from sapwood.envs.workers.worker import Displaced, Worker
 
 GROWTH = 4  # of the number of shared workers, each time that one fails
@@ -35,15 +40,22 @@ class Workers:
         self._most_shared = most_shared
         self._all: list[Worker] = []
         self.instances = itertools.count(1)
+        self.original: Original | None = None
+
+    @property
+    def holds_rewards(self) -> bool:
+        return bool(self._source.rewards)
 
     def choose(self) -> Worker:
-        living = [worker for worker in self._all if not worker.has_ended]
+        living = [worker for worker in self._all if not (worker.has_ended or worker.is_retired)]
         failures = sum(worker.has_failed for worker in self._all)
         is_full = 0 < min(self._most_shared, GROWTH**failures) <= len(living)
         least = min(living, key=lambda worker: worker.load, default=None)
         if least and (is_full or not least.load):
             return least
-        self._all.append(Worker(self._source, self._timeout, is_shared=bool(self._most_shared)))
+        is_shared = bool(self._most_shared)
+        load = Load(self._source.settings, remembered(), self.original, is_shared, is_first=not self._all)
+        self._all.append(Worker(self._source, self._timeout, load))
         return self._all[-1]
 
     async def close(self) -> None:
@@ -58,6 +70,8 @@ class Habits:
     needs_main_thread: bool = False
     seconds: float = 0.0
     cpu_seconds: float = 0.0
+    fails_anywhere: set[str] = field(default_factory=set)  # kinds of error that the main thread met too
+    on_threads: set[asyncio.Future[None]] = field(default_factory=set)  # one for each call now running there
 
     @property
     def should_overlap(self) -> bool:
@@ -91,6 +105,8 @@ class WorkerHost:
         began = time.monotonic()
         try:
             ended = await self._call_anywhere(method, data)
+            if not self._on_main_thread and self._may_repeat(data):
+                ended = await self._with_a_second_opinion(method, data, ended)
         except asyncio.CancelledError:
             self._habits.seconds += time.monotonic() - began  # what hangs should not make others queue
             raise
@@ -117,10 +133,38 @@ class WorkerHost:
                 with contextlib.suppress(EnvRaised):
                     await self._close()
             self._leave()
-            may_have_run = any(self._is_irreversible(argument) for argument in pickle.loads(data))
-            if may_have_run or not self._can_replay:
+            if not self._may_repeat(data):
                 break
         raise WorkerLost
+
+    async def _with_a_second_opinion(self, method: str, data: bytes, ended: Ended) -> Ended:
+        """Try a failed call on the main thread, with a new instance, which takes over if it succeeds."""
+        kind = _kind_of_error(ended.result)
+        if kind is None or kind in self._habits.fails_anywhere:
+            return ended
+        other = WorkerHost(self._workers, self._habits, on_main_thread=True)
+        other._history = self._history
+        restart_deadline()
+        try:
+            again = ended
+            with contextlib.suppress(WorkerLost, EnvRaised):
+                again = await other._call_anywhere(method, data)
+            if _kind_of_error(again.result) is None:
+                self._swap_instances(other)
+                ended = again
+            else:
+                self._habits.fails_anywhere.add(kind)
+            with contextlib.suppress(EnvRaised):
+                await other._close()
+        finally:
+            other._leave()
+        return ended
+
+    def _swap_instances(self, other: "WorkerHost") -> None:
+        self._worker, other._worker = other._worker, self._worker
+        self._instance, other._instance = other._instance, self._instance
+        self._is_open, other._is_open = other._is_open, self._is_open
+        self._on_main_thread, other._on_main_thread = other._on_main_thread, self._on_main_thread
 
     async def _settle(self) -> None:
         """Take a place in a worker, and bring a new instance there to the state that this one had."""
@@ -139,13 +183,36 @@ class WorkerHost:
 
     async def _call_here(self, method: str, data: bytes) -> Ended:
         assert self._worker
-        ended = await self._worker.call(self._instance, self._on_main_thread, method, data)
+        if self._habits.needs_main_thread and not self._on_main_thread and self._may_repeat(data):
+            raise _WrongThread
+        async with self._turn():
+            ended = await self._worker.call(self._instance, self._on_main_thread, method, data)
         if method == OPEN:
             self._is_open = pickle.loads(ended.result) is None
         if ended.needs_main_thread:
             self._habits.needs_main_thread = True
+            # Reward functions begin on the main thread, so what they have cached belongs to it.
+            self._worker.is_retired |= ended.has_bound_objects and not self._workers.holds_rewards
             raise _WrongThread
         return ended
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """After a move to the main thread, wait for the calls on threads: they may hold a shared loop."""
+        on_threads = self._habits.on_threads
+        if self._on_main_thread:
+            while self._habits.needs_main_thread and on_threads:
+                with excused():
+                    await asyncio.wait(on_threads)
+            yield
+            return
+        over = asyncio.get_running_loop().create_future()
+        on_threads.add(over)
+        try:
+            yield
+        finally:
+            on_threads.remove(over)
+            over.set_result(None)
 
     async def _close(self) -> None:
         """An instance whose worker has ended has nothing left to close."""
@@ -163,6 +230,11 @@ class WorkerHost:
         self._worker = None
         self._is_open = False
 
+    def _may_repeat(self, data: bytes) -> bool:
+        if not self._can_replay:
+            return False
+        return not (self._irreversible and any(map(self._is_irreversible, pickle.loads(data))))
+
     def _is_irreversible(self, argument: Any) -> bool:
         calls = argument.calls if isinstance(argument, Action) else ()
         return any(call.name in self._irreversible for call in calls)
@@ -170,6 +242,24 @@ class WorkerHost:
 
 class _WrongThread(Exception):
     """The call has to be made again, on the main thread."""
+
+
+def _kind_of_error(data: bytes) -> str | None:
+    """Its class and its place, without its message. A service's outage has nothing to do with threads."""
+    try:
+        result = _result(data)
+    except EnvRaised as error:
+        if error.is_outage:
+            return None
+        summary = error.summary
+    else:
+        if isinstance(result, Failure):  # a reward function's
+            summary = result.summary
+        elif isinstance(result, Bug):
+            summary = "".join(result.observation).removesuffix(BUG_NOTE)
+        else:
+            return None
+    return summary.partition(":")[0] + summary.rpartition("(")[2]
 
 
 def _result(data: bytes) -> Any:

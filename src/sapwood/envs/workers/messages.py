@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.core.message import Message
+from sapwood.envs.workers.original import Original
+from sapwood.recipes.settings import EnvSettings
 
 HEADER = 8  # bytes that give a message's length
 LOAD = "__load__"  # the method of a worker's first call
@@ -29,6 +31,17 @@ class Request:
     on_main_thread: bool
     method: str
     arguments: bytes
+
+
+@dataclass(frozen=True)
+class Load:
+    """The argument of a worker's first call."""
+
+    settings: EnvSettings
+    secrets: frozenset[str]
+    original: Original | None
+    is_shared: bool
+    is_first: bool
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,8 @@ class Started:
 class Ended:
     number: int
     result: bytes  # an `EnvRaised` if it failed
-    needs_main_thread: bool = False  # it tried to set a signal handler from another, so its result is void
+    needs_main_thread: bool = False  # it met an error for being on another, so its result is void
+    has_bound_objects: bool = False  # and the worker may hold objects that the main thread cannot use
     seconds: float = 0.0
     cpu_seconds: float = 0.0
 

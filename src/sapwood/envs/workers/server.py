@@ -6,11 +6,13 @@ async methods is on the main thread, and pauses for each plain call there.
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
 import logging
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
@@ -22,15 +24,17 @@ from typing import Any
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.env import Env
+from sapwood.core.errors import InputError
 from sapwood.core.redaction import redact_streams, remember
 from sapwood.core.task import Task
 from sapwood.core.termination import outlive_sigterm
-from sapwood.envs.catalog import EnvSource, find_env
+from sapwood.envs.catalog import EnvSource, find_env, reads_own_tasks
 from sapwood.envs.hosts import CallThread, invoke
-from sapwood.envs.workers.call import Call, notice_signal_handlers
-from sapwood.envs.workers.messages import LOAD, OPEN, Cancel, Drop, ModelReply, Ping, Request
+from sapwood.envs.workers.call import Call
+from sapwood.envs.workers.messages import LOAD, OPEN, Cancel, Drop, Load, ModelReply, Ping, Request
 from sapwood.envs.workers.relay import Relay, RelayedLog, RelayedModel
-from sapwood.recipes.settings import EnvSettings
+
+log = logging.getLogger(__name__)
 
 EXIT_SECONDS = 2.0  # for the user's own cleaning up
 
@@ -42,6 +46,7 @@ class Server:
         self._relay = relay
         self._loop = asyncio.new_event_loop()
         self._main_jobs = deque[Callable[[], None] | None]()
+        self._context = contextvars.Context()  # as loading left it, with the precision of `decimal`
         self._first: Env | None = None
         self._envs: dict[int, Env] = {}
         self._tasks: dict[int, Task] = {}
@@ -84,12 +89,13 @@ class Server:
         function = functools.partial(self._carry_out, request)
         forget = functools.partial(self._calls.pop, request.number, None)
         call = self._calls[request.number] = Call(request, function, self._relay, self._loop, forget)
+        job = functools.partial(self._context.copy().run, call.run)
         if request.on_main_thread:
-            self._on_main_thread(call.run)
+            self._on_main_thread(job)
             return
         if request.instance not in self._threads:
             self._threads[request.instance] = CallThread()
-        self._threads[request.instance].submit(call.run)
+        self._threads[request.instance].submit(job)
 
     def _cancel(self, number: int) -> None:
         if (call := self._calls.pop(number, None)) is None:
@@ -128,22 +134,40 @@ class Server:
         own = self._tasks.get(request.instance, task)
         return own if own.id == task.id else task
 
-    def _load(self, settings: EnvSettings, secrets: frozenset[str], lists_tasks: bool) -> set[str]:
+    def _load(self, load: Load) -> set[str]:
         """Returns the names of the irreversible tools."""
-        remember(secrets)
-        source = find_env(settings, lambda _: RelayedModel(self._relay, ""))
+        remember(load.secrets)
+        if load.original:
+            random.setstate(load.original.before_import)
+        source = find_env(load.settings, lambda _: RelayedModel(self._relay, ""))
         options = {
             name: RelayedModel(self._relay, name) if isinstance(value, ChatModel) else value
             for name, value in source.options.items()
         }
         self._source = replace(source, options=options)
-        if not lists_tasks:
-            return set()
-        # As in the training process: episodes may count on what this has loaded or cached.
-        self._first = self._source()
-        if not settings.tasks:
-            list(self._first.tasks())
-        return {tool.name for tool in self._first.tools if tool.irreversible}
+        if not source.rewards and (load.is_shared or (load.is_first and load.original)):
+            self._list_tasks(load)
+        if load.original and not load.is_first:
+            random.seed()  # or the episodes of every worker would draw the same numbers
+        self._context = contextvars.copy_context()
+        tools = self._first.tools if self._first else ()
+        return {tool.name for tool in tools if tool.irreversible}
+
+    def _list_tasks(self, load: Load) -> None:
+        """As in the training process: episodes may count on what this has loaded or cached."""
+        if load.original:
+            random.setstate(load.original.before_tasks)
+        self._first = env = self._source()
+        has_its_own = not load.settings.tasks or reads_own_tasks(self._source.kind)
+        tasks = list(env.tasks()) if has_its_own else []
+        if load.original and (differences := load.original.differences(env, tasks)):
+            problem = (
+                f"its {' and '.join(differences)} differ from one process to the next. "
+                "Seed what it draws at random, and sort what it takes from a set."
+            )
+            if load.is_shared:
+                raise InputError(problem)
+            log.warning("%s may be scored wrongly, as %s", load.settings.name, problem)
 
     def _close(self) -> None:
         with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had
@@ -160,5 +184,4 @@ def main() -> None:
     outlive_sigterm()
     if sys.platform != "win32":  # a grader may fork a process, and count on `terminate` to end it
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    notice_signal_handlers()
     Server(relay).run()

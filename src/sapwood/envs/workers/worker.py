@@ -16,7 +16,6 @@ from typing import Any
 import psutil
 
 from sapwood.core.deadlines import count_excuse, restart_deadline
-from sapwood.core.redaction import remembered
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvRaised
 from sapwood.envs.workers import messages
@@ -64,10 +63,10 @@ class _Call:
 class Worker:
     """A call's deadline runs only while it has started and no other call holds the worker up."""
 
-    def __init__(self, source: EnvSource, timeout: float, *, is_shared: bool) -> None:
+    def __init__(self, source: EnvSource, timeout: float, load: messages.Load) -> None:
         self._source = source
         self._timeout = timeout
-        self._is_shared = is_shared
+        self._is_shared = load.is_shared
         self._process: asyncio.subprocess.Process
         self._calls: dict[int, _Call] = {}
         self._numbers = itertools.count()
@@ -78,10 +77,11 @@ class Worker:
         self._culprit: _Call | None = None
         self.has_ended = False
         self.has_failed = False  # it stalled or crashed
+        self.is_retired = False  # it takes no new instance, and ends with its last
         self._is_killed = False
         self.irreversible = set[str]()  # the names of such tools
         self.load = 0  # instances
-        self._loading = self._spawn(self._load())
+        self._loading = self._spawn(self._load(load))
 
     async def loaded(self) -> None:
         """Raises `EnvRaised` if it cannot load the user's code."""
@@ -109,6 +109,8 @@ class Worker:
     def drop(self, instance: int) -> None:
         if self._loading.done():
             self._send(messages.Drop(instance))
+        if self.is_retired and not self.load:
+            self._spawn(self.close())
 
     async def close(self) -> None:
         """It gets a moment to flush the user's files and run their exit handlers."""
@@ -128,7 +130,7 @@ class Worker:
         for task in self._tasks:
             task.cancel()
 
-    async def _load(self) -> EnvRaised | None:
+    async def _load(self, load: messages.Load) -> EnvRaised | None:
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)),
@@ -140,8 +142,7 @@ class Worker:
             self.has_ended = True
             return EnvRaised.of(error)
         self._spawn(self._listen())
-        lists_tasks = self._is_shared and not self._source.rewards
-        arguments = pickle.dumps((self._source.settings, remembered(), lists_tasks))
+        arguments = pickle.dumps((load,))
         notice = asyncio.get_running_loop().call_later(
             SLOW_LOAD_SECONDS, log.warning, "Waiting for a worker to load %s.", self._source.settings.name
         )

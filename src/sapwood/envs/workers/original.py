@@ -1,0 +1,96 @@
+"""A worker imports the user's code again, and has to end up with what the training process has.
+
+Tasks, instructions and references come from the first import, and episodes from the second. If a file draws
+its data at random, the two would not belong together.
+"""
+
+import functools
+import hashlib
+import pickle
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sapwood.core.env import Env
+from sapwood.core.task import Task, some_of
+
+SOLVED_TASKS = 4  # whose references are compared, as finding one may be slow
+_MAX_DEPTH = 50
+
+RandomState = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Original:
+    """The training process's copy of an environment."""
+
+    before_import: RandomState  # of the module `random`
+    before_tasks: RandomState
+    digests: Mapping[str, str]
+
+    def differences(self, env: Env, tasks: Sequence[Task]) -> list[str]:
+        return [name for name, digest in digests_of(env, tasks).items() if digest != self.digests[name]]
+
+
+@functools.cache
+def state_before_import(name: str) -> RandomState:
+    """A process imports a file once, however many runs it makes."""
+    return random.getstate()
+
+
+def digests_of(env: Env, tasks: Sequence[Task]) -> dict[str, str]:
+    """`tasks` are those that `env` lists itself. Their order and their splits do not reach an episode."""
+    tasks = sorted(tasks, key=lambda task: task.id)
+    solved = some_of(tasks, SOLVED_TASKS)
+    parts = {
+        "tasks": [(task.id, task.data) for task in tasks],
+        "instructions": [env.instructions],
+        "tools": list(env.tools),
+        "references": [_answer(method, task) for task in solved for method in (env.reference, env.expected)],
+    }
+    return {name: _Digests().of(values) for name, values in parts.items()}
+
+
+def _answer(method: Callable[[Task], Any], task: Task) -> Any:
+    try:
+        return method(task)
+    except Exception:  # whatever needs it will say so
+        return None
+
+
+class _Digests:
+    """The same in every process: without addresses, and without the order of a set or a dict."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Any, str]] = {}  # as tasks may share a large value, or hold themselves
+
+    def of(self, value: Any, depth: int = 0) -> str:
+        if value is None or isinstance(value, str | bytes | float):
+            return ascii(value)
+        if isinstance(value, int):
+            return hex(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, "")
+            parts = self._parts(value, depth + 1) if depth < _MAX_DEPTH else []
+            self._known[id(value)] = (value, hashlib.sha256(",".join(parts).encode()).hexdigest())
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any, depth: int) -> list[str]:
+        if isinstance(value, Mapping):
+            return sorted(f"{self.of(key, depth)}:{self.of(item, depth)}" for key, item in value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(self.of(item, depth) for item in value)
+        items = value if isinstance(value, list | tuple) else _stored(value)
+        return [self.of(item, depth) for item in items]
+
+
+def _stored(value: Any) -> list[Any]:
+    """What pickle would store of an object: its name, or its arguments, its state and its items."""
+    try:
+        reduced = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    except Exception:
+        return [getattr(value, "__qualname__", type(value).__qualname__)]
+    if isinstance(reduced, str):
+        return [reduced]
+    return [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
