@@ -5,6 +5,7 @@ import random
 import re
 import tracemalloc
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import PIL.Image
 import pytest
@@ -29,6 +30,14 @@ class File:
     text: str
 
 
+class Row:
+    def __init__(self, text):
+        self.text = text
+
+    def __str__(self):
+        return f"<{self.text[:2000]}>"
+
+
 def refuse(text):
     raise ValueError(text)
 
@@ -41,6 +50,9 @@ SHAPES = {
     "observed lines": lambda text: Step(["first", *[text[5:1000]] * 40_000, "last"]),
     "model": lambda text: Page(text=text),
     "dataclass": File,
+    "namespace": lambda text: SimpleNamespace(text=text),
+    "values": lambda text: {"text": text}.values(),
+    "objects": lambda text: ["first", *[Row(text)] * 20_000, "last"],
     "refusal": refuse,
     "key": lambda text: {}[text],
 }
@@ -71,6 +83,11 @@ def test_a_result_keeps_its_ends_in_memory_that_does_not_follow_its_size(shape, 
     (text,) = step.observation
     assert peak < SIZE / 4 and len(text) < MAX_RESULT + 100
     assert "first" in text[:40] and "last" in text[-80:] and " cut ...]" in text
+
+
+def test_an_object_is_measured_by_what_it_shows(huge):
+    assert pruned(row := Row(huge), MAX_RESULT) is row
+    assert pruned(row, 100) == cut(str(row), 100)
 
 
 def test_a_large_image_is_not_taken_for_text():

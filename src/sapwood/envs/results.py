@@ -1,9 +1,11 @@
 """Bounds on what an environment hands back, applied before anything copies it."""
 
+import array
 import dataclasses
 import traceback
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import UserList, deque
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -21,7 +23,8 @@ MAX_TEXTS = 1_000  # in one observation; more are joined into one
 _SPARE = 4  # so that a secret at the last cut is still whole when it is looked for
 _ITEM = 3  # the least characters that an item takes, with its separator
 _MAX_DEPTH = 50
-_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, array.array)
+_BITS_PER_DIGIT = 3
 
 
 def bounded(step: Any) -> Any:
@@ -75,6 +78,8 @@ def _pruned(value: Any, most: int, depth: int) -> Any:
     if isinstance(value, bytes | bytearray):
         half = most // 2
         return value[:half] + b"[... %d bytes cut ...]" % (len(value) - 2 * half) + value[len(value) - half :]
+    if _parts(value) is None:
+        return cut(_printed(value), most)
     if depth == _MAX_DEPTH:
         return "[... cut ...]"
     if (fields := _fields(value)) is None:
@@ -114,11 +119,12 @@ def _size(value: Any, most: int) -> int:
     pending: list[Iterator[Any]] = [iter([value])]
     while pending and size <= most:
         for item in pending[-1]:
-            size += len(item) if isinstance(item, str | bytes | bytearray) else 0
+            parts = _parts(item)
+            size += _length(item) if parts is None else 0
             size += _ITEM * (len(pending) > 1)
             if size > most:
                 break
-            if (parts := _parts(item)) is not None:
+            if parts is not None:
                 pending.append(iter(parts))
                 break
         else:
@@ -126,10 +132,29 @@ def _size(value: Any, most: int) -> int:
     return size
 
 
+def _length(value: Any) -> int:
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    if isinstance(value, int):
+        return value.bit_length() // _BITS_PER_DIGIT
+    if value is None or isinstance(value, float | Image):
+        return 0
+    return len(_printed(value))  # only its own `__str__` knows what it shows
+
+
+def _printed(value: Any) -> str:
+    try:
+        return str(value)
+    except Exception:  # whatever prints it for the model will say so
+        return ""
+
+
 def _parts(value: Any) -> Iterable[Any] | None:
     if isinstance(value, str | int | float | Image):
         return None
     if isinstance(value, _COLLECTIONS):
+        return value
+    if isinstance(value, KeysView | ValuesView | ItemsView):
         return value
     fields = _fields(value)
     return None if fields is None else fields.items()
@@ -138,6 +163,8 @@ def _parts(value: Any) -> Iterable[Any] | None:
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
+    if type(value) is SimpleNamespace:
+        return vars(value)
     if isinstance(value, BaseModel):
         shown = type(value).model_fields.items()
         return {name: getattr(value, name) for name, field in shown if not field.exclude}
