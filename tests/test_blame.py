@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import contextlib
 import functools
 import json
 import operator
@@ -10,8 +11,10 @@ import sqlite3
 import statistics
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from pydantic.alias_generators import to_snake
 
 from sapwood import Action, ToolCall, ToolEnv
 from sapwood.envs.blame import BUG_NOTE, Bug
@@ -27,6 +30,10 @@ def floor_of(room):
 
 def room_of(ticket):
     return ROOMS[ticket]
+
+
+def row_of(ticket):
+    return {"ticket": ticket, "room": ROOMS[ticket]}
 
 
 def tidy(name):
@@ -111,7 +118,89 @@ async def grouped(text: str):
         group.create_task(fetch(text))
 
 
+BOARD, LOOK_UP = [[0] * 3] * 3, "SELECT name FROM {} WHERE name = '{}'"
+
+
+class Square(NamedTuple):
+    row: int
+    column: int
+
+
+class Notation:
+    def square(self, text):
+        return Square(self.number(text[0]), int(text[1]) - 1)
+
+    @staticmethod
+    def number(letter):
+        return ord(letter) - ord("a")
+
+
+def move(text: str):
+    notation = Notation()
+    row, column = notation.square(text)
+    return BOARD[row][column]
+
+
+def off_by_one(text: str):
+    for index in range(len(TICKETS) + 1):
+        ticket = TICKETS[index]
+    return ticket
+
+
+def own_field(text: str):
+    for field in ("title", "price"):
+        room = ROOMS[field]
+    return room
+
+
+def by_a_library(text: str):
+    key = to_snake(text)
+    return ROOMS[key]
+
+
+def remembered(text: str):
+    state = Notation()
+    state.index = int(text) - 1
+    return TICKETS[state.index]
+
+
+def gathered(text: str):
+    numbers = []
+    for part in text.split():
+        numbers.append(int(part) + 1)
+    return TICKETS[numbers[0]]
+
+
+def query(sql):
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("CREATE TABLE users (name UNIQUE)")
+        return connection.executescript(sql).fetchall()
+
+
 CASES = [
+    ("invalid", "z9", move),
+    ("invalid", "z", lambda text: TICKETS[Notation.number(text)]),
+    ("invalid", "JadeGreen", by_a_library),
+    ("invalid", "JadeGreen", lambda text: floor_of(to_snake(text))),
+    ("invalid", "9", remembered),
+    ("invalid", "7 8", gathered),
+    ("failed", "O'Brien", lambda text: query(f"SELECT name FROM users WHERE name = '{text}'")),
+    ("failed", "O'Brien", lambda text: query(LOOK_UP.format("users", text))),
+    ("failed", "age", lambda text: query(f"SELECT {text} FROM users")),
+    ("failed", "name,", lambda text: query(f"SELECT {text} FROM users")),
+    ("failed", "7", lambda text: query(f"SELECT name FROM users_{text}")),
+    ("failed", "SELECT * FROM usrs", lambda text: query(text)),
+    ("failed", "ann", lambda text: query(f"INSERT INTO users VALUES ('{text}'), ('{text}')")),
+    ("bug", "ann", lambda text: query(f"SELECT name FROM usrs WHERE name = '{text}'")),
+    ("bug", "ann", lambda text: query(LOOK_UP.format("usrs", text))),
+    ("bug", "ann", lambda text: query(f"SELECT nme FROM users WHERE name = '{text}'")),
+    ("bug", "ann", lambda text: query(f"SELEC name FROM users WHERE name = '{text}'")),
+    ("bug", "2", off_by_one),
+    ("bug", "amber", lambda text: row_of(text)["price"]),
+    ("bug", "2", lambda text: [TICKETS[index] for index in range(3)]),
+    ("bug", "book title", own_field),
+    ("bug", "book title", lambda text: floor_of("title")),
+    ("bug", "amber loft", lambda text: int(ROOMS["amber"])),
     ("invalid", "x", lambda text: refuse()),
     ("invalid", "jade", lambda text: ROOMS[text]),
     ("invalid", "", lambda text: ROOMS[text]),

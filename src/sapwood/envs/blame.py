@@ -18,11 +18,19 @@ Blame = Literal["invalid", "failed", "bug"]
 
 BUG_NOTE = "(a bug in the tool)"  # ends the result, where the model and the doctor read it
 
+_MAX_MESSAGE = 500  # characters that are searched for a name
 _REFUSALS = (ValueError, LookupError)
 # Arguments are checked against their types first, so these come from the tool's own code.
 _SLIPS = (TypeError, AttributeError, NameError, ImportError, AssertionError, NotImplementedError)
 _RUNS_ITS_ARGUMENT = ("eval", "exec", "getattr", "literal_eval")
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LOOKS_UP = ("pop", "remove", "index")
+# In the words of SQLite, PostgreSQL, MySQL, DuckDB and Python.
+_UNKNOWN_NAME = re.compile(
+    r"""(?:no such (?:table|column|function):|has no column named|Unknown column) '?([\w.]+)"""
+    r"""|([\w.]+)["']? (?:does not exist|doesn't exist|is not defined)"""
+)
+_SYNTAX_ERROR = re.compile(r"""near ["'](\w+)""")
 _QUOTED = re.compile(r"'([^']+)'|\"([^\"]+)\"")
 
 
@@ -44,7 +52,8 @@ def blame(error: BaseException, tool: Callable[..., Any], given: Mapping[str, An
             site = Site(entry, arguments, caller=site)
     if isinstance(error, _REFUSALS):
         return "invalid" if _is_refused_argument(error, site, arguments) else "bug"
-    return "failed" if site and _is_failed_request(error, site) else "bug"
+    is_failed = site is not None and _is_failed_request(error, site)
+    return "failed" if is_failed and not _names_the_tools_word(error, arguments) else "bug"
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
@@ -92,9 +101,40 @@ def _is_refused_argument(error: BaseException, site: Site | None, arguments: Arg
             return True
     if site and isinstance(node, ast.Tuple | ast.List) and site.is_the_models(node):  # being unpacked
         return True
+    if site and _has_only_its_own_operands(site):
+        return False
     if is_key:
         return any(map(arguments.holds, error.args[:1]))
     return any(arguments.holds(single or double) for single, double in _QUOTED.findall(str(error)))
+
+
+def _has_only_its_own_operands(site: Site) -> bool:
+    """If so, a word that the error shares with an argument is a coincidence."""
+    node = site.node
+    if isinstance(node, ast.Subscript):
+        operands = [node.slice]
+    elif isinstance(node, ast.Call) and (site.callee in _LOOKS_UP or site.only_converts(node.func)):
+        operands = [*node.args, *(keyword.value for keyword in node.keywords)]
+    else:
+        return False
+    # An attribute may hold what an earlier call gave.
+    return not any(
+        isinstance(one, ast.Attribute) or site.is_the_models(one, loosely=True) for one in operands
+    )
+
+
+def _names_the_tools_word(error: BaseException, arguments: Arguments) -> bool:
+    """Whether a statement that holds the model's text failed on a part that the tool's author wrote."""
+    if isinstance(error, OSError):  # a path is one name, whoever wrote its parts
+        return False
+    message = str(error)[:_MAX_MESSAGE]
+    found = _UNKNOWN_NAME.search(message)
+    if not found and arguments.are_plain:
+        found = _SYNTAX_ERROR.search(message)
+    if not found:
+        return False
+    words = re.findall(r"[^\W_]+", found[found.lastindex or 0])
+    return bool(words) and not any(map(arguments.holds, words))
 
 
 def _is_failed_request(error: BaseException, site: Site) -> bool:

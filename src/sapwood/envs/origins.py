@@ -1,23 +1,31 @@
 """Whether a value in a tool's failing expression came from the model's arguments.
 
-Parsing, slicing and arithmetic keep a value the model's. A look-up in the tool's own data does not: what
-`self.rooms[ticket]` gives is the tool's, whoever chose the ticket.
+Parsing, slicing and arithmetic keep a value the model's, also within a helper of the tool's. A look-up in the
+tool's own data does not: what `self.rooms[ticket]` gives is the tool's, whoever chose the ticket.
 """
 
 import ast
+import builtins
+import dataclasses
 import functools
+import inspect
 import itertools
 import linecache
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from types import ModuleType, TracebackType
+from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
 from pydantic import BaseModel
 
+from sapwood.envs.user_code import is_the_users
+
 _MAX_PARTS = 1_000  # of a value that are looked at
 _AFFIX = 12  # characters that a key may add to an argument, as in "user:NAME"
+_MAX_HELPERS = 4  # that are followed within each other
+_ADDERS = ("append", "extend", "add")
+_PLAIN = re.compile(r"\w[\w ]{0,80}")  # text that is unlikely to break the statement that it is put in
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -28,7 +36,9 @@ class Arguments:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given = given
         parts = itertools.islice(_parts(list(given.values())), _MAX_PARTS)
-        self._words = [_words(part) for part in parts if isinstance(part, str | int | float)]
+        values = [part for part in parts if isinstance(part, str | int | float)]
+        self._words = list(map(_words, values))
+        self.are_plain = all(_PLAIN.fullmatch(value) for value in values if isinstance(value, str))
 
     def holds(self, value: Any) -> bool:
         """Whether `value` is an argument or some of its words, but for case and punctuation."""
@@ -64,59 +74,82 @@ def _is_key_for(words: str, argument: str) -> bool:
     return is_joined or has_affix
 
 
-class Site:
-    """A frame of the tool's code, and the expression that it was evaluating. `node` needs the source."""
+@dataclasses.dataclass
+class Scope:
+    """A function of the tool's code."""
 
-    def __init__(self, entry: TracebackType, arguments: Arguments, caller: "Site | None") -> None:
-        self._frame = entry.tb_frame
-        self._arguments = arguments
-        self.node, self._function = _located(entry)
-        self._parameters = self._parameters_from(caller)  # those that hold something of the model's
+    function: ast.AST | None
+    code: CodeType
+    local: Mapping[str, Any]  # of a call that has returned, only `self` is known
+    outer: Mapping[str, Any]
+    arguments: Arguments
+    parameters: Mapping[str, bool]  # those of known origin, and whether each holds something of the model's
+    depth: int = 0
 
-    @property
-    def callee(self) -> str:
-        return _name_of(self.node.func) if isinstance(self.node, ast.Call) else ""
+    def is_the_models(self, node: ast.AST, *, or_picked_by_it: bool = False, loosely: bool = False) -> bool:
+        """With `or_picked_by_it`, also the items of the tool's own that passed a test on an argument.
 
-    def is_the_models(self, node: ast.AST, *, or_picked_by_it: bool = False) -> bool:
-        """With `or_picked_by_it`, also the items of the tool's own that passed a test on an argument."""
-        followed = set[str]()
+        `loosely` takes any call for a conversion. That is for a value that looks like an argument.
+        """
+        followed = set[tuple[str, bool]]()
 
-        def visit(node: ast.AST) -> bool:
+        def visit(node: ast.AST, loosely: bool) -> bool:
             if isinstance(node, ast.Name):
-                return visit_name(node.id)
-            if isinstance(node, ast.Subscript):
-                return visit(node.value)
-            if isinstance(node, ast.Call) and not self._only_converts(node.func):
-                return visit(node.func)
-            if isinstance(node, _COMPREHENSIONS):
-                tests = [test for loop in node.generators for test in loop.ifs if or_picked_by_it]
-                return any(map(visit, [*(loop.iter for loop in node.generators), *tests]))
-            return any(map(visit, ast.iter_child_nodes(node)))
-
-        def visit_name(name: str) -> bool:
-            if name in followed:  # as in `text = text.strip()`
-                return name in self._parameters
-            followed.add(name)
-            if self._arguments.holds(self._frame.f_locals.get(name)):
+                return visit_name(node.id, loosely)
+            if isinstance(node, ast.Attribute) and visit_name(ast.unparse(node), loosely):
                 return True
-            sources = list(_assigned_to(name, self._function))
-            return any(map(visit, sources)) if sources else name in self._parameters
+            if isinstance(node, ast.Subscript):
+                return visit(node.value, loosely)
+            if isinstance(node, ast.Call) and not (loosely or self.only_converts(node.func)):
+                return visit(node.func, loosely) or visit_helper(node)
+            if isinstance(node, ast.Dict) and not loosely:  # a row of the tool's may repeat an argument
+                return bool(node.values) and all(visit(value, loosely) for value in node.values)
+            parts = list(ast.iter_child_nodes(node))
+            if isinstance(node, _COMPREHENSIONS):
+                parts = [loop.iter for loop in node.generators]
+                parts += [test for loop in node.generators for test in loop.ifs if or_picked_by_it]
+            return any(visit(part, loosely) for part in parts)
 
-        return visit(node)
+        def visit_name(name: str, loosely: bool) -> bool:
+            if (name, loosely) in followed:  # as in `text = text.strip()`
+                return self.parameters.get(name, False)
+            followed.add((name, loosely))
+            # An equal value proves nothing where the source says that it came from elsewhere.
+            looks_alike = self.arguments.holds(self.local.get(name))
+            if sources := list(_assigned_to(name, self.function)):
+                is_unchanged = looks_alike and self.parameters.get(name, False)
+                found = is_unchanged or any(visit(source, loosely or looks_alike) for source in sources)
+            else:
+                found = self.parameters.get(name, looks_alike)
+            if found:
+                followed.remove((name, loosely))  # so that it counts again, as another argument of a helper
+            return found
 
-    def _only_converts(self, function: ast.expr) -> bool:
-        """True of the standard library's functions, and of a function that calls itself, as a parser does."""
-        if _name_of(function) == self._frame.f_code.co_name and isinstance(function, ast.Name):
+        def visit_helper(call: ast.Call) -> bool:
+            if (helper := self._helper(call.func)) is None:
+                return False
+            passed = self.passed(call, helper.code)
+            helper.parameters = {name: visit(value, False) for name, value in passed}
+            results = _returned(helper.function)
+            return any(helper.is_the_models(one, or_picked_by_it=or_picked_by_it) for one in results)
+
+        return visit(node, loosely)
+
+    def only_converts(self, function: ast.expr) -> bool:
+        """True of the standard library's functions, of a record's class, and of a parser's call of itself."""
+        if _name_of(function) == self.code.co_name and isinstance(function, ast.Name):
             return True
         root = function
         while isinstance(root, ast.Attribute):
             root = root.value
         if not isinstance(root, ast.Name):
             return isinstance(root, ast.Constant)
-        if root.id in self._frame.f_locals:
+        if root.id in self.local or root.id in self.code.co_varnames:
             return False
-        value = self._frame.f_globals.get(root.id, self._frame.f_builtins.get(root.id))
-        if isinstance(value, re.Pattern):
+        value = self.outer.get(root.id, vars(builtins).get(root.id))
+        if isinstance(value, re.Pattern | str):
+            return True
+        if root is function and isinstance(value, type) and _is_a_record(value):
             return True
         if isinstance(value, ModuleType):
             module = value.__name__
@@ -124,18 +157,94 @@ class Site:
             module = getattr(value, "__module__", "") if callable(value) else ""
         return str(module).partition(".")[0] in sys.stdlib_module_names
 
-    def _parameters_from(self, caller: "Site | None") -> set[str]:
-        code = self._frame.f_code
+    def passed(self, call: ast.Call, code: CodeType) -> list[tuple[str, ast.expr]]:
+        """Each parameter of `code` with what the call gives it."""
+        names = code.co_varnames[: code.co_argcount]
+        if names[:1] in (("self",), ("cls",)) or self._is_bound(call.func):
+            names = names[1:]
+        values = list(call.args)
+        if values and isinstance(values[-1], ast.Starred):
+            values += [values[-1]] * len(names)
+        named = [(keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg]
+        return [*zip(names, values, strict=False), *named]
+
+    def _is_bound(self, function: ast.expr) -> bool:
+        if not isinstance(function, ast.Attribute):
+            return False
+        kind = type(self._value_of(function.value))
+        return isinstance(inspect.getattr_static(kind, function.attr, None), FunctionType)
+
+    def _helper(self, function: ast.expr) -> "Scope | None":
+        """The user's own function that this names, if its source is at hand."""
+        found = self._value_of(function)
+        found = found.__func__ if isinstance(found, staticmethod | classmethod) else found
+        found = inspect.getattr_static(found, "__wrapped__", found)
+        if not isinstance(found, FunctionType) or self.depth == _MAX_HELPERS:
+            return None
+        code = found.__code__
+        is_theirs = code.co_filename == self.code.co_filename or is_the_users(code.co_filename)
+        if not is_theirs or (node := _definition(found)) is None:
+            return None
+        owner = self._value_of(function.value) if isinstance(function, ast.Attribute) else None
+        local = dict.fromkeys(code.co_varnames[:1], owner) if self._is_bound(function) else {"cls": owner}
+        return Scope(node, code, local, found.__globals__, self.arguments, {}, self.depth + 1)
+
+    def _value_of(self, node: ast.expr) -> Any:
+        """Without running any of the user's code, such as a property."""
+        if isinstance(node, ast.Attribute):
+            return inspect.getattr_static(self._value_of(node.value), node.attr, None)
+        return self.local.get(node.id, self.outer.get(node.id)) if isinstance(node, ast.Name) else None
+
+
+class Site(Scope):
+    """A frame of the tool's code, and the expression that it was evaluating. `node` needs the source."""
+
+    def __init__(self, entry: TracebackType, arguments: Arguments, caller: "Site | None") -> None:
+        frame = entry.tb_frame
+        self.node, function = _located(entry)
+        super().__init__(function, frame.f_code, frame.f_locals, frame.f_globals, arguments, {})
+        self.parameters = self._parameters_from(caller)
+
+    @property
+    def callee(self) -> str:
+        return _name_of(self.node.func) if isinstance(self.node, ast.Call) else ""
+
+    def _parameters_from(self, caller: "Site | None") -> Mapping[str, bool]:
+        code = self.code
         if caller and code.co_name.startswith("<"):  # a comprehension or a lambda within it
-            return caller._parameters
+            return caller.parameters
         if caller and isinstance(call := caller.node, ast.Call) and caller.callee == code.co_name:
-            names = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
-            passed = [*zip(names, call.args, strict=False), *((one.arg, one.value) for one in call.keywords)]
-            return {name for name, value in passed if name and caller.is_the_models(value)}
+            return {
+                name: caller.is_the_models(value, loosely=self.arguments.holds(self.local.get(name)))
+                for name, value in caller.passed(call, code)
+            }
+        if caller and any(caller.parameters.values()):
+            return {}
         # The tool itself, perhaps behind a decorator.
-        names = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-        is_the_tool = caller is None or not caller._parameters
-        return self._arguments.given.keys() & names if is_the_tool else set()
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return dict.fromkeys(self.arguments.given.keys() & names, True)
+
+
+def _is_a_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or issubclass(kind, tuple | BaseModel)
+
+
+def _returned(function: ast.AST | None) -> list[ast.expr]:
+    if isinstance(function, ast.Lambda):
+        return [function.body]
+    nodes = ast.walk(function) if function else ()
+    return [node.value for node in nodes if isinstance(node, ast.Return | ast.Yield) and node.value]
+
+
+def _definition(function: FunctionType) -> ast.AST | None:
+    code = function.__code__
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    for node, _ in itertools.chain.from_iterable(_by_end(source).values()):
+        if isinstance(node, (*_FUNCTIONS, ast.Lambda)) and getattr(node, "name", "<lambda>") == code.co_name:
+            start = min(one.lineno for one in [node, *getattr(node, "decorator_list", ())])
+            if start == code.co_firstlineno:
+                return node
+    return None
 
 
 def _name_of(function: ast.expr) -> str:
@@ -143,6 +252,7 @@ def _name_of(function: ast.expr) -> str:
 
 
 def _assigned_to(name: str, function: ast.AST | None) -> Iterator[ast.AST]:
+    """`name` may be an attribute, as in `self.square`."""
     for node in ast.walk(function) if function else ():
         if isinstance(node, ast.Assign):
             targets, source = node.targets, node.value
@@ -150,11 +260,23 @@ def _assigned_to(name: str, function: ast.AST | None) -> Iterator[ast.AST]:
             targets, source = [node.target], node.value
         elif isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
             targets, source = [node.target], node.iter
+        elif isinstance(node, ast.AugAssign):
+            targets, source = [node.target], node  # which keeps what it had
+        elif isinstance(node, ast.Call) and _adds_to(name, node):
+            yield node.func
+            yield from node.args
+            continue
         else:
             continue
-        stored = (one for target in targets for one in ast.walk(target) if isinstance(one, ast.Name))
-        if any(one.id == name and isinstance(one.ctx, ast.Store) for one in stored):
+        parts = (one for target in targets for one in ast.walk(target))
+        stored = (one for one in parts if isinstance(getattr(one, "ctx", None), ast.Store))
+        if name in map(ast.unparse, stored):
             yield source
+
+
+def _adds_to(name: str, call: ast.Call) -> bool:
+    owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+    return _name_of(call.func) in _ADDERS and isinstance(owner, ast.Name) and owner.id == name
 
 
 def _located(entry: TracebackType) -> tuple[ast.AST | None, ast.AST | None]:
