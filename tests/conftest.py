@@ -28,6 +28,7 @@ def no_waiting_for_the_disk():
 @pytest.fixture(autouse=True)
 def no_secrets_of_earlier_tests(monkeypatch):
     monkeypatch.setattr(redaction, "_given", frozenset())
+    monkeypatch.setattr(redaction, "_doubtful", frozenset())
     monkeypatch.setattr(redaction, "_named_variables", frozenset())
 
 

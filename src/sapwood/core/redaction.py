@@ -1,6 +1,7 @@
 """Taking secrets out of text, before it is stored or shown.
 
 The secrets that are known are those of every recipe that this process has loaded, and of its environment.
+A doubtful one may be a part of the task, so it is left in what the model reads and in episodes.
 """
 
 import base64
@@ -10,21 +11,23 @@ import html
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 from urllib.parse import unquote
 
-from sapwood.core.secrets import (
+from sapwood.core.secret_places import (
     Found,
+    secrets_in_error,
+    secrets_in_result,
+    tells_of_refused_access,
+    unmistakable_in,
+)
+from sapwood.core.secrets import (
     is_distinctive,
     is_placeholder,
-    is_secret,
+    is_secret_variable,
     looks_like_a_key,
-    looks_random,
-    secrets_in,
-    secrets_in_error,
-    unmistakable_in,
     without_scheme,
 )
 
@@ -35,7 +38,13 @@ _ESCAPES = {"\n": "n", "\r": "r", "\t": "t"}
 
 # Replaced whole and never changed in place, as other threads read them.
 _given: frozenset[str] = frozenset()
+_doubtful: frozenset[str] = frozenset()
 _named_variables: frozenset[str] = frozenset()
+
+
+class Remembered(NamedTuple):
+    secrets: frozenset[str]
+    doubtful: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -46,21 +55,22 @@ class _Secret:
     in_errors: re.Pattern[str]
 
 
-def remember(secrets: Iterable[str], variables: Iterable[str] = ()) -> None:
+def remember(secrets: Iterable[str], doubtful: Iterable[str] = (), variables: Iterable[str] = ()) -> None:
     """From now on hide these, and the values of these environment variables."""
-    global _given, _named_variables
+    global _given, _doubtful, _named_variables
     _given = _given.union(secrets)
+    _doubtful = _doubtful.union(doubtful)
     _named_variables = _named_variables.union(variables)
 
 
-def remembered() -> frozenset[str]:
-    """For a worker process to `remember`."""
-    return _given.union(os.environ.get(name, "") for name in _named_variables)
+def remembered() -> Remembered:
+    """The arguments for a worker process to `remember`."""
+    return Remembered(_given.union(os.environ.get(name, "") for name in _named_variables), _doubtful)
 
 
 def values_in(text: str, places: Iterable[Found]) -> Iterator[str]:
     """The secrets at these places. A password also travels with its user, in HTTP's basic authentication."""
-    for start, end, user in places:
+    for start, end, user, _ in places:
         yield text[start:end]
         if user:
             yield _base64(unquote(f"{user}:{text[start:end]}"))
@@ -71,19 +81,34 @@ def redact(text: str, mark: str = HIDDEN) -> str:
     return _redact(text, _known(), mark)
 
 
+def redact_setting(text: str, mark: str = HIDDEN) -> str:
+    """For a text of a stored recipe. It also hides doubtful secrets."""
+    return _redact(text, _known() + _compiled_forms(_doubtful), mark)
+
+
 def redact_error(text: str) -> str:
     """For errors and logs. It also hides plain words, cut pieces, and all that looks like a secret."""
-    known = _known()
-    for secret in known:
-        if secret.anchor in text:
-            text = secret.in_errors.sub(HIDDEN, text)
+    known = _known() + _compiled_forms(_doubtful)
+    text = _without_words(text, known)
     text = without(text, secrets_in_error(text))
+    return _without_pieces(text, known)
 
-    def if_cut_off(match: re.Match[str]) -> str:
-        is_piece = any(match[0] in secret.text for secret in known) and looks_like_a_key(match[0])
-        return HIDDEN if is_piece else match[0]
 
-    return _FRAGMENT.sub(if_cut_off, text)
+def redact_result(text: str, status: str, seen: Sequence[str] = ()) -> str:
+    """For what the model reads. A change can ruin its task, so only what is surely a secret goes.
+
+    `seen` is what the model has read or written already. Taking that out would protect nothing.
+    """
+    known = _known()
+    is_refused = tells_of_refused_access(text)
+    if is_refused or status == "tool_error":  # the words are a library's, so no task depends on them
+        known += _compiled_forms(_doubtful)
+    if is_refused or status != "ok":
+        text = _without_pieces(_without_words(text, known), known, seen)
+    else:
+        text = _redact(text, known)
+    places = secrets_in_result(text, has_failed=status != "ok")
+    return without(text, [place for place in places if not _is_in(seen, text[place.start : place.end])])
 
 
 def redact_values(value: Any) -> Any:
@@ -98,7 +123,7 @@ def may_hold_secret(text: str) -> bool:
 
 def without(text: str, places: Iterable[Found], mark: str = HIDDEN) -> str:
     parts, position = list[str](), 0
-    for start, end, _ in sorted(places):
+    for start, end, *_ in sorted(places):
         if start >= position:
             parts += [text[position:start], mark]
         position = max(position, end)
@@ -134,6 +159,27 @@ def _redact(text: str, known: Iterable[_Secret], mark: str = HIDDEN) -> str:
     return text
 
 
+def _without_words(text: str, known: Iterable[_Secret]) -> str:
+    for secret in known:
+        if secret.anchor in text:
+            text = secret.in_errors.sub(HIDDEN, text)
+    return text
+
+
+def _without_pieces(text: str, known: Sequence[_Secret], seen: Sequence[str] = ()) -> str:
+    """An error may cut a secret short."""
+
+    def if_cut_off(match: re.Match[str]) -> str:
+        is_piece = any(match[0] in secret.text for secret in known) and looks_like_a_key(match[0])
+        return HIDDEN if is_piece and not _is_in(seen, match[0]) else match[0]
+
+    return _FRAGMENT.sub(if_cut_off, text)
+
+
+def _is_in(texts: Iterable[str], part: str) -> bool:
+    return any(part in text for text in texts)
+
+
 def _each_text(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping):
         return {_each_text(key, clean): _each_text(inner, clean) for key, inner in value.items()}
@@ -153,13 +199,17 @@ def _secrets_of(
 ) -> tuple[_Secret, ...]:
     values = set(given)
     for name, value in environment:
-        is_suspect = is_secret(name, value) or looks_random(value)
-        if name in named or (is_suspect and not _is_path(value)):
+        if name in named or (is_secret_variable(name, value) and not _is_path(value)):
             values.add(value)
         elif "://" in value or "=" in value:
-            values.update(values_in(value, secrets_in(value)))
+            values.update(values_in(value, secrets_in_error(value)))
         else:
             values.update(values_in(value, unmistakable_in(value)))
+    return _compiled_forms(frozenset(values))
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled_forms(values: frozenset[str]) -> tuple[_Secret, ...]:
     forms = {form for value in values for form in _forms_of(value)}
     # The longest go first, as one may hold another.
     return tuple(_compiled(form) for form in sorted(forms, key=lambda form: (-len(form), form)))

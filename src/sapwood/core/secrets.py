@@ -1,28 +1,43 @@
-"""Telling a secret from an ordinary value: by its name, by its shape, and by its place in a text."""
+"""Telling a secret from an ordinary value, by its name and its shape."""
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from enum import Enum, IntEnum, auto
+
+
+class Secrecy(IntEnum):
+    ORDINARY = 0
+    DOUBTFUL = 1  # kept out of recipes and errors, but the model may have to read it
+    SURE = 2
+
+
+class _Name(Enum):
+    """What a name says of its value."""
+
+    SECRET = auto()  # api_key
+    LIKELY = auto()  # pin, slack_token
+    POSSIBLE = auto()  # weather_key
+    DATA = auto()  # sort_key, stop_token
+    ABOUT = auto()  # token_file
+    UNRELATED = auto()
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_PASSWORD = re.compile(r"(password|passwd|passphrase|passcode)s?$|^(pass|pwd|pw|pin)$")
-_CREDENTIAL = re.compile(
-    r"(secret|credential|cookie|(api|access|auth|secret|private|app)(key|token))s?$"
-    r"|^(creds?|auth|authorization|authentication|bearer|jwt)$"
-)
-# These name a secret only if the value looks like one.
-_AMBIGUOUS = _words("key keys pat token tokens sig signature appid sessionid license licence webhook dsn")
-# Before `key`, these leave no doubt.
-_OF_A_SECRET_KEY = _words(
-    "access account admin api app auth client consumer encryption license master private secret service "
-    "session signing ssh subscription "
-    "anthropic aws azure bing brave cohere deepseek exa gemini github google groq hf huggingface mistral "
-    "openai openrouter serpapi serper stripe tavily together wandb"
+_PASSWORD = re.compile(r"password|passwd|passphrase|passcode|^(pwd|pw)$")
+_CREDENTIAL = re.compile(r"credentials?$|^(creds?|o?auth|authorization|authentication|bearer|jwt)$")
+# A game or a parser has these too.
+_LIKELY = _words("secret secrets token pass pin cookie cookies")
+_POSSIBLE = _words("key keys tokens pat sk ak sig signature appid sessionid license licence webhook dsn")
+# Before `key`, `token`, `secret` or `pass`, these leave no doubt.
+_OF_A_SECRET = _words(
+    "access account admin api app auth bearer bot client consumer encryption license master oauth private "
+    "refresh secret service session signing ssh subscription "
+    "database db ftp ldap mail mongo mysql pg postgres proxy redis root smtp sql "
+    "anthropic aws azure bing brave cohere deepseek discord exa gemini gh github gitlab google groq hf hub "
+    "huggingface mistral openai openrouter serpapi serper slack stripe tavily telegram together vault wandb"
 )
 # Before `key`, `token` or `pass`, these name a part of the data, of a vocabulary or of a procedure.
 _OF_THE_DATA = _words(
@@ -30,101 +45,85 @@ _OF_THE_DATA = _words(
     "index input join label lookup mask max message messages metric min next num obs observation output pad "
     "partition primary prompt public query question reference response result reward row score sep separator "
     "solution sort special split start state stop target task text think unk "
-    "all first forward last must per second single"
+    "abort complete completion continuation done exit fail failure final finish halt page quit submit "
+    "success terminate termination door item room all first forward last must per second single"
 )
+_CHECKSUMS = _words("checksum commit digest fingerprint guid hash md ref rev revision seed sha uuid version")
 # As its last word, these make a name say something about a secret, as in `token_file`.
-_ABOUT = _words(
-    "budget class col column count dir endpoint env field file folder format hint host id ids kind "
-    "len length limit method mode model name names path pattern policy prefix prompt provider regex scheme "
-    "size sock source template type uri url user username var variable"
+_ABOUT = _CHECKSUMS | _words(
+    "budget class col column count dir endpoint env field file folder format hint host id ids k kind label "
+    "len length limit marker message method mode model name names path pattern policy prefix prompt provider "
+    "regex scheme size sock source tag template type uri url user username var variable"
+)
+_RUN_TOGETHER = re.compile(
+    r"(?!(?:mon|don|tur|hoc|joc|whis|hot)keys?$|(?:by|com|encom|sur|tres|over|under|multi)pass$"
+    r"|oldpwd$)"
+    r"(.{2,}?)(keys?|tokens?|secrets?|cookies?|pass|pwd|pw|auth)"
 )
 _PLACEHOLDERS = _words(
-    "auto basic bearer default disabled dummy empty example false key nil none null oauth optional password "
-    "placeholder required secret test token true unset unused"
+    "auto basic bearer default disabled dummy empty example false key nil none null oauth optional pass "
+    "password placeholder required secret test token true unset unused"
 )
-_MARKUP = re.compile(r"<.*>|\[[A-Za-z_ ]*\]|\{+[\w. ]*\}+|\$\{.*\}|\$[A-Z_]+|%\(?\w*\)?s|\W*|[xX]+", re.S)
+MARKUP = re.compile(r"<.*>|\[[A-Za-z_ ]*\]|\{+[\w. ]*\}+|\$\{.*\}|\$[A-Z_]+|%\(?\w*\)?s|\W*|[xX]+", re.S)
+_TO_FILL_IN = re.compile(r"your[_-]?(?:[a-z]+[_-]){0,3}(?:key|token|password|secret)(?:[_-]here)?", re.I)
+SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key) +"
 _IDENTIFIER = re.compile(
     r"_*[A-Za-z][a-z]{0,14}(?:[_. ][A-Za-z][a-z]{0,14}|[A-Z][a-z]{2,14}|I[dD])*_?\d{0,2}"
 )
 _WORD = re.compile(r"[A-Za-z][a-z]{0,13}|[A-Z]{1,13}|[\d.]{1,11}")
-_SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key) +"
-
-_ISSUED = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]{20,10000}(?:-----END [A-Z ]+-----)?"
-    r"|\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}"
-    r"|(?:gh[pousr]|github_pat|hf|gsk|[sr]k_live|[sr]k_test)_\w{0,40}[A-Za-z0-9]{20}\w*"
-    r"|(?:sk|xox[abp]|xai|glpat|tvly|pplx|nvapi)-[\w-]{0,60}[A-Za-z0-9]{20}[\w-]*"
-    r"|(?<!-)(?:sk-|ghp_|xox[abp]-)(?=[\w-]{0,60}[A-Z\d])[\w-]{12,})"
-)
-# The password may hold an unescaped @ or /. A port and a path before an @ are none.
-_URL_PASSWORD = re.compile(
-    r"://(?P<user>[^\s:/?#\[]{0,200}):(?!\d*[/?])(?P<value>[^\s\"']{1,1000}?)@(?![^\s?,;:\"']{0,200}@)"
-)
-_URL_TOKEN = re.compile(r"://(?P<value>[\w%~-]{16,1000})(?::(?:x-oauth-basic)?)?@")
-_WEBHOOK = re.compile(
-    r"(?:hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)(?P<value>[\w/:-]{16,})"
-)
-_URL = re.compile(r"://[^\s\"']+")
-_BARE_PASSWORD = re.compile(
-    r"(?<![^\s\"'=])(?P<user>\w{1,64}):(?P<value>[^\s\"'/@]{1,200})@(?:tcp\(|[\w.-]+:\d+)"
-)
-_NAME = r"(?<![\w-])(?P<name>[\w-]{2,64}+)"
-_BARE = r"[^\s\"'`&;,)\]}\\]{1,4000}"
-_NAMED = (
-    re.compile(
-        rf"{_NAME}(?:\\?[\"'])? ?[=:] ?b?\\?(?P<quote>[\"'])"
-        rf"(?:{_SCHEME})?(?P<value>[^\n]{{1,4000}}?)\\?(?P=quote)"
-    ),
-    re.compile(rf"{_NAME}=\{{(?P<value>[^}}\n]{{1,200}})\}};"),
-    re.compile(rf"{_NAME}=(?!self\.|os\.)(?=(?:{_SCHEME})?(?P<value>{_BARE}))"),
-    re.compile(rf"(?<![\w-])(?P<name>--[\w-]{{2,64}}+)(?: +|[\"'], [\"'])(?=[\"']?(?!-)(?P<value>{_BARE}))"),
-)
-# Prose has these forms too, as in "Wrong password: try again".
-_LOOSELY_NAMED = (
-    re.compile(rf"{_NAME}: ?(?=[\"']?(?:{_SCHEME})?(?P<value>{_BARE}))"),
-    re.compile(rf"\b(?P<name>Bearer) (?P<value>{_BARE})"),
-)
-_IN_A_SENTENCE = re.compile(
-    rf"(?i:api[ _-]?key|(?:access|auth|api) token|password)(?: provided| is)?:? [\"']?(?P<value>{_BARE})"
-)
-_LOGIN = re.compile(r"(?:^|\s)(?:-u|--user)[ =][\"']?(?P<user>[^\s:]{1,200}):(?P<value>[^\s\"']{1,1000})")
+_READABLE_PART = re.compile(r"(?:[A-Z]{1,14}|[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,14})*)?(?:\d{1,8}[A-Za-z]?)?")
+_VERSIONED = re.compile(r"[A-Za-z-]+-(?:\d\.\d[a-z-]*|\d-[Cc]lause)")  # as are the names of licences
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
-class Found(NamedTuple):
-    start: int
-    end: int
-    user: str = ""  # whose password it is
+def secrecy(name: str, value: str) -> Secrecy:
+    """Of the whole `value` of an option, a header or a parameter."""
+    if is_placeholder(value):
+        return Secrecy.ORDINARY
+    words = words_of(name)
+    match _kind_of(words):
+        case _Name.SECRET:
+            return Secrecy.SURE
+        case _Name.LIKELY:
+            return _of_a_likely_secret(words, value)
+        case _Name.POSSIBLE:
+            return _of_a_possible_secret(words, value)
+        case _Name.DATA if looks_generated(value):
+            return Secrecy.SURE
+        case _Name.DATA if looks_like_a_key(value) and not is_readable(value):
+            return Secrecy.DOUBTFUL
+        case _Name.ABOUT if looks_generated(value):
+            return Secrecy.DOUBTFUL
+        case _Name.UNRELATED:
+            return _of_any_name(words, value)
+    return Secrecy.ORDINARY
 
 
-def is_secret(name: str, value: str) -> bool:
-    """Whether the whole `value` of an option, a variable, a header or a parameter is a secret."""
-    words = _words_of(name)
-    if not words or is_placeholder(value) or is_about_a_secret(name):
-        return False
-    last = words[-1]
-    before = words[-2] if len(words) > 1 else ""
-    if before in _OF_THE_DATA and (last in _AMBIGUOUS or last == "pass"):
-        return False
-    if _PASSWORD.search(last) or _CREDENTIAL.search(last):
+def is_secret_variable(name: str, value: str) -> bool:
+    """The environment seldom holds what a model must read, so there a doubtful name counts."""
+    if looks_random(value):
         return True
-    if last in ("key", "keys") and before in _OF_A_SECRET_KEY:
-        return True
-    if last == "token" or "password" in words or "passwd" in words:
-        return True
-    if last == "dsn" and "://" in value:
-        return False  # only its password is
-    if any(_PASSWORD.search(word) or _CREDENTIAL.search(word) or word in _AMBIGUOUS for word in words):
-        return looks_like_a_key(value)
-    return False
+    if _kind_of(words_of(name)) in (_Name.SECRET, _Name.LIKELY, _Name.POSSIBLE):
+        return secrecy(name, value) > Secrecy.ORDINARY
+    return secrecy(name, value) == Secrecy.SURE
+
+
+def may_name_a_secret(name: str) -> bool:
+    return _kind_of(words_of(name)) not in (_Name.ABOUT, _Name.UNRELATED)
+
+
+def names_a_credential(name: str) -> bool:
+    """As do `api_key` and `Authorization`. A password is none, as many tasks have made-up ones."""
+    return _kind_of(words_of(name)) == _Name.SECRET and not _PASSWORD.search(name.lower())
 
 
 def is_about_a_secret(name: str) -> bool:
     """As are `token_file`, and `user` in a table of credentials."""
-    return not _ABOUT.isdisjoint(_words_of(name)[-1:])
+    return not _ABOUT.isdisjoint(words_of(name)[-1:])
 
 
 def is_placeholder(value: str) -> bool:
-    return value.lower() in _PLACEHOLDERS or bool(_MARKUP.fullmatch(value))
+    return value.lower() in _PLACEHOLDERS or bool(MARKUP.fullmatch(value) or _TO_FILL_IN.fullmatch(value))
 
 
 def looks_like_a_key(value: str) -> bool:
@@ -136,7 +135,29 @@ def looks_like_a_key(value: str) -> bool:
         or re.search(r"\s|^[/~.]|^[xX]-|^\w+://[^/]*/?$", value)
     ):
         return False
-    return not _IDENTIFIER.fullmatch(value)
+    return not (_IDENTIFIER.fullmatch(value) or _VERSIONED.fullmatch(value))
+
+
+def is_readable(value: str) -> bool:
+    """Whether it is words and short numbers in one style, as are TASK_COMPLETE and item-001."""
+    parts = re.split(r"[-_. :/@]", re.sub(r"^\W+|\W{1,20}$", "", without_scheme(value)))
+    is_mixed = re.search(r"[A-Z]{4}", value) and re.search(r"[a-z]", value)
+    return not is_mixed and all(map(_READABLE_PART.fullmatch, parts))
+
+
+def looks_generated(value: str) -> bool:
+    """Whether a program made it up, as it does a key but also a checksum or an id."""
+    value = without_scheme(value)
+    if not re.fullmatch(r"[\w+=.-]{12,4000}", value, re.ASCII) or re.search(r"\.[a-z]{2,7}$", value):
+        return False
+    if looks_random(value) or _UUID.search(value):
+        return True
+    for run in re.findall(r"[A-Za-z0-9]{12,}", value):
+        numbers = re.findall(r"\d+", run)
+        is_long_mix = len(run) >= 16 and 4 <= len("".join(numbers)) < len(run)
+        if (len(numbers) >= 3 or is_long_mix) and not is_readable(run):
+            return True
+    return False
 
 
 def looks_random(value: str) -> bool:
@@ -155,50 +176,63 @@ def is_distinctive(secret: str) -> bool:
 
 
 def without_scheme(value: str) -> str:
-    return re.sub(f"^{_SCHEME}", "", value.strip())
+    return re.sub(f"^{SCHEME}", "", value.strip())
 
 
-def unmistakable_in(text: str) -> Iterator[Found]:
-    """The passwords of URLs, and keys in the shapes that well-known services issue."""
-    for match in _ISSUED.finditer(text):
-        yield Found(*match.span())
-    for pattern in (_URL_PASSWORD, _URL_TOKEN, _WEBHOOK):
-        yield from _values_of(pattern, text)
+def words_of(name: str) -> list[str]:
+    """Also of a name whose words run together, as in `dbpass`."""
+    words = list[str]()
+    for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)):
+        match = _RUN_TOGETHER.fullmatch(word)
+        words += match.groups() if match else [word]
+    return words
 
 
-def secrets_in(text: str) -> Iterator[Found]:
-    """Also those in query strings, connection strings, headers, command lines and printed tables."""
-    yield from unmistakable_in(text)
-    for pattern in (_BARE_PASSWORD, _LOGIN):
-        yield from _values_of(pattern, text)
-    for url in _URL.finditer(text):
-        for part in re.finditer(r"[\w-]+", url[0]):
-            if looks_random(part[0]):
-                yield Found(url.start() + part.start(), url.start() + part.end())
-    for pattern in (*_NAMED, *_LOOSELY_NAMED):
-        for match in pattern.finditer(text):
-            start, value = match.start("value"), match["value"]
-            value = value.rstrip(".")  # which ends the sentence
-            if pattern in _LOOSELY_NAMED and not looks_like_a_key(value):
-                continue
-            if not value.startswith(("<", "{", "[", "...")) and is_secret(match["name"], value):
-                yield Found(start, start + len(value))
+def _kind_of(words: list[str]) -> _Name:
+    before, last = ["", "", *words][-2:]
+    if (before, last) in (("id", "token"), ("secret", "id")):  # of OpenID Connect, and of Vault
+        return _Name.SECRET
+    if not any(map(_is_suspect, words)):
+        return _Name.UNRELATED
+    if last in _ABOUT:
+        return _Name.ABOUT
+    if any(map(_PASSWORD.search, [*words, before + last])) or _CREDENTIAL.search(last):
+        return _Name.SECRET
+    is_of_a_secret = before in _OF_A_SECRET or before.endswith(("api", "secret"))
+    if is_of_a_secret and last in _LIKELY | {"key", "keys"}:
+        return _Name.SECRET
+    if words == ["keys"] or (before in _OF_THE_DATA and last in _POSSIBLE | {"token", "pass"}):
+        return _Name.DATA
+    return _Name.LIKELY if last in _LIKELY else _Name.POSSIBLE
 
 
-def secrets_in_error(text: str) -> Iterator[Found]:
-    """Also those that a sentence names, which in a prompt may be a part of the task."""
-    yield from secrets_in(text)
-    for match in _IN_A_SENTENCE.finditer(text):
-        value = match["value"].rstrip(".:")
-        if looks_like_a_key(value) and not is_placeholder(value):
-            yield Found(match.start("value"), match.start("value") + len(value))
+def _is_suspect(word: str) -> bool:
+    return word in _LIKELY or word in _POSSIBLE or bool(_PASSWORD.search(word) or _CREDENTIAL.search(word))
 
 
-def _values_of(pattern: re.Pattern[str], text: str) -> Iterator[Found]:
-    for match in pattern.finditer(text):
-        if not _MARKUP.fullmatch(match["value"]):
-            yield Found(*match.span("value"), match.groupdict().get("user", ""))
+def _of_a_likely_secret(words: list[str], value: str) -> Secrecy:
+    if value.isdigit() and words[-1] == "cookies":
+        return Secrecy.ORDINARY
+    if words[-1] == "token" and " " in without_scheme(value):
+        return Secrecy.DOUBTFUL
+    if len(words) == 1 and looks_like_a_key(value) and not value.isupper():
+        return Secrecy.SURE
+    return Secrecy.DOUBTFUL if is_readable(value) else Secrecy.SURE
 
 
-def _words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+def _of_a_possible_secret(words: list[str], value: str) -> Secrecy:
+    if words[-1] == "dsn" and "@" in value:
+        return Secrecy.ORDINARY  # only its password is one
+    if looks_like_a_key(value):
+        return Secrecy.DOUBTFUL if is_readable(value) else Secrecy.SURE
+    is_no_column = re.fullmatch(r"[A-Za-z\d]{12,}|\w+_(?:key|secret|token)\d*", value)
+    return Secrecy.DOUBTFUL if words[-1] == "key" and is_no_column else Secrecy.ORDINARY
+
+
+def _of_any_name(words: list[str], value: str) -> Secrecy:
+    is_a_label = not _ABOUT.isdisjoint(words[-1:]) or not _CHECKSUMS.isdisjoint(words)
+    if looks_random(value):
+        return Secrecy.DOUBTFUL if is_a_label else Secrecy.SURE
+    if is_a_label or _UUID.fullmatch(value) or not looks_generated(value):
+        return Secrecy.ORDINARY
+    return Secrecy.DOUBTFUL if _OF_A_SECRET.isdisjoint(words) else Secrecy.SURE

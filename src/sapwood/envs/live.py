@@ -1,5 +1,7 @@
 """Environments in play: every call has a deadline, a checked result, and an owner if it fails."""
 
+import functools
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,11 +15,13 @@ from sapwood.core.episode import Failure, Score
 from sapwood.core.errors import Part
 from sapwood.core.image import Image
 from sapwood.core.message import Message, Speaker
-from sapwood.core.redaction import redact, redact_error
+from sapwood.core.redaction import redact_error, redact_result
 from sapwood.core.task import Task
 from sapwood.envs.hosts import EnvRaised, Host, WorkerLost
 from sapwood.envs.rewards import Reply
 from sapwood.envs.verifier_errors import is_of_reply
+
+log = logging.getLogger(__name__)
 
 Grade = Callable[[Sequence[Reply]], Awaitable[list[Score | Failure]]]
 
@@ -71,6 +75,7 @@ class LiveEnv:
         self._weights = weights
         self._host = host
         self._timeout = timeout
+        self._seen: list[str] = []  # the opening, and what the model has written
         self.task = task
         self.pending: tuple[str, float] | None = None  # the call now running, and when it began
 
@@ -85,6 +90,7 @@ class LiveEnv:
         messages = tuple(_message(entry["role"], entry["content"]) for entry in entries)
         if any(message.images and message.speaker != "user" for message in messages):
             raise Outage("state", "reset put an image in a message that is not the user's; move it to one")
+        self._seen = [message.text for message in messages]
         return messages
 
     async def allowed_actions(self) -> Sequence[Move]:
@@ -107,9 +113,15 @@ class LiveEnv:
         if not (isinstance(step.images, Sequence) and all(isinstance(one, Image) for one in step.images)):
             raise Outage("state", f"step gave images={step.images!r:.80}; give a list of sapwood.Image")
         shaping = self._weighed(step.shaping, "state")
-        clean = redact if step.status == "ok" else redact_error  # a secret must not reach the model
-        texts = [clean(text) for text in texts]
+        self._seen += [action.text, *(str(call.arguments) for call in action.calls)]
+        texts = [self._without_secrets(text, step.status) for text in texts]
         return replace(step, observation=tuple(texts) or ("",), shaping=shaping, images=tuple(step.images))
+
+    def _without_secrets(self, text: str, status: str) -> str:
+        shown = redact_result(text, status, self._seen)
+        if shown != text:
+            _warn_of_hidden_secret()
+        return shown
 
     def refuse(self, call: BadCall) -> str:
         return call.observation
@@ -177,6 +189,14 @@ class LiveEnv:
             ) from None
         finally:
             self.pending = None
+
+
+@functools.cache
+def _warn_of_hidden_secret() -> None:
+    log.warning(
+        "An observation held a secret, so the model was shown <hidden> in its place. "
+        "If the model must read an option's value, give the option a name that is no secret's."
+    )
 
 
 def _is_message(entry: Any) -> bool:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sapwood.core.cutting import cut
 from sapwood.core.env import Step
 from sapwood.core.image import Image
-from sapwood.core.redaction import redact_error
+from sapwood.core.redaction import redact_error, redact_result
 
 MAX_RESULT = 1_000_000  # characters; the harness cuts further, to `harness.max_observation_tokens`
 MAX_ERROR = 2_000  # characters of an exception's message
@@ -59,6 +59,12 @@ def shorten_messages(error: BaseException) -> None:
 def error_text(text: str, most: int = MAX_ERROR) -> str:
     """Without secrets, and within `most` characters."""
     return cut(redact_error(cut(text, _SPARE * most)), most)
+
+
+def refusal_text(error: BaseException) -> str:
+    """For the model. `LiveEnv` takes secrets out of it, but could not find one that was cut in two."""
+    text = cut(str(error), _SPARE * MAX_ERROR)
+    return text if len(text) <= MAX_ERROR else cut(redact_result(text, "invalid"), MAX_ERROR)
 
 
 def trace_of(error: BaseException) -> str:

@@ -18,7 +18,15 @@ from sapwood.core.errors import InputError
 from sapwood.core.image import Image
 from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage
-from sapwood.envs.results import MAX_RESULT, bounded, error_text, pruned, shorten_messages, trace_of
+from sapwood.envs.results import (
+    MAX_RESULT,
+    bounded,
+    error_text,
+    pruned,
+    refusal_text,
+    shorten_messages,
+    trace_of,
+)
 from sapwood.envs.user_code import described
 
 log = logging.getLogger(__name__)
@@ -166,7 +174,7 @@ def _failed(error: Exception, function: Function, arguments: Mapping[str, Any]) 
     fault = blame(error, function.call, arguments)
     if fault == "bug":
         return _bug(error, function)
-    message = error_text(str(error))
+    message = refusal_text(error)
     if type(error) is not ValueError:
         message = f"{type(error).__name__}: {message}"
     return Step(message, status="invalid" if fault == "invalid" else "tool_error")

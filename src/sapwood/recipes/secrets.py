@@ -1,21 +1,21 @@
 """Finding a recipe's secrets, and hiding them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from sapwood.core.redaction import HIDDEN, redact, remember, values_in, without
+from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
+from sapwood.core.secret_places import Found, secrets_in, secrets_in_result, unmistakable_in
 from sapwood.core.secrets import (
-    Found,
+    Secrecy,
     is_about_a_secret,
     is_placeholder,
-    is_secret,
+    is_readable,
     looks_like_a_key,
-    looks_random,
-    secrets_in,
-    unmistakable_in,
+    may_name_a_secret,
+    secrecy,
     without_scheme,
 )
 
@@ -27,6 +27,13 @@ TABLES_OF_OPTIONS = ("options", "processor", "template_options", "variants")
 _HEADERS = re.compile(r"headers?$", re.I)
 _PLAIN_HEADER = re.compile(r"accept|content|cache|user.agent|host|origin|refere|title|version|language", re.I)
 _VARIABLE = re.compile(r"(.*?)_?(env|env_?var|variable)", re.I)
+_PROSE = re.compile(r"\n|(?<![\w-])[a-z]+ [a-z]+ [a-z]+\b(?![=-])")
+_OF_A_LOGIN = re.compile(r"login|logon|account|basic|^user(pass|info)?$", re.I)
+_OF_A_SERVER = re.compile(r"db|database|dsn|conn|oracle|proxy|server|broker|smtp|ftp|login", re.I)
+_LOGIN = re.compile(r"(?P<user>[\w.@-]+):(?!//)(?P<value>\S+)")
+_LOGIN_AT_HOST = re.compile(
+    r"(?!mailto:|jdbc:)(?P<user>[\w.-]+)(?P<separator>[:/])(?!//)(?P<value>\S+)@(?!sha\d)[\w./:-]+"
+)
 _FEWEST_DIGITS = 4
 
 
@@ -34,7 +41,7 @@ def remember_secrets(section: BaseModel) -> None:
     """So that they are also hidden wherever an error or a tool quotes them."""
     finder = _Finder()
     finder.section(section)
-    remember(finder.secrets, finder.variables)
+    remember(finder.secrets, finder.doubtful, finder.variables)
 
 
 def without_secrets(section: Section) -> Section:
@@ -51,6 +58,7 @@ class _Finder:
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
+        self.doubtful: set[str] = set()
         self.variables: set[str] = set()  # that hold a secret
 
     def section(self, section: Section) -> Section:
@@ -66,15 +74,16 @@ class _Finder:
         if isinstance(value, list):
             return self._list(name, value, owner)
         if isinstance(value, int) and len(str(abs(value))) >= _FEWEST_DIGITS:
-            return self._whole(str(value)) if is_secret(name, str(value)) else value
+            level = secrecy(name, str(value))
+            return self._whole(str(value), level) if level else value
         if not isinstance(value, str):
             return value
         self._note_variable(name, value)
-        places = list(secrets_in(value))
-        self.secrets.update(values_in(value, places))
-        if is_secret(name, value) or looks_random(value) or _is_secret_in(owner, name, value):
-            return self._whole(value)
-        return redact(without(value, places))
+        places = [*_places_in(value), *_password_in(name, value)]
+        self._note(value, places)
+        if level := max(secrecy(name, value), _secrecy_in(owner, name, value)):
+            return self._whole(value, level)
+        return redact_setting(without(value, places))
 
     def _field(self, name: str, value: Any) -> Any:
         if isinstance(value, BaseModel):
@@ -88,7 +97,9 @@ class _Finder:
         if not isinstance(value, str):
             return value
         self._note_variable(name, value)
-        return self._text(value, unmistakable_in(value))
+        places = list(unmistakable_in(value))
+        self._note(value, places)
+        return redact_setting(without(value, places, HIDDEN_IN_TEXT), HIDDEN_IN_TEXT)
 
     def _table(self, name: str, table: dict[str, Any]) -> dict[str, Any]:
         # Kubernetes and others write a variable or a header as {name, value}.
@@ -108,36 +119,61 @@ class _Finder:
             if not (isinstance(label, str) and isinstance(entry, str)) or entry.startswith("-"):
                 continue
             is_flag = re.fullmatch(r"--?[\w-]+", label)
-            is_pair = len(entries) == 2 and looks_like_a_key(entry)
+            is_pair = len(entries) == 2 and may_name_a_secret(label) and looks_like_a_key(entry)
             if label in ("-u", "--user") and ":" in entry:
                 user, _, password = entry.partition(":")
-                hidden[index] = f"{user}:{self._whole(password)}"
-            elif (is_flag or is_pair) and is_secret(label, entry):
-                hidden[index] = self._whole(entry)
+                hidden[index] = f"{user}:{self._whole(password, Secrecy.SURE)}"
+            elif (is_flag or is_pair) and (level := secrecy(label, entry)):
+                hidden[index] = self._whole(entry, level)
         return hidden
 
-    def _whole(self, secret: str) -> str:
-        self.secrets.add(secret)
+    def _whole(self, secret: str, level: Secrecy) -> str:
+        noted = self.secrets if level == Secrecy.SURE else self.doubtful
+        noted.add(secret)
         if HIDDEN not in secret:  # its parts may be quoted apart, as in user:password or a list of cookies
-            self.secrets.update(filter(looks_like_a_key, re.split(r"[:;,= ]", secret)[1:]))
+            noted.update(filter(looks_like_a_key, re.split(r"[:;,= ]", secret)[1:]))
         return HIDDEN
 
-    def _text(self, text: str, found: Iterable[Found]) -> str:
-        places = list(found)
-        self.secrets.update(values_in(text, places))
-        return redact(without(text, places, HIDDEN_IN_TEXT), HIDDEN_IN_TEXT)
+    def _note(self, text: str, places: list[Found]) -> None:
+        for place in places:
+            noted = self.secrets if place.is_sure else self.doubtful
+            noted.update(values_in(text, [place]))
 
     def _note_variable(self, name: str, value: str) -> None:
         match = _VARIABLE.fullmatch(name)
-        if match and (match[1] == "key" or is_secret(match[1], value)):
+        if match and may_name_a_secret(match[1]):
             self.variables.add(value)
 
 
-def _is_secret_in(owner: str, name: str, value: str) -> bool:
+def _places_in(value: str) -> Iterator[Found]:
+    """Prose is written for the model, which may have to use a password that it names."""
+    is_prose = bool(_PROSE.search(value))
+    for place in secrets_in(value):
+        yield place._replace(is_sure=False) if is_prose else place
+    if is_prose:
+        yield from secrets_in_result(value, has_failed=True)
+
+
+def _password_in(name: str, value: str) -> Iterator[Found]:
+    """In user:password@host and Oracle's user/password@host, and in a login's user:password."""
+    if match := _LOGIN_AT_HOST.fullmatch(value):
+        is_sure = bool(_OF_A_SERVER.search(name))
+        if not is_sure and match["separator"] == "/":
+            return  # as in organisation/model@revision
+        is_sure = is_sure or not is_readable(match["value"])
+    elif _OF_A_LOGIN.search(name) and not is_about_a_secret(name.removesuffix("user")):
+        match, is_sure = _LOGIN.fullmatch(value), True
+    if match and not is_placeholder(match["value"]):
+        yield Found(*match.span("value"), match["user"], is_sure)
+
+
+def _secrecy_in(owner: str, name: str, value: str) -> Secrecy:
     if is_placeholder(value) or _VARIABLE.fullmatch(name):
-        return False
+        return Secrecy.ORDINARY
     if without_scheme(value) != value.strip() and looks_like_a_key(value):  # as in Basic ...
-        return True
-    if _HEADERS.search(owner):
-        return looks_like_a_key(value) and not _PLAIN_HEADER.search(name)
-    return is_secret(owner, value) and not is_about_a_secret(name)
+        return Secrecy.SURE
+    if _HEADERS.search(owner) and looks_like_a_key(value) and not _PLAIN_HEADER.search(name):
+        return Secrecy.DOUBTFUL if is_readable(value) else Secrecy.SURE
+    if may_name_a_secret(owner) and not is_about_a_secret(name):
+        return secrecy(owner, value)
+    return Secrecy.ORDINARY

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.core.message import Message
+from sapwood.core.redaction import Remembered
 from sapwood.envs.workers.original import Original
 from sapwood.recipes.settings import EnvSettings
 
@@ -38,7 +39,7 @@ class Load:
     """The argument of a worker's first call."""
 
     settings: EnvSettings
-    secrets: frozenset[str]
+    secrets: Remembered
     original: Original | None
     is_shared: bool
     is_first: bool

@@ -136,7 +136,7 @@ class Server:
 
     def _load(self, load: Load) -> set[str]:
         """Returns the names of the irreversible tools."""
-        remember(load.secrets)
+        remember(*load.secrets)
         if load.original:
             random.setstate(load.original.before_import)
         source = find_env(load.settings, lambda _: RelayedModel(self._relay, ""))

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from sapwood.core.deadlines import excused
-from sapwood.core.redaction import redact_streams, remember, remembered
+from sapwood.core.redaction import Remembered, redact_streams, remember, remembered
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
@@ -16,9 +16,9 @@ from sapwood.train.cluster.crew import Crew, Member, Worker
 
 class EnvWorker(Worker):
     async def prepare(
-        self, envs: Mapping[str, EnvSettings], settings: RolloutSettings, secrets: frozenset[str]
+        self, envs: Mapping[str, EnvSettings], settings: RolloutSettings, secrets: Remembered
     ) -> None:
-        remember(secrets)
+        remember(*secrets)
         redact_streams()
         self._pools = {label: EnvPool(find_env(env), settings) for label, env in envs.items()}
         self._hosts: dict[int, Host] = {}
