@@ -54,6 +54,25 @@ def test_a_file_that_draws_its_data_is_scored_by_the_same_draw(draw, is_repeated
     assert ("its tasks differ" not in caplog.text) == is_repeated
 
 
+UNREPEATABLE = """
+    NAME = uuid.uuid4().hex
+
+    class Mine(Plain):
+        instructions = NAME
+
+        def verify(self, task):
+            if task.id == "0":
+                return quietly(lambda: asyncio.get_event_loop() and 1.0)
+            return quietly(asyncio.get_event_loop) or asyncio.run(asyncio.sleep(0, 1.0))
+"""
+
+
+def test_without_a_worker_a_call_that_needs_the_main_thread_is_not_scored(tmp_path):
+    needs, copes = play("Mine", ["done"], count=2, file=written(tmp_path, UNREPEATABLE))
+    assert needs.reward is None and "needs the main thread" in needs.failure.summary
+    assert copes.reward == 1
+
+
 def test_two_copies_are_compared_by_what_they_hold():
     def digests(words, reference="a"):
         env = Plain()

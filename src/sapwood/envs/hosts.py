@@ -6,13 +6,14 @@ import functools
 import inspect
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 from sapwood.envs.outages import is_outage
 from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
 from sapwood.envs.user_code import described
+from sapwood.envs.workers.threads import Signs, watched
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
 APPLY = "inspecting"  # in the place of a method: call the first argument with the instance, where that lives
@@ -121,6 +122,31 @@ class ThreadHost:
             return await result if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
             raise EnvRaised.of(error) from None
+
+
+class WatchedThreadHost(ThreadHost):
+    """For code that no worker can run. A call that needs the main thread fails, and is not scored wrongly."""
+
+    async def _run(self, function: Callable[[], Any]) -> Any:
+        signs = Signs()
+
+        def plain() -> Any:
+            with watched(signs):
+                result = function()
+            return awaited(result) if inspect.isawaitable(result) else result
+
+        async def awaited(pending: Awaitable[Any]) -> Any:
+            with watched(signs):
+                return await pending
+
+        result = await super()._run(plain)
+        if signs.needs_main_thread:
+            raise EnvRaised(
+                "an error about threads, and caught it. It needs the main thread, which only a worker has. "
+                "Mend what the warning about the training process names, "
+                "or set rollout.isolation=thread if that error does no harm"
+            )
+        return result
 
 
 def _settle(function: Callable[[], Any], future: Future[Any]) -> None:

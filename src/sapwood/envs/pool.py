@@ -11,7 +11,7 @@ from typing import Any
 from sapwood.core.deadlines import deadline
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WorkerLost
+from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WatchedThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
 from sapwood.envs.rewards.grader import Grader
 from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
@@ -30,6 +30,7 @@ class EnvPool:
         self._settings = settings
         self._live: set[LiveEnv] = set()
         self._workers = _workers_for(source, settings)
+        self._thread_host = ThreadHost
         self._has_tried_workers = settings.isolation != "auto"
         self._habits = defaultdict[str, Habits](Habits)  # of the episodes under "", and of reward functions
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
@@ -51,6 +52,7 @@ class EnvPool:
     def stay_on_threads(self, reason: str) -> None:
         if self._workers:
             self._workers = None
+            self._thread_host = WatchedThreadHost
             log.warning(
                 "%s runs in the training process, where it has no main thread and cannot be cut off. %s",
                 self._source.settings.name,
@@ -71,7 +73,7 @@ class EnvPool:
         if self._workers and self.plays_in_workers:
             has_its_own = self._settings.isolation == "process"
             return WorkerHost(self._workers, self._habits[""], on_main_thread=has_its_own)
-        return ThreadHost(self._source)
+        return self._thread_host(self._source)
 
     async def call_grader(
         self, method: str, argument: Any, *, timeout: float, keeps_state: bool, name: str = ""
@@ -89,7 +91,7 @@ class EnvPool:
                     host = WorkerHost(self._workers, habits, on_main_thread=True)
                     return await _grade(host, method, argument, timeout, name or method)
         async with self._grading:
-            other = WorkerHost(self._workers, habits) if self._workers else ThreadHost(self._source)
+            other = WorkerHost(self._workers, habits) if self._workers else self._thread_host(self._source)
             return await _grade(other, method, argument, timeout, name or method)
 
     @contextlib.asynccontextmanager
