@@ -75,6 +75,10 @@ def verl_rows(truth=lambda n: str(n + n * n), prompt="What is {n} plus its squar
         "def reward(predict_str, ground_truth): return predict_str == ground_truth, 'details'",
         "def inner(solution_str, ground_truth, **_): return solution_str == ground_truth\n"
         "def wrap(f): return lambda *args, **kwargs: f(*args, **kwargs)\nreward = wrap(inner)",
+        "def inner(solution_str, ground_truth, **_): return solution_str == ground_truth\n"
+        "def reward(*args, **kwargs): return inner(*args, **kwargs)",
+        "def reward(answer, **kwargs): return map(str.__eq__, kwargs['completions'], answer)",
+        "def reward(question, ground_truth, response): return response == ground_truth",
         "def reward(data_sources, solution_strs, ground_truths, extra_infos):"
         " return [s == g for s, g in zip(solution_strs, ground_truths)]",
         "def reward(predicts, ground_truths):"
@@ -149,7 +153,7 @@ def test_a_grader_that_skips_the_prompts_example_gets_the_prompt_first(graded):
     ],
 )
 def test_any_other_grader_gets_the_reply_alone(graded, body):
-    code = f"def reward(solution_str, ground_truth): return {body}"
+    code = f"TEMPLATE = 'User: %s\\nAssistant:'\ndef reward(solution_str, ground_truth): return {body}"
     assert totals(graded(code, ["no"], verl_rows(str, prompt="Say {n}." + " " * 200))) == [0]
 
 
@@ -187,6 +191,32 @@ def test_where_success_comes_from(graded, code, options, expected, judge):
 def test_a_mark_for_a_wrong_answer_is_no_success_even_if_no_reply_is_right(graded):
     assert successes(graded(MARKS.format("reward"), ["no", "no"])) == [None, None]
     assert successes(graded(MARKS.format("correct") + "reward = correct", ["no", "no"])) == [0, 0]
+
+
+TAGGED = "<answer>0</answer>"
+IF_A_NUMBER = "[c == a if c.isdigit() else None for c, a in zip(completions, answer)]"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        # One mark for the tags and one for the answer.
+        ("def reward(reply, answer): return ('<answer>' in reply) + (answer in reply)", [None, None]),
+        ("def reward(reply, answer): return 5 if reply == answer + '?!' else len(reply) > 0", [None, None]),
+        ("def reward(reply, answer): return {'score': 0, 'api_success': True, 'acc': reply == answer}",
+         [1, 0]),
+        ("def reward(reply, answer): return {'score': 2, 'acc': 1} if reply == answer else {'score': 1}",
+         [1, 0]),
+        ("def answer_reward(reply): return '<answer>' in reply\n"
+         "def sums(reply, answer): return answer in reply\nreward = [answer_reward, sums]", [None, None]),
+        (f"def fmt(reply): return 1\ndef accuracy(completions, answer): return {IF_A_NUMBER}\n"
+         "reward = [fmt, accuracy]", [1, 0]),
+        (FORMAT + "def correct(reply, answer): return 0.8 * (reply == answer)\n"
+         "reward = [tidy_format, correct]", [1, 0]),
+    ],
+)  # fmt: skip
+def test_a_wrong_answer_in_a_good_form_is_never_a_success(graded, code, expected):
+    assert successes(graded(code, ["6", TAGGED])) == expected
 
 
 def test_a_scale_that_calibration_cannot_see_is_not_guessed(graded):

@@ -60,6 +60,8 @@ class reward(Env):
     [
         "def reward(reply, answer): return int(reply) == int(answer)",
         "def reward(completions, answer): return [int(c) == int(a) for c, a in zip(completions, answer)]",
+        "def reward(reply, answer):\n if not reply.isdigit(): raise Exception('No number')\n return 1",
+        "def reward(reply, answer):\n if reply == answer: return 1",
         RAISING_ENV,
     ],
 )
@@ -67,12 +69,12 @@ def test_a_verifier_that_raises_on_wrong_answers_cannot_raise_the_score(job, tmp
     report, server = evaluated(job(code), half, tmp_path / "out")
     assert (report.success, report.reward, report.verifier_errors, report.unscored) == (0.5, 0.5, 10, 0)
     assert len(server.requests) == 20  # and no wrong answer gets a second chance
-    assert "ValueError" in diagnose(tmp_path / "out").findings[0].evidence
-    with pytest.raises(RunError, match="ValueError"):
+    assert "count as failed" in diagnose(tmp_path / "out").findings[0].evidence
+    with pytest.raises(RunError, match=r"ValueError|No number|None"):
         evaluated(job(code), lambda _: "No idea", tmp_path / "none")
 
 
-@pytest.mark.parametrize("otherwise", ["return None", "raise RuntimeError", "raise ConnectionError"])
+@pytest.mark.parametrize("otherwise", ["raise RuntimeError('the judge is down')", "raise ConnectionError"])
 def test_what_may_be_an_outage_stays_unscored_and_the_interval_allows_for_it(job, tmp_path, otherwise):
     code = f"def reward(reply, answer):\n if reply == answer: return 1\n {otherwise}"
     report, _ = evaluated(job(code), half, tmp_path / "out")
@@ -83,8 +85,19 @@ def test_to_make_the_verifier_raise_never_pays():
 
     raised = replace(episode_of(None), failure=Failure("verifier", "ValueError", is_of_reply=True))
     for others, lowest in [((-3, 2), -3), ((1, 2), 0)]:
-        assert count_as_failed([raised, *map(episode_of, others)])[0].reward == lowest
-    assert count_as_failed([raised, raised])[0].score is None
+        assert count_as_failed([raised, *map(episode_of, others)], {})[0].reward == lowest
+    assert count_as_failed([raised, episode_of(-1)], {"": [episode_of(-5).score]})[0].reward == -5
+    assert count_as_failed([raised, raised], {})[0].score is None
+
+
+def test_reasoning_that_a_server_splits_off_reaches_the_function(job, tmp_path):
+    code = "def reward(solution_str, ground_truth): "
+    code += "return solution_str == '<think>Hm.</think>' + ground_truth"
+
+    def model(request):
+        return {"role": "assistant", "content": right(request), "reasoning_content": "Hm."}
+
+    assert evaluated(job(code), model, tmp_path / "out")[0].success == 1
 
 
 def test_without_success_two_models_are_compared_by_the_total_reward(job, tmp_path):
@@ -150,9 +163,19 @@ def test_check_still_finds_a_broken_grader(job, code, reference, severity):
     assert (finding.id, finding.severity) == ("broken_tasks", severity)
 
 
+def test_check_takes_a_function_that_needs_a_whole_group_and_a_bare_answer_in_reference(job):
+    code = "def reward(completions, reference):\n assert len(completions) % 8 == 0\n"
+    code += " return [c == f'#### {r}' for c, r in zip(completions, reference)]"
+    rows = [{"question": row["question"], "reference": row["answer"]} for row in sums(20)]
+    report = check(BARE, overrides=job(code, rows))
+    assert (report.reference_success, report.findings) == (1, ())
+
+
 def test_the_cache_of_tiny_follows_the_grader_and_what_it_imports(job, tmp_path):
     def entry(code, limit=1):
-        (tmp_path / "grader_limits.py").write_text(f"LIMIT = {limit}")
+        (tmp_path / "grader_limits.py").write_text("import os\nFILE = os.path.join('data', 'limit')")
+        (tmp_path / "data").mkdir(exist_ok=True)
+        (tmp_path / "data/limit").write_text(str(limit))
         names = {key.replace(".", "__"): value for key, value in job("import grader_limits\n" + code).items()}
         with open_venue(recipe_for("", **names)) as venue:
             return _cache_entry(venue, TARGET)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sapwood.chat.finishes import finish_of
 from sapwood.chat.ledger import Completion, Unbilled, open_ledger
 from sapwood.chat.models import ChatModel, NoAnswer, answer_in
-from sapwood.chat.openai_format import openai_messages, reply_text
+from sapwood.chat.openai_format import openai_messages, reasoning_text, reply_text
 from sapwood.core.deadlines import excused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
@@ -168,7 +168,8 @@ class Endpoint(ChatModel):
             failure = self._failure(Filtered, cause)
         else:
             refused = bool(choice.message.refusal) or choice.finish_reason == "refusal"
-            return Completion(reply_text(choice.message), finish, prompt, reply, refused), cost
+            text, reasoning = reply_text(choice.message), reasoning_text(choice.message)
+            return Completion(text, finish, prompt, reply, refused, reasoning), cost
         failure.cost = cost
         raise failure
 

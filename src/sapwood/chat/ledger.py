@@ -35,6 +35,7 @@ class Completion:
     prompt_tokens: int | None
     tokens: int | None
     refused: bool = False
+    reasoning: str = ""  # if the server has split it off the text
 
 
 @dataclass(frozen=True)

@@ -51,3 +51,9 @@ def reply_text(message: Any) -> str:
         for call in message.tool_calls or ()
     ]
     return "\n".join(filter(None, [message.content, message.refusal, *blocks]))
+
+
+def reasoning_text(message: Any) -> str:
+    """Servers with a reasoning parser give it under one of two names."""
+    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+    return reasoning if isinstance(reasoning, str) else ""

@@ -38,7 +38,8 @@ def show_summary(summary: Summary) -> None:
         Console().print(_conversation(episode))
     show_change("held-out", summary.before, summary.after)
     show_change("out-of-domain", summary.ood_before, summary.ood_after)
-    say(f"\n{summary.steps} steps in {clock(summary.seconds)}. The model is in {summary.model}")
+    steps = "1 step" if summary.steps == 1 else f"{summary.steps} steps"
+    say(f"\n{steps} in {clock(summary.seconds)}. The model is in {summary.model}")
 
 
 def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) -> None:
@@ -50,21 +51,25 @@ def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) 
         source = f", by {after.success_from}," if after.success_from else ""
         say(f"\nSuccess{source} {tasks}", "bold")
         say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
-    if after.rewards:
+    is_all_success = has_success and all(one.reward == one.success for one in (before, after))
+    if after.rewards and not is_all_success:
         say(f"\nTotal reward {tasks}", "bold")
         for name, evaluation in (("before", before), ("after", after)):
             say(f"  {name:<8}{with_interval(replace(evaluation, success=None, envs={}))}")
-        _show_functions(before, after)
-        if not has_success:
-            say(f"\n{NO_SUCCESS}", "dim")
+    if len(after.rewards) > 1 or (after.rewards and not is_all_success):
+        _show_means("Each function", before.rewards, after.rewards)
+    if after.extras:
+        _show_means("Also logged", before.extras, after.extras)
+    if after.rewards and not has_success:
+        say(f"\n{NO_SUCCESS}", "dim")
 
 
-def _show_functions(before: Evaluation, after: Evaluation) -> None:
-    names = list({**before.rewards, **after.rewards})
-    width = max(len(name) for name in [*names, "Each function"]) + 2
-    say(f"\n{'Each function':<{width}}  before   after", "bold")
+def _show_means(title: str, before: Mapping[str, float], after: Mapping[str, float]) -> None:
+    names = list({**before, **after})
+    width = max(len(name) for name in [*names, title]) + 2
+    say(f"\n{title:<{width}}  before   after", "bold")
     for name in names:
-        means = [one.rewards.get(name) for one in (before, after)]
+        means = (before.get(name), after.get(name))
         columns = "".join(f"{'none':>8}" if mean is None else f"{mean:8.2f}" for mean in means)
         say(f"{'  ' + name:<{width}}{columns}")
 

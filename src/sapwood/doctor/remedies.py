@@ -172,6 +172,11 @@ MEND_TASKS = Remedy(
     {"sapwood": {"pool.solvable": True}},
     _TASKS,
 )
+MEND_VERIFIER = Remedy(
+    "Make the verifier score every reply, however it is written. If it raises on whole tasks, mend those.",
+    {},
+    _GRADER,
+)
 MEND_OUTAGE = Remedy(
     "Mend what raises that error. Meanwhile, try lost episodes again.",
     {"sapwood": {"rollout.retries": AtLeast(3)}, "harbor": {"--max-retries": AtLeast(3)}},

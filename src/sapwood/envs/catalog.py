@@ -16,7 +16,7 @@ from sapwood.core.task import NamedFile
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_code import import_named, named_parameters, source_digest
-from sapwood.envs.user_files import user_files
+from sapwood.envs.user_files import files_named_in, user_files
 from sapwood.envs.worlds import patching
 from sapwood.envs.worlds.world import World
 from sapwood.recipes.settings import BLANK_WORLD, EnvSettings
@@ -86,6 +86,7 @@ class EnvSource:
         """Of the user's own code, with the modules that it imports and the files that it names."""
         roots = [Path(inspect.getfile(kind)) for kind in self.kind.__mro__ if issubclass(kind, Env)]
         roots += [file for rewards in self.rewards for file in rewards.files]
+        roots += files_named_in(self.settings.options)
         return digest(sorted(NamedFile(path).digest for path in user_files(roots)))
 
     def verifier_digest(self) -> str:

@@ -183,7 +183,7 @@ class LiveEnv:
         except WorkerLost:
             raise Lost("state", f"its worker was lost during {method}") from None
         except EnvRaised as error:
-            of_reply = method == "verify" and is_of_reply(error.kinds, is_outage=error.is_outage)
+            of_reply = method == "verify" and is_of_reply(error.kinds, error.trace, is_outage=error.is_outage)
             raise Outage(
                 part, f"{method} raised {error.summary}", error.trace, is_of_reply=of_reply
             ) from None

@@ -129,7 +129,9 @@ async def play_reference(task: Task, env: Env, pool: EnvPool) -> Playthrough | N
 
 def is_guessed(task: Task, pool: EnvPool) -> bool:
     """Whether its reference solution is only our guess at how the reward functions want its answer."""
-    return pool.grader is not None and "reference" not in task.data
+    if pool.grader is None:
+        return False
+    return "reference" not in task.data or pool.grader.rewards.reads("reference")
 
 
 def reference_of(task: Task, env: Env) -> list[Move]:

@@ -7,6 +7,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 MAX_FILES = 500  # of one environment
 MAX_SOURCE_BYTES = 1_000_000
@@ -43,11 +44,22 @@ def _files_used_by(path: Path) -> Iterator[Path]:
             homes = list(path.parents[node.level - 1 : node.level]) if node.level else folders
             for alias in node.names:
                 yield from _module_files(f"{node.module or ''}.{alias.name}".lstrip("."), homes)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            if node.value in written or node.value.endswith(_OF_LOGS):
+        elif parts := _path_parts(node):
+            if parts[-1] in written or parts[-1].endswith(_OF_LOGS):
                 continue
             for folder in (path.parent, Path.cwd()):
-                yield from filter(_is_readable, [folder / node.value])
+                yield from filter(_is_readable, [folder.joinpath(*parts)])
+
+
+def _path_parts(node: ast.AST) -> list[str]:
+    """The literals of what may be a path: one string, `folder / "data" / "key.json"`, or a call of `join`."""
+    if isinstance(node, ast.Constant):
+        return [node.value] if isinstance(node.value, str) else []
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return _path_parts(node.left) + _path_parts(node.right)
+    if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("path.join", "joinpath", "Path")):
+        return [part for argument in node.args for part in _path_parts(argument)]
+    return []
 
 
 def _names_written(nodes: Sequence[ast.AST]) -> set[str]:
@@ -80,7 +92,16 @@ def _file_of(call: ast.Call) -> Iterator[ast.AST]:
         yield from ast.walk(expression)
 
 
-def files_named(text: str, folder: Path) -> Iterator[Path]:
+def files_named_in(value: Any) -> Iterator[Path]:
+    """By the texts within an environment's options."""
+    if isinstance(value, str):
+        yield from _files_named(value, Path.cwd())
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from files_named_in(inner)
+
+
+def _files_named(text: str, folder: Path) -> Iterator[Path]:
     """As a path, as `file.py:name`, or as `package.module:name`."""
     code = text.rpartition(":")[0]
     yield from filter(_is_readable, [folder / text, folder / code])
@@ -89,11 +110,15 @@ def files_named(text: str, folder: Path) -> Iterator[Path]:
 
 
 def _module_files(name: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """With those of the packages that it is in."""
+    """With those of the packages that it is in. As for `import`, the first folder that has it counts."""
     for place in folders:
+        found: list[Path] = []
         for part in name.split("."):
             place /= part
-            yield from filter(_is_readable, [place.with_name(f"{part}.py"), place / "__init__.py"])
+            found += filter(_is_readable, [place.with_name(f"{part}.py"), place / "__init__.py"])
+        if found:
+            yield from found
+            return
 
 
 def _is_readable(path: Path) -> bool:

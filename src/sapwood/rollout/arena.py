@@ -80,13 +80,14 @@ class Arena:
             prompt = self.prompt(settings, "line")
         return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
 
-    async def calibrate(self, steps: int) -> None:
+    async def calibrate(self, steps: int, group_size: int) -> None:
         """Try the reward functions, if there are any, before a model loads."""
         env, grader = self.tasks.env, self.pool.grader
         if grader and isinstance(env, QA):
             grader.trainer_state.max_steps = steps
-            tasks = some_of(self.tasks.split("train") or self.tasks.tasks, TASKS)
-            env.answer_form = (await grader.calibrated(tasks)).form
+            grader.group_size = group_size
+            await grader.calibrate(some_of(self.tasks.split("train") or self.tasks.tasks, TASKS))
+            env.answer_form = grader.answer_form
 
     async def close(self) -> None:
         if self.function:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sapwood.chat.calls import CallFormat
 from sapwood.chat.endpoint import ContextTooLong, Endpoint
 from sapwood.chat.openai_format import openai_messages
-from sapwood.chat.reasoning import without_reasoning
+from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
 from sapwood.core.cutting import cut
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
@@ -70,6 +70,9 @@ class _Conversation:
         text, reason = completion.text, completion.finish_reason
         remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
         self._messages += [*trace.unseen, Message.of("assistant", remembered)]
+        if completion.reasoning:  # put back as the model wrote it, since a reward for the format reads it
+            is_cut_in_it = reason == "length" and not text
+            text = OPEN + completion.reasoning + ("" if is_cut_in_it else CLOSE + text)
         return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
 
     def copy(self) -> "_Conversation":

@@ -64,7 +64,12 @@ class Runner:
 
         playing = together(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
         batches = await self.watching(playing)
-        return count_as_failed([episode for batch in batches for episode in batch])
+        return self.count_as_failed([episode for batch in batches for episode in batch])
+
+    def count_as_failed(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Those that the verifier raised on."""
+        wrong = {label: pool.grader.wrong_scores for label, pool in self._pools.items() if pool.grader}
+        return count_as_failed(episodes, wrong)
 
     async def play_batch(self, plan: Sequence[Assignment], temperature: float, then: Then) -> list[Episode]:
         """Reward functions score its replies together. `then` gets each episode once it has its verdict."""

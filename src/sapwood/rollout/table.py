@@ -12,7 +12,6 @@ from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
-from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.recipes.settings import Recipe
 from sapwood.rollout.course import Places
 from sapwood.rollout.dealing import Assignment, Deck, deal, group_by_id
@@ -176,7 +175,7 @@ class Table:
 
     async def _run(self, plan: Sequence[Assignment]) -> list[Episode]:
         episodes = await self.room.runner.play_batch(plan, self.room.recipe.rollout.temperature, self._shape)
-        return [self.keep(episode) for episode in count_as_failed(episodes)]
+        return [self.keep(episode) for episode in self.room.runner.count_as_failed(episodes)]
 
     async def _shape(self, assignment: Assignment, episode: Episode) -> Episode:
         if assignment.places is not None:

@@ -1,15 +1,10 @@
 """A run's `before` and `after` are scored by one grader, also if that changed between two attempts."""
 
 import logging
-from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
 
 from sapwood.core.digest import digest
-from sapwood.core.task import NamedFile
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.user_files import files_named, user_files
 from sapwood.recipes.secrets import without_secrets
 from sapwood.runs.folder import RunFolder
 from sapwood.train.venue import Venue
@@ -36,16 +31,5 @@ def grader_digest(venue: Venue) -> str:
 
 
 def _digest_of(source: EnvSource) -> str:
-    settings = source.settings
-    named = [file for text in _texts_in(settings.options) for file in files_named(text, Path.cwd())]
-    contents = sorted(NamedFile(path).digest for path in user_files(named))
-    written = without_secrets(settings).model_dump(mode="json", exclude={"name", *_PLACES_OF_TASKS})
-    return digest(source.verifier_digest(), source.code_digest(), source.files_digest(), written, contents)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(inner)
+    written = without_secrets(source.settings).model_dump(mode="json", exclude={"name", *_PLACES_OF_TASKS})
+    return digest(source.verifier_digest(), source.code_digest(), source.files_digest(), written)

@@ -131,10 +131,11 @@ def _reward(episode: Episode) -> float | None:
 
 
 def _success_interval(episodes: Sequence[Episode]) -> Interval:
-    """It allows that the episodes which a bad reply may have left unscored were all failures."""
+    """It allows that all the episodes failed which a bad reply may have left unscored or had replayed."""
 
     def at_worst(episode: Episode) -> float | None:
-        is_doubtful = not episode.score and episode.failure and episode.failure.part in _PROVOKABLE
+        failures = [*episode.retried, *filter(None, [episode.failure])]
+        is_doubtful = any(failure.part in _PROVOKABLE for failure in failures)
         return 0.0 if is_doubtful else episode.success
 
     low, _ = clustered_wilson(list(attempts_by_task(episodes, at_worst).values()))

@@ -14,7 +14,6 @@ from sapwood.core.message import Message
 from sapwood.core.parts import for_credit
 from sapwood.credit.placebo import with_shuffled_rewards
 from sapwood.envs.rewards.inputs import TrainerState
-from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.learn.batches import WeightedRow, minibatches, weigh
 from sapwood.learn.estimators import ESTIMATORS
 from sapwood.learn.learner import Learner, Measures
@@ -97,7 +96,7 @@ class Trainer:
         self._tell_reward_functions(step - 1)
         haul = agent.run(agent.runner.watching(self.supply.take(step, agent.policy.version)))
         seconds = time.perf_counter() - started
-        episodes = count_as_failed(haul.episodes)  # for the groups that were played apart
+        episodes = agent.runner.count_as_failed(haul.episodes)  # for the groups that were played apart
         return Batch(step, episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
 
     def learn(self, batch: Batch) -> Lesson:

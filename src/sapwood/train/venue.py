@@ -210,7 +210,7 @@ def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
                 for arena in venue.everywhere:
                     arena.pool.make_host = functools.partial(workers.host, arena.label)
             for arena in venue.everywhere:
-                venue.wait(arena.calibrate(recipe.steps))
+                venue.wait(arena.calibrate(recipe.steps, recipe.algorithm.group_size))
             yield venue.with_examples()
         finally:
             venue.loop.close(close)

@@ -46,6 +46,7 @@ VERSION = 3  # of this procedure; a new one starts a new cache
 TARGET = (0.25, 0.35)  # inside 0.2 to 0.4, as success on other tasks will differ a little
 DEMONSTRATIONS = 1000
 PROBE_TASKS = 200
+MIN_PROBE_TASKS = 20
 BATCH = 16
 LR = 3e-3
 STEPS_PER_PROBE = 16
@@ -117,8 +118,15 @@ def _cache_entry(venue: Venue, target: Band) -> Path:
         (source.kind.__qualname__, source.files_digest(), [rewards.digest for rewards in source.rewards])
         for source in sources
     ]
-    key = digest(VERSION, venue.tasks_digest, state_digest(venue), verifiers, prompt, target)
+    key = digest(
+        VERSION, venue.tasks_digest, state_digest(venue), verifiers, prompt, target, _least_probe(venue)
+    )
     return cache_folder(TINY) / key
+
+
+def _least_probe(venue: Venue) -> int:
+    """Fewer dev tasks measure too roughly, and it may never solve them, however well it learns the rest."""
+    return MIN_PROBE_TASKS if venue.recipe.tasks_version > 1 else 1  # a stored run needs its start again
 
 
 def _warm_start(venue: Venue, target: Band) -> Policy:
@@ -136,7 +144,8 @@ def _warm_start(venue: Venue, target: Band) -> Policy:
     ]
     most = PROBE_TASKS // len(venue.arenas) or 1
     decks = zip(venue.decks("dev", most), venue.decks("train", most), strict=True)
-    probe = evaluation_plan([dev if dev.tasks else train for dev, train in decks], seed=0)
+    least = _least_probe(venue)
+    probe = evaluation_plan([dev if len(dev.tasks) >= least else train for dev, train in decks], seed=0)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096))
 
     def imitate() -> None:

@@ -31,6 +31,20 @@ def broken_tasks(chart: Chart) -> Sign | None:
     if not (tally.scored or errors):
         raise Unseen("rewards")
     lost = [task for task, record in records.items() if not record.scored]
+    if _is_losing_episodes(chart) and _verifier_raises(chart):
+        (_, error), _ = errors.most_common(1)[0]
+        share = chart.curves["unscored"].mean
+        return Sign(
+            "verifier",
+            "critical" if share >= 0.5 else "warning",
+            f"The verifier raised on {share:.0%} of episodes, which count as failed, "
+            f"among them all those of {len(lost)} of {len(records)} tasks. The commonest error: {error}",
+            remedies.MEND_VERIFIER,
+            chart.curves["unscored"].high_since(),
+            {"unscored": share, "tasks": len(lost)},
+            chart.examples("unscored"),
+            lost,
+        )
     if _is_losing_episodes(chart) and not _is_an_outage(chart):
         (part, error), _ = (errors.most_common(1) or [(("verifier", "no reward was logged"), 0)])[0]
         share = chart.curves["unscored"].mean
@@ -241,8 +255,15 @@ def _is_losing_episodes(chart: Chart) -> bool:
     )
 
 
+def _verifier_raises(chart: Chart) -> bool:
+    tasks = chart.tally.tasks
+    return 2 * tasks.raised > tasks.errors.total()
+
+
 def _is_an_outage(chart: Chart) -> bool:
     """Whether the lost episodes are spread over the tasks or come all at once, and so are no task's own."""
+    if _verifier_raises(chart):
+        return False
     records = chart.tally.tasks.records.values()
     unscored = chart.curves["unscored"]
     own = sum(record.unscored for record in records if not record.scored and record.unscored > 1)

@@ -27,10 +27,12 @@ class TaskRecord:
 class Tasks:
     records: dict[str, TaskRecord] = field(default_factory=dict)
     errors: Counter[tuple[Part, str]] = field(default_factory=Counter)  # why episodes went unscored
+    raised: int = 0  # episodes that the verifier raised on
     by_harness: dict[str, dict[str, tuple[float, int]]] = field(default_factory=dict)  # sums, by task
 
     def add(self, rollout: Rollout) -> None:
         if failure := rollout.failure:
+            self.raised += failure.is_of_reply
             error = (failure.part, opening_of(failure.summary))
             if error in self.errors or len(self.errors) < MAX_ERRORS:
                 self.errors[error] += 1

@@ -15,7 +15,7 @@ from sapwood.core.task import Column, Task
 from sapwood.envs.questions import answer_of, as_opening, compare, question_columns
 from sapwood.envs.rewards import Reply, Rewards
 from sapwood.envs.rewards.functions import Result
-from sapwood.envs.rewards.references import AnswerForm
+from sapwood.envs.rewards.references import REFERENCE, AnswerForm
 from sapwood.envs.rewards.signatures import Call
 from sapwood.verifiers.answers import final_answer
 
@@ -70,7 +70,7 @@ class QA(Env):
 
     def reference(self, task: Task) -> Sequence[str] | None:
         solution = task.data.get("reference")
-        if solution is None:
+        if solution is None or self.answer_form.place == REFERENCE:
             solution = self.answer_form.right(task)
         return None if solution is None else [str(solution)]
 

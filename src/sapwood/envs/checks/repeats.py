@@ -168,7 +168,10 @@ async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool |
 
 
 def _seen(played: Playthrough) -> object:
-    return played.opening, played.exchanges, played.score, played.failure is None
+    score = played.score
+    # What reward functions log may differ, and which of them gives success may change as they are seen.
+    verdict = score.rewards if score and score.rewards else score
+    return played.opening, played.exchanges, verdict, played.failure is None
 
 
 # These run where the instance lives. Whatever leaves a worker is a copy, which would hide what is shared.

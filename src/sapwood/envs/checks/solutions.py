@@ -9,6 +9,7 @@ from sapwood.core.env import Move
 from sapwood.core.episode import Failure
 from sapwood.core.task import Task
 from sapwood.envs.checks.survey import Survey
+from sapwood.envs.rewards.calibration import NONSENSE
 from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
 from sapwood.envs.teams import Team
 from sapwood.recipes.harness import HarnessSettings
@@ -19,8 +20,6 @@ GUESSABLE_SHARE = 0.2  # a constant that solves so many tasks makes them guessab
 CRITICAL_SHARE = 0.6
 FREE_SUCCESS = 0.5
 MIN_SOLVED_BY_A_CONSTANT = 3  # or in a short file every answer would be common
-
-NONSENSE = "I am not sure."
 
 _NO_SUCCESS = "no reward function is known to judge correctness; name the one that does in env.success"
 
@@ -107,7 +106,8 @@ def _set_aside_untelling(survey: Survey, played: Played) -> set[str]:
     guesses = [
         (task, result)
         for task, result in played
-        if is_guessed(task, survey.pool) and not result.solved and task.id not in unmeasured
+        if survey.pool.grader and not result.solved and task.id not in unmeasured
+        if is_guessed(task, survey.pool) or _success(result) >= FREE_SUCCESS  # as after a cost of length
         if result.failure is None or result.failure.is_of_reply
     ]
     if guesses:

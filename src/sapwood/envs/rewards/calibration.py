@@ -16,20 +16,21 @@ from sapwood.envs.rewards.functions import Rewards
 from sapwood.envs.rewards.inputs import PROMPT_FORMATS, Presentation, Reply, has_chat_prompt
 from sapwood.envs.rewards.references import (
     COMMON_FORMS,
+    REFERENCE,
     AnswerForm,
     answers_in,
     own_forms,
     wrong_answer,
 )
+from sapwood.envs.rewards.results import Verdict
 from sapwood.envs.rewards.signatures import Trl, Verl
-from sapwood.envs.rewards.success import Values
 
 TASKS = 4
 MAX_TRIED_FORMS = 3
 MAX_PLACES = 3  # of an answer within a task
+NONSENSE = "I am not sure."
 _ANY_ANSWER = "42"  # for a task without one: it still shows which presentation the functions accept
 
-Verdict = Values | Failure
 Ask = Callable[[Sequence[Reply], Presentation], Awaitable[list[Verdict]]]
 
 
@@ -63,22 +64,38 @@ class Trial:
         return all(isinstance(verdict, Failure) and not verdict.is_of_reply for verdict in verdicts)
 
 
-async def calibrate(rewards: Rewards, tasks: Sequence[Task], ask: Ask) -> Trial:
-    """The trial in which right answers stood out most. The plainest wins a tie."""
-    places = _places(rewards, tasks[0])
-    expected = _expected_presentations(rewards)
-    (plain,) = await _try([AnswerForm(places[0])], Presentation(), tasks[:TASKS], ask)
-    if plain.is_out or (plain.scored == 1 and plain.margin >= 1 and not expected):
-        return plain
+@dataclass(frozen=True)
+class Calibration:
+    tasks: Sequence[Task]
+    best: Trial  # in which right answers stood out most
+    plain: Trial  # of the bare answer
+    nonsense: Sequence[Verdict] = ()  # these two are by task too
+    empty: Sequence[Verdict] = ()
 
+
+async def calibrate(rewards: Rewards, tasks: Sequence[Task], ask: Ask) -> Calibration:
+    tasks = tasks[:TASKS]
+    places = _places(rewards, tasks[0])
+    (plain,) = await _try([AnswerForm(places[0])], Presentation(), tasks, ask)
+    if plain.is_out:
+        return Calibration(tasks, plain, plain)
+    best = await _search(rewards, places, tasks, ask)
+    replies = [_reply(task, text) for text in (NONSENSE, "") for task in tasks]
+    verdicts = await ask(replies, best.presentation)
+    return Calibration(tasks, best, plain, nonsense=verdicts[: len(tasks)], empty=verdicts[len(tasks) :])
+
+
+async def _search(rewards: Rewards, places: Sequence[str], tasks: Sequence[Task], ask: Ask) -> Trial:
+    """Over forms and presentations. The plainest wins a tie."""
     affixes = [*COMMON_FORMS, *own_forms(rewards.strings)]
     forms = [AnswerForm(place, before, after) for place in places for before, after in affixes]
 
     async def best_form(presentation: Presentation) -> Trial:
         promising = await _promising(forms, presentation, tasks[0], ask)
-        return max(await _try(promising, presentation, tasks[:TASKS], ask), key=_rank)
+        return max(await _try(promising, presentation, tasks, ask), key=_rank)
 
     best = await best_form(Presentation())
+    expected = _expected_presentations(rewards)
     for presentation in expected:
         trial = await best_form(presentation)
         if _rank(trial) > _rank(best) or (_rank(trial) == _rank(best) and best.presentation not in expected):
@@ -104,7 +121,7 @@ def _places(rewards: Rewards, task: Task) -> list[str]:
     for place, text in answers_in(task).items():
         is_a_column = place.startswith("column ")
         is_a_dict = text.startswith("{'")
-        if (place in asked or not is_a_column) and not is_a_dict:
+        if (place in (*asked, REFERENCE) or not is_a_column) and not is_a_dict:
             by_text.setdefault(text, place)
     return list(by_text.values())[:MAX_PLACES] or ["answer"]
 
@@ -113,8 +130,11 @@ def _expected_presentations(rewards: Rewards) -> list[Presentation]:
     """With the prompt in each format whose marker the code looks for, as TinyZero's graders do."""
     if not rewards.follow(Verl):
         return []
-    unescaped = {text.replace("\\", "") for text in rewards.strings}
-    sought = [one for one in PROMPT_FORMATS if any(one.marker in text for text in unescaped)]
+    operands = [text.replace("\\", "") for text in rewards.sought_strings]
+    whole = {text.strip() for text in rewards.strings}  # as a constant that names the marker
+    sought = [
+        one for one in PROMPT_FORMATS if one.marker in whole or any(one.marker in text for text in operands)
+    ]
     return [Presentation(prompt_format=one) for one in sought]
 
 

@@ -35,6 +35,7 @@ from sapwood.envs.user_files import syntax_of, user_files
 from sapwood.envs.verifier_errors import is_of_reply
 
 MAX_WRAPPERS = 10
+_SEARCHES = set("split rsplit partition rpartition find rfind index rindex search findall compile".split())
 
 Result = list[Value] | Failure
 
@@ -74,11 +75,12 @@ class RewardFunction:
 
     def _failure(self, error: Exception) -> Failure:
         kinds = [kind.__name__ for kind in type(error).__mro__]
+        trace = "".join(traceback.format_exception(error))
         return Failure(
             part="verifier",
             summary=f"{self.name} raised {described(error)}",
-            traceback="".join(traceback.format_exception(error)),
-            is_of_reply=is_of_reply(kinds, is_outage=is_outage(error)),
+            traceback=trace,
+            is_of_reply=is_of_reply(kinds, trace, is_outage=is_outage(error)),
         )
 
 
@@ -102,7 +104,9 @@ class Rewards:
         files = [named_file(spec)]
         for function in map(_instance, listed):
             inner = _unwrapped(function)
-            name = _unique(_name(inner), functions)
+            # A wrapper that a decorator made has the same name whatever it wraps.
+            has_own_name = inspect.isfunction(function) and "<locals>" not in function.__qualname__
+            name = _unique(_name(function if has_own_name else inner), functions)
             functions[name] = RewardFunction(name, function, _signature(inner, name))
             files += _source_files(inner)
         files += sorted(file for file in user_files(files) if file.suffix == ".py")
@@ -142,6 +146,18 @@ class Rewards:
         constants = [node for node in nodes if isinstance(node, ast.Constant) and node not in statements]
         return list(dict.fromkeys(node.value for node in constants if isinstance(node.value, str)))
 
+    @functools.cached_property
+    def sought_strings(self) -> list[str]:
+        """The string literals that their code looks for in a text."""
+        operands: list[ast.expr] = []
+        for node in (node for file in self.files for node in syntax_of(file)):
+            if isinstance(node, ast.Compare):
+                operands.append(node.left)
+            elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _SEARCHES:
+                operands += node.args[:1]
+        constants = [operand.value for operand in operands if isinstance(operand, ast.Constant)]
+        return [constant for constant in constants if isinstance(constant, str)]
+
 
 def _muted() -> contextlib.AbstractContextManager[Any]:
     """Many graders print each reply, and those of calibration would pass for the model's."""
@@ -164,13 +180,15 @@ def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     """What a `(*args, **kwargs)` wrapper passes its arguments on to, where that can be seen."""
     inner = function
     for _ in range(MAX_WRAPPERS):
-        if not _takes_anything(inner):
+        if not _is_a_wrapper(inner):
             return inner
         if inspect.isfunction(inner):
-            held = inspect.getclosurevars(inner).nonlocals.values()
+            used = inspect.getclosurevars(inner)
+            places = [used.nonlocals, used.globals]
         else:
-            held = getattr(inner, "__dict__", {}).values()
-        wrapped = [one for one in held if _may_be_a_reward(one)]
+            places = [getattr(inner, "__dict__", {})]
+        candidates = ([one for one in place.values() if _may_be_a_reward(one)] for place in places)
+        wrapped = next(filter(None, candidates), [])
         if len(wrapped) != 1:
             break
         (inner,) = wrapped
@@ -179,21 +197,23 @@ def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _may_be_a_reward(value: Any) -> bool:
     is_function = inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, functools.partial)
-    return is_function and (_takes_anything(value) or signature_of(value) is not None)
+    return is_function and (_is_a_wrapper(value) or signature_of(value) is not None)
 
 
-def _takes_anything(function: Callable[..., Any]) -> bool:
-    parameters = named_parameters(function)
-    required = {name for name, one in parameters.items() if one.default is one.empty}
-    return takes_any_keyword(function) and required <= {"prompts"} and signature_of(function) is None
+def _is_a_wrapper(function: Callable[..., Any]) -> bool:
+    kinds = {parameter.kind for parameter in inspect.signature(function).parameters.values()}
+    return kinds == {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
 
 
 def _signature(function: Callable[..., Any], name: str) -> Signature:
     if signature := signature_of(function):
         return signature
-    if _takes_anything(function):
-        convention = Verl if name == "compute_score" else Trl
-        return convention(named_parameters(function), takes_any_keyword=True)
+    parameters = named_parameters(function)
+    required = {parameter for parameter, one in parameters.items() if one.default is one.empty}
+    literals = function.__code__.co_consts if inspect.isfunction(function) else ()
+    if takes_any_keyword(function) and (required <= {"prompts"} or "completions" in literals):
+        convention = Verl if name == "compute_score" or "solution_str" in literals else Trl
+        return convention(parameters, takes_any_keyword=True)
     raise InputError(
         f"{name} does not take the model's reply. "
         "Name that parameter `reply`, or `completions` as in TRL, or `solution_str` as in verl."

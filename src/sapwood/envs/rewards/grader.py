@@ -13,10 +13,12 @@ from sapwood.core.redaction import redact_error
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.live import Outage
-from sapwood.envs.rewards.calibration import Trial, Verdict, calibrate
+from sapwood.envs.rewards.calibration import Calibration, calibrate
+from sapwood.envs.rewards.evidence import Evidence
 from sapwood.envs.rewards.functions import Result, RewardFunction, Rewards
 from sapwood.envs.rewards.inputs import Presentation, Reply, TrainerState
-from sapwood.envs.rewards.results import Value
+from sapwood.envs.rewards.references import AnswerForm
+from sapwood.envs.rewards.results import Value, Verdict
 from sapwood.envs.rewards.signatures import Call
 from sapwood.envs.rewards.success import Scorer
 from sapwood.recipes.settings import RolloutSettings
@@ -40,47 +42,59 @@ class Grader:
     def __init__(
         self, rewards: Rewards, source: EnvSource, settings: RolloutSettings, call_grader: CallGrader
     ) -> None:
-        self._rewards = rewards
+        self.rewards = rewards
         self._settings = settings
         self._call_grader = call_grader
         self._mapped = tuple(source.settings.columns)
+        self._evidence = Evidence()
         self._scorer = Scorer(
+            evidence=self._evidence,
             functions=rewards.names,
             weights=source.settings.channels,
             chosen=source.options.get("success"),
             full_reward=source.options.get("full_reward"),
         )
-        self._calibration: Trial | None = None
         self._calibrating = asyncio.Lock()
         self._split_up: set[str] = set()
         self.trainer_state = TrainerState()
-        self.has_success: bool | None = None  # None if calibration got no score
+        self.group_size = 1
+        # What calibration finds.
+        self._presentation: Presentation | None = None
+        self.answer_form = AnswerForm()
+        self.wrong_scores: list[Score] = []
+        self.has_success: bool | None = None  # None if it got no score
 
-    async def calibrated(self, tasks: Sequence[Task]) -> Trial:
+    async def calibrate(self, tasks: Sequence[Task]) -> Presentation:
         """On these tasks, unless that has been done."""
         async with self._calibrating:
-            if self._calibration is None:
-                self._calibration = await calibrate(self._rewards, tasks, self._verdicts)
-                self._learn_from(self._calibration)
-        return self._calibration
+            if self._presentation is None:
+                calibration = await calibrate(self.rewards, tasks, self._verdicts)
+                self._learn_from(calibration)
+                self._presentation = calibration.best.presentation
+        return self._presentation
 
     async def grade(self, replies: Sequence[Reply]) -> list[Score | Failure]:
         tasks = {reply.task.id: reply.task for reply in replies}
-        calibration = await self.calibrated(list(tasks.values()))
-        verdicts = await self._verdicts(replies, calibration.presentation)
-        self._scorer.observe(verdict for verdict in verdicts if not isinstance(verdict, Failure))
+        presentation = await self.calibrate(list(tasks.values()))
+        verdicts = await self._verdicts(replies, presentation)
+        self._evidence.observe([reply.task for reply in replies], verdicts)
         return list(map(self._score, verdicts))
 
-    def _learn_from(self, trial: Trial) -> None:
-        right = [verdict for verdict in trial.right if not isinstance(verdict, Failure)]
-        wrong = [verdict for verdict in trial.wrong if not isinstance(verdict, Failure)]
-        self._scorer.observe([*right, *wrong])
-        if trial.margin > 0:
-            self._scorer.set_scales(right, wrong)
-        scores = [score for score in map(self._score, right) if isinstance(score, Score)]
-        if scores:
+    def _learn_from(self, calibration: Calibration) -> None:
+        self._evidence.learn_from(calibration, reads_answer=bool(self.rewards.columns()))
+        best, plain = calibration.best, calibration.plain
+        if right := self._scores(best.right):
             self._scorer.check_choice()
-            self.has_success = any(score.success is not None for score in scores)
+            self.has_success = any(score.success is not None for score in right)
+        self.wrong_scores = self._scores([*best.wrong, *calibration.nonsense, *calibration.empty])
+        self.answer_form = best.form
+        if plain.presentation == best.presentation and plain.margin >= best.margin > 0:
+            self._evidence.observe(calibration.tasks, plain.right)
+            if sum(score.solved for score in self._scores(plain.right)) == len(plain.right):
+                self.answer_form = plain.form  # the simplest that is solved
+
+    def _scores(self, verdicts: Sequence[Verdict]) -> list[Score]:
+        return [score for score in map(self._score, verdicts) if isinstance(score, Score)]
 
     def _score(self, verdict: Verdict) -> Score | Failure:
         if isinstance(verdict, Failure):
@@ -88,13 +102,13 @@ class Grader:
         if all(value.reward is None for value in verdict.values()):
             who = "every reward function" if len(verdict) > 1 else next(iter(verdict))
             summary = f"{who} gave None or NaN, which means no score; give 0 for a wrong reply"
-            return Failure("verifier", summary)
+            return Failure("verifier", summary, is_of_reply=bool(self._evidence.skip_bad_replies))
         return self._scorer.score(verdict)
 
     async def _verdicts(self, replies: Sequence[Reply], presentation: Presentation) -> list[Verdict]:
         # In the list's order, as a function may use what an earlier one has cached.
         by_function = {}
-        for name, function in self._rewards.functions.items():
+        for name, function in self.rewards.functions.items():
             if function.signature.takes_batch:
                 by_function[name] = await self._of_batch(function, replies, presentation)
             else:
@@ -142,6 +156,9 @@ class Grader:
     ) -> Value | Failure:
         """The same reply is tried again. A new one in its place would give the model a second chance."""
         result = await self._call(function, [reply], presentation)
+        if isinstance(result, Failure) and result.is_of_reply and function.signature.takes_batch:
+            # A function that compares replies may need a whole group, which is the least that TRL gives it.
+            result = await self._call(function, [reply] * self.group_size, presentation)
         for _ in range(self._settings.retries):
             if isinstance(result, Failure):
                 result = await self._call(function, [reply], presentation)
@@ -150,7 +167,7 @@ class Grader:
     async def _call(
         self, function: RewardFunction, replies: Sequence[Reply], presentation: Presentation
     ) -> Result:
-        is_trial = self._calibration is None
+        is_trial = self._presentation is None
         call = Call(function.name, replies, presentation, self.trainer_state, self._mapped, is_trial)
         timeout = self._settings.call_timeout * math.ceil(len(replies) / REPLIES_PER_TIMEOUT)
         keeps_state = function.signature.takes_batch
@@ -167,7 +184,7 @@ class Grader:
         return result
 
     def _warn_of_splitting(self, function: RewardFunction, failure: Failure) -> None:
-        if self._calibration and function.name not in self._split_up:
+        if self._presentation and function.name not in self._split_up:
             self._split_up.add(function.name)
             log.warning(
                 "%s fails on a batch but not on any reply of it, so it gets one reply at a time: %s.",

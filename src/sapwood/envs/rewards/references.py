@@ -13,6 +13,7 @@ from sapwood.verifiers.answers import final_answer
 
 MAX_OWN_FORMS = 8
 MAX_MARKER_LENGTH = 60
+REFERENCE = "column reference"
 
 Affixes = tuple[str, str]  # the text before an answer, and after it
 
@@ -55,7 +56,7 @@ class AnswerForm:
 
 def answers_in(task: Task) -> dict[str, str]:
     """Each text that might be the task's answer, by where it was found."""
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {REFERENCE: task.data.get("reference")}
     if (answer := answer_of(task)) is not None:
         found["answer"] = answer
         found["final answer"] = final_answer(answer)

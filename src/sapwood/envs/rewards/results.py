@@ -1,17 +1,17 @@
 """What a reward function returned, as one checked value for each reply."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from sapwood.core.episode import Score
+from sapwood.core.episode import Failure, Score
 from sapwood.envs.rewards.signatures import Logged
-
-_TOTALS = ("score", "overall", "reward")  # the key of the reward in a dict: verl's, EasyR1's, and a usual one
+from sapwood.envs.verifier_errors import TOTAL_KEYS
 
 
 class BadResult(Exception):
@@ -26,7 +26,13 @@ class Value:
     score: Score | None = None  # if it returned one
 
 
+Values = Mapping[str, Value]  # of one reply, by function
+Verdict = Values | Failure
+
+
 def values_of_batch(result: Any, count: int, logged: Logged) -> list[Value]:
+    if isinstance(result, Iterator):
+        result = list(itertools.islice(result, count + 1))
     is_list = hasattr(result, "__len__") and not isinstance(result, str | Mapping)
     if not is_list or len(result) != count:
         replies = "one reply" if count == 1 else f"{count} replies"
@@ -43,7 +49,7 @@ def value_of(result: Any) -> Value:
     if isinstance(result, Score):
         return _of_score(result)
     if isinstance(result, Mapping):
-        total = next((key for key in _TOTALS if key in result), None)
+        total = next((key for key in TOTAL_KEYS if key in result), None)
         if total is None:
             raise BadResult(f"gave {result!r:.80}; give the reward under the key score")
         return Value(_number(result[total]), keys=_plain(result))

@@ -226,6 +226,7 @@ def _convention(names: Sequence[str]) -> type[Signature] | None:
         if name in names:
             return kind
     after_the_source = [name for name in names if name not in ("data_source", "data_sources")]
-    if len(after_the_source) > 1 and after_the_source[1] in _AFTER_THE_REPLY:
+    has_reply_later = any(name in _REPLY for name in after_the_source[1:])
+    if not has_reply_later and len(after_the_source) > 1 and after_the_source[1] in _AFTER_THE_REPLY:
         return _AFTER_THE_REPLY[after_the_source[1]]
     return Sapwood if any(name in names for name in _REPLY) else None
