@@ -93,9 +93,7 @@ def _column(name: str, verdicts: Sequence[Verdict]) -> dict[int, float]:
 
 def _pays_for_any_words(name: str, calibration: Calibration) -> bool:
     """Then its 1 is a low mark. One that pays for an empty reply too is broken, which `check` must see."""
-    for_words = [
-        *_column(name, calibration.best.wrong).values(),
-        *_column(name, calibration.nonsense).values(),
-    ]
-    for_nothing = _column(name, calibration.empty).values()
-    return min(for_words, default=0.0) >= 1 and max(for_nothing, default=0.0) < 1
+    for_wrong = min(_column(name, calibration.best.wrong).values(), default=0.0)
+    for_nonsense = min(_column(name, calibration.nonsense).values(), default=0.0)
+    for_nothing = max(_column(name, calibration.empty).values(), default=0.0)
+    return for_wrong >= 1 and for_nonsense >= 1 and for_nothing < 1
