@@ -5,6 +5,7 @@ import json
 import pytest
 
 from sapwood.core.redaction import HIDDEN, redact, redact_error, redact_result
+from sapwood.envs import live
 from sapwood.recipes.secrets import without_secrets
 from sapwood.train import evaluate
 from tests.support.runs import files_of
@@ -193,7 +194,8 @@ class Shop(ToolEnv):
 """
 
 
-def test_the_model_reads_the_task_and_no_secret(tmp_path):
+def test_the_model_reads_the_task_and_no_secret(tmp_path, caplog):
+    live._warn_of_hidden_secret.cache_clear()
     (tmp_path / "shop.py").write_text(SHOP)
     (recipe := tmp_path / "recipe.toml").write_text('eval.split = "all"\nharness.tool_format = "line"\n')
     heard = []
@@ -220,4 +222,5 @@ def test_the_model_reads_the_task_and_no_secret(tmp_path):
         assert "Missing key: 'user_id_123', or unexpected token: 'foo-1'" in text
         assert f"postgresql://me:{H}@db; 401 for /v1?api_key={H}" in text
     assert "FAKE" not in "".join(heard)
+    assert caplog.text.count("An observation held a secret") == 1
     assert [name for name, content in files_of(tmp_path / "eval").items() if b"FAKE" in content] == []
