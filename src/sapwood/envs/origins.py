@@ -253,6 +253,7 @@ def _name_of(function: ast.expr) -> str:
 
 def _assigned_to(name: str, function: ast.AST | None) -> Iterator[ast.AST]:
     """`name` may be an attribute, as in `self.square`."""
+    source: ast.AST
     for node in ast.walk(function) if function else ():
         if isinstance(node, ast.Assign):
             targets, source = node.targets, node.value
