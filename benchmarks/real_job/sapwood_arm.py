@@ -27,7 +27,7 @@ def train_sapwood(job: Job, out: Path, *, evaluates: bool = True) -> Training:
     subprocess.run(command, check=True, stdout=sys.stderr)
 
     steps = _lines(out / "metrics.jsonl")
-    rewards = {name: [line[f"rewards/{name}"] for line in steps] for name in reward_functions()}
+    rewards = {name: [line[f"rewards/{name}/mean"] for line in steps] for name in reward_functions()}
     prompts = [
         prompts_digest(episode["turns"][0]["added_ids"] for episode in _lines(path))
         for path in sorted(out.glob("episodes/step-*.jsonl"))
