@@ -1,4 +1,4 @@
-"""python -m benchmarks.real_job TRAIN.jsonl TEST.jsonl [--arm NAME]... [--seed N]... [--time]
+"""python -m benchmarks.real_job TRAIN.jsonl TEST.jsonl [--arm NAME]... [--seed N]... [--time | --replay]
 
 It writes benchmarks/results/real-job.json and real-job.svg, and skips the runs that the first already has.
 """
@@ -17,11 +17,15 @@ def main() -> None:
     parser.add_argument("test", type=Path, help="GSM8K's test.jsonl")
     parser.add_argument("--arm", action="append", choices=report.ARMS, help="default: both")
     parser.add_argument("--seed", action="append", type=int, choices=report.SEEDS, help="default: all")
-    parser.add_argument("--time", action="store_true", help="only time a few steps of each arm")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--time", action="store_true", help="only time a few steps of each arm")
+    only.add_argument("--replay", action="store_true", help="only compare their updates on the same rollouts")
     options = parser.parse_args()
     job = Job(options.train.resolve(), options.test.resolve(), seed=0, steps=load_recipe(RECIPE).steps)
     if options.time:
         running.time_steps(job)
+    elif options.replay:
+        running.replay_steps(job)
     else:
         running.run_missing(job, options.arm or list(report.ARMS), options.seed or report.SEEDS)
     results = running.load()
@@ -30,6 +34,8 @@ def main() -> None:
         print(report.as_text(results))
     if "timing" in results:
         print(report.timing(results))
+    if "replay" in results:
+        print(report.agreement(results))
 
 
 if __name__ == "__main__":

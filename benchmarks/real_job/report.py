@@ -88,6 +88,11 @@ def timing(results: Results) -> str:
     return f"A step takes {ours:.1f} s in Sapwood and {theirs:.1f} s in TRL, or {ratio:.1f} times as long."
 
 
+def agreement(results: Results) -> str:
+    steps, distance = results["replay"]["steps"], results["replay"]["relative_distance"]
+    return f"After {steps} steps on the same rollouts, the weights differ by {distance:.2%} of their change."
+
+
 def plot(results: Results, path: Path) -> None:
     from matplotlib import pyplot, rcParams
 

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from benchmarks.real_job.job import Job, Training
+from benchmarks.real_job.replay import replay
 from benchmarks.real_job.sapwood_arm import train_sapwood
 from benchmarks.real_job.scoring import score
 from benchmarks.real_job.trl_arm import train_trl
@@ -21,6 +22,7 @@ from benchmarks.step_time.isolated import run_isolated
 
 RESULTS = Path(__file__).parents[1] / "results" / "real-job.json"
 TIMED_STEPS = 3
+REPLAYED_STEPS = 4
 
 
 def load() -> dict[str, Any]:
@@ -48,6 +50,12 @@ def time_steps(job: Job) -> None:
         theirs = _train_trl(job, Path(scratch, "trl"))
     seconds = {"sapwood": ours.step_seconds, "trl": theirs.step_seconds}
     _save(load() | {"timing": {"step_seconds": seconds, "machine": _machine()}})
+
+
+def replay_steps(job: Job) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        distance = replay(replace(job, steps=REPLAYED_STEPS), Path(scratch))
+    _save(load() | {"replay": {"steps": REPLAYED_STEPS, "relative_distance": distance}})
 
 
 def _run(job: Job, arm: str) -> dict[str, Any]:

@@ -28,11 +28,15 @@ def train_sapwood(job: Job, out: Path, *, evaluates: bool = True) -> Training:
 
     steps = _lines(out / "metrics.jsonl")
     rewards = {name: [line[f"rewards/{name}/mean"] for line in steps] for name in reward_functions()}
-    prompts = [
-        prompts_digest(episode["turns"][0]["added_ids"] for episode in _lines(path))
-        for path in sorted(out.glob("episodes/step-*.jsonl"))
-    ]
+    prompts = [prompts_digest(turn["added_ids"] for turn in turns) for turns in sampled_turns(out)]
     return Training(rewards, [line["time/step"] for line in steps], prompts)
+
+
+def sampled_turns(out: Path) -> list[list[dict[str, Any]]]:
+    """For each step, the one turn of each episode, group by group."""
+    steps = [_lines(path) for path in sorted(out.glob("episodes/step-*.jsonl"))]
+    by_group = [sorted(episodes, key=lambda episode: episode["group_id"]) for episodes in steps]
+    return [[episode["turns"][0] for episode in episodes] for episodes in by_group]
 
 
 def _write_splits(job: Job, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """TRL's side: a plain `GRPOTrainer`, with each setting taken from the recipe."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class Clock(transformers.TrainerCallback):
         self.seconds.append(time.perf_counter() - self._started)
 
 
-def train_trl(job: Job, out: Path) -> Training:
+def train_trl(job: Job, out: Path, rollout_func: Callable[..., Any] | None = None) -> Training:
     """The weights go to `out/model`."""
     keep_freed_memory()  # as Sapwood does, which saves TRL its page faults too
     recipe, tasks, functions = job.recipe, job.dealt_tasks(), reward_functions()
@@ -52,6 +53,7 @@ def train_trl(job: Job, out: Path) -> Training:
         reward_funcs=list(functions.values()),
         args=matched_config(recipe, out),
         train_dataset=Dataset.from_dict(columns),
+        rollout_func=rollout_func,
     )
     trainer.train()
     trainer.save_model(str(out / "model"))
