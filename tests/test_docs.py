@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from benchmarks.doctor import scoring
 from benchmarks.heal.__main__ import load as healing_outcomes
 from benchmarks.heal.scoring import table as healing_table
+from benchmarks.real_job import report as real_job
 from benchmarks.study.report import finished, table
 from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
@@ -214,6 +215,12 @@ def test_the_doctors_table_is_made_from_its_results():
     runs = json.loads((ROOT / "benchmarks" / "results" / "doctor.json").read_text())["runs"]
     verdicts = TypeAdapter(list[scoring.Verdict]).validate_python(runs)
     assert scoring.table(verdicts) in TEXT["measurements"]
+
+
+def test_the_tables_of_gsm8k_are_made_from_its_results():
+    results = json.loads((ROOT / "benchmarks" / "results" / "real-job.json").read_text())
+    for text in (real_job.rewards_table(results), real_job.times_table(results), real_job.timing(results)):
+        assert text in TEXT["measurements"]
 
 
 def test_the_table_of_healing_is_made_from_its_results():

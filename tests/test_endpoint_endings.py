@@ -65,7 +65,7 @@ def test_a_reply_that_the_server_ended_is_unscored(tmp_path, reason):
     ("message", "reply", "ending"),
     [
         (REFUSAL, "I cannot help.", "done"),
-        (ALL_REASONING, "", "token_cap"),
+        (ALL_REASONING, "<think>Hm", "token_cap"),
         ({"content": "7 7 7", "finish_reason": "repetition"}, "7 7 7", "token_cap"),
         ({"content": "7", "finish_reason": "eos_token"}, "7", "done"),
         ({"content": "7", "finish_reason": None}, "7", "done"),

@@ -36,6 +36,8 @@ def show_summary(summary: Summary) -> None:
         task = episode.task.name_in(episode.env)
         say(f"\n{name} training, on task {task}: {verdict} ({episode.ending.replace('_', ' ')})", "bold")
         Console().print(_conversation(episode))
+    if improved:
+        say(f"\nThat is one of {len(improved)} in {len(pairs)} episodes that went better.", "dim")
     show_change("held-out", summary.before, summary.after)
     show_change("out-of-domain", summary.ood_before, summary.ood_after)
     steps = "1 step" if summary.steps == 1 else f"{summary.steps} steps"

@@ -44,8 +44,10 @@ def dense_reward_collapse(chart: Chart) -> Sign | None:
         numbers |= {"shaped_groups": shaped, "their_advantage": pull.mean or 0, "usual": usual.mean or 0}
         evidence += (
             f" In {shaped:.0%} of groups all episodes failed, and shaping alone gave them advantages of "
-            f"{pull.mean:.2f} on average. Groups with a success had {usual.mean or 0:.2f}."
+            f"{pull.mean:.2f} on average."
         )
+        if usual.mean is not None:
+            evidence += f" Groups with a success had {usual.mean:.2f}."
     return Sign(
         "algorithm",
         "critical" if fall else "warning",
