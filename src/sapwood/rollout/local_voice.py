@@ -19,6 +19,7 @@ from sapwood.rollout.draft import Draft
 from sapwood.rollout.voice import Trace
 
 _LONGEST_TOKENS = 16  # characters that the tokens of any ordinary text have on average, at most
+_TOKENISED_WHOLE = 20_000  # characters: up to here it is cheap, and the marker can count tokens
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class LocalVoice:
 
     def shorten(self, text: str, max_tokens: int) -> str:
         window = max_tokens * _LONGEST_TOKENS
-        if len(text) <= 2 * window:
+        if len(text) <= max(2 * window, _TOKENISED_WHOLE):
             return self.template.shorten(text, max_tokens)
         # Only the ends are tokenised, as a tokenizer takes hundreds of bytes of memory for each character.
         room = max(1, (max_tokens - self.count(without_middle(text, 0, 0))) // 2)
