@@ -38,7 +38,8 @@ def test_tools_and_a_user_answer_and_the_total_is_the_rubrics(errands):
     assert (played.score.success, played.score.shaping) == (1, {"reward": 0.25})
     wrong = play("In digits?", "3")
     assert wrong.exchanges[0].results == ("Yes.",)
-    assert (wrong.score.success, wrong.score.assertions) == (0.25, {"right": False, "brief": True})
+    assert (wrong.score.success, wrong.score.total, wrong.score.judged_by) == (0, 0.25, "right")
+    assert wrong.score.assertions == {"right": False, "brief": True}
 
 
 def test_a_row_that_is_also_evaluated_is_never_trained_on(errands):
@@ -50,9 +51,9 @@ def test_a_row_that_is_also_evaluated_is_never_trained_on(errands):
 
 def test_an_episode_is_scored_whichever_side_ends_it(errands):
     ours, theirs, empty = play("Now?"), play(*["Now?"] * 9), play("")
-    assert (ours.done, ours.score.success) == (False, 0.25)
-    assert (len(theirs.exchanges), theirs.score.success) == (4, 0)
-    assert (empty.done, empty.score.success) == (True, 0.25) and play().score == empty.score
+    assert (ours.done, ours.score.total) == (False, 0.25)
+    assert (len(theirs.exchanges), theirs.score.total) == (4, 0)
+    assert (empty.done, empty.score.total) == (True, 0.25) and play().score == empty.score
 
 
 @pytest.mark.parametrize(

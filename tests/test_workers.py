@@ -192,7 +192,7 @@ def test_on_ray_the_next_call_ends_the_one_that_timed_out(tmp_path, monkeypatch)
 
     async def as_an_actor():
         actor = env_workers.EnvWorker()
-        await actor.prepare({"": settings}, RolloutSettings(), frozenset())
+        await actor.prepare({"": settings}, RolloutSettings(), (frozenset(), frozenset()))
         await actor.open(0, "")
         await actor.call(0, "reset", Task("0", {}), 0)
         await actor.call(0, "step", Action("echo"))
