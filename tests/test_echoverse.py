@@ -158,6 +158,7 @@ def test_a_run_stops_if_every_task_has_a_fault(worlds, quick, tmp_path):
         train("echoverse", overrides=quick | worlds("Vague"), out=tmp_path)
 
 
+@pytest.mark.integration
 def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path):
     done = evolve("echoverse", overrides=quick | worlds("Lax", VAGUE, TOO_KIND), out=tmp_path)
     assert [one.reason.split()[0] for one in done.candidates if one.adopted] == ["Refuse", "Tell", "Let"]
@@ -165,6 +166,7 @@ def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path
     assert not any(key.startswith("set_aside") for line in metrics_of(tmp_path / "run") for key in line)
 
 
+@pytest.mark.integration
 def test_a_fault_that_only_episodes_reach_is_repaired_midway(worlds, quick, tmp_path):
     view = "SELECT pages, member FROM books LEFT JOIN loans ON book = books.id WHERE books.id = ?"
     code = f'def look(self, book: int): return self.rows("{view}", book)'
@@ -237,6 +239,7 @@ def test_no_repair_stays_while_claims_fail(worlds, quick, tmp_path):
     assert done.changes == {}
 
 
+@pytest.mark.integration
 def test_a_model_repairs_a_tool_and_sees_no_held_out_task(worlds, quick, tmp_path):
     replies = iter(["I cannot.", f"For {{book}}: {json.dumps({'code': STRICT})}"])
     keys = quick | worlds("Forgetful")
@@ -251,6 +254,7 @@ def test_a_model_repairs_a_tool_and_sees_no_held_out_task(worlds, quick, tmp_pat
     )
 
 
+@pytest.mark.integration
 def test_a_model_drafts_a_world_and_hears_what_is_wrong(quick, tmp_path):
     def writer(request):
         """It copies the example that it is shown, at first without the rule."""

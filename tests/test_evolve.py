@@ -35,6 +35,7 @@ def verdicts(evolution):
     return [candidate.verdict for candidate in evolution.candidates]
 
 
+@pytest.mark.integration
 def test_a_layer_that_passes_is_adopted_and_the_winner_trains_to_the_same(lock, tmp_path):
     result = evolve(lock, out=tmp_path / "e", overrides={"evolve.every": 3, "evolve.rounds": 1})
     (adopted,) = (candidate for candidate in result.candidates if candidate.adopted)
@@ -103,6 +104,7 @@ def test_where_every_group_fails_the_rules_try_imitation_first(lock, tmp_path):
     assert (list(result.changes), result.after.success) == (["stages"], 1)
 
 
+@pytest.mark.integration
 def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkeypatch):
     changes, add, added = {"steps": 2}, Sheet.add, []
     whole = evolve(lock, out=tmp_path / "whole", overrides=changes)
@@ -168,6 +170,7 @@ def test_winners_are_applied_in_the_order_in_which_they_were_tested():
     ]
 
 
+@pytest.mark.integration
 def test_envgen_trains_most_on_the_settings_that_are_sometimes_solved(lock, tmp_path):
     changes = {"evolve.proposer": "envgen", "evolve.variants.length": [1, 9], "evolve.steps": 6}
     result = evolve(lock, out=tmp_path / "e", overrides=changes)

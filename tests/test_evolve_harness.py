@@ -83,6 +83,7 @@ def test_it_stops_once_a_version_solves_every_ranking_task(frozen, tmp_path):
     assert all(one.score > one.parent_score for one in result.candidates if one.verdict == "kept")
 
 
+@pytest.mark.integration
 def test_lessons_hold_no_harness_and_lead_another_run(frozen, tmp_path):
     with serving(learns_from_examples) as server:
         evolve(frozen(server), out=tmp_path / "first")
@@ -178,6 +179,7 @@ def test_the_pareto_front_is_that_of_the_gepa_package():
         assert pareto_wins({c: [[score] for score in own] for c, own in scores.items()}) == wins
 
 
+@pytest.mark.integration
 def test_a_killed_evolution_pays_for_no_stored_answer_again(frozen, tmp_path):
     reached, out = threading.Event(), tmp_path / "e"
 
@@ -269,6 +271,7 @@ BENCH = {
 
 
 @pytest.mark.parametrize("evolver", [None, f"{PARTS}:greedy_evolver"])
+@pytest.mark.integration
 def test_an_evolver_is_scored_on_hidden_sensitive_tasks(frozen, tmp_path, monkeypatch, evolver):
     monkeypatch.setenv("SEEN", str(tmp_path / "seen"))
     changes = {"bench": BENCH | {"evolver": evolver}, "evolve.rollouts": 200}

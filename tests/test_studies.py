@@ -27,6 +27,7 @@ def heeds_advice(request):
 @pytest.mark.parametrize(
     ("rival", "part"), [(gepa, "instructions"), (best_of_random_edits, "worked"), (None, "worked")]
 )
+@pytest.mark.integration
 def test_each_evolver_gains_within_the_same_budget(rival, part, tmp_path):
     with serving(heeds_advice) as server:
         model = {"name": "m", "url": server.url}

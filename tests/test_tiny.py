@@ -46,6 +46,7 @@ def test_it_is_made_once_and_agrees_with_the_learner_at_another_temperature(unbr
 @pytest.mark.parametrize(
     ("blow", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)], ids=["kill", "ctrl-c"]
 )
+@pytest.mark.integration
 def test_a_killed_run_resumes_to_the_same_rewards(unbroken, tmp_path, blow, code):
     with subprocess.Popen([*SAPWOOD, *TINY, "--out", tmp_path], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("step  4/"))
@@ -63,6 +64,7 @@ def test_it_needs_reference_solutions(recipe, tmp_path):
         train(recipe, out=tmp_path / "run", overrides={"model.name": "tiny", "env.name": f"{ENVS}:Chat"})
 
 
+@pytest.mark.integration
 def test_the_doctors_fix_is_confirmed_and_a_placebo_is_not(tmp_path):
     train(
         "quickstart", out=tmp_path, overrides={"model.name": "tiny", "steps": 3, "harness.max_turn_tokens": 1}

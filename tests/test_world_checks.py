@@ -176,6 +176,7 @@ def test_a_sound_world_is_not_blamed_for_a_weak_agent(planted):
     assert depth.faults == () and list(depth.failures) == ["agent"]
 
 
+@pytest.mark.integration
 def test_an_agents_episode_finds_a_fault_that_no_solution_reaches(planted):
     recipe = planted("@tool", "def take(self, book: int): return super().take(book + 0 // (book - 99))")
     assert check(recipe).worlds[0].faults == ()
@@ -183,6 +184,7 @@ def test_an_agents_episode_finds_a_fault_that_no_solution_reaches(planted):
     assert list(depth.failures) == ["tool"] and "`take 99` fails" in depth.faults[0].evidence
 
 
+@pytest.mark.integration
 def test_an_able_agent_shows_a_request_that_says_something_else(planted):
     rows = "SELECT id AS book, 'Ben' AS member, 'Cem' AS other FROM books WHERE id > 4"
     recipe = planted(
