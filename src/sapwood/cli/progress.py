@@ -54,9 +54,11 @@ class Progress(logging.Handler):
         )
         tracked = []
         for prefix, name in _TRACKED.items():
-            if (success := report.metrics.get(f"{prefix}success")) is not None:
+            success = report.metrics.get(f"{prefix}success")
+            total = report.metrics.get(f"{prefix}reward")
+            if success is not None:
                 tracked.append(f"  {name} {success:.2f}")
-            elif (total := report.metrics.get(f"{prefix}reward")) is not None:
+            elif total is not None:
                 tracked.append(f"  {name} reward {total:.2f}")
         self._console.print(Text("".join([line, *tracked])))
         if report.step == report.steps:

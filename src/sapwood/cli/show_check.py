@@ -46,7 +46,8 @@ def show_check(report: CheckReport) -> None:
 
 def _show_preview(preview: Preview) -> None:
     name = f"{preview.env}/{preview.task}" if preview.env else preview.task
-    say(f"Task {name}" + ", as the model will see it" * bool(preview.messages), "bold")
+    title = f"Task {name}, as the model will see it" if preview.messages else f"Task {name}"
+    say(title, "bold")
     for message in preview.messages:
         say(f"  {message.role}:", "dim")
         say(textwrap.indent(_shortened(message.content, MAX_SHOWN_CHARACTERS), "    "))
@@ -67,6 +68,7 @@ def _show_preview(preview: Preview) -> None:
 
 
 def _shortened(text: str, most: int) -> str:
-    if (excess := len(text) - most) <= 0:
+    excess = len(text) - most
+    if excess <= 0:
         return text
     return f"{text[: most // 2]}\n[{excess:,} more characters, which --json has]\n{text[-most // 2 :]}"

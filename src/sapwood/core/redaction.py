@@ -221,7 +221,8 @@ def _is_path(value: str) -> bool:
 
 
 def _forms_of(value: str) -> list[str]:
-    forms = [secret := without_scheme(value), unquote(secret)]
+    secret = without_scheme(value)
+    forms = [secret, unquote(secret)]
     if is_distinctive(secret):
         forms.append(_base64(secret))
     if value.lower().startswith("basic "):

@@ -47,12 +47,11 @@ class Evidence:
         for name in self.highest:
             right, wrong = _column(name, best.right), _column(name, best.wrong)
             told_apart = [task for task in right if right[task] > max(0.0, wrong.get(task, 0.0))]
+            pays_wrong_answers = best.margin > 0 and any(mark > 0 for mark in wrong.values())
             if best.margin > 0 and told_apart:
                 floor = min(wrong.get(task, 0.0) for task in told_apart)
                 self.scales[name] = Scale(max(0.0, floor), min(right[task] for task in told_apart))
-            elif (best.margin > 0 and any(mark > 0 for mark in wrong.values())) or (
-                reads_answer and _pays_for_any_words(name, calibration)
-            ):
+            elif pays_wrong_answers or (reads_answer and _pays_for_any_words(name, calibration)):
                 self.blind.add(name)
 
     def _observe_one(self, values: Values) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sapwood.chat.reasoning import OPEN
 from sapwood.core.env import Action
 from sapwood.core.task import FileRow, Task
 from sapwood.envs.questions import as_opening
 
 CHARACTERS_PER_TOKEN = 4
-_REASONING = "<think>"
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ class Presentation:
         if not is_rendered:
             prompt = self.prompt_format.render(messages)
         # A prompt that ends by opening the reasoning expects the reply not to open it again.
-        if prompt.rstrip().endswith(_REASONING) and text.lstrip().startswith(_REASONING):
-            text = text.lstrip().removeprefix(_REASONING)
+        if prompt.rstrip().endswith(OPEN) and text.lstrip().startswith(OPEN):
+            text = text.lstrip().removeprefix(OPEN)
         return prompt + text
 
 
