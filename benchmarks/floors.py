@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from sapwood.chat.calls import as_reply
+from sapwood.config.settings import Recipe
 from sapwood.core.env import Move
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import Playthrough, reference_of
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.parts.repeats import barred
-from sapwood.train.venue import open_venue
+from sapwood.harness.parts.repeats import barred
+from sapwood.runtime.context import open_venue
 
 RANDOM_TRIES = 10
 CONSTANTS = 5

@@ -24,7 +24,6 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.task import Task
-from sapwood.envs.builtin.terminal import Terminal
 from sapwood.forge import forge
 from sapwood.forge.folder import CHECK, TASKS
 from sapwood.forge.lab import Lab
@@ -33,6 +32,7 @@ from sapwood.forge.repository import read_repository
 from sapwood.forge.trials import solves
 from sapwood.forge.units import Unit, body_of, find_units
 from sapwood.sandbox import SandboxSettings
+from sapwood.tasks.terminal import Terminal
 
 RESULTS = Path(__file__).parent / "results" / "forge.json"
 DEVELOPED_ON = ["toolz==1.2.0", "boltons==26.2.0", "more-itertools==11.2.1"]

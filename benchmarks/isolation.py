@@ -9,10 +9,10 @@ import time
 import psutil
 
 from sapwood import Action, Env, Step, Task
+from sapwood.config.settings import EnvSettings, RolloutSettings
 from sapwood.core.background import together
 from sapwood.envs.catalog import find_env
 from sapwood.envs.pool import EnvPool
-from sapwood.recipes.settings import EnvSettings, RolloutSettings
 
 EPISODES = 128  # at once
 TURNS = 5

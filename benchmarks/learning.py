@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.floors import floors
-from sapwood.recipes.loading import load_recipe
+from sapwood.config.loader import load_recipe
 from sapwood.train import StepReport, train
 
 RESULTS = Path(__file__).with_name("results")

@@ -6,9 +6,9 @@ import time
 
 from sapwood import Task
 from sapwood.core.errors import RunError
-from sapwood.envs.builtin.browser import Browser
-from sapwood.envs.builtin.browser.installed import pages
 from sapwood.envs.scripted import as_action
+from sapwood.tasks.browser import Browser
+from sapwood.tasks.browser.installed import pages
 
 MOVES = 3
 

@@ -6,14 +6,14 @@ import logging
 from collections import Counter
 from dataclasses import asdict, dataclass
 
+from sapwood.config.loader import load_recipe
 from sapwood.envs.options import open_model
 from sapwood.evolve.drafting import Draft
 from sapwood.evolve.proposers import PROPOSERS
-from sapwood.recipes.loading import load_recipe
 from sapwood.runs.archive import FORMAT, Archive
-from sapwood.train.agent import open_agent
+from sapwood.runtime.agent import open_agent
+from sapwood.runtime.context import local_helper, open_venue
 from sapwood.train.pieces import Piece
-from sapwood.train.venue import local_helper, open_venue
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 RECIPES = ("envrigger", "envgen", "babyai")

@@ -19,9 +19,9 @@ from typing import Any
 
 import yaml
 
-from sapwood.recipes.files import read_recipe
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.needs import TIMINGS, Listing, Timing, listings, timings
+from sapwood.config.files import read_recipe
+from sapwood.config.listings import TIMINGS, Listing, Timing, listings, timings
+from sapwood.config.loader import load_recipe
 
 # A whole step of these takes minutes on a core.
 LONG = {

@@ -22,16 +22,16 @@ from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
 from benchmarks.worlds import __main__ as attribution
 from sapwood.cli.app import app
+from sapwood.config.algorithms import PRESETS, AlgorithmSettings
+from sapwood.config.files import parse_assignment
+from sapwood.config.listings import Listing, Timing
+from sapwood.config.loader import recipe_keys
+from sapwood.config.settings import Recipe
 from sapwood.doctor import Diagnosis, Finding, NotChecked
-from sapwood.envs.builtin.browser.installed import PROGRAMS
 from sapwood.envs.catalog import BUILTIN
 from sapwood.evolve import Confirmation, Evolution, Healing
 from sapwood.forge import Dropped, ForgeReport
-from sapwood.recipes.algorithms import PRESETS, AlgorithmSettings
-from sapwood.recipes.files import parse_assignment
-from sapwood.recipes.loading import recipe_keys
-from sapwood.recipes.needs import Listing, Timing
-from sapwood.recipes.settings import Recipe
+from sapwood.tasks.browser.installed import PROGRAMS
 from sapwood.train import CheckReport, EvalReport, Memory, Summary, check, train
 from tests.support.optional import need_one_of
 from tests.support.parts import PARTS

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sapwood import Action, Env, Score, Step, Task, ToolCall, ToolEnv, tool
-from sapwood.envs.builtin import directory, rooms
+from sapwood.tasks import directory, rooms
 
 NOT_YET = "FAULT_NOT_YET"  # an environment variable, which is set until the onset
 

@@ -11,11 +11,11 @@ from unittest import mock
 from benchmarks.doctor.cases import ENVS, Case, Settings
 from benchmarks.doctor.envs import NOT_YET
 from sapwood import RunError
+from sapwood.config.loader import load_recipe
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
-from sapwood.recipes.loading import load_recipe
+from sapwood.runtime.context import open_venue
 from sapwood.train import train
-from sapwood.train.venue import open_venue
 
 
 def folder_of(case: Case, runs: Path) -> Path:
@@ -28,7 +28,7 @@ def folder_of(case: Case, runs: Path) -> Path:
 
 def with_model(case: Case) -> Settings:
     """Its settings, from a `tiny` that has never met the fault."""
-    from sapwood.train.warm_start import tiny_model
+    from sapwood.runtime.warm_start import tiny_model
 
     with open_venue(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
         model = tiny_model(sound, case.plant.start)

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.doctor.cases import HEALTHY, Case, Settings
 from benchmarks.doctor.running import with_model
 from sapwood import RunError
+from sapwood.config.loader import load_recipe
 from sapwood.evolve import heal
-from sapwood.recipes.loading import load_recipe
 from sapwood.runs.archive import FORMAT, Archive
 from sapwood.train import train
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.real_job import report, running
 from benchmarks.real_job.job import RECIPE, Job
-from sapwood.recipes.loading import load_recipe
+from sapwood.config.loader import load_recipe
 
 
 def main() -> None:

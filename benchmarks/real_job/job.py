@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sapwood.config.loader import load_recipe
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import digest
 from sapwood.core.task import Task, some_of
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.dealing import shuffled_index
+from sapwood.rollout.task_order import shuffled_index
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gsm8k"
 RECIPE = EXAMPLE / "recipe.toml"

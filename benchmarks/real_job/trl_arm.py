@@ -11,8 +11,8 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.real_job.job import Job, Training, prompts_digest, reward_functions
+from sapwood.config.settings import Recipe
 from sapwood.model.cpu.heap import keep_freed_memory
-from sapwood.recipes.settings import Recipe
 
 MICRO_BATCH = 8
 

@@ -9,8 +9,8 @@ from benchmarks.step_time.isolated import MEMORY_LIMIT_GB, run_isolated
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.trl_arm import TrlSettings, run_trl
 from benchmarks.step_time.workloads import WORKLOADS
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
-from sapwood.recipes.settings import Recipe
 
 SCALE = 10
 PAST_THE_BEST = 1.05

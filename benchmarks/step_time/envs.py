@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Step, Task
-from sapwood.envs.builtin.directory import CITIES, NAMES
+from sapwood.tasks.directory import CITIES, NAMES
 
 
 class Quiz(Env):

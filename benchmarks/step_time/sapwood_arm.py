@@ -12,17 +12,17 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.step_time.isolated import peak_gb
+from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
 from sapwood.model.cpu.products import product
-from sapwood.recipes.settings import Recipe
-from sapwood.recipes.stages import stages_of
+from sapwood.runtime.context import open_venue
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.warm_start import starting_policy
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.local_agent import LocalAgent
 from sapwood.train.metrics import step_metrics
 from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Trainer
-from sapwood.train.venue import open_venue
-from sapwood.train.warm_start import starting_policy
 
 WARM_UP_STEP = 100
 

@@ -18,14 +18,14 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.step_time.isolated import peak_gb
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.sampling import Request, Sample
-from sapwood.recipes.settings import Recipe
 from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Room, Table
-from sapwood.train.venue import open_venue
+from sapwood.runtime.context import open_venue
 
 QUIET_SECONDS = 0.02
 

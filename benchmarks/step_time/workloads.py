@@ -3,8 +3,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import EnvSettings, Recipe
+from sapwood.config.loader import load_recipe
+from sapwood.config.settings import EnvSettings, Recipe
 
 _ENVS = Path(__file__).with_name("envs.py")
 

@@ -11,14 +11,14 @@ from benchmarks.floors import floors
 from benchmarks.study.design import Course, Settings, Study, evolves
 from benchmarks.study.rivals import contest
 from sapwood import Episode
+from sapwood.config.loader import load_recipe
 from sapwood.doctor import diagnose
+from sapwood.eval.scores import summarise
 from sapwood.evolve import evolve
 from sapwood.evolve.charging import charged
-from sapwood.recipes.loading import load_recipe
 from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder
 from sapwood.train import StepReport, evaluate, train
-from sapwood.train.scores import summarise
 
 OUT_OF_DOMAIN = "Out of domain"
 IN_ITS_OWN = "Score in its own version"

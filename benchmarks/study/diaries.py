@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Step, Task
-from sapwood.envs.builtin.recall import Recall
 from sapwood.envs.splits import generated
+from sapwood.tasks.recall import Recall
 
 KEEP = "Keep a word."
 OPERATIONS = ("add", "noop") * 3 + ("update 1", "update 2", "delete 1", "delete 2")

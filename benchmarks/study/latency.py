@@ -4,7 +4,7 @@ import asyncio
 import random
 
 from sapwood import Action, Step, Task
-from sapwood.envs.builtin.directory import Directory
+from sapwood.tasks.directory import Directory
 
 LONGEST_SECONDS = 20.0
 

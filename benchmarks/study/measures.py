@@ -6,9 +6,9 @@ from statistics import fmean
 from benchmarks.study.design import Course
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
-from sapwood.envs.builtin.rooms import WAIT
-from sapwood.envs.builtin.spy import CIVILIAN
 from sapwood.runs.folder import RunFolder
+from sapwood.tasks.rooms import WAIT
+from sapwood.tasks.spy import CIVILIAN
 
 
 def tokens_used(episodes: Sequence[Episode]) -> float:

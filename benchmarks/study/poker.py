@@ -7,14 +7,14 @@ from statistics import fmean
 import torch
 
 from sapwood import Message
+from sapwood.config.loader import amended, load_recipe
 from sapwood.core.episode import Row
-from sapwood.envs.builtin.games import SEATS
-from sapwood.envs.builtin.kuhn import CARDS, CHOICES, History, Strategy, payoff, question
-from sapwood.recipes.loading import amended, load_recipe
-from sapwood.rollout.team import TeamHarness
+from sapwood.harness.team import TeamHarness
 from sapwood.runs.folder import RunFolder
-from sapwood.train.placement import placed_agent
-from sapwood.train.venue import open_venue
+from sapwood.runtime.context import open_venue
+from sapwood.runtime.placement import placed_agent
+from sapwood.tasks.games import SEATS
+from sapwood.tasks.kuhn import CARDS, CHOICES, History, Strategy, payoff, question
 
 
 def exploitability(strategy: Strategy) -> float:

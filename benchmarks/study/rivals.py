@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from sapwood import Episode, InputError, Message, Task
+from sapwood.config.settings import Recipe
 from sapwood.evolve import Workshop
 from sapwood.evolve.asking import proposing_model
 from sapwood.evolve.bench.workshop import Keys
@@ -14,10 +15,9 @@ from sapwood.evolve.drafting import Brief, Draft
 from sapwood.evolve.proposals import Evidence
 from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import FORMAT, ROOT, Archive
-from sapwood.train.agent import open_agent
-from sapwood.train.venue import open_venue
+from sapwood.runtime.agent import open_agent
+from sapwood.runtime.context import open_venue
 
 MINIBATCH = 8  # on GEPA's own 3, a model that solves a tenth of the tasks mostly ties with itself at 0
 

@@ -16,11 +16,11 @@ from torch.nn.functional import cross_entropy
 from sapwood import Action, Task
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
-from sapwood.envs.builtin.directory import CITIES
-from sapwood.envs.builtin.spy import Spy, draw_facts
 from sapwood.envs.user_code import source_digest
 from sapwood.model.tiny import fit_tokenizer, untrained_model
 from sapwood.runs.atomic import replacing
+from sapwood.tasks.directory import CITIES
+from sapwood.tasks.spy import Spy, draw_facts
 
 BATCH, LR = 32, 3e-3
 _SHAPE = {"num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 16}

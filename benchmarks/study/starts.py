@@ -6,12 +6,12 @@ from functools import partial
 import filelock
 
 from benchmarks.study.design import OWN_CODE, Settings
+from sapwood.config.loader import load_recipe
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
-from sapwood.recipes.loading import load_recipe
+from sapwood.runtime.context import open_venue
 from sapwood.train import train
-from sapwood.train.venue import open_venue
 
 
 def tiny_from(recipe: str, settings: Settings, band: tuple[float, float]) -> partial[str]:
@@ -25,7 +25,7 @@ def tiny_trained(recipe: str, settings: Settings) -> partial[str]:
 
 
 def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
-    from sapwood.train.warm_start import tiny_model
+    from sapwood.runtime.warm_start import tiny_model
 
     with open_venue(load_recipe(recipe, settings)) as venue:
         return str(tiny_model(venue, band))

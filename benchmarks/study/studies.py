@@ -30,8 +30,8 @@ from benchmarks.study.measures import (
 )
 from benchmarks.study.rivals import best_of_random_edits, gepa
 from benchmarks.study.starts import tiny_from, tiny_trained
-from sapwood.recipes.algorithms import PRESETS
-from sapwood.rollout.parts.asides import INSTRUCTIONS
+from sapwood.config.algorithms import PRESETS
+from sapwood.harness.parts.asides import INSTRUCTIONS
 
 
 def room(level: str, share: float, **when: int) -> Settings:

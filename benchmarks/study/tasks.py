@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Episode, Score, Step, Task, Turn
-from sapwood.envs.builtin.directory import CITIES, Directory
-from sapwood.envs.builtin.rooms import ROOMS, Rooms, door, shortest_way
-from sapwood.recipes.algorithms import AlgorithmSettings
+from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.tasks.directory import CITIES, Directory
+from sapwood.tasks.rooms import ROOMS, Rooms, door, shortest_way
 
 PLACES = "drawer shelf box basket cupboard bin".split()
 THINGS = """\

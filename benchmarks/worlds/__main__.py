@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 
 from benchmarks.worlds.faults import DEVELOPED_ON, HELD_OUT
 from sapwood import World
+from sapwood.config.loader import load_recipe
 from sapwood.envs.catalog import find_env
 from sapwood.envs.scripted import as_action
-from sapwood.envs.worlds.diff import quoted, tables
 from sapwood.evolve.worlds import inspection
-from sapwood.recipes.loading import load_recipe
 from sapwood.train import check
+from sapwood.worlds.diff import quoted, tables
 
 PATH = Path(__file__).parents[1] / "results" / "attribution.json"
 WORLDS = ("booking", "payments", "mail")

@@ -13,8 +13,8 @@ from sapwood.core.message import Message
 from sapwood.core.task import Column, Task
 from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.envs.tools import ToolEnv, tool
-from sapwood.envs.worlds.definitions import Claim, Template
-from sapwood.envs.worlds.world import World
+from sapwood.worlds.definitions import Claim, Template
+from sapwood.worlds.world import World
 
 __all__ = [
     "Action",

@@ -8,14 +8,14 @@ from pathlib import Path
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from sapwood.config.loader import load_recipe
 from sapwood.core.episode import Episode, Score, Turn
 from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
 from sapwood.envs import scripted
-from sapwood.recipes.loading import load_recipe
-from sapwood.rollout.dealing import Deck, evaluation_plan
 from sapwood.rollout.runner import Runner
-from sapwood.train.venue import open_venue
+from sapwood.rollout.task_order import Deck, evaluation_plan
+from sapwood.runtime.context import open_venue
 
 ENVS = Path(__file__).with_name("envs.py")
 METHODS = ENVS.with_name("methods.py")

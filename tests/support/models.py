@@ -5,11 +5,11 @@ import random
 import torch
 import transformers
 
+from sapwood.config.models import ModelSettings
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.model.policy import Policy
-from sapwood.recipes.models import ModelSettings
 
 VOCABULARY = 300
 WINDOW = 6

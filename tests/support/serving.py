@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import openai
 
-from sapwood.chat.api.addresses import listening_socket
-from sapwood.chat.api.listener import Listener
+from sapwood.config.loader import load_recipe
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.sampling import Sample
-from sapwood.recipes.loading import load_recipe
-from sapwood.rollout.interpreter import Interpreter
-from sapwood.rollout.local_voice import LocalVoice
+from sapwood.harness.token_client import LocalVoice
+from sapwood.proxy.addresses import listening_socket
+from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.listener import Listener
 from sapwood.rollout.shaping import Shaper
 from sapwood.serve import serve
 from sapwood.serve.desk import Desk

@@ -2,8 +2,8 @@
 
 from benchmarks.worlds.faults.planting import changed, edited, populated
 from sapwood import tool
-from sapwood.envs.builtin.booking import Booking
-from sapwood.envs.builtin.booking.data import TODAY
+from sapwood.tasks.booking import Booking
+from sapwood.tasks.booking.data import TODAY
 
 
 class OverlappingStays(Booking):

@@ -4,9 +4,9 @@ from typing import Literal
 
 from benchmarks.worlds.faults.planting import changed, edited, populated
 from sapwood import tool
-from sapwood.envs.builtin.booking import Booking
-from sapwood.envs.builtin.mail import Mail
-from sapwood.envs.builtin.payments import Payments
+from sapwood.tasks.booking import Booking
+from sapwood.tasks.mail import Mail
+from sapwood.tasks.payments import Payments
 
 
 class PartiesIgnoreBedsBooking(Booking):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from benchmarks.worlds.faults.planting import changed, edited, populated
 from sapwood import tool
-from sapwood.envs.builtin.mail import Mail
+from sapwood.tasks.mail import Mail
 
 
 class OwnersMissing(Mail):

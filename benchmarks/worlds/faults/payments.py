@@ -2,8 +2,8 @@
 
 from benchmarks.worlds.faults.planting import changed, edited, populated
 from sapwood import tool
-from sapwood.envs.builtin.payments import Payments
-from sapwood.envs.worlds.images import Row
+from sapwood.tasks.payments import Payments
+from sapwood.worlds.images import Row
 
 
 class BalancesLackRefunds(Payments):

@@ -11,9 +11,9 @@ import typer
 from sapwood.cli.outcome import Outcome, run
 from sapwood.cli.progress import Progress
 from sapwood.cli.text import say
+from sapwood.config.files import parse_assignment
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import redact_streams
-from sapwood.recipes.files import parse_assignment
 
 app = typer.Typer(
     help="Train LLM agents with reinforcement learning, and find out why a run fails.",
@@ -243,9 +243,9 @@ def forge_command(
 def list_command(as_json: AsJson = False) -> None:
     """List the recipes with their needs, and the algorithms and environments."""
     from sapwood.cli.show_list import show_list
+    from sapwood.config.algorithms import algorithm_names
+    from sapwood.config.listings import listings
     from sapwood.envs.catalog import env_names
-    from sapwood.recipes.algorithms import algorithm_names
-    from sapwood.recipes.needs import listings
 
     def work(_: Progress) -> Outcome:
         recipes, algorithms, envs = listings(), algorithm_names(), env_names()

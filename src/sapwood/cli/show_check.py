@@ -1,7 +1,7 @@
 import textwrap
 
 from sapwood.cli.text import listed, say, say_finding
-from sapwood.envs.checks.report import Preview
+from sapwood.eval.check_report import Preview
 from sapwood.train import CheckReport
 
 MAX_SHOWN_CHARACTERS = 4000  # of one message

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from sapwood.cli.text import clock, say
-from sapwood.recipes.needs import Listing
+from sapwood.config.listings import Listing
 
 
 def show_list(recipes: Sequence[Listing], algorithms: Sequence[str], envs: Sequence[str]) -> None:

@@ -5,8 +5,8 @@ import math
 import statistics
 from collections.abc import Hashable, Mapping, Sequence
 
+from sapwood.config.algorithms import Singleton
 from sapwood.core.episode import Credited, Episode
-from sapwood.recipes.algorithms import Singleton
 
 STD_EPSILON = 1e-6
 

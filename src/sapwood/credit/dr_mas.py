@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from sapwood.config.algorithms import Singleton
 from sapwood.core.episode import Credited, Group
 from sapwood.credit.baselines import centre, handed_back
-from sapwood.recipes.algorithms import Singleton
 
 
 def dr_mas(

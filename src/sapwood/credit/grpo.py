@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from sapwood.config.algorithms import Singleton
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.credit.baselines import centre, centre_apart, handed_back
-from sapwood.recipes.algorithms import Singleton
 
 ChannelWeights = Mapping[str, Mapping[str, float]]  # `env.channels`, by the environment's label
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from sapwood.config.algorithms import Singleton
 from sapwood.core.episode import Credited, Group
 from sapwood.credit.baselines import centre, centre_within
-from sapwood.recipes.algorithms import Singleton
 
 
 def tree(groups: Sequence[Group], *, divide_by_std: bool, singleton: Singleton) -> Iterator[Credited]:

@@ -1,13 +1,14 @@
 """From `[env]` in a recipe to a class and its checked options."""
 
-import importlib
 import inspect
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.settings import BLANK_WORLD, EnvSettings
 from sapwood.core.digest import digest
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
@@ -17,44 +18,43 @@ from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_code import import_named, named_parameters, source_digest
 from sapwood.envs.user_files import files_named_in, user_files
-from sapwood.envs.worlds import patching
-from sapwood.envs.worlds.world import World
-from sapwood.recipes.settings import BLANK_WORLD, EnvSettings
+from sapwood.worlds import patching
+from sapwood.worlds.world import World
 
-# Each is a class in the module of its name, in `builtin`.
+# Imported by name when a recipe asks for one, so that the trainer depends on none of them.
 BUILTIN = {
-    "babyai": "BabyAI",
-    "bfcl": "Bfcl",
-    "booking": "Booking",
-    "browser": "Browser",
-    "code": "Code",
-    "directory": "Directory",
-    "dispatch": "Dispatch",
-    "errand": "Errand",
-    "grounding": "Grounding",
-    "gymnasium": "Gymnasium",
-    "kuhn": "Kuhn",
-    "lean": "Lean",
-    "mail": "Mail",
-    "math": "Math",
-    "mcp": "Mcp",
-    "openenv": "OpenEnv",
-    "payments": "Payments",
-    "programs": "Programs",
-    "qa": "QA",
-    "reasoning_gym": "ReasoningGym",
-    "recall": "Recall",
-    "replica": "Replica",
-    "review": "Review",
-    "rooms": "Rooms",
-    "search": "Search",
-    "spy": "Spy",
-    "sql": "Sql",
-    "support": "Support",
-    "terminal": "Terminal",
-    "textarena": "TextArena",
-    "textworld": "TextWorld",
-    "verifiers": "Verifiers",
+    "babyai": "sapwood.adapters.babyai:BabyAI",
+    "bfcl": "sapwood.adapters.bfcl:Bfcl",
+    "booking": "sapwood.tasks.booking:Booking",
+    "browser": "sapwood.tasks.browser:Browser",
+    "code": "sapwood.tasks.code:Code",
+    "directory": "sapwood.tasks.directory:Directory",
+    "dispatch": "sapwood.tasks.dispatch:Dispatch",
+    "errand": "sapwood.tasks.errand:Errand",
+    "grounding": "sapwood.tasks.grounding:Grounding",
+    "gymnasium": "sapwood.adapters.gymnasium:Gymnasium",
+    "kuhn": "sapwood.tasks.kuhn:Kuhn",
+    "lean": "sapwood.tasks.lean:Lean",
+    "mail": "sapwood.tasks.mail:Mail",
+    "math": "sapwood.tasks.math:Math",
+    "mcp": "sapwood.adapters.mcp:Mcp",
+    "openenv": "sapwood.adapters.openenv:OpenEnv",
+    "payments": "sapwood.tasks.payments:Payments",
+    "programs": "sapwood.tasks.programs:Programs",
+    "qa": "sapwood.envs.qa:QA",
+    "reasoning_gym": "sapwood.adapters.reasoning_gym:ReasoningGym",
+    "recall": "sapwood.tasks.recall:Recall",
+    "replica": "sapwood.tasks.replica:Replica",
+    "review": "sapwood.tasks.review:Review",
+    "rooms": "sapwood.tasks.rooms:Rooms",
+    "search": "sapwood.tasks.search:Search",
+    "spy": "sapwood.tasks.spy:Spy",
+    "sql": "sapwood.tasks.sql:Sql",
+    "support": "sapwood.tasks.support:Support",
+    "terminal": "sapwood.tasks.terminal:Terminal",
+    "textarena": "sapwood.adapters.textarena:TextArena",
+    "textworld": "sapwood.adapters.textworld:TextWorld",
+    "verifiers": "sapwood.adapters.verifiers:Verifiers",
 }
 
 
@@ -147,4 +147,4 @@ def reads_own_tasks(kind: type[Env]) -> bool:
 
 
 def _builtin(name: str) -> type[Env]:
-    return getattr(importlib.import_module(f"sapwood.envs.builtin.{name}"), BUILTIN[name])
+    return pkgutil.resolve_name(BUILTIN[name])

@@ -9,10 +9,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from sapwood.chat.endpoint import Endpoint
 from sapwood.chat.models import ChatModel
+from sapwood.config.models import ModelSettings
+from sapwood.config.settings import EnvSettings
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.user_code import named_parameters, takes_any_keyword
-from sapwood.recipes.models import ModelSettings
-from sapwood.recipes.settings import EnvSettings
 
 LoadLocal = Callable[[ModelSettings], ChatModel]
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from sapwood.config.settings import RolloutSettings
 from sapwood.core.deadlines import deadline
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
@@ -16,7 +17,6 @@ from sapwood.envs.live import LiveEnv, Outage
 from sapwood.envs.rewards.grader import Grader
 from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
 from sapwood.envs.workers.original import Original
-from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
 

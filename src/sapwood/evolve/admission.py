@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sapwood.config.harness import SHAPING_THE_PROMPT
+from sapwood.config.layers import LayerSettings, VariantLayer
+from sapwood.config.loader import amended
+from sapwood.config.settings import TINY, Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.evolve.outcomes import mean_outcome
 from sapwood.evolve.proposals import Layers, Proposal
-from sapwood.recipes.harness import SHAPING_THE_PROMPT
-from sapwood.recipes.layers import LayerSettings, VariantLayer
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import TINY, Recipe
-from sapwood.rollout.dealing import group_by_id
 from sapwood.rollout.plans.groups import is_mixed
+from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Screening
+from sapwood.runtime.agent import check_endpoint
+from sapwood.runtime.context import Venue
 from sapwood.stats.gate import Measure
-from sapwood.train.agent import check_endpoint
 from sapwood.train.algorithm import checked_algorithms
-from sapwood.train.venue import Venue
 
 FEWEST_MIXED = 1 / 3
 # Never the environment, with its verifier and its tasks, nor what is measured, nor a harness that scores.

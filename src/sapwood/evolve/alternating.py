@@ -3,18 +3,18 @@
 import contextlib
 import logging
 
+from sapwood.config.loader import amended
+from sapwood.config.settings import PoolSettings, Recipe
+from sapwood.eval.evaluator import Evaluator
 from sapwood.evolve.harnesses.population import Declined
 from sapwood.evolve.origin import Origin
 from sapwood.evolve.search import Search
 from sapwood.evolve.watching import CollapseWatch, Undone
 from sapwood.evolve.worlds.repairing import repair
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import PoolSettings, Recipe
 from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
-from sapwood.train.agent import agent_for
-from sapwood.train.evaluator import Evaluator
+from sapwood.runtime.agent import agent_for
 from sapwood.train.grading import forget_other_graders
 from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport

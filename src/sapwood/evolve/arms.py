@@ -8,20 +8,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sapwood.chat.endpoint import Endpoint
+from sapwood.config.settings import PoolSettings
 from sapwood.core.digest import derive_seed
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
+from sapwood.eval.scores import attempts_by_task
 from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.outcomes import Tries, measure_of
-from sapwood.recipes.settings import PoolSettings
-from sapwood.rollout.dealing import Deck, evaluation_plan
+from sapwood.rollout.task_order import Deck, evaluation_plan
 from sapwood.runs.archive import Sheet
 from sapwood.runs.records import Pool
-from sapwood.train.agent import Agent, open_agent
+from sapwood.runtime.agent import Agent, open_agent
+from sapwood.runtime.context import Venue
 from sapwood.train.pool import choose_pool
-from sapwood.train.scores import attempts_by_task
-from sapwood.train.venue import Venue
 
 PILOT_TASKS = 8
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from sapwood.chat.endpoint import Filtered
 from sapwood.chat.models import ChatModel
+from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.envs.options import open_model
 from sapwood.evolve.proposals import AskModel
-from sapwood.recipes.settings import Recipe
-from sapwood.train.venue import Venue, local_helper
+from sapwood.runtime.context import Venue, local_helper
 
 TEMPERATURE = 0.7  # of `evolve.model`
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
 from sapwood.evolve.origin import MOST_STEPS
 from sapwood.evolve.probing import TRIES
 from sapwood.evolve.trial import DEFAULT_PAIRS
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
-from sapwood.recipes.stages import stages_of
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.stats.gate import FIRST_LOOK, Unit
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sapwood.core.episode import Episode, Score
+from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.outcomes import measure_of, outcomes_of
-from sapwood.rollout.dealing import Assignment
+from sapwood.rollout.task_order import Assignment
+from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
-from sapwood.train.agent import Agent
-from sapwood.train.evaluator import play_watched
-from sapwood.train.lookout import NothingScored
+from sapwood.train.monitor import NothingScored
 
 HARNESS_ERROR = "harness_error"  # the channel that holds such an episode's reward
 

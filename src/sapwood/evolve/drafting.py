@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.layers import VariantLayer
 from sapwood.core.digest import derive_seed
 from sapwood.core.env import Env
 from sapwood.core.episode import Episode
@@ -24,11 +25,10 @@ from sapwood.evolve.outcomes import mean_outcome, measure_of
 from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
 from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown
 from sapwood.evolve.telling import shortened, told_score
-from sapwood.recipes.layers import VariantLayer
-from sapwood.rollout.dealing import Deck
+from sapwood.rollout.task_order import Deck
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import Lesson
-from sapwood.train.agent import Agent
+from sapwood.runtime.agent import Agent
 from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.chat.ledger import CALLS, Ledger
+from sapwood.config.loader import load_recipe, with_stored_tasks
+from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
+from sapwood.eval.evaluation import evaluate_in
+from sapwood.eval.scores import summarise
 from sapwood.evolve.alternating import alternate
 from sapwood.evolve.bench.benching import Bench, BenchReport
 from sapwood.evolve.charging import charged
@@ -17,16 +21,12 @@ from sapwood.evolve.resume import check_evolution
 from sapwood.evolve.search import Search
 from sapwood.evolve.worlds.repairing import repair
 from sapwood.evolve.worlds.scenario import with_its_world
-from sapwood.recipes.loading import load_recipe, with_stored_tasks
-from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.archive import RUN, Candidate
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder, write_recipe
-from sapwood.train.evaluating import evaluate_in
+from sapwood.runtime.roles import refuse_teams
 from sapwood.train.progress import OnStep
-from sapwood.train.roles import refuse_teams
-from sapwood.train.scores import summarise
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sapwood.config.loader import load_recipe
 from sapwood.core.errors import InputError
 from sapwood.evolve.arms import Arm
 from sapwood.evolve.origin import Origin
 from sapwood.evolve.telling import told_gain
 from sapwood.evolve.trial import open_trial
-from sapwood.recipes.loading import load_recipe
 from sapwood.stats.gate import LEVEL, Decision, Gate, Measure, Unit
 from sapwood.stats.intervals import span_of
 

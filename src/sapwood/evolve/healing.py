@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.chat.ledger import CALLS, Ledger
+from sapwood.config.loader import amended, load_recipe, with_stored_tasks
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
 from sapwood.doctor.live import Watch
@@ -16,8 +18,6 @@ from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
 from sapwood.evolve.telling import told
 from sapwood.evolve.watching import CollapseWatch, Undone
-from sapwood.recipes.loading import amended, load_recipe, with_stored_tasks
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Archive, Candidate
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary

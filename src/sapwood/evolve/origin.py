@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Pool
-from sapwood.train.agent import Agent, open_agent
-from sapwood.train.venue import Venue
+from sapwood.runtime.agent import Agent, open_agent
+from sapwood.runtime.context import Venue
 
 FEWEST_STEPS, MOST_STEPS = 8, 24
 

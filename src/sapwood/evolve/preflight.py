@@ -3,14 +3,14 @@
 import logging
 
 from sapwood.core.errors import InputError
-from sapwood.envs.worlds.world import World
 from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.asking import proposing_model
 from sapwood.evolve.proposers.hsi import open_edits
-from sapwood.train.agent import check_endpoint
+from sapwood.runtime.agent import check_endpoint
+from sapwood.runtime.context import Venue
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.preflight import check_splits
-from sapwood.train.venue import Venue
+from sapwood.worlds.world import World
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sapwood.chat.calls import HermesFormat, as_reply
+from sapwood.config.layers import LayerSettings
 from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
@@ -18,19 +19,18 @@ from sapwood.core.task import Task
 from sapwood.doctor.diagnosis import chart_of, examine
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import Outage
+from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.charging import play_charged
+from sapwood.harness.parts.guards import Stopped
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
-from sapwood.recipes.layers import LayerSettings
-from sapwood.rollout.dealing import Assignment, Deck, evaluation_plan
-from sapwood.rollout.parts.guards import Stopped
-from sapwood.rollout.weaning import replayed
+from sapwood.rollout.context_distillation import replayed
+from sapwood.rollout.task_order import Assignment, Deck, evaluation_plan
 from sapwood.runs.archive import Worked
 from sapwood.runs.records import episode_lines
-from sapwood.train.agent import Agent
-from sapwood.train.evaluator import play_watched
-from sapwood.train.venue import Venue
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.context import Venue
 
 TRIES = 8  # at each task
 MAX_WORKED = 4000  # characters of an example

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sapwood.config.evolve import BenchSettings
+from sapwood.config.secrets import without_secrets
+from sapwood.config.settings import Recipe
 from sapwood.core.env import Tool
 from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.evolve.outcomes import mean_outcome, measure_of
-from sapwood.recipes.evolve import BenchSettings
-from sapwood.recipes.secrets import without_secrets
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.dealing import group_by_id
+from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Candidate, Worked
 from sapwood.runs.lessons import Lesson
 from sapwood.stats.gate import Measure

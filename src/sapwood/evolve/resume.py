@@ -1,11 +1,11 @@
 """What must be the same when an evolution is taken up again."""
 
 from sapwood.chat.ledger import CALLS
+from sapwood.config.loader import load_recipe
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.evolve.bench.benching import SURVEY
 from sapwood.evolve.worlds.scenario import DRAFT
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import NAME
 from sapwood.runs.folder import RunFolder
 from sapwood.train.resume import MAY_CHANGE, first_difference, not_resumed, run_otherwise

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
 from sapwood.evolve.asking import proposing_model
@@ -19,15 +21,13 @@ from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.evolve.telling import told
 from sapwood.evolve.trial import checked_exam, open_trial
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.context import open_venue, without_examples
 from sapwood.stats.gate import LEVEL, Decision
-from sapwood.train.agent import Agent
 from sapwood.train.grading import grader_digest
 from sapwood.train.pieces import Piece
-from sapwood.train.venue import open_venue, without_examples
 
 log = logging.getLogger(__name__)
 

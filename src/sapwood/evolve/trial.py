@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.evolve.arms import Arm, Exam, Frozen, Trained
 from sapwood.evolve.origin import Origin
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Scores
+from sapwood.runtime.agent import check_endpoint
+from sapwood.runtime.context import Venue, open_venue
 from sapwood.stats.gate import Decision, Gate, Pair, Unit
-from sapwood.train.agent import check_endpoint
 from sapwood.train.algorithm import checked_algorithms
-from sapwood.train.venue import Venue, open_venue
 
 log = logging.getLogger(__name__)
 

@@ -4,19 +4,19 @@ import contextlib
 import logging
 from statistics import fmean
 
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import RunError
 from sapwood.evolve.arms import Exam, tries_at
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.search import Search
 from sapwood.evolve.telling import told_score
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
+from sapwood.runtime.context import open_venue
 from sapwood.stats.gate import has_fallen_behind
+from sapwood.train.launch import train_in
 from sapwood.train.progress import OnStep, Pause, StepReport
-from sapwood.train.training import train_in
-from sapwood.train.venue import open_venue
 
 log = logging.getLogger(__name__)
 

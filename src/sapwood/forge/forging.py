@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from sapwood.config.models import ModelSettings
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
@@ -26,9 +27,8 @@ from sapwood.forge.settings import ForgeSettings, load_settings
 from sapwood.forge.trials import one_sided, unsound
 from sapwood.forge.units import Unit, find_units
 from sapwood.forge.writer import Writer
-from sapwood.recipes.models import ModelSettings
 from sapwood.runs.atomic import remove
-from sapwood.train.venue import local_helper
+from sapwood.runtime.context import local_helper
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from sapwood.config.base import Count, Settings, Whole
+from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError, suggest
-from sapwood.recipes.base import Count, Settings, Whole
-from sapwood.recipes.models import ModelSettings
 from sapwood.sandbox import SandboxSettings
 
 _TABLES: dict[str, type[BaseModel]] = {

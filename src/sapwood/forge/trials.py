@@ -5,17 +5,17 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from sapwood.config.loader import load_recipe
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
-from sapwood.envs.builtin.terminal import Terminal
 from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.eval.evaluator import play_watched
 from sapwood.forge.report import Dropped
 from sapwood.forge.settings import ForgeSettings
-from sapwood.recipes.loading import load_recipe
-from sapwood.rollout.dealing import evaluation_plan
+from sapwood.rollout.task_order import evaluation_plan
+from sapwood.runtime.agent import agent_for
 from sapwood.sandbox import SandboxSettings
-from sapwood.train.agent import agent_for
-from sapwood.train.evaluator import play_watched
+from sapwood.tasks.terminal import Terminal
 
 log = logging.getLogger(__name__)
 

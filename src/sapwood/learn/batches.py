@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sapwood.config.algorithms import Aggregation
 from sapwood.core.episode import Credited, Row
-from sapwood.recipes.algorithms import Aggregation
 
 
 @dataclass(frozen=True, eq=False)

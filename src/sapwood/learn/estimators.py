@@ -9,6 +9,7 @@ from statistics import fmean, pvariance
 import torch
 from torch import Tensor
 
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Credited, Episode, Row
 from sapwood.credit.gae import Estimates
 from sapwood.learn.optimiser import Optimiser
@@ -16,7 +17,6 @@ from sapwood.learn.packing import MicroBatch, Packer
 from sapwood.learn.passes import backpropagate, read
 from sapwood.model.policy import Policy
 from sapwood.model.scalar import ScalarModel
-from sapwood.recipes.settings import Recipe
 
 Figures = dict[str, float | None]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.losses import IMITATION, Objective, Tokens, importance_weights, kl_k3
@@ -15,7 +16,6 @@ from sapwood.learn.packing import MicroBatch
 from sapwood.learn.passes import backpropagate, read
 from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.policy import Policy
-from sapwood.recipes.settings import LearnerSettings
 
 Logprobs = Mapping[WeightedRow, Tensor]
 

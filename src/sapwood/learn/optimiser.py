@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.errors import InputError, RunError
 from sapwood.model.hardware import if_out_of_memory
-from sapwood.recipes.settings import LearnerSettings
 
 MAX_SKIPPED_IN_A_ROW = 3
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.core.errors import RunError
 from sapwood.core.tree import shared_length
 from sapwood.model.hardware import is_out_of_memory
 from sapwood.model.network import Network, inputs_of
-from sapwood.recipes.settings import LearnerSettings
 
 log = logging.getLogger(__name__)
 

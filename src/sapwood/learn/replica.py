@@ -8,11 +8,11 @@ from typing import Protocol
 
 from torch import Tensor
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.packing import Packer
 from sapwood.model.policy import Policy
-from sapwood.recipes.settings import LearnerSettings
 
 
 @dataclass(frozen=True)

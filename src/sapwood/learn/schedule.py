@@ -1,6 +1,6 @@
 import math
 
-from sapwood.recipes.settings import LearnerSettings
+from sapwood.config.settings import LearnerSettings
 
 
 def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:

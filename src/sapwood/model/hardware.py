@@ -8,8 +8,8 @@ from typing import Any
 import psutil
 import torch
 
+from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError, SapwoodError
-from sapwood.recipes.models import ModelSettings
 
 
 @dataclass(frozen=True)

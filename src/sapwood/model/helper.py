@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sapwood.chat.models import ChatModel, answer_in
 from sapwood.chat.template import ChatTemplate
+from sapwood.config.models import ModelSettings
 from sapwood.core.deadlines import excused
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import RunError
@@ -14,7 +15,6 @@ from sapwood.core.usage import count_call
 from sapwood.model.policy import load_policy
 from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
-from sapwood.recipes.models import ModelSettings
 
 CACHE_GB = 1.0
 

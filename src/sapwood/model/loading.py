@@ -12,13 +12,13 @@ import huggingface_hub
 import torch
 import transformers
 
+from sapwood.config.models import ModelSettings
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.extras import require
 from sapwood.model import adapter_folder
 from sapwood.model.adapter_folder import Adapter, read_adapter
 from sapwood.model.merging import merge_adapter
-from sapwood.recipes.models import ModelSettings
 
 _ANY_MODEL = "Give a Hugging Face id, a folder, or tiny, which needs no download."
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")

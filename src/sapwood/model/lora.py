@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from sapwood.config.models import LoraTargets, ModelSettings
 from sapwood.core.errors import InputError
-from sapwood.recipes.models import LoraTargets, ModelSettings
 
 # By name, so that a checkpoint's tensors can be told apart before any model loads.
 _ROUTER = re.compile(r"\.router\.|\.(\w*mlp|\w*moe\w*|feed_forward|ffn|mixer)\.(\w+_)?gate\.")

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sapwood.chat.images import tokenizer_of
+from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
 from sapwood.model.cpu.widened import EMULATES_BFLOAT16, use_widened_linears
@@ -20,7 +21,6 @@ from sapwood.model.loading import load_model, quiet_transformers, weights_digest
 from sapwood.model.lora import add_lora
 from sapwood.model.probe import fit_network
 from sapwood.model.vision import Vision, freeze_encoder
-from sapwood.recipes.models import ModelSettings
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
 

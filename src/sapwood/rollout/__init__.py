@@ -1,1 +1,1 @@
-"""Playing episodes: the harness, and the plan that says which to play."""
+"""Playing many episodes: the order of tasks, retries, and added rewards."""

@@ -9,7 +9,7 @@ from sapwood.core.env import Tool
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.envs.files.conversations import Example, Said
-from sapwood.rollout.harness import Harness
+from sapwood.harness.harness import Harness
 
 
 def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harness) -> tuple[Turn, ...]:

@@ -6,7 +6,7 @@ from sapwood.core.env import Action, ToolCall
 from sapwood.core.episode import Episode, Label
 from sapwood.core.message import images_in
 from sapwood.envs.scripted import Playthrough
-from sapwood.rollout.harness import Harness
+from sapwood.harness.harness import Harness
 
 
 def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) -> Label | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sapwood.chat.ledger import stop_if_refused
+from sapwood.config.settings import RolloutSettings
 from sapwood.core.background import together
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
@@ -17,10 +18,9 @@ from sapwood.envs.live import Lost, Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
 from sapwood.envs.verifier_errors import count_as_failed
-from sapwood.recipes.settings import RolloutSettings
-from sapwood.rollout.dealing import Assignment, in_batches
-from sapwood.rollout.harness import Harness, Verdict
-from sapwood.rollout.voice import Trace
+from sapwood.harness.client import Trace
+from sapwood.harness.harness import Harness, Verdict
+from sapwood.rollout.task_order import Assignment, in_batches
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from statistics import fmean
 from typing import Any
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.loader import with_harness
+from sapwood.config.roles import RoleSettings
+from sapwood.config.settings import JUDGE, Recipe
 from sapwood.core.deadlines import deadline
 from sapwood.core.episode import ANSWERED, Episode, Failure, Score
 from sapwood.core.errors import RunError
 from sapwood.core.parts import parts_of, role_of
 from sapwood.envs.hosts import EnvRaised, ThreadHost
-from sapwood.recipes.loading import with_harness
-from sapwood.recipes.roles import RoleSettings
-from sapwood.recipes.settings import JUDGE, Recipe
 from sapwood.verifiers.ratings import BY_CRITERION, BY_IMPORTANCE, BY_PROGRESS, rate
 
 PROCESS = "process"

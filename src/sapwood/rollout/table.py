@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, play_reference
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.course import Places
-from sapwood.rollout.dealing import Assignment, Deck, deal, group_by_id
-from sapwood.rollout.harness import Harness
+from sapwood.harness.client import Fork
+from sapwood.harness.harness import Harness
+from sapwood.harness.history import Places
+from sapwood.rollout.context_distillation import weaned
 from sapwood.rollout.runner import NO_ROOM, Runner
 from sapwood.rollout.shaping import Shaper
-from sapwood.rollout.voice import Fork
-from sapwood.rollout.weaning import weaned
+from sapwood.rollout.task_order import Assignment, Deck, deal, group_by_id
 
 
 @dataclass(frozen=True)

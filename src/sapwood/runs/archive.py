@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from sapwood.config.evolve import Strategy
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
-from sapwood.recipes.evolve import Strategy
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json

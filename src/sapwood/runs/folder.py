@@ -14,12 +14,12 @@ import filelock
 import yaml
 from pydantic import TypeAdapter
 
+from sapwood.config.loader import load_recipe
+from sapwood.config.secrets import without_secrets
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.errors import InputError
 from sapwood.core.termination import stopping_on_sigterm
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.secrets import without_secrets
-from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.checksums import add_checksums, damage_in
 from sapwood.runs.evaluations import EvalReport

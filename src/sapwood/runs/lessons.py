@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
-from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.archive import Archive
 from sapwood.runs.records import read_versioned, to_json

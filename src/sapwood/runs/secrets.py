@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sapwood.config.secrets import HIDDEN_IN_TEXT, TABLES_OF_OPTIONS, option_without_secrets
+from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import HIDDEN
-from sapwood.recipes.secrets import HIDDEN_IN_TEXT, TABLES_OF_OPTIONS, option_without_secrets
-from sapwood.recipes.settings import Recipe
 
 
 def refuse_hidden(recipe: Recipe) -> None:

@@ -7,19 +7,19 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator
 
-from sapwood.chat.api.requests import ApiError, ChatRequest
-from sapwood.chat.api.routes import Answering
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Failure
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.dialogue import Dialogue
-from sapwood.rollout.interpreter import Interpreter
-from sapwood.rollout.voice import Trace
+from sapwood.harness.client import Trace
+from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.recorder import Dialogue
+from sapwood.proxy.requests import ApiError, ChatRequest
+from sapwood.proxy.routes import Answering
 from sapwood.serve.grouping import Grouping
 from sapwood.serve.patience import Patience
 from sapwood.serve.visits import Key, Outcome, Visit
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.backlog import Backlog, Haul
+from sapwood.train.buffer import Backlog, Haul
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from sapwood.chat.api.requests import ApiError, Body, ChatRequest
-from sapwood.chat.api.routes import Answering, Door, application
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Failure, Score
-from sapwood.recipes.settings import Recipe
-from sapwood.rollout.dialogue import Dialogue
-from sapwood.rollout.interpreter import Interpreter
-from sapwood.rollout.voice import Trace
+from sapwood.harness.client import Trace
+from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.recorder import Dialogue
+from sapwood.proxy.requests import ApiError, Body, ChatRequest
+from sapwood.proxy.routes import Answering, Door, application
 from sapwood.serve.desk import Desk
 from sapwood.serve.visits import Key, Outcome
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from sapwood.core.episode import Episode, Failure, Group
 from sapwood.serve.patience import Patience
 from sapwood.serve.visits import Seating, Visit, untrained
-from sapwood.train.backlog import Backlog, Haul
+from sapwood.train.buffer import Backlog, Haul
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from sapwood.chat.api.listener import Listener
-from sapwood.rollout.interpreter import Interpreter
+from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.listener import Listener
 from sapwood.rollout.table import Room
 from sapwood.serve.desk import Desk
 from sapwood.serve.endpoint import Endpoint
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.backlog import Haul
-from sapwood.train.supply import MakeSupply, Supply
+from sapwood.train.buffer import Haul
+from sapwood.train.sources import MakeSupply, Supply
 
 if TYPE_CHECKING:
-    from sapwood.train.local_agent import LocalAgent
+    from sapwood.runtime.local_agent import LocalAgent
 
 log = logging.getLogger(__name__)
 

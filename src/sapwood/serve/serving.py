@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sapwood.chat.api import require_server
-from sapwood.chat.api.addresses import is_loopback, listening_socket
 from sapwood.chat.endpoint import key_in
+from sapwood.config.loader import load_recipe
+from sapwood.config.placement import ServeSettings
+from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.placement import ServeSettings
-from sapwood.recipes.settings import Recipe
-from sapwood.recipes.stages import stages_of
+from sapwood.proxy import require_server
+from sapwood.proxy.addresses import is_loopback, listening_socket
 from sapwood.runs.records import Summary
+from sapwood.runtime.roles import refuse_teams
+from sapwood.train.launch import train_loaded
 from sapwood.train.progress import OnStep
-from sapwood.train.roles import refuse_teams
-from sapwood.train.training import train_loaded
 
 # An outside agent does not wait for updates, and was written with no limit of turns in mind.
 DEFAULTS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sapwood.core.episode import Episode, Failure, Score
 from sapwood.core.task import Task
-from sapwood.rollout.dialogue import Dialogue
+from sapwood.proxy.recorder import Dialogue
 
 Key = tuple[str, str]  # the agent's names for a task and an episode
 Outcome = Score | Failure

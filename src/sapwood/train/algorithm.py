@@ -8,19 +8,20 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.config.base import is_user_code
+from sapwood.config.stages import Stage, stages_of
 from sapwood.core.digest import digest
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.errors import InputError
 from sapwood.credit import CREDITS
 from sapwood.credit.gae import Estimates
 from sapwood.learn.losses import LOSSES, TOKENWISE, UNCORRECTED, Objective, Tokens
-from sapwood.recipes.algorithms import AlgorithmSettings
-from sapwood.recipes.base import is_user_code
-from sapwood.recipes.stages import Stage, stages_of
 from sapwood.rollout.plans import PLANS
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Table
 from sapwood.rollout.transitions import AUXILIARIES, Exercise
+from sapwood.runtime.context import Venue
 from sapwood.train.exports import check_exports
 from sapwood.train.pieces import Piece
 from sapwood.train.preflight import (
@@ -31,7 +32,6 @@ from sapwood.train.preflight import (
     name_idle_options,
 )
 from sapwood.train.progress import Metrics
-from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 

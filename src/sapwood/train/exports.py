@@ -4,11 +4,11 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 
+from sapwood.config.secrets import without_secrets
+from sapwood.config.settings import ExportSettings, Recipe
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional, require
-from sapwood.recipes.secrets import without_secrets
-from sapwood.recipes.settings import ExportSettings, Recipe
 from sapwood.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)

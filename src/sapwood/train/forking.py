@@ -5,14 +5,14 @@ from pathlib import Path
 
 from sapwood.core.errors import RunError
 from sapwood.runs.records import Pool
+from sapwood.runtime.context import Venue
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.placement import placed_agent
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.helpers import helper_models
 from sapwood.train.itinerary import Itinerary
-from sapwood.train.local_agent import LocalAgent
-from sapwood.train.placement import placed_agent
 from sapwood.train.pool import decks_of
-from sapwood.train.venue import Venue
 
 log = logging.getLogger(__name__)
 

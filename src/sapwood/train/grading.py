@@ -3,11 +3,11 @@
 import logging
 from importlib.metadata import version
 
+from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.envs.catalog import EnvSource
-from sapwood.recipes.secrets import without_secrets
 from sapwood.runs.folder import RunFolder
-from sapwood.train.venue import Venue
+from sapwood.runtime.context import Venue
 
 log = logging.getLogger(__name__)
 

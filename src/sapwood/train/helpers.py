@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.models import ModelSettings
 from sapwood.envs.options import open_model
-from sapwood.recipes.models import ModelSettings
+from sapwood.runtime.context import Venue, local_helper
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.venue import Venue, local_helper
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def helper_models(algorithms: Sequence[Algorithm], venue: Venue) -> Iterator[Non
 
 
 def _starting_model(venue: Venue) -> ModelSettings:
-    from sapwood.train.warm_start import starting_model  # loads torch
+    from sapwood.runtime.warm_start import starting_model  # loads torch
 
     return starting_model(venue, venue.recipe.model)
 

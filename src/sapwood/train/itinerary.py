@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from sapwood.rollout.dealing import Deck
+from sapwood.rollout.task_order import Deck
+from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.local_agent import LocalAgent
-from sapwood.train.supply import MakeSupply, own_play
+from sapwood.train.sources import MakeSupply, own_play
 from sapwood.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

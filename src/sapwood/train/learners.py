@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from sapwood.config.settings import LORA_LR_FACTOR, Recipe
 from sapwood.core.episode import Credited
 from sapwood.core.parts import role_of
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner, Measures
 from sapwood.learn.losses import Objective
-from sapwood.recipes.settings import LORA_LR_FACTOR, Recipe
-from sapwood.train.local_agent import LocalAgent
+from sapwood.runtime.local_agent import LocalAgent
 
 SHARED = ""
 

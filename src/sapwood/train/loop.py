@@ -6,32 +6,32 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from sapwood.config.settings import TINY
 from sapwood.core.errors import RunError
-from sapwood.recipes.settings import TINY
+from sapwood.eval.evaluator import Evaluator
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
+from sapwood.runtime.context import Venue
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.placement import placed_agent
+from sapwood.runtime.warm_start import with_own_start
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
-from sapwood.train.evaluator import Evaluator
 from sapwood.train.exports import Export, exporting
 from sapwood.train.grading import forget_other_graders
 from sapwood.train.helpers import helper_models
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.itinerary import Itinerary
-from sapwood.train.local_agent import LocalAgent
-from sapwood.train.lookout import Lookout, NothingScored
 from sapwood.train.metrics import step_metrics
+from sapwood.train.monitor import Lookout, NothingScored
 from sapwood.train.movement import Movement
-from sapwood.train.placement import placed_agent
 from sapwood.train.pool import choose_pool, decks_of
 from sapwood.train.progress import Metrics, OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
-from sapwood.train.supply import MakeSupply, Outside, own_play
+from sapwood.train.sources import MakeSupply, Outside, own_play
 from sapwood.train.trainer import Batch, Lesson
-from sapwood.train.venue import Venue
-from sapwood.train.warm_start import with_own_start
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
+from sapwood.config.settings import TINY, Recipe
+from sapwood.config.stages import stages_of
 from sapwood.model import adapter_folder
-from sapwood.recipes.settings import TINY, Recipe
-from sapwood.recipes.stages import stages_of
 
 GB = 1e9
 LIBRARIES_GB = 1.5

@@ -10,9 +10,9 @@ from sapwood.core.episode import ActionStatus, Ending, Episode, Group
 from sapwood.core.parts import for_credit, is_of_a_team, parts_of, role_of, whole_id
 from sapwood.core.tree import TokenTree
 from sapwood.credit.baselines import is_flat
-from sapwood.rollout.dealing import group_by_id
+from sapwood.eval.scores import means_by_name
+from sapwood.rollout.task_order import group_by_id
 from sapwood.train.progress import Metrics
-from sapwood.train.scores import means_by_name
 from sapwood.train.trainer import Batch, Lesson
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from sapwood.core.errors import InputError, RunError
-from sapwood.train.local_agent import LocalAgent
+from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.progress import Metrics
 
 MAX_FUTILE_STEPS = 5

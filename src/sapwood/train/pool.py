@@ -13,13 +13,13 @@ from sapwood.core.task import Task
 from sapwood.envs.checks.soundness import has_strong_verifier, is_solvable
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import clusters, variety
-from sapwood.rollout.arena import Arena
-from sapwood.rollout.dealing import Deck, evaluation_plan
+from sapwood.eval.evaluator import play_watched
+from sapwood.eval.scores import attempts_by_task
+from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.task_order import Deck, evaluation_plan
 from sapwood.runs.records import POOL_FORMAT, Pool
-from sapwood.train.agent import Agent
-from sapwood.train.evaluator import play_watched
-from sapwood.train.scores import attempts_by_task
-from sapwood.train.venue import Venue
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.context import Venue
 
 log = logging.getLogger(__name__)
 

@@ -3,22 +3,22 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
+from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
+from sapwood.config.harness import HarnessSettings
+from sapwood.config.layers import LayerSettings
+from sapwood.config.stages import Stage
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError
-from sapwood.envs.builtin.programs import Programs
-from sapwood.envs.builtin.spy import Spy
 from sapwood.envs.files.conversations import Example, read_examples
-from sapwood.envs.worlds.world import World
-from sapwood.recipes.algorithms import AlgorithmSettings, CriticSettings
-from sapwood.recipes.harness import HarnessSettings
-from sapwood.recipes.layers import LayerSettings
-from sapwood.recipes.stages import Stage
-from sapwood.rollout.arena import Arena
+from sapwood.harness.parts.guards import irreversible_tools
 from sapwood.rollout.dictation import misfit
-from sapwood.rollout.parts.guards import irreversible_tools
+from sapwood.rollout.loaded_env import Arena
 from sapwood.rollout.plans import FORKING
-from sapwood.train.roles import refuse_teams
-from sapwood.train.venue import Venue
+from sapwood.runtime.context import Venue
+from sapwood.runtime.roles import refuse_teams
+from sapwood.tasks.programs import Programs
+from sapwood.tasks.spy import Spy
+from sapwood.worlds.world import World
 
 log = logging.getLogger(__name__)
 

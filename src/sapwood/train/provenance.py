@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
-from sapwood.recipes.secrets import without_secrets
 from sapwood.runs.records import Parts, RunAttempt
+from sapwood.runtime.context import Venue
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.venue import Venue
 
 if TYPE_CHECKING:
-    from sapwood.train.local_agent import LocalAgent
+    from sapwood.runtime.local_agent import LocalAgent
 
 
 def describe_attempt(

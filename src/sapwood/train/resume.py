@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Set
 
+from sapwood.config.loader import load_recipe
+from sapwood.config.secrets import without_secrets
+from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
-from sapwood.recipes.loading import load_recipe
-from sapwood.recipes.secrets import without_secrets
-from sapwood.recipes.settings import Recipe
-from sapwood.recipes.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import FORMAT, Parts
 from sapwood.runs.secrets import same_but_for_secrets

@@ -19,14 +19,14 @@ from sapwood.learn.estimators import ESTIMATORS
 from sapwood.learn.learner import Learner, Measures
 from sapwood.learn.schedule import learning_rate
 from sapwood.model.sampler import Workload
-from sapwood.rollout.dealing import Deck
+from sapwood.rollout.context_distillation import WEANED
 from sapwood.rollout.table import Room
-from sapwood.rollout.weaning import WEANED
+from sapwood.rollout.task_order import Deck
+from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.learners import SHARED, Learners
-from sapwood.train.local_agent import LocalAgent
 from sapwood.train.progress import Metrics
-from sapwood.train.supply import MakeSupply, own_play
+from sapwood.train.sources import MakeSupply, own_play
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sapwood.chat.calls import as_reply
+from sapwood.config.harness import HarnessSettings
 from sapwood.core.env import Move
 from sapwood.core.episode import Failure
 from sapwood.core.task import Task
@@ -12,7 +13,6 @@ from sapwood.envs.checks.survey import Survey
 from sapwood.envs.rewards.calibration import NONSENSE
 from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
 from sapwood.envs.teams import Team
-from sapwood.recipes.harness import HarnessSettings
 from sapwood.stats.intervals import wilson
 
 CONSTANTS = 3

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import BadCall, as_text
+from sapwood.config.layers import HintsLayer
 from sapwood.core.env import Action, Step, Tool
 from sapwood.core.episode import Malformation
 from sapwood.core.message import Addendum, Message
 from sapwood.envs.layers.base import Layer
-from sapwood.recipes.layers import HintsLayer
 
 REPAIRS: Mapping[Malformation | str, str] = {
     "no_call": "Write the call itself, and no text about it.",

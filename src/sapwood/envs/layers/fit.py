@@ -1,10 +1,10 @@
 """Whether a layer can work around an environment."""
 
+from sapwood.config.layers import Advice, ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
 from sapwood.core.errors import suggest
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import as_action
 from sapwood.envs.tasksets import TaskSet
-from sapwood.recipes.layers import Advice, ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
 
 
 def misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:

@@ -4,11 +4,11 @@ import random
 from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import LineFormat
+from sapwood.config.layers import BlockLayer, ErrorsLayer, ObservationLayer
 from sapwood.core.digest import derive_seed
 from sapwood.core.env import Action, Step
 from sapwood.core.message import Message
 from sapwood.envs.layers.base import Layer
-from sapwood.recipes.layers import BlockLayer, ErrorsLayer, ObservationLayer
 
 
 @dataclass

@@ -9,6 +9,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sapwood.chat.calls import LineFormat
+from sapwood.config.layers import (
+    BlockLayer,
+    ErrorsLayer,
+    ExampleLayer,
+    HintsLayer,
+    LayerSettings,
+    NoteLayer,
+    ObservationLayer,
+    StartLayer,
+    VariantLayer,
+)
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
@@ -23,17 +34,6 @@ from sapwood.envs.live import Outage, Playable
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import Playthrough, Tell, play_reference, reference_of
 from sapwood.envs.tasksets import TaskSet
-from sapwood.recipes.layers import (
-    BlockLayer,
-    ErrorsLayer,
-    ExampleLayer,
-    HintsLayer,
-    LayerSettings,
-    NoteLayer,
-    ObservationLayer,
-    StartLayer,
-    VariantLayer,
-)
 
 
 class Site(Protocol):

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sapwood.config.layers import StartLayer
 from sapwood.core.env import Env, Move
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.layers.base import Layer, Opener
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.scripted import Playthrough, Tell, reference_of
-from sapwood.recipes.layers import StartLayer
 
 log = logging.getLogger(__name__)
 

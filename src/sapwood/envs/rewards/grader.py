@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from sapwood.config.settings import RolloutSettings
 from sapwood.core.background import together
 from sapwood.core.episode import Failure, Score
 from sapwood.core.redaction import redact_error
@@ -21,7 +22,6 @@ from sapwood.envs.rewards.references import AnswerForm
 from sapwood.envs.rewards.results import Value, Verdict
 from sapwood.envs.rewards.signatures import Call
 from sapwood.envs.rewards.success import Scorer
-from sapwood.recipes.settings import RolloutSettings
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
+from sapwood.config.settings import EnvSettings
 from sapwood.core.message import Message
 from sapwood.core.redaction import Remembered
 from sapwood.envs.workers.original import Original
-from sapwood.recipes.settings import EnvSettings
 
 HEADER = 8  # bytes that give a message's length
 LOAD = "__load__"  # the method of a worker's first call

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from sapwood.config.loader import amended, with_harness
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
 from sapwood.envs.splits import Splits
+from sapwood.eval.scores import compare
 from sapwood.evolve.arms import tries_at
 from sapwood.evolve.asking import proposing_model
 from sapwood.evolve.bench.sensitivity import split
@@ -25,18 +28,15 @@ from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposals import Evidence
 from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.search import Search
-from sapwood.recipes.loading import amended, with_harness
-from sapwood.recipes.settings import Recipe
 from sapwood.runs import atomic
 from sapwood.runs.archive import FORMAT as ARCHIVE_FORMAT
 from sapwood.runs.archive import ROOT, RUN, Archive
 from sapwood.runs.evaluations import Evaluation, Gain
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json
-from sapwood.train.agent import Agent, agent_for, check_endpoint
+from sapwood.runtime.agent import Agent, agent_for, check_endpoint
+from sapwood.runtime.context import open_venue
 from sapwood.train.pieces import Piece
-from sapwood.train.scores import compare
-from sapwood.train.venue import open_venue
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.loader import amended
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
@@ -17,11 +18,10 @@ from sapwood.evolve.arms import tries_at
 from sapwood.evolve.asking import ask
 from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposals import Proposal, as_shown
-from sapwood.recipes.loading import amended
-from sapwood.rollout.dealing import Deck, evaluation_plan
+from sapwood.rollout.task_order import Deck, evaluation_plan
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
+from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
-from sapwood.train.agent import Agent
 
 Keys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
 

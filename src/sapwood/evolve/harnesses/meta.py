@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
+from sapwood.config.evolve import Strategy
 from sapwood.core.message import Message
 from sapwood.evolve.asking import first_object
-from sapwood.recipes.evolve import Strategy
 from sapwood.runs.archive import Round
 
 PATIENCE = 2  # rounds without a new best, before the rule changes course

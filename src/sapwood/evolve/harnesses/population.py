@@ -10,6 +10,9 @@ from statistics import fmean
 from typing import Any
 
 from sapwood.chat.models import ChatModel
+from sapwood.config.evolve import Strategy
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.usage import Usage, metered
@@ -21,12 +24,9 @@ from sapwood.evolve.harnesses import meta
 from sapwood.evolve.harnesses.selection import Versions, bound, means, pick_parent, ranked
 from sapwood.evolve.probing import OutOfRollouts, development_decks
 from sapwood.evolve.telling import told, told_score
-from sapwood.recipes.evolve import Strategy
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.archive import Candidate, Round, Sheet
 from sapwood.runs.lessons import Lesson
-from sapwood.train.agent import Agent
+from sapwood.runtime.agent import Agent
 from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)

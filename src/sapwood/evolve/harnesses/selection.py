@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
-from sapwood.recipes.evolve import Strategy
+from sapwood.config.evolve import Strategy
 from sapwood.runs.archive import Scores
 from sapwood.stats.gate import floor_of
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sapwood.config.harness import AS_IT_IS
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
-from sapwood.recipes.harness import AS_IT_IS
 
 MOST_WORKED = 12
 PLAN_TOKENS = 48

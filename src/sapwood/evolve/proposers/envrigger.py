@@ -7,7 +7,7 @@ from sapwood.evolve.outcomes import rate_among
 from sapwood.evolve.proposals import Evidence, Proposal
 from sapwood.evolve.proposers.notes import notes_of
 from sapwood.evolve.proposers.rigs import easier, harder
-from sapwood.rollout.dealing import group_by_id
+from sapwood.rollout.task_order import group_by_id
 
 FEWEST = 0.25  # of the tasks, for a layer to be worth its test
 

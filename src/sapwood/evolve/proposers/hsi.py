@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from sapwood.config.loader import amended
+from sapwood.config.settings import Recipe
 from sapwood.evolve.admission import closed
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers import edits, rewrites
 from sapwood.evolve.proposers.edits import Edit
-from sapwood.recipes.loading import amended
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.lessons import Lesson
 
 HOPE = 0.1  # the gain that an edit is believed to bring before it is tried

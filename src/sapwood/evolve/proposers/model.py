@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 
 from sapwood.chat.calls import usage
+from sapwood.config.layers import KINDS, Advice
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
 from sapwood.evolve.asking import first_object
 from sapwood.evolve.outcomes import mean_outcome
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers.envgen import measured
-from sapwood.recipes.layers import KINDS, Advice
 
 SHOWN_EPISODES, SHOWN_TURNS, SHOWN_CHARACTERS, SHOWN_TRIES = 2, 6, 200, 6
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+from sapwood.config.stages import stages_of
 from sapwood.core.finding import Finding
 from sapwood.evolve.origin import MOST_STEPS
 from sapwood.evolve.proposals import Evidence, Proposal
 from sapwood.evolve.proposers.rigs import Rig, easier, harder, in_right_form
-from sapwood.recipes.stages import stages_of
 
 
 def rules(evidence: Evidence) -> Iterator[Proposal]:

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
-from sapwood.envs.checks.worlds.blame import Culprit
-from sapwood.envs.checks.worlds.examination import Depth, Fault, examine
-from sapwood.envs.checks.worlds.failures import attribute
-from sapwood.envs.worlds.goals import Goal
-from sapwood.envs.worlds.world import World
-from sapwood.recipes.settings import Recipe
-from sapwood.train.venue import open_venue, without_examples
+from sapwood.runtime.context import open_venue, without_examples
+from sapwood.worlds.checks.blame import Culprit
+from sapwood.worlds.checks.examination import Depth, Fault, examine
+from sapwood.worlds.checks.failures import attribute
+from sapwood.worlds.goals import Goal
+from sapwood.worlds.world import World
 
 PASSING = 0.95  # of the claims
 

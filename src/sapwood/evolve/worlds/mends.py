@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from sapwood.envs.checks.worlds.examination import Fault
-from sapwood.envs.worlds.definitions import Template
+from sapwood.config.patches import Patch, TemplatePatch
 from sapwood.evolve.worlds.inspection import Inspection
-from sapwood.recipes.patches import Patch, TemplatePatch
+from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.definitions import Template
 
 
 def mends(fault: Fault, found: Inspection) -> Iterator[tuple[str, Patch]]:

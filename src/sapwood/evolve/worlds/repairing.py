@@ -4,12 +4,13 @@ import logging
 import random
 from collections.abc import Iterator, Sequence
 
+from sapwood.config.loader import amended
+from sapwood.config.patches import Patch
+from sapwood.config.settings import TINY, Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.usage import Usage, metered
-from sapwood.envs.checks.worlds.examination import Fault
-from sapwood.envs.checks.worlds.findings import as_findings
 from sapwood.evolve.asking import asking
 from sapwood.evolve.proposals import AskModel
 from sapwood.evolve.search import Search
@@ -18,11 +19,10 @@ from sapwood.evolve.worlds.inspection import inspect
 from sapwood.evolve.worlds.mends import mends
 from sapwood.evolve.worlds.vetting import objection
 from sapwood.evolve.worlds.writing import again, patch_in, to_repair
-from sapwood.recipes.loading import amended
-from sapwood.recipes.patches import Patch
-from sapwood.recipes.settings import TINY, Recipe
 from sapwood.runs.archive import Archive, Candidate, Round
-from sapwood.train.venue import open_venue
+from sapwood.runtime.context import open_venue
+from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.checks.findings import as_findings
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 import logging
 import random
 
+from sapwood.config.loader import amended, load_recipe
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, RunError
 from sapwood.evolve.asking import asking
 from sapwood.evolve.worlds.inspection import Inspection, inspect
 from sapwood.evolve.worlds.writing import again, patch_in, to_draft
-from sapwood.recipes.loading import amended, load_recipe
-from sapwood.recipes.settings import Recipe
 from sapwood.runs.folder import RunFolder, write_recipe
 
 log = logging.getLogger(__name__)

@@ -11,13 +11,13 @@ from dataclasses import fields
 
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
-from sapwood.envs.checks.worlds.blame import Culprit
-from sapwood.envs.checks.worlds.stage import mention
-from sapwood.envs.worlds.definitions import Template
-from sapwood.envs.worlds.diff import Changes, tables
-from sapwood.envs.worlds.filling import fillings
-from sapwood.envs.worlds.goals import Goal
 from sapwood.evolve.worlds.inspection import Inspection
+from sapwood.worlds.checks.blame import Culprit
+from sapwood.worlds.checks.stage import mention
+from sapwood.worlds.definitions import Template
+from sapwood.worlds.diff import Changes, tables
+from sapwood.worlds.filling import fillings
+from sapwood.worlds.goals import Goal
 
 OPEN_FIELDS: Mapping[Culprit, tuple[str, ...]] = {
     "data": ("rows", "setup"),

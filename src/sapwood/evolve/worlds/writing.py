@@ -12,14 +12,14 @@ from pydantic import ValidationError
 
 from sapwood.chat.calls import usage
 from sapwood.chat.reasoning import without_reasoning
+from sapwood.config.patches import Patch
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
-from sapwood.envs.checks.worlds.blame import Culprit
-from sapwood.envs.checks.worlds.examination import Fault
-from sapwood.envs.worlds.images import query
 from sapwood.evolve.worlds.inspection import Inspection
 from sapwood.evolve.worlds.mends import template_of
-from sapwood.recipes.patches import Patch
+from sapwood.worlds.checks.blame import Culprit
+from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.images import query
 
 SHOWN_CHARACTERS = 4000  # of a schema, or of the tools' code
 

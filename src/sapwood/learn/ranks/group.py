@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import distributed
 
+from sapwood.config.models import ModelSettings
 from sapwood.model.hardware import choose_hardware
-from sapwood.recipes.models import ModelSettings
 
 IDLE = timedelta(days=365)  # a follower waits through all of a step's sampling
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.core.errors import RunError
 from sapwood.learn.optimiser import Optimiser
@@ -19,7 +20,6 @@ from sapwood.learn.ranks.shard import Kind, Shard
 from sapwood.learn.replica import Stored
 from sapwood.model.hardware import is_out_of_memory
 from sapwood.model.policy import Policy
-from sapwood.recipes.settings import LearnerSettings
 
 MOMENTS: tuple[Kind, ...] = ("exp_avg", "exp_avg_sq")
 

@@ -9,12 +9,12 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.ranks.group import Group, Meeting
 from sapwood.model.network import Network
 from sapwood.model.policy import load_policy
-from sapwood.recipes.settings import LearnerSettings
 
 Kind = Literal["weights", "gradients", "start", "exp_avg", "exp_avg_sq"]
 

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import torch
 
+from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.episode import Row
 from sapwood.core.errors import RunError
@@ -17,7 +18,6 @@ from sapwood.model.policy import Policy
 from sapwood.model.servers.client import Server
 from sapwood.model.servers.disturbances import disturbed, rounded, slightly_updated
 from sapwood.model.servers.engine import ServerEngine
-from sapwood.recipes.settings import Recipe
 
 # Long enough to fill blocks of a prefix cache.
 PROMPT = "The sapwood of a tree carries water up from the roots, and each year its oldest ring dies. " * 3

@@ -11,10 +11,10 @@ from typing import Any
 import openai
 
 from sapwood.chat.endpoint import MAX_QUOTED, key_in
+from sapwood.config.placement import SamplerSettings
 from sapwood.core.errors import RunError
 from sapwood.core.redaction import redact_error
 from sapwood.core.sampling import Request
-from sapwood.recipes.placement import SamplerSettings
 
 RETRIES = 4
 

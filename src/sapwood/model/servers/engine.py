@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from sapwood.config.placement import SamplerSettings
 from sapwood.core.background import BackgroundLoop, together
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import FinishReason, Request, Sample
@@ -19,7 +20,6 @@ from sapwood.model.remote import RemoteEngine
 from sapwood.model.servers.client import Edition, Server
 from sapwood.model.servers.sglang import Sglang
 from sapwood.model.servers.vllm import Vllm
-from sapwood.recipes.placement import SamplerSettings
 
 KINDS: dict[str | None, type[Server]] = {"vllm": Vllm, "sglang": Sglang}
 

@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.errors import InputError, RunError
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
 from sapwood.model.servers.agreement import Agreement
 from sapwood.model.servers.engine import ServerEngine
-from sapwood.recipes.settings import Recipe
 
 log = logging.getLogger(__name__)
 

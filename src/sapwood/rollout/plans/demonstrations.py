@@ -6,9 +6,9 @@ from sapwood.core.background import together
 from sapwood.core.episode import Group, Score
 from sapwood.core.task import Task
 from sapwood.envs.files.conversations import Example
-from sapwood.rollout.dealing import shuffled_index
 from sapwood.rollout.dictation import as_turns
 from sapwood.rollout.table import Slot, Table
+from sapwood.rollout.task_order import shuffled_index
 
 
 async def demonstrations(

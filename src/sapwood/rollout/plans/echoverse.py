@@ -11,12 +11,12 @@ from sapwood.core.digest import digest
 from sapwood.core.episode import Group
 from sapwood.core.errors import RunError
 from sapwood.core.task import Task
-from sapwood.envs.checks.worlds.blame import Blame, Culprit
-from sapwood.envs.checks.worlds.examination import Examination, examine
-from sapwood.envs.checks.worlds.failures import Try, misread, replayed
-from sapwood.envs.worlds.world import World
-from sapwood.rollout.dealing import Deck, deal
 from sapwood.rollout.table import Room, Slot, Table
+from sapwood.rollout.task_order import Deck, deal
+from sapwood.worlds.checks.blame import Blame, Culprit
+from sapwood.worlds.checks.examination import Examination, examine
+from sapwood.worlds.checks.failures import Try, misread, replayed
+from sapwood.worlds.world import World
 
 log = logging.getLogger(__name__)
 

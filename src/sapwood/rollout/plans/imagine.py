@@ -13,7 +13,7 @@ from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Outage, Playable
-from sapwood.rollout.imagination import Imagined, Simulator
+from sapwood.harness.simulation import Imagined, Simulator
 from sapwood.rollout.table import Slot, Table
 
 

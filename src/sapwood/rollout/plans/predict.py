@@ -9,9 +9,9 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.background import together
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Group, Score, Turn
+from sapwood.harness.client import Trace
 from sapwood.rollout.table import Slot, Table
 from sapwood.rollout.transitions import Exercise, exercises_in
-from sapwood.rollout.voice import Trace
 
 EASY = 0.75  # the share of right guesses from which a transition counts as known
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
-from sapwood.envs.builtin.programs.puzzles import Puzzle, read_puzzle
-from sapwood.envs.builtin.programs.team import INDUCTION, KINDS
 from sapwood.rollout.table import Table
+from sapwood.tasks.programs.puzzles import Puzzle, read_puzzle
+from sapwood.tasks.programs.team import INDUCTION, KINDS
 
 FIRST = Puzzle("def f(x):\n    return x", ("[1, 2, 3]",))
 MAX_PUZZLES = 16_384

@@ -1,0 +1,1 @@
+"""Environments of other standards, behind the interface of `Env`."""

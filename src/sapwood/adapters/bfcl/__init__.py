@@ -1,0 +1,3 @@
+from sapwood.adapters.bfcl.env import Bfcl
+
+__all__ = ["Bfcl"]

@@ -1,0 +1,3 @@
+from sapwood.adapters.mcp.env import Mcp
+
+__all__ = ["Mcp"]

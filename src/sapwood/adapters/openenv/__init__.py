@@ -1,0 +1,3 @@
+from sapwood.adapters.openenv.env import OpenEnv
+
+__all__ = ["OpenEnv"]

@@ -1,0 +1,3 @@
+from sapwood.adapters.verifiers.env import Verifiers
+
+__all__ = ["Verifiers"]

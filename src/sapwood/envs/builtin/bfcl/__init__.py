@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.bfcl.env import Bfcl
-
-__all__ = ["Bfcl"]

@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.booking.tools import Booking
-
-__all__ = ["Booking"]

@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.browser.env import Browser
-
-__all__ = ["Browser"]

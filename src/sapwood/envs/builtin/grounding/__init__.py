@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.grounding.env import Grounding
-
-__all__ = ["Grounding"]

@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.lean.env import Lean
-
-__all__ = ["Lean"]

@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.mail.tools import Mail
-
-__all__ = ["Mail"]

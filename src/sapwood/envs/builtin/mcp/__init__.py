@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.mcp.env import Mcp
-
-__all__ = ["Mcp"]

@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.openenv.env import OpenEnv
-
-__all__ = ["OpenEnv"]

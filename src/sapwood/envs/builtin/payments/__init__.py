@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.payments.tools import Payments
-
-__all__ = ["Payments"]

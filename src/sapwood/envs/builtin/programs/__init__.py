@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.programs.team import Programs
-
-__all__ = ["Programs"]

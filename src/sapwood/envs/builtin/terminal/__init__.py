@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.terminal.env import Terminal
-
-__all__ = ["Terminal"]

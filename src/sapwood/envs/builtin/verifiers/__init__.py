@@ -1,3 +1,0 @@
-from sapwood.envs.builtin.verifiers.env import Verifiers
-
-__all__ = ["Verifiers"]

@@ -1,0 +1,1 @@
+"""Evaluating a model, and checking an environment."""

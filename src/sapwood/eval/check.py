@@ -1,0 +1,78 @@
+"""`sapwood check`: whether a task is sound, found without a model, and how hard it is for one."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sapwood.config.loader import load_recipe
+from sapwood.config.settings import TINY, Recipe
+from sapwood.core.errors import InputError
+from sapwood.envs.checks.difficulty import sort_by_difficulty
+from sapwood.eval.check_report import CheckReport, Preview, check_envs
+from sapwood.eval.evaluator import play_watched
+from sapwood.eval.preview import preview
+from sapwood.rollout.task_order import evaluation_plan
+from sapwood.runtime.agent import check_endpoint, open_agent
+from sapwood.runtime.context import Venue, open_venue, without_examples
+from sapwood.worlds.checks.examination import Examination
+from sapwood.worlds.checks.failures import attribute
+from sapwood.worlds.checks.findings import as_findings
+
+_NAMING_A_MODEL = {"model", "model.name", "model.url"}
+
+
+def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> CheckReport:
+    """Check the recipe's environments. A model plays too if `check.rollouts` is set or `overrides` name one.
+
+    A fault in the tasks is a finding. Raises `InputError` for what cannot be loaded at all.
+    """
+    settings = load_recipe(recipe, overrides, defaults={"model.name": TINY})
+    rollouts = settings.check.rollouts
+    if rollouts is None:
+        rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
+    if rollouts:
+        check_endpoint(settings, settings.model)
+    with open_venue(without_examples(settings)) as venue:
+        venue.prepare_helpers()
+        envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
+        report, worlds = venue.wait(check_envs(envs, settings))
+        report = replace(report, previews=_previews(venue, settings))
+    if not rollouts:
+        return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
+    if not report.ok:
+        return _without_a_model(report, "mend the critical findings first")
+    with open_venue(settings) as venue:
+        return _with_a_model(report, worlds, venue, rollouts)
+
+
+def _previews(venue: Venue, settings: Recipe) -> tuple[Preview, ...]:
+    with contextlib.suppress(InputError):  # a broken worked example is a finding already
+        venue = replace(venue, recipe=settings).with_examples()
+    return tuple(venue.wait(preview(arena, settings)) for arena in venue.everywhere)
+
+
+def _with_a_model(
+    report: CheckReport, worlds: Mapping[str, Examination], venue: Venue, rollouts: int
+) -> CheckReport:
+    recipe = venue.recipe
+    venue.require("train")
+    venue.prepare_helpers()
+    decks = venue.decks("train", recipe.eval.tasks or None)
+    plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
+    with open_agent(venue, recipe.model) as agent:
+        episodes = play_watched(agent, plan, recipe.rollout.temperature)
+    difficulty, findings = sort_by_difficulty(episodes, rollouts)
+    depths = []
+    for label, world in worlds.items():
+        own = [episode for episode in episodes if episode.env == label and not episode.layers]
+        depths.append(depth := venue.wait(attribute(own, world, venue.pools[label])))
+        findings += as_findings(depth.faults[len(world.depth.faults) :], label)
+    return replace(
+        report, difficulty=difficulty, findings=(*report.findings, *findings), worlds=tuple(depths)
+    )
+
+
+def _without_a_model(report: CheckReport, mend: str) -> CheckReport:
+    return replace(report, not_checked=(*report.not_checked, f"difficulty: no model played; {mend}"))

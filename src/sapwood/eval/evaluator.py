@@ -1,0 +1,95 @@
+"""Playing an evaluation, with word of its progress, and a stop if nothing gets a score."""
+
+import logging
+from collections.abc import Sequence
+
+from sapwood.core.episode import Episode
+from sapwood.core.heartbeat import Heartbeat
+from sapwood.eval.scores import summarise
+from sapwood.rollout.task_order import Assignment, Deck, evaluation_plan
+from sapwood.runs.evaluations import Evaluation
+from sapwood.runs.folder import RunFolder
+from sapwood.runtime.agent import Agent
+from sapwood.train.monitor import NothingScored
+from sapwood.train.progress import Metrics
+
+log = logging.getLogger(__name__)
+
+MAX_FAILURES_IN_A_ROW = 50
+
+
+class Evaluator:
+    def __init__(self, agent: Agent, folder: RunFolder) -> None:
+        self._venue, self._agent, self._folder = agent.venue, agent, folder
+        self._settings = agent.venue.recipe.eval
+
+    def held_out(self, name: str) -> Evaluation:
+        return summarise(self.episodes(name, self._venue.evaluated()))
+
+    def out_of_domain(self, name: str) -> Evaluation | None:
+        decks = self._venue.evaluated_ood()
+        return summarise(self.episodes(f"{name}-ood", decks)) if decks else None
+
+    def episodes(self, name: str, decks: Sequence[Deck]) -> list[Episode]:
+        """Play them, and store them under `name`, unless an earlier attempt has."""
+        if (episodes := self._folder.episodes(name)) is not None:
+            return episodes
+        if not (plan := self._plan(decks)):
+            return []
+        log.info("Evaluating on %d tasks (%s).", len(plan) // self._settings.samples, name)
+        finished: list[Episode] = []
+        try:
+            episodes = play_watched(self._agent, plan, self._settings.sampling_temperature, finished)
+        except (KeyboardInterrupt, NothingScored):
+            if finished:
+                self._folder.write_episodes(f"{name}-unfinished", list(finished))
+            raise
+        self._folder.write_episodes(name, self._venue.with_answers(episodes))
+        return episodes
+
+    def track(self, step: int) -> Metrics:
+        """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
+        if not self._settings.every or step % self._settings.every:
+            return {}
+        sets = {"eval/": self._venue.evaluated(), "eval/ood_": self._venue.evaluated_ood()}
+        metrics = Metrics()
+        for prefix, decks in sets.items():
+            if decks:
+                evaluation = summarise(
+                    self._agent.play(self._plan(decks), self._settings.sampling_temperature)
+                )
+                metrics[f"{prefix}success"] = evaluation.success
+                metrics[f"{prefix}reward"] = evaluation.reward
+                for name, mean in evaluation.rewards.items():
+                    metrics[f"{prefix}rewards/{name}/mean"] = mean
+        return metrics
+
+    def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
+        return evaluation_plan(decks, seed=self._venue.recipe.seed, samples=self._settings.samples)
+
+
+def play_watched(
+    agent: Agent, plan: Sequence[Assignment], temperature: float, finished: list[Episode] | None = None
+) -> list[Episode]:
+    """`finished` gets each episode as it ends, so that an interruption does not lose them."""
+    finished = [] if finished is None else finished
+    heartbeat = Heartbeat()
+
+    def watch(episode: Episode) -> None:
+        finished.append(episode)
+        recent = finished[-MAX_FAILURES_IN_A_ROW:]
+        if len(recent) == MAX_FAILURES_IN_A_ROW and all(map(_has_failed, recent)):
+            raise NothingScored(recent, f"of the last {len(recent)}")
+        if heartbeat.is_due():
+            log.info("%d of %d episodes played.", len(finished), len(plan))
+
+    episodes = agent.play(plan, temperature, watch)
+    if not any(episode.score for episode in episodes):
+        raise NothingScored(episodes, "of the evaluation")
+    return episodes
+
+
+def _has_failed(episode: Episode) -> bool:
+    """In its environment or its verifier, and not for want of room."""
+    is_of_verifier = episode.failure is not None and episode.failure.part == "verifier"
+    return episode.ending == "failure" or is_of_verifier

@@ -1,0 +1,1 @@
+"""Opening a run's environments and models, in this process or on a cluster."""

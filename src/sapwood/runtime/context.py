@@ -1,0 +1,273 @@
+"""Everything of a run that needs no model, made and checked before one loads."""
+
+import contextlib
+import functools
+import random
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sapwood.chat.endpoint import Endpoint
+from sapwood.chat.models import ChatModel
+from sapwood.config.harness import HarnessSettings
+from sapwood.config.models import ModelSettings
+from sapwood.config.roles import RoleSettings
+from sapwood.config.settings import TINY, EnvSettings, Recipe
+from sapwood.core.background import BackgroundLoop
+from sapwood.core.digest import digest
+from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
+from sapwood.core.task import some_of
+from sapwood.envs.catalog import find_env
+from sapwood.envs.layers.stack import Stack
+from sapwood.envs.options import open_endpoint
+from sapwood.envs.pool import EnvPool
+from sapwood.envs.tasksets import TaskSet, load_tasks
+from sapwood.envs.workers.original import Original, digests_of, state_before_import
+from sapwood.harness.parts.fit import check_fit
+from sapwood.proxy.function import OwnFunction
+from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.task_order import Deck
+from sapwood.runs.secrets import refuse_hidden, refuse_secrets
+from sapwood.runtime.cluster.connection import connected
+from sapwood.runtime.roles import check_layers, check_roles, roles_of
+
+if TYPE_CHECKING:
+    from sapwood.runtime.cluster.env_workers import EnvWorkers
+
+T = TypeVar("T")
+
+ROLES = "roles"  # within a model's folder
+
+
+@dataclass(frozen=True)
+class Venue:
+    recipe: Recipe
+    arenas: Sequence[Arena]
+    ood: Sequence[Arena]  # only ever evaluated
+    loop: BackgroundLoop
+    endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # of the roles that have one
+    tiny: Path | None = None  # the start of a run that is resumed, if it is not what would be made now
+    _answers: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    _variants: dict[str, Arena] = field(default_factory=dict)
+
+    @property
+    def everywhere(self) -> list[Arena]:
+        return [*self.arenas, *self.ood]
+
+    @functools.cached_property
+    def roles(self) -> dict[str, RoleSettings]:
+        return roles_of(self.recipe, self.everywhere)
+
+    @property
+    def trains_shared_weights(self) -> bool:
+        teams = [arena.team for arena in self.arenas]
+        roles = (self.roles[name] for team in teams if team for name in team.roles)
+        return not (teams and all(teams)) or any(role.weights == "shared" for role in roles)
+
+    def local_model_of(self, name: str, shared: ModelSettings) -> ModelSettings | None:
+        """Of a role that has one apart from `shared`. The folder of a run's result holds its roles' too."""
+        role = self.roles[name]
+        # `eval.against` meets the same frozen roles.
+        home = shared if role.trains_its_own else self.recipe.model
+        if role.weights == "shared" or (model := role.model or home).url:
+            return None
+        changes: dict[str, Any] = {"lora_rank": model.lora_rank if role.weights == "own" else 0}
+        if role.weights == "adapter":
+            changes["lora_rank"] = role.lora_rank
+        if role.is_saved and (saved := Path(home.name, ROLES, name)).is_dir():
+            changes["name"] = str(saved)
+        return model.model_copy(update=changes)
+
+    @functools.cached_property
+    def tasks_digest(self) -> str:
+        return digest([(arena.label, arena.tasks.digest) for arena in self.everywhere])
+
+    @property
+    def pools(self) -> dict[str, EnvPool]:
+        return {arena.label: arena.pool for arena in self.everywhere}
+
+    @functools.cached_property
+    def stacks(self) -> dict[str, Stack]:
+        layers, seed = self.recipe.layers, self.recipe.seed
+        return {
+            a.label: Stack(layers, a.label, a, functools.partial(self.variant, a), seed)
+            for a in self.arenas
+            if layers
+        }
+
+    def variant(self, home: Arena, options: Mapping[str, Any]) -> Arena:
+        """`home`'s environment with other options, and without any task that `home` holds out."""
+        if (key := digest(home.label, options)) not in self._variants:
+            refuse_secrets(options)
+            (arena,) = _arenas({home.label: home.tasks.source.settings.with_options(options)}, self.recipe)
+            self._variants[key] = replace(
+                arena, tasks=arena.tasks.apart_from(home.tasks, self.recipe.eval.split)
+            )
+        return self._variants[key]
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.loop.submit(coroutine).result()
+
+    def decks(self, split: str, most: int | None = None) -> list[Deck]:
+        return [Deck(some_of(a.tasks.split(split), most), a.label, a.weight) for a in self.arenas]
+
+    def evaluated(self) -> list[Deck]:
+        return self.decks(self.recipe.eval.split, self.recipe.eval.tasks)
+
+    def evaluated_ood(self) -> list[Deck]:
+        """From all its splits, as none is trained on."""
+        return [Deck(some_of(arena.tasks.tasks, self.recipe.eval.tasks), arena.label) for arena in self.ood]
+
+    def require(self, split: str, mend: str = "") -> None:
+        for arena in self.arenas:
+            if not arena.tasks.split(split):
+                raise InputError(
+                    f"{arena.tasks.name} has no {split} tasks. Give some the split {split}{mend}.", "tasks"
+                )
+
+    def check_harness(self) -> None:
+        for arena in self.everywhere:
+            if (function := arena.function) and self.recipe.layers and "env" not in function.reads:
+                raise InputError(
+                    f"Layers would not reach {function.name}. Give it the parameter env.", "harness"
+                )
+        check_fit(self.recipe.harness, [arena.tasks for arena in self.everywhere])
+        check_roles(self.recipe, self.everywhere, self.roles)
+        check_layers(self.recipe, self.arenas)
+
+    def with_harness(self, settings: HarnessSettings) -> "Venue":
+        """The same tasks and environments. Only the first venue closes them."""
+        venue = replace(self, recipe=self.recipe.model_copy(update={"harness": settings}))
+        venue.check_harness()
+        return venue.with_examples()
+
+    def with_own_model(self, other: Recipe) -> Recipe:
+        """`tiny` as it is made here. Or each environment and prompt would get a warm start of its own."""
+        if other.model.name != TINY or other.model.url:
+            return other
+        from sapwood.runtime.warm_start import tiny_model  # loads torch
+
+        return other.model_copy(
+            update={"model": other.model.model_copy(update={"name": str(tiny_model(self))})}
+        )
+
+    def with_examples(self) -> "Venue":
+        roles = self.recipe.roles.values()
+        is_wanted = self.recipe.harness.examples or any(role.harness.get("examples") for role in roles)
+
+        def ready(arena: Arena) -> Arena:
+            tasks = arena.tasks.examples() if is_wanted and not arena.examples else ()
+            return replace(arena, examples=arena.examples or [self.wait(arena.demonstrate(t)) for t in tasks])
+
+        return replace(self, arenas=[*map(ready, self.arenas)], ood=[*map(ready, self.ood)])
+
+    def with_answers(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
+        envs, answers = {arena.label: arena.tasks.env for arena in self.everywhere}, self._answers
+        for episode in episodes:
+            if _has_one_answer(episode) and (key := (episode.env, episode.task.id)) not in answers:
+                answers[key] = None
+                with contextlib.suppress(Exception):
+                    if (answer := envs[episode.env].expected(episode.task)) is not None:
+                        answers[key] = str(answer)
+        return [replace(e, expected=answers[e.env, e.task.id]) if _has_one_answer(e) else e for e in episodes]
+
+    def prepare_helpers(self) -> None:
+        for arena in self.everywhere:
+            for model in arena.tasks.source.models:
+                self.wait(model.prepare())
+        for endpoint in self.endpoints.values():
+            self.wait(endpoint.prepare())
+
+
+@contextlib.contextmanager
+def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
+    refuse_hidden(recipe)
+    if not recipe.env.members and (needs_env or recipe.model.name == TINY):
+        user = "Only `sapwood serve` runs without one" if needs_env else "model.name=tiny is made from one"
+        raise InputError(f"The recipe has no environment. {user}. Set env.name.")
+    ood = recipe.eval.ood.members if recipe.eval.ood else {}
+    ood = {f"ood/{label}".rstrip("/"): member for label, member in ood.items()}
+    arenas = _arenas(recipe.env.members, recipe), _arenas(ood, recipe)
+    endpoints = {
+        name: open_endpoint(role.model) for name, role in recipe.roles.items() if role.model and role.url
+    }
+    venue = Venue(recipe, *arenas, BackgroundLoop(), endpoints)
+
+    async def close() -> None:
+        for arena in (*venue.everywhere, *venue._variants.values()):
+            await arena.close()
+        for endpoint in endpoints.values():
+            await endpoint.close()
+
+    with contextlib.ExitStack() as stack:
+        try:
+            venue.check_harness()
+            _ = venue.stacks  # which checks them
+            if workers := _join_cluster(venue, stack):
+                for arena in venue.everywhere:
+                    arena.pool.make_host = functools.partial(workers.host, arena.label)
+            for arena in venue.everywhere:
+                venue.wait(arena.calibrate(recipe.steps, recipe.algorithm.group_size))
+            yield venue.with_examples()
+        finally:
+            venue.loop.close(close)
+
+
+def without_examples(recipe: Recipe) -> Recipe:
+    """For where a broken worked example is a finding, and no reason to refuse."""
+    return recipe.model_copy(update={"harness": recipe.harness.model_copy(update={"examples": False})})
+
+
+def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
+    arenas = []
+    for label, settings in members.items():
+        before_import = state_before_import(settings.name)
+        source = find_env(settings, local_helper if recipe.has_envs_in_process else None)
+        before_tasks = random.getstate()
+        tasks = load_tasks(source, recipe.tasks_version)
+        pool = _pool(tasks, recipe)
+        if pool.plays_in_workers:
+            pool.expect(Original(before_import, before_tasks, digests_of(tasks.env, tasks.listed)))
+        function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
+        arenas.append(Arena(label, tasks, pool, function))
+    return arenas
+
+
+def _pool(tasks: TaskSet, recipe: Recipe) -> EnvPool:
+    pool = EnvPool(tasks.source, recipe.rollout)
+    if recipe.cluster.env_workers or recipe.rollout.isolation == "process":
+        tasks.refuse_unpicklable()
+    elif pool.plays_in_workers:
+        try:
+            tasks.refuse_unpicklable()
+        except InputError as error:
+            pool.stay_on_threads(str(error))
+    return pool
+
+
+def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | None":
+    """The workers end with the venue's event loop."""
+    if (settings := venue.recipe.cluster).uses_ray:
+        stack.enter_context(connected(settings))
+    if not settings.env_workers:
+        return None
+    from sapwood.runtime.cluster.env_workers import EnvWorkers  # needs the extra
+
+    workers = EnvWorkers(
+        {arena.label: arena.tasks.source.settings for arena in venue.everywhere}, venue.recipe
+    )
+    venue.wait(workers.crew.start(settings.env_workers))
+    return workers
+
+
+def _has_one_answer(episode: Episode) -> bool:
+    return episode.kind == "play" and episode.is_of_its_task
+
+
+def local_helper(settings: ModelSettings) -> ChatModel:
+    from sapwood.model.helper import LocalHelper  # loads torch
+
+    return LocalHelper(settings)

@@ -1,0 +1,288 @@
+"""`model.name=tiny`: imitate reference solutions, and stop part-way so that RL has something left to do."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from sapwood.chat.calls import as_reply
+from sapwood.config.harness import SHAPING_THE_PROMPT, HarnessSettings
+from sapwood.config.models import ModelSettings
+from sapwood.config.roles import RoleSettings
+from sapwood.config.settings import TINY, LearnerSettings
+from sapwood.core.cache import cache_folder
+from sapwood.core.digest import digest
+from sapwood.core.env import Env
+from sapwood.core.episode import Credited, Episode, Score, demonstrated
+from sapwood.core.errors import InputError
+from sapwood.core.heartbeat import Heartbeat
+from sapwood.core.redaction import redact
+from sapwood.core.task import Task
+from sapwood.envs.live import Outage
+from sapwood.envs.scripted import Playthrough, reference_of
+from sapwood.eval.scores import summarise
+from sapwood.learn.batches import weigh
+from sapwood.learn.learner import Learner
+from sapwood.model.policy import Policy, load_policy
+from sapwood.model.tiny import fit_tokenizer, untrained_model
+from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.task_order import evaluation_plan
+from sapwood.runs.atomic import replacing
+from sapwood.runs.folder import RunFolder
+from sapwood.runtime.context import Venue
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.train.monitor import NothingScored
+from sapwood.train.provenance import state_digest
+
+log = logging.getLogger(__name__)
+
+VERSION = 3  # of this procedure; a new one starts a new cache
+TARGET = (0.25, 0.35)  # inside 0.2 to 0.4, as success on other tasks will differ a little
+DEMONSTRATIONS = 1000
+PROBE_TASKS = 200
+MIN_PROBE_TASKS = 20
+BATCH = 16
+LR = 3e-3
+STEPS_PER_PROBE = 16
+MAX_STEPS = 1500
+MAX_BISECTIONS = 10
+SHARPENING = 2.5
+RANDOM_GAMES, MAX_RANDOM_MOVES = 200, 50  # for the vocabulary of a game
+
+Band = tuple[float, float]
+Shown = Sequence[tuple[Arena, Task, Playthrough]]
+
+
+def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
+    return load_policy(starting_model(venue, settings), venue.recipe.seed)
+
+
+def starting_model(venue: Venue, settings: ModelSettings) -> ModelSettings:
+    """With a folder in the place of `tiny`."""
+    if settings.name != TINY:
+        return settings
+    return settings.model_copy(update={"name": str(venue.tiny or tiny_model(venue))})
+
+
+def with_own_start(venue: Venue, folder: RunFolder) -> Venue:
+    """A run of `tiny` resumes from the model that it started from, though a new run would get another."""
+    if venue.recipe.model.name != TINY or not folder.holds_run:
+        return venue
+    recorded = folder.manifest().attempts[-1].parts.model
+    roles = [name for name in venue.roles if venue.local_model_of(name, venue.recipe.model)]
+    cached = [config.parent for config in cache_folder(TINY).glob("[!.]*/config.json")]
+    usual = _cache_entry(_as_taught(venue), TARGET)
+    cached.sort(key=lambda path: (path == usual, path.stat().st_mtime), reverse=True)
+    for path in filter(Path.is_dir, [folder.start, *cached]):  # the first release kept no copy
+        try:
+            weights = load_policy(ModelSettings(name=str(path), device="cpu"), seed=0).digest
+        except InputError:  # it is damaged
+            continue
+        if recorded in (weights, digest(weights, dict.fromkeys(roles, weights))):
+            return replace(venue, tiny=path)
+    return venue
+
+
+def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
+    """The folder of the warm-started model for these environments and prompts, made on first use."""
+    venue = _as_taught(venue)
+    venue.require("train")
+    folder = _cache_entry(venue, target)
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            policy = _warm_start(venue, target)
+            with replacing(folder) as draft:
+                policy.export(draft)
+    return folder
+
+
+def _as_taught(venue: Venue) -> Venue:
+    """Without the environments that are only evaluated, and their roles."""
+    trained = {name for arena in venue.arenas if arena.team for name in arena.team.roles}
+    roles = {name: role for name, role in venue.recipe.roles.items() if name in trained}
+    return replace(venue, ood=(), recipe=venue.recipe.model_copy(update={"roles": roles}))
+
+
+def _cache_entry(venue: Venue, target: Band) -> Path:
+    """Named by all that shapes the model. That includes the verifier, which says when to stop."""
+    prompt = venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
+    prompt |= {f"roles.{name}": keys for name, keys in _role_prompts(venue).items()}
+    sources = [arena.tasks.source for arena in venue.arenas]
+    verifiers = [
+        (source.kind.__qualname__, source.files_digest(), [rewards.digest for rewards in source.rewards])
+        for source in sources
+    ]
+    key = digest(
+        VERSION, venue.tasks_digest, state_digest(venue), verifiers, prompt, target, _least_probe(venue)
+    )
+    return cache_folder(TINY) / key
+
+
+def _least_probe(venue: Venue) -> int:
+    """Fewer dev tasks measure too roughly, and it may never solve them, however well it learns the rest."""
+    return MIN_PROBE_TASKS if venue.recipe.tasks_version > 1 else 1  # a stored run needs its start again
+
+
+def _warm_start(venue: Venue, target: Band) -> Policy:
+    rng = random.Random(0)
+    shown = venue.wait(_demonstrate(venue, rng))
+    tokenizer = fit_tokenizer(map(redact, _texts(venue, shown)))
+    policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
+    if all(map(_is_a_game, venue.arenas)):  # to imitate random moves, it would learn to read nothing
+        log.info("tiny starts untrained, as there are no reference solutions.")
+        return policy
+    agent = LocalAgent(_with_room_for(shown, venue, tokenizer), policy)
+    lessons = [
+        Credited(demonstrated(agent.harnesses[arena.label].for_task(task).demonstration(played)), 1.0)
+        for arena, task, played in shown
+    ]
+    most = PROBE_TASKS // len(venue.arenas) or 1
+    decks = zip(venue.decks("dev", most), venue.decks("train", most), strict=True)
+    least = _least_probe(venue)
+    probe = evaluation_plan([dev if len(dev.tasks) >= least else train for dev, train in decks], seed=0)
+    learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096))
+
+    def imitate() -> None:
+        learner.learn([weigh(rng.choices(lessons, k=BATCH))], LR)
+
+    # Where the verifier accepts no reference that we can write, the aim is to give that reference.
+    unverified = {arena.label: arena for arena in venue.arenas if not _is_a_game(arena)}
+    for arena, _, played in shown:
+        if played.solved:
+            unverified.pop(arena.label, None)
+
+    def measure() -> float:
+        episodes = [
+            _scored_by_reference(episode, unverified[episode.env]) if episode.env in unverified else episode
+            for episode in agent.play(probe, 0.0)
+        ]
+        if (success := summarise(episodes).success) is None:
+            raise NothingScored(episodes, "of the warm start")
+        return success
+
+    success = _train_to_target(list(policy.trained.values()), imitate, measure, target)
+    # Half-trained, it is so unsure that its samples would rarely succeed. Greedy replies stay the same.
+    policy.network.model.base_model.norm.weight.data *= SHARPENING
+    if target[0] <= success <= target[1]:
+        verb = "gives the answer to" if unverified else "solves"
+        log.info("tiny %s %.0f%% of %d tasks.", verb, 100 * success, len(probe))
+    else:
+        log.warning(
+            "tiny solves %.0f%% after its warm start, not 20 to 40%%: RL may show little.", 100 * success
+        )
+    return policy
+
+
+def _scored_by_reference(episode: Episode, arena: Arena) -> Episode:
+    replies = [turn.reply.split() for turn in episode.actions]
+    reference = [str(move).split() for move in reference_of(episode.task, arena.tasks.env)]
+    return replace(episode, score=Score(float(replies == reference)))
+
+
+def _train_to_target(
+    weights: Sequence[torch.Tensor], step: Callable[[], None], measure: Callable[[], float], target: Band
+) -> float:
+    """Success can leap past the target in a few steps, so bisect the line that the weights last moved on."""
+    steps, success, heartbeat = 0, 0.0, Heartbeat()
+    while success < target[0] and steps < MAX_STEPS:
+        below = [weight.detach().clone() for weight in weights]
+        for _ in range(stride := max(STEPS_PER_PROBE, steps // 8)):
+            step()
+        steps, success = steps + stride, measure()
+        if heartbeat.is_due():
+            log.info("After %d of at most %d steps, it solves %.0f%%.", steps, MAX_STEPS, 100 * success)
+    if success > target[1]:
+        above = [weight.detach().clone() for weight in weights]
+        for _ in range(MAX_BISECTIONS):
+            middle = [torch.lerp(low, high, 0.5) for low, high in zip(below, above, strict=True)]
+            for weight, values in zip(weights, middle, strict=True):
+                weight.data.copy_(values)
+            if target[0] <= (success := measure()) <= target[1]:
+                break
+            below, above = (middle, above) if success < target[0] else (below, middle)
+    return success
+
+
+async def _demonstrate(venue: Venue, rng: random.Random) -> Shown:
+    chosen: list[tuple[Arena, Task]] = []
+    for arena, deck in zip(venue.arenas, venue.decks("train"), strict=True):
+        count = min(DEMONSTRATIONS // len(venue.arenas) or 1, len(deck.tasks))
+        tasks = (
+            rng.choices(deck.tasks, k=RANDOM_GAMES) if _is_a_game(arena) else rng.sample(deck.tasks, count)
+        )
+        chosen += [(arena, task) for task in tasks]
+    log.info("Warm-starting tiny on %d scripted episodes. This happens once.", len(chosen))
+    seats = asyncio.Semaphore(min(16, venue.recipe.rollout.concurrency))
+
+    async def seated(seed: int, arena: Arena, task: Task) -> tuple[Arena, Task, Playthrough]:
+        async with seats:
+            playing = _at_random(arena, task, seed) if _is_a_game(arena) else arena.demonstrate(task)
+            return arena, task, await playing
+
+    return await asyncio.gather(*(seated(seed, *one) for seed, one in enumerate(chosen)))
+
+
+def _is_a_game(arena: Arena) -> bool:
+    return bool(arena.team) and type(arena.tasks.env).reference is Env.reference
+
+
+async def _at_random(arena: Arena, task: Task, seed: int) -> Playthrough:
+    rng = random.Random(seed)
+    try:
+        async with arena.pool.open(task) as live:
+            played = Playthrough(await live.reset(seed))
+            while not played.done and len(played.exchanges) < MAX_RANDOM_MOVES:
+                await played.make(rng.choice(await live.allowed_actions()), live, arena.tasks.env)
+    except Outage as outage:
+        raise InputError(
+            f"model.name=tiny needs reference(task), or options in every Ask. On task {task.id}, {outage}.",
+            "tasks",
+        ) from None
+    return played
+
+
+def _texts(venue: Venue, shown: Shown) -> Iterator[str]:
+    prompts = {arena.label: arena.prompt(venue.recipe.harness, "line") for arena in venue.arenas}
+    yield from (prompt.system_text() for prompt in prompts.values())
+    for arena in venue.arenas:
+        if arena.team:
+            for role in arena.team.roles:
+                yield replace(arena, role=role).prompt(venue.recipe.harness, "line").system_text()
+    for arena, _, played in shown:
+        yield from (message.text for message in played.opening)
+        for exchange in played.exchanges:
+            yield from (as_reply(exchange.move, prompts[arena.label].calls), *exchange.results)
+            yield from [exchange.ask.text] if exchange.ask else ()
+
+
+def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
+    """The venue with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
+    calls = {arena.label: arena.prompt(venue.recipe.harness, "line").calls for arena in venue.arenas}
+    replies = {
+        as_reply(turn.move, calls[arena.label]) for arena, _, played in shown for turn in played.exchanges
+    }
+    settings = HarnessSettings(
+        **venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT),
+        max_turns=1 + max(played.turns for *_, played in shown),
+        max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
+    )
+    rollout = venue.recipe.rollout.model_copy(update={"cache_gb": None})
+    roles = {
+        name: RoleSettings(weights="shared", harness=keys) for name, keys in _role_prompts(venue).items()
+    }
+    changes = {"harness": settings, "rollout": rollout, "layers": (), "roles": roles}
+    return replace(venue, recipe=venue.recipe.model_copy(update=changes), endpoints={})
+
+
+def _role_prompts(venue: Venue) -> dict[str, dict[str, Any]]:
+    """It learns every role, whoever is to play it."""
+    return {
+        name: {key: value for key, value in role.harness.items() if key in SHAPING_THE_PROMPT}
+        for name, role in venue.roles.items()
+    }

@@ -1,0 +1,3 @@
+from sapwood.tasks.booking.tools import Booking
+
+__all__ = ["Booking"]

@@ -1,0 +1,3 @@
+from sapwood.tasks.browser.env import Browser
+
+__all__ = ["Browser"]

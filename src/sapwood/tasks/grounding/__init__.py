@@ -1,0 +1,3 @@
+from sapwood.tasks.grounding.env import Grounding
+
+__all__ = ["Grounding"]

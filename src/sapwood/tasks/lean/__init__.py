@@ -1,0 +1,3 @@
+from sapwood.tasks.lean.env import Lean
+
+__all__ = ["Lean"]

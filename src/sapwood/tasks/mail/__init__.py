@@ -1,0 +1,3 @@
+from sapwood.tasks.mail.tools import Mail
+
+__all__ = ["Mail"]

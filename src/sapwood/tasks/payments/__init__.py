@@ -1,0 +1,3 @@
+from sapwood.tasks.payments.tools import Payments
+
+__all__ = ["Payments"]

@@ -1,0 +1,3 @@
+from sapwood.tasks.programs.team import Programs
+
+__all__ = ["Programs"]

@@ -1,0 +1,80 @@
+"""A long diary, and then a question about something in it. It is for `harness.memory`."""
+
+import random
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sapwood.core.env import Action, Env, Step
+from sapwood.core.task import Task
+from sapwood.envs.splits import generated
+from sapwood.tasks.directory import CITIES, NAMES
+
+IDLE = ("likes tea", "bought a hat", "sleeps late", "lost a key", "has a cat", "plays chess")
+TASKS = 2000
+
+
+class Recall(Env):
+    """Of its `lines`, `facts` say where one of `people` lives. A later one outdates an earlier."""
+
+    instructions = "Answer the question with the name of a city."
+
+    def __init__(
+        self,
+        lines: Annotated[int, Field(ge=1, le=100_000)] = 64,
+        facts: Annotated[int, Field(ge=1)] = 6,
+        people: Annotated[int, Field(ge=1, le=len(NAMES))] = 4,
+    ) -> None:
+        if facts > lines:
+            raise ValueError("env.facts are among env.lines, so they cannot be more")
+        self.shape = {"lines": lines, "facts": facts, "people": people}
+        self.answer = ""
+
+    def tasks(self) -> Iterator[Task]:
+        return generated(lambda rng: {"seed": rng.randrange(1 << 30), **self.shape}, TASKS)
+
+    def examples(self) -> list[Task]:
+        return [Task("example", {"seed": 1, "lines": 2, "facts": 2, "people": 2})]
+
+    def reset(self, task: Task, seed: int) -> str:
+        diary, name, _ = _story(task)
+        return "\n".join([*diary, f"Where does {name} live?"])
+
+    def step(self, action: Action) -> Step:
+        self.answer = action.text.strip(" .\n")
+        return Step(done=True)
+
+    def verify(self, task: Task) -> float:
+        return float(self.answer == self.expected(task))
+
+    def allowed_actions(self) -> list[str]:
+        return list(CITIES)
+
+    def snapshot(self) -> object:
+        return self.answer
+
+    def restore(self, snapshot: Any) -> None:
+        self.answer = snapshot
+
+    def expected(self, task: Task) -> str:
+        return _story(task)[2]
+
+    def reference(self, task: Task) -> list[str]:
+        return [self.expected(task)]
+
+
+def _story(task: Task) -> tuple[list[str], str, str]:
+    """The diary, whom the question is about, and where they live at its end."""
+    rng, count = random.Random(task.data["seed"]), task.data["lines"]
+    people, telling = (
+        rng.sample(NAMES, task.data["people"]),
+        set(rng.sample(range(count), task.data["facts"])),
+    )
+    diary, homes = [], dict[str, str]()
+    for line in range(count):
+        name = rng.choice(people)
+        if line in telling:
+            homes[name] = rng.choice(CITIES)
+        diary.append(f"{name} lives in {homes[name]}." if line in telling else f"{name} {rng.choice(IDLE)}.")
+    return diary, *rng.choice(list(homes.items()))

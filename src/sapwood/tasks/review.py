@@ -1,0 +1,60 @@
+"""A solver looks an answer up in the directory, and a verifier accepts it or sends it back."""
+
+from collections.abc import Iterable, Sequence
+
+from pydantic import PositiveInt
+
+from sapwood.core.env import Move
+from sapwood.core.task import Task
+from sapwood.envs.teams import Ask, Role, Script, Team
+from sapwood.envs.tools import tool
+from sapwood.tasks.directory import Directory
+
+VERDICTS = ("accept", "reject")
+
+
+class Review(Team):
+    """Both are paid for the last answer. The verifier sees what the solver found, and none of its words."""
+
+    roles = {
+        "solver": Role(Directory.instructions, tools=["search", "answer"]),
+        "verifier": Role("Check the answer against the records. Reply with accept or reject."),
+    }
+
+    def __init__(self, hops: int = 2, tries: PositiveInt = 2) -> None:
+        self.directory, self.tries = Directory(hops), tries
+
+    def tasks(self) -> Iterable[Task]:
+        return self.directory.tasks()
+
+    def examples(self) -> Sequence[Task]:
+        return self.directory.examples()
+
+    def play(self, task: Task, seed: int) -> Script:
+        question, self.records = self.directory.reset(task, seed), list[str]()
+        yield Ask("solver", question)
+        for attempt in range(1, self.tries):
+            case = "\n".join([*dict.fromkeys(self.records), question, f"Answer: {self.directory.answered}"])
+            if (yield Ask("verifier", case, options=VERDICTS, seat=attempt)).text == "accept":
+                return
+            yield Ask("solver", f"That was rejected. {question}")
+
+    @tool
+    def search(self, name: str) -> str:
+        """Look up a person's city and boss."""
+        self.records.append(self.directory.search(name))
+        return self.records[-1]
+
+    @tool(ends=True)
+    def answer(self, city: str) -> None:
+        """Give the answer."""
+        self.directory.answer(city)
+
+    def verify(self, task: Task) -> float:
+        return 0.0 if self.unanswered else self.directory.verify(task)
+
+    def expected(self, task: Task) -> str:
+        return self.directory.expected(task)
+
+    def reference(self, task: Task) -> list[Move]:
+        return [*self.directory.reference(task), "accept"]

@@ -1,0 +1,143 @@
+"""Explore a SQLite file, then answer with a query. Its result is compared with the reference query's."""
+
+import contextlib
+import functools
+import itertools
+import os
+import random
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sapwood.core.cache import cache_folder
+from sapwood.core.digest import digest
+from sapwood.core.env import ToolCall
+from sapwood.core.errors import InputError
+from sapwood.core.task import Column, Task
+from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.layouts.queries import sql_layout
+from sapwood.envs.sqlite import ReadOnly, orders_its_rows, same_result
+from sapwood.envs.tools import ToolEnv, tool
+from sapwood.tasks.directory import CITIES, NAMES
+
+SHOWN_ROWS = 10
+JOBS = "baker doctor farmer nurse pilot singer teacher writer".split()
+VALUES = {"name": NAMES, "city": CITIES, "job": JOBS}
+
+
+class Sql(ToolEnv):
+    """`database` is a file, or Spider's folder, where a task's is `DB_ID/DB_ID.sqlite`."""
+
+    instructions = "Answer the question with one SQLite query."
+    columns = (
+        LaidOut("question", identifies=True, layout=sql_layout),
+        Column("query", ("sql", "answer"), identifies=True),
+        Column("db_id", required=False),
+    )
+
+    def __init__(self, database: Path | None = None) -> None:
+        if database and not database.exists():
+            raise InputError(f"env.database: there is no {database}. Check the path.", "tasks")
+        self.database = database
+        self.submitted: str | None = None
+        self.held = contextlib.ExitStack()
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.connection = self.held.enter_context(contextlib.closing(self._open(task)))
+        return f"{self.connection.schema()}\n{task.data['question']}"
+
+    @tool(multiline=True)
+    def query(self, sql: str) -> str:
+        """Try a query, and see its first rows."""
+        result = self.connection.run(_bare(sql))
+        lines = [
+            " | ".join(str(cell)[:200] for cell in row) for row in [result.names, *result.rows[:SHOWN_ROWS]]
+        ]
+        return "\n".join([*lines, f"({len(result.rows)} rows)"])
+
+    @tool(ends=True, multiline=True)
+    def answer(self, sql: str) -> None:
+        """Give the query that answers the question."""
+        self.submitted = _bare(sql)
+
+    def verify(self, task: Task) -> float:
+        expected = self.connection.run(task.data["query"])  # a failure here is the task's, and is unscored
+        try:
+            ours = self.connection.run(self.submitted or "")
+        except ValueError:
+            return 0.0
+        return float(same_result(ours, expected, ordered=orders_its_rows(task.data["query"])))
+
+    def snapshot(self) -> object:
+        return (self.submitted,)
+
+    def restore(self, snapshot: Any) -> None:
+        (self.submitted,) = snapshot
+
+    def close(self) -> None:
+        self.held.close()
+
+    def tasks(self) -> Iterator[Task]:
+        if self.database:
+            raise InputError("env.database needs its questions. Give a file of them in env.tasks.", "tasks")
+        return (_generated(str(number), *pair) for number, pair in enumerate(_questions(VALUES), 1))
+
+    def examples(self) -> list[Task]:
+        questions = _questions({"city": ["Oslo"], "name": ["Zoe"]})
+        return [_generated("example", *pair) for pair in itertools.islice(questions, 0, None, 4)]
+
+    def reference(self, task: Task) -> list[ToolCall]:
+        return [ToolCall("answer", {"sql": task.data["query"]})]
+
+    def expected(self, task: Task) -> str | None:
+        with contextlib.suppress(ValueError), contextlib.closing(self._open(task)) as connection:
+            return digest(sorted(map(str, connection.run(task.data["query"]).rows)))
+        return None
+
+    def guesses(self) -> list[ToolCall]:
+        return [ToolCall("answer", {"sql": "SELECT NULL WHERE 0"})]
+
+    def _open(self, task: Task) -> ReadOnly:
+        if task.data.get("generated"):
+            return ReadOnly(_people(cache_folder("sql")))
+        if not self.database:
+            raise InputError("These tasks need their SQLite file. Give it in env.database.", "tasks")
+        name = Path(str(task.data.get("db_id"))).name
+        return ReadOnly(self.database / name / f"{name}.sqlite" if self.database.is_dir() else self.database)
+
+
+def _bare(sql: str) -> str:
+    return fenced[1] if (fenced := re.search(r"```(?:sql\w*)?(.*?)```", sql, re.S | re.I)) else sql
+
+
+def _generated(task_id: str, question: str, query: str) -> Task:
+    return Task(task_id, {"question": question, "query": query, "generated": True})
+
+
+def _questions(values_by_column: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
+    for column, values in values_by_column.items():
+        for value in values:
+            where = f"FROM people WHERE {column} = '{value}'"
+            for wanted in [other for other in ("name", "city", "job", "age") if other != column]:
+                yield f"What is the {wanted} of the people with {column} {value}?", f"SELECT {wanted} {where}"
+            yield f"What is the total age of the people with {column} {value}?", f"SELECT sum(age) {where}"
+            yield f"What is the average age of the people with {column} {value}?", f"SELECT avg(age) {where}"
+
+
+@functools.cache
+def _people(folder: Path) -> Path:
+    rng = random.Random(0)
+    rows = [
+        (n, rng.choice(NAMES), rng.choice(CITIES), rng.choice(JOBS), rng.randint(20, 69)) for n in range(200)
+    ]
+    if not (path := folder / f"people-{digest(rows)}.sqlite").exists():
+        draft = folder / f"{os.urandom(8).hex()}.partial"
+        with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
+            connection.execute(
+                "CREATE TABLE people (id INTEGER, name TEXT, city TEXT, job TEXT, age INTEGER)"
+            )
+            connection.executemany("INSERT INTO people VALUES (?, ?, ?, ?, ?)", rows)
+        draft.replace(path)
+    return path

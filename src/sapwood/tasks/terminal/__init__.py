@@ -1,0 +1,3 @@
+from sapwood.tasks.terminal.env import Terminal
+
+__all__ = ["Terminal"]

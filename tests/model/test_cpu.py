@@ -1,0 +1,82 @@
+"""The CPU's own layers against torch's. tests/learn/test_learner.py checks them again inside whole models."""
+
+import pytest
+import torch
+
+from sapwood.config.models import ModelSettings
+from sapwood.model import hardware
+from sapwood.model.cpu import products, widened
+from sapwood.model.cpu.layers import use_lean_layers
+from sapwood.model.transient import forgetting_transients, transient
+from tests.support.models import plain_model, relative_error
+
+
+@pytest.mark.parametrize("onednn", sorted({False, products.HAS_ONEDNN}))
+@pytest.mark.parametrize("shape", [(1, 5, 7), (33, 1, 64), (17, 130, 1), (70, 96, 40)])
+def test_products_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
+    monkeypatch.setattr(products, "PREFERS_ONEDNN", onednn)
+    torch.manual_seed(0)
+    left, right = torch.randn(shape[:2]), torch.randn(shape[1:])
+    for ours in (left, left.T.contiguous().T, left.repeat(1, 2)[:, : shape[1]]):
+        for theirs in (right, right.T.contiguous().T):
+            assert relative_error(products.product(ours, theirs), left @ right) < 1e-5
+
+
+@pytest.mark.parametrize("length", [1, 40])
+def test_widened_layers_equal_bfloat16s_own(monkeypatch, length):
+    monkeypatch.setattr(widened, "LARGE_WEIGHT", 0)
+    monkeypatch.setattr(widened, "TILE_ELEMENTS", 700)
+    model = plain_model("llama", attention_bias=True).bfloat16()
+    layer = model.model.layers[0].self_attn.q_proj
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(2, length, layer.in_features)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        plain = layer(x)
+        widened.use_widened_linears(model)
+        assert type(layer) is not torch.nn.Linear
+        torch.testing.assert_close(layer(x), plain)
+
+
+def test_only_modules_that_compute_the_same_are_replaced():
+    def replaced(model):
+        use_lean_layers(model)
+        return {type(module).__name__ for module in model.modules() if "forward" in vars(module)}
+
+    assert replaced(plain_model("llama")) == {"LlamaRMSNorm", "LlamaMLP"}
+    assert replaced(plain_model("llama", hidden_act="gelu")) == {"LlamaRMSNorm"}
+    assert replaced(plain_model("gemma3")) == set()
+
+
+def test_a_transient_is_made_once_more_and_gives_the_same_gradient():
+    calls = []
+    x = torch.arange(6.0).view(2, 3).requires_grad_()
+    with forgetting_transients():
+        y = transient(lambda value: calls.append(1) or value * 2, x)
+        total = y[1].sin().sum() + y.T.square().sum()
+    assert torch.equal(
+        *(torch.autograd.grad(t, x)[0] for t in (total, (2 * x)[1].sin().sum() + (2 * x).square().sum()))
+    )
+    assert len(calls) == 2
+
+
+def test_a_transient_that_was_changed_in_place_is_kept():
+    x = torch.ones(3, requires_grad=True)
+    with forgetting_transients():
+        total = transient(torch.add, x, 1).add_(5).square().sum()
+    assert torch.autograd.grad(total, x)[0].tolist() == [14, 14, 14]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "native", "mps", "expected"),
+    [
+        (True, True, False, "cuda, bfloat16"),
+        (True, False, False, "cuda, float32"),
+        (False, False, True, "mps, float32"),
+        (False, False, False, "cpu, float32"),
+    ],
+)
+def test_the_device_and_the_number_type_follow_the_machine(monkeypatch, cuda, native, mps, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert str(hardware.choose_hardware(ModelSettings(name="x"))) == expected

@@ -1,0 +1,174 @@
+"""What is meant for a GPU, checked on the CPU as far as that goes."""
+
+import json
+import logging
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+
+from sapwood import RunError
+from sapwood.config.settings import LearnerSettings
+from sapwood.core.tree import TokenTree
+from sapwood.learn.learner import Learner
+from sapwood.model.blocks import Chain
+from sapwood.model.network import Network
+from sapwood.model.sampler import LocalSampler
+from sapwood.model.sparse import tree_mask
+from sapwood.train import estimate_memory, train
+from tests.model.test_sampler import ask, request
+from tests.support.models import (
+    gradient_of,
+    plain_logprobs,
+    plain_model,
+    policy_of,
+    random_rows,
+    relative_error,
+)
+from tests.support.runs import metrics_of, sapwood_here
+
+QWEN = {"model_type": "qwen3", "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
+QWEN |= {"head_dim": 128, "vocab_size": 151936, "max_position_embeddings": 40960}
+QWEN_4B = QWEN | {"hidden_size": 2560, "intermediate_size": 9728, "tie_word_embeddings": True}
+QWEN_8B = QWEN | {"hidden_size": 4096, "intermediate_size": 12288}
+
+
+def chains_of(sequences):
+    tree, chains = TokenTree(), []
+    for ids in sequences:
+        before, path = len(tree), tree.insert(ids)
+        chains += [Chain(path, len(tree) - before)] * (len(tree) > before)
+    return chains
+
+
+def tiles_of(counts, columns):
+    tiles = torch.zeros(columns.shape[2:], dtype=torch.bool)
+    for row, (count, listed) in enumerate(zip(counts[0, 0], columns[0, 0], strict=True)):
+        tiles[row, listed[:count]] = True
+    return tiles
+
+
+def as_the_kernel_sees(mask, tile):
+    """Full tiles whole, partial ones through the mask's function, and no others."""
+    partial, full = (
+        tiles_of(*lists).repeat_interleave(tile, 0).repeat_interleave(tile, 1)
+        for lists in [(mask.kv_num_blocks, mask.kv_indices), (mask.full_kv_num_blocks, mask.full_kv_indices)]
+    )
+    nodes = torch.arange(len(full))
+    return full | (partial & mask.mask_mod(0, 0, nodes[:, None], nodes))
+
+
+@pytest.mark.parametrize("window", [None, 3, 11])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_sparse_mask_shows_each_token_its_root_path_alone(seed, window):
+    sequences = [entry.row.ids for entry in random_rows(seed, length=30)]
+    chains = chains_of(sorted(sequences) if seed % 2 else sequences)
+    seen = as_the_kernel_sees(tree_mask(chains, window, torch.device("cpu"), tile=4), 4)
+    expected = torch.eye(len(seen), dtype=torch.bool)
+    for path in (chain.path for chain in chains):
+        for depth, node in enumerate(path):
+            expected[node, path[max(0, depth + 1 - window) if window else 0 : depth + 1]] = True
+    assert torch.equal(seen, expected)
+
+
+def test_the_sparse_mask_skips_other_branches():
+    prompt = list(range(512))
+    mask = tree_mask(chains_of(prompt + [1000 + n] * 256 for n in range(32)), None, torch.device("cpu"))
+    assert mask.sparsity() > 90 and mask.full_kv_num_blocks.sum() > 4 * mask.kv_num_blocks.sum()
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("architecture", ["qwen3", "gemma3"])
+def test_sparse_attention_gives_the_plain_logprobs(architecture):
+    rows, model = [entry.row for entry in random_rows(1, length=60)], plain_model(architecture)
+    with torch.no_grad():
+        ours, _ = replace(policy_of(architecture).network, sparse=True).logprobs(rows, 1.0)
+        assert relative_error(ours, torch.cat([plain_logprobs(model, row) for row in rows])) < 1e-5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_sparse_attention_gives_the_gradient_of_dense_blocks(checkpointing):
+    gradients = []
+    for layout in ("auto", "blocks"):
+        policy = policy_of("wide_qwen2", device="cuda", dtype="float32", layout=layout)
+        assert policy.network.sparse == (layout == "auto")
+        Learner(policy, LearnerSettings(gradient_checkpointing=checkpointing)).backward(
+            random_rows(2, length=90)
+        )
+        gradients.append(gradient_of(policy.network.model))
+    assert relative_error(*gradients) < 1e-3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_sampling_in_bfloat16_leaves_the_master_weights_as_they_were(device):
+    policy = policy_of(dtype="bfloat16", device=device)
+    masters, seen = policy.trained, set()
+    policy.layers[0].mlp.up_proj.register_forward_hook(lambda linear, *_: seen.add(linear.weight.dtype))
+    sampler = LocalSampler(policy)
+    seen.clear()
+    ask(sampler, request())
+    assert seen == {torch.bfloat16} and {weight.dtype for weight in masters.values()} == {torch.float32}
+    assert all(policy.trained[name] is weight for name, weight in masters.items())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_a_run_on_a_gpu_samples_what_it_learns(recipe, tmp_path, lora_rank):
+    train(recipe, out=tmp_path / "run", overrides={"model.device": "cuda", "model.lora_rank": lora_rank})
+    assert 0 < max(line["logprob_gap/mean"] or 0 for line in metrics_of(tmp_path / "run")) < 0.1
+
+
+def with_room_for(tokens, monkeypatch):
+    def run(network, ids, *rest, run=Network.run):
+        if len(ids) > tokens:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return run(network, ids, *rest)
+
+    monkeypatch.setattr(Network, "run", run)
+
+
+def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_nothing(monkeypatch, caplog):
+    rows, policies = random_rows(3, count=30), [policy_of(), policy_of()]
+    roomy = Learner(policies[0], LearnerSettings()).backward(rows)
+    with_room_for(max(len(entry.row.ids) for entry in rows) + 10, monkeypatch)
+    with caplog.at_level(logging.WARNING):
+        tight = (learner := Learner(policies[1], LearnerSettings())).backward(rows)
+        warnings = len(caplog.records)
+        learner.backward(rows)
+    assert 0 < warnings == len(caplog.records) and tight.micro_batches > roomy.micro_batches
+    assert len(tight.entropies) == len(roomy.entropies)
+    assert relative_error(*(gradient_of(policy.network.model) for policy in policies)) < 1e-5
+
+
+def test_a_row_that_does_not_fit_alone_is_named(monkeypatch):
+    learner = Learner(policy_of(), LearnerSettings())
+    with_room_for(3, monkeypatch)
+    with pytest.raises(RunError, match=r"one row of \d+ tokens.*gradient_checkpointing"):
+        learner.backward(random_rows(0))
+
+
+def test_a_sampler_that_runs_out_of_memory_names_its_cache(monkeypatch):
+    sampler = LocalSampler(policy_of())
+    with_room_for(0, monkeypatch)
+    with pytest.raises(RunError, match="cache_gb"):
+        ask(sampler, request())
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "room"),
+    [("gpu-24gb", QWEN_4B, 24), ("gpu-80gb", QWEN_4B, 80), ("eight-gpus", QWEN_8B, 80)],
+)
+def test_a_gpu_recipe_is_estimated_to_fit(name, config, room, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    memory = estimate_memory(name, overrides={"model.name": str(tmp_path)})
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    assert memory.parameters == pytest.approx(model.num_parameters(), rel=1e-3)
+    assert room / 2 < memory.peak < room * 0.9
+
+
+def test_a_dry_run_estimates_memory_or_says_that_it_cannot(recipe):
+    assert json.loads(sapwood_here("train", recipe, "--dry-run", "--json").stdout)["memory"]["peak"] > 0
+    assert estimate_memory("quickstart", overrides={"model.name": "tiny"}) is None
