@@ -10,9 +10,9 @@ from sapwood.config.settings import Recipe
 from sapwood.core.env import Move
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough, reference_of
+from sapwood.envs.scripted import ScriptedEpisode, reference_of
 from sapwood.harness.parts.repeats import barred
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 
 RANDOM_TRIES = 10
 CONSTANTS = 5
@@ -25,40 +25,42 @@ def floors(recipe: Recipe) -> dict[str, float]:
 
     If the environment lists no actions, those commonest ones are drawn from.
     """
-    with open_venue(recipe) as venue:
-        (arena,), (deck,), rng = venue.arenas, venue.evaluated(), random.Random(0)
+    with open_run(recipe) as run:
+        (loaded_env,), (dataset,), rng = run.envs, run.evaluated(), random.Random(0)
 
         async def play(task: Task, choose: Choose) -> float:
-            async with arena.pool.open(task) as live:
-                played = Playthrough(await live.reset(0))
-                while not played.done and played.turns < recipe.harness.max_turns + bool(arena.team):
+            async with loaded_env.pool.open(task) as live:
+                played = ScriptedEpisode(await live.reset(0))
+                while not played.done and played.turns < recipe.harness.max_turns + bool(loaded_env.team):
                     allowed = await live.call("allowed_actions") or common
                     spent = _spent(played, recipe.harness.repeats)
                     fresh = [move for move in allowed if as_reply(move, None) not in spent] or allowed
                     if as_reply(move := choose(fresh), None) in spent:
                         move = fresh[0]
                     try:
-                        await played.make(move, live, arena.tasks.env)
+                        await played.make(move, live, loaded_env.tasks.env)
                     except Outage as outage:
-                        if not (arena.team and outage.failure.part == "tasks"):  # else another role's move
+                        if not (
+                            loaded_env.team and outage.failure.part == "tasks"
+                        ):  # else another role's move
                             raise
                         break
                 return (await live.verify()).success
 
         async def success(choose: Choose, tries: int = 1) -> float:
-            return fmean([await play(task, choose) for task in deck.tasks for _ in range(tries)])
+            return fmean([await play(task, choose) for task in dataset.tasks for _ in range(tries)])
 
-        solutions = [reference_of(task, arena.tasks.env) for task in deck.tasks]
+        solutions = [reference_of(task, loaded_env.tasks.env) for task in dataset.tasks]
         common = _commonest([move for moves in solutions for move in moves])
         common += _commonest([moves[-1] for moves in solutions if moves])
         constants: list[Choose] = [lambda allowed: allowed[0], *(lambda _, m=move: m for move in common)]
         return {
-            "random allowed actions": venue.wait(success(rng.choice, RANDOM_TRIES)),
-            "best constant": max(venue.wait(success(choose)) for choose in constants),
+            "random allowed actions": run.wait(success(rng.choice, RANDOM_TRIES)),
+            "best constant": max(run.wait(success(choose)) for choose in constants),
         }
 
 
-def _spent(played: Playthrough, rule: str) -> set[str]:
+def _spent(played: ScriptedEpisode, rule: str) -> set[str]:
     """Of a harness's parts, only the rule on repeats helps a policy that reads nothing."""
     places = [tuple(message.text for message in played.opening), *(one.results for one in played.exchanges)]
     return barred([as_reply(one.move, None) for one in played.exchanges], places, rule)

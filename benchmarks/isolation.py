@@ -10,7 +10,7 @@ import psutil
 
 from sapwood import Action, Env, Step, Task
 from sapwood.config.settings import EnvSettings, RolloutSettings
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.envs.catalog import find_env
 from sapwood.envs.pool import EnvPool
 
@@ -51,7 +51,7 @@ async def measure(isolation: str) -> None:
     await play(pool)
     started = processor_seconds()
     for _ in range(ROUNDS):
-        await together(play(pool) for _ in range(EPISODES))
+        await gather(play(pool) for _ in range(EPISODES))
     each = (processor_seconds() - started) / (ROUNDS * EPISODES)
     memory = sum(child.memory_info().rss for child in psutil.Process().children())
     await pool.close()

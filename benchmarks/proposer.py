@@ -12,7 +12,7 @@ from sapwood.evolve.drafting import Draft
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive
 from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import local_helper, open_venue
+from sapwood.runtime.context import local_helper, open_run
 from sapwood.train.pieces import Piece
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -34,11 +34,11 @@ def tally(name: str, proposer: str) -> Tally:
     settings = {"model": proposer, "proposals": PROPOSALS, "candidates": PROPOSALS}
     recipe = load_recipe(name, {f"evolve.{key}": value for key, value in settings.items()})
     assert recipe.evolve.model
-    with open_venue(recipe) as venue, open_agent(venue, recipe.model) as agent:
+    with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
         model = open_model("model", recipe.evolve.model, local_helper)
         draft = Draft(agent, Archive(FORMAT, 0), 0, model)
         drafted = draft.round(Piece("evolve.proposer", "model", PROPOSERS, ()), 0, None)
-        venue.wait(model.close())
+        run.wait(model.close())
     problems = Counter(str(one.problem) for one in drafted.candidates if one.verdict == "invalid")
     return Tally(
         PROPOSALS,

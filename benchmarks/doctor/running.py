@@ -14,7 +14,7 @@ from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train import train
 
 
@@ -30,7 +30,7 @@ def with_model(case: Case) -> Settings:
     """Its settings, from a `tiny` that has never met the fault."""
     from sapwood.runtime.warm_start import tiny_model
 
-    with open_venue(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
+    with open_run(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
         model = tiny_model(sound, case.plant.start)
     return {"model.name": str(model), "learner.lr": 3e-4, "doctor.live": False, **case.settings}
 

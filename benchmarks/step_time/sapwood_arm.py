@@ -16,7 +16,7 @@ from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
 from sapwood.model.cpu.products import product
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.warm_start import starting_policy
 from sapwood.train.algorithm import Algorithm
@@ -47,9 +47,9 @@ class SapwoodRun:
 
 
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
-    with open_venue(recipe) as venue:
-        agent = LocalAgent(venue, starting_policy(venue, recipe.model))
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], venue), agent, venue.decks("train"))
+    with open_run(recipe) as run:
+        agent = LocalAgent(run, starting_policy(run, recipe.model))
+        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
         warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
         rows = trainer.weighted_rows(trainer.credit(warm_up.groups, random.Random(0), {}))
         trainer.learner.backward(rows, trainer.algorithm.objective)

@@ -25,7 +25,7 @@ from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Room, Table
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 
 QUIET_SECONDS = 0.02
 
@@ -114,7 +114,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32)
-    run = TrlRun([], [], [], 0.0)
+    timings = TrlRun([], [], [], 0.0)
 
     class Clock(transformers.TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -123,18 +123,21 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
         def on_step_end(self, *_: Any, **__: Any) -> None:
             if recipe.model.device == "cuda":
                 torch.cuda.synchronize()
-            run.step_seconds.append(time.perf_counter() - self.started)
+            timings.step_seconds.append(time.perf_counter() - self.started)
 
-    with open_venue(recipe) as venue, tempfile.TemporaryDirectory() as scratch:
-        (arena,), sampler = venue.arenas, GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
-        harness = arena.local_harness(
+    with open_run(recipe) as run, tempfile.TemporaryDirectory() as scratch:
+        (loaded_env,), sampler = (
+            run.envs,
+            GenerateSampler(model, tokenizer.pad_token_id, settings.dtype),
+        )
+        harness = loaded_env.local_harness(
             recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
         )
 
         async def play(step: int) -> list[Episode]:
             """The tasks and seeds that Sapwood has at that step."""
-            runner = Runner(harnesses := {arena.label: harness}, venue.pools, recipe.rollout)
-            room = Room(recipe, venue.decks("train"), harnesses, venue.pools, runner, Shaper(recipe, {}))
+            runner = Runner(harnesses := {loaded_env.label: harness}, run.pools, recipe.rollout)
+            room = Room(recipe, run.datasets("train"), harnesses, run.pools, runner, Shaper(recipe, {}))
             table = Table(room, step)
             await groups(table, tasks_per_step=algorithm.tasks_per_step, group_size=algorithm.group_size)
             return table.episodes
@@ -144,8 +147,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
                 return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
             episodes = asyncio.run(play(step)) if steps else known
-            run.sample_seconds.append(time.perf_counter() - started)
-            run.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
+            timings.sample_seconds.append(time.perf_counter() - started)
+            timings.flat_tokens.append(sum(len(row.ids) for episode in episodes for row in episode.rows()))
             return _merged_rows(episodes)
 
         config = GRPOConfig(
@@ -178,7 +181,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             rollout_func=rollout,
             callbacks=[Clock()],
         ).train()
-    return TrlRun(run.step_seconds[1:], run.sample_seconds, run.flat_tokens, peak_gb())
+    return TrlRun(timings.step_seconds[1:], timings.sample_seconds, timings.flat_tokens, peak_gb())
 
 
 def _given_score(score: list[float], **_: Any) -> list[float]:

@@ -11,7 +11,7 @@ from sapwood.config.loader import amended, load_recipe
 from sapwood.core.episode import Row
 from sapwood.harness.team import TeamHarness
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.runtime.placement import placed_agent
 from sapwood.tasks.games import SEATS
 from sapwood.tasks.kuhn import CARDS, CHOICES, History, Strategy, payoff, question
@@ -38,7 +38,7 @@ def exploitability(strategy: Strategy) -> float:
 def strategy_of(folder: RunFolder, model: str | None = None) -> Strategy:
     """From the model's own probabilities at all twelve choices. By default, of the run's starting model."""
     recipe = amended(load_recipe(folder.recipe), {"model.name": model} if model else {})
-    with open_venue(recipe) as venue, placed_agent(venue) as agent:
+    with open_run(recipe) as run, placed_agent(run) as agent:
         team = agent.harnesses[""]
         assert isinstance(team, TeamHarness)
         rows = {key: _row(team, *key) for key in itertools.product(CARDS, CHOICES)}
@@ -59,7 +59,7 @@ def _row(team: TeamHarness, card: str, history: History) -> Row:
         earlier = [Message.of("user", question(card, ())), Message.of("assistant", history[0])]
     messages = harness.first_messages([*earlier, Message.of("user", question(card, history))])
     passive, bold = (
-        harness.local_voice.dictate([*messages, Message.of("assistant", move)], [len(messages)])[0]
+        harness.token_client.dictate([*messages, Message.of("assistant", move)], [len(messages)])[0]
         for move in CHOICES[history][1]
     )
     fork, place = (passive.reply_ids[0], bold.reply_ids[0]), len(bold.added_ids)

@@ -17,7 +17,7 @@ from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
 from sapwood.runs.archive import FORMAT, ROOT, Archive
 from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 
 MINIBATCH = 8  # on GEPA's own 3, a model that solves a tenth of the tasks mostly ties with itself at 0
 
@@ -44,15 +44,15 @@ def contest(rival: Rival, recipe: Recipe) -> tuple[Keys, int]:
     """The harness that it chooses, and the rollouts that it took."""
     rng, archive = random.Random(recipe.seed), Archive(FORMAT, 0)
     with (
-        open_venue(recipe) as venue,
-        open_agent(venue, recipe.model) as agent,
-        proposing_model(venue) as model,
+        open_run(recipe) as run,
+        open_agent(run, recipe.model) as agent,
+        proposing_model(run) as model,
     ):
-        workshop, (deck,) = Workshop(agent, archive, model, lambda: None), venue.decks("train")
+        workshop, (dataset,) = Workshop(agent, archive, model, lambda: None), run.datasets("train")
         tasks, count = rng.sample(workshop.tasks, len(workshop.tasks)), recipe.evolve.ranking_tasks
 
         def diagnose() -> Evidence:
-            draft = Draft(agent, archive, 0, model, Brief(ROOT, [replace(deck, tasks=tasks[count:])], 1))
+            draft = Draft(agent, archive, 0, model, Brief(ROOT, [replace(dataset, tasks=tasks[count:])], 1))
             archive.rounds[0].rollouts += draft.rollouts
             return draft.evidence()
 

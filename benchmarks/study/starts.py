@@ -10,7 +10,7 @@ from sapwood.config.loader import load_recipe
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.envs.user_code import source_digest
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train import train
 
 
@@ -27,8 +27,8 @@ def tiny_trained(recipe: str, settings: Settings) -> partial[str]:
 def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
     from sapwood.runtime.warm_start import tiny_model
 
-    with open_venue(load_recipe(recipe, settings)) as venue:
-        return str(tiny_model(venue, band))
+    with open_run(load_recipe(recipe, settings)) as run:
+        return str(tiny_model(run, band))
 
 
 def _trained(recipe: str, settings: Settings) -> str:

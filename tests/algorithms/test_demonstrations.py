@@ -12,7 +12,7 @@ from sapwood.chat.template import PLAIN_TEMPLATE, ChatTemplate
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.message import Message
 from sapwood.envs.files.conversations import read_examples
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
 from tests.support.chat import ENVS, METHODS, end_of_turn, tokenizer_for
@@ -154,8 +154,8 @@ def test_a_resume_notices_that_the_file_has_changed(recipe, written, tmp_path):
 def test_where_the_template_opens_the_reasoning_a_demonstration_closes_it():
     tokenizer = copy.deepcopy(tokenizer_for("qwen2_5"))
     tokenizer.chat_template = PLAIN_TEMPLATE + "<think>\n"
-    voice = LocalVoice(HarnessSettings(), ChatTemplate(tokenizer), None, 1000)
-    (turn,) = voice.dictate([Message.of("user", "hello"), Message.of("assistant", "done")], [1])
+    client = TokenClient(HarnessSettings(), ChatTemplate(tokenizer), None, 1000)
+    (turn,) = client.dictate([Message.of("user", "hello"), Message.of("assistant", "done")], [1])
     assert without_reasoning(turn.reply, "<think>") == "done"
 
 

@@ -14,7 +14,7 @@ from sapwood.rollout.plans.adaptive import Tally, mixed_chance, size_for
 from sapwood.rollout.plans.forks import first_bad_turns
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.plans.roc import downsample, penalty
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.warm_start import starting_policy
 from sapwood.train import dry_run
@@ -34,9 +34,9 @@ def trainer_for(recipe):
                 "harness.max_turns": 4,
             }
             settings = load_recipe(recipe, overrides | {f"algorithm.{k}": v for k, v in algorithm.items()})
-            venue = stack.enter_context(open_venue(settings))
-            agent = LocalAgent(venue, starting_policy(venue, settings.model))
-            return Trainer(Algorithm(stages_of(settings)[-1], venue), agent, venue.decks("train"))
+            run = stack.enter_context(open_run(settings))
+            agent = LocalAgent(run, starting_policy(run, settings.model))
+            return Trainer(Algorithm(stages_of(settings)[-1], run), agent, run.datasets("train"))
 
         yield make
 

@@ -10,8 +10,8 @@ from sapwood.config.loader import load_recipe
 from sapwood.envs.layers.advice import REPAIRS
 from sapwood.evolve import gate
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.task_order import Assignment
-from sapwood.runtime.context import open_venue
+from sapwood.rollout.task_order import RolloutRequest
+from sapwood.runtime.context import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, recipe_for, tokenizer_for
 from tests.support.runs import largest_gap, metrics_of
@@ -25,17 +25,17 @@ LINK = {"kind": "link"}
 
 
 def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, task=0, **overrides):
-    with open_venue(recipe := recipe_for(env, layers=layers, **overrides)) as venue:
-        (arena,) = venue.arenas
-        harness = arena.local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
-        runner = Runner({"": harness}, venue.pools, recipe.rollout, stacks=venue.stacks)
-        task = arena.tasks.tasks[task]
+    with open_run(recipe := recipe_for(env, layers=layers, **overrides)) as run:
+        (loaded_env,) = run.envs
+        harness = loaded_env.local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
+        runner = Runner({"": harness}, run.pools, recipe.rollout, stacks=run.stacks)
+        task = loaded_env.tasks.tasks[task]
         plan = [
-            Assignment(f"{g}.{n}", str(g), task, 10 * g + n, step=step)
+            RolloutRequest(f"{g}.{n}", str(g), task, 10 * g + n, step=step)
             for g in range(groups)
             for n in range(size)
         ]
-        return venue.wait(runner.play(plan, 1.0))
+        return run.wait(runner.play(plan, 1.0))
 
 
 def test_a_start_is_history_that_is_not_trained_and_takes_no_turn():
@@ -45,14 +45,14 @@ def test_a_start_is_history_that_is_not_trained_and_takes_no_turn():
 
 
 def test_a_start_leaves_the_end_of_the_reference_solution():
-    with open_venue(load_recipe("quickstart", {"layers": [{"kind": "start", "leave": 1}]})) as venue:
-        task = venue.arenas[0].tasks.tasks[0]
+    with open_run(load_recipe("quickstart", {"layers": [{"kind": "start", "leave": 1}]})) as run:
+        task = run.envs[0].tasks.tasks[0]
 
         async def opening():
-            async with venue.stacks[""].around(task, "g", 1, 0, lambda told: [told.move]).opener(task) as env:
+            async with run.stacks[""].around(task, "g", 1, 0, lambda told: [told.move]).opener(task) as env:
                 return await env.reset(0)
 
-        assert list(venue.wait(opening())[1:]) == venue.arenas[0].tasks.env.reference(task)[:-1]
+        assert list(run.wait(opening())[1:]) == run.envs[0].tasks.env.reference(task)[:-1]
 
 
 def test_a_start_that_would_solve_the_task_is_not_made(caplog):

@@ -9,7 +9,7 @@ from sapwood import InputError
 from sapwood.core.correctness import named_for_correctness
 from sapwood.core.env import Action
 from sapwood.envs.rewards import Reply
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train import train
 from tests.support.chat import recipe_for
 from tests.support.files import sums, write_code, write_jsonl
@@ -25,13 +25,13 @@ def graded(tmp_path):
     def grade(code, replies, rows=None, **options):
         name = write_code(tmp_path / "reward.py", code) + ":reward"
         tasks = write_jsonl(tmp_path / "tasks.jsonl", rows or sums(12))
-        with open_venue(recipe_for("", env__name=name, env__tasks=tasks, **options)) as venue:
-            (arena,) = venue.arenas
+        with open_run(recipe_for("", env__name=name, env__tasks=tasks, **options)) as run:
+            (loaded_env,) = run.envs
             batch = [
                 Reply(task, Action(text, with_reasoning=text))
-                for task, text in zip(arena.tasks.tasks, replies, strict=False)
+                for task, text in zip(loaded_env.tasks.tasks, replies, strict=False)
             ]
-            return venue.wait(arena.pool.grader.grade(batch))
+            return run.wait(loaded_env.pool.grader.grade(batch))
 
     return grade
 

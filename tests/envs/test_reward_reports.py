@@ -10,7 +10,7 @@ from sapwood import InputError, RunError
 from sapwood.core.episode import Failure
 from sapwood.doctor import diagnose
 from sapwood.envs.verifier_errors import count_as_failed
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.runtime.warm_start import TARGET, _cache_entry
 from sapwood.train import check, evaluate, train
 from tests.support.chat import ENVS, episode_of, recipe_for
@@ -177,8 +177,8 @@ def test_the_cache_of_tiny_follows_the_grader_and_what_it_imports(job, tmp_path)
         (tmp_path / "data").mkdir(exist_ok=True)
         (tmp_path / "data/limit").write_text(str(limit))
         names = {key.replace(".", "__"): value for key, value in job("import grader_limits\n" + code).items()}
-        with open_venue(recipe_for("", **names)) as venue:
-            return _cache_entry(venue, TARGET)
+        with open_run(recipe_for("", **names)) as run:
+            return _cache_entry(run, TARGET)
 
     entries = [entry(MARKS), entry(MARKS, limit=2), entry(MARKS.replace("5", "4"))]
     assert len(set(entries)) == 3 and entry(MARKS) == entries[0]

@@ -8,12 +8,12 @@ import pytest
 
 from sapwood import Action, ChatModel, Task
 from sapwood.config.settings import EnvSettings, RolloutSettings
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.usage import count_call
 from sapwood.envs.catalog import find_env
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.runtime import context as venue
+from sapwood.runtime import context
 from sapwood.train import check
 from tests.support import chat
 
@@ -87,7 +87,7 @@ def test_a_local_judge_stays_in_the_training_process_and_is_counted(monkeypatch)
 
         async def close(self): ...
 
-    monkeypatch.setattr(venue, "local_helper", lambda settings: Echo())
+    monkeypatch.setattr(context, "local_helper", lambda settings: Echo())
     episodes = play("Asks", ["done"], count=2, env__judge={"name": "local"})
     assert [(episode.reward, episode.usage.prompt_tokens // 1000) for episode in episodes] == [(1, 1)] * 2
 
@@ -158,7 +158,7 @@ def test_graders_keep_their_state_and_overlap_once_they_prove_to_wait(tmp_path):
                 return str(outage)
 
         def each(method, arguments, keeps_state=False):
-            return together(grade(method, argument, keeps_state) for argument in arguments)
+            return gather(grade(method, argument, keeps_state) for argument in arguments)
 
         try:
             assert await each("count", range(3), keeps_state=True) == [(0, True), (1, True), (2, True)]

@@ -7,7 +7,7 @@ from sapwood import InputError
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import confirm
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train import train
 from sapwood.train.forking import fork
 from tests.support.chat import ENVS
@@ -20,8 +20,8 @@ def test_a_fork_with_nothing_changed_is_the_run_itself(recipe, tmp_path):
 
     train(recipe, out=tmp_path / "run")
     checkpoints = RunFolder(tmp_path / "run").checkpoints()
-    with open_venue(load_recipe(recipe)) as venue:
-        policy = fork(venue, range(3, 5), checkpoints[2], None).policy
+    with open_run(load_recipe(recipe)) as run:
+        policy = fork(run, range(3, 5), checkpoints[2], None).policy
     torch.testing.assert_close(dict(policy.trained), load_file(checkpoints[4] / "weights.safetensors"))
 
 

@@ -292,13 +292,13 @@ def test_a_bad_part_is_refused_before_any_work(harness, message):
 
 
 def test_chunks_lose_nothing_and_keep_their_limit():
-    class Voice:
+    class ModelClient:
         count = staticmethod(len)
 
     rng = random.Random(0)
     for _ in range(200):
         text, limit = "".join(rng.choices("abcdefgh .\n", k=rng.randrange(200))), rng.randint(1, 30)
-        made = chunks(text, limit, Voice)
+        made = chunks(text, limit, ModelClient)
         assert "".join("".join(made).split()) == "".join(text.split())
         assert all(0 < len(chunk) <= limit for chunk in made)
 

@@ -20,7 +20,7 @@ from sapwood.evolve import evolve
 from sapwood.model.policy import load_policy
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.runtime.placement import placed_agent
 from sapwood.serve import serve
 from sapwood.train import dry_run, evaluate, train
@@ -80,8 +80,8 @@ def test_no_private_text_reaches_another_players_tokens(toy_model, isolation, mo
     monkeypatch.setattr(LocalSampler, "sample", sample)
     settings = {"model.name": str(toy_model), "env.name": f"{TEAMS}:Whispers", "harness.tool_format": "line"}
     recipe = load_recipe(ENVS.with_name("bare.toml"), settings | {"rollout.isolation": isolation})
-    with open_venue(recipe) as venue, placed_agent(venue) as agent:
-        (episode,) = agent.play(evaluation_plan(venue.decks("test", 1), seed=0), 1.0)
+    with open_run(recipe) as run, placed_agent(run) as agent:
+        (episode,) = agent.play(evaluation_plan(run.datasets("test", 1), seed=0), 1.0)
     assert [turn.player for turn in episode.turns] == ["alice", "alice", "bob.1", "bob.2", "alice"]
     contexts = {}
     for part in parts_of(episode):
@@ -216,8 +216,8 @@ def test_a_frozen_role_stays_the_starting_model_in_the_result_and_for_a_rival(co
     digests = []
     for ours, rival in ((result, None), (str(toy_model), result)):
         recipe = load_recipe(coins, frozen | {"model.name": ours, "eval.against": rival})
-        with open_venue(recipe) as venue, open_agent(venue, recipe.eval.against or recipe.model) as agent:
-            digests += [agent.policy.digest, agent.cast.policies["even"].digest]
+        with open_run(recipe) as run, open_agent(run, recipe.eval.against or recipe.model) as agent:
+            digests += [agent.policy.digest, agent.role_policies.policies["even"].digest]
     start = load_policy(ModelSettings(name=str(toy_model))).digest
     assert [one == start for one in digests] == [False, True] * 2
 
@@ -241,8 +241,8 @@ def test_a_roles_norm_is_that_of_its_share_of_the_gradient(coins):
     recipe = load_recipe(
         coins, {"env.scale": 10, "algorithm.per_role": False, "learner.micro_batch_tokens": 90}
     )
-    with open_venue(recipe) as venue, placed_agent(venue) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], venue), agent, venue.decks("train"))
+    with open_run(recipe) as run, placed_agent(run) as agent:
+        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
         rows = trainer.weighted_rows(trainer.credit(trainer.sample(1).groups, None, {}))
         measures = trainer.learner.backward(rows, trainer.algorithm.objective)
         whole, shares = gradient(agent.policy), {}
@@ -257,9 +257,9 @@ def test_a_roles_norm_is_that_of_its_share_of_the_gradient(coins):
 
 def test_a_frozen_role_gets_no_gradient_and_gives_none(coins):
     recipe = load_recipe(coins, {"roles.even.weights": "frozen", "algorithm.kl": 0.1})
-    with open_venue(recipe) as venue, placed_agent(venue) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], venue), agent, venue.decks("train"))
-        models = [policy.network.model for policy in (agent.policy, agent.cast.policies["even"])]
+    with open_run(recipe) as run, placed_agent(run) as agent:
+        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
+        models = [policy.network.model for policy in (agent.policy, agent.role_policies.policies["even"])]
         before = [[weight.clone() for weight in model.parameters()] for model in models]
         lesson = trainer.learn(batch := trainer.sample(1))
     shared, frozen = (all(map(torch.equal, b, m.parameters())) for b, m in zip(before, models, strict=True))
@@ -270,12 +270,12 @@ def test_a_frozen_role_gets_no_gradient_and_gives_none(coins):
 
 def test_adapters_learn_apart_on_one_copy_of_the_weights(coins):
     recipe = load_recipe(coins, {"roles.odd.weights": "adapter", "roles.even.weights": "adapter"})
-    with open_venue(recipe) as venue, placed_agent(venue) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], venue), agent, venue.decks("train"))
+    with open_run(recipe) as run, placed_agent(run) as agent:
+        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
         batch = trainer.sample(1)
         only_odd = [Group(g.id, tuple(parts_of(e)[0] for e in g.episodes)) for g in batch.groups]
         trainer.learn(replace(batch, groups=only_odd))
-    odd, even = agent.cast.policies.values()
+    odd, even = agent.role_policies.policies.values()
     moved = [any(w.any() for name, w in policy.trained.items() if "lora_B" in name) for policy in (odd, even)]
     assert moved == [True, False] and not agent.policy.trained
     places = [

@@ -181,7 +181,7 @@ def test_steps_equal_plain_adamw_with_clipping():
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_kl_is_to_the_starting_weights(architecture, lora_rank):
     learner, objective = learner_of(policy_of(architecture, lora_rank=lora_rank)), Objective(kl=0.5)
-    learner.policy.keep_start()
+    learner.policy.freeze_reference()
     rows = random_rows(1)
     assert max(learner.learn([rows], 1e-3, objective).kls) == pytest.approx(0, abs=1e-9)
     rows = [with_advantage(entry, 0.0) for entry in rows]

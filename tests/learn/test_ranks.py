@@ -15,7 +15,7 @@ from sapwood.config.settings import LearnerSettings
 from sapwood.learn.learner import Learner
 from sapwood.learn.losses import Objective, dpo
 from sapwood.learn.packing import pack
-from sapwood.learn.ranks.group import Meeting
+from sapwood.learn.ranks.group import Rendezvous
 from sapwood.learn.ranks.launch import leading, local_followers
 from sapwood.model.policy import load_policy
 from sapwood.train import train
@@ -41,7 +41,7 @@ def two_ranks(name, folder):
     plain_model(architecture).save_pretrained(folder)
     tokenizer_for("qwen2_5").save_pretrained(folder)
     model = ModelSettings(**{"name": str(folder), "device": "cpu"} | changes)
-    with local_followers(Meeting("", 2, model, 0, 120)) as meeting, leading(meeting) as leader:
+    with local_followers(Rendezvous("", 2, model, 0, 120)) as rendezvous, leading(rendezvous) as leader:
         yield lambda **given: (
             Learner(load_policy(model), LearnerSettings(**given)),
             Learner(load_policy(model), LearnerSettings(**given), 1.0, leader),
@@ -75,7 +75,7 @@ class TestTwoRanks:
 
     def test_also_for_a_loss_that_couples_rows_and_needs_the_first_weights(self, learners):
         for learner in (both := learners(micro_batch_tokens=20)):
-            learner.replica.keep_start()
+            learner.replica.freeze_reference()
             learner.learn([random_rows(1)], 1e-4)
         assert gradient_error(both, random_rows(0), PAIRS) < 1e-3
 

@@ -12,7 +12,7 @@ from sapwood.rollout.plans.imagine import imagine
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Room, Table
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, episode_of, play, tokenizer_for
 from tests.support.runs import largest_gap, metrics_of
@@ -25,18 +25,16 @@ def imagined(replies, journal, replay_share=0):
         "env": {"name": f"{ENVS}:OneKey", "length": 2, "journal": str(journal)},
         "harness.max_turns": 3,
     }
-    with open_venue(recipe := load_recipe(ENVS.with_name("bare.toml"), changes)) as venue:
+    with open_run(recipe := load_recipe(ENVS.with_name("bare.toml"), changes)) as run:
         harnesses = {
-            "": venue.arenas[0].local_harness(
-                recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096
-            )
+            "": run.envs[0].local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         }
-        runner = Runner(harnesses, venue.pools, recipe.rollout)
+        runner = Runner(harnesses, run.pools, recipe.rollout)
         table = Table(
-            Room(recipe, venue.decks("train"), harnesses, venue.pools, runner, Shaper(recipe, {})), 1
+            Room(recipe, run.datasets("train"), harnesses, run.pools, runner, Shaper(recipe, {})), 1
         )
         options = {"tasks_per_step": 1, "group_size": 1, "prediction_tokens": 32, "simulator": None}
-        (group,) = venue.wait(imagine(table, replay_share=replay_share, **options))
+        (group,) = run.wait(imagine(table, replay_share=replay_share, **options))
         return *group.episodes, table.figures
 
 

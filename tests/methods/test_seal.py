@@ -9,8 +9,8 @@ from sapwood.config.loader import load_recipe
 from sapwood.rollout.labels import label_of
 from sapwood.rollout.plans.seal import GUIDELINES, Seal
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.task_order import Deck, evaluation_plan
-from sapwood.runtime.context import open_venue
+from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.runtime.context import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import METHODS, Scripted, episode_of, tokenizer_for
 from tests.support.runs import metrics_of
@@ -19,8 +19,8 @@ from tests.train.test_async import all_episodes
 
 @pytest.fixture(scope="module")
 def directory():
-    with open_venue(load_recipe("quickstart", {"harness.max_turn_tokens": 32})) as venue:
-        yield venue
+    with open_run(load_recipe("quickstart", {"harness.max_turn_tokens": 32})) as run:
+        yield run
 
 
 @pytest.mark.parametrize(
@@ -34,13 +34,13 @@ def directory():
     ],
 )
 def test_a_label_comes_from_what_was_called_and_seen(directory, replies, label):
-    (arena,), recipe = directory.arenas, directory.recipe
-    task = arena.tasks.tasks[0]
+    (loaded_env,), recipe = directory.envs, directory.recipe
+    task = loaded_env.tasks.tasks[0]
     sampler = Scripted([reply.format(*task.data["people"]) for reply in replies])
-    harness = arena.local_harness(recipe.harness, tokenizer_for("qwen2_5"), sampler, 4096)
+    harness = loaded_env.local_harness(recipe.harness, tokenizer_for("qwen2_5"), sampler, 4096)
     runner = Runner({"": harness}, directory.pools, recipe.rollout)
-    (episode,) = directory.wait(runner.play(evaluation_plan([Deck([task])], seed=0), 1.0))
-    reference = directory.wait(arena.demonstrate(task))
+    (episode,) = directory.wait(runner.play(evaluation_plan([TaskDataset([task])], seed=0), 1.0))
+    reference = directory.wait(loaded_env.demonstrate(task))
     assert label_of(episode, reference, harness) == label
     assert label_of(episode, replace(reference, score=Score(0)), harness) is None
     assert label_of(replace(episode, score=None), reference, harness) is None

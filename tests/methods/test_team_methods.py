@@ -23,7 +23,7 @@ from sapwood.credit.spyrl import SpyRl
 from sapwood.rollout.table import Room, Table
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.sandbox import Sandbox
 from sapwood.tasks.kuhn import CARDS, CHOICES, OPPONENTS, Kuhn
 from sapwood.tasks.programs import Programs
@@ -255,15 +255,17 @@ def planned(recipe, answer, steps, **overrides):
             "harness.examples": False,
         }
         with (
-            open_venue(loaded := load_recipe(recipe, settings | overrides)) as venue,
-            open_agent(venue, loaded.model) as agent,
+            open_run(loaded := load_recipe(recipe, settings | overrides)) as run,
+            open_agent(run, loaded.model) as agent,
         ):
-            algorithm = Algorithm(stages_of(loaded)[0], venue)
+            algorithm = Algorithm(stages_of(loaded)[0], run)
             room = Room(
-                loaded, venue.decks("train"), agent.harnesses, venue.pools, agent.runner, algorithm.shaper
+                loaded, run.datasets("train"), agent.harnesses, run.pools, agent.runner, algorithm.shaper
             )
             tables = [Table(room, step) for step in range(1, steps + 1)]
-            return [(agent.run(algorithm.plan(table)), table.figures) for table in tables], algorithm
+            return [
+                (agent.run_until_complete(algorithm.plan(table)), table.figures) for table in tables
+            ], algorithm
 
 
 def spying(hidden, finds):

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from sapwood import Task
-from sapwood.rollout.task_order import Deck, deal
+from sapwood.rollout.task_order import TaskDataset, deal
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
@@ -17,16 +17,20 @@ from tests.support.runs import course_of, files_of, metrics_of
 @pytest.mark.parametrize("seed", range(5))
 def test_a_mix_keeps_its_shares_at_every_step_however_the_steps_are_cut(seed):
     rng, tasks = random.Random(seed), [Task(str(n), {}) for n in range(7)]
-    decks = [Deck(tasks, label, rng.uniform(0.1, 3)) for label in "abc"]
+    datasets = [TaskDataset(tasks, label, rng.uniform(0.1, 3)) for label in "abc"]
 
     def dealt(steps, size):
-        return [(env, task.id) for s in range(steps) for env, task in islice(deal(decks, 0, s * size), size)]
+        return [
+            (env, task.id) for s in range(steps) for env, task in islice(deal(datasets, 0, s * size), size)
+        ]
 
     order = dealt(40, 3)
     assert order == dealt(1, 120)
     for end in range(1, 121):
         counts = Counter(env for env, _ in order[:end])
-        assert all(abs(counts[d.env] - end * d.weight / sum(d.weight for d in decks)) < 1.01 for d in decks)
+        assert all(
+            abs(counts[d.env] - end * d.weight / sum(d.weight for d in datasets)) < 1.01 for d in datasets
+        )
     assert max(Counter(task for env, task in order if env == "a").values()) <= counts["a"] // 7 + 1
 
 

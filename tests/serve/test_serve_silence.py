@@ -15,7 +15,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.serve import desk, patience
 from sapwood.serve.grouping import Grouping
 from sapwood.serve.visits import Visit
-from sapwood.train.buffer import Backlog
+from sapwood.train.buffer import RolloutBuffer
 from tests.serve.test_serve import ask, post, reward, said
 from tests.support.runs import metrics_of
 from tests.support.serving import scripted_server, serve_to
@@ -195,7 +195,7 @@ def test_dead_clients_do_not_use_up_the_room_for_episodes(monkeypatch):
 @pytest.mark.parametrize("seed", range(20))
 def test_every_reward_is_trained_once_or_counted_as_dropped(clock, seed):
     rng, waiting = random.Random(seed), patience.Patience(20)
-    groups, playing, rewarded, hauls = Grouping(Backlog(0), waiting), [], 0, []
+    groups, playing, rewarded, hauls = Grouping(RolloutBuffer(0), waiting), [], 0, []
     turn = Turn((), 0, (1,), (2,), (-1.0,), "", "stop", 0)
     dialogue = SimpleNamespace(trace=SimpleNamespace(turns=[turn], seed=0), ending="done")
     with waiting.waiting():

@@ -14,8 +14,8 @@ from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
 from sapwood.envs import scripted
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.task_order import Deck, evaluation_plan
-from sapwood.runtime.context import open_venue
+from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.runtime.context import open_run
 
 ENVS = Path(__file__).with_name("envs.py")
 METHODS = ENVS.with_name("methods.py")
@@ -85,11 +85,13 @@ def recipe_for(env, **overrides):
 def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **overrides):
     """Episodes on the environment's first `count` tasks."""
     sampler = replies if isinstance(replies, Scripted) else Scripted(replies, template)
-    with open_venue(recipe := recipe_for(env, **overrides)) as venue:
-        (arena,) = venue.arenas
-        harness = arena.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
-        runner = Runner({"": harness}, {"": arena.pool}, recipe.rollout)
-        return venue.wait(runner.play(evaluation_plan([Deck(arena.tasks.tasks[:count])], seed=0), 1.0))
+    with open_run(recipe := recipe_for(env, **overrides)) as run:
+        (loaded_env,) = run.envs
+        harness = loaded_env.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
+        runner = Runner({"": harness}, {"": loaded_env.pool}, recipe.rollout)
+        return run.wait(
+            runner.play(evaluation_plan([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0)
+        )
 
 
 def episode_of(reward, *, group="g", id="e", replies=((5, 6),), kept=None, ending="done"):
@@ -107,9 +109,9 @@ def play_moves(env, moves=None, task=0, **overrides):
     """Fixed replies on one task of any environment; by default its reference solution."""
     changes = {key.replace("__", "."): value for key, value in overrides.items()}
     recipe = load_recipe(ENVS.with_name("bare.toml"), {"env.name": env, "harness.examples": False} | changes)
-    with open_venue(recipe) as venue:
-        (arena,) = venue.arenas
-        chosen = arena.tasks.tasks[task]
-        reference = arena.tasks.env.reference(chosen) if moves is None or callable(moves) else None
+    with open_run(recipe) as run:
+        (loaded_env,) = run.envs
+        chosen = loaded_env.tasks.tasks[task]
+        reference = loaded_env.tasks.env.reference(chosen) if moves is None or callable(moves) else None
         script = moves(reference) if callable(moves) else reference or moves
-        return venue.wait(scripted.play_moves(script, chosen, arena.tasks.env, arena.pool))
+        return run.wait(scripted.play_moves(script, chosen, loaded_env.tasks.env, loaded_env.pool))

@@ -10,7 +10,7 @@ import openai
 from sapwood.config.loader import load_recipe
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.sampling import Sample
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.codec import Interpreter
 from sapwood.proxy.listener import Listener
@@ -52,7 +52,7 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
     } | changes
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
     sampler = Recital(replies, template)
-    interpreter = Interpreter(LocalVoice.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
+    interpreter = Interpreter(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
     desk = Desk(recipe, interpreter, SimpleNamespace(settings=recipe.algorithm, shaper=Shaper(recipe, {})))
 
     async def listen():

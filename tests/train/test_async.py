@@ -21,7 +21,7 @@ from sapwood.model.scalar import ScalarModel
 from sapwood.model.tree_decoder import TreeDecoder
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
-from sapwood.train.buffer import Backlog, Haul
+from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 from tests.algorithms.test_credit import credit
 from tests.learn.test_losses import assert_matches
 from tests.model.test_sampler import request
@@ -129,13 +129,15 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch
 @pytest.mark.parametrize("seed", range(10))
 def test_the_backlog_gives_out_nothing_too_old_or_twice_and_counts_the_rest(seed):
     rng, version, put, taken, dropped = random.Random(seed), 0, 0, [], 0
-    backlog = Backlog(bound := rng.randrange(3))
+    backlog = RolloutBuffer(bound := rng.randrange(3))
     for _ in range(30):
         backlog.advance(version := version + 2 * rng.randrange(2))
         while len(backlog) < 2 or rng.random() < 0.5:
             episode = episode_of(0, id=str(put := put + 1))
             turn = replace(episode.turns[0], policy_version=max(0, version - 2 * rng.randrange(4)))
-            backlog.put(Haul([episode := replace(episode, turns=(turn,))], [Group(episode.id, (episode,))]))
+            backlog.put(
+                RolloutBatch([episode := replace(episode, turns=(turn,))], [Group(episode.id, (episode,))])
+            )
         haul = backlog.take(2)
         taken, dropped = (
             taken + [episode.id for episode in haul.episodes],

@@ -56,7 +56,7 @@ class BackgroundLoop:
                 )
 
 
-async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Their results, in order. The first to raise cancels the others."""
     try:
         async with asyncio.TaskGroup() as group:

@@ -31,7 +31,7 @@ Tell = Callable[[Exchange], Sequence[Message]]  # the move and its results, in a
 
 
 @dataclass
-class Playthrough:
+class ScriptedEpisode:
     opening: Sequence[Message] = ()
     exchanges: list[Exchange] = field(default_factory=list)
     done: bool = False
@@ -72,7 +72,7 @@ class Playthrough:
     def as_example(self, tell: Tell) -> list[Message]:
         return [*(message for message in self.opening if message.speaker != "system"), *self.retold(tell)]
 
-    def of_player(self, player: str) -> "Playthrough":
+    def of_player(self, player: str) -> "ScriptedEpisode":
         """What one of a team saw and did. Its next ask is the result of its reply to the last."""
         own = [(one, one.ask.text) for one in self.exchanges if one.ask and one.ask.player == player]
         heard = [
@@ -103,8 +103,8 @@ async def play_moves(
     pool: EnvPool,
     after_reset: Callable[[], Awaitable[object]] | None = None,
     seed: int = 0,
-) -> Playthrough:
-    played = Playthrough()
+) -> ScriptedEpisode:
+    played = ScriptedEpisode()
     try:
         async with pool.open(task) as live:
             played.opening = await live.reset(seed)
@@ -118,12 +118,12 @@ async def play_moves(
     return played
 
 
-async def play_reference(task: Task, env: Env, pool: EnvPool) -> Playthrough | None:
+async def play_reference(task: Task, env: Env, pool: EnvPool) -> ScriptedEpisode | None:
     """None if the task has no reference solution."""
     try:
         moves = reference_of(task, env)
     except Outage as outage:
-        return Playthrough(failure=outage.failure)
+        return ScriptedEpisode(failure=outage.failure)
     return await play_moves(moves, task, env, pool) if moves else None
 
 

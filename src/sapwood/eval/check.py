@@ -15,7 +15,7 @@ from sapwood.eval.evaluator import play_watched
 from sapwood.eval.preview import preview
 from sapwood.rollout.task_order import evaluation_plan
 from sapwood.runtime.agent import check_endpoint, open_agent
-from sapwood.runtime.context import Venue, open_venue, without_examples
+from sapwood.runtime.context import RunContext, open_run, without_examples
 from sapwood.worlds.checks.examination import Examination
 from sapwood.worlds.checks.failures import attribute
 from sapwood.worlds.checks.findings import as_findings
@@ -34,40 +34,40 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
         rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
     if rollouts:
         check_endpoint(settings, settings.model)
-    with open_venue(without_examples(settings)) as venue:
-        venue.prepare_helpers()
-        envs = {arena.label: (arena.tasks, arena.pool) for arena in venue.everywhere}
-        report, worlds = venue.wait(check_envs(envs, settings))
-        report = replace(report, previews=_previews(venue, settings))
+    with open_run(without_examples(settings)) as run:
+        run.prepare_helpers()
+        envs = {loaded_env.label: (loaded_env.tasks, loaded_env.pool) for loaded_env in run.all_envs}
+        report, worlds = run.wait(check_envs(envs, settings))
+        report = replace(report, previews=_previews(run, settings))
     if not rollouts:
         return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
     if not report.ok:
         return _without_a_model(report, "mend the critical findings first")
-    with open_venue(settings) as venue:
-        return _with_a_model(report, worlds, venue, rollouts)
+    with open_run(settings) as run:
+        return _with_a_model(report, worlds, run, rollouts)
 
 
-def _previews(venue: Venue, settings: Recipe) -> tuple[Preview, ...]:
+def _previews(run: RunContext, settings: Recipe) -> tuple[Preview, ...]:
     with contextlib.suppress(InputError):  # a broken worked example is a finding already
-        venue = replace(venue, recipe=settings).with_examples()
-    return tuple(venue.wait(preview(arena, settings)) for arena in venue.everywhere)
+        run = replace(run, recipe=settings).with_examples()
+    return tuple(run.wait(preview(loaded_env, settings)) for loaded_env in run.all_envs)
 
 
 def _with_a_model(
-    report: CheckReport, worlds: Mapping[str, Examination], venue: Venue, rollouts: int
+    report: CheckReport, worlds: Mapping[str, Examination], run: RunContext, rollouts: int
 ) -> CheckReport:
-    recipe = venue.recipe
-    venue.require("train")
-    venue.prepare_helpers()
-    decks = venue.decks("train", recipe.eval.tasks or None)
-    plan = evaluation_plan(decks, seed=recipe.seed, samples=rollouts)
-    with open_agent(venue, recipe.model) as agent:
+    recipe = run.recipe
+    run.require("train")
+    run.prepare_helpers()
+    datasets = run.datasets("train", recipe.eval.tasks or None)
+    plan = evaluation_plan(datasets, seed=recipe.seed, samples=rollouts)
+    with open_agent(run, recipe.model) as agent:
         episodes = play_watched(agent, plan, recipe.rollout.temperature)
     difficulty, findings = sort_by_difficulty(episodes, rollouts)
     depths = []
     for label, world in worlds.items():
         own = [episode for episode in episodes if episode.env == label and not episode.layers]
-        depths.append(depth := venue.wait(attribute(own, world, venue.pools[label])))
+        depths.append(depth := run.wait(attribute(own, world, run.pools[label])))
         findings += as_findings(depth.faults[len(world.depth.faults) :], label)
     return replace(
         report, difficulty=difficulty, findings=(*report.findings, *findings), worlds=tuple(depths)

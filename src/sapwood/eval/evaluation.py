@@ -16,7 +16,7 @@ from sapwood.runs.demonstrations import demonstration_lines
 from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluation
 from sapwood.runs.folder import HARNESS, RunFolder
 from sapwood.runtime.agent import Agent, agent_for, check_endpoint, open_agent
-from sapwood.runtime.context import Venue, open_venue
+from sapwood.runtime.context import RunContext, open_run
 from sapwood.train.monitor import NothingScored
 
 log = logging.getLogger(__name__)
@@ -41,18 +41,18 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
         check_endpoint(settings, model)
     variants = {name: with_harness(settings, keys) for name, keys in settings.eval.harnesses.items()}
     for variant in variants.values():
-        with open_venue(variant):  # which checks it
+        with open_run(variant):  # which checks it
             check_endpoint(variant, variant.model)
-    with folder.claimed(), open_venue(settings) as venue:
-        venue.require(settings.eval.split, ", or set eval.split=all")
-        venue.prepare_helpers()
+    with folder.claimed(), open_run(settings) as run:
+        run.require(settings.eval.split, ", or set eval.split=all")
+        run.prepare_helpers()
         against, their_episodes = None, list[Episode]()
-        with open_agent(venue, settings.model) as agent:
+        with open_agent(run, settings.model) as agent:
             if settings.eval.against:  # while ours is open, so that a fault in either shows at once
-                with open_agent(venue, settings.eval.against) as rival:
+                with open_agent(run, settings.eval.against) as rival:
                     against, their_episodes = _measure("against", settings.eval.against, rival, folder)
             ours, episodes = _measure("model", settings.model, agent, folder)
-        others = {name: _in_harness(name, one, venue, episodes, folder) for name, one in variants.items()}
+        others = {name: _in_harness(name, one, run, episodes, folder) for name, one in variants.items()}
         outcomes = [one.outcome for one in (ours, *others.values()) if one.outcome is not None]
         report = EvalReport(
             **vars(ours),
@@ -71,9 +71,9 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
 def _measure(
     name: str, model: ModelSettings, agent: Agent, folder: RunFolder
 ) -> tuple[ModelEvaluation, list[Episode]]:
-    folder.write_recipe(agent.venue.recipe)
+    folder.write_recipe(agent.run.recipe)
     evaluator = Evaluator(agent, folder)
-    episodes = evaluator.episodes(name, agent.venue.evaluated())
+    episodes = evaluator.episodes(name, agent.run.evaluated())
     figures = vars(summarise(episodes))
     ood = evaluator.out_of_domain(name)
     formats = {label: harness.prompt.tool_format for label, harness in agent.harnesses.items()}
@@ -84,11 +84,11 @@ def _measure(
 
 
 def _in_harness(
-    name: str, recipe: Recipe, home: Venue, theirs: list[Episode], folder: RunFolder
+    name: str, recipe: Recipe, home: RunContext, theirs: list[Episode], folder: RunFolder
 ) -> HarnessEvaluation:
     with agent_for(home.with_own_model(recipe)) as agent:
         try:
-            episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.venue.evaluated())
+            episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.run.evaluated())
         except NothingScored:
             log.warning("No episode in the harness %s could be scored.", name)
             episodes = folder.episodes(f"{HARNESS}{name}-unfinished") or []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sapwood.core.episode import Episode
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.eval.scores import summarise
-from sapwood.rollout.task_order import Assignment, Deck, evaluation_plan
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_plan
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.agent import Agent
@@ -20,21 +20,21 @@ MAX_FAILURES_IN_A_ROW = 50
 
 class Evaluator:
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
-        self._venue, self._agent, self._folder = agent.venue, agent, folder
-        self._settings = agent.venue.recipe.eval
+        self._run, self._agent, self._folder = agent.run, agent, folder
+        self._settings = agent.run.recipe.eval
 
     def held_out(self, name: str) -> Evaluation:
-        return summarise(self.episodes(name, self._venue.evaluated()))
+        return summarise(self.episodes(name, self._run.evaluated()))
 
     def out_of_domain(self, name: str) -> Evaluation | None:
-        decks = self._venue.evaluated_ood()
-        return summarise(self.episodes(f"{name}-ood", decks)) if decks else None
+        datasets = self._run.evaluated_ood()
+        return summarise(self.episodes(f"{name}-ood", datasets)) if datasets else None
 
-    def episodes(self, name: str, decks: Sequence[Deck]) -> list[Episode]:
+    def episodes(self, name: str, datasets: Sequence[TaskDataset]) -> list[Episode]:
         """Play them, and store them under `name`, unless an earlier attempt has."""
         if (episodes := self._folder.episodes(name)) is not None:
             return episodes
-        if not (plan := self._plan(decks)):
+        if not (plan := self._plan(datasets)):
             return []
         log.info("Evaluating on %d tasks (%s).", len(plan) // self._settings.samples, name)
         finished: list[Episode] = []
@@ -44,19 +44,19 @@ class Evaluator:
             if finished:
                 self._folder.write_episodes(f"{name}-unfinished", list(finished))
             raise
-        self._folder.write_episodes(name, self._venue.with_answers(episodes))
+        self._folder.write_episodes(name, self._run.with_answers(episodes))
         return episodes
 
     def track(self, step: int) -> Metrics:
         """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
         if not self._settings.every or step % self._settings.every:
             return {}
-        sets = {"eval/": self._venue.evaluated(), "eval/ood_": self._venue.evaluated_ood()}
+        sets = {"eval/": self._run.evaluated(), "eval/ood_": self._run.evaluated_ood()}
         metrics = Metrics()
-        for prefix, decks in sets.items():
-            if decks:
+        for prefix, datasets in sets.items():
+            if datasets:
                 evaluation = summarise(
-                    self._agent.play(self._plan(decks), self._settings.sampling_temperature)
+                    self._agent.play(self._plan(datasets), self._settings.sampling_temperature)
                 )
                 metrics[f"{prefix}success"] = evaluation.success
                 metrics[f"{prefix}reward"] = evaluation.reward
@@ -64,12 +64,12 @@ class Evaluator:
                     metrics[f"{prefix}rewards/{name}/mean"] = mean
         return metrics
 
-    def _plan(self, decks: Sequence[Deck]) -> list[Assignment]:
-        return evaluation_plan(decks, seed=self._venue.recipe.seed, samples=self._settings.samples)
+    def _plan(self, datasets: Sequence[TaskDataset]) -> list[RolloutRequest]:
+        return evaluation_plan(datasets, seed=self._run.recipe.seed, samples=self._settings.samples)
 
 
 def play_watched(
-    agent: Agent, plan: Sequence[Assignment], temperature: float, finished: list[Episode] | None = None
+    agent: Agent, plan: Sequence[RolloutRequest], temperature: float, finished: list[Episode] | None = None
 ) -> list[Episode]:
     """`finished` gets each episode as it ends, so that an interruption does not lose them."""
     finished = [] if finished is None else finished

@@ -16,9 +16,9 @@ from sapwood.envs.live import Outage
 from sapwood.envs.tasksets import TaskSet
 from sapwood.eval.check_report import Preview, ShownMessage
 from sapwood.harness.client import Trace
-from sapwood.harness.endpoint_client import EndpointVoice
+from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 
 _ANSWERS = (
     "answer",
@@ -35,7 +35,7 @@ class _FirstRequest(Exception):
 
 
 @dataclass(frozen=True)
-class _Recorder(EndpointVoice):
+class _Recorder(EndpointClient):
     """Stands where the model would, and ends the episode at its first request."""
 
     past: Sequence[Message] = field(default=(), kw_only=True)
@@ -52,10 +52,10 @@ class _Recorder(EndpointVoice):
         raise _FirstRequest([*self.past, *trace.unseen])
 
 
-async def preview(arena: Arena, recipe: Recipe) -> Preview:
-    task_set = arena.tasks
+async def preview(loaded_env: LoadedEnv, recipe: Recipe) -> Preview:
+    task_set = loaded_env.tasks
     task = (task_set.split("train") or task_set.tasks)[0]
-    messages, tools = await _first_request(arena, recipe, task)
+    messages, tools = await _first_request(loaded_env, recipe, task)
     spelt = {plain_name(name): name for name in getattr(task.data, "stored", ())}
     read = task_set.reading.sources if task_set.reading else {}
     sources = {ours: tuple(spelt.get(name, name) for name in theirs) for ours, theirs in read.items()}
@@ -65,7 +65,7 @@ async def preview(arena: Arena, recipe: Recipe) -> Preview:
         with contextlib.suppress(Exception):  # the checks report that
             answer = task_set.env.expected(task)
     return Preview(
-        env=arena.label,
+        env=loaded_env.label,
         task=task.id,
         messages=tuple(ShownMessage(m.speaker, "[image]\n" * len(m.images) + m.text) for m in messages),
         tools=tools,
@@ -80,17 +80,17 @@ async def preview(arena: Arena, recipe: Recipe) -> Preview:
 
 
 async def _first_request(
-    arena: Arena, recipe: Recipe, task: Task
+    loaded_env: LoadedEnv, recipe: Recipe, task: Task
 ) -> tuple[Sequence[Message], tuple[str, ...]]:
     """With the names of the tools that go beside it. A team and a user's harness write their own requests."""
-    if arena.team or arena.function:
+    if loaded_env.team or loaded_env.function:
         return (), ()
-    prompt = arena.prompt(recipe.harness, "hermes")
-    voice = _Recorder(recipe.harness, cast(Endpoint, None), prompt.calls)
+    prompt = loaded_env.prompt(recipe.harness, "hermes")
+    client = _Recorder(recipe.harness, cast(Endpoint, None), prompt.calls)
     with contextlib.suppress(Outage):  # the checks report that
-        harness = Harness(recipe.harness, prompt, voice).for_task(task)
+        harness = Harness(recipe.harness, prompt, client).for_task(task)
         try:
-            async with arena.pool.open(task) as env:
+            async with loaded_env.pool.open(task) as env:
                 await harness.play(env, Trace(recipe.seed, recipe.rollout.temperature))
         except _FirstRequest as request:
             tools = harness.prompt.tools if harness.prompt.schemas else ()

@@ -17,7 +17,7 @@ from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Screening
 from sapwood.runtime.agent import check_endpoint
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.stats.gate import Measure
 from sapwood.train.algorithm import checked_algorithms
 
@@ -36,16 +36,16 @@ _SEARCHING = ("harness.search", "harness.attempts", "harness.branches")
 
 @dataclass(frozen=True)
 class Admission:
-    """To the parent that `venue` holds, after `step`, around the environment `label`."""
+    """To the parent that `run` holds, after `step`, around the environment `label`."""
 
-    venue: Venue
+    run: RunContext
     label: str
     step: int
     own_layers: int
 
     def changes(self, proposal: Proposal) -> dict[str, Any]:
         """Raises `InputError` if it is not valid."""
-        parent, changes = self.venue.recipe, _plain(proposal.settings)
+        parent, changes = self.run.recipe, _plain(proposal.settings)
         for key in _keys(changes):
             if why := closed(key, parent):
                 raise InputError(f"A proposal cannot change {key}{why}")
@@ -57,18 +57,18 @@ class Admission:
             changes["layers"] = [_written(layer) for layer in (*self._kept(), *self.layers(proposal.layers))]
         if (child := amended(parent, changes)) == parent:
             raise InputError("It changes nothing.")
-        venue = replace(self.venue, recipe=child)
+        run = replace(self.run, recipe=child)
         check_endpoint(child, child.model)
-        venue.check_harness()
+        run.check_harness()
         if not parent.evolve.frozen:
-            checked_algorithms(venue)
+            checked_algorithms(run)
         shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
         if parent.model.name == TINY and shapes:
-            changes["model.name"] = self.venue.with_own_model(parent).model.name
+            changes["model.name"] = self.run.with_own_model(parent).model.name
         return changes
 
     def layers(self, proposed: Layers) -> tuple[LayerSettings, ...]:
-        parent = self.venue.recipe
+        parent = self.run.recipe
         layers = amended(parent, _plain({"layers": proposed})).layers
         for layer in layers:
             if not layer.train_only or layer.tasks:
@@ -77,12 +77,12 @@ class Admission:
                 raise InputError(f"The options {layer.options} are not among evolve.variants.")
         placed = {"env": self.label or None, "since": self.step + 1}
         layers = tuple(layer.model_copy(update=placed) for layer in layers)
-        _ = replace(self.venue, recipe=parent.model_copy(update={"layers": layers})).stacks  # checks them
+        _ = replace(self.run, recipe=parent.model_copy(update={"layers": layers})).stacks  # checks them
         return layers
 
     def _kept(self) -> list[LayerSettings]:
         """The user's layers. Those of earlier winners stay for the steps that they had."""
-        layers = self.venue.recipe.layers
+        layers = self.run.recipe.layers
         kept = list(layers[: self.own_layers])
         for layer in layers[self.own_layers :]:
             if layer.env != (self.label or None):

@@ -88,7 +88,7 @@ def _choose_pool(run: RunFolder, recipe: Recipe) -> None:
 def _evaluate_before(run: RunFolder, recipe: Recipe) -> None:
     """By the recipe as it was given. The run would do it in the winner's harness."""
     with agent_for(recipe) as agent:
-        forget_other_graders(run, agent.venue)
+        forget_other_graders(run, agent.run)
         evaluator = Evaluator(agent, run)
         evaluator.held_out("before")
         evaluator.out_of_domain("before")

@@ -16,11 +16,11 @@ from sapwood.eval.scores import attempts_by_task
 from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.outcomes import Tries, measure_of
-from sapwood.rollout.task_order import Deck, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_plan
 from sapwood.runs.archive import Sheet
 from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent, open_agent
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.train.pool import choose_pool
 
 PILOT_TASKS = 8
@@ -41,9 +41,9 @@ class Cost:
         self.calls += times * (Endpoint.requests - calls)
 
 
-def scoring_split(venue: Venue) -> str:
+def scoring_split(run: RunContext) -> str:
     """The test split is kept for the end. Without validation tasks, the dev ones serve."""
-    return "validation" if all(arena.tasks.split("validation") for arena in venue.arenas) else "dev"
+    return "validation" if all(loaded_env.tasks.split("validation") for loaded_env in run.envs) else "dev"
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class Exam:
     seed: int
 
     @classmethod
-    def of(cls, baseline: Venue) -> "Exam":
+    def of(cls, baseline: RunContext) -> "Exam":
         baseline.require(split := scoring_split(baseline), " or validation")
-        tasks = [(deck.env, task) for deck in baseline.decks(split) for task in deck.tasks]
+        tasks = [(dataset.env, task) for dataset in baseline.datasets(split) for task in dataset.tasks]
         seed = derive_seed(baseline.recipe.seed, "gate")
         return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
 
@@ -67,9 +67,9 @@ class Exam:
 
 @dataclass
 class Frozen:
-    """A model as it is. `venue` has the arm's model and harness, and the baseline's environment."""
+    """A model as it is. `run` has the arm's model and harness, and the baseline's environment."""
 
-    venue: Venue
+    run: RunContext
     exam: Exam
     origin: Origin
     sheet: Sheet = field(default_factory=Sheet)
@@ -77,7 +77,7 @@ class Frozen:
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
-            with agent_at(self.origin, self.venue) as agent, metered(Usage()) as usage:
+            with agent_at(self.origin, self.run) as agent, metered(Usage()) as usage:
                 tries = tries_at(agent, tasks, "gate", self.floor)
             self.sheet.add([[score] for score in tries.means], agent.runner.played, usage, tries.measure)
             save()
@@ -85,18 +85,18 @@ class Frozen:
     def pilot(self) -> tuple[Cost, Tries]:
         """What a unit costs, from a little play that is not counted."""
         cost, tasks = Cost(), self.exam.tasks[:PILOT_TASKS]
-        with open_agent(self.venue, self.venue.recipe.model) as agent, cost.adding(1 / len(tasks)):
+        with open_agent(self.run, self.run.recipe.model) as agent, cost.adding(1 / len(tasks)):
             tries = tries_at(agent, tasks, "pilot")
         return cost, tries
 
 
 @dataclass
 class Trained:
-    """It trains in its `own` venue, and is then scored in `venue` as a frozen arm is."""
+    """It trains in its `own` venue, and is then scored in `run` as a frozen arm is."""
 
-    venue: Venue
+    run: RunContext
     exam: Exam
-    own: Venue
+    own: RunContext
     steps: range
     checkpoint: Path | None
     pool: Pool | None  # the run's, if this arm's [pool] is the same
@@ -111,7 +111,7 @@ class Trained:
 
     def pilot(self) -> tuple[Cost, Tries]:
         cost = Cost()
-        size = len(self.exam.paper(0, self.venue.recipe.eval.tasks))
+        size = len(self.exam.paper(0, self.run.recipe.eval.tasks))
         self._choose_pool()
         with cost.adding(len(self.steps)):
             agent, _ = self._train(-1, self.steps[:1])
@@ -122,7 +122,7 @@ class Trained:
     def _score(self, unit: int) -> None:
         with metered(Usage()) as usage:
             agent, trained_on = self._train(unit, self.steps)
-            tries = tries_at(agent, self.exam.paper(unit, self.venue.recipe.eval.tasks), unit, self.floor)
+            tries = tries_at(agent, self.exam.paper(unit, self.run.recipe.eval.tasks), unit, self.floor)
         self.sheet.add([tries.means], trained_on + agent.runner.played, usage, tries.measure)
 
     def _choose_pool(self) -> None:
@@ -137,7 +137,7 @@ class Trained:
 
         seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
         trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
-        return trained.at(self.venue), trained.runner.played
+        return trained.at(self.run), trained.runner.played
 
 
 Arm = Frozen | Trained
@@ -145,9 +145,9 @@ Arm = Frozen | Trained
 
 def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int, floor: float = 0.0) -> Tries:
     """`floor` is the lowest score of the arms that it is compared with."""
-    recipe = agent.venue.recipe
-    decks = [Deck([task for env, task in dealt if env == label], label) for label in dict(dealt)]
-    plan = evaluation_plan(decks, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
+    recipe = agent.run.recipe
+    datasets = [TaskDataset([task for env, task in dealt if env == label], label) for label in dict(dealt)]
+    plan = evaluation_plan(datasets, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
     episodes = play_charged(agent, plan, recipe.eval.sampling_temperature, floor)
     attempts = attempts_by_task(episodes, lambda episode: episode.outcome)
     return Tries([attempts.get(task.name_in(env), []) for env, task in dealt], measure_of(episodes))

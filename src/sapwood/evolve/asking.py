@@ -10,24 +10,24 @@ from typing import Any
 from sapwood.chat.endpoint import Filtered
 from sapwood.chat.models import ChatModel
 from sapwood.config.settings import Recipe
-from sapwood.core.background import BackgroundLoop, together
+from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.envs.options import open_model
 from sapwood.evolve.proposals import AskModel
-from sapwood.runtime.context import Venue, local_helper
+from sapwood.runtime.context import RunContext, local_helper
 
 TEMPERATURE = 0.7  # of `evolve.model`
 
 
 def ask(
-    model: ChatModel | None, venue: Venue, rng: random.Random, conversations: Sequence[Sequence[Message]]
+    model: ChatModel | None, run: RunContext, rng: random.Random, conversations: Sequence[Sequence[Message]]
 ) -> list[str]:
     if not model:
         raise InputError("The proposer asks a language model. Set evolve.model.")
-    tokens = venue.recipe.evolve.reply_tokens
+    tokens = run.recipe.evolve.reply_tokens
     replies = [_reply(model, one, tokens, rng.getrandbits(31)) for one in conversations]
-    return venue.wait(together(replies))
+    return run.wait(gather(replies))
 
 
 async def _reply(model: ChatModel, conversation: Sequence[Message], tokens: int, seed: int) -> str:
@@ -38,27 +38,27 @@ async def _reply(model: ChatModel, conversation: Sequence[Message], tokens: int,
 
 
 @contextlib.contextmanager
-def proposing_model(venue: Venue) -> Iterator[ChatModel | None]:
+def proposing_model(run: RunContext) -> Iterator[ChatModel | None]:
     """`evolve.model`. A local one is loaded when it is first asked."""
-    model = open_model("model", named, local_helper) if (named := venue.recipe.evolve.model) else None
+    model = open_model("model", named, local_helper) if (named := run.recipe.evolve.model) else None
     try:
         if model and named and named.url:
-            venue.wait(model.prepare())
+            run.wait(model.prepare())
         yield model
     finally:
         if model:
-            venue.wait(model.close())
+            run.wait(model.close())
 
 
 @contextlib.contextmanager
 def asking(recipe: Recipe, rng: random.Random) -> Iterator[AskModel]:
     """For where no environment is open."""
-    venue = Venue(recipe, (), (), BackgroundLoop())
+    run = RunContext(recipe, (), (), BackgroundLoop())
     try:
-        with proposing_model(venue) as model:
-            yield functools.partial(ask, model, venue, rng)
+        with proposing_model(run) as model:
+            yield functools.partial(ask, model, run, rng)
     finally:
-        venue.loop.close()
+        run.loop.close()
 
 
 def first_object(reply: str) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sapwood.core.episode import Episode, Score
 from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.outcomes import measure_of, outcomes_of
-from sapwood.rollout.task_order import Assignment
+from sapwood.rollout.task_order import RolloutRequest
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
 from sapwood.train.monitor import NothingScored
@@ -23,7 +23,7 @@ def charged(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
 
 
 def play_charged(
-    agent: Agent, plan: Sequence[Assignment], temperature: float, floor: float = 0.0
+    agent: Agent, plan: Sequence[RolloutRequest], temperature: float, floor: float = 0.0
 ) -> list[Episode]:
     finished = list[Episode]()
     try:

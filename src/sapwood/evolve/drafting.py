@@ -25,7 +25,7 @@ from sapwood.evolve.outcomes import mean_outcome, measure_of
 from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
 from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown
 from sapwood.evolve.telling import shortened, told_score
-from sapwood.rollout.task_order import Deck
+from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import Lesson
 from sapwood.runtime.agent import Agent
@@ -40,7 +40,7 @@ MAX_REPEATS = 4  # times `evolve.proposals`, so that a proposer that only repeat
 @dataclass(frozen=True)
 class Brief:
     parent: int
-    decks: Sequence[Deck]  # to diagnose on
+    datasets: Sequence[TaskDataset]  # to diagnose on
     tries: int  # at each task
     lessons: Sequence[Lesson] = ()
     reserve: int = 0  # rollouts that it must leave
@@ -52,18 +52,22 @@ class Draft:
     def __init__(
         self, agent: Agent, archive: Archive, step: int, model: ChatModel | None, brief: Brief | None = None
     ) -> None:
-        self._venue, self._archive, self._step, self._model = agent.venue, archive, step, model
-        self._recipe = recipe = agent.venue.recipe
+        self._run, self._archive, self._step, self._model = agent.run, archive, step, model
+        self._recipe = recipe = agent.run.recipe
         self._rng = random.Random(seed := derive_seed(recipe.seed, "round", len(archive.rounds)))
-        self._brief = brief = brief or Brief(archive.winner, development_decks(self._venue), TRIES)
+        self._brief = brief = brief or Brief(archive.winner, development_decks(self._run), TRIES)
         self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts - brief.reserve)
         with metered(Usage()) as self._usage:
-            surveyed = self._probe.survey(brief.decks, brief.tries, is_edited=brief.parent != archive.winner)
+            surveyed = self._probe.survey(
+                brief.datasets, brief.tries, is_edited=brief.parent != archive.winner
+            )
             self._solved = [] if recipe.evolve.trains_at_the_gate else self._probe.worked(surveyed)
-        by_arena = [(arena, [e for e in surveyed if e.env == arena.label]) for arena in self._venue.arenas]
+        by_arena = [
+            (loaded_env, [e for e in surveyed if e.env == loaded_env.label]) for loaded_env in self._run.envs
+        ]
         self._arena, self._episodes = min(by_arena, key=lambda pair: mean_outcome(pair[1]))
         self._tasks = list({episode.task.id: episode.task for episode in self._episodes}.values())
-        self._admission = Admission(self._venue, self._arena.label, step, archive.own_layers)
+        self._admission = Admission(self._run, self._arena.label, step, archive.own_layers)
         self._tried = [
             candidate for one in archive.rounds if one.step == step for candidate in one.candidates
         ]
@@ -126,7 +130,7 @@ class Draft:
             moves=max(map(self._moves, self._tasks)),
             tried=self._tried,
             try_out=self._try_out,
-            ask=functools.partial(ask, self._model, self._venue, self._rng),
+            ask=functools.partial(ask, self._model, self._run, self._rng),
             rng=self._rng,
             solved=list(dict.fromkeys([*earlier, *self._solved])),
             lessons=self._brief.lessons,

@@ -8,7 +8,7 @@ from pathlib import Path
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent, open_agent
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 
 FEWEST_STEPS, MOST_STEPS = 8, 24
 
@@ -33,12 +33,12 @@ class Origin:
 
 
 @contextlib.contextmanager
-def agent_at(origin: Origin, venue: Venue) -> Iterator[Agent]:
+def agent_at(origin: Origin, run: RunContext) -> Iterator[Agent]:
     if not origin.checkpoint:
-        with open_agent(venue, venue.recipe.model) as agent:
+        with open_agent(run, run.recipe.model) as agent:
             yield agent
         return
     from sapwood.train.forking import fork  # loads torch
 
     no_steps = range(origin.step + 1, origin.step + 1)
-    yield fork(venue, no_steps, origin.checkpoint, origin.pool).at(venue)
+    yield fork(run, no_steps, origin.checkpoint, origin.pool).at(run)

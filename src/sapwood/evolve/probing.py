@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sapwood.chat.calls import HermesFormat, as_reply
 from sapwood.config.layers import LayerSettings
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
@@ -26,11 +26,11 @@ from sapwood.harness.parts.guards import Stopped
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
 from sapwood.rollout.context_distillation import replayed
-from sapwood.rollout.task_order import Assignment, Deck, evaluation_plan
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_plan
 from sapwood.runs.archive import Worked
 from sapwood.runs.records import episode_lines
 from sapwood.runtime.agent import Agent
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 
 TRIES = 8  # at each task
 MAX_WORKED = 4000  # characters of an example
@@ -42,17 +42,19 @@ class OutOfRollouts(Exception):
 
 class Probe:
     def __init__(self, agent: Agent, seed: int, allowance: int) -> None:
-        self._agent, self._venue, self._allowance = agent, agent.venue, allowance
+        self._agent, self._run, self._allowance = agent, agent.run, allowance
         self._seeds = (derive_seed(seed, draw) for draw in itertools.count())  # every play is a fresh one
 
     @property
     def rollouts(self) -> int:
         return self._agent.runner.played
 
-    def survey(self, decks: Sequence[Deck], tries: int, *, is_edited: bool) -> list[Episode]:
+    def survey(self, datasets: Sequence[TaskDataset], tries: int, *, is_edited: bool) -> list[Episode]:
         """That nothing can be scored stops the search, unless an edit of its own is to blame."""
-        recipe, rng = self._venue.recipe, random.Random(next(self._seeds))
-        drawn = [replace(d, tasks=rng.sample(d.tasks, min(len(d.tasks), recipe.evolve.tasks))) for d in decks]
+        recipe, rng = self._run.recipe, random.Random(next(self._seeds))
+        drawn = [
+            replace(d, tasks=rng.sample(d.tasks, min(len(d.tasks), recipe.evolve.tasks))) for d in datasets
+        ]
         plan = self._plan(drawn, tries)
         temperature = recipe.rollout.temperature
         if is_edited:
@@ -61,16 +63,16 @@ class Probe:
 
     def worked(self, episodes: Sequence[Episode]) -> list[Worked]:
         """The successes among them, played again so as to have the environment's own words."""
-        return list(filter(None, self._venue.wait(together(self._worked(e) for e in episodes if e.solved))))
+        return list(filter(None, self._run.wait(gather(self._worked(e) for e in episodes if e.solved))))
 
     def play(self, label: str, layers: Sequence[LayerSettings], tasks: Sequence[Task]) -> list[Episode]:
         """With these layers alone, each of them in every episode."""
         always = tuple(layer.model_copy(update={"share": 1.0, "since": 1, "until": None}) for layer in layers)
-        recipe = self._venue.recipe.model_copy(update={"layers": always})
-        stack = replace(self._venue, recipe=recipe).stacks.get(label)
+        recipe = self._run.recipe.model_copy(update={"layers": always})
+        stack = replace(self._run, recipe=recipe).stacks.get(label)
         plan = [
             replace(one, amend=functools.partial(self._layered, stack, one) if stack else None)
-            for one in self._plan([Deck(tasks, label)])
+            for one in self._plan([TaskDataset(tasks, label)])
         ]
         return self._agent.play(plan, recipe.rollout.temperature)
 
@@ -78,9 +80,9 @@ class Probe:
         """The doctor reads logs, so it is given one."""
         with tempfile.TemporaryDirectory() as folder:
             path, notes = Path(folder, "dev.jsonl"), Counter[str]()
-            path.write_text("".join(episode_lines(self._venue.with_answers(episodes))), encoding="utf-8")
+            path.write_text("".join(episode_lines(self._run.with_answers(episodes))), encoding="utf-8")
             read = functools.partial(read_episodes, path, notes)
-            log = Log(path, "sapwood", (), read, notes, recipe=self._venue.recipe.flat())
+            log = Log(path, "sapwood", (), read, notes, recipe=self._run.recipe.flat())
             return [
                 finding
                 for finding in examine(log, chart_of(log)).findings
@@ -89,7 +91,7 @@ class Probe:
 
     async def _worked(self, episode: Episode) -> Worked | None:
         harness = self._agent.harnesses[episode.env]
-        played = await replayed(episode, harness, self._venue.pools[episode.env])
+        played = await replayed(episode, harness, self._run.pools[episode.env])
         seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]
         seen += ["\n".join(exchange.results) for exchange in played.exchanges[:-1]]
         replies = [
@@ -104,17 +106,19 @@ class Probe:
             return None
         return tuple(itertools.chain(*zip(seen, replies, strict=True)))
 
-    def _plan(self, decks: Sequence[Deck], tries: int = TRIES) -> list[Assignment]:
-        plan = evaluation_plan(decks, seed=next(self._seeds), samples=tries)
+    def _plan(self, datasets: Sequence[TaskDataset], tries: int = TRIES) -> list[RolloutRequest]:
+        plan = evaluation_plan(datasets, seed=next(self._seeds), samples=tries)
         if self.rollouts + len(plan) > self._allowance:
             raise OutOfRollouts
         return plan
 
-    def _layered(self, stack: Stack, one: Assignment, _: Layered) -> Layered:
+    def _layered(self, stack: Stack, one: RolloutRequest, _: Layered) -> Layered:
         return stack.around(one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].tell)
 
 
-def development_decks(venue: Venue) -> list[Deck]:
+def development_decks(run: RunContext) -> list[TaskDataset]:
     """Tasks that neither the gate nor the test scores: dev ones, or training ones if those are."""
-    is_free = "dev" not in (scoring_split(venue), venue.recipe.eval.split)
-    return venue.decks("dev" if is_free and all(deck.tasks for deck in venue.decks("dev")) else "train")
+    is_free = "dev" not in (scoring_split(run), run.recipe.eval.split)
+    return run.datasets(
+        "dev" if is_free and all(dataset.tasks for dataset in run.datasets("dev")) else "train"
+    )

@@ -24,7 +24,7 @@ from sapwood.evolve.trial import checked_exam, open_trial
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
 from sapwood.runtime.agent import Agent
-from sapwood.runtime.context import open_venue, without_examples
+from sapwood.runtime.context import open_run, without_examples
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.grading import grader_digest
 from sapwood.train.pieces import Piece
@@ -40,22 +40,22 @@ class Search:
         name = "rules" if recipe.evolve.repairs else recipe.evolve.proposer  # which serve `--heal`
         self._proposer = Piece("evolve.proposer", name, PROPOSERS, ())
         self._given_lessons = given_lessons(recipe, folder)
-        with open_venue(recipe if is_gated else without_examples(recipe)) as venue:
-            self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), venue.tasks_digest)
-            exam = checked_exam(venue, trained=True).tasks if is_gated else ()
+        with open_run(recipe if is_gated else without_examples(recipe)) as run:
+            self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), run.tasks_digest)
+            exam = checked_exam(run, trained=True).tasks if is_gated else ()
             self.budget = Budget(recipe, self.archive, len(exam))
-            if self.archive.tasks != venue.tasks_digest:
+            if self.archive.tasks != run.tasks_digest:
                 raise InputError(
                     f"The tasks have changed since {folder} was started. "
                     "Restore them, or choose another --out.",
                     "tasks",
                 )
-            self.grader = grader_digest(venue)
+            self.grader = grader_digest(run)
             if self.archive.take_grader(self.grader):
                 log.warning("The grader may have changed, so the gate uses none of its earlier scores.")
-            check_search(venue)
+            check_search(run)
             if is_gated:
-                doubt_the_exam(venue, len(exam))
+                doubt_the_exam(run, len(exam))
 
     @property
     def winner(self) -> Recipe:
@@ -120,11 +120,11 @@ class Search:
     def _winner_at(self, origin: Origin) -> Iterator[tuple[Agent, ChatModel | None]]:
         """With the model that proposes."""
         with (
-            open_venue(self.winner) as venue,
-            agent_at(origin, venue) as agent,
-            proposing_model(venue) as model,
+            open_run(self.winner) as run,
+            agent_at(origin, run) as agent,
+            proposing_model(run) as model,
         ):
-            venue.prepare_helpers()
+            run.prepare_helpers()
             yield agent, model
 
     def _lessons(self) -> list[Lesson]:

@@ -13,7 +13,7 @@ from sapwood.evolve.arms import Arm, Exam, Frozen, Trained
 from sapwood.evolve.origin import Origin
 from sapwood.runs.archive import Scores
 from sapwood.runtime.agent import check_endpoint
-from sapwood.runtime.context import Venue, open_venue
+from sapwood.runtime.context import RunContext, open_run
 from sapwood.stats.gate import Decision, Gate, Pair, Unit
 from sapwood.train.algorithm import checked_algorithms
 
@@ -65,8 +65,8 @@ def open_trial(
         yield Trial(test, baseline, arms)
 
 
-def checked_exam(venue: Venue, *, trained: bool) -> Exam:
-    if len((exam := Exam.of(venue)).tasks) < 2 or (trained and not venue.recipe.eval.tasks):
+def checked_exam(run: RunContext, *, trained: bool) -> Exam:
+    if len((exam := Exam.of(run)).tasks) < 2 or (trained and not run.recipe.eval.tasks):
         raise InputError(
             "The gate needs held-out tasks. Add some to the validation split, and set eval.tasks."
         )
@@ -78,7 +78,7 @@ def _arms(
 ) -> list[Arm]:
     """All are checked before any plays. Whatever it trains on, each is scored in the first's environment."""
     first = recipes[0]
-    exam = checked_exam(home := stack.enter_context(open_venue(first)), trained=bool(trained))
+    exam = checked_exam(home := stack.enter_context(open_run(first)), trained=bool(trained))
     for recipe in recipes:
         check_endpoint(recipe, recipe.model)
         if not trained and (recipe.env, recipe.layers) != (first.env, first.layers):
@@ -88,18 +88,18 @@ def _arms(
     arms: list[Arm] = []
     for recipe in recipes:
         recipe = home.with_own_model(recipe)
-        venue = stack.enter_context(
-            open_venue(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
+        run = stack.enter_context(
+            open_run(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
         )
-        own = venue if venue.recipe == recipe else stack.enter_context(open_venue(recipe))
-        for one in [venue] if own is venue else [venue, own]:
+        own = run if run.recipe == recipe else stack.enter_context(open_run(recipe))
+        for one in [run] if own is run else [run, own]:
             one.prepare_helpers()
         if trained:
             checked_algorithms(own)
             pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
-            arms.append(Trained(venue, exam, own, trained, origin.checkpoint, pool))
+            arms.append(Trained(run, exam, own, trained, origin.checkpoint, pool))
         else:
-            arms.append(Frozen(venue, exam, origin))
+            arms.append(Frozen(run, exam, origin))
     return arms
 
 

@@ -13,7 +13,7 @@ from sapwood.evolve.telling import told_score
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.stats.gate import has_fallen_behind
 from sapwood.train.launch import train_in
 from sapwood.train.progress import OnStep, Pause, StepReport
@@ -125,9 +125,9 @@ class CollapseWatch:
 
     def _scores(self, step: int, floor: float) -> list[float]:
         recipe = self._search.winner
-        with open_venue(recipe) as venue, agent_at(Origin.before(step + 1, self._run), venue) as agent:
-            venue.prepare_helpers()
-            tasks = Exam.of(venue).paper(-step, recipe.eval.tasks)
+        with open_run(recipe) as run, agent_at(Origin.before(step + 1, self._run), run) as agent:
+            run.prepare_helpers()
+            tasks = Exam.of(run).paper(-step, recipe.eval.tasks)
             return tries_at(agent, tasks, f"watch {step}", floor).known_means
 
     @property

@@ -48,7 +48,7 @@ def one_sided(recipe_file: Path, settings: ForgeSettings) -> Iterator[Dropped]:
     assert settings.solver
     recipe = load_recipe(recipe_file).model_copy(update={"model": settings.solver})
     with agent_for(recipe) as agent:
-        plan = evaluation_plan(agent.venue.decks("all"), seed=settings.seed, samples=settings.attempts)
+        plan = evaluation_plan(agent.run.datasets("all"), seed=settings.seed, samples=settings.attempts)
         log.info("Playing %d episodes with %s.", len(plan), recipe.model.name)
         episodes = play_watched(agent, plan, recipe.rollout.temperature)
     difficulty, _ = sort_by_difficulty(episodes, settings.attempts)

@@ -54,7 +54,7 @@ class Attempt:
             course = replace(
                 course, plan=await harness.asides.say("plan", request, trace, settings.plan_tokens)
             )
-        return cls(harness, env, trace, Place(course, harness.voice.begin(), (), None))
+        return cls(harness, env, trace, Place(course, harness.client.begin(), (), None))
 
     @classmethod
     async def resume(cls, harness: "Harness", env: Playable, trace: Trace, place: Place) -> "Attempt":
@@ -122,7 +122,7 @@ class Attempt:
     ) -> Turn | None:
         past, new = self.course.context(self._settings)
         if tuple(past) != self._heard:
-            self._conversation = self._harness.voice.begin(past)
+            self._conversation = self._harness.client.begin(past)
         moves = await self._env.allowed_actions() if self._settings.allowed_actions else []
         for shunned in (barred, [move.line for move in self.course.retried], unlike):
             moves = [move for move in moves if self._line([move]) not in shunned] or moves

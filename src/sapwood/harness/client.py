@@ -53,16 +53,16 @@ class Conversation(Protocol):
     def copy(self) -> "Conversation": ...
 
 
-class Voice(Protocol):
+class ModelClient(Protocol):
     @property
     def source(self) -> str:
         """Whatever of it shapes the prompt, for the harness's hash."""
 
     def begin(self, past: Sequence[Message] = ()) -> Conversation: ...
 
-    def with_token_cap(self, max_tokens: int) -> "Voice": ...
+    def with_token_cap(self, max_tokens: int) -> "ModelClient": ...
 
-    def with_tools(self, calls: CallFormat | None) -> "Voice": ...
+    def with_tools(self, calls: CallFormat | None) -> "ModelClient": ...
 
     def count(self, text: str) -> int:
         """Its tokens."""

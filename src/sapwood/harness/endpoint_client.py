@@ -21,7 +21,7 @@ CHARACTERS_PER_TOKEN = 4  # the server's tokenizer is not known
 
 
 @dataclass(frozen=True)
-class EndpointVoice:
+class EndpointClient:
     settings: HarnessSettings
     endpoint: Endpoint
     calls: CallFormat | None
@@ -30,10 +30,10 @@ class EndpointVoice:
     def begin(self, past: Sequence[Message] = ()) -> "_Conversation":
         return _Conversation(self, past)
 
-    def with_token_cap(self, max_tokens: int) -> "EndpointVoice":
+    def with_token_cap(self, max_tokens: int) -> "EndpointClient":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
-    def with_tools(self, calls: CallFormat | None) -> "EndpointVoice":
+    def with_tools(self, calls: CallFormat | None) -> "EndpointClient":
         return replace(self, calls=calls)
 
     def count(self, text: str) -> int:
@@ -47,13 +47,13 @@ class _Conversation:
     out_of_room = False
     opening = ""
 
-    def __init__(self, voice: EndpointVoice, past: Sequence[Message]) -> None:
-        self._voice, self._messages = voice, list(past)
+    def __init__(self, client: EndpointClient, past: Sequence[Message]) -> None:
+        self._client, self._messages = client, list(past)
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
-        settings, calls = self._voice.settings, self._voice.calls
+        settings, calls = self._client.settings, self._client.calls
         try:
-            completion = await self._voice.endpoint.complete(
+            completion = await self._client.endpoint.complete(
                 openai_messages([*self._messages, *trace.unseen], calls),
                 settings.max_turn_tokens,
                 trace.temperature,
@@ -76,4 +76,4 @@ class _Conversation:
         return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
 
     def copy(self) -> "_Conversation":
-        return _Conversation(self._voice, self._messages)
+        return _Conversation(self._client, self._messages)

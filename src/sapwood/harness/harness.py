@@ -17,10 +17,10 @@ from sapwood.core.task import Task
 from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.rewards import Reply
-from sapwood.envs.scripted import Exchange, Playthrough
+from sapwood.envs.scripted import Exchange, ScriptedEpisode
 from sapwood.envs.user_code import described
 from sapwood.harness.attempt import Attempt
-from sapwood.harness.client import Trace, Voice
+from sapwood.harness.client import ModelClient, Trace
 from sapwood.harness.history import Place
 from sapwood.harness.parts.asides import Asides
 from sapwood.harness.parts.formatting import Formatter, Scene, task_line
@@ -33,7 +33,7 @@ from sapwood.harness.parts.rehearsal import RESULT_TOKENS, TEMPERATURE, rehearse
 from sapwood.harness.parts.search import Open, Searcher, in_turn
 from sapwood.harness.prompt import Prompt
 from sapwood.harness.simulation import Simulator
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 
 # A score, a reply that has yet to get one, or the error that the verifier raised on the episode.
 Verdict = Score | Reply | Failure
@@ -43,7 +43,7 @@ Verdict = Score | Reply | Failure
 class Harness:
     settings: HarnessSettings
     prompt: Prompt
-    voice: Voice
+    client: ModelClient
 
     async def run(self, open_env: Open, trace: Trace) -> tuple[Ending, Verdict | None]:
         """An episode. It has no verdict if the model never got to reply."""
@@ -79,14 +79,14 @@ class Harness:
             return self
         if (key := frozenset(names)) not in self._by_tools:
             prompt = self.prompt.showing(key)
-            self._by_tools[key] = replace(self, prompt=prompt, voice=self.voice.with_tools(prompt.calls))
+            self._by_tools[key] = replace(self, prompt=prompt, client=self.client.with_tools(prompt.calls))
         return self._by_tools[key]
 
     @property
     def digest(self) -> str:
         shown = [(message.speaker, message.text) for message in self.first_messages(())]
         settings = self.settings.model_dump(exclude_defaults=True)
-        return digest(settings, self.voice.source, shown, self.prompt.schemas)
+        return digest(settings, self.client.source, shown, self.prompt.schemas)
 
     def first_messages(
         self, opening: Sequence[Message], scene: Scene | None = None, note: str = ""
@@ -110,20 +110,20 @@ class Harness:
         )
         return [Message.of("assistant", as_reply(exchange.move, self.prompt.calls)), *results]
 
-    def demonstration(self, played: Playthrough) -> tuple[Turn, ...]:
+    def demonstration(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
         """Its turns, as if the model had played them. What takes an aside is left out, or cut to a window."""
-        settings, voice = self.settings, self.local_voice
-        opening = in_window(played.opening, settings, voice) if settings.memory else played.opening
+        settings, client = self.settings, self.token_client
+        opening = in_window(played.opening, settings, client) if settings.memory else played.opening
         first = self.first_messages(opening)
         told = self._retold(played, opening)
         if settings.context != "full":
             windows = (told[max(0, at - settings.window) : at] for at in range(len(told)))
             contexts = ([*first, *itertools.chain(*window)] for window in windows)
-            lessons = (voice.dictate([*c, own[0]], {len(c)}) for c, own in zip(contexts, told, strict=True))
+            lessons = (client.dictate([*c, own[0]], {len(c)}) for c, own in zip(contexts, told, strict=True))
             return tuple(itertools.chain(*lessons))
         rest = list(itertools.chain(*told))
         taught = {at for at, message in enumerate(rest, len(first)) if message.speaker == "assistant"}
-        return voice.dictate([*first, *rest], taught)
+        return client.dictate([*first, *rest], taught)
 
     def action_of(self, reply: str, opening: str = "", ids: tuple[int, ...] = ()) -> Action | BadCall:
         text = without_reasoning(reply, opening)
@@ -135,13 +135,15 @@ class Harness:
     async def rehearse(self, task: Task, opening: Sequence[Message], seed: int) -> str:
         """All that the simulator knows of the environment is the worked examples."""
         freely = replace(self, settings=self.settings.left_alone())
-        simulator = Simulator(self.voice, self.prompt.tools, self.prompt.examples, RESULT_TOKENS, TEMPERATURE)
+        simulator = Simulator(
+            self.client, self.prompt.tools, self.prompt.examples, RESULT_TOKENS, TEMPERATURE
+        )
         return await rehearsed(freely.play, simulator, task, opening, seed, self.settings.rehearsals)
 
     @property
-    def local_voice(self) -> LocalVoice:
-        assert isinstance(self.voice, LocalVoice), "only a local model is trained"
-        return self.voice
+    def token_client(self) -> TokenClient:
+        assert isinstance(self.client, TokenClient), "only a local model is trained"
+        return self.client
 
     @property
     def irreversible(self) -> list[str]:
@@ -149,7 +151,7 @@ class Harness:
 
     @functools.cached_property
     def asides(self) -> Asides:
-        return Asides(self.settings, self.voice.with_tools(None))
+        return Asides(self.settings, self.client.with_tools(None))
 
     @functools.cached_property
     def rater(self) -> Rater:
@@ -186,7 +188,7 @@ class Harness:
         ]
         return self.formatter.framed(edited, scene or Scene(task_line(opening)))
 
-    def _retold(self, played: Playthrough, opening: Sequence[Message]) -> list[list[Message]]:
+    def _retold(self, played: ScriptedEpisode, opening: Sequence[Message]) -> list[list[Message]]:
         """Each move with its results, and the last without."""
         history = [as_reply(exchange.move, LineFormat(self.prompt.tools)) for exchange in played.exchanges]
         told = []
@@ -200,7 +202,7 @@ class Harness:
         self, results: Sequence[str], images: Sequence[Image], *, called: bool
     ) -> tuple[Message, ...]:
         most = self.settings.max_observation_tokens
-        texts = [self.voice.shorten(self.formatter.edited(text), most) for text in results]
+        texts = [self.client.shorten(self.formatter.edited(text), most) for text in results]
         if called and self.prompt.schemas:
             shown = [Message.of("user", "", images)] * bool(images)  # few models take them from a tool
             return (*(Message.of("tool", text) for text in texts), *shown)

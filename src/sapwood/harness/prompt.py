@@ -9,14 +9,14 @@ from sapwood.chat.calls import FORMATS, CallFormat, HermesFormat, LineFormat, us
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.env import Env, Move, Tool
 from sapwood.core.message import Addendum, Message
-from sapwood.envs.scripted import Exchange, Playthrough
+from sapwood.envs.scripted import Exchange, ScriptedEpisode
 
 
 @dataclass(frozen=True)
 class Prompt:
     env: Env
     instructions: str | None  # the recipe's, in place of the environment's
-    examples: Sequence[Playthrough]
+    examples: Sequence[ScriptedEpisode]
     calls: CallFormat | None  # None if the environment takes plain text
     tools: Sequence[Tool]  # as the recipe describes them
 
@@ -50,7 +50,9 @@ class Prompt:
         return "\n\n".join(filter(None, [text, *(m.text for m in opening if isinstance(m, Addendum))]))
 
 
-def write_prompt(env: Env, examples: Sequence[Playthrough], settings: HarnessSettings, native: str) -> Prompt:
+def write_prompt(
+    env: Env, examples: Sequence[ScriptedEpisode], settings: HarnessSettings, native: str
+) -> Prompt:
     """`native` is the format that the model was trained on."""
     name: str = settings.tool_format
     if name == "auto":
@@ -89,7 +91,7 @@ def _described(tool: Tool, descriptions: Mapping[str, str]) -> Tool:
     return replace(tool, description=description, parameters={**tool.parameters, **reworded})
 
 
-def _as_played(texts: Sequence[str], env: Env) -> Playthrough:
+def _as_played(texts: Sequence[str], env: Env) -> ScriptedEpisode:
     """One of `harness.worked`. A call in the line format or Hermes's is shown in the model's own."""
 
     def move(reply: str) -> Move:
@@ -101,4 +103,4 @@ def _as_played(texts: Sequence[str], env: Env) -> Playthrough:
 
     pairs = zip(texts[1::2], [*texts[2::2], ""], strict=True)
     exchanges = [Exchange(move(reply), (result,), "ok") for reply, result in pairs]
-    return Playthrough([Message.of("user", texts[0])], exchanges, done=True)
+    return ScriptedEpisode([Message.of("user", texts[0])], exchanges, done=True)

@@ -14,8 +14,8 @@ from sapwood.core.errors import RunError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough
-from sapwood.harness.client import Trace, Voice
+from sapwood.envs.scripted import ScriptedEpisode
+from sapwood.harness.client import ModelClient, Trace
 
 ENVIRONMENT = "environment"  # the role
 BRIEF = "You are the environment. Reply with the result of each action."
@@ -23,11 +23,11 @@ BRIEF = "You are the environment. Reply with the result of each action."
 
 @dataclass(frozen=True)
 class Simulator:
-    """`voice` speaks for it, unless there is a `frozen` model."""
+    """`client` speaks for it, unless there is a `frozen` model."""
 
-    voice: Voice
+    client: ModelClient
     tools: Sequence[Tool]
-    recorded: Sequence[Playthrough]  # real calls with their results
+    recorded: Sequence[ScriptedEpisode]  # real calls with their results
     max_tokens: int
     temperature: float
     frozen: ChatModel | None = None
@@ -64,7 +64,7 @@ class Imagined:
         self._trace = Trace(
             derive_seed(seed, ENVIRONMENT), simulator.temperature, unseen=tuple(self._messages)
         )
-        self._conversation = simulator.voice.with_token_cap(simulator.max_tokens).begin()
+        self._conversation = simulator.client.with_token_cap(simulator.max_tokens).begin()
         return tuple(self.opening)
 
     async def step(self, action: Action) -> Step:
@@ -129,7 +129,7 @@ class Imagined:
         return None
 
 
-def briefing(tools: Sequence[Tool], recorded: Sequence[Playthrough]) -> list[Message]:
+def briefing(tools: Sequence[Tool], recorded: Sequence[ScriptedEpisode]) -> list[Message]:
     """The recorded episodes, with the speakers swapped."""
     messages = [Message.of("system", " ".join([BRIEF, *(f"{usage(tool)}." for tool in tools)]))]
     for played in recorded:

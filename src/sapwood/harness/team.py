@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed, digest
 from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Ending, Score, Turn
@@ -11,7 +11,7 @@ from sapwood.core.errors import suggest
 from sapwood.core.message import Message
 from sapwood.envs.layers.base import Layer
 from sapwood.envs.live import Outage, Playable
-from sapwood.envs.scripted import Playthrough
+from sapwood.envs.scripted import ScriptedEpisode
 from sapwood.envs.teams import Ask, Round
 from sapwood.harness.attempt import Attempt
 from sapwood.harness.client import Fork, Trace
@@ -19,7 +19,7 @@ from sapwood.harness.harness import Harness, Verdict
 from sapwood.harness.history import Seated, TeamPlace
 from sapwood.harness.parts.guards import Stopped
 from sapwood.harness.parts.search import Open
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 
 MAX_PLAYERS = 256
 
@@ -48,13 +48,13 @@ class TeamHarness(Harness):
     def digest(self) -> str:
         return digest({role: harness.digest for role, harness in self.roles.items()})
 
-    def demonstration(self, played: Playthrough) -> tuple[Turn, ...]:
+    def demonstration(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
         """Without the roles behind a url, as they have no tokens."""
         asks = [ask for one in played.exchanges if (ask := one.ask)]
         turns = {
             player: iter(self.roles[role].demonstration(played.of_player(player)))
             for player, role in {ask.player: ask.role for ask in asks}.items()
-            if isinstance(self.roles[role].voice, LocalVoice)
+            if isinstance(self.roles[role].client, TokenClient)
         }
         told = ((ask, next(turns.get(ask.player, iter(())), None)) for ask in asks)
         return tuple(self.seated(turn, ask) for ask, turn in told if turn)
@@ -112,7 +112,7 @@ class _Match:
             able = [player for player in players if not player.ending]
             if not able:
                 return players[0].ending or "done"
-            turns = await together(player.attempt.speak(trace.temperature) for player in able)
+            turns = await gather(player.attempt.speak(trace.temperature) for player in able)
             for player, turn in zip(able, turns, strict=True):  # in order, so that timing changes nothing
                 player.ending = await player.attempt.follow(turn)
                 self._record(player)

@@ -23,7 +23,7 @@ _TOKENISED_WHOLE = 20_000  # characters: up to here it is cheap, and the marker 
 
 
 @dataclass(frozen=True)
-class LocalVoice:
+class TokenClient:
     settings: HarnessSettings
     template: ChatTemplate
     sampler: Sampler
@@ -38,7 +38,7 @@ class LocalVoice:
         context_limit: int,
         stop_ids: Iterable[int],
         tools: Sequence[Mapping[str, Any]] = (),
-    ) -> "LocalVoice":
+    ) -> "TokenClient":
         template = ChatTemplate(processor, options=settings.template_options, tools=tools, stop_ids=stop_ids)
         return cls(
             settings, template, sampler, min(context_limit, settings.max_context_tokens or context_limit)
@@ -75,10 +75,10 @@ class LocalVoice:
             unseen = []
         return tuple(turns)
 
-    def with_token_cap(self, max_tokens: int) -> "LocalVoice":
+    def with_token_cap(self, max_tokens: int) -> "TokenClient":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
-    def with_tools(self, calls: CallFormat | None) -> "LocalVoice":
+    def with_tools(self, calls: CallFormat | None) -> "TokenClient":
         return replace(self, template=self.template.with_tools(calls.schemas() if calls else ()))
 
     def count(self, text: str) -> int:
@@ -104,27 +104,27 @@ class LocalVoice:
 
 
 class _Conversation:
-    def __init__(self, voice: LocalVoice, transcript: Transcript) -> None:
-        self._voice, self._transcript = voice, transcript
+    def __init__(self, client: TokenClient, transcript: Transcript) -> None:
+        self._client, self._transcript = client, transcript
         self.out_of_room, self.opening = False, ""
 
     async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
-        voice, transcript = self._voice, self._transcript
+        client, transcript = self._client, self._transcript
         transcript.observe(trace.unseen)
         kept = shared_length(trace.last_ids, transcript.ids)  # the last turn may be another conversation's
-        if (room := voice.context_limit - len(transcript.ids)) <= 0:
+        if (room := client.context_limit - len(transcript.ids)) <= 0:
             return None
-        self.out_of_room, self.opening = room < voice.settings.max_turn_tokens, transcript.opening
-        cap = min(room, voice.settings.max_turn_tokens)
-        draft = Draft(voice.template, voice.sampler, transcript, trace, cap)
+        self.out_of_room, self.opening = room < client.settings.max_turn_tokens, transcript.opening
+        cap = min(room, client.settings.max_turn_tokens)
+        draft = Draft(client.template, client.sampler, transcript, trace, cap)
         reason = await (
             draft.choose(allowed, self.opening)
             if allowed
-            else draft.write(self.opening, voice.settings.thinking_budget)
+            else draft.write(self.opening, client.settings.thinking_budget)
         )
         return draft.as_turn(
             trace.unseen, kept, transcript.reply(draft.ids, stopped=reason == "stop"), reason
         )
 
     def copy(self) -> "_Conversation":
-        return _Conversation(self._voice, self._transcript.copy())
+        return _Conversation(self._client, self._transcript.copy())

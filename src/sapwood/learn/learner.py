@@ -21,7 +21,7 @@ Logprobs = Mapping[WeightedRow, Tensor]
 
 
 @dataclass
-class Measures:
+class UpdateStats:
     """What a step's updates saw: a value for each update, or for each sampled token that they computed."""
 
     losses: list[float] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Measures:
     def skipped(self) -> int:
         return sum(not math.isfinite(norm) for norm in self.grad_norms)
 
-    def add(self, other: "Measures") -> None:
+    def add(self, other: "UpdateStats") -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
 
@@ -69,10 +69,10 @@ class Learner:
 
     def learn(
         self, updates: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
-    ) -> Measures:
+    ) -> UpdateStats:
         """One optimiser step for each set of rows. A set may come more than once."""
         needed = [rows for update in updates if (rows := _needed(update, objective))]
-        lesson, measures = self._prepare(needed, objective), Measures()
+        lesson, measures = self._prepare(needed, objective), UpdateStats()
         for rows in needed:
             measures.add(self._backward(rows, lesson))
             measures.grad_norms.append(norm := self.replica.step(lr))
@@ -84,7 +84,7 @@ class Learner:
             self.replica.publish()
         return measures
 
-    def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> Measures:
+    def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> UpdateStats:
         """Leave the gradient of the rows' loss on the weights."""
         return self._backward(needed := _needed(rows, objective), self._prepare([needed], objective))
 
@@ -104,11 +104,11 @@ class Learner:
 
         return self.replica.packer.fitting(rows, lambda batches: read(batches, forward))
 
-    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> Measures:
+    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> UpdateStats:
         return self.replica.packer.fitting(rows, functools.partial(self._gradient, lesson))
 
-    def _gradient(self, lesson: _Lesson, batches: Sequence[MicroBatch[WeightedRow]]) -> Measures:
-        measures = Measures(micro_batches=len(batches), computed_tokens=sum(b.tokens for b in batches))
+    def _gradient(self, lesson: _Lesson, batches: Sequence[MicroBatch[WeightedRow]]) -> UpdateStats:
+        measures = UpdateStats(micro_batches=len(batches), computed_tokens=sum(b.tokens for b in batches))
 
         def forward(rows: Sequence[Row]) -> Tensor:
             logprobs, entropy = self.replica.logprobs(rows, self._temperature)
@@ -133,7 +133,7 @@ class Learner:
         return measures
 
     def _loss(
-        self, lesson: _Lesson, measures: Measures, rows: Sequence[WeightedRow], logprobs: Tensor
+        self, lesson: _Lesson, measures: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
     ) -> Tensor:
         tensor, objective = self.policy.network.tensor, lesson.objective
         owners = [entry for entry in rows for _ in entry.row.sampled]

@@ -57,7 +57,7 @@ class Replica(Protocol):
     def step(self, lr: float) -> float:
         """As `Optimiser.step`."""
 
-    def keep_start(self) -> None: ...
+    def freeze_reference(self) -> None: ...
 
     def at_start(self) -> AbstractContextManager[None]: ...
 
@@ -95,8 +95,8 @@ class InPlace:
     def step(self, lr: float) -> float:
         return self.optimiser.step(lr)
 
-    def keep_start(self) -> None:
-        self._policy.keep_start()
+    def freeze_reference(self) -> None:
+        self._policy.freeze_reference()
 
     def at_start(self) -> AbstractContextManager[None]:
         return self._policy.at_start()

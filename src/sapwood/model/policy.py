@@ -117,7 +117,7 @@ class Policy:
         limit = getattr(config, "max_position_embeddings", None) or 0
         return limit if limit > 0 else DEFAULT_CONTEXT
 
-    def keep_start(self) -> None:
+    def freeze_reference(self) -> None:
         """Remember the present weights for `at_start`."""
         self.start = {name: weight.detach().clone() for name, weight in self.trained.items()}
 

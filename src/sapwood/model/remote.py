@@ -22,7 +22,7 @@ class RemoteEngine(ABC):
     def publish(self) -> None:
         """Send the policy's weights as they are."""
 
-    def catch_up(self) -> None:
+    def sync_weights(self) -> None:
         if self._held != self._policy.key:
             self.publish()
             self._held = self._policy.key

@@ -42,7 +42,7 @@ class Engine(Sampler, Protocol):
     capacity: int  # the longest context, in tokens
     usage: Workload  # of the last `serve`
 
-    def catch_up(self) -> None:
+    def sync_weights(self) -> None:
         """From now on, sample from the policy's present weights, with no cache of older ones."""
 
     def serve(self, work: Future[T]) -> T:
@@ -68,7 +68,7 @@ class LocalSampler:
         self._arrivals.put(job := Job(request))
         return await asyncio.wrap_future(job.result)
 
-    def catch_up(self) -> None:
+    def sync_weights(self) -> None:
         """It samples from the learner's own weights."""
 
     def check_step(self, gaps: Sequence[float]) -> None:

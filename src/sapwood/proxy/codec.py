@@ -12,7 +12,7 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Tool, ToolCall
 from sapwood.core.message import Message
 from sapwood.harness.prompt import spells_out_tools, with_tools_explained
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.requests import Called, ChatRequest, Offer, Said
 
 TOOL_SETS = 64
@@ -68,18 +68,18 @@ class Idiom:
 
 
 class Interpreter:
-    def __init__(self, voice: LocalVoice) -> None:
-        self.voice = voice
-        self._native = native_format(voice.template.tokenizer)
+    def __init__(self, client: TokenClient) -> None:
+        self.client = client
+        self._native = native_format(client.template.tokenizer)
         self._template = functools.lru_cache(TOOL_SETS)(
-            lambda text: voice.template.with_tools(json.loads(text))
+            lambda text: client.template.with_tools(json.loads(text))
         )
 
     def idiom(self, request: ChatRequest) -> Idiom:
         offers: tuple[Offer, ...] = () if request.tool_choice == "none" else request.tools
         tools = tuple(o.function.as_tool() for o in offers)
         accepts_text = request.tool_choice == "auto"
-        name: str = self.voice.settings.tool_format
+        name: str = self.client.settings.tool_format
         if name == "auto":
             name = "line" if spells_out_tools(request.messages[0].content, tools) else self._native
         calls = FORMATS[name](tools, accepts_text=accepts_text) if tools else LineFormat(())

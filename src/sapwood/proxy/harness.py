@@ -115,7 +115,7 @@ class OwnHarness(Harness):
 
     @functools.cached_property
     def _interpreter(self) -> Interpreter:
-        return Interpreter(self.local_voice)
+        return Interpreter(self.token_client)
 
     def _own_score(self, result: object, env: Playable) -> Score:
         if "env" in self.function.reads:

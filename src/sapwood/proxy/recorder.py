@@ -43,7 +43,7 @@ class _Question:
 
 class Dialogue:
     def __init__(self, interpreter: Interpreter, trace: Trace) -> None:
-        self.trace, self._interpreter, self._voice = trace, interpreter, interpreter.voice
+        self.trace, self._interpreter, self._client = trace, interpreter, interpreter.client
         self._threads: list[_Thread] = []
         self._last_ids: tuple[int, ...] = ()
         self._verbatim: dict[str, str] = {}
@@ -81,7 +81,7 @@ class Dialogue:
         yield self._record(question, reason, end)
 
     def _pose(self, request: ChatRequest) -> _Question:
-        settings, limit = self._voice.settings, self._voice.context_limit
+        settings, limit = self._client.settings, self._client.context_limit
         if len(self.trace.turns) + self.answering >= settings.max_turns:
             self.limit = "turn_cap"
             raise ApiError(
@@ -102,7 +102,7 @@ class Dialogue:
         cap = min(room, settings.max_turn_tokens, request.max_completion_tokens or request.max_tokens or room)
         # Requests that are sent together must not draw alike.
         trace = replace(self.trace, seed=derive_seed(self.trace.seed, next(self._requests)), turns=[])
-        draft = Draft(idiom.template, self._voice.sampler, transcript, trace, cap)
+        draft = Draft(idiom.template, self._client.sampler, transcript, trace, cap)
         return _Question(request.messages, idiom, messages, parent, transcript, draft)
 
     def _record(self, question: _Question, reason: FinishReason, end: int | None) -> Reply:
@@ -130,7 +130,7 @@ class Dialogue:
 
     def _too_long(self) -> ApiError:
         self.limit = "context_limit"
-        message = f"The messages fill the maximum context length of {self._voice.context_limit} tokens."
+        message = f"The messages fill the maximum context length of {self._client.context_limit} tokens."
         return ApiError(400, "context_length_exceeded", message, "messages")
 
 

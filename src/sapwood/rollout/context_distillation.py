@@ -6,7 +6,7 @@ from sapwood.core.env import Action, Move
 from sapwood.core.episode import Episode
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import Playthrough, play_moves
+from sapwood.envs.scripted import ScriptedEpisode, play_moves
 from sapwood.harness.harness import Harness
 from sapwood.harness.parts.guards import Refused, Stopped
 
@@ -37,16 +37,16 @@ async def weaned(episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPo
     )
 
 
-async def replayed(episode: Episode, harness: Harness, pool: EnvPool) -> Playthrough:
+async def replayed(episode: Episode, harness: Harness, pool: EnvPool) -> ScriptedEpisode:
     """Its actions without its mistakes, in the bare environment. Nothing, if they may not be made again."""
     if harness.irreversible:
-        return Playthrough()
+        return ScriptedEpisode()
     try:
         replies = [
             await harness.guards.passed("output", t.reply) for t in episode.actions if t.status == "ok"
         ]
     except (Refused, Stopped, Outage):
-        return Playthrough()
+        return ScriptedEpisode()
     actions = map(harness.action_of, replies)
     moves: list[Move] = [
         move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]

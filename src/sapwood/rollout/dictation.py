@@ -14,10 +14,10 @@ from sapwood.harness.harness import Harness
 
 def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harness) -> tuple[Turn, ...]:
     """In the harness's own prompt and format, unless the conversation is about other tools."""
-    voice, calls = harness.local_voice, harness.prompt.calls
+    client, calls = harness.token_client, harness.prompt.calls
     if foreign := _is_foreign(tools, harness.prompt.env.tools):
-        calls = FORMATS[native_format(voice.template.tokenizer)](tools)
-        voice = replace(voice, template=voice.template.with_tools(calls.schemas()))
+        calls = FORMATS[native_format(client.template.tokenizer)](tools)
+        client = replace(client, template=client.template.with_tools(calls.schemas()))
     messages = [] if foreign or conversation[0].speaker == "system" else list(harness.first_messages(()))
     taught = set()
     for said in conversation:
@@ -28,7 +28,7 @@ def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harne
         if said.taught:
             taught.add(len(messages))
         messages.append(message)
-    return voice.dictate(messages, taught)
+    return client.dictate(messages, taught)
 
 
 def misfit(example: Example, own_tools: Sequence[Tool]) -> str | None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from sapwood.core.env import Action, ToolCall
 from sapwood.core.episode import Episode, Label
 from sapwood.core.message import images_in
-from sapwood.envs.scripted import Playthrough
+from sapwood.envs.scripted import ScriptedEpisode
 from sapwood.harness.harness import Harness
 
 
-def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) -> Label | None:
+def label_of(episode: Episode, reference: ScriptedEpisode | None, harness: Harness) -> Label | None:
     """The first that fits. None if the reference or the verifier failed, or there is nothing to compare."""
     if not (episode.score and episode.is_of_its_task and reference and reference.solved):
         return None
@@ -31,7 +31,7 @@ def label_of(episode: Episode, reference: Playthrough | None, harness: Harness) 
     return "state_mismatch" if _has_seen(episode, reference, harness) else "response_mismatch"
 
 
-def _has_seen(episode: Episode, reference: Playthrough, harness: Harness) -> bool:
+def _has_seen(episode: Episode, reference: ScriptedEpisode, harness: Harness) -> bool:
     """All that the reference saw before its last move."""
     seen: Sequence[str] = [
         message.text for turn in episode.actions for message in turn.observation

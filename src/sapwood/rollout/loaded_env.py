@@ -14,24 +14,24 @@ from sapwood.core.task import Task, some_of
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.qa import QA
 from sapwood.envs.rewards.calibration import TASKS
-from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
+from sapwood.envs.scripted import ScriptedEpisode, is_guessed, play_reference
 from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.teams import Team
-from sapwood.harness.endpoint_client import EndpointVoice
+from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
 from sapwood.harness.prompt import Prompt, write_prompt
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.function import OwnFunction
 from sapwood.proxy.harness import OwnHarness
 
 
 @dataclass(frozen=True)
-class Arena:
+class LoadedEnv:
     label: str  # empty for a run's only environment
     tasks: TaskSet
     pool: EnvPool
     function: OwnFunction | None = None  # `harness.function`
-    examples: Sequence[Playthrough] = ()
+    examples: Sequence[ScriptedEpisode] = ()
     role: str = ""  # if it is a team as that role sees it
 
     @property
@@ -45,7 +45,7 @@ class Arena:
     def prompt(self, settings: HarnessSettings, native: str) -> Prompt:
         if not (self.team and self.role):
             return write_prompt(self.tasks.env, self.examples, settings, native)
-        shown = list[Playthrough]()
+        shown = list[ScriptedEpisode]()
         for played in self.examples:  # as the role's first player had each
             players = [one.ask.player for one in played.exchanges if one.ask and one.ask.role == self.role]
             shown += map(played.of_player, players[:1])
@@ -60,10 +60,10 @@ class Arena:
         stop_ids: Iterable[int] = (),
     ) -> Harness:
         prompt = self.prompt(settings, native_format(tokenizer_of(processor)))
-        voice = LocalVoice.of(settings, processor, sampler, context_limit, stop_ids, prompt.schemas)
+        client = TokenClient.of(settings, processor, sampler, context_limit, stop_ids, prompt.schemas)
         if self.function and settings.function:
-            return OwnHarness(settings, prompt, voice, self.function)
-        return Harness(settings, prompt, voice)
+            return OwnHarness(settings, prompt, client, self.function)
+        return Harness(settings, prompt, client)
 
     async def endpoint_harness(self, settings: HarnessSettings, endpoint: Endpoint) -> Harness:
         """A server does its own formatting, so to us all formats but `line` are the same."""
@@ -78,7 +78,7 @@ class Arena:
                 )
             endpoint.announce_line_format(cause)
             prompt = self.prompt(settings, "line")
-        return Harness(settings, prompt, EndpointVoice(settings, endpoint, prompt.calls))
+        return Harness(settings, prompt, EndpointClient(settings, endpoint, prompt.calls))
 
     async def calibrate(self, steps: int, group_size: int) -> None:
         """Try the reward functions, if there are any, before a model loads."""
@@ -97,7 +97,7 @@ class Arena:
         for model in self.tasks.source.models:
             await model.close()
 
-    async def demonstrate(self, task: Task) -> Playthrough:
+    async def demonstrate(self, task: Task) -> ScriptedEpisode:
         """Play the task's reference solution, and insist that it earns full success if that can be known."""
         played = await play_reference(task, self.tasks.env, self.pool)
         if played and (played.solved or is_guessed(task, self.pool) or played.has_no_success):

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sapwood.chat.ledger import stop_if_refused
 from sapwood.config.settings import RolloutSettings
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
@@ -20,7 +20,7 @@ from sapwood.envs.rewards import Reply
 from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.harness.client import Trace
 from sapwood.harness.harness import Harness, Verdict
-from sapwood.rollout.task_order import Assignment, in_batches
+from sapwood.rollout.task_order import RolloutRequest, in_batches
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ NO_ROOM = Failure("tasks", "the prompt alone fills the context")
 _STOPPED_AT_ONCE = Failure("harness", "a guard stopped it before the model's first reply")
 
 OnEpisode = Callable[[Episode], None]
-Then = Callable[[Assignment, Episode], Awaitable[Episode]]
+Then = Callable[[RolloutRequest, Episode], Awaitable[Episode]]
 
 
 class Runner:
@@ -53,16 +53,16 @@ class Runner:
         self.played = 0  # episodes
 
     async def play(
-        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
+        self, plan: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
         """An evaluation's episodes, in the plan's order however they finish."""
 
-        async def report(_: Assignment, episode: Episode) -> Episode:
+        async def report(_: RolloutRequest, episode: Episode) -> Episode:
             if on_episode:
                 on_episode(episode)
             return episode
 
-        playing = together(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
+        playing = gather(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
         batches = await self.watching(playing)
         return self.count_as_failed([episode for batch in batches for episode in batch])
 
@@ -71,37 +71,39 @@ class Runner:
         wrong = {label: pool.grader.wrong_scores for label, pool in self._pools.items() if pool.grader}
         return count_as_failed(episodes, wrong)
 
-    async def play_batch(self, plan: Sequence[Assignment], temperature: float, then: Then) -> list[Episode]:
+    async def play_batch(
+        self, plan: Sequence[RolloutRequest], temperature: float, then: Then
+    ) -> list[Episode]:
         """Reward functions score its replies together. `then` gets each episode once it has its verdict."""
         episodes: dict[str, Episode] = {}
         replies: dict[str, Reply] = {}
 
-        async def play(assignment: Assignment) -> None:
+        async def play(request: RolloutRequest) -> None:
             async with self._seats:
                 self.played += 1
-                episode, reply = await self._play_with_retries(assignment, temperature)
+                episode, reply = await self._play_with_retries(request, temperature)
             if reply:
-                episodes[assignment.id] = episode
-                replies[assignment.id] = reply
+                episodes[request.id] = episode
+                replies[request.id] = reply
             else:
-                episodes[assignment.id] = await then(assignment, episode)
+                episodes[request.id] = await then(request, episode)
 
-        async def conclude(assignment: Assignment, verdict: Score | Failure) -> None:
-            episode = episodes[assignment.id]
+        async def conclude(request: RolloutRequest, verdict: Score | Failure) -> None:
+            episode = episodes[request.id]
             if isinstance(verdict, Failure):
                 self.show_if_first(verdict, episode.task)
                 episode = replace(episode, failure=verdict)
             else:
                 episode = replace(episode, score=verdict)
-            episodes[assignment.id] = await then(assignment, episode)
+            episodes[request.id] = await then(request, episode)
 
-        await together(map(play, plan))
+        await gather(map(play, plan))
         for label, pool in self._pools.items():
             waiting = [one for one in plan if one.env == label and one.id in replies]
             if waiting and pool.grader:
                 verdicts = await pool.grader.grade([replies[one.id] for one in waiting])
-                await together(map(conclude, waiting, verdicts))
-        return [episodes[assignment.id] for assignment in plan]
+                await gather(map(conclude, waiting, verdicts))
+        return [episodes[request.id] for request in plan]
 
     async def watching(self, work: Awaitable[T]) -> T:
         """Meanwhile, name the calls of the environments that are slow."""
@@ -112,16 +114,16 @@ class Runner:
             watchdog.cancel()
 
     async def _play_with_retries(
-        self, assignment: Assignment, temperature: float
+        self, request: RolloutRequest, temperature: float
     ) -> tuple[Episode, Reply | None]:
         """An attempt that a dead worker cut short is no retry. Whatever an attempt played is thrown away."""
         failures: list[Failure] = []
         losses = 0
         while True:
-            episode, reply, lost = await self._attempt(assignment, temperature)
+            episode, reply, lost = await self._attempt(request, temperature)
             excused = lost and losses < MAX_LOSSES
             if episode.failure and not excused:
-                self.show_if_first(episode.failure, assignment.task)
+                self.show_if_first(episode.failure, request.task)
             spent = not excused and len(failures) - losses == self._settings.retries
             if episode.failure is None or episode.ending != "failure" or spent:
                 return replace(episode, retried=tuple(failures)), reply
@@ -129,20 +131,20 @@ class Runner:
             losses += excused
 
     async def _attempt(
-        self, assignment: Assignment, temperature: float
+        self, request: RolloutRequest, temperature: float
     ) -> tuple[Episode, Reply | None, bool]:
         """With its reply, if that is still to be scored, and whether its worker was lost."""
-        lost, layered = False, self._layered(assignment)
+        lost, layered = False, self._layered(request)
         trace = Trace(
-            assignment.seed,
+            request.seed,
             temperature,
-            fork=assignment.fork,
-            places=assignment.places,
-            group=assignment.group_id,
+            fork=request.fork,
+            places=request.places,
+            group=request.group_id,
         )
         ending: Ending = "failure"
         verdict: Verdict | None = None
-        harness, usage = self._harnesses[assignment.env], Usage()
+        harness, usage = self._harnesses[request.env], Usage()
         try:
             with metered(usage):
                 async with asyncio.timeout(self._settings.episode_timeout):
@@ -161,32 +163,30 @@ class Runner:
             ending, verdict = "failure", Failure("harness", summary)
         stop_if_refused()
         episode = Episode(
-            id=assignment.id,
-            group_id=assignment.group_id,
+            id=request.id,
+            group_id=request.group_id,
             task=layered.task,
-            seed=assignment.seed,
+            seed=request.seed,
             turns=tuple(trace.turns),
             ending=ending,
             score=verdict if isinstance(verdict, Score) else None,
             last_observation=trace.unseen,
             failure=verdict if isinstance(verdict, Failure) else None,
-            env=assignment.env,
-            branch=assignment.fork.branch if assignment.fork else None,
+            env=request.env,
+            branch=request.fork.branch if request.fork else None,
             layers=layered.names,
             usage=usage,
         )
         return episode, verdict if isinstance(verdict, Reply) else None, lost
 
-    def _layered(self, assignment: Assignment) -> Layered:
-        label, task = assignment.env, assignment.task
-        seed = assignment.fork.place.seed if assignment.fork else assignment.seed
+    def _layered(self, request: RolloutRequest) -> Layered:
+        label, task = request.env, request.task
+        seed = request.fork.place.seed if request.fork else request.seed
         if stack := self._stacks.get(label):
-            layered = stack.around(
-                task, assignment.group_id, assignment.step, seed, self._harnesses[label].tell
-            )
+            layered = stack.around(task, request.group_id, request.step, seed, self._harnesses[label].tell)
         else:
             layered = Layered(task, self._pools[label].open)
-        return assignment.amend(layered) if assignment.amend else layered
+        return request.amend(layered) if request.amend else layered
 
     def show_if_first(self, failure: Failure, task: Task) -> None:
         kind = (failure.part, failure.is_of_reply)

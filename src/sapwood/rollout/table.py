@@ -12,14 +12,14 @@ from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, T
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import Playthrough, play_reference
+from sapwood.envs.scripted import ScriptedEpisode, play_reference
 from sapwood.harness.client import Fork
 from sapwood.harness.harness import Harness
 from sapwood.harness.history import Places
 from sapwood.rollout.context_distillation import weaned
 from sapwood.rollout.runner import NO_ROOM, Runner
 from sapwood.rollout.shaping import Shaper
-from sapwood.rollout.task_order import Assignment, Deck, deal, group_by_id
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, deal, group_by_id
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Room:
     """What the tables of all a stage's steps have in common."""
 
     recipe: Recipe
-    decks: Sequence[Deck]
+    datasets: Sequence[TaskDataset]
     harnesses: Mapping[str, Harness]
     pools: Mapping[str, EnvPool]
     runner: Runner
@@ -73,7 +73,7 @@ class Table:
 
     def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
         """This step's `count` tasks. Each `extra` round of them comes from an order of its own."""
-        tasks = deal(self.room.decks, self.room.order(extra), (self._number - 1) * count)
+        tasks = deal(self.room.datasets, self.room.order(extra), (self._number - 1) * count)
         return [self.seat(task, env) for env, task in itertools.islice(tasks, count)]
 
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
@@ -116,12 +116,12 @@ class Table:
         plan = [replace(self._assign(slot), amend=amend) for _ in range(count)]
         return Group(slot.id, tuple(await self._run(plan)))
 
-    async def reference(self, slot: Slot) -> Playthrough | None:
+    async def reference(self, slot: Slot) -> ScriptedEpisode | None:
         return await play_reference(
             slot.task, self.room.harnesses[slot.env].prompt.env, self.room.pools[slot.env]
         )
 
-    def unplayable(self, slot: Slot, kind: Kind, reference: Playthrough | None) -> Episode:
+    def unplayable(self, slot: Slot, kind: Kind, reference: ScriptedEpisode | None) -> Episode:
         """For want of a sound reference solution."""
         summary = (
             f"its reference solution {reference.verdict}" if reference else "it has no reference solution"
@@ -131,7 +131,7 @@ class Table:
         )
 
     def upcoming(self, first: int) -> Iterator[tuple[str, Task]]:
-        return deal(self.room.decks, self.room.order(), first)
+        return deal(self.room.datasets, self.room.order(), first)
 
     def seat(self, task: Task, env: str) -> Slot:
         name = f"{self._number}.{len(self._slots)}"
@@ -168,18 +168,18 @@ class Table:
         )
         return self.keep(episode)
 
-    def _assign(self, slot: Slot, fork: Fork | None = None, places: Places | None = None) -> Assignment:
+    def _assign(self, slot: Slot, fork: Fork | None = None, places: Places | None = None) -> RolloutRequest:
         name, seed = next(slot.seeds)
         self.begun += 1
-        return Assignment(name, slot.id, slot.task, seed, slot.env, fork, places, self.step)
+        return RolloutRequest(name, slot.id, slot.task, seed, slot.env, fork, places, self.step)
 
-    async def _run(self, plan: Sequence[Assignment]) -> list[Episode]:
+    async def _run(self, plan: Sequence[RolloutRequest]) -> list[Episode]:
         episodes = await self.room.runner.play_batch(plan, self.room.recipe.rollout.temperature, self._shape)
         return [self.keep(episode) for episode in self.room.runner.count_as_failed(episodes)]
 
-    async def _shape(self, assignment: Assignment, episode: Episode) -> Episode:
-        if assignment.places is not None:
-            self._forkable[episode.id] = _Forkable(episode, assignment.places)
+    async def _shape(self, request: RolloutRequest, episode: Episode) -> Episode:
+        if request.places is not None:
+            self._forkable[episode.id] = _Forkable(episode, request.places)
         if lesson := await weaned(
             episode, self.room.recipe, self.room.harnesses[episode.env], self.room.pools[episode.env]
         ):

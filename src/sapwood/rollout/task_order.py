@@ -20,7 +20,7 @@ EVALUATION_BATCH = 64  # episodes that reward functions see together
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RolloutRequest:
     id: str
     group_id: str
     task: Task
@@ -33,7 +33,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Deck:
+class TaskDataset:
     """The tasks of one environment, and its weight in a mix."""
 
     tasks: Sequence[Task]
@@ -41,11 +41,11 @@ class Deck:
     weight: float = 1.0
 
 
-def deal(decks: Sequence[Deck], seed: int, first: int) -> Iterator[tuple[str, Task]]:
+def deal(datasets: Sequence[TaskDataset], seed: int, first: int) -> Iterator[tuple[str, Task]]:
     """Endless shuffled epochs of tasks, each with its environment, from the `first` of them on."""
-    for index, dealt in _deals([deck.weight for deck in decks], first):
-        deck = decks[index]
-        yield deck.env, deck.tasks[shuffled_index(seed, dealt, len(deck.tasks))]
+    for index, dealt in _deals([dataset.weight for dataset in datasets], first):
+        dataset = datasets[index]
+        yield dataset.env, dataset.tasks[shuffled_index(seed, dealt, len(dataset.tasks))]
 
 
 def shuffled_index(seed: int, dealt: int, count: int) -> int:
@@ -54,20 +54,20 @@ def shuffled_index(seed: int, dealt: int, count: int) -> int:
     return _epoch_order(seed, epoch, count)[place]
 
 
-def evaluation_plan(decks: Sequence[Deck], *, seed: int, samples: int = 1) -> list[Assignment]:
+def evaluation_plan(datasets: Sequence[TaskDataset], *, seed: int, samples: int = 1) -> list[RolloutRequest]:
     """A group for each task, with the same seeds every time so that evaluations pair up."""
-    tasks = [(deck.env, task) for deck in decks for task in deck.tasks]
+    tasks = [(dataset.env, task) for dataset in datasets for task in dataset.tasks]
     return [
-        Assignment(f"eval.{slot}.{i}", f"eval.{slot}", task, derive_seed(seed, "eval", task.id, i), env)
+        RolloutRequest(f"eval.{slot}.{i}", f"eval.{slot}", task, derive_seed(seed, "eval", task.id, i), env)
         for slot, (env, task) in enumerate(tasks)
         for i in range(samples)
     ]
 
 
-def in_batches(plan: Sequence[Assignment]) -> list[list[Assignment]]:
+def in_batches(plan: Sequence[RolloutRequest]) -> list[list[RolloutRequest]]:
     """Of whole groups, in the plan's order."""
-    batches: list[list[Assignment]] = []
-    for _, group in itertools.groupby(plan, key=lambda assignment: assignment.group_id):
+    batches: list[list[RolloutRequest]] = []
+    for _, group in itertools.groupby(plan, key=lambda request: request.group_id):
         if not batches or len(batches[-1]) >= EVALUATION_BATCH:
             batches.append([])
         batches[-1].extend(group)

@@ -18,114 +18,118 @@ from sapwood.core.errors import InputError
 from sapwood.envs.options import open_endpoint
 from sapwood.harness.harness import Harness
 from sapwood.harness.team import TeamHarness
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.runner import OnEpisode, Runner
-from sapwood.rollout.task_order import Assignment
-from sapwood.runtime.context import Venue, open_venue
+from sapwood.rollout.task_order import RolloutRequest
+from sapwood.runtime.context import RunContext, open_run
 
 if TYPE_CHECKING:
-    from sapwood.runtime.role_policies import Cast
+    from sapwood.runtime.role_policies import RolePolicies
 
 T = TypeVar("T")
 
 
 class Agent(ABC):
-    def __init__(self, venue: Venue, cast: "Cast | None") -> None:
-        self.venue, self._cast = venue, cast
-        self.harnesses = harnesses = {arena.label: self._harness(arena) for arena in venue.everywhere}
-        cluster = venue.recipe.cluster
+    def __init__(self, run: RunContext, role_policies: "RolePolicies | None") -> None:
+        self.run, self._role_policies = run, role_policies
+        self.harnesses = harnesses = {
+            loaded_env.label: self._harness(loaded_env) for loaded_env in run.all_envs
+        }
+        cluster = run.recipe.cluster
         seats = cluster.env_workers * cluster.episodes_per_worker
-        self.runner = Runner(harnesses, venue.pools, venue.recipe.rollout, seats, venue.stacks)
+        self.runner = Runner(harnesses, run.pools, run.recipe.rollout, seats, run.stacks)
 
     @property
     def harness_digest(self) -> str:
-        return digest([self.harnesses[arena.label].digest for arena in self.venue.arenas])
+        return digest([self.harnesses[loaded_env.label].digest for loaded_env in self.run.envs])
 
     def play(
-        self, plan: Sequence[Assignment], temperature: float, on_episode: OnEpisode | None = None
+        self, plan: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        return self.run(self.runner.play(plan, temperature, on_episode))
+        return self.run_until_complete(self.runner.play(plan, temperature, on_episode))
 
-    def run(self, play: Coroutine[Any, Any, T]) -> T:
-        work = self.venue.loop.submit(play)
-        return self._cast.serve(work, self._serve) if self._cast else self._serve(work)
+    def run_until_complete(self, play: Coroutine[Any, Any, T]) -> T:
+        work = self.run.loop.submit(play)
+        return self._role_policies.serve(work, self._serve) if self._role_policies else self._serve(work)
 
     @abstractmethod
     def in_harness(self, settings: HarnessSettings) -> "Agent":
         """The same model, without loading or reaching it again."""
 
     @abstractmethod
-    def _own_harness(self, arena: Arena, settings: HarnessSettings) -> Harness:
+    def _own_harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
         """For the shared model."""
 
     def _serve(self, work: Future[T]) -> T:
         return work.result()
 
-    def _harness(self, arena: Arena) -> Harness:
-        venue = self.venue
-        if not arena.team:
-            return self._own_harness(arena, venue.recipe.harness)
-        roles = {name: self._role_harness(replace(arena, role=name)) for name in arena.team.roles}
-        frozen = {name for name in roles if venue.roles[name].weights == "frozen"}
+    def _harness(self, loaded_env: LoadedEnv) -> Harness:
+        run = self.run
+        if not loaded_env.team:
+            return self._own_harness(loaded_env, run.recipe.harness)
+        roles = {name: self._role_harness(replace(loaded_env, role=name)) for name in loaded_env.team.roles}
+        frozen = {name for name in roles if run.roles[name].weights == "frozen"}
         first = next(iter(roles.values()))
         return TeamHarness(
-            venue.recipe.harness, replace(first.prompt, env=arena.team), first.voice, roles, frozen
+            run.recipe.harness, replace(first.prompt, env=loaded_env.team), first.client, roles, frozen
         )
 
-    def _role_harness(self, arena: Arena) -> Harness:
-        venue = self.venue
-        settings = with_harness(venue.recipe, venue.roles[arena.role].harness).harness
-        if endpoint := venue.endpoints.get(arena.role):
-            return venue.wait(arena.endpoint_harness(settings, endpoint))
-        if self._cast and arena.role in self._cast.policies:
-            return self._cast.harness(arena, settings)
-        return self._own_harness(arena, settings)
+    def _role_harness(self, loaded_env: LoadedEnv) -> Harness:
+        run = self.run
+        settings = with_harness(run.recipe, run.roles[loaded_env.role].harness).harness
+        if endpoint := run.endpoints.get(loaded_env.role):
+            return run.wait(loaded_env.endpoint_harness(settings, endpoint))
+        if self._role_policies and loaded_env.role in self._role_policies.policies:
+            return self._role_policies.harness(loaded_env, settings)
+        return self._own_harness(loaded_env, settings)
 
 
 class EndpointAgent(Agent):
-    def __init__(self, venue: Venue, endpoint: Endpoint, cast: "Cast | None" = None) -> None:
+    def __init__(
+        self, run: RunContext, endpoint: Endpoint, role_policies: "RolePolicies | None" = None
+    ) -> None:
         self._endpoint = endpoint
-        super().__init__(venue, cast)
+        super().__init__(run, role_policies)
 
     def in_harness(self, settings: HarnessSettings) -> Agent:
-        return EndpointAgent(self.venue.with_harness(settings), self._endpoint, self._cast)
+        return EndpointAgent(self.run.with_harness(settings), self._endpoint, self._role_policies)
 
-    def _own_harness(self, arena: Arena, settings: HarnessSettings) -> Harness:
-        return self.venue.wait(arena.endpoint_harness(settings, self._endpoint))
+    def _own_harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
+        return self.run.wait(loaded_env.endpoint_harness(settings, self._endpoint))
 
 
 @contextlib.contextmanager
-def open_agent(venue: Venue, model: ModelSettings) -> Iterator[Agent]:
+def open_agent(run: RunContext, model: ModelSettings) -> Iterator[Agent]:
     if not model.url:
         from sapwood.runtime.local_agent import LocalAgent  # these load torch
-        from sapwood.runtime.placement import load_cast, placed_agent
+        from sapwood.runtime.placement import load_role_policies, placed_agent
         from sapwood.runtime.warm_start import starting_policy
 
-        if model is venue.recipe.model:
-            with placed_agent(venue) as agent:
+        if model is run.recipe.model:
+            with placed_agent(run) as agent:
                 yield agent
         else:  # the samplers elsewhere are taken
-            policy = starting_policy(venue, model)
-            yield LocalAgent(venue, policy, cast=load_cast(venue, model, policy))
+            policy = starting_policy(run, model)
+            yield LocalAgent(run, policy, role_policies=load_role_policies(run, model, policy))
         return
     endpoint = open_endpoint(model)
     try:
-        venue.wait(endpoint.prepare())
-        cast = None
-        if any(venue.local_model_of(name, model) for name in venue.roles):
-            from sapwood.runtime.placement import load_cast  # loads torch
+        run.wait(endpoint.prepare())
+        role_policies = None
+        if any(run.local_model_of(name, model) for name in run.roles):
+            from sapwood.runtime.placement import load_role_policies  # loads torch
 
-            cast = load_cast(venue, model)
-        yield EndpointAgent(venue, endpoint, cast)
+            role_policies = load_role_policies(run, model)
+        yield EndpointAgent(run, endpoint, role_policies)
     finally:
-        venue.wait(endpoint.close())
+        run.wait(endpoint.close())
 
 
 @contextlib.contextmanager
 def agent_for(recipe: Recipe) -> Iterator[Agent]:
     """The recipe's model in a venue of its own, with the models that its environments consult."""
-    with open_venue(recipe) as venue, open_agent(venue, recipe.model) as agent:
-        venue.prepare_helpers()
+    with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
+        run.prepare_helpers()
         yield agent
 
 

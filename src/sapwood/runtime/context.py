@@ -27,8 +27,8 @@ from sapwood.envs.tasksets import TaskSet, load_tasks
 from sapwood.envs.workers.original import Original, digests_of, state_before_import
 from sapwood.harness.parts.fit import check_fit
 from sapwood.proxy.function import OwnFunction
-from sapwood.rollout.loaded_env import Arena
-from sapwood.rollout.task_order import Deck
+from sapwood.rollout.loaded_env import LoadedEnv
+from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.secrets import refuse_hidden, refuse_secrets
 from sapwood.runtime.cluster.connection import connected
 from sapwood.runtime.roles import check_layers, check_roles, roles_of
@@ -42,27 +42,27 @@ ROLES = "roles"  # within a model's folder
 
 
 @dataclass(frozen=True)
-class Venue:
+class RunContext:
     recipe: Recipe
-    arenas: Sequence[Arena]
-    ood: Sequence[Arena]  # only ever evaluated
+    envs: Sequence[LoadedEnv]
+    ood: Sequence[LoadedEnv]  # only ever evaluated
     loop: BackgroundLoop
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # of the roles that have one
     tiny: Path | None = None  # the start of a run that is resumed, if it is not what would be made now
     _answers: dict[tuple[str, str], str | None] = field(default_factory=dict)
-    _variants: dict[str, Arena] = field(default_factory=dict)
+    _variants: dict[str, LoadedEnv] = field(default_factory=dict)
 
     @property
-    def everywhere(self) -> list[Arena]:
-        return [*self.arenas, *self.ood]
+    def all_envs(self) -> list[LoadedEnv]:
+        return [*self.envs, *self.ood]
 
     @functools.cached_property
     def roles(self) -> dict[str, RoleSettings]:
-        return roles_of(self.recipe, self.everywhere)
+        return roles_of(self.recipe, self.all_envs)
 
     @property
     def trains_shared_weights(self) -> bool:
-        teams = [arena.team for arena in self.arenas]
+        teams = [loaded_env.team for loaded_env in self.envs]
         roles = (self.roles[name] for team in teams if team for name in team.roles)
         return not (teams and all(teams)) or any(role.weights == "shared" for role in roles)
 
@@ -82,66 +82,72 @@ class Venue:
 
     @functools.cached_property
     def tasks_digest(self) -> str:
-        return digest([(arena.label, arena.tasks.digest) for arena in self.everywhere])
+        return digest([(loaded_env.label, loaded_env.tasks.digest) for loaded_env in self.all_envs])
 
     @property
     def pools(self) -> dict[str, EnvPool]:
-        return {arena.label: arena.pool for arena in self.everywhere}
+        return {loaded_env.label: loaded_env.pool for loaded_env in self.all_envs}
 
     @functools.cached_property
     def stacks(self) -> dict[str, Stack]:
         layers, seed = self.recipe.layers, self.recipe.seed
         return {
             a.label: Stack(layers, a.label, a, functools.partial(self.variant, a), seed)
-            for a in self.arenas
+            for a in self.envs
             if layers
         }
 
-    def variant(self, home: Arena, options: Mapping[str, Any]) -> Arena:
+    def variant(self, home: LoadedEnv, options: Mapping[str, Any]) -> LoadedEnv:
         """`home`'s environment with other options, and without any task that `home` holds out."""
         if (key := digest(home.label, options)) not in self._variants:
             refuse_secrets(options)
-            (arena,) = _arenas({home.label: home.tasks.source.settings.with_options(options)}, self.recipe)
+            (loaded_env,) = _load_envs(
+                {home.label: home.tasks.source.settings.with_options(options)}, self.recipe
+            )
             self._variants[key] = replace(
-                arena, tasks=arena.tasks.apart_from(home.tasks, self.recipe.eval.split)
+                loaded_env, tasks=loaded_env.tasks.apart_from(home.tasks, self.recipe.eval.split)
             )
         return self._variants[key]
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self.loop.submit(coroutine).result()
 
-    def decks(self, split: str, most: int | None = None) -> list[Deck]:
-        return [Deck(some_of(a.tasks.split(split), most), a.label, a.weight) for a in self.arenas]
+    def datasets(self, split: str, most: int | None = None) -> list[TaskDataset]:
+        return [TaskDataset(some_of(a.tasks.split(split), most), a.label, a.weight) for a in self.envs]
 
-    def evaluated(self) -> list[Deck]:
-        return self.decks(self.recipe.eval.split, self.recipe.eval.tasks)
+    def evaluated(self) -> list[TaskDataset]:
+        return self.datasets(self.recipe.eval.split, self.recipe.eval.tasks)
 
-    def evaluated_ood(self) -> list[Deck]:
+    def evaluated_ood(self) -> list[TaskDataset]:
         """From all its splits, as none is trained on."""
-        return [Deck(some_of(arena.tasks.tasks, self.recipe.eval.tasks), arena.label) for arena in self.ood]
+        return [
+            TaskDataset(some_of(loaded_env.tasks.tasks, self.recipe.eval.tasks), loaded_env.label)
+            for loaded_env in self.ood
+        ]
 
     def require(self, split: str, mend: str = "") -> None:
-        for arena in self.arenas:
-            if not arena.tasks.split(split):
+        for loaded_env in self.envs:
+            if not loaded_env.tasks.split(split):
                 raise InputError(
-                    f"{arena.tasks.name} has no {split} tasks. Give some the split {split}{mend}.", "tasks"
+                    f"{loaded_env.tasks.name} has no {split} tasks. Give some the split {split}{mend}.",
+                    "tasks",
                 )
 
     def check_harness(self) -> None:
-        for arena in self.everywhere:
-            if (function := arena.function) and self.recipe.layers and "env" not in function.reads:
+        for loaded_env in self.all_envs:
+            if (function := loaded_env.function) and self.recipe.layers and "env" not in function.reads:
                 raise InputError(
                     f"Layers would not reach {function.name}. Give it the parameter env.", "harness"
                 )
-        check_fit(self.recipe.harness, [arena.tasks for arena in self.everywhere])
-        check_roles(self.recipe, self.everywhere, self.roles)
-        check_layers(self.recipe, self.arenas)
+        check_fit(self.recipe.harness, [loaded_env.tasks for loaded_env in self.all_envs])
+        check_roles(self.recipe, self.all_envs, self.roles)
+        check_layers(self.recipe, self.envs)
 
-    def with_harness(self, settings: HarnessSettings) -> "Venue":
+    def with_harness(self, settings: HarnessSettings) -> "RunContext":
         """The same tasks and environments. Only the first venue closes them."""
-        venue = replace(self, recipe=self.recipe.model_copy(update={"harness": settings}))
-        venue.check_harness()
-        return venue.with_examples()
+        run = replace(self, recipe=self.recipe.model_copy(update={"harness": settings}))
+        run.check_harness()
+        return run.with_examples()
 
     def with_own_model(self, other: Recipe) -> Recipe:
         """`tiny` as it is made here. Or each environment and prompt would get a warm start of its own."""
@@ -153,19 +159,25 @@ class Venue:
             update={"model": other.model.model_copy(update={"name": str(tiny_model(self))})}
         )
 
-    def with_examples(self) -> "Venue":
+    def with_examples(self) -> "RunContext":
         roles = self.recipe.roles.values()
         is_wanted = self.recipe.harness.examples or any(role.harness.get("examples") for role in roles)
 
-        def ready(arena: Arena) -> Arena:
-            tasks = arena.tasks.examples() if is_wanted and not arena.examples else ()
-            return replace(arena, examples=arena.examples or [self.wait(arena.demonstrate(t)) for t in tasks])
+        def ready(loaded_env: LoadedEnv) -> LoadedEnv:
+            tasks = loaded_env.tasks.examples() if is_wanted and not loaded_env.examples else ()
+            return replace(
+                loaded_env,
+                examples=loaded_env.examples or [self.wait(loaded_env.demonstrate(t)) for t in tasks],
+            )
 
-        return replace(self, arenas=[*map(ready, self.arenas)], ood=[*map(ready, self.ood)])
+        return replace(self, envs=[*map(ready, self.envs)], ood=[*map(ready, self.ood)])
 
     def with_answers(self, episodes: Sequence[Episode]) -> list[Episode]:
         """For the log, where the doctor compares them with the replies. A fault here costs no episode."""
-        envs, answers = {arena.label: arena.tasks.env for arena in self.everywhere}, self._answers
+        envs, answers = (
+            {loaded_env.label: loaded_env.tasks.env for loaded_env in self.all_envs},
+            self._answers,
+        )
         for episode in episodes:
             if _has_one_answer(episode) and (key := (episode.env, episode.task.id)) not in answers:
                 answers[key] = None
@@ -175,45 +187,45 @@ class Venue:
         return [replace(e, expected=answers[e.env, e.task.id]) if _has_one_answer(e) else e for e in episodes]
 
     def prepare_helpers(self) -> None:
-        for arena in self.everywhere:
-            for model in arena.tasks.source.models:
+        for loaded_env in self.all_envs:
+            for model in loaded_env.tasks.source.models:
                 self.wait(model.prepare())
         for endpoint in self.endpoints.values():
             self.wait(endpoint.prepare())
 
 
 @contextlib.contextmanager
-def open_venue(recipe: Recipe, *, needs_env: bool = True) -> Iterator[Venue]:
+def open_run(recipe: Recipe, *, needs_env: bool = True) -> Iterator[RunContext]:
     refuse_hidden(recipe)
     if not recipe.env.members and (needs_env or recipe.model.name == TINY):
         user = "Only `sapwood serve` runs without one" if needs_env else "model.name=tiny is made from one"
         raise InputError(f"The recipe has no environment. {user}. Set env.name.")
     ood = recipe.eval.ood.members if recipe.eval.ood else {}
     ood = {f"ood/{label}".rstrip("/"): member for label, member in ood.items()}
-    arenas = _arenas(recipe.env.members, recipe), _arenas(ood, recipe)
+    loaded_envs = _load_envs(recipe.env.members, recipe), _load_envs(ood, recipe)
     endpoints = {
         name: open_endpoint(role.model) for name, role in recipe.roles.items() if role.model and role.url
     }
-    venue = Venue(recipe, *arenas, BackgroundLoop(), endpoints)
+    run = RunContext(recipe, *loaded_envs, BackgroundLoop(), endpoints)
 
     async def close() -> None:
-        for arena in (*venue.everywhere, *venue._variants.values()):
-            await arena.close()
+        for loaded_env in (*run.all_envs, *run._variants.values()):
+            await loaded_env.close()
         for endpoint in endpoints.values():
             await endpoint.close()
 
     with contextlib.ExitStack() as stack:
         try:
-            venue.check_harness()
-            _ = venue.stacks  # which checks them
-            if workers := _join_cluster(venue, stack):
-                for arena in venue.everywhere:
-                    arena.pool.make_host = functools.partial(workers.host, arena.label)
-            for arena in venue.everywhere:
-                venue.wait(arena.calibrate(recipe.steps, recipe.algorithm.group_size))
-            yield venue.with_examples()
+            run.check_harness()
+            _ = run.stacks  # which checks them
+            if workers := _join_cluster(run, stack):
+                for loaded_env in run.all_envs:
+                    loaded_env.pool.make_host = functools.partial(workers.host, loaded_env.label)
+            for loaded_env in run.all_envs:
+                run.wait(loaded_env.calibrate(recipe.steps, recipe.algorithm.group_size))
+            yield run.with_examples()
         finally:
-            venue.loop.close(close)
+            run.loop.close(close)
 
 
 def without_examples(recipe: Recipe) -> Recipe:
@@ -221,8 +233,8 @@ def without_examples(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"harness": recipe.harness.model_copy(update={"examples": False})})
 
 
-def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
-    arenas = []
+def _load_envs(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[LoadedEnv]:
+    loaded_envs = []
     for label, settings in members.items():
         before_import = state_before_import(settings.name)
         source = find_env(settings, local_helper if recipe.has_envs_in_process else None)
@@ -232,8 +244,8 @@ def _arenas(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Arena]:
         if pool.plays_in_workers:
             pool.expect(Original(before_import, before_tasks, digests_of(tasks.env, tasks.listed)))
         function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
-        arenas.append(Arena(label, tasks, pool, function))
-    return arenas
+        loaded_envs.append(LoadedEnv(label, tasks, pool, function))
+    return loaded_envs
 
 
 def _pool(tasks: TaskSet, recipe: Recipe) -> EnvPool:
@@ -248,18 +260,18 @@ def _pool(tasks: TaskSet, recipe: Recipe) -> EnvPool:
     return pool
 
 
-def _join_cluster(venue: Venue, stack: contextlib.ExitStack) -> "EnvWorkers | None":
+def _join_cluster(run: RunContext, stack: contextlib.ExitStack) -> "EnvWorkers | None":
     """The workers end with the venue's event loop."""
-    if (settings := venue.recipe.cluster).uses_ray:
+    if (settings := run.recipe.cluster).uses_ray:
         stack.enter_context(connected(settings))
     if not settings.env_workers:
         return None
     from sapwood.runtime.cluster.env_workers import EnvWorkers  # needs the extra
 
     workers = EnvWorkers(
-        {arena.label: arena.tasks.source.settings for arena in venue.everywhere}, venue.recipe
+        {loaded_env.label: loaded_env.tasks.source.settings for loaded_env in run.all_envs}, run.recipe
     )
-    venue.wait(workers.crew.start(settings.env_workers))
+    run.wait(workers.crew.start(settings.env_workers))
     return workers
 
 

@@ -6,36 +6,36 @@ from typing import Any
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.errors import InputError
 from sapwood.harness.harness import Harness
-from sapwood.harness.token_client import LocalVoice
+from sapwood.harness.token_client import TokenClient
 from sapwood.learn.replica import InPlace, MakeReplica
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import Engine, LocalSampler
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.runtime.agent import Agent, T
-from sapwood.runtime.context import Venue
-from sapwood.runtime.role_policies import Cast
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.role_policies import RolePolicies
 
 log = logging.getLogger(__name__)
 
 
 class LocalAgent(Agent):
-    """Its weights are in this process. By default it samples here too, on the thread that calls `run`."""
+    """Its weights are in this process. By default it samples here too, on the calling thread."""
 
     def __init__(
         self,
-        venue: Venue,
+        run: RunContext,
         policy: Policy,
         sampler: Engine | None = None,
         make_replica: MakeReplica = InPlace,
-        cast: Cast | None = None,
+        role_policies: RolePolicies | None = None,
     ) -> None:
         self.policy = policy
         self.make_replica = make_replica
-        self.cast = cast or Cast({})
-        self.sampler = sampler = sampler or LocalSampler(policy, venue.recipe.rollout.cache_gb)
-        settings = venue.recipe.harness
-        room = "the server's context length" if venue.recipe.sampler.server else "rollout.cache_gb"
+        self.role_policies = role_policies or RolePolicies({})
+        self.sampler = sampler = sampler or LocalSampler(policy, run.recipe.rollout.cache_gb)
+        settings = run.recipe.harness
+        room = "the server's context length" if run.recipe.sampler.server else "rollout.cache_gb"
         if sampler.capacity < min(policy.context_limit, settings.max_context_tokens or 0):
             raise InputError(
                 f"The sampler's cache holds {sampler.capacity} tokens, less than one context. "
@@ -45,12 +45,12 @@ class LocalAgent(Agent):
         if limit < policy.context_limit and not settings.max_context_tokens:
             log.info("Contexts are limited to the %d tokens that %s has room for.", limit, room)
         self._context_limit = limit
-        super().__init__(venue, self.cast)
+        super().__init__(run, self.role_policies)
 
     @property
     def place(self) -> str:
         """Where it learns and samples, in words. The policy here may be only a copy in main memory."""
-        recipe = self.venue.recipe
+        recipe = self.run.recipe
         counts = {
             "learners": recipe.cluster.learners * (recipe.cluster.learners > 1),
             "samplers": recipe.cluster.samplers,
@@ -62,32 +62,36 @@ class LocalAgent(Agent):
         )
 
     @property
-    def voice(self) -> LocalVoice:
+    def client(self) -> TokenClient:
         """Of no environment."""
-        policy, settings = self.policy, self.venue.recipe.harness
-        return LocalVoice.of(settings, policy.processor, self.sampler, self._context_limit, policy.stop_ids)
+        policy, settings = self.policy, self.run.recipe.harness
+        return TokenClient.of(settings, policy.processor, self.sampler, self._context_limit, policy.stop_ids)
 
     def in_harness(self, settings: HarnessSettings) -> Agent:
-        venue = self.venue.with_harness(settings)
-        return LocalAgent(venue, self.policy, self.sampler, self.make_replica, self.cast)
+        run = self.run.with_harness(settings)
+        return LocalAgent(run, self.policy, self.sampler, self.make_replica, self.role_policies)
 
-    def at(self, venue: Venue) -> "LocalAgent":
+    def at(self, run: RunContext) -> "LocalAgent":
         """These weights in another venue, sampled here."""
-        return LocalAgent(venue, self.policy, cast=Cast(self.cast.policies, venue.recipe.rollout.cache_gb))
+        return LocalAgent(
+            run,
+            self.policy,
+            role_policies=RolePolicies(self.role_policies.policies, run.recipe.rollout.cache_gb),
+        )
 
-    def run(self, play: Coroutine[Any, Any, T]) -> T:
+    def run_until_complete(self, play: Coroutine[Any, Any, T]) -> T:
         try:
-            self.sampler.catch_up()
+            self.sampler.sync_weights()
         except BaseException:
             play.close()
             raise
-        return super().run(play)
+        return super().run_until_complete(play)
 
     def _serve(self, work: Future[T]) -> T:
         return self.sampler.serve(work)
 
-    def _own_harness(self, arena: Arena, settings: HarnessSettings) -> Harness:
+    def _own_harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
         policy = self.policy
-        return arena.local_harness(
+        return loaded_env.local_harness(
             settings, policy.processor, self.sampler, self._context_limit, policy.stop_ids
         )

@@ -14,9 +14,9 @@ from sapwood.model.hardware import pinned
 from sapwood.model.lora import targets_to_resume
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
-from sapwood.runtime.context import ROLES, Venue
+from sapwood.runtime.context import ROLES, RunContext
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.role_policies import Cast
+from sapwood.runtime.role_policies import RolePolicies
 from sapwood.runtime.warm_start import starting_model
 from sapwood.train.algorithm import ANNOTATIONS, Algorithm
 
@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def placed_agent(
-    venue: Venue, algorithms: Sequence[Algorithm] = (), checkpoint: Path | None = None
+    run: RunContext, algorithms: Sequence[Algorithm] = (), checkpoint: Path | None = None
 ) -> Iterator[LocalAgent]:
     """The recipe's model, with room for the `checkpoint` to resume. Without algorithms it only plays."""
-    recipe = venue.recipe
-    start = pinned(starting_model(venue, venue.recipe.model))
+    recipe = run.recipe
+    start = pinned(starting_model(run, run.recipe.model))
     model = _fitting(start, checkpoint, "weights.safetensors")
     cluster = recipe.cluster
     sharded = bool(algorithms) and cluster.learners > 1
@@ -47,32 +47,34 @@ def placed_agent(
         # Where it neither samples nor learns, the whole model only passes the weights on.
         idle = sharded and not (samples_here or has_critic)
         placed = model.model_copy(update={"device": "cpu"}) if idle else model
-        policy = load_policy(placed, recipe.seed, frozen=not venue.trains_shared_weights)
+        policy = load_policy(placed, recipe.seed, frozen=not run.trains_shared_weights)
         if algorithms:
             _describe(policy)
-        sampler = None if samples_here else _sampler(policy, model, venue, stack)
-        yield LocalAgent(venue, policy, sampler, make_replica, load_cast(venue, start, policy, checkpoint))
+        sampler = None if samples_here else _sampler(policy, model, run, stack)
+        yield LocalAgent(
+            run, policy, sampler, make_replica, load_role_policies(run, start, policy, checkpoint)
+        )
 
 
-def load_cast(
-    venue: Venue, model: ModelSettings, shared: Policy | None = None, checkpoint: Path | None = None
-) -> Cast:
+def load_role_policies(
+    run: RunContext, model: ModelSettings, shared: Policy | None = None, checkpoint: Path | None = None
+) -> RolePolicies:
     """`model` is the shared one's. Frozen weights that several roles have in common are held once."""
     policies, frozen = dict[str, Policy](), dict[ModelSettings, Policy]()
-    for name, role in venue.roles.items():
+    for name, role in run.roles.items():
         if role.weights == "shared" and Path(model.name, ROLES, name).is_dir():
             log.warning(
                 "%s has weights for the role %s. To use them, set roles.%s.weights.", model.name, name, name
             )
-        if (settings := venue.local_model_of(name, model)) is None:
+        if (settings := run.local_model_of(name, model)) is None:
             continue
-        settings = _fitting(starting_model(venue, settings), checkpoint, f"role.{name}.weights.safetensors")
+        settings = _fitting(starting_model(run, settings), checkpoint, f"role.{name}.weights.safetensors")
         if role.trains_its_own or settings not in frozen:
-            policy = load_policy(settings, venue.recipe.seed, frozen=not role.trains_its_own)
+            policy = load_policy(settings, run.recipe.seed, frozen=not role.trains_its_own)
             for other in filter(None, [shared, *policies.values()]):
                 policy.share_frozen_weights(other)
         policies[name] = policy if role.trains_its_own else frozen.setdefault(settings, policy)
-    return Cast(policies, venue.recipe.rollout.cache_gb)
+    return RolePolicies(policies, run.recipe.rollout.cache_gb)
 
 
 def _fitting(model: ModelSettings, checkpoint: Path | None, file: str) -> ModelSettings:
@@ -97,27 +99,27 @@ def _describe(policy: Policy) -> None:
         )
 
 
-def _sampler(policy: Policy, model: ModelSettings, venue: Venue, stack: contextlib.ExitStack) -> Engine:
-    if venue.recipe.sampler.server:
+def _sampler(policy: Policy, model: ModelSettings, run: RunContext, stack: contextlib.ExitStack) -> Engine:
+    if run.recipe.sampler.server:
         from sapwood.model.servers.opening import open_servers
 
-        return stack.enter_context(open_servers(policy, venue.recipe, venue.loop))
+        return stack.enter_context(open_servers(policy, run.recipe, run.loop))
     from sapwood.runtime.cluster.samplers import ray_samplers
 
-    return stack.enter_context(ray_samplers(policy, model, venue.recipe, venue.loop))
+    return stack.enter_context(ray_samplers(policy, model, run.recipe, run.loop))
 
 
 def _learners(
     model: ModelSettings, recipe: Recipe, stack: contextlib.ExitStack, *, on_ray: bool
 ) -> MakeReplica:
-    from sapwood.learn.ranks.group import Meeting
+    from sapwood.learn.ranks.group import Rendezvous
     from sapwood.learn.ranks.launch import leading, local_followers
 
-    meeting = Meeting("", recipe.cluster.learners, model, recipe.seed, recipe.cluster.timeout)
+    rendezvous = Rendezvous("", recipe.cluster.learners, model, recipe.seed, recipe.cluster.timeout)
     if on_ray:
         from sapwood.runtime.cluster.learners import ray_followers
 
-        followers = ray_followers(meeting, across_nodes=bool(recipe.cluster.address))
+        followers = ray_followers(rendezvous, across_nodes=bool(recipe.cluster.address))
     else:
-        followers = local_followers(meeting)
+        followers = local_followers(rendezvous)
     return stack.enter_context(leading(stack.enter_context(followers)))

@@ -10,13 +10,13 @@ from sapwood.config.roles import RoleSettings
 from sapwood.harness.harness import Harness
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import MEMORY_SHARE, LocalSampler
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.runtime.context import ROLES
 
 T = TypeVar("T")
 
 
-class Cast:
+class RolePolicies:
     def __init__(self, policies: Mapping[str, Policy], cache_gb: float | None = None) -> None:
         """By role. Together their caches take as much as the shared model's."""
         self.policies = policies
@@ -32,11 +32,11 @@ class Cast:
     def trained(self) -> dict[str, Policy]:
         return {role: policy for role, policy in self.policies.items() if policy.trained}
 
-    def harness(self, arena: Arena, settings: HarnessSettings) -> Harness:
-        """For `arena.role`."""
-        sampler = self._samplers[policy := self.policies[arena.role]]
+    def harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
+        """For `loaded_env.role`."""
+        sampler = self._samplers[policy := self.policies[loaded_env.role]]
         limit = min(policy.context_limit, sampler.capacity)
-        return arena.local_harness(settings, policy.processor, sampler, limit, policy.stop_ids)
+        return loaded_env.local_harness(settings, policy.processor, sampler, limit, policy.stop_ids)
 
     def serve(self, work: Future[T], shared: Callable[[Future[T]], T]) -> T:
         """Each samples on a thread of its own, while `shared` sees `work` through on this one."""

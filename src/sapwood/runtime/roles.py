@@ -9,14 +9,19 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.envs.catalog import named_env
 from sapwood.envs.teams import Team
 from sapwood.harness.parts.fit import check_fit
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 
 _PARTS_FOR_ONE_AGENT = ("function", "search", "rehearsals")
 
 
-def roles_of(recipe: Recipe, arenas: Sequence[Arena]) -> dict[str, RoleSettings]:
+def roles_of(recipe: Recipe, loaded_envs: Sequence[LoadedEnv]) -> dict[str, RoleSettings]:
     """Every role of every team. Teams that name the same role share its player."""
-    declared = {name: role for arena in arenas if arena.team for name, role in arena.team.roles.items()}
+    declared = {
+        name: role
+        for loaded_env in loaded_envs
+        if loaded_env.team
+        for name, role in loaded_env.team.roles.items()
+    }
     if unknown := [name for name in recipe.roles if name not in declared]:
         mend = suggest(unknown[0], declared) if declared else "The environment is no team, so leave it out."
         raise InputError(f"roles.{unknown[0]} is no role of the environment. {mend}")
@@ -26,13 +31,20 @@ def roles_of(recipe: Recipe, arenas: Sequence[Arena]) -> dict[str, RoleSettings]
     }
 
 
-def check_roles(recipe: Recipe, arenas: Sequence[Arena], roles: Mapping[str, RoleSettings]) -> None:
+def check_roles(recipe: Recipe, loaded_envs: Sequence[LoadedEnv], roles: Mapping[str, RoleSettings]) -> None:
     for name, role in roles.items():
         harness = with_harness(recipe, role.harness).harness
         if key := next((key for key in _PARTS_FOR_ONE_AGENT if getattr(harness, key)), None):
             raise InputError(f"harness.{key} is for one agent, and not for a team. Leave it out.", "harness")
         if role.harness:
-            check_fit(harness, [arena.tasks for arena in arenas if arena.team and name in arena.team.roles])
+            check_fit(
+                harness,
+                [
+                    loaded_env.tasks
+                    for loaded_env in loaded_envs
+                    if loaded_env.team and name in loaded_env.team.roles
+                ],
+            )
         idle = {"lr": role.lr and not role.trains_its_own}
         idle["lora_rank"] = role.lora_rank != RoleSettings().lora_rank and role.weights != "adapter"
         if key := next((key for key in idle if idle[key]), None):
@@ -44,8 +56,8 @@ def check_roles(recipe: Recipe, arenas: Sequence[Arena], roles: Mapping[str, Rol
         raise InputError("eval.demonstrations saves conversations of one agent. Leave it out for a team.")
 
 
-def check_layers(recipe: Recipe, arenas: Sequence[Arena]) -> None:
-    teams = [arena.label for arena in arenas if arena.team]
+def check_layers(recipe: Recipe, loaded_envs: Sequence[LoadedEnv]) -> None:
+    teams = [loaded_env.label for loaded_env in loaded_envs if loaded_env.team]
     for number, layer in enumerate(recipe.layers):
         if layer.kind != "variant" and teams and layer.env in (None, *teams):
             raise InputError(f"layers.{number}: a team takes only the layer variant. Leave it out.")

@@ -25,17 +25,17 @@ from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.redaction import redact
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough, reference_of
+from sapwood.envs.scripted import ScriptedEpisode, reference_of
 from sapwood.eval.scores import summarise
 from sapwood.learn.batches import weigh
 from sapwood.learn.learner import Learner
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.task_order import evaluation_plan
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.monitor import NothingScored
 from sapwood.train.provenance import state_digest
@@ -56,28 +56,28 @@ SHARPENING = 2.5
 RANDOM_GAMES, MAX_RANDOM_MOVES = 200, 50  # for the vocabulary of a game
 
 Band = tuple[float, float]
-Shown = Sequence[tuple[Arena, Task, Playthrough]]
+Shown = Sequence[tuple[LoadedEnv, Task, ScriptedEpisode]]
 
 
-def starting_policy(venue: Venue, settings: ModelSettings) -> Policy:
-    return load_policy(starting_model(venue, settings), venue.recipe.seed)
+def starting_policy(run: RunContext, settings: ModelSettings) -> Policy:
+    return load_policy(starting_model(run, settings), run.recipe.seed)
 
 
-def starting_model(venue: Venue, settings: ModelSettings) -> ModelSettings:
+def starting_model(run: RunContext, settings: ModelSettings) -> ModelSettings:
     """With a folder in the place of `tiny`."""
     if settings.name != TINY:
         return settings
-    return settings.model_copy(update={"name": str(venue.tiny or tiny_model(venue))})
+    return settings.model_copy(update={"name": str(run.tiny or tiny_model(run))})
 
 
-def with_own_start(venue: Venue, folder: RunFolder) -> Venue:
+def with_own_start(run: RunContext, folder: RunFolder) -> RunContext:
     """A run of `tiny` resumes from the model that it started from, though a new run would get another."""
-    if venue.recipe.model.name != TINY or not folder.holds_run:
-        return venue
+    if run.recipe.model.name != TINY or not folder.holds_run:
+        return run
     recorded = folder.manifest().attempts[-1].parts.model
-    roles = [name for name in venue.roles if venue.local_model_of(name, venue.recipe.model)]
+    roles = [name for name in run.roles if run.local_model_of(name, run.recipe.model)]
     cached = [config.parent for config in cache_folder(TINY).glob("[!.]*/config.json")]
-    usual = _cache_entry(_as_taught(venue), TARGET)
+    usual = _cache_entry(_as_taught(run), TARGET)
     cached.sort(key=lambda path: (path == usual, path.stat().st_mtime), reverse=True)
     for path in filter(Path.is_dir, [folder.start, *cached]):  # the first release kept no copy
         try:
@@ -85,77 +85,75 @@ def with_own_start(venue: Venue, folder: RunFolder) -> Venue:
         except InputError:  # it is damaged
             continue
         if recorded in (weights, digest(weights, dict.fromkeys(roles, weights))):
-            return replace(venue, tiny=path)
-    return venue
+            return replace(run, tiny=path)
+    return run
 
 
-def tiny_model(venue: Venue, target: Band = TARGET) -> Path:
+def tiny_model(run: RunContext, target: Band = TARGET) -> Path:
     """The folder of the warm-started model for these environments and prompts, made on first use."""
-    venue = _as_taught(venue)
-    venue.require("train")
-    folder = _cache_entry(venue, target)
+    run = _as_taught(run)
+    run.require("train")
+    folder = _cache_entry(run, target)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            policy = _warm_start(venue, target)
+            policy = _warm_start(run, target)
             with replacing(folder) as draft:
                 policy.export(draft)
     return folder
 
 
-def _as_taught(venue: Venue) -> Venue:
+def _as_taught(run: RunContext) -> RunContext:
     """Without the environments that are only evaluated, and their roles."""
-    trained = {name for arena in venue.arenas if arena.team for name in arena.team.roles}
-    roles = {name: role for name, role in venue.recipe.roles.items() if name in trained}
-    return replace(venue, ood=(), recipe=venue.recipe.model_copy(update={"roles": roles}))
+    trained = {name for loaded_env in run.envs if loaded_env.team for name in loaded_env.team.roles}
+    roles = {name: role for name, role in run.recipe.roles.items() if name in trained}
+    return replace(run, ood=(), recipe=run.recipe.model_copy(update={"roles": roles}))
 
 
-def _cache_entry(venue: Venue, target: Band) -> Path:
+def _cache_entry(run: RunContext, target: Band) -> Path:
     """Named by all that shapes the model. That includes the verifier, which says when to stop."""
-    prompt = venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
-    prompt |= {f"roles.{name}": keys for name, keys in _role_prompts(venue).items()}
-    sources = [arena.tasks.source for arena in venue.arenas]
+    prompt = run.recipe.harness.model_dump(include=SHAPING_THE_PROMPT)
+    prompt |= {f"roles.{name}": keys for name, keys in _role_prompts(run).items()}
+    sources = [loaded_env.tasks.source for loaded_env in run.envs]
     verifiers = [
         (source.kind.__qualname__, source.files_digest(), [rewards.digest for rewards in source.rewards])
         for source in sources
     ]
-    key = digest(
-        VERSION, venue.tasks_digest, state_digest(venue), verifiers, prompt, target, _least_probe(venue)
-    )
+    key = digest(VERSION, run.tasks_digest, state_digest(run), verifiers, prompt, target, _least_probe(run))
     return cache_folder(TINY) / key
 
 
-def _least_probe(venue: Venue) -> int:
+def _least_probe(run: RunContext) -> int:
     """Fewer dev tasks measure too roughly, and it may never solve them, however well it learns the rest."""
-    return MIN_PROBE_TASKS if venue.recipe.tasks_version > 1 else 1  # a stored run needs its start again
+    return MIN_PROBE_TASKS if run.recipe.tasks_version > 1 else 1  # a stored run needs its start again
 
 
-def _warm_start(venue: Venue, target: Band) -> Policy:
+def _warm_start(run: RunContext, target: Band) -> Policy:
     rng = random.Random(0)
-    shown = venue.wait(_demonstrate(venue, rng))
-    tokenizer = fit_tokenizer(map(redact, _texts(venue, shown)))
+    shown = run.wait(_demonstrate(run, rng))
+    tokenizer = fit_tokenizer(map(redact, _texts(run, shown)))
     policy = Policy(untrained_model(tokenizer), tokenizer, ModelSettings(name=TINY, device="cpu"))
-    if all(map(_is_a_game, venue.arenas)):  # to imitate random moves, it would learn to read nothing
+    if all(map(_is_a_game, run.envs)):  # to imitate random moves, it would learn to read nothing
         log.info("tiny starts untrained, as there are no reference solutions.")
         return policy
-    agent = LocalAgent(_with_room_for(shown, venue, tokenizer), policy)
+    agent = LocalAgent(_with_room_for(shown, run, tokenizer), policy)
     lessons = [
-        Credited(demonstrated(agent.harnesses[arena.label].for_task(task).demonstration(played)), 1.0)
-        for arena, task, played in shown
+        Credited(demonstrated(agent.harnesses[loaded_env.label].for_task(task).demonstration(played)), 1.0)
+        for loaded_env, task, played in shown
     ]
-    most = PROBE_TASKS // len(venue.arenas) or 1
-    decks = zip(venue.decks("dev", most), venue.decks("train", most), strict=True)
-    least = _least_probe(venue)
-    probe = evaluation_plan([dev if len(dev.tasks) >= least else train for dev, train in decks], seed=0)
+    most = PROBE_TASKS // len(run.envs) or 1
+    datasets = zip(run.datasets("dev", most), run.datasets("train", most), strict=True)
+    least = _least_probe(run)
+    probe = evaluation_plan([dev if len(dev.tasks) >= least else train for dev, train in datasets], seed=0)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096))
 
     def imitate() -> None:
         learner.learn([weigh(rng.choices(lessons, k=BATCH))], LR)
 
     # Where the verifier accepts no reference that we can write, the aim is to give that reference.
-    unverified = {arena.label: arena for arena in venue.arenas if not _is_a_game(arena)}
-    for arena, _, played in shown:
+    unverified = {loaded_env.label: loaded_env for loaded_env in run.envs if not _is_a_game(loaded_env)}
+    for loaded_env, _, played in shown:
         if played.solved:
-            unverified.pop(arena.label, None)
+            unverified.pop(loaded_env.label, None)
 
     def measure() -> float:
         episodes = [
@@ -179,9 +177,9 @@ def _warm_start(venue: Venue, target: Band) -> Policy:
     return policy
 
 
-def _scored_by_reference(episode: Episode, arena: Arena) -> Episode:
+def _scored_by_reference(episode: Episode, loaded_env: LoadedEnv) -> Episode:
     replies = [turn.reply.split() for turn in episode.actions]
-    reference = [str(move).split() for move in reference_of(episode.task, arena.tasks.env)]
+    reference = [str(move).split() for move in reference_of(episode.task, loaded_env.tasks.env)]
     return replace(episode, score=Score(float(replies == reference)))
 
 
@@ -209,36 +207,40 @@ def _train_to_target(
     return success
 
 
-async def _demonstrate(venue: Venue, rng: random.Random) -> Shown:
-    chosen: list[tuple[Arena, Task]] = []
-    for arena, deck in zip(venue.arenas, venue.decks("train"), strict=True):
-        count = min(DEMONSTRATIONS // len(venue.arenas) or 1, len(deck.tasks))
+async def _demonstrate(run: RunContext, rng: random.Random) -> Shown:
+    chosen: list[tuple[LoadedEnv, Task]] = []
+    for loaded_env, dataset in zip(run.envs, run.datasets("train"), strict=True):
+        count = min(DEMONSTRATIONS // len(run.envs) or 1, len(dataset.tasks))
         tasks = (
-            rng.choices(deck.tasks, k=RANDOM_GAMES) if _is_a_game(arena) else rng.sample(deck.tasks, count)
+            rng.choices(dataset.tasks, k=RANDOM_GAMES)
+            if _is_a_game(loaded_env)
+            else rng.sample(dataset.tasks, count)
         )
-        chosen += [(arena, task) for task in tasks]
+        chosen += [(loaded_env, task) for task in tasks]
     log.info("Warm-starting tiny on %d scripted episodes. This happens once.", len(chosen))
-    seats = asyncio.Semaphore(min(16, venue.recipe.rollout.concurrency))
+    seats = asyncio.Semaphore(min(16, run.recipe.rollout.concurrency))
 
-    async def seated(seed: int, arena: Arena, task: Task) -> tuple[Arena, Task, Playthrough]:
+    async def seated(seed: int, loaded_env: LoadedEnv, task: Task) -> tuple[LoadedEnv, Task, ScriptedEpisode]:
         async with seats:
-            playing = _at_random(arena, task, seed) if _is_a_game(arena) else arena.demonstrate(task)
-            return arena, task, await playing
+            playing = (
+                _at_random(loaded_env, task, seed) if _is_a_game(loaded_env) else loaded_env.demonstrate(task)
+            )
+            return loaded_env, task, await playing
 
     return await asyncio.gather(*(seated(seed, *one) for seed, one in enumerate(chosen)))
 
 
-def _is_a_game(arena: Arena) -> bool:
-    return bool(arena.team) and type(arena.tasks.env).reference is Env.reference
+def _is_a_game(loaded_env: LoadedEnv) -> bool:
+    return bool(loaded_env.team) and type(loaded_env.tasks.env).reference is Env.reference
 
 
-async def _at_random(arena: Arena, task: Task, seed: int) -> Playthrough:
+async def _at_random(loaded_env: LoadedEnv, task: Task, seed: int) -> ScriptedEpisode:
     rng = random.Random(seed)
     try:
-        async with arena.pool.open(task) as live:
-            played = Playthrough(await live.reset(seed))
+        async with loaded_env.pool.open(task) as live:
+            played = ScriptedEpisode(await live.reset(seed))
             while not played.done and len(played.exchanges) < MAX_RANDOM_MOVES:
-                await played.make(rng.choice(await live.allowed_actions()), live, arena.tasks.env)
+                await played.make(rng.choice(await live.allowed_actions()), live, loaded_env.tasks.env)
     except Outage as outage:
         raise InputError(
             f"model.name=tiny needs reference(task), or options in every Ask. On task {task.id}, {outage}.",
@@ -247,42 +249,42 @@ async def _at_random(arena: Arena, task: Task, seed: int) -> Playthrough:
     return played
 
 
-def _texts(venue: Venue, shown: Shown) -> Iterator[str]:
-    prompts = {arena.label: arena.prompt(venue.recipe.harness, "line") for arena in venue.arenas}
+def _texts(run: RunContext, shown: Shown) -> Iterator[str]:
+    prompts = {loaded_env.label: loaded_env.prompt(run.recipe.harness, "line") for loaded_env in run.envs}
     yield from (prompt.system_text() for prompt in prompts.values())
-    for arena in venue.arenas:
-        if arena.team:
-            for role in arena.team.roles:
-                yield replace(arena, role=role).prompt(venue.recipe.harness, "line").system_text()
-    for arena, _, played in shown:
+    for loaded_env in run.envs:
+        if loaded_env.team:
+            for role in loaded_env.team.roles:
+                yield replace(loaded_env, role=role).prompt(run.recipe.harness, "line").system_text()
+    for loaded_env, _, played in shown:
         yield from (message.text for message in played.opening)
         for exchange in played.exchanges:
-            yield from (as_reply(exchange.move, prompts[arena.label].calls), *exchange.results)
+            yield from (as_reply(exchange.move, prompts[loaded_env.label].calls), *exchange.results)
             yield from [exchange.ask.text] if exchange.ask else ()
 
 
-def _with_room_for(shown: Shown, venue: Venue, tokenizer: Any) -> Venue:
+def _with_room_for(shown: Shown, run: RunContext, tokenizer: Any) -> RunContext:
     """The venue with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
-    calls = {arena.label: arena.prompt(venue.recipe.harness, "line").calls for arena in venue.arenas}
+    calls = {loaded_env.label: loaded_env.prompt(run.recipe.harness, "line").calls for loaded_env in run.envs}
     replies = {
-        as_reply(turn.move, calls[arena.label]) for arena, _, played in shown for turn in played.exchanges
+        as_reply(turn.move, calls[loaded_env.label])
+        for loaded_env, _, played in shown
+        for turn in played.exchanges
     }
     settings = HarnessSettings(
-        **venue.recipe.harness.model_dump(include=SHAPING_THE_PROMPT),
+        **run.recipe.harness.model_dump(include=SHAPING_THE_PROMPT),
         max_turns=1 + max(played.turns for *_, played in shown),
         max_turn_tokens=4 + max(len(tokenizer.encode(reply)) for reply in replies),
     )
-    rollout = venue.recipe.rollout.model_copy(update={"cache_gb": None})
-    roles = {
-        name: RoleSettings(weights="shared", harness=keys) for name, keys in _role_prompts(venue).items()
-    }
+    rollout = run.recipe.rollout.model_copy(update={"cache_gb": None})
+    roles = {name: RoleSettings(weights="shared", harness=keys) for name, keys in _role_prompts(run).items()}
     changes = {"harness": settings, "rollout": rollout, "layers": (), "roles": roles}
-    return replace(venue, recipe=venue.recipe.model_copy(update=changes), endpoints={})
+    return replace(run, recipe=run.recipe.model_copy(update=changes), endpoints={})
 
 
-def _role_prompts(venue: Venue) -> dict[str, dict[str, Any]]:
+def _role_prompts(run: RunContext) -> dict[str, dict[str, Any]]:
     """It learns every role, whoever is to play it."""
     return {
         name: {key: value for key, value in role.harness.items() if key in SHAPING_THE_PROMPT}
-        for name, role in venue.roles.items()
+        for name, role in run.roles.items()
     }

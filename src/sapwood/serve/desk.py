@@ -19,7 +19,7 @@ from sapwood.serve.grouping import Grouping
 from sapwood.serve.patience import Patience
 from sapwood.serve.visits import Key, Outcome, Visit
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.buffer import Backlog, Haul
+from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Desk:
     def __init__(self, recipe: Recipe, interpreter: Interpreter, algorithm: Algorithm) -> None:
         self._recipe, self._interpreter, self.algorithm = recipe, interpreter, algorithm
         self._patience = Patience(recipe.serve.patience)
-        self._groups = Grouping(Backlog(algorithm.settings.staleness), self._patience)
+        self._groups = Grouping(RolloutBuffer(algorithm.settings.staleness), self._patience)
         self._open: dict[Key, Visit] = {}
         self._closed: OrderedDict[Key, Outcome] = OrderedDict()
         self._last_on: dict[Hashable, Visit] = {}  # by connection
@@ -72,7 +72,7 @@ class Desk:
             episode = await self.algorithm.shaper.shape(episode)
         self._file(visit, episode)
 
-    async def take(self, step: int, version: int) -> Haul:
+    async def take(self, step: int, version: int) -> RolloutBatch:
         self.step, settings, serve = step, self.algorithm.settings, self._recipe.serve
         self._groups.backlog.bound = settings.staleness
         self._groups.backlog.advance(version)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from sapwood.core.episode import Episode, Failure, Group
 from sapwood.serve.patience import Patience
 from sapwood.serve.visits import Seating, Visit, untrained
-from sapwood.train.buffer import Backlog, Haul
+from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +23,12 @@ _ABSENT = Failure("harness", "its client was silent, so its group went on withou
 class Grouping:
     """An episode joins its task's group when it begins, so that being quick earns no place."""
 
-    def __init__(self, backlog: Backlog, patience: Patience) -> None:
+    def __init__(self, backlog: RolloutBuffer, patience: Patience) -> None:
         self.backlog, self._patience = backlog, patience
         self.filling: dict[str, Seating] = {}  # by task: the group with free seats
         self._waiting: dict[str, Seating] = {}  # by id, oldest first: all that are not handed in
         self._short: dict[str, Seating] = {}  # by task: the last group that was overdue
-        self._late: list[Haul] = []
+        self._late: list[RolloutBatch] = []
         self._numbers = itertools.count()
         self._useless_in_a_row = 0
         self._told_of_absence = False
@@ -54,7 +54,7 @@ class Grouping:
         if not group.vacancies:
             self._hand_in(group)
 
-    def take(self, count: int, connected: Container[Visit]) -> Haul | None:
+    def take(self, count: int, connected: Container[Visit]) -> RolloutBatch | None:
         """A step's groups, if there are enough. None goes short unless that lets the step begin."""
         overdue = [group for group in self._waiting.values() if self._is_overdue(group, connected)]
         for group in overdue:
@@ -134,7 +134,7 @@ class Grouping:
                 len(group.episodes),
                 group.size,
             )
-        self.backlog.put(Haul(episodes, [Group(group.id, tuple(episodes))]))
+        self.backlog.put(RolloutBatch(episodes, [Group(group.id, tuple(episodes))]))
 
     def _drop(self, group: Seating, episodes: list[Episode]) -> None:
         self.backlog.drop("unscored", len(episodes))
@@ -160,7 +160,7 @@ class Grouping:
         name = f"{episode.id}.late"
         late = replace(episode, id=name, group_id=name)
         baseline = (replace(other, id=f"{name}.{other.id}", group_id=name) for other in others)
-        self._late.append(Haul([late], [Group(name, (*baseline, late))]))
+        self._late.append(RolloutBatch([late], [Group(name, (*baseline, late))]))
 
 
 def _seat_of(episode: Episode) -> list[int]:

@@ -12,8 +12,8 @@ from sapwood.rollout.table import Room
 from sapwood.serve.desk import Desk
 from sapwood.serve.endpoint import Endpoint
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.buffer import Haul
-from sapwood.train.sources import MakeSupply, Supply
+from sapwood.train.buffer import RolloutBatch
+from sapwood.train.sources import MakeSource, RolloutSource
 
 if TYPE_CHECKING:
     from sapwood.runtime.local_agent import LocalAgent
@@ -32,10 +32,10 @@ class Reception:
         self._listener: Listener | None = None
 
     @contextlib.contextmanager
-    def __call__(self, agent: "LocalAgent") -> Iterator[MakeSupply]:
-        recipe, interpreter = agent.venue.recipe, Interpreter(agent.voice)
+    def __call__(self, agent: "LocalAgent") -> Iterator[MakeSource]:
+        recipe, interpreter = agent.run.recipe, Interpreter(agent.client)
 
-        def supply(algorithm: Algorithm, _: Room) -> Supply:
+        def supply(algorithm: Algorithm, _: Room) -> RolloutSource:
             if self._desk is None:
                 self._desk = Desk(recipe, interpreter, algorithm)
                 self._endpoint = Endpoint(recipe, interpreter, self._desk, self._key)
@@ -49,12 +49,12 @@ class Reception:
                     "The model is saved. /v1 answers with it, until it is idle for %g s.", recipe.serve.linger
                 )
                 with contextlib.suppress(KeyboardInterrupt):
-                    agent.run(self._endpoint.until_quiet(recipe.serve.linger))
+                    agent.run_until_complete(self._endpoint.until_quiet(recipe.serve.linger))
         finally:
             if self._listener:
-                agent.venue.wait(self._listener.close())
+                agent.run.wait(self._listener.close())
 
-    async def take(self, step: int, version: int) -> Haul:
+    async def take(self, step: int, version: int) -> RolloutBatch:
         assert self._desk
         if self._listener is None:
             self._listener = Listener(self._endpoint.app, self._bound)

@@ -21,7 +21,7 @@ from sapwood.rollout.plans import PLANS
 from sapwood.rollout.shaping import Shaper
 from sapwood.rollout.table import Table
 from sapwood.rollout.transitions import AUXILIARIES, Exercise
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.train.exports import check_exports
 from sapwood.train.pieces import Piece
 from sapwood.train.preflight import (
@@ -40,7 +40,7 @@ ANNOTATIONS = ("values", "progress")
 
 
 class Algorithm:
-    def __init__(self, stage: Stage, venue: Venue) -> None:
+    def __init__(self, stage: Stage, run: RunContext) -> None:
         self.stage, self.settings = stage, (settings := stage.recipe.algorithm)
         for_credit = {*_OPTIONS, *ANNOTATIONS, "channel_weights", "metrics"}
         self._plan = Piece("algorithm.plan", settings.plan, PLANS, _OPTIONS)
@@ -59,13 +59,13 @@ class Algorithm:
         }
         self.shaper = Shaper(stage.recipe, {key: rule.function for key, rule in self._rules.items()})
         self.options: dict[str, Any] = dict(settings)
-        envs = {"": venue.recipe.env} | venue.recipe.env.members  # served episodes are of no member
+        envs = {"": run.recipe.env} | run.recipe.env.members  # served episodes are of no member
         self.options["channel_weights"] = {label: env.channels for label, env in envs.items()}
         has_critic = bool(self.reads & set(ANNOTATIONS))
-        check_cast(settings, venue, has_critic=has_critic)
+        check_cast(settings, run, has_critic=has_critic)
         if settings.demonstrations and "demonstrations" in self.reads:
-            self.options["demonstrations"] = checked_examples(settings, venue)
-        check_environments(settings, venue)
+            self.options["demonstrations"] = checked_examples(settings, run)
+        check_environments(settings, run)
         name_idle_options(stage, self.reads, has_critic=has_critic)
         if self.streams and "tasks_per_step" not in self._plan.reads:
             raise InputError(
@@ -160,15 +160,15 @@ class Algorithm:
         return listed
 
 
-def checked_algorithms(venue: Venue) -> list[Algorithm]:
+def checked_algorithms(run: RunContext) -> list[Algorithm]:
     """One for each stage that has steps."""
-    recipe = venue.recipe
+    recipe = run.recipe
     if recipe.model.url:
         raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
     check_exports(recipe.export)
-    check_splits(venue)
+    check_splits(run)
     for stage in (stages := stages_of(recipe))[:-1]:
         if not stage.steps:
             label = stage.recipe.algorithm.label
             log.warning("Stage %d (%s) gets none of the %d steps.", stage.index, label, recipe.steps)
-    return [Algorithm(stage, venue) for stage in stages if stage.steps]
+    return [Algorithm(stage, run) for stage in stages if stage.steps]

@@ -20,7 +20,7 @@ STEPS_TO_JUDGE = 4
 
 
 @dataclass(frozen=True)
-class Haul:
+class RolloutBatch:
     """The play of a step, or of one of its tasks."""
 
     episodes: list[Episode]  # all that were played
@@ -28,13 +28,13 @@ class Haul:
     figures: Metrics = field(default_factory=dict)
 
 
-class Backlog:
+class RolloutBuffer:
     """Age is counted in steps that changed the weights. Nothing older than `bound` comes out."""
 
     def __init__(self, bound: int) -> None:
         self.bound = bound
         self._versions: list[int] = []
-        self._ready: list[Haul] = []
+        self._ready: list[RolloutBatch] = []
         self._dropped: Counter[Reason] = Counter()  # since the last step
         self._late = self._taken = 0
         self._warned = False
@@ -53,7 +53,7 @@ class Backlog:
         for haul in waiting:
             self.put(haul)
 
-    def put(self, haul: Haul) -> None:
+    def put(self, haul: RolloutBatch) -> None:
         if self._age_of(haul) > self.bound:
             self.drop("stale", len(haul.episodes))
         else:
@@ -68,7 +68,7 @@ class Backlog:
         """How many will not keep for another step."""
         return sum(self._age_of(haul) == self.bound for haul in self._ready)
 
-    def take(self, count: int) -> Haul:
+    def take(self, count: int) -> RolloutBatch:
         """The oldest first, as they may not keep."""
         self._ready.sort(key=self._age_of, reverse=True)
         taken, self._ready = self._ready[:count], self._ready[count:]
@@ -78,9 +78,9 @@ class Backlog:
         figures |= {f"dropped/{reason}": self._dropped.pop(reason, 0) for reason in get_args(Reason)}
         self._taken += len(episodes)
         self._warn_of_waste()
-        return Haul(episodes, [group for haul in taken for group in haul.groups], figures)
+        return RolloutBatch(episodes, [group for haul in taken for group in haul.groups], figures)
 
-    def _age_of(self, haul: Haul) -> int:
+    def _age_of(self, haul: RolloutBatch) -> int:
         return self.age(min(_versions(haul.episodes), default=self._versions[-1] if self._versions else 0))
 
     def _warn_of_waste(self) -> None:

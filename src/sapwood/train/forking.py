@@ -5,26 +5,26 @@ from pathlib import Path
 
 from sapwood.core.errors import RunError
 from sapwood.runs.records import Pool
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.placement import placed_agent
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.helpers import helper_models
 from sapwood.train.itinerary import Itinerary
-from sapwood.train.pool import decks_of
+from sapwood.train.pool import datasets_of
 
 log = logging.getLogger(__name__)
 
 
-def fork(venue: Venue, steps: range, checkpoint: Path | None, pool: Pool | None) -> LocalAgent:
+def fork(run: RunContext, steps: range, checkpoint: Path | None, pool: Pool | None) -> LocalAgent:
     """`checkpoint` is that of the step before `steps`, or None for the recipe's own model.
 
     Samplers elsewhere end with the fork, so only the agent's weights and counts are of use.
     """
-    algorithms = checked_algorithms(venue)
-    with helper_models(algorithms, venue), placed_agent(venue, algorithms, checkpoint) as agent:
-        itinerary = Itinerary(algorithms, agent, decks_of(pool, venue))
+    algorithms = checked_algorithms(run)
+    with helper_models(algorithms, run), placed_agent(run, algorithms, checkpoint) as agent:
+        itinerary = Itinerary(algorithms, agent, datasets_of(pool, run))
         if checkpoint:
             restore_weights(checkpoint, itinerary.trainer_for(steps.start), whole=False)
         for step in steps:

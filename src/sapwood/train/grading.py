@@ -7,16 +7,16 @@ from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.envs.catalog import EnvSource
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 
 log = logging.getLogger(__name__)
 
 _PLACES_OF_TASKS = {"tasks", "test_tasks", "splits"}
 
 
-def forget_other_graders(folder: RunFolder, venue: Venue) -> None:
+def forget_other_graders(folder: RunFolder, run: RunContext) -> None:
     """Set aside the evaluations that another grader may have scored, so that they are played again."""
-    was, now = folder.grader(), grader_digest(venue)
+    was, now = folder.grader(), grader_digest(run)
     # Healing and evolving train several times in one command, and a file that the environment writes to
     # may differ each time. A run without a record is one of the first release.
     may_differ = not folder.is_grader_current and (was is not None or folder.holds_run)
@@ -25,9 +25,9 @@ def forget_other_graders(folder: RunFolder, venue: Venue) -> None:
     folder.write_grader(now)
 
 
-def grader_digest(venue: Venue) -> str:
+def grader_digest(run: RunContext) -> str:
     """It errs towards a change, which costs only an evaluation."""
-    return digest(version("sapwood"), [_digest_of(arena.tasks.source) for arena in venue.everywhere])
+    return digest(version("sapwood"), [_digest_of(loaded_env.tasks.source) for loaded_env in run.all_envs])
 
 
 def _digest_of(source: EnvSource) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from sapwood.chat.models import ChatModel
 from sapwood.config.models import ModelSettings
 from sapwood.envs.options import open_model
-from sapwood.runtime.context import Venue, local_helper
+from sapwood.runtime.context import RunContext, local_helper
 from sapwood.train.algorithm import Algorithm
 
 
 @contextlib.contextmanager
-def helper_models(algorithms: Sequence[Algorithm], venue: Venue) -> Iterator[None]:
+def helper_models(algorithms: Sequence[Algorithm], run: RunContext) -> Iterator[None]:
     """Give the algorithms theirs. Stages that name the same one share it."""
     embedder = functools.cache(_embedder)
     models = dict[ModelSettings, ChatModel]()
@@ -21,7 +21,7 @@ def helper_models(algorithms: Sequence[Algorithm], venue: Venue) -> Iterator[Non
     def opened(settings: ModelSettings) -> ChatModel:
         if settings not in models:
             models[settings] = open_model("judge", settings, local_helper)
-            venue.wait(models[settings].prepare())
+            run.wait(models[settings].prepare())
         return models[settings]
 
     try:
@@ -30,19 +30,19 @@ def helper_models(algorithms: Sequence[Algorithm], venue: Venue) -> Iterator[Non
                 algorithm.options["embedder"] = embedder(algorithm.settings.embedder)
             if "simulator" in algorithm.reads:
                 is_frozen = algorithm.settings.simulator == "frozen"
-                algorithm.options["simulator"] = opened(_starting_model(venue)) if is_frozen else None
+                algorithm.options["simulator"] = opened(_starting_model(run)) if is_frozen else None
             if settings := algorithm.stage.recipe.reward.judge:
                 algorithm.shaper.judge = opened(settings)
         yield
     finally:
         for model in models.values():
-            venue.wait(model.close())
+            run.wait(model.close())
 
 
-def _starting_model(venue: Venue) -> ModelSettings:
+def _starting_model(run: RunContext) -> ModelSettings:
     from sapwood.runtime.warm_start import starting_model  # loads torch
 
-    return starting_model(venue, venue.recipe.model)
+    return starting_model(run, run.recipe.model)
 
 
 def _embedder(name: str) -> Any:

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from sapwood.rollout.task_order import Deck
+from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.sources import MakeSupply, own_play
+from sapwood.train.sources import MakeSource, own_play
 from sapwood.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -17,11 +17,11 @@ class Itinerary:
         self,
         algorithms: Sequence[Algorithm],
         agent: LocalAgent,
-        decks: Sequence[Deck],
-        make_supply: MakeSupply = own_play,
+        datasets: Sequence[TaskDataset],
+        make_source: MakeSource = own_play,
     ) -> None:
-        self._make_supply = make_supply
-        self._algorithms, self._agent, self._decks = algorithms, agent, decks
+        self._make_supply = make_source
+        self._algorithms, self._agent, self._datasets = algorithms, agent, datasets
         self.trainer: Trainer | None = None
 
     def trainer_for(self, step: int) -> Trainer:
@@ -33,7 +33,7 @@ class Itinerary:
         self.leave()
         algorithm = next(algorithm for algorithm in self._algorithms if algorithm.stage.index == index)
         self.trainer, steps = (
-            Trainer(algorithm, self._agent, self._decks, self._make_supply),
+            Trainer(algorithm, self._agent, self._datasets, self._make_supply),
             algorithm.stage.steps,
         )
         if len(self._algorithms) > 1:
@@ -45,7 +45,7 @@ class Itinerary:
     def leave(self) -> None:
         """End the play that is still going on, and free the stage's memory."""
         if self.trainer:
-            self._agent.venue.wait(self.trainer.supply.close())
+            self._agent.run.wait(self.trainer.supply.close())
         self.trainer = None
-        for policy in (self._agent.policy, *self._agent.cast.policies.values()):
+        for policy in (self._agent.policy, *self._agent.role_policies.policies.values()):
             policy.start = {}

@@ -12,7 +12,7 @@ from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.memory import Memory, estimate
 from sapwood.train.progress import OnStep
@@ -62,24 +62,24 @@ def train_in(
 ) -> Summary:
     """From its last checkpoint on. The caller has claimed the folder, and may have repaired its tasks."""
     started = time.monotonic()
-    with open_venue(settings, needs_env=not outside) as venue:
-        algorithms = checked_algorithms(venue)
+    with open_run(settings, needs_env=not outside) as run:
+        algorithms = checked_algorithms(run)
         if same_tasks:
-            check_tasks(folder, tasks_digest(venue, algorithms))
+            check_tasks(folder, tasks_digest(run, algorithms))
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
-        venue.prepare_helpers()
+        run.prepare_helpers()
 
-        from sapwood.train.loop import run  # loads torch, so only once the input has passed
+        from sapwood.train.loop import run_training  # loads torch, so only once the input has passed
 
-        return run(venue, algorithms, folder, on_step, started, outside)
+        return run_training(run, algorithms, folder, on_step, started, outside)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Load a recipe and its tasks but no model, and return every setting, resolved."""
     settings = load_recipe(recipe, overrides)
-    with open_venue(settings.model_copy(update={"cluster": ClusterSettings()})) as venue:  # it starts no Ray
-        checked_algorithms(venue)
+    with open_run(settings.model_copy(update={"cluster": ClusterSettings()})) as run:  # it starts no Ray
+        checked_algorithms(run)
     return without_secrets(settings).model_dump(mode="json")
 
 

@@ -6,7 +6,7 @@ from sapwood.config.settings import LORA_LR_FACTOR, Recipe
 from sapwood.core.episode import Credited
 from sapwood.core.parts import role_of
 from sapwood.learn.batches import WeightedRow
-from sapwood.learn.learner import Learner, Measures
+from sapwood.learn.learner import Learner, UpdateStats
 from sapwood.learn.losses import Objective
 from sapwood.runtime.local_agent import LocalAgent
 
@@ -21,9 +21,9 @@ class Learners:
         self._lr_factors = {SHARED: 1.0}
         if agent.policy.trained:
             self.by_owner[SHARED] = Learner(agent.policy, recipe.learner, temperature, agent.make_replica)
-        for role, policy in agent.cast.trained.items():
+        for role, policy in agent.role_policies.trained.items():
             self.by_owner[role] = Learner(policy, recipe.learner, temperature)
-            own, usual = agent.venue.roles[role].lr, agent.venue.recipe.learner.lr
+            own, usual = agent.run.roles[role].lr, agent.run.recipe.learner.lr
             adapts = bool(policy.settings.lora_rank) - bool(recipe.model.lora_rank)
             self._lr_factors[role] = own / usual if own and usual else LORA_LR_FACTOR**adapts
 
@@ -34,8 +34,8 @@ class Learners:
         epochs: int,
         lr: float,
         objective: Objective,
-    ) -> Measures:
-        measures = Measures()
+    ) -> UpdateStats:
+        measures = UpdateStats()
         for owner, learner in self.by_owner.items():
             rows = [weigh([entry for entry in update if self._owner(entry) == owner]) for update in updates]
             measures.add(learner.learn(rows * epochs, lr * self._lr_factors[owner], objective))

@@ -12,7 +12,7 @@ from sapwood.eval.evaluator import Evaluator
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.placement import placed_agent
 from sapwood.runtime.warm_start import with_own_start
@@ -24,20 +24,20 @@ from sapwood.train.helpers import helper_models
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.metrics import step_metrics
-from sapwood.train.monitor import Lookout, NothingScored
+from sapwood.train.monitor import NothingScored, RunMonitor
 from sapwood.train.movement import Movement
-from sapwood.train.pool import choose_pool, decks_of
+from sapwood.train.pool import choose_pool, datasets_of
 from sapwood.train.progress import Metrics, OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
-from sapwood.train.sources import MakeSupply, Outside, own_play
+from sapwood.train.sources import MakeSource, Outside, own_play
 from sapwood.train.trainer import Batch, Lesson
 
 log = logging.getLogger(__name__)
 
 
-def run(
-    venue: Venue,
+def run_training(
+    run: RunContext,
     algorithms: Sequence[Algorithm],
     folder: RunFolder,
     on_step: OnStep | None,
@@ -45,36 +45,36 @@ def run(
     outside: Outside | None,
 ) -> Summary:
     done = folder.last_whole_checkpoint()
-    venue = with_own_start(venue, folder)
+    run = with_own_start(run, folder)
     with (
-        helper_models(algorithms, venue),
-        placed_agent(venue, algorithms, folder.checkpoints().get(done)) as agent,
-        outside(agent) if outside else contextlib.nullcontext(own_play) as make_supply,
+        helper_models(algorithms, run),
+        placed_agent(run, algorithms, folder.checkpoints().get(done)) as agent,
+        outside(agent) if outside else contextlib.nullcontext(own_play) as make_source,
     ):
-        return _run(agent, algorithms, make_supply, folder, done, on_step, started)
+        return _run(agent, algorithms, make_source, folder, done, on_step, started)
 
 
 def _run(
     agent: LocalAgent,
     algorithms: Sequence[Algorithm],
-    make_supply: MakeSupply,
+    make_source: MakeSource,
     folder: RunFolder,
     done: int,
     on_step: OnStep | None,
     started: float,
 ) -> Summary:
-    venue = agent.venue
-    recipe = agent.venue.recipe
+    run = agent.run
+    recipe = agent.run.recipe
     movement = Movement(agent)
     evaluator = Evaluator(agent, folder)
-    attempt = describe_attempt(agent, algorithms, done, served=make_supply is not own_play)
+    attempt = describe_attempt(agent, algorithms, done, served=make_source is not own_play)
     check_parts(folder, attempt.parts)
     log.info("%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path)
     pool = folder.pool() or choose_pool(agent)
-    itinerary = Itinerary(algorithms, agent, decks_of(pool, venue), make_supply)
+    itinerary = Itinerary(algorithms, agent, datasets_of(pool, run), make_source)
     if not done:
         itinerary.trainer_for(1)
-    forget_other_graders(folder, venue)
+    forget_other_graders(folder, run)
     if not done:
         folder.begin(recipe, attempt, pool)
     before = evaluator.held_out("before")
@@ -94,10 +94,10 @@ def _run(
 
     after = evaluator.held_out("after")
     ood_after = evaluator.out_of_domain("after")
-    agent.sampler.catch_up()  # while there still are adapters to send
+    agent.sampler.sync_weights()  # while there still are adapters to send
     with replacing(folder.model) as draft:
         agent.policy.export(draft)
-        agent.cast.export(draft, venue.roles)
+        agent.role_policies.export(draft, run.roles)
     seconds = time.monotonic() - started
     summary = Summary(
         recipe.steps, seconds, before, after, str(folder.model), str(folder.path), ood_before, ood_after
@@ -116,9 +116,9 @@ def _take_steps(
     export: Export,
     on_step: OnStep | None,
 ) -> None:
-    venue = agent.venue
-    recipe = venue.recipe
-    lookout = Lookout(recipe, folder)
+    run = agent.run
+    recipe = run.recipe
+    monitor = RunMonitor(recipe, folder)
     interrupts = Interrupts()
 
     def checkpoint() -> None:
@@ -135,7 +135,7 @@ def _take_steps(
             lesson = trainer.learn(batch)
             metrics = step_metrics(batch, lesson)
             metrics |= interrupts.unless_stopping(lambda: evaluator.track(step)) or {}
-            folder.log_step(step, venue.with_answers(batch.episodes), lesson.credited, metrics)
+            folder.log_step(step, run.with_answers(batch.episodes), lesson.credited, metrics)
             done = done if lesson.lost else step
             if step % recipe.checkpoint.every == 0 or step == recipe.steps:
                 checkpoint()
@@ -145,7 +145,7 @@ def _take_steps(
         for step in range(done + 1, recipe.steps + 1):
             batch, lesson, metrics = take(step)
             export(step, metrics)
-            lookout.check(step, batch.episodes, metrics, lost=lesson.lost)
+            monitor.check(step, batch.episodes, metrics, lost=lesson.lost)
             agent.sampler.check_step(lesson.measures.gaps)
             movement.check(metrics, is_last=step == recipe.steps)
             if on_step:

@@ -28,7 +28,7 @@ class NothingScored(RunError):
         )
 
 
-class Lookout:
+class RunMonitor:
     """The doctor, and what only the recipe can show."""
 
     def __init__(self, recipe: Recipe, folder: RunFolder) -> None:

@@ -13,8 +13,8 @@ class Movement:
     """Compares the trained weights with those of the starting model, until one differs."""
 
     def __init__(self, agent: LocalAgent) -> None:
-        shared = [agent.policy] if agent.venue.trains_shared_weights else []
-        self._policies = [*shared, *agent.cast.trained.values()]
+        shared = [agent.policy] if agent.run.trains_shared_weights else []
+        self._policies = [*shared, *agent.role_policies.trained.values()]
         for policy in self._policies:
             if not policy.trained:
                 raise InputError(

@@ -15,24 +15,24 @@ from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import clusters, variety
 from sapwood.eval.evaluator import play_watched
 from sapwood.eval.scores import attempts_by_task
-from sapwood.rollout.loaded_env import Arena
-from sapwood.rollout.task_order import Deck, evaluation_plan
+from sapwood.rollout.loaded_env import LoadedEnv
+from sapwood.rollout.task_order import TaskDataset, evaluation_plan
 from sapwood.runs.records import POOL_FORMAT, Pool
 from sapwood.runtime.agent import Agent
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 
 log = logging.getLogger(__name__)
 
-Filter = Callable[[Arena, Sequence[Task]], Sequence[bool]]
+Filter = Callable[[LoadedEnv, Sequence[Task]], Sequence[bool]]
 
 
-def decks_of(pool: Pool | None, venue: Venue) -> list[Deck]:
+def datasets_of(pool: Pool | None, run: RunContext) -> list[TaskDataset]:
     if pool is None:
-        return venue.decks("train")
+        return run.datasets("train")
     dropped = "".join(f" pool.{key} dropped {len(names)}." for key, names in pool.dropped.items())
     log.info("Training on %d tasks, as varied as %.0f kinds.%s", len(pool.kept), pool.variety, dropped)
     kept = set(pool.kept)
-    return [replace(d, tasks=[t for t in d.tasks if t.name_in(d.env) in kept]) for d in venue.decks("train")]
+    return [replace(d, tasks=[t for t in d.tasks if t.name_in(d.env) in kept]) for d in run.datasets("train")]
 
 
 def choose_pool(agent: Agent) -> Pool | None:
@@ -43,51 +43,54 @@ def choose_pool(agent: Agent) -> Pool | None:
         "success": functools.partial(_in_band, agent),
         "tasks": functools.partial(_drawn, agent),
     }
-    dropped: dict[str, tuple[str, ...]] = {
-        key: () for key in filters if getattr(agent.venue.recipe.pool, key)
-    }
+    dropped: dict[str, tuple[str, ...]] = {key: () for key in filters if getattr(agent.run.recipe.pool, key)}
     if not dropped:
         return None
     kept, alike = list[str](), list[list[int]]()
-    for arena in agent.venue.arenas:
-        tasks = arena.tasks.split("train")
+    for loaded_env in agent.run.envs:
+        tasks = loaded_env.tasks.split("train")
         for key in dropped:
-            verdicts = list(zip(tasks, filters[key](arena, tasks), strict=True))
-            dropped[key] += tuple(task.name_in(arena.label) for task, keep in verdicts if not keep)
+            verdicts = list(zip(tasks, filters[key](loaded_env, tasks), strict=True))
+            dropped[key] += tuple(task.name_in(loaded_env.label) for task, keep in verdicts if not keep)
             if not (tasks := [task for task, keep in verdicts if keep]):
                 raise InputError(
-                    f"pool.{key} leaves none of the tasks of {arena.tasks.name}. Loosen it.", "tasks"
+                    f"pool.{key} leaves none of the tasks of {loaded_env.tasks.name}. Loosen it.", "tasks"
                 )
-        kept += [task.name_in(arena.label) for task in tasks]
-        alike += clusters(tasks, arena.tasks.env.columns)
+        kept += [task.name_in(loaded_env.label) for task in tasks]
+        alike += clusters(tasks, loaded_env.tasks.env.columns)
     return Pool(POOL_FORMAT, tuple(kept), dropped, variety(alike))
 
 
 def _surveyed(
-    agent: Agent, test: Callable[[Survey, Task], Awaitable[bool]], arena: Arena, tasks: Sequence[Task]
+    agent: Agent,
+    test: Callable[[Survey, Task], Awaitable[bool]],
+    loaded_env: LoadedEnv,
+    tasks: Sequence[Task],
 ) -> list[bool]:
-    survey = Survey(arena.label, arena.tasks, arena.pool, tasks, agent.venue.recipe.rollout.concurrency)
-    return agent.venue.wait(survey.each("Filtering", tasks, functools.partial(test, survey)))
+    survey = Survey(
+        loaded_env.label, loaded_env.tasks, loaded_env.pool, tasks, agent.run.recipe.rollout.concurrency
+    )
+    return agent.run.wait(survey.each("Filtering", tasks, functools.partial(test, survey)))
 
 
-def _in_band(agent: Agent, arena: Arena, tasks: Sequence[Task]) -> list[bool]:
-    recipe = agent.venue.recipe
+def _in_band(agent: Agent, loaded_env: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
+    recipe = agent.run.recipe
     assert recipe.pool.success
-    if arena.pool.grader and arena.pool.grader.has_success is False:
+    if loaded_env.pool.grader and loaded_env.pool.grader.has_success is False:
         raise InputError(
-            f"pool.success needs a success rate, and no reward function of {arena.tasks.name} is known to "
-            "give one. Name the one that does in env.success."
+            f"pool.success needs a success rate, and no reward function of {loaded_env.tasks.name} "
+            "is known to give one. Name the one that does in env.success."
         )
     low, high = recipe.pool.success
     seed = derive_seed(recipe.seed, "pool")
-    plan = evaluation_plan([Deck(tasks, arena.label)], seed=seed, samples=recipe.pool.rollouts)
+    plan = evaluation_plan([TaskDataset(tasks, loaded_env.label)], seed=seed, samples=recipe.pool.rollouts)
     log.info("Measuring the difficulty of %d tasks in %d episodes.", len(tasks), len(plan))
     attempts = attempts_by_task(play_watched(agent, plan, recipe.rollout.temperature))
-    tries = (attempts.get(task.name_in(arena.label)) for task in tasks)
+    tries = (attempts.get(task.name_in(loaded_env.label)) for task in tasks)
     return [successes is not None and low <= fmean(successes) <= high for successes in tries]
 
 
-def _drawn(agent: Agent, _: Arena, tasks: Sequence[Task]) -> list[bool]:
-    recipe = agent.venue.recipe
+def _drawn(agent: Agent, _: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
+    recipe = agent.run.recipe
     ranks = random.Random(derive_seed(recipe.seed, "pool")).sample(range(len(tasks)), len(tasks))
     return [rank < (recipe.pool.tasks or len(tasks)) for rank in ranks]

@@ -12,9 +12,9 @@ from sapwood.core.errors import InputError
 from sapwood.envs.files.conversations import Example, read_examples
 from sapwood.harness.parts.guards import irreversible_tools
 from sapwood.rollout.dictation import misfit
-from sapwood.rollout.loaded_env import Arena
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.plans import FORKING
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.runtime.roles import refuse_teams
 from sapwood.tasks.programs import Programs
 from sapwood.tasks.spy import Spy
@@ -31,34 +31,34 @@ _READING_SUCCESS = {"plan": ("adaptive", "retry", "roc", "seal"), "credit": ("si
 _GAMES: Mapping[str, type[Env]] = {"propose": Programs, "spyrl": Spy}
 
 
-def checked_examples(settings: AlgorithmSettings, venue: Venue) -> list[Example]:
+def checked_examples(settings: AlgorithmSettings, run: RunContext) -> list[Example]:
     assert settings.demonstrations
-    envs = {arena.label: arena.tasks.env for arena in venue.arenas}
-    for example in (examples := read_examples(settings.demonstrations, venue.recipe.tasks_version)):
+    envs = {loaded_env.label: loaded_env.tasks.env for loaded_env in run.envs}
+    for example in (examples := read_examples(settings.demonstrations, run.recipe.tasks_version)):
         if settings.credit == "pairs" and not example.rejected:
             problem: str | None = "is no pair. Give `chosen` and `rejected`."
         elif example.held_out:
             problem = "solves a held-out task. Make demonstrations with eval.split=train."
         else:
-            problem = misfit(example, envs.get(example.env, venue.arenas[0].tasks.env).tools)
+            problem = misfit(example, envs.get(example.env, run.envs[0].tasks.env).tools)
         if problem:
             raise InputError(f"{settings.demonstrations}: {example.place} {problem}", "tasks")
     return examples
 
 
-def check_environments(settings: AlgorithmSettings, venue: Venue) -> None:
+def check_environments(settings: AlgorithmSettings, run: RunContext) -> None:
     plan = settings.plan
-    _check_harness(plan, venue.recipe.harness)
-    if plan == "echoverse" and not any(isinstance(arena.tasks.env, World) for arena in venue.arenas):
+    _check_harness(plan, run.recipe.harness)
+    if plan == "echoverse" and not any(isinstance(loaded_env.tasks.env, World) for loaded_env in run.envs):
         raise InputError(
             "The plan echoverse tests a world. Name one, or set algorithm.plan=groups.", "algorithm"
         )
-    for arena in venue.arenas:
-        irreversible = irreversible_tools(venue.recipe.harness, arena.tasks.env.tools)
-        _check_references(settings, arena, irreversible)
-        _check_success(settings, arena)
+    for loaded_env in run.envs:
+        irreversible = irreversible_tools(run.recipe.harness, loaded_env.tasks.env.tools)
+        _check_references(settings, loaded_env, irreversible)
+        _check_success(settings, loaded_env)
         if plan in FORKING and irreversible:
-            _refuse_replays(arena, venue.recipe.layers, irreversible[0])
+            _refuse_replays(loaded_env, run.recipe.layers, irreversible[0])
 
 
 def _check_harness(plan: str, harness: HarnessSettings) -> None:
@@ -82,73 +82,75 @@ def _check_harness(plan: str, harness: HarnessSettings) -> None:
         )
 
 
-def _check_references(settings: AlgorithmSettings, arena: Arena, irreversible: Sequence[str]) -> None:
+def _check_references(
+    settings: AlgorithmSettings, loaded_env: LoadedEnv, irreversible: Sequence[str]
+) -> None:
     plan = settings.plan
     imitates = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)
-    if imitates and not arena.tasks.has_references():
+    if imitates and not loaded_env.tasks.has_references():
         raise InputError(
-            f"{settings.name} learns from reference solutions, and {arena.tasks.name} has none. "
+            f"{settings.name} learns from reference solutions, and {loaded_env.tasks.name} has none. "
             "Define reference(task), or use sft with a file in algorithm.demonstrations.",
             "tasks",
         )
-    if plan in ("imagine", "seal") and (irreversible or not arena.tasks.has_references()):
+    if plan in ("imagine", "seal") and (irreversible or not loaded_env.tasks.has_references()):
         problem = f"the irreversible tool {irreversible[0]}" if irreversible else "none"
         raise InputError(
-            f"The plan {plan} plays reference solutions, and {arena.tasks.name} has {problem}. "
+            f"The plan {plan} plays reference solutions, and {loaded_env.tasks.name} has {problem}. "
             "Set algorithm.plan=groups.",
             "tasks",
         )
 
 
-def _check_success(settings: AlgorithmSettings, arena: Arena) -> None:
-    grader = arena.pool.grader
+def _check_success(settings: AlgorithmSettings, loaded_env: LoadedEnv) -> None:
+    grader = loaded_env.pool.grader
     if grader is None or grader.has_success is not False or settings.plan == "demonstrations":
         return
     for key, names in _READING_SUCCESS.items():
         if (name := getattr(settings, key)) in names:
             raise InputError(
                 f"algorithm.{key}={name} tells successes from failures, and no reward function of "
-                f"{arena.tasks.name} is known to judge that. Name the one that does in env.success.",
+                f"{loaded_env.tasks.name} is known to judge that. Name the one that does in env.success.",
                 "algorithm",
             )
 
 
-def _refuse_replays(arena: Arena, layers: Sequence[LayerSettings], tool: str) -> None:
+def _refuse_replays(loaded_env: LoadedEnv, layers: Sequence[LayerSettings], tool: str) -> None:
     """Unless a fork can start from a snapshot, it makes the earlier calls again."""
-    if arena.team:
+    if loaded_env.team:
         raise InputError(
-            f"Forking the team {arena.tasks.name} would replay its irreversible tool {tool}. "
+            f"Forking the team {loaded_env.tasks.name} would replay its irreversible tool {tool}. "
             "Set algorithm.plan=groups.",
             "state",
         )
-    is_layered = any(layer.env in (None, arena.label) for layer in layers)
-    if is_layered or type(arena.tasks.env).snapshot is Env.snapshot:
+    is_layered = any(layer.env in (None, loaded_env.label) for layer in layers)
+    if is_layered or type(loaded_env.tasks.env).snapshot is Env.snapshot:
         raise InputError(
-            f"Forking {arena.tasks.name} would replay its irreversible tool {tool}. "
+            f"Forking {loaded_env.tasks.name} would replay its irreversible tool {tool}. "
             "Define snapshot() and restore() and use no layers, "
             "or choose an algorithm that does not fork.",
             "state",
         )
 
 
-def check_cast(settings: AlgorithmSettings, venue: Venue, *, has_critic: bool) -> None:
+def check_cast(settings: AlgorithmSettings, run: RunContext, *, has_critic: bool) -> None:
     """Whether it suits the teams, and their roles' weights."""
     plan = settings.plan
     if game := _GAMES.get(plan):
-        others = [arena for arena in venue.arenas if not isinstance(arena.tasks.env, game)]
-        if others or (plan == "propose" and len(venue.arenas) > 1):
+        others = [loaded_env for loaded_env in run.envs if not isinstance(loaded_env.tasks.env, game)]
+        if others or (plan == "propose" and len(run.envs) > 1):
             raise InputError(
                 f"The plan {plan} plays one game. "
                 f"Set env.name={game.__name__.lower()}, or algorithm.plan=groups.",
                 "algorithm",
             )
     if plan in _PLANS_FOR_ONE_AGENT:
-        refuse_teams(venue.recipe.env, f"The plan {plan}")
+        refuse_teams(run.recipe.env, f"The plan {plan}")
     for key in ("auxiliary", "demonstrations"):
         if getattr(settings, key):
-            refuse_teams(venue.recipe.env, f"algorithm.{key}")
-    apart = [name for name, role in venue.roles.items() if role.trains_its_own]
-    if not (apart or venue.trains_shared_weights):
+            refuse_teams(run.recipe.env, f"algorithm.{key}")
+    apart = [name for name, role in run.roles.items() if role.trains_its_own]
+    if not (apart or run.trains_shared_weights):
         raise InputError(
             "Every role is frozen, so nothing would learn. Set roles.NAME.weights=shared for one."
         )
@@ -178,12 +180,12 @@ def name_idle_options(stage: Stage, reads: Collection[str], *, has_critic: bool)
             )
 
 
-def check_splits(venue: Venue) -> None:
+def check_splits(run: RunContext) -> None:
     """That there are tasks to learn from, and others to be measured on."""
-    if (settings := venue.recipe.eval).split in ("train", "all"):
+    if (settings := run.recipe.eval).split in ("train", "all"):
         raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
-    venue.require("train")
+    run.require("train")
     if settings.tasks:
-        venue.require(settings.split, ", or set eval.tasks=0")
-    for arena in venue.arenas:
-        arena.tasks.refuse_overlap()
+        run.require(settings.split, ", or set eval.tasks=0")
+    for loaded_env in run.envs:
+        loaded_env.tasks.refuse_overlap()

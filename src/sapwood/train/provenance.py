@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.runs.records import Parts, RunAttempt
-from sapwood.runtime.context import Venue
+from sapwood.runtime.context import RunContext
 from sapwood.train.algorithm import Algorithm
 
 if TYPE_CHECKING:
@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 def describe_attempt(
     agent: "LocalAgent", algorithms: Sequence[Algorithm], from_step: int, *, served: bool
 ) -> RunAttempt:
-    venue = agent.venue
-    roles = {role: policy.digest for role, policy in agent.cast.policies.items()}
+    run = agent.run
+    roles = {role: policy.digest for role, policy in agent.role_policies.policies.items()}
     parts = Parts(
-        tasks=tasks_digest(venue, algorithms),
-        state=state_digest(venue),
-        verifier=digest([arena.tasks.source.verifier_digest() for arena in venue.arenas]),
+        tasks=tasks_digest(run, algorithms),
+        state=state_digest(run),
+        verifier=digest([loaded_env.tasks.source.verifier_digest() for loaded_env in run.envs]),
         harness=agent.harness_digest,
         algorithm=digest(
             [(one.settings.model_dump(exclude_defaults=True), one.digests) for one in algorithms]
         ),
-        configuration=digest(without_secrets(venue.recipe).model_dump()),
+        configuration=digest(without_secrets(run.recipe).model_dump()),
         model=digest(agent.policy.digest, roles) if roles else agent.policy.digest,
     )
     return RunAttempt(
@@ -42,13 +42,13 @@ def describe_attempt(
     )
 
 
-def tasks_digest(venue: Venue, algorithms: Sequence[Algorithm]) -> str:
+def tasks_digest(run: RunContext, algorithms: Sequence[Algorithm]) -> str:
     files = [file for algorithm in algorithms if (file := algorithm.file_digest)]
-    return digest(venue.tasks_digest, files) if files else venue.tasks_digest
+    return digest(run.tasks_digest, files) if files else run.tasks_digest
 
 
-def state_digest(venue: Venue) -> str:
-    sources = [arena.tasks.source for arena in venue.arenas]
+def state_digest(run: RunContext) -> str:
+    sources = [loaded_env.tasks.source for loaded_env in run.envs]
     return digest(
         [
             (

@@ -8,39 +8,39 @@ from typing import TYPE_CHECKING, Protocol
 
 from sapwood.rollout.table import Room, Table
 from sapwood.train.algorithm import Algorithm
-from sapwood.train.buffer import Backlog, Haul
+from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 
 if TYPE_CHECKING:
     from sapwood.runtime.local_agent import LocalAgent
 
 
-class Supply(Protocol):
+class RolloutSource(Protocol):
     dealt: int  # tasks so far, if that does not follow from the step
 
-    async def take(self, step: int, version: int) -> Haul:
+    async def take(self, step: int, version: int) -> RolloutBatch:
         """`version` is that of the weights that now sample, and that will learn from it."""
 
     async def close(self) -> None: ...
 
 
-MakeSupply = Callable[[Algorithm, Room], Supply]
+MakeSource = Callable[[Algorithm, Room], RolloutSource]
 # Episodes that are played elsewhere. It is entered once the model has loaded, and left once that is saved.
-Outside = Callable[["LocalAgent"], AbstractContextManager[MakeSupply]]
+Outside = Callable[["LocalAgent"], AbstractContextManager[MakeSource]]
 
 
-def own_play(algorithm: Algorithm, room: Room) -> Supply:
-    return (Stream if algorithm.streams else Lockstep)(algorithm, room)
+def own_play(algorithm: Algorithm, room: Room) -> RolloutSource:
+    return (AsyncRollouts if algorithm.streams else SyncRollouts)(algorithm, room)
 
 
 @dataclass
-class Lockstep:
+class SyncRollouts:
     algorithm: Algorithm
     room: Room
     dealt: int = 0
 
-    async def take(self, step: int, version: int) -> Haul:
+    async def take(self, step: int, version: int) -> RolloutBatch:
         groups = await self.algorithm.plan(table := Table(self.room, step))
-        return Haul(table.episodes, groups, table.figures)
+        return RolloutBatch(table.episodes, groups, table.figures)
 
     async def close(self) -> None:
         pass
@@ -52,18 +52,18 @@ class _Hand:
     version: int  # when it began
 
 
-class Stream:
+class AsyncRollouts:
     """Calls the plan for one task at a time, with many calls at once. A step takes those that have ended."""
 
     def __init__(self, algorithm: Algorithm, room: Room) -> None:
         self._algorithm, self._room, self._settings = algorithm, room, algorithm.settings
-        self._backlog = Backlog(self._settings.staleness)
-        self._playing: dict[asyncio.Task[Haul], _Hand] = {}
+        self._backlog = RolloutBuffer(self._settings.staleness)
+        self._playing: dict[asyncio.Task[RolloutBatch], _Hand] = {}
         self.dealt = 0
         # With as many steps ahead as the bound allows, a task of only average length would be too late.
         self._ahead = self._settings.tasks_per_step * (1 + -(-self._settings.staleness // 2))
 
-    async def take(self, step: int, version: int) -> Haul:
+    async def take(self, step: int, version: int) -> RolloutBatch:
         backlog, wanted = self._backlog, self._settings.tasks_per_step
         self.dealt = self.dealt or (step - 1) * wanted
         backlog.advance(version)
@@ -81,9 +81,9 @@ class Stream:
         await self._cancel(list(self._playing))
 
     def _deal(self, step: int, version: int) -> None:
-        async def play() -> Haul:
+        async def play() -> RolloutBatch:
             groups = await self._algorithm.plan(table, tasks_per_step=1)
-            return Haul(table.episodes, groups)
+            return RolloutBatch(table.episodes, groups)
 
         self.dealt += 1
         table = Table(self._room, step, self.dealt)
@@ -105,7 +105,7 @@ class Stream:
         backlog.drop("overdue", sum(self._playing[task].table.begun for task in overdue))
         await self._cancel(overdue)
 
-    async def _cancel(self, tasks: list[asyncio.Task[Haul]]) -> None:
+    async def _cancel(self, tasks: list[asyncio.Task[RolloutBatch]]) -> None:
         for task in tasks:
             del self._playing[task]
             task.cancel()

@@ -16,17 +16,17 @@ from sapwood.credit.placebo import with_shuffled_rewards
 from sapwood.envs.rewards.inputs import TrainerState
 from sapwood.learn.batches import WeightedRow, minibatches, weigh
 from sapwood.learn.estimators import ESTIMATORS
-from sapwood.learn.learner import Learner, Measures
+from sapwood.learn.learner import Learner, UpdateStats
 from sapwood.learn.schedule import learning_rate
 from sapwood.model.sampler import Workload
 from sapwood.rollout.context_distillation import WEANED
 from sapwood.rollout.table import Room
-from sapwood.rollout.task_order import Deck
+from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.learners import SHARED, Learners
 from sapwood.train.progress import Metrics
-from sapwood.train.sources import MakeSupply, own_play
+from sapwood.train.sources import MakeSource, own_play
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Lesson:
     lost: bool  # failures left nothing to learn from, so it changed nothing, and a resume does it again
     dropped: frozenset[str]  # the ids of the episodes that were left out for being cut short
     credited: list[Credited]
-    measures: Measures
+    measures: UpdateStats
     figures: Metrics  # of the credit rule, the estimators and the auxiliary objective
     lr: float
     seconds: float
@@ -60,14 +60,16 @@ class Trainer:
         self,
         algorithm: Algorithm,
         agent: LocalAgent,
-        decks: Sequence[Deck],
-        make_supply: MakeSupply = own_play,
+        datasets: Sequence[TaskDataset],
+        make_source: MakeSource = own_play,
     ) -> None:
         self.algorithm, self.stage, self._agent = algorithm, algorithm.stage, agent
         self._recipe = recipe = self.stage.recipe
-        harnesses, pools = agent.harnesses, agent.venue.pools
-        self._room = Room(recipe, decks, harnesses, pools, agent.runner, algorithm.shaper, self.stage.index)
-        self.supply = make_supply(algorithm, self._room)
+        harnesses, pools = agent.harnesses, agent.run.pools
+        self._room = Room(
+            recipe, datasets, harnesses, pools, agent.runner, algorithm.shaper, self.stage.index
+        )
+        self.supply = make_source(algorithm, self._room)
         temperature = 1.0 if recipe.algorithm.plan == "demonstrations" else recipe.rollout.temperature
         self.learners = Learners(agent, recipe, temperature)
         self.estimators = {
@@ -75,7 +77,7 @@ class Trainer:
         }
         if algorithm.objective.needs_reference:
             for learner in self.learners.by_owner.values():
-                learner.replica.keep_start()
+                learner.replica.freeze_reference()
         self.state: dict[str, Any] = algorithm.state()  # as of the last whole step
 
     @property
@@ -87,14 +89,14 @@ class Trainer:
     def warmup_steps(self) -> int:
         """In which only the estimators learn."""
         steps = self._recipe.critic.warmup_steps
-        tasks = sum(len(deck.tasks) for deck in self._room.decks)
+        tasks = sum(len(dataset.tasks) for dataset in self._room.datasets)
         epoch = -(-tasks // self._recipe.algorithm.tasks_per_step)
         return (epoch if steps == "epoch" else steps) if self.estimators else 0
 
     def sample(self, step: int) -> Batch:
         started, agent = time.perf_counter(), self._agent
         self._tell_reward_functions(step - 1)
-        haul = agent.run(agent.runner.watching(self.supply.take(step, agent.policy.version)))
+        haul = agent.run_until_complete(agent.runner.watching(self.supply.take(step, agent.policy.version)))
         seconds = time.perf_counter() - started
         episodes = agent.runner.count_as_failed(haul.episodes)  # for the groups that were played apart
         return Batch(step, episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
@@ -146,7 +148,7 @@ class Trainer:
         )
 
     def _tell_reward_functions(self, steps_done: int) -> None:
-        tasks = sum(len(deck.tasks) for deck in self._room.decks)
+        tasks = sum(len(dataset.tasks) for dataset in self._room.datasets)
         epochs_per_step = self._recipe.algorithm.tasks_per_step / max(tasks, 1)
         for pool in self._room.pools.values():
             if pool.grader:
@@ -163,7 +165,7 @@ class Trainer:
     def _drops(self, episode: Episode) -> bool:
         return episode.truncated and self._recipe.algorithm.truncated == "drop"
 
-    def _is_lost(self, batch: Batch, measures: Measures, credited: Sequence[Credited]) -> bool:
+    def _is_lost(self, batch: Batch, measures: UpdateStats, credited: Sequence[Credited]) -> bool:
         if measures.grad_norms or (self.estimators and credited):
             return False
         scored = Counter(episode.group_id for episode in batch.episodes if self._counts(episode))
@@ -174,7 +176,7 @@ class Trainer:
         lessons = []
         for exercise in self.algorithm.exercises([e for e in episodes if e.kind != "prediction"], rng):
             messages = (*exercise.messages, Message.of("assistant", exercise.answer))
-            turns = self._agent.harnesses[exercise.episode.env].local_voice.dictate(
+            turns = self._agent.harnesses[exercise.episode.env].token_client.dictate(
                 messages, [len(messages) - 1]
             )
             lessons.append(Credited(demonstrated(turns), 1.0))

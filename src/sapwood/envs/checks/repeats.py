@@ -10,7 +10,7 @@ from sapwood.core.task import Task, some_of
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.hosts import APPLY
 from sapwood.envs.live import Outage
-from sapwood.envs.scripted import Playthrough, play_moves
+from sapwood.envs.scripted import ScriptedEpisode, play_moves
 
 TASKS = 20
 
@@ -92,7 +92,7 @@ async def _changes_its_task(survey: Survey, task: Task, moves: Sequence[Move]) -
     try:
         async with survey.pool.open(task) as live:
             before = await live.call(APPLY, _digest_of_data, task)
-            played = Playthrough(await live.reset(0))
+            played = ScriptedEpisode(await live.reset(0))
             for move in moves:
                 await played.make(move, live, survey.env)
             await live.call("verify", task)
@@ -109,7 +109,7 @@ async def _shared_state(survey: Survey) -> dict[str, str]:
         return {}
 
 
-async def _interrupted(survey: Survey, ours: Script, other: Script) -> Playthrough:
+async def _interrupted(survey: Survey, ours: Script, other: Script) -> ScriptedEpisode:
     """In training, episodes overlap. Shared state that `reset` clears shows only then."""
     return await play_moves(
         ours[1], ours[0], survey.env, survey.pool, lambda: survey.play(other[1], other[0])
@@ -152,7 +152,7 @@ async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool |
     if whole.failure or score_at_half is None:
         return None
     async with survey.pool.open(task) as live:
-        start = Playthrough(await live.reset(0))
+        start = ScriptedEpisode(await live.reset(0))
         for move in moves[:half]:
             await start.make(move, live, survey.env)
         if not await live.call(APPLY, _keep_snapshot):
@@ -167,7 +167,7 @@ async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool |
     return True
 
 
-def _seen(played: Playthrough) -> object:
+def _seen(played: ScriptedEpisode) -> object:
     score = played.score
     # What reward functions log may differ, and which of them gives success may change as they are seen.
     verdict = score.rewards if score and score.rewards else score

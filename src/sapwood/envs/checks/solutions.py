@@ -11,7 +11,7 @@ from sapwood.core.episode import Failure
 from sapwood.core.task import Task
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.rewards.calibration import NONSENSE
-from sapwood.envs.scripted import Playthrough, is_guessed, play_reference
+from sapwood.envs.scripted import ScriptedEpisode, is_guessed, play_reference
 from sapwood.envs.teams import Team
 from sapwood.stats.intervals import wilson
 
@@ -23,7 +23,7 @@ MIN_SOLVED_BY_A_CONSTANT = 3  # or in a short file every answer would be common
 
 _NO_SUCCESS = "no reward function is known to judge correctness; name the one that does in env.success"
 
-Played = list[tuple[Task, Playthrough]]
+Played = list[tuple[Task, ScriptedEpisode]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def successes(played: Played) -> list[float]:
     return measured
 
 
-def _success(played: Playthrough) -> float:
+def _success(played: ScriptedEpisode) -> float:
     return (played.score.success if played.score else None) or 0.0
 
 
@@ -123,7 +123,7 @@ def _set_aside_untelling(survey: Survey, played: Played) -> set[str]:
 async def check_doing_nothing(survey: Survey) -> Played:
     """Making no move, and where text is a move, saying nothing. The more worrying of the two counts."""
 
-    async def idle(task: Task) -> Playthrough:
+    async def idle(task: Task) -> ScriptedEpisode:
         tries = [await survey.play(moves, task) for moves in [[], *[[""]] * survey.takes_text]]
         return max(tries, key=lambda played: _success(played) if played.score else 0.99)
 

@@ -13,7 +13,7 @@ from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import Playthrough, play_moves, reference_of
+from sapwood.envs.scripted import ScriptedEpisode, play_moves, reference_of
 from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.user_code import user_error
 
@@ -74,7 +74,7 @@ class Survey:
     def skip(self, check: str, reason: str) -> None:
         self.not_checked.append(self._named(f"{check}: {reason}"))
 
-    async def play(self, moves: Sequence[Move], task: Task) -> Playthrough:
+    async def play(self, moves: Sequence[Move], task: Task) -> ScriptedEpisode:
         return await play_moves(moves, task, self.env, self.pool)
 
     async def each(self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]) -> list[T]:

@@ -32,7 +32,7 @@ from sapwood.envs.layers.rules import Blocking, Failing, Rewording
 from sapwood.envs.layers.start import Setups, Started
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import Playthrough, Tell, play_reference, reference_of
+from sapwood.envs.scripted import ScriptedEpisode, Tell, play_reference, reference_of
 from sapwood.envs.tasksets import TaskSet
 
 
@@ -81,7 +81,7 @@ class Stack:
                 self._admit(number, layer, vary)
             except InputError as error:
                 raise InputError(f"layers.{number}: {error}", error.part) from None
-        self._examples: list[tuple[Task, Playthrough]] = []
+        self._examples: list[tuple[Task, ScriptedEpisode]] = []
         self._making_examples = asyncio.Lock()
 
     def around(self, task: Task, group: str, step: int | None, seed: int, tell: Tell) -> Layered:
@@ -163,7 +163,7 @@ class Stack:
                 ]
         return [m for shown, played in self._examples if shown != task for m in played.as_example(tell)]
 
-    async def _solve(self, task: Task) -> Playthrough:
+    async def _solve(self, task: Task) -> ScriptedEpisode:
         if not ((played := await play_reference(task, self._home.env, self._home.pool)) and played.solved):
             raise Outage("tasks", f"the example {task.id} {played.verdict if played else 'has no solution'}")
         return played

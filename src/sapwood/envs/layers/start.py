@@ -10,7 +10,7 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.layers.base import Layer, Opener
 from sapwood.envs.live import Outage, Playable
-from sapwood.envs.scripted import Playthrough, Tell, reference_of
+from sapwood.envs.scripted import ScriptedEpisode, Tell, reference_of
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,8 @@ class Setups:
         return () if is_done else moves
 
 
-async def _set_up(live: Playable, env: Env, moves: Sequence[Move], seed: int) -> Playthrough:
-    played = Playthrough(await live.reset(seed))
+async def _set_up(live: Playable, env: Env, moves: Sequence[Move], seed: int) -> ScriptedEpisode:
+    played = ScriptedEpisode(await live.reset(seed))
     for move in moves:
         await played.make(move, live, env)
     return played

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from sapwood.config.settings import RolloutSettings
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Failure, Score
 from sapwood.core.redaction import redact_error
 from sapwood.core.task import Task
@@ -112,7 +112,7 @@ class Grader:
             if function.signature.takes_batch:
                 by_function[name] = await self._of_batch(function, replies, presentation)
             else:
-                by_function[name] = await together(self._of_one(function, r, presentation) for r in replies)
+                by_function[name] = await gather(self._of_one(function, r, presentation) for r in replies)
         verdicts: list[Verdict] = []
         for results in zip(*by_function.values(), strict=True):
             failures = [result for result in results if isinstance(result, Failure)]

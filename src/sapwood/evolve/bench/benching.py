@@ -35,7 +35,7 @@ from sapwood.runs.evaluations import Evaluation, Gain
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import read_versioned, to_json
 from sapwood.runtime.agent import Agent, agent_for, check_endpoint
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Bench:
                 "Set evolve.frozen=true, and leave out env.mix and eval.split."
             )
         self._evolver = Piece("bench.evolver", name, {}, ()) if (name := recipe.bench.evolver) else None
-        with open_venue(reference := self._with_reference(recipe)):  # which checks it
+        with open_run(reference := self._with_reference(recipe)):  # which checks it
             check_endpoint(reference, reference.model)
         Search(recipe, folder.path / "unused").budget.check(0)  # so that a fault shows before the survey
 
@@ -98,8 +98,8 @@ class Bench:
                     "Start anew with more bench.tasks or bench.harnesses, or a harness that solves some.",
                     "tasks",
                 )
-            pinned = agent.venue.with_own_model(self._given)
-            tasks = {task.id: task for task in agent.venue.arenas[0].tasks.tasks}
+            pinned = agent.run.with_own_model(self._given)
+            tasks = {task.id: task for task in agent.run.envs[0].tasks.tasks}
             for number in range(len(survey.repeats), self._settings.repeats):
                 survey.repeats.append(
                     fmean(_scores(agent, [tasks[name] for name in visible], f"repeat {number}"))
@@ -120,7 +120,7 @@ class Bench:
         if search.archive.lineage:
             return None
         with agent_for(search.winner) as agent:
-            with proposing_model(agent.venue) as model:
+            with proposing_model(agent.run) as model:
                 workshop = Workshop(agent, search.archive, model, search.save)
                 chosen = None
                 with contextlib.suppress(OutOfRollouts), self._evolver.blamed(OutOfRollouts):
@@ -153,14 +153,14 @@ class Bench:
         return report
 
     def _survey_of(self, agent: Agent) -> Survey:
-        recipe, (arena,) = self._given, agent.venue.arenas
-        held_out = {task.id: task for task in arena.tasks.tasks if task.split != "train"}
+        recipe, (loaded_env,) = self._given, agent.run.envs
+        held_out = {task.id: task for task in loaded_env.tasks.tasks if task.split != "train"}
         if self._surveyed.exists():
             survey = read_versioned(Survey, self._surveyed, FORMAT, "Restore it, or choose another --out.")
         else:
             rng = random.Random(derive_seed(recipe.seed, "survey"))
             names = rng.sample(list(held_out), min(len(held_out), self._settings.tasks))
-            brief = Brief(ROOT, agent.venue.decks("train"), tries=2)
+            brief = Brief(ROOT, agent.run.datasets("train"), tries=2)
             evidence = Draft(agent, Archive(ARCHIVE_FORMAT, 0), 0, None, brief).evidence()
             survey = Survey(
                 FORMAT, names, list(itertools.islice(_assorted(evidence), self._settings.harnesses))

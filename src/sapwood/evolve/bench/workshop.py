@@ -18,7 +18,7 @@ from sapwood.evolve.arms import tries_at
 from sapwood.evolve.asking import ask
 from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposals import Proposal, as_shown
-from sapwood.rollout.task_order import Deck, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_plan
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
@@ -36,15 +36,15 @@ class Workshop:
         self, agent: Agent, archive: Archive, model: ChatModel | None, save: Callable[[], None]
     ) -> None:
         self._agent, self._archive, self._model, self._save = agent, archive, model, save
-        (arena,) = agent.venue.arenas
-        self._visible = [*arena.tasks.split("dev"), *arena.tasks.split("validation")]
-        self._rng = random.Random(derive_seed(agent.venue.recipe.seed, "workshop"))
+        (loaded_env,) = agent.run.envs
+        self._visible = [*loaded_env.tasks.split("dev"), *loaded_env.tasks.split("validation")]
+        self._rng = random.Random(derive_seed(agent.run.recipe.seed, "workshop"))
         self._round = Round(0, 0, ROOT, [], None, 0, [])
         archive.rounds[:] = [self._round]  # an evolver that was cut short starts again
         archive.sheets.clear()
-        self.recipe = as_shown(agent.venue.recipe)
-        self.instructions = arena.tasks.env.instructions
-        self.tasks: Sequence[Task] = arena.tasks.split("train")
+        self.recipe = as_shown(agent.run.recipe)
+        self.instructions = loaded_env.tasks.env.instructions
+        self.tasks: Sequence[Task] = loaded_env.tasks.split("train")
         self.visible = len(self._visible)
 
     @property
@@ -57,7 +57,7 @@ class Workshop:
         if any(known.get(task.id) != task for task in tasks):
             raise InputError("A workshop plays only its own tasks.")
         agent = self._agent_in(self._changes(harness), len(tasks))
-        plan = evaluation_plan([Deck(tasks)], seed=self._rng.getrandbits(31))
+        plan = evaluation_plan([TaskDataset(tasks)], seed=self._rng.getrandbits(31))
         self._round.rollouts += len(plan)
         with metered(self._round.usage):
             return agent.play(plan, self.recipe.eval.sampling_temperature)
@@ -81,7 +81,7 @@ class Workshop:
     def ask(self, conversations: Sequence[Sequence[Message]]) -> list[str]:
         """A reply of `evolve.model` to each."""
         with metered(self._round.usage):
-            return ask(self._model, self._agent.venue, self._rng, conversations)
+            return ask(self._model, self._agent.run, self._rng, conversations)
 
     # The rest is not public.
 
@@ -102,13 +102,13 @@ class Workshop:
         return self._round.candidates[-1]
 
     def _changes(self, harness: Keys) -> dict[str, Any]:
-        venue = self._agent.venue
+        run = self._agent.run
         settings = {f"harness.{key}": value for key, value in harness.items()}
-        if amended(venue.recipe, settings) == venue.recipe:
+        if amended(run.recipe, settings) == run.recipe:
             return {}
-        return Admission(venue, "", 0, self._archive.own_layers).changes(Proposal("", settings=settings))
+        return Admission(run, "", 0, self._archive.own_layers).changes(Proposal("", settings=settings))
 
     def _agent_in(self, changes: dict[str, Any], rollouts: int) -> Agent:
         if rollouts > self.rollouts_left:
             raise OutOfRollouts
-        return self._agent.in_harness(amended(self._agent.venue.recipe, changes).harness)
+        return self._agent.in_harness(amended(self._agent.run.recipe, changes).harness)

@@ -47,20 +47,20 @@ class Population:
         self, agent: Agent, budget: Budget, step: int, model: ChatModel | None, save: Callable[[], None]
     ) -> None:
         self._agent, self._budget, self._step, self._model, self._save = agent, budget, step, model, save
-        self._archive, self._recipe = budget.archive, agent.venue.recipe
+        self._archive, self._recipe = budget.archive, agent.run.recipe
         self._settings, self._root = self._recipe.evolve, budget.archive.winner
-        venue = agent.venue
+        run = agent.run
         rng = random.Random(derive_seed(self._recipe.seed, "ranking"))
-        dealt = [(deck.env, task) for deck in development_decks(venue) for task in deck.tasks]
+        dealt = [(dataset.env, task) for dataset in development_decks(run) for task in dataset.tasks]
         spared = len(dealt) // 2 * any(task.split == "train" for _, task in dealt)
         self._ranking = rng.sample(dealt, len(dealt))[spared:][: self._settings.ranking_tasks]
         # The evolver never sees a ranking task, or an example of one would pass for a gain.
         taken = {(env, task.id) for env, task in self._ranking}
-        self._decks = [
-            replace(deck, tasks=[task for task in deck.tasks if (deck.env, task.id) not in taken])
-            for deck in venue.decks("train")
+        self._datasets = [
+            replace(dataset, tasks=[task for task in dataset.tasks if (dataset.env, task.id) not in taken])
+            for dataset in run.datasets("train")
         ]
-        if len(self._ranking) < FEWEST_REWARDED or not all(deck.tasks for deck in self._decks):
+        if len(self._ranking) < FEWEST_REWARDED or not all(dataset.tasks for dataset in self._datasets):
             raise InputError(
                 "To rank harnesses takes training tasks, and 2 or more others. Add some.", "tasks"
             )
@@ -89,7 +89,7 @@ class Population:
         with metered(Usage()) as usage:
             strategy, news = self._next_strategy(rng)
         parent = pick_parent(self._versions(), strategy, rng)
-        brief = Brief(parent, self._decks, 1, lessons, self._budget.for_the_final)
+        brief = Brief(parent, self._datasets, 1, lessons, self._budget.for_the_final)
         draft = Draft(self._agent_of(parent), self._archive, self._step, self._model, brief)
         drafted = draft.round(proposer, 0, None)
         self._archive.rounds.append(
@@ -162,7 +162,7 @@ class Population:
             max(bound(scores, 0) for scores in self._versions(count).values()) / self._first.span
             for count in range(len(rounds) + 1)
         ]
-        asking = functools.partial(ask, self._model, self._agent.venue, rng)
+        asking = functools.partial(ask, self._model, self._agent.run, rng)
         written = meta.by_model(strategy, rounds, bests, asking) if self._model else None
         return written or meta.by_rule(strategy, start, bests)
 

@@ -8,7 +8,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
-from sapwood.runtime.context import open_venue, without_examples
+from sapwood.runtime.context import open_run, without_examples
 from sapwood.worlds.checks.blame import Culprit
 from sapwood.worlds.checks.examination import Depth, Fault, examine
 from sapwood.worlds.checks.failures import attribute
@@ -58,14 +58,16 @@ class Inspection:
 
 def inspect(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspection:
     """Raises `InputError` if the world does not load. The `episodes` of its tasks are played again."""
-    with open_venue(without_examples(recipe)) as venue:
-        (arena,) = venue.arenas
-        world = arena.tasks.env
+    with open_run(without_examples(recipe)) as run:
+        (loaded_env,) = run.envs
+        world = loaded_env.tasks.env
         assert isinstance(world, World)
         # A fault's evidence is of its first task.
-        tasks = sorted([*arena.tasks.tasks, *arena.tasks.examples()], key=lambda task: task.split != "train")
+        tasks = sorted(
+            [*loaded_env.tasks.tasks, *loaded_env.tasks.examples()], key=lambda task: task.split != "train"
+        )
         named = {task.id: task for task in tasks}
-        found = venue.wait(examine(world, recipe.env.name, tasks, arena.pool, recipe.rollout.concurrency))
+        found = run.wait(examine(world, recipe.env.name, tasks, loaded_env.pool, recipe.rollout.concurrency))
         # With another request, an episode still tests the tools, and its score no longer tests the words.
         own = [
             one if named[one.task.id] == one.task else replace(one, task=named[one.task.id], score=None)
@@ -73,5 +75,5 @@ def inspect(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspection:
             if not one.layers and one.task.id in named
         ]
         return Inspection(
-            world, named, venue.wait(attribute(own, found, arena.pool)), found.failing, found.untried
+            world, named, run.wait(attribute(own, found, loaded_env.pool)), found.failing, found.untried
         )

@@ -20,7 +20,7 @@ from sapwood.evolve.worlds.mends import mends
 from sapwood.evolve.worlds.vetting import objection
 from sapwood.evolve.worlds.writing import again, patch_in, to_repair
 from sapwood.runs.archive import Archive, Candidate, Round
-from sapwood.runtime.context import open_venue
+from sapwood.runtime.context import open_run
 from sapwood.worlds.checks.examination import Fault
 from sapwood.worlds.checks.findings import as_findings
 
@@ -36,8 +36,8 @@ def repair(search: Search, step: int, episodes: Sequence[Episode]) -> None:
         return
     done = _Repairs(recipe, archive, step, episodes).round()
     if step and recipe.model.name == TINY and (adopted := [one for one in done.candidates if one.adopted]):
-        with open_venue(recipe) as venue:  # or the new world would get a warm start of its own
-            adopted[0].changes["model.name"] = venue.with_own_model(recipe).model.name
+        with open_run(recipe) as run:  # or the new world would get a warm start of its own
+            adopted[0].changes["model.name"] = run.with_own_model(recipe).model.name
     archive.rounds.append(done)
     search.save()
     for candidate in done.candidates:

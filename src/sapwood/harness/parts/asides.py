@@ -8,7 +8,7 @@ from sapwood.config.harness import HarnessSettings
 from sapwood.core.episode import Aside
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage
-from sapwood.harness.client import Trace, Voice
+from sapwood.harness.client import ModelClient, Trace
 
 INSTRUCTIONS: Mapping[Aside, str] = {
     "plan": "Write a short plan for this task. Do not act yet.",
@@ -21,7 +21,7 @@ INSTRUCTIONS: Mapping[Aside, str] = {
 @dataclass(frozen=True)
 class Asides:
     settings: HarnessSettings
-    voice: Voice  # that shows no tools
+    client: ModelClient  # that shows no tools
 
     async def say(
         self,
@@ -38,9 +38,9 @@ class Asides:
         prompt = settings.prompts.get(purpose, instructions or INSTRUCTIONS[purpose])
         system, *examples = [prompt] if isinstance(prompt, str) else prompt
         if purpose != "memory":  # which is cut to size already
-            request = self.voice.shorten(request, 2 * settings.max_observation_tokens)
+            request = self.client.shorten(request, 2 * settings.max_observation_tokens)
         said = [Message.of("assistant" if at % 2 else "user", t) for at, t in enumerate([*examples, request])]
-        conversation = self.voice.with_token_cap(tokens or settings.aside_tokens).begin()
+        conversation = self.client.with_token_cap(tokens or settings.aside_tokens).begin()
         turn = await conversation.reply(
             replace(trace, unseen=(*[Message.of("system", system)] * bool(system), *said)),
             choices if settings.allowed_actions else (),

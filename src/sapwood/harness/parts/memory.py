@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.message import Message, images_in
-from sapwood.harness.client import Trace, Voice
+from sapwood.harness.client import ModelClient, Trace
 from sapwood.harness.parts.asides import Asides
 from sapwood.harness.parts.bank import Bank
 
@@ -16,48 +16,48 @@ _SEAMS = (r"(?<=\n)", r"(?<=[.!?] )", r"(?<= )")
 async def remembered(opening: Sequence[Message], asides: Asides, trace: Trace) -> list[Message]:
     """The opening, with what is kept of its input in the place of that."""
     settings = asides.settings
-    voice = asides.voice
+    client = asides.client
     text, question = _input_and_question(opening)
     if settings.memory == "window":
-        return in_window(opening, settings, voice)
+        return in_window(opening, settings, client)
     if settings.memory == "bank":
         bank = Bank(asides, trace)
         for line in text.splitlines():
-            for fact in chunks(line, settings.chunk_tokens, voice):
+            for fact in chunks(line, settings.chunk_tokens, client):
                 await bank.consider(fact)
         return _with_input(opening, "\n".join(bank.entries[at] for at in bank.nearest(question)))
     memory = ""
-    for chunk in chunks(text, settings.chunk_tokens, voice):  # MemAgent
+    for chunk in chunks(text, settings.chunk_tokens, client):  # MemAgent
         request = f"Question: {question}\nMemory: {memory or 'Nothing yet.'}\nText:\n{chunk}"
         memory = await asides.say("memory", request, trace, settings.memory_tokens, instructions=REWRITE)
     return _with_input(opening, memory)
 
 
-def in_window(opening: Sequence[Message], settings: HarnessSettings, voice: Voice) -> list[Message]:
+def in_window(opening: Sequence[Message], settings: HarnessSettings, client: ModelClient) -> list[Message]:
     """With the end of its input, in the room that a chunk and a memory would take."""
     room, kept = settings.chunk_tokens + settings.memory_tokens, []
-    for piece in reversed(list(_pieces(_input_and_question(opening)[0], room, voice))):
-        if (room := room - voice.count(piece)) < 0:
+    for piece in reversed(list(_pieces(_input_and_question(opening)[0], room, client))):
+        if (room := room - client.count(piece)) < 0:
             break
         kept.append(piece)
     return _with_input(opening, "".join(reversed(kept)).strip())
 
 
-def chunks(text: str, limit: int, voice: Voice) -> list[str]:
+def chunks(text: str, limit: int, client: ModelClient) -> list[str]:
     """Of about `limit` tokens at most. They end with a line if they can, else with a sentence or a word."""
     made, room = list[str](), 0
-    for piece in _pieces(text, limit, voice):
-        if (size := voice.count(piece)) > room or not made:
+    for piece in _pieces(text, limit, client):
+        if (size := client.count(piece)) > room or not made:
             made, room = [*made, ""], limit
         made[-1], room = made[-1] + piece, room - size
     return [chunk.strip() for chunk in made if chunk.strip()]
 
 
-def _pieces(text: str, limit: int, voice: Voice, depth: int = 0) -> Iterator[str]:
+def _pieces(text: str, limit: int, client: ModelClient, depth: int = 0) -> Iterator[str]:
     half = len(text) // 2
     for piece in re.split(_SEAMS[depth], text) if depth < len(_SEAMS) else (text[:half], text[half:]):
-        if len(piece) > 1 and voice.count(piece) > limit:
-            yield from _pieces(piece, limit, voice, depth + 1)
+        if len(piece) > 1 and client.count(piece) > limit:
+            yield from _pieces(piece, limit, client, depth + 1)
         elif piece:
             yield piece
 

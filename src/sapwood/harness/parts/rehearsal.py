@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed
 from sapwood.core.message import Message
 from sapwood.core.task import Task
@@ -23,7 +23,7 @@ async def rehearsed(
 ) -> str:
     """A note of the different ways that they went."""
     worlds = [Imagined(simulator, task, opening) for _ in range(count)]
-    await together(
+    await gather(
         play(world, Trace(derive_seed(seed, "rehearsal", n), TEMPERATURE)) for n, world in enumerate(worlds)
     )
     courses = dict.fromkeys(_course(world) for world in worlds if world.actions)

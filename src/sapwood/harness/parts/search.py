@@ -92,7 +92,7 @@ class Searcher:
         # A small model would imitate a bad action that it is shown.
         tried = ", ".join(move.line for move in outcome.course.standing if not move.is_bad)
         note = f"{tried} failed. {reflection}" if tried else reflection
-        note = self.harness.voice.shorten(note, 2 * self.harness.settings.aside_tokens)
+        note = self.harness.client.shorten(note, 2 * self.harness.settings.aside_tokens)
         self.reflections = (*self.reflections, note)[-MOST_REFLECTIONS:]
 
 

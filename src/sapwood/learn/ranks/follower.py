@@ -5,13 +5,13 @@ import pickle
 import sys
 
 from sapwood.core.termination import outlive_sigterm
-from sapwood.learn.ranks.group import Meeting, joined, take_gpu
+from sapwood.learn.ranks.group import Rendezvous, joined, take_gpu
 from sapwood.learn.ranks.shard import Shard
 
 
-def follow(meeting: Meeting, rank: int) -> None:
-    with joined(meeting, rank) as group:
-        shard = Shard(meeting, group)
+def follow(rendezvous: Rendezvous, rank: int) -> None:
+    with joined(rendezvous, rank) as group:
+        shard = Shard(rendezvous, group)
         while True:
             try:
                 order = group.announce()
@@ -25,6 +25,6 @@ def follow(meeting: Meeting, rank: int) -> None:
 if __name__ == "__main__":
     outlive_sigterm()  # to help with the checkpoint
     os.dup2(2, 1)
-    meeting, rank = pickle.load(sys.stdin.buffer)
+    rendezvous, rank = pickle.load(sys.stdin.buffer)
     take_gpu(rank)
-    follow(meeting, rank)
+    follow(rendezvous, rank)

@@ -20,7 +20,7 @@ IDLE = timedelta(days=365)  # a follower waits through all of a step's sampling
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     url: str  # file://, on one machine, or tcp://
     ranks: int
     model: ModelSettings
@@ -46,17 +46,17 @@ class Group:
 
 
 @contextlib.contextmanager
-def joined(meeting: Meeting, rank: int) -> Iterator[Group]:
-    backend = "nccl" if choose_hardware(meeting.model).device.type == "cuda" else "gloo"
-    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if meeting.url.startswith("file:") else ()
+def joined(rendezvous: Rendezvous, rank: int) -> Iterator[Group]:
+    backend = "nccl" if choose_hardware(rendezvous.model).device.type == "cuda" else "gloo"
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if rendezvous.url.startswith("file:") else ()
     loopback = {name: "lo0" if sys.platform == "darwin" else "lo" for name in names if name not in os.environ}
     os.environ.update(loopback)
     hook = sys.excepthook  # which torch replaces
     try:
         distributed.init_process_group(
-            backend, meeting.url, timedelta(seconds=meeting.timeout), meeting.ranks, rank
+            backend, rendezvous.url, timedelta(seconds=rendezvous.timeout), rendezvous.ranks, rank
         )
-        yield Group(rank, meeting.ranks, timedelta(seconds=meeting.timeout))
+        yield Group(rank, rendezvous.ranks, timedelta(seconds=rendezvous.timeout))
     except BaseException:
         if backend == "nccl" and distributed.is_initialized():  # an orderly end would wait for the others
             distributed.distributed_c10d._abort_process_group()
@@ -70,10 +70,10 @@ def joined(meeting: Meeting, rank: int) -> Iterator[Group]:
 
 
 @contextlib.contextmanager
-def on_this_machine(meeting: Meeting) -> Iterator[Meeting]:
+def on_this_machine(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
     """Through a file, as a store on TCP would listen on every address."""
     with tempfile.TemporaryDirectory(prefix="sapwood-ranks-") as folder:
-        yield replace(meeting, url=Path(folder, "store").as_uri())
+        yield replace(rendezvous, url=Path(folder, "store").as_uri())
 
 
 def take_gpu(index: int) -> None:

@@ -11,25 +11,25 @@ import torch
 from torch import distributed
 
 from sapwood.core.errors import InputError, RunError
-from sapwood.learn.ranks.group import Meeting, joined, on_this_machine
+from sapwood.learn.ranks.group import Rendezvous, joined, on_this_machine
 from sapwood.learn.ranks.leader import Leader
 from sapwood.learn.ranks.shard import Shard
 from sapwood.model.hardware import choose_hardware
 
 
 @contextlib.contextmanager
-def leading(meeting: Meeting) -> Iterator[Leader]:
+def leading(rendezvous: Rendezvous) -> Iterator[Leader]:
     """The followers must be on their way."""
     if distributed.is_initialized():
         raise InputError("Sapwood starts its own learners. Run it in one process, without torchrun.")
     with contextlib.ExitStack() as stack:
         try:
-            group = stack.enter_context(joined(meeting, 0))
-            leader = Leader(group, Shard(meeting, group))
+            group = stack.enter_context(joined(rendezvous, 0))
+            leader = Leader(group, Shard(rendezvous, group))
         except RuntimeError as error:
             raise RunError(
-                f"The {meeting.ranks} learners did not all start: {error!s:.200}. "
-                f"Each needs a device, and to load {meeting.model.name} within cluster.timeout."
+                f"The {rendezvous.ranks} learners did not all start: {error!s:.200}. "
+                f"Each needs a device, and to load {rendezvous.model.name} within cluster.timeout."
             ) from error
         try:
             yield leader
@@ -40,18 +40,19 @@ def leading(meeting: Meeting) -> Iterator[Leader]:
 
 
 @contextlib.contextmanager
-def local_followers(meeting: Meeting) -> Iterator[Meeting]:
+def local_followers(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
     """Processes on this machine. Yields the meeting with its place filled in."""
-    device = choose_hardware(meeting.model).device.type
-    if device == "mps" or (device == "cuda" and torch.cuda.device_count() < meeting.ranks):
+    device = choose_hardware(rendezvous.model).device.type
+    if device == "mps" or (device == "cuda" and torch.cuda.device_count() < rendezvous.ranks):
         raise InputError(
-            f"cluster.learners={meeting.ranks} needs as many CUDA devices. Lower it, or set model.device=cpu."
+            f"cluster.learners={rendezvous.ranks} needs as many CUDA devices. "
+            "Lower it, or set model.device=cpu."
         )
-    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // meeting.ranks))}
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // rendezvous.ranks))}
     followers: list[subprocess.Popen[bytes]] = []
-    with on_this_machine(meeting) as meeting:
+    with on_this_machine(rendezvous) as rendezvous:
         try:
-            for rank in range(1, meeting.ranks):
+            for rank in range(1, rendezvous.ranks):
                 command = [sys.executable, "-m", "sapwood.learn.ranks.follower"]
                 # In a session of its own, so that Ctrl-C leaves it to help with the checkpoint.
                 follower = subprocess.Popen(
@@ -60,8 +61,8 @@ def local_followers(meeting: Meeting) -> Iterator[Meeting]:
                 followers.append(follower)
                 assert follower.stdin
                 with follower.stdin as pipe:
-                    pickle.dump((meeting, rank), pipe)
-            yield meeting
+                    pickle.dump((rendezvous, rank), pipe)
+            yield rendezvous
         finally:
             for follower in followers:
                 follower.kill()

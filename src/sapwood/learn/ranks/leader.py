@@ -76,8 +76,8 @@ class Leader:
     def step(self, lr: float) -> float:
         return self._all("step", lr, self.optimiser.skipped_in_a_row)
 
-    def keep_start(self) -> None:
-        self._all("keep_start")
+    def freeze_reference(self) -> None:
+        self._all("freeze_reference")
         self._has_start = True
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.optimiser import Optimiser
-from sapwood.learn.ranks.group import Group, Meeting
+from sapwood.learn.ranks.group import Group, Rendezvous
 from sapwood.model.network import Network
 from sapwood.model.policy import load_policy
 
@@ -36,9 +36,9 @@ class _Root(nn.Module):
 class Shard:
     optimiser: Optimiser
 
-    def __init__(self, meeting: Meeting, group: Group) -> None:
+    def __init__(self, rendezvous: Rendezvous, group: Group) -> None:
         self._group = group
-        self._policy = load_policy(meeting.model, meeting.seed, tuned=False)
+        self._policy = load_policy(rendezvous.model, rendezvous.seed, tuned=False)
         self.network, hardware = self._policy.network, self._policy.hardware
         precision = MixedPrecisionPolicy(hardware.dtype, torch.float32, cast_forward_inputs=False)
         options: Any = {
@@ -87,7 +87,7 @@ class Shard:
         self.optimiser.skipped_in_a_row = 0 if self._group.rank else skipped_in_a_row
         return self.optimiser.step(lr)
 
-    def keep_start(self) -> None:
+    def freeze_reference(self) -> None:
         self._start = {name: weight.detach().clone() for name, weight in self._local.items()}
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from statistics import fmean
 import torch
 
 from sapwood.config.settings import Recipe
-from sapwood.core.background import BackgroundLoop, together
+from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.episode import Row
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request
@@ -52,14 +52,14 @@ class Agreement:
                 for dtype in NARROW_TYPES:
                     self._check_small_update(first[self._engine.servers[0]], dtype)
         finally:
-            self._engine.catch_up()  # whatever comes of this, no server is left with the noise
+            self._engine.sync_weights()  # whatever comes of this, no server is left with the noise
 
     def check_step(self, gaps: Sequence[float]) -> None:
         """If a step has few tokens from the learner's own weights, as with staleness, it draws more."""
         if len(gaps) >= ENOUGH_TOKENS:
             found = {", ".join(server.url for server in self._engine.servers): fmean(gaps)}
         else:
-            self._engine.catch_up()
+            self._engine.sync_weights()
             drawn = self._draw_on_all()
             found = {server.url: fmean([*gaps, *self._gaps(rows)]) for server, rows in drawn.items()}
         for url, gap in found.items():
@@ -142,7 +142,7 @@ class Agreement:
         context = tuple(policy.tokenizer.encode(PROMPT)[: max(1, engine.capacity - TOKENS)])
         stop_ids = frozenset({*policy.stop_ids, policy.tokenizer.eos_token_id} - {None})
         requests = (Request(context, TOKENS, stop_ids, self._temperature, seed) for seed in range(DRAWS))
-        samples = self._loop.submit(together(engine.sample_on(server, one) for one in requests)).result()
+        samples = self._loop.submit(gather(engine.sample_on(server, one) for one in requests)).result()
         if max(token for sample in samples for token in sample.ids) >= policy.vocabulary:
             raise RunError(f"{server.url} has another vocabulary. Have it serve {self._name}.", "model")
         return [

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from sapwood.config.placement import SamplerSettings
-from sapwood.core.background import BackgroundLoop, together
+from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import FinishReason, Request, Sample
 from sapwood.model.affinity import Affinity
@@ -106,7 +106,7 @@ class ServerEngine(RemoteEngine):
             while any(old.requests for old in self._editions):
                 self._answered.clear()
                 await self._answered.wait()
-        await together(_load(server, edition) for server in self.servers)
+        await gather(_load(server, edition) for server in self.servers)
         unused = [old for old in self._editions if not old.requests]
         self._editions = [*(old for old in self._editions if old.requests), edition]
         self._open.set()
@@ -114,7 +114,7 @@ class ServerEngine(RemoteEngine):
             await self._retire(old)
 
     async def _retire(self, edition: Edition) -> None:
-        await together(server.unload(edition) for server in self.servers)
+        await gather(server.unload(edition) for server in self.servers)
         await asyncio.to_thread(shutil.rmtree, edition.folder, ignore_errors=True)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Group
 from sapwood.core.task import Task
 from sapwood.rollout.table import Table
@@ -58,7 +58,7 @@ class Adaptive:
         for _ in range(min(left, max_group_size * len(sizes) - sum(sizes))):
             sizes[sizes.index(min(sizes))] += 1
         slots = [table.seat(task, env) for env, task in chosen]
-        groups = await together(map(table.play, slots, sizes))
+        groups = await gather(map(table.play, slots, sizes))
         self.dealt, self.pool = self.dealt + len(groups), self.pool.after(groups, POOL_DECAY)
         for slot, group in zip(slots, groups, strict=True):
             name = slot.task.name_in(slot.env)

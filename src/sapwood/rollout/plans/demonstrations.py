@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Group, Score
 from sapwood.core.task import Task
 from sapwood.envs.files.conversations import Example
@@ -16,7 +16,7 @@ async def demonstrations(
 ) -> list[Group]:
     count = tasks_per_step * group_size
     if demonstrations is None:
-        return [Group(e.group_id, (e,)) for e in await together(map(table.demonstrate, table.deal(count)))]
+        return [Group(e.group_id, (e,)) for e in await gather(map(table.demonstrate, table.deal(count)))]
     count = min(count, len(demonstrations))
     places = range((table.step - 1) * count, table.step * count)
     dealt = [shuffled_index(table.room.order(), place, len(demonstrations)) for place in places]
@@ -30,12 +30,12 @@ async def expert(table: Table, *, tasks_per_step: int, group_size: int) -> list[
         played = await table.play(slot, group_size)
         return Group(slot.id, (await table.demonstrate(slot), *played.episodes))
 
-    return await together(map(beside_the_expert, table.deal(tasks_per_step)))
+    return await gather(map(beside_the_expert, table.deal(tasks_per_step)))
 
 
 def _from_file(table: Table, index: int, example: Example) -> Group:
     """The file is taken at its word: what it holds or prefers is a success, and what it rejects is none."""
-    labels = [deck.env for deck in table.room.decks]
+    labels = [dataset.env for dataset in table.room.datasets]
     task = Task(example.place, {"index": index})
     slot = table.seat(task, example.env if example.env in labels else labels[0])
     harness = table.room.harnesses[slot.env]

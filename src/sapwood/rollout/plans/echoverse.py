@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.digest import digest
 from sapwood.core.episode import Group
 from sapwood.core.errors import RunError
 from sapwood.core.task import Task
 from sapwood.rollout.table import Room, Slot, Table
-from sapwood.rollout.task_order import Deck, deal
+from sapwood.rollout.task_order import TaskDataset, deal
 from sapwood.worlds.checks.blame import Blame, Culprit
 from sapwood.worlds.checks.examination import Examination, examine
 from sapwood.worlds.checks.failures import Try, misread, replayed
@@ -35,14 +35,14 @@ class Echoverse:
     async def __call__(self, table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
         if not self._worlds:
             await self._examine(table.room)
-        decks = [self._sound(deck) for deck in table.room.decks]
-        dealt = deal(decks, table.room.order(), (table.step - 1) * tasks_per_step)
+        datasets = [self._sound(dataset) for dataset in table.room.datasets]
+        dealt = deal(datasets, table.room.order(), (table.step - 1) * tasks_per_step)
         slots = [table.seat(task, env) for env, task in itertools.islice(dealt, tasks_per_step)]
         groups = await table.play_each(slots, group_size)
         for slot, group in zip(slots, groups, strict=True):
             await self._hear(slot, group)
-        for deck in table.room.decks:
-            self._doubt_requests(deck)
+        for dataset in table.room.datasets:
+            self._doubt_requests(dataset)
         culprits = [self.aside.get(slot.task.name_in(slot.env), "agent") for slot in slots]
         failed = Counter(
             culprit
@@ -55,36 +55,38 @@ class Echoverse:
         return [group for culprit, group in zip(culprits, groups, strict=True) if culprit == "agent"]
 
     async def _examine(self, room: Room) -> None:
-        worlds = {deck.env: room.harnesses[deck.env].prompt.env for deck in room.decks}
+        worlds = {dataset.env: room.harnesses[dataset.env].prompt.env for dataset in room.datasets}
         versions = digest(
             [(label, w._image, w._patches) for label, w in worlds.items() if isinstance(w, World)]
         )
         if versions != self.versions:
             self.aside, self.tries, self.versions = {}, {}, versions
-        for deck in room.decks:
-            if isinstance(world := worlds[deck.env], World):
-                pool, at_once = room.pools[deck.env], room.recipe.rollout.concurrency
-                self._worlds[deck.env] = await examine(world, deck.env, deck.tasks, pool, at_once)
-                named = {task.id: task for task in deck.tasks}
-                for fault in self._worlds[deck.env].depth.faults:
+        for dataset in room.datasets:
+            if isinstance(world := worlds[dataset.env], World):
+                pool, at_once = room.pools[dataset.env], room.recipe.rollout.concurrency
+                self._worlds[dataset.env] = await examine(world, dataset.env, dataset.tasks, pool, at_once)
+                named = {task.id: task for task in dataset.tasks}
+                for fault in self._worlds[dataset.env].depth.faults:
                     tasks = [named[name] for name in fault.tasks]
-                    self._set_aside(deck.env, tasks, Blame(fault.culprit, fault.evidence))
+                    self._set_aside(dataset.env, tasks, Blame(fault.culprit, fault.evidence))
 
     async def _hear(self, slot: Slot, group: Group) -> None:
         """The whole group goes, or an agent could escape a low score by breaking a tool."""
         if examination := self._worlds.get(slot.env):
             plain = [episode for episode in group.episodes if not episode.layers]
-            for outcome in await together(replayed(episode, examination) for episode in plain):
+            for outcome in await gather(replayed(episode, examination) for episode in plain):
                 if isinstance(outcome, Blame):
                     self._set_aside(slot.env, [slot.task], outcome)
                 elif outcome:
                     self.tries[slot.env] = [*self.tries.get(slot.env, ()), outcome][-REMEMBERED:]
 
-    def _doubt_requests(self, deck: Deck) -> None:
-        if examination := self._worlds.get(deck.env):
-            for template, blame in misread(self.tries.get(deck.env, ()), examination.stage.world).items():
-                tasks = [task for task in deck.tasks if task.data["template"] == template]
-                self._set_aside(deck.env, tasks, Blame(blame.culprit, f"In {template!r}, {blame.evidence}"))
+    def _doubt_requests(self, dataset: TaskDataset) -> None:
+        if examination := self._worlds.get(dataset.env):
+            for template, blame in misread(self.tries.get(dataset.env, ()), examination.stage.world).items():
+                tasks = [task for task in dataset.tasks if task.data["template"] == template]
+                self._set_aside(
+                    dataset.env, tasks, Blame(blame.culprit, f"In {template!r}, {blame.evidence}")
+                )
 
     def _set_aside(self, env: str, tasks: Sequence[Task], blame: Blame) -> None:
         names = [name for task in tasks if (name := task.name_in(env)) not in self.aside]
@@ -94,15 +96,15 @@ class Echoverse:
                 "Tasks set aside: %d. The %s is at fault: %s.", len(names), blame.culprit, blame.evidence
             )
 
-    def _sound(self, deck: Deck) -> Deck:
-        if all(task.name_in(deck.env) in self.aside for task in deck.tasks):
+    def _sound(self, dataset: TaskDataset) -> TaskDataset:
+        if all(task.name_in(dataset.env) in self.aside for task in dataset.tasks):
             # Those that only episodes spoke against get a new hearing, so that a run lasts until its repairs.
-            faulty = {name for fault in self._worlds[deck.env].depth.faults for name in fault.tasks}
-            for task in (task for task in deck.tasks if task.id not in faulty):
-                del self.aside[task.name_in(deck.env)]
-        if not (tasks := [task for task in deck.tasks if task.name_in(deck.env) not in self.aside]):
+            faulty = {name for fault in self._worlds[dataset.env].depth.faults for name in fault.tasks}
+            for task in (task for task in dataset.tasks if task.id not in faulty):
+                del self.aside[task.name_in(dataset.env)]
+        if not (tasks := [task for task in dataset.tasks if task.name_in(dataset.env) not in self.aside]):
             raise RunError("Every task of a world has a fault. `sapwood check` says what to mend.", "tasks")
-        return replace(deck, tasks=tasks)
+        return replace(dataset, tasks=tasks)
 
 
 def _key(culprit: Culprit) -> str:

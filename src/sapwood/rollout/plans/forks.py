@@ -1,6 +1,6 @@
 """Plans that take an episode up again part-way: Tree-GRPO's, and segment DPO's."""
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
 from sapwood.rollout.shaping import PROCESS
 from sapwood.rollout.table import Slot, Table
@@ -18,12 +18,12 @@ async def tree(
                 forest[n % trees] for n in range(group_size - trees) if n // trees % fork_rounds == now
             ]
             chosen = [(leaves, slot.rng.choice(nodes)) for leaves in growing if (nodes := _nodes(leaves))]
-            grown = await together(table.fork(*node) for _, node in chosen)
+            grown = await gather(table.fork(*node) for _, node in chosen)
             for (leaves, _), leaf in zip(chosen, grown, strict=True):
                 leaves.append(leaf)
         return Group(slot.id, tuple(leaf for leaves in forest for leaf in leaves))
 
-    return await together(map(grow, table.deal(tasks_per_step)))
+    return await gather(map(grow, table.deal(tasks_per_step)))
 
 
 async def retry(table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
@@ -34,9 +34,9 @@ async def retry(table: Table, *, tasks_per_step: int, group_size: int) -> list[G
         failed = [episode for episode in firsts if episode.score and episode.actions and not episode.solved]
         again = [failed[number % len(failed)] for number in range(group_size // 2)] if failed else []
         points = [(e, slot.rng.choice(first_bad_turns(e))) for e in again]
-        return Group(slot.id, (*firsts, *await together(table.fork(*point) for point in points)))
+        return Group(slot.id, (*firsts, *await gather(table.fork(*point) for point in points)))
 
-    return await together(map(mend, table.deal(tasks_per_step)))
+    return await gather(map(mend, table.deal(tasks_per_step)))
 
 
 def first_bad_turns(episode: Episode) -> list[int]:

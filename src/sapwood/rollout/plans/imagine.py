@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from statistics import fmean
 
 from sapwood.chat.models import ChatModel
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
@@ -40,7 +40,7 @@ async def imagine(
             return Group(slot.id, (table.unplayable(slot, "imagined", reference),))
         harness, worlds = table.room.harnesses[slot.env], list[Imagined]()
         temperature, tools = table.room.recipe.rollout.temperature, harness.prompt.env.tools
-        player = Simulator(harness.voice, tools, [reference], prediction_tokens, temperature, simulator)
+        player = Simulator(harness.client, tools, [reference], prediction_tokens, temperature, simulator)
 
         @contextlib.asynccontextmanager
         async def opener(task: Task) -> AsyncIterator[Playable]:
@@ -51,13 +51,13 @@ async def imagine(
         by_seed = {world.seed: world for world in worlds}
         pairs = [(table.keep(replace(e, kind="imagined")), by_seed[e.seed]) for e in played.episodes]
         checked = pairs[: math.ceil(replay_share * group_size)]
-        replays.extend(await together(_replay(table, *pair) for pair in checked))
+        replays.extend(await gather(_replay(table, *pair) for pair in checked))
         answers = [
             table.record(slot, "prediction", w.turns, e.score) for e, w in pairs if w.turns and e.score
         ]
         return Group(slot.id, (*(episode for episode, _ in pairs), *answers))
 
-    groups = await together(map(play, table.deal(tasks_per_step)))
+    groups = await gather(map(play, table.deal(tasks_per_step)))
     if known := [replay for replay in replays if replay]:
         table.figures["imagined/real_success"] = fmean(one.real_success for one in known)
         table.figures["imagined/overrating"] = fmean(one.imagined_success - one.real_success for one in known)

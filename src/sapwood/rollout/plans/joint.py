@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
 from sapwood.core.errors import RunError
 from sapwood.rollout.table import Slot, Table
@@ -26,11 +26,11 @@ async def joint(
         ]:
             if len(leaves) + len(forks := points * (group_size - 1)) > max_group_size:
                 break
-            leaves += await together(table.fork(*point) for point in forks)
+            leaves += await gather(table.fork(*point) for point in forks)
             depth += 1
         return Group(slot.id, tuple(leaves))
 
-    return await together(map(grow, table.deal(tasks_per_step)))
+    return await gather(map(grow, table.deal(tasks_per_step)))
 
 
 def _require_joint_actions(episode: Episode, starts: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Protocol
 
 from sapwood.chat.reasoning import without_reasoning
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Group, Score, Turn
 from sapwood.harness.client import Trace
@@ -33,9 +33,7 @@ async def predict(
     prediction_tokens: int,
 ) -> list[Group]:
     async def quiz(slot: Slot, exercise: Exercise) -> Group:
-        guesses = await together(
-            _guess(table, slot, exercise, prediction_tokens, n) for n in range(group_size)
-        )
+        guesses = await gather(_guess(table, slot, exercise, prediction_tokens, n) for n in range(group_size))
         texts = [text for _, text in guesses]
         likeness = await asyncio.to_thread(embedder.similarities, texts, [exercise.answer] * group_size)
         scores = [Score(float(1 - cosine < max_distance)) for cosine in likeness]
@@ -51,7 +49,7 @@ async def predict(
     for _ in range(1 + refills):
         chosen = [exercises.pop() for _ in range(min(len(exercises), tasks_per_step - len(kept)))]
         slots = [table.seat(exercise.episode.task, exercise.episode.env) for exercise in chosen]
-        for group in await together(map(quiz, slots, chosen)):
+        for group in await gather(map(quiz, slots, chosen)):
             if group.rewards and (fmean(group.rewards) < EASY or table.rng.random() < keep_easy):
                 kept.append(group)
     return kept
@@ -60,8 +58,8 @@ async def predict(
 async def _guess(
     table: Table, slot: Slot, exercise: Exercise, max_tokens: int, number: int
 ) -> tuple[list[Turn], str]:
-    recipe, voice = table.room.recipe, table.room.harnesses[slot.env].local_voice
-    conversation = voice.with_token_cap(max_tokens).begin()
+    recipe, client = table.room.recipe, table.room.harnesses[slot.env].token_client
+    conversation = client.with_token_cap(max_tokens).begin()
     trace = Trace(
         derive_seed(recipe.seed, slot.id, number), recipe.rollout.temperature, unseen=exercise.messages
     )

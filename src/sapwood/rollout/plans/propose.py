@@ -20,7 +20,7 @@ class Propose:
     async def __call__(
         self, table: Table, *, tasks_per_step: int, group_size: int, shown: int
     ) -> list[Group]:
-        env, slots = table.room.decks[0].env, []
+        env, slots = table.room.datasets[0].env, []
         for number in range(first := table.step * tasks_per_step, first + tasks_per_step):
             kind = KINDS[number % len(KINDS)]
             earlier = table.rng.sample(self.puzzles, min(shown, len(self.puzzles)))

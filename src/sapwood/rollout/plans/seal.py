@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group, Label
 from sapwood.core.task import Task
 from sapwood.envs.layers.advice import Instructed
@@ -55,10 +55,10 @@ class Seal:
         shuffle_labels: bool,
     ) -> list[Group]:
         advice = " ".join(GUIDELINES[label] for label in self.worst()[:guidelines])
-        if self.dealt >= sum(len(deck.tasks) for deck in table.room.decks):
+        if self.dealt >= sum(len(dataset.tasks) for dataset in table.room.datasets):
             self.counts, self.rewards, self.dealt = {}, {}, 0
         slots = table.deal(tasks_per_step)
-        groups = await together(_labelled(table, slot, group_size, advice) for slot in slots)
+        groups = await gather(_labelled(table, slot, group_size, advice) for slot in slots)
         labels = [episode.label for group in groups for episode in group.episodes]
         if shuffle_labels:
             table.rng.shuffle(labels)

@@ -59,7 +59,7 @@ class Member:
             ray.kill(self.actor)
 
 
-class Crew:
+class ActorPool:
     def __init__(
         self,
         what: str,

@@ -11,7 +11,7 @@ from sapwood.core.redaction import Remembered, redact_streams, remember, remembe
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
-from sapwood.runtime.cluster.actor_pool import Crew, Member, Worker
+from sapwood.runtime.cluster.actor_pool import ActorPool, Member, Worker
 
 
 class EnvWorker(Worker):
@@ -53,7 +53,7 @@ class EnvWorkers:
             await member.call("prepare", envs, recipe.rollout, remembered())
 
         self._settings = settings = recipe.cluster
-        self.crew = Crew("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
+        self.crew = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
         self._numbers = itertools.count()
         self._queue = asyncio.Lock()  # so that only the first in line is woken
 

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sapwood.core.errors import InputError
 from sapwood.learn.ranks.follower import follow
-from sapwood.learn.ranks.group import Meeting, on_this_machine, take_gpu
+from sapwood.learn.ranks.group import Rendezvous, on_this_machine, take_gpu
 
 
 class _Reservation:
@@ -21,8 +21,8 @@ class _Reservation:
 
 
 class _Follower:
-    def follow(self, meeting: Meeting, rank: int) -> None:
-        follow(meeting, rank)
+    def follow(self, rendezvous: Rendezvous, rank: int) -> None:
+        follow(rendezvous, rank)
 
 
 @contextlib.contextmanager
@@ -48,22 +48,22 @@ def own_gpu(needed: int, timeout: float) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def ray_followers(meeting: Meeting, *, across_nodes: bool) -> Iterator[Meeting]:
+def ray_followers(rendezvous: Rendezvous, *, across_nodes: bool) -> Iterator[Rendezvous]:
     """Yields the meeting with its place filled in."""
-    kind = ray.remote(_Follower).options(num_gpus=int(meeting.model.device == "cuda"), num_cpus=0)
-    with (_on_this_node if across_nodes else on_this_machine)(meeting) as meeting:
-        followers: list[Any] = [kind.remote() for _ in range(1, meeting.ranks)]
+    kind = ray.remote(_Follower).options(num_gpus=int(rendezvous.model.device == "cuda"), num_cpus=0)
+    with (_on_this_node if across_nodes else on_this_machine)(rendezvous) as rendezvous:
+        followers: list[Any] = [kind.remote() for _ in range(1, rendezvous.ranks)]
         try:
             for rank, follower in enumerate(followers, 1):
-                follower.follow.remote(meeting, rank)
-            yield meeting
+                follower.follow.remote(rendezvous, rank)
+            yield rendezvous
         finally:
             for follower in followers:
                 ray.kill(follower)
 
 
 @contextlib.contextmanager
-def _on_this_node(meeting: Meeting) -> Iterator[Meeting]:
+def _on_this_node(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
     with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
         port = free.getsockname()[1]
-    yield replace(meeting, url=f"tcp://{host}:{port}")
+    yield replace(rendezvous, url=f"tcp://{host}:{port}")

@@ -11,7 +11,7 @@ import torch
 
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import Recipe
-from sapwood.core.background import BackgroundLoop, together
+from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample
 from sapwood.envs.hosts import MAX_LOSSES, WorkerLost
@@ -21,7 +21,7 @@ from sapwood.model.policy import Policy, load_policy
 from sapwood.model.remote import RemoteEngine
 from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
-from sapwood.runtime.cluster.actor_pool import Crew, Member, Worker
+from sapwood.runtime.cluster.actor_pool import ActorPool, Member, Worker
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class RaySamplers(RemoteEngine):
         hardware, settings = choose_hardware(model), recipe.cluster
         self._dtype = torch.float32 if model.lora_rank else hardware.dtype
         resources = {"num_gpus": float(hardware.device.type == "cuda"), "num_cpus": settings.worker_cpus}
-        self.crew = Crew("sampler", SamplerWorker, self._prepare, settings.timeout, **resources)
+        self.crew = ActorPool("sampler", SamplerWorker, self._prepare, settings.timeout, **resources)
         self._affinity = Affinity[Member]()
         self._weights: _Weights | None = None  # none while they are the model's own
 
@@ -85,7 +85,7 @@ class RaySamplers(RemoteEngine):
                 await member.call("load", weights)
 
         self._weights = weights
-        await together(map(load, self.crew.ready))
+        await gather(map(load, self.crew.ready))
 
     async def _prepare(self, member: Member) -> None:
         capacity = await member.call("prepare", self._model, self._recipe.seed, self._recipe.rollout.cache_gb)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from sapwood.core.background import together
+from sapwood.core.background import gather
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
@@ -68,7 +68,7 @@ async def _draw(page: str, seeds: int, as_screenshot: bool) -> list[Drawn]:
                 if heartbeat.is_due():
                     log.info("Drawing the tasks of %s: %d of %d.", page, len(problems), seeds)
 
-    await together(work() for _ in range(AT_ONCE))
+    await gather(work() for _ in range(AT_ONCE))
     return sorted(problems, key=lambda problem: problem.seed)
 
 

@@ -120,8 +120,8 @@ def _starting(context: Path, settings: _Environment) -> Build:
     build.enter(settings.workdir or build.workdir)
     if context.is_dir() and not dockerfile.is_file():  # Harbor uploads it whole
         build.copy(context, [context], ".")
-    for assignment in _assignments(settings.env):
-        build.export(assignment)
+    for request in _assignments(settings.env):
+        build.export(request)
     return build
 
 
@@ -138,8 +138,8 @@ def _testing(context: Path, settings: _Verifier, start: Build) -> Build:
         build = Build(exports=[*start.exports], workdir=start.workdir)
         build.copy(context, [context], "/tests")
     build.enter(own.workdir or build.workdir)
-    for assignment in _assignments(own.env | settings.env):
-        build.export(assignment)
+    for request in _assignments(own.env | settings.env):
+        build.export(request)
     return build
 
 
