@@ -13,7 +13,7 @@ from benchmarks.doctor.envs import NOT_YET
 from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.core.digest import digest
-from sapwood.envs.user_code import source_digest
+from sapwood.core.user_code import source_digest
 from sapwood.runtime.context import open_run
 from sapwood.train import train
 

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from sapwood import Action, Task
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
-from sapwood.envs.user_code import source_digest
+from sapwood.core.user_code import source_digest
 from sapwood.model.tiny import fit_tokenizer, untrained_model
 from sapwood.runs.atomic import replacing
 from sapwood.tasks.directory import CITIES

@@ -17,7 +17,7 @@ from benchmarks.study.arms import frozen, trained
 from benchmarks.study.design import OWN_CODE, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.config.loader import load_recipe
 from sapwood.core.digest import digest
-from sapwood.envs.user_code import source_digest
+from sapwood.core.user_code import source_digest
 from sapwood.runs import atomic
 
 _RESULTS = TypeAdapter(Results)

@@ -9,7 +9,7 @@ from benchmarks.study.design import OWN_CODE, Settings
 from sapwood.config.loader import load_recipe
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
-from sapwood.envs.user_code import source_digest
+from sapwood.core.user_code import source_digest
 from sapwood.runtime.context import open_run
 from sapwood.train import train
 

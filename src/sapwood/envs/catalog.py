@@ -14,9 +14,9 @@ from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.plugins import installed, load_installed
 from sapwood.core.task import NamedFile
+from sapwood.core.user_code import import_named, named_parameters, source_digest
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
-from sapwood.envs.user_code import import_named, named_parameters, source_digest
 from sapwood.envs.user_files import files_named_in, user_files
 from sapwood.worlds import patching
 from sapwood.worlds.world import World

@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from sapwood.core.user_code import described
 from sapwood.envs.outages import is_outage
 from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
-from sapwood.envs.user_code import described
 from sapwood.envs.workers.threads import Signs, watched
 
 MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them

@@ -12,7 +12,7 @@ from sapwood.chat.models import ChatModel
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import EnvSettings
 from sapwood.core.errors import InputError, suggest
-from sapwood.envs.user_code import named_parameters, takes_any_keyword
+from sapwood.core.user_code import named_parameters, takes_any_keyword
 
 LoadLocal = Callable[[ModelSettings], ChatModel]
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sapwood.envs.user_code import is_the_users
+from sapwood.core.user_code import is_the_users
 
 _MAX_PARTS = 1_000  # of a value that are looked at
 _AFFIX = 12  # characters that a key may add to an argument, as in "user:NAME"

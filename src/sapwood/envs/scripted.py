@@ -11,10 +11,10 @@ from sapwood.core.episode import Failure, Score
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.core.user_code import described
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.teams import Ask, Team, followed_by
-from sapwood.envs.user_code import described
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task, comparable
+from sapwood.core.user_code import user_error
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
 from sapwood.envs.files import Reading, read_alike
 from sapwood.envs.splits import resplit, split_tasks
 from sapwood.envs.teams import Team, check_team
-from sapwood.envs.user_code import user_error
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from sapwood.core.cutting import cut
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.image import Image
+from sapwood.core.user_code import described
 from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage
 from sapwood.envs.results import (
@@ -27,7 +28,6 @@ from sapwood.envs.results import (
     shorten_messages,
     trace_of,
 )
-from sapwood.envs.user_code import described
 
 log = logging.getLogger(__name__)
 

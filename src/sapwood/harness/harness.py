@@ -14,11 +14,11 @@ from sapwood.core.episode import Ending, Failure, Score, Turn
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.core.user_code import described
 from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.rewards import Reply
 from sapwood.envs.scripted import Exchange, ScriptedEpisode
-from sapwood.envs.user_code import described
 from sapwood.harness.attempt import Attempt
 from sapwood.harness.client import ModelClient, Trace
 from sapwood.harness.history import Place

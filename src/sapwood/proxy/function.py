@@ -4,7 +4,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from sapwood.core.errors import InputError
-from sapwood.envs.user_code import import_named, named_digest, named_parameters, wanted
+from sapwood.core.user_code import import_named, named_digest, named_parameters, wanted
 from sapwood.proxy import require_server
 
 if TYPE_CHECKING:

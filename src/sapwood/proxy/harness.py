@@ -15,8 +15,8 @@ from sapwood.core.env import Action, Step, ToolCall
 from sapwood.core.episode import Ending, Score
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
+from sapwood.core.user_code import described
 from sapwood.envs.live import Outage, Playable
-from sapwood.envs.user_code import described
 from sapwood.harness.attempt import carry_out, weight_of
 from sapwood.harness.client import Trace
 from sapwood.harness.harness import Harness

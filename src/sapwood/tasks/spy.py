@@ -11,9 +11,9 @@ from sapwood.core.episode import Score, player_name
 from sapwood.core.errors import InputError
 from sapwood.core.parts import DETECTOR
 from sapwood.core.task import Column, Task
+from sapwood.core.user_code import import_named
 from sapwood.envs.splits import generated
 from sapwood.envs.teams import Ask, Role, Script, Team
-from sapwood.envs.user_code import import_named
 from sapwood.tasks.directory import CITIES, NAMES
 
 SPY, CIVILIAN = "spy", "civilian"

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from sapwood.config.base import is_user_code
 from sapwood.core.errors import InputError, RunError, SapwoodError, suggest
-from sapwood.envs.user_code import described, import_named, named_digest, named_parameters, user_error, wanted
+from sapwood.core.user_code import described, import_named, named_digest, named_parameters, user_error, wanted
 
 
 class Piece:

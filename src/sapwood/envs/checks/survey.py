@@ -11,11 +11,11 @@ from sapwood.core.errors import Part
 from sapwood.core.finding import Finding, Severity
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
+from sapwood.core.user_code import user_error
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import ScriptedEpisode, play_moves, reference_of
 from sapwood.envs.tasksets import TaskSet
-from sapwood.envs.user_code import user_error
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,7 @@ from sapwood.core.digest import digest
 from sapwood.core.episode import Failure
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column
-from sapwood.envs.files.rows import plain_name
-from sapwood.envs.outages import is_outage
-from sapwood.envs.rewards.results import BadResult, Value, value_of, values_of_batch
-from sapwood.envs.rewards.signatures import Call, Logged, Sapwood, Signature, Trl, Verl, signature_of
-from sapwood.envs.user_code import (
+from sapwood.core.user_code import (
     described,
     import_named,
     named_file,
@@ -31,6 +27,10 @@ from sapwood.envs.user_code import (
     takes_any_keyword,
     user_error,
 )
+from sapwood.envs.files.rows import plain_name
+from sapwood.envs.outages import is_outage
+from sapwood.envs.rewards.results import BadResult, Value, value_of, values_of_batch
+from sapwood.envs.rewards.signatures import Call, Logged, Sapwood, Signature, Trl, Verl, signature_of
 from sapwood.envs.user_files import syntax_of, user_files
 from sapwood.envs.verifier_errors import is_of_reply
 

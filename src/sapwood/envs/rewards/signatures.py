@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from sapwood.core.user_code import named_parameters, takes_any_keyword
 from sapwood.envs.files.rows import plain_name
 from sapwood.envs.rewards.inputs import Presentation, Reply, TrainerState, ground_truth_of, row_of
-from sapwood.envs.user_code import named_parameters, takes_any_keyword
 
 Arguments = dict[str, Any]
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import FrameType, TracebackType
 from typing import Any
 
-from sapwood.envs.user_code import is_the_users
+from sapwood.core.user_code import is_the_users
 
 _MAX_MESSAGE = 300  # characters that are searched
 _NO_LOOP = "There is no current event loop in thread"

@@ -18,8 +18,8 @@ from sapwood.core.env import Action, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.core.user_code import described, import_named
 from sapwood.envs.live import Outage
-from sapwood.envs.user_code import described, import_named
 from sapwood.harness.parts.formatting import substituted
 
 NOT_APPROVED = "The call was not approved."
