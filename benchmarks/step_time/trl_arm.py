@@ -23,7 +23,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.sampling import Request, Sample
 from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Room, Table
 from sapwood.runtime.context import open_run
 
@@ -137,7 +137,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
         async def play(step: int) -> list[Episode]:
             """The tasks and seeds that Sapwood has at that step."""
             runner = Runner(harnesses := {loaded_env.label: harness}, run.pools, recipe.rollout)
-            room = Room(recipe, run.datasets("train"), harnesses, run.pools, runner, Shaper(recipe, {}))
+            room = Room(recipe, run.datasets("train"), harnesses, run.pools, runner, RewardShaper(recipe, {}))
             table = Table(room, step)
             await groups(table, tasks_per_step=algorithm.tasks_per_step, group_size=algorithm.group_size)
             return table.episodes

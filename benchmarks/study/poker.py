@@ -59,7 +59,9 @@ def _row(team: TeamHarness, card: str, history: History) -> Row:
         earlier = [Message.of("user", question(card, ())), Message.of("assistant", history[0])]
     messages = harness.first_messages([*earlier, Message.of("user", question(card, history))])
     passive, bold = (
-        harness.token_client.dictate([*messages, Message.of("assistant", move)], [len(messages)])[0]
+        harness.token_client.tokenize_demonstration(
+            [*messages, Message.of("assistant", move)], [len(messages)]
+        )[0]
         for move in CHOICES[history][1]
     )
     fork, place = (passive.reply_ids[0], bold.reply_ids[0]), len(bold.added_ids)

@@ -31,7 +31,7 @@ from benchmarks.study.measures import (
 from benchmarks.study.rivals import best_of_random_edits, gepa
 from benchmarks.study.starts import tiny_from, tiny_trained
 from sapwood.config.algorithms import PRESETS
-from sapwood.harness.parts.asides import INSTRUCTIONS
+from sapwood.harness.parts.auxiliary_calls import INSTRUCTIONS
 
 
 def room(level: str, share: float, **when: int) -> Settings:

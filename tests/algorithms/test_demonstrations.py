@@ -11,7 +11,7 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.chat.template import PLAIN_TEMPLATE, ChatTemplate
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.message import Message
-from sapwood.envs.files.conversations import read_examples
+from sapwood.envs.files.conversations import examples_digest, read_examples
 from sapwood.harness.token_client import TokenClient
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
@@ -65,7 +65,7 @@ def texts_of(episode):
 )
 def test_preferences_read_alike_in_each_usual_form(written, line):
     (example,) = read_examples(written(line))
-    assert [(m.speaker, m.text, m.taught) for m in (*example.chosen, *example.rejected)] == [
+    assert [(m.speaker, m.content, m.trained) for m in (*example.chosen, *example.rejected)] == [
         ("user", "hello", False),
         ("assistant", "done", True),
         ("user", "hello", False),
@@ -155,7 +155,9 @@ def test_where_the_template_opens_the_reasoning_a_demonstration_closes_it():
     tokenizer = copy.deepcopy(tokenizer_for("qwen2_5"))
     tokenizer.chat_template = PLAIN_TEMPLATE + "<think>\n"
     client = TokenClient(HarnessSettings(), ChatTemplate(tokenizer), None, 1000)
-    (turn,) = client.dictate([Message.of("user", "hello"), Message.of("assistant", "done")], [1])
+    (turn,) = client.tokenize_demonstration(
+        [Message.of("user", "hello"), Message.of("assistant", "done")], [1]
+    )
     assert without_reasoning(turn.reply, "<think>") == "done"
 
 
@@ -178,3 +180,18 @@ def test_what_eval_saves_is_imitated_unless_it_solves_held_out_tasks(recipe, tmp
     assert {episode.turns[-1].reply for episode in episodes} == {"done"}
     with pytest.raises(InputError, match="held-out task"):
         first_step(recipe, tmp_path / "leak", str(tmp_path / "test" / "demonstrations.jsonl"), **menu)
+
+
+def test_the_digest_of_a_file_is_the_one_that_stored_runs_hold(written):
+    calling = {"function": {"name": "f", "arguments": '{"y": [1.5], "x": "\u00e9"}'}}
+    messages = [
+        said("developer", ["a", {"text": "b"}]),
+        said("user", "h\u00e9 \ud800"),
+        said("assistant", None) | {"tool_calls": [calling]},
+        said("function", "2"),
+        said("assistant", "done") | {"weight": 0},
+    ]
+    tools = [{"name": "f", "parameters": {"properties": {"x": {}, "y": {}}}}]
+    pair = {"prompt": "hello", "chosen": "done", "rejected": "again"}
+    examples = read_examples(written({"messages": messages, "tools": tools}, pair))
+    assert examples_digest(examples) == "c43b8ab0f07796fc"

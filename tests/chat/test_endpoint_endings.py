@@ -6,7 +6,7 @@ import pytest
 
 from sapwood import InputError, RunError
 from sapwood.chat import endpoint
-from sapwood.chat.ledger import Ledger
+from sapwood.chat.response_cache import ResponseCache
 from sapwood.envs.simulated_user import user_reply
 from sapwood.runs.records import read_episodes
 from sapwood.train import evaluate
@@ -81,7 +81,7 @@ def test_a_broken_reply_is_asked_for_again_and_paid_for_but_not_stored(tmp_path)
     replies = [{"content": "Let me", "finish_reason": "abort"}, "whole"]
     with serving(lambda _: replies.pop(0)) as server:
         for _ in range(2):  # the second time from the file alone
-            with Ledger(tmp_path / "calls", None).in_force() as ledger:
+            with ResponseCache(tmp_path / "calls", None).activated() as ledger:
                 assert with_endpoint(server, lambda model: model.ask("Go")) == "whole"
             assert (len(server.requests), ledger.spent) == (2, pytest.approx(2 * (10 + 3)))
 

@@ -601,17 +601,17 @@ def test_a_test_that_lacks_a_package_is_no_failure_of_the_code():
 def test_demonstrations_are_read_in_their_publishers_layouts(tmp_path, row):
     write_jsonl(tmp_path / "d.jsonl", [row])
     (example,) = read_examples(str(tmp_path / "d.jsonl"))
-    said = [(one.speaker, one.text, one.taught) for one in example.chosen]
+    said = [(one.speaker, one.content, one.trained) for one in example.chosen]
     assert said == [("system", "S", False), ("user", "Q", False), ("assistant", "yes", True)]
-    assert [one.text for one in example.rejected] == ["S", "Q", "no"] * ("rejected" in row)
+    assert [one.content for one in example.rejected] == ["S", "Q", "no"] * ("rejected" in row)
 
 
 def test_sharegpts_calls_and_their_results_are_read(tmp_path):
     turns = [("human", "Q"), ("function_call", '{"name": "f", "arguments": {"x": 1}}'), ("observation", "2")]
     write_jsonl(tmp_path / "d.jsonl", [{"conversations": [{"from": a, "value": b} for a, b in turns]}])
     _, call, result = read_examples(str(tmp_path / "d.jsonl"))[0].chosen
-    assert (call.calls[0].name, call.calls[0].arguments, call.taught) == ("f", {"x": 1}, True)
-    assert (result.speaker, result.text) == ("tool", "2")
+    assert (call.calls[0].name, call.calls[0].arguments, call.trained) == ("f", {"x": 1}, True)
+    assert (result.speaker, result.content) == ("tool", "2")
 
 
 def test_check_shows_a_task_its_answer_column_and_what_nothing_reads(tmp_path):

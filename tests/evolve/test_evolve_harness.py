@@ -12,7 +12,7 @@ import pytest
 from gepa.gepa_utils import remove_dominated_programs
 
 from sapwood import InputError, RunError, SapwoodError
-from sapwood.chat.ledger import Ledger
+from sapwood.chat.response_cache import ResponseCache
 from sapwood.config.evolve import Strategy
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import evolve
@@ -207,7 +207,7 @@ def test_the_spending_limit_is_never_passed(frozen, tmp_path):
     with serving(learns_from_examples) as server:
         with pytest.raises(SapwoodError, match=r"Stopped at evolve\.spend"):
             evolve(frozen(server), out=tmp_path / "e", overrides={"evolve.spend": 2})
-        assert 0 < 0.013 * len(server.requests) < Ledger(tmp_path / "e/calls.jsonl", None).spent <= 2
+        assert 0 < 0.013 * len(server.requests) < ResponseCache(tmp_path / "e/calls.jsonl", None).spent <= 2
         result = evolve(frozen(server), out=tmp_path / "e", overrides={"evolve.spend": 99}, resume=True)
         assert result.after.success == 1 and len(set(asked(server))) == len(server.requests)
         with pytest.raises(InputError, match="needs the prices"):
@@ -216,10 +216,10 @@ def test_the_spending_limit_is_never_passed(frozen, tmp_path):
 
 def test_a_ledger_skips_a_line_that_was_cut_and_refuses_one_that_was_changed(tmp_path):
     (path := tmp_path / "calls.jsonl").write_text('{"format": 1, "co')
-    assert Ledger(path, None).spent == 0
+    assert ResponseCache(path, None).spent == 0
     path.write_text('{"format": 1, "cost": "much"}')
     with pytest.raises(InputError, match="damaged"):
-        Ledger(path, None)
+        ResponseCache(path, None)
 
 
 def test_a_server_that_is_down_costs_nothing(frozen, tmp_path):
@@ -227,7 +227,7 @@ def test_a_server_that_is_down_costs_nothing(frozen, tmp_path):
         recipe = frozen(server)
     with pytest.raises(InputError, match="Check that the server is up"):
         evolve(recipe, out=tmp_path / "e")
-    assert Ledger(tmp_path / "e/calls.jsonl", None).spent == pytest.approx(0)
+    assert ResponseCache(tmp_path / "e/calls.jsonl", None).spent == pytest.approx(0)
 
 
 def test_what_a_guard_redacts_is_in_no_example(frozen, tmp_path):

@@ -9,11 +9,11 @@ import pytest
 
 from sapwood import InputError, Task, ToolCall
 from sapwood.doctor import diagnose
-from sapwood.harness.parts import formatting
+from sapwood.harness.parts import formatter
 from sapwood.harness.parts.guards import ask_at_the_terminal
 from sapwood.harness.parts.lats import Node, descent
 from sapwood.harness.parts.memory import chunks
-from sapwood.harness.parts.rating import rating_in
+from sapwood.harness.parts.rater import rating_in
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
 from tests.support.chat import ENVS, play, tokenizer_for
@@ -263,7 +263,7 @@ def test_code_runs_in_the_sandbox(tmp_path):
     ],
 )
 def test_an_edit_that_does_not_end_costs_only_its_episode(harness, monkeypatch):
-    monkeypatch.setattr(formatting, "SECONDS", 1.0)
+    monkeypatch.setattr(formatter, "SECONDS", 1.0)
     (episode,) = play("Chat", ["x"], env__answer="a" * 80 + "bc", harness=harness, rollout__retries=0)
     assert episode.failure.part == "harness"
 

@@ -68,7 +68,7 @@ PRIVATE = {
 def test_no_private_text_reaches_another_players_tokens(toy_model, isolation, monkeypatch):
     from sapwood.core.sampling import Sample
     from sapwood.model.sampler import LocalSampler
-    from sapwood.rollout.task_order import evaluation_plan
+    from sapwood.rollout.task_order import evaluation_requests
 
     tokenizer = tokenizer_for("qwen2_5")
 
@@ -81,7 +81,7 @@ def test_no_private_text_reaches_another_players_tokens(toy_model, isolation, mo
     settings = {"model.name": str(toy_model), "env.name": f"{TEAMS}:Whispers", "harness.tool_format": "line"}
     recipe = load_recipe(ENVS.with_name("bare.toml"), settings | {"rollout.isolation": isolation})
     with open_run(recipe) as run, placed_agent(run) as agent:
-        (episode,) = agent.play(evaluation_plan(run.datasets("test", 1), seed=0), 1.0)
+        (episode,) = agent.play(evaluation_requests(run.datasets("test", 1), seed=0), 1.0)
     assert [turn.player for turn in episode.turns] == ["alice", "alice", "bob.1", "bob.2", "alice"]
     contexts = {}
     for part in parts_of(episode):

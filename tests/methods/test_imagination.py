@@ -10,7 +10,7 @@ from sapwood.credit.roles import roles
 from sapwood.harness.simulation import BRIEF
 from sapwood.rollout.plans.imagine import imagine
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Room, Table
 from sapwood.runtime.context import open_run
 from sapwood.train import dry_run, train
@@ -31,7 +31,7 @@ def imagined(replies, journal, replay_share=0):
         }
         runner = Runner(harnesses, run.pools, recipe.rollout)
         table = Table(
-            Room(recipe, run.datasets("train"), harnesses, run.pools, runner, Shaper(recipe, {})), 1
+            Room(recipe, run.datasets("train"), harnesses, run.pools, runner, RewardShaper(recipe, {})), 1
         )
         options = {"tasks_per_step": 1, "group_size": 1, "prediction_tokens": 32, "simulator": None}
         (group,) = run.wait(imagine(table, replay_share=replay_share, **options))

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from sapwood import Task
-from sapwood.rollout.task_order import TaskDataset, deal
+from sapwood.rollout.task_order import TaskDataset, task_stream
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
@@ -21,7 +21,9 @@ def test_a_mix_keeps_its_shares_at_every_step_however_the_steps_are_cut(seed):
 
     def dealt(steps, size):
         return [
-            (env, task.id) for s in range(steps) for env, task in islice(deal(datasets, 0, s * size), size)
+            (env, task.id)
+            for s in range(steps)
+            for env, task in islice(task_stream(datasets, 0, s * size), size)
         ]
 
     order = dealt(40, 3)

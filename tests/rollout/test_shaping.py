@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sapwood import Score
-from sapwood.rollout.shaping import Shaper, overlong, turn_weights
+from sapwood.rollout.shaping import RewardShaper, overlong, turn_weights
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import METHODS, episode_of, recipe_for
@@ -29,7 +29,7 @@ class Judge:
 
 def shaped(judge=None, rules=None, episode=None, **overrides):
     episode = episode or replace(episode_of(0, replies=[[5], [6, 7, 8]]), score=Score(1))
-    return asyncio.run(Shaper(recipe_for("Chat", **overrides), rules or {}, judge).shape(episode))
+    return asyncio.run(RewardShaper(recipe_for("Chat", **overrides), rules or {}, judge).shape(episode))
 
 
 @vectors("faraday_turn_weights")

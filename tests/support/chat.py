@@ -14,7 +14,7 @@ from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
 from sapwood.envs import scripted
 from sapwood.rollout.runner import Runner
-from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runtime.context import open_run
 
 ENVS = Path(__file__).with_name("envs.py")
@@ -90,7 +90,7 @@ def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **ove
         harness = loaded_env.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
         runner = Runner({"": harness}, {"": loaded_env.pool}, recipe.rollout)
         return run.wait(
-            runner.play(evaluation_plan([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0)
+            runner.play(evaluation_requests([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0)
         )
 
 

@@ -14,7 +14,7 @@ from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.codec import Interpreter
 from sapwood.proxy.listener import Listener
-from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.shaping import RewardShaper
 from sapwood.serve import serve
 from sapwood.serve.desk import Desk
 from sapwood.serve.endpoint import Endpoint
@@ -53,7 +53,9 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
     sampler = Recital(replies, template)
     interpreter = Interpreter(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
-    desk = Desk(recipe, interpreter, SimpleNamespace(settings=recipe.algorithm, shaper=Shaper(recipe, {})))
+    desk = Desk(
+        recipe, interpreter, SimpleNamespace(settings=recipe.algorithm, shaper=RewardShaper(recipe, {}))
+    )
 
     async def listen():
         listener = Listener(Endpoint(recipe, interpreter, desk, key).app, listening_socket("127.0.0.1", 0))

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from sapwood.chat.finishes import finish_of
-from sapwood.chat.ledger import Completion, Unbilled, open_ledger
-from sapwood.chat.models import ChatModel, NoAnswer, answer_in
+from sapwood.chat.models import ChatModel, NoAnswer, extract_answer
 from sapwood.chat.openai_format import openai_messages, reasoning_text, reply_text
+from sapwood.chat.response_cache import Completion, Unbilled, active_cache
 from sapwood.core.deadlines import excused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
@@ -48,7 +48,7 @@ class Filtered(Unbilled):
     """A content filter withheld the reply, or part of it."""
 
 
-def key_in(variable: str | None, server: str) -> str | None:
+def read_api_key(variable: str | None, server: str) -> str | None:
     """Only a key that the recipe names is used: OPENAI_API_KEY is not for every server to see."""
     if (key := os.environ.get(variable, "").strip() if variable else None) == "":
         raise InputError(f"The environment variable {variable} is empty. Put the key for {server} in it.")
@@ -72,7 +72,7 @@ class Endpoint(ChatModel):
     ) -> None:
         import openai  # slow to import, and most runs do without
 
-        key = key_in(key_env, url)
+        key = read_api_key(key_env, url)
         self._name, self._url, self._prices, self._timeout = name, url, prices, timeout
         self._client = openai.AsyncOpenAI(
             base_url=url, api_key=key or "none", timeout=timeout, max_retries=retries
@@ -110,7 +110,7 @@ class Endpoint(ChatModel):
 
     async def _complete(self, request: Mapping[str, Any], max_tokens: int) -> Completion:
         async with self._seats:
-            if ledger := open_ledger():
+            if ledger := active_cache():
                 ledger.require_prices(self._prices, self._name)
                 # No token is shorter than a byte.
                 most = self._cost(len(json.dumps(request)) + TEMPLATE_TOKENS, max_tokens)
@@ -181,7 +181,7 @@ class Endpoint(ChatModel):
             completion = await self.complete(openai_messages(messages), max_tokens, temperature, seed)
         if completion.refused:
             return NoAnswer.because(f"it refused, with {completion.text!r:.200}", completion.text)
-        return answer_in(completion.text, max_tokens if completion.finish_reason == "length" else None)
+        return extract_answer(completion.text, max_tokens if completion.finish_reason == "length" else None)
 
     async def prepare(self) -> None:
         try:

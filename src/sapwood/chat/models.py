@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.message import Message
 
+CHARACTERS_PER_TOKEN = 4  # an estimate, for a model whose tokenizer is not known
+
 
 class NoAnswer(str):
     """A reply that is empty or a refusal, for a known `cause`. Other callers take it for plain text."""
@@ -19,7 +21,7 @@ class NoAnswer(str):
         return reply
 
 
-def answer_in(reply: str, cut_at: int | None) -> str:
+def extract_answer(reply: str, cut_at: int | None) -> str:
     """The reply without its reasoning. `cut_at` is the cap in tokens, if the reply ran into it."""
     answer = without_reasoning(reply)
     if cut_at is not None and not answer.strip():
@@ -27,7 +29,7 @@ def answer_in(reply: str, cut_at: int | None) -> str:
     return answer
 
 
-def fault_of(reply: str) -> str:
+def describe_bad_reply(reply: str) -> str:
     """For an error about a reply that was of no use."""
     return reply.cause if isinstance(reply, NoAnswer) else f"{reply!r:.200}"
 

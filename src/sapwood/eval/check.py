@@ -13,7 +13,7 @@ from sapwood.envs.checks.difficulty import sort_by_difficulty
 from sapwood.eval.check_report import CheckReport, Preview, check_envs
 from sapwood.eval.evaluator import play_watched
 from sapwood.eval.preview import preview
-from sapwood.rollout.task_order import evaluation_plan
+from sapwood.rollout.task_order import evaluation_requests
 from sapwood.runtime.agent import check_endpoint, open_agent
 from sapwood.runtime.context import RunContext, open_run, without_examples
 from sapwood.worlds.checks.examination import Examination
@@ -60,7 +60,7 @@ def _with_a_model(
     run.require("train")
     run.prepare_helpers()
     datasets = run.datasets("train", recipe.eval.tasks or None)
-    plan = evaluation_plan(datasets, seed=recipe.seed, samples=rollouts)
+    plan = evaluation_requests(datasets, seed=recipe.seed, samples=rollouts)
     with open_agent(run, recipe.model) as agent:
         episodes = play_watched(agent, plan, recipe.rollout.temperature)
     difficulty, findings = sort_by_difficulty(episodes, rollouts)

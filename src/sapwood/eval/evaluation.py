@@ -103,6 +103,6 @@ def _in_harness(
 def _save_successes(episodes: list[Episode], agent: Agent, folder: RunFolder) -> int:
     if any(episode.task.split != "train" for episode in episodes):
         log.warning("These demonstrations solve held-out tasks. To train on some, set eval.split=train.")
-    lines = demonstration_lines(episodes, {env: h.prompt.calls for env, h in agent.harnesses.items()})
+    lines = demonstration_lines(episodes, {env: h.prompt.call_format for env, h in agent.harnesses.items()})
     folder.write_demonstrations(lines)
     return len(lines)

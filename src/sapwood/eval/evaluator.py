@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sapwood.core.episode import Episode
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.eval.scores import summarise
-from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_plan
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_requests
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.agent import Agent
@@ -65,7 +65,7 @@ class Evaluator:
         return metrics
 
     def _plan(self, datasets: Sequence[TaskDataset]) -> list[RolloutRequest]:
-        return evaluation_plan(datasets, seed=self._run.recipe.seed, samples=self._settings.samples)
+        return evaluation_requests(datasets, seed=self._run.recipe.seed, samples=self._settings.samples)
 
 
 def play_watched(

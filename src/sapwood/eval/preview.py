@@ -15,9 +15,10 @@ from sapwood.envs.files.rows import plain_name
 from sapwood.envs.live import Outage
 from sapwood.envs.tasksets import TaskSet
 from sapwood.eval.check_report import Preview, ShownMessage
-from sapwood.harness.client import Trace
+from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
+from sapwood.harness.trace import Trace
 from sapwood.rollout.loaded_env import LoadedEnv
 
 _ANSWERS = (
@@ -40,16 +41,18 @@ class _Recorder(EndpointClient):
 
     past: Sequence[Message] = field(default=(), kw_only=True)
     out_of_room = False
-    opening = ""
+    prefill = ""
 
-    def begin(self, past: Sequence[Message] = ()) -> "_Recorder":  # type: ignore[override]
+    def new_conversation(self, past: Sequence[Message] = ()) -> "_Recorder":  # type: ignore[override]
         return replace(self, past=past)
 
     def copy(self) -> "_Recorder":
         return self
 
-    async def reply(self, trace: Trace, allowed: Sequence[str]) -> NoReturn:
-        raise _FirstRequest([*self.past, *trace.unseen])
+    async def reply(
+        self, messages: Sequence[Message], context: SamplingContext, choices: Sequence[str] = ()
+    ) -> NoReturn:
+        raise _FirstRequest([*self.past, *messages])
 
 
 async def preview(loaded_env: LoadedEnv, recipe: Recipe) -> Preview:
@@ -86,7 +89,7 @@ async def _first_request(
     if loaded_env.team or loaded_env.function:
         return (), ()
     prompt = loaded_env.prompt(recipe.harness, "hermes")
-    client = _Recorder(recipe.harness, cast(Endpoint, None), prompt.calls)
+    client = _Recorder(recipe.harness, cast(Endpoint, None), prompt.call_format)
     with contextlib.suppress(Outage):  # the checks report that
         harness = Harness(recipe.harness, prompt, client).for_task(task)
         try:

@@ -16,7 +16,7 @@ from sapwood.eval.scores import attempts_by_task
 from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.outcomes import Tries, measure_of
-from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.archive import Sheet
 from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent, open_agent
@@ -79,7 +79,9 @@ class Frozen:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
             with agent_at(self.origin, self.run) as agent, metered(Usage()) as usage:
                 tries = tries_at(agent, tasks, "gate", self.floor)
-            self.sheet.add([[score] for score in tries.means], agent.runner.played, usage, tries.measure)
+            self.sheet.add(
+                [[score] for score in tries.means], agent.runner.episodes_played, usage, tries.measure
+            )
             save()
 
     def pilot(self) -> tuple[Cost, Tries]:
@@ -123,13 +125,13 @@ class Trained:
         with metered(Usage()) as usage:
             agent, trained_on = self._train(unit, self.steps)
             tries = tries_at(agent, self.exam.paper(unit, self.run.recipe.eval.tasks), unit, self.floor)
-        self.sheet.add([tries.means], trained_on + agent.runner.played, usage, tries.measure)
+        self.sheet.add([tries.means], trained_on + agent.runner.episodes_played, usage, tries.measure)
 
     def _choose_pool(self) -> None:
         if not self.pool and self.own.recipe.pool != PoolSettings():
             with open_agent(self.own, self.own.recipe.model) as agent, metered(Usage()) as usage:
                 self.pool = choose_pool(agent)
-            self.sheet.add([], agent.runner.played, usage)
+            self.sheet.add([], agent.runner.episodes_played, usage)
 
     def _train(self, unit: int, steps: range) -> tuple[Agent, int]:
         """With the episodes that it took."""
@@ -137,7 +139,7 @@ class Trained:
 
         seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
         trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
-        return trained.at(self.run), trained.runner.played
+        return trained.at(self.run), trained.runner.episodes_played
 
 
 Arm = Frozen | Trained
@@ -147,7 +149,7 @@ def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int, floor: float
     """`floor` is the lowest score of the arms that it is compared with."""
     recipe = agent.run.recipe
     datasets = [TaskDataset([task for env, task in dealt if env == label], label) for label in dict(dealt)]
-    plan = evaluation_plan(datasets, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
+    plan = evaluation_requests(datasets, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
     episodes = play_charged(agent, plan, recipe.eval.sampling_temperature, floor)
     attempts = attempts_by_task(episodes, lambda episode: episode.outcome)
     return Tries([attempts.get(task.name_in(env), []) for env, task in dealt], measure_of(episodes))

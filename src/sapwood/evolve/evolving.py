@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sapwood.chat.ledger import CALLS, Ledger
+from sapwood.chat.response_cache import CALLS_FILE, ResponseCache
 from sapwood.config.loader import load_recipe, with_stored_tasks
 from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
@@ -64,7 +64,7 @@ def evolve(
     given = with_stored_tasks(given, folder.recipe)
     check_evolution(folder, given, resume=resume)
     refuse_teams(given.env, "`sapwood evolve`")
-    with folder.claimed(), Ledger(folder.path / CALLS, given.evolve.spend).in_force() as ledger:
+    with folder.claimed(), ResponseCache(folder.path / CALLS_FILE, given.evolve.spend).activated() as ledger:
         bench = None if given.bench.reference is None else Bench(given, folder)
         settings = with_its_world(bench.with_its_splits() if bench else given, folder)
         is_gated = not settings.evolve.repairs

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sapwood.chat.ledger import CALLS, Ledger
+from sapwood.chat.response_cache import CALLS_FILE, ResponseCache
 from sapwood.config.loader import amended, load_recipe, with_stored_tasks
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
@@ -60,7 +60,7 @@ def heal(
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
     settings = with_stored_tasks(settings, folder.recipe)
     check_folder(folder, _as_stored(settings, folder), resume=resume)
-    with folder.claimed(), Ledger(folder.path / CALLS, settings.evolve.spend).in_force():
+    with folder.claimed(), ResponseCache(folder.path / CALLS_FILE, settings.evolve.spend).activated():
         search = Search(settings, folder.path)
         archive = search.archive
         watch = CollapseWatch(search, folder)

@@ -22,11 +22,11 @@ from sapwood.envs.live import Outage
 from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.arms import scoring_split
 from sapwood.evolve.charging import play_charged
-from sapwood.harness.parts.guards import Stopped
+from sapwood.harness.parts.guards import GuardStop
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
-from sapwood.rollout.context_distillation import replayed
-from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_plan
+from sapwood.rollout.context_distillation import replay_valid_actions
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_requests
 from sapwood.runs.archive import Worked
 from sapwood.runs.records import episode_lines
 from sapwood.runtime.agent import Agent
@@ -47,7 +47,7 @@ class Probe:
 
     @property
     def rollouts(self) -> int:
-        return self._agent.runner.played
+        return self._agent.runner.episodes_played
 
     def survey(self, datasets: Sequence[TaskDataset], tries: int, *, is_edited: bool) -> list[Episode]:
         """That nothing can be scored stops the search, unless an edit of its own is to blame."""
@@ -71,7 +71,7 @@ class Probe:
         recipe = self._run.recipe.model_copy(update={"layers": always})
         stack = replace(self._run, recipe=recipe).stacks.get(label)
         plan = [
-            replace(one, amend=functools.partial(self._layered, stack, one) if stack else None)
+            replace(one, wrap_env=functools.partial(self._layered, stack, one) if stack else None)
             for one in self._plan([TaskDataset(tasks, label)])
         ]
         return self._agent.play(plan, recipe.rollout.temperature)
@@ -91,29 +91,31 @@ class Probe:
 
     async def _worked(self, episode: Episode) -> Worked | None:
         harness = self._agent.harnesses[episode.env]
-        played = await replayed(episode, harness, self._run.pools[episode.env])
+        played = await replay_valid_actions(episode, harness, self._run.pools[episode.env])
         seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]
         seen += ["\n".join(exchange.results) for exchange in played.exchanges[:-1]]
         replies = [
-            as_reply(one.move, HermesFormat(()) if harness.prompt.schemas else harness.prompt.calls)
+            as_reply(one.move, HermesFormat(()) if harness.prompt.schemas else harness.prompt.call_format)
             for one in played.exchanges
         ]
         if not (played.solved and replies) or sum(map(len, [*seen, *replies])) > MAX_WORKED:
             return None
         try:
-            seen = [await harness.guards.admitted_text(text) for text in seen]
-        except (Stopped, Outage):
+            seen = [await harness.guards.filter_input(text) for text in seen]
+        except (GuardStop, Outage):
             return None
         return tuple(itertools.chain(*zip(seen, replies, strict=True)))
 
     def _plan(self, datasets: Sequence[TaskDataset], tries: int = TRIES) -> list[RolloutRequest]:
-        plan = evaluation_plan(datasets, seed=next(self._seeds), samples=tries)
+        plan = evaluation_requests(datasets, seed=next(self._seeds), samples=tries)
         if self.rollouts + len(plan) > self._allowance:
             raise OutOfRollouts
         return plan
 
     def _layered(self, stack: Stack, one: RolloutRequest, _: Layered) -> Layered:
-        return stack.around(one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].tell)
+        return stack.around(
+            one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].exchange_messages
+        )
 
 
 def development_decks(run: RunContext) -> list[TaskDataset]:

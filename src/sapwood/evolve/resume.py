@@ -1,6 +1,6 @@
 """What must be the same when an evolution is taken up again."""
 
-from sapwood.chat.ledger import CALLS
+from sapwood.chat.response_cache import CALLS_FILE
 from sapwood.config.loader import load_recipe
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
@@ -14,7 +14,9 @@ from sapwood.train.resume import MAY_CHANGE, first_difference, not_resumed, run_
 def check_evolution(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if folder.is_free:
         return
-    if folder.holds_run or not any((folder.path / name).exists() for name in (NAME, CALLS, SURVEY, DRAFT)):
+    if folder.holds_run or not any(
+        (folder.path / name).exists() for name in (NAME, CALLS_FILE, SURVEY, DRAFT)
+    ):
         raise InputError(f"{folder.path} is not empty and holds no evolution. Choose another --out.")
     if not resume:
         raise not_resumed(folder, "an evolution")

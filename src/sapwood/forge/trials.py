@@ -12,7 +12,7 @@ from sapwood.envs.checks.difficulty import sort_by_difficulty
 from sapwood.eval.evaluator import play_watched
 from sapwood.forge.report import Dropped
 from sapwood.forge.settings import ForgeSettings
-from sapwood.rollout.task_order import evaluation_plan
+from sapwood.rollout.task_order import evaluation_requests
 from sapwood.runtime.agent import agent_for
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.terminal import Terminal
@@ -48,7 +48,7 @@ def one_sided(recipe_file: Path, settings: ForgeSettings) -> Iterator[Dropped]:
     assert settings.solver
     recipe = load_recipe(recipe_file).model_copy(update={"model": settings.solver})
     with agent_for(recipe) as agent:
-        plan = evaluation_plan(agent.run.datasets("all"), seed=settings.seed, samples=settings.attempts)
+        plan = evaluation_requests(agent.run.datasets("all"), seed=settings.seed, samples=settings.attempts)
         log.info("Playing %d episodes with %s.", len(plan), recipe.model.name)
         episodes = play_watched(agent, plan, recipe.rollout.temperature)
     difficulty, _ = sort_by_difficulty(episodes, settings.attempts)

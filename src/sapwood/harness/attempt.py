@@ -13,12 +13,12 @@ from sapwood.core.message import Message
 from sapwood.envs.blame import Bug
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.teams import followed_by
-from sapwood.harness.client import Trace
-from sapwood.harness.history import Course, Made, Place
-from sapwood.harness.parts.formatting import Scene, task_line
-from sapwood.harness.parts.guards import Refused, Stopped
+from sapwood.harness.history import ForkPoint, History, Transition
+from sapwood.harness.parts.formatter import Scene, task_line
+from sapwood.harness.parts.guards import GuardRefusal, GuardStop
 from sapwood.harness.parts.memory import remembered
 from sapwood.harness.parts.repeats import ALREADY_TRIED, spent
+from sapwood.harness.trace import Trace
 
 if TYPE_CHECKING:
     from sapwood.harness.harness import Harness
@@ -29,18 +29,18 @@ _DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
 class Attempt:
     """Make one with `begin` or `resume`. Each of its calls to the model becomes a turn of `trace`."""
 
-    def __init__(self, harness: "Harness", env: Playable, trace: Trace, place: Place) -> None:
+    def __init__(self, harness: "Harness", env: Playable, trace: Trace, place: ForkPoint) -> None:
         self._harness, self._settings, self._env, self._trace = harness, harness.settings, env, trace
         self.course = place.course
         self._conversation = place.conversation.copy()
         self._heard = place.heard
-        trace.unseen = tuple(self.course.context(self._settings)[1])
+        trace.last_observation = tuple(self.course.context(self._settings)[1])
 
     @classmethod
     async def begin(
         cls, harness: "Harness", env: Playable, trace: Trace, reflections: Sequence[str] = ()
     ) -> "Attempt":
-        """Raises `Stopped` for a guard."""
+        """Raises `GuardStop` for a guard."""
         settings, given = harness.settings, await env.reset(trace.seed)
         opening = [await harness.guards.admitted(message) for message in given]
         if settings.memory:
@@ -48,27 +48,27 @@ class Attempt:
         scene = Scene(task_line(opening), (), await _listed(harness, env))
         rehearsal = await harness.rehearse(env.task, opening, trace.seed) if settings.rehearsals else ""
         head = harness.first_messages(opening, scene, rehearsal)
-        course = Course(trace.seed, given, scene.task, head, reflections=tuple(reflections))
+        course = History(trace.seed, given, scene.task, head, reflections=tuple(reflections))
         if settings.plan_tokens:
             request = "\n".join([harness.prompt.system_text(opening), course.story(), *reflections])
             course = replace(
                 course, plan=await harness.asides.say("plan", request, trace, settings.plan_tokens)
             )
-        return cls(harness, env, trace, Place(course, harness.client.begin(), (), None))
+        return cls(harness, env, trace, ForkPoint(course, harness.client.new_conversation(), (), None))
 
     @classmethod
-    async def resume(cls, harness: "Harness", env: Playable, trace: Trace, place: Place) -> "Attempt":
+    async def resume(cls, harness: "Harness", env: Playable, trace: Trace, place: ForkPoint) -> "Attempt":
         """The tokens come back as they were, so the sampler finds them in its cache."""
         opening = await env.reset(place.seed)
         if place.snapshot is not None:
             await env.call("restore", _own_copy(place.snapshot))
         else:
-            await _replay(place.course, opening, env, set(harness.irreversible))
+            await _replay(place.course, opening, env, set(harness.irreversible_tools))
         return cls(harness, env, trace, place)
 
-    async def place(self) -> Place:
+    async def place(self) -> ForkPoint:
         snapshot = _own_copy(await self._env.call("snapshot"))
-        return Place(self.course, self._conversation.copy(), self._heard, snapshot)
+        return ForkPoint(self.course, self._conversation.copy(), self._heard, snapshot)
 
     async def play_out(self, temperature: float) -> Ending:
         while not (ending := await self.act(temperature)):
@@ -83,8 +83,8 @@ class Attempt:
         """The first half of `act`, which changes nothing in the environment. None if the context is full."""
         trace = self._trace
         await self._summarise()
-        if trace.places is not None:
-            trace.places[len(trace.turns)] = await self.place()
+        if trace.fork_points is not None:
+            trace.fork_points[len(trace.turns)] = await self.place()
         return await self._reply(temperature, spent(self.course, self._settings.repeats), unlike)
 
     async def follow(self, turn: Turn | None) -> Ending | None:
@@ -92,15 +92,15 @@ class Attempt:
         if turn is None:
             return "context_limit"
         trace.turns.append(turn)
-        trace.unseen = ()
+        trace.last_observation = ()
         try:
             step = await self._carry_out(turn, spent(self.course, settings.repeats))
-        except Stopped:
+        except GuardStop:
             return "guard"
         last = self.course.moves[-1]
         if turn.finish_reason == "length" and (step.done or isinstance(last.sent, BadCall)):
             return "context_limit" if self._conversation.out_of_room else "token_cap"
-        trace.unseen, standing = last.answer, self.course.standing
+        trace.last_observation, standing = last.answer, self.course.standing
         if step.done:
             return "done"
         if sum(move.is_bad for move in standing[-settings.max_bad_actions :]) == settings.max_bad_actions:
@@ -108,27 +108,28 @@ class Attempt:
         return "turn_cap" if len(standing) == settings.max_turns else None
 
     async def hear(self, text: str) -> None:
-        """In a team, the answer to a move comes once the others have made theirs. Raises `Stopped`."""
+        """In a team, the answer to a move comes once the others have made theirs. Raises `GuardStop`."""
         *earlier, last = self.course.moves
         assert last.sent, "only a move that was carried out can have answered an ask"
         self.course = replace(
             self.course, moves=(*earlier, replace(last, results=followed_by(last.results, text)))
         )
         await self._show_results(last.sent, done=False)
-        self._trace.unseen = self.course.moves[-1].answer
+        self._trace.last_observation = self.course.moves[-1].answer
 
     async def _reply(
         self, temperature: float, barred: Collection[str], unlike: Collection[str]
     ) -> Turn | None:
         past, new = self.course.context(self._settings)
         if tuple(past) != self._heard:
-            self._conversation = self._harness.client.begin(past)
+            self._conversation = self._harness.client.new_conversation(past)
         moves = await self._env.allowed_actions() if self._settings.allowed_actions else []
         for shunned in (barred, [move.line for move in self.course.retried], unlike):
             moves = [move for move in moves if self._line([move]) not in shunned] or moves
         turn = await self._conversation.reply(
-            replace(self._trace, unseen=tuple(new), temperature=temperature),
-            [as_reply(move, self._harness.prompt.calls) for move in moves],
+            new,
+            replace(self._trace, temperature=temperature),
+            [as_reply(move, self._harness.prompt.call_format) for move in moves],
         )
         self._heard = (*past, *new, *([self._as_remembered(turn)] if turn else ()))
         return turn
@@ -142,11 +143,11 @@ class Attempt:
             if (reply := await guards.passed("output", turn.reply)) != turn.reply:
                 action = self._read(replace(turn, reply=reply, reply_ids=(), sampler_logprobs=()))
             if line in barred and not self._settings.allowed_actions:
-                raise Refused(ALREADY_TRIED)
+                raise GuardRefusal(ALREADY_TRIED)
             if isinstance(action, Action):
                 await guards.permit(action, self._env.task)
             step = await carry_out(sent := action, self._env)
-        except Refused as refusal:
+        except GuardRefusal as refusal:
             step = Step((str(refusal),), status="invalid")
         if isinstance(sent, BadCall):
             turn = replace(turn, status="malformed", malformation=sent.kind)
@@ -155,7 +156,7 @@ class Attempt:
         self._trace.turns[-1] = turn
 
         taken_back = turn.is_bad and not step.done and len(course.retried) < self._settings.retries
-        made = Made(
+        made = Transition(
             turn=len(self._trace.turns) - 1,
             line=line,
             sent=sent,
@@ -172,10 +173,10 @@ class Attempt:
 
     async def _show_results(self, action: Action | BadCall, *, done: bool) -> None:
         harness, course, (*earlier, last) = self._harness, self.course, self.course.moves
-        results = [await harness.guards.admitted_text(text) for text in last.results]
+        results = [await harness.guards.filter_input(text) for text in last.results]
         history = [move.line for move in course.standing]
         scene = Scene(course.task, history, () if done else await _listed(harness, self._env))
-        answer = harness.formatter.framed(harness.answer_to(action, results, last.images), scene)
+        answer = harness.formatter.framed(harness.observation_messages(action, results, last.images), scene)
         self.course = replace(course, moves=(*earlier, replace(last, answer=answer)))
 
     async def _summarise(self) -> None:
@@ -190,15 +191,15 @@ class Attempt:
 
     def _read(self, turn: Turn) -> Action | BadCall:
         prompt = self._harness.prompt
-        if turn.finish_reason == "length" and (prompt.calls or not prompt.env.accepts_cut_replies):
+        if turn.finish_reason == "length" and (prompt.call_format or not prompt.env.accepts_cut_replies):
             return BadCall("cut", "")
-        return self._harness.action_of(turn.reply, self._conversation.opening, turn.reply_ids)
+        return self._harness.parse_reply(turn.reply, self._conversation.prefill, turn.reply_ids)
 
     def _line(self, moves: Sequence[Move]) -> str:
         return "; ".join(as_reply(move, LineFormat(self._harness.prompt.tools)).strip() for move in moves)
 
     def _as_remembered(self, turn: Turn) -> Message:
-        drops, opening = self._settings.earlier_reasoning == "drop", self._conversation.opening
+        drops, opening = self._settings.earlier_reasoning == "drop", self._conversation.prefill
         return Message.of("assistant", without_reasoning(turn.reply, opening) if drops else turn.reply)
 
 
@@ -217,10 +218,10 @@ def weight_of(step: Step) -> float:
 async def _listed(harness: "Harness", env: Playable) -> list[str]:
     moves = await env.allowed_actions() if harness.settings.lists_actions else ()
     lines = (as_reply(move, LineFormat(harness.prompt.tools)) for move in moves)
-    return [await harness.guards.admitted_text(line) for line in lines]
+    return [await harness.guards.filter_input(line) for line in lines]
 
 
-async def _replay(course: Course, opening: Sequence[Message], env: Playable, irreversible: set[str]) -> None:
+async def _replay(course: History, opening: Sequence[Message], env: Playable, irreversible: set[str]) -> None:
     def differs(turn: int) -> Outage:
         return Outage("state", f"a replay saw something else at turn {turn}; {_DEFINE_SNAPSHOTS}")
 

@@ -10,14 +10,19 @@ from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason, Request, Sampler, if_mixed
 from sapwood.core.usage import count_call
-from sapwood.harness.client import Trace
+from sapwood.harness.conversation import SamplingContext
 
 
 class Draft:
     """At most `cap` tokens, some sampled and some inserted."""
 
     def __init__(
-        self, template: ChatTemplate, sampler: Sampler, transcript: Transcript, trace: Trace, cap: int
+        self,
+        template: ChatTemplate,
+        sampler: Sampler,
+        transcript: Transcript,
+        trace: SamplingContext,
+        cap: int,
     ) -> None:
         self._template, self._sampler, self._trace = template, sampler, trace
         self.context, self._images, self.cap = transcript.ids, transcript.images, cap
@@ -57,7 +62,9 @@ class Draft:
         trace, context, stop_ids = self._trace, (*self.context, *self.ids), self._template.stop_ids
         seed = derive_seed(trace.seed, len(trace.turns), len(self.ids))
         sample = await self._sampler.sample(
-            Request(context, max_tokens, stop_ids, trace.temperature, seed, among, trace.group, self._images)
+            Request(
+                context, max_tokens, stop_ids, trace.temperature, seed, among, trace.group_id, self._images
+            )
         )
         self.ids += sample.ids
         self._logprobs += sample.logprobs

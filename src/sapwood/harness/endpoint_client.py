@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import CallFormat
 from sapwood.chat.endpoint import ContextTooLong, Endpoint
+from sapwood.chat.models import CHARACTERS_PER_TOKEN
 from sapwood.chat.openai_format import openai_messages
 from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
 from sapwood.config.harness import HarnessSettings
@@ -15,9 +16,7 @@ from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage
-from sapwood.harness.client import Trace
-
-CHARACTERS_PER_TOKEN = 4  # the server's tokenizer is not known
+from sapwood.harness.conversation import SamplingContext
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class EndpointClient:
     calls: CallFormat | None
     source: str = "endpoint"
 
-    def begin(self, past: Sequence[Message] = ()) -> "_Conversation":
+    def new_conversation(self, past: Sequence[Message] = ()) -> "_Conversation":
         return _Conversation(self, past)
 
     def with_token_cap(self, max_tokens: int) -> "EndpointClient":
@@ -45,16 +44,18 @@ class EndpointClient:
 
 class _Conversation:
     out_of_room = False
-    opening = ""
+    prefill = ""
 
     def __init__(self, client: EndpointClient, past: Sequence[Message]) -> None:
         self._client, self._messages = client, list(past)
 
-    async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
+    async def reply(
+        self, messages: Sequence[Message], trace: SamplingContext, allowed: Sequence[str] = ()
+    ) -> Turn | None:
         settings, calls = self._client.settings, self._client.calls
         try:
             completion = await self._client.endpoint.complete(
-                openai_messages([*self._messages, *trace.unseen], calls),
+                openai_messages([*self._messages, *messages], calls),
                 settings.max_turn_tokens,
                 trace.temperature,
                 derive_seed(trace.seed, len(trace.turns)),
@@ -69,11 +70,11 @@ class _Conversation:
             return None
         text, reason = completion.text, completion.finish_reason
         remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
-        self._messages += [*trace.unseen, Message.of("assistant", remembered)]
+        self._messages += [*messages, Message.of("assistant", remembered)]
         if completion.reasoning:  # put back as the model wrote it, since a reward for the format reads it
             is_cut_in_it = reason == "length" and not text
             text = OPEN + completion.reasoning + ("" if is_cut_in_it else CLOSE + text)
-        return Turn(trace.unseen, 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
+        return Turn(tuple(messages), 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
 
     def copy(self) -> "_Conversation":
         return _Conversation(self._client, self._messages)

@@ -20,20 +20,21 @@ from sapwood.envs.live import Outage, Playable
 from sapwood.envs.rewards import Reply
 from sapwood.envs.scripted import Exchange, ScriptedEpisode
 from sapwood.harness.attempt import Attempt
-from sapwood.harness.client import ModelClient, Trace
-from sapwood.harness.history import Place
-from sapwood.harness.parts.asides import Asides
-from sapwood.harness.parts.formatting import Formatter, Scene, task_line
-from sapwood.harness.parts.guards import Guards, Stopped, irreversible_tools
+from sapwood.harness.client import ModelClient
+from sapwood.harness.history import ForkPoint
+from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
+from sapwood.harness.parts.formatter import Formatter, Scene, task_line
+from sapwood.harness.parts.guards import Guards, GuardStop, irreversible_tools
 from sapwood.harness.parts.lats import lats
 from sapwood.harness.parts.memory import in_window
 from sapwood.harness.parts.notes import recalled
-from sapwood.harness.parts.rating import Rater
+from sapwood.harness.parts.rater import Rater
 from sapwood.harness.parts.rehearsal import RESULT_TOKENS, TEMPERATURE, rehearsed
 from sapwood.harness.parts.search import Open, Searcher, in_turn
 from sapwood.harness.prompt import Prompt
 from sapwood.harness.simulation import Simulator
 from sapwood.harness.token_client import TokenClient
+from sapwood.harness.trace import Trace
 
 # A score, a reply that has yet to get one, or the error that the verifier raised on the episode.
 Verdict = Score | Reply | Failure
@@ -60,12 +61,12 @@ class Harness:
         """One attempt."""
         try:
             if fork := trace.fork:
-                assert isinstance(fork.place, Place)
+                assert isinstance(fork.point, ForkPoint)
                 trace.turns += fork.turns[: fork.branch.turn]
-                attempt = await Attempt.resume(self, env, trace, fork.place)
+                attempt = await Attempt.resume(self, env, trace, fork.point)
             else:
                 attempt = await Attempt.begin(self, env, trace)
-        except Stopped:
+        except GuardStop:
             return "guard"
         return await attempt.play_out(trace.temperature)
 
@@ -79,7 +80,9 @@ class Harness:
             return self
         if (key := frozenset(names)) not in self._by_tools:
             prompt = self.prompt.showing(key)
-            self._by_tools[key] = replace(self, prompt=prompt, client=self.client.with_tools(prompt.calls))
+            self._by_tools[key] = replace(
+                self, prompt=prompt, client=self.client.with_tools(prompt.call_format)
+            )
         return self._by_tools[key]
 
     @property
@@ -97,20 +100,20 @@ class Harness:
         system = self.prompt.system_text(opening)
         return (*[Message.of("system", system)] * bool(system), *self._examples, *shown)
 
-    def answer_to(
+    def observation_messages(
         self, action: Action | BadCall, results: Sequence[str], images: Sequence[Image] = ()
     ) -> tuple[Message, ...]:
         called = action.kind != "no_call" if isinstance(action, BadCall) else bool(action.calls)
         return self._as_messages(results, images, called=called)
 
-    def tell(self, exchange: Exchange) -> list[Message]:
+    def exchange_messages(self, exchange: Exchange) -> list[Message]:
         """The move, and then its results."""
         results = self._as_messages(
             exchange.results, exchange.images, called=not isinstance(exchange.move, str)
         )
-        return [Message.of("assistant", as_reply(exchange.move, self.prompt.calls)), *results]
+        return [Message.of("assistant", as_reply(exchange.move, self.prompt.call_format)), *results]
 
-    def demonstration(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
+    def demonstration_turns(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
         """Its turns, as if the model had played them. What takes an aside is left out, or cut to a window."""
         settings, client = self.settings, self.token_client
         opening = in_window(played.opening, settings, client) if settings.memory else played.opening
@@ -119,15 +122,18 @@ class Harness:
         if settings.context != "full":
             windows = (told[max(0, at - settings.window) : at] for at in range(len(told)))
             contexts = ([*first, *itertools.chain(*window)] for window in windows)
-            lessons = (client.dictate([*c, own[0]], {len(c)}) for c, own in zip(contexts, told, strict=True))
+            lessons = (
+                client.tokenize_demonstration([*c, own[0]], {len(c)})
+                for c, own in zip(contexts, told, strict=True)
+            )
             return tuple(itertools.chain(*lessons))
         rest = list(itertools.chain(*told))
         taught = {at for at, message in enumerate(rest, len(first)) if message.speaker == "assistant"}
-        return client.dictate([*first, *rest], taught)
+        return client.tokenize_demonstration([*first, *rest], taught)
 
-    def action_of(self, reply: str, opening: str = "", ids: tuple[int, ...] = ()) -> Action | BadCall:
+    def parse_reply(self, reply: str, opening: str = "", ids: tuple[int, ...] = ()) -> Action | BadCall:
         text = without_reasoning(reply, opening)
-        parsed = self.prompt.calls.parse(text) if self.prompt.calls else ()
+        parsed = self.prompt.call_format.parse(text) if self.prompt.call_format else ()
         if isinstance(parsed, BadCall):
             return parsed
         return Action(text, parsed, token_ids=ids, with_reasoning=reply)
@@ -146,12 +152,12 @@ class Harness:
         return self.client
 
     @property
-    def irreversible(self) -> list[str]:
+    def irreversible_tools(self) -> list[str]:
         return irreversible_tools(self.settings, self.prompt.env.tools)
 
     @functools.cached_property
-    def asides(self) -> Asides:
-        return Asides(self.settings, self.client.with_tools(None))
+    def asides(self) -> AuxiliaryCalls:
+        return AuxiliaryCalls(self.settings, self.client.with_tools(None))
 
     @functools.cached_property
     def rater(self) -> Rater:
@@ -193,7 +199,7 @@ class Harness:
         history = [as_reply(exchange.move, LineFormat(self.prompt.tools)) for exchange in played.exchanges]
         told = []
         for count, exchange in enumerate(played.exchanges, 1):
-            reply, *results = self.tell(exchange)
+            reply, *results = self.exchange_messages(exchange)
             scene = Scene(task_line(opening), history[:count])
             told.append([reply, *(self.formatter.framed(results, scene) if count < len(history) else ())])
         return told

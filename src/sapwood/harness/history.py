@@ -11,11 +11,11 @@ from sapwood.core.episode import Ending
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.envs.teams import Ask, Round
-from sapwood.harness.client import Conversation
+from sapwood.harness.conversation import Conversation
 
 
 @dataclass(frozen=True)
-class Made:
+class Transition:
     """An action, and what came of it."""
 
     turn: int  # its place in the trace
@@ -30,23 +30,23 @@ class Made:
 
 
 @dataclass(frozen=True)
-class Course:
+class History:
     seed: int  # the environment's
     opening: tuple[Message, ...]  # in its own words
     task: str  # the line that says what to do
     head: tuple[Message, ...]  # the instructions, the worked examples, and the opening as it is shown
-    moves: tuple[Made, ...] = ()
+    moves: tuple[Transition, ...] = ()
     plan: str = ""
     reflections: tuple[str, ...] = ()
     summary: str = ""
     summarised: int = 0  # of the moves that stand
 
     @property
-    def standing(self) -> list[Made]:
+    def standing(self) -> list[Transition]:
         return [move for move in self.moves if not move.taken_back]
 
     @property
-    def retried(self) -> Sequence[Made]:
+    def retried(self) -> Sequence[Transition]:
         """The moves that were taken back since the last that stands."""
         standing = [at for at, move in enumerate(self.moves, 1) if not move.taken_back]
         return self.moves[max(standing, default=0) :]
@@ -60,7 +60,7 @@ class Course:
         past = len(messages) - len(self.moves[-1].answer) if self.moves else 0
         return messages[:past], messages[past:]
 
-    def story(self, moves: Sequence[Made] | None = None) -> str:
+    def story(self, moves: Sequence[Transition] | None = None) -> str:
         """The opening and the moves that stand, as one text."""
         shown = self.standing if moves is None else moves
         lines = [text for move in shown for text in (f"> {move.line}", *(m.text for m in move.answer))]
@@ -80,10 +80,10 @@ class Course:
 
 
 @dataclass(frozen=True)
-class Place:
+class ForkPoint:
     """All that it takes to go on from a point in an attempt, any number of times."""
 
-    course: Course
+    course: History
     conversation: Conversation
     heard: tuple[Message, ...]  # by that conversation
     snapshot: object | None  # of the environment; without one, the moves are replayed
@@ -93,23 +93,23 @@ class Place:
         return self.course.seed
 
 
-class Seated(NamedTuple):
+class PlayerState(NamedTuple):
     """One player of a team, between two rounds."""
 
     ask: Ask  # its last
-    place: Place
+    place: ForkPoint
     heard: int  # in which round
     ending: Ending | None
 
 
 @dataclass(frozen=True)
-class TeamPlace:
+class TeamForkPoint:
     """The same for a team, before a round."""
 
     seed: int
     sent: tuple[Action, ...]
     round: Round
-    seats: tuple[Seated, ...]
+    seats: tuple[PlayerState, ...]
 
 
-Places = dict[int, Place | TeamPlace]  # by the number of turns before each
+ForkPoints = dict[int, ForkPoint | TeamForkPoint]  # by the number of turns before each

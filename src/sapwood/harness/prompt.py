@@ -17,25 +17,27 @@ class Prompt:
     env: Env
     instructions: str | None  # the recipe's, in place of the environment's
     examples: Sequence[ScriptedEpisode]
-    calls: CallFormat | None  # None if the environment takes plain text
+    call_format: CallFormat | None  # None if the environment takes plain text
     tools: Sequence[Tool]  # as the recipe describes them
 
     @functools.cached_property
     def schemas(self) -> list[dict[str, Any]]:
         """Empty if the tools are explained in the system text instead."""
-        return self.calls.schemas() if self.calls else []
+        return self.call_format.schemas() if self.call_format else []
 
     @property
     def tool_format(self) -> str | None:
         """The name of the format in use, with `auto` resolved. None if there are no tools."""
-        return next((name for name, kind in FORMATS.items() if type(self.calls) is kind), None)
+        return next((name for name, kind in FORMATS.items() if type(self.call_format) is kind), None)
 
     def showing(self, names: Collection[str]) -> "Prompt":
         shown, hidden = (
             [tool for tool in self.tools if (tool.name in names) == side] for side in (True, False)
         )
-        calls = self.calls and type(self.calls)(shown, accepts_text=self.env.accepts_text, hidden=hidden)
-        return replace(self, calls=calls, tools=shown)
+        calls = self.call_format and type(self.call_format)(
+            shown, accepts_text=self.env.accepts_text, hidden=hidden
+        )
+        return replace(self, call_format=calls, tools=shown)
 
     def system_text(self, opening: Sequence[Message] = ()) -> str:
         """A task's own system message replaces the environment's instructions, and follows the recipe's."""
@@ -50,7 +52,7 @@ class Prompt:
         return "\n\n".join(filter(None, [text, *(m.text for m in opening if isinstance(m, Addendum))]))
 
 
-def write_prompt(
+def build_prompt(
     env: Env, examples: Sequence[ScriptedEpisode], settings: HarnessSettings, native: str
 ) -> Prompt:
     """`native` is the format that the model was trained on."""

@@ -15,7 +15,8 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import ScriptedEpisode
-from sapwood.harness.client import ModelClient, Trace
+from sapwood.harness.client import ModelClient
+from sapwood.harness.trace import Trace
 
 ENVIRONMENT = "environment"  # the role
 BRIEF = "You are the environment. Reply with the result of each action."
@@ -47,7 +48,7 @@ class Simulator:
 
 
 @dataclass
-class Imagined:
+class SimulatedEnv:
     """Its score is no verifier's: it says only whether the moves of `checklist` were made, in order."""
 
     simulator: Simulator
@@ -62,9 +63,9 @@ class Imagined:
         simulator = self.simulator
         self.seed, self._messages = seed, briefing(simulator.tools, simulator.recorded)
         self._trace = Trace(
-            derive_seed(seed, ENVIRONMENT), simulator.temperature, unseen=tuple(self._messages)
+            derive_seed(seed, ENVIRONMENT), simulator.temperature, last_observation=tuple(self._messages)
         )
-        self._conversation = simulator.client.with_token_cap(simulator.max_tokens).begin()
+        self._conversation = simulator.client.with_token_cap(simulator.max_tokens).new_conversation()
         return tuple(self.opening)
 
     async def step(self, action: Action) -> Step:
@@ -107,10 +108,10 @@ class Imagined:
             except RunError as error:
                 raise Outage("model", str(error)) from None
         else:
-            trace.unseen += (question,)
-            turn = await self._conversation.reply(trace, ())
-            trace.turns, trace.unseen = [*trace.turns, *filter(None, [turn])], ()
-            text = without_reasoning(turn.reply, self._conversation.opening) if turn else ""
+            trace.last_observation += (question,)
+            turn = await self._conversation.reply(trace.last_observation, trace)
+            trace.turns, trace.last_observation = [*trace.turns, *filter(None, [turn])], ()
+            text = without_reasoning(turn.reply, self._conversation.prefill) if turn else ""
         self._messages.append(Message.of("assistant", text))
         return text.strip()
 

@@ -14,12 +14,12 @@ from sapwood.envs.live import Outage, Playable
 from sapwood.envs.scripted import ScriptedEpisode
 from sapwood.envs.teams import Ask, Round
 from sapwood.harness.attempt import Attempt
-from sapwood.harness.client import Fork, Trace
 from sapwood.harness.harness import Harness, Verdict
-from sapwood.harness.history import Seated, TeamPlace
-from sapwood.harness.parts.guards import Stopped
+from sapwood.harness.history import PlayerState, TeamForkPoint
+from sapwood.harness.parts.guards import GuardStop
 from sapwood.harness.parts.search import Open
 from sapwood.harness.token_client import TokenClient
+from sapwood.harness.trace import Fork, Trace
 
 MAX_PLAYERS = 256
 
@@ -41,18 +41,18 @@ class TeamHarness(Harness):
     async def play(self, env: Playable, trace: Trace) -> Ending:
         try:
             return await _Match(self, env, trace).play()
-        except Stopped:
+        except GuardStop:
             return "guard"
 
     @property
     def digest(self) -> str:
         return digest({role: harness.digest for role, harness in self.roles.items()})
 
-    def demonstration(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
+    def demonstration_turns(self, played: ScriptedEpisode) -> tuple[Turn, ...]:
         """Without the roles behind a url, as they have no tokens."""
         asks = [ask for one in played.exchanges if (ask := one.ask)]
         turns = {
-            player: iter(self.roles[role].demonstration(played.of_player(player)))
+            player: iter(self.roles[role].demonstration_turns(played.of_player(player)))
             for player, role in {ask.player: ask.role for ask in asks}.items()
             if isinstance(self.roles[role].client, TokenClient)
         }
@@ -105,8 +105,8 @@ class _Match:
         await (self._resume(trace.fork) if trace.fork else self._env.reset(self._seed))
         while True:
             present: Round = await self._env.call("present_round")
-            if trace.places is not None and present.number > number:
-                trace.places[len(trace.turns)] = await self._place(present)
+            if trace.fork_points is not None and present.number > number:
+                trace.fork_points[len(trace.turns)] = await self._place(present)
             number = present.number
             players = [await self._addressed(ask, number) for ask in present.asks]
             able = [player for player in players if not player.ending]
@@ -119,7 +119,9 @@ class _Match:
                 if player.ending == "guard":
                     return "guard"
             if able[-1].ending and not (await self._env.call("present_round")).asks:
-                trace.unseen = tuple(message for message in able[-1].trace.unseen if message.text)
+                trace.last_observation = tuple(
+                    message for message in able[-1].trace.last_observation if message.text
+                )
                 is_cut = any(turn.finish_reason == "length" and turn.sampled_tokens for turn in trace.turns)
                 return "token_cap" if is_cut else "done"
 
@@ -140,24 +142,27 @@ class _Match:
     def _trace_of(self, player: str) -> Trace:
         whole = self._trace
         turns = [turn for turn in whole.turns if turn.player == player]
-        return Trace(derive_seed(whole.seed, player), whole.temperature, turns, group=whole.group)
+        return Trace(derive_seed(whole.seed, player), whole.temperature, turns, group_id=whole.group_id)
 
     def _record(self, player: _Player) -> None:
         new = player.trace.turns[player.recorded :]
         player.recorded = len(player.trace.turns)
         self._trace.turns += [self._harness.seated(turn, player.view.ask) for turn in new]
 
-    async def _place(self, present: Round) -> TeamPlace:
+    async def _place(self, present: Round) -> TeamForkPoint:
         seats = [
-            Seated(p.view.ask, await p.attempt.place(), p.heard, p.ending) for p in self._players.values()
+            PlayerState(p.view.ask, await p.attempt.place(), p.heard, p.ending)
+            for p in self._players.values()
         ]
-        return TeamPlace(self._seed, tuple(self._sent), present, tuple(seats))
+        return TeamForkPoint(self._seed, tuple(self._sent), present, tuple(seats))
 
     async def _resume(self, fork: Fork) -> None:
         """A script cannot be copied, so the environment is played again up to there."""
-        place = fork.place
-        assert isinstance(place, TeamPlace)
-        irreversible = {tool for harness in self._harness.roles.values() for tool in harness.irreversible}
+        place = fork.point
+        assert isinstance(place, TeamForkPoint)
+        irreversible = {
+            tool for harness in self._harness.roles.values() for tool in harness.irreversible_tools
+        }
         if any(call.name in irreversible for action in place.sent for call in action.calls):
             raise Outage("state", "an irreversible tool cannot be replayed; fork a team only before it")
         self._seed = place.seed

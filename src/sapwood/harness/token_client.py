@@ -15,7 +15,7 @@ from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import Sampler
 from sapwood.core.tree import shared_length
-from sapwood.harness.client import Trace
+from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.draft import Draft
 
 _LONGEST_TOKENS = 16  # characters that the tokens of any ordinary text have on average, at most
@@ -48,10 +48,10 @@ class TokenClient:
     def source(self) -> str:
         return self.template.source
 
-    def begin(self, past: Sequence[Message] = ()) -> "_Conversation":
+    def new_conversation(self, past: Sequence[Message] = ()) -> "_Conversation":
         return _Conversation(self, Transcript(self.template, self.settings.earlier_reasoning, past))
 
-    def dictate(self, messages: Sequence[Message], taught: Container[int]) -> tuple[Turn, ...]:
+    def tokenize_demonstration(self, messages: Sequence[Message], taught: Container[int]) -> tuple[Turn, ...]:
         """Turns in which the model gives the messages at the `taught` places, as far as its context goes.
 
         Their log-probs are 0: whoever wrote them was sure.
@@ -106,24 +106,26 @@ class TokenClient:
 class _Conversation:
     def __init__(self, client: TokenClient, transcript: Transcript) -> None:
         self._client, self._transcript = client, transcript
-        self.out_of_room, self.opening = False, ""
+        self.out_of_room, self.prefill = False, ""
 
-    async def reply(self, trace: Trace, allowed: Sequence[str]) -> Turn | None:
+    async def reply(
+        self, messages: Sequence[Message], trace: SamplingContext, allowed: Sequence[str] = ()
+    ) -> Turn | None:
         client, transcript = self._client, self._transcript
-        transcript.observe(trace.unseen)
+        transcript.observe(messages)
         kept = shared_length(trace.last_ids, transcript.ids)  # the last turn may be another conversation's
         if (room := client.context_limit - len(transcript.ids)) <= 0:
             return None
-        self.out_of_room, self.opening = room < client.settings.max_turn_tokens, transcript.opening
+        self.out_of_room, self.prefill = room < client.settings.max_turn_tokens, transcript.opening
         cap = min(room, client.settings.max_turn_tokens)
         draft = Draft(client.template, client.sampler, transcript, trace, cap)
         reason = await (
-            draft.choose(allowed, self.opening)
+            draft.choose(allowed, self.prefill)
             if allowed
-            else draft.write(self.opening, client.settings.thinking_budget)
+            else draft.write(self.prefill, client.settings.thinking_budget)
         )
         return draft.as_turn(
-            trace.unseen, kept, transcript.reply(draft.ids, stopped=reason == "stop"), reason
+            tuple(messages), kept, transcript.reply(draft.ids, stopped=reason == "stop"), reason
         )
 
     def copy(self) -> "_Conversation":

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from sapwood.chat.models import ChatModel, answer_in
+from sapwood.chat.models import ChatModel, extract_answer
 from sapwood.chat.template import ChatTemplate
 from sapwood.config.models import ModelSettings
 from sapwood.core.deadlines import excused
@@ -35,7 +35,7 @@ class LocalHelper(ChatModel):
         sample = await self._sample(Request(context, cap, self._template.stop_ids, temperature, seed))
         count_call(len(context), len(sample.ids))
         ids = sample.ids[:-1] if sample.finish_reason == "stop" else sample.ids
-        return answer_in(self._template.decode(ids), cap if sample.finish_reason == "length" else None)
+        return extract_answer(self._template.decode(ids), cap if sample.finish_reason == "length" else None)
 
     async def numbered(
         self, prompt: str, lines: int, options: Sequence[str], temperature: float, seed: int

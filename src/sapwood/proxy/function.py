@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 OFFERED = ("client", "env", "task")
 
 
-class OwnFunction:
+class HarnessFunction:
     def __init__(self, name: str) -> None:
         require_server()
         self.name, self._function = name, import_named(name)

@@ -18,10 +18,10 @@ from sapwood.core.message import Message, images_in
 from sapwood.core.user_code import described
 from sapwood.envs.live import Outage, Playable
 from sapwood.harness.attempt import carry_out, weight_of
-from sapwood.harness.client import Trace
 from sapwood.harness.harness import Harness
+from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import Interpreter
-from sapwood.proxy.function import OwnFunction
+from sapwood.proxy.function import HarnessFunction
 from sapwood.proxy.recorder import Dialogue
 
 
@@ -31,7 +31,7 @@ class EnvHandle:
     def __init__(self, harness: Harness, env: Playable, opening: Sequence[Message], trace: Trace) -> None:
         self._harness, self._env, self._trace = harness, env, trace
         self._format = HermesFormat(harness.prompt.tools)
-        self.messages = openai_messages(harness.first_messages(opening), harness.prompt.calls)
+        self.messages = openai_messages(harness.first_messages(opening), harness.prompt.call_format)
         self.tools = self._format.schemas()
         self.done = False
         self._has_images = bool(images_in(opening))
@@ -40,7 +40,7 @@ class EnvHandle:
 
     async def step(self, reply: str) -> str:
         """Act on a reply as the built-in harness would, and return what the environment says."""
-        return await self._act(self._harness.action_of(reply))
+        return await self._act(self._harness.parse_reply(reply))
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Call one of its tools."""
@@ -55,14 +55,16 @@ class EnvHandle:
                 return ""
             try:
                 step = await carry_out(action, self._env)
-                self._trace.unseen = self._harness.answer_to(action, step.observation, step.images)
+                self._trace.last_observation = self._harness.observation_messages(
+                    action, step.observation, step.images
+                )
             except Outage as outage:
                 self._outage = outage
                 raise
             self.done = step.done
             self._has_images |= bool(step.images)
             self._mark_last_turn(action, step)
-            return "\n".join(message.text for message in self._trace.unseen)
+            return "\n".join(message.text for message in self._trace.last_observation)
 
     def _mark_last_turn(self, action: Action | BadCall, step: Step) -> None:
         if not (turns := self._trace.turns):
@@ -78,8 +80,8 @@ class EnvHandle:
 
 
 @dataclass(frozen=True)
-class OwnHarness(Harness):
-    function: OwnFunction
+class FunctionHarness(Harness):
+    function: HarnessFunction
 
     async def play(self, env: Playable, trace: Trace) -> Ending:
         handle = EnvHandle(self, env, await env.reset(trace.seed), trace)

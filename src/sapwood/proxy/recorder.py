@@ -13,8 +13,8 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason
 from sapwood.core.tree import shared_length
-from sapwood.harness.client import Trace
 from sapwood.harness.draft import Draft
+from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import Idiom, Interpreter, gists
 from sapwood.proxy.requests import ApiError, Call, ChatRequest, Said
 from sapwood.proxy.responses import Reply

@@ -8,13 +8,15 @@ from sapwood.chat.native import native_format
 from sapwood.core.env import Tool
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.envs.files.conversations import Example, Said
+from sapwood.envs.files.conversations import Example, ExampleMessage
 from sapwood.harness.harness import Harness
 
 
-def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harness) -> tuple[Turn, ...]:
+def as_turns(
+    conversation: Sequence[ExampleMessage], tools: Sequence[Tool], harness: Harness
+) -> tuple[Turn, ...]:
     """In the harness's own prompt and format, unless the conversation is about other tools."""
-    client, calls = harness.token_client, harness.prompt.calls
+    client, calls = harness.token_client, harness.prompt.call_format
     if foreign := _is_foreign(tools, harness.prompt.env.tools):
         calls = FORMATS[native_format(client.template.tokenizer)](tools)
         client = replace(client, template=client.template.with_tools(calls.schemas()))
@@ -25,16 +27,16 @@ def as_turns(conversation: Sequence[Said], tools: Sequence[Tool], harness: Harne
         if said.speaker == "tool" and message.speaker == messages[-1].speaker == "user":
             joined = f"{messages.pop().text}\n{message.text}"  # as the harness has them
             message = Message.of("user", joined)
-        if said.taught:
+        if said.trained:
             taught.add(len(messages))
         messages.append(message)
-    return client.dictate(messages, taught)
+    return client.tokenize_demonstration(messages, taught)
 
 
 def misfit(example: Example, own_tools: Sequence[Tool]) -> str | None:
     """What is wrong with its first call that the model would be refused for making."""
     calls = HermesFormat(example.tools if _is_foreign(example.tools, own_tools) else own_tools)
-    for call in (call for said in example.chosen if said.taught for call in said.calls):
+    for call in (call for said in example.chosen if said.trained for call in said.calls):
         if isinstance(parsed := calls.parse(calls.write(call)), BadCall):
             return f"has a call that does not fit. {parsed.observation} Mend it, or declare its `tools`."
     return None
@@ -45,9 +47,9 @@ def _is_foreign(tools: Sequence[Tool], own: Sequence[Tool]) -> bool:
     return any(known.get(tool.name) != set(tool.parameters) for tool in tools)
 
 
-def _as_message(said: Said, calls: CallFormat | None) -> Message:
+def _as_message(said: ExampleMessage, calls: CallFormat | None) -> Message:
     written = [calls.write(call) for call in said.calls] if calls else []
     if calls and calls.schemas():
-        return Message.of(said.speaker, "\n".join(filter(None, [said.text, *written])))
+        return Message.of(said.speaker, "\n".join(filter(None, [said.content, *written])))
     # In the line format a call stands alone, and its result comes from the user.
-    return Message.of("user" if said.speaker == "tool" else said.speaker, "\n".join(written) or said.text)
+    return Message.of("user" if said.speaker == "tool" else said.speaker, "\n".join(written) or said.content)

@@ -15,7 +15,7 @@ def label_of(episode: Episode, reference: ScriptedEpisode | None, harness: Harne
         return None
     if any(name.endswith(".start") for name in episode.layers):  # it had only a part of the task
         return None
-    actions = [harness.action_of(turn.reply) for turn in episode.actions if turn.status != "malformed"]
+    actions = [harness.parse_reply(turn.reply) for turn in episode.actions if turn.status != "malformed"]
     called = {call.name for action in actions if isinstance(action, Action) for call in action.calls}
     wanted = {exchange.move.name for exchange in reference.exchanges if isinstance(exchange.move, ToolCall)}
     if harness.prompt.env.tools and not wanted:
@@ -36,6 +36,10 @@ def _has_seen(episode: Episode, reference: ScriptedEpisode, harness: Harness) ->
     seen: Sequence[str] = [
         message.text for turn in episode.actions for message in turn.observation
     ] + episode.results
-    told = [message for exchange in reference.exchanges[:-1] for message in harness.tell(exchange)[1:]]
+    told = [
+        message
+        for exchange in reference.exchanges[:-1]
+        for message in harness.exchange_messages(exchange)[1:]
+    ]
     has_read = all(any(result.text in text for text in seen) for result in told)
     return has_read and set(images_in(told)) <= set(episode.images)

@@ -19,10 +19,10 @@ from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.teams import Team
 from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
-from sapwood.harness.prompt import Prompt, write_prompt
+from sapwood.harness.prompt import Prompt, build_prompt
 from sapwood.harness.token_client import TokenClient
-from sapwood.proxy.function import OwnFunction
-from sapwood.proxy.harness import OwnHarness
+from sapwood.proxy.function import HarnessFunction
+from sapwood.proxy.harness import FunctionHarness
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class LoadedEnv:
     label: str  # empty for a run's only environment
     tasks: TaskSet
     pool: EnvPool
-    function: OwnFunction | None = None  # `harness.function`
+    function: HarnessFunction | None = None  # `harness.function`
     examples: Sequence[ScriptedEpisode] = ()
     role: str = ""  # if it is a team as that role sees it
 
@@ -44,12 +44,12 @@ class LoadedEnv:
 
     def prompt(self, settings: HarnessSettings, native: str) -> Prompt:
         if not (self.team and self.role):
-            return write_prompt(self.tasks.env, self.examples, settings, native)
+            return build_prompt(self.tasks.env, self.examples, settings, native)
         shown = list[ScriptedEpisode]()
         for played in self.examples:  # as the role's first player had each
             players = [one.ask.player for one in played.exchanges if one.ask and one.ask.role == self.role]
             shown += map(played.of_player, players[:1])
-        return write_prompt(self.team.as_role(self.role), shown, settings, native)
+        return build_prompt(self.team.as_role(self.role), shown, settings, native)
 
     def local_harness(
         self,
@@ -62,7 +62,7 @@ class LoadedEnv:
         prompt = self.prompt(settings, native_format(tokenizer_of(processor)))
         client = TokenClient.of(settings, processor, sampler, context_limit, stop_ids, prompt.schemas)
         if self.function and settings.function:
-            return OwnHarness(settings, prompt, client, self.function)
+            return FunctionHarness(settings, prompt, client, self.function)
         return Harness(settings, prompt, client)
 
     async def endpoint_harness(self, settings: HarnessSettings, endpoint: Endpoint) -> Harness:
@@ -78,7 +78,7 @@ class LoadedEnv:
                 )
             endpoint.announce_line_format(cause)
             prompt = self.prompt(settings, "line")
-        return Harness(settings, prompt, EndpointClient(settings, endpoint, prompt.calls))
+        return Harness(settings, prompt, EndpointClient(settings, endpoint, prompt.call_format))
 
     async def calibrate(self, steps: int, group_size: int) -> None:
         """Try the reward functions, if there are any, before a model loads."""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from sapwood.chat.ledger import stop_if_refused
+from sapwood.chat.response_cache import raise_cache_error
 from sapwood.config.settings import RolloutSettings
 from sapwood.core.background import gather
 from sapwood.core.episode import Ending, Episode, Failure, Score
@@ -18,8 +18,8 @@ from sapwood.envs.live import Lost, Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
 from sapwood.envs.verifier_errors import count_as_failed
-from sapwood.harness.client import Trace
 from sapwood.harness.harness import Harness, Verdict
+from sapwood.harness.trace import Trace
 from sapwood.rollout.task_order import RolloutRequest, in_batches
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SLOW_SECONDS = 10.0
-NO_ROOM = Failure("tasks", "the prompt alone fills the context")
+PROMPT_TOO_LONG = Failure("tasks", "the prompt alone fills the context")
 _STOPPED_AT_ONCE = Failure("harness", "a guard stopped it before the model's first reply")
 
 OnEpisode = Callable[[Episode], None]
@@ -42,15 +42,15 @@ class Runner:
         harnesses: Mapping[str, Harness],
         pools: Mapping[str, EnvPool],
         settings: RolloutSettings,
-        seats: int = 0,
+        concurrency: int = 0,
         stacks: Mapping[str, Stack] | None = None,
     ) -> None:
         self._harnesses = harnesses
         self._pools, self._stacks = pools, stacks or {}
         self._settings = settings
-        self._seats = asyncio.Semaphore(seats or settings.concurrency)
+        self._seats = asyncio.Semaphore(concurrency or settings.concurrency)
         self._shown_failures: set[tuple[str, bool]] = set()
-        self.played = 0  # episodes
+        self.episodes_played = 0  # episodes
 
     async def play(
         self, plan: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
@@ -63,10 +63,10 @@ class Runner:
             return episode
 
         playing = gather(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
-        batches = await self.watching(playing)
-        return self.count_as_failed([episode for batch in batches for episode in batch])
+        batches = await self.with_watchdog(playing)
+        return self.score_verifier_errors([episode for batch in batches for episode in batch])
 
-    def count_as_failed(self, episodes: Sequence[Episode]) -> list[Episode]:
+    def score_verifier_errors(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Those that the verifier raised on."""
         wrong = {label: pool.grader.wrong_scores for label, pool in self._pools.items() if pool.grader}
         return count_as_failed(episodes, wrong)
@@ -80,7 +80,7 @@ class Runner:
 
         async def play(request: RolloutRequest) -> None:
             async with self._seats:
-                self.played += 1
+                self.episodes_played += 1
                 episode, reply = await self._play_with_retries(request, temperature)
             if reply:
                 episodes[request.id] = episode
@@ -91,7 +91,7 @@ class Runner:
         async def conclude(request: RolloutRequest, verdict: Score | Failure) -> None:
             episode = episodes[request.id]
             if isinstance(verdict, Failure):
-                self.show_if_first(verdict, episode.task)
+                self.log_first_failure(verdict, episode.task)
                 episode = replace(episode, failure=verdict)
             else:
                 episode = replace(episode, score=verdict)
@@ -105,7 +105,7 @@ class Runner:
                 await gather(map(conclude, waiting, verdicts))
         return [episodes[request.id] for request in plan]
 
-    async def watching(self, work: Awaitable[T]) -> T:
+    async def with_watchdog(self, work: Awaitable[T]) -> T:
         """Meanwhile, name the calls of the environments that are slow."""
         watchdog = asyncio.create_task(self._name_slow_calls())
         try:
@@ -123,7 +123,7 @@ class Runner:
             episode, reply, lost = await self._attempt(request, temperature)
             excused = lost and losses < MAX_LOSSES
             if episode.failure and not excused:
-                self.show_if_first(episode.failure, request.task)
+                self.log_first_failure(episode.failure, request.task)
             spent = not excused and len(failures) - losses == self._settings.retries
             if episode.failure is None or episode.ending != "failure" or spent:
                 return replace(episode, retried=tuple(failures)), reply
@@ -139,8 +139,8 @@ class Runner:
             request.seed,
             temperature,
             fork=request.fork,
-            places=request.places,
-            group=request.group_id,
+            fork_points=request.fork_points,
+            group_id=request.group_id,
         )
         ending: Ending = "failure"
         verdict: Verdict | None = None
@@ -152,7 +152,7 @@ class Runner:
                         lambda: layered.opener(layered.task), trace
                     )
             if not verdict:
-                verdict = _STOPPED_AT_ONCE if ending == "guard" else NO_ROOM
+                verdict = _STOPPED_AT_ONCE if ending == "guard" else PROMPT_TOO_LONG
         except Outage as outage:
             verdict = outage.failure
             # To play again after a reply that the verifier raised on would give the model a second chance.
@@ -161,7 +161,7 @@ class Runner:
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             ending, verdict = "failure", Failure("harness", summary)
-        stop_if_refused()
+        raise_cache_error()
         episode = Episode(
             id=request.id,
             group_id=request.group_id,
@@ -170,7 +170,7 @@ class Runner:
             turns=tuple(trace.turns),
             ending=ending,
             score=verdict if isinstance(verdict, Score) else None,
-            last_observation=trace.unseen,
+            last_observation=trace.last_observation,
             failure=verdict if isinstance(verdict, Failure) else None,
             env=request.env,
             branch=request.fork.branch if request.fork else None,
@@ -181,14 +181,16 @@ class Runner:
 
     def _layered(self, request: RolloutRequest) -> Layered:
         label, task = request.env, request.task
-        seed = request.fork.place.seed if request.fork else request.seed
+        seed = request.fork.point.seed if request.fork else request.seed
         if stack := self._stacks.get(label):
-            layered = stack.around(task, request.group_id, request.step, seed, self._harnesses[label].tell)
+            layered = stack.around(
+                task, request.group_id, request.step, seed, self._harnesses[label].exchange_messages
+            )
         else:
             layered = Layered(task, self._pools[label].open)
-        return request.amend(layered) if request.amend else layered
+        return request.wrap_env(layered) if request.wrap_env else layered
 
-    def show_if_first(self, failure: Failure, task: Task) -> None:
+    def log_first_failure(self, failure: Failure, task: Task) -> None:
         kind = (failure.part, failure.is_of_reply)
         if kind not in self._shown_failures:
             self._shown_failures.add(kind)

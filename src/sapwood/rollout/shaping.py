@@ -17,11 +17,11 @@ from sapwood.core.parts import parts_of, role_of
 from sapwood.envs.hosts import EnvRaised, ThreadHost
 from sapwood.verifiers.ratings import BY_CRITERION, BY_IMPORTANCE, BY_PROGRESS, rate
 
-PROCESS = "process"
+PROCESS_CHANNEL = "process"
 
 
 @dataclass
-class Shaper:
+class RewardShaper:
     recipe: Recipe
     rules: Mapping[str, Callable[[Episode], Any]]  # the user's, by their key in `[reward]`
     judge: ChatModel | None = None
@@ -57,9 +57,11 @@ class Shaper:
                 map(fmean, await self._rate(episode, BY_CRITERION, self._rubric(episode)))
             )
         if reward.process:
-            rewards = [scale.get(PROCESS, 1.0) * value for value in await self._process_rewards(episode)]
+            rewards = [
+                scale.get(PROCESS_CHANNEL, 1.0) * value for value in await self._process_rewards(episode)
+            ]
             turns = [
-                replace(t, shaping={**t.shaping, PROCESS: r}) if t.purpose == "action" else t
+                replace(t, shaping={**t.shaping, PROCESS_CHANNEL: r}) if t.purpose == "action" else t
                 for t, r in zip(turns, rewards, strict=True)
             ]
         if reward.turn_weights:

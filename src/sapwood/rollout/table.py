@@ -13,13 +13,13 @@ from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import ScriptedEpisode, play_reference
-from sapwood.harness.client import Fork
 from sapwood.harness.harness import Harness
-from sapwood.harness.history import Places
-from sapwood.rollout.context_distillation import weaned
-from sapwood.rollout.runner import NO_ROOM, Runner
-from sapwood.rollout.shaping import Shaper
-from sapwood.rollout.task_order import RolloutRequest, TaskDataset, deal, group_by_id
+from sapwood.harness.history import ForkPoints
+from sapwood.harness.trace import Fork
+from sapwood.rollout.context_distillation import unaided_demonstration
+from sapwood.rollout.runner import PROMPT_TOO_LONG, Runner
+from sapwood.rollout.shaping import RewardShaper
+from sapwood.rollout.task_order import RolloutRequest, TaskDataset, group_by_id, task_stream
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Room:
     harnesses: Mapping[str, Harness]
     pools: Mapping[str, EnvPool]
     runner: Runner
-    shaper: Shaper
+    shaper: RewardShaper
     stage: int = 0
 
     def order(self, extra: int = 0) -> int:
@@ -53,7 +53,7 @@ class Room:
 @dataclass(frozen=True)
 class _Forkable:
     episode: Episode  # as the environment scored it
-    places: Places
+    fork_points: ForkPoints
 
 
 class Table:
@@ -73,7 +73,7 @@ class Table:
 
     def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
         """This step's `count` tasks. Each `extra` round of them comes from an order of its own."""
-        tasks = deal(self.room.datasets, self.room.order(extra), (self._number - 1) * count)
+        tasks = task_stream(self.room.datasets, self.room.order(extra), (self._number - 1) * count)
         return [self.seat(task, env) for env, task in itertools.islice(tasks, count)]
 
     async def play(self, slot: Slot, count: int, *, forkable: bool = False) -> Group:
@@ -83,25 +83,25 @@ class Table:
 
     async def fork(self, episode: Episode, turn: int) -> Episode:
         """Keep the first `turn` turns of a forkable episode, and play on from there."""
-        if (parent := self._forkable.get(episode.id)) is None or turn not in parent.places:
+        if (parent := self._forkable.get(episode.id)) is None or turn not in parent.fork_points:
             raise ValueError(
                 f"episode {episode.id} has no turn {turn} that acts, or was not played with forkable=True"
             )
         branch = Branch(episode.id, turn, episode.branch.root if episode.branch else episode.id)
-        fork = Fork(branch, parent.episode.turns, parent.places[turn])
-        earlier = {at: place for at, place in parent.places.items() if at < turn}
+        fork = Fork(branch, parent.episode.turns, parent.fork_points[turn])
+        earlier = {at: place for at, place in parent.fork_points.items() if at < turn}
         (forked,) = await self._run([self._assign(self._slots[episode.group_id], fork, earlier)])
         return forked
 
     def fork_points(self, episode: Episode) -> list[int]:
         """The turns at which it can be forked: each action, or in a team the first turn of each round."""
-        return sorted(turn for turn in self._forkable[episode.id].places if turn < len(episode.turns))
+        return sorted(turn for turn in self._forkable[episode.id].fork_points if turn < len(episode.turns))
 
     async def demonstrate(self, slot: Slot) -> Episode:
         """The task's reference solution, played in the environment and scored as any episode is."""
         if (played := await self.reference(slot)) is None or played.failure:
             return self.unplayable(slot, "demonstration", played)
-        turns = self.room.harnesses[slot.env].for_task(slot.task).demonstration(played)
+        turns = self.room.harnesses[slot.env].for_task(slot.task).demonstration_turns(played)
         episode = self.record(slot, "demonstration", turns, played.score)
         return self.keep(await self.room.shaper.shape(episode))
 
@@ -112,8 +112,10 @@ class Table:
         episodes = await self._run([self._assign(slot) for slot in slots for _ in range(count)])
         return group_by_id(episodes)
 
-    async def play_amended(self, slot: Slot, count: int, amend: Callable[[Layered], Layered] | None) -> Group:
-        plan = [replace(self._assign(slot), amend=amend) for _ in range(count)]
+    async def play_amended(
+        self, slot: Slot, count: int, wrap_env: Callable[[Layered], Layered] | None
+    ) -> Group:
+        plan = [replace(self._assign(slot), wrap_env=wrap_env) for _ in range(count)]
         return Group(slot.id, tuple(await self._run(plan)))
 
     async def reference(self, slot: Slot) -> ScriptedEpisode | None:
@@ -131,7 +133,7 @@ class Table:
         )
 
     def upcoming(self, first: int) -> Iterator[tuple[str, Task]]:
-        return deal(self.room.datasets, self.room.order(), first)
+        return task_stream(self.room.datasets, self.room.order(), first)
 
     def seat(self, task: Task, env: str) -> Slot:
         name = f"{self._number}.{len(self._slots)}"
@@ -152,7 +154,7 @@ class Table:
     ) -> Episode:
         """An episode that no environment played."""
         if not turns:
-            score, failure = None, failure or NO_ROOM
+            score, failure = None, failure or PROMPT_TOO_LONG
         name, seed = next(slot.seeds)
         episode = Episode(
             id=name,
@@ -168,19 +170,21 @@ class Table:
         )
         return self.keep(episode)
 
-    def _assign(self, slot: Slot, fork: Fork | None = None, places: Places | None = None) -> RolloutRequest:
+    def _assign(
+        self, slot: Slot, fork: Fork | None = None, places: ForkPoints | None = None
+    ) -> RolloutRequest:
         name, seed = next(slot.seeds)
         self.begun += 1
         return RolloutRequest(name, slot.id, slot.task, seed, slot.env, fork, places, self.step)
 
     async def _run(self, plan: Sequence[RolloutRequest]) -> list[Episode]:
         episodes = await self.room.runner.play_batch(plan, self.room.recipe.rollout.temperature, self._shape)
-        return [self.keep(episode) for episode in self.room.runner.count_as_failed(episodes)]
+        return [self.keep(episode) for episode in self.room.runner.score_verifier_errors(episodes)]
 
     async def _shape(self, request: RolloutRequest, episode: Episode) -> Episode:
-        if request.places is not None:
-            self._forkable[episode.id] = _Forkable(episode, request.places)
-        if lesson := await weaned(
+        if request.fork_points is not None:
+            self._forkable[episode.id] = _Forkable(episode, request.fork_points)
+        if lesson := await unaided_demonstration(
             episode, self.room.recipe, self.room.harnesses[episode.env], self.room.pools[episode.env]
         ):
             self.keep(lesson)
@@ -189,7 +193,7 @@ class Table:
     def keep(self, episode: Episode) -> Episode:
         """For the log, in place of any earlier one of its id."""
         if episode.failure:
-            self.room.runner.show_if_first(episode.failure, episode.task)
+            self.room.runner.log_first_failure(episode.failure, episode.task)
         self._episodes[episode.id] = episode
         return episode
 

@@ -13,8 +13,8 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
-from sapwood.harness.client import Fork
-from sapwood.harness.history import Places
+from sapwood.harness.history import ForkPoints
+from sapwood.harness.trace import Fork
 
 EVALUATION_BATCH = 64  # episodes that reward functions see together
 
@@ -27,9 +27,9 @@ class RolloutRequest:
     seed: int
     env: str = ""
     fork: Fork | None = None
-    places: Places | None = None  # if given, it gets the one before each action
+    fork_points: ForkPoints | None = None  # if given, it gets the one before each action
     step: int | None = None  # none in an evaluation
-    amend: Callable[[Layered], Layered] | None = None  # a plan's own change to what is played
+    wrap_env: Callable[[Layered], Layered] | None = None  # a plan's own change to what is played
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class TaskDataset:
     weight: float = 1.0
 
 
-def deal(datasets: Sequence[TaskDataset], seed: int, first: int) -> Iterator[tuple[str, Task]]:
+def task_stream(datasets: Sequence[TaskDataset], seed: int, first: int) -> Iterator[tuple[str, Task]]:
     """Endless shuffled epochs of tasks, each with its environment, from the `first` of them on."""
     for index, dealt in _deals([dataset.weight for dataset in datasets], first):
         dataset = datasets[index]
@@ -54,7 +54,9 @@ def shuffled_index(seed: int, dealt: int, count: int) -> int:
     return _epoch_order(seed, epoch, count)[place]
 
 
-def evaluation_plan(datasets: Sequence[TaskDataset], *, seed: int, samples: int = 1) -> list[RolloutRequest]:
+def evaluation_requests(
+    datasets: Sequence[TaskDataset], *, seed: int, samples: int = 1
+) -> list[RolloutRequest]:
     """A group for each task, with the same seeds every time so that evaluations pair up."""
     tasks = [(dataset.env, task) for dataset in datasets for task in dataset.tasks]
     return [

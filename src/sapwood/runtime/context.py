@@ -25,8 +25,8 @@ from sapwood.envs.options import open_endpoint
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.tasksets import TaskSet, load_tasks
 from sapwood.envs.workers.original import Original, digests_of, state_before_import
-from sapwood.harness.parts.fit import check_fit
-from sapwood.proxy.function import OwnFunction
+from sapwood.harness.parts.validation import check_harness_settings
+from sapwood.proxy.function import HarnessFunction
 from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.secrets import refuse_hidden, refuse_secrets
@@ -139,7 +139,7 @@ class RunContext:
                 raise InputError(
                     f"Layers would not reach {function.name}. Give it the parameter env.", "harness"
                 )
-        check_fit(self.recipe.harness, [loaded_env.tasks for loaded_env in self.all_envs])
+        check_harness_settings(self.recipe.harness, [loaded_env.tasks for loaded_env in self.all_envs])
         check_roles(self.recipe, self.all_envs, self.roles)
         check_layers(self.recipe, self.envs)
 
@@ -243,7 +243,7 @@ def _load_envs(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Loade
         pool = _pool(tasks, recipe)
         if pool.plays_in_workers:
             pool.expect(Original(before_import, before_tasks, digests_of(tasks.env, tasks.listed)))
-        function = OwnFunction(recipe.harness.function) if recipe.harness.function else None
+        function = HarnessFunction(recipe.harness.function) if recipe.harness.function else None
         loaded_envs.append(LoadedEnv(label, tasks, pool, function))
     return loaded_envs
 

@@ -8,7 +8,7 @@ from sapwood.config.settings import EnvSettings, Recipe
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.catalog import named_env
 from sapwood.envs.teams import Team
-from sapwood.harness.parts.fit import check_fit
+from sapwood.harness.parts.validation import check_harness_settings
 from sapwood.rollout.loaded_env import LoadedEnv
 
 _PARTS_FOR_ONE_AGENT = ("function", "search", "rehearsals")
@@ -37,7 +37,7 @@ def check_roles(recipe: Recipe, loaded_envs: Sequence[LoadedEnv], roles: Mapping
         if key := next((key for key in _PARTS_FOR_ONE_AGENT if getattr(harness, key)), None):
             raise InputError(f"harness.{key} is for one agent, and not for a team. Leave it out.", "harness")
         if role.harness:
-            check_fit(
+            check_harness_settings(
                 harness,
                 [
                     loaded_env.tasks

@@ -32,7 +32,7 @@ from sapwood.learn.learner import Learner
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.tiny import fit_tokenizer, untrained_model
 from sapwood.rollout.loaded_env import LoadedEnv
-from sapwood.rollout.task_order import evaluation_plan
+from sapwood.rollout.task_order import evaluation_requests
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.context import RunContext
@@ -137,13 +137,17 @@ def _warm_start(run: RunContext, target: Band) -> Policy:
         return policy
     agent = LocalAgent(_with_room_for(shown, run, tokenizer), policy)
     lessons = [
-        Credited(demonstrated(agent.harnesses[loaded_env.label].for_task(task).demonstration(played)), 1.0)
+        Credited(
+            demonstrated(agent.harnesses[loaded_env.label].for_task(task).demonstration_turns(played)), 1.0
+        )
         for loaded_env, task, played in shown
     ]
     most = PROBE_TASKS // len(run.envs) or 1
     datasets = zip(run.datasets("dev", most), run.datasets("train", most), strict=True)
     least = _least_probe(run)
-    probe = evaluation_plan([dev if len(dev.tasks) >= least else train for dev, train in datasets], seed=0)
+    probe = evaluation_requests(
+        [dev if len(dev.tasks) >= least else train for dev, train in datasets], seed=0
+    )
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=4096))
 
     def imitate() -> None:
@@ -259,13 +263,15 @@ def _texts(run: RunContext, shown: Shown) -> Iterator[str]:
     for loaded_env, _, played in shown:
         yield from (message.text for message in played.opening)
         for exchange in played.exchanges:
-            yield from (as_reply(exchange.move, prompts[loaded_env.label].calls), *exchange.results)
+            yield from (as_reply(exchange.move, prompts[loaded_env.label].call_format), *exchange.results)
             yield from [exchange.ask.text] if exchange.ask else ()
 
 
 def _with_room_for(shown: Shown, run: RunContext, tokenizer: Any) -> RunContext:
     """The venue with limits that fit the solutions, so that the cached model owes nothing to a run's own."""
-    calls = {loaded_env.label: loaded_env.prompt(run.recipe.harness, "line").calls for loaded_env in run.envs}
+    calls = {
+        loaded_env.label: loaded_env.prompt(run.recipe.harness, "line").call_format for loaded_env in run.envs
+    }
     replies = {
         as_reply(turn.move, calls[loaded_env.label])
         for loaded_env, _, played in shown

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Failure
-from sapwood.harness.client import Trace
+from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import Interpreter
 from sapwood.proxy.recorder import Dialogue
 from sapwood.proxy.requests import ApiError, ChatRequest
@@ -105,7 +105,9 @@ class Desk:
         if len(self._open) >= self._recipe.serve.max_episodes:
             self._make_room()
         group, name = self._groups.seat(key[0], self.algorithm.settings.group_size, self.step)
-        trace = Trace(derive_seed(self._recipe.seed, name), self._recipe.rollout.temperature, group=group.id)
+        trace = Trace(
+            derive_seed(self._recipe.seed, name), self._recipe.rollout.temperature, group_id=group.id
+        )
         now = self._patience.now
         visit = self._open[key] = Visit(key, name, group, Dialogue(self._interpreter, trace), now)
         if not group.playing:  # an agent that plays a group's episodes one by one pauses between them

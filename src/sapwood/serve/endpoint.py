@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Failure, Score
-from sapwood.harness.client import Trace
+from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import Interpreter
 from sapwood.proxy.recorder import Dialogue
 from sapwood.proxy.requests import ApiError, Body, ChatRequest
@@ -90,7 +90,7 @@ class Endpoint:
     def _unrecorded(self, _: Request, chat: ChatRequest) -> Answering:
         seed = derive_seed(random.random() if chat.seed is None else chat.seed)
         temperature = 1.0 if chat.temperature is None else chat.temperature
-        trace = Trace(seed, temperature * (temperature >= GREEDY_BELOW), group=str(seed))
+        trace = Trace(seed, temperature * (temperature >= GREEDY_BELOW), group_id=str(seed))
         return self._counted(Dialogue(self._interpreter, trace).answer(chat))
 
     async def _counted(self, answering: Answering) -> Answering:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sapwood.chat.endpoint import key_in
+from sapwood.chat.endpoint import read_api_key
 from sapwood.config.loader import load_recipe
 from sapwood.config.placement import ServeSettings
 from sapwood.config.settings import Recipe
@@ -84,7 +84,7 @@ def _key(settings: ServeSettings) -> str | None:
             f"Others could reach serve.host={settings.host}, and train the model. "
             "Put a key in an environment variable, and name that in serve.key_env."
         )
-    return key_in(settings.key_env, "this server")
+    return read_api_key(settings.key_env, "this server")
 
 
 def _bound(settings: ServeSettings) -> socket.socket:

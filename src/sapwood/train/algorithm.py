@@ -11,14 +11,14 @@ from typing import Any
 from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.config.base import is_user_code
 from sapwood.config.stages import Stage, stages_of
-from sapwood.core.digest import digest
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.errors import InputError
 from sapwood.credit import CREDITS
 from sapwood.credit.gae import Estimates
+from sapwood.envs.files.conversations import examples_digest
 from sapwood.learn.losses import LOSSES, TOKENWISE, UNCORRECTED, Objective, Tokens
 from sapwood.rollout.plans import PLANS
-from sapwood.rollout.shaping import Shaper
+from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Table
 from sapwood.rollout.transitions import AUXILIARIES, Exercise
 from sapwood.runtime.context import RunContext
@@ -57,7 +57,7 @@ class Algorithm:
             for key in ("process", "turn_weights")
             if is_user_code(name := getattr(stage.recipe.reward, key))
         }
-        self.shaper = Shaper(stage.recipe, {key: rule.function for key, rule in self._rules.items()})
+        self.shaper = RewardShaper(stage.recipe, {key: rule.function for key, rule in self._rules.items()})
         self.options: dict[str, Any] = dict(settings)
         envs = {"": run.recipe.env} | run.recipe.env.members  # served episodes are of no member
         self.options["channel_weights"] = {label: env.channels for label, env in envs.items()}
@@ -142,7 +142,7 @@ class Algorithm:
         """Of the demonstrations, if they come from a file."""
         if not isinstance(examples := self.options["demonstrations"], list):
             return None
-        return digest([(example.chosen, example.rejected, example.tools) for example in examples])
+        return examples_digest(examples)
 
     def state(self) -> dict[str, Any]:
         return {piece.key: state for piece in self._pieces if (state := piece.state()) is not None}

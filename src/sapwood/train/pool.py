@@ -16,7 +16,7 @@ from sapwood.envs.duplicates import clusters, variety
 from sapwood.eval.evaluator import play_watched
 from sapwood.eval.scores import attempts_by_task
 from sapwood.rollout.loaded_env import LoadedEnv
-from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.records import POOL_FORMAT, Pool
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
@@ -83,7 +83,9 @@ def _in_band(agent: Agent, loaded_env: LoadedEnv, tasks: Sequence[Task]) -> list
         )
     low, high = recipe.pool.success
     seed = derive_seed(recipe.seed, "pool")
-    plan = evaluation_plan([TaskDataset(tasks, loaded_env.label)], seed=seed, samples=recipe.pool.rollouts)
+    plan = evaluation_requests(
+        [TaskDataset(tasks, loaded_env.label)], seed=seed, samples=recipe.pool.rollouts
+    )
     log.info("Measuring the difficulty of %d tasks in %d episodes.", len(tasks), len(plan))
     attempts = attempts_by_task(play_watched(agent, plan, recipe.rollout.temperature))
     tries = (attempts.get(task.name_in(loaded_env.label)) for task in tasks)

@@ -19,7 +19,7 @@ from sapwood.learn.estimators import ESTIMATORS
 from sapwood.learn.learner import Learner, UpdateStats
 from sapwood.learn.schedule import learning_rate
 from sapwood.model.sampler import Workload
-from sapwood.rollout.context_distillation import WEANED
+from sapwood.rollout.context_distillation import UNAIDED_LAYER
 from sapwood.rollout.table import Room
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
@@ -96,9 +96,11 @@ class Trainer:
     def sample(self, step: int) -> Batch:
         started, agent = time.perf_counter(), self._agent
         self._tell_reward_functions(step - 1)
-        haul = agent.run_until_complete(agent.runner.watching(self.supply.take(step, agent.policy.version)))
+        haul = agent.run_until_complete(
+            agent.runner.with_watchdog(self.supply.take(step, agent.policy.version))
+        )
         seconds = time.perf_counter() - started
-        episodes = agent.runner.count_as_failed(haul.episodes)  # for the groups that were played apart
+        episodes = agent.runner.score_verifier_errors(haul.episodes)  # for the groups that were played apart
         return Batch(step, episodes, haul.groups, haul.figures, agent.sampler.usage, seconds)
 
     def learn(self, batch: Batch) -> Lesson:
@@ -118,7 +120,11 @@ class Trainer:
             self.algorithm.restore(self.state)
         elif warm and settings.auxiliary and step % settings.auxiliary_every == 0:
             figures["auxiliary/loss"] = self._practise(batch.episodes, rng, lr * settings.auxiliary_weight)
-        if warm and not lost and (weaned := [Credited(e, 1.0) for e in batch.episodes if WEANED in e.layers]):
+        if (
+            warm
+            and not lost
+            and (weaned := [Credited(e, 1.0) for e in batch.episodes if UNAIDED_LAYER in e.layers])
+        ):
             figures["weaning/loss"] = self._imitate(weaned, lr)
         self.state = self.algorithm.state()
         self._tell_reward_functions(batch.step)
@@ -176,7 +182,7 @@ class Trainer:
         lessons = []
         for exercise in self.algorithm.exercises([e for e in episodes if e.kind != "prediction"], rng):
             messages = (*exercise.messages, Message.of("assistant", exercise.answer))
-            turns = self._agent.harnesses[exercise.episode.env].token_client.dictate(
+            turns = self._agent.harnesses[exercise.episode.env].token_client.tokenize_demonstration(
                 messages, [len(messages) - 1]
             )
             lessons.append(Credited(demonstrated(turns), 1.0))

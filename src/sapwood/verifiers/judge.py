@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from sapwood.chat.models import ChatModel, fault_of
+from sapwood.chat.models import ChatModel, describe_bad_reply
 from sapwood.core.episode import Score
 from sapwood.core.errors import RunError
 
@@ -42,6 +42,8 @@ async def judge(
     verdicts = _VERDICT.findall(said)
     in_order = all(number in ("", str(place)) for place, (number, _) in enumerate(verdicts, 1))
     if len(verdicts) != len(weights) or not in_order:
-        raise RunError(f"the judge did not give one verdict for each criterion: {fault_of(said)}", "verifier")
+        raise RunError(
+            f"the judge did not give one verdict for each criterion: {describe_bad_reply(said)}", "verifier"
+        )
     met = {criterion: word.lower() == "yes" for criterion, (_, word) in zip(weights, verdicts, strict=True)}
     return Score(sum(weights[name] for name in met if met[name]) / sum(weights.values()), assertions=met)

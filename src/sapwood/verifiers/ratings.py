@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from sapwood.chat.models import ChatModel, fault_of
+from sapwood.chat.models import ChatModel, describe_bad_reply
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import AGENT, Episode
 from sapwood.core.errors import RunError
@@ -71,7 +71,9 @@ async def rate(
 
     said = [await draw(number) for number in range(draws)]
     if not (readable := [ratings for text in said if (ratings := _read(text, len(items)))]):
-        raise RunError(f"the judge did not give one rating for each line: {fault_of(said[0])}", "verifier")
+        raise RunError(
+            f"the judge did not give one rating for each line: {describe_bad_reply(said[0])}", "verifier"
+        )
     return readable
 
 

@@ -1,14 +1,19 @@
 """Files of OpenAI's messages or ShareGPT's: conversations to imitate, or pairs of which one is preferred."""
 
 import itertools
+import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from sapwood.chat.calls import as_value
-from sapwood.core.env import Tool, ToolCall
+from sapwood.chat.openai_message import ChatMessage, ChatToolCall, FunctionCall
+from sapwood.core.digest import digest
+from sapwood.core.env import Tool
 from sapwood.core.message import Speaker
 from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.rows import Record, bad_file, plain_name
@@ -27,19 +32,21 @@ _SPEAKERS: Mapping[str, Speaker] = {
 _PAIRS = (("prompt", "chosen", "rejected"), ("input", "preferred_output", "non_preferred_output"))
 
 
-@dataclass(frozen=True)
-class Said:
-    speaker: Speaker
-    text: str
-    calls: tuple[ToolCall, ...] = ()
-    taught: bool = False
+class ExampleMessage(ChatMessage):
+    """A message of a demonstration, which is `trained` if the model should learn to write it."""
+
+    trained: bool = False
+
+    def as_context(self) -> "ExampleMessage":
+        """The same message, for the model only to read."""
+        return self.model_copy(update={"trained": False})
 
 
 @dataclass(frozen=True)
 class Example:
     place: str
-    chosen: tuple[Said, ...]
-    rejected: tuple[Said, ...] = ()
+    chosen: tuple[ExampleMessage, ...]
+    rejected: tuple[ExampleMessage, ...] = ()
     tools: tuple[Tool, ...] = ()
     env: str = ""  # these two, if it is an episode that `sapwood eval` saved
     held_out: bool = False
@@ -64,6 +71,24 @@ def read_examples(source: str, version: int = 2) -> list[Example]:
     return examples
 
 
+def examples_digest(examples: Sequence[Example]) -> str:
+    """A hash of the demonstrations. A run stores it, and refuses to resume if it differs."""
+
+    def hashed_text(message: ExampleMessage) -> str:
+        # Any change to this text would keep stored runs from resuming.
+        return (
+            f"Said(speaker={message.speaker!r}, text={message.content!r}, "
+            f"calls={message.calls!r}, taught={message.trained!r})"
+        )
+
+    rows = []
+    for example in examples:
+        chosen = [hashed_text(message) for message in example.chosen]
+        rejected = [hashed_text(message) for message in example.rejected]
+        rows.append((chosen, rejected, example.tools))
+    return digest(rows)
+
+
 def _example(record: Record, tasks_version: int) -> Example:
     values = {plain_name(key): value for key, value in record.values.items() if value is not None}
     if isinstance(version := values.get("format"), int) and version > FORMAT:
@@ -80,7 +105,7 @@ def _example(record: Record, tasks_version: int) -> Example:
     start = values.get(keys[0], values.get("messages", [])) if keys else []
     if isinstance(start, dict) and "messages" in start:
         values, start = {**start, **values}, start["messages"]
-    context = [replace(said, taught=False) for said in _messages(start, "user")]
+    context = [message.as_context() for message in _messages(start, "user")]
     versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
     if tasks_version > 1 and isinstance(system := values.get("system", values.get("system_prompt")), str):
         versions = [_with_system(said, system) for said in versions]
@@ -146,33 +171,37 @@ def _from_transcript(text: str, *, is_whole: bool) -> Any:
     return [*earlier, last | {"weight": 1}]
 
 
-def _with_system(said: tuple[Said, ...], system: str) -> tuple[Said, ...]:
-    return said if said[0].speaker == "system" or not system.strip() else (Said("system", system), *said)
+def _with_system(said: tuple[ExampleMessage, ...], system: str) -> tuple[ExampleMessage, ...]:
+    return (
+        said
+        if said[0].speaker == "system" or not system.strip()
+        else (ExampleMessage(role="system", content=system), *said)
+    )
 
 
-def _whole(context: Sequence[Said], rest: Any) -> tuple[Said, ...]:
+def _whole(context: Sequence[ExampleMessage], rest: Any) -> tuple[ExampleMessage, ...]:
     messages = _messages(rest, "assistant")
-    if [replace(said, taught=False) for said in messages[: len(context)]] == context:
+    if [message.as_context() for message in messages[: len(context)]] == context:
         messages = messages[len(context) :]  # some data sets repeat the prompt
     whole = (*context, *messages)
-    if not any(said.taught for said in whole):
+    if not any(message.trained for message in whole):
         raise _Unreadable("has no assistant message to learn from. Add one, or remove that line.")
     if next(said.speaker for said in whole if said.speaker != "system") != "user":
         raise _Unreadable("does not begin with a user message. Add one.")
     return whole
 
 
-def _messages(given: Any, speaker: Speaker) -> list[Said]:
+def _messages(given: Any, speaker: Speaker) -> list[ExampleMessage]:
     listed = [{"role": speaker, "content": given}] if isinstance(given, str) else given
     listed = [listed] if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or not all(isinstance(message, dict) for message in listed):
         raise _Unreadable(
             f"has {given!r:.60} for messages. Give a list of objects with a role and a content."
         )
-    return [_said(as_message(message)) for message in listed]
+    return [_message(as_message(message)) for message in listed]
 
 
-def _said(message: Mapping[str, Any]) -> Said:
+def _message(message: Mapping[str, Any]) -> ExampleMessage:
     if (speaker := _SPEAKERS.get(str(message.get("role")).strip().lower())) is None:
         raise _Unreadable(f"has the role {message.get('role')!r:.40}. Use system, user, assistant or tool.")
     if (weight := message.get("weight")) not in (None, 0, 1, "0", "1"):
@@ -181,25 +210,27 @@ def _said(message: Mapping[str, Any]) -> Said:
     calls = tuple(map(_call, made if isinstance(made, list) else [made]))
     if message.get("content") is None and not calls:
         raise _Unreadable("has a message with no content. Give it one, or remove it.")
-    return Said(
-        speaker, _text(message.get("content") or ""), calls, speaker == "assistant" and weight not in (0, "0")
-    )
+    content = message.get("content") or ""
+    trained = speaker == "assistant" and weight not in (0, "0")
+    fields = {"role": speaker, "content": _parts(content), "tool_calls": calls, "trained": trained}
+    try:
+        return ExampleMessage.model_validate(fields)
+    except ValidationError:  # the other fields have been checked
+        raise _Unreadable(f"has the content {content!r:.60}. Give text only.") from None
 
 
-def _text(content: Any) -> str:
+def _parts(content: Any) -> list[Any]:
+    """The content as OpenAI's list of parts. Files also give a lone part, and bare text as a part."""
     parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise _Unreadable(f"has the content {content!r:.60}. Give text only.")
-    return "".join(map(str, texts))
+    return [{"text": part} if isinstance(part, str) else part for part in parts]
 
 
-def _call(given: Any) -> ToolCall:
+def _call(given: Any) -> ChatToolCall:
     function = _function(given)
     arguments = _decoded(function.get("arguments") or {})
     if not isinstance(arguments, dict):
         raise _Unreadable(f"calls {function['name']} with {arguments!r:.60}. Give a JSON object.")
-    return ToolCall(function["name"], arguments)
+    return ChatToolCall(function=FunctionCall(name=function["name"], arguments=json.dumps(arguments)))
 
 
 def _tools(given: Any) -> tuple[Tool, ...]:

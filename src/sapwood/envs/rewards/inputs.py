@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sapwood.chat.models import CHARACTERS_PER_TOKEN
 from sapwood.chat.reasoning import OPEN
 from sapwood.core.env import Action
 from sapwood.core.task import FileRow, Task
 from sapwood.envs.questions import as_opening
-
-CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)

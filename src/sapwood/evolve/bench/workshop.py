@@ -18,7 +18,7 @@ from sapwood.evolve.arms import tries_at
 from sapwood.evolve.asking import ask
 from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposals import Proposal, as_shown
-from sapwood.rollout.task_order import TaskDataset, evaluation_plan
+from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
@@ -57,7 +57,7 @@ class Workshop:
         if any(known.get(task.id) != task for task in tasks):
             raise InputError("A workshop plays only its own tasks.")
         agent = self._agent_in(self._changes(harness), len(tasks))
-        plan = evaluation_plan([TaskDataset(tasks)], seed=self._rng.getrandbits(31))
+        plan = evaluation_requests([TaskDataset(tasks)], seed=self._rng.getrandbits(31))
         self._round.rollouts += len(plan)
         with metered(self._round.usage):
             return agent.play(plan, self.recipe.eval.sampling_temperature)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from sapwood.harness.client import Trace
-from sapwood.harness.parts.asides import Asides
+from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
 from sapwood.harness.parts.notes import likeness
+from sapwood.harness.trace import Trace
 
 MANAGE = "Keep a memory of what may be asked later. Reply with add, update NUMBER, delete NUMBER or noop."
 _OPERATION = re.compile(r"(?:add|noop|(update|delete) +(\d{1,9}))\b[ :.]*(.*)", re.I | re.A)
@@ -15,7 +15,7 @@ _OPERATION = re.compile(r"(?:add|noop|(update|delete) +(\d{1,9}))\b[ :.]*(.*)", 
 class Bank:
     """Each attempt has its own. When it is full, the entry that was written longest ago goes."""
 
-    asides: Asides
+    asides: AuxiliaryCalls
     trace: Trace
     entries: list[str] = field(default_factory=list)
 

@@ -20,7 +20,7 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.core.user_code import described, import_named
 from sapwood.envs.live import Outage
-from sapwood.harness.parts.formatting import substituted
+from sapwood.harness.parts.formatter import substituted
 
 NOT_APPROVED = "The call was not approved."
 _MESSAGES = {"input": "[withheld]", "output": "That reply is not allowed.", "action": "That is not allowed."}
@@ -29,11 +29,11 @@ _one_question = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Loc
 _terminal = threading.Lock()  # a question outlives its episode's time-out, and no answer may go to another
 
 
-class Refused(Exception):
+class GuardRefusal(Exception):
     """Its message takes the place of what was refused, or of its result."""
 
 
-class Stopped(Exception):
+class GuardStop(Exception):
     """The attempt ends here, and is scored as it stands."""
 
 
@@ -48,7 +48,7 @@ class Guards:
             self._functions[settings.approver] = _approver(settings.approver)
 
     async def passed(self, on: Literal["input", "output", "action"], text: str) -> str:
-        """Perhaps redacted. Raises `Refused` or `Stopped`."""
+        """Perhaps redacted. Raises `GuardRefusal` or `GuardStop`."""
         for guard in self._settings.guards:
             if guard.on != on:
                 continue
@@ -56,17 +56,17 @@ class Guards:
                 mark = _REDACTED if guard.message is None else guard.message
                 text = substituted(guard.pattern, mark.replace("\\", "\\\\"), text)
             elif await self._trips(guard, text):
-                raise Stopped if guard.then == "stop" else Refused(guard.message or _MESSAGES[on])
+                raise GuardStop if guard.then == "stop" else GuardRefusal(guard.message or _MESSAGES[on])
         return text
 
-    async def admitted_text(self, text: str) -> str:
+    async def filter_input(self, text: str) -> str:
         try:
             return await self.passed("input", text)
-        except Refused as refusal:
+        except GuardRefusal as refusal:
             return str(refusal)
 
     async def admitted(self, message: Message) -> Message:
-        text = await self.admitted_text(message.text)
+        text = await self.filter_input(message.text)
         return message.reworded(text)
 
     async def permit(self, action: Action, task: Task) -> None:
@@ -78,7 +78,7 @@ class Guards:
             if call.name in self._settings.approve:
                 async with _one_question.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                     if await self._call(self._settings.approver, call, task) is not True:
-                        raise Refused(NOT_APPROVED)
+                        raise GuardRefusal(NOT_APPROVED)
 
     async def _trips(self, guard: GuardSettings, text: str) -> bool:
         if guard.function:

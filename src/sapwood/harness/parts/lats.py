@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, replace
 
 from sapwood.harness.attempt import Attempt
-from sapwood.harness.history import Place
+from sapwood.harness.history import ForkPoint
 from sapwood.harness.parts.search import Searcher
 
 
 @dataclass(eq=False)
 class Node:
-    place: Place
+    place: ForkPoint
     value: float = 0.0  # the model's rating, until it has been visited
     visits: int = 0
     children: "list[Node] | None" = None  # those that the attempt can go on from; None before its expansion
@@ -84,6 +84,6 @@ async def _play_out(node: Node, searcher: Searcher, temperature: float) -> None:
         await searcher.finish(attempt, env, await attempt.play_out(temperature))
 
 
-def _mindful(node: Node, searcher: Searcher) -> Place:
+def _mindful(node: Node, searcher: Searcher) -> ForkPoint:
     """Its place, with the reflections since."""
     return replace(node.place, course=replace(node.place.course, reflections=searcher.reflections))

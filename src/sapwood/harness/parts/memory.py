@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.message import Message, images_in
-from sapwood.harness.client import ModelClient, Trace
-from sapwood.harness.parts.asides import Asides
+from sapwood.harness.client import ModelClient
+from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
 from sapwood.harness.parts.bank import Bank
+from sapwood.harness.trace import Trace
 
 REWRITE = "Rewrite the memory, so that it holds all that you have read which helps to answer the question."
 _SEAMS = (r"(?<=\n)", r"(?<=[.!?] )", r"(?<= )")
 
 
-async def remembered(opening: Sequence[Message], asides: Asides, trace: Trace) -> list[Message]:
+async def remembered(opening: Sequence[Message], asides: AuxiliaryCalls, trace: Trace) -> list[Message]:
     """The opening, with what is kept of its input in the place of that."""
     settings = asides.settings
     client = asides.client

@@ -8,8 +8,8 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.envs.live import Playable
-from sapwood.harness.client import Trace
-from sapwood.harness.simulation import Imagined, Simulator
+from sapwood.harness.simulation import SimulatedEnv, Simulator
+from sapwood.harness.trace import Trace
 
 MAX_SHOWN = 200  # characters of an imagined result
 RESULT_TOKENS = 64
@@ -22,7 +22,7 @@ async def rehearsed(
     play: Play, simulator: Simulator, task: Task, opening: Sequence[Message], seed: int, count: int
 ) -> str:
     """A note of the different ways that they went."""
-    worlds = [Imagined(simulator, task, opening) for _ in range(count)]
+    worlds = [SimulatedEnv(simulator, task, opening) for _ in range(count)]
     await gather(
         play(world, Trace(derive_seed(seed, "rehearsal", n), TEMPERATURE)) for n, world in enumerate(worlds)
     )
@@ -30,7 +30,7 @@ async def rehearsed(
     return "\n".join(f"You imagined this, which may be wrong: {course}" for course in courses)
 
 
-def _course(world: Imagined) -> str:
+def _course(world: SimulatedEnv) -> str:
     results = [f" ({result[:MAX_SHOWN]})" for result in world.results] + [""]
     return ", then ".join(
         action.text.strip() + result for action, result in zip(world.actions, results, strict=False)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from sapwood.core.message import images_in
-from sapwood.harness.history import Course
+from sapwood.harness.history import History
 
 ALREADY_TRIED = "You have tried that already. Do something else."
 
 
-def spent(course: Course, rule: str) -> set[str]:
+def spent(course: History, rule: str) -> set[str]:
     """The actions that may not be taken again now."""
     moves = [move for move in course.moves if move.sent]
     opening = (*(message.text for message in course.opening), *images_in(course.opening))

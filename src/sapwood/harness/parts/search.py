@@ -10,9 +10,9 @@ from sapwood.core.message import Message
 from sapwood.core.usage import Usage, metered
 from sapwood.envs.live import Playable
 from sapwood.harness.attempt import Attempt
-from sapwood.harness.client import Trace
-from sapwood.harness.history import Course
-from sapwood.harness.parts.guards import Stopped
+from sapwood.harness.history import History
+from sapwood.harness.parts.guards import GuardStop
+from sapwood.harness.trace import Trace
 
 if TYPE_CHECKING:
     from sapwood.harness.harness import Harness
@@ -24,7 +24,7 @@ Open = Callable[[], AbstractAsyncContextManager[Playable]]  # a fresh instance o
 
 @dataclass(frozen=True)
 class Outcome:
-    course: Course
+    course: History
     ending: Ending
     last_observation: tuple[Message, ...]
     score: Score
@@ -48,7 +48,7 @@ class Searcher:
         try:
             with metered(self._usage):
                 await search(self)
-        except Stopped:
+        except GuardStop:
             if not self.outcomes:
                 return "guard", None
         best = max(self.outcomes, key=lambda one: (one.ending == "guard", one.belief))
@@ -57,7 +57,7 @@ class Searcher:
         for at, turn in enumerate(turns):
             if turn.purpose == "action" and at not in counting:
                 turns[at] = replace(turn, purpose="trial", shaping={})
-        self.trace.unseen = best.last_observation
+        self.trace.last_observation = best.last_observation
         return best.ending, best.score if turns else None
 
     @property
@@ -81,10 +81,10 @@ class Searcher:
     async def finish(self, attempt: Attempt, env: Playable, ending: Ending) -> Outcome:
         score, course = await env.verify(), attempt.course
         belief = score.outcome if self.harness.settings.feedback == "verifier" else await self.rate(course)
-        self.outcomes.append(Outcome(course, ending, self.trace.unseen, score, belief))
+        self.outcomes.append(Outcome(course, ending, self.trace.last_observation, score, belief))
         return self.outcomes[-1]
 
-    async def rate(self, course: Course) -> float:
+    async def rate(self, course: History) -> float:
         return await self.harness.rater.rate(course, self.trace)
 
     async def reflect(self, outcome: Outcome) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import openai
 
-from sapwood.chat.endpoint import MAX_QUOTED, key_in
+from sapwood.chat.endpoint import MAX_QUOTED, read_api_key
 from sapwood.config.placement import SamplerSettings
 from sapwood.core.errors import RunError
 from sapwood.core.redaction import redact_error
@@ -43,7 +43,7 @@ class Server(ABC):
 
     def __init__(self, url: str, settings: SamplerSettings) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
-        key = key_in(settings.key_env, url)
+        key = read_api_key(settings.key_env, url)
         # For its pool of connections, and its retries that honour Retry-After.
         self._http = openai.AsyncOpenAI(base_url=self.url, api_key=key or "none", timeout=settings.timeout)
         self.model, self.context_limit = "", sys.maxsize

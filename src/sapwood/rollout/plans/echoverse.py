@@ -12,7 +12,7 @@ from sapwood.core.episode import Group
 from sapwood.core.errors import RunError
 from sapwood.core.task import Task
 from sapwood.rollout.table import Room, Slot, Table
-from sapwood.rollout.task_order import TaskDataset, deal
+from sapwood.rollout.task_order import TaskDataset, task_stream
 from sapwood.worlds.checks.blame import Blame, Culprit
 from sapwood.worlds.checks.examination import Examination, examine
 from sapwood.worlds.checks.failures import Try, misread, replayed
@@ -36,7 +36,7 @@ class Echoverse:
         if not self._worlds:
             await self._examine(table.room)
         datasets = [self._sound(dataset) for dataset in table.room.datasets]
-        dealt = deal(datasets, table.room.order(), (table.step - 1) * tasks_per_step)
+        dealt = task_stream(datasets, table.room.order(), (table.step - 1) * tasks_per_step)
         slots = [table.seat(task, env) for env, task in itertools.islice(dealt, tasks_per_step)]
         groups = await table.play_each(slots, group_size)
         for slot, group in zip(slots, groups, strict=True):

@@ -2,7 +2,7 @@
 
 from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
-from sapwood.rollout.shaping import PROCESS
+from sapwood.rollout.shaping import PROCESS_CHANNEL
 from sapwood.rollout.table import Slot, Table
 
 
@@ -42,7 +42,7 @@ async def retry(table: Table, *, tasks_per_step: int, group_size: int) -> list[G
 def first_bad_turns(episode: Episode) -> list[int]:
     """The first that the environment or a process reward found fault with; if none, it could be any."""
     turns = [(at, turn) for at, turn in enumerate(episode.turns) if turn.purpose == "action"]
-    bad = [at for at, turn in turns if turn.status != "ok" or turn.shaping.get(PROCESS, 0) < 0]
+    bad = [at for at, turn in turns if turn.status != "ok" or turn.shaping.get(PROCESS_CHANNEL, 0) < 0]
     return bad[:1] or [at for at, _ in turns]
 
 

@@ -13,7 +13,7 @@ from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Outage, Playable
-from sapwood.harness.simulation import Imagined, Simulator
+from sapwood.harness.simulation import SimulatedEnv, Simulator
 from sapwood.rollout.table import Slot, Table
 
 
@@ -38,13 +38,15 @@ async def imagine(
     async def play(slot: Slot) -> Group:
         if not ((reference := await table.reference(slot)) and reference.solved):
             return Group(slot.id, (table.unplayable(slot, "imagined", reference),))
-        harness, worlds = table.room.harnesses[slot.env], list[Imagined]()
+        harness, worlds = table.room.harnesses[slot.env], list[SimulatedEnv]()
         temperature, tools = table.room.recipe.rollout.temperature, harness.prompt.env.tools
         player = Simulator(harness.client, tools, [reference], prediction_tokens, temperature, simulator)
 
         @contextlib.asynccontextmanager
         async def opener(task: Task) -> AsyncIterator[Playable]:
-            worlds.append(Imagined(player, task, reference.opening, [e.move for e in reference.exchanges]))
+            worlds.append(
+                SimulatedEnv(player, task, reference.opening, [e.move for e in reference.exchanges])
+            )
             yield worlds[-1]
 
         played = await table.play_amended(slot, group_size, lambda _: Layered(slot.task, opener))
@@ -67,7 +69,7 @@ async def imagine(
     return groups
 
 
-async def _replay(table: Table, episode: Episode, world: Imagined) -> _Replay | None:
+async def _replay(table: Table, episode: Episode, world: SimulatedEnv) -> _Replay | None:
     """The same actions in the real environment. None if it failed."""
     real = list[str]()
     try:
@@ -79,7 +81,7 @@ async def _replay(table: Table, episode: Episode, world: Imagined) -> _Replay | 
                     break
             success = (await live.verify()).outcome
     except Outage as outage:
-        table.room.runner.show_if_first(outage.failure, episode.task)
+        table.room.runner.log_first_failure(outage.failure, episode.task)
         return None
     return (
         _Replay(list(zip(world.results, real, strict=False)), episode.score.outcome, success)

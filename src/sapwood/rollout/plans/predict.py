@@ -9,7 +9,7 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Group, Score, Turn
-from sapwood.harness.client import Trace
+from sapwood.harness.conversation import SamplingContext
 from sapwood.rollout.table import Slot, Table
 from sapwood.rollout.transitions import Exercise, exercises_in
 
@@ -59,9 +59,7 @@ async def _guess(
     table: Table, slot: Slot, exercise: Exercise, max_tokens: int, number: int
 ) -> tuple[list[Turn], str]:
     recipe, client = table.room.recipe, table.room.harnesses[slot.env].token_client
-    conversation = client.with_token_cap(max_tokens).begin()
-    trace = Trace(
-        derive_seed(recipe.seed, slot.id, number), recipe.rollout.temperature, unseen=exercise.messages
-    )
-    turn = await conversation.reply(trace, ())
-    return ([turn], without_reasoning(turn.reply, conversation.opening)) if turn else ([], "")
+    conversation = client.with_token_cap(max_tokens).new_conversation()
+    context = SamplingContext(derive_seed(recipe.seed, slot.id, number), recipe.rollout.temperature)
+    turn = await conversation.reply(exercise.messages, context)
+    return ([turn], without_reasoning(turn.reply, conversation.prefill)) if turn else ([], "")

@@ -15,7 +15,7 @@ from sapwood.core.redaction import redact_values
 from sapwood.core.sampling import FinishReason
 
 FORMAT = 1
-CALLS = "calls.jsonl"
+CALLS_FILE = "calls.jsonl"
 
 
 class Unbilled(RunError):
@@ -49,10 +49,10 @@ class _Entry:
 
 
 _ENTRY = TypeAdapter(_Entry)
-_open: ContextVar["Ledger | None"] = ContextVar("ledger", default=None)
+_open: ContextVar["ResponseCache | None"] = ContextVar("ledger", default=None)
 
 
-class Ledger:
+class ResponseCache:
     def __init__(self, path: Path, limit: float | None) -> None:
         self._path, self._limit = path, limit
         self._answers: dict[str, Completion] = {}
@@ -63,7 +63,7 @@ class Ledger:
             self._read()
 
     @contextlib.contextmanager
-    def in_force(self) -> Iterator["Ledger"]:
+    def activated(self) -> Iterator["ResponseCache"]:
         """For every endpoint that is called from within."""
         token = _open.set(self)
         try:
@@ -137,11 +137,11 @@ class Ledger:
             self._answers[entry.request] = entry.answer
 
 
-def open_ledger() -> Ledger | None:
+def active_cache() -> ResponseCache | None:
     return _open.get()
 
 
-def stop_if_refused() -> None:
+def raise_cache_error() -> None:
     """An environment that calls a model may have caught the refusal, and its episode must not count."""
     if (ledger := _open.get()) and ledger.refusal:
         raise ledger.refusal

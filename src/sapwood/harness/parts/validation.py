@@ -7,11 +7,11 @@ from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.live import Outage
 from sapwood.envs.tasksets import TaskSet
-from sapwood.harness.parts.formatting import Formatter
+from sapwood.harness.parts.formatter import Formatter
 from sapwood.harness.parts.guards import Guards, irreversible_tools
 
 
-def check_fit(settings: HarnessSettings, task_sets: Sequence[TaskSet]) -> None:
+def check_harness_settings(settings: HarnessSettings, task_sets: Sequence[TaskSet]) -> None:
     for tasks in task_sets:
         name, lists = tasks.name, tasks.source.kind.allowed_actions is not Env.allowed_actions
         if (settings.allowed_actions or settings.lists_actions) and not lists:

@@ -4,9 +4,9 @@ import logging
 import re
 from dataclasses import dataclass, replace
 
-from sapwood.harness.client import Trace
-from sapwood.harness.history import Course
-from sapwood.harness.parts.asides import Asides
+from sapwood.harness.history import History
+from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
+from sapwood.harness.trace import Trace
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +18,10 @@ _SCALE = re.compile(r"\b0\b(?: \(not\))? ?(?:to|-) ?9\b|(?:/|out of) ?\d+")
 
 @dataclass
 class Rater:
-    asides: Asides
+    asides: AuxiliaryCalls
     _has_warned: bool = False
 
-    async def rate(self, course: Course, trace: Trace) -> float:
+    async def rate(self, course: History, trace: Trace) -> float:
         """From 0 to 1."""
         if not course.moves:
             return 0.0

@@ -8,7 +8,8 @@ from sapwood.config.harness import HarnessSettings
 from sapwood.core.episode import Aside
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage
-from sapwood.harness.client import ModelClient, Trace
+from sapwood.harness.client import ModelClient
+from sapwood.harness.trace import Trace
 
 INSTRUCTIONS: Mapping[Aside, str] = {
     "plan": "Write a short plan for this task. Do not act yet.",
@@ -19,7 +20,7 @@ INSTRUCTIONS: Mapping[Aside, str] = {
 
 
 @dataclass(frozen=True)
-class Asides:
+class AuxiliaryCalls:
     settings: HarnessSettings
     client: ModelClient  # that shows no tools
 
@@ -40,13 +41,14 @@ class Asides:
         if purpose != "memory":  # which is cut to size already
             request = self.client.shorten(request, 2 * settings.max_observation_tokens)
         said = [Message.of("assistant" if at % 2 else "user", t) for at, t in enumerate([*examples, request])]
-        conversation = self.client.with_token_cap(tokens or settings.aside_tokens).begin()
+        conversation = self.client.with_token_cap(tokens or settings.aside_tokens).new_conversation()
         turn = await conversation.reply(
-            replace(trace, unseen=(*[Message.of("system", system)] * bool(system), *said)),
+            (*[Message.of("system", system)] * bool(system), *said),
+            trace,
             choices if settings.allowed_actions else (),
         )
         if not turn:
             key = "chunk_tokens" if purpose == "memory" else "max_observation_tokens"
             raise Outage("harness", f"the request for a {purpose} fills the context; lower harness.{key}")
         trace.turns.append(replace(turn, purpose=purpose))
-        return without_reasoning(turn.reply, conversation.opening).strip()
+        return without_reasoning(turn.reply, conversation.prefill).strip()

@@ -1,0 +1,44 @@
+"""A conversation with a model, which answers new messages with one turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sapwood.core.episode import Turn
+from sapwood.core.message import Message
+
+
+@dataclass
+class SamplingContext:
+    """What the sampling of a reply needs to know about its episode."""
+
+    seed: int
+    temperature: float
+    turns: list[Turn] = field(default_factory=list)  # their number is part of the next reply's seed
+    group_id: str = ""  # the requests of a group begin alike, so they go to the same KV cache
+
+    @property
+    def last_ids(self) -> list[int]:
+        """The token ids of the last turn's context and reply."""
+        ids: list[int] = []
+        for turn in self.turns:
+            ids[turn.kept :] = turn.added_ids + turn.reply_ids
+        return ids
+
+
+class Conversation(Protocol):
+    """The messages that a model has been sent, and its replies to them."""
+
+    out_of_room: bool  # whether the context limit, and not the token cap, bounded the last reply
+    prefill: str  # what the template wrote just before the last reply, which may open the reasoning
+
+    async def reply(
+        self, messages: Sequence[Message], context: SamplingContext, choices: Sequence[str] = ()
+    ) -> Turn | None:
+        """Add the messages and sample a reply, which is one of `choices` if there are any.
+
+        Returns None if the messages fill the model's context. The caller adds the turn to `context.turns`.
+        """
+
+    def copy(self) -> "Conversation":
+        """A conversation that goes on from here without changing this one."""
