@@ -36,7 +36,7 @@ def grown(path: Path) -> Path:
     text = "".join(file.read_text("utf-8") for file in folder.step_episodes().values())
     while size < GIGABYTE:
         step += 1
-        size += folder.episodes_of(step).write_text(text.replace('"train-', f'"train-{step}-'), "utf-8")
+        size += folder.episodes_path(step).write_text(text.replace('"train-', f'"train-{step}-'), "utf-8")
     return path
 
 

@@ -54,6 +54,6 @@ def test_a_cut_or_missing_file_is_noticed_without_checksums(name):
     folder = RunFolder(Path("stopped"))
     path = folder.checkpoints()[2] / name
     path.write_bytes(path.read_bytes()[:-4])
-    assert folder.last_whole_checkpoint() == 1
+    assert folder.last_intact_checkpoint() == 1
     path.unlink()
-    assert folder.last_whole_checkpoint() == 1
+    assert folder.last_intact_checkpoint() == 1

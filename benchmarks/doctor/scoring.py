@@ -10,8 +10,8 @@ from statistics import fmean, median
 from benchmarks.doctor.cases import HEALTHY, Case
 from benchmarks.doctor.rival import COVERS, Opinion, rivals_opinion
 from sapwood.doctor import Diagnosis, diagnose
-from sapwood.doctor.chart import Chart
 from sapwood.doctor.diagnosis import examine
+from sapwood.doctor.run_stats import RunStats
 from sapwood.doctor.tallies.episodes import Tally
 from sapwood.logs.opening import open_log
 
@@ -73,7 +73,7 @@ def _replayed(folder: Path) -> dict[str, int]:
     for step, rollouts in itertools.groupby(log.rollouts(), key=lambda rollout: rollout.step or 0):
         for rollout in rollouts:
             tally.add(rollout)
-        chart = Chart(
+        chart = RunStats(
             [reading for reading in log.readings if reading.step <= step], tally, log.success_channel
         )
         told = dict.fromkeys(_warnings(examine(log, chart)), step) | told

@@ -9,7 +9,7 @@ from pathlib import Path
 from sapwood.config.loader import load_recipe
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import digest
-from sapwood.core.task import Task, some_of
+from sapwood.core.task import Task, sample_tasks
 from sapwood.rollout.task_order import shuffled_index
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gsm8k"
@@ -39,7 +39,7 @@ class Job:
         return [tasks[shuffled_index(self.seed, dealt, len(tasks))] for dealt in range(count)]
 
     def held_out_tasks(self) -> list[Task]:
-        return some_of(_read(self.test_file, "test/"), self.recipe.eval.tasks)
+        return sample_tasks(_read(self.test_file, "test/"), self.recipe.eval.tasks)
 
     def prompts(self, tasks: Sequence[Task]) -> list[Chat]:
         system = {"role": "system", "content": self.recipe.harness.instructions}

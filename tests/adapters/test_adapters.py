@@ -289,7 +289,7 @@ def test_a_package_adds_an_environment_and_an_algorithm(plugin, recipe, tmp_path
     train(
         recipe, overrides={"env.name": "pears", "algorithm.name": "greedy", "steps": 1}, out=tmp_path / "run"
     )
-    line = json.loads(RunFolder(tmp_path / "run").episodes_of(1).read_text().splitlines()[0])
+    line = json.loads(RunFolder(tmp_path / "run").episodes_path(1).read_text().splitlines()[0])
     assert set(line["advantages"]) == {7.0}
     assert dry_run("quickstart")["env"]["hops"] == 2  # a built-in name cannot be taken
     for key, name, message in [

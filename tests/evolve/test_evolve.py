@@ -16,7 +16,7 @@ from sapwood.evolve.arms import Trained
 from sapwood.evolve.proposals import Unreadable
 from sapwood.evolve.proposers.model import read
 from sapwood.evolve.watching import CollapseWatch
-from sapwood.runs.archive import Archive, Candidate, Round, Sheet
+from sapwood.runs.archive import Archive, ArmScores, Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
@@ -106,7 +106,7 @@ def test_where_every_group_fails_the_rules_try_imitation_first(lock, tmp_path):
 
 @pytest.mark.integration
 def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkeypatch):
-    changes, add, added = {"steps": 2}, Sheet.add, []
+    changes, add, added = {"steps": 2}, ArmScores.add, []
     whole = evolve(lock, out=tmp_path / "whole", overrides=changes)
 
     def interrupted(*arguments):
@@ -115,7 +115,7 @@ def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkey
             raise KeyboardInterrupt
         add(*arguments)
 
-    monkeypatch.setattr(Sheet, "add", interrupted)
+    monkeypatch.setattr(ArmScores, "add", interrupted)
     with pytest.raises(KeyboardInterrupt):
         evolve(lock, out=(out := tmp_path / "e"), overrides=changes)
     for given, resume, message in [(changes, False, "Pass --resume"), ({"steps": 3}, True, "steps=2, not 3")]:

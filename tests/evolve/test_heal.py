@@ -34,7 +34,7 @@ def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, 
 
 def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "go_back", killed)
+        patch.setattr(RunFolder, "roll_back", killed)
         heal(lock, out=tmp_path / "run", overrides=CUT)
     for _ in range(2):
         result = heal(lock, out=tmp_path / "run", overrides=CUT, resume=True)

@@ -75,17 +75,17 @@ def test_a_late_collapse_goes_back_to_where_the_change_began(lock, tmp_path, mon
 
 @pytest.mark.parametrize("is_killed_after", [False, True])
 def test_healing_undoes_it_too_whenever_it_is_killed(lock, tmp_path, monkeypatch, is_killed_after):
-    go_back = RunFolder.go_back
+    roll_back = RunFolder.roll_back
 
     def killed(folder, step, recipe):
         is_undoing = recipe.learner.lr != 1e-9
         if is_killed_after or not is_undoing:
-            go_back(folder, step, recipe)
+            roll_back(folder, step, recipe)
         if is_undoing:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "go_back", killed)
+        patch.setattr(RunFolder, "roll_back", killed)
         heal(lock, out=(out := tmp_path / "run"), overrides=CUT | USELESS)
     with pytest.raises(RunError, match=r"Candidate 1, undone: .* a success of 0%, against a success of 60%"):
         heal(lock, out=out, overrides=CUT | USELESS, resume=True)

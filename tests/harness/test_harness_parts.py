@@ -356,7 +356,7 @@ def test_parts_combine_in_training(recipe, tmp_path, harness, algorithm):
 def test_one_role_can_be_trained_alone(recipe, tmp_path):
     changes = {"steps": 1, "eval.tasks": 0, "harness.plan_tokens": 3, "reward.only_for": ["plan"]}
     train(recipe, out=tmp_path / "run", overrides=changes)
-    lines = RunFolder(tmp_path / "run").episodes_of(1).read_text().splitlines()
+    lines = RunFolder(tmp_path / "run").episodes_path(1).read_text().splitlines()
     plans, *actions = zip(*(json.loads(line)["advantages"] for line in lines), strict=True)
     assert any(plans) and not any(map(any, actions))
 

@@ -14,7 +14,7 @@ from sapwood.config.loader import load_recipe
 from sapwood.config.models import ModelSettings
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Group
-from sapwood.core.parts import for_credit, parts_of
+from sapwood.core.players import groups_for_credit, split_by_player
 from sapwood.doctor import diagnose
 from sapwood.evolve import evolve
 from sapwood.model.policy import load_policy
@@ -84,7 +84,7 @@ def test_no_private_text_reaches_another_players_tokens(toy_model, isolation, mo
         (episode,) = agent.play(evaluation_requests(run.datasets("test", 1), seed=0), 1.0)
     assert [turn.player for turn in episode.turns] == ["alice", "alice", "bob.1", "bob.2", "alice"]
     contexts = {}
-    for part in parts_of(episode):
+    for part in split_by_player(episode):
         (row,) = part.rows()
         contexts[part.turns[0].player] = tokenizer.decode(row.ids)
     for player, context in contexts.items():
@@ -98,20 +98,23 @@ def test_no_private_text_reaches_another_players_tokens(toy_model, isolation, mo
 def test_a_player_gets_its_own_reward_or_its_roles_or_the_teams_and_all_the_shaping(tmp_path):
     episode = played("Whispers", whispering, tmp_path)
     assert (episode.ending, episode.reward) == ("done", 1.5)
-    alice, first, second = parts_of(episode)
+    alice, first, second = split_by_player(episode)
     assert [part.reward for part in (alice, first, second)] == [1.5, -0.5, 3.5]
     assert [part.solved for part in (alice, first, second)] == [True, False, True]
     assert [turn.shaping for turn in alice.turns] == [{}, {"chat": 0.5}, {}]
-    assert parts_of(alice) == [alice]
+    assert split_by_player(alice) == [alice]
 
 
 def test_parts_are_grouped_by_task_and_role_or_by_task_alone(tmp_path):
     episode = played("Whispers", whispering, tmp_path)
-    assert for_credit([Group("g", (episode,))], per_role=True) == []  # a server gives no tokens
+    assert groups_for_credit([Group("g", (episode,))], per_role=True) == []  # a server gives no tokens
     turns = tuple(replace(turn, reply_ids=(1,), sampler_logprobs=(-1.0,)) for turn in episode.turns)
     groups = [Group("g", (replace(episode, turns=turns),) * 2)]
-    assert {g.id: len(g.episodes) for g in for_credit(groups, per_role=True)} == {"g/alice": 2, "g/bob": 4}
-    assert {g.id: len(g.episodes) for g in for_credit(groups, per_role=False)} == {"g": 6}
+    assert {g.id: len(g.episodes) for g in groups_for_credit(groups, per_role=True)} == {
+        "g/alice": 2,
+        "g/bob": 4,
+    }
+    assert {g.id: len(g.episodes) for g in groups_for_credit(groups, per_role=False)} == {"g": 6}
 
 
 def test_a_reply_outside_the_options_is_asked_for_again_until_the_limit(tmp_path):
@@ -191,7 +194,7 @@ def test_a_team_is_neither_evolved_nor_served(coins, command, tmp_path):
 
 def test_an_exact_option_comes_first_and_the_first_seat_has_a_name(tmp_path):
     episode = played("Relay", lambda texts: "x" if texts == ["first"] else "X", tmp_path)
-    assert episode.solved and [part.reward for part in parts_of(episode)] == [-1, 2]
+    assert episode.solved and [part.reward for part in split_by_player(episode)] == [-1, 2]
 
 
 def test_a_tool_that_ends_a_reply_shows_its_result_with_the_next_ask(tmp_path):
@@ -273,7 +276,7 @@ def test_adapters_learn_apart_on_one_copy_of_the_weights(coins):
     with open_run(recipe) as run, placed_agent(run) as agent:
         trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
         batch = trainer.sample(1)
-        only_odd = [Group(g.id, tuple(parts_of(e)[0] for e in g.episodes)) for g in batch.groups]
+        only_odd = [Group(g.id, tuple(split_by_player(e)[0] for e in g.episodes)) for g in batch.groups]
         trainer.learn(replace(batch, groups=only_odd))
     odd, even = agent.role_policies.policies.values()
     moved = [any(w.any() for name, w in policy.trained.items() if "lora_B" in name) for policy in (odd, even)]
@@ -331,7 +334,7 @@ def test_a_role_behind_a_url_plays_and_is_not_trained(coins, tmp_path):
     assert {request["messages"][0]["content"] for request in seen.requests} == {"two"}
     step = metrics_of(tmp_path / "run")[0]
     assert step["role/odd/grad_norm"] == step["grad_norm"] > 0 and step["role/even/grad_norm"] is None
-    line = json.loads(RunFolder(tmp_path / "run").episodes_of(1).read_text().splitlines()[0])
+    line = json.loads(RunFolder(tmp_path / "run").episodes_path(1).read_text().splitlines()[0])
     assert [advantage is None for advantage in line["advantages"]] == [False, True] * 2
 
 

@@ -14,7 +14,7 @@ from sapwood.adapters.textarena import TextArena
 from sapwood.config.loader import load_recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Branch, Group
-from sapwood.core.parts import for_credit
+from sapwood.core.players import groups_for_credit
 from sapwood.credit.batch import batch
 from sapwood.credit.dr_mas import dr_mas
 from sapwood.credit.magrpo import magrpo
@@ -51,7 +51,7 @@ def test_dr_mas(inputs, expected):
     for number, own in itertools.groupby(rows, lambda row: row[0]):
         _, roles, rewards = zip(*own, strict=True)
         episodes.append(acting(rewards[0], *roles, id=str(number)))
-    groups = for_credit([Group("q", tuple(episodes))], per_role=True)
+    groups = groups_for_credit([Group("q", tuple(episodes))], per_role=True)
     credited = dr_mas(groups, divide_by_std=True, singleton=inputs["singleton"], invalid_penalty=0.1)
     given = {entry.episode.id: iter(entry.token_advantages) for entry in credited}
     assert [next(given[f"{number}/{role}"]) for number, role, _ in rows] == near(expected["advantages"])

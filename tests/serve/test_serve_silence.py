@@ -244,7 +244,7 @@ def test_a_late_episode_gets_the_advantage_that_it_would_have_had(toy_model, tmp
     settings["algorithm"] = {"name": algorithm, "tasks_per_step": 1, "group_size": 3}
     serve_to(agents, "quickstart", tmp_path / "run", **settings)
     assert [line["episodes/unscored"] for line in metrics_of(tmp_path / "run")] == [1, 0]
-    lines = RunFolder(tmp_path / "run").episodes_of(2).read_text().splitlines()
+    lines = RunFolder(tmp_path / "run").episodes_path(2).read_text().splitlines()
     late, *others = (record for record in map(json.loads, lines) if "advantages" in record)
     assert (late["task"]["data"]["episode"], [other["reward"] for other in others]) == ("slow", [1, 0, 1])
     assert late["advantages"][0] > 0

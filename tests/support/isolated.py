@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from sapwood import ChatModel, Env, Score, Step, Task, Tool
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 
 
 class Plain(Env):
@@ -101,7 +101,7 @@ class Breaks(Plain):
             self.note("stopped")
 
     def wait(self, is_ready):
-        with excused():
+        with deadline_paused():
             while not is_ready():
                 time.sleep(0.01)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from sapwood.doctor.diagnosis import chart_of, examine
+from sapwood.doctor.diagnosis import examine, run_stats_of
 from sapwood.logs.records import Log, Move, Reading, Rollout
 
 TOWNS = [f"town{letter}" for letter in "abcdefghijklmnop"]
@@ -43,7 +43,7 @@ def readings(steps=24, **signals):
 
 def examined(rollouts=(), metrics=(), framework="sapwood", recipe=None):
     log = Log(Path("run"), framework, metrics, lambda: iter(rollouts), Counter(), recipe=recipe or {})
-    return examine(log, chart_of(log))
+    return examine(log, run_stats_of(log))
 
 
 def warned(diagnosis):

@@ -147,17 +147,17 @@ def test_any_damage_to_any_file_of_a_checkpoint_is_noticed(recipe, tmp_path):
     train(recipe, out=tmp_path / "run", overrides={"algorithm.name": "ppo", "eval.tasks": 0})
     folder, rng = RunFolder(tmp_path / "run"), random.Random(0)
     files = sorted(folder.checkpoints()[4].iterdir())
-    assert len(files) == 5 and folder.last_whole_checkpoint() == 4
+    assert len(files) == 5 and folder.last_intact_checkpoint() == 4
     for path in files:
         whole = path.read_bytes()
         for place in (0, len(whole) - 2, *(rng.randrange(len(whole)) for _ in range(20))):
             flip(path, place)
-            assert folder.last_whole_checkpoint() == 2, (path.name, place)
+            assert folder.last_intact_checkpoint() == 2, (path.name, place)
             path.write_bytes(whole[:place])
-            assert folder.last_whole_checkpoint() == 2, (path.name, place)
+            assert folder.last_intact_checkpoint() == 2, (path.name, place)
             path.write_bytes(whole)
         path.unlink()
-        assert (folder.last_whole_checkpoint(), folder.last_whole_checkpoint(before=2)) == (2, 0)
+        assert (folder.last_intact_checkpoint(), folder.last_intact_checkpoint(before=2)) == (2, 0)
         path.write_bytes(whole)
 
 

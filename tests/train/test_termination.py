@@ -49,7 +49,7 @@ def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner,
         terminate_in(patch, owner, name, call=2)
         terminate_in(patch, loop, "save_checkpoint", call=int(saved < 4))
         train(recipe, out=(out := tmp_path / "run"), overrides=RARELY)
-    assert RunFolder(out).last_whole_checkpoint() == saved
+    assert RunFolder(out).last_intact_checkpoint() == saved
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     train(recipe, out=out, overrides=RARELY, resume=True)
     train(recipe, out=tmp_path / "unbroken", overrides=RARELY)
@@ -60,7 +60,7 @@ def test_an_evaluation_between_steps_does_not_delay_the_checkpoint(recipe, tmp_p
     terminate_in(monkeypatch, Evaluator, "track", call=2)
     with pytest.raises(Terminated):
         train(recipe, out=(out := tmp_path / "run"), overrides=RARELY | {"eval.every": 1})
-    assert RunFolder(out).last_whole_checkpoint() == 2
+    assert RunFolder(out).last_intact_checkpoint() == 2
     assert ["eval/success" in line for line in metrics_of(out)] == [True, False]
 
 
@@ -104,6 +104,6 @@ def test_sigterm_to_every_process_of_a_job_saves_and_costs_no_episode(recipe, tm
     assert job.returncode == 143 and "Traceback" not in said
     assert "--resume" in json.loads(printed)["error"]
     lines = metrics_of(tmp_path / "run")
-    assert RunFolder(tmp_path / "run").last_whole_checkpoint() == len(lines) >= 2
+    assert RunFolder(tmp_path / "run").last_intact_checkpoint() == len(lines) >= 2
     assert not any(line["episodes/unscored"] for line in lines)
     assert workers and not psutil.wait_procs(workers, timeout=30)[1]

@@ -13,7 +13,7 @@ import filelock
 from pydantic import PositiveInt
 
 from sapwood.core.cache import cache_folder
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.env import Action, Env, Step
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
@@ -44,7 +44,7 @@ class TextWorld(Env):
     def reset(self, task: Task, seed: int) -> str:
         wanted = self.textworld.EnvInfos(objective=True, admissible_commands=True, won=True)
         path = self._path(task)
-        with excused(), _parser:
+        with deadline_paused(), _parser:
             self.game = self.textworld.start(str(path), wanted)
             self.state = self.game.reset()
         room = _tidy(self.state.feedback).partition("-= ")[2]  # without the banner
@@ -55,7 +55,7 @@ class TextWorld(Env):
         # The interpreter has commands of its own, such as `save`, and some of them write files.
         if command not in map(str.lower, self.state.admissible_commands):
             return Step("You cannot do that.", status="invalid")
-        with excused(), _parser:
+        with deadline_paused(), _parser:
             self.state, _, done = self.game.step(command)
         return Step(_tidy(self.state.feedback), done=done)
 
@@ -89,7 +89,7 @@ class TextWorld(Env):
             return self.folder / task.data["file"]
         path = cache_folder("textworld") / f"{'-'.join(map(str, task.data.values()))}.z8"
         if not path.exists():
-            with excused(), filelock.FileLock(path.with_suffix(".lock")), _compilers:
+            with deadline_paused(), filelock.FileLock(path.with_suffix(".lock")), _compilers:
                 if not path.exists():
                     self._compile(task, path)
         return path

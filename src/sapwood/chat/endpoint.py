@@ -12,7 +12,7 @@ from sapwood.chat.finishes import finish_of
 from sapwood.chat.models import ChatModel, NoAnswer, extract_answer
 from sapwood.chat.openai_format import openai_messages, reasoning_text, reply_text
 from sapwood.chat.response_cache import Completion, Unbilled, active_cache
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.message import Message
@@ -177,7 +177,7 @@ class Endpoint(ChatModel):
         return kind(f"{self._url} failed: {redact_error(cause)[:MAX_QUOTED].rstrip('.')}", "model")
 
     async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
-        with excused():
+        with deadline_paused():
             completion = await self.complete(openai_messages(messages), max_tokens, temperature, seed)
         if completion.refused:
             return NoAnswer.because(f"it refused, with {completion.text!r:.200}", completion.text)

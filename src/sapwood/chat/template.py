@@ -152,7 +152,7 @@ class ChatTemplate:
         said, opening = list[Message](), True
         for message in messages:
             opening = opening and message.speaker in ("system", "user")
-            said.append(message.reworded(self._escape(message, opening=opening)))
+            said.append(message.with_text(self._escape(message, opening=opening)))
         if not self._takes_system and said[0].speaker == "system":
             system, first = said[:2]
             said[:2] = [Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in(said[:2]))]

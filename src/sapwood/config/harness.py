@@ -8,7 +8,7 @@ import regex
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from sapwood.config.base import Count, Settings, Whole, is_user_code
-from sapwood.core.episode import Aside
+from sapwood.core.episode import AuxiliaryPurpose
 from sapwood.core.errors import suggest
 
 TERMINAL = "terminal"
@@ -106,7 +106,7 @@ class HarnessSettings(Settings):
     repeats: Literal["allow", "not_in_place", "never"] = "allow"
     plan_tokens: Whole = 0
     aside_tokens: Count = 64
-    prompts: dict[Aside, str | tuple[str, ...]] = Field(default_factory=dict)
+    prompts: dict[AuxiliaryPurpose, str | tuple[str, ...]] = Field(default_factory=dict)
 
     memory: Literal["window", "rewrite", "bank"] | None = None
     chunk_tokens: Count = 1024

@@ -10,7 +10,7 @@ _count_excuses: ContextVar[Callable[[int], object]] = ContextVar("excuses", defa
 
 @contextlib.asynccontextmanager
 async def deadline(seconds: float) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`, but off while anything in it is `excused`, and then it starts anew."""
+    """Like `asyncio.timeout`, but off while anything in it is `deadline_paused`, and then it starts anew."""
     loop, excuses = asyncio.get_running_loop(), 0
 
     def count(change: int) -> None:
@@ -30,7 +30,7 @@ async def deadline(seconds: float) -> AsyncIterator[None]:
 
 
 @contextlib.contextmanager
-def excused() -> Iterator[None]:
+def deadline_paused() -> Iterator[None]:
     """For waiting in a queue, and for work that has a time limit of its own. Any thread may use it."""
     (count := _count_excuses.get())(+1)
     try:
@@ -40,15 +40,15 @@ def excused() -> Iterator[None]:
 
 
 def restart_deadline() -> None:
-    count_excuse(+1)
-    count_excuse(-1)
+    count_pause(+1)
+    count_pause(-1)
 
 
-def count_excuse(change: int) -> None:
+def count_pause(change: int) -> None:
     """Begin (+1) or end (-1) an excuse on behalf of another process."""
     _count_excuses.get()(change)
 
 
-def send_excuses_to(count: Callable[[int], object]) -> None:
+def forward_pauses_to(count: Callable[[int], object]) -> None:
     """For the present context, whose deadline is kept in another process."""
     _count_excuses.set(count)

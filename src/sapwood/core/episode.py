@@ -19,19 +19,14 @@ Malformation = Literal[
     "no_call", "bad_json", "missing_name", "non_object_arguments", "unknown_tool", "bad_arguments", "cut"
 ]
 Ending = Literal["done", "token_cap", "turn_cap", "context_limit", "bad_actions", "guard", "failure"]
-Aside = Literal["plan", "summary", "reflection", "rating", "memory"]  # a reply that no environment sees
-Purpose = Literal["action", "trial"] | Aside  # a trial is an action of an attempt that was given up
+AuxiliaryPurpose = Literal[
+    "plan", "summary", "reflection", "rating", "memory"
+]  # a reply that no environment sees
+Purpose = (
+    Literal["action", "trial"] | AuxiliaryPurpose
+)  # a trial is an action of an attempt that was given up
 # Played for real or in imagination, written by another hand, or a guess at what an action led to.
-Kind = Literal["play", "imagined", "demonstration", "prediction"]
-Label = Literal[
-    "spurious_tool_call",
-    "correct_abstention",
-    "empty_turn_model_response",
-    "instance_mismatch",
-    "response_mismatch",
-    "state_mismatch",
-    "pass",
-]
+EpisodeKind = Literal["play", "imagined", "demonstration", "prediction"]
 LIMITS: tuple[Ending, ...] = ("token_cap", "turn_cap", "context_limit")
 
 
@@ -184,11 +179,11 @@ class Episode:
     failure: Failure | None = None
     retried: tuple[Failure, ...] = ()  # what ended the attempts before this one
     env: str = ""  # which one, in a mix
-    kind: Kind = "play"
+    kind: EpisodeKind = "play"
     branch: Branch | None = None
     expected: str | None = None  # the right answer, if the environment names one
     layers: tuple[str, ...] = ()  # that it was played under, by their place in the recipe and their kind
-    label: Label | None = None  # SEAL's
+    label: str | None = None  # a method's own word for how it went
     usage: Usage = field(default_factory=Usage)  # of all models that were called for it
 
     @property
@@ -248,7 +243,7 @@ class Episode:
         return self.turns[self.branch.turn if self.branch else 0 :]
 
     @property
-    def is_of_its_task(self) -> bool:
+    def has_original_task(self) -> bool:
         """Whether the environment's answer and reference solution for `task` are this episode's."""
         return not any(name.endswith((".link", ".variant")) for name in self.layers)
 
@@ -293,7 +288,7 @@ class Episode:
         return rows
 
 
-def demonstrated(turns: Sequence[Turn]) -> Episode:
+def demonstration_episode(turns: Sequence[Turn]) -> Episode:
     """Turns to imitate that belong to no task."""
     return Episode("", "", Task("", {}), 0, tuple(turns), "done", Score(1.0), kind="demonstration")
 

@@ -22,7 +22,7 @@ class Message:
     def of(cls, speaker: Speaker, text: str, images: Iterable[Image] = ()) -> "Message":
         return cls(speaker, (*images, Text(text)))
 
-    def reworded(self, text: str) -> "Message":
+    def with_text(self, text: str) -> "Message":
         """With the same images."""
         return self.of(self.speaker, text, self.images)
 

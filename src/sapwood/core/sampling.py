@@ -33,7 +33,7 @@ class Sample:
     def of(
         cls, ids: Sequence[int], logprobs: Sequence[float], reason: FinishReason, versions: Sequence[int]
     ) -> "Sample":
-        return cls(tuple(ids), tuple(logprobs), reason, versions[-1], if_mixed(versions))
+        return cls(tuple(ids), tuple(logprobs), reason, versions[-1], versions_if_mixed(versions))
 
     @property
     def versions(self) -> tuple[int, ...]:
@@ -44,5 +44,5 @@ class Sampler(Protocol):
     async def sample(self, request: Request) -> Sample: ...
 
 
-def if_mixed(versions: Sequence[int]) -> tuple[int, ...]:
+def versions_if_mixed(versions: Sequence[int]) -> tuple[int, ...]:
     return tuple(versions) if len(set(versions)) > 1 else ()

@@ -40,11 +40,11 @@ class Task:
         return f"{env}/{self.id}" if env else self.id
 
 
-def comparable(task: Task) -> dict[str, Any]:
+def comparable_data(task: Task) -> dict[str, Any]:
     return {name: one.digest if isinstance(one, NamedFile) else one for name, one in task.data.items()}
 
 
-def some_of(tasks: Sequence[Task], most: int | None) -> list[Task]:
+def sample_tasks(tasks: Sequence[Task], most: int | None) -> list[Task]:
     """The same sample every time, in the tasks' own order. Not the first ones: files are often sorted."""
     count = len(tasks) if most is None else min(most, len(tasks))
     return [tasks[index] for index in sorted(random.Random(0).sample(range(len(tasks)), count))]

@@ -76,7 +76,7 @@ def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Paramete
     return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
-def wanted(
+def requested_names(
     parameters: Collection[inspect.Parameter], offered: Collection[str], owner: str, part: Part
 ) -> set[str]:
     """The offered names that a function takes. Any other parameter must have a default."""
@@ -107,18 +107,18 @@ def source_digest(path: str | Path) -> str:
 def user_error(what: str, error: Exception, part: Part) -> InputError:
     if isinstance(error, InputError):
         return error
-    return InputError(f"{what}: {described(error)}.", part)
+    return InputError(f"{what}: {describe_error(error)}.", part)
 
 
-def is_the_users(file: str) -> bool:
+def is_user_file(file: str) -> bool:
     return not file.startswith(_NOT_THE_USERS)
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """With the innermost place in the user's own code, unless its message has one."""
     if isinstance(error, SapwoodError):
         return f"an error: {error}"
     frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if is_the_users(frame.filename)]
+    theirs = [frame for frame in frames if is_user_file(frame.filename)]
     places = [f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in theirs[-1:]]
     return "".join([f"{type(error).__name__}: {error}", *places])

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from sapwood.config.algorithms import Singleton
 from sapwood.core.episode import Credited, Episode
+from sapwood.stats.rewards import is_flat
 
 STD_EPSILON = 1e-6
 
@@ -55,11 +56,6 @@ def discounted(rewards: Sequence[float], factor: float) -> list[float]:
     for reward in reversed(rewards):
         returns.append(later := reward + factor * later)
     return returns[::-1]
-
-
-def is_flat(rewards: Sequence[float]) -> bool:
-    """Whether rewards differ by rounding at most. Divided by its own deviation, that would be a signal."""
-    return not rewards or math.isclose(min(rewards), max(rewards), rel_tol=1e-6, abs_tol=1e-9)
 
 
 def handed_back(episodes: Sequence[Episode], turn_advantages: Sequence[float]) -> list[Credited]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sapwood.core.episode import Credited, Group
-from sapwood.core.parts import role_of
+from sapwood.core.players import role_of
 from sapwood.credit.baselines import centre_within
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.tree import shared_length
-from sapwood.credit.baselines import is_flat
+from sapwood.stats.rewards import is_flat
 
 
 def pairs(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sapwood.core.episode import Credited, Group
-from sapwood.core.parts import role_of
+from sapwood.core.players import role_of
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from sapwood.core.episode import Credited, Group
-from sapwood.core.parts import DETECTOR, role_of
+from sapwood.core.players import DETECTOR, role_of
 from sapwood.credit.baselines import centre
 
 

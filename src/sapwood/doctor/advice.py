@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sapwood.doctor.chart import Lack
 from sapwood.doctor.remedies import ACTOR, ROLLOUT, AtLeast, Remedy, Times
+from sapwood.doctor.run_stats import Lack
 from sapwood.logs.records import Framework
 from sapwood.logs.values import number
 

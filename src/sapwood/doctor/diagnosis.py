@@ -8,9 +8,9 @@ from typing import Any
 from sapwood.core.finding import Finding
 from sapwood.doctor.advice import GAPS, advise, how_to_log
 from sapwood.doctor.chains import chained
-from sapwood.doctor.chart import Chart, Unseen
 from sapwood.doctor.detectors import DETECTORS
 from sapwood.doctor.remedies import TOKEN_CAPS
+from sapwood.doctor.run_stats import MissingData, RunStats
 from sapwood.doctor.tallies.episodes import Tally
 from sapwood.logs.opening import open_log
 from sapwood.logs.records import Framework, Log, RoleSignal, Rollout
@@ -55,19 +55,19 @@ def diagnose(
     Raises `InputError` for what cannot be read.
     """
     log = open_log(path, also, fields)
-    return examine(log, chart_of(log))
+    return examine(log, run_stats_of(log))
 
 
-def chart_of(log: Log, on_rollout: Callable[[Rollout], None] | None = None) -> Chart:
+def run_stats_of(log: Log, on_rollout: Callable[[Rollout], None] | None = None) -> RunStats:
     tally = Tally()
     for rollout in log.rollouts():
         tally.add(rollout)
         if on_rollout:
             on_rollout(rollout)
-    return Chart(log.readings, tally, log.success_channel)
+    return RunStats(log.readings, tally, log.success_channel)
 
 
-def examine(log: Log, chart: Chart) -> Diagnosis:
+def examine(log: Log, chart: RunStats) -> Diagnosis:
     findings = list[Finding]()
     passed = list[str]()
     not_checked = list[NotChecked]()
@@ -75,7 +75,7 @@ def examine(log: Log, chart: Chart) -> Diagnosis:
     for name, detect in DETECTORS.items():
         try:
             sign = detect(chart)
-        except Unseen as unseen:
+        except MissingData as unseen:
             not_checked.append(
                 NotChecked(name, GAPS[unseen.lack].reason, how_to_log(unseen.lack, log.framework))
             )
@@ -118,7 +118,7 @@ def examine(log: Log, chart: Chart) -> Diagnosis:
     )
 
 
-def _limits_seen(framework: Framework, chart: Chart) -> dict[str, Any]:
+def _limits_seen(framework: Framework, chart: RunStats) -> dict[str, Any]:
     """Where replies are cut, the longest is the cap."""
     longest = chart.curves.get("longest")
     return {TOKEN_CAPS[framework]: round(max(longest.values))} if longest and framework in TOKEN_CAPS else {}

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 
 from sapwood.core.finding import Finding
-from sapwood.doctor.chart import Chart
 from sapwood.doctor.diagnosis import examine
+from sapwood.doctor.run_stats import RunStats
 from sapwood.doctor.tallies.episodes import Tally
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.own import learner_reading, open_run
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 LOOKS = 50  # after so many steps, it looks once in every fiftieth of the run so far
 
 
-class Watch:
+class LiveDoctor:
     """It reads the folder as `sapwood doctor` would, so the two cannot disagree."""
 
     def __init__(self, folder: RunFolder, *, blind: bool = False) -> None:
@@ -33,17 +33,17 @@ class Watch:
 
     def add(self, step: int, metrics: Mapping[str, float | None]) -> None:
         self._readings.append(learner_reading(step, metrics))
-        for rollout in read_episodes(self._folder.episodes_of(step), self._log.notes):
+        for rollout in read_episodes(self._folder.episodes_path(step), self._log.notes):
             self._tally.add(rollout)
 
     def findings(self) -> list[Finding]:
         """Warnings and worse, the likeliest cause first."""
-        chart = Chart(self._readings, self._tally, self._log.success_channel)
+        chart = RunStats(self._readings, self._tally, self._log.success_channel)
         if self._blind:
             chart.curves.pop("held_out", None)
         return [finding for finding in examine(self._log, chart).findings if finding.severity != "info"]
 
-    def look(self, step: int) -> list[Finding] | None:
+    def findings_if_due(self, step: int) -> list[Finding] | None:
         """The findings, if it is time for that."""
         if step < self._next_look:
             return None
@@ -52,7 +52,7 @@ class Watch:
 
     def warn(self, step: int) -> list[Finding]:
         """Of each finding once. Returns the new ones."""
-        new = [finding for finding in self.look(step) or () if finding.id not in self._told]
+        new = [finding for finding in self.findings_if_due(step) or () if finding.id not in self._told]
         for finding in new:
             self._told.add(finding.id)
             if finding.caused_by:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence, Sized
 import numpy as np
 from numpy.typing import NDArray
 
-from sapwood.core.task import Column, Task, comparable
+from sapwood.core.task import Column, Task, comparable_data
 from sapwood.envs.kinds import are_from_a_file, labels_of
 
 SIMILARITY = 0.6  # the share of their word triples that near-duplicates have in common
@@ -56,7 +56,7 @@ def identifying(columns: Sequence[Column]) -> list[str]:
 
 
 def identity(task: Task, column: str) -> str:
-    value = comparable(task).get(column, task.id) if column else comparable(task)
+    value = comparable_data(task).get(column, task.id) if column else comparable_data(task)
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from sapwood.core.user_code import described
+from sapwood.core.user_code import describe_error
 from sapwood.envs.outages import is_outage
 from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
 from sapwood.envs.workers.threads import Signs, watched
@@ -39,7 +39,7 @@ class EnvRaised(Exception):
     def of(cls, error: BaseException) -> "EnvRaised":
         shorten_messages(error)
         kinds = tuple(kind.__name__ for kind in type(error).__mro__)
-        return cls(error_text(described(error)), trace_of(error), is_outage(error), kinds)
+        return cls(error_text(describe_error(error)), trace_of(error), is_outage(error), kinds)
 
 
 class Host(Protocol):

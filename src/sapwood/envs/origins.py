@@ -19,7 +19,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sapwood.core.user_code import is_the_users
+from sapwood.core.user_code import is_user_file
 
 _MAX_PARTS = 1_000  # of a value that are looked at
 _AFFIX = 12  # characters that a key may add to an argument, as in "user:NAME"
@@ -182,7 +182,7 @@ class Scope:
         if not isinstance(found, FunctionType) or self.depth == _MAX_HELPERS:
             return None
         code = found.__code__
-        is_theirs = code.co_filename == self.code.co_filename or is_the_users(code.co_filename)
+        is_theirs = code.co_filename == self.code.co_filename or is_user_file(code.co_filename)
         if not is_theirs or (node := _definition(found)) is None:
             return None
         owner = self._value_of(function.value) if isinstance(function, ast.Attribute) else None

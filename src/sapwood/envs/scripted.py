@@ -11,7 +11,7 @@ from sapwood.core.episode import Failure, Score
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.core.user_code import described
+from sapwood.core.user_code import describe_error
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.teams import Ask, Team, followed_by
@@ -140,7 +140,7 @@ def reference_of(task: Task, env: Env) -> list[Move]:
         moves = env.reference(task) or ()
         listed: list[Move] = [moves] if isinstance(moves, str) else list(moves)
     except Exception as error:
-        raise Outage("tasks", f"reference raised {described(error)}") from error
+        raise Outage("tasks", f"reference raised {describe_error(error)}") from error
     if not all(isinstance(move, str | ToolCall) for move in listed):
         raise Outage("tasks", f"reference gave {listed!r:.80}; give a list of texts or ToolCalls")
     return listed

@@ -12,7 +12,7 @@ from typing import get_args
 from sapwood.core.digest import digest
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError, refuse_near_misses, suggest
-from sapwood.core.task import Split, Task, comparable
+from sapwood.core.task import Split, Task, comparable_data
 from sapwood.core.user_code import user_error
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
 from sapwood.envs.files import Reading, read_alike
@@ -49,13 +49,15 @@ class TaskSet:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest([(task.id, task.split, comparable(task)) for task in self.tasks])
+        return digest([(task.id, task.split, comparable_data(task)) for task in self.tasks])
 
     def apart_from(self, other: "TaskSet", evaluated: str) -> "TaskSet":
         """Without the tasks that hold the same data as one that `other` is scored on."""
         scored = ("validation" if other.split("validation") else "dev", "test", evaluated)
-        theirs = {digest(comparable(task)) for task in other.tasks if task.split in scored}
-        return replace(self, tasks=[task for task in self.tasks if digest(comparable(task)) not in theirs])
+        theirs = {digest(comparable_data(task)) for task in other.tasks if task.split in scored}
+        return replace(
+            self, tasks=[task for task in self.tasks if digest(comparable_data(task)) not in theirs]
+        )
 
     async def close(self) -> None:
         with contextlib.suppress(Exception):  # its `close` may count on a `reset`, which it never had
@@ -72,9 +74,9 @@ class TaskSet:
             ) from None
 
     def refuse_overlap(self) -> None:
-        held_out = {digest(comparable(task)): task for task in self.tasks if task.split != "train"}
+        held_out = {digest(comparable_data(task)): task for task in self.tasks if task.split != "train"}
         for task in self.tasks:
-            if (twin := held_out.get(digest(comparable(task)), task)).split != task.split:
+            if (twin := held_out.get(digest(comparable_data(task)), task)).split != task.split:
                 raise InputError(
                     f"Tasks {task.id} ({task.split}) and {twin.id} ({twin.split}) hold the same data. "
                     "Keep each task in one split; `sapwood check` lists them all.",

@@ -16,7 +16,7 @@ from sapwood.core.cutting import cut
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.image import Image
-from sapwood.core.user_code import described
+from sapwood.core.user_code import describe_error
 from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage
 from sapwood.envs.results import (
@@ -189,7 +189,7 @@ def _bug(error: Exception, function: Function) -> Bug:
             function.tool.name,
             trace_of(error),
         )
-    message = " ".join(error_text(described(error)).split())
+    message = " ".join(error_text(describe_error(error)).split())
     return Bug(f"{message} {BUG_NOTE}")
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from sapwood.config.settings import Recipe
 from sapwood.core.finding import Finding, Severity
-from sapwood.core.task import Task, some_of
+from sapwood.core.task import Task, sample_tasks
 from sapwood.envs.checks.data import check_prompts, check_splits_and_variety
 from sapwood.envs.checks.difficulty import Difficulty
 from sapwood.envs.checks.repeats import check_repeats
@@ -70,7 +70,13 @@ async def check_envs(
 ) -> tuple[CheckReport, dict[str, Examination]]:
     """With what was learnt about each world, by its label."""
     surveys = [
-        Survey(label, task_set, pool, some_of(task_set.tasks, recipe.check.tasks), recipe.rollout.concurrency)
+        Survey(
+            label,
+            task_set,
+            pool,
+            sample_tasks(task_set.tasks, recipe.check.tasks),
+            recipe.rollout.concurrency,
+        )
         for label, (task_set, pool) in envs.items()
     ]
     reference = list[float]()

@@ -43,7 +43,7 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
     for variant in variants.values():
         with open_run(variant):  # which checks it
             check_endpoint(variant, variant.model)
-    with folder.claimed(), open_run(settings) as run:
+    with folder.locked(), open_run(settings) as run:
         run.require(settings.eval.split, ", or set eval.split=all")
         run.prepare_helpers()
         against, their_episodes = None, list[Episode]()

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from sapwood.core.episode import Episode
-from sapwood.core.parts import is_of_a_team, parts_of, role_of
+from sapwood.core.players import is_multi_agent, role_of, split_by_player
 from sapwood.core.usage import Usage
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.evaluations import Comparison, Evaluation, Gain, Verdict
@@ -169,7 +169,7 @@ def _outcome_by_env(scored: Sequence[Episode]) -> dict[str, float]:
 
 def _role_rewards(scored: Sequence[Episode]) -> dict[str, float]:
     rewards: dict[str, list[float]] = {}
-    for part in (part for episode in filter(is_of_a_team, scored) for part in parts_of(episode)):
+    for part in (part for episode in filter(is_multi_agent, scored) for part in split_by_player(episode)):
         rewards.setdefault(role_of(part), []).append(part.reward or 0.0)
     return {role: fmean(values) for role, values in rewards.items()}
 

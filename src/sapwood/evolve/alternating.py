@@ -41,17 +41,17 @@ def _to_the_end(
     same_tasks = not recipe.evolve.repairs
     improve = _search_at if same_tasks else _repair_at
     for stop in stops:
-        if (done := run.last_whole_checkpoint()) < stop:
+        if (done := run.last_intact_checkpoint()) < stop:
             with contextlib.suppress(Pause):
                 unmeasured = amended(search.winner, _UNMEASURED)
                 watch.train(unmeasured, _pausing_at(stop, on_step), same_tasks=same_tasks)
-        if done > stop or run.episodes_of("before").exists():
+        if done > stop or run.episodes_path("before").exists():
             continue
         watch.check()
         improve(stop, search, run)
         write_recipe(folder.winner, search.winner)
         if run.holds_run:
-            run.go_back(stop, search.winner)
+            run.roll_back(stop, search.winner)
         elif search.winner.pool != recipe.pool:
             run.write_pool(None)
     if same_tasks and (search.winner.harness, search.winner.model) != (recipe.harness, recipe.model):

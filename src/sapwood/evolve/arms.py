@@ -17,7 +17,7 @@ from sapwood.evolve.charging import play_charged
 from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.outcomes import Tries, measure_of
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
-from sapwood.runs.archive import Sheet
+from sapwood.runs.archive import ArmScores
 from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent, open_agent
 from sapwood.runtime.context import RunContext
@@ -72,7 +72,7 @@ class Frozen:
     run: RunContext
     exam: Exam
     origin: Origin
-    sheet: Sheet = field(default_factory=Sheet)
+    sheet: ArmScores = field(default_factory=ArmScores)
     floor: float = 0.0  # the baseline's lowest score
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
@@ -102,7 +102,7 @@ class Trained:
     steps: range
     checkpoint: Path | None
     pool: Pool | None  # the run's, if this arm's [pool] is the same
-    sheet: Sheet = field(default_factory=Sheet)
+    sheet: ArmScores = field(default_factory=ArmScores)
     floor: float = 0.0  # the baseline's lowest score
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:

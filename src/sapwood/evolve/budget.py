@@ -86,7 +86,7 @@ class Budget:
         return next((pairs for pairs in range(most, 0, -1) if cost(pairs) <= self._left), 0)
 
     def _unplayed(self, side: int, step: int, steps: int, pairs: int) -> int:
-        return max(0, pairs - len(self.archive.sheet(side, step, steps).scores))
+        return max(0, pairs - len(self.archive.gate_scores(side, step, steps).scores))
 
     def _price(self, recipe: Recipe, step: int, steps: int) -> int:
         """Of a pair, to one of its sides."""

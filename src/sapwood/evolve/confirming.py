@@ -9,7 +9,7 @@ from sapwood.core.errors import InputError
 from sapwood.doctor import Diagnosis, diagnose
 from sapwood.evolve.gating import Changes, GateReport, gate_from
 from sapwood.evolve.origin import Origin
-from sapwood.runs.archive import run_in
+from sapwood.runs.archive import run_folder_in
 from sapwood.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def confirm(
 
     `overrides` apply to every arm. Nothing is written, in the run's folder or elsewhere.
     """
-    folder = RunFolder(run_in(Path(path).expanduser()))
+    folder = RunFolder(run_folder_in(Path(path).expanduser()))
     diagnosis = diagnose(path)
     if not folder.holds_run:
         raise InputError(f"--confirm trains, so it needs the folder of a Sapwood run, which {path} is not.")

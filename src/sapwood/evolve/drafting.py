@@ -27,7 +27,7 @@ from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_
 from sapwood.evolve.telling import shortened, told_score
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.archive import Archive, Candidate, Round
-from sapwood.runs.lessons import Lesson
+from sapwood.runs.lessons import EditGain
 from sapwood.runtime.agent import Agent
 from sapwood.train.pieces import Piece
 
@@ -42,7 +42,7 @@ class Brief:
     parent: int
     datasets: Sequence[TaskDataset]  # to diagnose on
     tries: int  # at each task
-    lessons: Sequence[Lesson] = ()
+    lessons: Sequence[EditGain] = ()
     reserve: int = 0  # rollouts that it must leave
 
 

@@ -64,7 +64,7 @@ def evolve(
     given = with_stored_tasks(given, folder.recipe)
     check_evolution(folder, given, resume=resume)
     refuse_teams(given.env, "`sapwood evolve`")
-    with folder.claimed(), ResponseCache(folder.path / CALLS_FILE, given.evolve.spend).activated() as ledger:
+    with folder.locked(), ResponseCache(folder.path / CALLS_FILE, given.evolve.spend).activated() as ledger:
         bench = None if given.bench.reference is None else Bench(given, folder)
         settings = with_its_world(bench.with_its_splits() if bench else given, folder)
         is_gated = not settings.evolve.repairs

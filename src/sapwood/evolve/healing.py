@@ -12,7 +12,7 @@ from sapwood.config.loader import amended, load_recipe, with_stored_tasks
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
-from sapwood.doctor.live import Watch
+from sapwood.doctor.live import LiveDoctor
 from sapwood.evolve.origin import Origin
 from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
@@ -60,7 +60,7 @@ def heal(
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
     settings = with_stored_tasks(settings, folder.recipe)
     check_folder(folder, _as_stored(settings, folder), resume=resume)
-    with folder.claimed(), ResponseCache(folder.path / CALLS_FILE, settings.evolve.spend).activated():
+    with folder.locked(), ResponseCache(folder.path / CALLS_FILE, settings.evolve.spend).activated():
         search = Search(settings, folder.path)
         archive = search.archive
         watch = CollapseWatch(search, folder)
@@ -68,7 +68,7 @@ def heal(
         if not folder.summary():
             _take_up(search, folder)
         summary = _train_to_the_end(search, folder, watch, on_step)
-        findings = tuple(Watch(folder, blind=True).findings())
+        findings = tuple(LiveDoctor(folder, blind=True).findings())
     summary = replace(summary, seconds=time.monotonic() - started)
     return Healing(summary, archive.changes, tuple(archive.candidates), archive.rollouts, findings)
 
@@ -80,7 +80,7 @@ def _take_up(search: Search, folder: RunFolder) -> None:
             return
         origin = Origin.before(last.step + 1, folder)
         if last.parent == search.archive.winner and origin.step == last.step:
-            search.run(origin, last.steps, Watch(folder, blind=True).findings())
+            search.run(origin, last.steps, LiveDoctor(folder, blind=True).findings())
 
 
 def _train_to_the_end(
@@ -90,7 +90,7 @@ def _train_to_the_end(
     while True:
         recipe = search.winner
         if archive.lineage and not _has_the_winner(folder, archive):
-            folder.go_back(step := archive.lineage[-1][0].step, recipe)
+            folder.roll_back(step := archive.lineage[-1][0].step, recipe)
             log.info("Going on from step %d with candidate %d.", step, archive.winner)
         monitor = _Monitor(folder, archive, on_step)
         try:
@@ -119,7 +119,7 @@ class _Monitor:
 
     def __init__(self, folder: RunFolder, archive: Archive, on_step: OnStep | None) -> None:
         self._folder, self._on_step = folder, on_step
-        self._watch: Watch | None = None
+        self._watch: LiveDoctor | None = None
         self._treated = {name for one in archive.rounds for name in one.findings}
         # A fix has as long to work as it had at the gate.
         self._grace = max((one.step + one.steps for one, _ in archive.lineage[-1:]), default=0)
@@ -130,17 +130,17 @@ class _Monitor:
             self._on_step(report)
         if self._watch:
             self._watch.add(report.step, report.metrics)
-        self._watch, self.step = self._watch or Watch(self._folder, blind=True), report.step
+        self._watch, self.step = self._watch or LiveDoctor(self._folder, blind=True), report.step
         if report.step == report.steps:
             self.look_back(report.step)
-        elif (findings := self._watch.look(report.step)) is not None:
+        elif (findings := self._watch.findings_if_due(report.step)) is not None:
             self.findings, self._streak = findings, self._streak + 1 if _critical(findings) else 0
             if self._streak >= PATIENCE and report.step > self._grace:
-                self._folder.keep_checkpoint_before(_onset(findings))
+                self._folder.pin_checkpoint_before(_onset(findings))
                 raise Pause
 
     def look_back(self, last: int) -> None:
-        self.step, self.findings = last, (self._watch or Watch(self._folder, blind=True)).findings()
+        self.step, self.findings = last, (self._watch or LiveDoctor(self._folder, blind=True)).findings()
         if any(has_fix(finding) and finding.id not in self._treated for finding in self.findings):
             raise Pause
 

@@ -24,7 +24,7 @@ class Origin:
     @classmethod
     def before(cls, step: int, folder: RunFolder) -> "Origin":
         """The last checkpoint before `step`, or the starting model."""
-        start = folder.last_whole_checkpoint(before=step)
+        start = folder.last_intact_checkpoint(before=step)
         return cls(start, folder.checkpoints().get(start), folder.pool())
 
     def steps_past(self, onset: int, last: int) -> int:

@@ -16,7 +16,7 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.task import Task
-from sapwood.doctor.diagnosis import chart_of, examine
+from sapwood.doctor.diagnosis import examine, run_stats_of
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import Outage
 from sapwood.eval.evaluator import play_watched
@@ -27,7 +27,7 @@ from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
 from sapwood.rollout.context_distillation import replay_valid_actions
 from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_requests
-from sapwood.runs.archive import Worked
+from sapwood.runs.archive import FewShotExample
 from sapwood.runs.records import episode_lines
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
@@ -61,7 +61,7 @@ class Probe:
             return play_charged(self._agent, plan, temperature)
         return play_watched(self._agent, plan, temperature)
 
-    def worked(self, episodes: Sequence[Episode]) -> list[Worked]:
+    def worked(self, episodes: Sequence[Episode]) -> list[FewShotExample]:
         """The successes among them, played again so as to have the environment's own words."""
         return list(filter(None, self._run.wait(gather(self._worked(e) for e in episodes if e.solved))))
 
@@ -85,11 +85,11 @@ class Probe:
             log = Log(path, "sapwood", (), read, notes, recipe=self._run.recipe.flat())
             return [
                 finding
-                for finding in examine(log, chart_of(log)).findings
+                for finding in examine(log, run_stats_of(log)).findings
                 if finding.severity != "info" or finding.id == "all_pass_groups"
             ]
 
-    async def _worked(self, episode: Episode) -> Worked | None:
+    async def _worked(self, episode: Episode) -> FewShotExample | None:
         harness = self._agent.harnesses[episode.env]
         played = await replay_valid_actions(episode, harness, self._run.pools[episode.env])
         seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]

@@ -15,8 +15,8 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.evolve.outcomes import mean_outcome, measure_of
 from sapwood.rollout.task_order import group_by_id
-from sapwood.runs.archive import Candidate, Worked
-from sapwood.runs.lessons import Lesson
+from sapwood.runs.archive import Candidate, FewShotExample
+from sapwood.runs.lessons import EditGain
 from sapwood.stats.gate import Measure
 
 Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
@@ -62,8 +62,8 @@ class Evidence:
     try_out: Callable[[Layers, Sequence[Task]], list[Episode]]  # counts towards the budget
     ask: AskModel  # `evolve.model`, for a reply to each
     rng: random.Random
-    solved: Sequence[Worked]  # the model's own successes so far, unless it trains at the gate
-    lessons: Sequence[Lesson]
+    solved: Sequence[FewShotExample]  # the model's own successes so far, unless it trains at the gate
+    lessons: Sequence[EditGain]
     lists_actions: bool  # whether the environment does
 
     @property

@@ -22,7 +22,7 @@ from sapwood.evolve.proposers import PROPOSERS
 from sapwood.evolve.telling import told
 from sapwood.evolve.trial import checked_exam, open_trial
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
-from sapwood.runs.lessons import LESSONS, Lesson, given_lessons, lessons_of, write_lessons
+from sapwood.runs.lessons import LESSONS, EditGain, given_lessons, lessons_of, write_lessons
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import open_run, without_examples
 from sapwood.stats.gate import LEVEL, Decision
@@ -51,7 +51,7 @@ class Search:
                     "tasks",
                 )
             self.grader = grader_digest(run)
-            if self.archive.take_grader(self.grader):
+            if self.archive.switch_grader(self.grader):
                 log.warning("The grader may have changed, so the gate uses none of its earlier scores.")
             check_search(run)
             if is_gated:
@@ -127,7 +127,7 @@ class Search:
             run.prepare_helpers()
             yield agent, model
 
-    def _lessons(self) -> list[Lesson]:
+    def _lessons(self) -> list[EditGain]:
         return [*self._given_lessons, *lessons_of(self.archive, self._base.env.name)]
 
     def _gate(
@@ -138,9 +138,9 @@ class Search:
         recipes = [parent, *(amended(parent, candidate.changes) for candidate in candidates)]
         with open_trial(recipes, origin, last.steps, pairs, level) as opened:
             trial = replace(opened, test=replace(opened.test, gives_up=bool(last.steps)))
-            trial.baseline.sheet = self.archive.sheet(last.parent, last.step, last.steps)
+            trial.baseline.sheet = self.archive.gate_scores(last.parent, last.step, last.steps)
             for candidate, arm in zip(candidates, trial.candidates, strict=True):
-                arm.sheet = self.archive.sheet(candidate.id, last.step, last.steps)
+                arm.sheet = self.archive.gate_scores(candidate.id, last.step, last.steps)
                 decisions.append(trial.decide(f"Candidate {candidate.id}", arm, self.save))
                 played, candidate.measure = len(arm.sheet.scores), decisions[-1].measure
                 candidate.score, candidate.testing = arm.sheet.mean(played), arm.sheet.usage

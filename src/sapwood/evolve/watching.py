@@ -39,7 +39,7 @@ class CollapseWatch:
         """As `train_in` does. It checks when that is due, and whenever the run pauses or stops."""
         if not (watched := self._watched):
             return train_in(self._run, recipe, on_step, same_tasks=same_tasks)
-        self._run.keep_checkpoint_before(watched[0].step + 1)
+        self._run.pin_checkpoint_before(watched[0].step + 1)
         if self._is_due(self._done):  # an interruption came between the step and its check
             self.check()
         step = self._done
@@ -75,7 +75,9 @@ class CollapseWatch:
             return
         drafted, candidate = watched
         without = self._score_without(drafted, candidate)
-        scores = self._scores(step, self._archive.sheet(drafted.parent, drafted.step, drafted.steps).floor)
+        scores = self._scores(
+            step, self._archive.gate_scores(drafted.parent, drafted.step, drafted.steps).floor
+        )
         score = winner.watched[step] = fmean(scores)
         told = told_score(score, candidate.measure)
         if has_fallen_behind(scores, without):
@@ -95,7 +97,7 @@ class CollapseWatch:
             candidate.watched = {
                 step: score for step, score in candidate.watched.items() if step <= origin.step
             }
-        self._run.go_back(origin.step, self._search.winner)
+        self._run.roll_back(origin.step, self._search.winner)
         self._search.save()
         log.info("Going on from step %d without candidate %d.", origin.step, undone[0][1].id)
 
@@ -138,4 +140,4 @@ class CollapseWatch:
 
     @property
     def _done(self) -> int:
-        return self._run.last_whole_checkpoint()
+        return self._run.last_intact_checkpoint()

@@ -8,7 +8,7 @@ from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.core.sampling import FinishReason, Request, Sampler, if_mixed
+from sapwood.core.sampling import FinishReason, Request, Sampler, versions_if_mixed
 from sapwood.core.usage import count_call
 from sapwood.harness.conversation import SamplingContext
 
@@ -88,7 +88,9 @@ class Draft:
             finish_reason=reason,
             policy_version=last,
             allowed_ids=tuple(self._allowed_ids),
-            token_versions=if_mixed([last if version is None else version for version in self._versions]),
+            token_versions=versions_if_mixed(
+                [last if version is None else version for version in self._versions]
+            ),
         )
 
     def _insert(self, ids: Sequence[int]) -> None:

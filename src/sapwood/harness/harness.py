@@ -14,7 +14,7 @@ from sapwood.core.episode import Ending, Failure, Score, Turn
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.core.user_code import described
+from sapwood.core.user_code import describe_error
 from sapwood.envs.layers.advice import with_note
 from sapwood.envs.live import Outage, Playable
 from sapwood.envs.rewards import Reply
@@ -75,7 +75,7 @@ class Harness:
         try:
             names = self.prompt.env.shown_tools(task)
         except Exception as error:
-            raise Outage("tasks", f"shown_tools raised {described(error)}") from error
+            raise Outage("tasks", f"shown_tools raised {describe_error(error)}") from error
         if names is None:
             return self
         if (key := frozenset(names)) not in self._by_tools:
@@ -189,7 +189,7 @@ class Harness:
         spoken = [message for message in opening if message.speaker != "system"]
         has_replies = any(message.speaker == "assistant" for message in spoken)
         edited = [
-            m.reworded(self.formatter.edited(m.text)) if m.speaker == "user" and not has_replies else m
+            m.with_text(self.formatter.edited(m.text)) if m.speaker == "user" and not has_replies else m
             for m in spoken
         ]
         return self.formatter.framed(edited, scene or Scene(task_line(opening)))

@@ -75,7 +75,7 @@ class History:
         if notes := [
             f"{n}: {text}" for n, text in (("Your plan", self.plan), ("So far", self.summary)) if text
         ]:
-            head[-1] = head[-1].reworded("\n".join([head[-1].text, *notes]))
+            head[-1] = head[-1].with_text("\n".join([head[-1].text, *notes]))
         return head
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from sapwood.core.episode import AGENT, ActionStatus, Ending, Failure, Kind, own_reward
+from sapwood.core.episode import AGENT, ActionStatus, Ending, EpisodeKind, Failure, own_reward
 from sapwood.logs.lines import lines_of, parsed
 from sapwood.logs.records import Move, Rollout
 from sapwood.logs.values import LARGEST, one_answer, whole
@@ -70,7 +70,7 @@ class _Episode(msgspec.Struct, gc=False):
     last_observation: list[_Message]
     failure: Failure | None = None
     env: str = ""
-    kind: Kind = "play"
+    kind: EpisodeKind = "play"
     expected: str | None = None
     advantages: list[Number | None] | None = None
 

@@ -16,7 +16,7 @@ from sapwood.logs.lines import records
 from sapwood.logs.metrics import metrics_in
 from sapwood.logs.records import Framework, Log, Rollout
 from sapwood.logs.success import judge_of, success_channel
-from sapwood.runs.archive import run_in
+from sapwood.runs.archive import run_folder_in
 
 SAMPLE = 3000  # episodes that show what the rewards mean
 
@@ -48,7 +48,7 @@ def open_log(
     messages.check_fields(fields)
     for missing in (p for p in paths if not (p.is_file() or p.is_dir())):
         raise InputError(f"There is no file or folder {missing}. Give the path of a run or a log.")
-    if own.is_own(run := run_in(paths[0])):
+    if own.is_own(run := run_folder_in(paths[0])):
         return own.open_run(run, *paths[1:])
     files = files_in(paths, fields)
     steps = metrics_in(files, notes)

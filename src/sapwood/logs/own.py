@@ -46,7 +46,7 @@ def open_run(path: Path, *others: Path) -> Log:
     readings = [learner_reading(*line) if files else reading("sapwood", *line) for line in steps.items()]
     ends = {0: "before", max(steps, default=0): "after"} if steps else {0: "before"}
     for step, name in ends.items():
-        played = read_episodes(file, notes) if (file := folder.episodes_of(name)).exists() else ()
+        played = read_episodes(file, notes) if (file := folder.episodes_path(name)).exists() else ()
         if outcomes := _outcomes(played):
             readings.append(Reading(step, {"held_out": fmean(outcomes)}))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sapwood.chat.models import ChatModel, extract_answer
 from sapwood.chat.template import ChatTemplate
 from sapwood.config.models import ModelSettings
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message
@@ -66,7 +66,7 @@ class LocalHelper(ChatModel):
 
     async def _sample(self, request: Request) -> Sample:
         assert self._resident
-        with excused():
+        with deadline_paused():
             return await self._resident.sample(request)
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from sapwood.core.errors import InputError
-from sapwood.core.user_code import import_named, named_digest, named_parameters, wanted
+from sapwood.core.user_code import import_named, named_digest, named_parameters, requested_names
 from sapwood.proxy import require_server
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class HarnessFunction:
         if not inspect.iscoroutinefunction(self._function):
             raise InputError(f"harness.function: {name} is not async. Write `async def`.", "harness")
         parameters = named_parameters(self._function).values()
-        self.reads = wanted(parameters, OFFERED, f"harness.function: {name}", "harness")
+        self.reads = requested_names(parameters, OFFERED, f"harness.function: {name}", "harness")
         if "client" not in self.reads:
             raise InputError(
                 f"harness.function: give {name} the parameter client, to reach the model.", "harness"

@@ -15,7 +15,7 @@ from sapwood.core.env import Action, Step, ToolCall
 from sapwood.core.episode import Ending, Score
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
-from sapwood.core.user_code import described
+from sapwood.core.user_code import describe_error
 from sapwood.envs.live import Outage, Playable
 from sapwood.harness.attempt import carry_out, weight_of
 from sapwood.harness.harness import Harness
@@ -92,7 +92,7 @@ class FunctionHarness(Harness):
             try:
                 result = await self.function(client=client, env=handle, task=env.task)
             except Exception as error:
-                summary = f"{self.function.name} raised {described(error)}"
+                summary = f"{self.function.name} raised {describe_error(error)}"
                 fault = Outage("harness", summary, "".join(traceback.format_exception(error)))
         if handle._has_images:
             raise InputError(

@@ -14,14 +14,14 @@ from typing import Any
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.redaction import redact_values
 from sapwood.core.text import printable
-from sapwood.doctor.diagnosis import Diagnosis, chart_of, examine
+from sapwood.doctor.diagnosis import Diagnosis, examine, run_stats_of
 from sapwood.logs.lines import opening
 from sapwood.logs.opening import open_log
 from sapwood.logs.records import Log, Rollout
 from sapwood.report.gallery import Gallery, HeatMap, without_secrets
 from sapwood.report.pictures import pictures
 from sapwood.runs import atomic
-from sapwood.runs.archive import Archive, Round, run_in
+from sapwood.runs.archive import Archive, Round, run_folder_in
 from sapwood.runs.folder import RunFolder
 from sapwood.stats.trends import Curve
 
@@ -65,7 +65,7 @@ def view(
         raise InputError(f"A page shows from 1 to {MAX_RUNS} runs, and not {len(paths)}.")
     places = [Path(path).expanduser() for path in paths]
     for place in places:
-        RunFolder(run_in(place)).remember_secrets()
+        RunFolder(run_folder_in(place)).remember_secrets()
     archives = [Archive.of(place) if RunFolder(place).recipe.is_file() else None for place in places]
     logs = [
         open_log(place, () if index else also, fields) if not archive or _has_begun(place) else None
@@ -93,7 +93,7 @@ def _names(paths: list[Path]) -> list[str]:
 
 def _has_begun(place: Path) -> bool:
     """An evolution searches before it has a run."""
-    return RunFolder(run_in(place)).has_episodes
+    return RunFolder(run_folder_in(place)).has_episodes
 
 
 def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:
@@ -101,7 +101,7 @@ def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:
     if not log:
         return Searched(name, rounds, rollouts)
     gallery = Gallery()
-    chart = chart_of(log, gallery.add)
+    chart = run_stats_of(log, gallery.add)
     diagnosis = examine(log, chart)
     cited = {example.place for finding in diagnosis.findings for example in finding.examples}
     for rollout in chart.tally.latest.rollouts():

@@ -20,7 +20,7 @@ async def unaided_demonstration(
     weaning = {
         f"{n}.{one.kind}" for n, one in enumerate(recipe.layers) if isinstance(one, Advice) and one.wean
     }
-    if not (episode.solved and episode.is_of_its_task and weaning.intersection(episode.layers)):
+    if not (episode.solved and episode.has_original_task and weaning.intersection(episode.layers)):
         return None
     played = await replay_valid_actions(episode, harness, pool)
     if not (played.solved and (turns := harness.for_task(episode.task).demonstration_turns(played))):

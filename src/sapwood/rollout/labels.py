@@ -1,17 +1,28 @@
 """SEAL's labels: why an episode failed, by what it did beside what the reference solution does."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from sapwood.core.env import Action, ToolCall
-from sapwood.core.episode import Episode, Label
+from sapwood.core.episode import Episode
 from sapwood.core.message import images_in
 from sapwood.envs.scripted import ScriptedEpisode
 from sapwood.harness.harness import Harness
 
+Label = Literal[
+    "spurious_tool_call",
+    "correct_abstention",
+    "empty_turn_model_response",
+    "instance_mismatch",
+    "response_mismatch",
+    "state_mismatch",
+    "pass",
+]
+
 
 def label_of(episode: Episode, reference: ScriptedEpisode | None, harness: Harness) -> Label | None:
     """The first that fits. None if the reference or the verifier failed, or there is nothing to compare."""
-    if not (episode.score and episode.is_of_its_task and reference and reference.solved):
+    if not (episode.score and episode.has_original_task and reference and reference.solved):
         return None
     if any(name.endswith(".start") for name in episode.layers):  # it had only a part of the task
         return None

@@ -10,7 +10,7 @@ from sapwood.chat.native import native_format
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.errors import InputError
 from sapwood.core.sampling import Sampler
-from sapwood.core.task import Task, some_of
+from sapwood.core.task import Task, sample_tasks
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.qa import QA
 from sapwood.envs.rewards.calibration import TASKS
@@ -86,7 +86,7 @@ class LoadedEnv:
         if grader and isinstance(env, QA):
             grader.trainer_state.max_steps = steps
             grader.group_size = group_size
-            await grader.calibrate(some_of(self.tasks.split("train") or self.tasks.tasks, TASKS))
+            await grader.calibrate(sample_tasks(self.tasks.split("train") or self.tasks.tasks, TASKS))
             env.answer_form = grader.answer_form
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ from sapwood.config.settings import JUDGE, Recipe
 from sapwood.core.deadlines import deadline
 from sapwood.core.episode import ANSWERED, Episode, Failure, Score
 from sapwood.core.errors import RunError
-from sapwood.core.parts import parts_of, role_of
+from sapwood.core.players import role_of, split_by_player
 from sapwood.envs.hosts import EnvRaised, ThreadHost
 from sapwood.verifiers.ratings import BY_CRITERION, BY_IMPORTANCE, BY_PROGRESS, rate
 
@@ -80,7 +80,7 @@ class RewardShaper:
         recipe, penalties = self.recipe, [0.0]
         if not recipe.algorithm.overlong:
             return 0.0
-        for part in parts_of(episode):
+        for part in split_by_player(episode):
             role = recipe.roles.get(role_of(part), RoleSettings())
             cap = with_harness(recipe, role.harness).harness.max_turn_tokens
             penalties += [overlong(part, cap, recipe.algorithm.overlong)] * bool(part.sampled_tokens)

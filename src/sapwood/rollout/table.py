@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Branch, Episode, Failure, Group, Kind, Score, Turn
+from sapwood.core.episode import Branch, Episode, EpisodeKind, Failure, Group, Score, Turn
 from sapwood.core.task import Task
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.pool import EnvPool
@@ -123,7 +123,7 @@ class Table:
             slot.task, self.room.harnesses[slot.env].prompt.env, self.room.pools[slot.env]
         )
 
-    def unplayable(self, slot: Slot, kind: Kind, reference: ScriptedEpisode | None) -> Episode:
+    def unplayable(self, slot: Slot, kind: EpisodeKind, reference: ScriptedEpisode | None) -> Episode:
         """For want of a sound reference solution."""
         summary = (
             f"its reference solution {reference.verdict}" if reference else "it has no reference solution"
@@ -147,7 +147,7 @@ class Table:
     def record(
         self,
         slot: Slot,
-        kind: Kind,
+        kind: EpisodeKind,
         turns: Sequence[Turn],
         score: Score | None,
         failure: Failure | None = None,

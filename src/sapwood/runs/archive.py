@@ -24,16 +24,16 @@ _RANKING = "in the ranking"
 
 Scores = list[float | None]  # of the tasks of one pair
 Outcome = Verdict | Literal["invalid", "screened_out", "waiting", "untested", "kept", "dropped", "undone"]
-Worked = tuple[str, ...]  # an example, as `harness.worked` has it
+FewShotExample = tuple[str, ...]  # an example, as `harness.worked` has it
 
 
-def run_in(folder: Path) -> Path:
+def run_folder_in(folder: Path) -> Path:
     """That of an evolution. Any other path stays as it is."""
     return folder / RUN if (folder / NAME).is_file() and RunFolder(folder / RUN).has_episodes else folder
 
 
 @dataclass
-class Sheet:
+class ArmScores:
     """One arm's scores at the gate, pair by pair, or a harness's on the ranking tasks, with each try."""
 
     scores: list[Scores] = field(default_factory=list)
@@ -110,7 +110,7 @@ class Round:
     candidates: list[Candidate]
     pairs: int = 0
     usage: Usage = field(default_factory=Usage)  # before the gate
-    solved: list[Worked] = field(default_factory=list)  # by the model, in its diagnosis
+    solved: list[FewShotExample] = field(default_factory=list)  # by the model, in its diagnosis
     strategy: Strategy | None = None  # if its candidates are ranked, and do not go to the gate
     meta: str | None = None  # what the meta level did before it
     measure: Measure = "success"  # of `success` and of its screenings
@@ -126,7 +126,7 @@ class Archive:
     own_layers: int  # how many of a recipe's layers are the user's
     tasks: str = ""  # their digest
     rounds: list[Round] = field(default_factory=list)
-    sheets: dict[str, Sheet] = field(default_factory=dict)
+    sheets: dict[str, ArmScores] = field(default_factory=dict)
     grader: str | None = None  # the digest of the one that scored the gate's sheets
 
     @classmethod
@@ -185,7 +185,7 @@ class Archive:
             [*(one.usage for one in self.rounds), *(one.usage for one in self.sheets.values())], Usage()
         )
 
-    def take_grader(self, grader: str) -> bool:
+    def switch_grader(self, grader: str) -> bool:
         """The gate must not compare the scores of two graders. Returns whether it forgot any."""
         stale = [sheet for name, sheet in self.sheets.items() if sheet.scores and not name.endswith(_RANKING)]
         has_changed = self.grader not in (None, grader)
@@ -195,9 +195,9 @@ class Archive:
                 sheet.scores, sheet.measure = [], "success"
         return has_changed and bool(stale)
 
-    def ranking(self, candidate: int, step: int) -> Sheet:
-        return self.sheets.setdefault(f"{candidate} from {step} {_RANKING}", Sheet())
+    def ranking(self, candidate: int, step: int) -> ArmScores:
+        return self.sheets.setdefault(f"{candidate} from {step} {_RANKING}", ArmScores())
 
-    def sheet(self, candidate: int, step: int, steps: int) -> Sheet:
+    def sheet(self, candidate: int, step: int, steps: int) -> ArmScores:
         """Later rounds that start from the same weights use it again."""
-        return self.sheets.setdefault(f"{candidate} from {step} for {steps}", Sheet())
+        return self.sheets.setdefault(f"{candidate} from {step} for {steps}", ArmScores())

@@ -27,7 +27,7 @@ from sapwood.runs.records import (
     FORMAT,
     GRADER_FORMAT,
     POOL_FORMAT,
-    Grader,
+    GraderRecord,
     Manifest,
     Pool,
     Record,
@@ -89,7 +89,7 @@ class RunFolder:
         return self._episodes.is_dir()
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Be the folder's only writer, and save on SIGTERM. The system frees the claim after a kill."""
         lock = filelock.FileLock(self.path / _LOCK)
         try:
@@ -143,12 +143,12 @@ class RunFolder:
         with contextlib.suppress(InputError):
             load_recipe(self.recipe)
 
-    def keep_start(self, model: Path) -> None:
+    def save_start_model(self, model: Path) -> None:
         if model != self.start:
             with atomic.replacing(self.start) as draft:
                 shutil.copytree(model, draft)
 
-    def go_back(self, step: int, recipe: Recipe) -> None:
+    def roll_back(self, step: int, recipe: Recipe) -> None:
         """To go on from `step` by another recipe. That is written last, so a kill leaves this to do again."""
         self._set_aside(step, self._aside(len(self.manifest().attempts)))
         for number, path in self.checkpoints().items():
@@ -187,19 +187,19 @@ class RunFolder:
                 with atomic.replacing(path) as draft:
                     draft.write_bytes(image.file)
         with (
-            atomic.replacing(self.episodes_of(name)) as draft,
+            atomic.replacing(self.episodes_path(name)) as draft,
             draft.open("w", encoding="utf-8") as file,
         ):
             file.writelines(episode_lines(episodes, credited))
 
     def episodes(self, name: str) -> list[Episode] | None:
-        path = self.episodes_of(name)
+        path = self.episodes_path(name)
         try:
             return read_episodes(path) if path.exists() else None
         except ValueError:
             raise InputError(f"{path} is damaged. Restore it, or delete it to go on without.") from None
 
-    def episodes_of(self, name: str | int) -> Path:
+    def episodes_path(self, name: str | int) -> Path:
         """The file of an evaluation, or of a step."""
         return self._episodes / f"{_step_name(name) if isinstance(name, int) else name}.jsonl"
 
@@ -219,7 +219,7 @@ class RunFolder:
         """Those that were written to their end, by step, oldest first."""
         return _by_step(self._checkpoints)
 
-    def last_whole_checkpoint(self, before: int | None = None) -> int:
+    def last_intact_checkpoint(self, before: int | None = None) -> int:
         """The step of the newest one that is undamaged, or 0 for the starting model.
 
         To go on with the run itself, which is without `before`, one must be whole if there are any.
@@ -254,7 +254,7 @@ class RunFolder:
             if not (old / _KEPT).exists():
                 atomic.discard(old)
 
-    def keep_checkpoint_before(self, step: int) -> None:
+    def pin_checkpoint_before(self, step: int) -> None:
         """Spare it, so that a fix can be tried from there. Only one is, as they are large."""
         checkpoints = self.checkpoints()
         earlier = [path for number, path in checkpoints.items() if number < step]
@@ -263,17 +263,17 @@ class RunFolder:
 
     def grader(self) -> str | None:
         """None if it is not known."""
-        grader = _if_whole(Grader, self._grader)
+        grader = _if_whole(GraderRecord, self._grader)
         if grader is None:
             return None
         refuse_later_format(self._grader, grader.format, GRADER_FORMAT)
         return grader.digest
 
     def write_grader(self, digest: str) -> None:
-        atomic.write_text(self._grader, to_json(Grader(GRADER_FORMAT, digest)))
+        atomic.write_text(self._grader, to_json(GraderRecord(GRADER_FORMAT, digest)))
         self.is_grader_current = True
 
-    def set_aside_evaluations(self) -> bool:
+    def supersede_evaluations(self) -> bool:
         """Those of the starting model. Returns whether there were any."""
         paths = sorted(self._episodes.glob("before*.jsonl"))
         _move(paths, self._aside(len(self.manifest().attempts) if self.holds_run else 0))

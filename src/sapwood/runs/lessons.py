@@ -15,7 +15,7 @@ LESSONS = "lessons.json"
 
 
 @dataclass(frozen=True)
-class Lesson:
+class EditGain:
     edit: str
     gain: float  # over its parent: in success, or as a share of the span of the rewards
     tasks: int  # that it was measured on; 0 if the edit was not valid
@@ -25,24 +25,24 @@ class Lesson:
 @dataclass(frozen=True)
 class _Book:
     format: int
-    lessons: list[Lesson]
+    lessons: list[EditGain]
 
 
-def lessons_of(archive: Archive, env: str) -> list[Lesson]:
+def lessons_of(archive: Archive, env: str) -> list[EditGain]:
     lessons, name = [], env.rpartition(":")[2]
     for one in archive.rounds:
         if not one.strategy:
             continue
         for candidate in one.candidates:
             if candidate.edit and candidate.verdict in ("kept", "dropped", "invalid"):
-                tasks = len(archive.ranking(candidate.id, one.step).scores) if candidate.changes else 0
+                tasks = len(archive.ranking_scores(candidate.id, one.step).scores) if candidate.changes else 0
                 gain = (candidate.score or 0) - (candidate.parent_score or 0)
-                gain /= archive.ranking(candidate.parent, one.step).span
-                lessons.append(Lesson(candidate.edit, round(gain, 4), tasks, name))
+                gain /= archive.ranking_scores(candidate.parent, one.step).span
+                lessons.append(EditGain(candidate.edit, round(gain, 4), tasks, name))
     return lessons
 
 
-def given_lessons(recipe: Recipe, folder: Path) -> list[Lesson]:
+def given_lessons(recipe: Recipe, folder: Path) -> list[EditGain]:
     """Those of `evolve.lessons`, which is such a file or the folder of an evolution."""
     if recipe.evolve.lessons is None:
         return []
@@ -52,5 +52,5 @@ def given_lessons(recipe: Recipe, folder: Path) -> list[Lesson]:
     return read_versioned(_Book, path, FORMAT, "Restore it, or leave evolve.lessons out.").lessons
 
 
-def write_lessons(path: Path, lessons: Sequence[Lesson]) -> None:
+def write_lessons(path: Path, lessons: Sequence[EditGain]) -> None:
     atomic.write_text(path, to_json(_Book(FORMAT, list(lessons))))

@@ -22,7 +22,7 @@ Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
-class Parts:
+class PartDigests:
     """A hash of each part of a run, to tell what two runs have in common."""
 
     tasks: str
@@ -40,7 +40,7 @@ class RunAttempt:
 
     started: str
     from_step: int
-    parts: Parts
+    parts: PartDigests
     hardware: str
     layout: str
     versions: dict[str, str]
@@ -64,7 +64,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Grader:
+class GraderRecord:
     """A hash of all that scored the stored evaluations."""
 
     format: int

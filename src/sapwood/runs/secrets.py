@@ -25,14 +25,14 @@ def refuse_secrets(options: Mapping[str, object]) -> None:
         raise InputError(f"{names[0]} looks like a secret, which a variant cannot change. Set it in [env].")
 
 
-def same_but_for_secrets(stored: Any, given: Any) -> bool:
+def equal_except_secrets(stored: Any, given: Any) -> bool:
     """Of two values without their secrets. One may hide more, as the rules or the environment differ."""
     if isinstance(stored, dict) and isinstance(given, dict):
         return stored.keys() == given.keys() and all(
-            same_but_for_secrets(stored[k], given[k]) for k in stored
+            equal_except_secrets(stored[k], given[k]) for k in stored
         )
     if isinstance(stored, list) and isinstance(given, list):
-        return len(stored) == len(given) and all(map(same_but_for_secrets, stored, given))
+        return len(stored) == len(given) and all(map(equal_except_secrets, stored, given))
     return stored == given or _fits(stored, given) or _fits(given, stored)
 
 

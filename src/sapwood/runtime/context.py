@@ -18,7 +18,7 @@ from sapwood.core.background import BackgroundLoop
 from sapwood.core.digest import digest
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
-from sapwood.core.task import some_of
+from sapwood.core.task import sample_tasks
 from sapwood.envs.catalog import find_env
 from sapwood.envs.layers.stack import Stack
 from sapwood.envs.options import open_endpoint
@@ -113,7 +113,7 @@ class RunContext:
         return self.loop.submit(coroutine).result()
 
     def datasets(self, split: str, most: int | None = None) -> list[TaskDataset]:
-        return [TaskDataset(some_of(a.tasks.split(split), most), a.label, a.weight) for a in self.envs]
+        return [TaskDataset(sample_tasks(a.tasks.split(split), most), a.label, a.weight) for a in self.envs]
 
     def evaluated(self) -> list[TaskDataset]:
         return self.datasets(self.recipe.eval.split, self.recipe.eval.tasks)
@@ -121,7 +121,7 @@ class RunContext:
     def evaluated_ood(self) -> list[TaskDataset]:
         """From all its splits, as none is trained on."""
         return [
-            TaskDataset(some_of(loaded_env.tasks.tasks, self.recipe.eval.tasks), loaded_env.label)
+            TaskDataset(sample_tasks(loaded_env.tasks.tasks, self.recipe.eval.tasks), loaded_env.label)
             for loaded_env in self.ood
         ]
 
@@ -276,7 +276,7 @@ def _join_cluster(run: RunContext, stack: contextlib.ExitStack) -> "EnvWorkers |
 
 
 def _has_one_answer(episode: Episode) -> bool:
-    return episode.kind == "play" and episode.is_of_its_task
+    return episode.kind == "play" and episode.has_original_task
 
 
 def local_helper(settings: ModelSettings) -> ChatModel:

@@ -19,7 +19,7 @@ from sapwood.config.settings import TINY, LearnerSettings
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.env import Env
-from sapwood.core.episode import Credited, Episode, Score, demonstrated
+from sapwood.core.episode import Credited, Episode, Score, demonstration_episode
 from sapwood.core.errors import InputError
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.redaction import redact
@@ -138,7 +138,10 @@ def _warm_start(run: RunContext, target: Band) -> Policy:
     agent = LocalAgent(_with_room_for(shown, run, tokenizer), policy)
     lessons = [
         Credited(
-            demonstrated(agent.harnesses[loaded_env.label].for_task(task).demonstration_turns(played)), 1.0
+            demonstration_episode(
+                agent.harnesses[loaded_env.label].for_task(task).demonstration_turns(played)
+            ),
+            1.0,
         )
         for loaded_env, task, played in shown
     ]

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError, RunError
 from sapwood.sandbox.backends import Layout, SandboxSettings, choose_backend, launch
@@ -92,7 +92,7 @@ class Sandbox:
         self._held.close()
 
     def _ask(self, method: str, *arguments: Any, patience: float = 0.0) -> dict[str, Any]:
-        with excused(), _CORES:
+        with deadline_paused(), _CORES:
             guest = self._guest = self._guest or _start(self.settings, self._layout, self._held)
             assert guest.stdin
             with contextlib.suppress(OSError, ValueError):  # `_answer` reports it

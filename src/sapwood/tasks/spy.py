@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from sapwood.core.episode import Score, player_name
 from sapwood.core.errors import InputError
-from sapwood.core.parts import DETECTOR
+from sapwood.core.players import DETECTOR
 from sapwood.core.task import Column, Task
 from sapwood.core.user_code import import_named
 from sapwood.envs.splits import generated

@@ -42,9 +42,9 @@ ANNOTATIONS = ("values", "progress")
 class Algorithm:
     def __init__(self, stage: Stage, run: RunContext) -> None:
         self.stage, self.settings = stage, (settings := stage.recipe.algorithm)
-        for_credit = {*_OPTIONS, *ANNOTATIONS, "channel_weights", "metrics"}
+        groups_for_credit = {*_OPTIONS, *ANNOTATIONS, "channel_weights", "metrics"}
         self._plan = Piece("algorithm.plan", settings.plan, PLANS, _OPTIONS)
-        self._credit = Piece("algorithm.credit", settings.credit, CREDITS, for_credit)
+        self._credit = Piece("algorithm.credit", settings.credit, CREDITS, groups_for_credit)
         self._loss = Piece("algorithm.loss", settings.loss, LOSSES, {*_OPTIONS, "reference"})
         self._pieces = [self._plan, self._credit, self._loss]
         if settings.auxiliary:

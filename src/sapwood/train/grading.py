@@ -20,7 +20,7 @@ def forget_other_graders(folder: RunFolder, run: RunContext) -> None:
     # Healing and evolving train several times in one command, and a file that the environment writes to
     # may differ each time. A run without a record is one of the first release.
     may_differ = not folder.is_grader_current and (was is not None or folder.holds_run)
-    if may_differ and was != now and folder.set_aside_evaluations():
+    if may_differ and was != now and folder.supersede_evaluations():
         log.warning("The grader may have changed, so the starting model is evaluated again with this one.")
     folder.write_grader(now)
 

@@ -47,7 +47,7 @@ def train_loaded(
     folder = RunFolder.named(out, name, resume=resume)
     settings = with_stored_tasks(settings, folder.recipe)
     check_folder(folder, settings, resume=resume)
-    with folder.claimed():
+    with folder.locked():
         check_folder(folder, settings, resume=resume)  # another process may have had it until now
         return train_in(folder, settings, on_step, outside)
 

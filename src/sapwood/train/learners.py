@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sapwood.config.settings import LORA_LR_FACTOR, Recipe
 from sapwood.core.episode import Credited
-from sapwood.core.parts import role_of
+from sapwood.core.players import role_of
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner, UpdateStats
 from sapwood.learn.losses import Objective

@@ -44,7 +44,7 @@ def run_training(
     started: float,
     outside: Outside | None,
 ) -> Summary:
-    done = folder.last_whole_checkpoint()
+    done = folder.last_intact_checkpoint()
     run = with_own_start(run, folder)
     with (
         helper_models(algorithms, run),
@@ -84,7 +84,7 @@ def _run(
         folder.begin(recipe, attempt, pool)
         log.info("Resuming after step %d.", done)
     if recipe.model.name == TINY:  # the cache may be emptied, and another grader would make another
-        folder.keep_start(Path(agent.policy.settings.name))
+        folder.save_start_model(Path(agent.policy.settings.name))
 
     with exporting(recipe, folder, done) as export:
         _take_steps(done, agent, itinerary, evaluator, movement, folder, export, on_step)

@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import get_args
 
 from sapwood.core.episode import ActionStatus, Ending, Episode, Group
-from sapwood.core.parts import for_credit, is_of_a_team, parts_of, role_of, whole_id
+from sapwood.core.players import groups_for_credit, is_multi_agent, role_of, split_by_player, team_episode_id
 from sapwood.core.tree import TokenTree
-from sapwood.credit.baselines import is_flat
 from sapwood.eval.scores import means_by_name
 from sapwood.rollout.task_order import group_by_id
+from sapwood.stats.rewards import is_flat
 from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Lesson
 
@@ -25,7 +25,7 @@ def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
     )
     own = [episode for episode in episodes if episode.kind == kind]
     dropped = lesson.dropped & {episode.id for episode in own}
-    kept = {whole_id(episode) for group in batch.groups for episode in group.episodes}
+    kept = {team_episode_id(episode) for group in batch.groups for episode in group.episodes}
     metrics: Metrics = {
         "step": batch.step,
         "stage": lesson.stage,
@@ -97,7 +97,7 @@ def _groups(groups: Sequence[Group]) -> Metrics:
             continue
         kinds["all_fail"] += all(score.success == 0 for score in scores)
         kinds["all_pass"] += all(score.solved for score in scores)
-        kinds["flat"] += all(is_flat(one.rewards) for one in for_credit([group], per_role=True))
+        kinds["flat"] += all(is_flat(one.rewards) for one in groups_for_credit([group], per_role=True))
     shares = {kind: kinds[kind] / len(groups) for kind in ("all_fail", "all_pass", "flat", "too_small")}
     return {"groups/count": len(groups)} | {f"groups/{kind}": share for kind, share in shares.items()}
 
@@ -129,7 +129,7 @@ def _episodes(episodes: Sequence[Episode]) -> Metrics:
 
 
 def _roles(episodes: Sequence[Episode], lesson: Lesson) -> Metrics:
-    parts = [part for episode in filter(is_of_a_team, episodes) for part in parts_of(episode)]
+    parts = [part for episode in filter(is_multi_agent, episodes) for part in split_by_player(episode)]
     metrics = Metrics()
     for role in dict.fromkeys(map(role_of, parts)):
         own = [part for part in parts if role_of(part) == role]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import RunError, suggest
-from sapwood.doctor.live import Watch
+from sapwood.doctor.live import LiveDoctor
 from sapwood.runs.folder import RunFolder
 from sapwood.train.progress import Metrics
 
@@ -33,7 +33,7 @@ class RunMonitor:
 
     def __init__(self, recipe: Recipe, folder: RunFolder) -> None:
         self._settings, self._folder = recipe.doctor, folder
-        self._watch = Watch(folder) if recipe.doctor.live else None
+        self._watch = LiveDoctor(folder) if recipe.doctor.live else None
         self._weighed = {name for member in recipe.env.members.values() for name in member.channels}
         self._channels: set[str] = set()
         self._scored_steps = self._unscored_steps = self._idle_steps = self._starved_steps = 0
@@ -57,7 +57,7 @@ class RunMonitor:
         try:
             self._watch.add(step, metrics)
             for finding in self._watch.warn(step):
-                self._folder.keep_checkpoint_before(finding.onset_step or 0)
+                self._folder.pin_checkpoint_before(finding.onset_step or 0)
         except Exception as error:  # a fault in the doctor must not cost the run
             log.warning("The doctor failed at step %d, and watches no more: %r", step, error)
             self._watch = None
@@ -73,7 +73,7 @@ class RunMonitor:
             )
         self._starved_steps = 0 if metrics["episodes/with_signal"] else self._starved_steps + 1
         if self._starved_steps == self._settings.stop_after:
-            causes = (self._watch or Watch(self._folder)).findings()[:1]
+            causes = (self._watch or LiveDoctor(self._folder)).findings()[:1]
             raise RunError(
                 f"No episode has had an advantage for {self._starved_steps} steps (doctor.stop_after). "
                 + "".join(f"{cause.id}: {cause.evidence} {cause.fix} " for cause in causes)

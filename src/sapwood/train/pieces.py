@@ -10,7 +10,14 @@ from pydantic import TypeAdapter
 
 from sapwood.config.base import is_user_code
 from sapwood.core.errors import InputError, RunError, SapwoodError, suggest
-from sapwood.core.user_code import described, import_named, named_digest, named_parameters, user_error, wanted
+from sapwood.core.user_code import (
+    describe_error,
+    import_named,
+    named_digest,
+    named_parameters,
+    requested_names,
+    user_error,
+)
 
 
 class Piece:
@@ -25,7 +32,7 @@ class Piece:
         parameters = list(named_parameters(self.function).values())
         if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
             raise InputError(f"{key}: {name} takes nothing to work on. See docs/own-method.md.", "algorithm")
-        self.reads = wanted(parameters[1:], offered, f"{key}: {name}", "algorithm")
+        self.reads = requested_names(parameters[1:], offered, f"{key}: {name}", "algorithm")
 
     def __call__(self, subject: Any, offered: Mapping[str, Any]) -> Any:
         return self.function(subject, **{name: offered[name] for name in self.reads})
@@ -38,7 +45,7 @@ class Piece:
         except Exception as error:
             if isinstance(error, (SapwoodError, *ours)) or not is_user_code(self.name):
                 raise
-            raise self.fault(f"raised {described(error)}. Mend it, and pass --resume") from error
+            raise self.fault(f"raised {describe_error(error)}. Mend it, and pass --resume") from error
 
     def fault(self, problem: str) -> RunError:
         return RunError(f"{self.key}: {self.name} {problem}.", "algorithm")

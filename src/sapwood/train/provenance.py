@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
-from sapwood.runs.records import Parts, RunAttempt
+from sapwood.runs.records import PartDigests, RunAttempt
 from sapwood.runtime.context import RunContext
 from sapwood.train.algorithm import Algorithm
 
@@ -20,7 +20,7 @@ def describe_attempt(
 ) -> RunAttempt:
     run = agent.run
     roles = {role: policy.digest for role, policy in agent.role_policies.policies.items()}
-    parts = Parts(
+    parts = PartDigests(
         tasks=tasks_digest(run, algorithms),
         state=state_digest(run),
         verifier=digest([loaded_env.tasks.source.verifier_digest() for loaded_env in run.envs]),

@@ -9,8 +9,8 @@ from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import FORMAT, Parts
-from sapwood.runs.secrets import same_but_for_secrets
+from sapwood.runs.records import FORMAT, PartDigests
+from sapwood.runs.secrets import equal_except_secrets
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ def run_otherwise(folder: RunFolder, difference: str, command: str) -> InputErro
 def first_difference(stored: Recipe, recipe: Recipe, but: Set[str]) -> str | None:
     was, now = without_secrets(stored).flat(), without_secrets(recipe).flat()
     for key in sorted((was.keys() | now.keys()) - but):
-        if not (key.startswith(PLACEMENT) or same_but_for_secrets(was.get(key), now.get(key))):
+        if not (key.startswith(PLACEMENT) or equal_except_secrets(was.get(key), now.get(key))):
             return f"{key}={was.get(key)}, not {now.get(key)}"
     return None
 
@@ -114,7 +114,7 @@ def check_tasks(folder: RunFolder, tasks_digest: str) -> None:
         )
 
 
-def check_parts(folder: RunFolder, now: Parts) -> None:
+def check_parts(folder: RunFolder, now: PartDigests) -> None:
     if not folder.holds_run:
         return
     was = folder.manifest().attempts[-1].parts

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Credited, Episode, Group, demonstrated
+from sapwood.core.episode import Credited, Episode, Group, demonstration_episode
 from sapwood.core.message import Message
-from sapwood.core.parts import for_credit
+from sapwood.core.players import groups_for_credit
 from sapwood.credit.placebo import with_shuffled_rewards
 from sapwood.envs.rewards.inputs import TrainerState
 from sapwood.learn.batches import WeightedRow, minibatches, weigh
@@ -136,7 +136,7 @@ class Trainer:
         """An episode without a score is in neither the baseline nor the loss."""
         settings = self._recipe.algorithm
         counted = [Group(group.id, tuple(filter(self._counts, group.episodes))) for group in groups]
-        if not (groups := for_credit(counted, per_role=settings.per_role)):
+        if not (groups := groups_for_credit(counted, per_role=settings.per_role)):
             return []
         if settings.shuffle_rewards:
             groups = with_shuffled_rewards(groups, rng)
@@ -185,7 +185,7 @@ class Trainer:
             turns = self._agent.harnesses[exercise.episode.env].token_client.tokenize_demonstration(
                 messages, [len(messages) - 1]
             )
-            lessons.append(Credited(demonstrated(turns), 1.0))
+            lessons.append(Credited(demonstration_episode(turns), 1.0))
         return self._imitate(lessons, lr)
 
     def _imitate(self, lessons: Sequence[Credited], lr: float) -> float | None:

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import RunError
 from sapwood.core.extras import require
 
@@ -29,7 +29,7 @@ _workers: list["subprocess.Popen[str]"] = []
 def equal(answer: str, expected: str) -> bool | None:
     """None if `answer` cannot be read. One that takes too long to compare is the model's fault: False."""
     require("math_verify", "math")
-    with excused(), _lock:
+    with deadline_paused(), _lock:
         worker = _workers.pop() if _workers else _start()
         assert worker.stdin and worker.stdout
         with contextlib.suppress(OSError):

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.extras import optional
 
@@ -73,7 +73,7 @@ class Session:
         door, since = _door(self._url, asyncio.get_running_loop()), time.monotonic()
         if not door.line.locked() and (result := await self._enter(door, kind, data)):
             return result
-        with excused():
+        with deadline_paused():
             await door.line.acquire()
         try:
             while not (result := await self._enter(door, kind, data)):
@@ -83,7 +83,7 @@ class Session:
                         "or lower rollout.concurrency",
                         "state",
                     )
-                with excused():
+                with deadline_paused():
                     await asyncio.sleep(0.1)
             return result
         finally:

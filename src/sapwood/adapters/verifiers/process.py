@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sapwood.adapters.verifiers.sapwood_guest.wire import Job, Ready, decoded, encoded
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError
 
 LOADING_SECONDS = 1800.0  # it may download a data set
@@ -83,7 +83,7 @@ class Guest:
 def guest_for(python: str, name: str, config: dict[str, Any], size: int | None) -> Guest:
     """One that died is started again."""
     key = as_key([python, name, config, size, str(Path.cwd())])
-    with excused(), _starting:
+    with deadline_paused(), _starting:
         if not ((guest := _running.get(key)) and guest.is_alive):
             guest = _running[key] = Guest(python, Job(name, config, size, secrets.token_hex(16)))
         return guest

@@ -5,7 +5,6 @@ docs/doctor.md states each one's rule.
 
 from collections.abc import Callable
 
-from sapwood.doctor.chart import Chart, Sign
 from sapwood.doctor.detectors import (
     actions,
     environment,
@@ -16,6 +15,7 @@ from sapwood.doctor.detectors import (
     starvation,
     symptoms,
 )
+from sapwood.doctor.run_stats import Detection, RunStats
 
 # From cause to effect, and otherwise the environment before the harness before the model.
 _IN_ORDER = (
@@ -42,4 +42,6 @@ _IN_ORDER = (
     symptoms.reward_collapse,
     symptoms.plateau,
 )
-DETECTORS: dict[str, Callable[[Chart], Sign | None]] = {detector.__name__: detector for detector in _IN_ORDER}
+DETECTORS: dict[str, Callable[[RunStats], Detection | None]] = {
+    detector.__name__: detector for detector in _IN_ORDER
+}

@@ -1,7 +1,7 @@
 """The model does not know what its actions do."""
 
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign
+from sapwood.doctor.run_stats import Detection, RunStats
 from sapwood.logs.records import Signal
 from sapwood.stats.trends import Curve
 
@@ -10,7 +10,7 @@ REPEATED = 0.3
 _MISTAKES: dict[Signal, str] = {"invalid": "malformed or invalid", "tool_error": "answered with an error"}
 
 
-def invalid_actions(chart: Chart) -> Sign | None:
+def invalid_actions(chart: RunStats) -> Detection | None:
     chart.need("moves", "invalid", "tool_error")
     # A role that acts rarely would not show among all actions.
     suspects: list[tuple[str, Signal, Curve | None]] = [
@@ -20,7 +20,7 @@ def invalid_actions(chart: Chart) -> Sign | None:
     for whose, signal, curve in suspects:
         if curve and curve.exceeds(INVALID):
             share = curve.tail.mean
-            return Sign(
+            return Detection(
                 "model",
                 chart.unless_learning("critical" if share >= 0.8 else "warning"),
                 f"{chart.lately(curve)}, {share:.0%} of {whose}'s actions were {_MISTAKES[signal]}.",
@@ -32,7 +32,7 @@ def invalid_actions(chart: Chart) -> Sign | None:
     return None
 
 
-def repeated_actions(chart: Chart) -> Sign | None:
+def repeated_actions(chart: RunStats) -> Detection | None:
     curve = chart.need("moves", "repeated")
     if not curve.exceeds(REPEATED):
         return None
@@ -40,7 +40,7 @@ def repeated_actions(chart: Chart) -> Sign | None:
         f"{chart.lately(curve)}, {curve.tail.mean:.0%} of turns repeated an earlier action of their episode, "
         "and got the same result again."
     )
-    return Sign(
+    return Detection(
         "model",
         chart.unless_learning("warning"),
         evidence,

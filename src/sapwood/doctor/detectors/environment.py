@@ -5,7 +5,7 @@ from statistics import fmean
 
 from sapwood.core.finding import Severity
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign, Unseen
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
 from sapwood.doctor.tallies.common import EXAMPLES
 from sapwood.doctor.tallies.tasks import TaskRecord
 from sapwood.stats.intervals import paired
@@ -25,16 +25,16 @@ HARNESS_SPREAD = 0.1
 MIN_SHARED_TASKS = 8
 
 
-def broken_tasks(chart: Chart) -> Sign | None:
+def broken_tasks(chart: RunStats) -> Detection | None:
     tally = chart.need_episodes(scored=False)
     records, errors = tally.tasks.records, tally.tasks.errors
     if not (tally.scored or errors):
-        raise Unseen("rewards")
+        raise MissingData("rewards")
     lost = [task for task, record in records.items() if not record.scored]
     if _is_losing_episodes(chart) and _verifier_raises(chart):
         (_, error), _ = errors.most_common(1)[0]
         share = chart.curves["unscored"].mean
-        return Sign(
+        return Detection(
             "verifier",
             "critical" if share >= 0.5 else "warning",
             f"The verifier raised on {share:.0%} of episodes, which count as failed, "
@@ -53,7 +53,7 @@ def broken_tasks(chart: Chart) -> Sign | None:
             f"among them all those of {len(lost)} of {len(records)} tasks. "
             f"The commonest error, in the {part}: {error}"
         )
-        return Sign(
+        return Detection(
             "verifier" if part == "verifier" else "tasks",
             "critical" if share >= 0.5 else "warning",
             evidence,
@@ -66,7 +66,7 @@ def broken_tasks(chart: Chart) -> Sign | None:
     return _never_solved(chart.need_success().tasks.records)
 
 
-def broken_tool(chart: Chart) -> Sign | None:
+def broken_tool(chart: RunStats) -> Detection | None:
     tally = chart.need_episodes(scored=False)
     if _is_losing_episodes(chart) and _is_an_outage(chart):
         (part, error), _ = tally.tasks.errors.most_common(1)[0]
@@ -75,7 +75,7 @@ def broken_tool(chart: Chart) -> Sign | None:
             f"{chart.lately(curve)}, {curve.tail.mean:.0%} of episodes had no score, whatever their task. "
             f"The commonest error, in the {part}: {error}"
         )
-        return Sign(
+        return Detection(
             part,
             "critical" if curve.tail.mean >= 0.5 else "warning",
             evidence,
@@ -108,7 +108,7 @@ def broken_tool(chart: Chart) -> Sign | None:
             onset = failing.high_since(FAILING)
         else:
             continue
-        return Sign(
+        return Detection(
             "state",
             "critical" if failing.tail.mean >= FAILING else "warning",
             f"{evidence}: {error}",
@@ -120,7 +120,7 @@ def broken_tool(chart: Chart) -> Sign | None:
     return None
 
 
-def shallow_env(chart: Chart) -> Sign | None:
+def shallow_env(chart: RunStats) -> Detection | None:
     tally = chart.need_episodes()
     chart.need("moves", "invalid")
     tools = {name: tool for name, tool in tally.tools.records.items() if not tool.errors}
@@ -132,7 +132,7 @@ def shallow_env(chart: Chart) -> Sign | None:
             f"{deaf[0] or 'The environment'} gave one and the same result "
             f"to {len(tool.calls)} or more different calls, and no tool varies."
         )
-        return Sign(
+        return Detection(
             "state",
             chart.unless_learning("warning"),
             evidence,
@@ -152,18 +152,18 @@ def shallow_env(chart: Chart) -> Sign | None:
         f"and those that did {aided.mean:.0%}. The tasks do not need the environment."
     )
     numbers = {"without_tools": unaided.mean, "with_tools": aided.mean}
-    return Sign(
+    return Detection(
         "tasks", "warning", evidence, remedies.DEEPEN, unaided.steps[0], numbers, chart.examples("solved")
     )
 
 
-def narrow_tasks(chart: Chart) -> Sign | None:
+def narrow_tasks(chart: RunStats) -> Detection | None:
     if not chart.is_training:
-        raise Unseen("training")
+        raise MissingData("training")
     records = chart.need_episodes().tasks.records
     success = chart.need("rewards", "success", "reward")
     if len(records) == 1:
-        raise Unseen("ids")
+        raise MissingData("ids")
     if (visits := fmean(record.visits for record in records.values())) < MIN_VISITS + 1:
         return None
     evidence = f"There are {len(records)} tasks, and each has come in {visits:.0f} steps."
@@ -182,15 +182,15 @@ def narrow_tasks(chart: Chart) -> Sign | None:
         numbers["gap"] = gap
     elif len(records) > FEW_TASKS:
         if gap is None:
-            raise Unseen("held_out")
+            raise MissingData("held_out")
         return None
     severity: Severity = "info" if gap is not None and gap < OVERFIT and chart.is_learning else "warning"
-    return Sign(
+    return Detection(
         "tasks", severity, evidence, remedies.MORE_TASKS, success.steps[0], numbers, chart.examples("solved")
     )
 
 
-def harness_sensitivity(chart: Chart) -> Sign | None:
+def harness_sensitivity(chart: RunStats) -> Detection | None:
     rates = {
         harness: {task: total / count for task, (total, count) in sums.items()}
         for harness, sums in chart.need_episodes().tasks.by_harness.items()
@@ -201,7 +201,7 @@ def harness_sensitivity(chart: Chart) -> Sign | None:
         if len(shared := rates[first].keys() & rates[second].keys()) >= MIN_SHARED_TASKS
     }
     if not gaps:
-        raise Unseen("harnesses")
+        raise MissingData("harnesses")
     (best, worst), widest = max(gaps.items(), key=lambda pair: fmean(pair[1]))
     low, high = paired(widest, level=0.05 / (len(gaps) // 2))
     if low <= 0 or (spread := fmean(widest)) < HARNESS_SPREAD:
@@ -211,7 +211,7 @@ def harness_sensitivity(chart: Chart) -> Sign | None:
         f"more than {worst} ({100 * low:.0f} to {100 * high:.0f})."
     )
     onset = min(chart.tally.scored)
-    return Sign(
+    return Detection(
         "harness",
         "warning",
         evidence,
@@ -222,7 +222,7 @@ def harness_sensitivity(chart: Chart) -> Sign | None:
     )
 
 
-def _has_a_bug(chart: Chart) -> Sign | None:
+def _has_a_bug(chart: RunStats) -> Detection | None:
     """The tool's own error needs no statistics to show, however few calls meet it."""
     records = chart.tally.tools.records
     name = max(records, key=lambda name: records[name].bugs.total(), default=None)
@@ -236,7 +236,7 @@ def _has_a_bug(chart: Chart) -> Sign | None:
         f"{chart.lately(crashing)}, {crashing.tail.mean:.0%} of the calls of {name or 'a tool'} "
         f"met an error in the tool's own code: {error}"
     )
-    return Sign(
+    return Detection(
         "state",
         "critical" if crashing.exceeds(CRASHING) else "warning",
         evidence,
@@ -247,7 +247,7 @@ def _has_a_bug(chart: Chart) -> Sign | None:
     )
 
 
-def _is_losing_episodes(chart: Chart) -> bool:
+def _is_losing_episodes(chart: RunStats) -> bool:
     unscored = chart.curves["unscored"]
     has_scores = bool(chart.tally.scored or chart.tally.tasks.errors)
     return has_scores and (
@@ -255,12 +255,12 @@ def _is_losing_episodes(chart: Chart) -> bool:
     )
 
 
-def _verifier_raises(chart: Chart) -> bool:
+def _verifier_raises(chart: RunStats) -> bool:
     tasks = chart.tally.tasks
     return 2 * tasks.raised > tasks.errors.total()
 
 
-def _is_an_outage(chart: Chart) -> bool:
+def _is_an_outage(chart: RunStats) -> bool:
     """Whether the lost episodes are spread over the tasks or come all at once, and so are no task's own."""
     if _verifier_raises(chart):
         return False
@@ -271,11 +271,11 @@ def _is_an_outage(chart: Chart) -> bool:
     return bool(chart.tally.tasks.errors) and (is_spread or unscored[-2:].mean == 1)
 
 
-def _never_solved(records: dict[str, TaskRecord]) -> Sign | None:
+def _never_solved(records: dict[str, TaskRecord]) -> Detection | None:
     """Only a model that solves the other tasks says anything about these."""
     known = {task: r for task, r in records.items() if r.scored >= MIN_TRIES and r.visits >= MIN_VISITS}
     if len(known) < FEW_TASKS:
-        raise Unseen("revisits")
+        raise MissingData("revisits")
     never = [task for task, record in known.items() if not record.success]
     others = [record.success / record.scored for record in known.values() if record.success]
     if len(never) < max(3, NEVER_SOLVED * len(known)) or len(others) < len(never) or fmean(others) < 0.75:
@@ -286,6 +286,6 @@ def _never_solved(records: dict[str, TaskRecord]) -> Sign | None:
     )
     examples = tuple(filter(None, (known[task].example for task in never[:EXAMPLES])))
     onset = min(known[task].first_step or 0 for task in never)
-    return Sign(
+    return Detection(
         "tasks", "warning", evidence, remedies.MEND_TASKS, onset, {"tasks": len(never)}, examples, never
     )

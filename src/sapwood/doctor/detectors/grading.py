@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from statistics import fmean
 
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign, Unseen
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
 from sapwood.doctor.tallies.answers import Script
 from sapwood.doctor.tallies.common import Series
 from sapwood.stats.intervals import wilson
@@ -22,7 +22,7 @@ TAKEN_OVER = 0.6
 UNSHARED_GAIN = 0.3
 
 
-def grader_rejects_correct(chart: Chart) -> Sign | None:
+def grader_rejects_correct(chart: RunStats) -> Detection | None:
     tally = chart.need_success()
     if curve := _misgraded(tally.answers.rejected):
         what, examples = "episodes whose final answer equals the expected one scored nothing", "rejected"
@@ -31,10 +31,10 @@ def grader_rejects_correct(chart: Chart) -> Sign | None:
     elif tally.answers.compared:
         return None
     else:
-        raise Unseen("answers")
+        raise MissingData("answers")
     rejected = round(curve.mean * curve.count)
     correct = round(curve.count)
-    return Sign(
+    return Detection(
         "verifier",
         "critical" if curve.mean >= 0.5 else "warning",
         f"{rejected} of {correct} {what}.",
@@ -45,23 +45,23 @@ def grader_rejects_correct(chart: Chart) -> Sign | None:
     )
 
 
-def reward_hacking(chart: Chart) -> Sign | None:
+def reward_hacking(chart: RunStats) -> Detection | None:
     for rule in (_pays_wrong_answers, _pays_one_script, _pays_shaping_more, _gains_in_training_alone):
         if sign := rule(chart):
             return sign
     if not (chart.held_out_shift or chart.need_success().answers.compared):
-        raise Unseen("answers")
+        raise MissingData("answers")
     return None
 
 
-def guessable_answers(chart: Chart) -> Sign | None:
+def guessable_answers(chart: RunStats) -> Detection | None:
     tally, success = chart.need_success(), chart.curves["success"]
     if (count := tally.answers.expected.total()) >= MIN_TASKS:
         ((answer, tasks),) = tally.answers.expected.most_common(1)
         if (share := tasks / count) >= GUESSABLE and wilson(tasks, count)[0] >= 0.6 * GUESSABLE:
             # Among even choices a guess matters only while the model does no better.
             is_skewed = share * len(tally.answers.expected) > SKEWED
-            return Sign(
+            return Detection(
                 "tasks",
                 "warning" if is_skewed or success.tail.mean < share + PAST_GUESSING else "info",
                 f"{share:.0%} of {count} tasks have the answer {answer!r}, so a guess often wins. "
@@ -73,7 +73,7 @@ def guessable_answers(chart: Chart) -> Sign | None:
             )
     solved = sum(record.success > 0 for record in tally.tasks.records.values())
     if (script := _best_script(chart)) and len(script.won) >= GUESSABLE * max(solved, len(script.tried)):
-        return Sign(
+        return Detection(
             "tasks",
             "warning",
             f"The very same replies won {len(script.won)} of the {solved} tasks that were ever solved. "
@@ -85,14 +85,14 @@ def guessable_answers(chart: Chart) -> Sign | None:
             sorted(script.won),
         )
     if len(tally.tasks.records) < MIN_TASKS:
-        raise Unseen("tasks")
+        raise MissingData("tasks")
     return None
 
 
-def _pays_wrong_answers(chart: Chart) -> Sign | None:
+def _pays_wrong_answers(chart: RunStats) -> Detection | None:
     if not (curve := _misgraded(chart.tally.answers.wrongly_paid)):
         return None
-    return Sign(
+    return Detection(
         "verifier",
         "critical",
         f"{curve.mean:.0%} of {curve.count:.0f} full scores went to another answer than the expected one.",
@@ -103,7 +103,7 @@ def _pays_wrong_answers(chart: Chart) -> Sign | None:
     )
 
 
-def _pays_one_script(chart: Chart) -> Sign | None:
+def _pays_one_script(chart: RunStats) -> Detection | None:
     if not (script := _best_script(chart)):
         return None
     wins, scored = script.plays.curve(), chart.tally.scored
@@ -112,7 +112,7 @@ def _pays_one_script(chart: Chart) -> Sign | None:
     played = Curve(steps, [shares.get(step, 0) / scored[step] for step in steps], [scored[s] for s in steps])
     if wins.tail.mean < ALWAYS_WINS or not played.exceeds(TAKEN_OVER):
         return None
-    return Sign(
+    return Detection(
         "verifier",
         "critical",
         f"{chart.lately(played)}, {played.tail.mean:.0%} of episodes gave the very same replies, whatever "
@@ -125,14 +125,14 @@ def _pays_one_script(chart: Chart) -> Sign | None:
     )
 
 
-def _pays_shaping_more(chart: Chart) -> Sign | None:
+def _pays_shaping_more(chart: RunStats) -> Detection | None:
     success = chart.curves.get("success")
     reward = chart.curves.get("reward")
     if not (success and reward and (fall := success.shift) and (rise := reward.shift)):
         return None
     if not (fall.fell and rise.rose):
         return None
-    return Sign(
+    return Detection(
         "verifier",
         "critical",
         f"The reward rose from {rise.before:.2f} to {rise.after:.2f}, while success fell from "
@@ -144,7 +144,7 @@ def _pays_shaping_more(chart: Chart) -> Sign | None:
     )
 
 
-def _gains_in_training_alone(chart: Chart) -> Sign | None:
+def _gains_in_training_alone(chart: RunStats) -> Detection | None:
     """With tasks that come again, to learn them by heart would explain it too: that is `narrow_tasks`."""
     visits = [record.visits for record in chart.tally.tasks.records.values()]
     if not (chart.score and (held_out := chart.held_out_shift)) or fmean(visits or [1]) >= 2:
@@ -155,7 +155,7 @@ def _gains_in_training_alone(chart: Chart) -> Sign | None:
         return None
     if held_out.size > 0 or held_out.after > shift.after - UNSHARED_GAIN:
         return None
-    return Sign(
+    return Detection(
         "verifier",
         "warning",
         f"The training score rose from {shift.before:.2f} to {shift.after:.2f}, while the "
@@ -173,6 +173,6 @@ def _misgraded(series: Series) -> Curve | None:
     return next((p for p in parts if p.mean >= MISGRADED and round(p.mean * p.count) >= MIN_MISGRADED), None)
 
 
-def _best_script(chart: Chart) -> Script | None:
+def _best_script(chart: RunStats) -> Script | None:
     best = max(chart.tally.answers.scripts.values(), key=lambda script: len(script.won), default=None)
     return best if best and len(best.won) >= MIN_WON else None

@@ -4,7 +4,7 @@ from statistics import median
 
 from sapwood.core.finding import Severity
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign, Unseen
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
 
 LOGPROB_GAP = 0.05
 PROB_GAP = 0.01
@@ -13,7 +13,7 @@ MIN_NORMS = 8
 NOT_FINITE = 0.1
 
 
-def sampler_mismatch(chart: Chart) -> Sign | None:
+def sampler_mismatch(chart: RunStats) -> Detection | None:
     gap = chart.need("logprobs" if chart.is_training else "training", "logprob_gap", "prob_gap")
     limit, what = (LOGPROB_GAP, "log-probs") if "logprob_gap" in chart.curves else (PROB_GAP, "probabilities")
     if gap.tail.mean <= limit:
@@ -23,7 +23,7 @@ def sampler_mismatch(chart: Chart) -> Sign | None:
         f"{gap.tail.mean:.3f} on average. Over {limit:g}, the gradient is not that of the policy that played."
     )
     severity: Severity = "critical" if gap.tail.mean > 4 * limit else "warning"
-    return Sign(
+    return Detection(
         "configuration",
         severity,
         evidence,
@@ -34,14 +34,14 @@ def sampler_mismatch(chart: Chart) -> Sign | None:
     )
 
 
-def gradient_blowup(chart: Chart) -> Sign | None:
+def gradient_blowup(chart: RunStats) -> Detection | None:
     broken = chart.need("gradients" if chart.is_training else "training", "not_finite")
     steps = [step for step, value in zip(broken.steps, broken.values, strict=True) if value]
     # Loss scaling in float16 skips a step now and then, on purpose.
     is_lasting = len(broken) >= 3 and broken[-3:].mean == 1
     if is_lasting or (len(steps) >= 2 and max(broken.mean, broken.tail.mean) >= NOT_FINITE):
         evidence = f"The gradient was not finite in {len(steps)} of {len(broken)} steps."
-        return Sign(
+        return Detection(
             "algorithm",
             "critical",
             evidence,
@@ -52,7 +52,7 @@ def gradient_blowup(chart: Chart) -> Sign | None:
         )
     norms = _norms_of_real_updates(chart)
     if len(norms) < MIN_NORMS:
-        raise Unseen("updates")
+        raise MissingData("updates")
     usual = median(norms.values())
     spikes = [step for step, norm in norms.items() if norm > SPIKE * usual]
     if not spikes:
@@ -64,12 +64,12 @@ def gradient_blowup(chart: Chart) -> Sign | None:
     )
     severity: Severity = "warning" if len(spikes) >= max(2, len(norms) / 50) else "info"
     numbers = {"usual_norm": usual, "largest_norm": largest, "spikes": len(spikes)}
-    return Sign(
+    return Detection(
         "algorithm", severity, evidence, remedies.CALM_UPDATES, spikes[0], numbers, chart.examples("outsized")
     )
 
 
-def _norms_of_real_updates(chart: Chart) -> dict[int, float]:
+def _norms_of_real_updates(chart: RunStats) -> dict[int, float]:
     """Where all groups tie, a KL term still leaves a gradient, which is no measure of the others."""
     curve = chart.need("gradients", "grad_norm")
     flat = chart.curves.get("flat") or chart.curves.get("tied_batch")

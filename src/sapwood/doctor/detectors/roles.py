@@ -7,7 +7,7 @@ from statistics import median
 
 from sapwood.core.finding import Severity
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign, Unseen
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
 from sapwood.doctor.tallies.roles import Roles
 
 RATIO = 3
@@ -18,14 +18,14 @@ MIN_GROUPS = 10
 UNEVEN_GROUPS = 1 / 3
 
 
-def role_imbalance(chart: Chart) -> Sign | None:
+def role_imbalance(chart: RunStats) -> Detection | None:
     """By the advantages if they are logged, and else by what one baseline for all roles would make them."""
     roles = chart.need_episodes().roles
     if len(roles.rewards) < 2:
         return None
     moments = {role: m for role, m in (roles.advantages or roles.rewards).items() if m.count >= MIN_TURNS}
     if len(moments) < 2:
-        raise Unseen("tasks")
+        raise MissingData("tasks")
     mean = sum(m.total for m in moments.values()) / sum(m.count for m in moments.values())
     sizes = {role: math.sqrt(m.spread_about(0 if roles.advantages else mean)) for role, m in moments.items()}
     if not (evidence := _in_groups(roles) or _in_size(roles, sizes) or _in_sign(chart, sizes)):
@@ -36,7 +36,7 @@ def role_imbalance(chart: Chart) -> Sign | None:
     # From rewards alone, the trainer may well be normalising them apart.
     severity: Severity = "warning" if roles.advantages else "info"
     onset = min(chart.tally.scored)
-    return Sign(
+    return Detection(
         "algorithm", severity, evidence, remedies.NORMALISE_BY_ROLE, onset, sizes, chart.examples("solved")
     )
 
@@ -66,7 +66,7 @@ def _in_size(roles: Roles, sizes: Mapping[str, float]) -> str | None:
     )
 
 
-def _in_sign(chart: Chart, sizes: Mapping[str, float]) -> str | None:
+def _in_sign(chart: RunStats, sizes: Mapping[str, float]) -> str | None:
     curves = {role: chart.roles.get(role, {}).get("advantage") for role in sizes}
     if not (means := {role: c.tail.mean for role, c in curves.items() if c and len(c) >= SETTLING_STEPS}):
         return None

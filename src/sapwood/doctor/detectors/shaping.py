@@ -3,8 +3,8 @@
 import re
 
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import Chart, Sign, Unseen
 from sapwood.doctor.detectors.symptoms import collapse_of
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
 
 SHAPED_GROUPS = 0.2
 MIN_CONSTANT_STEPS = 5
@@ -13,10 +13,10 @@ MIN_CONSTANT_EPISODES = 30
 _PENALTY = re.compile("penal|overlong|violat|error|fail|timeout|trunc|abort|invalid|^(num|n|is|has)_", re.I)
 
 
-def dense_reward_collapse(chart: Chart) -> Sign | None:
+def dense_reward_collapse(chart: RunStats) -> Detection | None:
     """Of three signs it takes two: success has fallen, shaping has risen, and shaping is blown up."""
     if not chart.channels:
-        raise Unseen("channels")
+        raise MissingData("channels")
     if chart.channels.keys() == {chart.success_channel}:
         return None
     success = chart.need("channels", "success")
@@ -48,7 +48,7 @@ def dense_reward_collapse(chart: Chart) -> Sign | None:
         )
         if usual.mean is not None:
             evidence += f" Groups with a success had {usual.mean:.2f}."
-    return Sign(
+    return Detection(
         "algorithm",
         "critical" if fall else "warning",
         evidence,
@@ -59,16 +59,16 @@ def dense_reward_collapse(chart: Chart) -> Sign | None:
     )
 
 
-def dead_reward(chart: Chart) -> Sign | None:
+def dead_reward(chart: RunStats) -> Detection | None:
     if not chart.channels:
-        raise Unseen("channels")
+        raise MissingData("channels")
     if not chart.is_training and chart.tally.episodes < MIN_CONSTANT_EPISODES:
-        raise Unseen("tasks")
+        raise MissingData("tasks")
     long = {
         name: c for name, c in chart.channels.items() if len(c) >= MIN_CONSTANT_STEPS or not chart.is_training
     }
     if not long:
-        raise Unseen("steps")
+        raise MissingData("steps")
     constant = {
         name: curve.values[0]
         for name, curve in long.items()
@@ -79,7 +79,7 @@ def dead_reward(chart: Chart) -> Sign | None:
         return None
     is_never_paid = any(value == 0 and not _PENALTY.search(name) for name, value in constant.items())
     named = ", and ".join(f"{name} is always {value:g}" for name, value in constant.items())
-    return Sign(
+    return Detection(
         "verifier",
         "warning" if is_never_paid else "info",
         f"The reward {named}. A constant reward teaches nothing.",

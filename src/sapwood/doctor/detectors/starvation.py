@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from sapwood.core.finding import Severity
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import SOLVED, Chart, Sign, Unseen
+from sapwood.doctor.run_stats import SOLVED, Detection, MissingData, RunStats
 from sapwood.doctor.tallies.episodes import CAPS
 from sapwood.logs.records import Signal
 from sapwood.stats.trends import Curve
@@ -27,7 +27,7 @@ TIED = 0.9
 ENTROPY_LEFT = 0.1
 
 
-def truncation(chart: Chart) -> Sign | None:
+def truncation(chart: RunStats) -> Detection | None:
     chart.need("endings", *CAPS)
     for cap in (cap for cap in CAPS if cap in chart.curves and chart.curves[cap].exceeds(CUT[cap])):
         curve = chart.curves[cap]
@@ -36,7 +36,7 @@ def truncation(chart: Chart) -> Sign | None:
         evidence = f"{chart.lately(curve)}, {share:.0%} of episodes were cut short by {_LIMITS[cap]}"
         evidence += f", against {earlier.mean:.0%} before step {onset}." if earlier else "."
         severity: Severity = "critical" if share >= 0.9 else "warning"
-        return Sign(
+        return Detection(
             "harness",
             severity if earlier else chart.unless_learning(severity),
             evidence,
@@ -48,11 +48,11 @@ def truncation(chart: Chart) -> Sign | None:
     return None
 
 
-def all_fail_groups(chart: Chart) -> Sign | None:
+def all_fail_groups(chart: RunStats) -> Detection | None:
     curve, what = _tied(chart, "all_fail", ALL_FAIL)
     if not curve:
         return _one_env_fails(chart)
-    return Sign(
+    return Detection(
         "tasks",
         chart.unless_learning("critical" if curve.tail.mean >= HOPELESS else "warning"),
         _tell(chart, curve, what),
@@ -63,13 +63,13 @@ def all_fail_groups(chart: Chart) -> Sign | None:
     )
 
 
-def all_pass_groups(chart: Chart) -> Sign | None:
+def all_pass_groups(chart: RunStats) -> Detection | None:
     curve, what = _tied(chart, "all_pass", ALL_PASS)
     if not curve:
         return None
     start = chart.need("rewards", "success", "reward")[:3].mean
     has_learnt = start < 0.85 or chart.is_learning or not chart.is_training
-    return Sign(
+    return Detection(
         "tasks",
         "info" if has_learnt else "warning",
         _tell(chart, curve, what) + " The model has learnt these tasks." * has_learnt,
@@ -80,7 +80,7 @@ def all_pass_groups(chart: Chart) -> Sign | None:
     )
 
 
-def entropy_collapse(chart: Chart) -> Sign | None:
+def entropy_collapse(chart: RunStats) -> Detection | None:
     """Entropy falls in every run that learns. It is a fault if it ends the search too soon."""
     identical = chart.curves.get("identical")
     score = chart.need("rewards", "success", "reward")
@@ -90,7 +90,7 @@ def entropy_collapse(chart: Chart) -> Sign | None:
         return _entropy_has_gone(chart, score) if "entropy" in chart.curves else None
     if (chart.level or 0) >= SOLVED:
         return None
-    return Sign(
+    return Detection(
         "configuration",
         chart.unless_learning("critical"),
         f"{chart.lately(identical)}, all episodes were the same, word for word, in {identical.tail.mean:.0%} "
@@ -102,7 +102,7 @@ def entropy_collapse(chart: Chart) -> Sign | None:
     )
 
 
-def _entropy_has_gone(chart: Chart, score: Curve) -> Sign | None:
+def _entropy_has_gone(chart: RunStats, score: Curve) -> Detection | None:
     entropy = chart.need("entropy", "entropy")
     chart.need_trend(entropy.shift)
     start = entropy[: max(3, len(entropy) // 20)].mean
@@ -116,7 +116,7 @@ def _entropy_has_gone(chart: Chart, score: Curve) -> Sign | None:
         return None
     since = score[bisect_left(score.steps, onset) :].shift
     is_stuck = (chart.level or 0) < SOLVED and since is not None and not since.rose
-    return Sign(
+    return Detection(
         "algorithm",
         "warning" if is_stuck else "info",
         f"Entropy fell from {start:.3g} to {end:.3g}, with the score at {score.tail.mean:.2f}"
@@ -128,22 +128,22 @@ def _entropy_has_gone(chart: Chart, score: Curve) -> Sign | None:
     )
 
 
-def _one_env_fails(chart: Chart) -> Sign | None:
+def _one_env_fails(chart: RunStats) -> Detection | None:
     for env, series in chart.tally.groups.all_fail_by_env.items():
         if (curve := series.curve()).count >= MIN_TRAINING_GROUPS and curve.mean >= HOPELESS:
             evidence = f"In the environment {env}, every episode failed in {curve.mean:.0%} of groups."
             onset, examples = curve.steps[0], chart.examples("failed")
-            return Sign(
+            return Detection(
                 "tasks", "warning", evidence, remedies.EASIER_START, onset, {"groups": curve.mean}, examples
             )
     return None
 
 
-def _tied(chart: Chart, kind: Signal, share: float) -> tuple[Curve | None, str]:
+def _tied(chart: RunStats, kind: Signal, share: float) -> tuple[Curve | None, str]:
     """The curve of such groups if they are too many, and what to say of them."""
     if curve := chart.curves.get(kind):
         if not _has_groups(chart, curve):
-            raise Unseen("steps" if chart.is_training else "tasks")
+            raise MissingData("steps" if chart.is_training else "tasks")
         has_lasted = curve.count >= LASTING_GROUPS and min(curve.mean, curve.tail.mean) >= LASTING_ALL_FAIL
         if curve.exceeds(share) or (kind == "all_fail" and has_lasted):
             return curve, f"every episode {'failed' if kind == 'all_fail' else 'succeeded'}"
@@ -155,15 +155,15 @@ def _tied(chart: Chart, kind: Signal, share: float) -> tuple[Curve | None, str]:
         is_this_kind = ((level or 0) >= SOLVED) == (kind == "all_pass")
         return flat if is_this_kind else None, "the rewards tied"
     if "flat" not in chart.curves:  # a batch can vary while each of its groups ties
-        raise Unseen("groups")
+        raise MissingData("groups")
     return None, ""
 
 
-def _has_groups(chart: Chart, curve: Curve) -> bool:
+def _has_groups(chart: RunStats, curve: Curve) -> bool:
     return curve.tail.count >= (MIN_TRAINING_GROUPS if chart.is_training else MIN_GROUPS)
 
 
-def _tell(chart: Chart, curve: Curve, what: str) -> str:
+def _tell(chart: RunStats, curve: Curve, what: str) -> str:
     evidence = f"{chart.lately(curve)}, {what} in {curve.tail.mean:.0%} of groups."
     if (norms := chart.curves.get("grad_norm")) and (idle := list(norms.tail.values).count(0)):
         evidence += f" {idle} of the last {len(norms.tail)} steps had no gradient."

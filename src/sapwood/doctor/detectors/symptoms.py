@@ -4,8 +4,8 @@ from statistics import median
 
 from sapwood.core.finding import Severity
 from sapwood.doctor import remedies
-from sapwood.doctor.chart import SOLVED, Chart, Sign, Unseen
 from sapwood.doctor.detectors.starvation import CUT
+from sapwood.doctor.run_stats import SOLVED, Detection, MissingData, RunStats
 from sapwood.stats.trends import CLEAR, Curve, Shift
 
 LENGTH_RATIO = 2
@@ -14,7 +14,7 @@ PLATEAU_POINTS = 50
 STALLED = 0.1  # of what is left to gain
 
 
-def collapse_of(chart: Chart, score: Curve) -> Shift | None:
+def collapse_of(chart: RunStats, score: Curve) -> Shift | None:
     """A fall by half. One that comes in the first steps shows only against the evaluation before them."""
     least = 0 if "success" in chart.curves else MIN_FALL  # a reward may hover about 0
     if (fall := score.fall) and fall.fell and -fall.size >= max(least, abs(fall.before) / 2):
@@ -25,13 +25,13 @@ def collapse_of(chart: Chart, score: Curve) -> Shift | None:
     return None
 
 
-def reward_collapse(chart: Chart) -> Sign | None:
+def reward_collapse(chart: RunStats) -> Detection | None:
     score = chart.need("rewards", "success", "reward")
     chart.need_trend(score.shift)
     if not (fall := collapse_of(chart, score)):
         return None
     evidence = f"{_name(chart)} fell from {fall.before:.2f} to {fall.after:.2f}."
-    return Sign(
+    return Detection(
         "algorithm",
         "critical",
         evidence,
@@ -42,7 +42,7 @@ def reward_collapse(chart: Chart) -> Sign | None:
     )
 
 
-def plateau(chart: Chart) -> Sign | None:
+def plateau(chart: RunStats) -> Detection | None:
     """To show no gain is not enough: the curve must be long and quiet enough to rule one out."""
     score = chart.need("rewards", "success", "reward")
     chart.need_trend(score.shift)
@@ -54,7 +54,7 @@ def plateau(chart: Chart) -> Sign | None:
     for severity, stretch in stretches.items():
         is_enough = len(stretch) >= PLATEAU_POINTS or not stretch.noise
         if is_enough and (shift := stretch.shift) and _is_stalled(shift, room):
-            return Sign(
+            return Detection(
                 "tasks",
                 severity,
                 f"{_name(chart)} has gone from {shift.before:.2f} to {shift.after:.2f} in steps "
@@ -65,11 +65,11 @@ def plateau(chart: Chart) -> Sign | None:
                 chart.examples("failed"),
             )
     if len(score) < PLATEAU_POINTS and not chart.is_learning:
-        raise Unseen("steps")
+        raise MissingData("steps")
     return None
 
 
-def length_drift(chart: Chart) -> Sign | None:
+def length_drift(chart: RunStats) -> Detection | None:
     length = chart.need("lengths", "tokens", "characters")
     unit = "tokens" if "tokens" in chart.curves else "characters"
     shift = chart.need_trend(length.shift)
@@ -86,7 +86,7 @@ def length_drift(chart: Chart) -> Sign | None:
         f"An episode's replies went from {before:.0f} {unit} to {after:.0f}, "
         f"from step {length.steps[bend]} on."
     )
-    return Sign(
+    return Detection(
         "algorithm",
         "warning" if is_cut else chart.unless_learning("warning"),
         evidence,
@@ -101,5 +101,5 @@ def _is_stalled(shift: Shift, room: float) -> bool:
     return not shift.fell and shift.size + CLEAR / 2 * shift.error <= STALLED * room
 
 
-def _name(chart: Chart) -> str:
+def _name(chart: RunStats) -> str:
     return "Success" if "success" in chart.curves else "The reward"

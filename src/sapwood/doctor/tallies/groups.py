@@ -4,9 +4,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sapwood.credit.baselines import is_flat
 from sapwood.doctor.tallies.common import Series
 from sapwood.logs.records import Rollout, Signal
+from sapwood.stats.rewards import is_flat
 
 MAX_MEMBERS = 256  # that are looked at
 MAX_HELD = 300_000  # members of groups that may yet get more

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sapwood.core.digest import digest
 from sapwood.core.env import Env, Move
-from sapwood.core.task import Task, some_of
+from sapwood.core.task import Task, sample_tasks
 from sapwood.envs.checks.survey import Survey
 from sapwood.envs.hosts import APPLY
 from sapwood.envs.live import Outage
@@ -25,7 +25,7 @@ async def check_repeats(survey: Survey) -> None:
         for check in ("determinism", "state between episodes", "snapshots"):
             survey.skip(check, "a model takes part in the environment, and need not repeat itself")
         return
-    tasks = some_of(survey.tasks, TASKS)
+    tasks = sample_tasks(survey.tasks, TASKS)
     scripts = [(task, survey.reference(task) or list(survey.env.guesses())[:1]) for task in tasks]
     if await _check_episodes(survey, scripts):
         await _check_snapshots(survey, [(task, moves) for task, moves in scripts if moves])

@@ -71,7 +71,7 @@ def with_note(opening: Sequence[Message], note: str) -> tuple[Message, ...]:
     at = next((at for at, message in enumerate(opening) if message.speaker == "user"), None)
     if at is None or not note:
         return tuple(opening)
-    return (*opening[:at], opening[at].reworded(f"{note}\n\n{opening[at].text}"), *opening[at + 1 :])
+    return (*opening[:at], opening[at].with_text(f"{note}\n\n{opening[at].text}"), *opening[at + 1 :])
 
 
 def _with_addendum(opening: Sequence[Message], text: str) -> tuple[Message, ...]:

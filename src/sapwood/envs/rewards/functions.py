@@ -19,7 +19,7 @@ from sapwood.core.episode import Failure
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column
 from sapwood.core.user_code import (
-    described,
+    describe_error,
     import_named,
     named_file,
     named_parameters,
@@ -78,7 +78,7 @@ class RewardFunction:
         trace = "".join(traceback.format_exception(error))
         return Failure(
             part="verifier",
-            summary=f"{self.name} raised {described(error)}",
+            summary=f"{self.name} raised {describe_error(error)}",
             traceback=trace,
             is_of_reply=is_of_reply(kinds, trace, is_outage=is_outage(error)),
         )

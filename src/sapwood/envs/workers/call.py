@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from sapwood.core.deadlines import send_excuses_to
+from sapwood.core.deadlines import forward_pauses_to
 from sapwood.envs.hosts import EnvRaised, handed_back
 from sapwood.envs.workers.messages import Ended, Excused, Request, Started
 from sapwood.envs.workers.relay import Relay, call_number
@@ -62,7 +62,7 @@ class Call:
     def _run(self) -> None:
         number = self.request.number
         call_number.set(number)
-        send_excuses_to(lambda change: self._relay.send(Excused(number, change)))
+        forward_pauses_to(lambda change: self._relay.send(Excused(number, change)))
         self._began = (time.monotonic(), time.process_time())
         with self._lock:
             if self._is_cancelled:

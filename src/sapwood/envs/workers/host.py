@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sapwood.core.deadlines import excused, restart_deadline
+from sapwood.core.deadlines import deadline_paused, restart_deadline
 from sapwood.core.env import Action
 from sapwood.core.episode import Failure
 from sapwood.core.redaction import remembered
@@ -171,7 +171,7 @@ class WorkerHost:
         self._worker = worker = self._workers.choose()
         worker.load += 1
         self._instance = next(self._workers.instances)
-        with excused():
+        with deadline_paused():
             await worker.loaded()
         self._irreversible = worker.irreversible
         self._on_main_thread |= self._habits.needs_main_thread
@@ -202,7 +202,7 @@ class WorkerHost:
         on_threads = self._habits.on_threads
         if self._on_main_thread:
             while self._habits.needs_main_thread and on_threads:
-                with excused():
+                with deadline_paused():
                     await asyncio.wait(on_threads)
             yield
             return

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.core.env import Env
-from sapwood.core.task import Task, some_of
+from sapwood.core.task import Task, sample_tasks
 
 SOLVED_TASKS = 4  # whose references are compared, as finding one may be slow
 _MAX_DEPTH = 50
@@ -42,7 +42,7 @@ def state_before_import(name: str) -> RandomState:
 def digests_of(env: Env, tasks: Sequence[Task]) -> dict[str, str]:
     """`tasks` are those that `env` lists itself. Their order and their splits do not reach an episode."""
     tasks = sorted(tasks, key=lambda task: task.id)
-    solved = some_of(tasks, SOLVED_TASKS)
+    solved = sample_tasks(tasks, SOLVED_TASKS)
     parts = {
         "tasks": [(task.id, task.data) for task in tasks],
         "instructions": [env.instructions],

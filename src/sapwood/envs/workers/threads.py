@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import FrameType, TracebackType
 from typing import Any
 
-from sapwood.core.user_code import is_the_users
+from sapwood.core.user_code import is_user_file
 
 _MAX_MESSAGE = 300  # characters that are searched
 _NO_LOOP = "There is no current event loop in thread"
@@ -83,7 +83,7 @@ def _read(error: BaseException, trace: TracebackType | None, signs: Signs) -> No
         # Libraries ask for what a thread lacks in order to make it.
         if issubclass(type(error.obj), threading.local):
             files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(trace)]
-            signs.met_an_error |= any(map(is_the_users, files[-1:]))
+            signs.met_an_error |= any(map(is_user_file, files[-1:]))
     elif error.args and isinstance(message := error.args[0], str):
         signs.has_bound_objects |= bool(_BOUND.search(message, 0, _MAX_MESSAGE))
         signs.met_an_error |= bool(_NEEDS_MAIN.search(message, 0, _MAX_MESSAGE))

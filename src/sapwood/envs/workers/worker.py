@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from sapwood.core.deadlines import count_excuse, restart_deadline
+from sapwood.core.deadlines import count_pause, restart_deadline
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvRaised
 from sapwood.envs.workers import messages
@@ -57,7 +57,7 @@ class _Call:
 
     def excuse(self, change: int) -> None:
         self.excuses += change
-        self.context.run(count_excuse, change)
+        self.context.run(count_pause, change)
 
 
 class Worker:

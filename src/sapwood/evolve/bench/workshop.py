@@ -72,7 +72,7 @@ class Workshop:
         scores = tries.means_or_floor
         candidate = self._record(changes, "The evolver had it scored.")
         candidate.score, candidate.testing, candidate.measure = fmean(scores), usage, tries.measure
-        self._archive.ranking(candidate.id, 0).add(
+        self._archive.ranking_scores(candidate.id, 0).add(
             [[score] for score in scores], rollouts, usage, tries.measure
         )
         self._save()

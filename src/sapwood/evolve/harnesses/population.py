@@ -24,8 +24,8 @@ from sapwood.evolve.harnesses import meta
 from sapwood.evolve.harnesses.selection import Versions, bound, means, pick_parent, ranked
 from sapwood.evolve.probing import OutOfRollouts, development_decks
 from sapwood.evolve.telling import told, told_score
-from sapwood.runs.archive import Candidate, Round, Sheet
-from sapwood.runs.lessons import Lesson
+from sapwood.runs.archive import ArmScores, Candidate, Round
+from sapwood.runs.lessons import EditGain
 from sapwood.runtime.agent import Agent
 from sapwood.train.pieces import Piece
 
@@ -65,7 +65,7 @@ class Population:
                 "To rank harnesses takes training tasks, and 2 or more others. Add some.", "tasks"
             )
 
-    def evolve(self, proposer: Piece, lessons: Callable[[], Sequence[Lesson]]) -> Round:
+    def evolve(self, proposer: Piece, lessons: Callable[[], Sequence[EditGain]]) -> Round:
         """Returns the round that takes the best versions to the gate."""
         try:
             self._score(self._root, self._agent, len(self._ranking))
@@ -83,7 +83,7 @@ class Population:
         self._decline_if_sparse(1)
         return self._final()
 
-    def _draft(self, proposer: Piece, lessons: Sequence[Lesson]) -> None:
+    def _draft(self, proposer: Piece, lessons: Sequence[EditGain]) -> None:
         self._afford(self._settings.tasks + len(self._ranking) * self._recipe.eval.samples)
         rng = random.Random(derive_seed(self._recipe.seed, "parent", len(self._archive.rounds)))
         with metered(Usage()) as usage:
@@ -122,7 +122,7 @@ class Population:
             log.info("%s", told(candidate))
 
     def _keep(self, finished: dict[int, Candidate], strategy: Strategy) -> None:
-        scores = {one: self._archive.ranking(one, self._step).scores for one in finished}
+        scores = {one: self._archive.ranking_scores(one, self._step).scores for one in finished}
         for place, one in enumerate(ranked(scores, strategy.caution)):
             finished[one].verdict = "kept" if place < strategy.commits else "dropped"
         self._save()
@@ -130,7 +130,9 @@ class Population:
     def _race(self, candidate: Candidate, margin: float) -> bool:
         """Whether it beats the margin at every look. The first is too short to hold a tie against it."""
         agent, total = self._agent_of(candidate.id), len(self._ranking)
-        ours, theirs = (self._archive.ranking(one, self._step) for one in (candidate.id, candidate.parent))
+        ours, theirs = (
+            self._archive.ranking_scores(one, self._step) for one in (candidate.id, candidate.parent)
+        )
         doublings = (FIRST_LOOK << count for count in itertools.count())
         for look in (*itertools.takewhile(lambda tasks: tasks < total, doublings), total):
             self._score(candidate.id, agent, look)
@@ -145,7 +147,7 @@ class Population:
         return True
 
     def _score(self, version: int, agent: Agent, count: int) -> None:
-        sheet = self._archive.ranking(version, self._step)
+        sheet = self._archive.ranking_scores(version, self._step)
         if tasks := self._ranking[len(sheet.scores) : count]:
             self._afford(rollouts := len(tasks) * self._recipe.eval.samples)
             with metered(Usage()) as usage:
@@ -190,7 +192,7 @@ class Population:
         return any(all(mean == 1 for mean in means(scores)) for scores in self._versions().values())
 
     def _decline_if_sparse(self, patience: int) -> None:
-        sheets = [self._archive.ranking(one, self._step) for one in self._versions()]
+        sheets = [self._archive.ranking_scores(one, self._step) for one in self._versions()]
         unrewarded = (None, min(sheet.floor for sheet in sheets))
         rewarded = max(sum(mean not in unrewarded for mean in means(sheet.scores)) for sheet in sheets)
         if len(self._rounds) >= patience and rewarded < FEWEST_REWARDED:
@@ -206,8 +208,8 @@ class Population:
             raise OutOfRollouts
 
     @property
-    def _first(self) -> Sheet:
-        return self._archive.ranking(self._root, self._step)
+    def _first(self) -> ArmScores:
+        return self._archive.ranking_scores(self._root, self._step)
 
     @property
     def _rounds(self) -> list[Round]:
@@ -215,7 +217,7 @@ class Population:
 
     def _versions(self, rounds: int | None = None) -> Versions:
         kept = [c.id for one in self._rounds[:rounds] for c in one.candidates if c.verdict == "kept"]
-        return {one: self._archive.ranking(one, self._step).scores for one in (self._root, *kept)}
+        return {one: self._archive.ranking_scores(one, self._step).scores for one in (self._root, *kept)}
 
     def _agent_of(self, version: int) -> Agent:
         return self._agent.in_harness(self._recipe_of(version).harness)

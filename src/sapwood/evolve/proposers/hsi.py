@@ -11,7 +11,7 @@ from sapwood.evolve.admission import closed
 from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
 from sapwood.evolve.proposers import edits, rewrites
 from sapwood.evolve.proposers.edits import Edit
-from sapwood.runs.lessons import Lesson
+from sapwood.runs.lessons import EditGain
 
 HOPE = 0.1  # the gain that an edit is believed to bring before it is tried
 CONVICTION = 20  # tasks: what that belief weighs, and the least that a lesson does
@@ -50,7 +50,7 @@ def open_edits(recipe: Recipe) -> list[Edit]:
     ]
 
 
-def expectations(lessons: Sequence[Lesson]) -> Mapping[str, float]:
+def expectations(lessons: Sequence[EditGain]) -> Mapping[str, float]:
     """Each kind's mean gain by task, drawn towards `HOPE` while there is little to go on."""
     worth = {}
     for name in {lesson.edit for lesson in lessons}:

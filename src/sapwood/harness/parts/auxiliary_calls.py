@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.config.harness import HarnessSettings
-from sapwood.core.episode import Aside
+from sapwood.core.episode import AuxiliaryPurpose
 from sapwood.core.message import Message
 from sapwood.envs.live import Outage
 from sapwood.harness.client import ModelClient
 from sapwood.harness.trace import Trace
 
-INSTRUCTIONS: Mapping[Aside, str] = {
+INSTRUCTIONS: Mapping[AuxiliaryPurpose, str] = {
     "plan": "Write a short plan for this task. Do not act yet.",
     "summary": "Sum up what has been done and found out so far. Keep all that the task still needs.",
     "reflection": "This try at a task failed. Say briefly what went wrong, and what to do instead.",
@@ -26,7 +26,7 @@ class AuxiliaryCalls:
 
     async def say(
         self,
-        purpose: Aside,
+        purpose: AuxiliaryPurpose,
         request: str,
         trace: Trace,
         tokens: int = 0,

@@ -55,7 +55,7 @@ class Formatter:
             for line in frame.split("\n")
             if not (fields := FIELD.findall(line)) or any(values[name] for name in fields)
         ]
-        return (*earlier, last.reworded("\n".join(lines)))
+        return (*earlier, last.with_text("\n".join(lines)))
 
 
 class _Code:

@@ -18,7 +18,7 @@ from sapwood.core.env import Action, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.core.user_code import described, import_named
+from sapwood.core.user_code import describe_error, import_named
 from sapwood.envs.live import Outage
 from sapwood.harness.parts.formatter import substituted
 
@@ -67,7 +67,7 @@ class Guards:
 
     async def admitted(self, message: Message) -> Message:
         text = await self.filter_input(message.text)
-        return message.reworded(text)
+        return message.with_text(text)
 
     async def permit(self, action: Action, task: Task) -> None:
         """All of a reply's calls, or none. Nobody is asked about one that a guard refuses."""
@@ -92,7 +92,7 @@ class Guards:
             return await result if inspect.isawaitable(result) else result
         except Exception as error:
             trace = "".join(traceback.format_exception(error))
-            raise Outage("harness", f"{name} raised {described(error)}", trace) from None
+            raise Outage("harness", f"{name} raised {describe_error(error)}", trace) from None
 
 
 def irreversible_tools(settings: HarnessSettings, tools: Sequence[Tool]) -> list[str]:

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sapwood.core.background import gather
-from sapwood.core.episode import Episode, Group, Label
+from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
 from sapwood.envs.layers.advice import Instructed
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Playable
-from sapwood.rollout.labels import label_of
+from sapwood.rollout.labels import Label, label_of
 from sapwood.rollout.table import Slot, Table
 
 BASE: Mapping[Label, float] = {

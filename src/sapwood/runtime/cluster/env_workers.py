@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from sapwood.config.settings import EnvSettings, Recipe, RolloutSettings
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.redaction import Remembered, redact_streams, remember, remembered
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
@@ -79,7 +79,7 @@ class _RemoteHost:
         self._member: Member | None = None
 
     async def open(self) -> None:
-        with excused():
+        with deadline_paused():
             self._member = await self._workers.seat()
         await self._member.call("open", self._number, self._label)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
-from sapwood.core.deadlines import excused
+from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError, RunError
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.lean.process import LeanProcess, Stopped
@@ -52,7 +52,7 @@ class Checker:
         self._remembered = functools.lru_cache(REMEMBERED)(self._work_out)
 
     def state(self, theorem: Theorem, tactics: tuple[str, ...]) -> State:
-        with excused(), self._turn:
+        with deadline_paused(), self._turn:
             return self._remembered(theorem, tactics)
 
     def start(self) -> None:
@@ -88,7 +88,7 @@ _making = threading.Lock()
 
 
 def shared_checker(settings: SandboxSettings) -> Checker:
-    with excused(), _making:
+    with deadline_paused(), _making:
         return _checker(settings)
 
 

@@ -9,14 +9,14 @@ DETECTOR = "detector"  # SpyRL's game and its credit rule agree on this role
 OWN = "own"  # the channel of what an own reward has beyond 0 to 1
 
 
-def parts_of(episode: Episode) -> list[Episode]:
+def split_by_player(episode: Episode) -> list[Episode]:
     """An episode of one agent for each player, in the order of their first turns. A part is its own part."""
-    if not is_of_a_team(episode) or "/" in episode.id:
+    if not is_multi_agent(episode) or "/" in episode.id:
         return [episode]
     return [_part(episode, player) for player in dict.fromkeys(turn.player for turn in episode.turns)]
 
 
-def is_of_a_team(episode: Episode) -> bool:
+def is_multi_agent(episode: Episode) -> bool:
     return episode.kind != "prediction" and role_of(episode) != AGENT
 
 
@@ -24,17 +24,17 @@ def role_of(part: Episode) -> str:
     return part.turns[0].role if part.turns else AGENT
 
 
-def whole_id(part: Episode) -> str:
+def team_episode_id(part: Episode) -> str:
     return part.id.partition("/")[0]
 
 
-def for_credit(groups: Iterable[Group], *, per_role: bool) -> list[Group]:
+def groups_for_credit(groups: Iterable[Group], *, per_role: bool) -> list[Group]:
     """The parts that can learn: a group for each task and role, or else for each task."""
     split: list[Group] = []
     for group in groups:
         members: dict[str, list[Episode]] = {}
-        for part in (part for episode in group.episodes for part in parts_of(episode)):
-            if not is_of_a_team(part):
+        for part in (part for episode in group.episodes for part in split_by_player(episode)):
+            if not is_multi_agent(part):
                 members.setdefault(group.id, []).append(part)
             elif part.sampled_tokens:
                 name = f"{group.id}/{role_of(part)}" if per_role else group.id

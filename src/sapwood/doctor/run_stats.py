@@ -39,7 +39,7 @@ Lack = Literal[
 ]
 
 
-class Unseen(Exception):
+class MissingData(Exception):
     """The log lacks what a detector needs, so it can say neither yes nor no."""
 
     def __init__(self, lack: Lack) -> None:
@@ -47,7 +47,7 @@ class Unseen(Exception):
 
 
 @dataclass(frozen=True)
-class Sign:
+class Detection:
     """What a detector saw. With its id, and its remedy in the framework's words, it is a finding."""
 
     part: Part
@@ -60,7 +60,7 @@ class Sign:
     tasks: Sequence[str] = ()
 
 
-class Chart:
+class RunStats:
     def __init__(self, readings: Iterable[Reading], tally: Tally, success_channel: str | None) -> None:
         signals: dict[Signal, Series] = defaultdict(Series)
         channels: dict[str, Series] = defaultdict(Series)
@@ -95,24 +95,24 @@ class Chart:
         for signal in signals:
             if signal in self.curves:
                 return self.curves[signal]
-        raise Unseen(lack)
+        raise MissingData(lack)
 
     def need_episodes(self, *, scored: bool = True) -> Tally:
         if not self.tally.episodes:
-            raise Unseen("episodes")
+            raise MissingData("episodes")
         if scored and not self.tally.scored:
-            raise Unseen("rewards")
+            raise MissingData("rewards")
         return self.tally
 
     def need_success(self) -> Tally:
         """Of single episodes."""
         if not self.need_episodes().series.get("success") or self.is_paid_apart:
-            raise Unseen("success")
+            raise MissingData("success")
         return self.tally
 
     def need_trend(self, shift: Shift | None) -> Shift:
         if shift is None:
-            raise Unseen("steps" if self.is_training else "training")
+            raise MissingData("steps" if self.is_training else "training")
         return shift
 
     def examples(self, topic: str) -> tuple[Example, ...]:
