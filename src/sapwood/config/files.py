@@ -1,9 +1,7 @@
 """Recipe files and `KEY=VALUE` flags, read into plain values."""
 
-import codecs
 import io
 import json
-import re
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 import yaml
 
 from sapwood.core.errors import InputError, suggest
+from sapwood.core.text import open_text
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # YAML aliases can make a small file enormous
@@ -74,11 +73,10 @@ def _read_text(path: Path) -> str:
         raise InputError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise _too_large(path)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        return open_text(io.BytesIO(data)).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
 
 

@@ -1,6 +1,6 @@
 """A log's bytes as lines and as JSON, with damage noted and passed over."""
 
-import codecs
+import contextlib
 import gzip
 import json
 import zlib
@@ -12,6 +12,7 @@ from typing import IO, Any
 from pydantic_core import from_json
 
 from sapwood.core.errors import InputError
+from sapwood.core.text import open_text
 
 MAX_LINE = 64_000_000
 MAX_DOCUMENT = 256_000_000
@@ -74,8 +75,8 @@ def records(path: Path, notes: Counter[str]) -> Iterator[tuple[str, Mapping[str,
             notes[f"Lines of {name} that are cut short or no JSON object, and were left out"] += 1
 
 
-def _open(path: Path) -> IO[str]:
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[IO[str]]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
-        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # as PowerShell's > writes
-    return opener(path, "rt", encoding="utf-16" if is_wide else "utf-8-sig", errors="replace")
+    with opener(path, "rb") as file, open_text(file, errors="replace") as text:
+        yield text

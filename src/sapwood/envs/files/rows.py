@@ -1,8 +1,8 @@
 """What every reader of a task file gives, and how its bytes become text."""
 
-import codecs
 import functools
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.errors import InputError
+from sapwood.core.text import open_text
 
 MAX_BYTES = 1_000_000_000
 
@@ -47,12 +48,11 @@ def read_text(path: Path) -> str:
         raise bad_file(path, f"cannot be read ({error}). Check the file.") from None
     if len(data) > MAX_BYTES:
         raise too_large(path)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = open_text(io.BytesIO(data)).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise bad_file(path, f"line {line} is not UTF-8. Save the file as UTF-8.") from None
     if "\0" in text:
         raise bad_file(path, "it holds null bytes, so it is not UTF-8 text. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return text.removesuffix("\x1a")
