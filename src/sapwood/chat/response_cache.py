@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from sapwood.core.errors import InputError, RunError, SapwoodError
 from sapwood.core.redaction import redact_values
 from sapwood.core.sampling import FinishReason
+from sapwood.core.versioned import refuse_later_format
 
 FORMAT = 1
 CALLS_FILE = "calls.jsonl"
@@ -108,8 +109,8 @@ class ResponseCache:
         path = self._path
         for line in path.read_bytes().splitlines():
             try:
-                if (values := json.loads(line))["format"] > FORMAT:
-                    raise InputError(f"{path} is of a later format than this Sapwood reads. Upgrade Sapwood.")
+                values = json.loads(line)
+                refuse_later_format(path, values["format"], FORMAT)
                 self._take(_ENTRY.validate_python(values))
             except (json.JSONDecodeError, UnicodeDecodeError):
                 continue  # a kill cut it short

@@ -18,6 +18,7 @@ from sapwood.config.secrets import remember_secrets
 from sapwood.config.settings import FORMAT, Recipe
 from sapwood.config.stages import staged, stages_of
 from sapwood.core.errors import InputError
+from sapwood.core.versioned import refuse_later_format
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,8 @@ def _recipe_of(
         if not _has(values, key):
             _assign(values, key, value)
     anchor_paths(values, Path.cwd())
-    if isinstance(version := values.get("format"), int) and version > FORMAT:
-        raise InputError(f"{source} has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
+    if isinstance(values.get("format"), int):
+        refuse_later_format(source, values["format"], FORMAT)
     with _explaining(str(source), values):
         recipe = Recipe.model_validate(values).resolved()
     remember_secrets(recipe)

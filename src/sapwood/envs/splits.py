@@ -8,10 +8,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
-
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Split, Task
+from sapwood.core.versioned import parse_versioned
 from sapwood.envs.duplicates import clusters, identifying, identity
 from sapwood.envs.kinds import Group, kinds
 
@@ -113,7 +112,7 @@ class Splits:
 def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
     """A task that the file does not list is left out."""
     try:
-        listed = TypeAdapter(Splits).validate_json(path.read_text("utf-8-sig")).ids
+        listed = parse_versioned(Splits, path.read_text("utf-8-sig"), path, known=1, part="tasks").ids
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it has another form"
         raise InputError(

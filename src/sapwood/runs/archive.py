@@ -10,9 +10,10 @@ from sapwood.config.evolve import Strategy
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
+from sapwood.core.versioned import read_versioned
 from sapwood.runs import atomic
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import read_versioned, to_json
+from sapwood.runs.records import to_json
 from sapwood.stats.gate import Decision, Measure, Verdict, floor_of
 from sapwood.stats.intervals import span_of
 

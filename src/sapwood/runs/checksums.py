@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from sapwood.runs.records import refuse_later_format
+from sapwood.core.versioned import refuse_later_format
 
 FORMAT = 1
 STATE = "state.json"

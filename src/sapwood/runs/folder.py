@@ -20,6 +20,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.errors import InputError
 from sapwood.core.termination import stopping_on_sigterm
+from sapwood.core.versioned import Record, read_versioned, refuse_later_format
 from sapwood.runs import atomic
 from sapwood.runs.checksums import add_checksums, damage_in
 from sapwood.runs.evaluations import EvalReport
@@ -30,13 +31,10 @@ from sapwood.runs.records import (
     GraderRecord,
     Manifest,
     Pool,
-    Record,
     RunAttempt,
     Summary,
     episode_lines,
     read_episodes,
-    read_versioned,
-    refuse_later_format,
     to_json,
 )
 

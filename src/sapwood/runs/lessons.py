@@ -6,9 +6,10 @@ from pathlib import Path
 
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
+from sapwood.core.versioned import read_versioned
 from sapwood.runs import atomic
 from sapwood.runs.archive import Archive
-from sapwood.runs.records import read_versioned, to_json
+from sapwood.runs.records import to_json
 
 FORMAT = 1
 LESSONS = "lessons.json"

@@ -5,20 +5,17 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from sapwood.core.episode import Credited, Episode
-from sapwood.core.errors import InputError
 from sapwood.core.redaction import may_hold_secret, redact_error, redact_values
 from sapwood.runs.evaluations import Evaluation
 
 FORMAT = 2  # of run.json, and with it of the folder
 POOL_FORMAT = 1
 GRADER_FORMAT = 1
-
-Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -86,21 +83,6 @@ class Summary:
 
 
 _EPISODE = TypeAdapter(Episode)
-
-
-def read_versioned(kind: type[Record], path: Path, known: int, mend: str) -> Record:
-    """A JSON file that has a `format`. That is read first, as a later one may have other fields."""
-    try:
-        values = json.loads(path.read_text(encoding="utf-8-sig"))
-        refuse_later_format(path, values["format"], known)
-        return TypeAdapter(kind).validate_python(values)
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. {mend}") from None
-
-
-def refuse_later_format(path: Path, found: int, known: int) -> None:
-    if found > known:
-        raise InputError(f"{path} has format {found}, and this Sapwood reads {known}. Upgrade Sapwood.")
 
 
 def to_json(record: Any) -> str:

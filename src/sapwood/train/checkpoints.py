@@ -10,10 +10,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from sapwood.core.errors import InputError
+from sapwood.core.versioned import read_versioned
 from sapwood.learn.replica import Stored
 from sapwood.runs.checksums import FORMAT, STATE
 from sapwood.runs.folder import INHERITED
-from sapwood.runs.records import read_versioned, to_json
+from sapwood.runs.records import to_json
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.learners import SHARED
 from sapwood.train.trainer import Trainer

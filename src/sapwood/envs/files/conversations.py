@@ -15,6 +15,7 @@ from sapwood.chat.openai_message import ChatMessage, ChatToolCall, FunctionCall
 from sapwood.core.digest import digest
 from sapwood.core.env import Tool
 from sapwood.core.message import Speaker
+from sapwood.core.versioned import refuse_later_format
 from sapwood.envs.files.documents import read_json
 from sapwood.envs.files.rows import Record, bad_file, plain_name
 from sapwood.envs.layouts.chats import as_message
@@ -63,7 +64,7 @@ def read_examples(source: str, version: int = 2) -> list[Example]:
     examples = []
     for record in read_json(path):
         try:
-            examples.append(_example(record, version))
+            examples.append(_example(source, record, version))
         except _Unreadable as problem:
             raise bad_file(source, f"{record.place} {problem}") from None
     if not examples:
@@ -89,10 +90,10 @@ def examples_digest(examples: Sequence[Example]) -> str:
     return digest(rows)
 
 
-def _example(record: Record, tasks_version: int) -> Example:
+def _example(source: str, record: Record, tasks_version: int) -> Example:
     values = {plain_name(key): value for key, value in record.values.items() if value is not None}
-    if isinstance(version := values.get("format"), int) and version > FORMAT:
-        raise _Unreadable(f"has format {version}, and this Sapwood reads {FORMAT}. Upgrade Sapwood.")
+    if isinstance(values.get("format"), int):
+        refuse_later_format(f"{source}: {record.place}", values["format"], FORMAT, "tasks")
     if tasks_version > 1:
         values = _in_openais_layout(values)
     keys = next((keys for keys in _PAIRS if values.keys() >= set(keys[1:])), None)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict
 
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.task import Split
+from sapwood.core.versioned import parse_versioned
 from sapwood.envs.files.rows import bad_file, read_text
 
 SHARED, MANIFEST = "__shared__", "task.json"
@@ -40,14 +41,11 @@ class Manifest:
     sealed: bool = False  # no installed packages are in sight, and jobs end before the checks come
 
 
-_MANIFESTS = TypeAdapter(Manifest)
-
-
 def read_manifest(path: Path) -> Manifest:
     try:
-        return _MANIFESTS.validate_json(read_text(path))
+        return parse_versioned(Manifest, read_text(path), path, known=1, part="tasks")
     except ValueError:
-        raise bad_file(path, "it is not a task.json of format 1. Mend it, or upgrade Sapwood.") from None
+        raise bad_file(path, "it is not a task.json of format 1. Fix it.") from None
 
 
 def edited(files: Mapping[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]:

@@ -14,6 +14,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
+from sapwood.core.versioned import read_versioned
 from sapwood.envs.splits import Splits
 from sapwood.eval.scores import compare
 from sapwood.evolve.arms import tries_at
@@ -33,7 +34,7 @@ from sapwood.runs.archive import FORMAT as ARCHIVE_FORMAT
 from sapwood.runs.archive import ROOT, RUN, Archive
 from sapwood.runs.evaluations import Evaluation, Gain
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import read_versioned, to_json
+from sapwood.runs.records import to_json
 from sapwood.runtime.agent import Agent, agent_for, check_endpoint
 from sapwood.runtime.context import open_run
 from sapwood.train.pieces import Piece
