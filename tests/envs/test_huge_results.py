@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from sapwood import Action, Image, Step, ToolCall, ToolEnv
 from sapwood.chat.template import ChatTemplate
-from sapwood.core.cutting import cut
+from sapwood.core.text import cut
 from sapwood.envs.hosts import EnvRaised, handed_back
 from sapwood.envs.results import MAX_RESULT, pruned
 from tests.support.chat import play, tokenizer_for

@@ -1,6 +1,7 @@
 import textwrap
 
 from sapwood.cli.text import listed, say, say_finding
+from sapwood.core.text import cut
 from sapwood.eval.check_report import Preview
 from sapwood.train import CheckReport
 
@@ -68,7 +69,4 @@ def _show_preview(preview: Preview) -> None:
 
 
 def _shortened(text: str, most: int) -> str:
-    excess = len(text) - most
-    if excess <= 0:
-        return text
-    return f"{text[: most // 2]}\n[{excess:,} more characters, which --json has]\n{text[-most // 2 :]}"
+    return cut(text, most, "\n[{:,} more characters, which --json has]\n")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from sapwood.cli.text import NO_SUCCESS, clock, say, with_interval
 from sapwood.core.episode import AGENT, Episode
-from sapwood.core.text import printable
+from sapwood.core.text import printable, shorten
 from sapwood.runs.folder import RunFolder
 from sapwood.train import Evaluation, Memory, Summary
 
@@ -95,4 +95,4 @@ def _conversation(episode: Episode) -> Table:
 
 
 def _excerpt(text: str, style: str) -> Text:
-    return Text(printable(text[:MAX_SHOWN_CHARACTERS] + "..." * (len(text) > MAX_SHOWN_CHARACTERS)), style)
+    return Text(printable(shorten(text, MAX_SHOWN_CHARACTERS)), style)

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sapwood.core.cutting import cut
 from sapwood.core.env import Step
 from sapwood.core.image import Image
 from sapwood.core.redaction import redact_error, redact_result
+from sapwood.core.text import cut
 
 MAX_RESULT = 1_000_000  # characters; the harness cuts further, to `harness.max_observation_tokens`
 MAX_ERROR = 2_000  # characters of an exception's message

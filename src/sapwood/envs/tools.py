@@ -12,10 +12,10 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.errors import PydanticUserError
 
-from sapwood.core.cutting import cut
 from sapwood.core.env import Action, Env, Step, Tool, ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.image import Image
+from sapwood.core.text import cut
 from sapwood.core.user_code import describe_error
 from sapwood.envs.blame import BUG_NOTE, Bug, blame
 from sapwood.envs.outages import is_outage

@@ -2,6 +2,7 @@
 
 import json
 
+from sapwood.core.text import shorten
 from sapwood.runs.archive import Candidate
 from sapwood.stats.gate import Decision, Measure
 
@@ -50,7 +51,7 @@ def _signed(gain: float, measure: Measure) -> str:
 
 def _shown(value: object) -> str:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return text[:MAX_SHOWN] + "..." * (len(text) > MAX_SHOWN)
+    return shorten(text, MAX_SHOWN)
 
 
 def shortened(text: object) -> str:

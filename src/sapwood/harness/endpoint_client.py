@@ -10,11 +10,11 @@ from sapwood.chat.models import CHARACTERS_PER_TOKEN
 from sapwood.chat.openai_format import openai_messages
 from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
 from sapwood.config.harness import HarnessSettings
-from sapwood.core.cutting import cut
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message
+from sapwood.core.text import cut
 from sapwood.envs.live import Outage
 from sapwood.harness.conversation import SamplingContext
 

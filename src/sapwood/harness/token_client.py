@@ -10,10 +10,10 @@ from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
 from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
 from sapwood.config.harness import HarnessSettings
-from sapwood.core.cutting import without_middle
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
 from sapwood.core.sampling import Sampler
+from sapwood.core.text import without_middle
 from sapwood.core.tree import shared_length
 from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.draft import Draft

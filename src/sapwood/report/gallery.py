@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from sapwood.core.redaction import redact, redact_error
+from sapwood.core.text import cut
 from sapwood.doctor.tallies.common import Series
 from sapwood.logs.records import Move, Rollout
 
@@ -96,9 +97,7 @@ def without_secrets(rollout: Rollout) -> Rollout:
 def _clip(text: str) -> str:
     if len(text) > MAX_TEXT:
         text = redact(text)  # first, or the cut could leave half of a secret
-    if (more := len(text) - MAX_TEXT) <= 0:
-        return text
-    return f"{text[: MAX_TEXT // 2]}\n[{more:,} characters left out]\n{text[-MAX_TEXT // 2 :]}"
+    return cut(text, MAX_TEXT, "\n[{:,} characters left out]\n")
 
 
 def _size(rollout: Rollout) -> int:

@@ -1,6 +1,7 @@
 from collections import defaultdict, deque
 
 from sapwood.core.finding import Example
+from sapwood.core.text import shorten
 from sapwood.logs.records import Move, Rollout
 from sapwood.stats.trends import Curve
 
@@ -60,8 +61,8 @@ def example(rollout: Rollout, move: Move | None = None) -> Example:
 
 
 def opening_of(text: str) -> str:
-    return " ".join(text[:EXCERPT].split()) + "..." * (len(text) > EXCERPT)
+    return shorten(text, EXCERPT, one_line=True)
 
 
 def ending_of(text: str) -> str:
-    return "..." * (len(text) > EXCERPT) + " ".join(text[-EXCERPT:].split())
+    return shorten(text, EXCERPT, keep="end", one_line=True)
