@@ -68,7 +68,7 @@ def _evaluated(paths: Sequence[Path], notes: Counter[str]) -> Iterator[Rollout]:
         folder, prefix = RunFolder(path), f"{path}: " * (len(paths) > 1)
         others = [(prefix + name, file) for name, file in folder.harness_episodes().items()]
         own = str(path) if prefix else "of the recipe" * bool(others)
-        files = filter(Path.exists, map(folder.episodes_of, ("model", "model-unfinished")))
+        files = filter(Path.exists, map(folder.episodes_path, ("model", "model-unfinished")))
         for harness, file in [*((own, file) for file in files), *others]:
             for rollout in read_episodes(file, notes):
                 rollout.harness, rollout.place = harness, prefix + rollout.place
