@@ -196,9 +196,9 @@ class Archive:
                 sheet.scores, sheet.measure = [], "success"
         return has_changed and bool(stale)
 
-    def ranking(self, candidate: int, step: int) -> ArmScores:
+    def ranking_scores(self, candidate: int, step: int) -> ArmScores:
         return self.sheets.setdefault(f"{candidate} from {step} {_RANKING}", ArmScores())
 
-    def sheet(self, candidate: int, step: int, steps: int) -> ArmScores:
+    def gate_scores(self, candidate: int, step: int, steps: int) -> ArmScores:
         """Later rounds that start from the same weights use it again."""
         return self.sheets.setdefault(f"{candidate} from {step} for {steps}", ArmScores())

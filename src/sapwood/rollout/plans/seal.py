@@ -12,10 +12,9 @@ from sapwood.core.task import Task
 from sapwood.envs.layers.advice import Instructed
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Playable
-from sapwood.rollout.labels import Label, label_of
 from sapwood.rollout.table import Slot, Table
 
-BASE: Mapping[Label, float] = {
+BASE: Mapping[str, float] = {
     "spurious_tool_call": 2.0,
     "correct_abstention": 1.8,
     "empty_turn_model_response": 1.5,
@@ -24,7 +23,7 @@ BASE: Mapping[Label, float] = {
     "response_mismatch": 0.9,
     "pass": 1.0,
 }
-GUIDELINES: Mapping[Label, str] = {
+GUIDELINES: Mapping[str, str] = {
     "spurious_tool_call": "Call no tool if the task needs none.",
     "empty_turn_model_response": "Act with every reply, in the form that the instructions give.",
     "instance_mismatch": "Use each tool that the task needs.",
@@ -39,9 +38,9 @@ FEWEST, RAREST, BEST = 8, 0.1, 0.6  # for a guideline: its episodes, their share
 
 @dataclass
 class Seal:
-    weights: dict[Label, float] = field(default_factory=lambda: dict(BASE))
-    counts: dict[Label, int] = field(default_factory=dict)  # in this epoch
-    rewards: dict[Label, float] = field(default_factory=dict)  # summed
+    weights: dict[str, float] = field(default_factory=lambda: dict(BASE))
+    counts: dict[str, int] = field(default_factory=dict)  # in this epoch
+    rewards: dict[str, float] = field(default_factory=dict)  # summed
     dealt: int = 0  # in this epoch
 
     async def __call__(
@@ -85,7 +84,7 @@ class Seal:
             target = min(HEAVIEST, max(LIGHTEST, base * (1 + urgency * min(1, count / TRUSTED))))
             self.weights[label] = MOMENTUM * self.weights[label] + (1 - MOMENTUM) * target
 
-    def worst(self) -> list[Label]:
+    def worst(self) -> list[str]:
         """The failures that deserve a guideline, the costliest first."""
         failures = {label: count for label, count in self.counts.items() if label in GUIDELINES}
         costs = {
@@ -97,7 +96,7 @@ class Seal:
         }
         return sorted(costs, key=lambda label: (-costs[label], label))
 
-    def _reward(self, label: Label) -> float:
+    def _reward(self, label: str) -> float:
         return self.rewards[label] / self.counts[label]
 
     def _weighed(self, episode: Episode) -> Episode:
