@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from sapwood.config.loader import load_recipe
 from sapwood.envs.options import open_model
-from sapwood.evolve.drafting import Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive
 from sapwood.runtime.agent import open_agent
@@ -36,7 +36,7 @@ def tally(name: str, proposer: str) -> Tally:
     assert recipe.evolve.model
     with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
         model = open_model("model", recipe.evolve.model, local_helper)
-        draft = Draft(agent, Archive(FORMAT, 0), 0, model)
+        draft = RoundDrafter(agent, Archive(FORMAT, 0), 0, model)
         drafted = draft.round(Piece("evolve.proposer", "model", PROPOSERS, ()), 0, None)
         run.wait(model.close())
     problems = Counter(str(one.problem) for one in drafted.candidates if one.verdict == "invalid")

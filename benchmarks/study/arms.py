@@ -15,7 +15,7 @@ from sapwood.config.loader import load_recipe
 from sapwood.doctor import diagnose
 from sapwood.eval.scores import summarise
 from sapwood.evolve import evolve
-from sapwood.evolve.charging import charged
+from sapwood.evolve.experiments.harness_failures import penalize_harness_failures
 from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder
 from sapwood.train import StepReport, evaluate, train
@@ -91,4 +91,4 @@ def _played(study: Study, settings: Settings, out: Path) -> list[Episode]:
     """The held-out tasks, unless an evolution has left them there."""
     if not out.exists():
         evaluate(study.recipe, overrides=settings, out=out)
-    return charged(RunFolder(out).episodes("model") or [])
+    return penalize_harness_failures(RunFolder(out).episodes("model") or [])

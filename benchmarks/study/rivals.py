@@ -9,10 +9,10 @@ from typing import Any
 from sapwood import Episode, InputError, Message, Task
 from sapwood.config.settings import Recipe
 from sapwood.evolve import Workshop
-from sapwood.evolve.asking import proposing_model
-from sapwood.evolve.bench.workshop import Keys
-from sapwood.evolve.drafting import Brief, Draft
-from sapwood.evolve.proposals import Evidence
+from sapwood.evolve.bench.workshop import HarnessKeys
+from sapwood.evolve.candidates.drafter import RoundDrafter, RoundSpec
+from sapwood.evolve.candidates.proposals import Evidence
+from sapwood.evolve.candidates.proposer_model import open_proposer_model
 from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
 from sapwood.runs.archive import FORMAT, ROOT, Archive
@@ -29,7 +29,7 @@ class Contest:
     ranking: list[Task]
     diagnose: Callable[[], Evidence]  # which costs `evolve.tasks` rollouts
 
-    def scores(self, keys: Keys, tasks: Sequence[Task]) -> tuple[list[Episode], list[float]]:
+    def scores(self, keys: HarnessKeys, tasks: Sequence[Task]) -> tuple[list[Episode], list[float]]:
         try:
             episodes = self.workshop.play(keys, tasks)
         except InputError:  # a text that no harness takes
@@ -37,29 +37,31 @@ class Contest:
         return episodes, [one.score.success if one.score else 0.0 for one in episodes]
 
 
-Rival = Callable[[Contest], Keys]
+Rival = Callable[[Contest], HarnessKeys]
 
 
-def contest(rival: Rival, recipe: Recipe) -> tuple[Keys, int]:
+def contest(rival: Rival, recipe: Recipe) -> tuple[HarnessKeys, int]:
     """The harness that it chooses, and the rollouts that it took."""
     rng, archive = random.Random(recipe.seed), Archive(FORMAT, 0)
     with (
         open_run(recipe) as run,
         open_agent(run, recipe.model) as agent,
-        proposing_model(run) as model,
+        open_proposer_model(run) as model,
     ):
         workshop, (dataset,) = Workshop(agent, archive, model, lambda: None), run.datasets("train")
         tasks, count = rng.sample(workshop.tasks, len(workshop.tasks)), recipe.evolve.ranking_tasks
 
         def diagnose() -> Evidence:
-            draft = Draft(agent, archive, 0, model, Brief(ROOT, [replace(dataset, tasks=tasks[count:])], 1))
+            draft = RoundDrafter(
+                agent, archive, 0, model, RoundSpec(ROOT, [replace(dataset, tasks=tasks[count:])], 1)
+            )
             archive.rounds[0].rollouts += draft.rollouts
             return draft.evidence()
 
         return rival(Contest(workshop, tasks[count:], tasks[:count], diagnose)), archive.rollouts
 
 
-def best_of_random_edits(contest: Contest) -> Keys:
+def best_of_random_edits(contest: Contest) -> HarnessKeys:
     """The edits of `hsi`, one to three at a time and always from the start."""
     evidence, tried = contest.diagnose(), [dict[str, Any]()]
     for _ in range(contest.workshop.rollouts_left // len(contest.ranking) - 1):
@@ -67,7 +69,7 @@ def best_of_random_edits(contest: Contest) -> Keys:
     return max(tried, key=lambda keys: fmean(contest.scores(keys, contest.ranking)[1]))
 
 
-def gepa(contest: Contest) -> Keys:
+def gepa(contest: Contest) -> HarnessKeys:
     """The package itself. It rewrites text, so it has the instructions and a note before each task."""
     from gepa import optimize
 
@@ -88,7 +90,7 @@ def gepa(contest: Contest) -> Keys:
     return _keys_of(found.best_candidate)
 
 
-def _keys_of(texts: Mapping[str, str]) -> Keys:
+def _keys_of(texts: Mapping[str, str]) -> HarnessKeys:
     return {"instructions": texts["instructions"], "notes": [texts["note"]] * bool(texts["note"])}
 
 

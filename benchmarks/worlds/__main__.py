@@ -65,7 +65,7 @@ def load() -> Results:
 
 def planted(world: type[World]) -> Planted:
     name = f"{inspect.getfile(world)}:{world.__name__}"
-    depth = inspection.inspect(
+    depth = inspection.inspect_world(
         load_recipe("booking", {"env.name": name})
     ).depth  # the part of `check` that blames
     return Planted(vars(world)["kind"], sorted({fault.culprit for fault in depth.faults}))

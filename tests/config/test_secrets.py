@@ -16,7 +16,7 @@ from sapwood.config.secrets import without_secrets
 from sapwood.core.redaction import HIDDEN, redact, redact_error, remember
 from sapwood.core.termination import Terminated
 from sapwood.evolve import heal
-from sapwood.evolve.drafting import Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.report import view
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.secrets import refuse_hidden
@@ -326,7 +326,7 @@ def test_a_run_with_secrets_is_healed_also_across_a_sigterm(lock, tmp_path, monk
     (tmp_path / "keyed.py").write_text(KEYED_LOCK)
     overrides = CUT | GIVEN | {"env.name": f"{tmp_path}/keyed.py:Keyed", "rollout.isolation": "thread"}
     with monkeypatch.context() as patch, pytest.raises(Terminated):
-        patch.setattr(Draft, "round", lambda *_: terminate())
+        patch.setattr(RoundDrafter, "round", lambda *_: terminate())
         heal(lock, out=tmp_path / "run", overrides=overrides)
     result = heal(lock, out=tmp_path / "run", overrides=overrides, resume=True)
     assert result.changes == {"harness.max_turn_tokens": 4}

@@ -16,8 +16,8 @@ from sapwood.chat.response_cache import ResponseCache
 from sapwood.config.evolve import Strategy
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import evolve
-from sapwood.evolve.admission import closed
 from sapwood.evolve.bench.sensitivity import sensitivities, split
+from sapwood.evolve.candidates.admission import closed
 from sapwood.evolve.harnesses import meta
 from sapwood.evolve.harnesses.selection import bound, pareto_wins
 from sapwood.report import view

@@ -10,7 +10,7 @@ from scipy import stats
 
 from sapwood import InputError
 from sapwood.evolve import evolve, gate
-from sapwood.evolve.telling import told_decision
+from sapwood.evolve.describe import describe_decision
 from sapwood.runs.archive import Archive
 from sapwood.stats.collapses import chance_of_no_gain
 from sapwood.stats.gate import Gate, Pair
@@ -90,7 +90,7 @@ def test_a_provisional_verdict_says_what_is_not_ruled_out_and_the_seeds_that_wou
     decision = Gate("seed", 6).compare([Pair(0.1, 0.5)] * 6)
     assert (decision.verdict, decision.pairs, decision.pairs_needed) == ("provisional", 6, 22)
     assert (1 - decision.collapse_rate) ** 6 == pytest.approx(0.02)
-    assert "cannot rule out that 48% of them collapse" in told_decision(decision, "seeds")
+    assert "cannot rule out that 48% of them collapse" in describe_decision(decision, "seeds")
     verdicts = [Gate("seed", seeds).compare([Pair(0.1, 0.5)] * seeds).verdict for seeds in (21, 22)]
     assert verdicts == ["provisional", "better"]
 
@@ -214,7 +214,7 @@ def test_without_a_success_rate_it_goes_by_the_total_reward_and_says_so(marked):
     report = gate(recipe, {"polite": {"harness.instructions": "Be polite."}}, overrides=model, budget=20)
     decision = report.decisions["polite"]
     assert (decision.verdict, decision.gain, decision.measure) == ("better", 10, "reward")
-    assert told_decision(decision, "tasks").startswith("+10 in total reward (+")
+    assert describe_decision(decision, "tasks").startswith("+10 in total reward (+")
     assert report.forecast.smallest_gain == pytest.approx(
         10 * Gate("task", report.budget).smallest_gain, abs=0.01
     )

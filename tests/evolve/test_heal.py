@@ -7,7 +7,7 @@ import pytest
 from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import heal
-from sapwood.evolve.drafting import Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.evolve.test_evolve import PROPOSERS
@@ -47,7 +47,7 @@ def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_pat
 
 def test_a_search_that_began_after_the_last_step_is_taken_up(lock, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Draft, "round", killed)
+        patch.setattr(RoundDrafter, "round", killed)
         heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2})
     assert (
         heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2}, resume=True).summary.after.success == 1

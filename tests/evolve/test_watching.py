@@ -8,8 +8,8 @@ from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.core.usage import Usage
 from sapwood.evolve import evolve, heal
-from sapwood.evolve.arms import Trained
-from sapwood.evolve.watching import CollapseWatch
+from sapwood.evolve.collapse_monitor import CollapseMonitor
+from sapwood.evolve.experiments.arms import TrainedArm
 from sapwood.runs.archive import Archive
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
@@ -30,7 +30,7 @@ def lucky_gate(monkeypatch):
         for _ in range(len(arm.sheet.scores), units):
             arm.sheet.add([[score]], 24, Usage())
 
-    monkeypatch.setattr(Trained, "score_up_to", scripted)
+    monkeypatch.setattr(TrainedArm, "score_up_to", scripted)
 
 
 def test_a_run_that_collapses_ends_as_it_would_have_without_the_change(lock, tmp_path):
@@ -51,7 +51,7 @@ def test_a_run_that_collapses_ends_as_it_would_have_without_the_change(lock, tmp
 
 
 def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock, tmp_path, monkeypatch):
-    monkeypatch.setattr(CollapseWatch, "_scores", lambda *_: [1.0] * 7 + [0.0])
+    monkeypatch.setattr(CollapseMonitor, "_scores", lambda *_: [1.0] * 7 + [0.0])
     result = evolve(lock, out=tmp_path / "e", overrides=USELESS | {"evolve.steps": 1, "steps": 5})
     (candidate,) = result.candidates
     assert (candidate.verdict, candidate.adopted, list(candidate.watched)) == (
@@ -63,7 +63,7 @@ def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock,
 
 
 def test_a_late_collapse_goes_back_to_where_the_change_began(lock, tmp_path, monkeypatch):
-    monkeypatch.setattr(CollapseWatch, "_scores", lambda _, step, floor: [float(step < 6)] * 8)
+    monkeypatch.setattr(CollapseMonitor, "_scores", lambda _, step, floor: [float(step < 6)] * 8)
     changes = {"evolve.proposer": f"{PROPOSERS}:useless_later", "evolve.every": 2, "checkpoint.keep": 1}
     steps = []
     result = evolve(

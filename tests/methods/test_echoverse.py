@@ -10,8 +10,8 @@ from sapwood import InputError, RunError
 from sapwood.config.loader import load_recipe
 from sapwood.envs.catalog import find_env
 from sapwood.evolve import evolve
-from sapwood.evolve.worlds.inspection import inspect
-from sapwood.evolve.worlds.vetting import objection
+from sapwood.evolve.worlds.inspection import inspect_world
+from sapwood.evolve.worlds.validation import why_not_a_repair
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support import library
@@ -162,7 +162,7 @@ def test_a_run_stops_if_every_task_has_a_fault(worlds, quick, tmp_path):
 def test_rules_repair_a_world_and_training_goes_on_in_it(worlds, quick, tmp_path):
     done = evolve("echoverse", overrides=quick | worlds("Lax", VAGUE, TOO_KIND), out=tmp_path)
     assert [one.reason.split()[0] for one in done.candidates if one.adopted] == ["Refuse", "Tell", "Let"]
-    assert inspect(load_recipe(done.winner)).depth.faults == ()
+    assert inspect_world(load_recipe(done.winner)).depth.faults == ()
     assert not any(key.startswith("set_aside") for line in metrics_of(tmp_path / "run") for key in line)
 
 
@@ -212,17 +212,19 @@ TOLD = editing("lend", request="Lend {book} to {member}.")
     ],
 )
 def test_a_repair_changes_what_is_at_fault_and_does_no_harm(fault, patch, message, worlds):
-    problem = objection(*(inspected(json.dumps(worlds("Small", *own))) for own in ([fault], [fault, patch])))
+    problem = why_not_a_repair(
+        *(inspected(json.dumps(worlds("Small", *own))) for own in ([fault], [fault, patch]))
+    )
     assert message in problem if message else problem is None
 
 
 def test_a_worlds_first_patch_may_be_a_repair(worlds):
-    assert objection(*(inspected(json.dumps(worlds("Vague", *own))) for own in ([], [TOLD]))) is None
+    assert why_not_a_repair(*(inspected(json.dumps(worlds("Vague", *own))) for own in ([], [TOLD]))) is None
 
 
 @functools.cache
 def inspected(keys):
-    return inspect(load_recipe("echoverse", json.loads(keys)))
+    return inspect_world(load_recipe("echoverse", json.loads(keys)))
 
 
 def with_writer(keys, reply, out):

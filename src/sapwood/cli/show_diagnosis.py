@@ -58,7 +58,10 @@ def _show_roles(diagnosis: Diagnosis) -> None:
 
 
 def show_confirmation(confirmation: "Confirmation") -> None:
-    from sapwood.evolve.telling import told_decision, told_gain  # a diagnosis alone does without `evolve`
+    from sapwood.evolve.describe import (  # a diagnosis alone does without `evolve`
+        describe_decision,
+        describe_gain,
+    )
 
     show_diagnosis(confirmation.diagnosis)
     for name in confirmation.untested:
@@ -74,8 +77,8 @@ def show_confirmation(confirmation: "Confirmation") -> None:
         forecast = report.forecast
         say(
             f"  This would take about {clock(forecast.seconds)} and {forecast.endpoint_calls} "
-            f"endpoint calls, and find a gain of {told_gain(forecast.smallest_gain, forecast.measure)}."
+            f"endpoint calls, and find a gain of {describe_gain(forecast.smallest_gain, forecast.measure)}."
         )
     for name, decision in report.decisions.items():
         word, style = _VERDICTS[decision.verdict]
-        say(f"  {name}: {word}. {told_decision(decision, 'seeds')}", style)
+        say(f"  {name}: {word}. {describe_decision(decision, 'seeds')}", style)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sapwood.cli.show_training import show_change, show_summary
 from sapwood.cli.text import clock, say, say_finding, with_interval, with_tokens
 from sapwood.evolve import Candidate, Evolution, Healing
-from sapwood.evolve.bench.benching import BenchReport
-from sapwood.evolve.telling import told
+from sapwood.evolve.bench.benchmark import BenchReport
+from sapwood.evolve.describe import describe_candidate
 
 
 def show_evolution(evolution: Evolution) -> None:
@@ -47,4 +47,7 @@ def _show_candidates(candidates: Sequence[Candidate], rollouts: int) -> None:
     valid = sum(candidate.verdict != "invalid" for candidate in candidates)
     say(f"\nCandidates: {len(candidates)}, of which {valid} valid, in {rollouts:,} rollouts", "bold")
     for candidate in candidates:
-        say(f"  {told(candidate)}", "green" if candidate.adopted else "" if candidate.decision else "dim")
+        say(
+            f"  {describe_candidate(candidate)}",
+            "green" if candidate.adopted else "" if candidate.decision else "dim",
+        )

@@ -7,9 +7,9 @@ from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
-from sapwood.evolve.origin import MOST_STEPS
-from sapwood.evolve.probing import TRIES
-from sapwood.evolve.trial import DEFAULT_PAIRS
+from sapwood.evolve.candidates.probe import TRIES
+from sapwood.evolve.experiments.start_point import MOST_STEPS
+from sapwood.evolve.experiments.trial import DEFAULT_PAIRS
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.stats.gate import FIRST_LOOK, Unit
 

@@ -3,8 +3,8 @@
 import logging
 
 from sapwood.core.errors import InputError
-from sapwood.evolve.arms import scoring_split
-from sapwood.evolve.asking import proposing_model
+from sapwood.evolve.candidates.proposer_model import open_proposer_model
+from sapwood.evolve.experiments.arms import scoring_split
 from sapwood.evolve.proposers.hsi import open_edits
 from sapwood.runtime.agent import check_endpoint
 from sapwood.runtime.context import RunContext
@@ -41,7 +41,7 @@ def check_search(run: RunContext) -> None:
         raise InputError("evolve.variants are the options of one environment. Leave them out, or env.mix.")
     for options in settings.combinations:
         run.variant(run.envs[0], options)
-    with proposing_model(run):  # which reaches an endpoint
+    with open_proposer_model(run):  # which reaches an endpoint
         pass
 
 

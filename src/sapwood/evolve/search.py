@@ -11,16 +11,16 @@ from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
-from sapwood.evolve.asking import proposing_model
 from sapwood.evolve.budget import Budget, leave_untested
-from sapwood.evolve.drafting import Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter
+from sapwood.evolve.candidates.probe import OutOfRollouts
+from sapwood.evolve.candidates.proposer_model import open_proposer_model
+from sapwood.evolve.describe import describe_candidate
+from sapwood.evolve.experiments.start_point import StartPoint, agent_at
+from sapwood.evolve.experiments.trial import checked_exam, open_trial
 from sapwood.evolve.harnesses.population import Population
-from sapwood.evolve.origin import Origin, agent_at
 from sapwood.evolve.preflight import check_search, doubt_the_exam
-from sapwood.evolve.probing import OutOfRollouts
 from sapwood.evolve.proposers import PROPOSERS
-from sapwood.evolve.telling import told
-from sapwood.evolve.trial import checked_exam, open_trial
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, EditGain, given_lessons, lessons_of, write_lessons
 from sapwood.runtime.agent import Agent
@@ -61,7 +61,7 @@ class Search:
     def winner(self) -> Recipe:
         return self.archive.applied_to(self._base)
 
-    def run(self, origin: Origin, steps: int, findings: Sequence[Finding] | None = None) -> None:
+    def run(self, origin: StartPoint, steps: int, findings: Sequence[Finding] | None = None) -> None:
         """The rounds that are left from these weights. A model that trains goes on with the first winner."""
         archive, parent = self.archive, self.archive.winner
         if self._settings.parents:
@@ -80,7 +80,7 @@ class Search:
                 return
             self._finish_round(origin)
 
-    def _rank(self, origin: Origin) -> None:
+    def _rank(self, origin: StartPoint) -> None:
         """Rounds whose candidates are ranked among each other. The best of them wait for the gate."""
         if any(one.step == origin.step and not one.strategy for one in self.archive.rounds):
             return
@@ -91,7 +91,7 @@ class Search:
         self._fit_to_budget(final)
         self.save()
 
-    def _finish_round(self, origin: Origin) -> None:
+    def _finish_round(self, origin: StartPoint) -> None:
         """Put the last round's waiting candidates through the gate, and adopt the best that passes."""
         if not (self.archive.rounds and (waiting := (last := self.archive.rounds[-1]).waiting)):
             return
@@ -109,7 +109,7 @@ class Search:
         leader.adopted = leader.verdict in passing
         self.save()
         for candidate in waiting:
-            log.info("%s", told(candidate))
+            log.info("%s", describe_candidate(candidate))
 
     def save(self) -> None:
         self.archive.save(self._folder)
@@ -117,12 +117,12 @@ class Search:
             write_lessons(self._folder / LESSONS, self._lessons())
 
     @contextlib.contextmanager
-    def _winner_at(self, origin: Origin) -> Iterator[tuple[Agent, ChatModel | None]]:
+    def _winner_at(self, origin: StartPoint) -> Iterator[tuple[Agent, ChatModel | None]]:
         """With the model that proposes."""
         with (
             open_run(self.winner) as run,
             agent_at(origin, run) as agent,
-            proposing_model(run) as model,
+            open_proposer_model(run) as model,
         ):
             run.prepare_helpers()
             yield agent, model
@@ -131,7 +131,7 @@ class Search:
         return [*self._given_lessons, *lessons_of(self.archive, self._base.env.name)]
 
     def _gate(
-        self, candidates: Sequence[Candidate], origin: Origin, pairs: int, level: float
+        self, candidates: Sequence[Candidate], origin: StartPoint, pairs: int, level: float
     ) -> list[Decision]:
         """Of the last round. What the sheets already hold is not played again."""
         parent, last, decisions = self.winner, self.archive.rounds[-1], []
@@ -147,13 +147,13 @@ class Search:
                 candidate.parent_score = trial.baseline.sheet.mean(played)
         return decisions
 
-    def _draft(self, origin: Origin, steps: int, findings: Sequence[Finding] | None) -> bool:
+    def _draft(self, origin: StartPoint, steps: int, findings: Sequence[Finding] | None) -> bool:
         """Whether the budget reached."""
         if not self.budget.reaches_to_a_round(origin.step, steps):
             return False
         with self._winner_at(origin) as (agent, model):
             try:
-                drafted = Draft(agent, self.archive, origin.step, model).round(
+                drafted = RoundDrafter(agent, self.archive, origin.step, model).round(
                     self._proposer, steps, findings
                 )
             except OutOfRollouts:
@@ -163,7 +163,7 @@ class Search:
         self._fit_to_budget(drafted)
         self.save()
         for candidate in drafted.candidates:
-            log.info("%s", told(candidate))
+            log.info("%s", describe_candidate(candidate))
         return bool(drafted.waiting) or not had_some
 
     def _fit_to_budget(self, drafted: Round) -> None:

@@ -13,17 +13,17 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
-from sapwood.evolve.admission import Admission
-from sapwood.evolve.arms import tries_at
-from sapwood.evolve.asking import ask
-from sapwood.evolve.probing import OutOfRollouts
-from sapwood.evolve.proposals import Proposal, as_shown
+from sapwood.evolve.candidates.admission import Admission
+from sapwood.evolve.candidates.probe import OutOfRollouts
+from sapwood.evolve.candidates.proposals import Proposal, as_shown
+from sapwood.evolve.candidates.proposer_model import ask
+from sapwood.evolve.experiments.arms import score_tasks
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.archive import ROOT, Archive, Candidate, Round
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
 
-Keys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
+HarnessKeys = Mapping[str, Any]  # of `[harness]`, in the place of the recipe's
 
 
 class Workshop:
@@ -51,7 +51,7 @@ class Workshop:
     def rollouts_left(self) -> int:
         return self.recipe.evolve.rollouts - self._archive.rollouts
 
-    def play(self, harness: Keys, tasks: Sequence[Task]) -> list[Episode]:
+    def play(self, harness: HarnessKeys, tasks: Sequence[Task]) -> list[Episode]:
         """An episode of each of these training tasks."""
         known = {task.id: task for task in self.tasks}
         if any(known.get(task.id) != task for task in tasks):
@@ -62,13 +62,13 @@ class Workshop:
         with metered(self._round.usage):
             return agent.play(plan, self.recipe.eval.sampling_temperature)
 
-    def score(self, harness: Keys) -> list[float]:
+    def score(self, harness: HarnessKeys) -> list[float]:
         """Its success, or without that its total reward, on each visible task, always in the same order."""
         changes = self._changes(harness)
         agent = self._agent_in(changes, rollouts := self.visible * self.recipe.eval.samples)
         floor = floor_of(sheet.floor for sheet in self._archive.sheets.values())
         with metered(Usage()) as usage:
-            tries = tries_at(agent, [("", task) for task in self._visible], "ranking", floor)
+            tries = score_tasks(agent, [("", task) for task in self._visible], "ranking", floor)
         scores = tries.means_or_floor
         candidate = self._record(changes, "The evolver had it scored.")
         candidate.score, candidate.testing, candidate.measure = fmean(scores), usage, tries.measure
@@ -85,7 +85,7 @@ class Workshop:
 
     # The rest is not public.
 
-    def freeze(self, harness: Keys | None) -> None:
+    def freeze(self, harness: HarnessKeys | None) -> None:
         """The evolver's choice, or else the best that it had scored."""
         if harness is None:
             chosen = max(self._round.candidates, key=lambda one: one.score or 0, default=None)
@@ -101,7 +101,7 @@ class Workshop:
         )
         return self._round.candidates[-1]
 
-    def _changes(self, harness: Keys) -> dict[str, Any]:
+    def _changes(self, harness: HarnessKeys) -> dict[str, Any]:
         run = self._agent.run
         settings = {f"harness.{key}": value for key, value in harness.items()}
         if amended(run.recipe, settings) == run.recipe:

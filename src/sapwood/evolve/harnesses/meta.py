@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from sapwood.config.evolve import Strategy
 from sapwood.core.message import Message
-from sapwood.evolve.asking import first_object
+from sapwood.evolve.candidates.proposer_model import first_object
 from sapwood.runs.archive import Round
 
 PATIENCE = 2  # rounds without a new best, before the rule changes course

@@ -16,14 +16,14 @@ from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.usage import Usage, metered
-from sapwood.evolve.arms import tries_at
-from sapwood.evolve.asking import ask
 from sapwood.evolve.budget import FINALISTS, Budget, leave_untested
-from sapwood.evolve.drafting import Brief, Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter, RoundSpec
+from sapwood.evolve.candidates.probe import OutOfRollouts, development_decks
+from sapwood.evolve.candidates.proposer_model import ask
+from sapwood.evolve.describe import describe_candidate, describe_score
+from sapwood.evolve.experiments.arms import score_tasks
 from sapwood.evolve.harnesses import meta
 from sapwood.evolve.harnesses.selection import Versions, bound, means, pick_parent, ranked
-from sapwood.evolve.probing import OutOfRollouts, development_decks
-from sapwood.evolve.telling import told, told_score
 from sapwood.runs.archive import ArmScores, Candidate, Round
 from sapwood.runs.lessons import EditGain
 from sapwood.runtime.agent import Agent
@@ -89,8 +89,8 @@ class Population:
         with metered(Usage()) as usage:
             strategy, news = self._next_strategy(rng)
         parent = pick_parent(self._versions(), strategy, rng)
-        brief = Brief(parent, self._datasets, 1, lessons, self._budget.for_the_final)
-        draft = Draft(self._agent_of(parent), self._archive, self._step, self._model, brief)
+        brief = RoundSpec(parent, self._datasets, 1, lessons, self._budget.for_the_final)
+        draft = RoundDrafter(self._agent_of(parent), self._archive, self._step, self._model, brief)
         drafted = draft.round(proposer, 0, None)
         self._archive.rounds.append(
             replace(drafted, strategy=strategy, meta=news, usage=drafted.usage + usage)
@@ -119,7 +119,7 @@ class Population:
             raise
         self._keep(finished, strategy)
         for candidate in last.candidates:
-            log.info("%s", told(candidate))
+            log.info("%s", describe_candidate(candidate))
 
     def _keep(self, finished: dict[int, Candidate], strategy: Strategy) -> None:
         scores = {one: self._archive.ranking_scores(one, self._step).scores for one in finished}
@@ -151,7 +151,7 @@ class Population:
         if tasks := self._ranking[len(sheet.scores) : count]:
             self._afford(rollouts := len(tasks) * self._recipe.eval.samples)
             with metered(Usage()) as usage:
-                tries = tries_at(agent, tasks, "ranking", self._first.floor)
+                tries = score_tasks(agent, tasks, "ranking", self._first.floor)
             sheet.add([[*one] for one in tries.by_task], rollouts, usage, tries.measure)
             self._save()
 
@@ -178,7 +178,8 @@ class Population:
                 id=next(numbers),
                 parent=self._root,
                 reason=f"Candidate {one} with its forebears. "
-                f"It has {told_score(bound(versions[one], 0), self._first.measure)} on the ranking tasks.",
+                f"It has {describe_score(bound(versions[one], 0), self._first.measure)} "
+                "on the ranking tasks.",
                 changes=self._changes(one),
                 verdict="waiting",
             )

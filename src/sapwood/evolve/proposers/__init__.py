@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sapwood.evolve.proposals import Proposer
+from sapwood.evolve.candidates.proposals import Proposer
 from sapwood.evolve.proposers import envgen, envrigger, hsi, model, rules
 
 PROPOSERS: Mapping[str, Proposer] = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sapwood.config.harness import AS_IT_IS
-from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
+from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 
 MOST_WORKED = 12
 PLAN_TOKENS = 48
@@ -18,8 +18,8 @@ class Edit:
     part: str  # the key of `[harness]`
     make: Callable[[Evidence], Any]  # its new value; None if the edit does not suit
 
-    def proposal(self, evidence: Evidence, remark: str = "") -> Proposal | Unreadable | None:
-        if isinstance(value := self.make(evidence), Unreadable):
+    def proposal(self, evidence: Evidence, remark: str = "") -> Proposal | UnreadableReply | None:
+        if isinstance(value := self.make(evidence), UnreadableReply):
             return replace(value, edit=self.name)
         if value is None or value == getattr(evidence.recipe.harness, self.part):
             return None

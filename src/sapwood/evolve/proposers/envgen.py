@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.evolve.outcomes import rate_among
-from sapwood.evolve.proposals import Evidence, Proposal
+from sapwood.evolve.candidates.proposals import Evidence, Proposal
+from sapwood.evolve.experiments.outcomes import rate_among
 
 # The weight of a skill that is never solved: it may come within reach before the next look.
 OUT_OF_REACH = 0.05

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from sapwood.evolve.admission import objection, screening_of
-from sapwood.evolve.outcomes import rate_among
-from sapwood.evolve.proposals import Evidence, Proposal
+from sapwood.evolve.candidates.admission import objection, screening_of
+from sapwood.evolve.candidates.proposals import Evidence, Proposal
+from sapwood.evolve.experiments.outcomes import rate_among
+from sapwood.evolve.proposers.layers import easier, harder
 from sapwood.evolve.proposers.notes import notes_of
-from sapwood.evolve.proposers.rigs import easier, harder
 from sapwood.rollout.task_order import group_by_id
 
 FEWEST = 0.25  # of the tasks, for a layer to be worth its test

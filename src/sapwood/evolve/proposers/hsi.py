@@ -7,8 +7,8 @@ from typing import Any
 
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
-from sapwood.evolve.admission import closed
-from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
+from sapwood.evolve.candidates.admission import closed
+from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 from sapwood.evolve.proposers import edits, rewrites
 from sapwood.evolve.proposers.edits import Edit
 from sapwood.runs.lessons import EditGain
@@ -21,7 +21,7 @@ MOST_RANDOM_EDITS = 3
 EDITS: Sequence[Edit] = (*edits.EDITS, *rewrites.EDITS)
 
 
-def hsi(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
+def hsi(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
     """Each says what it expects. To fall behind its parent on the ranking tasks refutes it."""
     worth = expectations(evidence.lessons)
     drawn = {edit.name: worth.get(edit.name, HOPE) + evidence.rng.gauss(0, WHIM) for edit in EDITS}

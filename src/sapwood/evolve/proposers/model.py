@@ -7,9 +7,9 @@ from sapwood.chat.calls import usage
 from sapwood.config.layers import KINDS, Advice
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
-from sapwood.evolve.asking import first_object
-from sapwood.evolve.outcomes import mean_outcome
-from sapwood.evolve.proposals import Evidence, Proposal, Unreadable
+from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
+from sapwood.evolve.candidates.proposer_model import first_object
+from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.evolve.proposers.envgen import measured
 
 SHOWN_EPISODES, SHOWN_TURNS, SHOWN_CHARACTERS, SHOWN_TRIES = 2, 6, 200, 6
@@ -32,7 +32,7 @@ _EXAMPLE = (
 )
 
 
-def model(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
+def model(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
     brief, case = _BRIEF, case_of(evidence)
     if skills := measured(evidence):
         variant = json.dumps({"kind": "variant", "options": skills[0].options})
@@ -49,14 +49,14 @@ def model(evidence: Evidence) -> Iterator[Proposal | Unreadable]:
     return (read(reply, settings.share, evidence.may_replay) for reply in replies)
 
 
-def read(reply: str, share: float, wean: bool = True) -> Proposal | Unreadable:
+def read(reply: str, share: float, wean: bool = True) -> Proposal | UnreadableReply:
     """Its first JSON object. Whether the layer is a valid one is for the loop to say."""
     if (written := first_object(reply)) is None:
-        return Unreadable(reply, "The reply holds no JSON object.")
+        return UnreadableReply(reply, "The reply holds no JSON object.")
     if not (
         isinstance(layer := written.get("layer"), dict) and isinstance(reason := written.get("reason"), str)
     ):
-        return Unreadable(reply, "The reply lacks a reason or a layer.")
+        return UnreadableReply(reply, "The reply lacks a reason or a layer.")
     is_advice = issubclass(KINDS.get(str(layer.get("kind")), object), Advice)
     return Proposal(reason, [layer | {"share": share, **({"wean": wean} if is_advice else {})}])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
-from sapwood.evolve.proposals import Evidence
+from sapwood.evolve.candidates.proposals import Evidence
 
 MAX_SHOWN = 200  # characters of an observation
 _DISTIL = "This is how a task was solved.\n\n{}\n\nIn two sentences, say how to solve tasks of this kind."

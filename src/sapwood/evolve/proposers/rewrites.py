@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sapwood.core.message import Message
-from sapwood.evolve.proposals import Evidence, Unreadable
+from sapwood.evolve.candidates.proposals import Evidence, UnreadableReply
 from sapwood.evolve.proposers.edits import Edit
 from sapwood.evolve.proposers.model import SHOWN_TRIES, case_of
 from sapwood.verifiers.extraction import code_blocks
@@ -17,11 +17,11 @@ _CODE = (
 )
 
 
-def _instructions(evidence: Evidence) -> str | Unreadable:
+def _instructions(evidence: Evidence) -> str | UnreadableReply:
     return _written(evidence, "Write better instructions for the agent, in three sentences at most.")
 
 
-def _tool(evidence: Evidence) -> dict[str, str] | Unreadable | None:
+def _tool(evidence: Evidence) -> dict[str, str] | UnreadableReply | None:
     if not evidence.tools:
         return None
     tool = evidence.rng.choice(evidence.tools)
@@ -30,20 +30,20 @@ def _tool(evidence: Evidence) -> dict[str, str] | Unreadable | None:
     text = _written(
         evidence, f"The tool {tool.name} is described as {now!r}. Describe it better, in one sentence."
     )
-    return text if isinstance(text, Unreadable) else {**descriptions, tool.name: text}
+    return text if isinstance(text, UnreadableReply) else {**descriptions, tool.name: text}
 
 
-def _note(evidence: Evidence) -> tuple[str, ...] | Unreadable:
+def _note(evidence: Evidence) -> tuple[str, ...] | UnreadableReply:
     text = _written(evidence, "Write one sentence of advice that would have prevented these failures.")
-    return text if isinstance(text, Unreadable) else (*evidence.recipe.harness.notes, text)
+    return text if isinstance(text, UnreadableReply) else (*evidence.recipe.harness.notes, text)
 
 
-def _code(evidence: Evidence) -> str | Unreadable:
+def _code(evidence: Evidence) -> str | UnreadableReply:
     now = evidence.recipe.harness.code
     return _written(evidence, f"{_CODE} Now it is:\n{now}" if now else _CODE)
 
 
-def _written(evidence: Evidence, request: str) -> str | Unreadable:
+def _written(evidence: Evidence, request: str) -> str | UnreadableReply:
     learnt = [
         f"To {one.edit} brought {100 * one.gain:+.0f} points." for one in evidence.lessons if one.tasks
     ][-SHOWN_TRIES:]
@@ -53,7 +53,7 @@ def _written(evidence: Evidence, request: str) -> str | Unreadable:
     return (
         text
         if 0 < len(text) <= MAX_TEXT
-        else Unreadable(reply, f"The reply is empty, or over {MAX_TEXT} characters.")
+        else UnreadableReply(reply, f"The reply is empty, or over {MAX_TEXT} characters.")
     )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from sapwood.config.stages import stages_of
 from sapwood.core.finding import Finding
-from sapwood.evolve.origin import MOST_STEPS
-from sapwood.evolve.proposals import Evidence, Proposal
-from sapwood.evolve.proposers.rigs import Rig, easier, harder, in_right_form
+from sapwood.evolve.candidates.proposals import Evidence, Proposal
+from sapwood.evolve.experiments.start_point import MOST_STEPS
+from sapwood.evolve.proposers.layers import LayerProposal, easier, harder, in_right_form
 
 
 def rules(evidence: Evidence) -> Iterator[Proposal]:
@@ -69,7 +69,7 @@ METHODS: Mapping[str, Callable[[Evidence], Proposal | None]] = {
     "dense_reward_collapse": _without_shaping,
     "gradient_blowup": _without_shaping,
 }
-LAYERS: Mapping[str, Callable[[Evidence], Iterator[Rig]]] = {
+LAYERS: Mapping[str, Callable[[Evidence], Iterator[LayerProposal]]] = {
     "all_fail_groups": easier,
     "all_pass_groups": harder,
     "invalid_actions": in_right_form,

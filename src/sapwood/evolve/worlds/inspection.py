@@ -56,7 +56,7 @@ class Inspection:
         return None
 
 
-def inspect(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspection:
+def inspect_world(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspection:
     """Raises `InputError` if the world does not load. The `episodes` of its tasks are played again."""
     with open_run(without_examples(recipe)) as run:
         (loaded_env,) = run.envs

@@ -7,9 +7,9 @@ from sapwood.config.loader import amended, load_recipe
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError, RunError
-from sapwood.evolve.asking import asking
-from sapwood.evolve.worlds.inspection import Inspection, inspect
-from sapwood.evolve.worlds.writing import again, patch_in, to_draft
+from sapwood.evolve.candidates.proposer_model import asking
+from sapwood.evolve.worlds.inspection import Inspection, inspect_world
+from sapwood.evolve.worlds.prompts import again, patch_in, to_draft
 from sapwood.runs.folder import RunFolder, write_recipe
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def _drafted(recipe: Recipe, scenario: str) -> Recipe:
             (reply,) = ask([messages])
             try:
                 patches = [patch.written() for patch in (*recipe.env.patches, patch_in(reply))]
-                problem = _flaw(inspect(drafted := amended(recipe, {"env.patches": patches})))
+                problem = _flaw(inspect_world(drafted := amended(recipe, {"env.patches": patches})))
             except InputError as error:
                 problem = str(error)
             log.info("Draft %d: %s", number, problem or "It passes the checks.")

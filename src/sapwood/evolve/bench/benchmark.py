@@ -17,16 +17,16 @@ from sapwood.core.task import Task
 from sapwood.core.versioned import read_versioned
 from sapwood.envs.splits import Splits
 from sapwood.eval.scores import compare
-from sapwood.evolve.arms import tries_at
-from sapwood.evolve.asking import proposing_model
 from sapwood.evolve.bench.sensitivity import split
 from sapwood.evolve.bench.workshop import Workshop
-from sapwood.evolve.charging import charged
-from sapwood.evolve.drafting import Brief, Draft
+from sapwood.evolve.candidates.drafter import RoundDrafter, RoundSpec
+from sapwood.evolve.candidates.probe import OutOfRollouts
+from sapwood.evolve.candidates.proposals import Evidence
+from sapwood.evolve.candidates.proposer_model import open_proposer_model
+from sapwood.evolve.experiments.arms import score_tasks
+from sapwood.evolve.experiments.harness_failures import penalize_harness_failures
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.evolve.harnesses.population import Declined
-from sapwood.evolve.origin import Origin
-from sapwood.evolve.probing import OutOfRollouts
-from sapwood.evolve.proposals import Evidence
 from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.search import Search
 from sapwood.runs import atomic
@@ -117,11 +117,11 @@ class Bench:
 
     def evolve(self, search: Search) -> None:
         if not self._evolver:
-            return search.run(Origin(), 0)
+            return search.run(StartPoint(), 0)
         if search.archive.lineage:
             return None
         with agent_for(search.winner) as agent:
-            with proposing_model(agent.run) as model:
+            with open_proposer_model(agent.run) as model:
                 workshop = Workshop(agent, search.archive, model, search.save)
                 chosen = None
                 with contextlib.suppress(OutOfRollouts), self._evolver.blamed(OutOfRollouts):
@@ -134,7 +134,9 @@ class Bench:
         """Once the start and the winner have played the hidden tasks."""
         folders = [RunFolder(self._folder.path / name) for name in ("before", RUN, "reference")]
         reference = evaluated(folders[2], self._with_reference(search.budget.recipe))
-        start, winner, theirs = (charged(folder.episodes("model") or []) for folder in folders)
+        start, winner, theirs = (
+            penalize_harness_failures(folder.episodes("model") or []) for folder in folders
+        )
         gains = [compare(winner or start, other) for other in (start, theirs)]
         finished = [one.score for one in search.archive.candidates if one.verdict == "kept"]
         bests = list(itertools.accumulate((score for score in finished if score is not None), max))
@@ -161,8 +163,8 @@ class Bench:
         else:
             rng = random.Random(derive_seed(recipe.seed, "survey"))
             names = rng.sample(list(held_out), min(len(held_out), self._settings.tasks))
-            brief = Brief(ROOT, agent.run.datasets("train"), tries=2)
-            evidence = Draft(agent, Archive(ARCHIVE_FORMAT, 0), 0, None, brief).evidence()
+            brief = RoundSpec(ROOT, agent.run.datasets("train"), tries=2)
+            evidence = RoundDrafter(agent, Archive(ARCHIVE_FORMAT, 0), 0, None, brief).evidence()
             survey = Survey(
                 FORMAT, names, list(itertools.islice(_assorted(evidence), self._settings.harnesses))
             )
@@ -201,4 +203,4 @@ def _assorted(evidence: Evidence) -> Iterator[dict[str, Any]]:
 
 
 def _scores(agent: Agent, tasks: list[Task], draw: str) -> list[float]:
-    return tries_at(agent, [("", task) for task in tasks], draw).means_or_floor
+    return score_tasks(agent, [("", task) for task in tasks], draw).means_or_floor

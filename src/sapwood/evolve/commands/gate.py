@@ -8,10 +8,10 @@ from typing import Any
 
 from sapwood.config.loader import load_recipe
 from sapwood.core.errors import InputError
-from sapwood.evolve.arms import Arm
-from sapwood.evolve.origin import Origin
-from sapwood.evolve.telling import told_gain
-from sapwood.evolve.trial import open_trial
+from sapwood.evolve.describe import describe_gain
+from sapwood.evolve.experiments.arms import Arm
+from sapwood.evolve.experiments.start_point import StartPoint
+from sapwood.evolve.experiments.trial import open_trial
 from sapwood.stats.gate import LEVEL, Decision, Gate, Measure, Unit
 from sapwood.stats.intervals import span_of
 
@@ -55,7 +55,7 @@ def gate(
     `budget` is the most pairs for a candidate. Raises `InputError` for what cannot be run.
     """
     return gate_from(
-        Origin(),
+        StartPoint(),
         recipe,
         candidates,
         overrides=overrides or {},
@@ -67,7 +67,7 @@ def gate(
 
 
 def gate_from(
-    origin: Origin,
+    origin: StartPoint,
     recipe: str | Path,
     candidates: Mapping[str, Changes],
     *,
@@ -103,6 +103,6 @@ def _forecast(test: Gate, arms: list[Arm]) -> Forecast:
         test.unit,
         seconds / 60,
         forecast.endpoint_calls,
-        told_gain(forecast.smallest_gain, measure),
+        describe_gain(forecast.smallest_gain, measure),
     )
     return forecast

@@ -6,11 +6,11 @@ import logging
 from sapwood.config.loader import amended
 from sapwood.config.settings import PoolSettings, Recipe
 from sapwood.eval.evaluator import Evaluator
+from sapwood.evolve.collapse_monitor import CollapseMonitor, Undone
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.evolve.harnesses.population import Declined
-from sapwood.evolve.origin import Origin
 from sapwood.evolve.search import Search
-from sapwood.evolve.watching import CollapseWatch, Undone
-from sapwood.evolve.worlds.repairing import repair
+from sapwood.evolve.worlds.repair import repair
 from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
@@ -26,7 +26,7 @@ _UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
 
 def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep | None) -> Summary:
     """`folder` is the evolution's. The held-out tasks are not played until the last search is over."""
-    watch = CollapseWatch(search, RunFolder(folder.path / RUN))
+    watch = CollapseMonitor(search, RunFolder(folder.path / RUN))
     watch.finish_undoing()
     while True:
         write_recipe(folder.winner, search.winner)
@@ -35,7 +35,7 @@ def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep
 
 
 def _to_the_end(
-    search: Search, recipe: Recipe, folder: RunFolder, watch: CollapseWatch, on_step: OnStep | None
+    search: Search, recipe: Recipe, folder: RunFolder, watch: CollapseMonitor, on_step: OnStep | None
 ) -> Summary:
     run, stops = RunFolder(folder.path / RUN), search.budget.stops
     same_tasks = not recipe.evolve.repairs
@@ -65,7 +65,7 @@ def _search_at(stop: int, search: Search, run: RunFolder) -> None:
     if not (run.holds_run or run.pool()):
         _choose_pool(run, search.budget.recipe)
     try:
-        search.run(Origin.before(stop + 1, run), search.budget.horizon(stop))
+        search.run(StartPoint.before(stop + 1, run), search.budget.horizon(stop))
     except Declined as reason:  # training may yet bring rewards within reach
         log.warning("%s", reason)
 

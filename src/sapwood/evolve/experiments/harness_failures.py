@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sapwood.core.episode import Episode, Score
 from sapwood.eval.evaluator import play_watched
-from sapwood.evolve.outcomes import measure_of, outcomes_of
+from sapwood.evolve.experiments.outcomes import measure_of, outcomes_of
 from sapwood.rollout.task_order import RolloutRequest
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
@@ -14,7 +14,7 @@ from sapwood.train.monitor import NothingScored
 HARNESS_ERROR = "harness_error"  # the channel that holds such an episode's reward
 
 
-def charged(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
+def penalize_harness_failures(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
     """Any other failure is an outage, and stays unscored. `floor` is the lowest reward of its rivals."""
     floor = floor_of([floor, *outcomes_of(episodes)])
     has_success = measure_of(episodes) == "success" and not floor
@@ -22,16 +22,16 @@ def charged(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
     return [replace(one, score=least) if _is_own_doing(one) else one for one in episodes]
 
 
-def play_charged(
+def play_with_penalty(
     agent: Agent, plan: Sequence[RolloutRequest], temperature: float, floor: float = 0.0
 ) -> list[Episode]:
     finished = list[Episode]()
     try:
-        return charged(play_watched(agent, plan, temperature, finished), floor)
+        return penalize_harness_failures(play_watched(agent, plan, temperature, finished), floor)
     except NothingScored:
-        if not all(one.score for one in charged(finished)):
+        if not all(one.score for one in penalize_harness_failures(finished)):
             raise
-    return charged(finished, floor)
+    return penalize_harness_failures(finished, floor)
 
 
 def _is_own_doing(episode: Episode) -> bool:

@@ -16,7 +16,7 @@ from sapwood.config.patches import Patch
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.evolve.worlds.inspection import Inspection
-from sapwood.evolve.worlds.mends import template_of
+from sapwood.evolve.worlds.rules import template_of
 from sapwood.worlds.checks.blame import Culprit
 from sapwood.worlds.checks.examination import Fault
 from sapwood.worlds.images import query

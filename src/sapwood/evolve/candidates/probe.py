@@ -20,8 +20,8 @@ from sapwood.doctor.diagnosis import examine, run_stats_of
 from sapwood.envs.layers.stack import Layered, Stack
 from sapwood.envs.live import Outage
 from sapwood.eval.evaluator import play_watched
-from sapwood.evolve.arms import scoring_split
-from sapwood.evolve.charging import play_charged
+from sapwood.evolve.experiments.arms import scoring_split
+from sapwood.evolve.experiments.harness_failures import play_with_penalty
 from sapwood.harness.parts.guards import GuardStop
 from sapwood.logs.episodes import read_episodes
 from sapwood.logs.records import Log
@@ -58,7 +58,7 @@ class Probe:
         plan = self._plan(drawn, tries)
         temperature = recipe.rollout.temperature
         if is_edited:
-            return play_charged(self._agent, plan, temperature)
+            return play_with_penalty(self._agent, plan, temperature)
         return play_watched(self._agent, plan, temperature)
 
     def worked(self, episodes: Sequence[Episode]) -> list[FewShotExample]:

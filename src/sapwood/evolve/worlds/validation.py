@@ -26,7 +26,7 @@ OPEN_FIELDS: Mapping[Culprit, tuple[str, ...]] = {
 }
 
 
-def objection(old: Inspection, new: Inspection) -> str | None:
+def why_not_a_repair(old: Inspection, new: Inspection) -> str | None:
     """Whether enough claims pass is asked once, of all a round's repairs together."""
     checks = (_beyond_the_fault, _regressions, _weakenings, _new_faults)
     if found := next(itertools.chain.from_iterable(check(old, new) for check in checks), None):

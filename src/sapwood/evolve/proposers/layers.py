@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from sapwood.evolve.proposals import Evidence, Layers
+from sapwood.evolve.candidates.proposals import Evidence, Layers
 
 MANY_MISTAKES = 0.1  # of the turns
 
 
 @dataclass(frozen=True)
-class Rig:
+class LayerProposal:
     reason: str
     layers: Layers
 
@@ -21,33 +21,33 @@ class Rig:
         ]
 
 
-def easier(evidence: Evidence) -> Iterator[Rig]:
+def easier(evidence: Evidence) -> Iterator[LayerProposal]:
     yield from in_right_form(evidence)
     for example in ([], [{"kind": "example"}])[: 1 + _lacks_examples(evidence)]:
         for leave in _rungs(evidence.moves * evidence.may_replay):
             reason = (
                 f"Begin {leave} of {evidence.moves} moves from the end{', after an example' * len(example)}."
             )
-            yield Rig(reason, [{"kind": "start", "leave": leave}, *example])
+            yield LayerProposal(reason, [{"kind": "start", "leave": leave}, *example])
 
 
-def in_right_form(evidence: Evidence) -> Iterator[Rig]:
+def in_right_form(evidence: Evidence) -> Iterator[LayerProposal]:
     mistakes = fmean([turn.is_bad for episode in evidence.episodes for turn in episode.actions] or [0])
     if mistakes >= MANY_MISTAKES and evidence.tools:
-        yield Rig(
+        yield LayerProposal(
             f"{mistakes:.0%} of actions are malformed or invalid. Say how to mend them.",
             [{"kind": "hints", "wean": evidence.may_replay}],
         )
     if _lacks_examples(evidence):
-        yield Rig(
+        yield LayerProposal(
             "The prompt has no worked example. Show one in training.", [{"kind": "example", "wean": True}]
         )
 
 
-def harder(_: Evidence) -> Iterator[Rig]:
-    yield Rig("Let a fifth of actions fail.", [{"kind": "errors", "rate": 0.2}])
-    yield Rig("Ask for two tasks in a row.", [{"kind": "link"}])
-    yield Rig("Let two actions in five fail.", [{"kind": "errors", "rate": 0.4}])
+def harder(_: Evidence) -> Iterator[LayerProposal]:
+    yield LayerProposal("Let a fifth of actions fail.", [{"kind": "errors", "rate": 0.2}])
+    yield LayerProposal("Ask for two tasks in a row.", [{"kind": "link"}])
+    yield LayerProposal("Let two actions in five fail.", [{"kind": "errors", "rate": 0.4}])
 
 
 def _lacks_examples(evidence: Evidence) -> bool:

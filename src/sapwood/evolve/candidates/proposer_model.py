@@ -14,7 +14,7 @@ from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.envs.options import open_model
-from sapwood.evolve.proposals import AskModel
+from sapwood.evolve.candidates.proposals import AskModel
 from sapwood.runtime.context import RunContext, local_helper
 
 TEMPERATURE = 0.7  # of `evolve.model`
@@ -38,7 +38,7 @@ async def _reply(model: ChatModel, conversation: Sequence[Message], tokens: int,
 
 
 @contextlib.contextmanager
-def proposing_model(run: RunContext) -> Iterator[ChatModel | None]:
+def open_proposer_model(run: RunContext) -> Iterator[ChatModel | None]:
     """`evolve.model`. A local one is loaded when it is first asked."""
     model = open_model("model", named, local_helper) if (named := run.recipe.evolve.model) else None
     try:
@@ -55,7 +55,7 @@ def asking(recipe: Recipe, rng: random.Random) -> Iterator[AskModel]:
     """For where no environment is open."""
     run = RunContext(recipe, (), (), BackgroundLoop())
     try:
-        with proposing_model(run) as model:
+        with open_proposer_model(run) as model:
             yield functools.partial(ask, model, run, rng)
     finally:
         run.loop.close()

@@ -9,8 +9,8 @@ from statistics import fmean
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
-from sapwood.evolve.arms import Arm, Exam, Frozen, Trained
-from sapwood.evolve.origin import Origin
+from sapwood.evolve.experiments.arms import Arm, EvalSet, FrozenArm, TrainedArm
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.runs.archive import Scores
 from sapwood.runtime.agent import check_endpoint
 from sapwood.runtime.context import RunContext, open_run
@@ -48,7 +48,7 @@ class Trial:
 
 @contextlib.contextmanager
 def open_trial(
-    recipes: Sequence[Recipe], origin: Origin, steps: int, pairs: int | None, level: float
+    recipes: Sequence[Recipe], origin: StartPoint, steps: int, pairs: int | None, level: float
 ) -> Iterator[Trial]:
     """The first recipe is the baseline. Without `steps` no arm trains, and a pair is a task."""
     unit: Unit = "seed" if steps else "task"
@@ -65,8 +65,8 @@ def open_trial(
         yield Trial(test, baseline, arms)
 
 
-def checked_exam(run: RunContext, *, trained: bool) -> Exam:
-    if len((exam := Exam.of(run)).tasks) < 2 or (trained and not run.recipe.eval.tasks):
+def checked_exam(run: RunContext, *, trained: bool) -> EvalSet:
+    if len((exam := EvalSet.of(run)).tasks) < 2 or (trained and not run.recipe.eval.tasks):
         raise InputError(
             "The gate needs held-out tasks. Add some to the validation split, and set eval.tasks."
         )
@@ -74,7 +74,7 @@ def checked_exam(run: RunContext, *, trained: bool) -> Exam:
 
 
 def _arms(
-    recipes: Sequence[Recipe], trained: range, origin: Origin, stack: contextlib.ExitStack
+    recipes: Sequence[Recipe], trained: range, origin: StartPoint, stack: contextlib.ExitStack
 ) -> list[Arm]:
     """All are checked before any plays. Whatever it trains on, each is scored in the first's environment."""
     first = recipes[0]
@@ -97,9 +97,9 @@ def _arms(
         if trained:
             checked_algorithms(own)
             pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
-            arms.append(Trained(run, exam, own, trained, origin.checkpoint, pool))
+            arms.append(TrainedArm(run, exam, own, trained, origin.checkpoint, pool))
         else:
-            arms.append(Frozen(run, exam, origin))
+            arms.append(FrozenArm(run, exam, origin))
     return arms
 
 

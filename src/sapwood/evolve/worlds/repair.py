@@ -11,14 +11,14 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.usage import Usage, metered
-from sapwood.evolve.asking import asking
-from sapwood.evolve.proposals import AskModel
+from sapwood.evolve.candidates.proposals import AskModel
+from sapwood.evolve.candidates.proposer_model import asking
+from sapwood.evolve.describe import as_reason, describe_candidate
 from sapwood.evolve.search import Search
-from sapwood.evolve.telling import shortened, told
-from sapwood.evolve.worlds.inspection import inspect
-from sapwood.evolve.worlds.mends import mends
-from sapwood.evolve.worlds.vetting import objection
-from sapwood.evolve.worlds.writing import again, patch_in, to_repair
+from sapwood.evolve.worlds.inspection import inspect_world
+from sapwood.evolve.worlds.prompts import again, patch_in, to_repair
+from sapwood.evolve.worlds.rules import mends
+from sapwood.evolve.worlds.validation import why_not_a_repair
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runtime.context import open_run
 from sapwood.worlds.checks.examination import Fault
@@ -41,7 +41,7 @@ def repair(search: Search, step: int, episodes: Sequence[Episode]) -> None:
     archive.rounds.append(done)
     search.save()
     for candidate in done.candidates:
-        log.info("%s", told(candidate))
+        log.info("%s", describe_candidate(candidate))
 
 
 class _Repairs:
@@ -49,7 +49,7 @@ class _Repairs:
 
     def __init__(self, recipe: Recipe, archive: Archive, step: int, episodes: Sequence[Episode]) -> None:
         self._recipe, self._archive, self._step, self._episodes = recipe, archive, step, episodes
-        self._found = inspect(recipe, episodes)
+        self._found = inspect_world(recipe, episodes)
 
     def round(self) -> Round:
         settings = self._recipe.evolve
@@ -108,16 +108,16 @@ class _Repairs:
     def _candidate(self, reason: str, patch: Patch | InputError, done: Round) -> Candidate:
         parent = next((one.id for one in reversed(done.candidates) if one.verdict == "kept"), done.parent)
         number = len(self._archive.candidates) + len(done.candidates) + 1
-        candidate = Candidate(number, parent, shortened(reason), {}, "invalid")
+        candidate = Candidate(number, parent, as_reason(reason), {}, "invalid")
         try:
             if isinstance(patch, InputError):
                 raise patch
             candidate.changes = {"env.patches": [one.written() for one in (*self._recipe.env.patches, patch)]}
-            found = inspect(recipe := amended(self._recipe, candidate.changes), self._episodes)
+            found = inspect_world(recipe := amended(self._recipe, candidate.changes), self._episodes)
         except InputError as error:
-            candidate.problem = shortened(error)
+            candidate.problem = as_reason(error)
             return candidate
-        candidate.problem = objection(self._found, found)
+        candidate.problem = why_not_a_repair(self._found, found)
         candidate.verdict = "screened_out" if candidate.problem else "kept"
         if not candidate.problem:
             self._recipe, self._found = recipe, found

@@ -13,11 +13,11 @@ from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
 from sapwood.doctor.live import LiveDoctor
-from sapwood.evolve.origin import Origin
+from sapwood.evolve.collapse_monitor import CollapseMonitor, Undone
+from sapwood.evolve.describe import describe_candidate
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.evolve.proposers.rules import has_fix
 from sapwood.evolve.search import Search
-from sapwood.evolve.telling import told
-from sapwood.evolve.watching import CollapseWatch, Undone
 from sapwood.runs.archive import Archive, Candidate
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
@@ -63,7 +63,7 @@ def heal(
     with folder.locked(), ResponseCache(folder.path / CALLS_FILE, settings.evolve.spend).activated():
         search = Search(settings, folder.path)
         archive = search.archive
-        watch = CollapseWatch(search, folder)
+        watch = CollapseMonitor(search, folder)
         watch.finish_undoing()
         if not folder.summary():
             _take_up(search, folder)
@@ -78,13 +78,13 @@ def _take_up(search: Search, folder: RunFolder) -> None:
     for last in search.archive.rounds[-1:]:
         if any(candidate.verdict == "undone" for candidate in last.candidates):
             return
-        origin = Origin.before(last.step + 1, folder)
+        origin = StartPoint.before(last.step + 1, folder)
         if last.parent == search.archive.winner and origin.step == last.step:
             search.run(origin, last.steps, LiveDoctor(folder, blind=True).findings())
 
 
 def _train_to_the_end(
-    search: Search, folder: RunFolder, watch: CollapseWatch, on_step: OnStep | None
+    search: Search, folder: RunFolder, watch: CollapseMonitor, on_step: OnStep | None
 ) -> Summary:
     archive, is_given_up = search.archive, False
     while True:
@@ -107,7 +107,7 @@ def _train_to_the_end(
             ):
                 raise
         parent, findings = archive.winner, monitor.findings
-        origin = Origin.before(onset := _onset(findings), folder)
+        origin = StartPoint.before(onset := _onset(findings), folder)
         log.warning("Healing %s, from the weights of step %d.", findings[0].id, origin.step)
         search.run(origin, recipe.evolve.steps or origin.steps_past(onset, recipe.steps), findings)
         if (is_given_up := archive.winner == parent) and monitor.step < recipe.steps:
@@ -175,11 +175,11 @@ def _unhealed(findings: Sequence[Finding], step: int, archive: Archive, folder: 
     cause, tried = findings[0], [one for one in archive.candidates if one.parent == archive.winner]
     lines = [
         f"Stopped after step {step} for {cause.id}: {cause.evidence} {cause.fix}",
-        *(f"Earlier, at step {one.step}: {told(adopted)}" for one, adopted in archive.lineage),
+        *(f"Earlier, at step {one.step}: {describe_candidate(adopted)}" for one, adopted in archive.lineage),
         "No fix passed the gate:"
         if tried
         else "No setting or layer was tried: none fits, or evolve.rollouts is too low.",
-        *(f"  {told(candidate)}" for candidate in tried),
+        *(f"  {describe_candidate(candidate)}" for candidate in tried),
         f"To go on all the same: sapwood train {folder.recipe} --out {folder.path} --resume",
     ]
     return Unhealed("\n".join(lines), cause.part)

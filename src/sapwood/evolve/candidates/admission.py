@@ -11,8 +11,8 @@ from sapwood.config.loader import amended
 from sapwood.config.settings import TINY, Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
-from sapwood.evolve.outcomes import mean_outcome
-from sapwood.evolve.proposals import Layers, Proposal
+from sapwood.evolve.candidates.proposals import Layers, Proposal
+from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Screening

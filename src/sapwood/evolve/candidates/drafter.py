@@ -19,12 +19,12 @@ from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import reference_of
-from sapwood.evolve.admission import Admission, objection, screening_of
-from sapwood.evolve.asking import ask
-from sapwood.evolve.outcomes import mean_outcome, measure_of
-from sapwood.evolve.probing import TRIES, OutOfRollouts, Probe, development_decks
-from sapwood.evolve.proposals import Evidence, Layers, Proposal, Unreadable, as_shown
-from sapwood.evolve.telling import shortened, told_score
+from sapwood.evolve.candidates.admission import Admission, objection, screening_of
+from sapwood.evolve.candidates.probe import TRIES, OutOfRollouts, Probe, development_decks
+from sapwood.evolve.candidates.proposals import Evidence, Layers, Proposal, UnreadableReply, as_shown
+from sapwood.evolve.candidates.proposer_model import ask
+from sapwood.evolve.describe import as_reason, describe_score
+from sapwood.evolve.experiments.outcomes import mean_outcome, measure_of
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import EditGain
@@ -38,7 +38,7 @@ MAX_REPEATS = 4  # times `evolve.proposals`, so that a proposer that only repeat
 
 
 @dataclass(frozen=True)
-class Brief:
+class RoundSpec:
     parent: int
     datasets: Sequence[TaskDataset]  # to diagnose on
     tries: int  # at each task
@@ -46,16 +46,21 @@ class Brief:
     reserve: int = 0  # rollouts that it must leave
 
 
-class Draft:
+class RoundDrafter:
     """Raises `OutOfRollouts` if the budget does not reach to a survey."""
 
     def __init__(
-        self, agent: Agent, archive: Archive, step: int, model: ChatModel | None, brief: Brief | None = None
+        self,
+        agent: Agent,
+        archive: Archive,
+        step: int,
+        model: ChatModel | None,
+        brief: RoundSpec | None = None,
     ) -> None:
         self._run, self._archive, self._step, self._model = agent.run, archive, step, model
         self._recipe = recipe = agent.run.recipe
         self._rng = random.Random(seed := derive_seed(recipe.seed, "round", len(archive.rounds)))
-        self._brief = brief = brief or Brief(archive.winner, development_decks(self._run), TRIES)
+        self._brief = brief = brief or RoundSpec(archive.winner, development_decks(self._run), TRIES)
         self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts - brief.reserve)
         with metered(Usage()) as self._usage:
             surveyed = self._probe.survey(
@@ -84,7 +89,7 @@ class Draft:
         log.info(
             "After step %d it has %s on development tasks. %s",
             self._step,
-            told_score(success, measure),
+            describe_score(success, measure),
             ", ".join(names),
         )
         drafted = Round(
@@ -108,7 +113,7 @@ class Draft:
                     if not (proposal := next(proposals, None)):
                         break
                     if candidate := self._candidate(proposal, numbers, drafted):
-                        candidate.edit, candidate.drafting = shortened(proposal.edit), usage
+                        candidate.edit, candidate.drafting = as_reason(proposal.edit), usage
                         drafted.candidates.append(candidate)
                 if (
                     len(drafted.waiting) == settings.candidates
@@ -137,24 +142,26 @@ class Draft:
             lists_actions=type(env).allowed_actions is not Env.allowed_actions,
         )
 
-    def _proposals(self, proposer: Piece, findings: Sequence[Finding]) -> Iterator[Proposal | Unreadable]:
+    def _proposals(
+        self, proposer: Piece, findings: Sequence[Finding]
+    ) -> Iterator[Proposal | UnreadableReply]:
         with proposer.blamed(OutOfRollouts):
             for proposal in proposer(self.evidence(findings), {}):
-                if not isinstance(proposal, Proposal | Unreadable):
+                if not isinstance(proposal, Proposal | UnreadableReply):
                     raise proposer.fault(f"gave {proposal!r:.60}. Return or yield Proposal objects")
                 yield proposal
 
     def _candidate(
-        self, proposal: Proposal | Unreadable, numbers: Iterator[int], drafted: Round
+        self, proposal: Proposal | UnreadableReply, numbers: Iterator[int], drafted: Round
     ) -> Candidate | None:
         """None if it has been tried."""
-        reason = shortened(proposal.text if isinstance(proposal, Unreadable) else proposal.reason)
+        reason = as_reason(proposal.text if isinstance(proposal, UnreadableReply) else proposal.reason)
         try:
-            if isinstance(proposal, Unreadable):
+            if isinstance(proposal, UnreadableReply):
                 raise InputError(proposal.problem)
             changes = self._admission.changes(proposal)
         except InputError as error:
-            return Candidate(next(numbers), drafted.parent, reason, {}, "invalid", shortened(error))
+            return Candidate(next(numbers), drafted.parent, reason, {}, "invalid", as_reason(error))
         earlier = [one for one in (*self._tried, *drafted.candidates) if one.verdict != "untested"]
         if any((one.parent, one.changes) == (drafted.parent, changes) for one in earlier):
             return None

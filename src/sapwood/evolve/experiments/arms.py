@@ -13,9 +13,9 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
 from sapwood.eval.scores import attempts_by_task
-from sapwood.evolve.charging import play_charged
-from sapwood.evolve.origin import Origin, agent_at
-from sapwood.evolve.outcomes import Tries, measure_of
+from sapwood.evolve.experiments.harness_failures import play_with_penalty
+from sapwood.evolve.experiments.outcomes import Tries, measure_of
+from sapwood.evolve.experiments.start_point import StartPoint, agent_at
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.archive import ArmScores
 from sapwood.runs.records import Pool
@@ -25,7 +25,7 @@ from sapwood.train.pool import choose_pool
 
 PILOT_TASKS = 8
 
-Dealt = tuple[str, Task]  # with the label of its environment
+EnvTask = tuple[str, Task]  # with the label of its environment
 
 
 @dataclass
@@ -47,38 +47,38 @@ def scoring_split(run: RunContext) -> str:
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalSet:
     """The tasks that every arm is scored on, in a random order."""
 
-    tasks: Sequence[Dealt]
+    tasks: Sequence[EnvTask]
     seed: int
 
     @classmethod
-    def of(cls, baseline: RunContext) -> "Exam":
+    def of(cls, baseline: RunContext) -> "EvalSet":
         baseline.require(split := scoring_split(baseline), " or validation")
         tasks = [(dataset.env, task) for dataset in baseline.datasets(split) for task in dataset.tasks]
         seed = derive_seed(baseline.recipe.seed, "gate")
         return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
 
-    def paper(self, number: int, size: int) -> list[Dealt]:
+    def paper(self, number: int, size: int) -> list[EnvTask]:
         """Each pair of training runs sits its own, so that an interval covers the luck of the tasks too."""
         return random.Random(derive_seed(self.seed, number)).sample(self.tasks, min(size, len(self.tasks)))
 
 
 @dataclass
-class Frozen:
+class FrozenArm:
     """A model as it is. `run` has the arm's model and harness, and the baseline's environment."""
 
     run: RunContext
-    exam: Exam
-    origin: Origin
+    exam: EvalSet
+    origin: StartPoint
     sheet: ArmScores = field(default_factory=ArmScores)
     floor: float = 0.0  # the baseline's lowest score
 
     def score_up_to(self, units: int, save: Callable[[], None]) -> None:
         if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
             with agent_at(self.origin, self.run) as agent, metered(Usage()) as usage:
-                tries = tries_at(agent, tasks, "gate", self.floor)
+                tries = score_tasks(agent, tasks, "gate", self.floor)
             self.sheet.add(
                 [[score] for score in tries.means], agent.runner.episodes_played, usage, tries.measure
             )
@@ -88,16 +88,16 @@ class Frozen:
         """What a unit costs, from a little play that is not counted."""
         cost, tasks = Cost(), self.exam.tasks[:PILOT_TASKS]
         with open_agent(self.run, self.run.recipe.model) as agent, cost.adding(1 / len(tasks)):
-            tries = tries_at(agent, tasks, "pilot")
+            tries = score_tasks(agent, tasks, "pilot")
         return cost, tries
 
 
 @dataclass
-class Trained:
+class TrainedArm:
     """It trains in its `own` venue, and is then scored in `run` as a frozen arm is."""
 
     run: RunContext
-    exam: Exam
+    exam: EvalSet
     own: RunContext
     steps: range
     checkpoint: Path | None
@@ -118,13 +118,13 @@ class Trained:
         with cost.adding(len(self.steps)):
             agent, _ = self._train(-1, self.steps[:1])
         with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
-            tries = tries_at(agent, tasks, "pilot")
+            tries = score_tasks(agent, tasks, "pilot")
         return cost, tries
 
     def _score(self, unit: int) -> None:
         with metered(Usage()) as usage:
             agent, trained_on = self._train(unit, self.steps)
-            tries = tries_at(agent, self.exam.paper(unit, self.run.recipe.eval.tasks), unit, self.floor)
+            tries = score_tasks(agent, self.exam.paper(unit, self.run.recipe.eval.tasks), unit, self.floor)
         self.sheet.add([tries.means], trained_on + agent.runner.episodes_played, usage, tries.measure)
 
     def _choose_pool(self) -> None:
@@ -142,14 +142,14 @@ class Trained:
         return trained.at(self.run), trained.runner.episodes_played
 
 
-Arm = Frozen | Trained
+Arm = FrozenArm | TrainedArm
 
 
-def tries_at(agent: Agent, dealt: Sequence[Dealt], draw: str | int, floor: float = 0.0) -> Tries:
+def score_tasks(agent: Agent, dealt: Sequence[EnvTask], draw: str | int, floor: float = 0.0) -> Tries:
     """`floor` is the lowest score of the arms that it is compared with."""
     recipe = agent.run.recipe
     datasets = [TaskDataset([task for env, task in dealt if env == label], label) for label in dict(dealt)]
     plan = evaluation_requests(datasets, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
-    episodes = play_charged(agent, plan, recipe.eval.sampling_temperature, floor)
+    episodes = play_with_penalty(agent, plan, recipe.eval.sampling_temperature, floor)
     attempts = attempts_by_task(episodes, lambda episode: episode.outcome)
     return Tries([attempts.get(task.name_in(env), []) for env, task in dealt], measure_of(episodes))

@@ -13,7 +13,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.evolve.outcomes import mean_outcome, measure_of
+from sapwood.evolve.experiments.outcomes import mean_outcome, measure_of
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Candidate, FewShotExample
 from sapwood.runs.lessons import EditGain
@@ -39,7 +39,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class UnreadableReply:
     """What a model wrote in a proposal's place."""
 
     text: str
@@ -82,7 +82,7 @@ class Evidence:
         return [(group.episodes[0].task, mean_outcome(group.episodes)) for group in groups]
 
 
-Proposer = Callable[[Evidence], Iterable[Proposal | Unreadable]]
+Proposer = Callable[[Evidence], Iterable[Proposal | UnreadableReply]]
 
 
 def as_shown(recipe: Recipe) -> Recipe:

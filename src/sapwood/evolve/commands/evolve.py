@@ -13,13 +13,13 @@ from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
 from sapwood.eval.evaluation import evaluate_in
 from sapwood.eval.scores import summarise
-from sapwood.evolve.alternating import alternate
-from sapwood.evolve.bench.benching import Bench, BenchReport
-from sapwood.evolve.charging import charged
-from sapwood.evolve.origin import Origin
-from sapwood.evolve.resume import check_evolution
+from sapwood.evolve.alternation import alternate
+from sapwood.evolve.bench.benchmark import Bench, BenchReport
+from sapwood.evolve.commands.resume import check_evolution
+from sapwood.evolve.experiments.harness_failures import penalize_harness_failures
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.evolve.search import Search
-from sapwood.evolve.worlds.repairing import repair
+from sapwood.evolve.worlds.repair import repair
 from sapwood.evolve.worlds.scenario import with_its_world
 from sapwood.runs import atomic
 from sapwood.runs.archive import RUN, Candidate
@@ -109,7 +109,7 @@ def _search_frozen(
             if bench:
                 bench.evolve(search)
             else:
-                search.run(Origin(), 0)
+                search.run(StartPoint(), 0)
         finally:  # a search that is stopped keeps what has passed the gate
             write_recipe(folder.winner, search.winner)
     before = _evaluated(search, start, recipe)
@@ -134,4 +134,4 @@ def _evaluated(search: Search, folder: RunFolder, recipe: Recipe) -> Evaluation:
         atomic.remove(folder.path)  # what an interruption left of it
         evaluate_in(folder, recipe)
         folder.write_grader(search.grader)
-    return summarise(charged(folder.episodes("model") or []))
+    return summarise(penalize_harness_failures(folder.episodes("model") or []))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sapwood.core.errors import InputError
 from sapwood.doctor import Diagnosis, diagnose
-from sapwood.evolve.gating import Changes, GateReport, gate_from
-from sapwood.evolve.origin import Origin
+from sapwood.evolve.commands.gate import Changes, GateReport, gate_from
+from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.runs.archive import run_folder_in
 from sapwood.runs.folder import RunFolder
 
@@ -57,7 +57,7 @@ def confirm(
     tried = {finding.id: finding.settings for finding in leading} | dict(fixes or {})
     untested = tuple(finding.id for finding in causes if not finding.settings)
     onset = min((finding.onset_step or 1 for finding in leading or causes), default=1)
-    start = (origin := Origin.before(onset, folder)).step
+    start = (origin := StartPoint.before(onset, folder)).step
     steps = steps or origin.steps_past(onset, diagnosis.steps)
     if not tried:
         return Confirmation(diagnosis, tried, untested, start, steps, None)

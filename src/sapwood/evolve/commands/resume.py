@@ -4,7 +4,7 @@ from sapwood.chat.response_cache import CALLS_FILE
 from sapwood.config.loader import load_recipe
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
-from sapwood.evolve.bench.benching import SURVEY
+from sapwood.evolve.bench.benchmark import SURVEY
 from sapwood.evolve.worlds.scenario import DRAFT
 from sapwood.runs.archive import NAME
 from sapwood.runs.folder import RunFolder

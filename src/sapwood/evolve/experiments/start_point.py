@@ -14,7 +14,7 @@ FEWEST_STEPS, MOST_STEPS = 8, 24
 
 
 @dataclass(frozen=True)
-class Origin:
+class StartPoint:
     """Where in a run the arms begin."""
 
     step: int = 0
@@ -22,7 +22,7 @@ class Origin:
     pool: Pool | None = None
 
     @classmethod
-    def before(cls, step: int, folder: RunFolder) -> "Origin":
+    def before(cls, step: int, folder: RunFolder) -> "StartPoint":
         """The last checkpoint before `step`, or the starting model."""
         start = folder.last_intact_checkpoint(before=step)
         return cls(start, folder.checkpoints().get(start), folder.pool())
@@ -33,7 +33,7 @@ class Origin:
 
 
 @contextlib.contextmanager
-def agent_at(origin: Origin, run: RunContext) -> Iterator[Agent]:
+def agent_at(origin: StartPoint, run: RunContext) -> Iterator[Agent]:
     if not origin.checkpoint:
         with open_agent(run, run.recipe.model) as agent:
             yield agent

@@ -6,10 +6,10 @@ from statistics import fmean
 
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import RunError
-from sapwood.evolve.arms import Exam, tries_at
-from sapwood.evolve.origin import Origin, agent_at
+from sapwood.evolve.describe import describe_score
+from sapwood.evolve.experiments.arms import EvalSet, score_tasks
+from sapwood.evolve.experiments.start_point import StartPoint, agent_at
 from sapwood.evolve.search import Search
-from sapwood.evolve.telling import told_score
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
@@ -29,7 +29,7 @@ class _CheckIsDue(Pause):
     pass
 
 
-class CollapseWatch:
+class CollapseMonitor:
     """It scores the run on the gate's tasks. Training rewards would not do, as layers move them."""
 
     def __init__(self, search: Search, run: RunFolder) -> None:
@@ -79,9 +79,9 @@ class CollapseWatch:
             step, self._archive.gate_scores(drafted.parent, drafted.step, drafted.steps).floor
         )
         score = winner.watched[step] = fmean(scores)
-        told = told_score(score, candidate.measure)
+        told = describe_score(score, candidate.measure)
         if has_fallen_behind(scores, without):
-            parents = told_score(without, candidate.measure)
+            parents = describe_score(without, candidate.measure)
             self._undo(candidate, f"After step {step} the run had {told}, against {parents} without it.")
         self._search.save()
         log.info("After step %d the run has %s, so candidate %d stays.", step, told, candidate.id)
@@ -90,7 +90,7 @@ class CollapseWatch:
         """The archive is told first and last, so a kill leaves this to do again."""
         if not (undone := self._archive.being_undone):
             return
-        origin = Origin.before(min(one.step for one, _ in undone) + 1, self._run)
+        origin = StartPoint.before(min(one.step for one, _ in undone) + 1, self._run)
         for _, candidate in undone:
             candidate.adopted = False
         for _, candidate in self._archive.lineage:
@@ -127,10 +127,10 @@ class CollapseWatch:
 
     def _scores(self, step: int, floor: float) -> list[float]:
         recipe = self._search.winner
-        with open_run(recipe) as run, agent_at(Origin.before(step + 1, self._run), run) as agent:
+        with open_run(recipe) as run, agent_at(StartPoint.before(step + 1, self._run), run) as agent:
             run.prepare_helpers()
-            tasks = Exam.of(run).paper(-step, recipe.eval.tasks)
-            return tries_at(agent, tasks, f"watch {step}", floor).known_means
+            tasks = EvalSet.of(run).paper(-step, recipe.eval.tasks)
+            return score_tasks(agent, tasks, f"watch {step}", floor).known_means
 
     @property
     def _watched(self) -> tuple[Round, Candidate] | None:

@@ -10,7 +10,7 @@ MAX_SHOWN = 200  # characters of a value
 MAX_REASON = 500  # characters
 
 
-def told(candidate: Candidate) -> str:
+def describe_candidate(candidate: Candidate) -> str:
     own = {key: value[-1] if key == "env.patches" else value for key, value in candidate.changes.items()}
     changes = " ".join(f"{key}={_shown(value)}" for key, value in own.items())
     verdict = candidate.verdict.replace("_", " ")
@@ -18,17 +18,17 @@ def told(candidate: Candidate) -> str:
         verdict = "adopted provisionally" if verdict == "provisional" else "adopted"
     line = f"Candidate {candidate.id}, {verdict}: {changes or _shown(candidate.reason)}."
     if decision := candidate.decision:
-        return " ".join(filter(None, [line, told_decision(decision, "pairs"), candidate.problem]))
+        return " ".join(filter(None, [line, describe_decision(decision, "pairs"), candidate.problem]))
     if candidate.score is not None and candidate.parent_score is not None:
-        gain = told_gain(candidate.score - candidate.parent_score, candidate.measure)
+        gain = describe_gain(candidate.score - candidate.parent_score, candidate.measure)
         return f"{line} {gain} on the ranking tasks."
     return " ".join([line, *(candidate.problem or candidate.reason).split()])
 
 
-def told_decision(decision: Decision, pairs: str) -> str:
+def describe_decision(decision: Decision, pairs: str) -> str:
     """`pairs` is the word for them."""
     low, high = (_signed(end, decision.measure) for end in decision.interval)
-    text = f"{told_gain(decision.gain, decision.measure)} ({low} to {high}), in {decision.pairs} {pairs}."
+    text = f"{describe_gain(decision.gain, decision.measure)} ({low} to {high}), in {decision.pairs} {pairs}."
     if decision.verdict != "provisional":
         return text
     return (
@@ -37,11 +37,11 @@ def told_decision(decision: Decision, pairs: str) -> str:
     )
 
 
-def told_score(score: float, measure: Measure) -> str:
+def describe_score(score: float, measure: Measure) -> str:
     return f"a success of {score:.0%}" if measure == "success" else f"a total reward of {score:.3g}"
 
 
-def told_gain(gain: float, measure: Measure) -> str:
+def describe_gain(gain: float, measure: Measure) -> str:
     return f"{_signed(gain, measure)} {'points of success' if measure == 'success' else 'in total reward'}"
 
 
@@ -54,5 +54,5 @@ def _shown(value: object) -> str:
     return shorten(text, MAX_SHOWN)
 
 
-def shortened(text: object) -> str:
+def as_reason(text: object) -> str:
     return str(text)[:MAX_REASON].encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""The first half of a round: findings, proposals, admission and screening."""

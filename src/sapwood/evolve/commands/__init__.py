@@ -1,0 +1,1 @@
+"""The public functions: `evolve`, `heal`, `confirm` and `gate`."""

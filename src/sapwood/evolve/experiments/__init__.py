@@ -1,0 +1,1 @@
+"""Scoring a baseline and its candidates on the same tasks, so that the gate can compare them."""
