@@ -12,6 +12,7 @@ from sapwood.core.task import Task
 from sapwood.envs.layers.advice import Instructed
 from sapwood.envs.layers.stack import Layered
 from sapwood.envs.live import Playable
+from sapwood.rollout.labels import label_of
 from sapwood.rollout.table import Slot, Table
 
 BASE: Mapping[str, float] = {
