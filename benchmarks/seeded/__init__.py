@@ -1,0 +1,1 @@
+"""Short seeded runs of every algorithm, to show that a change leaves their results as they were."""
