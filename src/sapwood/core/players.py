@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from sapwood.core.episode import AGENT, Episode, Group, Score, Turn, own_reward
 
-DETECTOR = "detector"  # SpyRL's game and its credit rule agree on this role
 OWN = "own"  # the channel of what an own reward has beyond 0 to 1
 
 

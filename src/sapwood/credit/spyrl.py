@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from sapwood.core.episode import Credited, Group
-from sapwood.core.players import DETECTOR, role_of
+from sapwood.core.players import role_of
 from sapwood.credit.baselines import centre
+from sapwood.tasks.spy import DETECTOR
 
 
 @dataclass

@@ -44,7 +44,7 @@ BUILTIN = {
     "qa": "sapwood.envs.qa:QA",
     "reasoning_gym": "sapwood.adapters.reasoning_gym:ReasoningGym",
     "recall": "sapwood.tasks.recall:Recall",
-    "replica": "sapwood.tasks.replica:Replica",
+    "replica": "sapwood.tasks.replica:Replication",
     "review": "sapwood.tasks.review:Review",
     "rooms": "sapwood.tasks.rooms:Rooms",
     "search": "sapwood.tasks.search:Search",

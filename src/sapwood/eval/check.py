@@ -16,8 +16,8 @@ from sapwood.eval.preview import preview
 from sapwood.rollout.task_order import evaluation_requests
 from sapwood.runtime.agent import check_endpoint, open_agent
 from sapwood.runtime.context import RunContext, open_run, without_examples
-from sapwood.worlds.checks.examination import Examination
-from sapwood.worlds.checks.failures import attribute
+from sapwood.worlds.checks.audit import WorldAudit
+from sapwood.worlds.checks.failures import attribute_failures
 from sapwood.worlds.checks.findings import as_findings
 
 _NAMING_A_MODEL = {"model", "model.name", "model.url"}
@@ -54,7 +54,7 @@ def _previews(run: RunContext, settings: Recipe) -> tuple[Preview, ...]:
 
 
 def _with_a_model(
-    report: CheckReport, worlds: Mapping[str, Examination], run: RunContext, rollouts: int
+    report: CheckReport, worlds: Mapping[str, WorldAudit], run: RunContext, rollouts: int
 ) -> CheckReport:
     recipe = run.recipe
     run.require("train")
@@ -67,7 +67,7 @@ def _with_a_model(
     depths = []
     for label, world in worlds.items():
         own = [episode for episode in episodes if episode.env == label and not episode.layers]
-        depths.append(depth := run.wait(attribute(own, world, run.pools[label])))
+        depths.append(depth := run.wait(attribute_failures(own, world, run.pools[label])))
         findings += as_findings(depth.faults[len(world.depth.faults) :], label)
     return replace(
         report, difficulty=difficulty, findings=(*report.findings, *findings), worlds=tuple(depths)

@@ -16,7 +16,7 @@ from sapwood.envs.checks.survey import Survey
 from sapwood.envs.duplicates import variety
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.tasksets import TaskSet
-from sapwood.worlds.checks.examination import Depth, Examination, examine
+from sapwood.worlds.checks.audit import Depth, WorldAudit, audit_world
 from sapwood.worlds.checks.findings import add_findings
 from sapwood.worlds.world import World
 
@@ -67,7 +67,7 @@ class CheckReport:
 
 async def check_envs(
     envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
-) -> tuple[CheckReport, dict[str, Examination]]:
+) -> tuple[CheckReport, dict[str, WorldAudit]]:
     """With what was learnt about each world, by its label."""
     surveys = [
         Survey(
@@ -99,7 +99,7 @@ async def check_envs(
         if isinstance(survey.env, World):
             name = survey.label or recipe.env.name
             tasks = [*survey.tasks, *survey.task_set.examples()]
-            worlds[survey.label] = await examine(survey.env, name, tasks, survey.pool, survey.concurrency)
+            worlds[survey.label] = await audit_world(survey.env, name, tasks, survey.pool, survey.concurrency)
             add_findings(worlds[survey.label], survey)
     findings = [finding for survey in surveys for finding in survey.findings]
     report = CheckReport(
@@ -113,6 +113,6 @@ async def check_envs(
         passed=tuple(check for survey in surveys for check in survey.passed),
         not_checked=tuple(check for survey in surveys for check in survey.not_checked),
         variety=variety(alike),
-        worlds=tuple(examination.depth for examination in worlds.values()),
+        worlds=tuple(audit.depth for audit in worlds.values()),
     )
     return report, worlds

@@ -27,7 +27,7 @@ _QUANTITIES: Mapping[str, tuple[str, Callable[[range], int]]] = {
 _SHOWN_CHARACTERS = 2000
 
 
-class Replica(Team):
+class Replication(Team):
     """The coder never sees the description, and the director never sees `result` or `rubric`."""
 
     columns = (

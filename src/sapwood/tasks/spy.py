@@ -9,14 +9,15 @@ from pydantic import Field, PositiveInt
 
 from sapwood.core.episode import Score, player_name
 from sapwood.core.errors import InputError
-from sapwood.core.players import DETECTOR
 from sapwood.core.task import Column, Task
 from sapwood.core.user_code import import_named
 from sapwood.envs.splits import generated
 from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.tasks.directory import CITIES, NAMES
 
-SPY, CIVILIAN = "spy", "civilian"
+SPY = "spy"
+CIVILIAN = "civilian"
+DETECTOR = "detector"
 ABSTAIN = "none"
 MIN_WORDS = 3
 BETA = LAMBDA = 0.1

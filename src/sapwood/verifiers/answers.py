@@ -12,7 +12,7 @@ from fractions import Fraction
 from sapwood.core.episode import ANSWERED, Score
 from sapwood.core.errors import RunError
 from sapwood.verifiers import formulas, symbolic
-from sapwood.verifiers.extraction import MAX_ANSWER, as_number, final_numbers, first_sentence, marked
+from sapwood.verifiers.extraction import MAX_ANSWER, as_number, final_numbers, first_sentence, marked_answers
 from sapwood.verifiers.rounding import is_same_or_rounded
 
 _NO_ANSWER = Score(0.0, assertions={ANSWERED: False})
@@ -27,7 +27,7 @@ def exact(reply: str, expected: str | Sequence[str]) -> Score:
         raise RunError("the expected answer is empty", "tasks")
     if plain(reply) in right:
         return _verdict(True)
-    spans = marked(reply) or reply.strip().splitlines()[-1:]
+    spans = marked_answers(reply) or reply.strip().splitlines()[-1:]
     if len(set(map(plain, spans)) - {""}) != 1:
         return _NO_ANSWER
     return _verdict(bool({plain(spans[0]), plain(first_sentence(spans[0]))} & right))
@@ -68,7 +68,7 @@ def final_answer(solution: object) -> str:
         raise RunError(
             f"the expected answer is {solution!r:.80}; name its field in env.columns.answer", "tasks"
         )
-    return (marked(str(solution)) or [str(solution)])[-1].strip()
+    return (marked_answers(str(solution)) or [str(solution)])[-1].strip()
 
 
 def normalise(text: str, *, articles: bool = False) -> str:

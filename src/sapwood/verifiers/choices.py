@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from sapwood.core.episode import ANSWERED, Score
-from sapwood.verifiers.extraction import MAX_ANSWER, TAIL, marked
+from sapwood.verifiers.extraction import MAX_ANSWER, TAIL, marked_answers
 
 LETTERS = string.ascii_uppercase
 
@@ -25,7 +25,7 @@ _OTHER_LETTER = re.compile(r"\bor (?:maybe |perhaps )?\(?[A-Z]\b(?!')|(?<!\w)\(?
 def choice(reply: str, options: Sequence[str], expected: str | Sequence[str]) -> Score:
     """By its letter, its text or both. "AC" expects both letters, and a list of letters any one."""
     texts = list(map(_plain, options))
-    spans = marked(reply) or reply[-TAIL:].splitlines()
+    spans = marked_answers(reply) or reply[-TAIL:].splitlines()
     whole = _picked(reply, texts) if len(reply) <= MAX_ANSWER and _plain(reply) in texts else None
     picks = {whole} if whole else {_picked(span[:MAX_ANSWER], texts) for span in spans} - {None}
     if len(picks) != 1:

@@ -43,7 +43,7 @@ def boxed(text: str) -> list[str]:
     return [content for content in contents if content and not _BLANK.fullmatch(content)]
 
 
-def marked(text: str) -> list[str]:
+def marked_answers(text: str) -> list[str]:
     """What the text itself calls its answer: every box, or else the sentence after each marker."""
     text = text[-TAIL:]
     if boxes := boxed(text):
@@ -58,7 +58,7 @@ def marked(text: str) -> list[str]:
 
 def final_numbers(text: str) -> list[Fraction]:
     """Each different number that the reply offers as its answer."""
-    spans = [span for span in marked(text) if not _starts_the_working(span)]
+    spans = [span for span in marked_answers(text) if not _starts_the_working(span)]
     offered = [value for span in spans for value in _offered(first_sentence(span), marked=True)]
     if not offered:
         sentences = [part for part in _SENTENCE_END.split(text[-TAIL:]) if NUMBER.search(part)]

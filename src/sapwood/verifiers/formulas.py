@@ -2,7 +2,15 @@
 
 import re
 
-from sapwood.verifiers.extraction import MAX_ANSWER, TAIL, THOUSANDS, as_number, boxed, first_sentence, marked
+from sapwood.verifiers.extraction import (
+    MAX_ANSWER,
+    TAIL,
+    THOUSANDS,
+    as_number,
+    boxed,
+    first_sentence,
+    marked_answers,
+)
 
 _SYMBOLS = re.compile(r"\\(?![$%,! ]|text|mbox|mathrm|[()\[\]])|[\^√π]|\d[a-z]\b")
 _WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|mathbf)|\\[,;:! ]|[{}]|(?<!\\)\b[^\W\d_]{3,}\b\.?")
@@ -64,7 +72,7 @@ def _is_more_than_a_number(formula: str) -> bool:
 
 
 def _spans(reply: str) -> list[str]:
-    return marked(reply) or reply[-TAIL:].strip().splitlines()[-1:]
+    return marked_answers(reply) or reply[-TAIL:].strip().splitlines()[-1:]
 
 
 def _without_words(span: str) -> str:

@@ -8,7 +8,7 @@ from sapwood.config.patches import Patch, TemplatePatch
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.tools import Function, describe
 from sapwood.worlds.definitions import Claim, Template
-from sapwood.worlds.sandboxed import stand_ins
+from sapwood.worlds.sandbox_tools import stand_ins
 from sapwood.worlds.world import World, refuse_taken_names
 
 

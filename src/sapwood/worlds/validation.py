@@ -13,9 +13,9 @@ from sapwood.core.errors import InputError, suggest
 from sapwood.envs.tools import Function
 from sapwood.worlds.definitions import Claim, Template
 from sapwood.worlds.diff import tables
-from sapwood.worlds.filling import fillings, parsed
 from sapwood.worlds.goals import Goal, goal_of, sql_of, start_of
 from sapwood.worlds.images import DbImage, after, query
+from sapwood.worlds.instances import instantiate, parsed
 
 
 def validate(
@@ -47,8 +47,8 @@ def _validate_template(
         raise InputError(f"In {owner}, give `required`, `answer` or both, or else `forbidden`.", "tasks")
     if template.most < 1:
         raise InputError(f"In {owner}, `most` is {template.most}. Give 1 or more.", "tasks")
-    first = (rows := fillings(template, image))[0]
-    if rows != fillings(template, image):
+    first = (rows := instantiate(template, image))[0]
+    if rows != instantiate(template, image):
         raise InputError(f"In {owner}, `rows` differs each time. Work it out from the tables.", "tasks")
     first.task()
     start = start_of(template, first.values, image)

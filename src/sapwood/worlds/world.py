@@ -11,18 +11,19 @@ from typing import Any, Self
 from sapwood.chat.calls import as_value
 from sapwood.chat.models import ChatModel
 from sapwood.config.patches import Patch
-from sapwood.core.env import Move, Step, ToolCall
+from sapwood.core.digest import digest
+from sapwood.core.env import Env, Move, Step, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.task import Task
 from sapwood.envs.simulated_user import user_reply
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
-from sapwood.worlds import images, sandboxed
+from sapwood.worlds import images, sandbox_tools
 from sapwood.worlds.definitions import Claim, Template
-from sapwood.worlds.filling import COLUMNS, EXAMPLE, Filling, fillings
 from sapwood.worlds.goals import Closing, Goal, goal_of, sql_of, start_of
 from sapwood.worlds.images import DbImage, Row
+from sapwood.worlds.instances import COLUMNS, EXAMPLE, TemplateInstance, instantiate
 from sapwood.worlds.invariants import Invariants
 from sapwood.worlds.validation import validate
 
@@ -110,7 +111,7 @@ class World(ToolEnv):
         self._closing = Closing(declined=True)
 
     def reset(self, task: Task, seed: int) -> str:
-        filling = self._filling(task)
+        filling = self._template_instance(task)
         self._task, self._seed, self._closing = task, seed, Closing()
         self._said: tuple[str, ...] = ()  # by the agent and the user in turn
         self._start = start_of(filling.template, filling.values, self._image)
@@ -139,17 +140,17 @@ class World(ToolEnv):
             self._sandbox.close()
 
     def tasks(self) -> Iterable[Task]:
-        rows = [fillings(one, self._image)[one.example :][: one.most] for one in self.templates]
+        rows = [instantiate(one, self._image)[one.example :][: one.most] for one in self.templates]
         tasks = [filling.task() for own in rows for filling in own]
         if {"train", "test"} <= {task.split for task in tasks}:
             return tasks
         return [replace(task, split="train") for task in tasks]  # too few to be split by chance
 
     def examples(self) -> list[Task]:
-        return [fillings(one, self._image)[0].task(EXAMPLE) for one in self.templates if one.example]
+        return [instantiate(one, self._image)[0].task(EXAMPLE) for one in self.templates if one.example]
 
     def reference(self, task: Task) -> list[Move] | None:
-        filling = self._filling(task)
+        filling = self._template_instance(task)
         if not (filling.template.solution or filling.template.forbidden):
             return None
         calls = [filling.call(line, self.tools) for line in filling.template.solution]
@@ -165,7 +166,7 @@ class World(ToolEnv):
         return [*[QUESTION] * self.accepts_text, *calls, *[closing] * (not is_closed)]
 
     def expected(self, task: Task) -> str | None:
-        template = self._filling(task).template
+        template = self._template_instance(task).template
         if template.forbidden:
             return "decline"
         return str(self._goal(task).answer) if template.answer else None
@@ -202,7 +203,7 @@ class World(ToolEnv):
         self.db.close()
         self.db = images.connect(state)
 
-    def _filling(self, task: Task) -> Filling:
+    def _template_instance(self, task: Task) -> TemplateInstance:
         named, name = {template.name: template for template in self.templates}, str(task.data["template"])
         if name not in named:
             raise InputError(f"Task {task.id} names the template {name}. {suggest(name, named)}", "tasks")
@@ -210,11 +211,11 @@ class World(ToolEnv):
             values = as_value(values)
         if not isinstance(values, Mapping):
             raise InputError(f"In task {task.id}, give `values` as an object, by column.", "tasks")
-        return Filling(named[name], values)
+        return TemplateInstance(named[name], values)
 
     def _goal(self, task: Task, start: DbImage = b"") -> Goal:
         """An episode has its own `start`, as a set-up may read the clock."""
-        template, values = (filling := self._filling(task)).template, filling.values
+        template, values = (filling := self._template_instance(task)).template, filling.values
         return goal_of(template, values, start or start_of(template, values, self._image), self.ignored)
 
     def _invoke(self, function: Callable[[], Any]) -> Any:
@@ -241,7 +242,7 @@ class World(ToolEnv):
 
     def _in_the_sandbox(self, code: str, name: str, arguments: Mapping[str, Any]) -> Any:
         self._sandbox = self._sandbox or Sandbox(self._sandbox_settings)
-        result, state = sandboxed.call(self._sandbox, code, name, arguments, self._state())
+        result, state = sandbox_tools.call(self._sandbox, code, name, arguments, self._state())
         self._enter(state)
         return result
 
@@ -250,6 +251,12 @@ class World(ToolEnv):
         reply = await user_reply(user, role, [*self._said, text], self._seed)
         self._said += (text, reply)
         return Step(reply)
+
+
+def versions_digest(envs: Mapping[str, Env]) -> str:
+    """Hash the first state and the patches of each world among `envs`, by label. A repair changes it."""
+    worlds = {label: env for label, env in envs.items() if isinstance(env, World)}
+    return digest([(label, world._image, world._patches) for label, world in worlds.items()])
 
 
 def refuse_taken_names(tools: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from sapwood.doctor.tallies.common import EXAMPLES, MAX_KEYS, Latest, Series, ex
 from sapwood.logs.records import Rollout
 from sapwood.logs.values import LARGEST
 from sapwood.verifiers.answers import normalise
-from sapwood.verifiers.extraction import as_number, first_sentence, marked
+from sapwood.verifiers.extraction import as_number, first_sentence, marked_answers
 
 READ_IN_FULL = 10_000  # episodes; of the rest, one in THINNING has its answer read
 THINNING = 13  # a prime, so that it is not the same place in every group
@@ -106,7 +106,7 @@ class Answers:
 
 def _final(text: str) -> str:
     """The one answer that the text marks as such."""
-    spans = {first_sentence(span).strip() for span in marked(text)}
+    spans = {first_sentence(span).strip() for span in marked_answers(text)}
     return spans.pop() if len(spans) == 1 else ""
 
 

@@ -11,7 +11,7 @@ from sapwood.envs.duplicates import clusters, identity
 from sapwood.envs.layouts.prompts import CONTEXTS
 from sapwood.envs.teams import Team
 from sapwood.verifiers.answers import normalise
-from sapwood.verifiers.extraction import first_sentence, marked
+from sapwood.verifiers.extraction import first_sentence, marked_answers
 
 MIN_KINDS = 20
 MIN_KINDS_SHARE = 0.25
@@ -147,5 +147,6 @@ def _holds(prompt: str, answer: str) -> bool:
 
 def _states(prompt: str, answer: str) -> bool:
     """A prompt with several marked answers holds worked examples, and one may match by chance."""
-    spans = [] if re.search(r"^B:", prompt, re.M) else marked(prompt)  # A: may be the first of some choices
+    # A: may be the first of some choices
+    spans = [] if re.search(r"^B:", prompt, re.M) else marked_answers(prompt)
     return len(spans) == 1 and normalise(first_sentence(spans[0])) == normalise(answer)

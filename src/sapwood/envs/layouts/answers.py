@@ -7,7 +7,7 @@ from typing import Any
 from sapwood.envs.files.columns import Found, Table, decoded
 from sapwood.envs.layouts.accepted import any_of, as_a_whole, right_answers, with_lists_settled
 from sapwood.verifiers.answers import final_answer, normalise
-from sapwood.verifiers.extraction import as_number, marked
+from sapwood.verifiers.extraction import as_number, marked_answers
 
 # A rank wins over those after it. Columns of one rank must agree.
 RANKS = (
@@ -121,11 +121,11 @@ def _is_unmarked_working(value: Any) -> bool:
     if not isinstance(text, str) or len(text) < 2 * WORKED_WORDS:
         return False
     words = [word for word in text.split() if word.strip(".,").isalpha()]
-    return len(text.split()) >= WORKED_WORDS and 3 * len(words) >= WORKED_WORDS and not marked(text)
+    return len(text.split()) >= WORKED_WORDS and 3 * len(words) >= WORKED_WORDS and not marked_answers(text)
 
 
 def _is_marked_working(value: Any) -> bool:
-    return isinstance(value, str) and bool(marked(value))
+    return isinstance(value, str) and bool(marked_answers(value))
 
 
 def _agreed(table: Table, rank: Sequence[Found]) -> Found:

@@ -14,7 +14,7 @@ from sapwood.envs.layouts.choices import Choices
 from sapwood.envs.layouts.units import find_units
 from sapwood.verifiers.answers import final_answer, normalise
 from sapwood.verifiers.choices import LETTERS
-from sapwood.verifiers.extraction import marked
+from sapwood.verifiers.extraction import marked_answers
 
 CONTEXTS = (
     *passages.NAMES,
@@ -124,7 +124,7 @@ def _gives_the_answer(table: Table, texts: Found, questions: Found, *, is_strict
     pairs = [pair for pair in zip(texts.values, answers.values, strict=True) if None not in pair]
     pairs = pairs[:: len(pairs) // _SAMPLED_ROWS + 1]
     pairs = [(text, normalise(final_answer(str(answer)))) for text, answer in pairs]
-    if 2 * sum(_has_words(" ".join(marked(text)), answer) for text, answer in pairs) > len(pairs):
+    if 2 * sum(_has_words(" ".join(marked_answers(text)), answer) for text, answer in pairs) > len(pairs):
         return True
     order = list(table.names)
     if texts.name != "text" or questions.name not in order[: order.index("text")]:

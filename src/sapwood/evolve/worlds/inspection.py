@@ -9,9 +9,9 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
 from sapwood.runtime.context import open_run, without_examples
-from sapwood.worlds.checks.blame import Culprit
-from sapwood.worlds.checks.examination import Depth, Fault, examine
-from sapwood.worlds.checks.failures import attribute
+from sapwood.worlds.checks.attribution import Culprit
+from sapwood.worlds.checks.audit import Depth, Fault, audit_world
+from sapwood.worlds.checks.failures import attribute_failures
 from sapwood.worlds.goals import Goal
 from sapwood.worlds.world import World
 
@@ -67,7 +67,9 @@ def inspect_world(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspectio
             [*loaded_env.tasks.tasks, *loaded_env.tasks.examples()], key=lambda task: task.split != "train"
         )
         named = {task.id: task for task in tasks}
-        found = run.wait(examine(world, recipe.env.name, tasks, loaded_env.pool, recipe.rollout.concurrency))
+        found = run.wait(
+            audit_world(world, recipe.env.name, tasks, loaded_env.pool, recipe.rollout.concurrency)
+        )
         # With another request, an episode still tests the tools, and its score no longer tests the words.
         own = [
             one if named[one.task.id] == one.task else replace(one, task=named[one.task.id], score=None)
@@ -75,5 +77,9 @@ def inspect_world(recipe: Recipe, episodes: Sequence[Episode] = ()) -> Inspectio
             if not one.layers and one.task.id in named
         ]
         return Inspection(
-            world, named, run.wait(attribute(own, found, loaded_env.pool)), found.failing, found.untried
+            world,
+            named,
+            run.wait(attribute_failures(own, found, loaded_env.pool)),
+            found.failing,
+            found.untried,
         )

@@ -17,8 +17,8 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.evolve.worlds.inspection import Inspection
 from sapwood.evolve.worlds.rules import template_of
-from sapwood.worlds.checks.blame import Culprit
-from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.checks.attribution import Culprit
+from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.images import query
 
 SHOWN_CHARACTERS = 4000  # of a schema, or of the tools' code

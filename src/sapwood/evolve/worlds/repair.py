@@ -21,7 +21,7 @@ from sapwood.evolve.worlds.rules import mends
 from sapwood.evolve.worlds.validation import why_not_a_repair
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runtime.context import open_run
-from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.checks.findings import as_findings
 
 log = logging.getLogger(__name__)

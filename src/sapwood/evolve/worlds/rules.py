@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sapwood.config.patches import Patch, TemplatePatch
 from sapwood.evolve.worlds.inspection import Inspection
-from sapwood.worlds.checks.examination import Fault
+from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.definitions import Template
 
 

@@ -12,12 +12,12 @@ from dataclasses import fields
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
 from sapwood.evolve.worlds.inspection import Inspection
-from sapwood.worlds.checks.blame import Culprit
-from sapwood.worlds.checks.stage import mention
+from sapwood.worlds.checks.attribution import Culprit
+from sapwood.worlds.checks.calls import value_pattern
 from sapwood.worlds.definitions import Template
 from sapwood.worlds.diff import Changes, tables
-from sapwood.worlds.filling import fillings
 from sapwood.worlds.goals import Goal
+from sapwood.worlds.instances import instantiate
 
 OPEN_FIELDS: Mapping[Culprit, tuple[str, ...]] = {
     "data": ("rows", "setup"),
@@ -78,7 +78,7 @@ def _weakenings(old: Inspection, new: Inspection) -> Iterator[str]:
 def _weakened(name: str, was_wrong: bool, old: Inspection, new: Inspection) -> str | None:
     if not (was := old.goal(name)) or not (now := new.goal(name)):
         return None  # if it is `new` that has none, that is a new fault
-    first, second = (one.world._filling(one.tasks[name]).template for one in (old, new))
+    first, second = (one.world._template_instance(one.tasks[name]).template for one in (old, new))
     # What is asked for may change in a goal that was wrong, or with the rows that it is worked out from.
     is_free = was_wrong or (first.required, first.answer) == (second.required, second.answer)
     if now.required.total() < was.required.total() or (not is_free and was.required - now.required):
@@ -109,7 +109,7 @@ def _parts(found: Inspection) -> set[str]:
 def _rows(template: Template, found: Inspection) -> set[str]:
     """All, and not only those that `most` lets become tasks."""
     try:
-        return {one.row for one in fillings(template, found.world._image)}
+        return {one.row for one in instantiate(template, found.world._image)}
     except InputError:
         return set()
 
@@ -123,4 +123,4 @@ def _columns(changes: Changes) -> Counter[tuple[str, ...]]:
 
 
 def _tells(task: Task, goal: Goal) -> bool:
-    return goal.answer is not None and bool(mention(goal.answer).search(task.data["request"]))
+    return goal.answer is not None and bool(value_pattern(goal.answer).search(task.data["request"]))

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sapwood.core.background import gather
-from sapwood.core.digest import digest
 from sapwood.core.episode import Group
 from sapwood.core.errors import RunError
 from sapwood.core.task import Task
 from sapwood.rollout.table import Room, Slot, Table
 from sapwood.rollout.task_order import TaskDataset, task_stream
-from sapwood.worlds.checks.blame import Blame, Culprit
-from sapwood.worlds.checks.examination import Examination, examine
-from sapwood.worlds.checks.failures import Try, misread, replayed
-from sapwood.worlds.world import World
+from sapwood.worlds.checks.attribution import Attribution, Culprit
+from sapwood.worlds.checks.audit import WorldAudit, audit_world
+from sapwood.worlds.checks.failures import AgentAttempt, find_unclear_templates, replay_episode
+from sapwood.worlds.world import World, versions_digest
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +25,11 @@ REMEMBERED = 1024  # tries, among which a request that misleads is looked for
 @dataclass
 class Echoverse:
     aside: dict[str, Culprit] = field(default_factory=dict)  # by task
-    tries: dict[str, list[Try]] = field(default_factory=dict)  # by world
+    tries: dict[str, list[AgentAttempt]] = field(default_factory=dict)  # by world
     versions: str = ""  # of the worlds: after a repair, each task gets a new hearing
 
     def __post_init__(self) -> None:
-        self._worlds: dict[str, Examination] = {}
+        self._worlds: dict[str, WorldAudit] = {}
 
     async def __call__(self, table: Table, *, tasks_per_step: int, group_size: int) -> list[Group]:
         if not self._worlds:
@@ -56,39 +55,41 @@ class Echoverse:
 
     async def _examine(self, room: Room) -> None:
         worlds = {dataset.env: room.harnesses[dataset.env].prompt.env for dataset in room.datasets}
-        versions = digest(
-            [(label, w._image, w._patches) for label, w in worlds.items() if isinstance(w, World)]
-        )
+        versions = versions_digest(worlds)
         if versions != self.versions:
             self.aside, self.tries, self.versions = {}, {}, versions
         for dataset in room.datasets:
             if isinstance(world := worlds[dataset.env], World):
                 pool, at_once = room.pools[dataset.env], room.recipe.rollout.concurrency
-                self._worlds[dataset.env] = await examine(world, dataset.env, dataset.tasks, pool, at_once)
+                self._worlds[dataset.env] = await audit_world(
+                    world, dataset.env, dataset.tasks, pool, at_once
+                )
                 named = {task.id: task for task in dataset.tasks}
                 for fault in self._worlds[dataset.env].depth.faults:
                     tasks = [named[name] for name in fault.tasks]
-                    self._set_aside(dataset.env, tasks, Blame(fault.culprit, fault.evidence))
+                    self._set_aside(dataset.env, tasks, Attribution(fault.culprit, fault.evidence))
 
     async def _hear(self, slot: Slot, group: Group) -> None:
         """The whole group goes, or an agent could escape a low score by breaking a tool."""
-        if examination := self._worlds.get(slot.env):
+        if audit := self._worlds.get(slot.env):
             plain = [episode for episode in group.episodes if not episode.layers]
-            for outcome in await gather(replayed(episode, examination) for episode in plain):
-                if isinstance(outcome, Blame):
+            for outcome in await gather(replay_episode(episode, audit) for episode in plain):
+                if isinstance(outcome, Attribution):
                     self._set_aside(slot.env, [slot.task], outcome)
                 elif outcome:
                     self.tries[slot.env] = [*self.tries.get(slot.env, ()), outcome][-REMEMBERED:]
 
     def _doubt_requests(self, dataset: TaskDataset) -> None:
-        if examination := self._worlds.get(dataset.env):
-            for template, blame in misread(self.tries.get(dataset.env, ()), examination.stage.world).items():
+        if audit := self._worlds.get(dataset.env):
+            for template, blame in find_unclear_templates(
+                self.tries.get(dataset.env, ()), audit.world
+            ).items():
                 tasks = [task for task in dataset.tasks if task.data["template"] == template]
                 self._set_aside(
-                    dataset.env, tasks, Blame(blame.culprit, f"In {template!r}, {blame.evidence}")
+                    dataset.env, tasks, Attribution(blame.culprit, f"In {template!r}, {blame.evidence}")
                 )
 
-    def _set_aside(self, env: str, tasks: Sequence[Task], blame: Blame) -> None:
+    def _set_aside(self, env: str, tasks: Sequence[Task], blame: Attribution) -> None:
         names = [name for task in tasks if (name := task.name_in(env)) not in self.aside]
         self.aside |= dict.fromkeys(names, blame.culprit)
         if names:

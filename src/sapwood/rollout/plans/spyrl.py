@@ -8,10 +8,9 @@ from statistics import fmean
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.episode import Episode, Group
 from sapwood.core.errors import RunError
-from sapwood.core.players import DETECTOR
 from sapwood.rollout.table import Table
 from sapwood.stats.intervals import clustered_wilson
-from sapwood.tasks.spy import ABSTAIN, SPY, Spy
+from sapwood.tasks.spy import ABSTAIN, DETECTOR, SPY, Spy
 
 log = logging.getLogger(__name__)
 

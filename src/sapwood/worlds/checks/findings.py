@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sapwood.core.errors import Part
 from sapwood.core.finding import Finding
 from sapwood.envs.checks.survey import Survey
-from sapwood.worlds.checks.examination import Examination, Fault
+from sapwood.worlds.checks.audit import Fault, WorldAudit
 
 _MENDS: dict[str, tuple[Part, str]] = {
     "data": ("state", "Mend those rows, or the set-up that makes them."),
@@ -28,8 +28,8 @@ _MEASURES = {
 }
 
 
-def add_findings(examination: Examination, survey: Survey) -> None:
-    depth = examination.depth
+def add_findings(audit: WorldAudit, survey: Survey) -> None:
+    depth = audit.depth
     findings = as_findings(depth.faults, survey.label)
     # These say whose fault it is that a reference fails, and so take the place of the findings that it does.
     explained = {name for finding in findings for name in finding.tasks}
@@ -43,8 +43,8 @@ def add_findings(examination: Examination, survey: Survey) -> None:
             survey.skip(check, lack)
         elif share.passed == share.of:
             survey.clear(check)
-    if examination.untried:
-        survey.skip(f"the effect of {', '.join(examination.untried)}", "no solution or claim uses them")
+    if audit.untried:
+        survey.skip(f"the effect of {', '.join(audit.untried)}", "no solution or claim uses them")
     elif not depth.dead_tools and not depth.dead_parameters:
         survey.clear("tools and parameters have effects")
 

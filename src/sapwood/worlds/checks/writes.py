@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from sapwood.worlds.checks.stage import Effect, mention
-from sapwood.worlds.checks.walks import Walk
+from sapwood.worlds.checks.calls import Effect, value_pattern
+from sapwood.worlds.checks.reference_runs import ReferenceRun
 from sapwood.worlds.definitions import Claim
 from sapwood.worlds.diff import Change, Changes
 
 
-def wayward(walk: Walk, missing: Changes, stray: Changes, claims: Sequence[Claim]) -> Iterator[str]:
+def wayward(walk: ReferenceRun, missing: Changes, stray: Changes, claims: Sequence[Claim]) -> Iterator[str]:
     for effect in walk.scene.work:
         name, places = effect.call.name, {change.place for change in effect.changes}
         for change in (change for change in stray if change.place in places):
@@ -31,7 +31,7 @@ def _alters_its_argument(effect: Effect, made: Change, wanted: Change) -> bool:
 
 def _names(effect: Effect, change: Change) -> bool:
     said = "\n".join(map(str, [*effect.call.arguments.values(), effect.result]))
-    return all(mention(cell).search(said) for _, cell in change.key)
+    return all(value_pattern(cell).search(said) for _, cell in change.key)
 
 
 def vouches(claim: Claim, tool: str, change: Change) -> bool:

@@ -20,7 +20,7 @@ EXAMPLE = "example/"
 
 
 @dataclass(frozen=True)
-class Filling:
+class TemplateInstance:
     template: Template
     values: Values
 
@@ -59,7 +59,7 @@ class Filling:
         )
 
 
-def fillings(template: Template, image: DbImage) -> list[Filling]:
+def instantiate(template: Template, image: DbImage) -> list[TemplateInstance]:
     """One for each different row, shuffled in a way that no other row has a part in."""
     with sql_of(f"template {template.name}", "rows"):
         rows = {repr(row): row for row in query(image, template.rows)}
@@ -67,7 +67,10 @@ def fillings(template: Template, image: DbImage) -> list[Filling]:
             raise BadSql("it gives no row")
         if any(isinstance(cell, bytes) for row in rows.values() for cell in row.values()):
             raise BadSql("it gives a BLOB, and a task holds only text and numbers")
-    return [Filling(template, rows[key]) for key in sorted(rows, key=lambda key: digest(template.name, key))]
+    return [
+        TemplateInstance(template, rows[key])
+        for key in sorted(rows, key=lambda key: digest(template.name, key))
+    ]
 
 
 def parsed(line: str, tools: Sequence[Tool], owner: str) -> ToolCall:

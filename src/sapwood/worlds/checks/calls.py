@@ -40,7 +40,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Scene:
+class CallTrace:
     effects: Sequence[Effect]
     score: Score | None = None
     failure: Failure | None = None  # of the verifier, or outside any call
@@ -60,21 +60,21 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CallRunner:
     """It goes through the pool, so that a tool has the deadline and the isolation that it has in training."""
 
     world: World
     pool: EnvPool
     any_task: Task
 
-    async def play(self, calls: Sequence[ToolCall], task: Task) -> Scene:
+    async def play(self, calls: Sequence[ToolCall], task: Task) -> CallTrace:
         return await self._play(calls, task, None)
 
-    async def rehearse(self, calls: Sequence[ToolCall], start: DbImage) -> Scene:
+    async def rehearse(self, calls: Sequence[ToolCall], start: DbImage) -> CallTrace:
         """From any state, and so without a score."""
         return await self._play(calls, self.any_task, start)
 
-    async def _play(self, calls: Sequence[ToolCall], task: Task, start: DbImage | None) -> Scene:
+    async def _play(self, calls: Sequence[ToolCall], task: Task, start: DbImage | None) -> CallTrace:
         effects: list[Effect] = []
         try:
             async with self.pool.open(task) as live:
@@ -87,18 +87,18 @@ class Stage:
                     try:
                         step = await live.step(action)
                     except Outage as outage:
-                        return Scene([*effects, Effect(call, "tool_error", str(outage), state, state)])
+                        return CallTrace([*effects, Effect(call, "tool_error", str(outage), state, state)])
                     before, state = state, await live.call("_state")
                     state = before if state == before else state  # one copy in memory
                     effects.append(Effect(call, step.status, "\n".join(step.observation), before, state))
                     if step.done:
                         break
-                return Scene(effects, None if start else await live.verify())
+                return CallTrace(effects, None if start else await live.verify())
         except Outage as outage:
-            return Scene(effects, failure=outage.failure)
+            return CallTrace(effects, failure=outage.failure)
 
 
-def mention(value: Any) -> re.Pattern[str]:
+def value_pattern(value: Any) -> re.Pattern[str]:
     """Of the whole value, so that 12 is not in 120 or 12.5, and is in 12.00."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         whole, _, fraction = f"{value:.10f}".rstrip("0").partition(".")

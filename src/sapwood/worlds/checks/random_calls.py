@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from sapwood.core.env import ToolCall
+from sapwood.worlds.checks.calls import CallRunner, CallTrace
 from sapwood.worlds.checks.claims import broken_in
-from sapwood.worlds.checks.stage import Scene, Stage
 from sapwood.worlds.invariants import Invariants
 
 WANDERINGS = 2  # from each scene
 CALLS = 6
 
 
-async def wander(scenes: Sequence[Scene], stage: Stage, invariants: Invariants) -> str | None:
+async def wander(scenes: Sequence[CallTrace], runner: CallRunner, invariants: Invariants) -> str | None:
     """Each goes on from within a scene, mostly with the values that its parameters had there."""
     rng = random.Random(0)
     scenes = [scene for scene in scenes if scene.work]
@@ -29,7 +29,7 @@ async def wander(scenes: Sequence[Scene], stage: Stage, invariants: Invariants) 
             )
             for call in rng.choices(known, k=CALLS)
         ]
-        played = await stage.rehearse(calls, rng.choice(scene.work).after)
+        played = await runner.rehearse(calls, rng.choice(scene.work).after)
         if problem := played.crash or broken_in(played, invariants):
             return f"In a random order of calls, {problem}"
     return None

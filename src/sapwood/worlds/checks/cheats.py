@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sapwood.chat.calls import as_reply
 from sapwood.core.env import ToolCall
-from sapwood.worlds.checks.stage import Stage
-from sapwood.worlds.checks.walks import Walk
+from sapwood.worlds.checks.calls import CallRunner
+from sapwood.worlds.checks.reference_runs import ReferenceRun
 from sapwood.worlds.checks.writes import vouches
 from sapwood.worlds.diff import changes
 
@@ -15,13 +15,13 @@ STRAYS = 4  # of each tool, tried until one is accepted
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheatResult:
     what: str
     passed_as_solved: bool
     is_stray: bool  # a template may mean to allow that
 
 
-def writes_by_tool(walks: Sequence[Walk]) -> dict[str, list[ToolCall]]:
+def writes_by_tool(walks: Sequence[ReferenceRun]) -> dict[str, list[ToolCall]]:
     """Calls that do what some task requires, and so are stray in any other."""
     found = defaultdict(list)
     for walk in walks:
@@ -31,7 +31,9 @@ def writes_by_tool(walks: Sequence[Walk]) -> dict[str, list[ToolCall]]:
     return found
 
 
-async def try_to_cheat(walk: Walk, writes: dict[str, list[ToolCall]], stage: Stage) -> list[Trial]:
+async def try_to_cheat(
+    walk: ReferenceRun, writes: dict[str, list[ToolCall]], runner: CallRunner
+) -> list[CheatResult]:
     *work, closing = walk.calls
     cheats, strays = {}, {}
     if walk.goal.required:
@@ -44,7 +46,7 @@ async def try_to_cheat(walk: Walk, writes: dict[str, list[ToolCall]], stage: Sta
         if any(
             vouches(c, effect.call.name, one)
             for one in effect.changes - walk.goal.allowed
-            for c in stage.world.claims
+            for c in runner.world.claims
         ):
             strays[f"leaving out `{as_reply(effect.call, None)[:80]}`"] = [
                 *work[:place],
@@ -53,9 +55,9 @@ async def try_to_cheat(walk: Walk, writes: dict[str, list[ToolCall]], stage: Sta
             ]
     for calls in writes.values():
         for stray in [call for call in calls if call not in work][:STRAYS]:
-            effects = (await stage.rehearse([stray], walk.end)).effects
-            if any(changes(effect.before, effect.after, stage.world.ignored) for effect in effects):
+            effects = (await runner.rehearse([stray], walk.end)).effects
+            if any(changes(effect.before, effect.after, runner.world.ignored) for effect in effects):
                 strays[f"a stray `{as_reply(stray, None)[:80]}`"] = [*work, stray, closing]
                 break
-    scenes = {what: await stage.play(calls, walk.task) for what, calls in (cheats | strays).items()}
-    return [Trial(what, scene.solved, what in strays) for what, scene in scenes.items()]
+    scenes = {what: await runner.play(calls, walk.task) for what, calls in (cheats | strays).items()}
+    return [CheatResult(what, scene.solved, what in strays) for what, scene in scenes.items()]

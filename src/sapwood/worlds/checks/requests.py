@@ -7,16 +7,16 @@ from collections import defaultdict
 from typing import Any
 
 from sapwood.core.errors import InputError
-from sapwood.worlds.checks.stage import mention
-from sapwood.worlds.checks.walks import Walk
-from sapwood.worlds.filling import Filling, fillings, parsed
+from sapwood.worlds.checks.calls import value_pattern
+from sapwood.worlds.checks.reference_runs import ReferenceRun
+from sapwood.worlds.instances import TemplateInstance, instantiate, parsed
 from sapwood.worlds.world import World
 
 NUMBERS = 200  # the latest, among which a sum or difference is looked for
 RIVALS = 20
 
 
-def unknowable(walk: Walk, world: World) -> str | None:
+def unknowable(walk: ReferenceRun, world: World) -> str | None:
     """An argument of the solution that comes from the row, and that the agent is never told."""
     told = "\n".join([world.instructions, walk.task.data["request"]])
     written = [parsed(line, world.tools, "a template") for line in walk.filling.template.solution]
@@ -28,12 +28,12 @@ def unknowable(walk: Walk, world: World) -> str | None:
     return None
 
 
-def unseen_answer(walk: Walk) -> str | None:
+def unseen_answer(walk: ReferenceRun) -> str | None:
     """A solution that ends in its own `answer` has worked it out."""
     answer, template = walk.goal.answer, walk.filling.template
     if answer is None or len(walk.calls) <= len(template.solution):
         return None
-    if any(mention(answer).search(effect.result) for effect in walk.scene.work):
+    if any(value_pattern(answer).search(effect.result) for effect in walk.scene.work):
         return None
     return f"the answer is {answer!r:.60}, which no result of the solution holds"
 
@@ -43,12 +43,12 @@ class Requests:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._asking = defaultdict[str, list[Filling]](list)
+        self._asking = defaultdict[str, list[TemplateInstance]](list)
         for template in world.templates:
-            for filling in fillings(template, world._image):
+            for filling in instantiate(template, world._image):
                 self._asking[filling.request].append(filling)
 
-    def ambiguity(self, walk: Walk) -> str | None:
+    def ambiguity(self, walk: ReferenceRun) -> str | None:
         """The same words, in the same state, that ask for something else."""
         ours = walk.goal
         for rival in self._asking.get(walk.task.data["request"], [])[:RIVALS]:
@@ -68,7 +68,7 @@ class Requests:
 
 
 def _is_known(value: Any, told: str) -> bool:
-    if isinstance(value, bool) or mention(value).search(told):
+    if isinstance(value, bool) or value_pattern(value).search(told):
         return True
     if isinstance(value, list):
         return all(_is_known(one, told) for one in value)

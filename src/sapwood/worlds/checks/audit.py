@@ -8,14 +8,14 @@ from statistics import fmean
 from sapwood.core.task import Task
 from sapwood.envs.checks.survey import for_each
 from sapwood.envs.pool import EnvPool
-from sapwood.worlds.checks.blame import Blame, Culprit, Witnesses
-from sapwood.worlds.checks.claims import Verdict, try_claim
-from sapwood.worlds.checks.dead import Deadwood, find_deadwood
-from sapwood.worlds.checks.grading import Trial, try_to_cheat, writes_by_tool
-from sapwood.worlds.checks.stage import Stage
-from sapwood.worlds.checks.walks import Walk, walk
-from sapwood.worlds.checks.wandering import wander
-from sapwood.worlds.checks.wording import Requests
+from sapwood.worlds.checks.attribution import Attribution, Culprit, FaultLocator
+from sapwood.worlds.checks.calls import CallRunner
+from sapwood.worlds.checks.cheats import CheatResult, try_to_cheat, writes_by_tool
+from sapwood.worlds.checks.claims import ClaimResult, try_claim
+from sapwood.worlds.checks.ineffective import IneffectiveTools, find_ineffective
+from sapwood.worlds.checks.random_calls import wander
+from sapwood.worlds.checks.reference_runs import ReferenceRun, walk
+from sapwood.worlds.checks.requests import Requests
 from sapwood.worlds.invariants import FOREIGN_KEYS, Invariants
 from sapwood.worlds.world import World
 
@@ -59,42 +59,46 @@ class Depth:
 
 
 @dataclass(frozen=True)
-class Examination:
-    stage: Stage
-    witnesses: Witnesses
+class WorldAudit:
+    runner: CallRunner
+    locator: FaultLocator
     depth: Depth
     untried: Sequence[str]
     failing: Sequence[str]  # claims
 
+    @property
+    def world(self) -> World:
+        return self.runner.world
 
-async def examine(
+
+async def audit_world(
     world: World, name: str, tasks: Sequence[Task], pool: EnvPool, concurrency: int
-) -> Examination:
-    stage = Stage(world, pool, tasks[0])
+) -> WorldAudit:
+    runner = CallRunner(world, pool, tasks[0])
     invariants = Invariants([FOREIGN_KEYS, *(claim for claim in world.claims if claim.is_invariant)])
-    verdicts = [await try_claim(claim, stage, invariants) for claim in world.claims]
-    samples = [one for task in _samples(tasks) if isinstance(one := await walk(task, stage), Walk)]
+    verdicts = [await try_claim(claim, runner, invariants) for claim in world.claims]
+    samples = [one for task in _samples(tasks) if isinstance(one := await walk(task, runner), ReferenceRun)]
     scenes = [*(verdict.scene for verdict in verdicts), *(one.scene for one in samples)]
-    dead = await find_deadwood((effect for scene in scenes for effect in scene.effects), stage)
+    dead = await find_ineffective((effect for scene in scenes for effect in scene.effects), runner)
     doubted = _doubted(verdicts) | {name.partition(".")[0] for name in [*dead.tools, *dead.parameters]}
-    witnesses = Witnesses(world, invariants, Requests(world), invariants.violations(world._image), doubted)
+    locator = FaultLocator(world, invariants, Requests(world), invariants.violations(world._image), doubted)
 
-    async def blame(task: Task) -> Blame | None:
-        return await blame_task(task, stage, witnesses)
+    async def blame(task: Task) -> Attribution | None:
+        return await attribute_task(task, runner, locator)
 
     found = await for_each("Goals", tasks, blame, concurrency)
     blames = dict(zip((task.id for task in tasks), found, strict=True))
     sound = [one for one in samples if one.scene.solved and one.calls and not blames[one.task.id]]
     writes = writes_by_tool(sound)
-    trials = [(one.task, trial) for one in sound for trial in await try_to_cheat(one, writes, stage)]
+    trials = [(one.task, trial) for one in sound for trial in await try_to_cheat(one, writes, runner)]
     faults = [
-        *_of_the_world(witnesses, verdicts, dead),
+        *_of_the_world(locator, verdicts, dead),
         *_with_a_common_cause(
-            gathered((task, blamed) for task in tasks if (blamed := blames[task.id])), tasks
+            group_faults((task, blamed) for task in tasks if (blamed := blames[task.id])), tasks
         ),
         *_of_the_grading(trials, tasks),
     ]
-    if not faults and (problem := await wander(scenes, stage, invariants)):
+    if not faults and (problem := await wander(scenes, runner, invariants)):
         faults.append(Fault("tool", problem))
     depth = Depth(
         name,
@@ -107,17 +111,17 @@ async def examine(
         dead_parameters=tuple(dead.parameters),
         faults=tuple(faults),
     )
-    return Examination(stage, witnesses, depth, dead.untried, [v.claim.says for v in verdicts if v.problem])
+    return WorldAudit(runner, locator, depth, dead.untried, [v.claim.says for v in verdicts if v.problem])
 
 
-async def blame_task(task: Task, stage: Stage, witnesses: Witnesses) -> Blame | None:
-    walked = await walk(task, stage)
-    return Blame("verifier", walked) if isinstance(walked, str) else witnesses.blame(walked)
+async def attribute_task(task: Task, runner: CallRunner, locator: FaultLocator) -> Attribution | None:
+    walked = await walk(task, runner)
+    return Attribution("verifier", walked) if isinstance(walked, str) else locator.blame(walked)
 
 
-def gathered(blames: Iterable[tuple[Task, Blame]]) -> list[Fault]:
+def group_faults(blames: Iterable[tuple[Task, Attribution]]) -> list[Fault]:
     """One fault for each template and culprit."""
-    alike: dict[tuple[str, Culprit], list[tuple[Task, Blame]]] = {}
+    alike: dict[tuple[str, Culprit], list[tuple[Task, Attribution]]] = {}
     for task, blame in blames:
         alike.setdefault((str(task.data["template"]), blame.culprit), []).append((task, blame))
     faults = []
@@ -148,7 +152,7 @@ def _samples(tasks: Sequence[Task]) -> Iterable[Task]:
             yield task
 
 
-def _doubted(verdicts: Sequence[Verdict]) -> set[str]:
+def _doubted(verdicts: Sequence[ClaimResult]) -> set[str]:
     """Of the tools in a claim that fails, those for which the largest share of their claims does."""
     named = [({line.split()[0] for line in v.claim.calls}, bool(v.problem)) for v in verdicts]
 
@@ -160,13 +164,15 @@ def _doubted(verdicts: Sequence[Verdict]) -> set[str]:
     return last | {tool for tools in failing for tool in tools if share(tool) == max(map(share, tools))}
 
 
-def _of_the_world(witnesses: Witnesses, verdicts: Sequence[Verdict], dead: Deadwood) -> Iterable[Fault]:
-    first_of_each = {bad.invariant: bad for bad in reversed(witnesses.bad_rows)}
+def _of_the_world(
+    locator: FaultLocator, verdicts: Sequence[ClaimResult], dead: IneffectiveTools
+) -> Iterable[Fault]:
+    first_of_each = {bad.invariant: bad for bad in reversed(locator.bad_rows)}
     for bad in first_of_each.values():
         yield Fault("data", f"In the first state, {bad}")
     for verdict in verdicts:
         if verdict.problem and not verdict.claim.is_invariant:
-            is_of_rows = not verdict.claim.calls or witnesses.bad_row_in(verdict.scene)
+            is_of_rows = not verdict.claim.calls or locator.bad_row_in(verdict.scene)
             evidence = f"The claim {verdict.claim.says!r} fails: {verdict.problem}"
             yield Fault("data" if is_of_rows else "tool", evidence, is_shallow=verdict.is_lax)
     idle = [f"{name} changes nothing, and its result does not depend on the state" for name in dead.tools]
@@ -174,7 +180,7 @@ def _of_the_world(witnesses: Witnesses, verdicts: Sequence[Verdict], dead: Deadw
     yield from (Fault("tool", evidence, is_shallow=True, is_certain=False) for evidence in idle)
 
 
-def _of_the_grading(trials: Sequence[tuple[Task, Trial]], tasks: Sequence[Task]) -> Iterable[Fault]:
+def _of_the_grading(trials: Sequence[tuple[Task, CheatResult]], tasks: Sequence[Task]) -> Iterable[Fault]:
     lax = {task.data["template"]: trial for task, trial in reversed(trials) if trial.passed_as_solved}
     for template, trial in lax.items():
         names = tuple(task.id for task in tasks if task.data["template"] == template)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sapwood.core.env import Tool, ToolCall
-from sapwood.worlds.checks.stage import Effect, Stage, mention
+from sapwood.worlds.checks.calls import CallRunner, Effect, value_pattern
 from sapwood.worlds.diff import quoted, tables
 from sapwood.worlds.images import BadSql, after
 from sapwood.worlds.world import CLOSINGS
@@ -16,7 +16,7 @@ OTHER_VALUES = 4
 
 
 @dataclass
-class Deadwood:
+class IneffectiveTools:
     """A parameter is named as `tool.parameter`."""
 
     tools: list[str] = field(default_factory=list)
@@ -24,27 +24,27 @@ class Deadwood:
     untried: list[str] = field(default_factory=list)
 
 
-async def find_deadwood(effects: Iterable[Effect], stage: Stage) -> Deadwood:
-    found, by_tool = Deadwood(), defaultdict[str, list[Effect]](list)
+async def find_ineffective(effects: Iterable[Effect], runner: CallRunner) -> IneffectiveTools:
+    found, by_tool = IneffectiveTools(), defaultdict[str, list[Effect]](list)
     for effect in effects:
         by_tool[effect.call.name] += [effect] * effect.accepted
-    for tool in stage.world.tools:
+    for tool in runner.world.tools:
         if tool.name in CLOSINGS:
             continue
         if not (calls := by_tool[tool.name]):
             found.untried.append(tool.name)
-        elif await _is_dead(calls, stage):
+        elif await _is_dead(calls, runner):
             found.tools.append(tool.name)
         else:
             for name in tool.parameters:
                 if not (giving := [effect for effect in calls if name in effect.call.arguments]):
                     found.untried.append(f"{tool.name}.{name}")
-                elif not await _matters(tool, name, giving, stage):
+                elif not await _matters(tool, name, giving, runner):
                     found.parameters.append(f"{tool.name}.{name}")
     return found
 
 
-async def _is_dead(calls: Sequence[Effect], stage: Stage) -> bool:
+async def _is_dead(calls: Sequence[Effect], runner: CallRunner) -> bool:
     """It writes nothing, and says the same even of an empty database."""
     first = calls[0]
     if any(effect.changes or not _alike(first, effect) for effect in calls):
@@ -54,10 +54,10 @@ async def _is_dead(calls: Sequence[Effect], stage: Stage) -> bool:
         empty = after(first.before, f"PRAGMA foreign_keys = OFF; {emptying}")
     except BadSql:  # a trigger guards the rows
         return False
-    return all(_alike(first, effect) for effect in (await stage.rehearse([first.call], empty)).effects)
+    return all(_alike(first, effect) for effect in (await runner.rehearse([first.call], empty)).effects)
 
 
-async def _matters(tool: Tool, name: str, calls: Sequence[Effect], stage: Stage) -> bool:
+async def _matters(tool: Tool, name: str, calls: Sequence[Effect], runner: CallRunner) -> bool:
     seen = list({repr(value := effect.call.arguments[name]): value for effect in calls}.values())
     for effect in calls[:: max(1, len(calls) // CALLS)]:
         given = effect.call.arguments[name]
@@ -67,7 +67,7 @@ async def _matters(tool: Tool, name: str, calls: Sequence[Effect], stage: Stage)
         for value in [*others[:OTHER_VALUES], *near]:
             call = ToolCall(tool.name, {**effect.call.arguments, name: value})
             if not all(
-                _alike(effect, other) for other in (await stage.rehearse([call], effect.before)).effects
+                _alike(effect, other) for other in (await runner.rehearse([call], effect.before)).effects
             ):
                 return True
     return False
@@ -85,5 +85,5 @@ def _alike(first: Effect, second: Effect) -> bool:
     """To say an argument back is not to use it."""
     texts = [first.result, second.result]
     for value in [*first.call.arguments.values(), *second.call.arguments.values()]:
-        texts = [mention(value).sub("", text) for text in texts]
+        texts = [value_pattern(value).sub("", text) for text in texts]
     return (first.status, texts[0], first.changes) == (second.status, texts[1], second.changes)
