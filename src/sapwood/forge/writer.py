@@ -20,7 +20,7 @@ from sapwood.forge.report import Unfit
 from sapwood.forge.repository import parse
 from sapwood.forge.statement import example_lines, is_description, statement
 from sapwood.forge.units import Unit
-from sapwood.verifiers.extraction import code_blocks
+from sapwood.verifiers.blocks import code_blocks
 
 log = logging.getLogger(__name__)
 

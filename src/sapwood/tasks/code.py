@@ -15,6 +15,7 @@ from sapwood.core.task import Column, Task
 from sapwood.envs.files.columns import LaidOut
 from sapwood.envs.layouts.functions import code_layout
 from sapwood.sandbox import Sandbox, SandboxSettings
+from sapwood.verifiers.blocks import code_blocks
 from sapwood.verifiers.execution import execution, run_tests
 
 # A name, what it returns, and the expression for that, as text and as a function.
@@ -95,7 +96,7 @@ class Code(Env):
 
 def _program(prompt: str, function: str, reply: str) -> str:
     """The prompt, for its imports and helpers, and then the reply: a whole function, or only its body."""
-    blocks = re.findall(r"```[\w+]*[ \t]*\n(.*?)(?:```|\Z)", reply, re.S) or [reply]
+    blocks = code_blocks(reply, header=r"[\w+]*[ \t]*\n", allow_unclosed=True) or [reply]
     if whole := [block for block in blocks if _defines(block, function)]:
         return f"{_as_module(prompt)}\n{whole[-1]}"
     return f"{prompt.rstrip()}\n{blocks[-1]}"

@@ -16,7 +16,8 @@ from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.envs.tools import tool
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.verifiers.answers import exact, numeric
-from sapwood.verifiers.extraction import as_number, unfenced
+from sapwood.verifiers.blocks import unfenced
+from sapwood.verifiers.extraction import as_number
 
 _QUANTITIES: Mapping[str, tuple[str, Callable[[range], int]]] = {
     "the sum of the numbers": ("sum({})", sum),

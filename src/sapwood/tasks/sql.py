@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import random
-import re
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from sapwood.envs.layouts.queries import sql_layout
 from sapwood.envs.sqlite import ReadOnly, orders_its_rows, same_result
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.tasks.directory import CITIES, NAMES
+from sapwood.verifiers.blocks import code_blocks
 
 SHOWN_ROWS = 10
 JOBS = "baker doctor farmer nurse pilot singer teacher writer".split()
@@ -109,7 +109,8 @@ class Sql(ToolEnv):
 
 
 def _bare(sql: str) -> str:
-    return fenced[1] if (fenced := re.search(r"```(?:sql\w*)?(.*?)```", sql, re.S | re.I)) else sql
+    blocks = code_blocks(sql, header=r"(?i:sql\w*)?")
+    return blocks[0] if blocks else sql
 
 
 def _generated(task_id: str, question: str, query: str) -> Task:

@@ -116,13 +116,3 @@ def _value(number: re.Match[str]) -> Fraction | None:
         return value / int(number["divisor"] or 1) * (-1 if number["sign"] or number["minus"] else 1)
     except (ValueError, ZeroDivisionError):  # more digits than Python converts, or 1/0
         return None
-
-
-def code_blocks(reply: str) -> list[str]:
-    """Only the closed ones."""
-    return re.findall(r"```\w*\n(.*?)```", reply, re.S)
-
-
-def unfenced(reply: str) -> str:
-    """Its first block of code, even if that is cut short or on one line, or else all of it."""
-    return [*re.findall(r"```(?:\w*[ \t]*\n)?(.*?)(?:```|\Z)", reply, re.S), reply][0].strip()

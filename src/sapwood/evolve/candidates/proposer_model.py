@@ -1,11 +1,9 @@
-"""`evolve.model`: opening it, asking it, and reading JSON from what it says."""
+"""`evolve.model`: opening it and asking it."""
 
 import contextlib
 import functools
-import json
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from sapwood.chat.endpoint import Filtered
 from sapwood.chat.models import ChatModel
@@ -59,10 +57,3 @@ def asking(recipe: Recipe, rng: random.Random) -> Iterator[AskModel]:
             yield functools.partial(ask, model, run, rng)
     finally:
         run.loop.close()
-
-
-def first_object(reply: str) -> dict[str, Any] | None:
-    try:
-        return json.JSONDecoder().raw_decode(reply, reply.index("{"))[0]
-    except (ValueError, RecursionError):
-        return None

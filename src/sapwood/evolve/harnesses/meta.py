@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from sapwood.config.evolve import Strategy
 from sapwood.core.message import Message
-from sapwood.evolve.candidates.proposer_model import first_object
 from sapwood.runs.archive import Round
+from sapwood.verifiers.blocks import NoJsonObject, json_object
 
 PATIENCE = 2  # rounds without a new best, before the rule changes course
 SHOWN_ROUNDS = 6
@@ -50,7 +50,11 @@ def by_model(
     ]
     case = "\n".join(["The last rounds:", *history[-SHOWN_ROUNDS:], "Reply with the next strategy."])
     (reply,) = ask([[Message.of("system", _BRIEF), Message.of("user", case)]])
-    if not (written := first_object(reply)):
+    try:
+        written = json_object(reply)
+    except NoJsonObject:
+        return None
+    if not written:
         return None
     try:
         edited = Strategy.model_validate(strategy.model_dump() | written)

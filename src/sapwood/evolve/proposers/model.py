@@ -8,9 +8,9 @@ from sapwood.config.layers import KINDS, Advice
 from sapwood.core.episode import Episode
 from sapwood.core.message import Message
 from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
-from sapwood.evolve.candidates.proposer_model import first_object
 from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.evolve.proposers.envgen import measured
+from sapwood.verifiers.blocks import NoJsonObject, json_object
 
 SHOWN_EPISODES, SHOWN_TURNS, SHOWN_CHARACTERS, SHOWN_TRIES = 2, 6, 200, 6
 
@@ -51,7 +51,9 @@ def model(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
 
 def read(reply: str, share: float, wean: bool = True) -> Proposal | UnreadableReply:
     """Its first JSON object. Whether the layer is a valid one is for the loop to say."""
-    if (written := first_object(reply)) is None:
+    try:
+        written = json_object(reply)
+    except NoJsonObject:
         return UnreadableReply(reply, "The reply holds no JSON object.")
     if not (
         isinstance(layer := written.get("layer"), dict) and isinstance(reason := written.get("reason"), str)

@@ -6,7 +6,7 @@ from sapwood.core.message import Message
 from sapwood.evolve.candidates.proposals import Evidence, UnreadableReply
 from sapwood.evolve.proposers.edits import Edit
 from sapwood.evolve.proposers.model import SHOWN_TRIES, case_of
-from sapwood.verifiers.extraction import code_blocks
+from sapwood.verifiers.blocks import code_blocks
 
 MAX_TEXT = 1000  # characters
 

@@ -17,6 +17,7 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.evolve.worlds.inspection import Inspection
 from sapwood.evolve.worlds.rules import template_of
+from sapwood.verifiers.blocks import NoJsonObject, json_object
 from sapwood.worlds.checks.attribution import Culprit
 from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.images import query
@@ -94,12 +95,10 @@ def again(opening: list[Message], reply: str, problem: str) -> list[Message]:
 
 def patch_in(reply: str) -> Patch:
     """Its first JSON object, in whose code a line may simply end. Raises `InputError` if that is no patch."""
-    if not (start := re.search(r'\{\s*"', text := without_reasoning(reply))):
-        raise InputError("The reply holds no JSON object.")
     try:
-        return Patch.model_validate(json.JSONDecoder(strict=False).raw_decode(text, start.start())[0])
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"The reply is not valid JSON: {error}.") from None
+        return Patch.model_validate(json_object(without_reasoning(reply), lenient=True))
+    except NoJsonObject as error:
+        raise InputError(str(error)) from None
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None

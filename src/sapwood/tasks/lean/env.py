@@ -14,6 +14,7 @@ from sapwood.envs.splits import generated
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.lean import theorems
 from sapwood.tasks.lean.checker import State, Theorem, shared_checker
+from sapwood.verifiers.blocks import code_blocks
 
 MAX_TACTIC_CHARACTERS = 20_000
 MIN_MEMORY_MB = 2048
@@ -25,7 +26,6 @@ _NAME = re.compile(
     re.M,
 )
 _NO_PROOF = re.compile(r"\s*(:=\s*(by\s*)?(sorry\s*)?)?\Z")
-_FENCED = re.compile(r"```\w*\n(.*?)```", re.S)
 _NEXT_TACTIC = re.compile(r"\n(?=[^\s|_<])")
 _HYPOTHESES = re.compile(r"^([\w' ]+) :", re.M)
 _SAYS_NOTHING = re.compile(r"case .*|[\w' ]+ : Prop")
@@ -62,7 +62,7 @@ class Lean(Env):
         return "\n".join([*filter(None, [str(task.data.get("header", "")).strip()]), *_news(start, State())])
 
     def step(self, action: Action) -> Step:
-        tactic = textwrap.dedent((_FENCED.findall(action.text) or [action.text])[-1]).strip()
+        tactic = textwrap.dedent((code_blocks(action.text) or [action.text])[-1]).strip()
         if not 0 < len(tactic) <= MAX_TACTIC_CHARACTERS:
             return Step(f"Give a tactic, of at most {MAX_TACTIC_CHARACTERS:,} characters.", status="invalid")
         before, after = self._after(), self._after(tactic)

@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any
 
 from sapwood.sandbox import Sandbox
-from sapwood.verifiers.extraction import unfenced
+from sapwood.verifiers.blocks import unfenced
 
 MAX_CHARACTERS = 10_000
 MAX_INPUTS = 10

@@ -20,7 +20,7 @@ from sapwood.tasks.programs.puzzles import (
     same_value,
 )
 from sapwood.tasks.programs.samples import sample
-from sapwood.verifiers.extraction import unfenced
+from sapwood.verifiers.blocks import unfenced
 
 DEDUCTION, ABDUCTION, INDUCTION = KINDS = ("deduction", "abduction", "induction")
 MALFORMED, WRONG = -1.0, -0.5
