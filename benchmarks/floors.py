@@ -38,7 +38,7 @@ def floors(recipe: Recipe) -> dict[str, float]:
                     if as_reply(move := choose(fresh), None) in spent:
                         move = fresh[0]
                     try:
-                        await played.make(move, live, loaded_env.tasks.env)
+                        await played.play_move(move, live, loaded_env.tasks.env)
                     except Outage as outage:
                         if not (
                             loaded_env.team and outage.failure.part == "tasks"

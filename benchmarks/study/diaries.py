@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Step, Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.tasks.recall import Recall
 
 KEEP = "Keep a word."
@@ -19,7 +19,7 @@ class Copying(Env):
     instructions, kept = KEEP, ""
 
     def tasks(self) -> Iterator[Task]:
-        return generated(lambda rng: {"seed": rng.randrange(1 << 30)}, REQUESTS)
+        return generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30)}, REQUESTS)
 
     def reset(self, task: Task, seed: int) -> str:
         question, (earlier, *chunk) = _request(task)

@@ -12,7 +12,7 @@ from sapwood.config.files import builtin_names, parse_assignment
 from sapwood.config.listings import listings
 from sapwood.config.loader import load_recipe
 from sapwood.envs.catalog import find_env
-from sapwood.envs.tasksets import load_tasks
+from sapwood.envs.datasets.task_set import load_tasks
 from sapwood.tasks.browser.installed import PROGRAMS
 from sapwood.train import dry_run
 from tests.support.optional import need_one_of

@@ -17,7 +17,7 @@ import pytest
 from pydantic.alias_generators import to_snake
 
 from sapwood import Action, ToolCall, ToolEnv
-from sapwood.envs.blame import BUG_NOTE, Bug
+from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
 from tests.support.chat import play
 
 ROOMS, FLOORS, TICKETS = {"amber": "loft"}, {"attic": 3}, ["amber", "coral"]
@@ -268,7 +268,7 @@ def test_an_error_goes_to_whoever_caused_it(fault, text, function):
     step = called(function, text)
     is_bug = fault == "bug"
     assert step.status == ("invalid" if fault == "invalid" else "tool_error"), step.observation
-    assert (isinstance(step, Bug), step.observation[0].endswith(BUG_NOTE)) == (is_bug, is_bug)
+    assert (isinstance(step, ToolBugStep), step.observation[0].endswith(BUG_NOTE)) == (is_bug, is_bug)
 
 
 def test_without_its_source_a_tool_is_judged_by_the_errors_words():

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from sapwood import Action, Image, Step, ToolCall, ToolEnv
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.text import cut
-from sapwood.envs.hosts import EnvRaised, handed_back
-from sapwood.envs.results import MAX_RESULT, pruned
+from sapwood.envs.hosts import EnvError, handed_back
+from sapwood.envs.truncation import MAX_RESULT, pruned
 from tests.support.chat import play, tokenizer_for
 
 SIZE = 40_000_000
@@ -99,7 +99,7 @@ def test_an_environments_own_error_is_cut_too(huge):
     try:
         raise RuntimeError("no good") from KeyError(huge)
     except RuntimeError as error:
-        raised, peak = with_peak(lambda error=error: EnvRaised.of(error))
+        raised, peak = with_peak(lambda error=error: EnvError.of(error))
     assert peak < SIZE / 40 and "first" in raised.trace and len(raised.trace) < 10_000
 
 

@@ -49,7 +49,7 @@ def test_a_start_leaves_the_end_of_the_reference_solution():
         task = run.envs[0].tasks.tasks[0]
 
         async def opening():
-            async with run.stacks[""].around(task, "g", 1, 0, lambda told: [told.move]).opener(task) as env:
+            async with run.stacks[""].wrap(task, "g", 1, 0, lambda told: [told.move]).opener(task) as env:
                 return await env.reset(0)
 
         assert list(run.wait(opening())[1:]) == run.envs[0].tasks.env.reference(task)[:-1]

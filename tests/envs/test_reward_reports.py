@@ -9,7 +9,7 @@ import pytest
 from sapwood import InputError, RunError
 from sapwood.core.episode import Failure
 from sapwood.doctor import diagnose
-from sapwood.envs.verifier_errors import count_as_failed
+from sapwood.envs.errors.verifier_errors import count_as_failed
 from sapwood.runtime.context import open_run
 from sapwood.runtime.warm_start import TARGET, _cache_entry
 from sapwood.train import check, evaluate, train

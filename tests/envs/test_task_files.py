@@ -13,9 +13,9 @@ import pyarrow.parquet
 import pytest
 
 from sapwood import InputError, Task
+from sapwood.envs.datasets.splits import split_tasks
 from sapwood.envs.files import read_tasks, rows
 from sapwood.envs.questions import ANSWER, QUESTION
-from sapwood.envs.splits import split_tasks
 from tests.support.files import write_jsonl
 
 PAIRS = [("Who, or what; is Bond?", "007"), ('Say "é"\nand stop', "1.50"), ("Is it so?", "NA")]

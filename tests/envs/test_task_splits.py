@@ -10,8 +10,8 @@ from sapwood import InputError, Task
 from sapwood.config.loader import load_recipe, with_stored_tasks
 from sapwood.config.settings import EnvSettings
 from sapwood.envs.catalog import find_env
-from sapwood.envs.splits import split_tasks
-from sapwood.envs.tasksets import load_tasks
+from sapwood.envs.datasets.splits import split_tasks
+from sapwood.envs.datasets.task_set import load_tasks
 from sapwood.runs.folder import write_recipe
 from tests.support.files import write_jsonl
 

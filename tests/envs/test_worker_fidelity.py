@@ -11,7 +11,7 @@ from sapwood.config.settings import EnvSettings, RolloutSettings
 from sapwood.envs.catalog import find_env
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
-from sapwood.envs.workers.original import digests_of
+from sapwood.envs.workers.fingerprint import env_digests
 from tests.envs.test_workers import play
 from tests.support.isolated import Plain
 
@@ -79,7 +79,7 @@ def test_two_copies_are_compared_by_what_they_hold():
         env.reference = lambda task: [reference]
         node = SimpleNamespace(words=set(words), counts=dict.fromkeys(words, 1))
         node.itself = node
-        return digests_of(env, [Task(str(word), {"node": node}) for word in words])
+        return env_digests(env, [Task(str(word), {"node": node}) for word in words])
 
     assert digests([0, 8]) == digests([8, 0])
     assert digests([0, 8])["tasks"] != digests([0, 9])["tasks"]

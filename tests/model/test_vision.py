@@ -21,8 +21,8 @@ from sapwood.core.env import Tool
 from sapwood.core.episode import Row
 from sapwood.core.tree import TokenTree
 from sapwood.envs.catalog import find_env
+from sapwood.envs.datasets.task_set import load_tasks
 from sapwood.envs.files import read_tasks
-from sapwood.envs.tasksets import load_tasks
 from sapwood.model import vision
 from sapwood.model.policy import load_policy
 from sapwood.runs.folder import RunFolder

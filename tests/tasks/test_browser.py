@@ -14,8 +14,8 @@ from sapwood import Action, InputError, Task, ToolCall
 from sapwood.config.settings import EnvSettings
 from sapwood.core.errors import RunError
 from sapwood.envs.catalog import find_env
+from sapwood.envs.datasets.task_set import load_tasks
 from sapwood.envs.scripted import as_action
-from sapwood.envs.tasksets import load_tasks
 from sapwood.runs.folder import RunFolder
 from sapwood.tasks.browser import Browser, pool
 from sapwood.tasks.browser.installed import PROGRAMS

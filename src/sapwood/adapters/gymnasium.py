@@ -12,7 +12,7 @@ from sapwood.core.env import Action, Env, Step
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
 from sapwood.core.task import Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 
 
 class Gymnasium(Env):
@@ -78,7 +78,7 @@ class Gymnasium(Env):
         self.game.close()
 
     def tasks(self) -> Iterator[Task]:
-        return generated(lambda rng: {"seed": rng.randrange(1 << 30)}, self.games)
+        return generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30)}, self.games)
 
 
 def _plain(value: Any) -> Any:

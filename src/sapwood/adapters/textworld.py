@@ -18,7 +18,7 @@ from sapwood.core.env import Action, Env, Step
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
 from sapwood.core.task import Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 
 _parser = threading.RLock()  # TextWorld has one for all its games, and it is not thread-safe
 _compilers = threading.BoundedSemaphore(os.cpu_count() or 1)
@@ -72,7 +72,7 @@ class TextWorld(Env):
 
     def tasks(self) -> Iterator[Task]:
         if self.folder is None:
-            return generated(lambda rng: {"seed": rng.randrange(1 << 30), **self.shape}, self.games)
+            return generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30), **self.shape}, self.games)
         paths = sorted(self.folder.glob("*.z8"))
         if not paths or not all(path.with_suffix(".json").exists() for path in paths):
             raise InputError(

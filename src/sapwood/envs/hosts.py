@@ -11,11 +11,11 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from sapwood.core.user_code import describe_error
-from sapwood.envs.outages import is_outage
-from sapwood.envs.results import bounded, error_text, shorten_messages, trace_of
+from sapwood.envs.errors.outages import is_outage
+from sapwood.envs.truncation import bounded, error_text, shorten_messages, trace_of
 from sapwood.envs.workers.threads import Signs, watched
 
-MAX_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
+MAX_WORKER_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
 APPLY = "inspecting"  # in the place of a method: call the first argument with the instance, where that lives
 
 
@@ -23,7 +23,7 @@ class WorkerLost(Exception):
     """A worker died, with whatever it held."""
 
 
-class EnvRaised(Exception):
+class EnvError(Exception):
     """An exception in an environment's own code, as text so that it can cross a process boundary."""
 
     def __init__(
@@ -36,7 +36,7 @@ class EnvRaised(Exception):
         self.kinds = kinds  # the names of its class and that one's bases, most specific first
 
     @classmethod
-    def of(cls, error: BaseException) -> "EnvRaised":
+    def of(cls, error: BaseException) -> "EnvError":
         shorten_messages(error)
         kinds = tuple(kind.__name__ for kind in type(error).__mro__)
         return cls(error_text(describe_error(error)), trace_of(error), is_outage(error), kinds)
@@ -121,7 +121,7 @@ class ThreadHost:
         try:
             return await result if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
-            raise EnvRaised.of(error) from None
+            raise EnvError.of(error) from None
 
 
 class WatchedThreadHost(ThreadHost):
@@ -141,7 +141,7 @@ class WatchedThreadHost(ThreadHost):
 
         result = await super()._run(plain)
         if signs.needs_main_thread:
-            raise EnvRaised(
+            raise EnvError(
                 "an error about threads, and caught it. It needs the main thread, which only a worker has. "
                 "Mend what the warning about the training process names, "
                 "or set rollout.isolation=thread if that error does no harm"
@@ -154,4 +154,4 @@ def _settle(function: Callable[[], Any], future: Future[Any]) -> None:
         try:
             future.set_result(function())
         except BaseException as error:
-            future.set_exception(EnvRaised.of(error))
+            future.set_exception(EnvError.of(error))

@@ -17,9 +17,9 @@ from sapwood.core.image import Image
 from sapwood.core.message import Message, Speaker
 from sapwood.core.redaction import redact_error, redact_result
 from sapwood.core.task import Task
-from sapwood.envs.hosts import EnvRaised, Host, WorkerLost
+from sapwood.envs.errors.verifier_errors import is_of_reply
+from sapwood.envs.hosts import EnvError, Host, WorkerLost
 from sapwood.envs.rewards import Reply
-from sapwood.envs.verifier_errors import is_of_reply
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,11 @@ class Outage(Exception):
         self.failure = Failure(part, summary, trace, is_of_reply)
 
 
-class Lost(Outage):
+class WorkerOutage(Outage):
     """Its worker died, which says nothing about the environment."""
 
 
-class Playable(Protocol):
+class EpisodeEnv(Protocol):
     """A `LiveEnv`, perhaps within layers."""
 
     @property
@@ -181,8 +181,8 @@ class LiveEnv:
         except TimeoutError:
             raise Outage(part, f"{method} took over {self._timeout:g} s (rollout.call_timeout)") from None
         except WorkerLost:
-            raise Lost("state", f"its worker was lost during {method}") from None
-        except EnvRaised as error:
+            raise WorkerOutage("state", f"its worker was lost during {method}") from None
+        except EnvError as error:
             of_reply = method == "verify" and is_of_reply(error.kinds, error.trace, is_outage=error.is_outage)
             raise Outage(
                 part, f"{method} raised {error.summary}", error.trace, is_of_reply=of_reply

@@ -12,11 +12,11 @@ from sapwood.config.settings import RolloutSettings
 from sapwood.core.deadlines import deadline
 from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import EnvRaised, Host, ThreadHost, WatchedThreadHost, WorkerLost
+from sapwood.envs.hosts import EnvError, Host, ThreadHost, WatchedThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
 from sapwood.envs.rewards.grader import Grader
+from sapwood.envs.workers.fingerprint import EnvFingerprint
 from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
-from sapwood.envs.workers.original import Original
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class EnvPool:
         """With reward functions an episode only takes a reply, and the user's code runs in `call_grader`."""
         return self._workers is not None and not self._source.rewards
 
-    def expect(self, original: Original) -> None:
+    def expect_fingerprint(self, original: EnvFingerprint) -> None:
         """Each worker is to load the same."""
         assert self._workers
         self._workers.original = original
@@ -64,7 +64,7 @@ class EnvPool:
         if (workers := self._workers) and not self._has_tried_workers:
             try:
                 await workers.choose().loaded()
-            except EnvRaised as error:
+            except EnvError as error:
                 self.stay_on_threads(f"Loading it in another process raised {error.summary.rstrip('.')}.")
                 await workers.close()
             self._has_tried_workers = True
@@ -149,7 +149,7 @@ async def _grade(host: Host, method: str, argument: Any, timeout: float, name: s
         raise Outage("verifier", f"{name} took over {timeout:g} s (rollout.call_timeout)") from None
     except WorkerLost:
         raise Outage("verifier", f"its process was lost again and again during {name}") from None
-    except EnvRaised as error:
+    except EnvError as error:
         raise Outage("verifier", f"{name} raised {error.summary}", error.trace) from error
     finally:
         await host.release()

@@ -6,13 +6,13 @@ from sapwood import verifiers
 from sapwood.core.env import Opening
 from sapwood.core.episode import Score
 from sapwood.core.task import Column, Task
-from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.files.columns import LayoutColumn
 from sapwood.envs.layouts.chats import unrendered
 from sapwood.envs.layouts.questions import HEADER_NAMES, LETTERED, QuestionLayout
 from sapwood.verifiers.choices import choice
 
 # The layout finds both columns. Their aliases are all that `tasks_version` 1 goes by, so they never change.
-QUESTION = LaidOut(
+QUESTION = LayoutColumn(
     "question",
     ("prompt", "problem", "query", "instruction", "input"),
     identifies=True,

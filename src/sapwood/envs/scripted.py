@@ -12,9 +12,9 @@ from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.core.user_code import describe_error
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.teams import Ask, Team, followed_by
+from sapwood.envs.teams import Ask, Team, append_ask
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Exchange:
     images: Sequence[Image] = ()
 
 
-Tell = Callable[[Exchange], Sequence[Message]]  # the move and its results, in a harness's format
+RenderExchange = Callable[[Exchange], Sequence[Message]]  # the move and its results, in a harness's format
 
 
 @dataclass
@@ -64,24 +64,27 @@ class ScriptedEpisode:
         last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
         return f"scores {self.score.outcome:g}{last}" if self.score else "was not scored"
 
-    def retold(self, tell: Tell) -> list[Message]:
+    def messages_after_opening(self, tell: RenderExchange) -> list[Message]:
         """What followed its opening, up to its last move."""
         told = list(map(tell, self.exchanges))
         return [*(message for messages in told[:-1] for message in messages), *(m[0] for m in told[-1:])]
 
-    def as_example(self, tell: Tell) -> list[Message]:
-        return [*(message for message in self.opening if message.speaker != "system"), *self.retold(tell)]
+    def as_example(self, tell: RenderExchange) -> list[Message]:
+        return [
+            *(message for message in self.opening if message.speaker != "system"),
+            *self.messages_after_opening(tell),
+        ]
 
     def of_player(self, player: str) -> "ScriptedEpisode":
         """What one of a team saw and did. Its next ask is the result of its reply to the last."""
         own = [(one, one.ask.text) for one in self.exchanges if one.ask and one.ask.player == player]
         heard = [
-            one if one.round == later.round else replace(one, results=followed_by(one.results, text))
+            one if one.round == later.round else replace(one, results=append_ask(one.results, text))
             for (one, _), (later, text) in zip(own, [*own[1:], own[-1]], strict=True)
         ]
         return replace(self, opening=[Message.of("user", own[0][1])], exchanges=heard)
 
-    async def make(self, move: Move, live: Playable, env: Env) -> None:
+    async def play_move(self, move: Move, live: EpisodeEnv, env: Env) -> None:
         if self.done:
             return
         ask, number = None, 0
@@ -111,7 +114,7 @@ async def play_moves(
             if after_reset:
                 await after_reset()
             for move in moves:
-                await played.make(move, live, env)
+                await played.play_move(move, live, env)
             played.score = await live.verify()
     except Outage as outage:
         played.failure = outage.failure

@@ -26,7 +26,7 @@ class Result:
     rows: list[tuple[Any, ...]]
 
 
-class ReadOnly:
+class ReadOnlyDatabase:
     def __init__(self, path: Path) -> None:
         try:
             self._connection = sqlite3.connect(

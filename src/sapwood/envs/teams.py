@@ -42,7 +42,7 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class Round:
+class TeamRound:
     """The asks of one `yield` that still have no reply."""
 
     number: int
@@ -84,8 +84,8 @@ class Team(ToolEnv):
             raise ValueError("play asked nobody; yield an Ask")
         return self.unanswered[0].text
 
-    def present_round(self) -> Round:
-        return Round(self.__number, self.unanswered)
+    def present_round(self) -> TeamRound:
+        return TeamRound(self.__number, self.unanswered)
 
     def allowed_actions(self) -> Sequence[str] | None:
         return list(self.unanswered[0].options) or None
@@ -164,7 +164,7 @@ def check_team(team: Team, name: str) -> None:
         raise InputError(f"The role {label!r:.60} of {name} {problem}", "state")
 
 
-def followed_by(results: Sequence[str], ask: str) -> tuple[str, ...]:
+def append_ask(results: Sequence[str], ask: str) -> tuple[str, ...]:
     """A player gets the results of its last move together with its next ask."""
     return (*results[:-1], "\n".join(filter(None, [*results[-1:], ask])))
 

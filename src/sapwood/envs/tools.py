@@ -17,9 +17,9 @@ from sapwood.core.errors import InputError
 from sapwood.core.image import Image
 from sapwood.core.text import cut
 from sapwood.core.user_code import describe_error
-from sapwood.envs.blame import BUG_NOTE, Bug, blame
-from sapwood.envs.outages import is_outage
-from sapwood.envs.results import (
+from sapwood.envs.errors.outages import is_outage
+from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep, blame
+from sapwood.envs.truncation import (
     MAX_RESULT,
     bounded,
     error_text,
@@ -62,7 +62,7 @@ def tool(
 
 
 @dataclass(frozen=True)
-class Function:
+class ToolFunction:
     call: Callable[..., Any]
     is_method: bool
     arguments: type[BaseModel]
@@ -78,12 +78,14 @@ class ToolEnv(Env):
 
     functions: ClassVar[Sequence[Callable[..., Any]]] = ()
     final_reply = ""
-    _functions: Mapping[str, Function] = {}
+    _functions: Mapping[str, ToolFunction] = {}
 
     def __init_subclass__(cls) -> None:
         members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-        functions = [describe(value, is_method=True) for value in members.values() if hasattr(value, _MARK)]
-        functions += [describe(function, is_method=False) for function in cls.functions]
+        functions = [
+            describe_tool(value, is_method=True) for value in members.values() if hasattr(value, _MARK)
+        ]
+        functions += [describe_tool(function, is_method=False) for function in cls.functions]
         cls._functions = {function.tool.name: function for function in functions}
         cls.tools = [function.tool for function in functions]
 
@@ -101,7 +103,7 @@ class ToolEnv(Env):
             if isinstance(step, Step) and step.done:
                 break
         finished = [step for step in steps if isinstance(step, Step)]
-        return joined(finished) if len(finished) == len(steps) else _awaited(steps)
+        return join_steps(finished) if len(finished) == len(steps) else _awaited(steps)
 
     def _run(self, call: ToolCall) -> Step | Awaitable[Step]:
         function = self._functions[call.name]
@@ -124,7 +126,7 @@ class ToolEnv(Env):
         return function()
 
 
-async def _finish(pending: Awaitable[Any], function: Function, arguments: Mapping[str, Any]) -> Step:
+async def _finish(pending: Awaitable[Any], function: ToolFunction, arguments: Mapping[str, Any]) -> Step:
     try:
         result = await pending
     except Exception as error:
@@ -134,10 +136,10 @@ async def _finish(pending: Awaitable[Any], function: Function, arguments: Mappin
 
 async def _awaited(steps: Sequence[Step | Awaitable[Step]]) -> Step:
     waited = iter(await asyncio.gather(*(step for step in steps if not isinstance(step, Step))))
-    return joined([step if isinstance(step, Step) else next(waited) for step in steps])
+    return join_steps([step if isinstance(step, Step) else next(waited) for step in steps])
 
 
-def _observed(result: Any, function: Function) -> Step:
+def _observed(result: Any, function: ToolFunction) -> Step:
     ends = function.ends
     if isinstance(result, Step):
         return replace(bounded(result), done=result.done or ends)
@@ -164,7 +166,7 @@ def _as_text(result: Any) -> str:
     return json.dumps(result, ensure_ascii=False, default=lambda value: cut(str(value), MAX_RESULT))
 
 
-def _failed(error: Exception, function: Function, arguments: Mapping[str, Any]) -> Step:
+def _failed(error: Exception, function: ToolFunction, arguments: Mapping[str, Any]) -> Step:
     """Any error but an outage is scored: a model must not escape a low score by causing one."""
     while isinstance(error, ExceptionGroup):  # as from a task group
         error = error.exceptions[0]
@@ -180,7 +182,7 @@ def _failed(error: Exception, function: Function, arguments: Mapping[str, Any]) 
     return Step(message, status="invalid" if fault == "invalid" else "tool_error")
 
 
-def _bug(error: Exception, function: Function) -> Bug:
+def _bug(error: Exception, function: ToolFunction) -> ToolBugStep:
     if (kind := (function.call, type(error))) not in _shown:
         _shown.add(kind)
         log.warning(
@@ -190,12 +192,12 @@ def _bug(error: Exception, function: Function) -> Bug:
             trace_of(error),
         )
     message = " ".join(error_text(describe_error(error)).split())
-    return Bug(f"{message} {BUG_NOTE}")
+    return ToolBugStep(f"{message} {BUG_NOTE}")
 
 
-def joined(steps: Sequence[Step]) -> Step:
+def join_steps(steps: Sequence[Step]) -> Step:
     names = {name for step in steps for name in step.shaping}
-    kind = Bug if any(isinstance(step, Bug) for step in steps) else Step
+    kind = ToolBugStep if any(isinstance(step, ToolBugStep) for step in steps) else Step
     return kind(
         [s.observation if isinstance(s.observation, str) else "\n".join(s.observation) for s in steps],
         done=any(step.done for step in steps),
@@ -205,7 +207,7 @@ def joined(steps: Sequence[Step]) -> Step:
     )
 
 
-def describe(function: Callable[..., Any], *, is_method: bool) -> Function:
+def describe_tool(function: Callable[..., Any], *, is_method: bool) -> ToolFunction:
     marks, name = getattr(function, _MARK, _Marks()), function.__name__
     parameters = list(inspect.signature(function).parameters.values())[is_method:]
     hints = get_type_hints(function, include_extras=True)
@@ -236,10 +238,10 @@ def describe(function: Callable[..., Any], *, is_method: bool) -> Function:
     declared = Tool(
         name, (doc.description or "").strip(), schemas, optional, marks.multiline, marks.irreversible
     )
-    return Function(function, is_method, arguments, declared, marks.ends)
+    return ToolFunction(function, is_method, arguments, declared, marks.ends)
 
 
-def from_schema(name: str, description: str | None, schema: Mapping[str, Any]) -> Tool:
+def tool_from_schema(name: str, description: str | None, schema: Mapping[str, Any]) -> Tool:
     """A tool as other standards describe one: with a JSON schema of all its arguments."""
     parameters = {
         key: inlined(inner if isinstance(inner, dict) else {}, schema.get("$defs", {}))

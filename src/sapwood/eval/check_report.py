@@ -8,14 +8,14 @@ from typing import get_args
 from sapwood.config.settings import Recipe
 from sapwood.core.finding import Finding, Severity
 from sapwood.core.task import Task, sample_tasks
+from sapwood.envs.checks.checker import EnvChecker
 from sapwood.envs.checks.data import check_prompts, check_splits_and_variety
 from sapwood.envs.checks.difficulty import Difficulty
 from sapwood.envs.checks.repeats import check_repeats
 from sapwood.envs.checks.solutions import check_constants, check_doing_nothing, check_references, successes
-from sapwood.envs.checks.survey import Survey
-from sapwood.envs.duplicates import variety
+from sapwood.envs.datasets.duplicates import variety
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.tasksets import TaskSet
 from sapwood.worlds.checks.audit import Depth, WorldAudit, audit_world
 from sapwood.worlds.checks.findings import add_findings
 from sapwood.worlds.world import World
@@ -69,8 +69,8 @@ async def check_envs(
     envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
 ) -> tuple[CheckReport, dict[str, WorldAudit]]:
     """With what was learnt about each world, by its label."""
-    surveys = [
-        Survey(
+    checkers = [
+        EnvChecker(
             label,
             task_set,
             pool,
@@ -85,33 +85,35 @@ async def check_envs(
     guessable = 0
     alike: list[list[Task]] = []
     worlds = {}
-    for survey in surveys:
-        if rest := len(survey.task_set.tasks) - len(survey.tasks):
-            survey.skip(f"{rest} tasks", "they were not played; raise check.tasks")
-        await check_repeats(survey)
-        reference += successes(solutions := await check_references(survey, recipe.harness))
-        empty += successes(idle := await check_doing_nothing(survey))
-        best, cheap = await check_constants(survey)
+    for checker in checkers:
+        if rest := len(checker.task_set.tasks) - len(checker.tasks):
+            checker.mark_skipped(f"{rest} tasks", "they were not played; raise check.tasks")
+        await check_repeats(checker)
+        reference += successes(solutions := await check_references(checker, recipe.harness))
+        empty += successes(idle := await check_doing_nothing(checker))
+        best, cheap = await check_constants(checker)
         constant += successes(best.played) if best else []
         guessable += len(cheap)
-        check_prompts(survey, idle)
-        alike += check_splits_and_variety(survey, solutions)
-        if isinstance(survey.env, World):
-            name = survey.label or recipe.env.name
-            tasks = [*survey.tasks, *survey.task_set.examples()]
-            worlds[survey.label] = await audit_world(survey.env, name, tasks, survey.pool, survey.concurrency)
-            add_findings(worlds[survey.label], survey)
-    findings = [finding for survey in surveys for finding in survey.findings]
+        check_prompts(checker, idle)
+        alike += check_splits_and_variety(checker, solutions)
+        if isinstance(checker.env, World):
+            name = checker.label or recipe.env.name
+            tasks = [*checker.tasks, *checker.task_set.examples()]
+            worlds[checker.label] = await audit_world(
+                checker.env, name, tasks, checker.pool, checker.concurrency
+            )
+            add_findings(worlds[checker.label], checker)
+    findings = [finding for checker in checkers for finding in checker.findings]
     report = CheckReport(
-        tasks=sum(len(survey.task_set.tasks) for survey in surveys),
-        played=sum(len(survey.tasks) for survey in surveys),
+        tasks=sum(len(checker.task_set.tasks) for checker in checkers),
+        played=sum(len(checker.tasks) for checker in checkers),
         reference_success=fmean(reference) if reference else None,
         empty_success=fmean(empty) if empty else None,
         best_constant_success=fmean(constant) if constant else None,
         guessable_share=guessable / len(constant) if constant else None,
         findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),
-        passed=tuple(check for survey in surveys for check in survey.passed),
-        not_checked=tuple(check for survey in surveys for check in survey.not_checked),
+        passed=tuple(check for checker in checkers for check in checker.passed),
+        not_checked=tuple(check for checker in checkers for check in checker.not_checked),
         variety=variety(alike),
         worlds=tuple(audit.depth for audit in worlds.values()),
     )

@@ -11,9 +11,9 @@ from sapwood.chat.endpoint import Endpoint
 from sapwood.config.settings import Recipe
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.files.rows import plain_name
 from sapwood.envs.live import Outage
-from sapwood.envs.tasksets import TaskSet
 from sapwood.eval.check_report import Preview, ShownMessage
 from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.endpoint_client import EndpointClient
@@ -60,7 +60,7 @@ async def preview(loaded_env: LoadedEnv, recipe: Recipe) -> Preview:
     task = (task_set.split("train") or task_set.tasks)[0]
     messages, tools = await _first_request(loaded_env, recipe, task)
     spelt = {plain_name(name): name for name in getattr(task.data, "stored", ())}
-    read = task_set.reading.sources if task_set.reading else {}
+    read = task_set.file_report.sources if task_set.file_report else {}
     sources = {ours: tuple(spelt.get(name, name) for name in theirs) for ours, theirs in read.items()}
     scored_by = next((name for name in _ANSWERS if name in sources), None)
     answer = task.data.get(scored_by) if scored_by else None
@@ -78,7 +78,7 @@ async def preview(loaded_env: LoadedEnv, recipe: Recipe) -> Preview:
         answer_column=sources[scored_by][0] if scored_by else None,
         columns=sources,
         unread_columns=_unread(task_set, spelt),
-        left_out=task_set.reading.left_out if task_set.reading else (),
+        left_out=task_set.file_report.left_out if task_set.file_report else (),
     )
 
 
@@ -103,7 +103,7 @@ async def _first_request(
 
 def _unread(task_set: TaskSet, spelt: Mapping[str, str]) -> tuple[str, ...]:
     """A user's environment may read a column that it does not declare, so its source is searched for it."""
-    if not task_set.reading:
+    if not task_set.file_report:
         return ()
     source, code = task_set.source, ""
     if not source.kind.__module__.startswith("sapwood."):
@@ -115,4 +115,4 @@ def _unread(task_set: TaskSet, spelt: Mapping[str, str]) -> tuple[str, ...]:
             return True
         return any(rewards.reads(spelt.get(name, name)) for rewards in source.rewards)
 
-    return tuple(spelt.get(name, name) for name in task_set.reading.unread if not is_read(name))
+    return tuple(spelt.get(name, name) for name in task_set.file_report.unread if not is_read(name))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.task import Split
-from sapwood.envs.files.workspaces import MANIFEST, SHARED, Edit, Manifest, edited, files_digest
+from sapwood.envs.files.workspaces import MANIFEST, SHARED, LineEdit, TaskManifest, apply_edits, files_digest
 from sapwood.forge.drafting import Draft
 from sapwood.forge.exam import Exam
 from sapwood.forge.lab import guest_source
@@ -77,7 +77,7 @@ def write_tasks(
 ) -> None:
     remove(folder)
     held_out = [edit for draft in drafts if splits[draft.unit.id] != "train" for edit in draft.unit.stub]
-    shared = edited(files, held_out)
+    shared = apply_edits(files, held_out)
     for name, data in shared.items():
         _write(folder / SHARED / name, data)
     digest = files_digest(shared)
@@ -85,21 +85,21 @@ def write_tasks(
         unit, home = draft.unit, folder / draft.unit.id
         own = [edit for edit in unit.stub if edit not in held_out]
         edits = tuple(_moved(edit, held_out) for edit in own)
-        manifest = Manifest(format=1, split=splits[unit.id], shared=digest, edits=edits, sealed=True)
+        manifest = TaskManifest(format=1, split=splits[unit.id], shared=digest, edits=edits, sealed=True)
         _write(home / MANIFEST, json.dumps(asdict(manifest), indent=1) + "\n")
         _write(home / "instruction.md", draft.statement)
         _write(home / CHECK, _check(draft.exam))
         _write(home / "solution.sh", _solution(unit, [*held_out, *own]))
 
 
-def _moved(edit: Edit, made: Sequence[Edit]) -> Edit:
+def _moved(edit: LineEdit, made: Sequence[LineEdit]) -> LineEdit:
     """To where its lines are once those other edits are made."""
     before = [other for other in made if other.path == edit.path and other.end <= edit.start]
     shift = sum(other.text.count("\n") - (other.end - other.start) for other in before)
     return replace(edit, start=edit.start + shift, end=edit.end + shift)
 
 
-def _solution(unit: Unit, made: Sequence[Edit]) -> str:
+def _solution(unit: Unit, made: Sequence[LineEdit]) -> str:
     steps = [f"file={shlex.quote(f'./{unit.module.path}')}\n"]
     for edit in reversed(unit.stub):
         start = _moved(edit, made).start

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from sapwood.core.digest import digest
 from sapwood.core.task import Column, Split, Task
-from sapwood.envs.duplicates import clusters
-from sapwood.envs.splits import quotas
+from sapwood.envs.datasets.duplicates import duplicate_clusters
+from sapwood.envs.datasets.splits import quotas
 from sapwood.forge.drafting import Draft
 
 _COLUMNS = [Column(name, identifies=True) for name in ("statement", "answer", "name")]
@@ -25,7 +25,9 @@ def hold_out(drafts: Sequence[Draft], seed: int) -> dict[str, Split]:
     owed = quotas(len(drafts))
     splits: dict[str, Split] = {task.id: "train" for task in tasks}
     training = len(drafts)
-    for members in sorted(clusters(tasks, _COLUMNS), key=lambda group: digest(seed, tasks[group[0]].id)):
+    for members in sorted(
+        duplicate_clusters(tasks, _COLUMNS), key=lambda group: digest(seed, tasks[group[0]].id)
+    ):
         is_free = len(members) < training and all(drafts[index].unit.key not in needed for index in members)
         if is_free and (split := next((name for name in owed if owed[name] > 0), None)):
             owed[split] -= len(members)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sapwood.envs.files.workspaces import Edit
+from sapwood.envs.files.workspaces import LineEdit
 from sapwood.forge.report import Unfit
 from sapwood.forge.repository import Module, Repository
 
@@ -70,7 +70,7 @@ class Unit:
         return {parameter.arg: default for parameter, default in [*pairs, *named] if default}
 
     @functools.cached_property
-    def stub(self) -> list[Edit]:
+    def stub(self) -> list[LineEdit]:
         """Comments go with the code that they explain."""
         path = self.module.path
         lines = self.module.lines
@@ -78,11 +78,13 @@ class Unit:
         start = self.node.body[0].end_lineno if first is not self.node.body[0] else None
         indent = lines[first.lineno - 1][: first.col_offset]
         start = start or _above(lines, first_line(first) - 1, r"\s*(#|$)")
-        edits = [Edit(path, start, _end(lines, self.node), f"{indent}raise NotImplementedError\n")]
-        edits += [Edit(path, _above(lines, first_line(h) - 1, "#"), _end(lines, h), "") for h in self.helpers]
+        edits = [LineEdit(path, start, _end(lines, self.node), f"{indent}raise NotImplementedError\n")]
+        edits += [
+            LineEdit(path, _above(lines, first_line(h) - 1, "#"), _end(lines, h), "") for h in self.helpers
+        ]
         return sorted(edits)
 
-    def removed_by(self, edit: Edit) -> str:
+    def removed_by(self, edit: LineEdit) -> str:
         return "".join(self.module.lines[edit.start : edit.end])
 
     @property

@@ -10,9 +10,9 @@ from sapwood.chat.reasoning import without_reasoning
 from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
-from sapwood.envs.blame import Bug
-from sapwood.envs.live import Outage, Playable
-from sapwood.envs.teams import followed_by
+from sapwood.envs.errors.tool_errors import ToolBugStep
+from sapwood.envs.live import EpisodeEnv, Outage
+from sapwood.envs.teams import append_ask
 from sapwood.harness.history import ForkPoint, History, Transition
 from sapwood.harness.parts.formatter import Scene, task_line
 from sapwood.harness.parts.guards import GuardRefusal, GuardStop
@@ -29,7 +29,7 @@ _DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
 class Attempt:
     """Make one with `begin` or `resume`. Each of its calls to the model becomes a turn of `trace`."""
 
-    def __init__(self, harness: "Harness", env: Playable, trace: Trace, place: ForkPoint) -> None:
+    def __init__(self, harness: "Harness", env: EpisodeEnv, trace: Trace, place: ForkPoint) -> None:
         self._harness, self._settings, self._env, self._trace = harness, harness.settings, env, trace
         self.course = place.course
         self._conversation = place.conversation.copy()
@@ -38,7 +38,7 @@ class Attempt:
 
     @classmethod
     async def begin(
-        cls, harness: "Harness", env: Playable, trace: Trace, reflections: Sequence[str] = ()
+        cls, harness: "Harness", env: EpisodeEnv, trace: Trace, reflections: Sequence[str] = ()
     ) -> "Attempt":
         """Raises `GuardStop` for a guard."""
         settings, given = harness.settings, await env.reset(trace.seed)
@@ -57,7 +57,7 @@ class Attempt:
         return cls(harness, env, trace, ForkPoint(course, harness.client.new_conversation(), (), None))
 
     @classmethod
-    async def resume(cls, harness: "Harness", env: Playable, trace: Trace, place: ForkPoint) -> "Attempt":
+    async def resume(cls, harness: "Harness", env: EpisodeEnv, trace: Trace, place: ForkPoint) -> "Attempt":
         """The tokens come back as they were, so the sampler finds them in its cache."""
         opening = await env.reset(place.seed)
         if place.snapshot is not None:
@@ -112,7 +112,7 @@ class Attempt:
         *earlier, last = self.course.moves
         assert last.sent, "only a move that was carried out can have answered an ask"
         self.course = replace(
-            self.course, moves=(*earlier, replace(last, results=followed_by(last.results, text)))
+            self.course, moves=(*earlier, replace(last, results=append_ask(last.results, text)))
         )
         await self._show_results(last.sent, done=False)
         self._trace.last_observation = self.course.moves[-1].answer
@@ -203,7 +203,7 @@ class Attempt:
         return Message.of("assistant", without_reasoning(turn.reply, opening) if drops else turn.reply)
 
 
-async def carry_out(action: Action | BadCall, env: Playable) -> Step:
+async def carry_out(action: Action | BadCall, env: EpisodeEnv) -> Step:
     return Step((env.refuse(action),)) if isinstance(action, BadCall) else await env.step(action)
 
 
@@ -212,16 +212,18 @@ def weight_of(step: Step) -> float:
 
     Leaving the whole episode out would let a model that is failing escape its score by crashing a tool.
     """
-    return 0.0 if isinstance(step, Bug) and not step.done else 1.0
+    return 0.0 if isinstance(step, ToolBugStep) and not step.done else 1.0
 
 
-async def _listed(harness: "Harness", env: Playable) -> list[str]:
+async def _listed(harness: "Harness", env: EpisodeEnv) -> list[str]:
     moves = await env.allowed_actions() if harness.settings.lists_actions else ()
     lines = (as_reply(move, LineFormat(harness.prompt.tools)) for move in moves)
     return [await harness.guards.filter_input(line) for line in lines]
 
 
-async def _replay(course: History, opening: Sequence[Message], env: Playable, irreversible: set[str]) -> None:
+async def _replay(
+    course: History, opening: Sequence[Message], env: EpisodeEnv, irreversible: set[str]
+) -> None:
     def differs(turn: int) -> Outage:
         return Outage("state", f"a replay saw something else at turn {turn}; {_DEFINE_SNAPSHOTS}")
 

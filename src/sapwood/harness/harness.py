@@ -16,7 +16,7 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.core.user_code import describe_error
 from sapwood.envs.layers.advice import with_note
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.envs.rewards import Reply
 from sapwood.envs.scripted import Exchange, ScriptedEpisode
 from sapwood.harness.attempt import Attempt
@@ -57,7 +57,7 @@ class Harness:
                 return ending, None
             return ending, trace.score or await _verdict(env, trace)
 
-    async def play(self, env: Playable, trace: Trace) -> Ending:
+    async def play(self, env: EpisodeEnv, trace: Trace) -> Ending:
         """One attempt."""
         try:
             if fork := trace.fork:
@@ -215,7 +215,7 @@ class Harness:
         return (Message.of("user", "\n".join(texts), images),)  # some templates make speakers alternate
 
 
-async def _verdict(env: Playable, trace: Trace) -> Verdict:
+async def _verdict(env: EpisodeEnv, trace: Trace) -> Verdict:
     try:
         verdict = await env.finish()
     except Outage as outage:

@@ -10,7 +10,7 @@ from sapwood.core.env import Action
 from sapwood.core.episode import Ending
 from sapwood.core.image import Image
 from sapwood.core.message import Message
-from sapwood.envs.teams import Ask, Round
+from sapwood.envs.teams import Ask, TeamRound
 from sapwood.harness.conversation import Conversation
 
 
@@ -108,7 +108,7 @@ class TeamForkPoint:
 
     seed: int
     sent: tuple[Action, ...]
-    round: Round
+    round: TeamRound
     seats: tuple[PlayerState, ...]
 
 

@@ -9,10 +9,10 @@ from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Ending, Score, Turn
 from sapwood.core.errors import suggest
 from sapwood.core.message import Message
-from sapwood.envs.layers.base import Layer
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.layers.base import EnvWrapper
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.envs.scripted import ScriptedEpisode
-from sapwood.envs.teams import Ask, Round
+from sapwood.envs.teams import Ask, TeamRound
 from sapwood.harness.attempt import Attempt
 from sapwood.harness.harness import Harness, Verdict
 from sapwood.harness.history import PlayerState, TeamForkPoint
@@ -38,7 +38,7 @@ class TeamHarness(Harness):
                     raise Outage("verifier", f"verify rewarded {name!r:.60}, which is no role. {mend}")
         return ending, score
 
-    async def play(self, env: Playable, trace: Trace) -> Ending:
+    async def play(self, env: EpisodeEnv, trace: Trace) -> Ending:
         try:
             return await _Match(self, env, trace).play()
         except GuardStop:
@@ -66,7 +66,7 @@ class TeamHarness(Harness):
 
 
 @dataclass
-class _View(Layer):
+class _View(EnvWrapper):
     """The environment as one player has it."""
 
     ask: Ask
@@ -94,7 +94,7 @@ class _Player:
 
 
 class _Match:
-    def __init__(self, harness: TeamHarness, env: Playable, trace: Trace) -> None:
+    def __init__(self, harness: TeamHarness, env: EpisodeEnv, trace: Trace) -> None:
         self._harness, self._env, self._trace = harness, env, trace
         self._players: dict[str, _Player] = {}
         self._sent: list[Action] = []
@@ -104,7 +104,7 @@ class _Match:
         trace, number = self._trace, 0
         await (self._resume(trace.fork) if trace.fork else self._env.reset(self._seed))
         while True:
-            present: Round = await self._env.call("present_round")
+            present: TeamRound = await self._env.call("present_round")
             if trace.fork_points is not None and present.number > number:
                 trace.fork_points[len(trace.turns)] = await self._place(present)
             number = present.number
@@ -149,7 +149,7 @@ class _Match:
         player.recorded = len(player.trace.turns)
         self._trace.turns += [self._harness.seated(turn, player.view.ask) for turn in new]
 
-    async def _place(self, present: Round) -> TeamForkPoint:
+    async def _place(self, present: TeamRound) -> TeamForkPoint:
         seats = [
             PlayerState(p.view.ask, await p.attempt.place(), p.heard, p.ending)
             for p in self._players.values()

@@ -16,7 +16,7 @@ from sapwood.core.episode import Ending, Score
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 from sapwood.core.user_code import describe_error
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.harness.attempt import carry_out, weight_of
 from sapwood.harness.harness import Harness
 from sapwood.harness.trace import Trace
@@ -28,7 +28,7 @@ from sapwood.proxy.recorder import Dialogue
 class EnvHandle:
     """One episode's environment, as `harness.function` sees it. It has been reset."""
 
-    def __init__(self, harness: Harness, env: Playable, opening: Sequence[Message], trace: Trace) -> None:
+    def __init__(self, harness: Harness, env: EpisodeEnv, opening: Sequence[Message], trace: Trace) -> None:
         self._harness, self._env, self._trace = harness, env, trace
         self._format = HermesFormat(harness.prompt.tools)
         self.messages = openai_messages(harness.first_messages(opening), harness.prompt.call_format)
@@ -83,7 +83,7 @@ class EnvHandle:
 class FunctionHarness(Harness):
     function: HarnessFunction
 
-    async def play(self, env: Playable, trace: Trace) -> Ending:
+    async def play(self, env: EpisodeEnv, trace: Trace) -> Ending:
         handle = EnvHandle(self, env, await env.reset(trace.seed), trace)
         dialogue = Dialogue(self._interpreter, trace)
         result = None
@@ -119,7 +119,7 @@ class FunctionHarness(Harness):
     def _interpreter(self) -> Interpreter:
         return Interpreter(self.token_client)
 
-    def _own_score(self, result: object, env: Playable) -> Score:
+    def _own_score(self, result: object, env: EpisodeEnv) -> Score:
         if "env" in self.function.reads:
             raise Outage(
                 "harness", f"{self.function.name} takes env, whose verifier scores it; return text or None"

@@ -8,7 +8,7 @@ from sapwood.chat.native import native_format
 from sapwood.core.env import Tool
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.envs.files.conversations import Example, ExampleMessage
+from sapwood.envs.files.conversations import ConversationExample, ExampleMessage
 from sapwood.harness.harness import Harness
 
 
@@ -33,7 +33,7 @@ def as_turns(
     return client.tokenize_demonstration(messages, taught)
 
 
-def misfit(example: Example, own_tools: Sequence[Tool]) -> str | None:
+def misfit(example: ConversationExample, own_tools: Sequence[Tool]) -> str | None:
     """What is wrong with its first call that the model would be refused for making."""
     calls = HermesFormat(example.tools if _is_foreign(example.tools, own_tools) else own_tools)
     for call in (call for said in example.chosen if said.trained for call in said.calls):

@@ -11,11 +11,11 @@ from sapwood.config.harness import HarnessSettings
 from sapwood.core.errors import InputError
 from sapwood.core.sampling import Sampler
 from sapwood.core.task import Task, sample_tasks
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.qa import QA
-from sapwood.envs.rewards.calibration import TASKS
+from sapwood.envs.rewards.calibration import CALIBRATION_TASKS
 from sapwood.envs.scripted import ScriptedEpisode, is_guessed, play_reference
-from sapwood.envs.tasksets import TaskSet
 from sapwood.envs.teams import Team
 from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
@@ -86,7 +86,9 @@ class LoadedEnv:
         if grader and isinstance(env, QA):
             grader.trainer_state.max_steps = steps
             grader.group_size = group_size
-            await grader.calibrate(sample_tasks(self.tasks.split("train") or self.tasks.tasks, TASKS))
+            await grader.calibrate(
+                sample_tasks(self.tasks.split("train") or self.tasks.tasks, CALIBRATION_TASKS)
+            )
             env.answer_form = grader.answer_form
 
     async def close(self) -> None:

@@ -12,12 +12,12 @@ from sapwood.core.background import gather
 from sapwood.core.episode import Ending, Episode, Failure, Score
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
-from sapwood.envs.hosts import MAX_LOSSES
-from sapwood.envs.layers.stack import Layered, Stack
-from sapwood.envs.live import Lost, Outage
+from sapwood.envs.errors.verifier_errors import count_as_failed
+from sapwood.envs.hosts import MAX_WORKER_LOSSES
+from sapwood.envs.layers.stack import LayeredTask, LayerStack
+from sapwood.envs.live import Outage, WorkerOutage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
-from sapwood.envs.verifier_errors import count_as_failed
 from sapwood.harness.harness import Harness, Verdict
 from sapwood.harness.trace import Trace
 from sapwood.rollout.task_order import RolloutRequest, in_batches
@@ -43,7 +43,7 @@ class Runner:
         pools: Mapping[str, EnvPool],
         settings: RolloutSettings,
         concurrency: int = 0,
-        stacks: Mapping[str, Stack] | None = None,
+        stacks: Mapping[str, LayerStack] | None = None,
     ) -> None:
         self._harnesses = harnesses
         self._pools, self._stacks = pools, stacks or {}
@@ -121,7 +121,7 @@ class Runner:
         losses = 0
         while True:
             episode, reply, lost = await self._attempt(request, temperature)
-            excused = lost and losses < MAX_LOSSES
+            excused = lost and losses < MAX_WORKER_LOSSES
             if episode.failure and not excused:
                 self.log_first_failure(episode.failure, request.task)
             spent = not excused and len(failures) - losses == self._settings.retries
@@ -157,7 +157,7 @@ class Runner:
             verdict = outage.failure
             # To play again after a reply that the verifier raised on would give the model a second chance.
             ending = "done" if verdict.is_of_reply else "failure"
-            lost = isinstance(outage, Lost)
+            lost = isinstance(outage, WorkerOutage)
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             ending, verdict = "failure", Failure("harness", summary)
@@ -179,15 +179,15 @@ class Runner:
         )
         return episode, verdict if isinstance(verdict, Reply) else None, lost
 
-    def _layered(self, request: RolloutRequest) -> Layered:
+    def _layered(self, request: RolloutRequest) -> LayeredTask:
         label, task = request.env, request.task
         seed = request.fork.point.seed if request.fork else request.seed
         if stack := self._stacks.get(label):
-            layered = stack.around(
+            layered = stack.wrap(
                 task, request.group_id, request.step, seed, self._harnesses[label].exchange_messages
             )
         else:
-            layered = Layered(task, self._pools[label].open)
+            layered = LayeredTask(task, self._pools[label].open)
         return request.wrap_env(layered) if request.wrap_env else layered
 
     def log_first_failure(self, failure: Failure, task: Task) -> None:

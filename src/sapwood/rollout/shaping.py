@@ -14,7 +14,7 @@ from sapwood.core.deadlines import deadline
 from sapwood.core.episode import ANSWERED, Episode, Failure, Score
 from sapwood.core.errors import RunError
 from sapwood.core.players import role_of, split_by_player
-from sapwood.envs.hosts import EnvRaised, ThreadHost
+from sapwood.envs.hosts import EnvError, ThreadHost
 from sapwood.verifiers.ratings import BY_CRITERION, BY_IMPORTANCE, BY_PROGRESS, rate
 
 PROCESS_CHANNEL = "process"
@@ -32,7 +32,7 @@ class RewardShaper:
             return episode
         try:
             return await self._shaped(episode, episode.score)
-        except EnvRaised as error:
+        except EnvError as error:
             failure = Failure("verifier", f"a rule of [reward] raised {error.summary}", error.trace)
         except TimeoutError:
             failure = Failure("verifier", "a rule of [reward] took too long (rollout.call_timeout)")

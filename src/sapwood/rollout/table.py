@@ -10,7 +10,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Branch, Episode, EpisodeKind, Failure, Group, Score, Turn
 from sapwood.core.task import Task
-from sapwood.envs.layers.stack import Layered
+from sapwood.envs.layers.stack import LayeredTask
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import ScriptedEpisode, play_reference
 from sapwood.harness.harness import Harness
@@ -113,7 +113,7 @@ class Table:
         return group_by_id(episodes)
 
     async def play_amended(
-        self, slot: Slot, count: int, wrap_env: Callable[[Layered], Layered] | None
+        self, slot: Slot, count: int, wrap_env: Callable[[LayeredTask], LayeredTask] | None
     ) -> Group:
         plan = [replace(self._assign(slot), wrap_env=wrap_env) for _ in range(count)]
         return Group(slot.id, tuple(await self._run(plan)))

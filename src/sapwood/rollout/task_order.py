@@ -12,7 +12,7 @@ from fractions import Fraction
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
-from sapwood.envs.layers.stack import Layered
+from sapwood.envs.layers.stack import LayeredTask
 from sapwood.harness.history import ForkPoints
 from sapwood.harness.trace import Fork
 
@@ -29,7 +29,7 @@ class RolloutRequest:
     fork: Fork | None = None
     fork_points: ForkPoints | None = None  # if given, it gets the one before each action
     step: int | None = None  # none in an evaluation
-    wrap_env: Callable[[Layered], Layered] | None = None  # a plan's own change to what is played
+    wrap_env: Callable[[LayeredTask], LayeredTask] | None = None  # a plan's own change to what is played
 
 
 @dataclass(frozen=True)

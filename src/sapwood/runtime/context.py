@@ -20,11 +20,11 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import sample_tasks
 from sapwood.envs.catalog import find_env
-from sapwood.envs.layers.stack import Stack
+from sapwood.envs.datasets.task_set import TaskSet, load_tasks
+from sapwood.envs.layers.stack import LayerStack
 from sapwood.envs.options import open_endpoint
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.tasksets import TaskSet, load_tasks
-from sapwood.envs.workers.original import Original, digests_of, state_before_import
+from sapwood.envs.workers.fingerprint import EnvFingerprint, env_digests, state_before_import
 from sapwood.harness.parts.validation import check_harness_settings
 from sapwood.proxy.function import HarnessFunction
 from sapwood.rollout.loaded_env import LoadedEnv
@@ -89,10 +89,10 @@ class RunContext:
         return {loaded_env.label: loaded_env.pool for loaded_env in self.all_envs}
 
     @functools.cached_property
-    def stacks(self) -> dict[str, Stack]:
+    def stacks(self) -> dict[str, LayerStack]:
         layers, seed = self.recipe.layers, self.recipe.seed
         return {
-            a.label: Stack(layers, a.label, a, functools.partial(self.variant, a), seed)
+            a.label: LayerStack(layers, a.label, a, functools.partial(self.variant, a), seed)
             for a in self.envs
             if layers
         }
@@ -105,7 +105,7 @@ class RunContext:
                 {home.label: home.tasks.source.settings.with_options(options)}, self.recipe
             )
             self._variants[key] = replace(
-                loaded_env, tasks=loaded_env.tasks.apart_from(home.tasks, self.recipe.eval.split)
+                loaded_env, tasks=loaded_env.tasks.without_eval_tasks_of(home.tasks, self.recipe.eval.split)
             )
         return self._variants[key]
 
@@ -242,7 +242,9 @@ def _load_envs(members: Mapping[str, EnvSettings], recipe: Recipe) -> list[Loade
         tasks = load_tasks(source, recipe.tasks_version)
         pool = _pool(tasks, recipe)
         if pool.plays_in_workers:
-            pool.expect(Original(before_import, before_tasks, digests_of(tasks.env, tasks.listed)))
+            pool.expect_fingerprint(
+                EnvFingerprint(before_import, before_tasks, env_digests(tasks.env, tasks.listed))
+            )
         function = HarnessFunction(recipe.harness.function) if recipe.harness.function else None
         loaded_envs.append(LoadedEnv(label, tasks, pool, function))
     return loaded_envs

@@ -247,7 +247,7 @@ async def _at_random(loaded_env: LoadedEnv, task: Task, seed: int) -> ScriptedEp
         async with loaded_env.pool.open(task) as live:
             played = ScriptedEpisode(await live.reset(seed))
             while not played.done and len(played.exchanges) < MAX_RANDOM_MOVES:
-                await played.make(rng.choice(await live.allowed_actions()), live, loaded_env.tasks.env)
+                await played.play_move(rng.choice(await live.allowed_actions()), live, loaded_env.tasks.env)
     except Outage as outage:
         raise InputError(
             f"model.name=tiny needs reference(task), or options in every Ask. On task {task.id}, {outage}.",

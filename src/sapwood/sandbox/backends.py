@@ -64,7 +64,7 @@ class SandboxSettings(BaseModel):
 
 
 @dataclass(frozen=True)
-class Layout:
+class SandboxLayout:
     """What an environment needs of its sandbox, which no recipe can change."""
 
     toolchain: Path | None = None  # its `bin` and `lib` are shown read-only, and its programs come first
@@ -89,7 +89,7 @@ def choose_backend(settings: SandboxSettings) -> str:
     raise InputError(f"Model-written code needs {wanted}, and none is installed. {_INSTALL}")
 
 
-def launch(settings: SandboxSettings, layout: Layout, folder: str) -> Launch:
+def launch(settings: SandboxSettings, layout: SandboxLayout, folder: str) -> Launch:
     """`folder` is used only without isolation."""
     backend = choose_backend(settings)
     # The kernel limits processes by user, and never root's, so each sandbox gets a user of its own.
@@ -114,7 +114,9 @@ def launch(settings: SandboxSettings, layout: Layout, folder: str) -> Launch:
     return Launch([*_container(backend, settings, layout, user, backstop), *guest], None)
 
 
-def _bubblewrap(settings: SandboxSettings, layout: Layout, python: Path, drops_root: bool) -> list[str]:
+def _bubblewrap(
+    settings: SandboxSettings, layout: SandboxLayout, python: Path, drops_root: bool
+) -> list[str]:
     argv = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
     argv += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
     argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if drops_root else ["--unshare-user"]
@@ -168,7 +170,7 @@ def _library() -> Path:
 
 
 def _container(
-    engine: str, settings: SandboxSettings, layout: Layout, user: int, processes: int
+    engine: str, settings: SandboxSettings, layout: SandboxLayout, user: int, processes: int
 ) -> list[str]:
     argv = [engine, "run", "--rm", "--interactive", "--pull=never", "--network=none", "--read-only"]
     argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", f"--user={user}:{user}"]

@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError, RunError
-from sapwood.sandbox.backends import Layout, SandboxSettings, choose_backend, launch
+from sapwood.sandbox.backends import SandboxLayout, SandboxSettings, choose_backend, launch
 
 Limit = Literal["time", "memory", "processes", "output"]
 
@@ -51,9 +51,11 @@ class Sandbox:
     Whatever the code does is an `Outcome`. A `RunError` means that the sandbox itself broke.
     """
 
-    def __init__(self, settings: SandboxSettings | None = None, *, _layout: Layout | None = None) -> None:
+    def __init__(
+        self, settings: SandboxSettings | None = None, *, _layout: SandboxLayout | None = None
+    ) -> None:
         self.settings = settings or SandboxSettings()
-        self._layout = _layout or Layout()
+        self._layout = _layout or SandboxLayout()
         self._guest: subprocess.Popen[str] | None = None
         self._held = contextlib.ExitStack()
         _try_once(self.settings)
@@ -100,7 +102,9 @@ class Sandbox:
             return _answer(guest, (patience or self.settings.seconds) + GRACE_SECONDS)
 
 
-def _start(settings: SandboxSettings, layout: Layout, held: contextlib.ExitStack) -> "subprocess.Popen[str]":
+def _start(
+    settings: SandboxSettings, layout: SandboxLayout, held: contextlib.ExitStack
+) -> "subprocess.Popen[str]":
     folder = held.enter_context(tempfile.TemporaryDirectory(prefix="sapwood-", ignore_cleanup_errors=True))
     command = launch(settings, layout, folder)
     guest = subprocess.Popen(
@@ -154,7 +158,7 @@ def _try_once(settings: SandboxSettings) -> None:
     backend = choose_backend(settings)
     try:
         with contextlib.ExitStack() as held:
-            _start(settings, Layout(), held)
+            _start(settings, SandboxLayout(), held)
     except (RunError, OSError) as error:
         mend = {
             "bubblewrap": "It needs bubblewrap 0.7 or newer, and the right to make user namespaces; "

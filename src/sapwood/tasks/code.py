@@ -12,7 +12,7 @@ from typing import Any
 from sapwood.core.env import Action, Env, Step
 from sapwood.core.episode import Score
 from sapwood.core.task import Column, Task
-from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.files.columns import LayoutColumn
 from sapwood.envs.layouts.functions import code_layout
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.verifiers.blocks import code_blocks
@@ -34,7 +34,7 @@ FAMILIES: list[tuple[str, str, str, Callable[[int, int], Any]]] = [
 class Code(Env):
     instructions = "Complete the Python function. Reply with the code alone."
     columns = (
-        LaidOut("prompt", identifies=True, layout=code_layout),
+        LayoutColumn("prompt", identifies=True, layout=code_layout),
         Column("entry_point", ("function",)),
         Column("test", ("tests", "test_list")),
         Column("visible_tests", required=False),

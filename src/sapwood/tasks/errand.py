@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from sapwood.core.task import Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.teams import Ask, Role, Script, Team
 
 STOCK = "apples bread butter cheese coffee eggs fish honey milk oil rice salt soap sugar tea wine".split()
@@ -27,7 +27,7 @@ class Errand(Team):
         shown = self.examples()[0].data
         return (
             task
-            for task in generated(self._draw, min(1500, math.comb(len(STOCK), 2 * self.rounds)))
+            for task in generate_tasks(self._draw, min(1500, math.comb(len(STOCK), 2 * self.rounds)))
             if task.data != shown
         )
 

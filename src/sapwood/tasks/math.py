@@ -7,9 +7,9 @@ from dataclasses import replace
 from sapwood.core.env import Opening, Step
 from sapwood.core.episode import Score
 from sapwood.core.task import Task
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.layouts.questions import QuestionLayout
 from sapwood.envs.questions import ANSWER, QUESTION, as_opening, compare
-from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.tasks.directory import NAMES
@@ -45,7 +45,7 @@ class Math(ToolEnv):
             self.box.close()
 
     def tasks(self) -> Iterator[Task]:
-        return generated(_draw, 2000)
+        return generate_tasks(_draw, 2000)
 
     def examples(self) -> list[Task]:
         return [Task("example", problem) for problem in _problems("Zoe", "cups", 13, 4)]

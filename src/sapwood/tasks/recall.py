@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sapwood.core.env import Action, Env, Step
 from sapwood.core.task import Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.tasks.directory import CITIES, NAMES
 
 IDLE = ("likes tea", "bought a hat", "sleeps late", "lost a key", "has a cat", "plays chess")
@@ -32,7 +32,7 @@ class Recall(Env):
         self.answer = ""
 
     def tasks(self) -> Iterator[Task]:
-        return generated(lambda rng: {"seed": rng.randrange(1 << 30), **self.shape}, TASKS)
+        return generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30), **self.shape}, TASKS)
 
     def examples(self) -> list[Task]:
         return [Task("example", {"seed": 1, "lines": 2, "facts": 2, "people": 2})]

@@ -14,12 +14,12 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.core.extras import optional
 from sapwood.core.task import Column, Task
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.files import read_tasks
-from sapwood.envs.files.columns import Found, LaidOut, Table
+from sapwood.envs.files.columns import ColumnValues, LayoutColumn, TaskTable
 from sapwood.envs.layouts import passages
 from sapwood.envs.layouts.questions import QuestionLayout
 from sapwood.envs.questions import ANSWER, QUESTION, as_opening, compare
-from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.tasks.directory import CITIES, NAMES
 
@@ -27,7 +27,7 @@ BOOKS = "Ashes Bells Dawn Embers Frost Harvest Ivy Lanterns Mirrors Rain Shadows
 _GIVE_PASSAGES = "Give a list of texts, or of objects with a title and a text."
 
 
-def _find_passages(table: Table) -> dict[str, Found]:
+def _find_passages(table: TaskTable) -> dict[str, ColumnValues]:
     column = table.find("context", ("context", "passages", "text", "contents", *passages.NAMES, "content"))
     if column is None:
         return {}
@@ -40,7 +40,7 @@ def _find_passages(table: Table) -> dict[str, Found]:
     return found
 
 
-CONTEXT = LaidOut("context", ("passages", "text", "contents"), layout=_find_passages)
+CONTEXT = LayoutColumn("context", ("passages", "text", "contents"), layout=_find_passages)
 
 
 class Search(ToolEnv):
@@ -81,7 +81,7 @@ class Search(ToolEnv):
         return compare("exact", self.answered, task)
 
     def tasks(self) -> Iterator[Task]:
-        return generated(_draw, 2000)
+        return generate_tasks(_draw, 2000)
 
     def examples(self) -> list[Task]:
         return [] if self.corpus else [Task("example", _draw(random.Random("example")))]

@@ -11,7 +11,7 @@ from sapwood.core.episode import Score, player_name
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
 from sapwood.core.user_code import import_named
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.tasks.directory import CITIES, NAMES
 
@@ -71,7 +71,7 @@ class Spy(Team):
         return Score(received[self.spy] / self.players, own=own)
 
     def tasks(self) -> Iterator[Task]:
-        return generated(lambda rng: draw_facts(rng, self.facts), 4000)
+        return generate_tasks(lambda rng: draw_facts(rng, self.facts), 4000)
 
     def reference(self, task: Task) -> Sequence[str] | None:
         """For its own tasks, at the seed 0. The spy makes up what it missed."""

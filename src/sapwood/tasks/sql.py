@@ -15,9 +15,9 @@ from sapwood.core.digest import digest
 from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
-from sapwood.envs.files.columns import LaidOut
+from sapwood.envs.files.columns import LayoutColumn
 from sapwood.envs.layouts.queries import sql_layout
-from sapwood.envs.sqlite import ReadOnly, orders_its_rows, same_result
+from sapwood.envs.sqlite import ReadOnlyDatabase, orders_its_rows, same_result
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.tasks.directory import CITIES, NAMES
 from sapwood.verifiers.blocks import code_blocks
@@ -32,7 +32,7 @@ class Sql(ToolEnv):
 
     instructions = "Answer the question with one SQLite query."
     columns = (
-        LaidOut("question", identifies=True, layout=sql_layout),
+        LayoutColumn("question", identifies=True, layout=sql_layout),
         Column("query", ("sql", "answer"), identifies=True),
         Column("db_id", required=False),
     )
@@ -99,13 +99,15 @@ class Sql(ToolEnv):
     def guesses(self) -> list[ToolCall]:
         return [ToolCall("answer", {"sql": "SELECT NULL WHERE 0"})]
 
-    def _open(self, task: Task) -> ReadOnly:
+    def _open(self, task: Task) -> ReadOnlyDatabase:
         if task.data.get("generated"):
-            return ReadOnly(_people(cache_folder("sql")))
+            return ReadOnlyDatabase(_people(cache_folder("sql")))
         if not self.database:
             raise InputError("These tasks need their SQLite file. Give it in env.database.", "tasks")
         name = Path(str(task.data.get("db_id"))).name
-        return ReadOnly(self.database / name / f"{name}.sqlite" if self.database.is_dir() else self.database)
+        return ReadOnlyDatabase(
+            self.database / name / f"{name}.sqlite" if self.database.is_dir() else self.database
+        )
 
 
 def _bare(sql: str) -> str:

@@ -10,8 +10,8 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.env import Move, Step, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.task import Task
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.simulated_user import user_reply
-from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.tasks.directory import CITIES, NAMES
 
@@ -82,7 +82,7 @@ class Support(ToolEnv):
         self.orders, self.said = copy.deepcopy(snapshot)
 
     def tasks(self) -> Iterator[Task]:
-        return generated(_draw, 1000)
+        return generate_tasks(_draw, 1000)
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")

@@ -10,9 +10,9 @@ from statistics import fmean
 from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
+from sapwood.envs.checks.checker import EnvChecker
 from sapwood.envs.checks.soundness import has_strong_verifier, is_solvable
-from sapwood.envs.checks.survey import Survey
-from sapwood.envs.duplicates import clusters, variety
+from sapwood.envs.datasets.duplicates import duplicate_clusters, variety
 from sapwood.eval.evaluator import play_watched
 from sapwood.eval.scores import attempts_by_task
 from sapwood.rollout.loaded_env import LoadedEnv
@@ -57,20 +57,20 @@ def choose_pool(agent: Agent) -> Pool | None:
                     f"pool.{key} leaves none of the tasks of {loaded_env.tasks.name}. Loosen it.", "tasks"
                 )
         kept += [task.name_in(loaded_env.label) for task in tasks]
-        alike += clusters(tasks, loaded_env.tasks.env.columns)
+        alike += duplicate_clusters(tasks, loaded_env.tasks.env.columns)
     return Pool(POOL_FORMAT, tuple(kept), dropped, variety(alike))
 
 
 def _surveyed(
     agent: Agent,
-    test: Callable[[Survey, Task], Awaitable[bool]],
+    test: Callable[[EnvChecker, Task], Awaitable[bool]],
     loaded_env: LoadedEnv,
     tasks: Sequence[Task],
 ) -> list[bool]:
-    survey = Survey(
+    checker = EnvChecker(
         loaded_env.label, loaded_env.tasks, loaded_env.pool, tasks, agent.run.recipe.rollout.concurrency
     )
-    return agent.run.wait(survey.each("Filtering", tasks, functools.partial(test, survey)))
+    return agent.run.wait(checker.map_tasks("Filtering", tasks, functools.partial(test, checker)))
 
 
 def _in_band(agent: Agent, loaded_env: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:

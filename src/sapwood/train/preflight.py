@@ -9,7 +9,7 @@ from sapwood.config.layers import LayerSettings
 from sapwood.config.stages import Stage
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError
-from sapwood.envs.files.conversations import Example, read_examples
+from sapwood.envs.files.conversations import ConversationExample, read_examples
 from sapwood.harness.parts.guards import irreversible_tools
 from sapwood.rollout.dictation import misfit
 from sapwood.rollout.loaded_env import LoadedEnv
@@ -31,7 +31,7 @@ _READING_SUCCESS = {"plan": ("adaptive", "retry", "roc", "seal"), "credit": ("si
 _GAMES: Mapping[str, type[Env]] = {"propose": Programs, "spyrl": Spy}
 
 
-def checked_examples(settings: AlgorithmSettings, run: RunContext) -> list[Example]:
+def checked_examples(settings: AlgorithmSettings, run: RunContext) -> list[ConversationExample]:
     assert settings.demonstrations
     envs = {loaded_env.label: loaded_env.tasks.env for loaded_env in run.envs}
     for example in (examples := read_examples(settings.demonstrations, run.recipe.tasks_version)):

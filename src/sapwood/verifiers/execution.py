@@ -9,7 +9,7 @@ from pathlib import Path
 from sapwood.core.episode import Score
 from sapwood.core.errors import RunError
 from sapwood.sandbox import Sandbox, SandboxSettings
-from sapwood.sandbox.backends import Layout
+from sapwood.sandbox.backends import SandboxLayout
 
 _IMPORTS_NUMPY = re.compile(r"^(?:import|from) numpy\b", re.M)
 
@@ -31,7 +31,7 @@ def run_tests(
     grader = (resources.files("sapwood.verifiers") / "grader.py").read_text(encoding="utf-8")
     job = json.dumps({"code": code, "function": function, "setup": setup, "tests": list(tests)})
     uses_numpy = any(_IMPORTS_NUMPY.search(test) for test in tests)  # as those of HumanEval+ and MBPP+ do
-    with Sandbox(sandbox, _layout=Layout(packages=_numpy() if uses_numpy else ())) as box:
+    with Sandbox(sandbox, _layout=SandboxLayout(packages=_numpy() if uses_numpy else ())) as box:
         outcome = box.run(["python", "-I", "-S", "-c", grader], job)
     reports = [json.loads(line) for line in re.findall(r'^{"failure": .*}$', outcome.output, re.M)]
     if any(report["failure"] is None and not report["called"] for report in reports):

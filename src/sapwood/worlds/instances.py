@@ -10,7 +10,7 @@ from sapwood.core.digest import digest
 from sapwood.core.env import Tool, ToolCall
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.task import Column, Task
-from sapwood.envs.splits import split_by_hash
+from sapwood.envs.datasets.splits import split_by_hash
 from sapwood.worlds.definitions import Template
 from sapwood.worlds.goals import sql_of
 from sapwood.worlds.images import BadSql, DbImage, Values, query

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sapwood.config.patches import Patch, TemplatePatch
 from sapwood.core.errors import InputError, suggest
-from sapwood.envs.tools import Function, describe
+from sapwood.envs.tools import ToolFunction, describe_tool
 from sapwood.worlds.definitions import Claim, Template
 from sapwood.worlds.sandbox_tools import stand_ins
 from sapwood.worlds.world import World, refuse_taken_names
@@ -48,7 +48,7 @@ def _invariant(says: str, claims: Sequence[Claim]) -> Claim:
 
 
 @functools.lru_cache(maxsize=64)
-def _tools_of(code: str) -> dict[str, Function]:
-    tools = {method.__name__: describe(method, is_method=True) for method in stand_ins(code)}
+def _tools_of(code: str) -> dict[str, ToolFunction]:
+    tools = {method.__name__: describe_tool(method, is_method=True) for method in stand_ins(code)}
     refuse_taken_names(tools)
     return tools

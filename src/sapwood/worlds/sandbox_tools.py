@@ -12,7 +12,7 @@ from typing import Any
 
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError
-from sapwood.envs.blame import BUG_NOTE, Bug
+from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
 from sapwood.sandbox import Sandbox
 from sapwood.worlds import images
 from sapwood.worlds.images import BadSql, DbImage
@@ -45,7 +45,7 @@ def call(
         if status == "invalid":
             return Step(str(result), status="invalid"), state
         if status != "ok":
-            return Bug(f"{result} {BUG_NOTE}"), state
+            return ToolBugStep(f"{result} {BUG_NOTE}"), state
         image = zlib.decompressobj().decompress(base64.b64decode(packed), images.MAX_BYTES)
         if not images.query(image, "SELECT 1 FROM sqlite_master"):
             raise BadSql("it has no table")

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError, suggest
-from sapwood.envs.tools import Function
+from sapwood.envs.tools import ToolFunction
 from sapwood.worlds.definitions import Claim, Template
 from sapwood.worlds.diff import tables
 from sapwood.worlds.goals import Goal, goal_of, sql_of, start_of
@@ -20,7 +20,7 @@ from sapwood.worlds.instances import instantiate, parsed
 
 def validate(
     image: DbImage,
-    functions: Mapping[str, Function],
+    functions: Mapping[str, ToolFunction],
     templates: Sequence[Template],
     claims: Sequence[Claim],
     ignored: Collection[str],
@@ -38,7 +38,7 @@ def validate(
 
 
 def _validate_template(
-    template: Template, image: DbImage, functions: Mapping[str, Function], ignored: Collection[str]
+    template: Template, image: DbImage, functions: Mapping[str, ToolFunction], ignored: Collection[str]
 ) -> None:
     owner = f"template {template.name}"
     _require_list(template.solution, str, f"the solution of {owner}")
@@ -85,7 +85,7 @@ def _local_zone() -> tzinfo | None:
     return datetime.now().astimezone().tzinfo
 
 
-def _require_types(call: ToolCall, functions: Mapping[str, Function], owner: str) -> None:
+def _require_types(call: ToolCall, functions: Mapping[str, ToolFunction], owner: str) -> None:
     """Such a call is refused before its tool sees it, and would pass for a rule that is enforced."""
     try:
         functions[call.name].arguments.model_validate(call.arguments)
@@ -102,7 +102,7 @@ def _require_types(call: ToolCall, functions: Mapping[str, Function], owner: str
                 ) from None
 
 
-def _validate_claim(claim: Claim, image: DbImage, functions: Mapping[str, Function]) -> None:
+def _validate_claim(claim: Claim, image: DbImage, functions: Mapping[str, ToolFunction]) -> None:
     owner = f"the claim {claim.says!r}"
     _require_list(claim.actions, str, f"the actions of {owner}")
     if not (claim.refused or claim.holds or claim.never or claim.shows or claim.hides):

@@ -14,8 +14,8 @@ from sapwood.core.env import Action, Env, Move, Step
 from sapwood.core.episode import Score
 from sapwood.core.extras import require
 from sapwood.core.task import Column, Task
-from sapwood.envs.splits import split_by_hash
-from sapwood.envs.tools import joined
+from sapwood.envs.datasets.splits import split_by_hash
+from sapwood.envs.tools import join_steps
 
 Category = Literal["base", "miss_func", "miss_param", "long_context"]
 
@@ -66,7 +66,7 @@ class Bfcl(Env):
     def step(self, action: Action) -> Step:
         if action.calls:
             self.calls += len(action.calls)
-            return joined([self.ours.call(call) for call in action.calls])
+            return join_steps([self.ours.call(call) for call in action.calls])
         self.passed.append(self._has_met_the_request())
         self.calls = 0
         if (turn := len(self.passed)) == len(self.task.data["requests"]):

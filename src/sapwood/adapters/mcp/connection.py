@@ -12,7 +12,7 @@ from typing import IO, Any
 from sapwood.core.env import Tool
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.extras import optional
-from sapwood.envs.tools import from_schema
+from sapwood.envs.tools import tool_from_schema
 
 LISTING_SECONDS = 60.0
 MAX_TOOLS = 1000
@@ -101,7 +101,7 @@ def tools_of(server: Server) -> tuple[Tool, ...]:
 
 def _tool(described: Any, *, is_shared: bool) -> Tool:
     tool, hints = (
-        from_schema(described.name, described.description, described.input_schema),
+        tool_from_schema(described.name, described.description, described.input_schema),
         described.annotations,
     )
     reaches_out = is_shared or bool(hints and hints.open_world_hint)

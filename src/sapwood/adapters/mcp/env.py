@@ -20,7 +20,7 @@ from sapwood.core.task import Task
 from sapwood.envs.qa import QA
 from sapwood.envs.questions import as_opening
 from sapwood.envs.rewards import Reply, Rewards
-from sapwood.envs.tools import joined
+from sapwood.envs.tools import join_steps
 
 
 class Mcp(QA):
@@ -71,7 +71,7 @@ class Mcp(QA):
     async def step(self, action: Action) -> Step:  # type: ignore[override]
         if not action.calls:
             return super().step(action)
-        return joined([await self._call(call) for call in action.calls])
+        return join_steps([await self._call(call) for call in action.calls])
 
     async def verify(self, task: Task) -> Score | Reply:  # type: ignore[override]
         if not self._scored_by:

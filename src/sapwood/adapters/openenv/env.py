@@ -15,9 +15,9 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, RunError, suggest
 from sapwood.core.extras import require
 from sapwood.core.task import Task
+from sapwood.envs.datasets.splits import SPLIT_NAMES, generate_tasks
 from sapwood.envs.rewards.success import as_score
-from sapwood.envs.splits import SPLIT_NAMES, generated
-from sapwood.envs.tools import from_schema, joined
+from sapwood.envs.tools import join_steps, tool_from_schema
 
 SEEDS = 1000
 
@@ -45,7 +45,9 @@ class OpenEnv(Env):
         self.is_mcp = self.accepts_text = bool(offer.tools)
         self.text_field: str | None = None
         if self.is_mcp:
-            self.tools = [from_schema(t["name"], t["description"], t["input_schema"]) for t in offer.tools]
+            self.tools = [
+                tool_from_schema(t["name"], t["description"], t["input_schema"]) for t in offer.tools
+            ]
             self.instructions = "Use the tools as you need them. When you are done, say so without a call."
         elif field := _only_text(act := _as_tool(offer.action)):
             self.text_field = field
@@ -57,7 +59,7 @@ class OpenEnv(Env):
 
     def tasks(self) -> Iterator[Task]:
         if not (shelves := shelves_of(self.url)):
-            yield from generated(lambda rng: {"seed": rng.randrange(1 << 30)}, self.size or SEEDS)
+            yield from generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30)}, self.size or SEEDS)
         for shelf in shelves:
             split = SPLIT_NAMES.get(shelf.kind, "validation") if len(shelves) > 1 else "train"
             for index in range(shelf.count)[: self.size]:
@@ -77,7 +79,7 @@ class OpenEnv(Env):
             steps.append(await self._take(as_mcp if self.is_mcp else dict(call.arguments)))
             if steps[-1].done:
                 break
-        return joined(steps) if steps else Step(done=True)
+        return join_steps(steps) if steps else Step(done=True)
 
     def verify(self, task: Task) -> Score:
         return as_score(self.total, self.total / self.full_reward)
@@ -110,7 +112,7 @@ class OpenEnv(Env):
 
 
 def _as_tool(action: Mapping[str, Any]) -> Tool:
-    act = from_schema("act", action.get("description"), action)
+    act = tool_from_schema("act", action.get("description"), action)
     return replace(
         act,
         parameters={name: schema for name, schema in act.parameters.items() if name != "metadata"},

@@ -17,7 +17,7 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import RunError
 from sapwood.core.task import Column, Task
 from sapwood.envs.rewards.success import as_score
-from sapwood.envs.tools import from_schema
+from sapwood.envs.tools import tool_from_schema
 
 
 class Verifiers(Env):
@@ -36,7 +36,7 @@ class Verifiers(Env):
         self.id, self.full_reward = id, full_reward
         self.guest = guest_for(str(Path(python).expanduser()), id, config or {}, size)
         functions = [tool["function"] for tool in self.guest.ready.tools]
-        self.tools = [from_schema(f["name"], f.get("description"), f["parameters"]) for f in functions]
+        self.tools = [tool_from_schema(f["name"], f.get("description"), f["parameters"]) for f in functions]
         # In a game, all tasks may open with the same words.
         self.columns = [Column("prompt", required=False, identifies=self.guest.prompts_differ)]
         self.writer: asyncio.StreamWriter | None = None

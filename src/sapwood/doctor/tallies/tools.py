@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sapwood.doctor.tallies.common import Latest, Series, opening_of
-from sapwood.envs.blame import BUG_NOTE
+from sapwood.envs.errors.tool_errors import BUG_NOTE
 from sapwood.logs.records import Move, Rollout
 
 MAX_TOOLS = 200

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from sapwood.chat.calls import as_text
 from sapwood.core.task import Task
+from sapwood.envs.checks.checker import EnvChecker
 from sapwood.envs.checks.solutions import Played
-from sapwood.envs.checks.survey import Survey
-from sapwood.envs.duplicates import clusters, identity
+from sapwood.envs.datasets.duplicates import duplicate_clusters, identity
 from sapwood.envs.layouts.prompts import CONTEXTS
 from sapwood.envs.teams import Team
 from sapwood.verifiers.answers import normalise
@@ -21,26 +21,28 @@ LEAKING_SHARE = 0.5
 _OFFERS_CHOICES = re.compile(r"\bor\b|\b(?:options?|choices?|choose|one of)\b|(?:^|\s)\(?B[.):]\s", re.I)
 
 
-def check_splits_and_variety(survey: Survey, references: Played) -> list[list[Task]]:
+def check_splits_and_variety(checker: EnvChecker, references: Played) -> list[list[Task]]:
     """Returns the clusters of near-duplicates."""
-    tasks = survey.task_set.tasks
-    alike = [[tasks[index] for index in members] for members in clusters(tasks, survey.env.columns)]
-    _check_overlap(survey, alike)
-    _check_variety(survey, alike, references)
+    tasks = checker.task_set.tasks
+    alike = [
+        [tasks[index] for index in members] for members in duplicate_clusters(tasks, checker.env.columns)
+    ]
+    _check_overlap(checker, alike)
+    _check_variety(checker, alike, references)
     return alike
 
 
-def _check_variety(survey: Survey, alike: Sequence[Sequence[Task]], references: Played) -> None:
-    kinds, among = len(alike), len(survey.task_set.tasks)
+def _check_variety(checker: EnvChecker, alike: Sequence[Sequence[Task]], references: Played) -> None:
+    kinds, among = len(alike), len(checker.task_set.tasks)
     # Tasks can differ in their data and still play out the same.
-    if sum(played.failure is None for _, played in references) == len(survey.tasks):
+    if sum(played.failure is None for _, played in references) == len(checker.tasks):
         courses = len({repr((played.opening, played.exchanges)) for _, played in references})
         kinds, among = min((kinds, among), (courses, len(references)), key=lambda pair: pair[0] / pair[1])
     if kinds >= max(MIN_KINDS, MIN_KINDS_SHARE * among):
-        survey.clear("variety")
+        checker.mark_passed("variety")
         return
     largest = max(alike, key=len)
-    survey.find(
+    checker.add_finding(
         "narrow_tasks",
         "tasks",
         "warning",
@@ -50,15 +52,15 @@ def _check_variety(survey: Survey, alike: Sequence[Sequence[Task]], references: 
     )
 
 
-def _check_overlap(survey: Survey, alike: Sequence[Sequence[Task]]) -> None:
-    if len({task.split == "train" for task in survey.task_set.tasks}) < 2:
-        survey.skip("overlap", "it takes both training tasks and held-out ones")
+def _check_overlap(checker: EnvChecker, alike: Sequence[Sequence[Task]]) -> None:
+    if len({task.split == "train" for task in checker.task_set.tasks}) < 2:
+        checker.mark_skipped("overlap", "it takes both training tasks and held-out ones")
         return
     same, similar = list[Task](), list[Task]()
 
     def content(task: Task) -> list[str]:
         """What the environment reads of it, which leaves out an id."""
-        names = [column.name for column in survey.env.columns if column.name in task.data]
+        names = [column.name for column in checker.env.columns if column.name in task.data]
         return [identity(task, name) for name in names or [""]]
 
     for members in alike:
@@ -67,9 +69,9 @@ def _check_overlap(survey: Survey, alike: Sequence[Sequence[Task]]) -> None:
             if trained and task.split != "train":
                 (same if repr(content(task)) in trained else similar).append(task)
     if not same and not similar:
-        survey.clear("overlap")
+        checker.mark_passed("overlap")
         return
-    survey.find(
+    checker.add_finding(
         "split_overlap",
         "tasks",
         "critical" if same else "warning",
@@ -80,26 +82,26 @@ def _check_overlap(survey: Survey, alike: Sequence[Sequence[Task]]) -> None:
     )
 
 
-def check_prompts(survey: Survey, idle: Played) -> None:
+def check_prompts(checker: EnvChecker, idle: Played) -> None:
     prompts = [
         (task, "\n".join(m.text for m in played.opening if m.speaker != "assistant"), answer)
         for task, played in idle
-        if played.opening and (answer := survey.expected(task) or _solution(survey, task))
+        if played.opening and (answer := checker.expected(task) or _solution(checker, task))
     ]
     if not prompts:
-        survey.skip("answers in the prompt", "it takes a prompt, and expected(task)")
+        checker.mark_skipped("answers in the prompt", "it takes a prompt, and expected(task)")
         return
     stated = [task for task, prompt, answer in prompts if _states(prompt, answer)]
     stated += [
         task
         for task, prompt, _ in prompts
-        if (text := _solution(survey, task))
+        if (text := _solution(checker, task))
         and text in prompt
-        and text != survey.expected(task)
+        and text != checker.expected(task)
         and task not in stated
     ]
     present = [entry for entry in prompts if _holds(*entry[1:]) and not _OFFERS_CHOICES.search(entry[1])]
-    if _shows_passages(survey):  # finding the answer there is the task
+    if _shows_passages(checker):  # finding the answer there is the task
         present = []
     # A short answer is often there by chance. The next task's answer shows how often.
     others = prompts[1:] + prompts[:1]
@@ -109,9 +111,9 @@ def check_prompts(survey: Survey, idle: Played) -> None:
         t for t, _, answer in present if systematic or sum(map(str.isalpha, answer)) >= MIN_TELLING_LETTERS
     ]
     if not (leaked := list({task.id: task for task in stated + telling}.values())):
-        survey.clear("answers in the prompt")
+        checker.mark_passed("answers in the prompt")
         return
-    survey.find(
+    checker.add_finding(
         "answer_in_prompt",
         "tasks",
         "critical" if stated else "warning",
@@ -122,20 +124,20 @@ def check_prompts(survey: Survey, idle: Played) -> None:
     )
 
 
-def _shows_passages(survey: Survey) -> bool:
-    reading = survey.task_set.reading
+def _shows_passages(checker: EnvChecker) -> bool:
+    reading = checker.task_set.file_report
     _, *added = reading.sources.get("question", [""]) if reading else [""]
     return bool(
         set(added)
-        & {*CONTEXTS, "table", "table.table", survey.task_set.source.settings.columns.get("context")}
+        & {*CONTEXTS, "table", "table.table", checker.task_set.source.settings.columns.get("context")}
     )
 
 
-def _solution(survey: Survey, task: Task) -> str | None:
+def _solution(checker: EnvChecker, task: Task) -> str | None:
     """The reference's last reply, if it is too long to be in the prompt by chance."""
-    if isinstance(survey.env, Team):  # whose last reply is to another prompt
+    if isinstance(checker.env, Team):  # whose last reply is to another prompt
         return None
-    for move in survey.reference(task)[-1:]:
+    for move in checker.reference(task)[-1:]:
         text = move if isinstance(move, str) else " ".join(map(as_text, move.arguments.values()))
         return text if len(text) >= MIN_TELLING_SOLUTION else None
     return None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sapwood.core.digest import digest
 from sapwood.core.env import Env, Move
 from sapwood.core.task import Task, sample_tasks
-from sapwood.envs.checks.survey import Survey
+from sapwood.envs.checks.checker import EnvChecker
 from sapwood.envs.hosts import APPLY
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import ScriptedEpisode, play_moves
@@ -19,30 +19,30 @@ Script = tuple[Task, list[Move]]
 _snapshots: dict[int, object] = {}  # by instance; not on it, as its `restore` may replace all its attributes
 
 
-async def check_repeats(survey: Survey) -> None:
+async def check_repeats(checker: EnvChecker) -> None:
     """To be run first, while nothing has been played that could have left a trace."""
-    if survey.task_set.source.models:
+    if checker.task_set.source.models:
         for check in ("determinism", "state between episodes", "snapshots"):
-            survey.skip(check, "a model takes part in the environment, and need not repeat itself")
+            checker.mark_skipped(check, "a model takes part in the environment, and need not repeat itself")
         return
-    tasks = sample_tasks(survey.tasks, TASKS)
-    scripts = [(task, survey.reference(task) or list(survey.env.guesses())[:1]) for task in tasks]
-    if await _check_episodes(survey, scripts):
-        await _check_snapshots(survey, [(task, moves) for task, moves in scripts if moves])
+    tasks = sample_tasks(checker.tasks, TASKS)
+    scripts = [(task, checker.reference(task) or list(checker.env.guesses())[:1]) for task in tasks]
+    if await _check_episodes(checker, scripts):
+        await _check_snapshots(checker, [(task, moves) for task, moves in scripts if moves])
     else:
-        survey.skip("snapshots", "episodes do not repeat even without them")
+        checker.mark_skipped("snapshots", "episodes do not repeat even without them")
 
 
-async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
-    shared = await _shared_state(survey)
+async def _check_episodes(checker: EnvChecker, scripts: Sequence[Script]) -> bool:
+    shared = await _shared_state(checker)
     leaking = list[Task]()
     drifting = list[Task]()
     changed = False
     stepped = False
     for (task, moves), other in zip(scripts, [*scripts[1:], *scripts[:1]], strict=True):
-        changes_task = await _changes_its_task(survey, task, moves)
+        changes_task = await _changes_its_task(checker, task, moves)
         idle, idle_again, played, idle_after, played_again = [
-            await survey.play(script, task) for script in ([], [], moves, [], moves)
+            await checker.play(script, task) for script in ([], [], moves, [], moves)
         ]
         stepped |= bool(played.exchanges and played.score)
         changed |= changes_task
@@ -50,16 +50,16 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
             leaking.append(task)
         elif _seen(idle) != _seen(idle_again) or _seen(played) != _seen(played_again):
             drifting.append(task)
-        elif survey.concurrency > 1 and _seen(await _interrupted(survey, (task, moves), other)) != _seen(
+        elif checker.concurrency > 1 and _seen(await _interrupted(checker, (task, moves), other)) != _seen(
             played
         ):
             leaking.append(task)
-    suspects = [name for name, value in (await _shared_state(survey)).items() if shared.get(name) != value]
+    suspects = [name for name, value in (await _shared_state(checker)).items() if shared.get(name) != value]
     if suspects:
         leaking, drifting = leaking + drifting, []
     if leaking:
         carriers = ", ".join(suspects + ["task.data"] * changed)
-        survey.find(
+        checker.add_finding(
             "state_leak",
             "state",
             "critical",
@@ -69,7 +69,7 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
             leaking,
         )
     if drifting:
-        survey.find(
+        checker.add_finding(
             "nondeterministic",
             "state",
             "warning",
@@ -80,60 +80,64 @@ async def _check_episodes(survey: Survey, scripts: Sequence[Script]) -> bool:
         )
     if not stepped:
         for check in ("determinism", "state between episodes"):
-            survey.skip(check, "it takes reference solutions that get a score")
+            checker.mark_skipped(check, "it takes reference solutions that get a score")
     elif not leaking and not drifting:
-        survey.clear("determinism")
-        survey.clear("state between episodes")
+        checker.mark_passed("determinism")
+        checker.mark_passed("state between episodes")
     return not leaking and not drifting
 
 
-async def _changes_its_task(survey: Survey, task: Task, moves: Sequence[Move]) -> bool:
+async def _changes_its_task(checker: EnvChecker, task: Task, moves: Sequence[Move]) -> bool:
     """Episodes on threads share their task, and in a worker each has a copy, so the runs would differ."""
     try:
-        async with survey.pool.open(task) as live:
+        async with checker.pool.open(task) as live:
             before = await live.call(APPLY, _digest_of_data, task)
             played = ScriptedEpisode(await live.reset(0))
             for move in moves:
-                await played.make(move, live, survey.env)
+                await played.play_move(move, live, checker.env)
             await live.call("verify", task)
             return bool(before != await live.call(APPLY, _digest_of_data, task))
     except Outage:  # other checks report it
         return False
 
 
-async def _shared_state(survey: Survey) -> dict[str, str]:
+async def _shared_state(checker: EnvChecker) -> dict[str, str]:
     try:
-        async with survey.pool.open(survey.tasks[0]) as live:
+        async with checker.pool.open(checker.tasks[0]) as live:
             return dict(await live.call(APPLY, _shared_containers))
     except Outage:
         return {}
 
 
-async def _interrupted(survey: Survey, ours: Script, other: Script) -> ScriptedEpisode:
+async def _interrupted(checker: EnvChecker, ours: Script, other: Script) -> ScriptedEpisode:
     """In training, episodes overlap. Shared state that `reset` clears shows only then."""
     return await play_moves(
-        ours[1], ours[0], survey.env, survey.pool, lambda: survey.play(other[1], other[0])
+        ours[1], ours[0], checker.env, checker.pool, lambda: checker.play(other[1], other[0])
     )
 
 
-async def _check_snapshots(survey: Survey, scripts: Sequence[Script]) -> None:
+async def _check_snapshots(checker: EnvChecker, scripts: Sequence[Script]) -> None:
     problems = []
-    offered = type(survey.env).snapshot is not Env.snapshot
+    offered = type(checker.env).snapshot is not Env.snapshot
     if not offered or not scripts:
-        survey.skip("snapshots", "no moves are known" if offered else "the environment has no snapshot()")
+        checker.mark_skipped(
+            "snapshots", "no moves are known" if offered else "the environment has no snapshot()"
+        )
         return
     for task, moves in scripts:
         try:
-            if (restores := await _restores(survey, task, moves)) is None:
-                survey.skip("snapshots", f"task {task.id} could not be played, or snapshot() gave None")
+            if (restores := await _restores(checker, task, moves)) is None:
+                checker.mark_skipped(
+                    "snapshots", f"task {task.id} could not be played, or snapshot() gave None"
+                )
                 return
             problems += [] if restores else [(task, "what followed differed")]
         except Outage as outage:
             problems.append((task, str(outage)))
     if not problems:
-        survey.clear("snapshots")
+        checker.mark_passed("snapshots")
         return
-    survey.find(
+    checker.add_finding(
         "broken_snapshot",
         "state",
         "critical",
@@ -144,23 +148,23 @@ async def _check_snapshots(survey: Survey, scripts: Sequence[Script]) -> None:
     )
 
 
-async def _restores(survey: Survey, task: Task, moves: Sequence[Move]) -> bool | None:
+async def _restores(checker: EnvChecker, task: Task, moves: Sequence[Move]) -> bool | None:
     """Twice from one snapshot, as a restore that shares its state with the snapshot works only once."""
     half = len(moves) // 2
-    score_at_half = (await survey.play(moves[:half], task)).score
-    whole = await survey.play(moves, task)
+    score_at_half = (await checker.play(moves[:half], task)).score
+    whole = await checker.play(moves, task)
     if whole.failure or score_at_half is None:
         return None
-    async with survey.pool.open(task) as live:
+    async with checker.pool.open(task) as live:
         start = ScriptedEpisode(await live.reset(0))
         for move in moves[:half]:
-            await start.make(move, live, survey.env)
+            await start.play_move(move, live, checker.env)
         if not await live.call(APPLY, _keep_snapshot):
             return None
         for is_last in (False, True):
             branch = copy.deepcopy(start)
             for move in moves[half:]:
-                await branch.make(move, live, survey.env)
+                await branch.play_move(move, live, checker.env)
             await live.call(APPLY, _restore_kept, is_last)
             if branch.exchanges != whole.exchanges or await live.verify() != score_at_half:
                 return False

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.extras import optional
+from sapwood.envs.datasets.splits import SPLIT_NAMES
 from sapwood.envs.files.rows import MAX_BYTES, Record, bad_file, too_large
-from sapwood.envs.splits import SPLIT_NAMES
 
 HUB = "hf:"
 

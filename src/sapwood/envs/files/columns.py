@@ -24,7 +24,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Found:
+class ColumnValues:
     """A value for each row, or None where it has none, and the file's columns that they come from."""
 
     values: Sequence[Any]
@@ -39,8 +39,10 @@ class Found:
     def filled(self) -> list[Any]:
         return [value for value in self.values if value is not None]
 
-    def mapped(self, convert: Callable[[Any], Any]) -> "Found":
-        return Found([None if value is None else convert(value) for value in self.values], self.sources)
+    def mapped(self, convert: Callable[[Any], Any]) -> "ColumnValues":
+        return ColumnValues(
+            [None if value is None else convert(value) for value in self.values], self.sources
+        )
 
     def mostly(self, holds: Callable[[Any], object]) -> bool:
         filled = self.filled
@@ -48,7 +50,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Table:
+class TaskTable:
     source: str
     places: Sequence[str]
     rows: Sequence[dict[str, Any]]
@@ -56,7 +58,7 @@ class Table:
     mapping: Mapping[str, str]  # `env.columns`
     required: Collection[str]  # the names of the columns that the environment needs
 
-    def column(self, name: str) -> Found | None:
+    def column(self, name: str) -> ColumnValues | None:
         """None if it is absent, or empty throughout. `correct_answer` also finds `correctAnswer`."""
         if name not in self.names and (joined := name.replace("_", "")) in self.names:
             name = joined
@@ -64,27 +66,27 @@ class Table:
             return None
         values = [value_at(row, name) for row in self.rows]
         values = [None if is_empty(value) else value for value in values]
-        return Found(values, (name,)) if any(value is not None for value in values) else None
+        return ColumnValues(values, (name,)) if any(value is not None for value in values) else None
 
-    def each(self, names: Iterable[str]) -> list[Found]:
+    def each(self, names: Iterable[str]) -> list[ColumnValues]:
         return [found for name in names if (found := self.column(name))]
 
-    def first(self, names: Iterable[str]) -> Found | None:
+    def first(self, names: Iterable[str]) -> ColumnValues | None:
         return next(filter(None, map(self.column, names)), None)
 
     def is_off(self, key: str) -> bool:
         return self.mapping.get(key) == NO_COLUMN and NO_COLUMN not in self.names
 
-    def chosen(self, key: str) -> Found | None:
+    def chosen(self, key: str) -> ColumnValues | None:
         """The column that `env.columns` names for `key`, if it names one."""
         if key not in self.mapping or self.is_off(key):
             return None
         name = plain_name(self.mapping[key])
         if all(value_at(row, name) is ABSENT for row in self.rows):
             raise self.lacking(name, key)
-        return self.column(name) or Found([None] * len(self.rows), (name,))
+        return self.column(name) or ColumnValues([None] * len(self.rows), (name,))
 
-    def find(self, key: str, names: Iterable[str]) -> Found | None:
+    def find(self, key: str, names: Iterable[str]) -> ColumnValues | None:
         """The chosen column, or else the first of `names`."""
         return self.chosen(key) if key in self.mapping else self.first(names)
 
@@ -97,7 +99,7 @@ class Table:
             f"Name the right one with env.columns.{key}=..."
         )
 
-    def undecided(self, key: str, first: Found, second: Found, row: int) -> InputError:
+    def undecided(self, key: str, first: ColumnValues, second: ColumnValues, row: int) -> InputError:
         return self.refusal(
             f"the {key} may be the column {first.name} or the column {second.name}, and they differ: "
             f"{self.places[row]} has {first.values[row]!r:.40} and {second.values[row]!r:.40}. "
@@ -105,17 +107,17 @@ class Table:
         )
 
 
-Layout = Callable[[Table], Mapping[str, Found]]
+FileLayout = Callable[[TaskTable], Mapping[str, ColumnValues]]
 
 
 @dataclass(frozen=True)
-class LaidOut(Column):
+class LayoutColumn(Column):
     """Its layout reads the whole file, and may give the values of other columns too.
 
     A column that no layout gives is looked up by its name and aliases.
     """
 
-    layout: Layout = lambda table: {}
+    layout: FileLayout = lambda table: {}
     header_names: Collection[str] = ()  # more names that tell a table's header from a title
 
 

@@ -44,7 +44,7 @@ class ExampleMessage(ChatMessage):
 
 
 @dataclass(frozen=True)
-class Example:
+class ConversationExample:
     place: str
     chosen: tuple[ExampleMessage, ...]
     rejected: tuple[ExampleMessage, ...] = ()
@@ -57,7 +57,7 @@ class _Unreadable(Exception):
     """Its message follows the place in the file."""
 
 
-def read_examples(source: str, version: int = 2) -> list[Example]:
+def read_examples(source: str, version: int = 2) -> list[ConversationExample]:
     """`version` is the recipe's `tasks_version`."""
     if not (path := Path(source).expanduser()).is_file():
         raise bad_file(source, "there is no such file. Check algorithm.demonstrations.")
@@ -72,7 +72,7 @@ def read_examples(source: str, version: int = 2) -> list[Example]:
     return examples
 
 
-def examples_digest(examples: Sequence[Example]) -> str:
+def examples_digest(examples: Sequence[ConversationExample]) -> str:
     """A hash of the demonstrations. A run stores it, and refuses to resume if it differs."""
 
     def hashed_text(message: ExampleMessage) -> str:
@@ -90,7 +90,7 @@ def examples_digest(examples: Sequence[Example]) -> str:
     return digest(rows)
 
 
-def _example(source: str, record: Record, tasks_version: int) -> Example:
+def _example(source: str, record: Record, tasks_version: int) -> ConversationExample:
     values = {plain_name(key): value for key, value in record.values.items() if value is not None}
     if isinstance(values.get("format"), int):
         refuse_later_format(f"{source}: {record.place}", values["format"], FORMAT, "tasks")
@@ -110,7 +110,7 @@ def _example(source: str, record: Record, tasks_version: int) -> Example:
     versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
     if tasks_version > 1 and isinstance(system := values.get("system", values.get("system_prompt")), str):
         versions = [_with_system(said, system) for said in versions]
-    return Example(
+    return ConversationExample(
         record.place,
         versions[0],
         versions[1] if versions[1:] else (),

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from sapwood.envs.datasets.splits import SPLIT_NAMES
 from sapwood.envs.files.rows import Record, bad_file, read_text
-from sapwood.envs.splits import SPLIT_NAMES
 
 _GAP = re.compile(r"[\s\ufeff,]*")
 _WRAPPERS = {"data", "tasks", "rows", "examples", "items", "records"}

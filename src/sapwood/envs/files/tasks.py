@@ -9,15 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.task import Column, FileRow, NamedFile, Split, Task
+from sapwood.envs.datasets.splits import SPLIT_NAMES
 from sapwood.envs.files.arrow import HUB, is_saved_dataset, read_dataset, read_parquet
-from sapwood.envs.files.columns import ABSENT, MAX_FAULTY_SHARE, Found, LaidOut, Table, is_empty, value_at
+from sapwood.envs.files.columns import (
+    ABSENT,
+    MAX_FAULTY_SHARE,
+    ColumnValues,
+    LayoutColumn,
+    TaskTable,
+    is_empty,
+    value_at,
+)
 from sapwood.envs.files.documents import read_json
-from sapwood.envs.files.nesting import unnested
+from sapwood.envs.files.joint_layout import laid_out_alike
+from sapwood.envs.files.nested_records import unnested
 from sapwood.envs.files.rows import Record, bad_file, plain_name, read_text
 from sapwood.envs.files.tables import read_table
-from sapwood.envs.files.together import laid_out_alike
 from sapwood.envs.files.workbooks import names_a_workbook, read_workbook
-from sapwood.envs.splits import SPLIT_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +36,7 @@ _SCALARS = (str, int, float, type(None))
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReport:
     """How a file's columns were taken."""
 
     sources: Mapping[str, tuple[str, ...]]  # the file's columns, by the name that the environment reads
@@ -42,20 +50,20 @@ def read_tasks(source: str, columns: Sequence[Column], mapping: Mapping[str, str
 
 def read_file(
     source: str, columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
-) -> tuple[list[Task], Reading]:
+) -> tuple[list[Task], FileReport]:
     """A task's data has every column, by its name in lower case, and those of `columns` by theirs too."""
     return read_alike([source], columns, mapping, version)[0]
 
 
 def read_alike(
     sources: Sequence[str], columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
-) -> list[tuple[list[Task], Reading]]:
+) -> list[tuple[list[Task], FileReport]]:
     """Each file's tasks, where the same cell means the same in all of them."""
-    laid_out = [column for column in columns if isinstance(column, LaidOut) and version > 1]
+    laid_out = [column for column in columns if isinstance(column, LayoutColumn) and version > 1]
     wanted = {column.name: column for column in columns}
     wanted |= {name: Column(name, required=False) for name in mapping if name not in wanted}
 
-    def layout(table: Table) -> dict[str, Found]:
+    def layout(table: TaskTable) -> dict[str, ColumnValues]:
         return {name: found for column in laid_out for name, found in column.layout(table).items()}
 
     tables = [_table(source, wanted, laid_out, mapping) for source in sources]
@@ -64,8 +72,8 @@ def read_alike(
 
 
 def _table(
-    source: str, wanted: Mapping[str, Column], laid_out: Sequence[LaidOut], mapping: Mapping[str, str]
-) -> Table:
+    source: str, wanted: Mapping[str, Column], laid_out: Sequence[LayoutColumn], mapping: Mapping[str, str]
+) -> TaskTable:
     known = {name for column in wanted.values() for name in _names(column, mapping)}
     known |= {name for column in laid_out for name in column.header_names}
     records = _read(source, known | {*_IDS, "split"})
@@ -74,7 +82,7 @@ def _table(
     if not records:
         raise bad_file(source, "it holds no tasks. Add some, below a header if it is a table.")
     rows = [_plain_row(source, record) for record in records]
-    return Table(
+    return TaskTable(
         source,
         places=[record.place for record in records],
         rows=rows,
@@ -84,7 +92,9 @@ def _table(
     )
 
 
-def _tasks(table: Table, wanted: dict[str, Column], given: Mapping[str, Found]) -> tuple[list[Task], Reading]:
+def _tasks(
+    table: TaskTable, wanted: dict[str, Column], given: Mapping[str, ColumnValues]
+) -> tuple[list[Task], FileReport]:
     rows = table.rows
     filled = [name for name in table.names if not all(is_empty(row.get(name)) for row in rows)]
     wanted |= {name: Column(name, required=False) for name in given if name not in wanted}
@@ -100,7 +110,7 @@ def _tasks(table: Table, wanted: dict[str, Column], given: Mapping[str, Found]) 
     tasks = [task for index, task in enumerate(map(Task, ids, rows, splits)) if index not in faulty]
     read = {id_column, "split", *(name for names in sources.values() for name in names)}
     read |= {name.partition(".")[0] for name in read}
-    return tasks, Reading(sources, tuple(name for name in filled if name not in read), left_out)
+    return tasks, FileReport(sources, tuple(name for name in filled if name not in read), left_out)
 
 
 def _read(source: str, known: set[str]) -> list[Record]:
@@ -150,20 +160,22 @@ def _names(column: Column, mapping: Mapping[str, str]) -> list[str]:
     return list(map(plain_name, names))
 
 
-def _by_name(table: Table, column: Column) -> Found | None:
+def _by_name(table: TaskTable, column: Column) -> ColumnValues | None:
     if table.is_off(column.name) and not column.required:
         return None
     names = _names(column, table.mapping)
     for name in names:
         values = [value_at(row, name) for row in table.rows]
         if any(value is not ABSENT for value in values):
-            return Found([None if is_empty(value) else value for value in values], (name,))
+            return ColumnValues([None if is_empty(value) else value for value in values], (name,))
     if column.required or column.name in table.mapping:
         raise table.lacking(names[0], column.name)
     return None
 
 
-def _fill(table: Table, rows: Sequence[dict[str, Any]], column: Column, found: Found) -> dict[int, str]:
+def _fill(
+    table: TaskTable, rows: Sequence[dict[str, Any]], column: Column, found: ColumnValues
+) -> dict[int, str]:
     """Returns the rows that lack the column and need it, each with its name in the file."""
     faulty = {}
     for index, (row, value) in enumerate(zip(rows, found.values, strict=True)):
@@ -176,7 +188,7 @@ def _fill(table: Table, rows: Sequence[dict[str, Any]], column: Column, found: F
     return faulty
 
 
-def _left_out(table: Table, faulty: Mapping[int, str]) -> tuple[str, ...]:
+def _left_out(table: TaskTable, faulty: Mapping[int, str]) -> tuple[str, ...]:
     """Large public files often have a few such rows. More than a few mean that the file was misread."""
     if not faulty:
         return ()
@@ -211,7 +223,7 @@ def _named_file(source: str, place: str, name: Any) -> NamedFile:
     )
 
 
-def _pop_splits(table: Table, rows: Sequence[dict[str, Any]]) -> list[Split]:
+def _pop_splits(table: TaskTable, rows: Sequence[dict[str, Any]]) -> list[Split]:
     given = [row.pop("split", None) for row in rows]
     names = ["train" if is_empty(one) else plain_name(str(one)) for one in given]
     if len(set(names)) == 1:  # whatever it is called, it parts no tasks from others

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.core.errors import InputError, suggest
+from sapwood.envs.datasets.splits import SPLIT_NAMES
 from sapwood.envs.files.rows import MAX_BYTES, Record, bad_file, plain_name, too_large
 from sapwood.envs.files.tables import read_grid
-from sapwood.envs.splits import SPLIT_NAMES
 
 MAX_CELLS = 20_000_000
 _SOURCE = re.compile(r"(?P<file>.*\.xls[xm])(?::(?P<sheet>[^:/\\]+))?", re.I | re.S)

@@ -21,7 +21,7 @@ _LITTER = re.compile(r"(^|/)(\.|__pycache__/)")
 
 
 @dataclass(frozen=True, order=True)
-class Edit:
+class LineEdit:
     """`text` takes the place of the lines from `start` up to `end`, counted from 0."""
 
     path: str
@@ -31,24 +31,24 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class TaskManifest:
     __pydantic_config__ = ConfigDict(extra="forbid")
 
     format: Literal[1]
     split: Split = "train"
     shared: str | None = None  # the digest of the shared files, if the task starts from them
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[LineEdit, ...] = ()
     sealed: bool = False  # no installed packages are in sight, and jobs end before the checks come
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> TaskManifest:
     try:
-        return parse_versioned(Manifest, read_text(path), path, known=1, part="tasks")
+        return parse_versioned(TaskManifest, read_text(path), path, known=1, part="tasks")
     except ValueError:
         raise bad_file(path, "it is not a task.json of format 1. Fix it.") from None
 
 
-def edited(files: Mapping[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]:
+def apply_edits(files: Mapping[str, bytes], edits: Iterable[LineEdit]) -> dict[str, bytes]:
     result = dict(files)
     for edit in sorted(edits, reverse=True):
         lines = result.get(edit.path, b"").splitlines(keepends=True)

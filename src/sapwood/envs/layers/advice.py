@@ -8,7 +8,7 @@ from sapwood.config.layers import HintsLayer
 from sapwood.core.env import Action, Step, Tool
 from sapwood.core.episode import Malformation
 from sapwood.core.message import Addendum, Message
-from sapwood.envs.layers.base import Layer
+from sapwood.envs.layers.base import EnvWrapper
 
 REPAIRS: Mapping[Malformation | str, str] = {
     "no_call": "Write the call itself, and no text about it.",
@@ -23,7 +23,7 @@ REPAIRS: Mapping[Malformation | str, str] = {
 
 
 @dataclass
-class Shown(Layer):
+class Shown(EnvWrapper):
     example: Sequence[Message]
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -31,7 +31,7 @@ class Shown(Layer):
 
 
 @dataclass
-class Noted(Layer):
+class Noted(EnvWrapper):
     text: str
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -39,7 +39,7 @@ class Noted(Layer):
 
 
 @dataclass
-class Instructed(Layer):
+class InstructionWrapper(EnvWrapper):
     text: str
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -47,7 +47,7 @@ class Instructed(Layer):
 
 
 @dataclass
-class Hinting(Layer):
+class Hinting(EnvWrapper):
     settings: HintsLayer
     tools: Sequence[Tool]
 

@@ -8,17 +8,17 @@ from sapwood.core.env import Action, Move, Step
 from sapwood.core.episode import Score
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.envs.live import Playable
+from sapwood.envs.live import EpisodeEnv
 from sapwood.envs.rewards import Reply
 
-Opener = Callable[[Task], AbstractAsyncContextManager[Playable]]
+Opener = Callable[[Task], AbstractAsyncContextManager[EpisodeEnv]]
 
 
 @dataclass
-class Layer:
+class EnvWrapper:
     """Passes everything on."""
 
-    inner: Playable
+    inner: EpisodeEnv
 
     @property
     def task(self) -> Task:

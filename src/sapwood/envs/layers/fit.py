@@ -2,9 +2,9 @@
 
 from sapwood.config.layers import Advice, ErrorsLayer, ExampleLayer, LayerSettings, StartLayer
 from sapwood.core.errors import suggest
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import as_action
-from sapwood.envs.tasksets import TaskSet
 
 
 def misfit(layer: LayerSettings, tasks: TaskSet) -> str | None:

@@ -8,11 +8,11 @@ from sapwood.core.env import Action, Step
 from sapwood.core.episode import Score
 from sapwood.core.message import Message, images_in
 from sapwood.core.task import Task
-from sapwood.envs.layers.base import Layer, Opener
+from sapwood.envs.layers.base import EnvWrapper, Opener
 
 
 @dataclass
-class Linked(Layer):
+class Linked(EnvWrapper):
     """`held` holds the open environment. The first is closed before the second opens, as seats may be few."""
 
     held: AsyncExitStack

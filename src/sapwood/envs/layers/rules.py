@@ -8,11 +8,11 @@ from sapwood.config.layers import BlockLayer, ErrorsLayer, ObservationLayer
 from sapwood.core.digest import derive_seed
 from sapwood.core.env import Action, Step
 from sapwood.core.message import Message
-from sapwood.envs.layers.base import Layer
+from sapwood.envs.layers.base import EnvWrapper
 
 
 @dataclass
-class Blocking(Layer):
+class Blocking(EnvWrapper):
     settings: BlockLayer
     lines: LineFormat  # in which a call reads the same for every model, and any order of its arguments
     turn: int = 0
@@ -27,7 +27,7 @@ class Blocking(Layer):
 
 
 @dataclass
-class Failing(Layer):
+class Failing(EnvWrapper):
     settings: ErrorsLayer
     number: int  # of the layer, so that two do not fail together
 
@@ -44,7 +44,7 @@ class Failing(Layer):
 
 
 @dataclass
-class Rewording(Layer):
+class Rewording(EnvWrapper):
     settings: ObservationLayer
 
     async def step(self, action: Action) -> Step:

@@ -24,19 +24,19 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.task import Task
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.layers.advice import Hinting, Noted, Shown
 from sapwood.envs.layers.base import Opener
 from sapwood.envs.layers.fit import misfit
 from sapwood.envs.layers.link import Linked
 from sapwood.envs.layers.rules import Blocking, Failing, Rewording
 from sapwood.envs.layers.start import Setups, Started
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.envs.scripted import ScriptedEpisode, Tell, play_reference, reference_of
-from sapwood.envs.tasksets import TaskSet
+from sapwood.envs.scripted import RenderExchange, ScriptedEpisode, play_reference, reference_of
 
 
-class Site(Protocol):
+class PooledEnv(Protocol):
     """An environment's tasks, and where they are played."""
 
     @property
@@ -47,7 +47,7 @@ class Site(Protocol):
 
 
 @dataclass(frozen=True)
-class Layered:
+class LayeredTask:
     """What one attempt at an episode plays."""
 
     task: Task
@@ -58,18 +58,18 @@ class Layered:
 class _Ground:
     """What the other layers stand on: the environment, or a variant of it."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: PooledEnv) -> None:
         self.env, self.pool = site.tasks.env, site.pool
         self.split, self.setups = functools.cache(site.tasks.split), Setups(self.env, site.pool.open)
 
 
-class Stack:
+class LayerStack:
     def __init__(
         self,
         layers: Sequence[LayerSettings],
         label: str,
-        home: Site,
-        vary: Callable[[Mapping[str, Any]], Site],
+        home: PooledEnv,
+        vary: Callable[[Mapping[str, Any]], PooledEnv],
         seed: int,
     ) -> None:
         self._layers = {number: layer for number, layer in enumerate(layers) if layer.env in (None, label)}
@@ -84,7 +84,7 @@ class Stack:
         self._examples: list[tuple[Task, ScriptedEpisode]] = []
         self._making_examples = asyncio.Lock()
 
-    def around(self, task: Task, group: str, step: int | None, seed: int, tell: Tell) -> Layered:
+    def wrap(self, task: Task, group: str, step: int | None, seed: int, tell: RenderExchange) -> LayeredTask:
         """For an episode that will be reset with `seed`. All of a group meet the same layers and task."""
         chosen, ground = self._chosen(task, group, step), self._home
         opener: Opener = ground.pool.open
@@ -97,9 +97,11 @@ class Stack:
                 opener = functools.partial(_started, ground, iter([layer]), seed, tell)
             else:
                 opener = functools.partial(self._wrapped, ground, opener, number, group, tell)
-        return Layered(task, opener, tuple(f"{number}.{self._layers[number].kind}" for number in chosen))
+        return LayeredTask(task, opener, tuple(f"{number}.{self._layers[number].kind}" for number in chosen))
 
-    def _admit(self, number: int, layer: LayerSettings, vary: Callable[[Mapping[str, Any]], Site]) -> None:
+    def _admit(
+        self, number: int, layer: LayerSettings, vary: Callable[[Mapping[str, Any]], PooledEnv]
+    ) -> None:
         if problem := misfit(layer, self._tasks):
             raise InputError(problem)
         if isinstance(layer, VariantLayer):
@@ -127,8 +129,8 @@ class Stack:
 
     @contextlib.asynccontextmanager
     async def _wrapped(
-        self, ground: _Ground, opener: Opener, number: int, group: str, tell: Tell, task: Task
-    ) -> AsyncIterator[Playable]:
+        self, ground: _Ground, opener: Opener, number: int, group: str, tell: RenderExchange, task: Task
+    ) -> AsyncIterator[EpisodeEnv]:
         layer = self._layers[number]
         example = await self._example(task, tell) if isinstance(layer, ExampleLayer) else ()  # takes a seat
         async with contextlib.AsyncExitStack() as held:
@@ -153,7 +155,7 @@ class Stack:
                     second = self._rng(number, group, task.id).choice(ground.split(task.split))
                     yield Linked(inner, held, opener, second)
 
-    async def _example(self, task: Task, tell: Tell) -> list[Message]:
+    async def _example(self, task: Task, tell: RenderExchange) -> list[Message]:
         """The environment's own, or else its first training task that has a solution. Never `task` itself."""
         async with self._making_examples:
             if not self._examples:
@@ -174,8 +176,8 @@ class Stack:
 
 @contextlib.asynccontextmanager
 async def _started(
-    ground: _Ground, once: Iterator[StartLayer], seed: int, tell: Tell, task: Task
-) -> AsyncIterator[Playable]:
+    ground: _Ground, once: Iterator[StartLayer], seed: int, tell: RenderExchange, task: Task
+) -> AsyncIterator[EpisodeEnv]:
     """A task that is linked on starts as usual, as a history can only stand at the beginning."""
     moves = await ground.setups.of(layer, task, seed) if (layer := next(once, None)) else ()
     async with ground.pool.open(task) as live:

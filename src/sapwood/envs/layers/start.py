@@ -8,18 +8,18 @@ from sapwood.config.layers import StartLayer
 from sapwood.core.env import Env, Move
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.envs.layers.base import Layer, Opener
-from sapwood.envs.live import Outage, Playable
-from sapwood.envs.scripted import ScriptedEpisode, Tell, reference_of
+from sapwood.envs.layers.base import EnvWrapper, Opener
+from sapwood.envs.live import EpisodeEnv, Outage
+from sapwood.envs.scripted import RenderExchange, ScriptedEpisode, reference_of
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Started(Layer):
+class Started(EnvWrapper):
     env: Env
     moves: Sequence[Move]
-    tell: Tell
+    tell: RenderExchange
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         if (played := await _set_up(self.inner, self.env, self.moves, seed)).done:
@@ -50,8 +50,8 @@ class Setups:
         return () if is_done else moves
 
 
-async def _set_up(live: Playable, env: Env, moves: Sequence[Move], seed: int) -> ScriptedEpisode:
+async def _set_up(live: EpisodeEnv, env: Env, moves: Sequence[Move], seed: int) -> ScriptedEpisode:
     played = ScriptedEpisode(await live.reset(seed))
     for move in moves:
-        await played.make(move, live, env)
+        await played.play_move(move, live, env)
     return played

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table, decoded, is_empty
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded, is_empty
 from sapwood.envs.files.rows import plain_name
 
 _INNER = ("target", "text", "value", "answer", "spans", "number", "aliases")  # fields of an answer
@@ -20,7 +20,7 @@ _TRUTHS = {"true": ["yes"], "false": ["no"]}
 _BITS = {"1": ["yes", "true"], "0": ["no", "false"]}
 
 
-def right_answers(column: Found) -> Found:
+def right_answers(column: ColumnValues) -> ColumnValues:
     """A list among other texts, as in a column of a program's outputs, is one answer and stays as it is."""
     if _PLURAL.search(column.name) or column.mostly(lambda value: not isinstance(_out_of_cell(value), str)):
         column = column.mapped(_out_of_cell)
@@ -40,7 +40,7 @@ def as_a_whole(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list) else value
 
 
-def with_lists_settled(table: Table, answers: Found, verifier: str) -> Found:
+def with_lists_settled(table: TaskTable, answers: ColumnValues, verifier: str) -> ColumnValues:
     """Where a list is the parts of one answer, none of them is right alone."""
     if not (stored := table.column(answers.name)):
         return answers
@@ -54,10 +54,10 @@ def with_lists_settled(table: Table, answers: Found, verifier: str) -> Found:
                 f"any is right: {table.places[row]} has {cell!r:.60}. "
                 f"Set env.columns.answer_whole={stored.name} or env.columns.answer_any_of={stored.name}."
             )
-    return Found(values, answers.sources)
+    return ColumnValues(values, answers.sources)
 
 
-def with_yes_and_no(answers: Found, questions: Found) -> Found:
+def with_yes_and_no(answers: ColumnValues, questions: ColumnValues) -> ColumnValues:
     """A table has true and false as text, and SuperGLUE has them as 1 and 0."""
 
     def spelled(answer: Any) -> str:
@@ -71,7 +71,7 @@ def with_yes_and_no(answers: Found, questions: Found) -> Found:
     return answers
 
 
-def _in_parts(table: Table) -> list[bool]:
+def _in_parts(table: TaskTable) -> list[bool]:
     """For each row, whether the file says that its answer has several parts."""
     return [
         bool(_IN_PARTS.search(str(row.get("answer_type"))))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded
 from sapwood.envs.layouts.accepted import any_of, as_a_whole, right_answers, with_lists_settled
 from sapwood.verifiers.answers import final_answer, normalise
 from sapwood.verifiers.extraction import as_number, marked_answers
@@ -60,7 +60,7 @@ _ABOUT_AN_ANSWER = re.compile(  # or a model's, or a wrong one
 _COUNT_OF_THINGS = re.compile(r"(-?[\d.,/]+) \([^\d()]+\)")
 
 
-def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | None:
+def find_answers(table: TaskTable, verifier: str, replies: ColumnValues | None) -> ColumnValues | None:
     """`replies` are the last turns of the file's conversations, if it holds any."""
     if chosen := table.chosen("answer_whole"):
         return chosen.mapped(as_a_whole)
@@ -87,7 +87,7 @@ def find_answers(table: Table, verifier: str, replies: Found | None) -> Found | 
     return _with_aliases(table, best)
 
 
-def _without_nouns(answers: Found) -> Found:
+def _without_nouns(answers: ColumnValues) -> ColumnValues:
     """ASDiv writes "15 (balls)"."""
     if not answers.mostly(lambda answer: _COUNT_OF_THINGS.fullmatch(str(answer))):
         return answers
@@ -96,7 +96,9 @@ def _without_nouns(answers: Found) -> Found:
     )
 
 
-def _without_workings(table: Table, ranks: list[list[Found]], verifier: str) -> list[list[Found]]:
+def _without_workings(
+    table: TaskTable, ranks: list[list[ColumnValues]], verifier: str
+) -> list[list[ColumnValues]]:
     """A worked solution with no marked answer can be matched by nothing but a copy of it."""
     is_maths = verifier in ("math", "numeric")
     first = next(rank for rank in ranks if rank)[0]
@@ -128,7 +130,7 @@ def _is_marked_working(value: Any) -> bool:
     return isinstance(value, str) and bool(marked_answers(value))
 
 
-def _agreed(table: Table, rank: Sequence[Found]) -> Found:
+def _agreed(table: TaskTable, rank: Sequence[ColumnValues]) -> ColumnValues:
     """A bare answer is surer than one that has to be cut out of a solution."""
     if len(rank) == 1:
         return rank[0]
@@ -152,7 +154,7 @@ def _finals(value: Any) -> set[object]:
     }
 
 
-def _with_gaps_filled(best: Found, everything: Sequence[Found]) -> Found:
+def _with_gaps_filled(best: ColumnValues, everything: Sequence[ColumnValues]) -> ColumnValues:
     """From a solution's box, or from the column that another source's rows have in its place."""
     values, sources = list(best.values), best.sources
     for other in everything:
@@ -163,18 +165,18 @@ def _with_gaps_filled(best: Found, everything: Sequence[Found]) -> Found:
             if values[row] is None and value is not None and (is_apart or _is_marked_working(value)):
                 values[row] = value
                 sources = tuple(dict.fromkeys([*sources, *other.sources]))
-    return Found(values, sources)
+    return ColumnValues(values, sources)
 
 
-def _with_aliases(table: Table, answers: Found) -> Found:
+def _with_aliases(table: TaskTable, answers: ColumnValues) -> ColumnValues:
     if not (aliases := table.first(_ALIASES)):
         return answers
     pairs = zip(answers.values, aliases.values, strict=True)
     values = [None if ours is None else any_of([ours, decoded(more)]) for ours, more in pairs]
-    return Found(values, (*answers.sources, *aliases.sources))
+    return ColumnValues(values, (*answers.sources, *aliases.sources))
 
 
-def with_unanswerable(table: Table, answers: Found) -> Found | None:
+def with_unanswerable(table: TaskTable, answers: ColumnValues) -> ColumnValues | None:
     """As in SQuAD 2, where no answer means that the passage has none. None if the file is not such."""
     flags = table.column("is_impossible")
     spans = table.column("answers.answer_start")
@@ -186,4 +188,4 @@ def with_unanswerable(table: Table, answers: Found) -> Found | None:
         return None
     pairs = zip(answers.values, impossible, strict=True)
     values = [UNANSWERABLE if is_impossible else value for value, is_impossible in pairs]
-    return Found(values, (*answers.sources, *(flags.sources if flags else ())))
+    return ColumnValues(values, (*answers.sources, *(flags.sources if flags else ())))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, Found, Table, decoded
+from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, ColumnValues, TaskTable, decoded
 from sapwood.envs.files.rows import plain_name
 from sapwood.envs.layouts.answers import WITHHELD
 from sapwood.envs.layouts.chats import as_chat
@@ -53,8 +53,8 @@ Picked = tuple[int, ...] | None  # the indices of the options that an answer nam
 
 @dataclass(frozen=True)
 class Choices:
-    options: Found  # each row's texts, in the order of their letters
-    answers: Found | None  # a letter; "AC" if both are needed; a list of letters if any one is right
+    options: ColumnValues  # each row's texts, in the order of their letters
+    answers: ColumnValues | None  # a letter; "AC" if both are needed; a list of letters if any one is right
 
     @property
     def takes_several(self) -> bool:
@@ -64,7 +64,7 @@ class Choices:
         return any(options and isinstance(answer, str) and len(answer) > 1 for options, answer in pairs)
 
 
-def find_choices(table: Table, questions: Found, *, is_strict: bool) -> Choices | None:
+def find_choices(table: TaskTable, questions: ColumnValues, *, is_strict: bool) -> Choices | None:
     """Unless `is_strict`, an answer that cannot be told is no reason to refuse."""
     for offer in offers(table, is_strict=is_strict):
         if not offer.found.filled:
@@ -79,7 +79,7 @@ def find_choices(table: Table, questions: Found, *, is_strict: bool) -> Choices 
     return None
 
 
-def in_the_questions(questions: Found, answers: Found) -> Choices | None:
+def in_the_questions(questions: ColumnValues, answers: ColumnValues) -> Choices | None:
     """Where a question lists its own options and its answer is a letter, so that "B) plum" is right too."""
     listed: list[list[str] | None] = []
     letters = []
@@ -89,10 +89,14 @@ def in_the_questions(questions: Found, answers: Found) -> Choices | None:
         picked = options and _by_label(answer, options)
         listed.append(list(options.texts) if options and picked else None)
         letters.append("".join(LETTERS[index] for index in picked) if picked else answer)
-    return Choices(Found(listed, questions.sources), Found(letters, answers.sources)) if any(listed) else None
+    return (
+        Choices(ColumnValues(listed, questions.sources), ColumnValues(letters, answers.sources))
+        if any(listed)
+        else None
+    )
 
 
-def _are_withheld(table: Table) -> bool:
+def _are_withheld(table: TaskTable) -> bool:
     key = table.first(KEYS)
     return bool(key and key.name != "answer" and all(str(value) == WITHHELD for value in key.filled))
 
@@ -102,7 +106,7 @@ def _last_text(question: Any) -> str:
     return str(chat[-1].get("content") if chat else question)
 
 
-def _texts(table: Table, found: Found) -> Found:
+def _texts(table: TaskTable, found: ColumnValues) -> ColumnValues:
     for place, options in zip(table.places, found.values, strict=True):
         if options and len(options.texts) > len(LETTERS):
             raise table.refusal(
@@ -112,10 +116,12 @@ def _texts(table: Table, found: Found) -> Found:
     return found.mapped(lambda options: list(options.texts))
 
 
-def _marked(table: Table, found: Found, questions: Found) -> Choices:
+def _marked(table: TaskTable, found: ColumnValues, questions: ColumnValues) -> Choices:
     if all(options.right[:1] == (0,) for options in found.filled):  # or the answer would always be A
         pairs = zip(found.values, questions.values, strict=True)
-        found = Found([options and shuffled(options, question) for options, question in pairs], found.sources)
+        found = ColumnValues(
+            [options and shuffled(options, question) for options, question in pairs], found.sources
+        )
 
     def answer(options: Options) -> str | list[str] | None:
         letters = [LETTERS[index] for index in options.right]
@@ -124,7 +130,9 @@ def _marked(table: Table, found: Found, questions: Found) -> Choices:
     return Choices(_texts(table, found), found.mapped(answer))
 
 
-def _answers(table: Table, offer: Offer, questions: Found, *, is_strict: bool) -> Found | None:
+def _answers(
+    table: TaskTable, offer: Offer, questions: ColumnValues, *, is_strict: bool
+) -> ColumnValues | None:
     """From the first column in which every answer names an option, when all are read in one way."""
     forced = {way: found for way in _WAYS if (found := table.chosen(f"answer_{way}"))}
     if chosen := [*forced.values(), *filter(None, [table.chosen("answer")])]:
@@ -132,7 +140,9 @@ def _answers(table: Table, offer: Offer, questions: Found, *, is_strict: bool) -
     else:
         others = [name for name in table.names if _NAMED_A_KEY.fullmatch(name) and name not in KEYS]
         keys = [key for key in table.each([*KEYS, *others]) if key.name not in offer.found.sources]
-    nearest: tuple[int, Found, int] | None = None  # the misses, the column, and the first row that is one
+    nearest: tuple[int, ColumnValues, int] | None = (
+        None  # the misses, the column, and the first row that is one
+    )
     asked = [index for index, options in enumerate(offer.found.values) if options]
     for key in keys:
         answered = [index for index in asked if key.values[index] is not None]
@@ -160,7 +170,7 @@ def _answers(table: Table, offer: Offer, questions: Found, *, is_strict: bool) -
     return None
 
 
-def _may_be_terms(offer: Offer, questions: Found) -> bool:
+def _may_be_terms(offer: Offer, questions: ColumnValues) -> bool:
     """Columns `a` and `b` may be two things to compare, and numbers that the question holds a sum's terms."""
     if offer.found.name != "a":
         return False
@@ -175,7 +185,7 @@ def _may_be_terms(offer: Offer, questions: Found) -> bool:
     return 2 * sum(held) > len(held)
 
 
-def _refuse_positions(table: Table, offer: Offer, key: Found) -> None:
+def _refuse_positions(table: TaskTable, offer: Offer, key: ColumnValues) -> None:
     """If every answer would also fit as the position of one of the columns."""
     for way in ("index", "number"):
         picks = _read(_WAYS[way], key, offer.found)
@@ -187,7 +197,7 @@ def _refuse_positions(table: Table, offer: Offer, key: Found) -> None:
             )
 
 
-def _ways(offer: Offer, key: Found, questions: Found) -> Sequence[str]:
+def _ways(offer: Offer, key: ColumnValues, questions: ColumnValues) -> Sequence[str]:
     """Where the options are in doubt, only the readings that would not fit by chance."""
     if _may_be_terms(offer, questions):
         return ["label"]
@@ -205,7 +215,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-def _read(way: Callable[[Any, Options], Picked], key: Found, options: Found) -> list[Picked]:
+def _read(way: Callable[[Any, Options], Picked], key: ColumnValues, options: ColumnValues) -> list[Picked]:
     def picked(value: Any, offered: Options) -> Picked:
         if not isinstance(listed := decoded(value), list):
             return way(value, offered)
@@ -221,7 +231,7 @@ def _read(way: Callable[[Any, Options], Picked], key: Found, options: Found) -> 
 
 
 def _only_reading(
-    table: Table, offer: Offer, key: Found, fitting: Mapping[str, list[Picked]], *, is_strict: bool
+    table: TaskTable, offer: Offer, key: ColumnValues, fitting: Mapping[str, list[Picked]], *, is_strict: bool
 ) -> str:
     fitting = dict(fitting)
     if "label" in fitting and offer.found.mostly(lambda options: options.labels):
@@ -244,14 +254,16 @@ def _only_reading(
     return way
 
 
-def _as_letters(table: Table, key: Found, options: Found, picks: Sequence[Picked]) -> Found:
+def _as_letters(
+    table: TaskTable, key: ColumnValues, options: ColumnValues, picks: Sequence[Picked]
+) -> ColumnValues:
     """A row without options keeps its answer."""
     texts = _texts(table, options)
     values = [
         value if offered is None else picked and "".join(LETTERS[index] for index in picked)
         for value, offered, picked in zip(key.values, texts.values, picks, strict=True)
     ]
-    return Found(values, key.sources)
+    return ColumnValues(values, key.sources)
 
 
 def _by_label(value: Any, options: Options) -> Picked:

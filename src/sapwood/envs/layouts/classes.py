@@ -1,6 +1,6 @@
 """Files with no question, whose task is to give a text its class, or to say what follows from premises."""
 
-from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded
 
 MAX_CLASSES = 20
 _FIELDS = (
@@ -17,7 +17,7 @@ _FIELDS = (
 _LABELS = ("label_text", "gold_label", "label", "answer", "class", "category", "sentiment")
 
 
-def classification(table: Table) -> dict[str, Found]:
+def classification(table: TaskTable) -> dict[str, ColumnValues]:
     """Empty unless the classes have names, as a number does not tell the model what it stands for."""
     fields = next((found for names in _FIELDS if len(found := table.each(names)) == len(names)), None)
     chosen = table.chosen("answer")
@@ -34,10 +34,10 @@ def classification(table: Table) -> dict[str, Found]:
             f"{one.name.capitalize()}: {_text(value)}" for one, value in zip(fields, values, strict=True)
         ]
         questions.append(None if None in values else "\n".join([*lines, "", request]))
-    return {"question": Found(questions, tuple(field.name for field in fields)), "answer": labels}
+    return {"question": ColumnValues(questions, tuple(field.name for field in fields)), "answer": labels}
 
 
-def _are_classes(column: Found) -> bool:
+def _are_classes(column: ColumnValues) -> bool:
     if not all(isinstance(label, str) for label in column.filled):
         return False
     names = {label.strip() for label in column.filled} - {"-"}

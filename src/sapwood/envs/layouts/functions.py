@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded
 
 _PROMPTS = ("prompt", "text", "question", "problem", "instruction", "description")
 _TESTS = ("test", "tests", "test_list", "assertion", "test_code", "unit_tests", "test_cases")
@@ -16,7 +16,7 @@ _SOLUTIONS = ("solution", "canonical_solution", "code", "reference_solution")
 _SETUPS = ("test_imports", "test_setup_code")
 
 
-def code_layout(table: Table) -> dict[str, Found]:
+def code_layout(table: TaskTable) -> dict[str, ColumnValues]:
     prompts = table.find("prompt", _PROMPTS)
     functions = table.find("entry_point", ("entry_point", "function", "function_name", "fn_name"))
     # Without a function's name, it has to be told from asserts that call it.
@@ -44,13 +44,13 @@ def code_layout(table: Table) -> dict[str, Found]:
             values.append(task.get(name))
     test_sources = (*tests.sources, *(found.name for found in (*further, *setups)))
     found = {
-        "prompt": Found(columns["prompt"], prompts.sources),
-        "test": Found(columns["test"], test_sources),
+        "prompt": ColumnValues(columns["prompt"], prompts.sources),
+        "test": ColumnValues(columns["test"], test_sources),
     }
     if any(columns["entry_point"]):
-        found["entry_point"] = Found(columns["entry_point"], (functions or tests).sources)
+        found["entry_point"] = ColumnValues(columns["entry_point"], (functions or tests).sources)
     if any(columns["visible_tests"]):
-        found["visible_tests"] = Found(columns["visible_tests"], (visible or tests).sources)
+        found["visible_tests"] = ColumnValues(columns["visible_tests"], (visible or tests).sources)
     return found | ({"solution": solutions} if solutions else {})
 
 

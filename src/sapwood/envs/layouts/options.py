@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sapwood.core.digest import derive_seed
-from sapwood.envs.files.columns import Found, Table, decoded, is_empty
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded, is_empty
 from sapwood.envs.files.rows import plain_name
 from sapwood.verifiers.choices import LETTERS
 
@@ -49,12 +49,12 @@ class Options:
 class Offer:
     """What may be the options of each row."""
 
-    found: Found
+    found: ColumnValues
     is_certain: bool  # or else they are options only if an answer picks among them
     counts_from_one: bool = False  # as the columns option1 and option2 do
 
 
-def offers(table: Table, *, is_strict: bool = False) -> Iterator[Offer]:
+def offers(table: TaskTable, *, is_strict: bool = False) -> Iterator[Offer]:
     """The likeliest first."""
     if table.is_off("choices"):
         return
@@ -89,7 +89,7 @@ def shuffled(options: Options, question: object) -> Options:
     return Options(texts, right=tuple(sorted(map(order.index, options.right))))
 
 
-def _refuse_unreadable(table: Table, column: Found, found: Found) -> None:
+def _refuse_unreadable(table: TaskTable, column: ColumnValues, found: ColumnValues) -> None:
     for place, value, options in zip(table.places, column.values, found.values, strict=True):
         if options is None and not _holds_nothing(decoded(value)):
             raise table.refusal(
@@ -106,7 +106,7 @@ def _holds_nothing(value: Any) -> bool:
     return is_empty(value) or str(value).lower() in ("none", "null", "nan", "n/a")
 
 
-def _in_columns(table: Table) -> Iterator[Offer]:
+def _in_columns(table: TaskTable) -> Iterator[Offer]:
     """A column for each option, such as A to D, `opa` to `opd`, or `option1` and `option2`."""
     families: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for name in table.names:
@@ -120,7 +120,7 @@ def _in_columns(table: Table) -> Iterator[Offer]:
             names = tuple(members[suffix] for suffix in series[:count])
             values = [_of_cells([row.get(name) for name in names], names) for row in table.rows]
             is_certain = stem in ("option", "choice", "ending")
-            yield Offer(Found(values, names), is_certain, counts_from_one=series[0] == "1")
+            yield Offer(ColumnValues(values, names), is_certain, counts_from_one=series[0] == "1")
             break
 
 
@@ -132,7 +132,7 @@ def _of_cells(cells: Sequence[Any], names: Sequence[str]) -> Options | None:
     return options if names[0].isdigit() else replace(options, labels=tuple(names[: len(options.texts)]))
 
 
-def _with_distractors(table: Table) -> Iterator[Offer]:
+def _with_distractors(table: TaskTable) -> Iterator[Offer]:
     """The right answer in one column and the wrong ones in others, as in GPQA and SciQ."""
     right = table.find("answer", _RIGHT_ANSWERS)
     wrong = table.each(name for name in table.names if _WRONG_ANSWERS.fullmatch(name))
@@ -147,7 +147,7 @@ def _with_distractors(table: Table) -> Iterator[Offer]:
             texts += decoded(other) if one.name.endswith("s") and _is_a_list(other) else [other]
         options = _of_texts([text for text in texts if text is not None]) if answer is not None else None
         values.append(options and Options(options.texts, right=(0,)))
-    yield Offer(Found(values, (right.name, *(one.name for one in wrong))), is_certain=False)
+    yield Offer(ColumnValues(values, (right.name, *(one.name for one in wrong))), is_certain=False)
 
 
 def _is_a_list(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table, decoded
+from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded
 from sapwood.envs.layouts import passages
 from sapwood.envs.layouts.answers import NAMES as ANSWERS
 from sapwood.envs.layouts.answers import UNANSWERABLE
@@ -43,7 +43,7 @@ _ONE_LETTER = "Answer with the letter of the right option."
 _SEVERAL_LETTERS = "Answer with the letters of all the right options."
 
 
-def with_instruction(table: Table, questions: Found) -> Found:
+def with_instruction(table: TaskTable, questions: ColumnValues) -> ColumnValues:
     if "question" in table.mapping and "instruction" not in table.mapping:
         return questions
     instruction = table.find("instruction", ["instruction"])
@@ -52,7 +52,7 @@ def with_instruction(table: Table, questions: Found) -> Found:
     return questions
 
 
-def with_passages(table: Table, questions: Found, *, is_strict: bool) -> Found:
+def with_passages(table: TaskTable, questions: ColumnValues, *, is_strict: bool) -> ColumnValues:
     """Unless `is_strict`, what may be a passage or a solution is left out, and the file is not refused."""
     asked = questions
     if asked.name == "instruction" and (given := table.column("input")):  # Alpaca's layout
@@ -70,7 +70,7 @@ def with_passages(table: Table, questions: Found, *, is_strict: bool) -> Found:
         return questions
     taken = {*questions.sources, *table.mapping.values()}
 
-    def shown(names: Iterable[str]) -> Iterator[Found]:
+    def shown(names: Iterable[str]) -> Iterator[ColumnValues]:
         for column in table.each(name for name in names if name not in taken):
             texts = _as_passages(column) if _is_a_passage(column, asked) else None
             if texts and not _gives_the_answer(table, texts, asked, is_strict=is_strict):
@@ -87,17 +87,17 @@ def with_passages(table: Table, questions: Found, *, is_strict: bool) -> Found:
     return questions
 
 
-def _lines(table: Table, name: str) -> list[Found]:
+def _lines(table: TaskTable, name: str) -> list[ColumnValues]:
     texts = filter(None, map(_as_passages, table.each([name])))
     return [one.mapped(lambda text: text.replace("\n\n", "\n")) for one in texts]
 
 
-def _as_passages(column: Found) -> Found | None:
+def _as_passages(column: ColumnValues) -> ColumnValues | None:
     listed = column.mapped(passages.out_of_cell).mapped(passages.passages_in)
     return listed.mapped("\n\n".join) if len(listed.filled) == len(column.filled) else None
 
 
-def _is_a_passage(column: Found, questions: Found) -> bool:
+def _is_a_passage(column: ColumnValues, questions: ColumnValues) -> bool:
     if column.name == "evidence":  # as a bare text, it is more often the reason for the answer
         return column.mostly(
             lambda value: isinstance(value, list) and all(isinstance(one, dict) for one in value)
@@ -116,7 +116,9 @@ def _has_chat_markup(value: Any) -> bool:
     return bool(_CHAT_MARKUP.search(str(value)))
 
 
-def _gives_the_answer(table: Table, texts: Found, questions: Found, *, is_strict: bool) -> bool:
+def _gives_the_answer(
+    table: TaskTable, texts: ColumnValues, questions: ColumnValues, *, is_strict: bool
+) -> bool:
     """Whether a column with a vague name is the solution. A passage may hold the answer too."""
     answers = table.chosen("answer") or table.first(ANSWERS)
     if texts.name not in _MAY_GIVE_THE_ANSWER or not answers:
@@ -143,7 +145,7 @@ def _has_words(text: str, words: str) -> bool:
     return bool(words) and f" {words} " in f" {normalise(text)} "
 
 
-def _with_table(table: Table, questions: Found) -> Found:
+def _with_table(table: TaskTable, questions: ColumnValues) -> ColumnValues:
     column = table.first(("table.table", "table"))
     if not column or not column.mostly(_as_table):
         return questions
@@ -162,7 +164,7 @@ def _as_table(value: Any) -> str | None:
     return value if isinstance(value, str) and len(value.split()) > 1 else None
 
 
-def with_evidence(table: Table, questions: Found) -> Found:
+def with_evidence(table: TaskTable, questions: ColumnValues) -> ColumnValues:
     """BIRD's hint, which says what the question's words mean in the database."""
     evidence = table.find("evidence", ("evidence", "external_knowledge", "hint"))
     if evidence is None:
@@ -172,12 +174,12 @@ def with_evidence(table: Table, questions: Found) -> Found:
     )
 
 
-def with_way_to_abstain(questions: Found) -> Found:
+def with_way_to_abstain(questions: ColumnValues) -> ColumnValues:
     request = f'If the passage does not say, reply "{UNANSWERABLE}".'
     return edited(questions, questions, lambda text, _: f"{text}\n\n{request}")
 
 
-def _before(questions: Found, leads: Found) -> Found:
+def _before(questions: ColumnValues, leads: ColumnValues) -> ColumnValues:
     def led(text: str, lead: Any) -> str:
         lead = str(lead).strip()
         if lead in text:
@@ -187,14 +189,14 @@ def _before(questions: Found, leads: Found) -> Found:
     return edited(questions, leads, led)
 
 
-def with_unit(table: Table, questions: Found, right: Found) -> Found:
+def with_unit(table: TaskTable, questions: ColumnValues, right: ColumnValues) -> ColumnValues:
     """The answer is a bare number, and is right only in the unit that the file gives beside it."""
     if not (units := find_units(table, questions, right)):
         return questions
     return edited(questions, units, lambda text, unit: f"{text}\nThe unit of the answer: {str(unit).strip()}")
 
 
-def with_options(questions: Found, offered: Choices, *, is_own: bool) -> Found:
+def with_options(questions: ColumnValues, offered: Choices, *, is_own: bool) -> ColumnValues:
     # How to write the answer is for a user's own grader to say.
     request = [] if is_own else ["", _SEVERAL_LETTERS if offered.takes_several else _ONE_LETTER]
 
@@ -216,7 +218,7 @@ def _shows_options(text: str, texts: Sequence[str]) -> bool:
     return True
 
 
-def with_system(table: Table, questions: Found) -> Found:
+def with_system(table: TaskTable, questions: ColumnValues) -> ColumnValues:
     if not (system := table.find("system", _SYSTEM)):
         return questions
     values = []
@@ -225,10 +227,10 @@ def with_system(table: Table, questions: Found) -> Found:
         if chat and isinstance(text, str) and chat[0]["role"] != "system":
             question = [{"role": "system", "content": text}, *chat]
         values.append(question)
-    return Found(values, (*questions.sources, *system.sources))
+    return ColumnValues(values, (*questions.sources, *system.sources))
 
 
-def edited(questions: Found, parts: Found, edit: Callable[[str, Any], str]) -> Found:
+def edited(questions: ColumnValues, parts: ColumnValues, edit: Callable[[str, Any], str]) -> ColumnValues:
     """Each question, or the last user message of a chat, with its row's part."""
 
     def edited(question: Any, part: Any) -> Any:
@@ -244,4 +246,4 @@ def edited(questions: Found, parts: Found, edit: Callable[[str, Any], str]) -> F
         return question
 
     values = list(map(edited, questions.values, parts.values))
-    return Found(values, tuple(dict.fromkeys([*questions.sources, *parts.sources])))
+    return ColumnValues(values, tuple(dict.fromkeys([*questions.sources, *parts.sources])))

@@ -2,7 +2,7 @@
 
 import re
 
-from sapwood.envs.files.columns import Found, Table
+from sapwood.envs.files.columns import ColumnValues, TaskTable
 from sapwood.envs.layouts.prompts import with_evidence
 
 _QUESTIONS = ("question", "instruction", "utterance", "sql_prompt", "nl", "prompt", "query", "text", "input")
@@ -10,7 +10,7 @@ _QUERIES = ("query", "sql", "gold_sql", "sql_query", "gold_query", "answer", "go
 _STATEMENT = re.compile(r"(?:\s|\(|--.*\n)*(?:select|with|values)\b", re.I)
 
 
-def sql_layout(table: Table) -> dict[str, Found]:
+def sql_layout(table: TaskTable) -> dict[str, ColumnValues]:
     """`query` is the SQL in one file and the question in the next, so the values decide."""
     found = {}
     queries = table.chosen("query") or next(filter(_holds_sql, table.each(_QUERIES)), None)
@@ -24,5 +24,5 @@ def sql_layout(table: Table) -> dict[str, Found]:
     return found
 
 
-def _holds_sql(column: Found) -> bool:
+def _holds_sql(column: ColumnValues) -> bool:
     return column.mostly(lambda value: isinstance(value, str) and _STATEMENT.match(value))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.envs.files.columns import Found, Table
+from sapwood.envs.files.columns import ColumnValues, TaskTable
 from sapwood.envs.layouts import accepted, answers, choices, options, prompts
 from sapwood.envs.layouts.chats import as_chat
 from sapwood.envs.layouts.classes import classification
@@ -57,7 +57,7 @@ class QuestionLayout:
     verifier: str = "exact"
     shows_passages: bool = True  # or the environment has the model search them
 
-    def __call__(self, table: Table) -> dict[str, Found]:
+    def __call__(self, table: TaskTable) -> dict[str, ColumnValues]:
         asked = _question(table, is_strict=self.verifier != OWN)
         if asked is None and (classified := classification(table)):
             return classified
@@ -69,7 +69,9 @@ class QuestionLayout:
         found = read(table, *_apart_from_replies(asked))
         return {name: column for name, column in found.items() if column}
 
-    def _for_a_function(self, table: Table, asked: Found, replies: Found | None) -> dict[str, Found | None]:
+    def _for_a_function(
+        self, table: TaskTable, asked: ColumnValues, replies: ColumnValues | None
+    ) -> dict[str, ColumnValues | None]:
         """A user's function reads the columns itself, and says how the answer is to be written."""
         is_complete = asked.name == "prompt"  # TRL and verl show it as it is
         questions, offered = asked, None
@@ -82,7 +84,9 @@ class QuestionLayout:
         right = table.find("answer", _PLAIN_ANSWERS) or replies
         return {"question": questions, "answer": right, LETTERED: offered.options if offered else None}
 
-    def _for_a_verifier(self, table: Table, asked: Found, replies: Found | None) -> dict[str, Found | None]:
+    def _for_a_verifier(
+        self, table: TaskTable, asked: ColumnValues, replies: ColumnValues | None
+    ) -> dict[str, ColumnValues | None]:
         questions = self._with_material(table, asked)
         if offered := choices.find_choices(table, asked, is_strict=True):
             if not offered.answers and "answer" in table.required:
@@ -104,7 +108,7 @@ class QuestionLayout:
         questions = prompts.with_system(table, questions)
         return {"question": questions, "answer": right, LETTERED: offered.options if offered else None}
 
-    def _with_material(self, table: Table, asked: Found) -> Found:
+    def _with_material(self, table: TaskTable, asked: ColumnValues) -> ColumnValues:
         questions = prompts.with_instruction(table, asked)
         if not self.shows_passages:
             return questions
@@ -112,7 +116,7 @@ class QuestionLayout:
         return prompts.with_evidence(table, questions) if "db_id" in table.names else questions
 
 
-def _refuse_a_part_of_the_question(table: Table, questions: Found, right: Found) -> None:
+def _refuse_a_part_of_the_question(table: TaskTable, questions: ColumnValues, right: ColumnValues) -> None:
     """Where what would be shown cannot be the whole task, and a column of an unknown name may be the rest."""
     if table.mapping.keys() & {"question", "context"}:
         return
@@ -143,7 +147,7 @@ def _is_prose(value: Any) -> bool:
     return len(re.findall(r"(?<!\S)[^\W\d_]{2,}(?!\S)", str(value)[:1000])) >= 2
 
 
-def _question(table: Table, *, is_strict: bool) -> Found | None:
+def _question(table: TaskTable, *, is_strict: bool) -> ColumnValues | None:
     if chosen := table.chosen("question"):
         return chosen
     found = table.first(_QUESTIONS)
@@ -158,7 +162,7 @@ def _question(table: Table, *, is_strict: bool) -> Found | None:
     return found
 
 
-def _filled_template(table: Table, leads: Found) -> Found | None:
+def _filled_template(table: TaskTable, leads: ColumnValues) -> ColumnValues | None:
     """A `prompt` that many different questions share is an instruction, and not the task."""
     questions = table.first(("question", "problem"))
     if not questions or not all(isinstance(text, str) for text in (*leads.filled, *questions.filled)):
@@ -171,7 +175,7 @@ def _filled_template(table: Table, leads: Found) -> Found | None:
     )
 
 
-def _refuse_two_questions(table: Table, first: Found, second: Found) -> None:
+def _refuse_two_questions(table: TaskTable, first: ColumnValues, second: ColumnValues) -> None:
     def are_unrelated(ours: Any, theirs: Any) -> bool:
         if not (isinstance(ours, str) and isinstance(theirs, str)) or len(theirs.split()) < 3:
             return False
@@ -183,7 +187,7 @@ def _refuse_two_questions(table: Table, first: Found, second: Found) -> None:
         raise table.undecided("question", first, second, differing[0])
 
 
-def _apart_from_replies(asked: Found) -> tuple[Found, Found | None]:
+def _apart_from_replies(asked: ColumnValues) -> tuple[ColumnValues, ColumnValues | None]:
     """A whole conversation ends with the reply that is wanted, which the model must not see."""
     questions, replies = [], []
     for value in asked.values:
@@ -192,4 +196,6 @@ def _apart_from_replies(asked: Found) -> tuple[Found, Found | None]:
         replies.append(chat.pop().get("content") if chat and ends_in_reply else None)
         questions.append(chat or value)
     has_replies = any(reply is not None for reply in replies)
-    return Found(questions, asked.sources), Found(replies, asked.sources) if has_replies else None
+    return ColumnValues(questions, asked.sources), ColumnValues(
+        replies, asked.sources
+    ) if has_replies else None

@@ -2,7 +2,7 @@
 
 import re
 
-from sapwood.envs.files.columns import Found, Table
+from sapwood.envs.files.columns import ColumnValues, TaskTable
 
 _OF_A_COURSE = re.compile(r"(?:unit|chapter|module|lesson|week)\b.*|[\d.]+|\d+\W+\w{4,}.*", re.I)
 _SYMBOLS = re.compile(r"[\\/^$%°€£¥²³]|^\w{1,3}(?:[ .·*]+\w{1,3})*\.?$")
@@ -16,7 +16,7 @@ _MEASURES = re.compile(
 )
 
 
-def find_units(table: Table, questions: Found, answers: Found) -> Found | None:
+def find_units(table: TaskTable, questions: ColumnValues, answers: ColumnValues) -> ColumnValues | None:
     if "unit" in table.mapping:
         return table.chosen("unit")
     units = table.first(("unit", "answer_unit", "scale"))

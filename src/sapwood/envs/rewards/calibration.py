@@ -25,7 +25,7 @@ from sapwood.envs.rewards.references import (
 from sapwood.envs.rewards.results import Verdict
 from sapwood.envs.rewards.signatures import Trl, Verl
 
-TASKS = 4
+CALIBRATION_TASKS = 4
 MAX_TRIED_FORMS = 3
 MAX_PLACES = 3  # of an answer within a task
 NONSENSE = "I am not sure."
@@ -74,7 +74,7 @@ class Calibration:
 
 
 async def calibrate(rewards: Rewards, tasks: Sequence[Task], ask: Ask) -> Calibration:
-    tasks = tasks[:TASKS]
+    tasks = tasks[:CALIBRATION_TASKS]
     places = _places(rewards, tasks[0])
     (plain,) = await _try([AnswerForm(places[0])], Presentation(), tasks, ask)
     if plain.is_out:

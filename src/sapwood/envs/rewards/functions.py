@@ -27,12 +27,12 @@ from sapwood.core.user_code import (
     takes_any_keyword,
     user_error,
 )
+from sapwood.envs.errors.outages import is_outage
+from sapwood.envs.errors.verifier_errors import is_of_reply
 from sapwood.envs.files.rows import plain_name
-from sapwood.envs.outages import is_outage
 from sapwood.envs.rewards.results import BadResult, Value, value_of, values_of_batch
 from sapwood.envs.rewards.signatures import Call, Logged, Sapwood, Signature, Trl, Verl, signature_of
 from sapwood.envs.user_files import syntax_of, user_files
-from sapwood.envs.verifier_errors import is_of_reply
 
 MAX_WRAPPERS = 10
 _SEARCHES = set("split rsplit partition rpartition find rfind index rindex search findall compile".split())

@@ -15,12 +15,12 @@ from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.live import Outage
 from sapwood.envs.rewards.calibration import Calibration, calibrate
-from sapwood.envs.rewards.evidence import Evidence
 from sapwood.envs.rewards.functions import Result, RewardFunction, Rewards
 from sapwood.envs.rewards.inputs import Presentation, Reply, TrainerState
 from sapwood.envs.rewards.references import AnswerForm
 from sapwood.envs.rewards.results import Value, Verdict
 from sapwood.envs.rewards.signatures import Call
+from sapwood.envs.rewards.stats import Evidence
 from sapwood.envs.rewards.success import Scorer
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from sapwood.core.episode import Failure, Score
+from sapwood.envs.errors.verifier_errors import TOTAL_KEYS
 from sapwood.envs.rewards.signatures import Logged
-from sapwood.envs.verifier_errors import TOTAL_KEYS
 
 
 class BadResult(Exception):

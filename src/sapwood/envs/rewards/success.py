@@ -9,8 +9,8 @@ from typing import Any
 from sapwood.core.correctness import is_about_something_else, named_for_correctness
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, suggest
-from sapwood.envs.rewards.evidence import Evidence, Scale, numbers_of, rewards_of
 from sapwood.envs.rewards.results import Values
+from sapwood.envs.rewards.stats import Evidence, Scale, numbers_of, rewards_of
 
 log = logging.getLogger(__name__)
 

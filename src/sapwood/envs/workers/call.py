@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from sapwood.core.deadlines import forward_pauses_to
-from sapwood.envs.hosts import EnvRaised, handed_back
+from sapwood.envs.hosts import EnvError, handed_back
 from sapwood.envs.workers.messages import Ended, Excused, Request, Started
 from sapwood.envs.workers.relay import Relay, call_number
 from sapwood.envs.workers.threads import Signs, watched
@@ -73,7 +73,7 @@ class Call:
             with self._watched():
                 result = self._function()
         except BaseException as error:
-            result = EnvRaised.of(error)
+            result = EnvError.of(error)
         with self._lock:
             self._thread = None
             if inspect.isawaitable(result):
@@ -87,7 +87,7 @@ class Call:
             with self._watched():
                 result = await awaitable
         except BaseException as error:
-            result = EnvRaised.of(error)
+            result = EnvError.of(error)
         self._end(result)
 
     def _watched(self) -> contextlib.AbstractContextManager[None]:
@@ -114,4 +114,4 @@ def _pickled(method: str, result: Any) -> bytes:
         if method == "snapshot":  # without one, a fork replays the moves
             return pickle.dumps(None)
         summary = f"an error: its result cannot leave its process ({error}); make it of plain values"
-        return pickle.dumps(EnvRaised(summary, is_outage=False))
+        return pickle.dumps(EnvError(summary, is_outage=False))

@@ -13,11 +13,11 @@ from sapwood.core.deadlines import deadline_paused, restart_deadline
 from sapwood.core.env import Action
 from sapwood.core.episode import Failure
 from sapwood.core.redaction import remembered
-from sapwood.envs.blame import BUG_NOTE, Bug
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import MAX_LOSSES, EnvRaised, WorkerLost
+from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
+from sapwood.envs.hosts import MAX_WORKER_LOSSES, EnvError, WorkerLost
+from sapwood.envs.workers.fingerprint import EnvFingerprint
 from sapwood.envs.workers.messages import OPEN, Ended, Load
-from sapwood.envs.workers.original import Original
 from sapwood.envs.workers.worker import Displaced, Worker
 
 GROWTH = 4  # of the number of shared workers, each time that one fails
@@ -40,7 +40,7 @@ class Workers:
         self._most_shared = most_shared
         self._all: list[Worker] = []
         self.instances = itertools.count(1)
-        self.original: Original | None = None
+        self.original: EnvFingerprint | None = None
 
     @property
     def holds_rewards(self) -> bool:
@@ -101,7 +101,7 @@ class WorkerHost:
         try:
             data = pickle.dumps(arguments)
         except Exception as error:
-            raise EnvRaised.of(error) from None
+            raise EnvError.of(error) from None
         began = time.monotonic()
         try:
             ended = await self._call_anywhere(method, data)
@@ -122,7 +122,7 @@ class WorkerHost:
 
     async def _call_anywhere(self, method: str, data: bytes) -> Ended:
         suspicions = 0
-        while suspicions < MAX_LOSSES:
+        while suspicions < MAX_WORKER_LOSSES:
             try:
                 if self._worker is None:
                     await self._settle()
@@ -130,7 +130,7 @@ class WorkerHost:
             except Displaced as displaced:
                 suspicions += displaced.is_suspect
             except _WrongThread:
-                with contextlib.suppress(EnvRaised):
+                with contextlib.suppress(EnvError):
                     await self._close()
             self._leave()
             if not self._may_repeat(data):
@@ -147,14 +147,14 @@ class WorkerHost:
         restart_deadline()
         try:
             again = ended
-            with contextlib.suppress(WorkerLost, EnvRaised):
+            with contextlib.suppress(WorkerLost, EnvError):
                 again = await other._call_anywhere(method, data)
             if _kind_of_error(again.result) is None:
                 self._swap_instances(other)
                 ended = again
             else:
                 self._habits.fails_anywhere.add(kind)
-            with contextlib.suppress(EnvRaised):
+            with contextlib.suppress(EnvError):
                 await other._close()
         finally:
             other._leave()
@@ -248,14 +248,14 @@ def _kind_of_error(data: bytes) -> str | None:
     """Its class and its place, without its message. A service's outage has nothing to do with threads."""
     try:
         result = _result(data)
-    except EnvRaised as error:
+    except EnvError as error:
         if error.is_outage:
             return None
         summary = error.summary
     else:
         if isinstance(result, Failure):  # a reward function's
             summary = result.summary
-        elif isinstance(result, Bug):
+        elif isinstance(result, ToolBugStep):
             summary = "".join(result.observation).removesuffix(BUG_NOTE)
         else:
             return None
@@ -266,7 +266,7 @@ def _result(data: bytes) -> Any:
     try:
         result = pickle.loads(data)
     except Exception as error:
-        raise EnvRaised.of(error) from None
-    if isinstance(result, EnvRaised):
+        raise EnvError.of(error) from None
+    if isinstance(result, EnvError):
         raise result
     return result

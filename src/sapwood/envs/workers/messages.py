@@ -10,7 +10,7 @@ from typing import Any
 from sapwood.config.settings import EnvSettings
 from sapwood.core.message import Message
 from sapwood.core.redaction import Remembered
-from sapwood.envs.workers.original import Original
+from sapwood.envs.workers.fingerprint import EnvFingerprint
 
 HEADER = 8  # bytes that give a message's length
 LOAD = "__load__"  # the method of a worker's first call
@@ -40,7 +40,7 @@ class Load:
 
     settings: EnvSettings
     secrets: Remembered
-    original: Original | None
+    original: EnvFingerprint | None
     is_shared: bool
     is_first: bool
 
@@ -74,7 +74,7 @@ class Started:
 @dataclass(frozen=True)
 class Ended:
     number: int
-    result: bytes  # an `EnvRaised` if it failed
+    result: bytes  # an `EnvError` if it failed
     needs_main_thread: bool = False  # it met an error for being on another, so its result is void
     has_bound_objects: bool = False  # and the worker may hold objects that the main thread cannot use
     seconds: float = 0.0

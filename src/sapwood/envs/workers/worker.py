@@ -17,7 +17,7 @@ import psutil
 
 from sapwood.core.deadlines import count_pause, restart_deadline
 from sapwood.envs.catalog import EnvSource
-from sapwood.envs.hosts import EnvRaised
+from sapwood.envs.hosts import EnvError
 from sapwood.envs.workers import messages
 from sapwood.envs.workers.messages import Ended, Started
 
@@ -84,7 +84,7 @@ class Worker:
         self._loading = self._spawn(self._load(load))
 
     async def loaded(self) -> None:
-        """Raises `EnvRaised` if it cannot load the user's code."""
+        """Raises `EnvError` if it cannot load the user's code."""
         if error := await asyncio.shield(self._loading):
             raise error
 
@@ -130,7 +130,7 @@ class Worker:
         for task in self._tasks:
             task.cancel()
 
-    async def _load(self, load: messages.Load) -> EnvRaised | None:
+    async def _load(self, load: messages.Load) -> EnvError | None:
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)),
@@ -140,7 +140,7 @@ class Worker:
             )
         except OSError as error:
             self.has_ended = True
-            return EnvRaised.of(error)
+            return EnvError.of(error)
         self._spawn(self._listen())
         arguments = pickle.dumps((load,))
         notice = asyncio.get_running_loop().call_later(
@@ -148,13 +148,13 @@ class Worker:
         )
         try:
             ended = await self.call(0, True, messages.LOAD, arguments)
-        except EnvRaised as error:
+        except EnvError as error:
             return error
         except Displaced:
             return self._crash()
         finally:
             notice.cancel()
-        if isinstance(result := pickle.loads(ended.result), EnvRaised):
+        if isinstance(result := pickle.loads(ended.result), EnvError):
             self._kill()
             return result
         self.irreversible = result
@@ -191,8 +191,8 @@ class Worker:
             running[0].ended.set_exception(self._crash())
         self._displace_all()
 
-    def _crash(self) -> EnvRaised:
-        return EnvRaised(f"its process was lost (exit code {self._process.returncode})")
+    def _crash(self) -> EnvError:
+        return EnvError(f"its process was lost (exit code {self._process.returncode})")
 
     def _take(self, message: Any) -> None:
         self._heard_at = time.monotonic()

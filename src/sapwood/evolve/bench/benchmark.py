@@ -15,7 +15,7 @@ from sapwood.core.digest import derive_seed
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
 from sapwood.core.versioned import read_versioned
-from sapwood.envs.splits import Splits
+from sapwood.envs.datasets.splits import SplitsFile
 from sapwood.eval.scores import compare
 from sapwood.evolve.bench.sensitivity import split
 from sapwood.evolve.bench.workshop import Workshop
@@ -107,7 +107,7 @@ class Bench:
                 )
                 self._save(survey)
         training = [name for name, task in tasks.items() if task.split == "train"]
-        splits = Splits(
+        splits = SplitsFile(
             1, {"train": training, "dev": visible[::2], "validation": visible[1::2], "test": hidden}
         )
         atomic.write_text(self._splits, to_json(splits))

@@ -17,7 +17,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.finding import Finding
 from sapwood.core.task import Task
 from sapwood.doctor.diagnosis import examine, run_stats_of
-from sapwood.envs.layers.stack import Layered, Stack
+from sapwood.envs.layers.stack import LayeredTask, LayerStack
 from sapwood.envs.live import Outage
 from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.experiments.arms import scoring_split
@@ -112,8 +112,8 @@ class Probe:
             raise OutOfRollouts
         return plan
 
-    def _layered(self, stack: Stack, one: RolloutRequest, _: Layered) -> Layered:
-        return stack.around(
+    def _layered(self, stack: LayerStack, one: RolloutRequest, _: LayeredTask) -> LayeredTask:
+        return stack.wrap(
             one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].exchange_messages
         )
 

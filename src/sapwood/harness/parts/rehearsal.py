@@ -7,7 +7,7 @@ from sapwood.core.background import gather
 from sapwood.core.digest import derive_seed
 from sapwood.core.message import Message
 from sapwood.core.task import Task
-from sapwood.envs.live import Playable
+from sapwood.envs.live import EpisodeEnv
 from sapwood.harness.simulation import SimulatedEnv, Simulator
 from sapwood.harness.trace import Trace
 
@@ -15,7 +15,7 @@ MAX_SHOWN = 200  # characters of an imagined result
 RESULT_TOKENS = 64
 TEMPERATURE = 1.0  # even in a greedy evaluation, or all would be the same
 
-Play = Callable[[Playable, Trace], Coroutine[Any, Any, object]]
+Play = Callable[[EpisodeEnv, Trace], Coroutine[Any, Any, object]]
 
 
 async def rehearsed(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sapwood.core.episode import Ending, Score
 from sapwood.core.message import Message
 from sapwood.core.usage import Usage, metered
-from sapwood.envs.live import Playable
+from sapwood.envs.live import EpisodeEnv
 from sapwood.harness.attempt import Attempt
 from sapwood.harness.history import History
 from sapwood.harness.parts.guards import GuardStop
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MOST_REFLECTIONS = 3
 
-Open = Callable[[], AbstractAsyncContextManager[Playable]]  # a fresh instance of the environment
+Open = Callable[[], AbstractAsyncContextManager[EpisodeEnv]]  # a fresh instance of the environment
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Searcher:
         """The temperature at which tries differ, even in a greedy evaluation."""
         return self.trace.temperature or 1.0
 
-    async def finish(self, attempt: Attempt, env: Playable, ending: Ending) -> Outcome:
+    async def finish(self, attempt: Attempt, env: EpisodeEnv, ending: Ending) -> Outcome:
         score, course = await env.verify(), attempt.course
         belief = score.outcome if self.harness.settings.feedback == "verifier" else await self.rate(course)
         self.outcomes.append(Outcome(course, ending, self.trace.last_observation, score, belief))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError, suggest
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.live import Outage
-from sapwood.envs.tasksets import TaskSet
 from sapwood.harness.parts.formatter import Formatter
 from sapwood.harness.parts.guards import Guards, irreversible_tools
 

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from sapwood.core.background import gather
 from sapwood.core.episode import Group, Score
 from sapwood.core.task import Task
-from sapwood.envs.files.conversations import Example
+from sapwood.envs.files.conversations import ConversationExample
 from sapwood.rollout.dictation import as_turns
 from sapwood.rollout.table import Slot, Table
 from sapwood.rollout.task_order import shuffled_index
 
 
 async def demonstrations(
-    table: Table, *, tasks_per_step: int, group_size: int, demonstrations: Sequence[Example] | None
+    table: Table,
+    *,
+    tasks_per_step: int,
+    group_size: int,
+    demonstrations: Sequence[ConversationExample] | None,
 ) -> list[Group]:
     count = tasks_per_step * group_size
     if demonstrations is None:
@@ -33,7 +37,7 @@ async def expert(table: Table, *, tasks_per_step: int, group_size: int) -> list[
     return await gather(map(beside_the_expert, table.deal(tasks_per_step)))
 
 
-def _from_file(table: Table, index: int, example: Example) -> Group:
+def _from_file(table: Table, index: int, example: ConversationExample) -> Group:
     """The file is taken at its word: what it holds or prefers is a success, and what it rejects is none."""
     labels = [dataset.env for dataset in table.room.datasets]
     task = Task(example.place, {"index": index})

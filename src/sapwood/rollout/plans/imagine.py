@@ -11,8 +11,8 @@ from sapwood.chat.models import ChatModel
 from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
-from sapwood.envs.layers.stack import Layered
-from sapwood.envs.live import Outage, Playable
+from sapwood.envs.layers.stack import LayeredTask
+from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.harness.simulation import SimulatedEnv, Simulator
 from sapwood.rollout.table import Slot, Table
 
@@ -43,13 +43,13 @@ async def imagine(
         player = Simulator(harness.client, tools, [reference], prediction_tokens, temperature, simulator)
 
         @contextlib.asynccontextmanager
-        async def opener(task: Task) -> AsyncIterator[Playable]:
+        async def opener(task: Task) -> AsyncIterator[EpisodeEnv]:
             worlds.append(
                 SimulatedEnv(player, task, reference.opening, [e.move for e in reference.exchanges])
             )
             yield worlds[-1]
 
-        played = await table.play_amended(slot, group_size, lambda _: Layered(slot.task, opener))
+        played = await table.play_amended(slot, group_size, lambda _: LayeredTask(slot.task, opener))
         by_seed = {world.seed: world for world in worlds}
         pairs = [(table.keep(replace(e, kind="imagined")), by_seed[e.seed]) for e in played.episodes]
         checked = pairs[: math.ceil(replay_share * group_size)]

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from sapwood.core.background import gather
 from sapwood.core.episode import Episode, Group
 from sapwood.core.task import Task
-from sapwood.envs.layers.advice import Instructed
-from sapwood.envs.layers.stack import Layered
-from sapwood.envs.live import Playable
+from sapwood.envs.layers.advice import InstructionWrapper
+from sapwood.envs.layers.stack import LayeredTask
+from sapwood.envs.live import EpisodeEnv
 from sapwood.rollout.labels import label_of
 from sapwood.rollout.table import Slot, Table
 
@@ -114,10 +114,10 @@ async def _labelled(table: Table, slot: Slot, count: int, advice: str) -> Group:
     return Group(group.id, tuple(replace(e, label=label_of(e, reference, harness)) for e in group.episodes))
 
 
-def _advised(advice: str, layered: Layered) -> Layered:
+def _advised(advice: str, layered: LayeredTask) -> LayeredTask:
     @contextlib.asynccontextmanager
-    async def opener(task: Task) -> AsyncIterator[Playable]:
+    async def opener(task: Task) -> AsyncIterator[EpisodeEnv]:
         async with layered.opener(task) as inner:
-            yield Instructed(inner, advice)
+            yield InstructionWrapper(inner, advice)
 
-    return Layered(layered.task, opener, (*layered.names, "guidelines"))
+    return LayeredTask(layered.task, opener, (*layered.names, "guidelines"))

@@ -14,7 +14,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop, gather
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample
-from sapwood.envs.hosts import MAX_LOSSES, WorkerLost
+from sapwood.envs.hosts import MAX_WORKER_LOSSES, WorkerLost
 from sapwood.model.affinity import Affinity
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy, load_policy
@@ -64,12 +64,13 @@ class RaySamplers(RemoteEngine):
 
     async def sample(self, request: Request) -> Sample:
         """A request holds its whole context and its seed, so another sampler can answer it the same."""
-        for _ in range(MAX_LOSSES):
+        for _ in range(MAX_WORKER_LOSSES):
             await self.crew.until(lambda: self.crew.ready)
             with contextlib.suppress(WorkerLost):
                 return await self._affinity.home(request.group, self.crew.ready).call("sample", request)
         raise RunError(
-            f"{MAX_LOSSES} samplers died on one request. Lower rollout.cache_gb, and pass --resume.", "model"
+            f"{MAX_WORKER_LOSSES} samplers died on one request. Lower rollout.cache_gb, and pass --resume.",
+            "model",
         )
 
     def publish(self) -> None:

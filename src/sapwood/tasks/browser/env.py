@@ -12,7 +12,7 @@ from sapwood.core.env import Action, Content, Env, Step, Tool, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.extras import require
 from sapwood.core.task import Column, Task
-from sapwood.envs.tools import joined
+from sapwood.envs.tools import join_steps
 from sapwood.tasks.browser.drawing import Drawn, drawn
 from sapwood.tasks.browser.installed import page_file, program
 from sapwood.tasks.browser.pool import HEIGHT, POOL, WIDTH
@@ -60,7 +60,7 @@ class Browser(Env):
         return [view.screenshot, view.goal] if view.screenshot else f"{view.goal}\n{view.text}"
 
     async def step(self, action: Action) -> Step:
-        return joined([await self._carry_out(call) for call in action.calls])
+        return join_steps([await self._carry_out(call) for call in action.calls])
 
     def verify(self, task: Task) -> Score:
         reward = self.tab.view.reward or 0.0

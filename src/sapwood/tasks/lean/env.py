@@ -10,7 +10,7 @@ from typing import Any
 from sapwood.core.env import Action, Env, Step
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
-from sapwood.envs.splits import generated
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.lean import theorems
 from sapwood.tasks.lean.checker import State, Theorem, shared_checker
@@ -91,7 +91,7 @@ class Lean(Env):
         self.theorem, self.tactics = snapshot
 
     def tasks(self) -> Iterator[Task]:
-        return generated(theorems.draw, 600)
+        return generate_tasks(theorems.draw, 600)
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")

@@ -12,7 +12,7 @@ from typing import Any
 
 from sapwood.core.errors import InputError, RunError
 from sapwood.sandbox import Outcome, Sandbox, SandboxSettings
-from sapwood.sandbox.backends import Layout, choose_backend
+from sapwood.sandbox.backends import SandboxLayout, choose_backend
 
 START_SECONDS = 300.0
 MAX_IMPORT_LISTS = 3  # each takes up to a gigabyte or so, for as long as Lean lives
@@ -32,7 +32,7 @@ class LeanProcess:
 
     def __init__(self, program: str, settings: SandboxSettings) -> None:
         in_image = choose_backend(settings) in ("docker", "podman")
-        self._box = Sandbox(settings, _layout=Layout(None if in_image else toolchain()))
+        self._box = Sandbox(settings, _layout=SandboxLayout(None if in_image else toolchain()))
         folder = resources.files(__package__)
         self._source = (folder / "common.lean").read_bytes() + (folder / program).read_bytes()
         self._imported: set[str] = set()  # empty unless it is running

@@ -7,7 +7,7 @@ from statistics import fmean
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError, RunError
 from sapwood.sandbox import Outcome, Sandbox, SandboxSettings
-from sapwood.sandbox.backends import Layout
+from sapwood.sandbox.backends import SandboxLayout
 from sapwood.tasks.terminal.dockerfile import CONTEXT
 from sapwood.tasks.terminal.harbor import HarborTask, Stage
 
@@ -36,7 +36,7 @@ class Container:
         require_isolation(settings)
         self._task = task
         folders = {*_OURS, *task.start.build.folders, *task.tests.build.folders}
-        self.box = Sandbox(settings, _layout=Layout(folders=tuple(sorted(folders))))
+        self.box = Sandbox(settings, _layout=SandboxLayout(folders=tuple(sorted(folders))))
 
     def start(self) -> None:
         self.box.python(_LAY_OUT)

@@ -15,17 +15,17 @@ from sapwood.core.env import Step, ToolCall
 from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
+from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.files.rows import read_text
 from sapwood.envs.files.workspaces import (
     MANIFEST,
     SHARED,
-    Edit,
-    edited,
+    LineEdit,
+    apply_edits,
     read_files,
     read_manifest,
     shared_files,
 )
-from sapwood.envs.splits import generated
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.tasks.terminal.container import Container, require_isolation
@@ -64,7 +64,7 @@ class Terminal(ToolEnv):
         if task.data.get("sealed"):
             self.box.close()
             self.box = Sandbox(self.box.settings.model_copy(update={"site_packages": False}))
-        files = edited(self._shared(task), (Edit(**edit) for edit in task.data.get("edits", ())))
+        files = apply_edits(self._shared(task), (LineEdit(**edit) for edit in task.data.get("edits", ())))
         files |= {name: bytes.fromhex(data) for name, data in task.data["files"].items()}
         self.box.write(files)
         if scripts := [name for name in files if name.endswith(".sh")]:
@@ -104,7 +104,7 @@ class Terminal(ToolEnv):
 
     def tasks(self) -> Iterator[Task]:
         if self.folder is None:
-            return generated(_draw, 300)
+            return generate_tasks(_draw, 300)
         if not self.folder.is_dir():
             raise InputError(f"env.tasks: {self.folder} is not a folder. {_LAYOUT}", "tasks")
         is_one = any((self.folder / name).exists() for name in ("instruction.md", CONFIG))

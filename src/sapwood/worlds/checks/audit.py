@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from sapwood.core.task import Task
-from sapwood.envs.checks.survey import for_each
+from sapwood.envs.checks.checker import map_tasks
 from sapwood.envs.pool import EnvPool
 from sapwood.worlds.checks.attribution import Attribution, Culprit, FaultLocator
 from sapwood.worlds.checks.calls import CallRunner
@@ -86,7 +86,7 @@ async def audit_world(
     async def blame(task: Task) -> Attribution | None:
         return await attribute_task(task, runner, locator)
 
-    found = await for_each("Goals", tasks, blame, concurrency)
+    found = await map_tasks("Goals", tasks, blame, concurrency)
     blames = dict(zip((task.id for task in tasks), found, strict=True))
     sound = [one for one in samples if one.scene.solved and one.calls and not blames[one.task.id]]
     writes = writes_by_tool(sound)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sapwood.core.errors import Part
 from sapwood.core.finding import Finding
-from sapwood.envs.checks.survey import Survey
+from sapwood.envs.checks.checker import EnvChecker
 from sapwood.worlds.checks.audit import Fault, WorldAudit
 
 _MENDS: dict[str, tuple[Part, str]] = {
@@ -28,25 +28,25 @@ _MEASURES = {
 }
 
 
-def add_findings(audit: WorldAudit, survey: Survey) -> None:
+def add_findings(audit: WorldAudit, checker: EnvChecker) -> None:
     depth = audit.depth
-    findings = as_findings(depth.faults, survey.label)
+    findings = as_findings(depth.faults, checker.label)
     # These say whose fault it is that a reference fails, and so take the place of the findings that it does.
     explained = {name for finding in findings for name in finding.tasks}
-    survey.findings[:] = [
+    checker.findings[:] = [
         finding
-        for finding in survey.findings
+        for finding in checker.findings
         if finding.id not in ("broken_tasks", "broken_tool") or not set(finding.tasks) <= explained
     ] + findings
     for key, (check, lack) in _MEASURES.items():
         if not (share := getattr(depth, key)).of:
-            survey.skip(check, lack)
+            checker.mark_skipped(check, lack)
         elif share.passed == share.of:
-            survey.clear(check)
+            checker.mark_passed(check)
     if audit.untried:
-        survey.skip(f"the effect of {', '.join(audit.untried)}", "no solution or claim uses them")
+        checker.mark_skipped(f"the effect of {', '.join(audit.untried)}", "no solution or claim uses them")
     elif not depth.dead_tools and not depth.dead_parameters:
-        survey.clear("tools and parameters have effects")
+        checker.mark_passed("tools and parameters have effects")
 
 
 def as_findings(faults: Iterable[Fault], label: str) -> list[Finding]:

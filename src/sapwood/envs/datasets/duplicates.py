@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sapwood.core.task import Column, Task, comparable_data
-from sapwood.envs.kinds import are_from_a_file, labels_of
+from sapwood.envs.datasets.kinds import are_from_a_file, labels_of
 
 SIMILARITY = 0.6  # the share of their word triples that near-duplicates have in common
 FILE_TEMPLATE_SHARE = 0.02  # of a file's tasks: words that more of them share are a template
@@ -19,7 +19,9 @@ BANDS, HASHES_PER_BAND = 10, 3
 _WORD = re.compile(r"\w+|[^\w\s.,;:!?'\"`\u2018-\u201f]")
 
 
-def clusters(tasks: Sequence[Task], columns: Sequence[Column], *, by_kind: bool = True) -> list[list[int]]:
+def duplicate_clusters(
+    tasks: Sequence[Task], columns: Sequence[Column], *, by_kind: bool = True
+) -> list[list[int]]:
     """The tasks' indices, with those together that are nearly the same in any identifying column.
 
     With `by_kind`, the template of a rare kind of task makes no near-duplicates either.

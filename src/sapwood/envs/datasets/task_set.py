@@ -15,8 +15,8 @@ from sapwood.core.errors import InputError, refuse_near_misses, suggest
 from sapwood.core.task import Split, Task, comparable_data
 from sapwood.core.user_code import user_error
 from sapwood.envs.catalog import EnvSource, reads_own_tasks
-from sapwood.envs.files import Reading, read_alike
-from sapwood.envs.splits import resplit, split_tasks
+from sapwood.envs.datasets.splits import resplit, split_tasks
+from sapwood.envs.files import FileReport, read_alike
 from sapwood.envs.teams import Team, check_team
 
 
@@ -27,7 +27,7 @@ class TaskSet:
     source: EnvSource
     env: Env
     tasks: Sequence[Task]
-    reading: Reading | None = None  # of `env.tasks`, if that is a task file
+    file_report: FileReport | None = None  # of `env.tasks`, if that is a task file
     listed: Sequence[Task] = ()  # as `env.tasks()` gave them
 
     @property
@@ -51,7 +51,7 @@ class TaskSet:
     def digest(self) -> str:
         return digest([(task.id, task.split, comparable_data(task)) for task in self.tasks])
 
-    def apart_from(self, other: "TaskSet", evaluated: str) -> "TaskSet":
+    def without_eval_tasks_of(self, other: "TaskSet", evaluated: str) -> "TaskSet":
         """Without the tasks that hold the same data as one that `other` is scored on."""
         scored = ("validation" if other.split("validation") else "dev", "test", evaluated)
         theirs = {digest(comparable_data(task)) for task in other.tasks if task.split in scored}
@@ -96,13 +96,13 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
     refuse_near_misses("env.columns", settings.columns, [column.name for column in env.columns])
     for rewards in source.rewards:
         refuse_near_misses("env.channels", settings.channels, rewards.names)
-    reading = None
+    file_report = None
     listed: list[Task] = []
     task_file = None if reads_own_tasks(source.kind) else settings.tasks
     files = [file for file in (task_file, settings.test_tasks) if file]
     read = read_alike(files, env.columns, settings.columns, version) if files else []
     if task_file:
-        tasks, reading = read[0]
+        tasks, file_report = read[0]
     else:
         tasks = listed = _own_tasks(env, settings.name)
     if tasks and (settings.tasks or all(task.split == "train" for task in tasks)):
@@ -117,7 +117,7 @@ def load_tasks(source: EnvSource, version: int = 2) -> TaskSet:
         raise InputError(
             f"{settings.name} has no tasks. Give a file in env.tasks, or define tasks().", "tasks"
         )
-    return TaskSet(source, env, tasks, reading, listed)
+    return TaskSet(source, env, tasks, file_report, listed)
 
 
 def _listed(method: Callable[[], Iterable[Task]], name: str) -> list[Task]:

@@ -22,7 +22,7 @@ RandomState = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Original:
+class EnvFingerprint:
     """The training process's copy of an environment."""
 
     before_import: RandomState  # of the module `random`
@@ -30,7 +30,7 @@ class Original:
     digests: Mapping[str, str]
 
     def differences(self, env: Env, tasks: Sequence[Task]) -> list[str]:
-        return [name for name, digest in digests_of(env, tasks).items() if digest != self.digests[name]]
+        return [name for name, digest in env_digests(env, tasks).items() if digest != self.digests[name]]
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def state_before_import(name: str) -> RandomState:
     return random.getstate()
 
 
-def digests_of(env: Env, tasks: Sequence[Task]) -> dict[str, str]:
+def env_digests(env: Env, tasks: Sequence[Task]) -> dict[str, str]:
     """`tasks` are those that `env` lists itself. Their order and their splits do not reach an episode."""
     tasks = sorted(tasks, key=lambda task: task.id)
     solved = sample_tasks(tasks, SOLVED_TASKS)

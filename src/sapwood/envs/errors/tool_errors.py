@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, Literal
 
 from sapwood.core.env import Step
-from sapwood.envs.origins import Arguments, Site
+from sapwood.envs.errors.provenance import Arguments, Site
 
 # Invalid: the model called it wrongly. Failed: what the model asked for went wrong, as its program might.
 Blame = Literal["invalid", "failed", "bug"]
@@ -35,7 +35,7 @@ _QUOTED = re.compile(r"'([^']+)'|\"([^\"]+)\"")
 
 
 @dataclass(frozen=True)
-class Bug(Step):
+class ToolBugStep(Step):
     """The result of a call that met a bug. The episode is scored, and the call is not trained."""
 
     status: Literal["ok", "invalid", "tool_error"] = "tool_error"

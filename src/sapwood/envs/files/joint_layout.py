@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sapwood.core.errors import InputError
-from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, Found, Layout, Table
+from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, ColumnValues, FileLayout, TaskTable
 
-Given = Mapping[str, Found]
+Given = Mapping[str, ColumnValues]
 
 
-def laid_out_alike(tables: Sequence[Table], layout: Layout) -> list[Given]:
+def laid_out_alike(tables: Sequence[TaskTable], layout: FileLayout) -> list[Given]:
     """As one file where they are read from the same columns, since a layout is told from all its rows."""
     if len(tables) == 1:
         return [layout(tables[0])]
@@ -29,7 +29,7 @@ def _columns_read(given: Given) -> set[str]:
     return {name.partition(".")[0] for found in given.values() for name in found.sources}
 
 
-def _as_one_file(tables: Sequence[Table], names: Sequence[str], layout: Layout) -> list[Given] | None:
+def _as_one_file(tables: Sequence[TaskTable], names: Sequence[str], layout: FileLayout) -> list[Given] | None:
     """None if no one reading fits them all, as when one has letters for answers and another has texts."""
     whole = replace(
         tables[0],
@@ -53,7 +53,7 @@ def _as_one_file(tables: Sequence[Table], names: Sequence[str], layout: Layout) 
     return parts
 
 
-def _refuse_two_meanings(tables: Sequence[Table], apart: Sequence[Given]) -> None:
+def _refuse_two_meanings(tables: Sequence[TaskTable], apart: Sequence[Given]) -> None:
     """A letter cannot be taken for anything else, but an integer can."""
     integers = [
         (table, answers.name, answers.meaning)
@@ -70,6 +70,6 @@ def _refuse_two_meanings(tables: Sequence[Table], apart: Sequence[Given]) -> Non
             )
 
 
-def _are_integers(table: Table, answers: Found) -> bool:
+def _are_integers(table: TaskTable, answers: ColumnValues) -> bool:
     stored = table.column(answers.name)
     return bool(stored and stored.mostly(lambda value: str(value).strip().removesuffix(".0").isdigit()))

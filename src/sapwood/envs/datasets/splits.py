@@ -11,8 +11,8 @@ from typing import Any, Literal
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Split, Task
 from sapwood.core.versioned import parse_versioned
-from sapwood.envs.duplicates import clusters, identifying, identity
-from sapwood.envs.kinds import Group, kinds
+from sapwood.envs.datasets.duplicates import duplicate_clusters, identifying, identity
+from sapwood.envs.datasets.kinds import Group, kinds
 
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -37,7 +37,7 @@ def split_tasks(
         return [Task(t.id, t.data, "test") if t.split == stand_in else t for t in tasks]
     texts = [identity(task, identifying(columns)[0]) for task in tasks]
     hashes = [zlib.crc32(text.encode(errors="replace")) for text in texts]
-    alike = clusters(tasks, columns, by_kind=version > 1)
+    alike = duplicate_clusters(tasks, columns, by_kind=version > 1)
     ordered = sorted(alike, key=lambda members: min(hashes[i] for i in members))
     owed = quotas(len(tasks), with_test=with_test)
     by_leader = {min(members, key=hashes.__getitem__): members for members in ordered}
@@ -102,7 +102,7 @@ def split_by_hash(key: str) -> Split:
 
 
 @dataclass(frozen=True)
-class Splits:
+class SplitsFile:
     """The file of `env.splits`."""
 
     format: Literal[1]
@@ -112,7 +112,7 @@ class Splits:
 def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
     """A task that the file does not list is left out."""
     try:
-        listed = parse_versioned(Splits, path.read_text("utf-8-sig"), path, known=1, part="tasks").ids
+        listed = parse_versioned(SplitsFile, path.read_text("utf-8-sig"), path, known=1, part="tasks").ids
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it has another form"
         raise InputError(
@@ -131,7 +131,7 @@ def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
     return placed
 
 
-def generated(draw: Callable[[random.Random], Mapping[str, Any]], count: int) -> Iterator[Task]:
+def generate_tasks(draw: Callable[[random.Random], Mapping[str, Any]], count: int) -> Iterator[Task]:
     """`count` different tasks, yet to be split."""
     rng, seen = random.Random(0), set[str]()
     while len(seen) < count:

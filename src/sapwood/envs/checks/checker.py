@@ -12,10 +12,10 @@ from sapwood.core.finding import Finding, Severity
 from sapwood.core.heartbeat import Heartbeat
 from sapwood.core.task import Task
 from sapwood.core.user_code import user_error
+from sapwood.envs.datasets.task_set import TaskSet
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.scripted import ScriptedEpisode, play_moves, reference_of
-from sapwood.envs.tasksets import TaskSet
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 AT_ONCE = 8
 
 
-async def for_each(
+async def map_tasks(
     what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]], concurrency: int
 ) -> list[T]:
     seats = asyncio.Semaphore(min(AT_ONCE, concurrency))
@@ -44,7 +44,7 @@ async def for_each(
 
 
 @dataclass
-class Survey:
+class EnvChecker:
     label: str
     task_set: TaskSet
     pool: EnvPool
@@ -62,23 +62,25 @@ class Survey:
     def takes_text(self) -> bool:
         return self.env.accepts_text or not self.env.tools
 
-    def find(
+    def add_finding(
         self, id: str, part: Part, severity: Severity, evidence: str, fix: str, tasks: Iterable[Task] = ()
     ) -> None:
         names = tuple(task.name_in(self.label) for task in tasks)
         self.findings.append(Finding(id, part, severity, self._named(evidence), fix, names))
 
-    def clear(self, check: str) -> None:
+    def mark_passed(self, check: str) -> None:
         self.passed.append(self._named(check))
 
-    def skip(self, check: str, reason: str) -> None:
+    def mark_skipped(self, check: str, reason: str) -> None:
         self.not_checked.append(self._named(f"{check}: {reason}"))
 
     async def play(self, moves: Sequence[Move], task: Task) -> ScriptedEpisode:
         return await play_moves(moves, task, self.env, self.pool)
 
-    async def each(self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]) -> list[T]:
-        return await for_each(self._named(what), tasks, play, self.concurrency)
+    async def map_tasks(
+        self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]
+    ) -> list[T]:
+        return await map_tasks(self._named(what), tasks, play, self.concurrency)
 
     def reference(self, task: Task) -> list[Move]:
         """Empty if there is none, or if asking fails, which the check of the references reports."""

@@ -1,0 +1,1 @@
+"""An environment's tasks: loading them, and splitting them into training and held-out ones."""
