@@ -127,3 +127,13 @@ class Env(ABC):
     def guesses(self) -> Sequence[Move]:
         """Replies that need no reading of the task. `check` lists the tasks that one of them solves."""
         return ()
+
+    # Private hooks. Worlds define them, so that the code which loads environments need not know of worlds.
+
+    def _apply_patches(self, patches: Sequence[Any]) -> None:
+        """Apply `env.patches` to this new instance. A class that does not override it is given none."""
+        return None
+
+    def _verifier_digest(self) -> str | None:
+        """A hash of any data that decides the score, beside the source of `verify`."""
+        return None

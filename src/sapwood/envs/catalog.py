@@ -1,4 +1,4 @@
-"""From `[env]` in a recipe to a class and its checked options."""
+"""Finds the environment that a recipe's `[env]` names, and checks its options."""
 
 import inspect
 import pkgutil
@@ -18,8 +18,6 @@ from sapwood.core.user_code import import_named, named_parameters, source_digest
 from sapwood.envs.options import LoadLocal, checked_options
 from sapwood.envs.rewards import Rewards
 from sapwood.envs.user_files import files_named_in, user_files
-from sapwood.worlds import patching
-from sapwood.worlds.world import World
 
 # Imported by name when a recipe asks for one, so that the trainer depends on none of them.
 BUILTIN = {
@@ -56,59 +54,66 @@ BUILTIN = {
     "textworld": "sapwood.adapters.textworld:TextWorld",
     "verifiers": "sapwood.adapters.verifiers:Verifiers",
 }
+# It has no tasks until patches give it some, so it is not listed with the others.
+_BLANK_WORLD_CLASS = "sapwood.worlds.world:World"
 
 
 @dataclass(frozen=True)
 class EnvSource:
-    """Makes a new environment for each episode."""
+    """An environment's class with its checked options. Calling it makes a new instance."""
 
     settings: EnvSettings
     kind: type[Env]
     options: Mapping[str, Any]
 
     def __call__(self) -> Env:
-        if isinstance(env := self.kind(**self.options), World):
-            patching.apply(self.settings.patches, env)
+        env = self.kind(**self.options)
+        env._apply_patches(self.settings.patches)
         return env
 
     @property
     def models(self) -> list[ChatModel]:
+        """The models among its options, such as a judge or a simulated user."""
         return [value for value in self.options.values() if isinstance(value, ChatModel)]
 
     @property
     def rewards(self) -> list[Rewards]:
+        """The reward functions among its options."""
         return [value for value in self.options.values() if isinstance(value, Rewards)]
 
     def code_digest(self) -> str:
+        """A hash of the file that defines the class."""
         return source_digest(inspect.getfile(self.kind))
 
     def files_digest(self) -> str:
-        """Of the user's own code, with the modules that it imports and the files that it names."""
-        roots = [Path(inspect.getfile(kind)) for kind in self.kind.__mro__ if issubclass(kind, Env)]
+        """A hash of the user's own code, with the modules that it imports and the files that it names."""
+        roots = [Path(inspect.getfile(base)) for base in self.kind.__mro__ if issubclass(base, Env)]
         roots += [file for rewards in self.rewards for file in rewards.files]
         roots += files_named_in(self.settings.options)
         return digest(sorted(NamedFile(path).digest for path in user_files(roots)))
 
     def verifier_digest(self) -> str:
-        theirs = [rewards.digest for rewards in self.rewards]
-        if theirs:
-            theirs.append(digest(self.options.get("success"), self.options.get("full_reward")))
-        if issubclass(self.kind, World) and isinstance(world := self(), World):
-            goals = [(t.required, t.allowed, sorted(t.ignored), t.answer) for t in world.templates]
-            theirs.append(digest(goals, sorted(world.ignored)))
-        return digest(inspect.getsource(self.kind.verify), self.settings.channels, *theirs)
+        """A hash of all that turns an episode into a score."""
+        parts: list[str | None] = [rewards.digest for rewards in self.rewards]
+        if self.rewards:
+            parts.append(digest(self.options.get("success"), self.options.get("full_reward")))
+        # An instance may be slow to make, so one is made only if it has something to add.
+        if self.kind._verifier_digest is not Env._verifier_digest:
+            parts.append(self()._verifier_digest())
+        return digest(inspect.getsource(self.kind.verify), self.settings.channels, *parts)
 
 
 def env_names() -> list[str]:
+    """The names of the built-in environments and of the installed ones."""
     return list({**BUILTIN, **installed("envs")})
 
 
 def named_env(name: str) -> Any:
-    """A class, or reward functions."""
+    """Import what `env.name` names, which is a class or reward functions."""
     if name in BUILTIN:
-        return _builtin(name)
+        return pkgutil.resolve_name(BUILTIN[name])
     if name == BLANK_WORLD:
-        return World
+        return pkgutil.resolve_name(_BLANK_WORLD_CLASS)
     if name in installed("envs"):
         return load_installed("envs", name)
     if ":" not in name:
@@ -120,31 +125,31 @@ def named_env(name: str) -> Any:
 
 
 def find_env(settings: EnvSettings, load_local: LoadLocal | None = None) -> EnvSource:
+    """Import the environment of `settings` and check its options. `load_local` opens a local model."""
     options = settings.options
-    kind = named_env(settings.name)
-    if _is_a_reward(kind):
-        kind, options = _builtin("qa"), options | {"verifier": settings.name}
-    elif not issubclass(kind, Env):
+    env_class = named_env(settings.name)
+    if _is_a_reward(env_class):
+        env_class = named_env("qa")
+        options = options | {"verifier": settings.name}
+    elif not issubclass(env_class, Env):
         raise InputError(f"env.name: {settings.name} is not an environment. Derive it from sapwood.Env.")
-    if missing := sorted(kind.__abstractmethods__):
+    missing = sorted(env_class.__abstractmethods__)
+    if missing:
         raise InputError(f"{settings.name} lacks {', '.join(missing)}. Define these methods.", "state")
-    if settings.patches and not issubclass(kind, World):
+    if settings.patches and env_class._apply_patches is Env._apply_patches:
         raise InputError(f"env.patches change a world, and {settings.name} is none. Leave them out.")
-    if settings.tasks and reads_own_tasks(kind):
+    if settings.tasks and reads_own_tasks(env_class):
         options["tasks"] = settings.tasks
-    return EnvSource(settings, kind, checked_options(kind, options, load_local))
+    return EnvSource(settings, env_class, checked_options(env_class, options, load_local))
 
 
-def _is_a_reward(found: Any) -> bool:
-    """Anything but a class is taken for one, and so is a class whose instances are called."""
-    if not isinstance(found, type):
+def reads_own_tasks(env_class: type[Env]) -> bool:
+    """Whether the constructor takes `env.tasks`, which is then not read as a task file."""
+    return "tasks" in named_parameters(env_class)
+
+
+def _is_a_reward(imported: Any) -> bool:
+    """Anything but a class is taken for a reward function, and so is a class whose instances are called."""
+    if not isinstance(imported, type):
         return True
-    return not issubclass(found, Env) and any("__call__" in vars(base) for base in found.__mro__)
-
-
-def reads_own_tasks(kind: type[Env]) -> bool:
-    return "tasks" in named_parameters(kind)
-
-
-def _builtin(name: str) -> type[Env]:
-    return pkgutil.resolve_name(BUILTIN[name])
+    return not issubclass(imported, Env) and any("__call__" in vars(base) for base in imported.__mro__)

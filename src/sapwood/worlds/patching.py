@@ -1,31 +1,17 @@
-"""Applying `env.patches` to a world that has just been made."""
+"""The templates, invariants and tools that `env.patches` give a world."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sapwood.config.patches import Patch, TemplatePatch
+from sapwood.config.patches import TemplatePatch
 from sapwood.core.errors import InputError, suggest
 from sapwood.envs.tools import ToolFunction, describe_tool
 from sapwood.worlds.definitions import Claim, Template
 from sapwood.worlds.sandbox_tools import stand_ins
-from sapwood.worlds.world import World, refuse_taken_names
 
 
-def apply(patches: Sequence[Patch], world: World) -> None:
-    world._patches = patches
-    for patch in patches:
-        world.instructions = patch.instructions or world.instructions
-        world.claims = [*world.claims, *(Claim(**dict(claim)) for claim in patch.claims)]
-        for changes in patch.templates:
-            world.templates = _with(changes, world.templates)
-        if patch.code:
-            world._functions = {**world._functions, **_tools_of(patch.code)}
-            world.tools = [function.tool for function in world._functions.values()]
-        world._enforced = [*world._enforced, *(_invariant(says, world.claims) for says in patch.enforce)]
-
-
-def _with(changes: TemplatePatch, templates: Sequence[Template]) -> list[Template]:
+def patched_templates(changes: TemplatePatch, templates: Sequence[Template]) -> list[Template]:
     fields = changes.model_dump(exclude_none=True)
     names = [one.name for one in templates]
     if changes.name in names:
@@ -39,7 +25,7 @@ def _with(changes: TemplatePatch, templates: Sequence[Template]) -> list[Templat
     return [*templates, Template(**fields)]
 
 
-def _invariant(says: str, claims: Sequence[Claim]) -> Claim:
+def find_invariant(says: str, claims: Sequence[Claim]) -> Claim:
     invariants = {claim.says: claim for claim in claims if claim.is_invariant}
     if says not in invariants:
         mend = suggest(says, invariants) if invariants else "Add a claim that has only `never`."
@@ -48,7 +34,5 @@ def _invariant(says: str, claims: Sequence[Claim]) -> Claim:
 
 
 @functools.lru_cache(maxsize=64)
-def _tools_of(code: str) -> dict[str, ToolFunction]:
-    tools = {method.__name__: describe_tool(method, is_method=True) for method in stand_ins(code)}
-    refuse_taken_names(tools)
-    return tools
+def tools_in(code: str) -> dict[str, ToolFunction]:
+    return {method.__name__: describe_tool(method, is_method=True) for method in stand_ins(code)}

@@ -19,7 +19,7 @@ from sapwood.core.task import Task
 from sapwood.envs.simulated_user import user_reply
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.sandbox import Sandbox, SandboxSettings
-from sapwood.worlds import images, sandbox_tools
+from sapwood.worlds import images, patching, sandbox_tools
 from sapwood.worlds.definitions import Claim, Template
 from sapwood.worlds.goals import Closing, Goal, goal_of, sql_of, start_of
 from sapwood.worlds.images import DbImage, Row
@@ -138,6 +138,28 @@ class World(ToolEnv):
             self.db.close()
         if self._sandbox:
             self._sandbox.close()
+
+    def _apply_patches(self, patches: Sequence[Patch]) -> None:
+        self._patches = patches
+        for patch in patches:
+            self.instructions = patch.instructions or self.instructions
+            self.claims = [*self.claims, *(Claim(**dict(claim)) for claim in patch.claims)]
+            for changes in patch.templates:
+                self.templates = patching.patched_templates(changes, self.templates)
+            if patch.code:
+                new_tools = patching.tools_in(patch.code)
+                refuse_taken_names(new_tools)
+                self._functions = {**self._functions, **new_tools}
+                self.tools = [function.tool for function in self._functions.values()]
+            invariants = [patching.find_invariant(says, self.claims) for says in patch.enforce]
+            self._enforced = [*self._enforced, *invariants]
+
+    def _verifier_digest(self) -> str:
+        goals = [
+            (template.required, template.allowed, sorted(template.ignored), template.answer)
+            for template in self.templates
+        ]
+        return digest(goals, sorted(self.ignored))
 
     def tasks(self) -> Iterable[Task]:
         rows = [instantiate(one, self._image)[one.example :][: one.most] for one in self.templates]
