@@ -1,7 +1,6 @@
 """`sapwood serve`, through the unmodified `openai` client."""
 
 import asyncio
-import http.client
 import json
 import random
 import socket
@@ -19,7 +18,7 @@ from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.paths import ROOT
 from tests.support.runs import largest_gap, metrics_of
-from tests.support.serving import scripted_server, serve_to
+from tests.support.serving import ask, messages_of, post, reward, scripted_server, serve_to
 from tests.train.test_async import all_episodes
 
 EXAMPLE = ROOT / "examples" / "own_agent"
@@ -27,18 +26,6 @@ CHAT = "/tasks/t/episodes/e/v1/chat/completions"
 ECHO = {"name": "echo", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
 TOOLS = [{"type": "function", "function": ECHO}]
 CALL = '<tool_call>\n{"name":"echo",  "arguments":{"text":"hi"}}\n</tool_call>'
-
-
-def said(*texts):
-    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
-
-
-def ask(client, messages, **options):
-    return client.chat.completions.create(model="any", messages=messages, **options)
-
-
-def reward(client, **body):
-    return client.post("/reward", body=body, cast_to=object)
 
 
 def rows_of(turns):
@@ -49,19 +36,10 @@ def text_of(row, template="qwen2_5"):
     return tokenizer_for(template).decode(row.ids)
 
 
-def post(url, path, body, method="POST", **headers):
-    connection = http.client.HTTPConnection(url.removeprefix("http://"))
-    try:
-        connection.request(method, path, body if isinstance(body, bytes) else json.dumps(body), headers)
-        return (response := connection.getresponse()).status, json.loads(response.read())
-    finally:
-        connection.close()
-
-
 def test_a_history_that_grows_is_one_row_of_the_very_tokens_that_were_sampled():
     with scripted_server("hello there", "done") as server:
-        first = ask(server.client(), said("hello"))
-        ask(server.client(), said("hello", first.choices[0].message.content, "again"))
+        first = ask(server.client(), messages_of("hello"))
+        ask(server.client(), messages_of("hello", first.choices[0].message.content, "again"))
         (row,) = rows_of(server.turns())
     assert (first.choices[0].finish_reason, first.usage.completion_tokens) == ("stop", 12)
     assert len(row.sampled) == 12 + 5  # encoded anew, the words would be a token each
@@ -71,9 +49,9 @@ def test_a_history_that_grows_is_one_row_of_the_very_tokens_that_were_sampled():
 def test_a_rewritten_history_is_a_branch_and_an_old_one_can_be_taken_up_again():
     with scripted_server("hello there", "b", "c") as server:
         for messages in (
-            said("hello"),
-            said("hello", "a summary", "again"),
-            said("hello", "hello there", "again"),
+            messages_of("hello"),
+            messages_of("hello", "a summary", "again"),
+            messages_of("hello", "hello there", "again"),
         ):
             ask(server.client(), messages)
         first, second, third = rows_of(server.turns())
@@ -87,14 +65,14 @@ def test_a_rewritten_history_is_a_branch_and_an_old_one_can_be_taken_up_again():
 def test_a_tool_call_goes_out_as_data_and_comes_back_as_its_own_tokens(template, call, stream):
     with scripted_server(call, "done", template=template) as server:
         if stream:
-            chunks = list(ask(server.client("f"), said("hello"), tools=TOOLS, stream=True))
+            chunks = list(ask(server.client("f"), messages_of("hello"), tools=TOOLS, stream=True))
             (made,) = (c for chunk in chunks for c in chunk.choices[0].delta.tool_calls or ())
         else:
-            chunks = [ask(server.client("f"), said("hello"), tools=TOOLS)]
+            chunks = [ask(server.client("f"), messages_of("hello"), tools=TOOLS)]
             (made,) = chunks[0].choices[0].message.tool_calls
         result = {"role": "tool", "tool_call_id": made.id, "content": "hi!"}
         history = [
-            *said("hello"),
+            *messages_of("hello"),
             {"role": "assistant", "content": None, "tool_calls": [made.to_dict()]},
             result,
         ]
@@ -108,18 +86,16 @@ def test_a_tool_call_goes_out_as_data_and_comes_back_as_its_own_tokens(template,
 def test_each_turn_keeps_its_own_reasoning_when_answers_repeat():
     with scripted_server("<think>first</think>look", "<think>second</think>look", "done") as server:
         for count in (1, 3, 5):
-            ask(server.client(), said(*["hello", "look", "again", "look", "again"][:count]))
+            ask(server.client(), messages_of(*["hello", "look", "again", "look", "again"][:count]))
         (row,) = rows_of(server.turns())
     assert text_of(row).count("first") == text_of(row).count("second") == 1
 
 
 def test_a_bad_call_is_handed_on_as_text_and_marked():
     with scripted_server("<tool_call>{</tool_call>") as server:
-        message = ask(server.client(), said("hello"), tools=TOOLS).choices[0].message
-        assert (message.tool_calls, server.turns()[0].malformation) == (
-            None,
-            "bad_json",
-        ) and "{" in message.content
+        message = ask(server.client(), messages_of("hello"), tools=TOOLS).choices[0].message
+        assert (message.tool_calls, server.turns()[0].malformation) == (None, "bad_json")
+        assert "{" in message.content
 
 
 @pytest.mark.parametrize(
@@ -139,12 +115,17 @@ def test_a_bad_call_is_handed_on_as_text_and_marked():
 )
 def test_a_stream_adds_up_to_the_whole_reply(written, options, content, trained):
     with scripted_server(written) as server:
-        whole = ask(server.client(), said("hello"), **options)
+        whole = ask(server.client(), messages_of("hello"), **options)
         *chunks, last = ask(
-            server.client(), said("hello"), stream=True, stream_options={"include_usage": True}, **options
+            server.client(),
+            messages_of("hello"),
+            stream=True,
+            stream_options={"include_usage": True},
+            **options,
         )
         recorded = {tokenizer_for("qwen2_5").decode(turn.reply_ids) for turn in server.turns()}
-    parts = [text for chunk in chunks if (text := chunk.choices[0].delta.content)]
+    deltas = [chunk.choices[0].delta for chunk in chunks]
+    parts = [delta.content for delta in deltas if delta.content]
     assert "".join(parts) == whole.choices[0].message.content == content and len(parts) > 1
     assert (last.usage, chunks[-1].choices[0].finish_reason) == (whole.usage, whole.choices[0].finish_reason)
     assert recorded == {trained or f"{written}<|im_end|>"}
@@ -154,30 +135,29 @@ def test_a_reply_that_its_client_gave_up_on_is_not_recorded():
     with scripted_server("done") as server:
         server.sampler.seconds = 1
         with pytest.raises(openai.APITimeoutError):
-            ask(server.client(), said("hello"), timeout=0.2)
-        ask(server.client(), said("hello"))
+            ask(server.client(), messages_of("hello"), timeout=0.2)
+        ask(server.client(), messages_of("hello"))
         assert len(server.turns()) == 1
 
 
 def test_a_group_goes_on_without_an_abandoned_episode_and_a_lone_one_is_dropped():
     with scripted_server("done", algorithm__group_size=4, serve__expire_after=0.3) as server:
-        ask(lone := server.client(task="lone"), said("hello"))
+        lone = server.client(task="lone")
+        ask(lone, messages_of("hello"))
         reward(lone, reward=1)
         time.sleep(0.3)
         for name in "abc":
-            ask(server.client(name), said("hello"))
+            ask(server.client(name), messages_of("hello"))
         reward(server.client("d"), error="its sandbox never started")
         reward(server.client("a"), reward=True, shaping={"cost": -3})
         reward(server.client("c"), reward=0.5)
         reward(server.client("c"), reward=0.5)  # a retry
-        haul = server.take()
-        for name in "ab":
-            with pytest.raises(
-                openai.APIStatusError, match="has had its reward" if name == "a" else "abandoned"
-            ):
+        batch = server.take()
+        for name, message in [("a", "has had its reward"), ("b", "abandoned")]:
+            with pytest.raises(openai.APIStatusError, match=message):
                 reward(server.client(name), reward=0)
-    assert [episode.reward for episode in haul.groups[0].episodes] == [-2, None, 0.5, None]
-    assert haul.figures["dropped/unscored"] == 1
+    assert [episode.reward for episode in batch.groups[0].episodes] == [-2, None, 0.5, None]
+    assert batch.figures["dropped/unscored"] == 1
 
 
 @pytest.fixture(scope="module")
@@ -196,11 +176,11 @@ def strict_server():
         (CHAT, [], 400, "invalid_value"),
         (CHAT, {"messages": []}, 400, "invalid_value"),
         (CHAT, {"messages": [{"role": "boss"}]}, 400, "invalid_value"),
-        (CHAT, {"messages": said([{"type": "image_url"}])}, 400, "invalid_value"),
-        (CHAT, {"messages": said("hi"), "n": 2}, 400, "invalid_value"),
-        (CHAT, {"messages": said("hi"), "tools": [{"function": {}}]}, 400, "invalid_value"),
-        (CHAT, {"messages": said("? " * 3000), "stream": True}, 400, "context_length_exceeded"),
-        (CHAT, {"messages": said("x" * 100_000)}, 400, "context_length_exceeded"),
+        (CHAT, {"messages": messages_of([{"type": "image_url"}])}, 400, "invalid_value"),
+        (CHAT, {"messages": messages_of("hi"), "n": 2}, 400, "invalid_value"),
+        (CHAT, {"messages": messages_of("hi"), "tools": [{"function": {}}]}, 400, "invalid_value"),
+        (CHAT, {"messages": messages_of("? " * 3000), "stream": True}, 400, "context_length_exceeded"),
+        (CHAT, {"messages": messages_of("x" * 100_000)}, 400, "context_length_exceeded"),
         ("/tasks/t/episodes/e/v1/reward", {"reward": 7}, 400, "invalid_value"),
         ("/tasks/t/episodes/e/v1/reward", {"score": 1}, 400, "invalid_value"),
         ("/tasks/t/episodes/e/v1/reward", b'{"reward": NaN}', 400, "invalid_value"),
@@ -217,12 +197,14 @@ def test_a_malformed_request_gets_an_error_in_openais_shape(strict_server, path,
 
 
 def test_no_change_to_a_request_makes_the_server_fail(strict_server):
-    rng, junk = (
-        random.Random(0),
-        [None, True, -1, 1e308, "", "tool", "assistant", "<|im_end|>", [], {}, [{}], [1]],
-    )
+    rng = random.Random(0)
+    junk = [None, True, -1, 1e308, "", "tool", "assistant", "<|im_end|>", [], {}, [{}], [1]]
     call = {"function": {"name": "echo", "arguments": "[1"}}
-    history = [*said("hi"), {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "x"}]
+    history = [
+        *messages_of("hi"),
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": "x"},
+    ]
     whole = {
         "messages": history,
         "tools": TOOLS,
@@ -236,7 +218,8 @@ def test_no_change_to_a_request_makes_the_server_fail(strict_server):
         if rng.random() < 0.2 or not (value and isinstance(value, dict | list)):
             return rng.choice(junk)
         key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-        (copy := value.copy())[key] = changed(value[key])
+        copy = value.copy()
+        copy[key] = changed(value[key])
         return copy
 
     assert {post(strict_server.url, CHAT, changed(whole))[0] for _ in range(400)} == {200, 400}
@@ -244,11 +227,11 @@ def test_no_change_to_a_request_makes_the_server_fail(strict_server):
 
 def test_episodes_and_turns_have_limits():
     with scripted_server("done", serve__max_episodes=1, harness__max_turns=1) as server:
-        ask(server.client(), said("hello"))
+        ask(server.client(), messages_of("hello"))
         with pytest.raises(openai.BadRequestError, match="max_turns"):
-            ask(server.client(), said("hello"))
+            ask(server.client(), messages_of("hello"))
         with pytest.raises(openai.RateLimitError, match="max_episodes"):
-            ask(server.client("f"), said("hello"))
+            ask(server.client("f"), messages_of("hello"))
 
 
 def test_a_key_is_checked_and_without_one_a_web_page_is_turned_away(strict_server):
@@ -257,7 +240,7 @@ def test_a_key_is_checked_and_without_one_a_web_page_is_turned_away(strict_serve
         with pytest.raises(openai.AuthenticationError):
             server.plain.with_options(api_key="open").models.list()
     for header in ({"Origin": "http://page.example"}, {"Host": "page.example"}):
-        assert post(strict_server.url, CHAT, {"messages": said("hi")}, **header)[0] == 403
+        assert post(strict_server.url, CHAT, {"messages": messages_of("hi")}, **header)[0] == 403
 
 
 def test_what_cannot_be_served_is_refused_before_a_model_loads(recipe, tmp_path):
@@ -276,27 +259,28 @@ def test_what_cannot_be_served_is_refused_before_a_model_loads(recipe, tmp_path)
 
 def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward(toy_model, tmp_path):
     async def agents(url):
-        everyone_has_begun, heard = asyncio.Barrier(256), {}
+        everyone_has_begun = asyncio.Barrier(256)
+        transcripts = {}
 
         async def play(number):
             client = server.with_options(base_url=f"{url}/tasks/{number // 8}/episodes/{number}/v1")
-            messages = said(f"I am {number}")
+            messages = messages_of(f"I am {number}")
             for turn in range(3):
                 if number % 2:
                     chunks = await ask(client, messages, stream=True)
                     reply = "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
                 else:
                     reply = (await ask(client, messages)).choices[0].message.content
-                messages += [{"role": "assistant", "content": reply}, *said(f"Still {number}")]
+                messages += [{"role": "assistant", "content": reply}, *messages_of(f"Still {number}")]
                 if not turn:
                     await everyone_has_begun.wait()
-            heard[number] = [message["content"] for message in messages[:-1]]
+            transcripts[number] = [message["content"] for message in messages[:-1]]
             await reward(client, reward=number / 256)
 
         async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as server:
-            await ask(server, said("A request must not end the run"), temperature=1e-40)
+            await ask(server, messages_of("A request must not end the run"), temperature=1e-40)
             await asyncio.gather(*map(play, range(256)))
-        return heard
+        return transcripts
 
     settings = {
         "model.name": str(toy_model),
@@ -304,12 +288,12 @@ def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward
         "algorithm.staleness": 8,
         "harness.max_turn_tokens": 4,
     }
-    heard = serve_to(agents, "quickstart", tmp_path / "run", **settings)
+    transcripts = serve_to(agents, "quickstart", tmp_path / "run", **settings)
     episodes = all_episodes(tmp_path / "run")
     assert sorted(int(episode.task.data["episode"]) for episode in episodes) == list(range(256))
     for episode in episodes:
         number = int(episode.task.data["episode"])
-        assert [text for turn in episode.turns for text in (turn.seen, turn.reply)] == heard[number]
+        assert [text for turn in episode.turns for text in (turn.seen, turn.reply)] == transcripts[number]
         assert (episode.reward, episode.task.id) == (number / 256, str(number // 8))
     assert len({(episode.group_id, episode.task.id) for episode in episodes}) == 32
     assert largest_gap(tmp_path / "run") < 1e-3

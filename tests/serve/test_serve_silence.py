@@ -12,20 +12,20 @@ import pytest
 
 from sapwood.core.episode import Score, Turn
 from sapwood.runs.folder import RunFolder
-from sapwood.serve import desk, patience
-from sapwood.serve.grouping import Grouping
-from sapwood.serve.visits import Visit
+from sapwood.serve import episode_queue, patience
+from sapwood.serve.grouper import EpisodeGrouper
+from sapwood.serve.open_episode import EpisodeKey, OpenEpisode
 from sapwood.train.buffer import RolloutBuffer
-from tests.serve.test_serve import ask, post, reward, said
 from tests.support.runs import metrics_of
-from tests.support.serving import scripted_server, serve_to
+from tests.support.serving import ask, messages_of, post, reward, scripted_server, serve_to
 
 LONG_REPLY = "word " * 40
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(patience, "time", clock := SimpleNamespace(now=0.0, monotonic=lambda: clock.now))
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(patience, "time", clock)
     return clock
 
 
@@ -37,7 +37,9 @@ def server():
 
 def call(server, episode, task="t"):
     """On a connection of its own, which it then closes."""
-    return post(server.url, f"/tasks/{task}/episodes/{episode}/v1/chat/completions", {"messages": said("hi")})
+    return post(
+        server.url, f"/tasks/{task}/episodes/{episode}/v1/chat/completions", {"messages": messages_of("hi")}
+    )
 
 
 def finish(server, episode, value, task="t"):
@@ -59,7 +61,7 @@ def rewards_in(group):
 
 def begun(server, **fields):
     connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
-    body = json.dumps({"messages": said("hi"), **fields})
+    body = json.dumps({"messages": messages_of("hi"), **fields})
     connection.request("POST", "/tasks/t/episodes/gone/v1/chat/completions", body)
     return connection
 
@@ -103,7 +105,7 @@ def test_a_group_goes_on_without_a_client_that_died(server, clock, dies, expecte
 
 def test_a_client_that_is_still_connected_is_waited_for_longer(server, clock):
     taking = server.taking()
-    ask(server.client("slow"), said("hi"))
+    ask(server.client("slow"), messages_of("hi"))
     finish(server, "a", 1)
     finish(server, "b", 0)
     assert after(49, clock, server, taking) is None
@@ -152,9 +154,8 @@ def test_a_replacement_takes_the_place_of_a_client_that_died(clock):
         finish(server, "a", 1)
         finish(server, "again", 0)
         (group,) = after(21, clock, server, taking).groups
-    assert rewards_in(group) == [None, 1, 0] and {episode.group_id for episode in group.episodes} == {
-        group.id
-    }
+    assert rewards_in(group) == [None, 1, 0]
+    assert {episode.group_id for episode in group.episodes} == {group.id}
 
 
 @pytest.mark.parametrize("had_begun", [True, False])
@@ -170,11 +171,11 @@ def test_a_slow_client_is_trained_later_against_its_group(server, clock, had_beg
     assert after(100, clock, server, taking) is None  # it is no group of its own
     for name in "abc":
         finish(server, name, 0, task="other")
-    haul = taking.result(20)
-    _, late = haul.groups
+    batch = taking.result(20)
+    _, late = batch.groups
     assert rewards_in(late) == [1, 0, 0.5]
     assert [bool(episode.sampled_tokens) for episode in late.episodes] == [False, False, True]
-    assert [episode.task.data["episode"] for episode in haul.episodes] == [*"abc", "slow"]
+    assert [episode.task.data["episode"] for episode in batch.episodes] == [*"abc", "slow"]
 
 
 def test_an_agent_that_always_runs_too_few_still_makes_steps(clock):
@@ -187,38 +188,43 @@ def test_an_agent_that_always_runs_too_few_still_makes_steps(clock):
 
 
 def test_dead_clients_do_not_use_up_the_room_for_episodes(monkeypatch):
-    monkeypatch.setattr(desk, "GIVE_UP_SECONDS", 0)
+    monkeypatch.setattr(episode_queue, "GIVE_UP_SECONDS", 0)
     with scripted_server("done", serve__max_episodes=2) as server:
         assert [call(server, name)[0] for name in ("gone", "a", "b", "a", "gone")] == [200] * 4 + [410]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_reward_is_trained_once_or_counted_as_dropped(clock, seed):
-    rng, waiting = random.Random(seed), patience.Patience(20)
-    groups, playing, rewarded, hauls = Grouping(RolloutBuffer(0), waiting), [], 0, []
+    rng = random.Random(seed)
+    waiting = patience.Patience(20)
+    grouper = EpisodeGrouper(RolloutBuffer(0), waiting)
+    playing = []
+    batches = []
+    rewarded = 0
     turn = Turn((), 0, (1,), (2,), (-1.0,), "", "stop", 0)
-    dialogue = SimpleNamespace(trace=SimpleNamespace(turns=[turn], seed=0), ending="done")
+    recorder = SimpleNamespace(trace=SimpleNamespace(turns=[turn], seed=0), ending="done")
     with waiting.waiting():
         for number in range(300):
             clock.now += rng.choice([0, 0, 0, 1, 30])
             if playing and rng.random() < 0.5:
-                visit = playing.pop(rng.randrange(len(playing)))
+                open_episode = playing.pop(rng.randrange(len(playing)))
                 if rng.random() < 0.8:  # else it has died
-                    visit.group.playing.remove(visit)
-                    groups.add(visit.group, visit.episode(Score(1.0)))
+                    open_episode.group.playing.remove(open_episode)
+                    grouper.add(open_episode.group, open_episode.to_episode(Score(1.0)))
                     rewarded += 1
             else:
-                group, name = groups.seat(task := rng.choice("xyz"), 4, 1)
-                playing.append(Visit((task, str(number)), name, group, dialogue, waiting.now))
+                task = rng.choice("xyz")
+                group, name = grouper.join(task, 4, 1)
+                playing.append(OpenEpisode(EpisodeKey(task, str(number)), name, group, recorder, waiting.now))
                 group.playing.append(playing[-1])
-            hauls += filter(None, [groups.take(1, ())])
-    hauls += (
-        [*groups._late, groups.backlog.take(len(groups.backlog))] if len(groups.backlog) else groups._late
-    )
-    trained = [e for haul in hauls for group in haul.groups for e in group.episodes if e.sampled_tokens]
+            batches += filter(None, [grouper.take(1, ())])
+    batches += grouper._late
+    if len(grouper.buffer):
+        batches.append(grouper.buffer.take(len(grouper.buffer)))
+    trained = [e for batch in batches for group in batch.groups for e in group.episodes if e.sampled_tokens]
     assert len({episode.task.data["episode"] for episode in trained}) == len(trained) > 50
-    assert len(trained) + sum(len(group.episodes) for group in groups._waiting.values()) == rewarded
-    assert all(len({e.task.id for e in group.episodes}) == 1 for haul in hauls for group in haul.groups)
+    assert len(trained) + sum(len(group.episodes) for group in grouper._open.values()) == rewarded
+    assert all(len({e.task.id for e in group.episodes}) == 1 for batch in batches for group in batch.groups)
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "gigpo"])
@@ -228,7 +234,7 @@ def test_a_late_episode_gets_the_advantage_that_it_would_have_had(toy_model, tmp
 
             async def play(task, name, value):
                 client = server.with_options(base_url=f"{url}/tasks/{task}/episodes/{name}/v1")
-                await ask(client, said("hi"))
+                await ask(client, messages_of("hi"))
                 if value is not None:
                     await reward(client, reward=value)
 

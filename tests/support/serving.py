@@ -3,6 +3,9 @@
 import _thread
 import asyncio
 import contextlib
+import http.client
+import itertools
+import json
 from types import SimpleNamespace
 
 import openai
@@ -12,17 +15,17 @@ from sapwood.core.background import BackgroundLoop
 from sapwood.core.sampling import Sample
 from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
-from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.listener import Listener
 from sapwood.rollout.shaping import RewardShaper
 from sapwood.serve import serve
-from sapwood.serve.desk import Desk
-from sapwood.serve.endpoint import Endpoint
-from sapwood.serve.serving import DEFAULTS
+from sapwood.serve.app import ServeApp
+from sapwood.serve.episode_queue import EpisodeQueue
+from sapwood.serve.launch import DEFAULTS
 from tests.support.chat import ENVS, end_of_turn, tokenizer_for
 
 
-class Recital:
+class SpellingSampler:
     """Gives the replies in order, however many requests each takes. It spells them byte by byte."""
 
     def __init__(self, replies, template):
@@ -30,13 +33,16 @@ class Recital:
         self.replies = [
             [*(t for c in text for t in tokenizer.encode(c)), end_of_turn(template)] for text in replies
         ]
-        self.left, self.reached, self.seconds = [], None, 0
+        self.left = []  # of the reply under way
+        self.reached = None  # the context that goes on with it
+        self.seconds = 0
 
     async def sample(self, request):
         await asyncio.sleep(self.seconds)
         if request.context != self.reached:
             self.left = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
-        ids, self.left = tuple(self.left[: request.max_tokens]), self.left[request.max_tokens :]
+        ids = tuple(self.left[: request.max_tokens])
+        self.left = self.left[request.max_tokens :]
         self.reached = request.context + ids
         return Sample(ids, (-0.5,) * len(ids), "length" if self.left else "stop", 0)
 
@@ -51,18 +57,19 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
         "harness.tool_format": "auto",
     } | changes
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
-    sampler = Recital(replies, template)
-    interpreter = Interpreter(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
-    desk = Desk(
-        recipe, interpreter, SimpleNamespace(settings=recipe.algorithm, shaper=RewardShaper(recipe, {}))
+    sampler = SpellingSampler(replies, template)
+    codec = MessageCodec(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
+    queue = EpisodeQueue(
+        recipe, codec, SimpleNamespace(settings=recipe.algorithm, shaper=RewardShaper(recipe, {}))
     )
 
     async def listen():
-        listener = Listener(Endpoint(recipe, interpreter, desk, key).app, listening_socket("127.0.0.1", 0))
-        desk.open_connections = listener.clients
+        listener = Listener(ServeApp(recipe, codec, queue, key).asgi, listening_socket("127.0.0.1", 0))
+        queue.open_connections = listener.clients
         return listener
 
-    url = (loop := BackgroundLoop()).submit(listen()).result().url
+    loop = BackgroundLoop()
+    url = loop.submit(listen()).result().url
     try:
         with openai.OpenAI(base_url=f"{url}/v1", api_key=key or "none", max_retries=0) as plain:
             yield SimpleNamespace(
@@ -72,24 +79,54 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
                 client=lambda episode="e", task="t": plain.with_options(
                     base_url=f"{url}/tasks/{task}/episodes/{episode}/v1"
                 ),
-                turns=lambda episode="e": desk._open["t", episode].dialogue.trace.turns,
-                taking=lambda: loop.submit(desk.take(1, 0)),
-                take=lambda: loop.submit(desk.take(1, 0)).result(20),
+                turns=lambda episode="e": queue._open["t", episode].recorder.trace.turns,
+                taking=lambda: loop.submit(queue.take(1, 0)),
+                take=lambda: loop.submit(queue.take(1, 0)).result(20),
             )
     finally:
         loop.close()
 
 
+def messages_of(*texts):
+    """The texts as the messages of a user and an assistant in turn."""
+    roles = itertools.cycle(["user", "assistant"])
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def ask(client, messages, **options):
+    return client.chat.completions.create(model="any", messages=messages, **options)
+
+
+def reward(client, **body):
+    return client.post("/reward", body=body, cast_to=object)
+
+
+def post(url, path, body, method="POST", **headers):
+    """The status and the JSON of the response, on a connection of its own."""
+    data = body if isinstance(body, bytes) else json.dumps(body)
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    try:
+        connection.request(method, path, data, headers)
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
+    finally:
+        connection.close()
+
+
 def serve_to(agent, recipe, out, resume=False, **overrides):
     """Runs `async agent(url)` against a real server until that has done its steps. Returns its result."""
-    loop, running, is_serving = BackgroundLoop(), [], True
+    loop = BackgroundLoop()
+    running = []
+    is_serving = True
     settings = {"serve.port": 0, "serve.linger": 0.5, "eval.tasks": 0} | overrides
+
+    def stop_serving_on_error(finished):
+        if is_serving and finished.exception():
+            _thread.interrupt_main()
 
     def start(url):
         running.append(loop.submit(agent(url)))
-        running[0].add_done_callback(
-            lambda done: is_serving and done.exception() and _thread.interrupt_main()
-        )
+        running[0].add_done_callback(stop_serving_on_error)
 
     try:
         with contextlib.suppress(KeyboardInterrupt):

@@ -45,6 +45,10 @@ class CallFormat(ABC):
             return tuple(call for call in calls if isinstance(call, ToolCall))
         return BadCall("no_call", f"Reply with {self.example}")
 
+    def text_before_calls(self, text: str) -> str:
+        """The prose of a reply that has calls. In most formats there is none."""
+        return ""
+
     @abstractmethod
     def write(self, call: ToolCall) -> str: ...
 
@@ -116,6 +120,9 @@ class HermesFormat(CallFormat):
 
     def write(self, call: ToolCall) -> str:
         return f"<tool_call>\n{as_text({'name': call.name, 'arguments': dict(call.arguments)})}\n</tool_call>"
+
+    def text_before_calls(self, text: str) -> str:
+        return text.partition("<tool_call>")[0].strip()
 
     def _find(self, text: str) -> list[ToolCall | BadCall]:
         blocks = [block.partition("</tool_call>") for block in text.split("<tool_call>")[1:]]

@@ -67,7 +67,7 @@ class Transcript:
         return images_in(self._messages)
 
     @property
-    def opening(self) -> str:
+    def prefill(self) -> str:
         """The last line of the context, where a template may have opened the reasoning."""
         return self._pieces[-1].text.rstrip().rpartition("\n")[2]
 
@@ -76,7 +76,7 @@ class Transcript:
         written = self._template.decode(ids[:-1] if stopped else ids)
         text = written.removeprefix(self._template.reply_lead)
         self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
-        remembered = without_reasoning(text, self.opening) if self._earlier_reasoning == "drop" else text
+        remembered = without_reasoning(text, self.prefill) if self._earlier_reasoning == "drop" else text
         self._pieces.append(_Piece(written + self._stop_text, tuple(ids), sampled=True))
         self.ids += tuple(ids)
         self._messages.append(Message.of("assistant", remembered))

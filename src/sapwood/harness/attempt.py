@@ -146,13 +146,13 @@ class Attempt:
                 raise GuardRefusal(ALREADY_TRIED)
             if isinstance(action, Action):
                 await guards.permit(action, self._env.task)
-            step = await carry_out(sent := action, self._env)
+            step = await step_env(self._env, sent := action)
         except GuardRefusal as refusal:
             step = Step((str(refusal),), status="invalid")
         if isinstance(sent, BadCall):
             turn = replace(turn, status="malformed", malformation=sent.kind)
         else:
-            turn = replace(turn, status=step.status, shaping=step.shaping, weight=weight_of(step))
+            turn = replace(turn, status=step.status, shaping=step.shaping, weight=turn_weight(step))
         self._trace.turns[-1] = turn
 
         taken_back = turn.is_bad and not step.done and len(course.retried) < self._settings.retries
@@ -203,11 +203,11 @@ class Attempt:
         return Message.of("assistant", without_reasoning(turn.reply, opening) if drops else turn.reply)
 
 
-async def carry_out(action: Action | BadCall, env: EpisodeEnv) -> Step:
+async def step_env(env: EpisodeEnv, action: Action | BadCall) -> Step:
     return Step((env.refuse(action),)) if isinstance(action, BadCall) else await env.step(action)
 
 
-def weight_of(step: Step) -> float:
+def turn_weight(step: Step) -> float:
     """A call that met a bug is trained neither for nor against, unless its reply also ended the episode.
 
     Leaving the whole episode out would let a model that is failing escape its score by crashing a tool.
@@ -232,7 +232,7 @@ async def _replay(
     for turn, move in enumerate(course.moves, 2):
         if isinstance(move.sent, Action) and irreversible & {call.name for call in move.sent.calls}:
             raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
-        step = await carry_out(move.sent, env) if move.sent else None
+        step = await step_env(env, move.sent) if move.sent else None
         if step and (tuple(step.observation), tuple(step.images)) != (move.results, move.images):
             raise differs(turn)
 

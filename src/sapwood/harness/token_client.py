@@ -16,14 +16,16 @@ from sapwood.core.sampling import Sampler
 from sapwood.core.text import without_middle
 from sapwood.core.tree import shared_length
 from sapwood.harness.conversation import SamplingContext
-from sapwood.harness.draft import Draft
+from sapwood.harness.reply_builder import ReplyBuilder
 
-_LONGEST_TOKENS = 16  # characters that the tokens of any ordinary text have on average, at most
-_TOKENISED_WHOLE = 20_000  # characters: up to here it is cheap, and the marker can count tokens
+_MAX_CHARACTERS_PER_TOKEN = 16  # on average, in any ordinary text
+_CHEAP_TO_TOKENISE = 20_000  # characters; the marker of a cut in such a text can count tokens
 
 
 @dataclass(frozen=True)
 class TokenClient:
+    """A `ModelClient` that applies the chat template itself, and sends token ids to a sampler."""
+
     settings: HarnessSettings
     template: ChatTemplate
     sampler: Sampler
@@ -39,94 +41,116 @@ class TokenClient:
         stop_ids: Iterable[int],
         tools: Sequence[Mapping[str, Any]] = (),
     ) -> "TokenClient":
+        """A client with the processor's chat template, within `harness.max_context_tokens`."""
         template = ChatTemplate(processor, options=settings.template_options, tools=tools, stop_ids=stop_ids)
-        return cls(
-            settings, template, sampler, min(context_limit, settings.max_context_tokens or context_limit)
-        )
+        if settings.max_context_tokens:
+            context_limit = min(context_limit, settings.max_context_tokens)
+        return cls(settings, template, sampler, context_limit)
 
     @property
     def source(self) -> str:
         return self.template.source
 
-    def new_conversation(self, past: Sequence[Message] = ()) -> "_Conversation":
-        return _Conversation(self, Transcript(self.template, self.settings.earlier_reasoning, past))
-
-    def tokenize_demonstration(self, messages: Sequence[Message], taught: Container[int]) -> tuple[Turn, ...]:
-        """Turns in which the model gives the messages at the `taught` places, as far as its context goes.
-
-        Their log-probs are 0: whoever wrote them was sure.
-        """
-        transcript = Transcript(self.template, self.settings.earlier_reasoning)
-        turns = list[Turn]()
-        unseen: list[Message] = []
-        for place, message in enumerate(messages):
-            if place not in taught:
-                unseen.append(message)
-                continue
-            kept = transcript.observe(unseen)
-            # Open reasoning is closed, or all of the reply would be thought.
-            closing = FORCED_CLOSE * is_thinking(transcript.opening + message.text)
-            added = transcript.ids[kept:]
-            ids = tuple(self.template.encode_reply(closing + message.text))
-            if len(transcript.ids) + len(ids) > self.context_limit:
-                break
-            reply = transcript.reply(ids, stopped=True)
-            turns.append(Turn(tuple(unseen), kept, added, ids, (0.0,) * len(ids), reply, "stop", 0))
-            unseen = []
-        return tuple(turns)
+    def new_conversation(self, past: Sequence[Message] = ()) -> "TokenConversation":
+        return TokenConversation(self, Transcript(self.template, self.settings.earlier_reasoning, past))
 
     def with_token_cap(self, max_tokens: int) -> "TokenClient":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
-    def with_tools(self, calls: CallFormat | None) -> "TokenClient":
-        return replace(self, template=self.template.with_tools(calls.schemas() if calls else ()))
+    def with_tools(self, call_format: CallFormat | None) -> "TokenClient":
+        schemas = call_format.schemas() if call_format else []
+        return replace(self, template=self.template.with_tools(schemas))
+
+    def tokenize_demonstration(
+        self, messages: Sequence[Message], trained_indexes: Container[int]
+    ) -> tuple[Turn, ...]:
+        """The turns in which the model writes the messages at `trained_indexes`, as far as its context goes.
+
+        Their log-probs are 0, as a demonstration is certain of each token.
+        """
+        transcript = Transcript(self.template, self.settings.earlier_reasoning)
+        turns: list[Turn] = []
+        observation: list[Message] = []
+        for index, message in enumerate(messages):
+            if index not in trained_indexes:
+                observation.append(message)
+                continue
+            kept = transcript.observe(observation)
+            added_ids = transcript.ids[kept:]
+            # Reasoning that the template opened is closed, or the whole reply would count as reasoning.
+            closing = FORCED_CLOSE if is_thinking(transcript.prefill + message.text) else ""
+            reply_ids = tuple(self.template.encode_reply(closing + message.text))
+            if len(transcript.ids) + len(reply_ids) > self.context_limit:
+                break
+            text = transcript.reply(reply_ids, stopped=True)
+            turn = Turn(
+                observation=tuple(observation),
+                kept=kept,
+                added_ids=added_ids,
+                reply_ids=reply_ids,
+                sampler_logprobs=(0.0,) * len(reply_ids),
+                reply=text,
+                finish_reason="stop",
+                policy_version=0,
+            )
+            turns.append(turn)
+            observation = []
+        return tuple(turns)
 
     def count(self, text: str) -> int:
         return self.template.count(text)
 
     def shorten(self, text: str, max_tokens: int) -> str:
-        window = max_tokens * _LONGEST_TOKENS
-        if len(text) <= max(2 * window, _TOKENISED_WHOLE):
+        window = max_tokens * _MAX_CHARACTERS_PER_TOKEN
+        if len(text) <= max(2 * window, _CHEAP_TO_TOKENISE):
             return self.template.shorten(text, max_tokens)
         # Only the ends are tokenised, as a tokenizer takes hundreds of bytes of memory for each character.
-        room = max(1, (max_tokens - self.count(without_middle(text, 0, 0))) // 2)
-        head = self._most_that_fit(room, window, lambda size: text[:size])
-        tail = self._most_that_fit(room, window, lambda size: text[len(text) - size :])
+        marker_tokens = self.count(without_middle(text, 0, 0))
+        tokens_per_end = max(1, (max_tokens - marker_tokens) // 2)
+        head = self._longest_fit(tokens_per_end, window, lambda size: text[:size])
+        tail = self._longest_fit(tokens_per_end, window, lambda size: text[len(text) - size :])
         return without_middle(text, head, tail).encode(errors="replace").decode()
 
-    def _most_that_fit(self, tokens: int, window: int, part: Callable[[int], str]) -> int:
-        """How many characters, up to `window`, make a `part` of at most so many tokens."""
-        enough = tokens
-        while enough < window and self.count(part(enough)) <= tokens:
-            enough *= 2
-        sizes = range(1, min(enough, window) + 1)
-        return bisect.bisect_right(sizes, tokens, key=lambda size: self.count(part(size)))
+    def _longest_fit(self, max_tokens: int, window: int, part: Callable[[int], str]) -> int:
+        """The most characters, up to `window`, that make a `part` of at most `max_tokens`."""
+        upper_bound = max_tokens
+        while upper_bound < window and self.count(part(upper_bound)) <= max_tokens:
+            upper_bound *= 2
+        sizes = range(1, min(upper_bound, window) + 1)
+        return bisect.bisect_right(sizes, max_tokens, key=lambda size: self.count(part(size)))
 
 
-class _Conversation:
+class TokenConversation:
+    """A `Conversation` that is kept as the exact tokens which the model has seen and sampled."""
+
     def __init__(self, client: TokenClient, transcript: Transcript) -> None:
-        self._client, self._transcript = client, transcript
-        self.out_of_room, self.prefill = False, ""
+        self._client = client
+        self._transcript = transcript
+        self.out_of_room = False
+        self.prefill = ""
 
     async def reply(
-        self, messages: Sequence[Message], trace: SamplingContext, allowed: Sequence[str] = ()
+        self, messages: Sequence[Message], context: SamplingContext, choices: Sequence[str] = ()
     ) -> Turn | None:
-        client, transcript = self._client, self._transcript
+        client = self._client
+        transcript = self._transcript
         transcript.observe(messages)
-        kept = shared_length(trace.last_ids, transcript.ids)  # the last turn may be another conversation's
-        if (room := client.context_limit - len(transcript.ids)) <= 0:
+        # The episode's last turn may belong to another conversation, such as that of a summary.
+        kept = shared_length(context.last_ids, transcript.ids)
+        room = client.context_limit - len(transcript.ids)
+        if room <= 0:
             return None
-        self.out_of_room, self.prefill = room < client.settings.max_turn_tokens, transcript.opening
-        cap = min(room, client.settings.max_turn_tokens)
-        draft = Draft(client.template, client.sampler, transcript, trace, cap)
-        reason = await (
-            draft.choose(allowed, self.prefill)
-            if allowed
-            else draft.write(self.prefill, client.settings.thinking_budget)
-        )
-        return draft.as_turn(
-            tuple(messages), kept, transcript.reply(draft.ids, stopped=reason == "stop"), reason
-        )
+        self.out_of_room = room < client.settings.max_turn_tokens
+        self.prefill = transcript.prefill
 
-    def copy(self) -> "_Conversation":
-        return _Conversation(self._client, self._transcript.copy())
+        max_tokens = min(room, client.settings.max_turn_tokens)
+        builder = ReplyBuilder(client.template, client.sampler, transcript, context, max_tokens)
+        if choices:
+            reason = await builder.choose(choices)
+        else:
+            reason = await builder.generate(client.settings.thinking_budget)
+        text = transcript.reply(builder.ids, stopped=reason == "stop")
+        return builder.finish(messages, kept, text, reason)
+
+    def copy(self) -> "TokenConversation":
+        return TokenConversation(self._client, self._transcript.copy())

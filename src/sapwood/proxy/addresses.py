@@ -1,10 +1,13 @@
+"""Sockets to listen on, and their URLs. Nothing here needs the extra `serve`."""
+
 import ipaddress
 import socket
 
-BACKLOG = 4096
+BACKLOG = 4096  # connections that may wait to be accepted
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only programs of this machine can reach the host."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -12,14 +15,17 @@ def is_loopback(host: str) -> bool:
 
 
 def listening_socket(host: str, port: int) -> socket.socket:
+    """A socket that is bound and queues its connections until a server accepts them."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     bound = socket.create_server((host, port), family=family, backlog=BACKLOG)
-    # Connections inherit it. Without it, a reply's body would wait 40 ms behind its headers.
+    # Connections inherit the option. Without it, a reply's body would wait 40 ms behind its headers.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return bound
 
 
 def url_of(bound: socket.socket) -> str:
+    """The URL at which a client on this machine reaches the socket."""
     host, port = bound.getsockname()[:2]
-    host = "localhost" if ipaddress.ip_address(host).is_unspecified else host
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "localhost"
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,96 +1,121 @@
-"""Between OpenAI's messages, in which calls are data, and a model's text."""
+"""Conversion between OpenAI's messages, in which tool calls are data, and a model's text."""
 
 import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sapwood.chat.calls import FORMATS, BadCall, CallFormat, HermesFormat, LineFormat, as_value
 from sapwood.chat.native import native_format
+from sapwood.chat.openai_message import ChatMessage, FunctionCall
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.digest import digest
-from sapwood.core.env import Tool, ToolCall
+from sapwood.core.env import Tool
 from sapwood.core.message import Message
 from sapwood.harness.prompt import spells_out_tools, with_tools_explained
 from sapwood.harness.token_client import TokenClient
-from sapwood.proxy.requests import Called, ChatRequest, Offer, Said
+from sapwood.proxy.requests import ChatRequest
 
-TOOL_SETS = 64
+CACHED_TEMPLATES = 64  # one for each different list of tools
+
+
+class ParsedReply(NamedTuple):
+    """A reply's content and its calls, or what was wrong with them."""
+
+    content: str
+    calls: tuple[FunctionCall, ...] = ()
+    bad_call: BadCall | None = None
 
 
 @dataclass(frozen=True)
-class Idiom:
-    """How one request's tools are shown and called."""
+class RequestFormat:
+    """How the tools of one request are shown to the model, and how it calls them."""
 
     template: ChatTemplate
-    calls: CallFormat
+    call_format: CallFormat
     tools: tuple[Tool, ...]
     accepts_text: bool
 
-    def messages(self, request: ChatRequest, verbatim: Mapping[str, str]) -> list[Message]:
-        """`verbatim` has what the model really wrote, by the `gists` of its replies."""
+    def to_messages(self, request: ChatRequest, sampled_texts: Mapping[str, str]) -> list[Message]:
+        """The request's messages as text.
+
+        `sampled_texts` has what the model really wrote for each of its replies, by `prefix_digests`.
+        """
+        is_line_format = not self.call_format.schemas()
         messages: list[Message] = []
-        history = request.messages
-        for before, said, gist in zip((None, *history), history, gists(history), strict=False):
-            if said.role == "assistant":
-                messages.append(Message.of("assistant", verbatim.get(gist) or self._written(said)))
-            elif said.role != "tool" or self.calls.schemas():
-                messages.append(Message.of("system" if said.role == "developer" else said.role, said.content))
-            else:  # in the line format, results come from the user, all in one message
-                earlier = [messages.pop().text] if before and before.role == "tool" else []
-                messages.append(Message.of("user", "\n".join([*earlier, said.content])))
-        if self.tools and not self.calls.schemas():
+        last_role = None
+        for message, key in zip(request.messages, prefix_digests(request.messages), strict=True):
+            if message.role == "assistant":
+                text = sampled_texts.get(key) or self._write_reply(message)
+                messages.append(Message.of("assistant", text))
+            elif message.role == "tool" and is_line_format:
+                # In the line format, results come from the user, all in one message.
+                text = message.content
+                if last_role == "tool":
+                    text = f"{messages.pop().text}\n{text}"
+                messages.append(Message.of("user", text))
+            else:
+                messages.append(Message.of(message.speaker, message.content))
+            last_role = message.role
+        if self.tools and is_line_format:
             system = messages.pop(0).text if messages[0].speaker == "system" else ""
-            messages.insert(
-                0, Message.of("system", with_tools_explained(system, self.tools, self.accepts_text))
-            )
+            system = with_tools_explained(system, self.tools, self.accepts_text)
+            messages.insert(0, Message.of("system", system))
         return messages
 
-    def read(self, text: str) -> tuple[str, tuple[Called, ...], BadCall | None]:
-        """A reply's content and calls. A bad call is handed on as content, for the agent to deal with."""
-        parsed = self.calls.parse(text) if self.tools else ()
+    def parse_reply(self, text: str) -> ParsedReply:
+        """Take a reply's calls out of its text. A bad call stays in it, for the agent to deal with."""
+        parsed = self.call_format.parse(text) if self.tools else ()
         if isinstance(parsed, BadCall):
-            return text, (), parsed
+            return ParsedReply(text, bad_call=parsed)
         if not parsed:
-            return text, (), None
-        prose = text.partition("<tool_call>")[0].strip() if isinstance(self.calls, HermesFormat) else ""
-        return (
-            prose,
-            tuple(Called(name=c.name, arguments=json.dumps(dict(c.arguments))) for c in parsed),
-            None,
-        )
+            return ParsedReply(text)
+        calls = [FunctionCall(name=call.name, arguments=json.dumps(dict(call.arguments))) for call in parsed]
+        return ParsedReply(self.call_format.text_before_calls(text), tuple(calls))
 
-    def _written(self, said: Said) -> str:
-        made = [(call.function.name, as_value(call.function.arguments)) for call in said.tool_calls]
-        calls = [self.calls.write(ToolCall(name, a if isinstance(a, dict) else {})) for name, a in made]
-        prose = [said.content] if isinstance(self.calls, HermesFormat) or not calls else []
-        return "\n".join(filter(None, [*prose, *calls]))
+    def _write_reply(self, message: ChatMessage) -> str:
+        """The text of an assistant message that the model did not sample here."""
+        lines = [self.call_format.write(call) for call in message.calls]
+        # In the other formats, a reply with calls holds nothing else.
+        if isinstance(self.call_format, HermesFormat) or not lines:
+            lines.insert(0, message.content)
+        return "\n".join(filter(None, lines))
 
 
-class Interpreter:
+class MessageCodec:
+    """Chooses the format of each request to one model."""
+
     def __init__(self, client: TokenClient) -> None:
         self.client = client
-        self._native = native_format(client.template.tokenizer)
-        self._template = functools.lru_cache(TOOL_SETS)(
-            lambda text: client.template.with_tools(json.loads(text))
-        )
+        self._native_format = native_format(client.template.tokenizer)
+        self._cached_template = functools.lru_cache(CACHED_TEMPLATES)(self._template_with_tools)
 
-    def idiom(self, request: ChatRequest) -> Idiom:
-        offers: tuple[Offer, ...] = () if request.tool_choice == "none" else request.tools
-        tools = tuple(o.function.as_tool() for o in offers)
+    def format_of(self, request: ChatRequest) -> RequestFormat:
+        definitions = () if request.tool_choice == "none" else request.tools
+        tools = tuple(definition.function.as_tool() for definition in definitions)
         accepts_text = request.tool_choice == "auto"
         name: str = self.client.settings.tool_format
         if name == "auto":
-            name = "line" if spells_out_tools(request.messages[0].content, tools) else self._native
-        calls = FORMATS[name](tools, accepts_text=accepts_text) if tools else LineFormat(())
-        # As they came, so that the model sees what it will see once it is deployed.
-        shown = [{"type": "function", "function": o.function.model_dump(exclude_unset=True)} for o in offers]
-        return Idiom(self._template(json.dumps(shown if calls.schemas() else [])), calls, tools, accepts_text)
+            name = "line" if spells_out_tools(request.messages[0].content, tools) else self._native_format
+        call_format = FORMATS[name](tools, accepts_text=accepts_text) if tools else LineFormat(())
+        schemas = []
+        if call_format.schemas():
+            # They are shown as they came, so that the model sees what it will see once it is deployed.
+            functions = [definition.function.model_dump(exclude_unset=True) for definition in definitions]
+            schemas = [{"type": "function", "function": function} for function in functions]
+        return RequestFormat(self._cached_template(json.dumps(schemas)), call_format, tools, accepts_text)
+
+    def _template_with_tools(self, schemas_json: str) -> ChatTemplate:
+        return self.client.template.with_tools(json.loads(schemas_json))
 
 
-def gists(history: Iterable[Said]) -> Iterator[str]:
-    """A hash of each message with all before it, whatever the spacing of a client's JSON."""
-    gist = ""
-    for said in history:
-        calls = [(call.function.name, as_value(call.function.arguments)) for call in said.tool_calls]
-        yield (gist := digest(gist, said.role, said.content, calls))
+def prefix_digests(messages: Iterable[ChatMessage]) -> list[str]:
+    """A hash of each message together with all before it, whatever the spacing of a client's JSON."""
+    digests = []
+    running = ""
+    for message in messages:
+        calls = [(call.function.name, as_value(call.function.arguments)) for call in message.tool_calls]
+        running = digest(running, message.role, message.content, calls)
+        digests.append(running)
+    return digests

@@ -8,37 +8,43 @@ from sapwood.core.user_code import import_named, named_digest, named_parameters,
 from sapwood.proxy import require_server
 
 if TYPE_CHECKING:
-    from sapwood.proxy.server import Switchboard
+    from sapwood.proxy.server import ProxyServer
 
-OFFERED = ("client", "env", "task")
+OFFERED_PARAMETERS = ("client", "env", "task")
 
 
 class HarnessFunction:
+    """The user's async function, with the server through which it reaches the model."""
+
     def __init__(self, name: str) -> None:
         require_server()
-        self.name, self._function = name, import_named(name)
+        self.name = name
+        self._function = import_named(name)
         self.digest = named_digest(name)
-        self._switchboard: Switchboard | None = None
+        self._server: ProxyServer | None = None
         if not inspect.iscoroutinefunction(self._function):
             raise InputError(f"harness.function: {name} is not async. Write `async def`.", "harness")
         parameters = named_parameters(self._function).values()
-        self.reads = requested_names(parameters, OFFERED, f"harness.function: {name}", "harness")
+        self.reads = requested_names(parameters, OFFERED_PARAMETERS, f"harness.function: {name}", "harness")
         if "client" not in self.reads:
             raise InputError(
                 f"harness.function: give {name} the parameter client, to reach the model.", "harness"
             )
 
     async def __call__(self, **offered: Any) -> Any:
-        return await self._function(**{key: offered[key] for key in self.reads})
+        """Call the function with those of the `offered` arguments that it names."""
+        arguments = {name: offered[name] for name in self.reads}
+        return await self._function(**arguments)
 
     @property
-    def switchboard(self) -> "Switchboard":
-        """Opened on first use, on the episodes' event loop."""
-        from sapwood.proxy.server import Switchboard  # needs the extra
+    def server(self) -> "ProxyServer":
+        """The proxy. It is started on first use, as it must run on the episodes' event loop."""
+        from sapwood.proxy.server import ProxyServer  # needs the extra
 
-        self._switchboard = self._switchboard or Switchboard()
-        return self._switchboard
+        if self._server is None:
+            self._server = ProxyServer()
+        return self._server
 
     async def close(self) -> None:
-        if self._switchboard:
-            await self._switchboard.close()
+        if self._server:
+            await self._server.close()

@@ -8,11 +8,13 @@ import uvicorn
 
 from sapwood.proxy.addresses import BACKLOG, url_of
 
-KEEP_ALIVE_SECONDS = 75  # longer than a client's, so that it is never we who close a connection in use
+KEEP_ALIVE_SECONDS = 75  # longer than a client's, so that the server never closes a connection that is in use
 GRACE_SECONDS = 1
 
 
 class Listener:
+    """Serves an ASGI application on a bound socket, from when it is made until it is closed."""
+
     def __init__(self, app: Any, bound: socket.socket) -> None:
         self.url = url_of(bound)
         config = uvicorn.Config(
@@ -31,7 +33,8 @@ class Listener:
 
     def clients(self) -> list[tuple[str, int] | None]:
         """The address and port of each open connection, or None until its protocol is settled."""
-        return [getattr(one, "client", None) for one in self._server.server_state.connections]
+        connections = self._server.server_state.connections
+        return [getattr(connection, "client", None) for connection in connections]
 
     async def close(self) -> None:
         self._server.should_exit = True

@@ -2,154 +2,225 @@
 
 import itertools
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from sapwood.chat.openai_message import ChatMessage, ChatToolCall
 from sapwood.chat.reasoning import CLOSE, OPEN, is_thinking
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
-from sapwood.core.episode import Ending, Turn
+from sapwood.core.episode import Ending
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.core.sampling import FinishReason
 from sapwood.core.tree import shared_length
-from sapwood.harness.draft import Draft
+from sapwood.harness.conversation import SamplingContext
+from sapwood.harness.reply_builder import ReplyBuilder
 from sapwood.harness.trace import Trace
-from sapwood.proxy.codec import Idiom, Interpreter, gists
-from sapwood.proxy.requests import ApiError, Call, ChatRequest, Said
-from sapwood.proxy.responses import Reply
+from sapwood.proxy.codec import MessageCodec, ParsedReply, RequestFormat, prefix_digests
+from sapwood.proxy.requests import ApiError, ChatRequest
+from sapwood.proxy.responses import ChatReply, ReplyStream
 
-CHUNK_TOKENS = 8  # between two looks at a reply that streams, or that may meet a stop string
-MOST_CHARACTERS_PER_TOKEN = 32
+CHUNK_TOKENS = 8  # sampled at a time, for a reply that streams or that may meet a stop string
+MAX_CHARACTERS_PER_TOKEN = 32
 
 
 @dataclass(frozen=True, eq=False)
-class _Thread:
-    """A history that the agent may go on from. One that it rewrites, or keeps beside another, is a branch."""
+class _RecordedHistory:
+    """Messages that the agent may go on from, with their exact tokens.
+
+    An agent that rewrites its history, or keeps several, makes a branch of the episode's token tree for each.
+    """
 
     messages: Sequence[Message]
     transcript: Transcript
 
 
 @dataclass(frozen=True)
-class _Question:
-    history: Sequence[Said]
-    idiom: Idiom
+class _PendingReply:
+    """A request that has been tokenised, and whose reply is being sampled."""
+
+    request: ChatRequest
+    request_format: RequestFormat
     messages: Sequence[Message]
-    parent: _Thread
+    parent: _RecordedHistory  # the history that shares most messages with it
     transcript: Transcript
-    draft: Draft
+    builder: ReplyBuilder
 
 
-class Dialogue:
-    def __init__(self, interpreter: Interpreter, trace: Trace) -> None:
-        self.trace, self._interpreter, self._client = trace, interpreter, interpreter.client
-        self._threads: list[_Thread] = []
+class RequestRecorder:
+    """Answers the chat requests of one episode, and adds each reply to its `trace` as a turn."""
+
+    def __init__(self, codec: MessageCodec, trace: Trace) -> None:
+        self.trace = trace
+        self.idle_since = time.monotonic()
+        self.limit: Ending | None = None  # the limit for which the last request was refused
+        self._codec = codec
+        self._client = codec.client
+        self._histories: list[_RecordedHistory] = []
         self._last_ids: tuple[int, ...] = ()
-        self._verbatim: dict[str, str] = {}
-        self._requests = itertools.count()
-        self.answering, self.idle_since = 0, time.monotonic()
-        self.limit: Ending | None = None  # for which its last request was refused
+        self._sampled_texts: dict[str, str] = {}
+        self._request_numbers = itertools.count()
+        self._in_flight = 0
 
     @property
     def ending(self) -> Ending:
-        is_cut = any(turn.finish_reason == "length" for turn in self.trace.turns[-1:])
-        return self.limit or ("token_cap" if is_cut else "done")
+        """Why the episode ended, if it ends now."""
+        if self.limit:
+            return self.limit
+        turns = self.trace.turns
+        return "token_cap" if turns and turns[-1].finish_reason == "length" else "done"
 
-    async def answer(self, request: ChatRequest) -> AsyncGenerator[str | Reply, None]:
-        """If it streams, the content so far, again and again. Then the reply, which is only now recorded."""
-        question = self._pose(request)
-        draft, decode = question.draft, question.idiom.template.decode
-        in_chunks = request.stop or (request.stream and not question.idiom.tools)
-        self.answering += 1
+    async def answer(self, request: ChatRequest) -> ReplyStream:
+        """Sample a reply. It is recorded only once it is whole, so one that is abandoned is not trained."""
+        pending = self._prepare(request)
+        builder = pending.builder
+        decode = pending.request_format.template.decode
+        # With tools, only the whole reply shows which of its text is content.
+        streams_content = request.stream and not pending.request_format.tools
+        in_chunks = streams_content or bool(request.stop)
+        self._in_flight += 1
         try:
             while True:
-                room = draft.cap - len(draft.ids)
-                reason = await draft.sample(min(room, CHUNK_TOKENS) if in_chunks else room)
-                text = decode(draft.ids[:-1] if reason == "stop" else draft.ids)
-                if (end := _stop_in(text, request.stop)) is not None:
-                    lengths = range(1, len(draft.ids) + 1)
-                    draft.cut(
-                        next(n for n in lengths if _stop_in(decode(draft.ids[:n]), request.stop) is not None)
-                    )
-                if end is not None or reason == "stop" or len(draft.ids) == draft.cap:
+                reason = await builder.sample(min(builder.room, CHUNK_TOKENS) if in_chunks else builder.room)
+                text = decode(builder.ids[:-1] if reason == "stop" else builder.ids)
+                stop_at = _find_stop(text, request.stop)
+                if stop_at is not None:
+                    builder.truncate(_tokens_through_stop(builder.ids, decode, request.stop))
                     break
-                if request.stream and not question.idiom.tools:
-                    yield _settled(_split(text, question.transcript.opening)[1], request.stop)
+                if reason == "stop" or builder.room == 0:
+                    break
+                if streams_content:
+                    _, content = _split_reasoning(text, pending.transcript.prefill)
+                    yield _safe_to_stream(content, request.stop)
         finally:
-            self.answering, self.idle_since = self.answering - 1, time.monotonic()
-        yield self._record(question, reason, end)
+            self._in_flight -= 1
+            self.idle_since = time.monotonic()
+        yield self._record(pending, reason, stop_at)
 
-    def _pose(self, request: ChatRequest) -> _Question:
-        settings, limit = self._client.settings, self._client.context_limit
-        if len(self.trace.turns) + self.answering >= settings.max_turns:
+    def _prepare(self, request: ChatRequest) -> _PendingReply:
+        """Check the request against the episode's limits, and tokenise it."""
+        settings = self._client.settings
+        context_limit = self._client.context_limit
+        if len(self.trace.turns) + self._in_flight >= settings.max_turns:
             self.limit = "turn_cap"
-            raise ApiError(
-                400, "turn_limit", f"The episode has had its {settings.max_turns} turns (harness.max_turns)."
-            )
-        if sum(len(said.content) for said in request.messages) > limit * MOST_CHARACTERS_PER_TOKEN:
-            raise self._too_long()  # without seconds of encoding, in which no other request is served
+            problem = f"The episode has had its {settings.max_turns} turns (harness.max_turns)."
+            raise ApiError(400, "turn_limit", problem)
+        # To tokenise a huge request would take seconds, in which no other request is served.
+        characters = sum(len(message.content) for message in request.messages)
+        if characters > context_limit * MAX_CHARACTERS_PER_TOKEN:
+            raise self._context_exceeded()
+
         try:
-            idiom = self._interpreter.idiom(request)
-            messages, fresh = idiom.messages(request, self._verbatim), _Thread((), Transcript(idiom.template))
-            parent = max([fresh, *self._threads], key=lambda thread: shared_length(thread.messages, messages))
-            (transcript := parent.transcript.branch(idiom.template)).observe(messages)
+            request_format = self._codec.format_of(request)
+            template = request_format.template
+            messages = request_format.to_messages(request, self._sampled_texts)
+            # Going on from the nearest history keeps its sampled tokens, which encoding anew might not give.
+            candidates = [_RecordedHistory((), Transcript(template)), *self._histories]
+            parent = max(candidates, key=lambda history: shared_length(history.messages, messages))
+            transcript = parent.transcript.branch(template)
+            transcript.observe(messages)
         except InputError as error:
             raise ApiError(400, "invalid_value", str(error), "messages") from None
-        if (room := limit - len(transcript.ids)) <= 0:
-            raise self._too_long()
+        room = context_limit - len(transcript.ids)
+        if room <= 0:
+            raise self._context_exceeded()
         self.limit = None
-        cap = min(room, settings.max_turn_tokens, request.max_completion_tokens or request.max_tokens or room)
-        # Requests that are sent together must not draw alike.
-        trace = replace(self.trace, seed=derive_seed(self.trace.seed, next(self._requests)), turns=[])
-        draft = Draft(idiom.template, self._client.sampler, transcript, trace, cap)
-        return _Question(request.messages, idiom, messages, parent, transcript, draft)
 
-    def _record(self, question: _Question, reason: FinishReason, end: int | None) -> Reply:
-        """`end` is where a stop string began, if the reply met one."""
-        draft, transcript, opening = question.draft, question.transcript, question.transcript.opening
-        written = transcript.reply(draft.ids, stopped=reason == "stop" and end is None)
-        text, reason = written[:end], reason if end is None else "stop"
-        reasoning, answer = _split(text, opening)
-        content, calls, bad = question.idiom.read(answer) if reason == "stop" else (answer, (), None)
-        given = Said(
-            role="assistant", content=content, tool_calls=tuple(Call(function=call) for call in calls)
-        )
-        self._verbatim[[*gists([*question.history, given])][-1]] = text
+        requested_tokens = request.max_completion_tokens or request.max_tokens or room
+        max_tokens = min(room, settings.max_turn_tokens, requested_tokens)
+        # Each request has a seed of its own, or those that are sent together would draw alike.
+        seed = derive_seed(self.trace.seed, next(self._request_numbers))
+        context = SamplingContext(seed, self.trace.temperature, group_id=self.trace.group_id)
+        builder = ReplyBuilder(template, self._client.sampler, transcript, context, max_tokens)
+        return _PendingReply(request, request_format, messages, parent, transcript, builder)
 
-        known = shared_length(question.parent.messages, question.messages)
-        turn: Turn = draft.as_turn(
-            tuple(question.messages[known:]), shared_length(self._last_ids, draft.context), text, reason
-        )
-        self.trace.turns.append(replace(turn, status="malformed", malformation=bad.kind) if bad else turn)
+    def _record(self, pending: _PendingReply, reason: FinishReason, stop_at: int | None) -> ChatReply:
+        """Add the finished reply to the trace. `stop_at` is where a stop string begins in its text."""
+        builder = pending.builder
+        transcript = pending.transcript
+        prefill = transcript.prefill
+        text = transcript.reply(builder.ids, stopped=reason == "stop" and stop_at is None)
+        if stop_at is not None:
+            text = text[:stop_at]
+            reason = "stop"
+        reasoning, answer = _split_reasoning(text, prefill)
+        parsed = pending.request_format.parse_reply(answer) if reason == "stop" else ParsedReply(answer)
+
+        # The agent will send this reply back as data, and it must then become the very text that was sampled.
+        tool_calls = tuple(ChatToolCall(function=call) for call in parsed.calls)
+        as_sent_back = ChatMessage(role="assistant", content=parsed.content, tool_calls=tool_calls)
+        key = prefix_digests([*pending.request.messages, as_sent_back])[-1]
+        self._sampled_texts[key] = text
+
+        known_messages = shared_length(pending.parent.messages, pending.messages)
+        kept = shared_length(self._last_ids, builder.prompt_ids)
+        turn = builder.finish(pending.messages[known_messages:], kept, text, reason)
+        if parsed.bad_call:
+            turn = replace(turn, status="malformed", malformation=parsed.bad_call.kind)
+        self.trace.turns.append(turn)
         self._last_ids = transcript.ids
-        if known == len(question.parent.messages) and question.parent in self._threads:
-            self._threads.remove(question.parent)
-        self._threads.append(_Thread([*question.messages, Message.of("assistant", text)], transcript))
-        return Reply(content, reasoning, calls, reason, len(draft.context), len(draft.ids))
 
-    def _too_long(self) -> ApiError:
+        # A history that the request extends is contained in the new one.
+        if known_messages == len(pending.parent.messages) and pending.parent in self._histories:
+            self._histories.remove(pending.parent)
+        self._histories.append(
+            _RecordedHistory([*pending.messages, Message.of("assistant", text)], transcript)
+        )
+        return ChatReply(
+            content=parsed.content,
+            reasoning=reasoning,
+            calls=parsed.calls,
+            finish_reason=reason,
+            prompt_tokens=len(builder.prompt_ids),
+            completion_tokens=len(builder.ids),
+        )
+
+    def _context_exceeded(self) -> ApiError:
         self.limit = "context_limit"
-        message = f"The messages fill the maximum context length of {self._client.context_limit} tokens."
-        return ApiError(400, "context_length_exceeded", message, "messages")
+        problem = f"The messages fill the maximum context length of {self._client.context_limit} tokens."
+        return ApiError(400, "context_length_exceeded", problem, "messages")
 
 
-def _split(text: str, opening: str) -> tuple[str, str]:
-    """Reasoning and answer. Only how a reply begins decides, so that a stream never has to take text back."""
-    if not (is_thinking(opening) or text.lstrip().startswith(OPEN)):
+def _split_reasoning(text: str, prefill: str) -> tuple[str, str]:
+    """A reply's reasoning and its answer. Only its beginning decides, so a stream never takes text back."""
+    if not (is_thinking(prefill) or text.lstrip().startswith(OPEN)):
         return "", text
     reasoning, _, answer = text.partition(CLOSE)
     return reasoning.replace(OPEN, "", 1).strip(), answer.lstrip("\n")
 
 
-def _stop_in(text: str, stops: Sequence[str]) -> int | None:
-    """Where the first to be completed begins."""
-    found = [(at + len(stop), at) for stop in stops if (at := text.find(stop)) >= 0]
-    return min(found)[1] if found else None
+def _find_stop(text: str, stops: Sequence[str]) -> int | None:
+    """Where the stop string begins that was completed first, if the text has one."""
+    spans = []
+    for stop in stops:
+        start = text.find(stop)
+        if start >= 0:
+            spans.append((start + len(stop), start))
+    if not spans:
+        return None
+    _, start = min(spans)
+    return start
 
 
-def _settled(text: str, stops: Sequence[str]) -> str:
-    """Without an end that may yet turn out to be half a character, a stop string or a tag."""
-    text = "" if OPEN.startswith(text.lstrip()) else text.rstrip("\ufffd")
-    begun = (n for mark in stops for n in range(1, min(len(mark), len(text) + 1)) if text.endswith(mark[:n]))
-    return text[: len(text) - max(begun, default=0)]
+def _tokens_through_stop(
+    ids: Sequence[int], decode: Callable[[Sequence[int]], str], stops: Sequence[str]
+) -> int:
+    """How many of the tokens it takes to complete a stop string."""
+    for count in range(1, len(ids)):
+        if _find_stop(decode(ids[:count]), stops) is not None:
+            return count
+    return len(ids)
+
+
+def _safe_to_stream(text: str, stops: Sequence[str]) -> str:
+    """The text without an end that may yet turn out to be half of a character, a stop string or a tag."""
+    if OPEN.startswith(text.lstrip()):
+        return ""
+    text = text.rstrip("\ufffd")
+    held_back = 0
+    for stop in stops:
+        for size in range(1, min(len(stop), len(text) + 1)):
+            if text.endswith(stop[:size]):
+                held_back = max(held_back, size)
+    return text[: len(text) - held_back]

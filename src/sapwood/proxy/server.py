@@ -1,4 +1,4 @@
-"""A private endpoint on loopback, with a base URL for each episode that a user's function plays."""
+"""A private server on loopback, with a base URL for each episode that a user's function plays."""
 
 import contextlib
 import itertools
@@ -10,49 +10,57 @@ from starlette.requests import Request
 
 from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.listener import Listener
-from sapwood.proxy.recorder import Dialogue
+from sapwood.proxy.recorder import RequestRecorder
 from sapwood.proxy.requests import ApiError, ChatRequest
-from sapwood.proxy.routes import Answering, Door, application
+from sapwood.proxy.responses import ReplyStream
+from sapwood.proxy.routes import RequestGuard, chat_routes, make_app
 
 MAX_REQUEST_BYTES = 64_000_000
 
 
-class _SharedHttp(openai.DefaultAsyncHttpxClient):
+class _SharedHttpClient(openai.DefaultAsyncHttpxClient):
+    """The pool of connections that the clients of all episodes use."""
+
     async def aclose(self) -> None:
-        """An episode that closes its client must not close the others'."""
+        """Do nothing, as an episode that closes its client must not close the others'."""
 
     async def close_for_all(self) -> None:
         await super().aclose()
 
 
-class Switchboard:
+class ProxyServer:
+    """Hands each episode an OpenAI client, and routes that client's requests to the episode's recorder."""
+
     def __init__(self) -> None:
         key = secrets.token_urlsafe()
-        routes = Door(key, MAX_REQUEST_BYTES).chat_routes("/{line}/v1", "sapwood", self._answer)
-        self._listener = Listener(application(routes), listening_socket("127.0.0.1", 0))
-        # A request may wait for a whole update, and no proxy of the machine's lies on its way.
-        self._http = _SharedHttp(trust_env=False)
+        routes = chat_routes(RequestGuard(key, MAX_REQUEST_BYTES), "/{episode}/v1", "sapwood", self._answer)
+        self._listener = Listener(make_app(routes), listening_socket("127.0.0.1", 0))
+        # An HTTP proxy that the machine's environment names must not get these requests.
+        self._http = _SharedHttpClient(trust_env=False)
+        # There is no time-out, as a request may wait for a whole update.
         self._client = openai.AsyncOpenAI(
             base_url=self._listener.url, api_key=key, timeout=None, http_client=self._http
         )
-        self._lines: dict[str, Dialogue] = {}
-        self._numbers = map(str, itertools.count())
+        self._recorders: dict[str, RequestRecorder] = {}
+        self._episode_numbers = itertools.count()
 
     @contextlib.contextmanager
-    def connected(self, dialogue: Dialogue) -> Iterator[openai.AsyncOpenAI]:
-        self._lines[line := next(self._numbers)] = dialogue
+    def client_for(self, recorder: RequestRecorder) -> Iterator[openai.AsyncOpenAI]:
+        """A client whose requests go to `recorder`, until the block ends."""
+        episode = str(next(self._episode_numbers))
+        self._recorders[episode] = recorder
         try:
-            yield self._client.with_options(base_url=f"{self._listener.url}/{line}/v1")
+            yield self._client.with_options(base_url=f"{self._listener.url}/{episode}/v1")
         finally:
-            del self._lines[line]
+            del self._recorders[episode]
 
     async def close(self) -> None:
         await self._http.close_for_all()
         await self._listener.close()
 
-    def _answer(self, request: Request, chat: ChatRequest) -> Answering:
-        if (dialogue := self._lines.get(request.path_params["line"])) is None:
-            raise ApiError(
-                410, "episode_closed", "This episode is over. Use the client that the next is given."
-            )
-        return dialogue.answer(chat)
+    def _answer(self, request: Request, chat: ChatRequest) -> ReplyStream:
+        recorder = self._recorders.get(request.path_params["episode"])
+        if recorder is None:
+            message = "This episode is over. Use the client that the next is given."
+            raise ApiError(410, "episode_closed", message)
+        return recorder.answer(chat)

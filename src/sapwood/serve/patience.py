@@ -5,42 +5,51 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-IF_CONNECTED = 2.5  # times as long for a client whose connection is still open, as its process then lives
-MARGIN = 2.0  # times the longest pause of a slow episode
-SLOW_SHARE = 0.1
-EPISODES = 256  # whose pauses are remembered
+CONNECTED_FACTOR = 2.5  # an open connection shows that the client's process is alive
+PAUSE_FACTOR = 2.0  # times the longest pause of a slow episode
+SLOW_SHARE = 0.1  # the episodes with the longest pauses that count as slow
+REMEMBERED_EPISODES = 256
 
 
 class Patience:
-    """Its clock runs only while a step waits, as an update holds clients up through no fault of theirs."""
+    """A time-out that grows with the pauses of recent episodes.
 
-    def __init__(self, least_seconds: float) -> None:
-        self._least = least_seconds
-        self._pauses: deque[float] = deque(maxlen=EPISODES)
-        self._learnt = 0.0
+    Its clock runs only while a step waits for episodes, as an update delays clients through no fault of
+    theirs.
+    """
+
+    def __init__(self, min_seconds: float) -> None:
+        self._min_seconds = min_seconds
+        self._pauses: deque[float] = deque(maxlen=REMEMBERED_EPISODES)
+        self._learned_seconds = 0.0
         self._waited = 0.0
         self._waiting_since: float | None = None
 
     @property
     def now(self) -> float:
+        """The seconds that steps have waited so far."""
         if self._waiting_since is None:
             return self._waited
         return self._waited + time.monotonic() - self._waiting_since
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
+        """Run the clock within the block."""
         self._waiting_since = time.monotonic()
         try:
             yield
         finally:
-            self._waited, self._waiting_since = self.now, None
+            self._waited = self.now
+            self._waiting_since = None
 
-    def learn(self, longest_pause: float) -> None:
-        """From an episode that was played to its end."""
+    def record_pause(self, longest_pause: float) -> None:
+        """Adapt to the longest pause of an episode that was played to its end."""
         self._pauses.append(longest_pause)
         longest_first = sorted(self._pauses, reverse=True)
-        self._learnt = MARGIN * longest_first[int(SLOW_SHARE * len(longest_first))]
+        slow_pause = longest_first[int(SLOW_SHARE * len(longest_first))]
+        self._learned_seconds = PAUSE_FACTOR * slow_pause
 
     def has_run_out(self, since: float, *, connected: bool = False) -> bool:
-        least = self._least * IF_CONNECTED if connected else self._least
-        return self.now - since > max(least, self._learnt)
+        """Whether a client that has been silent `since` then is overdue."""
+        min_seconds = self._min_seconds * CONNECTED_FACTOR if connected else self._min_seconds
+        return self.now - since > max(min_seconds, self._learned_seconds)

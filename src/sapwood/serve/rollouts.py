@@ -1,4 +1,4 @@
-"""The endpoint as the training loop's supply of episodes."""
+"""The server as the training loop's source of rollouts."""
 
 import contextlib
 import logging
@@ -6,11 +6,11 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from sapwood.proxy.codec import Interpreter
+from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.listener import Listener
 from sapwood.rollout.table import Room
-from sapwood.serve.desk import Desk
-from sapwood.serve.endpoint import Endpoint
+from sapwood.serve.app import ServeApp
+from sapwood.serve.episode_queue import EpisodeQueue
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.buffer import RolloutBatch
 from sapwood.train.sources import MakeSource, RolloutSource
@@ -21,53 +21,60 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Reception:
-    """It listens from the first step on. A client that comes sooner waits in the socket's queue."""
+class ServedRollouts:
+    """A `RolloutSource` whose episodes are played by outside agents.
+
+    It listens from the first step on. A client that comes sooner waits in the socket's queue.
+    """
 
     dealt = 0
 
     def __init__(self, bound: socket.socket, key: str | None, on_ready: Callable[[str], None] | None) -> None:
-        self._bound, self._key, self._on_ready = bound, key, on_ready
-        self._desk: Desk | None = None
+        self._bound = bound
+        self._key = key
+        self._on_ready = on_ready
+        self._queue: EpisodeQueue | None = None
         self._listener: Listener | None = None
 
     @contextlib.contextmanager
     def __call__(self, agent: "LocalAgent") -> Iterator[MakeSource]:
-        recipe, interpreter = agent.run.recipe, Interpreter(agent.client)
+        """Serve the agent's model while the block trains it, and for `serve.linger` after that."""
+        recipe = agent.run.recipe
+        codec = MessageCodec(agent.client)
 
-        def supply(algorithm: Algorithm, _: Room) -> RolloutSource:
-            if self._desk is None:
-                self._desk = Desk(recipe, interpreter, algorithm)
-                self._endpoint = Endpoint(recipe, interpreter, self._desk, self._key)
-            self._desk.algorithm = algorithm
+        def make_source(algorithm: Algorithm, _: Room) -> RolloutSource:
+            if self._queue is None:
+                self._queue = EpisodeQueue(recipe, codec, algorithm)
+                self._app = ServeApp(recipe, codec, self._queue, self._key)
+            self._queue.algorithm = algorithm
             return self
 
         try:
-            yield supply
+            yield make_source
             if self._listener and recipe.serve.linger:
                 log.info(
                     "The model is saved. /v1 answers with it, until it is idle for %g s.", recipe.serve.linger
                 )
                 with contextlib.suppress(KeyboardInterrupt):
-                    agent.run_until_complete(self._endpoint.until_quiet(recipe.serve.linger))
+                    agent.run_until_complete(self._app.wait_until_idle(recipe.serve.linger))
         finally:
             if self._listener:
                 agent.run.wait(self._listener.close())
 
     async def take(self, step: int, version: int) -> RolloutBatch:
-        assert self._desk
+        assert self._queue
         if self._listener is None:
-            self._listener = Listener(self._endpoint.app, self._bound)
-            self._desk.open_connections = self._listener.clients
+            self._listener = Listener(self._app.asgi, self._bound)
+            self._queue.open_connections = self._listener.clients
             log.info(
                 "Ready. Give each episode the base URL %s/tasks/TASK/episodes/EPISODE/v1, "
                 "and POST its reward to /reward under that. Run each task %d times.",
                 self._listener.url,
-                self._desk.algorithm.settings.group_size,
+                self._queue.algorithm.settings.group_size,
             )
             if self._on_ready:
                 self._on_ready(self._listener.url)
-        return await self._desk.take(step, version)
+        return await self._queue.take(step, version)
 
     async def close(self) -> None:
-        """Episodes go on from one stage into the next."""
+        """Do nothing, as episodes go on from one stage into the next."""

@@ -1,4 +1,4 @@
-"""`sapwood serve`, up to where a model loads."""
+"""The entry to `sapwood serve`: it checks the recipe, binds the port and starts training."""
 
 import os
 import socket
@@ -37,24 +37,25 @@ def serve(
     on_step: OnStep | None = None,
     on_ready: Callable[[str], None] | None = None,
 ) -> Summary:
-    """Answer chat requests, and train on the episodes that get a reward, until the recipe's steps are done.
+    """Train an outside agent through an OpenAI-compatible endpoint, until the recipe's steps are done.
 
+    The episodes that get a reward are trained on.
     `on_ready` gets the server's URL, and must not block. Raises as `sapwood.train.train` does.
     """
     settings = load_recipe(recipe, overrides, defaults=DEFAULTS)
     require_server()
-    _check_methods(settings)
-    key = _key(settings.serve)
+    _check_recipe(settings)
+    key = _server_key(settings.serve)
 
-    from sapwood.serve.reception import Reception
+    from sapwood.serve.rollouts import ServedRollouts  # needs the extra
 
-    with _bound(settings.serve) as bound:
-        return train_loaded(
-            settings, Path(recipe).stem, out, resume, on_step, Reception(bound, key, on_ready)
-        )
+    with _bind(settings.serve) as bound:
+        rollouts = ServedRollouts(bound, key, on_ready)
+        return train_loaded(settings, Path(recipe).stem, out, resume, on_step, rollouts)
 
 
-def _check_methods(recipe: Recipe) -> None:
+def _check_recipe(recipe: Recipe) -> None:
+    """Refuse whatever needs Sapwood, and not the agent, to play the episodes."""
     for settings in (stage.recipe.algorithm for stage in stages_of(recipe) if stage.steps):
         if settings.plan != "groups" or settings.auxiliary:
             piece = (
@@ -72,13 +73,14 @@ def _check_methods(recipe: Recipe) -> None:
         raise InputError(
             "Layers wrap the recipe's environment, and here the agent has its own. Leave them out."
         )
-    if key := recipe.harness.built_in_only:
+    key = recipe.harness.built_in_only
+    if key:
         raise InputError(
             f"harness.{key} is for the built-in harness, and not an outside agent. Leave it out."
         )
 
 
-def _key(settings: ServeSettings) -> str | None:
+def _server_key(settings: ServeSettings) -> str | None:
     if settings.key_env is None and not is_loopback(settings.host):
         raise InputError(
             f"Others could reach serve.host={settings.host}, and train the model. "
@@ -87,11 +89,12 @@ def _key(settings: ServeSettings) -> str | None:
     return read_api_key(settings.key_env, "this server")
 
 
-def _bound(settings: ServeSettings) -> socket.socket:
+def _bind(settings: ServeSettings) -> socket.socket:
     try:
         return listening_socket(settings.host, settings.port)
     except (OSError, TypeError, ValueError) as error:
-        cause = os.strerror(number) if (number := getattr(error, "errno", None) or 0) > 0 else error
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error  # an error of name resolution has a negative one
         raise InputError(
             f"Cannot listen on {settings.host}, port {settings.port}: {cause}. Set serve.host or serve.port."
         ) from None
