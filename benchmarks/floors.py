@@ -12,7 +12,7 @@ from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import ScriptedEpisode, reference_of
 from sapwood.harness.parts.repeats import barred
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 
 RANDOM_TRIES = 10
 CONSTANTS = 5
@@ -26,7 +26,7 @@ def floors(recipe: Recipe) -> dict[str, float]:
     If the environment lists no actions, those commonest ones are drawn from.
     """
     with open_run(recipe) as run:
-        (loaded_env,), (dataset,), rng = run.envs, run.evaluated(), random.Random(0)
+        (loaded_env,), (dataset,), rng = run.envs, run.eval_datasets(), random.Random(0)
 
         async def play(task: Task, choose: Choose) -> float:
             async with loaded_env.pool.open(task) as live:

@@ -11,8 +11,8 @@ from sapwood.envs.options import open_model
 from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive
-from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import local_helper, open_run
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.models import local_helper, open_agent
 from sapwood.train.pieces import Piece
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

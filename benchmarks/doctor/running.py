@@ -14,7 +14,7 @@ from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.core.digest import digest
 from sapwood.core.user_code import source_digest
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import train
 
 
@@ -28,7 +28,7 @@ def folder_of(case: Case, runs: Path) -> Path:
 
 def with_model(case: Case) -> Settings:
     """Its settings, from a `tiny` that has never met the fault."""
-    from sapwood.runtime.warm_start import tiny_model
+    from sapwood.runtime.tiny_cache import tiny_model
 
     with open_run(load_recipe("quickstart", {**case.world.sound, "model.name": "tiny"})) as sound:
         model = tiny_model(sound, case.plant.start)

@@ -15,13 +15,13 @@ from benchmarks.step_time.isolated import peak_gb
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
+from sapwood.core.metrics import Metrics
 from sapwood.model.cpu.products import product
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.warm_start import starting_policy
+from sapwood.runtime.tiny_cache import starting_policy
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.metrics import step_metrics
-from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Trainer
 
 WARM_UP_STEP = 100

@@ -21,11 +21,12 @@ from benchmarks.step_time.isolated import peak_gb
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.sampling import Request, Sample
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Room, Table
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 
 QUIET_SECONDS = 0.02
 
@@ -130,8 +131,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             run.envs,
             GenerateSampler(model, tokenizer.pad_token_id, settings.dtype),
         )
-        harness = loaded_env.local_harness(
-            recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
+        harness = local_harness(
+            loaded_env, recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
         )
 
         async def play(step: int) -> list[Episode]:

@@ -11,7 +11,7 @@ from sapwood.config.loader import amended, load_recipe
 from sapwood.core.episode import Row
 from sapwood.harness.team import TeamHarness
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.placement import placed_agent
 from sapwood.tasks.games import SEATS
 from sapwood.tasks.kuhn import CARDS, CHOICES, History, Strategy, payoff, question

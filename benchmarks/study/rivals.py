@@ -16,8 +16,8 @@ from sapwood.evolve.candidates.proposer_model import open_proposer_model
 from sapwood.evolve.proposers.hsi import random_edits
 from sapwood.evolve.proposers.model import SHOWN_EPISODES, transcript
 from sapwood.runs.archive import FORMAT, ROOT, Archive
-from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.models import open_agent
 
 MINIBATCH = 8  # on GEPA's own 3, a model that solves a tenth of the tasks mostly ties with itself at 0
 

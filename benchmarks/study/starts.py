@@ -10,7 +10,7 @@ from sapwood.config.loader import load_recipe
 from sapwood.core.cache import cache_folder
 from sapwood.core.digest import digest
 from sapwood.core.user_code import source_digest
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import train
 
 
@@ -25,7 +25,7 @@ def tiny_trained(recipe: str, settings: Settings) -> partial[str]:
 
 
 def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
-    from sapwood.runtime.warm_start import tiny_model
+    from sapwood.runtime.tiny_cache import tiny_model
 
     with open_run(load_recipe(recipe, settings)) as run:
         return str(tiny_model(run, band))

@@ -14,9 +14,9 @@ from sapwood.rollout.plans.adaptive import Tally, mixed_chance, size_for
 from sapwood.rollout.plans.forks import first_bad_turns
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.plans.roc import downsample, penalty
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.warm_start import starting_policy
+from sapwood.runtime.tiny_cache import starting_policy
 from sapwood.train import dry_run
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.trainer import Trainer
@@ -69,7 +69,7 @@ def test_a_fork_keeps_its_parents_tokens_and_state_and_computes_only_its_own(tra
         assert (fork.last_observation[0].text, fork.score.success) == (str(total), total % 2)
     own = sum(len(t.added_ids) + len(t.reply_ids) for episode in batch.episodes for t in episode.own_turns)
     assert batch.usage.computed_tokens < own
-    assert max(trainer.learn(batch).measures.gaps) < 1e-4
+    assert max(trainer.learn(batch).measures.logprob_gaps) < 1e-4
 
 
 def test_forks_share_no_state_with_each_other(trainer_for):

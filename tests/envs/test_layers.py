@@ -9,9 +9,10 @@ from sapwood import InputError
 from sapwood.config.loader import load_recipe
 from sapwood.envs.layers.advice import REPAIRS
 from sapwood.evolve import gate
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.task_order import RolloutRequest
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, recipe_for, tokenizer_for
 from tests.support.runs import largest_gap, metrics_of
@@ -27,7 +28,7 @@ LINK = {"kind": "link"}
 def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, task=0, **overrides):
     with open_run(recipe := recipe_for(env, layers=layers, **overrides)) as run:
         (loaded_env,) = run.envs
-        harness = loaded_env.local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
+        harness = local_harness(loaded_env, recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         runner = Runner({"": harness}, run.pools, recipe.rollout, stacks=run.stacks)
         task = loaded_env.tasks.tasks[task]
         plan = [

@@ -9,7 +9,7 @@ from sapwood import InputError
 from sapwood.core.correctness import named_for_correctness
 from sapwood.core.env import Action
 from sapwood.envs.rewards import Reply
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import train
 from tests.support.chat import recipe_for
 from tests.support.files import sums, write_code, write_jsonl

@@ -10,8 +10,9 @@ from sapwood import InputError, RunError
 from sapwood.core.episode import Failure
 from sapwood.doctor import diagnose
 from sapwood.envs.errors.verifier_errors import count_as_failed
-from sapwood.runtime.context import open_run
-from sapwood.runtime.warm_start import TARGET, _cache_entry
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.tiny_cache import _cache_entry
+from sapwood.runtime.warm_start import TARGET
 from sapwood.train import check, evaluate, train
 from tests.support.chat import ENVS, episode_of, recipe_for
 from tests.support.files import sums, write_code, write_jsonl

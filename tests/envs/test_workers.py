@@ -13,7 +13,7 @@ from sapwood.core.usage import count_call
 from sapwood.envs.catalog import find_env
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
-from sapwood.runtime import context
+from sapwood.runtime import lifecycle
 from sapwood.train import check
 from tests.support import chat
 
@@ -87,7 +87,7 @@ def test_a_local_judge_stays_in_the_training_process_and_is_counted(monkeypatch)
 
         async def close(self): ...
 
-    monkeypatch.setattr(context, "local_helper", lambda settings: Echo())
+    monkeypatch.setattr(lifecycle, "local_helper", lambda settings: Echo())
     episodes = play("Asks", ["done"], count=2, env__judge={"name": "local"})
     assert [(episode.reward, episode.usage.prompt_tokens // 1000) for episode in episodes] == [(1, 1)] * 2
 

@@ -7,7 +7,7 @@ from sapwood import InputError
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import confirm
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import train
 from sapwood.train.forking import fork
 from tests.support.chat import ENVS

@@ -19,8 +19,8 @@ from sapwood.doctor import diagnose
 from sapwood.evolve import evolve
 from sapwood.model.policy import load_policy
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.models import open_agent
 from sapwood.runtime.placement import placed_agent
 from sapwood.serve import serve
 from sapwood.train import dry_run, evaluate, train

@@ -127,7 +127,7 @@ def test_later_updates_on_a_batch_are_clipped_against_the_weights_that_sampled_i
     measures = learner_of(policy_of("llama")).learn(updates, 1e-3, Objective(loss))
     assert measures.losses == pytest.approx(expected, rel=1e-3)
     first = len(sampled[0])
-    assert not any(measures.silenced[:first]) and any(measures.silenced[first:])
+    assert not any(measures.clipped[:first]) and any(measures.clipped[first:])
 
 
 def test_a_faint_leak_between_neighbouring_tokens_is_found():

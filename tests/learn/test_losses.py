@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sapwood.core.episode import Credited
-from sapwood.learn.batches import minibatches, weigh
+from sapwood.learn.batches import minibatches, weighted_rows
 from sapwood.learn.estimators import explained_variance, value_losses
 from sapwood.learn.losses import Tokens, cispo, clipped, dpo, gspo, kl_k3
 from sapwood.learn.packing import pack
@@ -20,7 +20,7 @@ def loss_and_gradient(inputs, loss, **options):
         Credited(episode_of(0, replies=[[5] * sum(mask)]), advantage)
         for mask, advantage in zip(inputs["mask"], inputs["advantage"], strict=True)
     ]
-    rows = weigh(batch, inputs["aggregation"], inputs.get("constant") or 0)
+    rows = weighted_rows(batch, inputs["aggregation"], inputs.get("constant") or 0)
     logprobs, mask = (
         torch.tensor(inputs["logp"]).double().requires_grad_(),
         torch.tensor(inputs["mask"]).bool(),
@@ -94,14 +94,14 @@ def test_minibatches_hold_every_episode_once_and_split_no_group():
 
 def test_each_token_keeps_its_advantage_when_an_episode_is_split_into_rows():
     entry = Credited.by_turn(episode_of(0, replies=[[5, 6], [7], [8]], kept=1), [1, 2, 3])
-    assert [list(row.advantages) for row in weigh([entry])] == [[1, 1], [2], [3]]
+    assert [list(row.advantages) for row in weighted_rows([entry])] == [[1, 1], [2], [3]]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rewards_stay_with_their_tokens_through_shuffling_and_packing(seed):
     episodes = [episode_of(n % 4 * (1 + n // 4), group=str(n // 4), replies=[[100 + n]]) for n in range(12)]
     random.Random(seed).shuffle(episodes)
-    rows = weigh([Credited(e, e.reward) for e in episodes])
+    rows = weighted_rows([Credited(e, e.reward) for e in episodes])
     packed = {
         e.row.ids[-1] - 100: e.advantages[0] for batch in pack(rows, 2, as_tree=False) for e in batch.rows
     }
@@ -115,7 +115,7 @@ def test_splitting_an_episode_into_rows_does_not_multiply_its_weight(aggregation
             Credited(episode_of(0, replies=[[5, 6], [7], [8]], kept=kept), 1.0),
             Credited(episode_of(0), -1.0),
         ]
-        rows = weigh(batch, aggregation, 10)
+        rows = weighted_rows(batch, aggregation, 10)
         return len(rows), [entry.weight for entry in rows for _ in entry.row.sampled]
 
     assert (weights(None)[0], weights(1)[0]) == (2, 4)
@@ -125,5 +125,7 @@ def test_splitting_an_episode_into_rows_does_not_multiply_its_weight(aggregation
 @pytest.mark.parametrize("aggregation", ["token_mean", "sequence_mean", "constant"])
 def test_episodes_without_tokens_divide_nothing_by_zero(aggregation):
     empty = [Credited(episode_of(0, replies=replies), 1.0) for replies in ([], [[]])]
-    assert weigh(empty, aggregation, 2) == []
-    assert [entry.weight for entry in weigh([*empty, Credited(episode_of(0), 1.0)], aggregation, 2)] == [0.5]
+    assert weighted_rows(empty, aggregation, 2) == []
+    assert [
+        entry.weight for entry in weighted_rows([*empty, Credited(episode_of(0), 1.0)], aggregation, 2)
+    ] == [0.5]

@@ -8,11 +8,12 @@ from sapwood import Group, InputError
 from sapwood.config.loader import load_recipe
 from sapwood.credit.roles import roles
 from sapwood.harness.simulation import BRIEF
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.plans.imagine import imagine
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Room, Table
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, episode_of, play, tokenizer_for
 from tests.support.runs import largest_gap, metrics_of
@@ -27,7 +28,7 @@ def imagined(replies, journal, replay_share=0):
     }
     with open_run(recipe := load_recipe(ENVS.with_name("bare.toml"), changes)) as run:
         harnesses = {
-            "": run.envs[0].local_harness(recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
+            "": local_harness(run.envs[0], recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         }
         runner = Runner(harnesses, run.pools, recipe.rollout)
         table = Table(

@@ -6,11 +6,13 @@ import pytest
 
 from sapwood import InputError, Score
 from sapwood.config.loader import load_recipe
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.labels import label_of
 from sapwood.rollout.plans.seal import GUIDELINES, Seal
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
-from sapwood.runtime.context import open_run
+from sapwood.runtime.examples import play_solution
+from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import METHODS, Scripted, episode_of, tokenizer_for
 from tests.support.runs import metrics_of
@@ -37,10 +39,10 @@ def test_a_label_comes_from_what_was_called_and_seen(directory, replies, label):
     (loaded_env,), recipe = directory.envs, directory.recipe
     task = loaded_env.tasks.tasks[0]
     sampler = Scripted([reply.format(*task.data["people"]) for reply in replies])
-    harness = loaded_env.local_harness(recipe.harness, tokenizer_for("qwen2_5"), sampler, 4096)
+    harness = local_harness(loaded_env, recipe.harness, tokenizer_for("qwen2_5"), sampler, 4096)
     runner = Runner({"": harness}, directory.pools, recipe.rollout)
     (episode,) = directory.wait(runner.play(evaluation_requests([TaskDataset([task])], seed=0), 1.0))
-    reference = directory.wait(loaded_env.demonstrate(task))
+    reference = directory.wait(play_solution(loaded_env, task))
     assert label_of(episode, reference, harness) == label
     assert label_of(episode, replace(reference, score=Score(0)), harness) is None
     assert label_of(replace(episode, score=None), reference, harness) is None

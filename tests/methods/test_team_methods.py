@@ -22,8 +22,8 @@ from sapwood.credit.spiral import Spiral
 from sapwood.credit.spyrl import SpyRl
 from sapwood.rollout.table import Room, Table
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime.agent import open_agent
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.models import open_agent
 from sapwood.sandbox import Sandbox
 from sapwood.tasks.kuhn import CARDS, CHOICES, OPPONENTS, Kuhn
 from sapwood.tasks.programs import Programs

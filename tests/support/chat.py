@@ -13,9 +13,10 @@ from sapwood.core.episode import Episode, Score, Turn
 from sapwood.core.sampling import Sample
 from sapwood.core.task import Task
 from sapwood.envs import scripted
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
 
 ENVS = Path(__file__).with_name("envs.py")
 METHODS = ENVS.with_name("methods.py")
@@ -87,7 +88,7 @@ def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **ove
     sampler = replies if isinstance(replies, Scripted) else Scripted(replies, template)
     with open_run(recipe := recipe_for(env, **overrides)) as run:
         (loaded_env,) = run.envs
-        harness = loaded_env.local_harness(recipe.harness, tokenizer_for(template), sampler, context_limit)
+        harness = local_harness(loaded_env, recipe.harness, tokenizer_for(template), sampler, context_limit)
         runner = Runner({"": harness}, {"": loaded_env.pool}, recipe.rollout)
         return run.wait(
             runner.play(evaluation_requests([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0)

@@ -97,7 +97,7 @@ def test_importance_weights_scale_the_gradient_and_stale_tokens_show_no_gap():
     for importance in ("none", "token"):
         measures = learner.backward(rows, Objective(importance=importance, importance_cap=3))
         gradients.append(gradient_of(policy.network.model).clone())
-    assert relative_error(gradients[1], 3 * gradients[0]) < 1e-5 and measures.gaps == []
+    assert relative_error(gradients[1], 3 * gradients[0]) < 1e-5 and measures.logprob_gaps == []
 
 
 def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch):

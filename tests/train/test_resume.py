@@ -10,7 +10,7 @@ from sapwood import InputError, RunError
 from sapwood.envs.user_files import user_files
 from sapwood.learn.learner import Learner
 from sapwood.runs.folder import RunFolder
-from sapwood.runtime import warm_start
+from sapwood.runtime import tiny_cache
 from sapwood.train import train
 from tests.support.runs import at_step, course_of, files_of, metrics_of
 
@@ -210,10 +210,10 @@ def test_before_and_after_are_scored_by_the_same_grader(recipe, tmp_path, change
 
 def test_a_run_of_tiny_keeps_its_start_and_needs_no_cache(recipe, toy_model, tmp_path, monkeypatch):
     overrides = {"model.name": "tiny", "steps": 1, "eval.tasks": 0}
-    monkeypatch.setattr(warm_start, "tiny_model", lambda run: toy_model)
+    monkeypatch.setattr(tiny_cache, "tiny_model", lambda run: toy_model)
     train(recipe, out=(out := tmp_path / "run"), overrides=overrides)
     assert files_of(out / "start") == files_of(toy_model)
-    monkeypatch.setattr(warm_start, "tiny_model", lambda run: crash())
+    monkeypatch.setattr(tiny_cache, "tiny_model", lambda run: crash())
     assert train(recipe, out=out, overrides=overrides | {"steps": 2}, resume=True).steps == 2
 
 

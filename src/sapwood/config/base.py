@@ -1,7 +1,8 @@
 """What all sections of a recipe are made of."""
 
 import re
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -25,6 +26,18 @@ KeyEnv = Annotated[str, AfterValidator(_name_of_a_variable)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def replace_keys(settings: S, changes: Mapping[str, Any]) -> S:
+    """Return a copy with other values at these dotted keys. Unlike `amended`, it validates nothing."""
+    for key, value in changes.items():
+        name, _, inner_key = key.partition(".")
+        new = replace_keys(getattr(settings, name), {inner_key: value}) if inner_key else value
+        settings = settings.model_copy(update={name: new})
+    return settings
 
 
 def is_user_code(name: str | None) -> bool:

@@ -14,8 +14,11 @@ from sapwood.eval.check_report import CheckReport, Preview, check_envs
 from sapwood.eval.evaluator import play_watched
 from sapwood.eval.preview import preview
 from sapwood.rollout.task_order import evaluation_requests
-from sapwood.runtime.agent import check_endpoint, open_agent
-from sapwood.runtime.context import RunContext, open_run, without_examples
+from sapwood.runtime.checks import check_endpoint, require_split
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.examples import with_examples, without_examples
+from sapwood.runtime.lifecycle import open_run, prepare_helpers
+from sapwood.runtime.models import open_agent
 from sapwood.worlds.checks.audit import WorldAudit
 from sapwood.worlds.checks.failures import attribute_failures
 from sapwood.worlds.checks.findings import as_findings
@@ -33,9 +36,9 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
     if rollouts is None:
         rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
     if rollouts:
-        check_endpoint(settings, settings.model)
+        check_endpoint(settings.harness, settings.model)
     with open_run(without_examples(settings)) as run:
-        run.prepare_helpers()
+        prepare_helpers(run)
         envs = {loaded_env.label: (loaded_env.tasks, loaded_env.pool) for loaded_env in run.all_envs}
         report, worlds = run.wait(check_envs(envs, settings))
         report = replace(report, previews=_previews(run, settings))
@@ -49,7 +52,7 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
 
 def _previews(run: RunContext, settings: Recipe) -> tuple[Preview, ...]:
     with contextlib.suppress(InputError):  # a broken worked example is a finding already
-        run = replace(run, recipe=settings).with_examples()
+        run = with_examples(replace(run, recipe=settings))
     return tuple(run.wait(preview(loaded_env, settings)) for loaded_env in run.all_envs)
 
 
@@ -57,8 +60,8 @@ def _with_a_model(
     report: CheckReport, worlds: Mapping[str, WorldAudit], run: RunContext, rollouts: int
 ) -> CheckReport:
     recipe = run.recipe
-    run.require("train")
-    run.prepare_helpers()
+    require_split(run.envs, "train")
+    prepare_helpers(run)
     datasets = run.datasets("train", recipe.eval.tasks or None)
     plan = evaluation_requests(datasets, seed=recipe.seed, samples=rollouts)
     with open_agent(run, recipe.model) as agent:

@@ -12,12 +12,15 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.eval.evaluator import Evaluator
 from sapwood.eval.scores import compare, summarise
+from sapwood.rollout.outcomes import NothingScored
 from sapwood.runs.demonstrations import demonstration_lines
 from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluation
 from sapwood.runs.folder import HARNESS, RunFolder
-from sapwood.runtime.agent import Agent, agent_for, check_endpoint, open_agent
-from sapwood.runtime.context import RunContext, open_run
-from sapwood.train.monitor import NothingScored
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.checks import check_endpoint, require_split
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.lifecycle import agent_for, open_run, prepare_helpers
+from sapwood.runtime.models import open_agent, with_tiny_of
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +41,14 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
     if not folder.is_free:
         raise InputError(f"{folder.path} is not empty. Choose another --out.")
     for model in filter(None, (settings.model, settings.eval.against)):
-        check_endpoint(settings, model)
+        check_endpoint(settings.harness, model)
     variants = {name: with_harness(settings, keys) for name, keys in settings.eval.harnesses.items()}
     for variant in variants.values():
         with open_run(variant):  # which checks it
-            check_endpoint(variant, variant.model)
+            check_endpoint(variant.harness, variant.model)
     with folder.locked(), open_run(settings) as run:
-        run.require(settings.eval.split, ", or set eval.split=all")
-        run.prepare_helpers()
+        require_split(run.envs, settings.eval.split, ", or set eval.split=all")
+        prepare_helpers(run)
         against, their_episodes = None, list[Episode]()
         with open_agent(run, settings.model) as agent:
             if settings.eval.against:  # while ours is open, so that a fault in either shows at once
@@ -73,7 +76,7 @@ def _measure(
 ) -> tuple[ModelEvaluation, list[Episode]]:
     folder.write_recipe(agent.run.recipe)
     evaluator = Evaluator(agent, folder)
-    episodes = evaluator.episodes(name, agent.run.evaluated())
+    episodes = evaluator.episodes(name, agent.run.eval_datasets())
     figures = vars(summarise(episodes))
     ood = evaluator.out_of_domain(name)
     formats = {label: harness.prompt.tool_format for label, harness in agent.harnesses.items()}
@@ -86,9 +89,9 @@ def _measure(
 def _in_harness(
     name: str, recipe: Recipe, home: RunContext, theirs: list[Episode], folder: RunFolder
 ) -> HarnessEvaluation:
-    with agent_for(home.with_own_model(recipe)) as agent:
+    with agent_for(with_tiny_of(home, recipe)) as agent:
         try:
-            episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.run.evaluated())
+            episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.run.eval_datasets())
         except NothingScored:
             log.warning("No episode in the harness %s could be scored.", name)
             episodes = folder.episodes(f"{HARNESS}{name}-unfinished") or []

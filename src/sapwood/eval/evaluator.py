@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from sapwood.core.episode import Episode
 from sapwood.core.heartbeat import Heartbeat
+from sapwood.core.metrics import Metrics
 from sapwood.eval.scores import summarise
+from sapwood.rollout.outcomes import NothingScored
 from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_requests
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.agent import Agent
-from sapwood.train.monitor import NothingScored
-from sapwood.train.progress import Metrics
+from sapwood.runtime.answers import with_answers
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,10 @@ class Evaluator:
         self._settings = agent.run.recipe.eval
 
     def held_out(self, name: str) -> Evaluation:
-        return summarise(self.episodes(name, self._run.evaluated()))
+        return summarise(self.episodes(name, self._run.eval_datasets()))
 
     def out_of_domain(self, name: str) -> Evaluation | None:
-        datasets = self._run.evaluated_ood()
+        datasets = self._run.ood_datasets()
         return summarise(self.episodes(f"{name}-ood", datasets)) if datasets else None
 
     def episodes(self, name: str, datasets: Sequence[TaskDataset]) -> list[Episode]:
@@ -44,14 +45,14 @@ class Evaluator:
             if finished:
                 self._folder.write_episodes(f"{name}-unfinished", list(finished))
             raise
-        self._folder.write_episodes(name, self._run.with_answers(episodes))
+        self._folder.write_episodes(name, with_answers(self._run, episodes))
         return episodes
 
     def track(self, step: int) -> Metrics:
         """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
         if not self._settings.every or step % self._settings.every:
             return {}
-        sets = {"eval/": self._run.evaluated(), "eval/ood_": self._run.evaluated_ood()}
+        sets = {"eval/": self._run.eval_datasets(), "eval/ood_": self._run.ood_datasets()}
         metrics = Metrics()
         for prefix, datasets in sets.items():
             if datasets:

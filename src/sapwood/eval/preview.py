@@ -19,6 +19,7 @@ from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.endpoint_client import EndpointClient
 from sapwood.harness.harness import Harness
 from sapwood.harness.trace import Trace
+from sapwood.rollout.harnesses import prompt_for
 from sapwood.rollout.loaded_env import LoadedEnv
 
 _ANSWERS = (
@@ -88,7 +89,7 @@ async def _first_request(
     """With the names of the tools that go beside it. A team and a user's harness write their own requests."""
     if loaded_env.team or loaded_env.function:
         return (), ()
-    prompt = loaded_env.prompt(recipe.harness, "hermes")
+    prompt = prompt_for(loaded_env, recipe.harness, "hermes")
     client = _Recorder(recipe.harness, cast(Endpoint, None), prompt.call_format)
     with contextlib.suppress(Outage):  # the checks report that
         harness = Harness(recipe.harness, prompt, client).for_task(task)

@@ -8,13 +8,19 @@ from typing import Any
 from sapwood.core.episode import Episode
 from sapwood.core.players import is_multi_agent, role_of, split_by_player
 from sapwood.core.usage import Usage
+from sapwood.rollout.outcomes import (
+    Attempts,
+    Measure,
+    attempts_by_task,
+    has_success,
+    mean_of_tasks,
+    reward_of,
+    success_of,
+)
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.evaluations import Comparison, Evaluation, Gain, Verdict
 from sapwood.stats.intervals import Interval, clustered_wilson, mean_reward, paired, paired_rewards, span_of
 from sapwood.stats.passes import doublings, pass_all, pass_at
-
-Attempts = list[float]  # a measure of each scored episode of one task
-Measure = Callable[[Episode], float | None]
 
 _PROVOKABLE = ("verifier", "state")  # the parts that a bad reply can make fail
 
@@ -22,14 +28,14 @@ _PROVOKABLE = ("verifier", "state")  # the parts that a bad reply can make fail
 def summarise(episodes: Sequence[Episode]) -> Evaluation:
     played = [episode for episode in episodes if episode.score]
     scores = [episode.score for episode in episodes if episode.score]
-    has_success = _has_success(played)
-    successes = list(attempts_by_task(played, _success).values()) if has_success else []
-    rewards = list(attempts_by_task(played, _reward).values())
+    by_success = has_success(played)
+    successes = list(attempts_by_task(played, success_of).values()) if by_success else []
+    rewards = list(attempts_by_task(played, reward_of).values())
     most = _common_tries([len(attempts) for attempts in successes])
     ks = doublings(most) if successes else []
     whole = [attempts for attempts in successes if len(attempts) >= most]
     counted = [episode.reply_tokens for episode in played]
-    judges = sorted({score.judged_by for score in scores if score.judged_by and has_success})
+    judges = sorted({score.judged_by for score in scores if score.judged_by and by_success})
 
     interval = _success_interval(episodes) if successes else None
     reward_interval = mean_reward(rewards) if rewards else None
@@ -40,10 +46,10 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
         return {k: fmean(estimate(k, t.count(1), len(t)) for t in whole) for k in ks}
 
     return Evaluation(
-        success=_mean_of_tasks(successes) if successes else None,
+        success=mean_of_tasks(successes) if successes else None,
         interval=interval,
         success_from=", ".join(judges) or None,
-        reward=_mean_of_tasks(rewards) if rewards else None,
+        reward=mean_of_tasks(rewards) if rewards else None,
         reward_interval=reward_interval,
         rewards=means_by_name(score.rewards for score in scores),
         extras=means_by_name(score.extras for score in scores),
@@ -65,13 +71,13 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
 
 def compare(ours: Sequence[Episode], theirs: Sequence[Episode]) -> Comparison | None:
     """None if no task has a score on both sides."""
-    rewards = _pairs(ours, theirs, _reward)
+    rewards = _pairs(ours, theirs, reward_of)
     if not rewards:
         return None
     differences = [fmean(a) - fmean(b) for a, b in rewards.values()]
     span = span_of([reward for a, b in rewards.values() for reward in (*a, *b)])
     reward = Gain(fmean(differences), paired_rewards(differences, span))
-    pairs = _pairs(ours, theirs, _success) if _has_success([*ours, *theirs]) else {}
+    pairs = _pairs(ours, theirs, success_of) if has_success([*ours, *theirs]) else {}
     if not pairs:
         return Comparison(len(rewards), None, {}, _verdict(reward, None), (), (), reward)
 
@@ -93,17 +99,6 @@ def compare(ours: Sequence[Episode], theirs: Sequence[Episode]) -> Comparison | 
     )
 
 
-def attempts_by_task(episodes: Sequence[Episode], measure: Measure | None = None) -> dict[str, Attempts]:
-    """By default of success, or if the episodes have none, of the total reward."""
-    if measure is None:
-        measure = _success if _has_success(episodes) else _reward
-    attempts: dict[str, Attempts] = {}
-    for episode in episodes:
-        if (value := measure(episode)) is not None:
-            attempts.setdefault(episode.task.name_in(episode.env), []).append(value)
-    return attempts
-
-
 def means_by_name(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     """Of the numbers, each over the rows that have it."""
     columns: dict[str, list[float]] = {}
@@ -112,22 +107,6 @@ def means_by_name(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
             if isinstance(value, int | float):
                 columns.setdefault(name, []).append(value)
     return {name: fmean(values) for name, values in columns.items()}
-
-
-def _has_success(episodes: Sequence[Episode]) -> bool:
-    """A function that turns out to score beyond 0 to 1 stops giving success. Then it never gave any."""
-    scores = [episode.score for episode in episodes if episode.score]
-    judges = {score.judged_by for score in scores if score.success is not None}
-    stopped = any(score.success is None and judges & {*score.rewards, *score.extras} for score in scores)
-    return bool(judges) and not stopped
-
-
-def _success(episode: Episode) -> float | None:
-    return episode.success
-
-
-def _reward(episode: Episode) -> float | None:
-    return episode.reward
 
 
 def _success_interval(episodes: Sequence[Episode]) -> Interval:
@@ -139,7 +118,7 @@ def _success_interval(episodes: Sequence[Episode]) -> Interval:
         return 0.0 if is_doubtful else episode.success
 
     low, _ = clustered_wilson(list(attempts_by_task(episodes, at_worst).values()))
-    scored_low, high = clustered_wilson(list(attempts_by_task(episodes, _success).values()))
+    scored_low, high = clustered_wilson(list(attempts_by_task(episodes, success_of).values()))
     return min(low, scored_low), high
 
 
@@ -155,16 +134,12 @@ def _common_tries(counts: Sequence[int]) -> int:
     return sorted(counts)[len(counts) // 10] if counts else 0
 
 
-def _mean_of_tasks(tasks: Iterable[Attempts]) -> float:
-    return fmean(map(fmean, tasks))
-
-
 def _outcome_by_env(scored: Sequence[Episode]) -> dict[str, float]:
     labels = sorted({episode.env for episode in scored})
     if len(labels) < 2:
         return {}
     own = {label: [episode for episode in scored if episode.env == label] for label in labels}
-    return {label: _mean_of_tasks(attempts_by_task(episodes).values()) for label, episodes in own.items()}
+    return {label: mean_of_tasks(attempts_by_task(episodes).values()) for label, episodes in own.items()}
 
 
 def _role_rewards(scored: Sequence[Episode]) -> dict[str, float]:

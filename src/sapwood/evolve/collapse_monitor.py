@@ -13,7 +13,7 @@ from sapwood.evolve.search import Search
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.stats.gate import has_fallen_behind
 from sapwood.train.launch import train_in
 from sapwood.train.progress import OnStep, Pause, StepReport
@@ -128,7 +128,7 @@ class CollapseMonitor:
     def _scores(self, step: int, floor: float) -> list[float]:
         recipe = self._search.winner
         with open_run(recipe) as run, agent_at(StartPoint.before(step + 1, self._run), run) as agent:
-            run.prepare_helpers()
+            prepare_helpers(run)
             tasks = EvalSet.of(run).paper(-step, recipe.eval.tasks)
             return score_tasks(agent, tasks, f"watch {step}", floor).known_means
 

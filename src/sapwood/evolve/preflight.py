@@ -6,7 +6,7 @@ from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposer_model import open_proposer_model
 from sapwood.evolve.experiments.arms import scoring_split
 from sapwood.evolve.proposers.hsi import open_edits
-from sapwood.runtime.agent import check_endpoint
+from sapwood.runtime.checks import check_endpoint
 from sapwood.runtime.context import RunContext
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.preflight import check_splits
@@ -19,7 +19,7 @@ FEW_TASKS = 20
 
 def check_search(run: RunContext) -> None:
     recipe, settings = run.recipe, run.recipe.evolve
-    check_endpoint(recipe, recipe.model)
+    check_endpoint(recipe.harness, recipe.model)
     if settings.repairs and (recipe.env.mix or not isinstance(run.envs[0].tasks.env, World)):
         raise InputError("echoverse repairs one world. Name one in env.name, or set evolve.proposer=rules.")
     if settings.proposer == "hsi" and not recipe.bench.evolver and not open_edits(recipe):
@@ -40,7 +40,7 @@ def check_search(run: RunContext) -> None:
     if settings.variants and len(run.envs) > 1:
         raise InputError("evolve.variants are the options of one environment. Leave them out, or env.mix.")
     for options in settings.combinations:
-        run.variant(run.envs[0], options)
+        run.loader.variant(run.envs[0], run.recipe, options)
     with open_proposer_model(run):  # which reaches an endpoint
         pass
 

@@ -24,7 +24,8 @@ from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, EditGain, given_lessons, lessons_of, write_lessons
 from sapwood.runtime.agent import Agent
-from sapwood.runtime.context import open_run, without_examples
+from sapwood.runtime.examples import without_examples
+from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.stats.gate import LEVEL, Decision
 from sapwood.train.grading import grader_digest
 from sapwood.train.pieces import Piece
@@ -124,7 +125,7 @@ class Search:
             agent_at(origin, run) as agent,
             open_proposer_model(run) as model,
         ):
-            run.prepare_helpers()
+            prepare_helpers(run)
             yield agent, model
 
     def _lessons(self) -> list[EditGain]:

@@ -28,7 +28,7 @@ from sapwood.forge.trials import one_sided, unsound
 from sapwood.forge.units import Unit, find_units
 from sapwood.forge.writer import Writer
 from sapwood.runs.atomic import remove
-from sapwood.runtime.context import local_helper
+from sapwood.runtime.models import local_helper
 
 log = logging.getLogger(__name__)
 

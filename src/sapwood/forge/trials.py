@@ -13,7 +13,7 @@ from sapwood.eval.evaluator import play_watched
 from sapwood.forge.report import Dropped
 from sapwood.forge.settings import ForgeSettings
 from sapwood.rollout.task_order import evaluation_requests
-from sapwood.runtime.agent import agent_for
+from sapwood.runtime.lifecycle import agent_for
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.terminal import Terminal
 

@@ -19,7 +19,7 @@ class WeightedRow:
     sampled: bool = True  # by the model, as against a demonstration
 
 
-def weigh(
+def weighted_rows(
     batch: Sequence[Credited], aggregation: Aggregation = "token_mean", max_sampled_tokens: int = 0
 ) -> list[WeightedRow]:
     """Denominators come from the whole update, and from episodes, not rows: no split can change the loss."""

@@ -14,7 +14,7 @@ from sapwood.core.episode import Credited, Episode, Row
 from sapwood.credit.gae import Estimates
 from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.packing import MicroBatch, Packer
-from sapwood.learn.passes import backpropagate, read
+from sapwood.learn.passes import backpropagate, infer
 from sapwood.model.policy import Policy
 from sapwood.model.scalar import ScalarModel
 
@@ -39,7 +39,9 @@ class Estimator(ABC):
 
     def estimate(self, episodes: Sequence[Episode]) -> Estimates:
         estimates: dict[str, list[float]] = {episode.id: [] for episode in episodes}
-        outputs = self._packer.fitting(self._parts(episodes), lambda batches: read(batches, self._model))
+        outputs = self._packer.with_micro_batches(
+            self._parts(episodes), lambda batches: infer(batches, self._model)
+        )
         for part in sorted(outputs, key=lambda part: part.places.start):
             estimates[episodes[part.episode].id] += outputs[part].tolist()
         return estimates
@@ -60,7 +62,7 @@ class Estimator(ABC):
 
         parts, losses = self._parts(episodes), []
         for _ in range(self._settings.epochs if parts else 0):
-            losses.append(self._packer.fitting(parts, gradient))
+            losses.append(self._packer.with_micro_batches(parts, gradient))
             self.optimiser.step(self._lr)
             self._model.clear_gradients()
         return fmean(losses) if losses else None

@@ -13,8 +13,8 @@ from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.losses import IMITATION, Objective, Tokens, importance_weights, kl_k3
 from sapwood.learn.packing import MicroBatch
-from sapwood.learn.passes import backpropagate, read
-from sapwood.learn.replica import InPlace, MakeReplica
+from sapwood.learn.passes import backpropagate, infer
+from sapwood.learn.replica import LocalReplica, MakeReplica
 from sapwood.model.policy import Policy
 
 Logprobs = Mapping[WeightedRow, Tensor]
@@ -31,9 +31,11 @@ class UpdateStats:
     computed_tokens: int = 0
     entropies: list[float] = field(default_factory=list)
     kls: list[float] = field(default_factory=list)
-    gaps: list[float] = field(default_factory=list)  # sampler's to learner's log-probs, at equal weights
+    logprob_gaps: list[float] = field(
+        default_factory=list
+    )  # sampler's to learner's log-probs, at equal weights
     importance: list[float] = field(default_factory=list)
-    silenced: list[bool] = field(default_factory=list)  # of the tokens with an advantage: by clipping
+    clipped: list[bool] = field(default_factory=list)  # of the tokens with an advantage: by clipping
 
     @property
     def skipped(self) -> int:
@@ -45,7 +47,7 @@ class UpdateStats:
 
 
 @dataclass
-class _Lesson:
+class UpdateInputs:
     """What holds through all the updates on one batch."""
 
     objective: Objective
@@ -60,7 +62,7 @@ class Learner:
         policy: Policy,
         settings: LearnerSettings,
         temperature: float = 1.0,
-        make_replica: MakeReplica = InPlace,
+        make_replica: MakeReplica = LocalReplica,
     ) -> None:
         self.policy = policy
         self.replica = make_replica(policy, settings)
@@ -88,13 +90,13 @@ class Learner:
         """Leave the gradient of the rows' loss on the weights."""
         return self._backward(needed := _needed(rows, objective), self._prepare([needed], objective))
 
-    def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> _Lesson:
-        lesson = _Lesson(objective, self.policy.version)
+    def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> UpdateInputs:
+        lesson = UpdateInputs(objective, self.policy.version)
         rows = list(dict.fromkeys(row for rows in updates for row in rows))
         if len(updates) > 1:
             lesson.behaviour = self._read(rows)
         if objective.needs_reference:
-            with self.replica.at_start():
+            with self.replica.as_reference():
                 lesson.reference = self._read(rows)
         return lesson
 
@@ -102,12 +104,12 @@ class Learner:
         def forward(rows: Sequence[Row]) -> Tensor:
             return self.replica.logprobs(rows, self._temperature)[0]
 
-        return self.replica.packer.fitting(rows, lambda batches: read(batches, forward))
+        return self.replica.packer.with_micro_batches(rows, lambda batches: infer(batches, forward))
 
-    def _backward(self, rows: Sequence[WeightedRow], lesson: _Lesson) -> UpdateStats:
-        return self.replica.packer.fitting(rows, functools.partial(self._gradient, lesson))
+    def _backward(self, rows: Sequence[WeightedRow], lesson: UpdateInputs) -> UpdateStats:
+        return self.replica.packer.with_micro_batches(rows, functools.partial(self._gradient, lesson))
 
-    def _gradient(self, lesson: _Lesson, batches: Sequence[MicroBatch[WeightedRow]]) -> UpdateStats:
+    def _gradient(self, lesson: UpdateInputs, batches: Sequence[MicroBatch[WeightedRow]]) -> UpdateStats:
         measures = UpdateStats(micro_batches=len(batches), computed_tokens=sum(b.tokens for b in batches))
 
         def forward(rows: Sequence[Row]) -> Tensor:
@@ -133,7 +135,7 @@ class Learner:
         return measures
 
     def _loss(
-        self, lesson: _Lesson, measures: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
+        self, lesson: UpdateInputs, measures: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
     ) -> Tensor:
         tensor, objective = self.policy.network.tensor, lesson.objective
         owners = [entry for entry in rows for _ in entry.row.sampled]
@@ -151,10 +153,10 @@ class Learner:
         # A hook that named `tokens` would hold the graph that holds it, and the weights, for good.
         credited = tokens.advantages != 0
         tokens.learner_logprobs.register_hook(
-            lambda slope: measures.silenced.extend((slope[credited] == 0).tolist())
+            lambda slope: measures.clipped.extend((slope[credited] == 0).tolist())
         )
         fresh = tensor([version == lesson.version for entry in rows for version in _versions(entry, lesson)])
-        measures.gaps += (behaviour - drawn)[own & fresh].abs().tolist()
+        measures.logprob_gaps += (behaviour - drawn)[own & fresh].abs().tolist()
 
         reference = _joined(lesson.reference, rows) if objective.needs_reference else None
         losses = objective.loss(tokens, **({"reference": reference} if objective.takes_reference else {}))
@@ -169,7 +171,7 @@ class Learner:
         return (losses * tensor([entry.weight for entry in owners])).sum()
 
 
-def _versions(entry: WeightedRow, lesson: _Lesson) -> Sequence[int]:
+def _versions(entry: WeightedRow, lesson: UpdateInputs) -> Sequence[int]:
     return entry.row.versions or [lesson.version] * len(entry.row.sampled)
 
 

@@ -37,7 +37,7 @@ class Packer:
     def __init__(self, network: Network, settings: LearnerSettings, ranks: int = 1) -> None:
         self._network, self._budget, self._ranks = network, settings.micro_batch_tokens, ranks
 
-    def fitting(self, rows: Sequence[R], work: Callable[[list[MicroBatch[R]]], T]) -> T:
+    def with_micro_batches(self, rows: Sequence[R], work: Callable[[list[MicroBatch[R]]], T]) -> T:
         """`work` on their micro-batches. If memory runs out, it starts again on smaller ones, for good."""
         while True:
             batches = [batch for own in _by_role(rows) for batch in self._micro_batches(own)]

@@ -12,7 +12,7 @@ Forward = Callable[[Sequence[Row]], Tensor]  # a number for each sampled positio
 
 
 @torch.no_grad()
-def read(batches: Sequence[MicroBatch[R]], forward: Forward) -> dict[R, Tensor]:
+def infer(batches: Sequence[MicroBatch[R]], forward: Forward) -> dict[R, Tensor]:
     outputs: dict[R, Tensor] = {}
     for batch in batches:
         parts = forward([entry.row for entry in batch.rows]).split([len(e.row.sampled) for e in batch.rows])
@@ -40,7 +40,7 @@ def backpropagate(
             total += part.item()
             after(batch)
         return total
-    outputs = read(batches, forward)
+    outputs = infer(batches, forward)
     joined = torch.cat(list(outputs.values())).requires_grad_()
     (slopes,) = torch.autograd.grad(whole := loss(list(outputs), joined), joined)
     sizes = [sum(len(entry.row.sampled) for entry in batch.rows) for batch in batches]

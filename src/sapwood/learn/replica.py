@@ -16,15 +16,15 @@ from sapwood.model.policy import Policy
 
 
 @dataclass(frozen=True)
-class Stored:
+class ReplicaState:
     """What a checkpoint holds of it: whole tensors, however many ranks there are."""
 
     weights: Mapping[str, Tensor]
     moments: Mapping[str, Tensor]
-    start: Mapping[str, Tensor]
+    reference: Mapping[str, Tensor]
 
 
-class Meter:
+class GradientMeter:
     """Measures a gradient's parts as they are added up. It holds one more copy of the gradient."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
@@ -51,7 +51,7 @@ class Replica(Protocol):
 
     def clear_gradients(self) -> None: ...
 
-    def meter(self) -> Meter | None:
+    def meter(self) -> GradientMeter | None:
         """None if the gradient is not in one place."""
 
     def step(self, lr: float) -> float:
@@ -59,21 +59,21 @@ class Replica(Protocol):
 
     def freeze_reference(self) -> None: ...
 
-    def at_start(self) -> AbstractContextManager[None]: ...
+    def as_reference(self) -> AbstractContextManager[None]: ...
 
     def publish(self) -> None:
         """Give the policy these weights."""
 
-    def stored(self) -> Stored: ...
+    def state(self) -> ReplicaState: ...
 
-    def restore(self, filled: Stored) -> None:
-        """`filled` came from `stored`, and has been written to."""
+    def restore(self, filled: ReplicaState) -> None:
+        """`filled` came from `state`, and has been written to."""
 
 
 MakeReplica = Callable[[Policy, LearnerSettings], Replica]
 
 
-class InPlace:
+class LocalReplica:
     """The policy's own weights, on one device."""
 
     def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
@@ -89,8 +89,8 @@ class InPlace:
     def clear_gradients(self) -> None:
         self._policy.clear_gradients()
 
-    def meter(self) -> Meter:
-        return Meter(self._policy.trained)
+    def meter(self) -> GradientMeter:
+        return GradientMeter(self._policy.trained)
 
     def step(self, lr: float) -> float:
         return self.optimiser.step(lr)
@@ -98,14 +98,14 @@ class InPlace:
     def freeze_reference(self) -> None:
         self._policy.freeze_reference()
 
-    def at_start(self) -> AbstractContextManager[None]:
-        return self._policy.at_start()
+    def as_reference(self) -> AbstractContextManager[None]:
+        return self._policy.as_reference()
 
     def publish(self) -> None:
         pass
 
-    def stored(self) -> Stored:
-        return Stored(self.optimiser.weights, self.optimiser.named_moments, self._policy.start)
+    def state(self) -> ReplicaState:
+        return ReplicaState(self.optimiser.weights, self.optimiser.named_moments, self._policy.reference)
 
-    def restore(self, filled: Stored) -> None:
+    def restore(self, filled: ReplicaState) -> None:
         pass

@@ -13,8 +13,8 @@ from sapwood.core.message import Message
 from sapwood.core.sampling import Request, Sample
 from sapwood.core.usage import count_call
 from sapwood.model.policy import load_policy
-from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
+from sapwood.model.sampler_thread import SamplerThread
 
 CACHE_GB = 1.0
 
@@ -23,7 +23,7 @@ class LocalHelper(ChatModel):
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._loading: asyncio.Task[None] | None = None
-        self._resident: Resident | None = None
+        self._resident: SamplerThread | None = None
 
     async def prepare(self) -> None:
         self._loading = self._loading or asyncio.create_task(self._load())
@@ -79,4 +79,4 @@ class LocalHelper(ChatModel):
         sampler = await asyncio.to_thread(LocalSampler, policy, CACHE_GB)
         self._template = ChatTemplate(policy.processor, stop_ids=policy.stop_ids)
         self._context_limit = min(policy.context_limit, sampler.capacity)
-        self._resident = Resident(sampler, self._settings.name)
+        self._resident = SamplerThread(sampler, self._settings.name)

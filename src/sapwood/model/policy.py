@@ -61,7 +61,7 @@ class Policy:
             # A model that is used for text alone may still hold towers for images or sound.
             has_towers = vision or model.config.get_text_config() is not model.config
             self._adapters = add_lora(model, model.get_decoder() if has_towers else model, settings, seed)
-        self.start: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
+        self.reference: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
         with if_out_of_memory(
             InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
         ):
@@ -118,14 +118,14 @@ class Policy:
         return limit if limit > 0 else DEFAULT_CONTEXT
 
     def freeze_reference(self) -> None:
-        """Remember the present weights for `at_start`."""
-        self.start = {name: weight.detach().clone() for name, weight in self.trained.items()}
+        """Remember the present weights for `as_reference`."""
+        self.reference = {name: weight.detach().clone() for name, weight in self.trained.items()}
 
     @contextlib.contextmanager
-    def at_start(self) -> Iterator[None]:
+    def as_reference(self) -> Iterator[None]:
         def swap() -> None:
             for name, weight in self.trained.items():
-                weight.data, self.start[name] = self.start[name], weight.data
+                weight.data, self.reference[name] = self.reference[name], weight.data
 
         swap()
         try:
@@ -189,7 +189,7 @@ class Policy:
         named = self.network.model.named_parameters()
         return {name.replace(".base_layer", ""): weight for name, weight in named if not weight.requires_grad}
 
-    def export(self, folder: Path, *, samples_on: bool = True) -> None:
+    def export(self, folder: Path, *, keep_sampling: bool = True) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
         # In float32, as bfloat16 would round much of what they learnt away; where there is room for that;
         # and into a copy, as other roles may share the weights beneath.
@@ -199,7 +199,7 @@ class Policy:
         with quiet_transformers():
             model.save_pretrained(folder)
             self.processor.save_pretrained(folder)
-        if not samples_on:
+        if not keep_sampling:
             return
         for weight in model.parameters() if self._adapters else ():
             weight.data = weight.data.to(self.hardware.dtype)

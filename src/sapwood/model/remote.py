@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from sapwood.model.policy import Policy, WeightsKey
-from sapwood.model.sampler import Workload
+from sapwood.model.sampler import SamplerUsage
 
 T = TypeVar("T")
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 class RemoteEngine(ABC):
     """An `Engine` whose samplers are elsewhere, and need nothing of this thread but new weights."""
 
-    usage = Workload(None, None)
+    usage = SamplerUsage(None, None)
     capacity = 0  # until they have started
 
     def __init__(self, policy: Policy, held: WeightsKey | None) -> None:

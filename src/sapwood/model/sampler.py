@@ -15,7 +15,7 @@ from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
-from sapwood.model.hardware import if_out_of_memory
+from sapwood.model.hardware import Hardware, if_out_of_memory
 from sapwood.model.jobs import Job
 from sapwood.model.policy import Policy
 from sapwood.model.tree_decoder import TreeDecoder, bytes_per_token
@@ -29,7 +29,7 @@ GATHER_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Workload:
+class SamplerUsage:
     """Tokens that went through the model, and tokens dropped from the cache for room."""
 
     computed_tokens: int | None = 0
@@ -40,7 +40,7 @@ class Engine(Sampler, Protocol):
     """A sampler of the policy in training, here or elsewhere."""
 
     capacity: int  # the longest context, in tokens
-    usage: Workload  # of the last `serve`
+    usage: SamplerUsage  # of the last `serve`
 
     def sync_weights(self) -> None:
         """From now on, sample from the policy's present weights, with no cache of older ones."""
@@ -52,13 +52,17 @@ class Engine(Sampler, Protocol):
         """Raise `RunError` if it has drifted from the learner. `gaps` are between their log-probs."""
 
 
+def default_cache_gb(hardware: Hardware) -> float:
+    return MEMORY_SHARE * hardware.memory_bytes / 1e9
+
+
 class LocalSampler:
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
         self._policy = policy
         network = policy.network
         budget = cache_gb * 1e9 if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
         self.capacity = int(budget / (bytes_per_token if network.on_tree else bytes_per_flat_token)(network))
-        self.usage = Workload()  # of the last `serve`
+        self.usage = SamplerUsage()  # of the last `serve`
         self._can_pad = not network.on_tree and ignores_left_padding(network)
         self._arrivals: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
 
@@ -101,7 +105,7 @@ class LocalSampler:
             for job in decoder.jobs:
                 job.suspend()
                 self._arrivals.put(job)
-            self.usage = Workload(decoder.computed_tokens, decoder.evicted_tokens)
+            self.usage = SamplerUsage(decoder.computed_tokens, decoder.evicted_tokens)
         return work.result()
 
     def _new_decoder(self) -> TreeDecoder | FlatDecoder:

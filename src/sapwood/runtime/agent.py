@@ -1,139 +1,114 @@
 """A model in its harnesses, ready to play."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sapwood.chat.endpoint import Endpoint
+from sapwood.config.base import replace_keys
 from sapwood.config.harness import HarnessSettings
 from sapwood.config.loader import with_harness
-from sapwood.config.models import ModelSettings
-from sapwood.config.settings import Recipe
 from sapwood.core.digest import digest
 from sapwood.core.episode import Episode
-from sapwood.core.errors import InputError
-from sapwood.envs.options import open_endpoint
 from sapwood.harness.harness import Harness
 from sapwood.harness.team import TeamHarness
+from sapwood.rollout.harnesses import endpoint_harness
 from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.runner import OnEpisode, Runner
 from sapwood.rollout.task_order import RolloutRequest
-from sapwood.runtime.context import RunContext, open_run
-
-if TYPE_CHECKING:
-    from sapwood.runtime.role_policies import RolePolicies
+from sapwood.runtime.checks import check_harness
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.examples import with_examples
 
 T = TypeVar("T")
 
 
+class LocalRoles(Protocol):
+    """What an agent needs of `RolePolicies`, which this file cannot import because it loads torch."""
+
+    def plays(self, role: str) -> bool: ...
+
+    def harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness: ...
+
+    def serve(self, work: Future[T], serve_shared: Callable[[Future[T]], T]) -> T: ...
+
+
 class Agent(ABC):
-    def __init__(self, run: RunContext, role_policies: "RolePolicies | None") -> None:
-        self.run, self._role_policies = run, role_policies
-        self.harnesses = harnesses = {
-            loaded_env.label: self._harness(loaded_env) for loaded_env in run.all_envs
-        }
-        cluster = run.recipe.cluster
-        seats = cluster.env_workers * cluster.episodes_per_worker
-        self.runner = Runner(harnesses, run.pools, run.recipe.rollout, seats, run.stacks)
+    """A model, with a harness for each of the run's environments and a runner that plays them."""
+
+    def __init__(self, run: RunContext, local_roles: LocalRoles | None) -> None:
+        self.run = run
+        self._local_roles = local_roles
+        self._recipe = run.recipe
+        self.harnesses = {env.label: self._harness(env) for env in run.all_envs}
+        cluster = self._recipe.cluster
+        remote_slots = cluster.env_workers * cluster.episodes_per_worker
+        self.runner = Runner(self.harnesses, run.pools, self._recipe.rollout, remote_slots, run.stacks)
 
     @property
     def harness_digest(self) -> str:
-        return digest([self.harnesses[loaded_env.label].digest for loaded_env in self.run.envs])
+        return digest([self.harnesses[env.label].digest for env in self.run.envs])
 
     def play(
-        self, plan: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
+        self, requests: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        return self.run_until_complete(self.runner.play(plan, temperature, on_episode))
+        """Play an episode for each request, and block until all have ended."""
+        return self.run_until_complete(self.runner.play(requests, temperature, on_episode))
 
-    def run_until_complete(self, play: Coroutine[Any, Any, T]) -> T:
-        work = self.run.loop.submit(play)
-        return self._role_policies.serve(work, self._serve) if self._role_policies else self._serve(work)
+    def run_until_complete(self, rollouts: Coroutine[Any, Any, T]) -> T:
+        """Run `rollouts` on the event loop, while this thread answers their requests for tokens."""
+        work = self.run.loop.submit(rollouts)
+        if self._local_roles:
+            return self._local_roles.serve(work, self._serve)
+        return self._serve(work)
 
-    @abstractmethod
     def in_harness(self, settings: HarnessSettings) -> "Agent":
-        """The same model, without loading or reaching it again."""
+        """Return the same model in another harness, without loading or reaching it again."""
+        run = replace(self.run, recipe=replace_keys(self._recipe, {"harness": settings}))
+        check_harness(run)
+        return self._with_context(with_examples(run))
 
     @abstractmethod
-    def _own_harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
-        """For the shared model."""
+    def _with_context(self, run: RunContext) -> "Agent":
+        """Return an agent of `run` that shares this one's model and samplers."""
+
+    @abstractmethod
+    def _shared_harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness:
+        """Build a harness for the agent's own model, which roles share unless they have another."""
 
     def _serve(self, work: Future[T]) -> T:
         return work.result()
 
-    def _harness(self, loaded_env: LoadedEnv) -> Harness:
-        run = self.run
-        if not loaded_env.team:
-            return self._own_harness(loaded_env, run.recipe.harness)
-        roles = {name: self._role_harness(replace(loaded_env, role=name)) for name in loaded_env.team.roles}
-        frozen = {name for name in roles if run.roles[name].weights == "frozen"}
+    def _harness(self, env: LoadedEnv) -> Harness:
+        if not env.team:
+            return self._shared_harness(env, self._recipe.harness)
+        roles = {name: self._role_harness(replace(env, role=name)) for name in env.team.roles}
+        frozen = {name for name in roles if self.run.roles[name].weights == "frozen"}
         first = next(iter(roles.values()))
-        return TeamHarness(
-            run.recipe.harness, replace(first.prompt, env=loaded_env.team), first.client, roles, frozen
-        )
+        prompt = replace(first.prompt, env=env.team)
+        return TeamHarness(self._recipe.harness, prompt, first.client, roles, frozen)
 
-    def _role_harness(self, loaded_env: LoadedEnv) -> Harness:
+    def _role_harness(self, env: LoadedEnv) -> Harness:
         run = self.run
-        settings = with_harness(run.recipe, run.roles[loaded_env.role].harness).harness
-        if endpoint := run.endpoints.get(loaded_env.role):
-            return run.wait(loaded_env.endpoint_harness(settings, endpoint))
-        if self._role_policies and loaded_env.role in self._role_policies.policies:
-            return self._role_policies.harness(loaded_env, settings)
-        return self._own_harness(loaded_env, settings)
+        settings = with_harness(self._recipe, run.roles[env.role].harness).harness
+        if env.role in run.endpoints:
+            return run.wait(endpoint_harness(env, settings, run.endpoints[env.role]))
+        if self._local_roles and self._local_roles.plays(env.role):
+            return self._local_roles.harness(env, settings)
+        return self._shared_harness(env, settings)
 
 
 class EndpointAgent(Agent):
-    def __init__(
-        self, run: RunContext, endpoint: Endpoint, role_policies: "RolePolicies | None" = None
-    ) -> None:
+    """An agent whose model is behind an OpenAI-compatible API. It can be evaluated, but not trained."""
+
+    def __init__(self, run: RunContext, endpoint: Endpoint, local_roles: LocalRoles | None = None) -> None:
         self._endpoint = endpoint
-        super().__init__(run, role_policies)
+        super().__init__(run, local_roles)
 
-    def in_harness(self, settings: HarnessSettings) -> Agent:
-        return EndpointAgent(self.run.with_harness(settings), self._endpoint, self._role_policies)
+    def _with_context(self, run: RunContext) -> Agent:
+        return EndpointAgent(run, self._endpoint, self._local_roles)
 
-    def _own_harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
-        return self.run.wait(loaded_env.endpoint_harness(settings, self._endpoint))
-
-
-@contextlib.contextmanager
-def open_agent(run: RunContext, model: ModelSettings) -> Iterator[Agent]:
-    if not model.url:
-        from sapwood.runtime.local_agent import LocalAgent  # these load torch
-        from sapwood.runtime.placement import load_role_policies, placed_agent
-        from sapwood.runtime.warm_start import starting_policy
-
-        if model is run.recipe.model:
-            with placed_agent(run) as agent:
-                yield agent
-        else:  # the samplers elsewhere are taken
-            policy = starting_policy(run, model)
-            yield LocalAgent(run, policy, role_policies=load_role_policies(run, model, policy))
-        return
-    endpoint = open_endpoint(model)
-    try:
-        run.wait(endpoint.prepare())
-        role_policies = None
-        if any(run.local_model_of(name, model) for name in run.roles):
-            from sapwood.runtime.placement import load_role_policies  # loads torch
-
-            role_policies = load_role_policies(run, model)
-        yield EndpointAgent(run, endpoint, role_policies)
-    finally:
-        run.wait(endpoint.close())
-
-
-@contextlib.contextmanager
-def agent_for(recipe: Recipe) -> Iterator[Agent]:
-    """The recipe's model in a venue of its own, with the models that its environments consult."""
-    with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
-        run.prepare_helpers()
-        yield agent
-
-
-def check_endpoint(recipe: Recipe, model: ModelSettings) -> None:
-    for key in ("allowed_actions", "thinking_budget", "function"):
-        if model.url and getattr(recipe.harness, key):
-            raise InputError(f"harness.{key} works on tokens, which {model.url} does not give. Turn it off.")
+    def _shared_harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness:
+        return self.run.wait(endpoint_harness(env, settings, self._endpoint))

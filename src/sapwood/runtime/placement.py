@@ -1,84 +1,103 @@
-"""Putting the sampler and the learner where the recipe says. The loop is the same wherever they are."""
+"""Puts the sampler and the learner where the recipe says. The loop is the same wherever they are."""
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from sapwood.config.base import replace_keys
 from sapwood.config.models import ModelSettings
-from sapwood.config.settings import Recipe
-from sapwood.learn.replica import InPlace, MakeReplica
+from sapwood.config.placement import ClusterSettings
+from sapwood.learn.replica import LocalReplica, MakeReplica
 from sapwood.model.hardware import pinned
 from sapwood.model.lora import targets_to_resume
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
-from sapwood.runtime.context import ROLES, RunContext
+from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.role_policies import RolePolicies
-from sapwood.runtime.warm_start import starting_model
-from sapwood.train.algorithm import ANNOTATIONS, Algorithm
+from sapwood.runtime.roles import ROLES_FOLDER, local_role_models
+from sapwood.runtime.tiny_cache import starting_model
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def placed_agent(
-    run: RunContext, algorithms: Sequence[Algorithm] = (), checkpoint: Path | None = None
+    run: RunContext, *, trains: bool = False, has_critic: bool = False, checkpoint: Path | None = None
 ) -> Iterator[LocalAgent]:
-    """The recipe's model, with room for the `checkpoint` to resume. Without algorithms it only plays."""
+    """Load the recipe's model, and start any samplers and learners that it has elsewhere.
+
+    `has_critic` keeps the whole model on this process's device, since a critic is a copy of it.
+    `checkpoint` is not restored here: it only decides which LoRA adapters are made for it to fill.
+    """
     recipe = run.recipe
-    start = pinned(starting_model(run, run.recipe.model))
-    model = _fitting(start, checkpoint, "weights.safetensors")
     cluster = recipe.cluster
-    sharded = bool(algorithms) and cluster.learners > 1
-    learners_on_ray = sharded and bool(cluster.address or cluster.samplers)
+    start = pinned(starting_model(run, recipe.model))
+    model = _with_lora_targets_of(checkpoint, "weights.safetensors", start)
+
+    is_sharded = trains and cluster.learners > 1
+    learners_on_ray = is_sharded and bool(cluster.address or cluster.samplers)
     samples_here = not (cluster.samplers or recipe.sampler.server)
-    has_critic = any(algorithm.reads & set(ANNOTATIONS) for algorithm in algorithms)
+
     with contextlib.ExitStack() as stack:
         if (cluster.samplers or learners_on_ray) and model.device == "cuda":
-            from sapwood.runtime.cluster.learners import own_gpu
+            from sapwood.runtime.cluster.learners import own_gpu  # needs the extra `ray`
 
-            stack.enter_context(
-                own_gpu(cluster.samplers + (cluster.learners if sharded else 1), cluster.timeout)
-            )
-        make_replica = _learners(model, recipe, stack, on_ray=learners_on_ray) if sharded else InPlace
-        # Where it neither samples nor learns, the whole model only passes the weights on.
-        idle = sharded and not (samples_here or has_critic)
-        placed = model.model_copy(update={"device": "cpu"}) if idle else model
-        policy = load_policy(placed, recipe.seed, frozen=not run.trains_shared_weights)
-        if algorithms:
-            _describe(policy)
-        sampler = None if samples_here else _sampler(policy, model, run, stack)
-        yield LocalAgent(
-            run, policy, sampler, make_replica, load_role_policies(run, start, policy, checkpoint)
-        )
+            learners = cluster.learners if is_sharded else 1
+            stack.enter_context(own_gpu(cluster.samplers + learners, cluster.timeout))
+
+        make_replica: MakeReplica = LocalReplica
+        if is_sharded:
+            make_replica = _start_learners(model, cluster, recipe.seed, stack, on_ray=learners_on_ray)
+
+        # Where the whole model neither samples nor learns, it only passes the shards' weights on to the
+        # samplers, and so can stay in main memory.
+        only_relays = is_sharded and not samples_here and not has_critic
+        local_copy = replace_keys(model, {"device": "cpu"}) if only_relays else model
+        policy = load_policy(local_copy, recipe.seed, frozen=not run.trains_shared_weights)
+        if trains:
+            _log_trained_weights(policy)
+
+        sampler = None if samples_here else _start_samplers(policy, model, run, stack)
+        role_policies = load_role_policies(run, start, policy, checkpoint)
+        yield LocalAgent(run, policy, sampler, make_replica, role_policies)
 
 
 def load_role_policies(
     run: RunContext, model: ModelSettings, shared: Policy | None = None, checkpoint: Path | None = None
 ) -> RolePolicies:
-    """`model` is the shared one's. Frozen weights that several roles have in common are held once."""
-    policies, frozen = dict[str, Policy](), dict[ModelSettings, Policy]()
+    """Load the roles' own models beside the shared `model`. Frozen weights in common are held once."""
+    recipe = run.recipe
     for name, role in run.roles.items():
-        if role.weights == "shared" and Path(model.name, ROLES, name).is_dir():
+        if role.weights == "shared" and Path(model.name, ROLES_FOLDER, name).is_dir():
             log.warning(
                 "%s has weights for the role %s. To use them, set roles.%s.weights.", model.name, name, name
             )
-        if (settings := run.local_model_of(name, model)) is None:
+
+    policies: dict[str, Policy] = {}
+    frozen_policies: dict[ModelSettings, Policy] = {}
+    for name, role_model in local_role_models(run.roles, model, recipe.model).items():
+        start = starting_model(run, role_model)
+        settings = _with_lora_targets_of(checkpoint, f"role.{name}.weights.safetensors", start)
+        is_frozen = not run.roles[name].trains_its_own
+        if is_frozen and settings in frozen_policies:
+            policies[name] = frozen_policies[settings]
             continue
-        settings = _fitting(starting_model(run, settings), checkpoint, f"role.{name}.weights.safetensors")
-        if role.trains_its_own or settings not in frozen:
-            policy = load_policy(settings, run.recipe.seed, frozen=not role.trains_its_own)
-            for other in filter(None, [shared, *policies.values()]):
+        policy = load_policy(settings, recipe.seed, frozen=is_frozen)
+        for other in (shared, *policies.values()):
+            if other:
                 policy.share_frozen_weights(other)
-        policies[name] = policy if role.trains_its_own else frozen.setdefault(settings, policy)
-    return RolePolicies(policies, run.recipe.rollout.cache_gb)
+        if is_frozen:
+            frozen_policies[settings] = policy
+        policies[name] = policy
+    return RolePolicies(policies, recipe.rollout.cache_gb)
 
 
-def _fitting(model: ModelSettings, checkpoint: Path | None, file: str) -> ModelSettings:
-    """With LoRA on all that the checkpoint has adapters for."""
+def _with_lora_targets_of(checkpoint: Path | None, file: str, model: ModelSettings) -> ModelSettings:
+    """Put LoRA on every layer for which the checkpoint has an adapter."""
     if not (checkpoint and model.lora_rank):
         return model
     try:
@@ -86,10 +105,10 @@ def _fitting(model: ModelSettings, checkpoint: Path | None, file: str) -> ModelS
             targets = targets_to_resume(stored.keys(), model.lora_targets)
     except (OSError, SafetensorError):  # these weights are not trained, or restoring them names the damage
         return model
-    return model.model_copy(update={"lora_targets": targets})
+    return replace_keys(model, {"lora_targets": targets})
 
 
-def _describe(policy: Policy) -> None:
+def _log_trained_weights(policy: Policy) -> None:
     for adapter in policy.merged_adapters:
         log.info("The adapter %s is merged into its base, and training starts from the result.", adapter)
     if policy.settings.lora_rank and policy.trained:
@@ -99,27 +118,32 @@ def _describe(policy: Policy) -> None:
         )
 
 
-def _sampler(policy: Policy, model: ModelSettings, run: RunContext, stack: contextlib.ExitStack) -> Engine:
+def _start_samplers(
+    policy: Policy, model: ModelSettings, run: RunContext, stack: contextlib.ExitStack
+) -> Engine:
+    """Reach the inference servers, or else start samplers on Ray."""
     if run.recipe.sampler.server:
-        from sapwood.model.servers.opening import open_servers
+        from sapwood.model.servers.connection import open_servers
 
         return stack.enter_context(open_servers(policy, run.recipe, run.loop))
-    from sapwood.runtime.cluster.samplers import ray_samplers
+    from sapwood.runtime.cluster.samplers import ray_samplers  # needs the extra `ray`
 
     return stack.enter_context(ray_samplers(policy, model, run.recipe, run.loop))
 
 
-def _learners(
-    model: ModelSettings, recipe: Recipe, stack: contextlib.ExitStack, *, on_ray: bool
+def _start_learners(
+    model: ModelSettings, cluster: ClusterSettings, seed: int, stack: contextlib.ExitStack, *, on_ray: bool
 ) -> MakeReplica:
-    from sapwood.learn.ranks.group import Rendezvous
+    """Start the other ranks of FSDP2, with this process as rank 0."""
+    from sapwood.learn.ranks.group import Rendezvous  # these load torch.distributed
     from sapwood.learn.ranks.launch import leading, local_followers
 
-    rendezvous = Rendezvous("", recipe.cluster.learners, model, recipe.seed, recipe.cluster.timeout)
+    rendezvous = Rendezvous(url="", ranks=cluster.learners, model=model, seed=seed, timeout=cluster.timeout)
     if on_ray:
-        from sapwood.runtime.cluster.learners import ray_followers
+        from sapwood.runtime.cluster.learners import ray_followers  # needs the extra `ray`
 
-        followers = ray_followers(rendezvous, across_nodes=bool(recipe.cluster.address))
+        followers = ray_followers(rendezvous, across_nodes=bool(cluster.address))
     else:
         followers = local_followers(rendezvous)
-    return stack.enter_context(leading(stack.enter_context(followers)))
+    rendezvous = stack.enter_context(followers)  # now with its URL
+    return stack.enter_context(leading(rendezvous))

@@ -9,52 +9,60 @@ from sapwood.config.harness import HarnessSettings
 from sapwood.config.roles import RoleSettings
 from sapwood.harness.harness import Harness
 from sapwood.model.policy import Policy
-from sapwood.model.sampler import MEMORY_SHARE, LocalSampler
+from sapwood.model.sampler import LocalSampler, default_cache_gb
+from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.loaded_env import LoadedEnv
-from sapwood.runtime.context import ROLES
+from sapwood.runtime.roles import ROLES_FOLDER
 
 T = TypeVar("T")
 
 
 class RolePolicies:
+    """A policy for each role that has a local model of its own, and a sampler for each such policy."""
+
     def __init__(self, policies: Mapping[str, Policy], cache_gb: float | None = None) -> None:
-        """By role. Together their caches take as much as the shared model's."""
         self.policies = policies
+        self._samplers: dict[Policy, LocalSampler] = {}
         distinct = list(dict.fromkeys(policies.values()))
-        self._samplers = {
-            policy: LocalSampler(
-                policy, (cache_gb or MEMORY_SHARE * policy.hardware.memory_bytes / 1e9) / len(distinct)
-            )
-            for policy in distinct
-        }
+        for policy in distinct:
+            # Together their caches take as much memory as the shared model's.
+            total_gb = cache_gb or default_cache_gb(policy.hardware)
+            self._samplers[policy] = LocalSampler(policy, total_gb / len(distinct))
 
     @property
     def trained(self) -> dict[str, Policy]:
         return {role: policy for role, policy in self.policies.items() if policy.trained}
 
-    def harness(self, loaded_env: LoadedEnv, settings: HarnessSettings) -> Harness:
-        """For `loaded_env.role`."""
-        sampler = self._samplers[policy := self.policies[loaded_env.role]]
-        limit = min(policy.context_limit, sampler.capacity)
-        return loaded_env.local_harness(settings, policy.processor, sampler, limit, policy.stop_ids)
+    def plays(self, role: str) -> bool:
+        return role in self.policies
 
-    def serve(self, work: Future[T], shared: Callable[[Future[T]], T]) -> T:
-        """Each samples on a thread of its own, while `shared` sees `work` through on this one."""
+    def harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness:
+        """Build the harness of `env.role`."""
+        policy = self.policies[env.role]
+        sampler = self._samplers[policy]
+        context_limit = min(policy.context_limit, sampler.capacity)
+        return local_harness(env, settings, policy.processor, sampler, context_limit, policy.stop_ids)
+
+    def serve(self, work: Future[T], serve_shared: Callable[[Future[T]], T]) -> T:
+        """Sample until `work` is done: each role on a thread of its own, and the shared model on this one."""
         if not self._samplers:
-            return shared(work)
+            return serve_shared(work)
         with ThreadPoolExecutor(len(self._samplers), "sapwood-role") as threads:
-            serving = [threads.submit(sampler.serve, work) for sampler in self._samplers.values()]
+            role_threads = [threads.submit(sampler.serve, work) for sampler in self._samplers.values()]
             try:
-                return shared(work)
-            except CancelledError:  # a sampler that fails cancels the work
-                errors = (one.exception() for one in serving)
-                raise next(
-                    (e for e in errors if not isinstance(e, CancelledError | None)), CancelledError()
-                ) from None
+                return serve_shared(work)
+            except CancelledError:
+                # A sampler that fails cancels the work, so report its error and not the cancellation.
+                for thread in role_threads:
+                    error = thread.exception()
+                    if error is not None and not isinstance(error, CancelledError):
+                        raise error from None
+                raise
             finally:
-                work.cancel()
+                work.cancel()  # which ends the threads, also after Ctrl-C
 
     def export(self, folder: Path, roles: Mapping[str, RoleSettings]) -> None:
+        """Save the roles' weights within the folder of the shared model."""
         for role, policy in self.policies.items():
             if roles[role].is_saved:
-                policy.export(folder / ROLES / role, samples_on=False)
+                policy.export(folder / ROLES_FOLDER / role, keep_sampling=False)

@@ -15,7 +15,7 @@ from sapwood.core.errors import InputError
 from sapwood.proxy import require_server
 from sapwood.proxy.addresses import is_loopback, listening_socket
 from sapwood.runs.records import Summary
-from sapwood.runtime.roles import refuse_teams
+from sapwood.runtime.checks import refuse_teams
 from sapwood.train.launch import train_loaded
 from sapwood.train.progress import OnStep
 

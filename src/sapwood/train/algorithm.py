@@ -13,6 +13,7 @@ from sapwood.config.base import is_user_code
 from sapwood.config.stages import Stage, stages_of
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.errors import InputError
+from sapwood.core.metrics import Metrics
 from sapwood.credit import CREDITS
 from sapwood.credit.gae import Estimates
 from sapwood.envs.files.conversations import examples_digest
@@ -31,7 +32,6 @@ from sapwood.train.preflight import (
     checked_examples,
     name_idle_options,
 )
-from sapwood.train.progress import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -172,3 +172,7 @@ def checked_algorithms(run: RunContext) -> list[Algorithm]:
             label = stage.recipe.algorithm.label
             log.warning("Stage %d (%s) gets none of the %d steps.", stage.index, label, recipe.steps)
     return [Algorithm(stage, run) for stage in stages if stage.steps]
+
+
+def has_critic(algorithms: Sequence[Algorithm]) -> bool:
+    return any(algorithm.reads & set(ANNOTATIONS) for algorithm in algorithms)

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Literal, get_args
 
 from sapwood.core.episode import Episode, Group
-from sapwood.train.progress import Metrics
+from sapwood.core.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

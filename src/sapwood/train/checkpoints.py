@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from sapwood.core.errors import InputError
 from sapwood.core.versioned import read_versioned
-from sapwood.learn.replica import Stored
+from sapwood.learn.replica import ReplicaState
 from sapwood.runs.checksums import FORMAT, STATE
 from sapwood.runs.folder import INHERITED
 from sapwood.runs.records import to_json
@@ -43,7 +43,7 @@ class _State(_Counts):
 def save_checkpoint(folder: Path, trainer: Trainer, step: int) -> None:
     counts = {}
     for owner, learner in trainer.learners.by_owner.items():
-        for name, tensors in _files(trainer, owner, learner.replica.stored()).items():
+        for name, tensors in _files(trainer, owner, learner.replica.state()).items():
             save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, folder / name)
         counts[owner] = _Counts(learner.policy.version, learner.optimiser.skipped_in_a_row)
     state = _State(
@@ -75,7 +75,7 @@ def restore_checkpoint(folder: Path, itinerary: Itinerary) -> None:
 def restore_weights(folder: Path, trainer: Trainer, *, whole: bool) -> None:
     """With the optimisers' state. Unless `whole`, what another algorithm did not save starts anew."""
     for owner, learner in trainer.learners.by_owner.items():
-        learnt = learner.replica.stored()
+        learnt = learner.replica.state()
         for name, tensors in _files(trainer, owner, learnt).items():
             if whole or tensors is learnt.weights or (folder / name).exists():
                 _fill(tensors, folder / name)
@@ -93,13 +93,13 @@ def _fill(tensors: Mapping[str, torch.Tensor], file: Path) -> None:
         raise InputError(f"{file.parent} is damaged ({cause}). {_MEND}") from error
 
 
-def _files(trainer: Trainer, owner: str, learnt: Stored) -> dict[str, Mapping[str, torch.Tensor]]:
+def _files(trainer: Trainer, owner: str, learnt: ReplicaState) -> dict[str, Mapping[str, torch.Tensor]]:
     files = {"weights": learnt.weights, "optimizer": learnt.moments}
     if owner == SHARED:
         for name, estimator in trainer.estimators.items():
             files[f"{name}-weights"] = estimator.optimiser.weights
             files[f"{name}-optimizer"] = estimator.optimiser.named_moments
-    if learnt.start and trainer.stage.steps[0] > 1:  # else it is the model's own
-        files["reference"] = learnt.start
+    if learnt.reference and trainer.stage.steps[0] > 1:  # else it is the model's own
+        files["reference"] = learnt.reference
     prefix = "" if owner == SHARED else f"role.{owner}."
     return {f"{prefix}{name}.safetensors": tensors for name, tensors in files.items()}

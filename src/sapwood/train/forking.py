@@ -8,7 +8,7 @@ from sapwood.runs.records import Pool
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.placement import placed_agent
-from sapwood.train.algorithm import checked_algorithms
+from sapwood.train.algorithm import checked_algorithms, has_critic
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.helpers import helper_models
 from sapwood.train.itinerary import Itinerary
@@ -23,7 +23,10 @@ def fork(run: RunContext, steps: range, checkpoint: Path | None, pool: Pool | No
     Samplers elsewhere end with the fork, so only the agent's weights and counts are of use.
     """
     algorithms = checked_algorithms(run)
-    with helper_models(algorithms, run), placed_agent(run, algorithms, checkpoint) as agent:
+    with (
+        helper_models(algorithms, run),
+        placed_agent(run, trains=True, has_critic=has_critic(algorithms), checkpoint=checkpoint) as agent,
+    ):
         itinerary = Itinerary(algorithms, agent, datasets_of(pool, run))
         if checkpoint:
             restore_weights(checkpoint, itinerary.trainer_for(steps.start), whole=False)

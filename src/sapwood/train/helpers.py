@@ -8,7 +8,8 @@ from typing import Any
 from sapwood.chat.models import ChatModel
 from sapwood.config.models import ModelSettings
 from sapwood.envs.options import open_model
-from sapwood.runtime.context import RunContext, local_helper
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.models import local_helper
 from sapwood.train.algorithm import Algorithm
 
 
@@ -40,7 +41,7 @@ def helper_models(algorithms: Sequence[Algorithm], run: RunContext) -> Iterator[
 
 
 def _starting_model(run: RunContext) -> ModelSettings:
-    from sapwood.runtime.warm_start import starting_model  # loads torch
+    from sapwood.runtime.tiny_cache import starting_model  # loads torch
 
     return starting_model(run, run.recipe.model)
 

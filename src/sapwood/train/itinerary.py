@@ -48,4 +48,4 @@ class Itinerary:
             self._agent.run.wait(self.trainer.supply.close())
         self.trainer = None
         for policy in (self._agent.policy, *self._agent.role_policies.policies.values()):
-            policy.start = {}
+            policy.reference = {}

@@ -12,7 +12,7 @@ from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.memory import Memory, estimate
 from sapwood.train.progress import OnStep
@@ -68,7 +68,7 @@ def train_in(
             check_tasks(folder, tasks_digest(run, algorithms))
         if (summary := folder.summary()) and summary.steps == settings.steps:
             return replace(summary, model=str(folder.model), out=str(folder.path))
-        run.prepare_helpers()
+        prepare_helpers(run)
 
         from sapwood.train.loop import run_training  # loads torch, so only once the input has passed
 

@@ -8,15 +8,18 @@ from pathlib import Path
 
 from sapwood.config.settings import TINY
 from sapwood.core.errors import RunError
+from sapwood.core.metrics import Metrics
 from sapwood.eval.evaluator import Evaluator
+from sapwood.rollout.outcomes import NothingScored
 from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
+from sapwood.runtime.answers import with_answers
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.placement import placed_agent
-from sapwood.runtime.warm_start import with_own_start
-from sapwood.train.algorithm import Algorithm
+from sapwood.runtime.tiny_cache import with_stored_tiny
+from sapwood.train.algorithm import Algorithm, has_critic
 from sapwood.train.checkpoints import restore_checkpoint, save_checkpoint
 from sapwood.train.exports import Export, exporting
 from sapwood.train.grading import forget_other_graders
@@ -24,10 +27,10 @@ from sapwood.train.helpers import helper_models
 from sapwood.train.interrupts import Interrupts
 from sapwood.train.itinerary import Itinerary
 from sapwood.train.metrics import step_metrics
-from sapwood.train.monitor import NothingScored, RunMonitor
+from sapwood.train.monitor import RunMonitor
 from sapwood.train.movement import Movement
 from sapwood.train.pool import choose_pool, datasets_of
-from sapwood.train.progress import Metrics, OnStep, StepReport
+from sapwood.train.progress import OnStep, StepReport
 from sapwood.train.provenance import describe_attempt
 from sapwood.train.resume import check_parts
 from sapwood.train.sources import MakeSource, Outside, own_play
@@ -45,10 +48,12 @@ def run_training(
     outside: Outside | None,
 ) -> Summary:
     done = folder.last_intact_checkpoint()
-    run = with_own_start(run, folder)
+    run = with_stored_tiny(run, folder)
     with (
         helper_models(algorithms, run),
-        placed_agent(run, algorithms, folder.checkpoints().get(done)) as agent,
+        placed_agent(
+            run, trains=True, has_critic=has_critic(algorithms), checkpoint=folder.checkpoints().get(done)
+        ) as agent,
         outside(agent) if outside else contextlib.nullcontext(own_play) as make_source,
     ):
         return _run(agent, algorithms, make_source, folder, done, on_step, started)
@@ -135,7 +140,7 @@ def _take_steps(
             lesson = trainer.learn(batch)
             metrics = step_metrics(batch, lesson)
             metrics |= interrupts.unless_stopping(lambda: evaluator.track(step)) or {}
-            folder.log_step(step, run.with_answers(batch.episodes), lesson.credited, metrics)
+            folder.log_step(step, with_answers(run, batch.episodes), lesson.credited, metrics)
             done = done if lesson.lost else step
             if step % recipe.checkpoint.every == 0 or step == recipe.steps:
                 checkpoint()
@@ -146,7 +151,7 @@ def _take_steps(
             batch, lesson, metrics = take(step)
             export(step, metrics)
             monitor.check(step, batch.episodes, metrics, lost=lesson.lost)
-            agent.sampler.check_step(lesson.measures.gaps)
+            agent.sampler.check_step(lesson.measures.logprob_gaps)
             movement.check(metrics, is_last=step == recipe.steps)
             if on_step:
                 on_step(StepReport(step, recipe.steps, metrics))

@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import get_args
 
 from sapwood.core.episode import ActionStatus, Ending, Episode, Group
+from sapwood.core.metrics import Metrics
 from sapwood.core.players import groups_for_credit, is_multi_agent, role_of, split_by_player, team_episode_id
 from sapwood.core.tree import TokenTree
 from sapwood.eval.scores import means_by_name
 from sapwood.rollout.task_order import group_by_id
 from sapwood.stats.rewards import is_flat
-from sapwood.train.progress import Metrics
 from sapwood.train.trainer import Batch, Lesson
 
 
@@ -45,12 +45,12 @@ def step_metrics(batch: Batch, lesson: Lesson) -> Metrics:
         "lr": lesson.lr,
         "entropy": _mean(measures.entropies),
         "kl": _mean(measures.kls),
-        "logprob_gap/mean": _mean(measures.gaps),
-        "logprob_gap/max": max(measures.gaps, default=None),
+        "logprob_gap/mean": _mean(measures.logprob_gaps),
+        "logprob_gap/max": max(measures.logprob_gaps, default=None),
         "update/count": len(measures.grad_norms),
         "update/skipped": measures.skipped,
         "update/micro_batches": measures.micro_batches,
-        "update/clipped": _mean(measures.silenced),
+        "update/clipped": _mean(measures.clipped),
         **({"update/importance": _mean(measures.importance)} if measures.importance else {}),
         **_roles(own, lesson),
         **batch.figures,

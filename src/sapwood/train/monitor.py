@@ -6,26 +6,16 @@ from collections.abc import Sequence
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import RunError, suggest
+from sapwood.core.metrics import Metrics
 from sapwood.doctor.live import LiveDoctor
+from sapwood.rollout.outcomes import NothingScored
 from sapwood.runs.folder import RunFolder
-from sapwood.train.progress import Metrics
 
 log = logging.getLogger(__name__)
 
 MAX_UNSCORED_STEPS = 3
 MAX_IDLE_STEPS = 5
 CHANNEL_STEPS = 5
-
-
-class NothingScored(RunError):
-    def __init__(self, episodes: Sequence[Episode], where: str) -> None:
-        failure = next(episode.failure for episode in reversed(episodes) if episode.failure)
-        how_many = "Too few episodes" if any(episode.score for episode in episodes) else "No episode"
-        super().__init__(
-            f"{how_many} {where} could be scored. The last failed in the {failure.part}: {failure.summary}. "
-            "Mend that. A training run then goes on with --resume.",
-            failure.part,
-        )
 
 
 class RunMonitor:

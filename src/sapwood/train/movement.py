@@ -3,8 +3,8 @@
 import torch
 
 from sapwood.core.errors import InputError, RunError
+from sapwood.core.metrics import Metrics
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.train.progress import Metrics
 
 MAX_FUTILE_STEPS = 5
 

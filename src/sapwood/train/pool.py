@@ -14,8 +14,8 @@ from sapwood.envs.checks.checker import EnvChecker
 from sapwood.envs.checks.soundness import has_strong_verifier, is_solvable
 from sapwood.envs.datasets.duplicates import duplicate_clusters, variety
 from sapwood.eval.evaluator import play_watched
-from sapwood.eval.scores import attempts_by_task
 from sapwood.rollout.loaded_env import LoadedEnv
+from sapwood.rollout.outcomes import attempts_by_task
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.records import POOL_FORMAT, Pool
 from sapwood.runtime.agent import Agent

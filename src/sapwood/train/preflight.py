@@ -14,8 +14,8 @@ from sapwood.harness.parts.guards import irreversible_tools
 from sapwood.rollout.dictation import misfit
 from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.plans import FORKING
+from sapwood.runtime.checks import refuse_teams, require_split
 from sapwood.runtime.context import RunContext
-from sapwood.runtime.roles import refuse_teams
 from sapwood.tasks.programs import Programs
 from sapwood.tasks.spy import Spy
 from sapwood.worlds.world import World
@@ -184,8 +184,8 @@ def check_splits(run: RunContext) -> None:
     """That there are tasks to learn from, and others to be measured on."""
     if (settings := run.recipe.eval).split in ("train", "all"):
         raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
-    run.require("train")
+    require_split(run.envs, "train")
     if settings.tasks:
-        run.require(settings.split, ", or set eval.tasks=0")
+        require_split(run.envs, settings.split, ", or set eval.tasks=0")
     for loaded_env in run.envs:
         loaded_env.tasks.refuse_overlap()

@@ -3,8 +3,6 @@ from dataclasses import dataclass
 
 from sapwood.core.errors import RunError
 
-Metrics = dict[str, float | None]
-
 
 @dataclass(frozen=True)
 class StepReport:

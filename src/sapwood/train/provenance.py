@@ -22,7 +22,7 @@ def describe_attempt(
     roles = {role: policy.digest for role, policy in agent.role_policies.policies.items()}
     parts = PartDigests(
         tasks=tasks_digest(run, algorithms),
-        state=state_digest(run),
+        state=run.state_digest,
         verifier=digest([loaded_env.tasks.source.verifier_digest() for loaded_env in run.envs]),
         harness=agent.harness_digest,
         algorithm=digest(
@@ -35,7 +35,7 @@ def describe_attempt(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         from_step=from_step,
         parts=parts,
-        hardware=agent.place,
+        hardware=agent.describe_hardware(),
         layout=_layout(agent),
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
         served=served,
@@ -45,20 +45,6 @@ def describe_attempt(
 def tasks_digest(run: RunContext, algorithms: Sequence[Algorithm]) -> str:
     files = [file for algorithm in algorithms if (file := algorithm.file_digest)]
     return digest(run.tasks_digest, files) if files else run.tasks_digest
-
-
-def state_digest(run: RunContext) -> str:
-    sources = [loaded_env.tasks.source for loaded_env in run.envs]
-    return digest(
-        [
-            (
-                source.code_digest(),
-                without_secrets(source.settings).options,
-                *(patch.written() for patch in source.settings.patches),
-            )
-            for source in sources
-        ]
-    )
 
 
 def _layout(agent: "LocalAgent") -> str:

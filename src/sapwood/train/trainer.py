@@ -11,21 +11,21 @@ from typing import Any
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Credited, Episode, Group, demonstration_episode
 from sapwood.core.message import Message
+from sapwood.core.metrics import Metrics
 from sapwood.core.players import groups_for_credit
 from sapwood.credit.placebo import with_shuffled_rewards
 from sapwood.envs.rewards.inputs import TrainerState
-from sapwood.learn.batches import WeightedRow, minibatches, weigh
+from sapwood.learn.batches import WeightedRow, minibatches, weighted_rows
 from sapwood.learn.estimators import ESTIMATORS
 from sapwood.learn.learner import Learner, UpdateStats
 from sapwood.learn.schedule import learning_rate
-from sapwood.model.sampler import Workload
+from sapwood.model.sampler import SamplerUsage
 from sapwood.rollout.context_distillation import UNAIDED_LAYER
 from sapwood.rollout.table import Room
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.algorithm import Algorithm
 from sapwood.train.learners import SHARED, Learners
-from sapwood.train.progress import Metrics
 from sapwood.train.sources import MakeSource, own_play
 
 
@@ -35,7 +35,7 @@ class Batch:
     episodes: list[Episode]  # all that were played
     groups: list[Group]  # what the plan kept of them
     figures: Metrics  # of how stale they are, and of what was dropped
-    usage: Workload
+    usage: SamplerUsage
     seconds: float
 
 
@@ -149,7 +149,7 @@ class Trainer:
 
     def weighted_rows(self, credited: Sequence[Credited]) -> list[WeightedRow]:
         harness = self._recipe.harness
-        return weigh(
+        return weighted_rows(
             credited, self._recipe.algorithm.aggregation, harness.max_turns * harness.max_turn_tokens
         )
 
@@ -189,5 +189,5 @@ class Trainer:
         return self._imitate(lessons, lr)
 
     def _imitate(self, lessons: Sequence[Credited], lr: float) -> float | None:
-        losses = self.learner.learn([weigh(lessons)], lr).losses
+        losses = self.learner.learn([weighted_rows(lessons)], lr).losses
         return losses[0] if losses else None

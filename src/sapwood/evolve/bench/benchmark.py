@@ -35,8 +35,10 @@ from sapwood.runs.archive import ROOT, RUN, Archive
 from sapwood.runs.evaluations import Evaluation, Gain
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import to_json
-from sapwood.runtime.agent import Agent, agent_for, check_endpoint
-from sapwood.runtime.context import open_run
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.checks import check_endpoint
+from sapwood.runtime.lifecycle import agent_for, open_run
+from sapwood.runtime.models import with_tiny_of
 from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,7 @@ class Bench:
             )
         self._evolver = Piece("bench.evolver", name, {}, ()) if (name := recipe.bench.evolver) else None
         with open_run(reference := self._with_reference(recipe)):  # which checks it
-            check_endpoint(reference, reference.model)
+            check_endpoint(reference.harness, reference.model)
         Search(recipe, folder.path / "unused").budget.check(0)  # so that a fault shows before the survey
 
     def with_its_splits(self) -> Recipe:
@@ -99,7 +101,7 @@ class Bench:
                     "Start anew with more bench.tasks or bench.harnesses, or a harness that solves some.",
                     "tasks",
                 )
-            pinned = agent.run.with_own_model(self._given)
+            pinned = with_tiny_of(agent.run, self._given)
             tasks = {task.id: task for task in agent.run.envs[0].tasks.tasks}
             for number in range(len(survey.repeats), self._settings.repeats):
                 survey.repeats.append(

@@ -16,8 +16,9 @@ from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Screening
-from sapwood.runtime.agent import check_endpoint
+from sapwood.runtime.checks import check_endpoint, check_harness
 from sapwood.runtime.context import RunContext
+from sapwood.runtime.models import with_tiny_of
 from sapwood.stats.gate import Measure
 from sapwood.train.algorithm import checked_algorithms
 
@@ -58,13 +59,13 @@ class Admission:
         if (child := amended(parent, changes)) == parent:
             raise InputError("It changes nothing.")
         run = replace(self.run, recipe=child)
-        check_endpoint(child, child.model)
-        run.check_harness()
+        check_endpoint(child.harness, child.model)
+        check_harness(run)
         if not parent.evolve.frozen:
             checked_algorithms(run)
         shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
         if parent.model.name == TINY and shapes:
-            changes["model.name"] = self.run.with_own_model(parent).model.name
+            changes["model.name"] = with_tiny_of(self.run, parent).model.name
         return changes
 
     def layers(self, proposed: Layers) -> tuple[LayerSettings, ...]:

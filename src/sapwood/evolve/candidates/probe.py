@@ -30,6 +30,7 @@ from sapwood.rollout.task_order import RolloutRequest, TaskDataset, evaluation_r
 from sapwood.runs.archive import FewShotExample
 from sapwood.runs.records import episode_lines
 from sapwood.runtime.agent import Agent
+from sapwood.runtime.answers import with_answers
 from sapwood.runtime.context import RunContext
 
 TRIES = 8  # at each task
@@ -80,7 +81,7 @@ class Probe:
         """The doctor reads logs, so it is given one."""
         with tempfile.TemporaryDirectory() as folder:
             path, notes = Path(folder, "dev.jsonl"), Counter[str]()
-            path.write_text("".join(episode_lines(self._run.with_answers(episodes))), encoding="utf-8")
+            path.write_text("".join(episode_lines(with_answers(self._run, episodes))), encoding="utf-8")
             read = functools.partial(read_episodes, path, notes)
             log = Log(path, "sapwood", (), read, notes, recipe=self._run.recipe.flat())
             return [

@@ -13,7 +13,8 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.envs.options import open_model
 from sapwood.evolve.candidates.proposals import AskModel
-from sapwood.runtime.context import RunContext, local_helper
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.models import local_helper
 
 TEMPERATURE = 0.7  # of `evolve.model`
 

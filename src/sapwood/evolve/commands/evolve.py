@@ -25,7 +25,7 @@ from sapwood.runs import atomic
 from sapwood.runs.archive import RUN, Candidate
 from sapwood.runs.evaluations import Evaluation
 from sapwood.runs.folder import RunFolder, write_recipe
-from sapwood.runtime.roles import refuse_teams
+from sapwood.runtime.checks import refuse_teams
 from sapwood.train.progress import OnStep
 
 

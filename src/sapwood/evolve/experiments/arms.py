@@ -12,15 +12,17 @@ from sapwood.config.settings import PoolSettings
 from sapwood.core.digest import derive_seed
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
-from sapwood.eval.scores import attempts_by_task
 from sapwood.evolve.experiments.harness_failures import play_with_penalty
 from sapwood.evolve.experiments.outcomes import Tries, measure_of
 from sapwood.evolve.experiments.start_point import StartPoint, agent_at
+from sapwood.rollout.outcomes import attempts_by_task
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runs.archive import ArmScores
 from sapwood.runs.records import Pool
-from sapwood.runtime.agent import Agent, open_agent
+from sapwood.runtime.agent import Agent
+from sapwood.runtime.checks import require_split
 from sapwood.runtime.context import RunContext
+from sapwood.runtime.models import open_agent
 from sapwood.train.pool import choose_pool
 
 PILOT_TASKS = 8
@@ -55,7 +57,7 @@ class EvalSet:
 
     @classmethod
     def of(cls, baseline: RunContext) -> "EvalSet":
-        baseline.require(split := scoring_split(baseline), " or validation")
+        require_split(baseline.envs, split := scoring_split(baseline), " or validation")
         tasks = [(dataset.env, task) for dataset in baseline.datasets(split) for task in dataset.tasks]
         seed = derive_seed(baseline.recipe.seed, "gate")
         return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
@@ -139,7 +141,7 @@ class TrainedArm:
 
         seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
         trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
-        return trained.at(self.run), trained.runner.episodes_played
+        return trained.in_run(self.run), trained.runner.episodes_played
 
 
 Arm = FrozenArm | TrainedArm

@@ -6,10 +6,10 @@ from dataclasses import replace
 from sapwood.core.episode import Episode, Score
 from sapwood.eval.evaluator import play_watched
 from sapwood.evolve.experiments.outcomes import measure_of, outcomes_of
+from sapwood.rollout.outcomes import NothingScored
 from sapwood.rollout.task_order import RolloutRequest
 from sapwood.runtime.agent import Agent
 from sapwood.stats.gate import floor_of
-from sapwood.train.monitor import NothingScored
 
 HARNESS_ERROR = "harness_error"  # the channel that holds such an episode's reward
 

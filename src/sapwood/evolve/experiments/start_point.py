@@ -7,8 +7,9 @@ from pathlib import Path
 
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Pool
-from sapwood.runtime.agent import Agent, open_agent
+from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
+from sapwood.runtime.models import open_agent
 
 FEWEST_STEPS, MOST_STEPS = 8, 24
 
@@ -41,4 +42,4 @@ def agent_at(origin: StartPoint, run: RunContext) -> Iterator[Agent]:
     from sapwood.train.forking import fork  # loads torch
 
     no_steps = range(origin.step + 1, origin.step + 1)
-    yield fork(run, no_steps, origin.checkpoint, origin.pool).at(run)
+    yield fork(run, no_steps, origin.checkpoint, origin.pool).in_run(run)

@@ -12,8 +12,10 @@ from sapwood.core.errors import InputError
 from sapwood.evolve.experiments.arms import Arm, EvalSet, FrozenArm, TrainedArm
 from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.runs.archive import Scores
-from sapwood.runtime.agent import check_endpoint
-from sapwood.runtime.context import RunContext, open_run
+from sapwood.runtime.checks import check_endpoint
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.lifecycle import open_run, prepare_helpers
+from sapwood.runtime.models import with_tiny_of
 from sapwood.stats.gate import Decision, Gate, Pair, Unit
 from sapwood.train.algorithm import checked_algorithms
 
@@ -80,20 +82,20 @@ def _arms(
     first = recipes[0]
     exam = checked_exam(home := stack.enter_context(open_run(first)), trained=bool(trained))
     for recipe in recipes:
-        check_endpoint(recipe, recipe.model)
+        check_endpoint(recipe.harness, recipe.model)
         if not trained and (recipe.env, recipe.layers) != (first.env, first.layers):
             raise InputError(
                 "Candidates are scored in the unchanged [env], so a change to it or its layers needs `steps`."
             )
     arms: list[Arm] = []
     for recipe in recipes:
-        recipe = home.with_own_model(recipe)
+        recipe = with_tiny_of(home, recipe)
         run = stack.enter_context(
             open_run(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
         )
         own = run if run.recipe == recipe else stack.enter_context(open_run(recipe))
         for one in [run] if own is run else [run, own]:
-            one.prepare_helpers()
+            prepare_helpers(one)
         if trained:
             checked_algorithms(own)
             pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None

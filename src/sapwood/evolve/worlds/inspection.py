@@ -8,7 +8,8 @@ from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.task import Task
-from sapwood.runtime.context import open_run, without_examples
+from sapwood.runtime.examples import without_examples
+from sapwood.runtime.lifecycle import open_run
 from sapwood.worlds.checks.attribution import Culprit
 from sapwood.worlds.checks.audit import Depth, Fault, audit_world
 from sapwood.worlds.checks.failures import attribute_failures

@@ -20,7 +20,8 @@ from sapwood.evolve.worlds.prompts import again, patch_in, to_repair
 from sapwood.evolve.worlds.rules import mends
 from sapwood.evolve.worlds.validation import why_not_a_repair
 from sapwood.runs.archive import Archive, Candidate, Round
-from sapwood.runtime.context import open_run
+from sapwood.runtime.lifecycle import open_run
+from sapwood.runtime.models import with_tiny_of
 from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.checks.findings import as_findings
 
@@ -37,7 +38,7 @@ def repair(search: Search, step: int, episodes: Sequence[Episode]) -> None:
     done = _Repairs(recipe, archive, step, episodes).round()
     if step and recipe.model.name == TINY and (adopted := [one for one in done.candidates if one.adopted]):
         with open_run(recipe) as run:  # or the new world would get a warm start of its own
-            adopted[0].changes["model.name"] = run.with_own_model(recipe).model.name
+            adopted[0].changes["model.name"] = with_tiny_of(run, recipe).model.name
     archive.rounds.append(done)
     search.save()
     for candidate in done.candidates:

@@ -17,7 +17,7 @@ from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.packing import Packer, pack
 from sapwood.learn.ranks.group import Group
 from sapwood.learn.ranks.shard import Kind, Shard
-from sapwood.learn.replica import Stored
+from sapwood.learn.replica import ReplicaState
 from sapwood.model.hardware import is_out_of_memory
 from sapwood.model.policy import Policy
 
@@ -81,7 +81,7 @@ class Leader:
         self._has_start = True
 
     @contextlib.contextmanager
-    def at_start(self) -> Iterator[None]:
+    def as_reference(self) -> Iterator[None]:
         self._all("swap_with_start")
         try:
             yield
@@ -99,22 +99,22 @@ class Leader:
         self._all("gather", kind, into=wholes)
         return wholes
 
-    def stored(self) -> Stored:
+    def state(self) -> ReplicaState:
         moments = {
             key: step.clone() for key, step in self.optimiser.named_moments.items() if key.endswith("/step")
         }
         for kind in MOMENTS:
             moments |= {f"{name}/{kind}": whole for name, whole in self.gathered(kind).items()}
-        return Stored(self._policy.trained, moments, self.gathered("start") if self._has_start else {})
+        return ReplicaState(self._policy.trained, moments, self.gathered("start") if self._has_start else {})
 
-    def restore(self, filled: Stored) -> None:
+    def restore(self, filled: ReplicaState) -> None:
         names = list(filled.weights)
         self._all("scatter", "weights", wholes=filled.weights)
         self._all("set_adam_steps", {name: filled.moments[f"{name}/step"].item() for name in names})
         for kind in MOMENTS:
             self._all("scatter", kind, wholes={name: filled.moments[f"{name}/{kind}"] for name in names})
-        if filled.start:
-            self._all("scatter", "start", wholes=filled.start)
+        if filled.reference:
+            self._all("scatter", "start", wholes=filled.reference)
 
     def _all(self, method: str, *arguments: Any, **ours: Any) -> Any:
         """A backward pass stops at the log-probs that we handed out. It is finished here, before all else."""

@@ -20,7 +20,7 @@ RETRIES = 4
 
 
 @dataclass(eq=False)
-class Edition:
+class WeightSnapshot:
     """Weights that the servers were given. Its name is never used again, and salts their caches."""
 
     name: str
@@ -53,14 +53,14 @@ class Server(ABC):
         self.model, self.context_limit = base["id"], (base.get("max_model_len") or sys.maxsize) - 1
 
     @abstractmethod
-    async def draw(self, request: Request, edition: Edition) -> Drawn:
+    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
         """Every field of sampling is sent, as a server fills the others from the model's own defaults."""
 
     @abstractmethod
-    async def load(self, edition: Edition) -> None: ...
+    async def load(self, edition: WeightSnapshot) -> None: ...
 
     @abstractmethod
-    async def unload(self, edition: Edition) -> None:
+    async def unload(self, edition: WeightSnapshot) -> None:
         """Whole weights are only ever replaced."""
 
     async def ask(self, path: str, body: dict[str, Any] | None = None, *, retries: int = 0) -> Any:

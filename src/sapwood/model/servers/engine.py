@@ -17,7 +17,7 @@ from sapwood.core.sampling import FinishReason, Request, Sample
 from sapwood.model.affinity import Affinity
 from sapwood.model.policy import Policy
 from sapwood.model.remote import RemoteEngine
-from sapwood.model.servers.client import Edition, Server
+from sapwood.model.servers.client import Server, WeightSnapshot
 from sapwood.model.servers.sglang import Sglang
 from sapwood.model.servers.vllm import Vllm
 
@@ -37,7 +37,7 @@ class ServerEngine(RemoteEngine):
         self.servers = [KINDS[settings.server](url, settings) for url in settings.urls]
         self._folder, self._dtype, self._loop = folder, dtype, loop
         self._affinity = Affinity[Server]()
-        self._editions: list[Edition] = []  # the last is the present one
+        self._editions: list[WeightSnapshot] = []  # the last is the present one
         self._open = asyncio.Event()
         self._answered = asyncio.Event()
         self.on_step: Callable[[Sequence[float]], None] = lambda gaps: None
@@ -83,7 +83,7 @@ class ServerEngine(RemoteEngine):
 
     def _publish(self, save: Callable[[Path, torch.dtype], None], *, is_adapter: bool) -> None:
         name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
-        edition = Edition(name, self._folder / name, is_adapter, self._policy.version)
+        edition = WeightSnapshot(name, self._folder / name, is_adapter, self._policy.version)
         try:
             save(edition.folder, self._dtype)
         except Exception as error:
@@ -99,7 +99,7 @@ class ServerEngine(RemoteEngine):
         for server in self.servers:
             await server.close()
 
-    async def _switch_to(self, edition: Edition) -> None:
+    async def _switch_to(self, edition: WeightSnapshot) -> None:
         """Adapters stand side by side. Whole weights wait for replies under way, so each has one version."""
         if not edition.is_adapter:
             self._open.clear()
@@ -113,12 +113,12 @@ class ServerEngine(RemoteEngine):
         for old in unused:
             await self._retire(old)
 
-    async def _retire(self, edition: Edition) -> None:
+    async def _retire(self, edition: WeightSnapshot) -> None:
         await gather(server.unload(edition) for server in self.servers)
         await asyncio.to_thread(shutil.rmtree, edition.folder, ignore_errors=True)
 
 
-async def _load(server: Server, edition: Edition) -> None:
+async def _load(server: Server, edition: WeightSnapshot) -> None:
     try:
         await server.load(edition)
     except RunError as error:

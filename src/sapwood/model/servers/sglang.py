@@ -1,7 +1,7 @@
 from typing import Any
 
 from sapwood.core.sampling import Request
-from sapwood.model.servers.client import RETRIES, Drawn, Edition, Server
+from sapwood.model.servers.client import RETRIES, Drawn, Server, WeightSnapshot
 
 
 class Sglang(Server):
@@ -13,7 +13,7 @@ class Sglang(Server):
         await super().introduce()
         self.context_limit = min(self.context_limit, (await self.ask("/server_info"))["max_req_input_len"])
 
-    async def draw(self, request: Request, edition: Edition) -> Drawn:
+    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
         sampling = {
             "max_new_tokens": request.max_tokens,
             "temperature": request.temperature,
@@ -36,7 +36,7 @@ class Sglang(Server):
         reply = await self.ask("/generate", body, retries=RETRIES)
         return Drawn(reply["output_ids"], [entry[0] for entry in reply["meta_info"]["output_token_logprobs"]])
 
-    async def load(self, edition: Edition) -> None:
+    async def load(self, edition: WeightSnapshot) -> None:
         name, path = edition.name, str(edition.folder)
         if edition.is_adapter:
             await self._order("/load_lora_adapter", {"lora_name": name, "lora_path": path})
@@ -45,7 +45,7 @@ class Sglang(Server):
                 "/update_weights_from_disk", {"model_path": path, "weight_version": name, "flush_cache": True}
             )
 
-    async def unload(self, edition: Edition) -> None:
+    async def unload(self, edition: WeightSnapshot) -> None:
         if edition.is_adapter:
             await self._order("/unload_lora_adapter", {"lora_name": edition.name})
 

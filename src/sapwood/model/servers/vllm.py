@@ -1,5 +1,5 @@
 from sapwood.core.sampling import Request
-from sapwood.model.servers.client import RETRIES, Drawn, Edition, Server
+from sapwood.model.servers.client import RETRIES, Drawn, Server, WeightSnapshot
 
 
 class Vllm(Server):
@@ -9,7 +9,7 @@ class Vllm(Server):
     for_weights = "VLLM_SERVER_DEV_MODE=1"
     for_temperature = "with --logprobs-mode processed_logprobs"
 
-    async def draw(self, request: Request, edition: Edition) -> Drawn:
+    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
         body = {
             "model": edition.name if edition.is_adapter else self.model,
             "prompt": list(request.context),
@@ -30,7 +30,7 @@ class Vllm(Server):
         choice = (await self.ask("/v1/completions", body, retries=RETRIES))["choices"][0]
         return Drawn(choice["token_ids"], choice["logprobs"]["token_logprobs"])
 
-    async def load(self, edition: Edition) -> None:
+    async def load(self, edition: WeightSnapshot) -> None:
         if edition.is_adapter:
             await self.ask(
                 "/v1/load_lora_adapter", {"lora_name": edition.name, "lora_path": str(edition.folder)}
@@ -43,6 +43,6 @@ class Vllm(Server):
         finally:
             await self.ask("/resume", {})
 
-    async def unload(self, edition: Edition) -> None:
+    async def unload(self, edition: WeightSnapshot) -> None:
         if edition.is_adapter:
             await self.ask("/v1/unload_lora_adapter", {"lora_name": edition.name})

@@ -53,7 +53,7 @@ class EnvWorkers:
             await member.call("prepare", envs, recipe.rollout, remembered())
 
         self._settings = settings = recipe.cluster
-        self.crew = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
+        self.actors = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
         self._numbers = itertools.count()
         self._queue = asyncio.Lock()  # so that only the first in line is woken
 
@@ -62,15 +62,15 @@ class EnvWorkers:
 
     async def seat(self) -> Member:
         async with self._queue:
-            await self.crew.until(
-                lambda: any(m.load < self._settings.episodes_per_worker for m in self.crew.ready)
+            await self.actors.until(
+                lambda: any(m.load < self._settings.episodes_per_worker for m in self.actors.ready)
             )
-            (member := min(self.crew.ready, key=lambda member: member.load)).load += 1
+            (member := min(self.actors.ready, key=lambda member: member.load)).load += 1
             return member
 
     def vacate(self, member: Member) -> None:
         member.load -= 1
-        self.crew.notify()
+        self.actors.notify()
 
 
 class _RemoteHost:

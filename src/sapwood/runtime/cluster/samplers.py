@@ -19,8 +19,8 @@ from sapwood.model.affinity import Affinity
 from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.remote import RemoteEngine
-from sapwood.model.resident import Resident
 from sapwood.model.sampler import LocalSampler
+from sapwood.model.sampler_thread import SamplerThread
 from sapwood.runtime.cluster.actor_pool import ActorPool, Member, Worker
 
 
@@ -34,7 +34,7 @@ class _Weights:
 class SamplerWorker(Worker):
     async def prepare(self, model: ModelSettings, seed: int, cache_gb: float | None) -> int:
         self._policy = await asyncio.to_thread(load_policy, model, seed, frozen=True)
-        self._resident = Resident(sampler := LocalSampler(self._policy, cache_gb), "A sampler")
+        self._resident = SamplerThread(sampler := LocalSampler(self._policy, cache_gb), "A sampler")
         return sampler.capacity
 
     async def load(self, weights: _Weights) -> None:
@@ -58,16 +58,16 @@ class RaySamplers(RemoteEngine):
         hardware, settings = choose_hardware(model), recipe.cluster
         self._dtype = torch.float32 if model.lora_rank else hardware.dtype
         resources = {"num_gpus": float(hardware.device.type == "cuda"), "num_cpus": settings.worker_cpus}
-        self.crew = ActorPool("sampler", SamplerWorker, self._prepare, settings.timeout, **resources)
+        self.actors = ActorPool("sampler", SamplerWorker, self._prepare, settings.timeout, **resources)
         self._affinity = Affinity[Member]()
         self._weights: _Weights | None = None  # none while they are the model's own
 
     async def sample(self, request: Request) -> Sample:
         """A request holds its whole context and its seed, so another sampler can answer it the same."""
         for _ in range(MAX_WORKER_LOSSES):
-            await self.crew.until(lambda: self.crew.ready)
+            await self.actors.until(lambda: self.actors.ready)
             with contextlib.suppress(WorkerLost):
-                return await self._affinity.home(request.group, self.crew.ready).call("sample", request)
+                return await self._affinity.home(request.group, self.actors.ready).call("sample", request)
         raise RunError(
             f"{MAX_WORKER_LOSSES} samplers died on one request. Lower rollout.cache_gb, and pass --resume.",
             "model",
@@ -86,7 +86,7 @@ class RaySamplers(RemoteEngine):
                 await member.call("load", weights)
 
         self._weights = weights
-        await gather(map(load, self.crew.ready))
+        await gather(map(load, self.actors.ready))
 
     async def _prepare(self, member: Member) -> None:
         capacity = await member.call("prepare", self._model, self._recipe.seed, self._recipe.rollout.cache_gb)
@@ -101,7 +101,7 @@ def ray_samplers(
 ) -> Iterator[RaySamplers]:
     samplers = RaySamplers(policy, model, recipe, loop)
     try:
-        loop.submit(samplers.crew.start(recipe.cluster.samplers)).result()
+        loop.submit(samplers.actors.start(recipe.cluster.samplers)).result()
         yield samplers
     finally:
-        loop.submit(samplers.crew.close()).result()
+        loop.submit(samplers.actors.close()).result()

@@ -10,7 +10,7 @@ from sapwood.core.sampling import Request, Sample
 from sapwood.model.sampler import LocalSampler
 
 
-class Resident:
+class SamplerThread:
     """Made and used on one event loop."""
 
     def __init__(self, sampler: LocalSampler, name: str) -> None:
