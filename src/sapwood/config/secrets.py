@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
-from sapwood.core.secret_places import Found, secrets_in, secrets_in_result, unmistakable_in
+from sapwood.core.secret_places import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
 from sapwood.core.secrets import (
     Secrecy,
     is_about_a_secret,
@@ -134,7 +134,7 @@ class _Finder:
             noted.update(filter(looks_like_a_key, re.split(r"[:;,= ]", secret)[1:]))
         return HIDDEN
 
-    def _note(self, text: str, places: list[Found]) -> None:
+    def _note(self, text: str, places: list[SecretSpan]) -> None:
         for place in places:
             noted = self.secrets if place.is_sure else self.doubtful
             noted.update(values_in(text, [place]))
@@ -145,7 +145,7 @@ class _Finder:
             self.variables.add(value)
 
 
-def _places_in(value: str) -> Iterator[Found]:
+def _places_in(value: str) -> Iterator[SecretSpan]:
     """Prose is written for the model, which may have to use a password that it names."""
     is_prose = bool(_PROSE.search(value))
     for place in secrets_in(value):
@@ -154,7 +154,7 @@ def _places_in(value: str) -> Iterator[Found]:
         yield from secrets_in_result(value, has_failed=True)
 
 
-def _password_in(name: str, value: str) -> Iterator[Found]:
+def _password_in(name: str, value: str) -> Iterator[SecretSpan]:
     """In user:password@host and Oracle's user/password@host, and in a login's user:password."""
     if match := _LOGIN_AT_HOST.fullmatch(value):
         is_sure = bool(_OF_A_SERVER.search(name))
@@ -164,7 +164,7 @@ def _password_in(name: str, value: str) -> Iterator[Found]:
     elif _OF_A_LOGIN.search(name) and not is_about_a_secret(name.removesuffix("user")):
         match, is_sure = _LOGIN.fullmatch(value), True
     if match and not is_placeholder(match["value"]):
-        yield Found(*match.span("value"), match["user"], is_sure)
+        yield SecretSpan(*match.span("value"), match["user"], is_sure)
 
 
 def _secrecy_in(owner: str, name: str, value: str) -> Secrecy:

@@ -7,6 +7,7 @@ from sapwood.core.errors import InputError
 
 
 def cache_folder(name: str) -> Path:
+    """Return a folder under `SAPWOOD_CACHE`, or else under ~/.cache/sapwood, and make it if need be."""
     cache = Path(os.environ.get("SAPWOOD_CACHE") or Path.home() / ".cache" / "sapwood").expanduser()
     try:
         (cache / name).mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What the name of a reward says: that it judges correctness, or that it is about something else."""
+"""Telling from the name of a reward function whether it judges correctness."""
 
 import re
 from collections.abc import Iterable
@@ -15,22 +15,28 @@ _SOMETHING_ELSE = re.compile(
 
 
 def named_for_correctness(names: Iterable[str], *, surely: bool = False) -> list[str]:
-    """The surest first. `surely` leaves out those that are only likely to be."""
+    """Return the names that stand for correctness, the surest first.
+
+    `surely` leaves out those that are only likely to.
+    """
     words = {name: _words(name) for name in names if not is_about_something_else(name)}
-    beyond_filler = {name: own - _FILLER for name, own in words.items()}
-    found = [name for name, own in beyond_filler.items() if own == {"success"}]
-    found += [name for word in _CORRECTNESS for name, own in beyond_filler.items() if own == {word}]
-    found += [name for word in _CORRECTNESS for name in sorted(words, key=len) if word in words[name]]
+    telling_words = {name: words[name] - _FILLER for name in words}
+    # First come the names that say nothing else, such as `accuracy_reward`.
+    found = [name for name in words if telling_words[name] == {"success"}]
+    for word in _CORRECTNESS:
+        found += [name for name in words if telling_words[name] == {word}]
+    for word in _CORRECTNESS:
+        found += [name for name in sorted(words, key=len) if word in words[name]]
     if not surely:
-        found += [name for name, own in beyond_filler.items() if own and own <= _LIKELY]
+        found += [name for name in words if telling_words[name] and telling_words[name] <= _LIKELY]
     return list(dict.fromkeys(found))
 
 
 def is_about_something_else(name: str) -> bool:
-    """Such as the format or the length of a reply."""
+    """Return whether the name speaks of something like a reply's format or length."""
     return any(_SOMETHING_ELSE.fullmatch(word) for word in _words(name))
 
 
 def _words(name: str) -> set[str]:
-    """In snake case or camel case."""
+    """Split a name in snake case or camel case."""
     return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}

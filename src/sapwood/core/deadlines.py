@@ -1,38 +1,46 @@
-"""A deadline for an environment's call that does not count time spent in Sapwood's own queues."""
+"""A deadline for an environment's call that does not count time spent in Sapwood's own queues.
+
+A call that waits for a free core or for a model is not stuck, and a busy machine must not make it time out.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 
-_count_excuses: ContextVar[Callable[[int], object]] = ContextVar("excuses", default=lambda _: None)
+# Takes +1 when a pause begins, and -1 when it ends. Outside any deadline it does nothing.
+_pause_counter: ContextVar[Callable[[int], object]] = ContextVar("pause_counter", default=lambda _: None)
 
 
 @contextlib.asynccontextmanager
 async def deadline(seconds: float) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`, but off while anything in it is `deadline_paused`, and then it starts anew."""
-    loop, excuses = asyncio.get_running_loop(), 0
+    """Time out as `asyncio.timeout` does, but stop during `deadline_paused`, and start anew after it."""
+    loop = asyncio.get_running_loop()
+    pauses = 0
 
     def count(change: int) -> None:
-        nonlocal excuses
-        excuses += change
-        with contextlib.suppress(RuntimeError):  # it is over
-            timeout.reschedule(None if excuses else loop.time() + seconds)
+        nonlocal pauses
+        pauses += change
+        with contextlib.suppress(RuntimeError):  # the timeout has fired or been left
+            timeout.reschedule(None if pauses else loop.time() + seconds)
+
+    def count_from_any_thread(change: int) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(count, change)
 
     async with asyncio.timeout(seconds) as timeout:
-        token = _count_excuses.set(
-            lambda change: loop.is_closed() or loop.call_soon_threadsafe(count, change)
-        )
+        token = _pause_counter.set(count_from_any_thread)
         try:
             yield
         finally:
-            _count_excuses.reset(token)
+            _pause_counter.reset(token)
 
 
 @contextlib.contextmanager
 def deadline_paused() -> Iterator[None]:
-    """For waiting in a queue, and for work that has a time limit of its own. Any thread may use it."""
-    (count := _count_excuses.get())(+1)
+    """Pause the deadline, in any thread, to wait in a queue or for work with a time limit of its own."""
+    count = _pause_counter.get()
+    count(+1)
     try:
         yield
     finally:
@@ -40,15 +48,16 @@ def deadline_paused() -> Iterator[None]:
 
 
 def restart_deadline() -> None:
+    """Give the current call its whole time again."""
     count_pause(+1)
     count_pause(-1)
 
 
 def count_pause(change: int) -> None:
-    """Begin (+1) or end (-1) an excuse on behalf of another process."""
-    _count_excuses.get()(change)
+    """Begin (+1) or end (-1) a pause on behalf of another process."""
+    _pause_counter.get()(change)
 
 
 def forward_pauses_to(count: Callable[[int], object]) -> None:
-    """For the present context, whose deadline is kept in another process."""
-    _count_excuses.set(count)
+    """Report the pauses of the current context to `count`, as its deadline is kept in another process."""
+    _pause_counter.set(count)

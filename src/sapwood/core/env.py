@@ -1,4 +1,4 @@
-"""What an environment's author writes against."""
+"""The environment interface: `Env`, and the tools, actions and steps that pass through it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
@@ -12,18 +12,24 @@ from sapwood.core.task import Column, Task
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool the model may call. A parameter is a description, if it is text, or else a JSON schema."""
+    """The declaration of a tool that the model may call.
+
+    Each parameter maps to a JSON schema, or to a description if its value is text.
+    """
 
     name: str
     description: str = ""
     parameters: Mapping[str, str | Mapping[str, Any]] = field(default_factory=dict)
-    optional: Collection[str] = ()
+    optional: Collection[str] = ()  # the parameters that a call may leave out
     multiline: bool = False  # whether, in the line format, its last parameter takes the rest of the reply
     irreversible: bool = False  # whether a call reaches beyond the episode, and so must never be replayed
 
     def schema_of(self, parameter: str) -> dict[str, Any]:
-        given = self.parameters[parameter]
-        return {"type": "string", "description": given} if isinstance(given, str) else dict(given)
+        """Return the JSON schema of one parameter."""
+        declared = self.parameters[parameter]
+        if isinstance(declared, str):
+            return {"type": "string", "description": declared}
+        return dict(declared)
 
 
 @dataclass(frozen=True)
@@ -36,10 +42,10 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Action:
-    """The model's reply without its reasoning. With tools, `calls` is empty only if `accepts_text`."""
+    """The model's reply, parsed, as `Env.step` gets it."""
 
-    text: str
-    calls: tuple[ToolCall, ...] = ()
+    text: str  # without the reasoning
+    calls: tuple[ToolCall, ...] = ()  # if there are tools, it is empty only under `Env.accepts_text`
     role: str = AGENT
     token_ids: tuple[int, ...] = ()  # empty unless a local model wrote it
     with_reasoning: str = ""  # the whole reply
@@ -47,12 +53,12 @@ class Action:
 
 @dataclass(frozen=True)
 class Step:
-    """The result of an action. Give one observation for each call if there were several."""
+    """The environment's response to an action: the next observation, and whether the episode is over."""
 
-    observation: str | Sequence[str] = ""
+    observation: str | Sequence[str] = ""  # one for each call, if there were several
     done: bool = False
     status: Literal["ok", "invalid", "tool_error"] = "ok"
-    shaping: Mapping[str, float] = field(default_factory=dict)
+    shaping: Mapping[str, float] = field(default_factory=dict)  # the rewards of this turn, by channel
     images: Sequence[Image] = ()  # shown before the observation
 
 
@@ -62,70 +68,80 @@ Opening = Content | Sequence[Mapping[str, Any]]  # what the user says, or messag
 
 
 class Env(ABC):
-    """A task family. Each episode gets a new instance, made with the recipe's `[env]` options.
+    """The base class of environments: a family of tasks, how actions change one, and how it is scored.
 
-    The methods of an episode may be plain or `async`. Answer a bad action with a `Step`: an exception
-    means that the environment is broken, and leaves the episode unscored.
+    Each episode gets a new instance, made with the recipe's `[env]` options. It is called in this order,
+    and each of these methods may be plain or `async`:
+
+        reset(task, seed)    gives the first observation
+        step(action)         for each reply, until it is done or a limit is reached
+        verify(task)         gives the reward
+        close()
+
+    Answer a bad action with a `Step`. An exception means that the environment is broken, and leaves the
+    episode unscored.
     """
 
-    instructions: str = ""
+    instructions: str = ""  # the system prompt
     tools: Sequence[Tool] = ()
     columns: Sequence[Column] = ()  # what it needs of a task file
     accepts_text: bool = False  # whether, beside its tools, `step` should see a reply that calls none
     accepts_cut_replies: bool = False  # whether `step` should see text that hit the token cap
 
-    # An episode.
+    # Playing one episode.
 
     @abstractmethod
     def reset(self, task: Task, seed: int) -> Opening | Awaitable[Opening]:
         """Start the episode and return the first observation."""
 
     @abstractmethod
-    def step(self, action: Action) -> Step | Awaitable[Step]: ...
+    def step(self, action: Action) -> Step | Awaitable[Step]:
+        """Apply the action and return its result."""
 
     @abstractmethod
     def verify(self, task: Task) -> float | Score | Awaitable[float | Score | None] | None:
         """Score the true state once the episode has ended, for any reason. None means unscored."""
 
     def allowed_actions(self) -> Sequence[Move] | None:
-        """The replies that make sense now, for `harness.allowed_actions`."""
+        """Return the replies that make sense now, for `harness.allowed_actions`."""
         return None
 
     def snapshot(self) -> object | None:
-        """The episode's state, to be given to `restore`; None if it cannot be saved."""
+        """Return the episode's state, to be given to `restore`, or None if it cannot be saved."""
         return None
 
     def restore(self, snapshot: Any) -> None:
+        """Take on the state that `snapshot` returned."""
         raise NotImplementedError("an environment with snapshot() needs restore(snapshot)")
 
     def close(self) -> Awaitable[None] | None:
         """Release what the episode held."""
         return None
 
-    # The tasks. These are asked of an instance that never plays.
+    # Describing the tasks. These are asked of an instance that never plays.
 
     def tasks(self) -> Iterable[Task]:
-        """Every task, the same on every call. A file in `env.tasks` takes its place."""
+        """Return every task, the same on every call. A file in `env.tasks` takes their place."""
         return ()
 
     def shown_tools(self, task: Task) -> Collection[str] | None:
-        """The names of those that the prompt shows for `task`, if not all. `step` may get calls of any."""
+        """Name the tools that the prompt shows for `task`, if not all. `step` may get calls of any."""
         return None
 
     def reference(self, task: Task) -> Sequence[Move] | None:
-        """The replies that solve `task`, if known."""
+        """Return the replies that solve `task`, if known."""
         return None
 
     def examples(self) -> Sequence[Task]:
-        """Tasks whose reference solutions are shown in the prompt as worked examples."""
+        """Return the tasks whose reference solutions are shown in the prompt as few-shot examples."""
         return ()
 
     def expected(self, task: Task) -> str | None:
-        """The right answer, if there is one. `check` looks for it in the prompt, and for common ones."""
+        """Return the right answer, if any. `check` looks for it in the prompt, and for common ones."""
         return None
 
     def guesses(self) -> Sequence[Move]:
-        """Replies that need no reading of the task. `check` lists the tasks that one of them solves."""
+        """Return replies that need no reading of the task. `check` lists the tasks that they solve."""
         return ()
 
     # Private hooks. Worlds define them, so that the code which loads environments need not know of worlds.

@@ -1,4 +1,4 @@
-"""Every failure has an owner: each error names the part of the run at fault."""
+"""Sapwood's errors, each of which names the part of the run at fault, and hints for misspelt names."""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -8,9 +8,11 @@ from sapwood.core.redaction import redact_error
 
 Part = Literal["tasks", "harness", "verifier", "state", "configuration", "algorithm", "model"]
 
+_NEAR_MISS = 0.75  # the similarity from which a new name is taken for a misspelt one
+
 
 class SapwoodError(Exception):
-    """A failure whose message names the cause and the mend."""
+    """The base of Sapwood's errors: its message names the cause and the fix, and `part` what is at fault."""
 
     def __init__(self, message: str, part: Part = "configuration") -> None:
         super().__init__(redact_error(message))
@@ -26,15 +28,19 @@ class RunError(SapwoodError):
 
 
 def refuse_near_misses(prefix: str, given: Iterable[str], known: Collection[str]) -> None:
-    """For keys that may be new, but are more likely misspelt if they are nearly a known one."""
+    """In a table that takes new keys, refuse one that is so near a known key that it is likely a typo."""
     for name in given:
-        if name not in known and (nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.75)):
+        if name in known:
+            continue
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=_NEAR_MISS)
+        if nearest:
             raise InputError(f"Unknown key {prefix}.{name}. Did you mean {prefix}.{nearest[0]}?")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence offering the nearest known word, or all of them if none is near."""
+    """Return a sentence that offers the nearest known word, or all of them if none is near."""
     choices = sorted(known)
-    if nearest := difflib.get_close_matches(word, choices, n=1):
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    if nearest:
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(choices)}."

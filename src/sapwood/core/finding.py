@@ -1,3 +1,5 @@
+"""What `sapwood doctor` and `sapwood check` report."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,7 +12,7 @@ Severity = Literal["critical", "warning", "info"]
 
 @dataclass(frozen=True)
 class Example:
-    """An episode that shows a fault."""
+    """An episode that shows a fault, with its place in the log and an excerpt."""
 
     place: str  # its file and line
     step: int | None
@@ -24,7 +26,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault, the part that owns it, and what to do."""
+    """A fault in a run or a task, with the part that owns it, its evidence and its fix."""
 
     id: str
     part: Part
@@ -33,7 +35,7 @@ class Finding:
     fix: str
     tasks: tuple[str, ...] = ()  # the ids of those that show it
     onset_step: int | None = None
-    numbers: Mapping[str, float] = field(default_factory=dict)
+    numbers: Mapping[str, float] = field(default_factory=dict)  # those that the evidence rests on
     examples: tuple[Example, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # the fix, in the framework's own names
     caused_by: str | None = None  # the id of another finding

@@ -1,16 +1,20 @@
+"""A rate limit for progress messages."""
+
 import time
 
 SECONDS = 20.0
 
 
 class Heartbeat:
-    """Paces word of progress, so that long work is never silent and short work says nothing."""
+    """Paces progress messages, so that long work is never silent and short work says nothing."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()
 
     def is_due(self) -> bool:
-        """True at most once in `SECONDS`."""
-        if due := (now := time.monotonic()) > self._last + SECONDS:
-            self._last = now
-        return due
+        """Return True at most once in `SECONDS`."""
+        now = time.monotonic()
+        if now <= self._last + SECONDS:
+            return False
+        self._last = now
+        return True

@@ -1,3 +1,5 @@
+"""Chat messages, which are the text view of an observation."""
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -9,21 +11,26 @@ Speaker = Literal["system", "user", "assistant", "tool"]
 
 @dataclass(frozen=True)
 class Text:
+    """A piece of text in a message's content."""
+
     text: str
     type: Literal["text"] = "text"
 
 
 @dataclass(frozen=True)
 class Message:
+    """A chat message: its speaker, with text and any images."""
+
     speaker: Speaker
     content: tuple[Text | Image, ...]
 
     @classmethod
     def of(cls, speaker: Speaker, text: str, images: Iterable[Image] = ()) -> "Message":
+        """Make a message in which the images come before the text."""
         return cls(speaker, (*images, Text(text)))
 
     def with_text(self, text: str) -> "Message":
-        """With the same images."""
+        """Return a message with the same speaker and images, and another text."""
         return self.of(self.speaker, text, self.images)
 
     @property

@@ -1,4 +1,4 @@
-"""What other packages add, through entry points."""
+"""The environments and algorithms that other packages add, through entry points."""
 
 import functools
 from collections.abc import Mapping
@@ -7,16 +7,17 @@ from typing import Any, Literal
 
 from sapwood.core.errors import InputError
 
-Kind = Literal["envs", "algorithms"]
+PluginKind = Literal["envs", "algorithms"]
 
 
 @functools.cache
-def installed(kind: Kind) -> Mapping[str, EntryPoint]:
-    """By name, without importing any."""
+def installed(kind: PluginKind) -> Mapping[str, EntryPoint]:
+    """Return the entry points by name, without importing any."""
     return {point.name: point for point in entry_points(group=f"sapwood.{kind}")}
 
 
-def load_installed(kind: Kind, name: str) -> Any:
+def load_installed(kind: PluginKind, name: str) -> Any:
+    """Import one, and blame its package if that fails."""
     point = installed(kind)[name]
     try:
         return point.load()
@@ -24,5 +25,5 @@ def load_installed(kind: Kind, name: str) -> Any:
         package = point.dist.name if point.dist else point.module
         raise InputError(
             f"{name}, from the package {package}, cannot be loaded ({type(error).__name__}: {error}). "
-            "Mend or upgrade that package."
+            "Fix or upgrade that package."
         ) from error

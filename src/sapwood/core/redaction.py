@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TextIO
 from urllib.parse import unquote
 
 from sapwood.core.secret_places import (
-    Found,
+    SecretSpan,
     secrets_in_error,
     secrets_in_result,
     tells_of_refused_access,
@@ -43,12 +43,14 @@ _named_variables: frozenset[str] = frozenset()
 
 
 class Remembered(NamedTuple):
+    """The known secrets, in a form that can be sent to a worker process."""
+
     secrets: frozenset[str]
     doubtful: frozenset[str]
 
 
 @dataclass(frozen=True)
-class _Secret:
+class _KnownSecret:
     text: str
     anchor: str  # a part that no escaping changes, for a quick search
     anywhere: re.Pattern[str]
@@ -64,30 +66,30 @@ def remember(secrets: Iterable[str], doubtful: Iterable[str] = (), variables: It
 
 
 def remembered() -> Remembered:
-    """The arguments for a worker process to `remember`."""
+    """Return the arguments for a worker process to `remember`."""
     return Remembered(_given.union(os.environ.get(name, "") for name in _named_variables), _doubtful)
 
 
-def values_in(text: str, places: Iterable[Found]) -> Iterator[str]:
-    """The secrets at these places. A password also travels with its user, in HTTP's basic authentication."""
+def values_in(text: str, places: Iterable[SecretSpan]) -> Iterator[str]:
+    """Yield the secrets at these places."""
     for start, end, user, _ in places:
         yield text[start:end]
-        if user:
+        if user:  # a password also travels with its user, in HTTP's basic authentication
             yield _base64(unquote(f"{user}:{text[start:end]}"))
 
 
 def redact(text: str, mark: str = HIDDEN) -> str:
-    """For any text. Only known secrets are hidden, and none that is a plain word or a short number."""
+    """Hide the known secrets in any text, except one that is a plain word or a short number."""
     return _redact(text, _known(), mark)
 
 
 def redact_setting(text: str, mark: str = HIDDEN) -> str:
-    """For a text of a stored recipe. It also hides doubtful secrets."""
+    """Hide the known secrets, doubtful ones too, in a value of a recipe that is to be stored."""
     return _redact(text, _known() + _compiled_forms(_doubtful), mark)
 
 
 def redact_error(text: str) -> str:
-    """For errors and logs. It also hides plain words, cut pieces, and all that looks like a secret."""
+    """Hide everything that may be a secret in an error or a log message: plain words and fragments too."""
     known = _known() + _compiled_forms(_doubtful)
     text = _without_words(text, known)
     text = without(text, secrets_in_error(text))
@@ -95,7 +97,7 @@ def redact_error(text: str) -> str:
 
 
 def redact_result(text: str, status: str, seen: Sequence[str] = ()) -> str:
-    """For what the model reads. A change can ruin its task, so only what is surely a secret goes.
+    """Hide only what is surely a secret in a result that the model reads, as a change can ruin its task.
 
     `seen` is what the model has read or written already. Taking that out would protect nothing.
     """
@@ -112,17 +114,19 @@ def redact_result(text: str, status: str, seen: Sequence[str] = ()) -> str:
 
 
 def redact_values(value: Any) -> Any:
-    """`redact` for every text in JSON-like values."""
+    """Apply `redact` to every text in JSON-like values."""
     return _each_text(value, functools.partial(_redact, known=_known()))
 
 
 def may_hold_secret(text: str) -> bool:
-    """A quick test, which also works on text that has been escaped, as in JSON."""
+    """Test quickly for a known secret, even in text that has been escaped, as in JSON."""
     return any(secret.anchor in text and secret.anywhere.search(text) for secret in _known())
 
 
-def without(text: str, places: Iterable[Found], mark: str = HIDDEN) -> str:
-    parts, position = list[str](), 0
+def without(text: str, places: Iterable[SecretSpan], mark: str = HIDDEN) -> str:
+    """Replace these places with `mark`. Those that overlap get one mark."""
+    parts: list[str] = []
+    position = 0
     for start, end, *_ in sorted(places):
         if start >= position:
             parts += [text[position:start], mark]
@@ -131,14 +135,15 @@ def without(text: str, places: Iterable[Found], mark: str = HIDDEN) -> str:
 
 
 def redact_streams() -> None:
-    """For a process of Sapwood's own: also cover what users' code and libraries print, and tracebacks."""
-    sys.stdout = _Redacting(sys.stdout, redact)
-    sys.stderr = _Redacting(sys.stderr, redact_error)
+    """Redact all that this process prints, tracebacks too. Call it only in a process of Sapwood's own."""
+    sys.stdout = _RedactingStream(sys.stdout, redact)
+    sys.stderr = _RedactingStream(sys.stderr, redact_error)
 
 
-class _Redacting:
+class _RedactingStream:
     def __init__(self, stream: TextIO | Any, clean: Callable[[str], str]) -> None:
-        self._stream, self._clean = stream, clean
+        self._stream = stream
+        self._clean = clean
 
     def write(self, text: str) -> int:
         # Libraries write bytes to find out whether a stream is binary, and must get its own TypeError.
@@ -152,22 +157,22 @@ class _Redacting:
         return getattr(self._stream, name)
 
 
-def _redact(text: str, known: Iterable[_Secret], mark: str = HIDDEN) -> str:
+def _redact(text: str, known: Iterable[_KnownSecret], mark: str = HIDDEN) -> str:
     for secret in known:
         if secret.anchor in text:
             text = secret.anywhere.sub(mark, text)
     return text
 
 
-def _without_words(text: str, known: Iterable[_Secret]) -> str:
+def _without_words(text: str, known: Iterable[_KnownSecret]) -> str:
     for secret in known:
         if secret.anchor in text:
             text = secret.in_errors.sub(HIDDEN, text)
     return text
 
 
-def _without_pieces(text: str, known: Sequence[_Secret], seen: Sequence[str] = ()) -> str:
-    """An error may cut a secret short."""
+def _without_pieces(text: str, known: Sequence[_KnownSecret], seen: Sequence[str] = ()) -> str:
+    """Hide fragments of known secrets, as an error may cut one short."""
 
     def if_cut_off(match: re.Match[str]) -> str:
         is_piece = any(match[0] in secret.text for secret in known) and looks_like_a_key(match[0])
@@ -188,15 +193,15 @@ def _each_text(value: Any, clean: Callable[[str], str]) -> Any:
     return clean(value) if isinstance(value, str) else value
 
 
-def _known() -> tuple[_Secret, ...]:
-    """The environment is read each time, as users' code may load a .env file at any moment."""
+def _known() -> tuple[_KnownSecret, ...]:
+    # The environment is read each time, as users' code may load a .env file at any moment.
     return _secrets_of(_given, _named_variables, tuple(os.environ.items()))
 
 
 @functools.lru_cache(maxsize=1)
 def _secrets_of(
     given: frozenset[str], named: frozenset[str], environment: tuple[tuple[str, str], ...]
-) -> tuple[_Secret, ...]:
+) -> tuple[_KnownSecret, ...]:
     values = set(given)
     for name, value in environment:
         if name in named or (is_secret_variable(name, value) and not _is_path(value)):
@@ -209,18 +214,19 @@ def _secrets_of(
 
 
 @functools.lru_cache(maxsize=4)
-def _compiled_forms(values: frozenset[str]) -> tuple[_Secret, ...]:
+def _compiled_forms(values: frozenset[str]) -> tuple[_KnownSecret, ...]:
     forms = {form for value in values for form in _forms_of(value)}
     # The longest go first, as one may hold another.
     return tuple(_compiled(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
 
 
 def _is_path(value: str) -> bool:
-    """As is that of PWD. Unlike `Path.exists`, this takes a name of any length."""
+    # PWD has a secret's name. Unlike `Path.exists`, this takes a value of any length.
     return os.access(value, os.F_OK)
 
 
 def _forms_of(value: str) -> list[str]:
+    """Return a secret as it may appear: plain, URL-decoded, in base64, or as the password within it."""
     secret = without_scheme(value)
     forms = [secret, unquote(secret)]
     if is_distinctive(secret):
@@ -236,17 +242,18 @@ def _base64(text: str) -> str:
 
 
 @functools.cache
-def _compiled(secret: str) -> _Secret:
+def _compiled(secret: str) -> _KnownSecret:
     anchor = max(re.findall(r"[A-Za-z0-9]*", secret), key=len)
     spelt = "".join(map(_spellings, secret))
     if is_distinctive(secret):
-        return _Secret(secret, anchor, re.compile(spelt), re.compile(spelt))
+        return _KnownSecret(secret, anchor, re.compile(spelt), re.compile(spelt))
+    # A plain word is hidden only where it stands as a password, or in an error as a whole word.
     as_password = re.compile(rf"(?<=:){spelt}(?=@)|(?<=[Pp]assword=){spelt}\b")
-    return _Secret(secret, anchor, as_password, re.compile(rf"(?<![^\W_]){spelt}(?![^\W_])"))
+    return _KnownSecret(secret, anchor, as_password, re.compile(rf"(?<![^\W_]){spelt}(?![^\W_])"))
 
 
 def _spellings(character: str) -> str:
-    """A pattern for it as it is, and as JSON, `repr`, a URL, HTML or a shell write it, also twice over."""
+    """Return a pattern for it as it is, and as JSON, `repr`, a URL, HTML or a shell escape it, even twice."""
     if character.isascii() and character.isalnum():
         return character
     data = character.encode(errors="replace")

@@ -1,4 +1,4 @@
-"""What a harness may ask of a model: token ids in, token ids out."""
+"""The sampler's interface: token ids in, and token ids with their log-probs out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,38 +11,47 @@ FinishReason = Literal["stop", "length"]
 
 @dataclass(frozen=True)
 class Request:
+    """A request for one completion of a context."""
+
     context: tuple[int, ...]
     max_tokens: int
     stop_ids: frozenset[int]
     temperature: float  # 0 is greedy
     seed: int
-    allowed_ids: tuple[int, ...] | None = None  # draw among these alone, renormalised
+    allowed_ids: tuple[int, ...] | None = None  # sample among these alone, renormalised
     group: str = ""  # requests of one group begin alike, so they should meet one cache
     images: tuple[Image, ...] = ()  # those whose tokens are in the context
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One completion, with the log-prob of each token under the weights that sampled it."""
+
     ids: tuple[int, ...]  # ends with the stop token, if one was sampled
     logprobs: tuple[float, ...]
     finish_reason: FinishReason
-    policy_version: int  # of the weights that drew its last token
-    token_versions: tuple[int, ...] = ()  # of each token's, if the weights changed meanwhile
+    policy_version: int  # of the weights that sampled its last token
+    token_versions: tuple[int, ...] = ()  # each token's, if the weights changed meanwhile
 
     @classmethod
     def of(
         cls, ids: Sequence[int], logprobs: Sequence[float], reason: FinishReason, versions: Sequence[int]
     ) -> "Sample":
+        """Make one from the policy version of each token."""
         return cls(tuple(ids), tuple(logprobs), reason, versions[-1], versions_if_mixed(versions))
 
     @property
     def versions(self) -> tuple[int, ...]:
+        """The policy version of each token."""
         return self.token_versions or (self.policy_version,) * len(self.ids)
 
 
 class Sampler(Protocol):
+    """Whatever generates tokens: the built-in engine, or a client of inference servers."""
+
     async def sample(self, request: Request) -> Sample: ...
 
 
 def versions_if_mixed(versions: Sequence[int]) -> tuple[int, ...]:
+    """Return the versions if they differ, and else none, so that an on-policy record stays small."""
     return tuple(versions) if len(set(versions)) > 1 else ()

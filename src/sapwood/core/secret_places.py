@@ -17,6 +17,7 @@ from sapwood.core.secrets import (
     secrecy,
 )
 
+# Keys in the shapes that well-known services issue.
 _ISSUED = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]{20,10000}(?:-----END [A-Z ]+-----)?"
     r"|\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}\b|AIza[\w-]{35}"
@@ -35,6 +36,7 @@ _WEBHOOK = re.compile(
     r"(?:hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)(?P<value>[\w/:-]{16,})"
 )
 _URL = re.compile(r"://[^\s\"']+")
+# user:password@host:port without a scheme, as in a database's connection string.
 _BARE_PASSWORD = re.compile(
     r"(?<![^\s\"'=])(?:jdbc:oracle:\w+:)?(?P<user>\w{1,64})[:/](?P<value>[^\s\"'/@]{1,200})"
     r"@(?!sha\d)(?:tcp\(|(?://)?[\w.-]+:\d+)"
@@ -42,6 +44,7 @@ _BARE_PASSWORD = re.compile(
 _NAME = r"(?<![\w-])(?P<name>[\w-]{2,64}+)"
 # It spans few of = and :, as each of them starts another search.
 _BARE = r"[=:]{0,4}+(?:[^\s\"'`&;,)\]}\\=:]{1,4000}+[=:]{0,4}+){1,6}"
+# In order: name="value" or "name": "value", then name={value}; then name=value, then --name value.
 _NAMED = (
     re.compile(
         rf"{_NAME}(?:\\?[\"'])? ?[=:] ?b?\\?(?P<quote>[\"'])"
@@ -73,38 +76,40 @@ _ACCESS = re.compile(r"://|\b(?:url|api.?key|credentials?|login|auth)\b", re.I)
 _HEADLINE = 200  # characters at the start of a result, in which it may say that it is an error
 
 
-class Found(NamedTuple):
+class SecretSpan(NamedTuple):
+    """The place of a secret in a text."""
+
     start: int
     end: int
     user: str = ""  # whose password it is
     is_sure: bool = True
 
 
-def unmistakable_in(text: str) -> Iterator[Found]:
-    """The passwords of URLs, and keys in the shapes that well-known services issue."""
+def unmistakable_in(text: str) -> Iterator[SecretSpan]:
+    """Find the passwords of URLs, and keys in the shapes that well-known services issue."""
     yield from _issued_in(text)
-    yield from (Found(*match.span()) for match in _JWT.finditer(text))
+    yield from (SecretSpan(*match.span()) for match in _JWT.finditer(text))
     yield from _values_of(_URL_PASSWORD, text)
 
 
-def secrets_in(text: str) -> Iterator[Found]:
-    """Also those in query strings, connection strings, headers, command lines and printed tables."""
+def secrets_in(text: str) -> Iterator[SecretSpan]:
+    """Also find those in query strings, connection strings, headers, command lines and printed tables."""
     yield from unmistakable_in(text)
     yield from _logins_in(text)
     yield from _random_parts_of_urls(text)
     yield from (found for _, found in _named_in(text))
 
 
-def secrets_in_error(text: str) -> Iterator[Found]:
-    """For an error that only people read. It errs towards a secret."""
+def secrets_in_error(text: str) -> Iterator[SecretSpan]:
+    """Find the secrets in an error that only people read. In doubt, a value counts as one."""
     yield from (found for found in secrets_in(text) if found.is_sure)
     yield from (found for name, found in _named_in(text) if name.startswith("--") or name.isupper())
     yield from (found for _, found in _parameters_in(text))
     yield from _in_sentences(text)
 
 
-def secrets_in_result(text: str, *, has_failed: bool) -> Iterator[Found]:
-    """For what the model reads: only what is surely a secret.
+def secrets_in_result(text: str, *, has_failed: bool) -> Iterator[SecretSpan]:
+    """Find what is surely a secret in a result that the model reads.
 
     A task may well show a made-up password or hand out a token, so those count only in an error.
     """
@@ -125,13 +130,14 @@ def secrets_in_result(text: str, *, has_failed: bool) -> Iterator[Found]:
 
 
 def tells_of_refused_access(text: str) -> bool:
+    """Return whether a result opens like a failed connection or login, which may quote credentials."""
     headline = text[:_HEADLINE]
     return bool(_FAILURE.search(headline) and (_CONNECTION.search(headline) or _ACCESS.search(headline)))
 
 
-def _in_line_of_error(line: str) -> Iterator[Found]:
+def _in_line_of_error(line: str) -> Iterator[SecretSpan]:
     is_of_a_connection = bool(_CONNECTION.search(line))
-    yield from (Found(*match.span()) for match in _JWT.finditer(line))
+    yield from (SecretSpan(*match.span()) for match in _JWT.finditer(line))
     yield from _logins_in(line)
     yield from (found for _, found in _parameters_in(line) if found.is_sure or is_of_a_connection)
     for name, found in _named_in(line):
@@ -145,53 +151,55 @@ def _in_line_of_error(line: str) -> Iterator[Found]:
         yield from _random_parts_of_urls(line)
 
 
-def _issued_in(text: str) -> Iterator[Found]:
-    yield from (Found(*match.span()) for match in _ISSUED.finditer(text))
+def _issued_in(text: str) -> Iterator[SecretSpan]:
+    yield from (SecretSpan(*match.span()) for match in _ISSUED.finditer(text))
     yield from _values_of(_URL_TOKEN, text)
     yield from _values_of(_WEBHOOK, text)
 
 
-def _logins_in(text: str) -> Iterator[Found]:
+def _logins_in(text: str) -> Iterator[SecretSpan]:
     yield from _values_of(_BARE_PASSWORD, text)
     yield from _values_of(_LOGIN, text)
 
 
-def _random_parts_of_urls(text: str) -> Iterator[Found]:
+def _random_parts_of_urls(text: str) -> Iterator[SecretSpan]:
     for url in _URL.finditer(text):
         for part in re.finditer(r"[\w-]+", url[0]):
             if looks_random(part[0]):
-                yield Found(url.start() + part.start(), url.start() + part.end())
+                yield SecretSpan(url.start() + part.start(), url.start() + part.end())
 
 
-def _named_in(text: str) -> Iterator[tuple[str, Found]]:
+def _named_in(text: str) -> Iterator[tuple[str, SecretSpan]]:
     for pattern in (*_NAMED, *_LOOSELY_NAMED):
         for match in pattern.finditer(text):
             if pattern not in _LOOSELY_NAMED or looks_like_a_key(match["value"].rstrip(".")):
                 yield from _if_secret(match)
 
 
-def _parameters_in(text: str) -> Iterator[tuple[str, Found]]:
+def _parameters_in(text: str) -> Iterator[tuple[str, SecretSpan]]:
     for match in _PARAMETER.finditer(text):
         yield from _if_secret(match)
 
 
-def _if_secret(match: re.Match[str]) -> Iterator[tuple[str, Found]]:
-    name, start = match["name"], match.start("value")
+def _if_secret(match: re.Match[str]) -> Iterator[tuple[str, SecretSpan]]:
+    name = match["name"]
+    start = match.start("value")
     value = match["value"].rstrip(".")  # which ends the sentence
     if value.startswith(("<", "{", "[", "...")) or not may_name_a_secret(name):
         return
-    if level := secrecy(name, value):
-        yield name, Found(start, start + len(value), is_sure=level == Secrecy.SURE)
+    level = secrecy(name, value)
+    if level > Secrecy.ORDINARY:
+        yield name, SecretSpan(start, start + len(value), is_sure=level == Secrecy.SURE)
 
 
-def _in_sentences(text: str) -> Iterator[Found]:
+def _in_sentences(text: str) -> Iterator[SecretSpan]:
     for match in _IN_A_SENTENCE.finditer(text):
         value = match["value"].rstrip(".:")
         if looks_like_a_key(value) and not is_placeholder(value):
-            yield Found(match.start("value"), match.start("value") + len(value))
+            yield SecretSpan(match.start("value"), match.start("value") + len(value))
 
 
-def _values_of(pattern: re.Pattern[str], text: str) -> Iterator[Found]:
+def _values_of(pattern: re.Pattern[str], text: str) -> Iterator[SecretSpan]:
     for match in pattern.finditer(text):
         if not MARKUP.fullmatch(match["value"]):
-            yield Found(*match.span("value"), match.groupdict().get("user", ""))
+            yield SecretSpan(*match.span("value"), match.groupdict().get("user", ""))

@@ -6,12 +6,14 @@ from enum import Enum, IntEnum, auto
 
 
 class Secrecy(IntEnum):
+    """How sure it is that a value is a secret."""
+
     ORDINARY = 0
     DOUBTFUL = 1  # kept out of recipes and errors, but the model may have to read it
     SURE = 2
 
 
-class _Name(Enum):
+class _NameKind(Enum):
     """What a name says of its value."""
 
     SECRET = auto()  # api_key
@@ -55,6 +57,7 @@ _ABOUT = _CHECKSUMS | _words(
     "len length limit marker message method mode model name names path pattern policy prefix prompt provider "
     "regex scheme size sock source tag template type uri url user username var variable"
 )
+# Splits `apikey` and `dbpass`, but not `monkey` or `bypass`.
 _RUN_TOGETHER = re.compile(
     r"(?!(?:mon|don|tur|hoc|joc|whis|hot)keys?$|(?:by|com|encom|sur|tres|over|under|multi)pass$"
     r"|oldpwd$)"
@@ -64,6 +67,7 @@ _PLACEHOLDERS = _words(
     "auto basic bearer default disabled dummy empty example false key nil none null oauth optional pass "
     "password placeholder required secret test token true unset unused"
 )
+# What stands in for a value, such as <key>, ${KEY}, %s or xxxx.
 MARKUP = re.compile(r"<.*>|\[[A-Za-z_ ]*\]|\{+[\w. ]*\}+|\$\{.*\}|\$[A-Z_]+|%\(?\w*\)?s|\W*|[xX]+", re.S)
 _TO_FILL_IN = re.compile(r"your[_-]?(?:[a-z]+[_-]){0,3}(?:key|token|password|secret)(?:[_-]here)?", re.I)
 SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key) +"
@@ -77,76 +81,78 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
 def secrecy(name: str, value: str) -> Secrecy:
-    """Of the whole `value` of an option, a header or a parameter."""
+    """Rate the whole `value` of an option, a header or a parameter."""
     if is_placeholder(value):
         return Secrecy.ORDINARY
     words = words_of(name)
     match _kind_of(words):
-        case _Name.SECRET:
+        case _NameKind.SECRET:
             return Secrecy.SURE
-        case _Name.LIKELY:
+        case _NameKind.LIKELY:
             return _of_a_likely_secret(words, value)
-        case _Name.POSSIBLE:
+        case _NameKind.POSSIBLE:
             return _of_a_possible_secret(words, value)
-        case _Name.DATA if looks_generated(value):
+        case _NameKind.DATA if looks_generated(value):
             return Secrecy.SURE
-        case _Name.DATA if looks_like_a_key(value) and not is_readable(value):
+        case _NameKind.DATA if looks_like_a_key(value) and not is_readable(value):
             return Secrecy.DOUBTFUL
-        case _Name.ABOUT if looks_generated(value):
+        case _NameKind.ABOUT if looks_generated(value):
             return Secrecy.DOUBTFUL
-        case _Name.UNRELATED:
+        case _NameKind.UNRELATED:
             return _of_any_name(words, value)
     return Secrecy.ORDINARY
 
 
 def is_secret_variable(name: str, value: str) -> bool:
-    """The environment seldom holds what a model must read, so there a doubtful name counts."""
+    """Return whether an environment variable is a secret.
+
+    Those seldom hold what a model must read, so a doubtful name is enough.
+    """
     if looks_random(value):
         return True
-    if _kind_of(words_of(name)) in (_Name.SECRET, _Name.LIKELY, _Name.POSSIBLE):
+    if _kind_of(words_of(name)) in (_NameKind.SECRET, _NameKind.LIKELY, _NameKind.POSSIBLE):
         return secrecy(name, value) > Secrecy.ORDINARY
     return secrecy(name, value) == Secrecy.SURE
 
 
 def may_name_a_secret(name: str) -> bool:
-    return _kind_of(words_of(name)) not in (_Name.ABOUT, _Name.UNRELATED)
+    return _kind_of(words_of(name)) not in (_NameKind.ABOUT, _NameKind.UNRELATED)
 
 
 def names_a_credential(name: str) -> bool:
-    """As do `api_key` and `Authorization`. A password is none, as many tasks have made-up ones."""
-    return _kind_of(words_of(name)) == _Name.SECRET and not _PASSWORD.search(name.lower())
+    """Return whether it is a name like `api_key`. A password's is not, as many tasks have made-up ones."""
+    return _kind_of(words_of(name)) == _NameKind.SECRET and not _PASSWORD.search(name.lower())
 
 
 def is_about_a_secret(name: str) -> bool:
-    """As are `token_file`, and `user` in a table of credentials."""
+    """Return whether the name only describes a secret, as do `token_file`, and `user` among credentials."""
     return not _ABOUT.isdisjoint(words_of(name)[-1:])
 
 
 def is_placeholder(value: str) -> bool:
+    """Return whether the value only stands in for a secret, as do `EMPTY` and `<your key>`."""
     return value.lower() in _PLACEHOLDERS or bool(MARKUP.fullmatch(value) or _TO_FILL_IN.fullmatch(value))
 
 
 def looks_like_a_key(value: str) -> bool:
-    """As opposed to the name of a column, a number, a path or a sentence."""
+    """Return whether it could be a key, and is no column's name, number, path or sentence."""
     value = without_scheme(value)
-    if (
-        not is_distinctive(value)
-        or not value.isascii()
-        or re.search(r"\s|^[/~.]|^[xX]-|^\w+://[^/]*/?$", value)
-    ):
+    if not is_distinctive(value) or not value.isascii():
+        return False
+    if re.search(r"\s|^[/~.]|^[xX]-|^\w+://[^/]*/?$", value):  # a sentence, path, header's name or host
         return False
     return not (_IDENTIFIER.fullmatch(value) or _VERSIONED.fullmatch(value))
 
 
 def is_readable(value: str) -> bool:
-    """Whether it is words and short numbers in one style, as are TASK_COMPLETE and item-001."""
+    """Return whether it is words and short numbers in one style, as are TASK_COMPLETE and item-001."""
     parts = re.split(r"[-_. :/@]", re.sub(r"^\W+|\W{1,20}$", "", without_scheme(value)))
     is_mixed = re.search(r"[A-Z]{4}", value) and re.search(r"[a-z]", value)
     return not is_mixed and all(map(_READABLE_PART.fullmatch, parts))
 
 
 def looks_generated(value: str) -> bool:
-    """Whether a program made it up, as it does a key but also a checksum or an id."""
+    """Return whether a program made it up, as it does a key but also a checksum or an id."""
     value = without_scheme(value)
     if not re.fullmatch(r"[\w+=.-]{12,4000}", value, re.ASCII) or re.search(r"\.[a-z]{2,7}$", value):
         return False
@@ -161,26 +167,28 @@ def looks_generated(value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Whether it is a key under any name: long, and a jumble of capitals, small letters and digits."""
+    """Return whether it is a key under any name: a long jumble of capitals, small letters and digits."""
     if not re.fullmatch(r"[\w+=-]{20,200}", value, re.ASCII):
         return False
     longest = max(re.findall(r"[A-Za-z0-9]*", value), key=len)
     kinds = [(letter.isdigit(), letter.isupper()) for letter in longest]
+    # Random letters and digits change their kind at about 6 places in 10, and words far less often.
     changes = sum(first != second for first, second in itertools.pairwise(kinds))
     return len(longest) >= 20 and len(set(kinds)) == 3 and changes > 0.45 * len(longest)
 
 
 def is_distinctive(secret: str) -> bool:
-    """Whether ordinary text is unlikely to hold it by chance, as it might a word or a number."""
+    """Return whether ordinary text is unlikely to hold it by chance, as it might a word or a number."""
     return len(secret) >= 6 and not _WORD.fullmatch(secret)
 
 
 def without_scheme(value: str) -> str:
+    """Remove a leading `Bearer`, `Basic` or the like."""
     return re.sub(f"^{SCHEME}", "", value.strip())
 
 
 def words_of(name: str) -> list[str]:
-    """Also of a name whose words run together, as in `dbpass`."""
+    """Split a name into lower-case words, even if they run together as in `dbpass`."""
     words = list[str]()
     for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)):
         match = _RUN_TOGETHER.fullmatch(word)
@@ -188,22 +196,22 @@ def words_of(name: str) -> list[str]:
     return words
 
 
-def _kind_of(words: list[str]) -> _Name:
+def _kind_of(words: list[str]) -> _NameKind:
     before, last = ["", "", *words][-2:]
     if (before, last) in (("id", "token"), ("secret", "id")):  # of OpenID Connect, and of Vault
-        return _Name.SECRET
+        return _NameKind.SECRET
     if not any(map(_is_suspect, words)):
-        return _Name.UNRELATED
+        return _NameKind.UNRELATED
     if last in _ABOUT:
-        return _Name.ABOUT
+        return _NameKind.ABOUT
     if any(map(_PASSWORD.search, [*words, before + last])) or _CREDENTIAL.search(last):
-        return _Name.SECRET
+        return _NameKind.SECRET
     is_of_a_secret = before in _OF_A_SECRET or before.endswith(("api", "secret"))
     if is_of_a_secret and last in _LIKELY | {"key", "keys"}:
-        return _Name.SECRET
+        return _NameKind.SECRET
     if words == ["keys"] or (before in _OF_THE_DATA and last in _POSSIBLE | {"token", "pass"}):
-        return _Name.DATA
-    return _Name.LIKELY if last in _LIKELY else _Name.POSSIBLE
+        return _NameKind.DATA
+    return _NameKind.LIKELY if last in _LIKELY else _NameKind.POSSIBLE
 
 
 def _is_suspect(word: str) -> bool:

@@ -1,5 +1,8 @@
+"""Tasks, the problems that episodes are played on, and the columns of the files that hold them."""
+
 import functools
 import hashlib
+import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,56 +11,72 @@ from typing import Any, Literal
 
 Split = Literal["train", "dev", "validation", "test"]
 
-
-class NamedFile(str):
-    """A full path in a task's data. Tasks are compared by what the file holds, wherever it lies."""
-
-    @functools.cached_property
-    def digest(self) -> str:
-        """Of its size and its two ends, as a data set may be large."""
-        with Path(self).open("rb") as file:
-            start, size = file.read(1 << 16), file.seek(0, 2)
-            file.seek(max(0, size - (1 << 16)))
-            return hashlib.sha256(b"%d %b%b" % (size, start, file.read())).hexdigest()
-
-
-class FileRow(dict[str, Any]):
-    """A task's data, with its row as the file has it, which is what reward functions are given."""
-
-    stored: Mapping[str, Any]
+_HASHED_BYTES = 1 << 16  # at each end of a file
 
 
 @dataclass(frozen=True)
 class Task:
-    """One problem. `data` is whatever its environment needs, as JSON-like values."""
+    """One problem of an environment, which is one row of the dataset.
+
+    Only its environment reads `data`. The model sees what `Env.reset` makes of it, so it may hold the
+    answer and hidden tests.
+    """
 
     id: str
-    data: Mapping[str, Any]
+    data: Mapping[str, Any]  # JSON-like values, as it is stored with each episode
     split: Split = "train"
 
     def name_in(self, env: str) -> str:
-        """Its id, told apart from those of the other environments of a mix."""
+        """Return its id, made unique among the environments of a mix by the label `env`."""
         return f"{env}/{self.id}" if env else self.id
-
-
-def comparable_data(task: Task) -> dict[str, Any]:
-    return {name: one.digest if isinstance(one, NamedFile) else one for name, one in task.data.items()}
-
-
-def sample_tasks(tasks: Sequence[Task], most: int | None) -> list[Task]:
-    """The same sample every time, in the tasks' own order. Not the first ones: files are often sorted."""
-    count = len(tasks) if most is None else min(most, len(tasks))
-    return [tasks[index] for index in sorted(random.Random(0).sample(range(len(tasks)), count))]
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column of a task file. It is `task.data[name]`, under whichever of its names the file has it."""
+    """A column that an environment needs of a task file.
+
+    Its value is `task.data[name]`, under whichever of its names the file has it.
+    """
 
     name: str
     aliases: Sequence[str] = ()
     required: bool = True
     identifies: bool = False  # tasks that are nearly the same in this column stay in one split
     is_file: bool = False  # it names a file, from the task file's folder, and is given as a full path
-    parse: Callable[[Any], Any] | None = None  # of each value, as the file loads. A ValueError refuses it
+    parse: Callable[[Any], Any] | None = None  # converts each value as it loads. A ValueError refuses it
     may_be_empty: bool = False  # the file must have it, if it is required, but not every task
+
+
+class NamedFile(str):
+    """A full path in a task's data. Tasks are compared by what the file holds, wherever it lies."""
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the file's size and its two ends only, as a dataset may be large."""
+        with Path(self).open("rb") as file:
+            start = file.read(_HASHED_BYTES)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _HASHED_BYTES))
+            end = file.read()
+        return hashlib.sha256(b"%d %b%b" % (size, start, end)).hexdigest()
+
+
+class FileRow(dict[str, Any]):
+    """A task's data that also keeps the row as the file has it, which is what reward functions get."""
+
+    stored: Mapping[str, Any]
+
+
+def comparable_data(task: Task) -> dict[str, Any]:
+    """Return the task's data with each file's digest in the place of its path."""
+    return {
+        name: value.digest if isinstance(value, NamedFile) else value for name, value in task.data.items()
+    }
+
+
+def sample_tasks(tasks: Sequence[Task], most: int | None) -> list[Task]:
+    """Return at most `most` of the tasks, in their own order and the same on every call."""
+    count = len(tasks) if most is None else min(most, len(tasks))
+    # Not simply the first ones, as files are often sorted.
+    indices = random.Random(0).sample(range(len(tasks)), count)
+    return [tasks[index] for index in sorted(indices)]

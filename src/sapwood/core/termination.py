@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-REPEAT_SECONDS = 10.0
+REPEAT_SECONDS = 10.0  # within which a second SIGTERM is taken for the same request
 
 
 class Terminated(KeyboardInterrupt):
-    """Whatever saves on Ctrl-C saves on this too."""
+    """Raised on SIGTERM. It is a `KeyboardInterrupt`, so whatever saves on Ctrl-C saves on this too."""
 
 
 class _Handler:
@@ -28,7 +28,7 @@ class _Handler:
 
 @contextlib.contextmanager
 def stopping_on_sigterm() -> Iterator[None]:
-    """Unless the program has a handler of its own."""
+    """Raise `Terminated` on SIGTERM within the block, unless the program has a handler of its own."""
     if not _is_main_thread() or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
         yield
         return
@@ -41,7 +41,7 @@ def stopping_on_sigterm() -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_sigterm() -> Iterator[None]:
-    """Around a library that puts a handler of its own in the place of ours."""
+    """Put our handler back after a block in which a library installs its own."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -51,7 +51,7 @@ def keeping_sigterm() -> Iterator[None]:
 
 
 def stopping_handlers() -> dict[int, Any]:
-    """By signal, those that would raise `KeyboardInterrupt` in this thread."""
+    """Return, by signal, the handlers that would raise `KeyboardInterrupt` in this thread."""
     if not _is_main_thread():
         return {}
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -63,10 +63,11 @@ def stopping_handlers() -> dict[int, Any]:
 
 
 def outlive_sigterm() -> None:
-    """For a helper process that its parent ends. Slurm signals all of a job's processes at once.
+    """Ignore SIGTERM in a child process that its parent will end.
 
-    With a handler and not SIG_IGN, which the programs that it starts would inherit.
+    Slurm signals all of a job's processes at once, and the parent needs its children to finish the step.
     """
+    # A handler and not SIG_IGN, which the programs that this process starts would inherit.
     signal.signal(signal.SIGTERM, lambda *_: None)
 
 

@@ -1,8 +1,12 @@
-"""The token tree: sequences that begin alike share the nodes of that beginning."""
+"""The token tree, in which sequences share the nodes of their common prefix.
+
+The episodes of a step share their system prompt, their task and often their first turns. The sampler and
+the learner both work on this tree, so a shared token is computed once in each pass.
+"""
 
 from collections.abc import Iterable, Sequence
 
-ROOT = -1
+ROOT = -1  # the parent of every first token
 
 
 class TokenTree:
@@ -13,11 +17,11 @@ class TokenTree:
     """
 
     def __init__(self, sequences: Iterable[Sequence[int]] = ()) -> None:
-        self.tokens: list[int] = []
-        self.parents: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
+        self.tokens: list[int] = []  # by node
+        self.parents: list[int] = []  # by node
+        self._children: dict[tuple[int, int], int] = {}  # by parent and token
         self._child_counts: list[int] = []
-        self._free: list[int] = []
+        self._free: list[int] = []  # nodes that were removed
         for ids in sequences:
             self.insert(ids)
 
@@ -25,27 +29,35 @@ class TokenTree:
         return len(self._children)
 
     def match(self, ids: Sequence[int]) -> list[int]:
-        """The nodes of the longest beginning of `ids` that is in the tree."""
+        """Return the nodes of the longest prefix of `ids` that is in the tree."""
         path: list[int] = []
         node = ROOT
         for token in ids:
-            if (child := self._children.get((node, token))) is None:
+            child = self._children.get((node, token))
+            if child is None:
                 break
-            path.append(node := child)
+            path.append(child)
+            node = child
         return path
 
     def insert(self, ids: Sequence[int]) -> list[int]:
-        """The node of each token of `ids`, adding those that are missing."""
+        """Return the node of each token of `ids`, adding those that are missing."""
+        path: list[int] = []
         node = ROOT
-        return [node := self.child(node, token) for token in ids]
+        for token in ids:
+            node = self.child(node, token)
+            path.append(node)
+        return path
 
     def child(self, parent: int, token: int) -> int:
-        """The node for `token` after `parent`, added if it is missing."""
-        if (node := self._children.get((parent, token))) is not None:
+        """Return the node for `token` after `parent`, adding it if it is missing."""
+        node = self._children.get((parent, token))
+        if node is not None:
             return node
         if self._free:
             node = self._free.pop()
-            self.tokens[node], self.parents[node] = token, parent
+            self.tokens[node] = token
+            self.parents[node] = parent
         else:
             node = len(self.tokens)
             self.tokens.append(token)
@@ -60,6 +72,7 @@ class TokenTree:
         return self._child_counts[node] == 0
 
     def remove(self, leaf: int) -> None:
+        """Remove a node that has no children, and free its number."""
         parent = self.parents[leaf]
         del self._children[parent, self.tokens[leaf]]
         self._free.append(leaf)
@@ -68,7 +81,7 @@ class TokenTree:
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """The length of the beginning that two sequences share."""
+    """Return the length of the common prefix of two sequences."""
     for position, (ours, theirs) in enumerate(zip(first, second, strict=False)):
         if ours != theirs:
             return position

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass
 class Usage:
+    """A count of model calls and their tokens."""
+
     calls: int = 0
     prompt_tokens: int = 0  # as a server bills them: each call's whole context, cached or not
     reply_tokens: int = 0
@@ -29,7 +31,7 @@ _meters: ContextVar[tuple[Usage, ...]] = ContextVar("meters", default=())
 
 @contextlib.contextmanager
 def metered(usage: Usage) -> Iterator[Usage]:
-    """`usage` grows with each call that is made from within, as do the meters around it."""
+    """Add each model call that is made within the block to `usage`. Enclosing blocks count it too."""
     token = _meters.set((*_meters.get(), usage))
     try:
         yield usage
@@ -38,6 +40,7 @@ def metered(usage: Usage) -> Iterator[Usage]:
 
 
 def count_call(prompt_tokens: int, reply_tokens: int) -> None:
+    """Record one model call in every enclosing `metered` block."""
     for usage in _meters.get():
         usage.calls += 1
         usage.prompt_tokens += prompt_tokens

@@ -29,8 +29,11 @@ FewShotExample = tuple[str, ...]  # an example, as `harness.worked` has it
 
 
 def run_folder_in(folder: Path) -> Path:
-    """That of an evolution. Any other path stays as it is."""
-    return folder / RUN if (folder / NAME).is_file() and RunFolder(folder / RUN).has_episodes else folder
+    """Return the folder of an evolution's own run. Any other path comes back as it is."""
+    is_evolution = (folder / NAME).is_file()
+    if is_evolution and RunFolder(folder / RUN).has_episodes:
+        return folder / RUN
+    return folder
 
 
 @dataclass
@@ -53,18 +56,21 @@ class ArmScores:
 
     @property
     def known(self) -> list[float]:
+        """All its scores, without those of tasks that went unscored."""
         return [score for scores in self.scores for score in scores if score is not None]
 
     @property
     def floor(self) -> float:
+        """What a collapsed run is taken to score."""
         return floor_of(self.known)
 
     @property
     def span(self) -> float:
-        """What stands for the whole range of success."""
+        """The difference in score that stands for the whole range of success."""
         return span_of(self.known) if self.measure == "reward" and self.known else 1.0
 
     def mean(self, pairs: int) -> float | None:
+        """Return the mean score in the first `pairs` pairs."""
         known = [score for scores in self.scores[:pairs] for score in scores if score is not None]
         return fmean(known) if known else None
 
@@ -80,6 +86,8 @@ class Screening:
 
 @dataclass
 class Candidate:
+    """A change to a recipe that a search has tried, and what became of it."""
+
     id: int
     parent: int
     reason: str
@@ -123,21 +131,22 @@ class Round:
 
 @dataclass
 class Archive:
+    """The whole state of a search, from which it can be resumed."""
+
     format: int
     own_layers: int  # how many of a recipe's layers are the user's
     tasks: str = ""  # their digest
     rounds: list[Round] = field(default_factory=list)
-    sheets: dict[str, ArmScores] = field(default_factory=dict)
-    grader: str | None = None  # the digest of the one that scored the gate's sheets
+    sheets: dict[str, ArmScores] = field(default_factory=dict)  # see `gate_scores` and `ranking_scores`
+    grader: str | None = None  # the digest of the one that gave the gate's scores
 
     @classmethod
     def of(cls, folder: Path) -> "Archive | None":
+        """Read the folder's archive, if it has one."""
         path = folder / NAME
-        return (
-            read_versioned(cls, path, FORMAT, "Restore it, or choose another --out.")
-            if path.exists()
-            else None
-        )
+        if not path.exists():
+            return None
+        return read_versioned(cls, path, FORMAT, "Restore it, or choose another --out.")
 
     def save(self, folder: Path) -> None:
         self.format = FORMAT
@@ -145,29 +154,40 @@ class Archive:
 
     @property
     def candidates(self) -> list[Candidate]:
-        return [candidate for one in self.rounds for candidate in one.candidates]
+        return [candidate for search_round in self.rounds for candidate in search_round.candidates]
 
     @property
     def lineage(self) -> list[tuple[Round, Candidate]]:
         """The adopted candidates, each the child of the one before."""
-        return [(one, candidate) for one in self.rounds for candidate in one.candidates if candidate.adopted]
+        return [
+            (search_round, candidate)
+            for search_round in self.rounds
+            for candidate in search_round.candidates
+            if candidate.adopted
+        ]
 
     @property
     def winner(self) -> int:
+        """The id of the last adopted candidate."""
         return max((candidate.id for _, candidate in self.lineage), default=ROOT)
 
     @property
     def being_undone(self) -> list[tuple[Round, Candidate]]:
-        """The end of the lineage, between the sight of its collapse and the run's way back."""
-        return [(one, candidate) for one, candidate in self.lineage if candidate.verdict == "undone"]
+        """The adopted candidates that were seen to collapse, until the run has been rolled back."""
+        return [
+            (search_round, candidate)
+            for search_round, candidate in self.lineage
+            if candidate.verdict == "undone"
+        ]
 
     @property
     def changes(self) -> dict[str, Any]:
-        """From the recipe as it was given to the winner."""
+        """The keys in which the winner differs from the recipe as it was given."""
         return {key: value for _, candidate in self.lineage for key, value in candidate.changes.items()}
 
     def applied_to(self, recipe: Recipe, before: Candidate | None = None) -> Recipe:
-        """One after the other, as they were tested: a new `algorithm.name` resets earlier options."""
+        """Return the recipe with the adopted changes, or with those that came `before` a candidate."""
+        # One after the other, as they were tested: a new `algorithm.name` resets earlier options.
         for _, candidate in self.lineage:
             if candidate is before:
                 break
@@ -176,29 +196,39 @@ class Archive:
 
     @property
     def rollouts(self) -> int:
-        return sum(one.rollouts for one in self.rounds) + sum(
-            sheet.rollouts for sheet in self.sheets.values()
-        )
+        """How many episodes the search has played."""
+        before_gate = sum(search_round.rollouts for search_round in self.rounds)
+        return before_gate + sum(arm.rollouts for arm in self.sheets.values())
 
     @property
     def usage(self) -> Usage:
-        return sum(
-            [*(one.usage for one in self.rounds), *(one.usage for one in self.sheets.values())], Usage()
-        )
+        """All the model calls of the search."""
+        usages = [search_round.usage for search_round in self.rounds]
+        usages += [arm.usage for arm in self.sheets.values()]
+        return sum(usages, Usage())
 
     def switch_grader(self, grader: str) -> bool:
-        """The gate must not compare the scores of two graders. Returns whether it forgot any."""
-        stale = [sheet for name, sheet in self.sheets.items() if sheet.scores and not name.endswith(_RANKING)]
+        """Record the grader's digest, and return whether any scores had to be forgotten.
+
+        The gate must not compare the scores of two graders.
+        """
         has_changed = self.grader not in (None, grader)
         self.grader = grader
-        if has_changed:
-            for sheet in stale:
-                sheet.scores, sheet.measure = [], "success"
-        return has_changed and bool(stale)
+        if not has_changed:
+            return False
+        stale = [arm for name, arm in self.sheets.items() if arm.scores and not name.endswith(_RANKING)]
+        for arm in stale:
+            arm.scores = []
+            arm.measure = "success"
+        return bool(stale)
 
     def ranking_scores(self, candidate: int, step: int) -> ArmScores:
+        """Return a candidate's scores on the ranking tasks, with the weights of `step`, to read or add to."""
         return self.sheets.setdefault(f"{candidate} from {step} {_RANKING}", ArmScores())
 
     def gate_scores(self, candidate: int, step: int, steps: int) -> ArmScores:
-        """Later rounds that start from the same weights use it again."""
+        """Return a candidate's scores after `steps` of training from `step`, to read or add to.
+
+        Later rounds that start from the same weights use them again.
+        """
         return self.sheets.setdefault(f"{candidate} from {step} for {steps}", ArmScores())

@@ -13,7 +13,7 @@ PARTIAL = ".partial"
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yields a path to write a file or folder at, which takes the name `target` once it is on the disk."""
+    """Yield a path to write a file or folder at, which takes the name `target` once it is on the disk."""
     draft = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
     try:
         with reporting_failure(target):
@@ -21,16 +21,17 @@ def replacing(target: Path) -> Iterator[Path]:
             yield draft
             for path in [*draft.rglob("*"), draft]:
                 _flush(path)
-            if target.is_dir():
+            if target.is_dir():  # a rename cannot replace a folder that has files
                 discard(target)
             draft.replace(target)
-            _flush(target.parent)
+            _flush(target.parent)  # the new name is an entry of the folder
     finally:
         remove(draft)
 
 
 @contextlib.contextmanager
 def reporting_failure(target: Path) -> Iterator[None]:
+    """Turn an error of the disk, such as a full one, into a `RunError` that names `target`."""
     try:
         yield
     except Exception as error:
@@ -51,10 +52,13 @@ def write_text(target: Path, text: str) -> None:
 
 def discard(folder: Path) -> None:
     """Delete a folder so that no half of it is ever seen under its name."""
-    remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
+    hidden = folder.with_name(f".{folder.name}.old{PARTIAL}")
+    folder.rename(hidden)
+    remove(hidden)
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it exists and can be deleted."""
     with contextlib.suppress(OSError):
         if path.is_dir():
             shutil.rmtree(path)
@@ -63,6 +67,7 @@ def remove(path: Path) -> None:
 
 
 def _flush(path: Path) -> None:
+    # Windows cannot open a folder, and syncs a file only if it is open for writing.
     if os.name == "nt" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

@@ -13,19 +13,21 @@ FORMAT = 1
 
 
 def demonstration_lines(episodes: Iterable[Episode], formats: Mapping[str, CallFormat | None]) -> list[str]:
-    """A line for each different success. `formats` has the tool format of each environment."""
+    """Return a JSON line for each different success. `formats` has each environment's tool format."""
     solved = (episode for episode in episodes if episode.solved and not episode.truncated)
     return list(dict.fromkeys(_line(episode, formats[episode.env]) for episode in solved))
 
 
 def _line(episode: Episode, calls: CallFormat | None) -> str:
     messages: list[Message] = []
-    weights = []  # worked examples and mistakes are context, and no more
+    weights: list[int] = []  # of the assistant's messages. Few-shot examples and mistakes are only context
     for turn in episode.actions:
         messages += [*turn.observation, Message.of("assistant", turn.reply)]
-        weights += [*(0 for one in turn.observation if one.speaker == "assistant"), int(turn.status == "ok")]
+        weights += [0 for message in turn.observation if message.speaker == "assistant"]
+        weights.append(1 if turn.status == "ok" else 0)
     converted = openai_messages(messages, calls)
-    for reply, weight in zip((one for one in converted if one["role"] == "assistant"), weights, strict=True):
+    replies = [message for message in converted if message["role"] == "assistant"]
+    for reply, weight in zip(replies, weights, strict=True):
         reply["weight"] = weight
     source = {"format": FORMAT, "env": episode.env, "task": episode.task.id, "split": episode.task.split}
     fields = source | {"messages": converted, "tools": calls.schemas() if calls else []}

@@ -1,4 +1,4 @@
-"""What evaluations come to. docs/commands.md explains each field."""
+"""The results of evaluations, as they are returned and stored. docs/reference.md explains each field."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +13,10 @@ Verdict = Literal["widened", "sharpened", "narrowed", "better", "worse", "no_dif
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Means over tasks, with their 95% intervals. All are None if no episode was scored."""
+    """A model's mean success and reward over some tasks, with their 95% confidence intervals.
+
+    All of those are None if no episode was scored.
+    """
 
     success: float | None = None  # also None if no reward function judges correctness
     interval: Interval | None = None
@@ -28,7 +31,7 @@ class Evaluation:
     verifier_errors: int = 0  # episodes that count as failed, as the verifier raised on them
     unanswered: int = 0
     pass_at_k: dict[int, float] = field(default_factory=dict)
-    pass_all_k: dict[int, float] = field(default_factory=dict)
+    pass_all_k: dict[int, float] = field(default_factory=dict)  # pass^k: all of k attempts succeed
     turns: float | None = None
     tokens: float | None = None
     usage: Usage = field(default_factory=Usage)
@@ -38,7 +41,7 @@ class Evaluation:
 
     @property
     def outcome(self) -> float | None:
-        """What to judge by: success, or without that the total reward."""
+        """The number to judge by: success, or without one the total reward."""
         return self.reward if self.success is None else self.success
 
     @property
@@ -48,6 +51,8 @@ class Evaluation:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelEvaluation(Evaluation):
+    """An evaluation that names its model and harness, with the one on out-of-domain tasks if any."""
+
     model: str
     harness: str
     tool_formats: dict[str, str | None] = field(default_factory=dict)  # by environment
@@ -56,7 +61,7 @@ class ModelEvaluation(Evaluation):
 
 @dataclass(frozen=True)
 class Gain:
-    """A mean difference, task by task."""
+    """The mean of the differences on each task, with its confidence interval."""
 
     mean: float
     interval: Interval
@@ -64,7 +69,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The model less the one that it is set against, on the tasks that both have a score for."""
+    """The model's gains over the one in `eval.against`, on the tasks that both have a score for."""
 
     tasks: int
     success: Gain | None
@@ -83,12 +88,16 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class HarnessEvaluation(Evaluation):
+    """The same model's evaluation in one of `eval.harnesses`."""
+
     harness: str
     gain: Gain | None  # over the recipe's own
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalReport(ModelEvaluation):
+    """The result of `sapwood eval`: a model's evaluation, and its comparisons with others."""
+
     format: int = FORMAT
     split: str
     against: ModelEvaluation | None

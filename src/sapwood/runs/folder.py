@@ -41,13 +41,20 @@ from sapwood.runs.records import (
 log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
-_KEPT = "kept"
-INHERITED = "inherited"  # a file in a checkpoint that another algorithm saved
+# Empty files that mark a checkpoint.
+_PINNED = "kept"  # `checkpoint.keep` does not delete it
+INHERITED = "inherited"  # another algorithm saved it
 HARNESS = "harness-"  # before its name, for the episodes of one of `eval.harnesses`
 _RESTORE = "Restore it, or choose another --out."
 
 
 class RunFolder:
+    """The paths of a run's files, and every way in which they are read and written.
+
+    A process may be killed at any moment. Files are replaced atomically, and what a resume makes obsolete
+    is moved to superseded/ and not deleted.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe = path / "recipe.yaml"
@@ -67,10 +74,12 @@ class RunFolder:
 
     @classmethod
     def named(cls, out: str | Path | None, name: str, *, resume: bool = False) -> "RunFolder":
+        """Return the folder `out`, or without that the default one for a recipe's `name`."""
         return cls(Path(out or default_folder(name, resume=resume)).expanduser().resolve())
 
     @property
     def is_free(self) -> bool:
+        """Whether a new run may start here: nothing is there but what one writes before it begins."""
         if not self.path.is_dir():
             return not self.path.exists()
         return all(
@@ -88,7 +97,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the folder's only writer, and save on SIGTERM. The system frees the claim after a kill."""
+        """Be the folder's only writer, and save on SIGTERM. The system frees the lock after a kill."""
         lock = filelock.FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -115,15 +124,16 @@ class RunFolder:
         return read_versioned(Manifest, self._manifest, FORMAT, _RESTORE)
 
     def begin(self, recipe: Recipe, attempt: RunAttempt, pool: Pool | None = None) -> None:
-        """Record an attempt, and set aside whatever an earlier one logged after the step it starts from."""
+        """Record a start or resume, and supersede whatever was logged after the step that it starts from."""
         earlier = self.manifest().attempts if self.holds_run else ()
         for folder in (self.path, self._episodes, self._checkpoints, self.images):
             for leftover in folder.glob(f".*{atomic.PARTIAL}"):
                 atomic.remove(leftover)
         atomic.write_text(self._manifest, to_json(Manifest(FORMAT, (*earlier, attempt))))
         if earlier:
-            self._set_aside(attempt.from_step, self._aside(len(earlier)))
-            self._set_aside_checkpoints(attempt.from_step, self._aside(len(earlier)))
+            superseded = self._superseded(len(earlier))
+            self._supersede_logs(attempt.from_step, superseded)
+            self._supersede_checkpoints(attempt.from_step, superseded)
         self.write_recipe(recipe)
         self.write_pool(pool)
 
@@ -137,30 +147,36 @@ class RunFolder:
         write_recipe(self.recipe, recipe)
 
     def remember_secrets(self) -> None:
-        """The first release stored some in the recipe, and its episodes may quote them."""
+        """Load the stored recipe, so that any secrets in it are hidden from now on.
+
+        The first release stored some there, and its episodes may quote them.
+        """
         with contextlib.suppress(InputError):
             load_recipe(self.recipe)
 
     def save_start_model(self, model: Path) -> None:
+        """Copy the starting model into the folder."""
         if model != self.start:
             with atomic.replacing(self.start) as draft:
                 shutil.copytree(model, draft)
 
     def roll_back(self, step: int, recipe: Recipe) -> None:
-        """To go on from `step` by another recipe. That is written last, so a kill leaves this to do again."""
-        self._set_aside(step, self._aside(len(self.manifest().attempts)))
+        """Undo everything after `step`, so that the run can go on from there by another recipe."""
+        self._supersede_logs(step, self._superseded(len(self.manifest().attempts)))
         for number, path in self.checkpoints().items():
             if number > step:
                 atomic.discard(path)
             else:
-                atomic.remove(path / _KEPT)
-        was = load_recipe(self.recipe)
-        if (was.pool, was.env.patches) != (recipe.pool, recipe.env.patches):
+                atomic.remove(path / _PINNED)
+        old = load_recipe(self.recipe)
+        if old.pool != recipe.pool or old.env.patches != recipe.env.patches:
             self.write_pool(None)
-        if step and any(
-            getattr(was, key) != getattr(recipe, key) for key in ("algorithm", "critic", "stages")
-        ):
+        has_other_method = any(
+            getattr(old, key) != getattr(recipe, key) for key in ("algorithm", "critic", "stages")
+        )
+        if step and has_other_method:
             atomic.write_text(self.checkpoints()[step] / INHERITED, "")
+        # The recipe goes last, so that a kill leaves all of this to be done again.
         self.write_recipe(recipe)
 
     def log_step(
@@ -170,6 +186,7 @@ class RunFolder:
         credited: Iterable[Credited],
         metrics: Mapping[str, float | None],
     ) -> None:
+        """Write a step's episodes with their advantages, and then append its line of metrics."""
         self.write_episodes(_step_name(step), episodes, credited)
         with atomic.reporting_failure(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics, allow_nan=False) + "\n")
@@ -179,9 +196,12 @@ class RunFolder:
     def write_episodes(
         self, name: str, episodes: Iterable[Episode], credited: Iterable[Credited] = ()
     ) -> None:
+        """Write a file of episodes, and each of their images that the folder does not have yet."""
         episodes = list(episodes)
-        for image in {image for episode in episodes for image in episode.images}:
-            if image.file and not (path := self.images / image.name).exists():
+        images = {image for episode in episodes for image in episode.images}
+        for image in images:
+            path = self.images / image.name
+            if image.file and not path.exists():
                 with atomic.replacing(path) as draft:
                     draft.write_bytes(image.file)
         with (
@@ -191,6 +211,7 @@ class RunFolder:
             file.writelines(episode_lines(episodes, credited))
 
     def episodes(self, name: str) -> list[Episode] | None:
+        """Read a file of episodes, if there is one of that name."""
         path = self.episodes_path(name)
         try:
             return read_episodes(path) if path.exists() else None
@@ -198,70 +219,73 @@ class RunFolder:
             raise InputError(f"{path} is damaged. Restore it, or delete it to go on without.") from None
 
     def episodes_path(self, name: str | int) -> Path:
-        """The file of an evaluation, or of a step."""
-        return self._episodes / f"{_step_name(name) if isinstance(name, int) else name}.jsonl"
+        """Return the file of episodes of an evaluation, by its name, or of a step, by its number."""
+        stem = _step_name(name) if isinstance(name, int) else name
+        return self._episodes / f"{stem}.jsonl"
 
     def harness_episodes(self) -> dict[str, Path]:
-        return {
-            path.stem.removeprefix(HARNESS): path for path in sorted(self._episodes.glob(f"{HARNESS}*.jsonl"))
-        }
+        """Return the file of episodes of each of `eval.harnesses`."""
+        paths = sorted(self._episodes.glob(f"{HARNESS}*.jsonl"))
+        return {path.stem.removeprefix(HARNESS): path for path in paths}
 
     def step_episodes(self) -> dict[int, Path]:
-        """Each step's file, in order."""
+        """Return each step's file of episodes, in order."""
         return _by_step(self._episodes)
 
     def pool(self) -> Pool | None:
         return read_versioned(Pool, self._pool, POOL_FORMAT, _RESTORE) if self._pool.exists() else None
 
     def checkpoints(self) -> dict[int, Path]:
-        """Those that were written to their end, by step, oldest first."""
+        """Return the checkpoints that were written to their end, by step, oldest first."""
         return _by_step(self._checkpoints)
 
     def last_intact_checkpoint(self, before: int | None = None) -> int:
-        """The step of the newest one that is undamaged, or 0 for the starting model.
+        """Return the step of the newest checkpoint that is undamaged, or 0 for the starting model.
 
-        To go on with the run itself, which is without `before`, one must be whole if there are any.
+        Without `before` the run itself is to go on. Then it refuses to start over if all are damaged.
         """
+        intact = 0
         faults = []
         for step, path in reversed(self.checkpoints().items()):
             if before is not None and step >= before:
                 continue
-            if (damage := damage_in(path, step)) is None:
+            damage = damage_in(path, step)
+            if damage is None:
+                intact = step
                 break
             faults.append(f"{path} is damaged ({damage}).")
-        else:
-            step = 0
-        if faults and not step and before is None:
+        if faults and not intact and before is None:
             raise InputError(
                 f"{' '.join(faults)} There is no checkpoint before it. "
                 f"Restore it, or move {self._checkpoints} away to train from the start."
             )
         if faults:
-            instead = f"the checkpoint of step {step}" if step else "the starting model"
+            instead = f"the checkpoint of step {intact}" if intact else "the starting model"
             log.warning("%s Taking %s instead.", " ".join(faults), instead)
-        return step
+        return intact
 
     @contextlib.contextmanager
     def new_checkpoint(self, step: int, keep: int) -> Iterator[Path]:
-        """Yields a folder to fill. Older checkpoints go only once this one is safe."""
+        """Yield a folder to fill. Only once it is safe on the disk are all but the last `keep` deleted."""
         with atomic.replacing(self._checkpoints / _step_name(step)) as draft:
             draft.mkdir()
             yield draft
             add_checksums(draft)
         for old in list(self.checkpoints().values())[:-keep]:
-            if not (old / _KEPT).exists():
+            if not (old / _PINNED).exists():
                 atomic.discard(old)
 
     def pin_checkpoint_before(self, step: int) -> None:
-        """Spare it, so that a fix can be tried from there. Only one is, as they are large."""
+        """Keep the last checkpoint before `step` for good, so that a fix can be tried from there."""
         checkpoints = self.checkpoints()
         earlier = [path for number, path in checkpoints.items() if number < step]
-        if earlier and not any((path / _KEPT).exists() for path in checkpoints.values()):
-            atomic.write_text(earlier[-1] / _KEPT, "")
+        has_pinned = any((path / _PINNED).exists() for path in checkpoints.values())
+        if earlier and not has_pinned:  # one at most, as they are large
+            atomic.write_text(earlier[-1] / _PINNED, "")
 
     def grader(self) -> str | None:
-        """None if it is not known."""
-        grader = _if_whole(GraderRecord, self._grader)
+        """Return the digest of the grader that scored the stored evaluations, if it is known."""
+        grader = _read_if_valid(GraderRecord, self._grader)
         if grader is None:
             return None
         refuse_later_format(self._grader, grader.format, GRADER_FORMAT)
@@ -272,12 +296,14 @@ class RunFolder:
         self.is_grader_current = True
 
     def supersede_evaluations(self) -> bool:
-        """Those of the starting model. Returns whether there were any."""
+        """Move the starting model's evaluations to superseded/, and return whether there were any."""
         paths = sorted(self._episodes.glob("before*.jsonl"))
-        _move(paths, self._aside(len(self.manifest().attempts) if self.holds_run else 0))
+        attempts = len(self.manifest().attempts) if self.holds_run else 0
+        _move(paths, self._superseded(attempts))
         return bool(paths)
 
     def finish(self, summary: Summary) -> None:
+        """Write the summary, which marks the run as finished."""
         atomic.write_text(self._summary, to_json(summary))
 
     def write_demonstrations(self, lines: Iterable[str]) -> None:
@@ -287,63 +313,70 @@ class RunFolder:
         atomic.write_text(self._evaluation, to_json(report))
 
     def evaluation(self) -> EvalReport | None:
-        return _if_whole(EvalReport, self._evaluation)
+        return _read_if_valid(EvalReport, self._evaluation)
 
     def summary(self) -> Summary | None:
-        return _if_whole(Summary, self._summary)
+        return _read_if_valid(Summary, self._summary)
 
-    def _aside(self, attempt: int) -> Path:
+    def _superseded(self, attempt: int) -> Path:
         return self.path / "superseded" / f"attempt-{attempt}"
 
-    def _set_aside_checkpoints(self, step: int, aside: Path) -> None:
-        """Those after the one that the run goes on from, which are damaged."""
+    def _supersede_checkpoints(self, step: int, superseded: Path) -> None:
+        """Move away the checkpoints after `step`. The run would go on from those, if they were intact."""
         checkpoints = self.checkpoints()
         later = [path for number, path in checkpoints.items() if number > step]
+        # If another algorithm saved a later checkpoint, it saved this one too.
         if step and any((path / INHERITED).exists() for path in later):
             atomic.write_text(checkpoints[step] / INHERITED, "")
-        _move(later, aside)
+        _move(later, superseded)
 
-    def _set_aside(self, step: int, aside: Path) -> None:
-        later = [path for number, path in _by_step(self._episodes).items() if number > step]
-        _move([self._summary, self.model, *self._episodes.glob("after*.jsonl"), *later], aside)
-        text = self.metrics.read_text(encoding="utf-8", errors="replace") if self.metrics.exists() else ""
-        lines = text.splitlines(keepends=True)
+    def _supersede_logs(self, step: int, superseded: Path) -> None:
+        """Move away the episodes and metrics after `step`, and all that marks the run as finished."""
+        later = [path for number, path in self.step_episodes().items() if number > step]
+        _move([self._summary, self.model, *self._episodes.glob("after*.jsonl"), *later], superseded)
+        if not self.metrics.exists():
+            return
+        lines = self.metrics.read_text(encoding="utf-8", errors="replace").splitlines(keepends=True)
         kept = list(itertools.takewhile(lambda line: _is_line_up_to(step, line), lines))
         if len(kept) < len(lines):
-            atomic.write_text(aside / self.metrics.name, "".join(lines[len(kept) :]))
+            atomic.write_text(superseded / self.metrics.name, "".join(lines[len(kept) :]))
             atomic.write_text(self.metrics, "".join(kept))
 
 
 def write_recipe(path: Path, recipe: Recipe) -> None:
-    atomic.write_text(path, yaml.safe_dump(without_secrets(recipe).model_dump(mode="json"), sort_keys=False))
+    """Write every key of a recipe as YAML, with its secrets hidden."""
+    values = without_secrets(recipe).model_dump(mode="json")
+    atomic.write_text(path, yaml.safe_dump(values, sort_keys=False))
 
 
 def default_folder(name: str, *, resume: bool = False) -> Path:
-    """The first free one of runs/NAME, runs/NAME-2 and so on; to resume, the last that is taken."""
+    """Return the next of runs/NAME, runs/NAME-2 and so on, or with `resume` the last that is taken."""
     pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
-    taken = {
-        int(match[1] or 1): path
-        for path in Path("runs").glob("*")
-        if (match := pattern.fullmatch(path.name)) and not RunFolder(path).is_free
-    }
+    taken: dict[int, Path] = {}
+    for path in Path("runs").glob("*"):
+        match = pattern.fullmatch(path.name)
+        if match and not RunFolder(path).is_free:
+            taken[int(match[1] or 1)] = path
     if not taken:
         return Path("runs", name)
-    return taken[max(taken)] if resume else Path("runs", f"{name}-{max(taken) + 1}")
+    last = max(taken)
+    return taken[last] if resume else Path("runs", f"{name}-{last + 1}")
 
 
 def _move(paths: Iterable[Path], folder: Path) -> None:
-    """Those that exist. Nothing in the folder is overwritten."""
+    """Move those of the paths that exist into `folder`, and overwrite nothing there."""
     with atomic.reporting_failure(folder):
         for path in filter(Path.exists, paths):
             folder.mkdir(parents=True, exist_ok=True)
-            target, copies = folder / path.name, 1
+            target = folder / path.name
+            copies = 1
             while target.exists():
                 copies += 1
                 target = folder / f"{path.stem}.{copies}{path.suffix}"
             path.rename(target)
 
 
-def _if_whole(kind: type[Record], path: Path) -> Record | None:
+def _read_if_valid(kind: type[Record], path: Path) -> Record | None:
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -355,8 +388,12 @@ def _step_name(step: int) -> str:
 
 
 def _by_step(folder: Path) -> dict[int, Path]:
-    matches = ((re.fullmatch(r"step-(\d+)", path.stem), path) for path in folder.glob("step-*"))
-    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+    numbered = []
+    for path in folder.glob("step-*"):
+        match = re.fullmatch(r"step-(\d+)", path.stem)
+        if match:
+            numbered.append((int(match[1]), path))
+    return dict(sorted(numbered))
 
 
 def _is_line_up_to(step: int, line: str) -> bool:

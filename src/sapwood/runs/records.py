@@ -46,13 +46,15 @@ class RunAttempt:
 
 @dataclass(frozen=True)
 class Manifest:
+    """run.json: the folder's format, and every start and resume of its run."""
+
     format: int
     attempts: tuple[RunAttempt, ...]
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The training tasks that `[pool]` left, and the others by the filter that dropped them."""
+    """pool.json: the training tasks that `[pool]` kept, and the others by the filter that dropped them."""
 
     format: int
     kept: tuple[str, ...]
@@ -62,7 +64,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class GraderRecord:
-    """A hash of all that scored the stored evaluations."""
+    """grader.json: a hash of all that scored the stored evaluations."""
 
     format: int
     digest: str
@@ -70,7 +72,10 @@ class GraderRecord:
 
 @dataclass(frozen=True)
 class Summary:
-    """Written last: a folder that has one holds a finished run."""
+    """The result of a training run, with its held-out evaluations from before and after.
+
+    It is written last, so a folder that has one holds a finished run.
+    """
 
     steps: int
     seconds: float
@@ -86,6 +91,7 @@ _EPISODE = TypeAdapter(Episode)
 
 
 def to_json(record: Any) -> str:
+    """Return a record as indented JSON, without any known secret."""
     text = TypeAdapter(type(record)).dump_json(record, indent=2).decode()
     if may_hold_secret(text):
         text = json.dumps(redact_values(json.loads(text)), indent=2, ensure_ascii=False)
@@ -93,14 +99,17 @@ def to_json(record: Any) -> str:
 
 
 def episode_lines(episodes: Iterable[Episode], credited: Iterable[Credited] = ()) -> Iterator[str]:
-    advantages = {entry.episode.id: _by_turn(entry) for entry in credited}
+    """Yield a JSON line for each episode, with its reward and advantages, and without secrets."""
+    advantages = {entry.episode.id: _turn_advantages(entry) for entry in credited}
     for episode in episodes:
-        # Through `json`, which escapes the stray surrogates that real tool output can hold.
         fields = _EPISODE.dump_python(episode, warnings=False)
-        fields |= {"reward": episode.reward, "advantages": _of_players(episode, advantages)}
+        fields["reward"] = episode.reward
+        fields["advantages"] = _advantages_of(episode, advantages)
         _redact_failures(fields)
         line = _as_line(fields)
-        yield _as_line(_episode_without_secrets(json.loads(line))) if may_hold_secret(line) else line
+        if may_hold_secret(line):
+            line = _as_line(_episode_without_secrets(json.loads(line)))
+        yield line
 
 
 def read_episodes(path: Path) -> list[Episode]:
@@ -109,7 +118,8 @@ def read_episodes(path: Path) -> list[Episode]:
 
 
 def _as_line(fields: Mapping[str, Any]) -> str:
-    return json.dumps(fields, separators=(",", ":"), default=_plain) + "\n"
+    # Through `json` and not pydantic, as it escapes the stray surrogates that real tool output can hold.
+    return json.dumps(fields, separators=(",", ":"), default=_as_json_value) + "\n"
 
 
 def _redact_failures(fields: dict[str, Any]) -> None:
@@ -119,8 +129,8 @@ def _redact_failures(fields: dict[str, Any]) -> None:
 
 
 def _episode_without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
-    """If the model saw or wrote a secret, its token ids spell it. Only their number is kept then."""
     hidden = redact_values(fields)
+    # If the model saw or wrote a secret, its token ids spell it. Only their number is kept then.
     if hidden["turns"] != fields["turns"]:
         for turn in hidden["turns"]:
             turn["added_ids"] = [0] * len(turn["added_ids"])
@@ -129,21 +139,28 @@ def _episode_without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
     return hidden
 
 
-def _of_players(episode: Episode, advantages: Mapping[str, list[float]]) -> Sequence[float | None] | None:
-    """A team's are put together from its parts. A frozen role has none."""
+def _advantages_of(episode: Episode, advantages: Mapping[str, list[float]]) -> Sequence[float | None] | None:
+    """Return the advantage of each turn, or None if the episode was not credited."""
     if episode.id in advantages:
         return advantages[episode.id]
-    parts = {turn.player: iter(advantages.get(f"{episode.id}/{turn.player}", ())) for turn in episode.turns}
-    joined = [next(parts[turn.player], None) for turn in episode.turns]
+    # A team's episode was credited player by player. A frozen role's turns have no advantage.
+    players = {turn.player for turn in episode.turns}
+    remaining = {player: iter(advantages.get(f"{episode.id}/{player}", ())) for player in players}
+    joined = [next(remaining[turn.player], None) for turn in episode.turns]
     return joined if any(advantage is not None for advantage in joined) else None
 
 
-def _by_turn(entry: Credited) -> list[float]:
-    """The mean over each turn's sampled tokens."""
-    tokens = iter(entry.token_advantages)
-    counts = (turn.sampled_tokens for turn in entry.episode.turns)
-    return [float(f"{sum(itertools.islice(tokens, count)) / (count or 1):.6g}") for count in counts]
+def _turn_advantages(entry: Credited) -> list[float]:
+    """Return the mean advantage of each turn's sampled tokens, to six digits."""
+    remaining = iter(entry.token_advantages)
+    means = []
+    for turn in entry.episode.turns:
+        count = turn.sampled_tokens
+        mean = sum(itertools.islice(remaining, count)) / max(count, 1)
+        means.append(float(f"{mean:.6g}"))
+    return means
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
+    """Convert an array, or anything else in a task's data that `json` does not know."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

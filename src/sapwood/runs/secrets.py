@@ -10,7 +10,7 @@ from sapwood.core.redaction import HIDDEN
 
 
 def refuse_hidden(recipe: Recipe) -> None:
-    """Names every key to give again."""
+    """Refuse a stored recipe that still has hidden values, and name every key to give again."""
     values = recipe.model_dump(mode="json")
     keys = [key for name, value in values.items() for key in _hidden_keys(name, value)]
     if keys:
@@ -20,23 +20,25 @@ def refuse_hidden(recipe: Recipe) -> None:
 
 
 def refuse_secrets(options: Mapping[str, object]) -> None:
-    """Those of a variant are stored as they are."""
-    if names := [name for name, value in options.items() if option_without_secrets(name, value) != value]:
-        raise InputError(f"{names[0]} looks like a secret, which a variant cannot change. Set it in [env].")
+    """Refuse secrets among the options of a `variant` layer, which are stored as they are."""
+    for name, value in options.items():
+        if option_without_secrets(name, value) != value:
+            raise InputError(f"{name} looks like a secret, which a variant cannot change. Set it in [env].")
 
 
 def equal_except_secrets(stored: Any, given: Any) -> bool:
-    """Of two values without their secrets. One may hide more, as the rules or the environment differ."""
+    """Compare two values whose secrets are hidden. One may hide more, if the rules or variables differ."""
     if isinstance(stored, dict) and isinstance(given, dict):
-        return stored.keys() == given.keys() and all(
-            equal_except_secrets(stored[k], given[k]) for k in stored
-        )
+        if stored.keys() != given.keys():
+            return False
+        return all(equal_except_secrets(stored[key], given[key]) for key in stored)
     if isinstance(stored, list) and isinstance(given, list):
         return len(stored) == len(given) and all(map(equal_except_secrets, stored, given))
     return stored == given or _fits(stored, given) or _fits(given, stored)
 
 
 def _fits(hidden: Any, value: Any) -> bool:
+    """Return whether `value` matches `hidden`, in which each mark stands for any text."""
     if hidden == HIDDEN:
         return True
     if not (isinstance(hidden, str) and isinstance(value, str)):
@@ -53,7 +55,7 @@ def _fits(hidden: Any, value: Any) -> bool:
 
 
 def _hidden_keys(key: str, value: Any) -> Iterator[str]:
-    """The innermost that `--set` can name."""
+    """Yield the innermost keys that hold a hidden value and that `--set` can name."""
     if isinstance(value, dict) and not any("." in name or "=" in name for name in value):
         for name, inner in value.items():
             yield from _hidden_keys(f"{key}.{name}", inner)

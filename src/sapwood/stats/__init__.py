@@ -1,1 +1,1 @@
-"""Intervals and estimators."""
+"""Confidence intervals, pass@k, trends in noisy curves, and the paired test that accepts a change."""

@@ -138,7 +138,7 @@ def _pays_shaping_more(chart: RunStats) -> Detection | None:
         f"The reward rose from {rise.before:.2f} to {rise.after:.2f}, while success fell from "
         f"{fall.before:.2f} to {fall.after:.2f}. The other channels pay more than success does.",
         remedies.drop_channel(chart.rising_channel),
-        success.steps[success.bend(-1)],
+        success.steps[success.change_point(-1)],
         {"reward": rise.after, "success": fall.after},
         chart.examples("failed"),
     )
@@ -161,7 +161,7 @@ def _gains_in_training_alone(chart: RunStats) -> Detection | None:
         f"The training score rose from {shift.before:.2f} to {shift.after:.2f}, while the "
         f"held-out one went from {held_out.before:.2f} to {held_out.after:.2f}.",
         remedies.TIGHTEN_GRADER,
-        score.steps[score.bend(1)],
+        score.steps[score.change_point(1)],
         {"training_gain": shift.size, "held_out_gain": held_out.size},
         chart.examples("solved"),
     )

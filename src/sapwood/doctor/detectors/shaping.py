@@ -53,7 +53,7 @@ def dense_reward_collapse(chart: RunStats) -> Detection | None:
         "critical" if fall else "warning",
         evidence,
         remedies.MEAN_ONLY,
-        groups.shaped.curve().high_since() if is_blown_up else success.steps[success.bend(-1)],
+        groups.shaped.curve().high_since() if is_blown_up else success.steps[success.change_point(-1)],
         numbers,
         chart.examples("failed"),
     )

@@ -36,7 +36,7 @@ def reward_collapse(chart: RunStats) -> Detection | None:
         "critical",
         evidence,
         remedies.SMALLER_STEPS,
-        score.steps[score.bend(-1)],
+        score.steps[score.change_point(-1)],
         {"before": fall.before, "after": fall.after},
         chart.examples("failed"),
     )
@@ -74,7 +74,7 @@ def length_drift(chart: RunStats) -> Detection | None:
     unit = "tokens" if "tokens" in chart.curves else "characters"
     shift = chart.need_trend(length.shift)
     direction = 1 if shift.size > 0 else -1
-    bend = length.bend(direction)
+    bend = length.change_point(direction)
     before, after = median(length.values[:bend]), length.tail.mean
     if not (shift.rose or shift.fell) or max(before, after) < LENGTH_RATIO * min(before, after):
         return None
