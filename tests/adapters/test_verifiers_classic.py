@@ -70,10 +70,9 @@ def test_a_fault_is_no_reward_of_zero(errands, move, part, message):
 
 
 def test_a_lost_process_is_an_outage_and_is_started_again(errands, monkeypatch):
-    monkeypatch.setattr(Verifiers, "step", lambda env, action: errands.guest._process.kill() or Step())
+    monkeypatch.setattr(Verifiers, "step", lambda env, action: errands.guest._child.end() or Step())
     lost = play("2")
     assert lost.score is None
-    errands.guest._process.wait()
     assert Verifiers("classic-envs", python=python_with("mcp1")).guest.is_alive
 
 

@@ -78,7 +78,8 @@ def test_a_limit_is_a_failed_step_of_a_scored_episode(processes_in_sandboxes):
 
 
 def test_it_sees_no_file_and_no_variable_of_ours(tmp_path, monkeypatch):
-    (secret := tmp_path / "secret.txt").write_text("hidden words")
+    secret = tmp_path / "secret.txt"
+    secret.write_text("hidden words")
     monkeypatch.setenv("SAPWOOD_TEST_SECRET", "hidden words")
     with Sandbox() as box:
         for path in (secret, __file__):
@@ -97,7 +98,7 @@ def test_a_toolchains_programs_come_first(backend, tmp_path):
     (tmp_path / "bin" / "date").write_text('#!/bin/sh\ncat "$(dirname "$0")/../lib/words"')
     for name in ("bin/date", "lib"):
         (tmp_path / name).chmod(0o777)
-    with Sandbox(SandboxSettings(backend=backend), _layout=backends.Layout(tmp_path)) as box:
+    with Sandbox(SandboxSettings(backend=backend), _layout=backends.SandboxLayout(tmp_path)) as box:
         assert box.shell("date").output == "ours\n"
         if backend == "bubblewrap":
             assert box.shell("ls /toolchain").output == "bin\nlib\n"
@@ -137,7 +138,7 @@ def test_a_killed_owner_leaves_no_process():
     with subprocess.Popen([sys.executable, "-"], stdin=subprocess.PIPE, text=True) as owner:
         owner.stdin.write(code)
         owner.stdin.close()
-        deadline, family = time.monotonic() + 20, []
+        deadline = time.monotonic() + 20
         while not any(mark in str(child.info["cmdline"]) for child in psutil.process_iter(["cmdline"])):
             assert time.monotonic() < deadline
             time.sleep(0.05)
@@ -156,7 +157,7 @@ def test_without_a_sandbox_it_refuses_and_says_how_to_install_one(monkeypatch):
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_a_container_is_asked_for_every_limit_and_no_mount(engine, monkeypatch):
     monkeypatch.setattr(backends.shutil, "which", lambda name: name)
-    argv = backends.launch(SandboxSettings(backend=engine), backends.Layout(), "").argv
+    argv = backends.launch(SandboxSettings(backend=engine), backends.SandboxLayout(), "").argv
     options = {part.partition("=")[0] for part in argv[: argv.index("--")]}
     assert options >= {"--read-only", "--pids-limit", "--memory", "--tmpfs", "--user", "--cap-drop", "--rm"}
     assert "--network=none" in argv and not options & {"-v", "--volume", "--mount", "--privileged"}
@@ -165,7 +166,8 @@ def test_a_container_is_asked_for_every_limit_and_no_mount(engine, monkeypatch):
 @pytest.fixture
 def podman(tmp_path, monkeypatch):
     """A stand-in that isolates nothing, and builds the environment as Podman does: proxies, then --env."""
-    (program := tmp_path / "podman").write_text(
+    program = tmp_path / "podman"
+    program.write_text(
         f"""#!{sys.executable}
 import os, sys
 variables = {{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}}
@@ -180,7 +182,7 @@ os.execve(sys.executable, [sys.executable, *guest], variables)
 
 
 def variables_in(backend, folder):
-    command = backends.launch(SandboxSettings(backend=backend), backends.Layout(), str(folder))
+    command = backends.launch(SandboxSettings(backend=backend), backends.SandboxLayout(), str(folder))
     show = ["run", [["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"], "", 20]]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command.argv, env=command.environment, cwd=folder, **pipes) as guest:

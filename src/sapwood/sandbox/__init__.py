@@ -1,4 +1,8 @@
-"""Where model-written code runs."""
+"""The sandbox in which model-written code runs.
+
+`host` is what an environment calls, `guest` is the first process inside, and `backends` builds the command
+that isolates it.
+"""
 
 from sapwood.sandbox.backends import SandboxSettings
 from sapwood.sandbox.host import Outcome, Sandbox

@@ -24,13 +24,10 @@ _PROGRAMS = {"bubblewrap": "bwrap", "docker": "docker", "podman": "podman"}
 _OUR_PACKAGES = "/packages"
 _TOOLCHAIN = "/toolchain"
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
-_INSTALLED = [
-    "site-packages",
-    "dist-packages",
-    "ensurepip",
-    "python-wheels",
-]  # the last two hold pip's wheels
-_SPARE_USERS = (40_000, 60_000)
+# The names of folders that hold installed packages. The last two hold pip's wheels.
+_PACKAGE_FOLDERS = ["site-packages", "dist-packages", "ensurepip", "python-wheels"]
+_SPARE_USERS = (40_000, 60_000)  # a range of user ids
+_MEGABYTE = 1 << 20
 # These libraries start a thread for each core, and on a large machine the stacks alone exceed the limits.
 _ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
@@ -50,6 +47,8 @@ _INSTALL = (
 
 
 class SandboxSettings(BaseModel):
+    """The backend and the limits of a sandbox, as `[env.sandbox]` gives them."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     backend: Backend = "auto"
@@ -74,31 +73,41 @@ class SandboxLayout:
 
 @dataclass(frozen=True)
 class Launch:
+    """A command line and its environment variables."""
+
     argv: list[str]
     environment: dict[str, str] | None  # None is ours, which a container engine needs
 
 
 def choose_backend(settings: SandboxSettings) -> str:
+    """The backend that the settings name, or for `auto` the first that is installed."""
     if settings.backend == "unisolated":
         return settings.backend
-    native = ["bubblewrap"] if sys.platform == "linux" else ["docker", "podman"]
-    for backend in native if settings.backend == "auto" else [settings.backend]:
+    if settings.backend != "auto":
+        candidates: list[str] = [settings.backend]
+    elif sys.platform == "linux":
+        candidates = ["bubblewrap"]
+    else:
+        candidates = ["docker", "podman"]
+    for backend in candidates:
         if shutil.which(_PROGRAMS[backend]):
             return backend
-    wanted = "a sandbox" if settings.backend == "auto" else settings.backend
-    raise InputError(f"Model-written code needs {wanted}, and none is installed. {_INSTALL}")
+    needed = "a sandbox" if settings.backend == "auto" else settings.backend
+    raise InputError(f"Model-written code needs {needed}, and none is installed. {_INSTALL}")
 
 
 def launch(settings: SandboxSettings, layout: SandboxLayout, folder: str) -> Launch:
-    """`folder` is used only without isolation."""
+    """The command that starts a guest. `folder` is its home, and is used only without isolation."""
     backend = choose_backend(settings)
     # The kernel limits processes by user, and never root's, so each sandbox gets a user of its own.
     user = random.SystemRandom().randrange(*_SPARE_USERS)
     drops_root = backend == "bubblewrap" and os.geteuid() == 0
+    # The kernel's limit lies above ours, so that the guest sees ours passed and can name it.
     backstop = 2 * settings.processes + 2
     limits = settings.model_dump() | {"user": user if drops_root else None, "process_backstop": backstop}
     source = (resources.files("sapwood.sandbox") / "guest.py").read_text(encoding="utf-8")
     guest = ["-I", "-S", "-c", source, json.dumps(limits)]
+    # A virtual environment's Python is a link to this one, and the sandbox does not see that environment.
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     variables = {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"} | _ONE_THREAD
     if settings.our_packages or layout.packages:
@@ -119,21 +128,24 @@ def _bubblewrap(
 ) -> list[str]:
     argv = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
     argv += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
-    argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if drops_root else ["--unshare-user"]
+    if drops_root:  # the guest needs these to become its own user
+        argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+    else:
+        argv += ["--unshare-user"]
+
+    # The system and Python are read-only, and empty folders cover what they hold of the user's.
     for path in [*map(Path, _SYSTEM), _library(), python]:
         if path.exists():
-            argv += [part for parent in reversed(path.parents[:-1]) for part in ("--dir", str(parent))]
+            for parent in reversed(path.parents[:-1]):
+                argv += ["--dir", str(parent)]
             argv += ["--ro-bind", str(path), str(path)]
-    for path in () if settings.site_packages else _installed_packages():
+    hidden = [] if settings.site_packages else _installed_packages()
+    for path in [*hidden, *_project_folders(python)]:
         argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
-    # In a container, a user's project often lies under /usr.
-    for path in (Path("/usr/src"), Path.cwd().resolve()):
-        if path.is_dir() and path.is_relative_to("/usr") and not python.is_relative_to(path):
-            argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
-            if Path.cwd().resolve().is_relative_to(path):
-                break
-    argv += ["--ro-bind", sysconfig.get_path("purelib"), _OUR_PACKAGES] * settings.our_packages
-    if layout.packages and not settings.our_packages:
+
+    if settings.our_packages:
+        argv += ["--ro-bind", sysconfig.get_path("purelib"), _OUR_PACKAGES]
+    elif layout.packages:
         argv += ["--dir", _OUR_PACKAGES]
         for package in layout.packages:
             argv += ["--ro-bind", str(package), f"{_OUR_PACKAGES}/{package.name}"]
@@ -141,31 +153,45 @@ def _bubblewrap(
         argv += ["--dir", _TOOLCHAIN]
         for name in ("bin", "lib"):
             argv += ["--ro-bind", str(layout.toolchain / name), f"{_TOOLCHAIN}/{name}"]
+
+    # Only these folders are writable, each up to its own size.
     argv += ["--proc", "/proc", "--dev", "/dev"]
     for folder in dict.fromkeys([HOME, "/tmp", "/dev/shm", *layout.folders]):
-        argv += ["--perms", "1777", "--size", str(settings.disk_mb << 20), "--tmpfs", folder]
+        argv += ["--perms", "1777", "--size", str(settings.disk_mb * _MEGABYTE), "--tmpfs", folder]
     return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(python)]
+
+
+def _project_folders(python: Path) -> list[Path]:
+    """The user's folders that mounting /usr would show. In a container, a project often lies there."""
+    working_folder = Path.cwd().resolve()
+    folders = []
+    for path in (Path("/usr/src"), working_folder):
+        if path.is_dir() and path.is_relative_to("/usr") and not python.is_relative_to(path):
+            folders.append(path)
+            if working_folder.is_relative_to(path):
+                break
+    return folders
 
 
 @functools.cache
 def _installed_packages() -> list[Path]:
-    """Of every Python that a sandbox sees, as programs bring their own, and by each path that leads there."""
-    mounts = {path: path.resolve() for path in [*map(Path, _SYSTEM), _library()] if path.is_dir()}
-    roots = {str(real) for real in mounts.values() if not set(real.parents) & set(mounts.values())}
-    names = [part for name in _INSTALLED for part in ("-o", "-name", name)][1:]
-    search = ["find", *roots, "-type", "d", "(", *names, ")", "-prune", "-print0"]
-    found = map(Path, os.fsdecode(subprocess.run(search, capture_output=True).stdout).split("\0")[:-1])
-    return sorted(
-        {
-            mount / path.relative_to(real)
-            for path in found
-            for mount, real in mounts.items()
-            if real in path.parents
-        }
-    )
+    """The package folders of every Python that a sandbox sees, by each path that leads there."""
+    targets = {path: path.resolve() for path in [*map(Path, _SYSTEM), _library()] if path.is_dir()}
+    roots = {str(target) for target in targets.values() if not set(target.parents) & set(targets.values())}
+    # Programs bring their own Python, so the folders have to be searched for.
+    any_name = [part for name in _PACKAGE_FOLDERS for part in ("-o", "-name", name)][1:]
+    search = ["find", *roots, "-type", "d", "(", *any_name, ")", "-prune", "-print0"]
+    output = os.fsdecode(subprocess.run(search, capture_output=True).stdout)
+    folders = set()
+    for path in map(Path, output.split("\0")[:-1]):
+        for mount, target in targets.items():
+            if target in path.parents:
+                folders.add(mount / path.relative_to(target))
+    return sorted(folders)
 
 
 def _library() -> Path:
+    """The folder that holds the standard library and Python's shared libraries."""
     return Path(sys.base_prefix).resolve() / sys.platlibdir
 
 
@@ -174,7 +200,7 @@ def _container(
 ) -> list[str]:
     argv = [engine, "run", "--rm", "--interactive", "--pull=never", "--network=none", "--read-only"]
     argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", f"--user={user}:{user}"]
-    memory = 2 * settings.memory_mb + 2 * settings.disk_mb
+    memory = 2 * settings.memory_mb + 2 * settings.disk_mb  # its home and /tmp are held in memory too
     argv += [f"--pids-limit={processes}", f"--memory={memory}m", f"--memory-swap={memory}m"]
     for folder in dict.fromkeys([HOME, "/tmp", *layout.folders]):
         argv += [f"--tmpfs={folder}:rw,exec,mode=1777,size={settings.disk_mb}m"]

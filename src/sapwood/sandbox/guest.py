@@ -1,7 +1,7 @@
 """The first process of a sandbox. It runs commands for the host, and watches their limits.
 
 It is sent as text to whatever Python the sandbox has, so it uses the standard library alone. As process 1
-it is deaf to signals from inside, and its exit ends every other process.
+it ignores signals from inside, and its exit ends every other process.
 """
 
 import contextlib
@@ -22,32 +22,40 @@ from pathlib import Path
 from typing import Any
 
 POLL_SECONDS = 0.02
+KILOBYTE = 1 << 10
 MEGABYTE = 1 << 20
+CHUNK_BYTES = 1 << 16
+STATUS_BYTES = 64
 PR_SET_DUMPABLE = 4
+HOST_INPUT = 0  # the file descriptor on which the host's requests come
+CANNOT_EXECUTE = 126  # the shell's exit code for that
 
 
 class Guest:
+    """The host calls `run`, `run_in_shell`, `write` and `end_jobs` by name."""
+
     def __init__(self, limits: dict[str, Any]) -> None:
         self.limits = limits
         self.isolated = os.getpid() == 1
         self.home = Path.cwd()
-        self.groups: set[int] = set()
+        self.groups: set[int] = set()  # the process group of each command that was started
         self.shell: subprocess.Popen[bytes] | None = None
-        self.status_pipe = (-1, -1)
+        self.status_pipe = (-1, -1)  # on which the shell reports each command's exit code
 
     def run(self, argv: list[str], stdin: str, seconds: float) -> dict[str, Any]:
-        with tempfile.TemporaryFile() as given:
-            given.write(stdin.encode(errors="replace"))
-            given.seek(0)
-            process = self.start(argv, given)
+        # From a file, as writing to a pipe would block on a program that does not read.
+        with tempfile.TemporaryFile() as input_file:
+            input_file.write(stdin.encode(errors="replace"))
+            input_file.seek(0)
+            process = self.start(argv, input_file)
         result = self.watch(process, seconds, None)
-        self.send(signal.SIGKILL, [process.pid])
-        self.forget(process)
+        self.send_signal(signal.SIGKILL, [process.pid])
+        self.reap(process)
         return result
 
     def run_in_shell(self, command: str, seconds: float) -> dict[str, Any]:
         if self.shell is not None and self.shell.poll() is not None:
-            self.forget(self.shell)
+            self.reap(self.shell)
             for end in self.status_pipe:
                 os.close(end)
             self.shell = None
@@ -69,32 +77,34 @@ class Guest:
         return {}
 
     def end_jobs(self) -> dict[str, Any]:
-        self.send(signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
         if self.shell is not None:
             self.shell.wait()
         return {}
 
-    def start(self, argv: list[str], stdin: Any, *keep: int) -> "subprocess.Popen[bytes]":
+    def start(self, argv: list[str], stdin: Any, *inherited_fds: int) -> "subprocess.Popen[bytes]":
+        if argv[:1] == ["python"]:
+            argv = [sys.executable, *argv[1:]]
         process = subprocess.Popen(
-            [sys.executable if part == "python" else part for part in argv[:1]] + argv[1:],
+            argv,
             bufsize=0,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=keep,
+            pass_fds=inherited_fds,
             start_new_session=True,
             preexec_fn=self.set_backstops,
         )
         self.groups.add(process.pid)
         return process
 
-    def forget(self, process: "subprocess.Popen[bytes]") -> None:
+    def reap(self, process: "subprocess.Popen[bytes]") -> None:
         self.groups.discard(process.pid)
-        with process:
+        with process:  # leaving it closes the pipes, and waits for the exit
             pass
 
     def set_backstops(self) -> None:
-        """The kernel's limits hold between two looks of `exceeded`, which names the one that was hit."""
+        """Set the kernel's limits. They hold between two calls of `exceeded_limit`, which names ours."""
         backstops = {
             resource.RLIMIT_DATA: 2 * self.limits["memory_mb"] * MEGABYTE,
             resource.RLIMIT_FSIZE: self.limits["disk_mb"] * MEGABYTE,
@@ -107,57 +117,74 @@ class Guest:
                 resource.setrlimit(kind, (value, value))
 
     def watch(self, process: "subprocess.Popen[bytes]", seconds: float, status: int | None) -> dict[str, Any]:
+        """Collect a command's output until it ends or passes a limit. A shell reports the end on `status`."""
         assert process.stdout
-        pipe, output = process.stdout.fileno(), bytearray()
-        sources = [0, pipe] if status is None else [0, pipe, status]
-        room, started = self.limits["output_kb"] * 1024, time.monotonic()
-        code, limit, looked = None, None, started
+        pipe = process.stdout.fileno()
+        sources = [HOST_INPUT, pipe] if status is None else [HOST_INPUT, pipe, status]
+        max_output = self.limits["output_kb"] * KILOBYTE
+        output = bytearray()
+        exit_code = None
+        limit = None
+        started = time.monotonic()
+        last_checked = started
         while limit is None:
-            ready = select.select(sources, [], [], POLL_SECONDS if code is None else 0)[0]
-            if 0 in ready:  # the host has gone
+            # Once the command has ended, only what is already in the pipe is read.
+            ready, _, _ = select.select(sources, [], [], POLL_SECONDS if exit_code is None else 0)
+            if HOST_INPUT in ready:  # the host sends nothing during a command, so it has gone
                 sys.exit()
-            if pipe in ready and (chunk := os.read(pipe, 1 << 16)):
+            chunk = os.read(pipe, CHUNK_BYTES) if pipe in ready else b""
+            if chunk:
                 output += chunk
-            elif code is not None:
-                limit = self.exceeded()
+            elif exit_code is not None:
+                limit = self.exceeded_limit()
                 break
-            elif status in ready and status is not None:
-                said = os.read(status, 64).strip()
-                code = int(said) if said.isdigit() else 1
+            elif status is not None and status in ready:
+                reported = os.read(status, STATUS_BYTES).strip()
+                exit_code = int(reported) if reported.isdigit() else 1
             else:
+                # A closed pipe is always ready, so `select` has not waited.
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    code = process.wait(POLL_SECONDS if pipe in ready else 0)
-            if len(output) > room:
+                    exit_code = process.wait(POLL_SECONDS if pipe in ready else 0)
+            now = time.monotonic()
+            if len(output) > max_output:
                 limit = "output"
-            elif (now := time.monotonic()) > started + seconds:
+            elif now > started + seconds:
                 limit = "time"
-            elif now > looked + POLL_SECONDS:
-                limit, looked = self.exceeded(), now
+            elif now > last_checked + POLL_SECONDS:
+                limit = self.exceeded_limit()
+                last_checked = now
         if limit:
-            self.send(signal.SIGKILL)
+            self.send_signal(signal.SIGKILL)
             process.wait()
-        return {"exit_code": code, "output": output[:room].decode(errors="replace"), "limit": limit}
+        text = output[:max_output].decode(errors="replace")
+        return {"exit_code": exit_code, "output": text, "limit": limit}
 
-    def exceeded(self) -> str | None:
+    def exceeded_limit(self) -> str | None:
+        """The limit on processes or on memory, if all of the sandbox's processes together are over it."""
         if not self.isolated:
             return None
         kilobytes = list(self.resident_kilobytes())
         if len(kilobytes) > self.limits["processes"]:
             return "processes"
-        return "memory" if sum(kilobytes) > self.limits["memory_mb"] * 1024 else None
+        if sum(kilobytes) * KILOBYTE > self.limits["memory_mb"] * MEGABYTE:
+            return "memory"
+        return None
 
     def resident_kilobytes(self) -> Iterator[int]:
-        """Of each process. On the way it buries the orphans, which fall to process 1."""
+        """The memory of each process. On the way it reaps the orphans, which fall to process 1."""
         for entry in Path("/proc").iterdir():
-            if entry.name.isdigit() and entry.name != "1":
-                with contextlib.suppress(OSError):
-                    if int(entry.name) not in self.groups:
-                        with contextlib.suppress(ChildProcessError):
-                            os.waitpid(int(entry.name), os.WNOHANG)
-                    status = (entry / "status").read_bytes()
-                    yield sum(map(int, re.findall(rb"^Rss(?:Anon|Shmem):\s*(\d+)", status, re.M)))
+            if not entry.name.isdigit() or entry.name == "1":
+                continue
+            pid = int(entry.name)
+            with contextlib.suppress(OSError):
+                if pid not in self.groups:
+                    with contextlib.suppress(ChildProcessError):
+                        os.waitpid(pid, os.WNOHANG)
+                status = (entry / "status").read_bytes()
+                yield sum(map(int, re.findall(rb"^Rss(?:Anon|Shmem):\s*(\d+)", status, re.M)))
 
-    def send(self, number: int, groups: list[int] | None = None) -> None:
+    def send_signal(self, number: int, groups: list[int] | None = None) -> None:
+        """Signal these process groups, or by default everything in the sandbox."""
         everyone = [1] if self.isolated else self.groups  # -1 means all processes but the sender
         for group in groups or everyone:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -165,7 +192,8 @@ class Guest:
 
 
 def main(limits: dict[str, Any]) -> None:
-    if user := limits["user"]:
+    user = limits["user"]
+    if user:
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)
@@ -174,21 +202,22 @@ def main(limits: dict[str, Any]) -> None:
     for name in list(os.environ):
         if name.lower().endswith("_proxy"):  # a container engine adds these, and there is no network
             del os.environ[name]
+    # Process 1 gets only the signals that it has a handler for, and Python installs one for this.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     guest = Guest(limits)
     print(json.dumps({"isolated": guest.isolated}), flush=True)
     try:
         for line in sys.stdin:
             method, arguments = json.loads(line)
-            guest.send(signal.SIGCONT)
+            guest.send_signal(signal.SIGCONT)
             try:
                 result = getattr(guest, method)(*arguments)
             except OSError as error:  # earlier commands used up the disk or the processes
-                result = {"exit_code": 126, "output": str(error), "limit": None}
-            guest.send(signal.SIGSTOP)  # nothing runs unwatched
+                result = {"exit_code": CANNOT_EXECUTE, "output": str(error), "limit": None}
+            guest.send_signal(signal.SIGSTOP)  # nothing runs unwatched
             print(json.dumps(result), flush=True)
     finally:
-        guest.send(signal.SIGKILL)
+        guest.send_signal(signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,15 @@
-"""A sandbox, as the environment that owns it sees it."""
+"""The host's side of a sandbox: it starts the guest process and sends it commands."""
 
 import contextlib
 import functools
-import json
 import os
-import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from sapwood.core.child_process import ChildProcess, NoReply
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError, RunError
@@ -18,37 +17,45 @@ from sapwood.sandbox.backends import SandboxLayout, SandboxSettings, choose_back
 
 Limit = Literal["time", "memory", "processes", "output"]
 
-GRACE_SECONDS = 30.0
+GRACE_SECONDS = 30.0  # for the guest to start, to exit, or to reply once a command's time is up
 MAX_COMMAND_BYTES = 60_000  # what a pipe holds, so that writing to a stuck shell cannot block
-# Time limits are by the clock, so a crowd of programs on few cores would fail for no fault of their own.
+_BYTES_PER_QUOTE = 4  # that quoting for the shell adds to each single quote
+_CANNOT_EXECUTE = 126  # the shell's exit code for that
+# Time limits are by the clock, so many programs on few cores would fail for no fault of their own.
 _CORES = threading.BoundedSemaphore(2 * (os.cpu_count() or 1))
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of a command in a sandbox: its exit code, its output, and any limit that stopped it."""
+
     exit_code: int | None
     output: str  # standard output and standard error, as they came
-    limit: Limit | None = None  # the one that stopped it
+    limit: Limit | None = None
 
     @property
     def ok(self) -> bool:
+        """Whether it exited with 0, within all limits."""
         return self.exit_code == 0 and self.limit is None
 
     def as_step(self, postscript: str = "") -> Step:
+        """The step that shows this outcome to the model. A failed command is a tool error."""
         return Step(f"{self}{postscript}", status="ok" if self.ok else "tool_error")
 
     def __str__(self) -> str:
+        note = ""
         if self.limit:
             note = f"[stopped at the limit on {self.limit}]"
-        else:
-            note = f"[exit code {self.exit_code}]" if self.exit_code else ""
+        elif self.exit_code:
+            note = f"[exit code {self.exit_code}]"
         return "\n".join(filter(None, [self.output.rstrip(), note])) or "[no output]"
 
 
 class Sandbox:
-    """No network, none of the user's files or variables, and limits. It starts on first use.
+    """Runs model-written code under limits, with no network and none of the user's files or variables.
 
-    Whatever the code does is an `Outcome`. A `RunError` means that the sandbox itself broke.
+    It starts on first use. Whatever the code does is an `Outcome`. A `RunError` means that the sandbox
+    itself broke.
     """
 
     def __init__(
@@ -56,9 +63,9 @@ class Sandbox:
     ) -> None:
         self.settings = settings or SandboxSettings()
         self._layout = _layout or SandboxLayout()
-        self._guest: subprocess.Popen[str] | None = None
-        self._held = contextlib.ExitStack()
-        _try_once(self.settings)
+        self._guest: ChildProcess | None = None
+        self._cleanup = contextlib.ExitStack()
+        _check_backend(self.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -67,102 +74,84 @@ class Sandbox:
         self.close()
 
     def python(self, code: str) -> Outcome:
+        """Run a Python program, with the standard library alone."""
         return self.run(["python", "-I", "-S", "-u", "-"], code)
 
     def run(self, argv: Sequence[str], stdin: str = "", *, seconds: float | None = None) -> Outcome:
+        """Run a program. `seconds` takes the place of the settings' time limit."""
         seconds = seconds or self.settings.seconds
-        return Outcome(**self._ask("run", list(argv), stdin, seconds, patience=seconds))
+        return Outcome(**self._request("run", [list(argv), stdin, seconds], seconds))
 
     def shell(self, command: str, *, seconds: float | None = None) -> Outcome:
-        """In one bash, which keeps its folder, variables and jobs until it exits or a limit is hit."""
-        if len(command.encode(errors="replace")) + 4 * command.count("'") > MAX_COMMAND_BYTES:
-            return Outcome(126, f"A command may have {MAX_COMMAND_BYTES:,} bytes.")
+        """Run a command in one bash, which keeps its folder, variables and jobs until an exit or a limit."""
+        quoted_bytes = len(command.encode(errors="replace")) + _BYTES_PER_QUOTE * command.count("'")
+        if quoted_bytes > MAX_COMMAND_BYTES:
+            return Outcome(_CANNOT_EXECUTE, f"A command may have {MAX_COMMAND_BYTES:,} bytes.")
         seconds = seconds or self.settings.seconds
-        return Outcome(**self._ask("run_in_shell", command, seconds, patience=seconds))
+        return Outcome(**self._request("run_in_shell", [command, seconds], seconds))
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        if failure := self._ask("write", {name: data.hex() for name, data in files.items()}):
+        """Write files, by their paths from the sandbox's home folder."""
+        in_hex = {name: data.hex() for name, data in files.items()}
+        failure = self._request("write", [in_hex], self.settings.seconds)
+        if failure:
             raise RunError(f"Could not write in the sandbox: {failure['output']}", "state")
 
     def end_jobs(self) -> None:
         """End every process in it, the shell too, and keep its files."""
-        self._ask("end_jobs")
+        self._request("end_jobs", [], self.settings.seconds)
 
     def close(self) -> None:
-        """End every process in it, and forget its files."""
+        """End every process in it, and delete its files."""
         self._guest = None
-        self._held.close()
+        self._cleanup.close()
 
-    def _ask(self, method: str, *arguments: Any, patience: float = 0.0) -> dict[str, Any]:
+    def _request(self, method: str, arguments: list[Any], seconds: float) -> dict[str, Any]:
+        """Call a method of the guest, which enforces the limit of `seconds` itself."""
         with deadline_paused(), _CORES:
-            guest = self._guest = self._guest or _start(self.settings, self._layout, self._held)
-            assert guest.stdin
-            with contextlib.suppress(OSError, ValueError):  # `_answer` reports it
-                print(json.dumps([method, arguments]), file=guest.stdin, flush=True)
-            return _answer(guest, (patience or self.settings.seconds) + GRACE_SECONDS)
+            guest = self._guest or _start_guest(self.settings, self._layout, self._cleanup)
+            self._guest = guest
+            guest.send([method, arguments])
+            return _receive(guest, seconds + GRACE_SECONDS)
 
 
-def _start(
-    settings: SandboxSettings, layout: SandboxLayout, held: contextlib.ExitStack
-) -> "subprocess.Popen[str]":
-    folder = held.enter_context(tempfile.TemporaryDirectory(prefix="sapwood-", ignore_cleanup_errors=True))
+def _start_guest(
+    settings: SandboxSettings, layout: SandboxLayout, cleanup: contextlib.ExitStack
+) -> ChildProcess:
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sapwood-", ignore_cleanup_errors=True))
     command = launch(settings, layout, folder)
-    guest = subprocess.Popen(
-        command.argv,
-        env=command.environment,
-        cwd=folder,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    )
-    held.callback(_stop, guest)
-    if not _answer(guest, GRACE_SECONDS)["isolated"] and settings.backend != "unisolated":
+    # The guest exits at the end of its input, and the kernel then ends the rest of its namespace.
+    guest = ChildProcess(command.argv, env=command.environment, cwd=folder, exit_seconds=GRACE_SECONDS)
+    cleanup.callback(guest.close)
+    greeting = _receive(guest, GRACE_SECONDS)
+    if not greeting["isolated"] and settings.backend != "unisolated":
         raise RunError("The sandbox has no process namespace of its own", "state")
     return guest
 
 
-def _answer(guest: "subprocess.Popen[str]", seconds: float) -> dict[str, Any]:
-    assert guest.stdout and guest.stderr
-    watchdog = threading.Timer(seconds, _stop, [guest])
-    watchdog.daemon = True
-    watchdog.start()
+def _receive(guest: ChildProcess, seconds: float) -> dict[str, Any]:
     try:
-        return json.loads(guest.stdout.readline())
-    except ValueError:
-        cause = "" if guest.stderr.closed else guest.stderr.read().strip().rpartition("\n")[2]
-        raise RunError(f"The sandbox stopped: {cause or 'it gave no reason'}", "state") from None
-    finally:
-        watchdog.cancel()
-
-
-def _stop(guest: "subprocess.Popen[str]") -> None:
-    """The guest exits at the end of its input, and the kernel then ends the rest."""
-    assert guest.stdin and guest.stdout and guest.stderr
-    with contextlib.suppress(OSError):
-        guest.stdin.close()
-    try:
-        guest.wait(GRACE_SECONDS)
-    except subprocess.TimeoutExpired:
-        guest.kill()
-    else:
-        guest.stdout.close()
-        guest.stderr.close()
+        return guest.receive(seconds)
+    except NoReply as error:
+        cause = error.last_error_line or "it gave no reason"
+        raise RunError(f"The sandbox stopped: {cause}", "state") from None
 
 
 @functools.cache
-def _try_once(settings: SandboxSettings) -> None:
-    """A sandbox that cannot start should say so before a model loads."""
+def _check_backend(settings: SandboxSettings) -> None:
+    """Start a guest once, since a sandbox that cannot start should say so before a model loads."""
     backend = choose_backend(settings)
     try:
-        with contextlib.ExitStack() as held:
-            _start(settings, SandboxLayout(), held)
+        with contextlib.ExitStack() as cleanup:
+            _start_guest(settings, SandboxLayout(), cleanup)
     except (RunError, OSError) as error:
-        mend = {
-            "bubblewrap": "It needs bubblewrap 0.7 or newer, and the right to make user namespaces; "
-            "or set env.sandbox.backend=docker.",
-            "unisolated": "It needs Linux or macOS.",
-        }.get(backend, f"Start {backend}, and run `{backend} pull {settings.image}`.")
-        raise InputError(f"{str(error).rstrip('.')}. {mend}", "state") from None
+        if backend == "bubblewrap":
+            fix = (
+                "It needs bubblewrap 0.7 or newer, and the right to make user namespaces; "
+                "or set env.sandbox.backend=docker."
+            )
+        elif backend == "unisolated":
+            fix = "It needs Linux or macOS."
+        else:
+            fix = f"Start {backend}, and run `{backend} pull {settings.image}`."
+        raise InputError(f"{str(error).rstrip('.')}. {fix}", "state") from None

@@ -4,77 +4,74 @@ An answer such as 9^9^9^9 never finishes, and the library's own time-out is a si
 main thread alone. A process can simply be killed.
 """
 
-import contextlib
 import functools
 import json
 import logging
 import signal
-import subprocess
 import sys
 import threading
-import time
 
+from sapwood.core.child_process import ChildProcess, NoReply
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import RunError
 from sapwood.core.extras import require
 
 SECONDS = 5
 MAX_ANSWERS = 4
+_UNREADABLE = "unreadable"  # the worker's reply if the fault lies in the expected answer
 
 _lock = threading.Lock()
-_workers: list["subprocess.Popen[str]"] = []
+_idle_workers: list[ChildProcess] = []  # at most one, which is kept only while it replies
 
 
 @functools.lru_cache(maxsize=4096)
 def equal(answer: str, expected: str) -> bool | None:
-    """None if `answer` cannot be read. One that takes too long to compare is the model's fault: False."""
+    """Whether two formulas mean the same, or None if `answer` cannot be read.
+
+    An answer that takes too long to compare is the model's fault, and counts as wrong.
+    """
     require("math_verify", "math")
     with deadline_paused(), _lock:
-        worker = _workers.pop() if _workers else _start()
-        assert worker.stdin and worker.stdout
-        with contextlib.suppress(OSError):
-            print(json.dumps([answer, expected]), file=worker.stdin, flush=True)
-        started = time.monotonic()
-        timer = threading.Timer(SECONDS, worker.kill)
-        timer.start()
-        line = worker.stdout.readline()
-        timer.cancel()
-        if not line:
-            with contextlib.suppress(OSError), worker:
-                worker.kill()
-            if time.monotonic() - started < SECONDS:
-                raise RunError("math-verify crashed", "verifier")
-            return False
-        _workers.append(worker)
-    if (verdict := json.loads(line)) == "unreadable":
+        worker = _idle_workers.pop() if _idle_workers else _start()
+        worker.send([answer, expected])
+        try:
+            verdict = worker.receive(SECONDS)
+        except NoReply as error:
+            if error.timed_out:
+                return False
+            raise _failure("crashed", error) from None
+        _idle_workers.append(worker)
+    if verdict == _UNREADABLE:
         raise RunError(f"math-verify cannot read the expected answer {expected!r:.80}", "tasks")
     return verdict
 
 
-def _start() -> "subprocess.Popen[str]":
-    worker = subprocess.Popen(
-        [sys.executable, "-c", f"import {__name__} as worker; worker.serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    assert worker.stdout
-    if not worker.stdout.readline():
-        raise RunError("math-verify did not start", "verifier")
+def _start() -> ChildProcess:
+    worker = ChildProcess([sys.executable, "-c", f"import {__name__} as worker; worker.serve()"])
+    try:
+        worker.receive(timeout=None)
+    except NoReply as error:
+        raise _failure("did not start", error) from None
     return worker
 
 
+def _failure(what: str, error: NoReply) -> RunError:
+    cause = f": {error.last_error_line}" if error.last_error_line else ""
+    return RunError(f"math-verify {what}{cause}", "verifier")
+
+
 def serve() -> None:
+    """The worker's program, which answers each pair of formulas with a verdict."""
     from sapwood.verifiers.equivalence import equivalent, read  # loads SymPy
 
     logging.disable(logging.WARNING)
     equivalent(r"\frac{x}{2}", "x/2")  # the first call is slow
-    print("ready", flush=True)
+    print(json.dumps("ready"), flush=True)
     for line in sys.stdin:
         if hasattr(signal, "alarm"):
             signal.alarm(2 * SECONDS)  # ends this process, should its parent have been killed
         answer, expected = json.loads(line)
-        print(json.dumps(equivalent(answer, expected) if read(expected) else "unreadable"), flush=True)
+        verdict = equivalent(answer, expected) if read(expected) else _UNREADABLE
+        print(json.dumps(verdict), flush=True)
         if hasattr(signal, "alarm"):
             signal.alarm(0)

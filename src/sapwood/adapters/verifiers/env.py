@@ -93,7 +93,7 @@ class Verifiers(Env):
         assert self.writer
         self.writer.write(wire.encoded(record))
         if not (line := await self.reader.readline()):
-            raise RunError(f"the process of {self.id} was lost: {self.guest.last_words()}", "state")
+            raise RunError(f"the process of {self.id} was lost: {self.guest.cause_of_exit()}", "state")
         self.heard = wire.decoded(line)
         if isinstance(self.heard, wire.Fault) and not self.heard.in_scoring:
             raise RunError(f"{self.id} failed: {self.heard.cause}", "state")
