@@ -43,12 +43,11 @@ def test_every_built_in_recipe_passes_its_checks(name):
 
 def test_the_list_gives_each_recipes_needs():
     listed = {listing.name: listing for listing in listings()}
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert {extra for one in listed.values() for extra in one.extras} <= extras[
-        "optional-dependencies"
-    ].keys()
-    assert [name for name, one in listed.items() if not (one.timing or one.gpus)] == []
-    faraday, rooms = listed["faraday"], listed["rooms"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {extra for listing in listed.values() for extra in listing.extras} <= extras.keys()
+    assert [name for name, listing in listed.items() if not (listing.timing or listing.gpus)] == []
+    faraday = listed["faraday"]
+    rooms = listed["rooms"]
     assert (faraday.download_gb, faraday.programs, faraday.mechanics_only) == (1.0, ["bubblewrap"], True)
     assert (rooms.download_gb, rooms.programs, rooms.mechanics_only) == (0, [], False)
 
@@ -88,7 +87,8 @@ def test_a_bad_setting_is_named_with_its_mend(overrides, message):
 )
 def test_files_as_people_save_them_read_alike(tmp_path, suffix, text, encoding, newline):
     (tmp_path / "clean.toml").write_text(TOML)
-    (path := tmp_path / f"my recipe.{suffix.upper()}").write_text(text, encoding=encoding, newline=newline)
+    path = tmp_path / f"my recipe.{suffix.upper()}"
+    path.write_text(text, encoding=encoding, newline=newline)
     assert load_recipe(path) == load_recipe(tmp_path / "clean.toml")
 
 

@@ -197,7 +197,8 @@ class Shop(ToolEnv):
 def test_the_model_reads_the_task_and_no_secret(tmp_path, caplog):
     live._warn_of_hidden_secret.cache_clear()
     (tmp_path / "shop.py").write_text(SHOP)
-    (recipe := tmp_path / "recipe.toml").write_text('eval.split = "all"\nharness.tool_format = "line"\n')
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text('eval.split = "all"\nharness.tool_format = "line"\n')
     heard = []
 
     def reply(request):

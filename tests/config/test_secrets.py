@@ -149,7 +149,8 @@ def test_a_secret_is_found_however_it_is_escaped():
     rng = random.Random(0)
     for number in range(30):
         middle = "".join(rng.choices(string.ascii_letters + string.punctuation + " \né😀", k=12))
-        remember([secret := f"FAKE{number}{middle}END"])
+        secret = f"FAKE{number}{middle}END"
+        remember([secret])
         for spell in SPELLINGS:
             rest = redact(f"at {spell(secret)} now")
             assert rest.replace(H, "").strip("atnowb \"'=\\") == "", (secret, rest)
@@ -201,12 +202,14 @@ def test_a_stored_recipe_says_what_to_give_again_and_is_then_the_same(tmp_path):
         "eval.ood.passwd": KEY,
     }
     recipe = load_recipe("quickstart", {"env.mix.a.name": "qa", "eval.ood.name": "qa", **secrets})
-    write_recipe(path := tmp_path / "recipe.yaml", recipe)
+    path = tmp_path / "recipe.yaml"
+    write_recipe(path, recipe)
     assert KEY not in path.read_text()
     with pytest.raises(InputError) as refusal:
         refuse_hidden(load_recipe(path))
     assert str(refusal.value).endswith("Pass " + " ".join(f"--set {key}=..." for key in secrets))
-    refuse_hidden(again := load_recipe(path, secrets))
+    again = load_recipe(path, secrets)
+    refuse_hidden(again)
     assert again == recipe
 
     rotated = load_recipe(path, secrets | {"env.mix.a.db": "pg://me:FAKE-new-1@db/x"})
@@ -216,7 +219,8 @@ def test_a_stored_recipe_says_what_to_give_again_and_is_then_the_same(tmp_path):
 
 
 def test_a_broken_recipe_is_not_quoted(tmp_path):
-    (path := tmp_path / "recipe.yaml").write_text(f"env:\n  thing: [{KEY}\n")
+    path = tmp_path / "recipe.yaml"
+    path.write_text(f"env:\n  thing: [{KEY}\n")
     with pytest.raises(InputError, match="at line 2") as refusal:
         load_recipe(path)
     assert KEY not in str(refusal.value)
@@ -264,10 +268,8 @@ def assert_no_secret_in(folder):
 def test_no_secret_is_in_a_run_its_tokens_or_its_page_and_it_resumes(recipe, leaky, toy_model, tmp_path):
     from transformers import AutoTokenizer
 
-    out, overrides = (
-        tmp_path / "run",
-        {"steps": 2, "algorithm.tasks_per_step": 5, "rollout.isolation": "thread"},
-    )
+    out = tmp_path / "run"
+    overrides = {"steps": 2, "algorithm.tasks_per_step": 5, "rollout.isolation": "thread"}
     train(recipe, out=out, overrides=leaky | overrides | {"steps": 1})
     with pytest.raises(InputError, match=r"Pass --set env.passwd=\.\.\. --set env.db_url=\.\.\.$"):
         train(out / "recipe.yaml", out=out, overrides=overrides, resume=True)
@@ -275,7 +277,8 @@ def test_no_secret_is_in_a_run_its_tokens_or_its_page_and_it_resumes(recipe, lea
     view(out, html=out / "page.html")
     assert_no_secret_in(out)
 
-    episodes, tokenizer = RunFolder(out).episodes("step-000001"), AutoTokenizer.from_pretrained(toy_model)
+    episodes = RunFolder(out).episodes("step-000001")
+    tokenizer = AutoTokenizer.from_pretrained(toy_model)
     seen = "".join(tokenizer.decode(row.ids) for episode in episodes for row in episode.rows())
     assert f"Error: {H}" in seen and "FAKE" not in seen
     assert any(f"refused {H}" in episode.failure.summary for episode in episodes if episode.failure)
@@ -307,7 +310,8 @@ def test_the_page_of_another_frameworks_log_has_no_secret(tmp_path):
         {"role": "tool", "tool_call_id": "1", "content": f"401 for https://x.test/?api_key={KEY}"},
         {"role": "assistant", "content": "Sorry."},
     ]
-    (log := tmp_path / "log.jsonl").write_text(json.dumps({"messages": messages, "reward": 0}) + "\n")
+    log = tmp_path / "log.jsonl"
+    log.write_text(json.dumps({"messages": messages, "reward": 0}) + "\n")
     page = view(log, html=tmp_path / "page.html").read_text()
     assert "Sort by key=name." in page and "401 for https://x.test/?api_key=" in page and KEY not in page
 

@@ -1,4 +1,4 @@
-"""What all sections of a recipe are made of."""
+"""The base class and the constrained types that all sections of a recipe use."""
 
 import re
 from collections.abc import Mapping
@@ -6,25 +6,32 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+# Integers are strict, so that `true` or `2.0` is refused and not converted.
 Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
-Label = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,40}$")]  # which may go into the name of a file
+# A label may become part of a file name.
+Label = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,40}$")]
 
 
-def _name_of_a_variable(name: str) -> str:
+def _check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
         raise ValueError("key_env is the name of an environment variable, in capitals, and not the key")
     return name
 
 
-KeyEnv = Annotated[str, AfterValidator(_name_of_a_variable)]
+KeyEnv = Annotated[str, AfterValidator(_check_variable_name)]
 
 
 class Settings(BaseModel):
+    """A section of a recipe. It is immutable and refuses unknown keys.
+
+    The manual's tables of keys are generated from the types, defaults and descriptions of the fields.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -41,10 +48,10 @@ def replace_keys(settings: S, changes: Mapping[str, Any]) -> S:
 
 
 def is_user_code(name: str | None) -> bool:
-    """Whether it has the form `file.py:name`."""
+    """Whether a name points to the user's code, as `file.py:name` does."""
     return ":" in (name or "")
 
 
 def is_plain_url(url: str) -> bool:
-    """With no place in it for a key."""
+    """Whether a URL is free of the parts that could hold a key: a login, a query and a fragment."""
     return bool(re.fullmatch(r"https?://[^\s@?#]+", url))

@@ -1,4 +1,4 @@
-"""A refused recipe in one sentence, which names the key and the mend."""
+"""Turns a validation error of a recipe into one message that names the key and the fix."""
 
 import difflib
 from collections.abc import Collection, Mapping, Sequence
@@ -14,15 +14,26 @@ from sapwood.config.settings import StageSettings
 from sapwood.core.errors import suggest
 
 _TRUNCATED_SAMPLING = ("top_p", "top_k", "min_p")
+# What other trainers and the papers call some keys.
+_SYNONYMS = {
+    "learning_rate": "learner.lr",
+    "num_generations": "algorithm.group_size",
+    "lambda": "algorithm.lam",
+}
+_MIN_SIMILARITY = 0.75
 
 
 def explain(error: ValidationError, values: Mapping[str, Any], keys: Sequence[str]) -> str:
-    """Its first cause, and the mend. `values` were refused, and `keys` are all that a recipe may have."""
+    """The first cause of the error, and its fix. `values` were refused, and `keys` are all valid keys."""
     # A misspelt key also makes the right one missing; the misspelling is the cause.
-    problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     # A value that may have several types is reported under the name of one, which is no part of its key.
     parts = [str(part) for part in problem["loc"] if not str(part).startswith("constrained-")]
-    layer = KINDS[parts.pop(2)] if parts[:1] == ["layers"] and len(parts) > 2 else None
+    layer = None
+    if parts[:1] == ["layers"] and len(parts) > 2:
+        # Pydantic puts a layer's kind into the location, as in layers.0.start.leave.
+        kind = parts.pop(2)
+        layer = KINDS[kind]
     key = ".".join(parts)
     match problem["type"]:
         case "union_tag_invalid" | "union_tag_not_found":
@@ -30,10 +41,13 @@ def explain(error: ValidationError, values: Mapping[str, Any], keys: Sequence[st
         case "extra_forbidden" if layer:
             return f"unknown key {key}. {suggest(parts[-1], layer.model_fields)}"
         case "extra_forbidden":
-            if known := _keys_of_inner_table(parts):
-                return f"unknown key {key}. {suggest(key.rpartition('.')[2], known)}"
-            if key in values and isinstance(inner := problem["input"], dict) and inner:
-                key += f".{next(iter(inner))}"
+            inner_keys = _keys_of_inner_table(parts)
+            if inner_keys:
+                return f"unknown key {key}. {suggest(key.rpartition('.')[2], inner_keys)}"
+            section = problem["input"]
+            if key in values and isinstance(section, dict) and section:
+                # For an unknown section, one of its keys gives a better suggestion than its name.
+                key += f".{next(iter(section))}"
             return f"unknown key {key}. {_nearest_key(key, keys)}"
         case "missing":
             return f"{key} is missing. Add it to the recipe, or pass --set {key}=..."
@@ -42,13 +56,14 @@ def explain(error: ValidationError, values: Mapping[str, Any], keys: Sequence[st
         case "model_type" if parts[0] == "roles":
             return f"{key} is a section, not a value. Set one of its keys, such as {key}.weights."
         case "model_type":
-            example = next((known for known in keys if known.startswith(f"{key}.")), f"{key}.steps")
+            section_keys = [known for known in keys if known.startswith(f"{key}.")]
+            example = section_keys[0] if section_keys else f"{key}.steps"  # a stage has no keys in `keys`
             return f"{key} is a section, not a value. Set one of its keys, such as {example}."
     return f"{key} cannot be {problem['input']!r:.80}. {problem['msg']}."
 
 
 def _keys_of_inner_table(parts: Sequence[str]) -> Collection[str]:
-    """Empty if the key is directly in a section."""
+    """The valid keys of the nested table that holds this key, or none if it is directly in a section."""
     match parts:
         case ["harness", "guards", _, *_]:
             return GuardSettings.model_fields
@@ -73,15 +88,13 @@ def _nearest_key(key: str, keys: Sequence[str]) -> str:
             f"{name} would make the sampler's distribution differ from the learner's. "
             "Remove it, and lower rollout.temperature instead."
         )
+    # Keys are matched by their last part, so one in the wrong section is found. Later entries win.
     by_name = {
         known.rpartition(".")[2]: known for known in keys if known.count(".") < 1 or "name" not in known
     }
-    by_name |= {
-        "learning_rate": "learner.lr",
-        "num_generations": "algorithm.group_size",
-        "lambda": "algorithm.lam",
-    }
+    by_name |= _SYNONYMS
     by_name |= {known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section}
-    if near := difflib.get_close_matches(name.lower(), by_name, n=1, cutoff=0.75):
+    near = difflib.get_close_matches(name.lower(), by_name, n=1, cutoff=_MIN_SIMILARITY)
+    if near:
         return f"Did you mean {by_name[near[0]]}?"
     return suggest(key, [known for known in keys if known.startswith(f"{section}.")] or keys)

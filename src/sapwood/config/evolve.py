@@ -1,4 +1,4 @@
-"""`[evolve]` and `[bench]`. docs/evolve.md, and the pages that it links to, explain them."""
+"""`[evolve]` and `[bench]`. See docs/evolve.md."""
 
 import itertools
 import math
@@ -32,36 +32,113 @@ class Strategy(Settings):
 class EvolveSettings(Settings):
     """The search of `sapwood evolve`, and of `sapwood train --heal`."""
 
-    proposer: str = "rules"
-    model: ModelSettings | None = None
-    reply_tokens: Count = 160
-    frozen: bool = False
-    rollouts: Count = 30_000
-    every: Whole = 0
-    rounds: Count = 2
-    proposals: Count = 12
-    candidates: Count = 2
-    steps: Whole | None = None
-    pairs: Annotated[int, Field(ge=2, strict=True)] | None = None
-    tasks: Count = 16
-    band: tuple[Share, Share] = (0.1, 0.9)
-    share: Annotated[float, Field(gt=0, le=1)] = 0.75
-    variants: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
-    spend: Positive | None = None
-    parts: tuple[str, ...] | None = None
-    code: bool = False
-    parents: Parents | None = None
-    caution: Caution = 0.5
-    commits: Commits = 2
-    margin: Margin = 0.0
-    meta: bool = False
-    ranking_tasks: Annotated[int, Field(ge=2, strict=True)] = 40
-    lessons: str | None = None
-    patches: tuple[Patch, ...] = ()
-    scenario: Annotated[str, Field(min_length=1)] | None = None
+    proposer: str = Field(
+        default="rules",
+        description="What proposes the changes: `rules`, `envrigger`, `envgen`, `model`, `hsi`, "
+        "`echoverse`, or `file.py:name`.",
+    )
+    model: ModelSettings | None = Field(
+        default=None,
+        description="The proposer's language model: a name, or the keys of `[model]`, such as `url`.",
+    )
+    reply_tokens: Count = Field(
+        default=160,
+        description="The most tokens in one of its replies, which are sampled at a temperature of 0.7. "
+        "Raise it for code, or for a model that reasons.",
+    )
+    frozen: bool = Field(
+        default=False,
+        description="Train nothing, so that a pair is a task and the model may be an endpoint. Only "
+        "settings can win then.",
+    )
+    rollouts: Count = Field(
+        default=30_000,
+        description="The budget of all searches, apart from the run's own steps. A gate that does not fit "
+        "gets fewer pairs, down to 3 seeds or 20 tasks, and then fewer candidates. The last round can "
+        "exceed it with asynchronous training, a plan that samples extra episodes, or a proposed `[pool]`.",
+    )
+    every: Whole = Field(
+        default=0,
+        description="The number of steps between searches. With 0, there is only a search at the start.",
+    )
+    rounds: Count = Field(default=2, description="The most rounds in a search.")
+    proposals: Count = Field(default=12, description="The most proposals that a round considers.")
+    candidates: Count = Field(default=2, description="The most candidates that a round takes to the gate.")
+    steps: Whole | None = Field(
+        default=None,
+        description="How long each arm trains at the gate. By default it is the steps that are left, up to "
+        "24. With 0, only the harness evolves.",
+    )
+    pairs: Annotated[int, Field(ge=2, strict=True)] | None = Field(
+        default=None,
+        description="The most pairs for a candidate, unless the result is close. By default it is 6 seeds "
+        "or 200 tasks. With 3 seeds, one that fails leaves the candidate `undecided`.",
+    )
+    tasks: Count = Field(default=16, description="The number of dev tasks in a diagnosis.")
+    band: tuple[Share, Share] = Field(
+        default=(0.1, 0.9),
+        description="The range of success in which a task is neither too hard nor too easy.",
+    )
+    share: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=0.75, description="The share of groups that get a built-in proposer's layers."
+    )
+    variants: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(
+        default_factory=dict,
+        description="The values that options of `[env]` may take in training, as in `{ hops = [1, 2] }`. "
+        "There may be up to 32 combinations.",
+    )
+    spend: Positive | None = Field(
+        default=None, description="The most money to spend on endpoints, by `model.prices`."
+    )
+    parts: tuple[str, ...] | None = Field(
+        default=None,
+        description="The keys of `[harness]` that a proposal may set. By default it may set all but those "
+        "of `harness.search`, which must be listed.",
+    )
+    code: bool = Field(
+        default=False,
+        description="Whether a proposal may set `harness.code`, which runs in the sandbox. Read a winner's "
+        "code and its `observation_edits`, as they could do the model's work.",
+    )
+    parents: Parents | None = Field(
+        default=None,
+        description="How a parent is picked: by the best lower `bound`, from the `pareto` front as in GEPA, "
+        "or the `newest` or the `first`. Without it there is no ranking, and each change must pass the gate "
+        "by itself.",
+    )
+    caution: Caution = Field(
+        default=0.5,
+        description="The lower bound is the mean minus this many standard errors, taken over each task's "
+        "`eval.samples` and then over the tasks.",
+    )
+    commits: Commits = Field(default=2, description="The most children that a round keeps.")
+    margin: Margin = Field(
+        default=0.0,
+        description="The gain over its parent that a child must exceed at each look. At the first of "
+        "several looks it need only reach it. Below 0, worse children go on too.",
+    )
+    meta: bool = Field(
+        default=False,
+        description="Let `evolve.model` set the four keys above after each round. Without a model or a "
+        "valid reply, a rule does: after two rounds with no new best it changes to `pareto`, 5 commits and "
+        "a margin of -0.1, and it changes back at a new best.",
+    )
+    ranking_tasks: Annotated[int, Field(ge=2, strict=True)] = Field(
+        default=40, description="The number of tasks on which harnesses are ranked."
+    )
+    lessons: str | None = Field(
+        default=None,
+        description="The folder or the `lessons.json` of another search, whose lessons this one starts from.",
+    )
+    patches: tuple[Patch, ...] = Field(
+        default=(), description="Your own repairs of a world, which are tested first."
+    )
+    scenario: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None, description="The subject of a new world for `evolve.model` to draft."
+    )
 
     @model_validator(mode="after")
-    def _give_the_proposer_what_it_needs(self) -> Self:
+    def _check_the_proposer(self) -> Self:
         if self.band[0] >= self.band[1]:
             raise ValueError("evolve.band is the lowest and then the highest success, as in [0.3, 0.7]")
         if self.proposer == "model" and not self.model:
@@ -71,14 +148,14 @@ class EvolveSettings(Settings):
                 "envgen chooses among an environment's options; set evolve.variants.hops=[1,2], say"
             )
         if not self.trains_at_the_gate and self.proposer in ("model", "envgen"):
-            mend = "leave evolve.frozen out" if self.frozen else "raise evolve.steps"
-            raise ValueError(f"{self.proposer} proposes layers, which only train; {mend}")
+            fix = "leave evolve.frozen out" if self.frozen else "raise evolve.steps"
+            raise ValueError(f"{self.proposer} proposes layers, which only train; {fix}")
         if math.prod(map(len, self.variants.values())) > MAX_VARIANTS:
             raise ValueError(f"evolve.variants may have {MAX_VARIANTS} combinations; list fewer values")
         return self
 
     @model_validator(mode="after")
-    def _rank_only_harnesses(self) -> Self:
+    def _check_harness_search(self) -> Self:
         if self.parents and self.trains_at_the_gate:
             raise ValueError(
                 "evolve.parents chooses among harnesses; "
@@ -90,12 +167,12 @@ class EvolveSettings(Settings):
             )
         for part in self.parts or ():
             if part not in HarnessSettings.model_fields:
-                mend = suggest(part, HarnessSettings.model_fields).rstrip(".")
-                raise ValueError(f"evolve.parts: [harness] has no {part}. {mend}")
+                fix = suggest(part, HarnessSettings.model_fields).rstrip(".")
+                raise ValueError(f"evolve.parts: [harness] has no {part}. {fix}")
         return self
 
     @model_validator(mode="after")
-    def _patch_only_worlds(self) -> Self:
+    def _check_world_repairs(self) -> Self:
         if (self.patches or self.scenario) and not self.repairs:
             raise ValueError(
                 "evolve.patches and evolve.scenario are for a world; set evolve.proposer=echoverse"
@@ -108,6 +185,7 @@ class EvolveSettings(Settings):
 
     @property
     def repairs(self) -> bool:
+        """Whether the search repairs a world, where others change layers, settings or the harness."""
         return self.proposer == "echoverse"
 
     @property
@@ -116,28 +194,49 @@ class EvolveSettings(Settings):
 
     @property
     def strategy(self) -> Strategy | None:
-        return Strategy(**self.model_dump(include=set(Strategy.model_fields))) if self.parents else None
+        if not self.parents:
+            return None
+        return Strategy(**self.model_dump(include=set(Strategy.model_fields)))
 
     @property
     def combinations(self) -> list[dict[str, JsonValue]]:
-        """Of the `variants`."""
-        chosen = itertools.product(*self.variants.values()) if self.variants else ()
+        """Every combination of the values in `variants`."""
+        if not self.variants:
+            return []  # the product of no lists would be one empty combination
+        chosen = itertools.product(*self.variants.values())
         return [dict(zip(self.variants, values, strict=True)) for values in chosen]
 
 
 class BenchSettings(Settings):
     """With a `reference`, `sapwood evolve` scores the evolver."""
 
-    reference: dict[str, JsonValue] | None = None
-    evolver: str | None = None
-    tasks: Annotated[int, Field(ge=8, strict=True)] = 200
-    harnesses: Annotated[int, Field(ge=3, strict=True)] = 12
-    keep: Annotated[float, Field(gt=0, le=1)] = 0.75
-    visible: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    repeats: Annotated[int, Field(ge=2, strict=True)] = 3
+    reference: dict[str, JsonValue] | None = Field(
+        default=None,
+        description="The keys of a carefully written harness, which replace the recipe's in the reference. "
+        "Setting it turns the benchmark on.",
+    )
+    evolver: str | None = Field(
+        default=None,
+        description="Your own evolver, as `file.py:name`. By default it is the search of `[evolve]`.",
+    )
+    tasks: Annotated[int, Field(ge=8, strict=True)] = Field(
+        default=200, description="The number of held-out tasks in the survey."
+    )
+    harnesses: Annotated[int, Field(ge=3, strict=True)] = Field(
+        default=12, description="The number of harnesses in the survey."
+    )
+    keep: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=0.75, description="The share of each difficulty stratum that is kept."
+    )
+    visible: Annotated[float, Field(gt=0, lt=1)] = Field(
+        default=0.5, description="The share of the kept tasks that the evolver may see."
+    )
+    repeats: Annotated[int, Field(ge=2, strict=True)] = Field(
+        default=3, description="The number of seeds that measure the noise."
+    )
 
     @model_validator(mode="after")
-    def _have_a_reference(self) -> Self:
+    def _check_the_reference(self) -> Self:
         if self.reference is None and self.model_dump(exclude_defaults=True):
             raise ValueError("[bench] compares with a harness of your own; give its keys in bench.reference")
         if self.evolver is not None and not is_user_code(self.evolver):

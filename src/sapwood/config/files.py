@@ -1,4 +1,4 @@
-"""Recipe files and `KEY=VALUE` flags, read into plain values."""
+"""Reads recipe files and `KEY=VALUE` flags into plain values."""
 
 import io
 import json
@@ -38,10 +38,10 @@ def read_recipe(source: str | Path) -> dict[str, Any]:
     text = _read_text(path)
     try:
         # From a stream, PyYAML does not quote the faulty line, which may hold a secret.
-        values = tomllib.loads(text) if suffix == ".toml" else yaml.load(io.StringIO(text), _Loader)
+        values = tomllib.loads(text) if suffix == ".toml" else yaml.load(io.StringIO(text), _UniqueKeyLoader)
     except (ValueError, yaml.YAMLError) as error:
         problem = " ".join(str(error).replace('in "<file>", ', "at ").split())
-        raise InputError(f"{path} is not valid {suffix[1:].upper()}: {problem}. Mend that line.") from None
+        raise InputError(f"{path} is not valid {suffix[1:].upper()}: {problem}. Fix that line.") from None
     except RecursionError:
         raise _too_large(path) from None
     if not isinstance(values, dict):
@@ -52,7 +52,7 @@ def read_recipe(source: str | Path) -> dict[str, Any]:
 
 def parse_assignment(flag: str) -> tuple[str, Any]:
     """The key and value of `KEY=VALUE`. A value that is not JSON is text."""
-    key, equals, text = (part.strip() for part in flag.partition("="))
+    key, equals, text = map(str.strip, flag.partition("="))
     if not equals or not key:
         raise InputError(f"--set {flag} is not KEY=VALUE. Write it like --set steps=20.")
     try:
@@ -81,6 +81,7 @@ def _read_text(path: Path) -> str:
 
 
 def _check_size(values: Any, source: object) -> None:
+    """Refuses too many values or levels. It does not recurse, as YAML aliases can form a cycle."""
     pending = [(values, 0)]
     for _ in range(MAX_VALUES):
         if not pending:
@@ -89,9 +90,8 @@ def _check_size(values: Any, source: object) -> None:
         if depth > MAX_DEPTH:
             break
         if isinstance(value, dict | list):
-            pending += [
-                (inner, depth + 1) for inner in (value.values() if isinstance(value, dict) else value)
-            ]
+            children = value.values() if isinstance(value, dict) else value
+            pending += [(child, depth + 1) for child in children]
     raise _too_large(source)
 
 
@@ -102,8 +102,8 @@ def _too_large(source: object) -> InputError:
     )
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which PyYAML would let the last one win silently."""
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """A YAML loader that refuses a repeated key, where PyYAML would silently keep the last value."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()

@@ -1,4 +1,4 @@
-"""`[model]`, and the same keys wherever else a recipe names one."""
+"""`[model]`, whose keys also describe a judge, a proposer or any other model in a recipe."""
 
 from typing import Any, Literal, Self
 
@@ -12,22 +12,50 @@ LoraTargets = Literal["dense", "experts", "all"]
 class ModelSettings(Settings):
     """A local model, or with `url` one behind an OpenAI-compatible server."""
 
-    name: str = Field(min_length=1)
-    url: str | None = None
-    key_env: KeyEnv | None = None
-    prices: tuple[NonNegative, NonNegative] | None = None
-    concurrency: Count = 8
-    timeout: Positive = 120.0
-    retries: Whole = 4
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    layout: Literal["auto", "blocks", "flat"] = "auto"
-    lora_rank: Whole = 0
-    lora_alpha: Positive = 32.0
-    lora_targets: LoraTargets = "dense"
-    processor: dict[str, JsonValue] = {}
+    name: str = Field(
+        min_length=1, description="A Hugging Face id, a model folder, a `peft` adapter, or `tiny`."
+    )
+    url: str | None = Field(
+        default=None,
+        description="The URL of an OpenAI-compatible server, which knows the model by `model.name`.",
+    )
+    key_env: KeyEnv | None = Field(
+        default=None, description="The environment variable that holds the server's key."
+    )
+    prices: tuple[NonNegative, NonNegative] | None = Field(
+        default=None,
+        description="The server's prices for a million prompt tokens and a million reply tokens, as in "
+        "`[0.15, 0.6]`.",
+    )
+    concurrency: Count = Field(
+        default=8, description="The most requests that are sent to the server at once."
+    )
+    timeout: Positive = Field(default=120.0, description="The time limit of one request, in seconds.")
+    retries: Whole = Field(default=4, description="How often a failed request is sent again.")
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field(
+        default="auto", description="The device. `auto` takes CUDA, else MPS, else the CPU."
+    )
+    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        default="auto", description="The type in which the model computes."
+    )
+    layout: Literal["auto", "blocks", "flat"] = Field(
+        default="auto",
+        description="How attention is computed. `flat` turns the token tree off, and `blocks` turns off "
+        "FlexAttention on a GPU.",
+    )
+    lora_rank: Whole = Field(
+        default=0, description="The rank of the LoRA adapters. With 0, all weights are trained."
+    )
+    lora_alpha: Positive = Field(
+        default=32.0, description="LoRA's alpha. An adapter is scaled by alpha over rank."
+    )
+    lora_targets: LoraTargets = Field(default="dense", description="Which weights get LoRA adapters.")
+    processor: dict[str, JsonValue] = Field(
+        default_factory=dict, description="Options for the processor of a vision-language model."
+    )
 
     def __hash__(self) -> int:
+        # The hash of a frozen model covers all fields, and `processor` is a dict, which has none.
         return hash((self.name, self.url))
 
     @model_validator(mode="before")

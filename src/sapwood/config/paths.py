@@ -1,4 +1,4 @@
-"""Paths in a recipe are made absolute, so that the stored recipe works from anywhere."""
+"""Makes the paths in a recipe absolute, so that the stored recipe works from any folder."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ _CODE_KEYS = ("name", "verifier", "degrade")
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """Only what exists under `folder` is taken for a path."""
+    """Makes each path absolute, in place. A value counts as a path only if it exists relative to `folder`."""
     _anchor_model(values, "model", folder)
     _anchor_env(values, "env", folder)
     _anchor_harness(_table(values, "harness"), folder)
@@ -25,10 +25,12 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for harness in _tables(evaluation, "harnesses"):
         _anchor_harness(harness, folder)
 
-    evolve, bench = _table(values, "evolve"), _table(values, "bench")
+    evolve = _table(values, "evolve")
     _anchor_code(evolve, "proposer", folder)
     _anchor_model(evolve, "model", folder)
     _anchor_file(evolve, "lessons", folder)
+
+    bench = _table(values, "bench")
     _anchor_code(bench, "evolver", folder)
     _anchor_harness(_table(bench, "reference"), folder)
 
@@ -37,12 +39,13 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
-    """Empty if it is anything else: the values have yet to be checked."""
-    return table if isinstance(table := parent.get(key), dict) else {}
+    """The table under `key`. The values are not validated yet, so anything else counts as an empty one."""
+    table = parent.get(key)
+    return table if isinstance(table, dict) else {}
 
 
 def _tables(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    """Those in a list, or under their names."""
+    """The tables under `key`, which holds them in a list or by name."""
     listed = parent[key] if isinstance(parent.get(key), list) else _table(parent, key).values()
     return [table for table in listed if isinstance(table, dict)]
 
@@ -55,25 +58,31 @@ def _anchor_harness(harness: dict[str, Any], folder: Path) -> None:
 
 
 def _anchor_method(stage: dict[str, Any], folder: Path) -> None:
-    algorithm, reward = _table(stage, "algorithm"), _table(stage, "reward")
+    algorithm = _table(stage, "algorithm")
     for name in ("plan", "credit", "loss", "auxiliary"):
         _anchor_code(algorithm, name, folder)
     _anchor_file(algorithm, "demonstrations", folder)
     _anchor_model(algorithm, "embedder", folder)
+
+    reward = _table(stage, "reward")
     for name in ("process", "turn_weights"):
         _anchor_code(reward, name, folder)
     _anchor_model(reward, "judge", folder)
 
 
 def _anchor_model(table: dict[str, Any], key: str, folder: Path) -> None:
-    if isinstance(model := table.get(key), dict) and not model.get("url"):
+    model = table.get(key)
+    if isinstance(model, dict) and not model.get("url"):
         _anchor_model(model, "name", folder)
-    elif isinstance(model, str) and model != TINY and (path := _existing(folder, f"{model}/config.json")):
-        table[key] = str(path.parent)
+    elif isinstance(model, str) and model != TINY:
+        config = _existing(folder, f"{model}/config.json")
+        if config:
+            table[key] = str(config.parent)
 
 
 def _anchor_env(table: dict[str, Any], key: str, folder: Path) -> None:
-    if not isinstance(env := table.get(key), dict):
+    env = table.get(key)
+    if not isinstance(env, dict):
         _anchor_code(table, key, folder)
         return
     for name in _CODE_KEYS:
@@ -88,15 +97,21 @@ def _anchor_env(table: dict[str, Any], key: str, folder: Path) -> None:
 
 
 def _anchor_file(table: dict[str, Any], key: str, folder: Path) -> None:
-    if isinstance(table.get(key), str) and table[key] and (path := _existing(folder, table[key])):
+    name = table.get(key)
+    if not isinstance(name, str) or not name:
+        return
+    path = _existing(folder, name)
+    if path:
         table[key] = str(path)
 
 
 def _anchor_code(table: dict[str, Any], key: str, folder: Path) -> None:
-    if isinstance(table.get(key), str):
-        file, colon, name = table[key].rpartition(":")
-        if colon and file and (path := _existing(folder, file)) and path.is_file():  # else perhaps a package
-            table[key] = f"{path}:{name}"
+    if not isinstance(table.get(key), str):
+        return
+    file, _, name = table[key].rpartition(":")
+    path = _existing(folder, file) if file else None
+    if path and path.is_file():  # a folder of that name may be a package, which is imported by name
+        table[key] = f"{path}:{name}"
 
 
 def _existing(folder: Path, name: str) -> Path | None:

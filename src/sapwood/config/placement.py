@@ -1,4 +1,4 @@
-"""Where a run's parts go. None of this changes what it learns."""
+"""`[cluster]`, `[sampler]` and `[serve]`, which say where the parts of a run execute."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -8,17 +8,39 @@ from sapwood.config.base import Count, KeyEnv, NonNegative, Positive, Settings, 
 
 
 class ClusterSettings(Settings):
-    address: Annotated[str, Field(min_length=1)] | None = None
-    env_workers: Whole = 0
-    episodes_per_worker: Count = 16
-    worker_cpus: NonNegative = 0.0
-    samplers: Whole = 0
-    learners: Count = 1
-    timeout: Positive = 600.0
-    object_store_gb: Annotated[float, Field(ge=0.1)] | None = None
+    """The Ray actors and learner ranks of a run."""
+
+    address: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description="The `HOST:PORT` of a running Ray cluster, or `auto`. Run Sapwood on one of its nodes.",
+    )
+    env_workers: Whole = Field(default=0, description="The number of Ray actors that host environments.")
+    episodes_per_worker: Count = Field(
+        default=16,
+        description="The most episodes that a worker runs at once. With workers, this replaces "
+        "`rollout.concurrency`.",
+    )
+    worker_cpus: NonNegative = Field(
+        default=0.0, description="The CPUs that Ray reserves for each worker and each sampler."
+    )
+    samplers: Whole = Field(
+        default=0,
+        description="The number of Ray actors that sample from a copy of the model. Each has a GPU if the "
+        "training process has one. A group stays with one sampler, to share its cache.",
+    )
+    learners: Count = Field(default=1, description="The number of FSDP2 ranks.")
+    timeout: Positive = Field(
+        default=600.0,
+        description="The time limit for actors and ranks to start, and for a rank to answer, in seconds.",
+    )
+    object_store_gb: Annotated[float, Field(ge=0.1)] | None = Field(
+        default=None,
+        description="The size of the object store, if Sapwood starts Ray. Weights reach the samplers "
+        "through it. By default Ray chooses.",
+    )
 
     @model_validator(mode="after")
-    def _have_work_for_a_cluster(self) -> Self:
+    def _check_address_has_work(self) -> Self:
         if self.address and not (self.env_workers or self.samplers or self.learners > 1):
             raise ValueError(
                 "cluster.address has nothing to run; set cluster.env_workers or cluster.samplers"
@@ -31,22 +53,37 @@ class ClusterSettings(Settings):
 
 
 class SamplerSettings(Settings):
-    """Inference servers that sample in the learner's place."""
+    """The vLLM or SGLang servers that replace the built-in sampler."""
 
-    server: Literal["vllm", "sglang"] | None = None
-    urls: tuple[str, ...] = ()
-    key_env: KeyEnv | None = None
-    folder: str | None = None
-    timeout: Positive = 600.0
-    tolerance: Positive | None = None
+    server: Literal["vllm", "sglang"] | None = Field(
+        default=None,
+        description="The kind of inference server that samples in place of the built-in sampler.",
+    )
+    urls: tuple[str, ...] = Field(
+        default=(), description="The URL of one server, or a list of them. A group stays with one server."
+    )
+    key_env: KeyEnv | None = Field(
+        default=None, description="The environment variable that holds the servers' key."
+    )
+    folder: str | None = Field(
+        default=None,
+        description="Where new weights are written. The servers must see it under the same path. By default "
+        "it is a temporary folder.",
+    )
+    timeout: Positive = Field(default=600.0, description="The time limit of one request, in seconds.")
+    tolerance: Positive | None = Field(
+        default=None,
+        description="The largest mean gap between the servers' log-probs and the learner's, at the start "
+        "and at each step. By default it is 0.005 if all weights are trained in float32, and otherwise 0.1.",
+    )
 
     @field_validator("urls", mode="before")
     @classmethod
-    def _accept_one(cls, urls: Any) -> Any:
+    def _accept_a_single_url(cls, urls: Any) -> Any:
         return [urls] if isinstance(urls, str) else urls
 
     @model_validator(mode="after")
-    def _name_the_kind_and_the_place(self) -> Self:
+    def _check_server_and_urls(self) -> Self:
         if bool(self.server) != bool(self.urls):
             raise ValueError("sampler.server (vllm or sglang) and sampler.urls go together; set both")
         if not all(map(is_plain_url, self.urls)):
@@ -58,11 +95,36 @@ class SamplerSettings(Settings):
 
 
 class ServeSettings(Settings):
-    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535, strict=True)] = 8600
-    key_env: KeyEnv | None = None
-    max_request_mb: Positive = 4.0
-    max_episodes: Count = 4096
-    patience: Positive = 20.0
-    expire_after: Positive | None = None
-    linger: NonNegative = 10.0
+    """The HTTP server of `sapwood serve`."""
+
+    host: Annotated[str, Field(min_length=1)] = Field(
+        default="127.0.0.1",
+        description="The address to listen on. Any but loopback needs a key. There is no TLS.",
+    )
+    port: Annotated[int, Field(ge=0, le=65535, strict=True)] = Field(
+        default=8600, description="The port to listen on. With 0, a free one is chosen."
+    )
+    key_env: KeyEnv | None = Field(
+        default=None,
+        description="The environment variable that holds the key, which clients give as their API key. "
+        "Without a key, requests from web pages are refused.",
+    )
+    max_request_mb: Positive = Field(
+        default=4.0, description="The size of the largest request, in megabytes."
+    )
+    max_episodes: Count = Field(
+        default=4096, description="The most episodes that may be open at once. Further ones get status 429."
+    )
+    patience: Positive = Field(
+        default=20.0,
+        description="The fewest seconds of silence after which a group may go on without a client.",
+    )
+    expire_after: Positive | None = Field(
+        default=None,
+        description="After this many seconds of silence, an episode is closed as unscored, and an "
+        "incomplete group goes on as it is.",
+    )
+    linger: NonNegative = Field(
+        default=10.0,
+        description="After training, the server exits once it has had no request for this many seconds.",
+    )

@@ -1,5 +1,6 @@
-"""Finding a recipe's secrets, and hiding them."""
+"""Finds the secrets in a recipe, and hides them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from sapwood.core.secrets import (
 
 Section = TypeVar("Section", bound=BaseModel)
 
-# In a key of Sapwood's own. Those hold prompts, which may well speak of a tag <hidden>.
+# The marker in Sapwood's own keys. Those hold prompts, which may well mention a tag <hidden>.
 HIDDEN_IN_TEXT = "<hidden secret>"
 TABLES_OF_OPTIONS = ("options", "processor", "template_options", "variants")
 _HEADERS = re.compile(r"headers?$", re.I)
@@ -38,28 +39,28 @@ _FEWEST_DIGITS = 4
 
 
 def remember_secrets(section: BaseModel) -> None:
-    """So that they are also hidden wherever an error or a tool quotes them."""
-    finder = _Finder()
-    finder.section(section)
-    remember(finder.secrets, finder.doubtful, finder.variables)
+    """Registers the section's secrets, so that they are also hidden where an error or a tool quotes them."""
+    redactor = _Redactor()
+    redactor.section(section)
+    remember(redactor.secrets, redactor.doubtful, redactor.variables)
 
 
 def without_secrets(section: Section) -> Section:
     """The recipe, or a section of it, as it may be stored."""
-    return _Finder().section(section)
+    return _Redactor().section(section)
 
 
 def option_without_secrets(name: str, value: Any) -> Any:
-    return _Finder().option(name, value)
+    return _Redactor().option(name, value)
 
 
-class _Finder:
-    """Each method gives its value without secrets, and notes them."""
+class _Redactor:
+    """Walks over settings. Each method returns its value with the secrets hidden, and collects them."""
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
         self.doubtful: set[str] = set()
-        self.variables: set[str] = set()  # that hold a secret
+        self.variables: set[str] = set()  # the environment variables that hold a secret
 
     def section(self, section: Section) -> Section:
         changes = {name: self._field(name, getattr(section, name)) for name in type(section).model_fields}
@@ -68,24 +69,26 @@ class _Finder:
         return section.model_copy(update=changes)
 
     def option(self, name: str, value: Any, owner: str = "") -> Any:
-        """The user chose its name, so that is evidence. `owner` is the name of the table that it is in."""
+        """Hides an option whose name the user chose, so the name is evidence. `owner` names its table."""
         if isinstance(value, dict):
             return self._table(name, value)
         if isinstance(value, list):
             return self._list(name, value, owner)
         if isinstance(value, int) and len(str(abs(value))) >= _FEWEST_DIGITS:
             level = secrecy(name, str(value))
-            return self._whole(str(value), level) if level else value
+            return self._hide_whole(str(value), level) if level else value
         if not isinstance(value, str):
             return value
         self._note_variable(name, value)
         places = [*_places_in(value), *_password_in(name, value)]
         self._note(value, places)
-        if level := max(secrecy(name, value), _secrecy_in(owner, name, value)):
-            return self._whole(value, level)
+        level = max(secrecy(name, value), _secrecy_in(owner, name, value))
+        if level:
+            return self._hide_whole(value, level)
         return redact_setting(without(value, places))
 
     def _field(self, name: str, value: Any) -> Any:
+        """Hides only what is unmistakably a secret, as the name of Sapwood's own key is no evidence."""
         if isinstance(value, BaseModel):
             return self.section(value)
         if isinstance(value, dict) and name in TABLES_OF_OPTIONS:
@@ -114,20 +117,22 @@ class _Finder:
 
     def _list(self, name: str, entries: list[Any], owner: str) -> list[Any]:
         hidden = [self.option(name, entry, owner) for entry in entries]
-        for index in range(1, len(entries)):
-            label, entry = entries[index - 1], entries[index]
+        # An entry may be named by the one before it, as in a command line or a (header, value) pair.
+        for index, (label, entry) in enumerate(itertools.pairwise(entries), start=1):
             if not (isinstance(label, str) and isinstance(entry, str)) or entry.startswith("-"):
                 continue
             is_flag = re.fullmatch(r"--?[\w-]+", label)
             is_pair = len(entries) == 2 and may_name_a_secret(label) and looks_like_a_key(entry)
             if label in ("-u", "--user") and ":" in entry:
                 user, _, password = entry.partition(":")
-                hidden[index] = f"{user}:{self._whole(password, Secrecy.SURE)}"
-            elif (is_flag or is_pair) and (level := secrecy(label, entry)):
-                hidden[index] = self._whole(entry, level)
+                hidden[index] = f"{user}:{self._hide_whole(password, Secrecy.SURE)}"
+            elif is_flag or is_pair:
+                level = secrecy(label, entry)
+                if level:
+                    hidden[index] = self._hide_whole(entry, level)
         return hidden
 
-    def _whole(self, secret: str, level: Secrecy) -> str:
+    def _hide_whole(self, secret: str, level: Secrecy) -> str:
         noted = self.secrets if level == Secrecy.SURE else self.doubtful
         noted.add(secret)
         if HIDDEN not in secret:  # its parts may be quoted apart, as in user:password or a list of cookies
@@ -146,7 +151,7 @@ class _Finder:
 
 
 def _places_in(value: str) -> Iterator[SecretSpan]:
-    """Prose is written for the model, which may have to use a password that it names."""
+    """Finds the secrets in a text. In prose they are only doubtful, as the model may have to use them."""
     is_prose = bool(_PROSE.search(value))
     for place in secrets_in(value):
         yield place._replace(is_sure=False) if is_prose else place
@@ -155,19 +160,22 @@ def _places_in(value: str) -> Iterator[SecretSpan]:
 
 
 def _password_in(name: str, value: str) -> Iterator[SecretSpan]:
-    """In user:password@host and Oracle's user/password@host, and in a login's user:password."""
-    if match := _LOGIN_AT_HOST.fullmatch(value):
+    """Finds the password of user:password@host, Oracle's user/password@host or a login's user:password."""
+    match = _LOGIN_AT_HOST.fullmatch(value)
+    if match:
         is_sure = bool(_OF_A_SERVER.search(name))
         if not is_sure and match["separator"] == "/":
             return  # as in organisation/model@revision
         is_sure = is_sure or not is_readable(match["value"])
     elif _OF_A_LOGIN.search(name) and not is_about_a_secret(name.removesuffix("user")):
-        match, is_sure = _LOGIN.fullmatch(value), True
+        match = _LOGIN.fullmatch(value)
+        is_sure = True
     if match and not is_placeholder(match["value"]):
         yield SecretSpan(*match.span("value"), match["user"], is_sure)
 
 
 def _secrecy_in(owner: str, name: str, value: str) -> Secrecy:
+    """How secret a value is, going by its authentication scheme or by the table that it is in."""
     if is_placeholder(value) or _VARIABLE.fullmatch(name):
         return Secrecy.ORDINARY
     if without_scheme(value) != value.strip() and looks_like_a_key(value):  # as in Basic ...
