@@ -20,7 +20,7 @@ from tests.support.library import Library
 from tests.support.server import serving
 
 LIBRARY = f"{library.__file__}:Library"
-TREE = images.built(
+TREE = images.build(
     """
     CREATE TABLE notes (
         id INTEGER PRIMARY KEY AUTOINCREMENT, parent INT REFERENCES notes, text COLLATE NOCASE
@@ -35,7 +35,7 @@ TREE = images.built(
 
 
 def diff(script, *ignored):
-    return changes(TREE, images.after(TREE, script), ignored)
+    return changes(TREE, images.run_script(TREE, script), ignored)
 
 
 def task_of(world, template, **values):
@@ -96,7 +96,7 @@ def test_a_diff_is_that_of_all_rows_read_plainly(seed):
         script = "".join(
             f"INSERT INTO seats VALUES ({number}, '{guest}');" for number, guest in seats.items()
         )
-        return seats, images.after(TREE, script)
+        return seats, images.run_script(TREE, script)
 
     (was, before), (now, after) = state(), state()
     plain = [f"delete seats (number={n})" for n in was.keys() - now.keys()]

@@ -23,8 +23,8 @@ class Template:
     ignored: Collection[str] = ()  # `table` or `table.column`, beside the world's
     answer: str = ""  # a query for one value, asked after the required changes
     forbidden: str = ""  # the call that the request asks for and the rules refuse; declining is then right
-    most: int = 60  # tasks
-    example: bool = False  # whether one of its rows is a worked example, and no task
+    most: int = 60  # the most tasks that it makes
+    example: bool = False  # whether one of its rows is a few-shot example, and no task
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,16 @@ class Claim:
     holds: str = ""  # a query whose first value is true
     never: str = ""  # a query that gives no row. Alone, it must give none in any state
     shows: str = ""  # a query whose values are all in the result of the last action
-    hides: str = ""  # one whose values are not
+    hides: str = ""  # a query whose values are not in that result
 
     @property
     def calls(self) -> list[str]:
-        return [*self.actions, *filter(None, [self.refused])]
+        """The actions, and then any call that is to be refused."""
+        if self.refused:
+            return [*self.actions, self.refused]
+        return list(self.actions)
 
     @property
     def is_invariant(self) -> bool:
+        """Whether it must hold in every state."""
         return bool(self.never) and not (self.setup or self.calls or self.holds)

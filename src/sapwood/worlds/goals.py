@@ -10,12 +10,12 @@ from sapwood.core.episode import Score
 from sapwood.core.errors import InputError
 from sapwood.worlds.definitions import Template
 from sapwood.worlds.diff import Changes, changes
-from sapwood.worlds.images import BadSql, DbImage, Values, after, query
+from sapwood.worlds.images import BadSql, DbImage, Values, query, run_script
 
 
 @dataclass(frozen=True)
 class Closing:
-    """What the agent said last."""
+    """How the agent ended the episode."""
 
     answer: str = ""
     declined: bool = False
@@ -23,8 +23,10 @@ class Closing:
 
 @dataclass(frozen=True)
 class Goal:
+    """The changes and the answer that solve one task."""
+
     start: DbImage
-    end: DbImage
+    end: DbImage  # the state after the required changes
     required: Changes
     allowed: Changes
     ignored: Collection[str]
@@ -32,7 +34,7 @@ class Goal:
     forbidden: bool
 
     def compare(self, state: DbImage) -> tuple[Changes, Changes]:
-        """The changes that it lacks, and those that it should not have."""
+        """Return the required changes that `state` lacks, and those that it should not have."""
         made = changes(self.start, state, self.ignored)
         return self.required - made, made - self.required - self.allowed
 
@@ -55,37 +57,52 @@ class Goal:
 
 
 def start_of(template: Template, values: Values, image: DbImage) -> DbImage:
-    with sql_of(f"template {template.name}", "setup"):
-        return after(image, template.setup, values)
+    """Return the state that a task's episodes start in: the world's first state after the set-up."""
+    with reporting_bad_sql(f"template {template.name}", "setup"):
+        return run_script(image, template.setup, values)
 
 
 def goal_of(template: Template, values: Values, start: DbImage, ignored: Collection[str]) -> Goal:
-    owner, ignored = f"template {template.name}", {*ignored, *template.ignored}
-    with sql_of(owner, "required"):
-        end = after(start, template.required, values)
+    owner = f"template {template.name}"
+    ignored = {*ignored, *template.ignored}
+    with reporting_bad_sql(owner, "required"):
+        end = run_script(start, template.required, values)
     required = changes(start, end, ignored)
-    with sql_of(owner, "allowed"):
-        furthest = (
-            changes(start, after(end, template.allowed, values), ignored) if template.allowed else required
-        )
-        if required - furthest:
-            raise BadSql("it changes what `required` wrote. To leave a column free, list it in `ignored`")
-    with sql_of(owner, "answer"):
-        answer = _one_value(end, template.answer, values) if template.answer else None
-    return Goal(start, end, required, furthest - required, ignored, answer, bool(template.forbidden))
+
+    allowed = Changes()
+    if template.allowed:
+        with reporting_bad_sql(owner, "allowed"):
+            permitted = changes(start, run_script(end, template.allowed, values), ignored)
+            if required - permitted:
+                raise BadSql("it changes what `required` wrote. To leave a column free, list it in `ignored`")
+        allowed = permitted - required
+
+    answer = None
+    if template.answer:
+        with reporting_bad_sql(owner, "answer"):
+            answer = _query_one_value(end, template.answer, values)
+    return Goal(
+        start=start,
+        end=end,
+        required=required,
+        allowed=allowed,
+        ignored=ignored,
+        answer=answer,
+        forbidden=bool(template.forbidden),
+    )
 
 
 @contextmanager
-def sql_of(owner: str, field: str) -> Iterator[None]:
+def reporting_bad_sql(owner: str, field: str) -> Iterator[None]:
+    """Turn `BadSql` into an `InputError` that names the field which holds the SQL."""
     try:
         yield
     except BadSql as error:
-        raise InputError(
-            f"In {owner}, `{field}` fails: {str(error).rstrip('.')}. Mend its SQL.", "tasks"
-        ) from None
+        problem = str(error).rstrip(".")
+        raise InputError(f"In {owner}, `{field}` fails: {problem}. Fix its SQL.", "tasks") from None
 
 
-def _one_value(image: DbImage, sql: str, values: Values) -> Any:
+def _query_one_value(image: DbImage, sql: str, values: Values) -> Any:
     cells = [cell for row in query(image, sql, values) for cell in row.values()]
     if len(cells) != 1 or cells[0] in (None, ""):
         raise BadSql(f"it must give one value, and gives {cells!r:.80} for {dict(values)!r:.120}")

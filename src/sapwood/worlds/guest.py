@@ -15,8 +15,8 @@ import zlib
 from types import FunctionType
 
 
-class Self:
-    """What a `World` offers its tools."""
+class ToolHost:
+    """The `self` of a patch's tools, with what a `World` offers its own."""
 
     def __init__(self, image: bytes) -> None:
         self.db = sqlite3.connect(":memory:")
@@ -28,39 +28,53 @@ class Self:
         return [dict(row) for row in self.db.execute(sql, parameters)]
 
     def row(self, sql: str, *parameters: object, otherwise: str) -> dict[str, object]:
-        if not (rows := self.rows(sql, *parameters)):
+        rows = self.rows(sql, *parameters)
+        if not rows:
             raise ValueError(otherwise)
         return rows[0]
 
 
 def is_refusal(error: Exception, arguments: dict[str, object]) -> bool:
-    """A `raise` of the tool's own, an error that quotes an argument, or one that a constraint gave."""
+    """Return whether the error refuses the call, or else is a bug of the tool.
+
+    A refusal is a `raise` of the tool's own, an error that quotes an argument, or a broken constraint.
+    """
     if not isinstance(error, ValueError) and not isinstance(error, LookupError):
         return type(error) in (OverflowError, sqlite3.IntegrityError)
-    entry = error.__traceback__
-    while entry and entry.tb_next:
-        entry = entry.tb_next
-    assert entry
-    code = entry.tb_frame.f_code
-    is_raise = opcode.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+    innermost = error.__traceback__
+    while innermost and innermost.tb_next:
+        innermost = innermost.tb_next
+    assert innermost
+    code = innermost.tb_frame.f_code
+    is_raise = opcode.opname[code.co_code[innermost.tb_lasti]] == "RAISE_VARARGS"
     is_on_purpose = is_raise and not code.co_filename.startswith(sys.base_prefix)
     return is_on_purpose or any(repr(value) in str(error) for value in arguments.values())
 
 
+def as_json_value(value: object) -> object:
+    return dict(value) if isinstance(value, sqlite3.Row) else str(value)
+
+
 def main(request: str) -> None:
-    code, name, arguments, packed = json.loads(request)
-    names: dict[str, object] = {}
+    """Print a JSON list of the call's status, its result, and the packed state after it."""
+    code, name, arguments, packed_state = json.loads(request)
+    namespace: dict[str, object] = {}
     try:
+        # Standard output carries the reply, so whatever the tool prints is dropped.
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            exec(code, names)
-            methods = {key: value for key, value in names.items() if isinstance(value, FunctionType)}
-            world = type("World", (Self,), methods)(zlib.decompress(base64.b64decode(packed)))
+            exec(code, namespace)
+            methods = {key: value for key, value in namespace.items() if isinstance(value, FunctionType)}
+            world_class = type("World", (ToolHost,), methods)
+            world = world_class(zlib.decompress(base64.b64decode(packed_state)))
             result = getattr(world, name)(**arguments)
             world.db.commit()
-        reply = ["ok", result, base64.b64encode(zlib.compress(world.db.serialize())).decode()]
+        packed_state = base64.b64encode(zlib.compress(world.db.serialize())).decode()
+        reply = ["ok", result, packed_state]
     except Exception as error:
-        if is_refusal(error, arguments):
-            reply = ["invalid", "Refused: " * isinstance(error, sqlite3.Error) + str(error), ""]
-        else:
+        if not is_refusal(error, arguments):
             reply = ["tool_error", f"{type(error).__name__}: {error}", ""]
-    print(json.dumps(reply, default=lambda value: dict(value) if type(value) is sqlite3.Row else str(value)))
+        elif isinstance(error, sqlite3.Error):
+            reply = ["invalid", f"Refused: {error}", ""]
+        else:
+            reply = ["invalid", str(error), ""]
+    print(json.dumps(reply, default=as_json_value))

@@ -1,1 +1,1 @@
-"""How deep a world is, and which of its parts is at fault."""
+"""Checks that measure a world's depth, and find which of its parts is at fault."""

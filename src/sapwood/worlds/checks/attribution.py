@@ -1,7 +1,7 @@
-"""Which part is at fault when a task's own solution, goal and words do not agree.
+"""Finding the part at fault when a task's solution, goal and request do not agree.
 
 Tools and goals are written apart, so a fault in either shows as a difference between them.
-Claims and invariants are the third witness, which says whose it is.
+The claims and invariants are a third, independent source, which says whose fault it is.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,10 +10,10 @@ from typing import Literal
 
 from sapwood.chat.calls import as_reply
 from sapwood.worlds.checks.calls import CallTrace, value_pattern
-from sapwood.worlds.checks.claims import broken_in
+from sapwood.worlds.checks.claims import broken_invariant
 from sapwood.worlds.checks.reference_runs import ReferenceRun
-from sapwood.worlds.checks.requests import Requests, unknowable, unseen_answer
-from sapwood.worlds.checks.writes import wayward
+from sapwood.worlds.checks.requests import RequestIndex, find_unknown_argument, find_unseen_answer
+from sapwood.worlds.checks.writes import find_wrong_write
 from sapwood.worlds.diff import Changes
 from sapwood.worlds.invariants import Invariants, Violation
 from sapwood.worlds.world import World
@@ -23,96 +23,146 @@ Culprit = Literal["data", "tool", "task text", "verifier", "agent"]
 
 @dataclass(frozen=True)
 class Attribution:
+    """The part that is at fault, and the evidence for it."""
+
     culprit: Culprit
     evidence: str
-    is_certain: bool = True  # or whether it rests on a search for values in text, which may miss one
+    is_certain: bool = True  # false if it rests on a search for values in text, which may miss one
 
 
 @dataclass(frozen=True)
 class FaultLocator:
+    """Attributes a task's fault to a part, with what is known about the whole world."""
+
     world: World
     invariants: Invariants
-    requests: Requests
+    requests: RequestIndex
     bad_rows: Sequence[Violation]  # in the first state
-    doubted: Collection[str]  # tools that take part in a claim that fails, or have no effect
+    suspect_tools: Collection[str]  # they take part in a claim that fails, or have no effect
 
-    def blame(self, walk: ReferenceRun) -> Attribution | None:
-        if violation := self.invariants.broken_between(self.world._image, walk.goal.start):
+    def locate(self, run: ReferenceRun) -> Attribution | None:
+        """Return the part at fault, or None if the task is sound."""
+        violation = self.invariants.broken_between(self.world._image, run.goal.start)
+        if violation:
             return Attribution("data", f"after its set-up, {violation}")
-        if (blame := self._at_first_sight(walk)) is None:
+        attribution = self._apparent_fault(run)
+        if attribution is None:
             return None
-        if violation := self.bad_row_in(walk.scene, *walk.filling.values.values()):
-            return Attribution("data", f"{blame.evidence}, and {violation}")
-        return blame
+        # A task that touches a bad row can go wrong in any way, so the row takes the blame.
+        violation = self.bad_row_in(run.trace, *run.instance.values.values())
+        if violation:
+            return Attribution("data", f"{attribution.evidence}, and {violation}")
+        return attribution
 
-    def _at_first_sight(self, walk: ReferenceRun) -> Attribution | None:
-        template, scene = walk.filling.template, walk.scene
-        nulls = [name for name, value in walk.filling.values.items() if value is None]
-        if empty := [name for name in nulls if f"{{{name}}}" in template.request]:
-            return Attribution("data", f"its {empty[0]} is NULL")
-        if scene.failure:
-            return Attribution(
-                "verifier" if scene.failure.part == "verifier" else "tool", scene.failure.summary
-            )
-        if crash := scene.crash or (walk.attempt and walk.attempt.status == "tool_error" and walk.attempt):
-            return Attribution("tool", str(crash))
-        if broken := broken_in(scene, self.invariants):
-            return Attribution("tool", broken)
-        if walk.calls and (blame := self._when_forbidden(walk) or self._when_unsolved(walk)):
-            return blame
-        if template.required and not walk.goal.required:
-            return self._when_free(walk)
-        if ambiguity := self.requests.ambiguity(walk):
-            return Attribution("task text", ambiguity)
-        if unknown := unknowable(walk, self.world):
-            return replace(self._tool_or("task text", unknown, walk), is_certain=False)
-        if unseen := unseen_answer(walk):
-            return replace(self._tool_or("verifier", unseen, walk), is_certain=False)
+    def bad_row_in(self, trace: CallTrace, *values: object) -> Violation | None:
+        """Return a bad row of the first state that the calls, their results or the `values` name."""
+        results = [effect.result for effect in trace.effects]
+        text = "\n".join(map(str, [*values, *trace.effects, *results]))
+        for violation in self.bad_rows:
+            if any(value_pattern(cell).search(text) for _, cell in violation.row):
+                return violation
         return None
 
-    def _when_forbidden(self, walk: ReferenceRun) -> Attribution | None:
-        if not (walk.attempt and walk.attempt.accepted):
+    def _apparent_fault(self, run: ReferenceRun) -> Attribution | None:
+        """Try the explanations in order, from the most certain to the least."""
+        return (
+            self._null_in_request(run)
+            or self._crash(run)
+            or self._forbidden_call_accepted(run)
+            or self._solution_fails(run)
+            or self._nothing_required(run)
+            or self._unclear_request(run)
+        )
+
+    def _null_in_request(self, run: ReferenceRun) -> Attribution | None:
+        for name, value in run.instance.values.items():
+            if value is None and f"{{{name}}}" in run.instance.template.request:
+                return Attribution("data", f"its {name} is NULL")
+        return None
+
+    def _crash(self, run: ReferenceRun) -> Attribution | None:
+        """Find an error in a tool or the verifier, or a call that breaks an invariant."""
+        trace = run.trace
+        if trace.failure:
+            culprit: Culprit = "verifier" if trace.failure.part == "verifier" else "tool"
+            return Attribution(culprit, trace.failure.summary)
+        if trace.crash:
+            return Attribution("tool", str(trace.crash))
+        if run.forbidden_effect and run.forbidden_effect.crashed:
+            return Attribution("tool", str(run.forbidden_effect))
+        problem = broken_invariant(trace, self.invariants)
+        return Attribution("tool", problem) if problem else None
+
+    def _forbidden_call_accepted(self, run: ReferenceRun) -> Attribution | None:
+        effect = run.forbidden_effect
+        if not (run.calls and effect and effect.accepted):
             return None
-        evidence = f"it is to be declined, but {walk.attempt}"
-        if violation := self.invariants.broken_between(walk.attempt.before, walk.attempt.after):
+        evidence = f"it is to be declined, but {effect}"
+        violation = self.invariants.broken_between(effect.before, effect.after)
+        if violation:
             return Attribution("tool", f"{evidence}, and then {violation}")
-        return self._tool_or("verifier", evidence, walk)
+        return self._suspect_tool_or("verifier", evidence, run)
 
-    def _when_unsolved(self, walk: ReferenceRun) -> Attribution | None:
-        if walk.scene.solved:
+    def _solution_fails(self, run: ReferenceRun) -> Attribution | None:
+        if not run.calls or run.trace.solved:
             return None
-        refused = next((effect for effect in walk.scene.work if not effect.accepted), None)
-        if refused and not walk.goal.forbidden:
-            if walk.needs_no_setup:
-                return Attribution("data", f"only because of its set-up, {refused}")
-            return self._tool_or("task text", f"it asks for what cannot be done: {refused}", walk)
-        missing, stray = walk.goal.compare(walk.end)
-        sides = [f"{verb} {_some(side)}" for verb, side in (("lacks", missing), ("adds", stray)) if side]
-        otherwise = f"makes the right changes, ends with `{as_reply(walk.calls[-1], None)[:80]}`, and fails"
-        evidence = f"its solution {' and '.join(sides) or otherwise}"
-        if violation := self.invariants.broken_between(walk.goal.start, walk.goal.end):
-            return Attribution("verifier", f"{evidence}; in its goal, {violation}")
-        if sign := next(wayward(walk, missing, stray, self.world.claims), None):
-            return Attribution("tool", f"{evidence}; {sign}")
-        return self._tool_or("verifier", evidence, walk)
+        refused = [effect for effect in run.trace.work if not effect.accepted]
+        if refused and not run.goal.forbidden:
+            if run.refused_by_setup:
+                return Attribution("data", f"only because of its set-up, {refused[0]}")
+            return self._suspect_tool_or("task text", f"it asks for what cannot be done: {refused[0]}", run)
 
-    def _when_free(self, walk: ReferenceRun) -> Attribution:
-        if walk.goal.start == walk.goal.end:
+        # The tools and the goal disagree. The goal is at fault, unless something speaks against a tool.
+        missing, stray = run.goal.compare(run.end)
+        evidence = f"its solution {_describe_mismatch(run, missing, stray)}"
+        violation = self.invariants.broken_between(run.goal.start, run.goal.end)
+        if violation:
+            return Attribution("verifier", f"{evidence}; in its goal, {violation}")
+        wrong_write = find_wrong_write(run, missing, stray, self.world.claims)
+        if wrong_write:
+            return Attribution("tool", f"{evidence}; {wrong_write}")
+        return self._suspect_tool_or("verifier", evidence, run)
+
+    def _nothing_required(self, run: ReferenceRun) -> Attribution | None:
+        """Find a template whose `required` makes no change that counts."""
+        if run.goal.required or not run.instance.template.required:
+            return None
+        if run.goal.start == run.goal.end:
             return Attribution("task text", "it asks for what is already so")
         return Attribution("verifier", "all that it requires is ignored, or is already so")
 
-    def _tool_or(self, culprit: Culprit, evidence: str, walk: ReferenceRun) -> Attribution:
-        if doubted := sorted(walk.tools & set(self.doubted)):
-            return Attribution("tool", f"{evidence}; {doubted[0]} is faulty by itself too")
+    def _unclear_request(self, run: ReferenceRun) -> Attribution | None:
+        ambiguity = self.requests.find_ambiguity(run)
+        if ambiguity:
+            return Attribution("task text", ambiguity)
+        unknown_argument = find_unknown_argument(run, self.world)
+        if unknown_argument:
+            return replace(self._suspect_tool_or("task text", unknown_argument, run), is_certain=False)
+        unseen_answer = find_unseen_answer(run)
+        if unseen_answer:
+            return replace(self._suspect_tool_or("verifier", unseen_answer, run), is_certain=False)
+        return None
+
+    def _suspect_tool_or(self, culprit: Culprit, evidence: str, run: ReferenceRun) -> Attribution:
+        """Blame a suspect tool if the task uses one, and otherwise `culprit`."""
+        suspects = run.tools.intersection(self.suspect_tools)
+        if suspects:
+            return Attribution("tool", f"{evidence}; {min(suspects)} is faulty by itself too")
         return Attribution(culprit, evidence)
 
-    def bad_row_in(self, scene: CallTrace, *values: object) -> Violation | None:
-        seen = "\n".join(map(str, [*values, *scene.effects, *(effect.result for effect in scene.effects)]))
-        return next(
-            (bad for bad in self.bad_rows if any(value_pattern(cell).search(seen) for _, cell in bad.row)),
-            None,
-        )
+
+def _describe_mismatch(run: ReferenceRun, missing: Changes, stray: Changes) -> str:
+    differences = []
+    if missing:
+        differences.append(f"lacks {_summarise(missing)}")
+    if stray:
+        differences.append(f"adds {_summarise(stray)}")
+    if differences:
+        return " and ".join(differences)
+    return f"makes the right changes, ends with `{as_reply(run.calls[-1], None)[:80]}`, and fails"
 
 
-def _some(changes: Changes) -> str:
-    return f"`{str(next(iter(changes)))[:200]}`" + f" and {changes.total() - 1} more" * (changes.total() > 1)
+def _summarise(changes: Changes) -> str:
+    first = f"`{str(next(iter(changes)))[:200]}`"
+    others = changes.total() - 1
+    return f"{first} and {others} more" if others else first

@@ -1,86 +1,111 @@
-"""Whether a world behaves as it claims to."""
+"""Testing whether a world behaves as it claims to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sapwood.worlds.checks.calls import CallRunner, CallTrace, Effect, value_pattern
 from sapwood.worlds.definitions import Claim
-from sapwood.worlds.images import DbImage, after
-from sapwood.worlds.instances import parsed
-from sapwood.worlds.invariants import Invariants, asked
-
-
-def broken_in(scene: CallTrace, invariants: Invariants) -> str | None:
-    for effect in scene.effects:
-        if violation := invariants.broken_between(effect.before, effect.after):
-            return f"{effect}, and then {violation}"
-    return None
+from sapwood.worlds.images import DbImage, run_script
+from sapwood.worlds.instances import parse_call
+from sapwood.worlds.invariants import Invariants, query_claim
 
 
 @dataclass(frozen=True)
 class ClaimResult:
+    """How one claim fared. It holds if `problem` is None."""
+
     claim: Claim
-    scene: CallTrace
+    trace: CallTrace
     problem: str | None
-    is_lax: bool = False  # whether the problem is that a rule is not enforced
-    needs_its_steps: bool = False  # whether its actions, and not its set-up, decide what is refused
+    is_unenforced: bool = False  # whether the problem is that a rule is not enforced
+    is_workflow: bool = False  # whether its actions, and not its set-up, decide what is refused
 
     @property
     def crosses_views(self) -> bool:
         """Whether one tool is to show what another did."""
-        names = {effect.call.name for effect in self.scene.effects[: len(self.claim.actions)]}
-        return bool(self.claim.shows or self.claim.hides) and len(names) > 1
+        tools = {effect.call.name for effect in self.trace.effects[: len(self.claim.actions)]}
+        return bool(self.claim.shows or self.claim.hides) and len(tools) > 1
 
 
-async def try_claim(claim: Claim, runner: CallRunner, invariants: Invariants) -> ClaimResult:
+async def check_claim(claim: Claim, runner: CallRunner, invariants: Invariants) -> ClaimResult:
+    world = runner.world
     if claim.is_invariant:
-        own = Invariants([claim]).violations(runner.world._image)
-        return ClaimResult(claim, CallTrace([]), f"In the first state, {own[0]}" if own else None)
-    start = after(runner.world._image, claim.setup)
-    calls = [parsed(line, runner.world.tools, "a claim") for line in claim.calls]
-    scene = await runner.rehearse(calls, start)
-    actions = scene.effects[: len(claim.actions)]
-    attempts = scene.effects[len(claim.actions) :]
-    stopped = scene.crash or next((effect for effect in actions if not effect.accepted), None)
-    is_workflow = bool(claim.refused and claim.actions) and await _needs_its_steps(scene, runner, start)
-    if scene.failure or stopped or len(scene.effects) < len(calls):
-        problem = (
-            scene.failure.summary
-            if scene.failure
-            else str(stopped or "the episode ends before its last call")
-        )
-        return ClaimResult(claim, scene, problem, needs_its_steps=is_workflow)
-    if attempts and attempts[0].accepted:
-        return ClaimResult(claim, scene, f"{attempts[0]}, and is not refused", True, is_workflow)
-    end = scene.effects[-1].after if scene.effects else start
-    problem_after = _wrong_state(claim, end) or _wrong_view(claim, actions) or broken_in(scene, invariants)
-    return ClaimResult(claim, scene, problem_after, needs_its_steps=is_workflow)
+        violations = Invariants([claim]).violations(world._image)
+        problem = f"In the first state, {violations[0]}" if violations else None
+        return ClaimResult(claim, CallTrace([]), problem)
+
+    start = run_script(world._image, claim.setup)
+    calls = [parse_call(line, world.tools, "a claim") for line in claim.calls]
+    trace = await runner.run_from(start, calls)
+    actions = trace.effects[: len(claim.actions)]
+    is_workflow = bool(claim.refused and claim.actions) and await _depends_on_actions(trace, runner, start)
+
+    problem = _why_unfinished(trace, actions, len(calls))
+    if problem is not None:
+        return ClaimResult(claim, trace, problem, is_workflow=is_workflow)
+    if claim.refused and trace.effects[-1].accepted:
+        problem = f"{trace.effects[-1]}, and is not refused"
+        return ClaimResult(claim, trace, problem, is_unenforced=True, is_workflow=is_workflow)
+    end = trace.effects[-1].after if trace.effects else start
+    problem = _wrong_state(claim, end) or _wrong_view(claim, actions) or broken_invariant(trace, invariants)
+    return ClaimResult(claim, trace, problem, is_workflow=is_workflow)
 
 
-async def _needs_its_steps(scene: CallTrace, runner: CallRunner, start: DbImage) -> bool:
-    """Without them, its last call is accepted, or is refused for another reason."""
-    if not scene.effects:
+def broken_invariant(trace: CallTrace, invariants: Invariants) -> str | None:
+    """Describe the first call that breaks an invariant, if one does."""
+    for effect in trace.effects:
+        violation = invariants.broken_between(effect.before, effect.after)
+        if violation:
+            return f"{effect}, and then {violation}"
+    return None
+
+
+def _why_unfinished(trace: CallTrace, actions: Sequence[Effect], call_count: int) -> str | None:
+    """Say what kept a claim from getting to its last call with all its actions accepted."""
+    if trace.failure:
+        return trace.failure.summary
+    if trace.crash:
+        return str(trace.crash)
+    for action in actions:
+        if not action.accepted:
+            return str(action)
+    if len(trace.effects) < call_count:
+        return "the episode ends before its last call"
+    return None
+
+
+async def _depends_on_actions(trace: CallTrace, runner: CallRunner, start: DbImage) -> bool:
+    """Return whether the last call alone is accepted, or is refused for another reason."""
+    if not trace.effects:
         return False
-    last = scene.effects[-1]
-    alone = (await runner.rehearse([last.call], start)).effects
-    return any(effect.accepted or effect.result != last.result for effect in alone)
+    last = trace.effects[-1]
+    alone = await runner.run_from(start, [last.call])
+    return any(effect.accepted or effect.result != last.result for effect in alone.effects)
 
 
 def _wrong_state(claim: Claim, state: DbImage) -> str | None:
-    if claim.holds and not any(next(iter(row.values())) for row in asked(claim, "holds", state)[:1]):
-        return "`holds` is false"
-    if claim.never and (rows := asked(claim, "never", state)):
-        return f"`never` gives {rows[0]!r:.120}"
+    if claim.holds:
+        rows = query_claim(claim, "holds", state)
+        first_value = next(iter(rows[0].values())) if rows else None
+        if not first_value:
+            return "`holds` is false"
+    if claim.never:
+        rows = query_claim(claim, "never", state)
+        if rows:
+            return f"`never` gives {rows[0]!r:.120}"
     return None
 
 
 def _wrong_view(claim: Claim, actions: Sequence[Effect]) -> str | None:
-    for field, is_wanted in (("shows", True), ("hides", False)):
-        if getattr(claim, field):
-            last = actions[-1]
-            if not (values := [v for row in asked(claim, field, last.after) for v in row.values()]):
-                return f"`{field}` gives no value"
-            for value in values:
-                if bool(value_pattern(value).search(last.result)) != is_wanted:
-                    return f"{last}, {'without' if is_wanted else 'with'} {value!r:.60}"
+    for field, must_show in (("shows", True), ("hides", False)):
+        if not getattr(claim, field):
+            continue
+        last = actions[-1]
+        values = [value for row in query_claim(claim, field, last.after) for value in row.values()]
+        if not values:
+            return f"`{field}` gives no value"
+        for value in values:
+            is_shown = bool(value_pattern(value).search(last.result))
+            if is_shown != must_show:
+                return f"{last}, {'with' if is_shown else 'without'} {value!r:.60}"
     return None

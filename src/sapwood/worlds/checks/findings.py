@@ -7,19 +7,15 @@ from sapwood.core.finding import Finding
 from sapwood.envs.checks.checker import EnvChecker
 from sapwood.worlds.checks.audit import Fault, WorldAudit
 
-_MENDS: dict[str, tuple[Part, str]] = {
-    "data": ("state", "Mend those rows, or the set-up that makes them."),
-    "tool": ("state", "Mend the tool, or the claim if that is wrong."),
-    "task text": (
-        "tasks",
-        "Say in the request what the goal needs, or narrow the template's `rows`.",
-    ),
-    "verifier": (
-        "verifier",
-        "Mend the template's goal, or its solution if that is wrong.",
-    ),
+# For each culprit, the part of a run that it belongs to, and what to do.
+_FIXES: dict[str, tuple[Part, str]] = {
+    "data": ("state", "Fix those rows, or the set-up that makes them."),
+    "tool": ("state", "Fix the tool, or the claim if that is wrong."),
+    "task text": ("tasks", "Say in the request what the goal needs, or narrow the template's `rows`."),
+    "verifier": ("verifier", "Fix the template's goal, or its solution if that is wrong."),
 }
-_MEASURES = {
+# For each share of `Depth`, the name of its check, and the reason to skip it if there is nothing to count.
+_CHECKS = {
     "claims": ("claims", "the world has none"),
     "rules": ("rules enforced", "no claim has `refused`"),
     "views": ("coherent views", "no claim acts with one tool, and has `shows` or `hides` of another"),
@@ -29,18 +25,22 @@ _MEASURES = {
 
 
 def add_findings(audit: WorldAudit, checker: EnvChecker) -> None:
+    """Add the audit's faults to the checker's findings, and mark its checks as passed or skipped."""
     depth = audit.depth
     findings = as_findings(depth.faults, checker.label)
-    # These say whose fault it is that a reference fails, and so take the place of the findings that it does.
-    explained = {name for finding in findings for name in finding.tasks}
-    checker.findings[:] = [
-        finding
-        for finding in checker.findings
-        if finding.id not in ("broken_tasks", "broken_tool") or not set(finding.tasks) <= explained
-    ] + findings
-    for key, (check, lack) in _MEASURES.items():
-        if not (share := getattr(depth, key)).of:
-            checker.mark_skipped(check, lack)
+    explained_tasks = {task_id for finding in findings for task_id in finding.tasks}
+
+    def is_superseded(finding: Finding) -> bool:
+        """Return whether it only says that a reference fails, where the audit says whose fault that is."""
+        return finding.id in ("broken_tasks", "broken_tool") and set(finding.tasks) <= explained_tasks
+
+    kept = [finding for finding in checker.findings if not is_superseded(finding)]
+    checker.findings[:] = kept + findings
+
+    for field, (check, reason_to_skip) in _CHECKS.items():
+        share = getattr(depth, field)
+        if not share.of:
+            checker.mark_skipped(check, reason_to_skip)
         elif share.passed == share.of:
             checker.mark_passed(check)
     if audit.untried:
@@ -50,18 +50,23 @@ def add_findings(audit: WorldAudit, checker: EnvChecker) -> None:
 
 
 def as_findings(faults: Iterable[Fault], label: str) -> list[Finding]:
-    prefix, folder = (f"{label}: ", f"{label}/") if label else ("", "")
-    return [
-        Finding(
-            _id_of(fault),
-            _MENDS[fault.culprit][0],
-            "critical" if fault.is_certain else "warning",
-            f"{prefix}The {fault.culprit} is at fault. {fault.evidence.rstrip('.')}.",
-            _MENDS[fault.culprit][1],
-            tuple(folder + name for name in fault.tasks),
+    """Turn faults into findings. `label` names the world in a mix, and is otherwise empty."""
+    evidence_prefix = f"{label}: " if label else ""
+    task_prefix = f"{label}/" if label else ""
+    findings = []
+    for fault in faults:
+        part, fix = _FIXES[fault.culprit]
+        findings.append(
+            Finding(
+                id=_id_of(fault),
+                part=part,
+                severity="critical" if fault.is_certain else "warning",
+                evidence=f"{evidence_prefix}The {fault.culprit} is at fault. {fault.evidence.rstrip('.')}.",
+                fix=fix,
+                tasks=tuple(task_prefix + task_id for task_id in fault.tasks),
+            )
         )
-        for fault in faults
-    ]
+    return findings
 
 
 def _id_of(fault: Fault) -> str:

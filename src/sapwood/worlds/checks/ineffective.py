@@ -1,4 +1,4 @@
-"""Tools and parameters that make no difference, found by changing them and calling again."""
+"""Finding tools and parameters that have no effect, by varying calls and the states that they start in."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,16 +8,19 @@ from typing import Any
 from sapwood.core.env import Tool, ToolCall
 from sapwood.worlds.checks.calls import CallRunner, Effect, value_pattern
 from sapwood.worlds.diff import quoted, tables
-from sapwood.worlds.images import BadSql, after
+from sapwood.worlds.images import BadSql, run_script
 from sapwood.worlds.world import CLOSINGS
 
-CALLS = 8  # of a tool that are changed
-OTHER_VALUES = 4
+VARIED_CALLS = 8  # about so many calls of a tool are repeated with another value
+MAX_OTHER_VALUES = 4
 
 
 @dataclass
 class IneffectiveTools:
-    """A parameter is named as `tool.parameter`."""
+    """The tools and parameters that have no effect, and those that no call uses.
+
+    A parameter is named as `tool.parameter`.
+    """
 
     tools: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
@@ -25,65 +28,81 @@ class IneffectiveTools:
 
 
 async def find_ineffective(effects: Iterable[Effect], runner: CallRunner) -> IneffectiveTools:
-    found, by_tool = IneffectiveTools(), defaultdict[str, list[Effect]](list)
+    accepted_by_tool = defaultdict[str, list[Effect]](list)
     for effect in effects:
-        by_tool[effect.call.name] += [effect] * effect.accepted
+        if effect.accepted:
+            accepted_by_tool[effect.call.name].append(effect)
+
+    ineffective = IneffectiveTools()
     for tool in runner.world.tools:
         if tool.name in CLOSINGS:
             continue
-        if not (calls := by_tool[tool.name]):
-            found.untried.append(tool.name)
-        elif await _is_dead(calls, runner):
-            found.tools.append(tool.name)
+        accepted = accepted_by_tool[tool.name]
+        if not accepted:
+            ineffective.untried.append(tool.name)
+        elif await _has_no_effect(accepted, runner):
+            ineffective.tools.append(tool.name)
         else:
-            for name in tool.parameters:
-                if not (giving := [effect for effect in calls if name in effect.call.arguments]):
-                    found.untried.append(f"{tool.name}.{name}")
-                elif not await _matters(tool, name, giving, runner):
-                    found.parameters.append(f"{tool.name}.{name}")
-    return found
+            for parameter in tool.parameters:
+                uses = [effect for effect in accepted if parameter in effect.call.arguments]
+                if not uses:
+                    ineffective.untried.append(f"{tool.name}.{parameter}")
+                elif not await _parameter_matters(tool, parameter, uses, runner):
+                    ineffective.parameters.append(f"{tool.name}.{parameter}")
+    return ineffective
 
 
-async def _is_dead(calls: Sequence[Effect], runner: CallRunner) -> bool:
-    """It writes nothing, and says the same even of an empty database."""
-    first = calls[0]
-    if any(effect.changes or not _alike(first, effect) for effect in calls):
+async def _has_no_effect(effects: Sequence[Effect], runner: CallRunner) -> bool:
+    """Return whether a tool writes nothing, and gives the same result even for an empty database."""
+    first = effects[0]
+    if any(effect.changes or not _alike(first, effect) for effect in effects):
         return False
-    emptying = "".join(f"DELETE FROM {quoted(table.name)};" for table in tables(first.before))
+    deletions = "".join(f"DELETE FROM {quoted(table.name)};" for table in tables(first.before))
     try:
-        empty = after(first.before, f"PRAGMA foreign_keys = OFF; {emptying}")
+        empty = run_script(first.before, f"PRAGMA foreign_keys = OFF; {deletions}")
     except BadSql:  # a trigger guards the rows
         return False
-    return all(_alike(first, effect) for effect in (await runner.rehearse([first.call], empty)).effects)
+    trace = await runner.run_from(empty, [first.call])
+    return all(_alike(first, effect) for effect in trace.effects)
 
 
-async def _matters(tool: Tool, name: str, calls: Sequence[Effect], runner: CallRunner) -> bool:
-    seen = list({repr(value := effect.call.arguments[name]): value for effect in calls}.values())
-    for effect in calls[:: max(1, len(calls) // CALLS)]:
-        given = effect.call.arguments[name]
-        others = [value for value in [*tool.schema_of(name).get("enum", ()), *seen] if value != given]
-        # A value that its schema forbids would be refused before the tool saw it.
-        near = [] if "enum" in tool.schema_of(name) else _near(given)
-        for value in [*others[:OTHER_VALUES], *near]:
-            call = ToolCall(tool.name, {**effect.call.arguments, name: value})
-            if not all(
-                _alike(effect, other) for other in (await runner.rehearse([call], effect.before)).effects
-            ):
+async def _parameter_matters(tool: Tool, parameter: str, uses: Sequence[Effect], runner: CallRunner) -> bool:
+    """Return whether another value changes the result or the state of any of the calls."""
+    schema = tool.schema_of(parameter)
+    used_values = [effect.call.arguments[parameter] for effect in uses]
+    distinct_values = {repr(value): value for value in used_values}.values()  # a list has no hash
+    known_values = [*schema.get("enum", ()), *distinct_values]
+    stride = max(1, len(uses) // VARIED_CALLS)
+    for effect in uses[::stride]:
+        original = effect.call.arguments[parameter]
+        others = [value for value in known_values if value != original][:MAX_OTHER_VALUES]
+        # A value outside an enumeration would be refused before the tool saw it.
+        if "enum" not in schema:
+            others += _nearby_values(original)
+        for value in others:
+            call = ToolCall(tool.name, {**effect.call.arguments, parameter: value})
+            trace = await runner.run_from(effect.before, [call])
+            if not all(_alike(effect, varied) for varied in trace.effects):
                 return True
     return False
 
 
-def _near(value: Any) -> list[Any]:
+def _nearby_values(value: Any) -> list[Any]:
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int | float):
         return [value + 1, value * 100 + 1000]
-    return [f"{value}x"] if isinstance(value, str) else [type(value)()]
+    if isinstance(value, str):
+        return [f"{value}x"]
+    return [type(value)()]
 
 
 def _alike(first: Effect, second: Effect) -> bool:
-    """To say an argument back is not to use it."""
-    texts = [first.result, second.result]
+    """Return whether two calls did the same. A result that repeats an argument has not thereby used it."""
+    first_text = first.result
+    second_text = second.result
     for value in [*first.call.arguments.values(), *second.call.arguments.values()]:
-        texts = [value_pattern(value).sub("", text) for text in texts]
-    return (first.status, texts[0], first.changes) == (second.status, texts[1], second.changes)
+        pattern = value_pattern(value)
+        first_text = pattern.sub("", first_text)
+        second_text = pattern.sub("", second_text)
+    return first.status == second.status and first_text == second_text and first.changes == second.changes
