@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests' models are too small to use a second thread, so the cores go to more workers.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-integration pytest lint
+.PHONY: demo test test-integration pytest lint docs
 
 demo: .venv/.installed
 	$(BIN)/sapwood train quickstart
@@ -23,6 +23,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the manual's tables of keys, presets, flags and public names from the source.
+docs: .venv/.installed-dev
+	$(BIN)/python -m docs.generate
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sapwood needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'

@@ -1,16 +1,12 @@
-"""The examples in the docs run, and the references are complete."""
+"""The examples in the manual run, and its tables are fresh and complete."""
 
-import importlib
-import inspect
 import json
 import re
 import shlex
 from dataclasses import fields
-from functools import reduce
 from pathlib import Path
 
 import pytest
-import typer
 from pydantic import TypeAdapter
 
 from benchmarks.doctor import scoring
@@ -21,14 +17,10 @@ from benchmarks.study.report import finished, table
 from benchmarks.study.running import load
 from benchmarks.study.studies import STUDIES
 from benchmarks.worlds import __main__ as attribution
+from docs import generate
 from sapwood.cli.app import app
-from sapwood.config.algorithms import PRESETS, AlgorithmSettings
-from sapwood.config.files import parse_assignment
 from sapwood.config.listings import Listing, Timing
-from sapwood.config.loader import recipe_keys
-from sapwood.config.settings import Recipe
 from sapwood.doctor import Diagnosis, Finding, NotChecked
-from sapwood.envs.catalog import BUILTIN
 from sapwood.evolve import Confirmation, Evolution, Healing
 from sapwood.forge import Dropped, ForgeReport
 from sapwood.tasks.browser.installed import PROGRAMS
@@ -42,7 +34,6 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")]
 PAGES += sorted((ROOT / "docs").glob("*.md"))
 TEXT = {page.stem: page.read_text() for page in PAGES}
-COMMANDS = typer.main.get_command(app).commands
 RESULTS = {
     "list": [Listing, Timing],
     "check": [CheckReport],
@@ -52,12 +43,8 @@ RESULTS = {
     "evolve": [Evolution],
     "forge": [ForgeReport, Dropped],
 }
-NEEDS = {"browser": PROGRAMS, "lean": ["lean"]}
+NEEDS = {"environments": {"## browser": PROGRAMS, "## lean": ["lean"]}}
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
-
-
-def section(page, heading):
-    return TEXT[page].split(f"\n## {heading}\n")[1].partition("\n## ")[0]
 
 
 def anchors(page):
@@ -66,49 +53,59 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def documented_keys():
-    """Each with the text of its default. A key without a section is the algorithm's, but in recipes.md."""
+def section(page, heading):
+    """The text under a heading, up to the next heading of that level or a higher one."""
+    level = len(heading.split()[0])
+    text = TEXT[page].split(f"\n{heading}\n")[1]
+    return re.split(rf"\n#{{2,{level}}} ", text)[0]
+
+
+def examples():
+    """Each page with examples. A section that needs a program is apart, so that it is skipped alone."""
     for page, text in TEXT.items():
-        for rows in re.findall(r"^\| Key \| Default.*\n(?:\|.*\n)+", text, re.M):
-            for names, default in re.findall(r"^\| (`.*?) \|(.*?)\|", rows, re.M):
-                for key in re.findall(r"`([\w.]+)`", names):
-                    yield key if "." in key or page == "recipes" else f"algorithm.{key}", default.strip()
+        for heading, programs in NEEDS.get(page, {}).items():
+            yield pytest.param(section(page, heading), programs, id=f"{page}-{heading.split()[1]}")
+            text = text.replace(section(page, heading), "")
+        if BLOCK.search(text):
+            yield pytest.param(text, (), id=page)
+
+
+def quick_settings(arguments, model):
+    """Settings that make a command take one short step, on a model that needs no download."""
+    command = arguments[0]
+    if command in ("list", "doctor", "view"):
+        return []
+    if command == "check":
+        return ["check.tasks=30"]
+    settings = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
+    settings += ["harness.max_turn_tokens=4"]
+    if command == "evolve":
+        settings += ["evolve.tasks=1", "evolve.pairs=2", "evolve.rounds=1", "evolve.ranking_tasks=4"]
+    if "hsi" in arguments:  # an untrained model solves too little of BabyAI
+        settings += ["evolve.candidates=1", "harness.max_turns=2", f"env.name={PARTS}:Picky"]
+    return settings
 
 
 def run_command(line, model):
-    """As written, but on a model that needs no download, and for one short step."""
+    line = line.replace("HuggingFaceTB/SmolLM2-135M-Instruct", shlex.quote(str(model)))
     arguments = shlex.split(line, comments=True)[1:]
-    quick = [f"model.name={model}", "steps=1", "eval.tasks=2", "algorithm.tasks_per_step=1"]
-    own = {"list": [], "doctor": [], "view": [], "check": ["check.tasks=30"]}
-    own["evolve"] = [
-        *quick,
-        "harness.max_turn_tokens=4",
-        "evolve.tasks=1",
-        "evolve.pairs=2",
-        "evolve.rounds=1",
-        "evolve.ranking_tasks=4",
-    ]
-    if "hsi" in arguments:  # an untrained model solves too little of BabyAI
-        own["evolve"] += ["evolve.candidates=1", "harness.max_turns=2", f"env.name={PARTS}:Picky"]
-    quick = own.get(arguments[0], [*quick, "harness.max_turn_tokens=4"])
-    arguments += [part for setting in quick for part in ("--set", setting)]
-    arguments = [part.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)) for part in arguments]
-    assert app(arguments, standalone_mode=False) in (
-        None,
-        0,
-        arguments[0] == "doctor" or "--heal" in arguments,
-    ), line
+    for setting in quick_settings(arguments, model):
+        arguments += ["--set", setting]
+    exit_code = app(arguments, standalone_mode=False) or 0
+    may_find_a_fault = arguments[0] == "doctor" or "--heal" in arguments
+    assert exit_code in ((0, 1) if may_find_a_fault else (0,)), line
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
-def test_a_pages_examples_run_in_order(page, toy_model, tmp_path, monkeypatch):
-    if page.stem in NEEDS:
-        need_one_of(*NEEDS[page.stem])
+@pytest.mark.parametrize(("text", "programs"), list(examples()))
+def test_a_pages_examples_run_in_order(text, programs, toy_model, tmp_path, monkeypatch):
+    if programs:
+        need_one_of(*programs)
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     ran = 0
-    for language, code in BLOCK.findall(page.read_text()):
-        if file := re.match(r"# (\S+\.(?:py|toml|yaml))\n", code):
+    for language, code in BLOCK.findall(text):
+        file = re.match(r"# (\S+\.(?:py|toml|yaml))\n", code)
+        if file:
             Path(file[1]).write_text(code)
         elif language == "python":
             exec(code.replace('"tiny"', repr(str(toy_model))), {})  # which needs no warm start
@@ -132,48 +129,49 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"{page.name})" not in section("README", "Manual")] == []
+    assert [page.name for page in PAGES[1:] if f"{page.name})" not in section("README", "## Manual")] == []
 
 
 def test_the_doctor_says_of_the_example_what_the_page_shows(capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     app(["doctor", "examples/trl_log"], standalone_mode=False)
-    said, shown = capsys.readouterr().out, dict(BLOCK.findall(TEXT["diagnosing"]))["text"]
-    assert [part for part in shown.split("...\n") if part not in said] == []
+    printed = capsys.readouterr().out
+    shown = dict(BLOCK.findall(TEXT["doctor"]))["text"]
+    assert [part for part in shown.split("...\n") if part not in printed] == []
 
 
-def test_the_table_of_commands_has_each_ones_flags():
-    rows = re.findall(r"^\| \[`(\w+).*\|(.*)\|$", TEXT["commands"].partition("\n## ")[0], re.M)
-    flags = {
-        name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
-        for name, command in COMMANDS.items()
-    }
-    assert {name: set(re.findall(r"`(.*?)`", listed)) for name, listed in rows} == flags
-    explained = re.findall(r"^\| `(--[\w-]+)", section("commands", "Flags"), re.M)
-    assert set(explained) == set().union(*flags.values())
+@pytest.mark.parametrize("page", TEXT)
+def test_a_pages_generated_tables_are_fresh(page):
+    assert TEXT[page] == generate.with_fresh_tables(TEXT[page]), "Run `make docs`."
+
+
+def generated_arguments(kind):
+    """The arguments of each generated table of this kind in the manual."""
+    requests = [request.split() for text in TEXT.values() for request in generate.BLOCK.findall(text)]
+    return [request[1:] for request in requests if request[0] == kind]
+
+
+def test_every_recipe_key_is_in_exactly_one_table():
+    listed = [key for patterns in generated_arguments("keys") for key in generate.matching_keys(patterns)]
+    assert sorted(listed) == sorted(generate.recipe_fields())
+
+
+def test_every_public_package_has_a_table():
+    assert sorted(package for (package,) in generated_arguments("api")) == sorted(PUBLIC)
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [file for folder in ("src", "benchmarks", "examples") for file in (ROOT / folder).rglob("*.py")]
+    named = {page for file in files for page in re.findall(r"docs/([\w-]+)\.md", file.read_text())}
+    assert named
+    assert named - TEXT.keys() == set()
 
 
 @pytest.mark.parametrize("command", RESULTS)
 def test_every_key_of_a_result_is_explained(command):
     keys = {field.name for result in RESULTS[command] for field in fields(result)}
     keys -= {"summary", "diagnosis"}  # --json has their keys in their place
-    assert keys - set(re.findall(r"`(\w+)`", section("commands", command))) == set()
-
-
-@pytest.mark.parametrize("package", PUBLIC)
-def test_the_reference_has_every_public_name_with_its_parameters(package):
-    module = importlib.import_module(package)
-    rows = re.findall(r"^\| `(\w+)(?:\((.*?)\))?` \|", section("api", package), re.M)
-    assert sorted(name for name, _ in rows) == sorted(module.__all__)
-    for name, written in rows:
-        if written or inspect.isfunction(getattr(module, name)):
-            parameters = inspect.signature(getattr(module, name)).parameters.values()
-            named = [one.name for one in parameters if one.kind != one.POSITIONAL_ONLY]
-            assert re.findall(r"\w+", written) == [one for one in named if not one.startswith("_")], name
-
-
-def test_every_environment_is_listed():
-    assert [name for name in BUILTIN if f"`{name}`" not in TEXT["environments"].partition("\n## ")[0]] == []
+    assert keys - set(re.findall(r"`(\w+)`", section("reference", f"### {command}"))) == set()
 
 
 @pytest.mark.parametrize("example", ["env_class", "reward_function", "team", "tools"])
@@ -182,53 +180,32 @@ def test_an_example_is_sound(example):
     assert (report.reference_success, report.findings) == (1, ())
 
 
-def test_the_tables_of_keys_are_the_recipes():
-    assert sorted([*(key for key, _ in documented_keys()), "stages"]) == sorted(recipe_keys())
-
-
-def test_a_default_that_is_a_plain_value_is_the_recipes():
-    recipe = Recipe(model={"name": "any"}, env={"name": "any"})
-    plain = {key: text for key, text in documented_keys() if re.fullmatch(r"\d+(\.\d+)?|true|false", text)}
-    actual = {key: reduce(getattr, key.split("."), recipe) for key in plain}
-    assert {key: json.loads(text) for key, text in plain.items()} == actual
-
-
-@pytest.mark.parametrize("name", PRESETS)
-def test_the_table_of_names_is_the_presets(name):
-    _, plan, credit, loss, others = re.search(
-        rf"^\| (`{name}`) \| (\w+) \| (\w+) \| (\w+) \|(.*)\|", TEXT["methods"], re.M
-    ).groups()
-    options = dict(map(parse_assignment, re.findall(r"`(.*?)`", others)))
-    written = AlgorithmSettings(plan=plan, credit=credit, loss=loss, **options)
-    assert written.model_copy(update={"name": name}) == AlgorithmSettings(name=name)
-
-
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_studys_table_is_made_from_its_results(name):
-    study, results = STUDIES[name], load(ROOT / "benchmarks" / "results" / f"{name}.json")
-    assert (table(study, results) if finished(study, results) else f"`{name}` has not been run") in TEXT[
-        "studies"
-    ]
+    study = STUDIES[name]
+    results = load(ROOT / "benchmarks" / "results" / f"{name}.json")
+    expected = table(study, results) if finished(study, results) else f"`{name}` has not been run"
+    assert expected in TEXT["results"]
 
 
 def test_the_doctors_table_is_made_from_its_results():
     runs = json.loads((ROOT / "benchmarks" / "results" / "doctor.json").read_text())["runs"]
     verdicts = TypeAdapter(list[scoring.Verdict]).validate_python(runs)
-    assert scoring.table(verdicts) in TEXT["measurements"]
+    assert scoring.table(verdicts) in TEXT["results"]
 
 
 def test_the_tables_of_gsm8k_are_made_from_its_results():
     results = json.loads((ROOT / "benchmarks" / "results" / "real-job.json").read_text())
     for text in (real_job.rewards_table(results), real_job.times_table(results), real_job.timing(results)):
-        assert text in TEXT["measurements"]
+        assert text in TEXT["results"]
 
 
 def test_the_table_of_healing_is_made_from_its_results():
-    assert healing_table(healing_outcomes()) in TEXT["measurements"]
+    assert healing_table(healing_outcomes()) in TEXT["results"]
 
 
 def test_the_table_of_attribution_is_made_from_its_results():
-    assert attribution.table(attribution.load()) in TEXT["measurements"]
+    assert attribution.table(attribution.load()) in TEXT["results"]
 
 
 def test_every_metric_is_explained(recipe, tmp_path):

@@ -1,1 +1,1 @@
-"""The doctor, scored on real training runs with planted faults. docs/measurements.md has the results."""
+"""The doctor, scored on real training runs with planted faults. docs/results.md has the results."""

@@ -22,7 +22,7 @@ from sapwood.runs import atomic
 FORMAT = 1
 SET = 100  # of the doctor's cases, with seeds that nothing else uses
 RESULTS = Path(__file__).parents[1] / "results" / "heal.json"
-PAGE = Path(__file__).parents[2] / "docs" / "measurements.md"
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 
 def load() -> list[Outcome]:

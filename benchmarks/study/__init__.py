@@ -1,1 +1,1 @@
-"""Methods against their baselines. docs/studies.md says how."""
+"""Methods against their baselines. docs/results.md says how."""

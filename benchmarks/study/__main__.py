@@ -8,7 +8,7 @@ from benchmarks.study.running import complete
 from benchmarks.study.studies import STUDIES
 
 RESULTS = Path(__file__).parents[1] / "results"
-PAGE = Path(__file__).parents[2] / "docs" / "studies.md"
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 
 def main() -> None:

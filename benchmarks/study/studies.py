@@ -1,4 +1,4 @@
-"""The studies. docs/studies.md has their questions and their results."""
+"""The studies. docs/results.md has their questions and their results."""
 
 from benchmarks.study import browser, lean, teams, vision
 from benchmarks.study.design import (

@@ -393,5 +393,5 @@ def test_mutants_differ_and_the_benchmarks_are_fresh(tmp_path):
 
 def test_the_table_is_made_from_the_results():
     packages = json.loads(benchmark.RESULTS.read_text())["packages"]
-    page = ROOT / "docs" / "measurements.md"
+    page = ROOT / "docs" / "results.md"
     assert benchmark.table(packages) in page.read_text()

@@ -44,7 +44,7 @@ class Preview:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """A rate is None if it could not be measured. docs/commands.md explains each field."""
+    """A rate is None if it could not be measured. docs/reference.md explains each field."""
 
     tasks: int
     played: int

@@ -1,1 +1,1 @@
-"""Sapwood's runs and other frameworks' logs, read into one shape. docs/logs.md lists the formats."""
+"""Sapwood's runs and other frameworks' logs, read into one shape. docs/doctor.md lists the formats."""

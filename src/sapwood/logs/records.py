@@ -10,7 +10,7 @@ from sapwood.core.episode import AGENT, ActionStatus, Ending, Failure
 
 Framework = Literal["sapwood", "trl", "verl", "verifiers", "harbor", "other"]
 
-# docs/logs.md says which of each framework's keys gives which.
+# docs/doctor.md says which of each framework's keys gives which.
 Signal = Literal[
     "reward",
     "success",

@@ -1,1 +1,1 @@
-"""What the publishers of task files mean by their columns. docs/task-files.md lists the layouts."""
+"""What the publishers of task files mean by their columns. docs/own-task.md lists the layouts."""

@@ -1,1 +1,1 @@
-"""Evo-Bench: scoring an evolver on tasks that tell harnesses apart. See docs/evo-bench.md."""
+"""Evo-Bench: scoring an evolver on tasks that tell harnesses apart. See docs/evolve.md."""
