@@ -9,6 +9,7 @@ RECIPE = HERE / "recipe.toml"
 STORED = HERE.parents[1] / "tests" / "data" / "seeded"
 UNTRAINED = str(STORED / "model")
 PROPOSER = str(STORED / "proposer")
+PINNED = STORED / "results.json"
 
 
 def own(name: str) -> str:
@@ -78,6 +79,8 @@ UPDATES = {
         algorithm(name="ppo", whiten=False, gamma=0.9, lam=0.9, tasks_per_step=5)
         | {"critic.warmup_steps": "epoch", "reward.assertion_scale": 2}
     ),
+    # With more than one episode in play, timing decides which weights draw each token.
+    "staleness": Case(algorithm(staleness=2, overdue="wait") | {"rollout.concurrency": 1}, exact=False),
     "flat": Case({"model.layout": "flat"}),
     "stages": Case(
         algorithm(kl=0.5)
@@ -193,3 +196,15 @@ STATEFUL = (
     "reinforce ppo spa eto canopy stages seal echoverse own-weights spiral spyrl propose own-pieces".split()
 )
 CASES = UNBROKEN | {f"{name}-resumed": replace(UNBROKEN[name], stop_after=2) for name in STATEFUL}
+
+# tests/test_seeded_results.py runs on any processor, and a warm start differs between them. So these start
+# from a stored model. An untrained one makes no valid call unless it chooses among the allowed actions.
+NOT_PORTABLE = {"imagine", "imagine-frozen", "roc-malformed", "staleness"}
+UNTRAINED_LR = {"learner.lr": 3e-3}  # enough for the losses to clip
+PORTABLE = {
+    name: replace(case, model=UNTRAINED, overrides=UNTRAINED_LR | case.overrides)
+    if case.model == "tiny"
+    else case
+    for name, case in UNBROKEN.items()
+    if name not in NOT_PORTABLE
+}

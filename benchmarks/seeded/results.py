@@ -15,6 +15,9 @@ from sapwood.train import StepReport, train
 
 TOKEN_FIELDS = ("kept", "added_ids", "reply_ids", "role", "seat", "status")
 TIMED_METRICS = ("time/", "tokens/sampler")  # what the sampler finds in its cache depends on timing too
+COMPARED_APART = ("turns", "advantages", "usage", "sampler_logprobs")  # the last by its gap to the learner
+VARYING_STATE = ("files", "crc32", "dealt")  # checksums, and the tasks that an asynchronous run has begun
+REWARD_DIGITS = 9  # `sum` rounds differently from Python 3.12 on
 GAP_DIGITS = 3  # beyond them, the gap between sampler and learner is rounding
 
 
@@ -44,11 +47,29 @@ def read(folder: Path, start: Path) -> dict[str, Any]:
     for line in _lines(folder / "metrics.jsonl"):
         name = f"step-{line['step']:06d}"
         results[name] = _episodes(folder / "episodes" / f"{name}.jsonl") | {"metrics": _metrics(line)}
+    results["checkpoint"] = _checkpoint(max(folder.glob("checkpoints/step-*")))
     for model in [folder / "model", *sorted(folder.glob("model/roles/*"))]:
         results[str(model.relative_to(folder))] = _weights(model, start)
     for path in sorted(folder.glob("episodes/after*.jsonl")):
         results[path.stem] = _episodes(path)
     return results
+
+
+def summarise(results: dict[str, Any]) -> dict[str, Any]:
+    """The part that is kept in the repository: short, and the same when a metric or a field is added."""
+    summary = {}
+    for name, part in results.items():
+        if "metrics" in part:
+            advantages = [value or 0.0 for episode in part["advantages"] for value in episode or ()]
+            summary[name] = {
+                "tokens": part["tokens"],
+                "rewards": _digest([reward and round(reward, REWARD_DIGITS) for reward in part["rewards"]]),
+                "advantage_norm": math.hypot(*advantages),
+                "grad_norm": part["metrics"]["grad_norm"],
+            }
+        elif name.startswith("model"):
+            summary[name] = {"moved": part["moved"]}
+    return summary
 
 
 def differences(expected: Any, actual: Any, tolerance: float = 0.0, place: str = "") -> Iterator[str]:
@@ -86,7 +107,20 @@ def _episodes(path: Path) -> dict[str, Any]:
         "tokens": _digest([[turn[field] for field in TOKEN_FIELDS] for turn in turns]),
         "rewards": [episode["reward"] for episode in episodes],
         "advantages": [episode.get("advantages") for episode in episodes],
+        "usage": {key: sum(episode["usage"][key] for episode in episodes) for key in episodes[0]["usage"]},
+        "other fields": _digest([_without(record, COMPARED_APART) for record in episodes + turns]),
     }
+
+
+def _without(record: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in keys}
+
+
+def _checkpoint(folder: Path) -> dict[str, Any]:
+    """The names that it is stored under, and the state of the algorithm's pieces."""
+    state = json.loads((folder / "state.json").read_text())
+    tensors = {path.name: _digest(sorted(load_file(path))) for path in sorted(folder.glob("*.safetensors"))}
+    return {"tensors": tensors, "state": _without(state, VARYING_STATE)}
 
 
 def _weights(model: Path, start: Path) -> dict[str, Any]:

@@ -1,0 +1,260 @@
+format: 1
+seed: 0
+steps: 4
+model:
+  name: ../base
+  url: null
+  key_env: null
+  prices: null
+  concurrency: 8
+  timeout: 120.0
+  retries: 4
+  device: auto
+  dtype: auto
+  layout: auto
+  lora_rank: 0
+  lora_alpha: 32.0
+  processor: {}
+env:
+  name: ../methods.py:Lock
+  tasks: null
+  test_tasks: null
+  splits: null
+  columns: {}
+  channels: {}
+  patches: []
+  mix: {}
+  weight: 1.0
+layers: []
+roles: {}
+harness:
+  instructions: null
+  function: null
+  examples: true
+  worked: []
+  tools: {}
+  notes: []
+  notes_shown: 2
+  rehearsals: 0
+  tool_format: auto
+  allowed_actions: true
+  max_turns: 2
+  max_turn_tokens: 2
+  max_context_tokens: null
+  max_observation_tokens: 1024
+  max_bad_actions: 3
+  template_options: {}
+  earlier_reasoning: template
+  thinking_budget: null
+  observation_format: '{observation}'
+  observation_edits: []
+  code: null
+  context: full
+  window: 4
+  retries: 0
+  repeats: allow
+  plan_tokens: 0
+  aside_tokens: 64
+  prompts: {}
+  memory: null
+  chunk_tokens: 1024
+  memory_tokens: 256
+  bank_size: 60
+  bank_shown: 4
+  search: null
+  attempts: 4
+  branches: 5
+  search_tokens: null
+  feedback: model
+  guards: []
+  approve: []
+  approver: terminal
+rollout:
+  temperature: 1.0
+  concurrency: 128
+  cache_gb: null
+  call_timeout: 60.0
+  episode_timeout: 3600.0
+  retries: 1
+  isolation: thread
+algorithm:
+  name: grpo
+  plan: groups
+  credit: grpo
+  loss: clip
+  auxiliary: null
+  tasks_per_step: 2
+  group_size: 4
+  truncated: score
+  aggregation: token_mean
+  kl: 0.0
+  epochs: 1
+  minibatches: 1
+  overlong: 0.0
+  per_role: true
+  shuffle_rewards: false
+  staleness: 0
+  overdue: drop
+  importance: auto
+  importance_cap: 2.0
+  refills: 3
+  oversample: 2
+  trees: 2
+  fork_rounds: 1
+  useful_share: 0.8
+  max_group_size: 32
+  demonstrations: null
+  embedder: sentence-transformers/all-MiniLM-L6-v2
+  max_distance: 0.2
+  keep_easy: 0.1
+  prediction_prompt: Predict the result.
+  prediction_tokens: 64
+  label_weights: true
+  guidelines: 3
+  simulator: policy
+  replay_share: 0.25
+  shown: 2
+  phase_steps: 5
+  detect_until: 0.9
+  detect_again: 0.4
+  probes: 64
+  if_unfit: stop
+  divide_by_std: true
+  separate_channels: false
+  singleton: zero
+  gamma: 1.0
+  lam: 1.0
+  whiten: true
+  baseline_decay: 0.9
+  step_weight: 1.0
+  anchor_similarity: 1.0
+  episode_statistics: per_step
+  invalid_penalty: 0.01
+  grounding: 0.05
+  keep_residual: true
+  keep_per_task: 4
+  segment_turns: 0
+  clip: 0.2
+  clip_high: null
+  dual_clip: null
+  beta: 0.1
+  auxiliary_every: 4
+  auxiliary_weight: 1.0
+  shuffle_labels: false
+critic:
+  lr: null
+  lr_factor: 10.0
+  warmup_steps: 2
+  epochs: 2
+  clip: 0.5
+  freeze_attention: false
+reward:
+  process: null
+  rubric: []
+  turn_weights: null
+  judge: null
+  draws: 3
+  assertion_scale: null
+  only_for: []
+pool:
+  solvable: false
+  strong_verifier: false
+  success: null
+  rollouts: 8
+  tasks: null
+learner:
+  lr: 0.0001
+  schedule: constant
+  warmup_steps: 0
+  betas:
+  - 0.9
+  - 0.99
+  weight_decay: 0.0
+  max_grad_norm: 1.0
+  micro_batch_tokens: null
+  gradient_checkpointing: false
+stages: []
+eval:
+  tasks: 8
+  split: test
+  samples: 4
+  temperature: null
+  every: 0
+  ood: null
+  against: null
+  harnesses: {}
+  demonstrations: false
+check:
+  tasks: 2000
+  rollouts: null
+checkpoint:
+  every: 10
+  keep: 1
+doctor:
+  live: true
+  stop_after: null
+evolve:
+  proposer: ../methods.py:in_turn
+  model: null
+  reply_tokens: 160
+  frozen: false
+  rollouts: 30000
+  every: 2
+  rounds: 1
+  proposals: 12
+  candidates: 2
+  steps: 3
+  pairs: 4
+  tasks: 4
+  band:
+  - 0.1
+  - 0.9
+  share: 0.75
+  variants: {}
+  spend: null
+  parts: null
+  code: false
+  parents: null
+  caution: 0.5
+  commits: 2
+  margin: 0.0
+  meta: false
+  ranking_tasks: 40
+  lessons: null
+  patches: []
+  scenario: null
+bench:
+  reference: null
+  evolver: null
+  tasks: 200
+  harnesses: 12
+  keep: 0.75
+  visible: 0.5
+  repeats: 3
+export:
+  tensorboard: false
+  wandb: null
+cluster:
+  address: null
+  env_workers: 0
+  episodes_per_worker: 16
+  worker_cpus: 0.0
+  samplers: 0
+  learners: 1
+  timeout: 600.0
+  object_store_gb: null
+sampler:
+  server: null
+  urls: []
+  key_env: null
+  folder: null
+  timeout: 600.0
+  tolerance: 0.1
+serve:
+  host: 127.0.0.1
+  port: 8600
+  key_env: null
+  max_request_mb: 4.0
+  max_episodes: 4096
+  expire_after: 600.0
+  linger: 10.0
