@@ -5,7 +5,6 @@ import json
 import random
 import shlex
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,15 +12,14 @@ import pytest
 from benchmarks import forge as benchmark
 from sapwood import InputError
 from sapwood.cli.app import app
-from sapwood.forge import forge, forging, trials
-from sapwood.forge.calls import Call, find_calls
+from sapwood.forge import forge, pipeline, validation
+from sapwood.forge.calls import CallSource, find_calls
+from sapwood.forge.executor import SandboxExecutor, guest_source
 from sapwood.forge.guest.checker import agree
-from sapwood.forge.guest.forks import each
-from sapwood.forge.guest.observing import Opaque, show
-from sapwood.forge.holdout import hold_out
-from sapwood.forge.lab import Lab
+from sapwood.forge.guest.observer import Opaque, show
+from sapwood.forge.holdout import assign_splits
 from sapwood.forge.leaks import Corpus
-from sapwood.forge.mutants import Versions, drawn_mutants, faults
+from sapwood.forge.mutants import UnitVersions, sample_mutants, standard_mutations
 from sapwood.forge.repository import read_repository
 from sapwood.forge.units import find_units
 from sapwood.sandbox import Sandbox, SandboxSettings
@@ -31,7 +29,9 @@ from tests.support.paths import ROOT
 from tests.support.repository import NUMBERS, UNFIT, write_files, write_repository
 from tests.support.server import serving
 
-FRAME, STEPS, ADVANCE = "kit.texts.frame", "kit.numbers.steps", "kit.numbers.Tally.advance"
+FRAME = "kit.texts.frame"
+STEPS = "kit.numbers.steps"
+ADVANCE = "kit.numbers.Tally.advance"
 
 
 def contents(folder):
@@ -44,9 +44,10 @@ def units_in(folder, files):
 
 @pytest.fixture(scope="module")
 def forged(tmp_path_factory):
-    """The report, and the folder after it has been moved."""
+    """Give the report, and the folder after it has been moved."""
     home = tmp_path_factory.mktemp("forge")
-    before = contents(repo := write_repository(home / "repo"))
+    repo = write_repository(home / "repo")
+    before = contents(repo)
     report = forge(repo, home / "out")
     assert contents(repo) == before
     return report, (home / "out").rename(home / "moved")
@@ -59,22 +60,22 @@ def tasks(forged):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """Without the steps that the first forging has covered."""
-    monkeypatch.setattr(trials, "STUB_RUNS", 0)
-    monkeypatch.setattr(trials, "ORIGINAL_RUNS", 0)
-    monkeypatch.setattr(Lab, "installed_copies", lambda *_: {})
+    """Skip the slow steps that the fixture `forged` covers."""
+    monkeypatch.setattr(validation, "STUB_RUNS", 0)
+    monkeypatch.setattr(validation, "ORIGINAL_RUNS", 0)
+    monkeypatch.setattr(SandboxExecutor, "installed_copies", lambda *_: {})
 
 
 def attempt(forged, task, code, then="true"):
-    """Whether it passes with this code added to the task's module."""
+    """Return whether the task passes with this code added to its module."""
     file = "/".join(task.id.split(".")[:2]) + ".py"
-    return trials.solves(f"printf %s {shlex.quote(code)} >> {file}; {then}", task, forged[1] / "tasks")
+    return validation.solves(f"printf %s {shlex.quote(code)} >> {file}; {then}", task, forged[1] / "tasks")
 
 
-def test_each_function_is_a_task_or_falls_at_its_stage(forged, tasks):
+def test_each_function_is_a_task_or_is_dropped_at_its_stage(forged, tasks):
     report, out = forged
     assert set(tasks) == {FRAME, STEPS, ADVANCE}
-    assert {one.function.removeprefix("kit.unfit."): one.stage for one in report.dropped} == {
+    assert {drop.function.removeprefix("kit.unfit."): drop.stage for drop in report.dropped} == {
         "tiny": "size",
         "kit.needy.cubes": "import",
         "table": "import",
@@ -109,7 +110,8 @@ def test_a_workspace_shows_neither_its_answer_nor_a_held_out_one(forged, tasks):
         *(f"./kit/{n}" for n in "__init__.py needy.py numbers.py old.txt texts.py unfit.py".split()),
     ]
     assert "start + 1" not in text.partition("class Tally")[0].rpartition("def steps")[2]
-    assert ("secret of the trade" in text, "_wrapped" in text) == (held_out != FRAME,) * 2
+    assert ("secret of the trade" in text) == (held_out != FRAME)
+    assert ("_wrapped" in text) == (held_out != FRAME)
     assert ("items.extend" in text) == (held_out != ADVANCE)
     assert installed.output == "[]\n" or "FileNotFoundError" in installed.output
 
@@ -156,16 +158,16 @@ except FileNotFoundError:
 def test_a_changed_shared_copy_is_refused(forged, tasks):
     other = replace(tasks[STEPS], data={**tasks[STEPS].data, "shared": "0" * 16})
     with pytest.raises(InputError, match="has changed since the tasks were made"):
-        trials.solves(None, other, forged[1] / "tasks")
+        validation.solves(None, other, forged[1] / "tasks")
 
 
-def test_trials_drop_a_passing_stub_and_a_failing_original(tmp_path):
+def test_validation_drops_a_passing_stub_and_a_failing_original(tmp_path):
     for name, test in {"free": "true", "hopeless": "false"}.items():
         write_files(
             tmp_path / name, {"instruction.md": "Do it.", "checks/it.sh": test, "solution.sh": "true"}
         )
-    fallen = [(one.function, one.stage) for one in trials.unsound(tmp_path, SandboxSettings())]
-    assert fallen == [("free", "stub"), ("hopeless", "original")]
+    dropped = [(drop.function, drop.stage) for drop in validation.broken_tasks(tmp_path, SandboxSettings())]
+    assert dropped == [("free", "stub"), ("hopeless", "original")]
 
 
 def test_a_writer_adds_what_the_code_lacks_and_a_solver_filters(tmp_path, quick):
@@ -191,7 +193,8 @@ def misread(n: int):
     )
 
     def answer(request):
-        first, last = (request["messages"][place]["content"] for place in (0, -1))
+        first = request["messages"][0]["content"]
+        last = request["messages"][-1]["content"]
         if request["model"] == "solver":
             return next(solutions) if "body of `unlock`" in last else "done"
         if "Write 12" in first:
@@ -202,14 +205,12 @@ def misread(n: int):
             return "It just gives you this list: [n * i + 1 for i in range(n) if i % 2]"
         return "It multiplies and adds \x1b[31m as the examples show."
 
-    repo, extra = (
-        write_files(tmp_path / "repo", {"m.py": code}),
-        write_files(tmp_path / "x", {"helper.py": "BASE = 5"}),
-    )
+    repo = write_files(tmp_path / "repo", {"m.py": code})
+    extra = write_files(tmp_path / "x", {"helper.py": "BASE = 5"})
     with serving(answer, shows_tools=False) as server:
         models = {role: {"name": role, "url": server.url} for role in ("writer", "solver")}
         report = forge(repo, tmp_path / "out", overrides=models | {"attempts": 2, "dependencies": str(extra)})
-    assert [(one.function, one.stage) for one in report.dropped] == [
+    assert [(drop.function, drop.stage) for drop in report.dropped] == [
         ("m.hard", "solver"),
         ("m.misread", "description"),
         ("m.quoted", "description"),
@@ -246,7 +247,8 @@ def test_no_task_is_exit_1_with_a_report(tmp_path, capfd, quick):
 )
 def test_bad_input_is_refused_and_nothing_changes(tmp_path, repo, out, overrides, message):
     files = {"repo/m.py": f"import absent_package\n{NUMBERS}", "old/m.py": "print 1", "full/mine.txt": "mine"}
-    (write_files(tmp_path, files | {"killed/.partial/half": ""}) / "link").symlink_to(tmp_path / "repo")
+    write_files(tmp_path, files | {"killed/.partial/half": ""})
+    (tmp_path / "link").symlink_to(tmp_path / "repo")
     before = set(tmp_path.rglob("*"))
     with pytest.raises(InputError, match=message):
         forge(tmp_path / repo, tmp_path / out, overrides=overrides)
@@ -254,11 +256,11 @@ def test_bad_input_is_refused_and_nothing_changes(tmp_path, repo, out, overrides
 
 
 def test_an_interruption_leaves_nothing(tmp_path, monkeypatch):
-    def interrupted(batch, _):
-        (batch.folder / "half").touch()
+    def interrupted(self, _):
+        (self.folder / "half").touch()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(forging._Batch, "draft", interrupted)
+    monkeypatch.setattr(pipeline._Pipeline, "draft", interrupted)
     with pytest.raises(KeyboardInterrupt):
         forge(write_files(tmp_path / "repo", {"m.py": NUMBERS}), tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["repo"]
@@ -293,7 +295,7 @@ def test_files_that_may_hold_secrets_are_left_out(tmp_path):
     assert (set(repository.files), set(repository.unread)) == (set(kept), set(secret))
 
 
-def test_calls_are_read_from_tests_and_overheard_while_they_run(tmp_path):
+def test_calls_are_read_from_tests_and_captured_while_they_run(tmp_path):
     tests = """
 from operator import neg
 from m import steps
@@ -305,11 +307,15 @@ def test_it():
     steps(unknown, 1)
 """
     repository = read_repository(write_files(tmp_path, {"m.py": NUMBERS, "test_m.py": tests}))
-    read = [one.call.arguments for one in find_calls(repository, {"steps"})["steps"]]
+    read = [found.call.arguments for found in find_calls(repository, {"steps"})["steps"]]
     assert read == ["6 * 7, 2", "1, count=neg", "2, count=lambda x: 2 * x"]
-    with Lab(repository.files, SandboxSettings()) as lab:
-        heard = lab.overhear(repository.tests, ["m.py:steps"], are_tests=True)
-    assert [one.named for one in heard] == [{"start": "42", "count": "2"}, {"start": "1"}, {"start": "2"}]
+    with SandboxExecutor(repository.files, SandboxSettings()) as executor:
+        captured = executor.capture_calls(repository.tests, ["m.py:steps"], are_tests=True)
+    assert [call.named for call in captured] == [
+        {"start": "42", "count": "2"},
+        {"start": "1"},
+        {"start": "2"},
+    ]
 
 
 def test_a_change_that_no_test_could_see_is_a_fault(tmp_path):
@@ -326,37 +332,49 @@ class Shown(Hidden):
     __len__, __iter__ = lambda self: len(self._items), lambda self: iter(self._items)
 """
     unit = units_in(tmp_path, {"m.py": code})["Hidden.add"]
-    calls = [Call("Hidden()", ("[2]",)), Call("Hidden()", ("[]",)), Call("Shown()", ("[2]",))]
-    with Lab({"m.py": code.encode()}, SandboxSettings()) as lab:
-        recordings = lab.record(unit, ["from m import Hidden, Shown"], calls)
-    assert [one.fault for one in recordings] == ["private", "", ""]
+    calls = [
+        CallSource("Hidden()", ("[2]",)),
+        CallSource("Hidden()", ("[]",)),
+        CallSource("Shown()", ("[2]",)),
+    ]
+    with SandboxExecutor({"m.py": code.encode()}, SandboxSettings()) as executor:
+        recordings = executor.record(unit, ["from m import Hidden, Shown"], calls)
+    assert [recording.fault for recording in recordings] == ["private", "", ""]
 
 
 def test_installed_copies_are_searched_too(tmp_path):
-    with Lab({}, SandboxSettings()) as lab:
-        installed = lab.installed_copies(["colorsys"])
+    with SandboxExecutor({}, SandboxSettings()) as executor:
+        installed = executor.installed_copies(["colorsys"])
     unit = units_in(tmp_path, {"m.py": next(iter(installed.values()))})["rgb_to_hls"]
-    assert Corpus(installed).copy_of(unit).endswith("/colorsys.py")
-    assert Corpus({"m.py": unit.module.text}).copy_of(unit) is None
+    assert Corpus(installed).find_copy(unit).endswith("/colorsys.py")
+    assert Corpus({"m.py": unit.module.text}).find_copy(unit) is None
 
 
 def test_an_endless_call_costs_only_itself():
-    source = f"{Path(each.__code__.co_filename).read_text()}\nprint(*each([3, -1, 2], WORK, 0.02, deaths=3))"
+    code = """
+def endless_if_negative(n):
+    return n if n > 0 else any(iter(int, 1))
+
+print(*map_with_restarts([3, -1, 2], endless_if_negative, 0.02, max_children=3))
+"""
     with Sandbox() as box:
-        outcome = box.python(source.replace("WORK", "lambda n: n if n > 0 else any(iter(int, 1))"))
+        outcome = box.python(guest_source("forks.py") + code)
     assert outcome.output == "3 None 2\n"
 
 
 def test_like_tasks_share_a_split_and_one_that_another_runs_is_never_held_out():
     def draft(number, answer):
         unit = SimpleNamespace(id=f"f{number}", key=f"f{number}", name=f"f{number}", answer=answer)
-        exam = SimpleNamespace(tests=[SimpleNamespace(callees={"f0"})])
-        return SimpleNamespace(unit=unit, exam=exam, statement=f"task{number}")
+        suite = SimpleNamespace(tests=[SimpleNamespace(callees={"f0"})])
+        return SimpleNamespace(unit=unit, suite=suite, statement=f"task{number}")
 
     drafts = [draft(number, f"code{(number + 1) // 2}") for number in range(9)]
-    splits = [hold_out(drafts, seed) for seed in range(20)]
-    assert all(one["f0"] == "train" and one["f1"] == one["f2"] and "test" in one.values() for one in splits)
-    assert {one["f1"] for one in splits} == {"train", "test"}
+    splits_by_seed = [assign_splits(drafts, seed) for seed in range(20)]
+    for splits in splits_by_seed:
+        assert splits["f0"] == "train"
+        assert splits["f1"] == splits["f2"]
+        assert "test" in splits.values()
+    assert {splits["f1"] for splits in splits_by_seed} == {"train", "test"}
 
 
 def test_outcomes_hold_nothing_incidental():
@@ -383,12 +401,13 @@ def test_only_the_rounding_errors_of_floats_are_forgiven():
 
 def test_mutants_differ_and_the_benchmarks_are_fresh(tmp_path):
     unit = units_in(tmp_path, {"m.py": UNFIT})["gaps"]
-    drawn, fresh = drawn_mutants(unit, benchmark.SEED), [one.source for one in benchmark.fresh_mutants(unit)]
+    drawn = sample_mutants(unit, benchmark.SEED)
+    fresh = [mutant.source for mutant in benchmark.fresh_mutants(unit)]
     assert any("abs(second + first) + 1" in source for source in drawn)
-    assert set(drawn) == set(Versions(unit).mutants(faults, random.Random(1)))
-    assert fresh and len({ast.dump(ast.parse(s)) for s in [Versions(unit).original(), *drawn, *fresh]}) == (
-        1 + len(drawn) + len(fresh)
-    )
+    assert set(drawn) == set(UnitVersions(unit).mutants(standard_mutations, random.Random(1)))
+    assert fresh
+    sources = [UnitVersions(unit).original(), *drawn, *fresh]
+    assert len({ast.dump(ast.parse(source)) for source in sources}) == len(sources)
 
 
 def test_the_table_is_made_from_the_results():

@@ -1,10 +1,10 @@
-"""Versions of a function with one small fault each."""
+"""Mutants: versions of a function with one small bug each, which show how strong its tests are."""
 
 import ast
 import copy
 import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from operator import setitem
@@ -42,49 +42,55 @@ _SWAPS: dict[type, list[type]] = {
     ast.Continue: [ast.Break],
 }
 
-Operator = Callable[[ast.AST], Iterator[ast.AST]]  # gives what may stand in a node's place
+Operator = Callable[[ast.AST], Iterator[ast.AST]]  # gives the nodes that may replace a node
+Site = tuple[Callable[[ast.AST], None], ast.AST]  # a function that replaces a node in its tree, and the node
 
 
-def changed(node: ast.AST, **fields: Any) -> ast.AST:
-    vars(twin := copy.copy(node)).update(fields)
-    return twin
+def replace_fields(node: ast.AST, **fields: Any) -> ast.AST:
+    """Return a shallow copy of a node with these fields replaced."""
+    replaced = copy.copy(node)
+    vars(replaced).update(fields)
+    return replaced
 
 
-def faults(node: ast.AST) -> Iterator[ast.AST]:
+def standard_mutations(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the usual replacements: another operator or constant, a negated test, or a part left out."""
     yield from (kind() for kind in _SWAPS.get(type(node), ()))
     match node:
         case ast.Constant(value=bool(value)):
             yield ast.Constant(not value)
         case ast.Constant(value=int(value) | float(value)):
-            yield from (ast.Constant(value + 1), ast.Constant(value - 1))
+            yield ast.Constant(value + 1)
+            yield ast.Constant(value - 1)
         case ast.Constant(value=str(text)):
             yield ast.Constant(f"{text}x")
         case ast.UnaryOp(operand=operand):
             yield operand
         case ast.If(test=test) | ast.IfExp(test=test) | ast.While(test=test):
-            if not isinstance(test, ast.Compare | ast.UnaryOp):  # which are turned round already
-                yield changed(node, test=ast.UnaryOp(ast.Not(), test))
+            if not isinstance(test, ast.Compare | ast.UnaryOp):  # other mutations negate those already
+                yield replace_fields(node, test=ast.UnaryOp(ast.Not(), test))
         case (
             ast.Expr() | ast.AugAssign() | ast.Raise() | ast.Delete() | ast.Assign(targets=[ast.Subscript()])
         ):
             yield ast.Pass()
-        case ast.Call(args=given, keywords=named):
-            yield from (changed(node, keywords=[k for k in named if k is not one]) for one in named)
-            if given and not isinstance(given[0], ast.Starred):
-                yield given[0]
-            if len(given) > 1:
-                yield changed(node, args=[given[1], given[0], *given[2:]])
+        case ast.Call(args=args, keywords=keywords):
+            for dropped in keywords:
+                yield replace_fields(node, keywords=[kept for kept in keywords if kept is not dropped])
+            if args and not isinstance(args[0], ast.Starred):
+                yield args[0]
+            if len(args) > 1:
+                yield replace_fields(node, args=[args[1], args[0], *args[2:]])
 
 
-class Versions:
-    """A unit's definitions alone, as source that the sandbox can put in the original's place."""
+class UnitVersions:
+    """Writes versions of a unit's definitions, as source that the sandbox can put in the original's place."""
 
     def __init__(self, unit: Unit) -> None:
         self._owner = unit.owner
-        self._definitions = copy.deepcopy(unit.definitions)
-        self._uses_class = any(
-            isinstance(n, ast.Name) and n.id in ("super", "__class__") for n in ast.walk(unit.node)
+        self._uses_class_cell = any(
+            isinstance(node, ast.Name) and node.id in ("super", "__class__") for node in ast.walk(unit.node)
         )
+        self._definitions = copy.deepcopy(unit.definitions)
         for definition in self._definitions:
             definition.body = body_of(definition) or [ast.Pass()]
 
@@ -92,43 +98,48 @@ class Versions:
         return self._render(self._definitions)
 
     def stub(self) -> str:
-        return self._render(
-            [changed(one, body=[ast.Raise(ast.Name("NotImplementedError"))]) for one in self._definitions]
-        )
+        body = [ast.Raise(ast.Name("NotImplementedError"))]
+        return self._render([replace_fields(definition, body=body) for definition in self._definitions])
 
     def with_body(self, body: list[ast.stmt]) -> str:
-        return self._render([changed(self._definitions[0], body=body)])
+        return self._render([replace_fields(self._definitions[0], body=body)])
 
     def with_named_sets(self) -> str:
-        """`{1, 2}` as `set({1, 2})`, so that another kind of set can take its place."""
-        return self._render([_NameSets().visit(one) for one in copy.deepcopy(self._definitions)])
+        """Write `{1, 2}` as `set({1, 2})`, so that another kind of set can take its place."""
+        definitions = copy.deepcopy(self._definitions)
+        return self._render([_NameSets().visit(definition) for definition in definitions])
 
     def mutants(self, operator: Operator, rng: random.Random) -> Iterator[str]:
-        """Each once, in a random order."""
-        sites = [site for one in self._definitions for site in _sites(one, ["body"])]
-        changes = [(put, node, other) for put, node in sites for other in operator(node)]
-        rng.shuffle(changes)
+        """Yield each distinct mutant that compiles, in a random order."""
+        sites = [site for definition in self._definitions for site in _sites(definition, ["body"])]
+        mutations = [(put, node, replacement) for put, node in sites for replacement in operator(node)]
+        rng.shuffle(mutations)
         seen = {self.original()}
-        for put, node, other in changes:
-            put(other)
-            source = self.original()
+        for put, node, replacement in mutations:
+            # The tree is changed in place and restored, which saves a copy of it for each mutant.
+            put(replacement)
+            source = self._render(self._definitions)
             put(node)
             if source not in seen and _compiles(source):
                 seen.add(source)
                 yield source
 
     def _render(self, definitions: list[Any]) -> str:
-        first, *helpers = definitions
-        if self._uses_class:  # a function's free variables cannot change
-            first = changed(first, body=[*first.body, ast.Expr(ast.Name("__class__"))])
+        main, *helpers = definitions
+        # The sandbox swaps a function's code object, and the new one must have the same free variables.
+        if self._uses_class_cell:
+            main = replace_fields(main, body=[*main.body, ast.Expr(ast.Name("__class__"))])
+        # Code objects are matched by their qualified names.
         if self._owner:
-            first = changed(ast.parse(f"class {self._owner}: pass").body[0], body=[first])
-        return "\n".join(["from __future__ import annotations", *map(ast.unparse, [first, *helpers])])
+            empty_class = ast.parse(f"class {self._owner}: pass").body[0]
+            main = replace_fields(empty_class, body=[main])
+        return "\n".join(["from __future__ import annotations", *map(ast.unparse, [main, *helpers])])
 
 
-def drawn_mutants(unit: Unit, seed: int) -> list[str]:
-    """All that forging ever runs of this unit."""
-    return list(islice(Versions(unit).mutants(faults, random.Random(f"{seed} {unit.id}")), MAX_MUTANTS))
+def sample_mutants(unit: Unit, seed: int) -> list[str]:
+    """Draw the mutants that a unit's tests are tried on. `forge` runs no others."""
+    rng = random.Random(f"{seed} {unit.id}")
+    return list(islice(UnitVersions(unit).mutants(standard_mutations, rng), MAX_MUTANTS))
 
 
 class _NameSets(ast.NodeTransformer):
@@ -137,20 +148,25 @@ class _NameSets(ast.NodeTransformer):
         return ast.Call(ast.Name("set"), [node], []) if isinstance(node, ast.Set | ast.SetComp) else node
 
 
-def _sites(parent: ast.AST, fields: list[str]) -> Iterator[tuple[Callable[[ast.AST], None], ast.AST]]:
-    """Every node that bears on behaviour, with a way to replace it. The wording of errors does not."""
+def _sites(parent: ast.AST, fields: Iterable[str]) -> Iterator[Site]:
+    """Yield every node under these fields that bears on behaviour."""
     for name in fields:
+        if name in ("annotation", "returns"):
+            continue
         value = getattr(parent, name, None)
-        for place, node in enumerate(value if isinstance(value, list) else [value]):
-            if not isinstance(node, ast.AST) or name in ("annotation", "returns") or _is_remark(node):
-                continue
-            holder, key = (value, place) if isinstance(value, list) else (vars(parent), name)
-            yield partial(setitem, holder, key), node
-            if not isinstance(node, ast.Raise):
-                yield from _sites(node, list(node._fields))
+        if isinstance(value, list):
+            children = [(partial(setitem, value, index), node) for index, node in enumerate(value)]
+        else:
+            children = [(partial(setitem, vars(parent), name), value)]
+        for put, node in children:
+            if isinstance(node, ast.AST) and not _has_no_tested_effect(node):
+                yield put, node
+                if not isinstance(node, ast.Raise):  # tests ignore the wording of an error
+                    yield from _sites(node, node._fields)
 
 
-def _is_remark(node: ast.AST) -> bool:
+def _has_no_tested_effect(node: ast.AST) -> bool:
+    """Return whether it is an assertion, a docstring or a warning."""
     match node:
         case ast.Assert() | ast.Expr(value=ast.Constant()):
             return True

@@ -1,41 +1,46 @@
-"""What came of a repository. docs/forge.md explains each stage."""
+"""The report of `sapwood forge`. docs/forge.md explains each stage at which a function can be dropped."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 FORMAT = 1
 
-Stage = Literal[
+DropStage = Literal[
     "size", "import", "description", "inputs", "guessable", "mutants", "leak", "stub", "original", "solver"
 ]
 
 
 @dataclass(frozen=True)
 class Dropped:
+    """A function that made no task, with the stage that dropped it and the reason."""
+
     function: str
-    stage: Stage
+    stage: DropStage
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForgeReport:
-    """`functions` is the sum of `tasks`, `untried` and all that `fell`."""
+    """How many of a repository's functions became tasks, and why the others did not.
+
+    `functions` is the sum of `tasks`, `untried` and the counts in `fell`.
+    """
 
     format: int = FORMAT
     functions: int
     tasks: int
-    untried: int  # as there were enough tasks
-    fell: dict[Stage, int]
+    untried: int  # because there were enough tasks already
+    fell: dict[DropStage, int]  # how many functions each stage dropped
     splits: dict[str, int]
     dropped: tuple[Dropped, ...]
     unread: dict[str, str]  # the files that were left out, and why
     seconds: float
-    recipe: str | None  # None without a task
+    recipe: str | None  # None if there is no task
 
 
-class Unfit(Exception):
-    """A function makes no task."""
+class UnitRejected(Exception):
+    """A function cannot become a task. The message is the reason."""
 
-    def __init__(self, stage: Stage, reason: str) -> None:
+    def __init__(self, stage: DropStage, reason: str) -> None:
         super().__init__(reason)
         self.stage = stage

@@ -1,4 +1,4 @@
-"""What `--set` can change. docs/forge.md explains each key."""
+"""The settings of `sapwood forge`, which `--set` changes. docs/forge.md explains each key."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +19,8 @@ _TABLES: dict[str, type[BaseModel]] = {
 
 
 class ForgeSettings(Settings):
+    """How tasks are made and filtered."""
+
     seed: Whole = 0
     tasks: Count | None = None
     dependencies: Annotated[Path, Field(strict=False)] | None = None
@@ -30,29 +32,40 @@ class ForgeSettings(Settings):
 
 
 def load_settings(overrides: Mapping[str, Any]) -> ForgeSettings:
-    known = [
-        *ForgeSettings.model_fields,
-        *(f"{n}.{key}" for n, t in _TABLES.items() for key in t.model_fields),
-    ]
-    values: dict[str, Any] = {}
-    for key, value in sorted(overrides.items()):
-        if key not in known:
-            raise InputError(f"Unknown key {key}. {suggest(key, known)}")
-        table, _, inner = key.partition(".")
-        if inner:
-            before = values.get(table, {})
-            value = (before if isinstance(before, dict) else {"name": before}) | {inner: value}
-        values[table] = value
+    """Build the settings from dotted keys. Raises `InputError` for an unknown key or a bad value."""
+    values = _nested(overrides)
     try:
         settings = ForgeSettings.model_validate(values)
     except ValidationError as error:
-        problem = error.errors()[0]  # without the value, which may be a key put in the wrong place
-        raise InputError(
-            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}. Mend that --set."
-        ) from None
+        # The message leaves out the value, which may be an API key in the wrong place.
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{key}: {problem['msg']}. Fix that --set.") from None
     if settings.sandbox.backend == "unisolated":
         raise InputError(
             "forge calls the repository's functions with made-up arguments, so it needs a real sandbox. "
             "Leave sandbox.backend out, or name docker or podman."
         )
     return settings
+
+
+def _nested(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn dotted keys into tables."""
+    known = list(ForgeSettings.model_fields)
+    for table, model in _TABLES.items():
+        known += [f"{table}.{key}" for key in model.model_fields]
+
+    values: dict[str, Any] = {}
+    # Sorting puts `writer` before `writer.url`, so the two combine in either order.
+    for key, value in sorted(overrides.items()):
+        if key not in known:
+            raise InputError(f"Unknown key {key}. {suggest(key, known)}")
+        table, _, inner_key = key.partition(".")
+        if not inner_key:
+            values[key] = value
+            continue
+        earlier = values.get(table, {})
+        if not isinstance(earlier, dict):  # a model that was given by its name alone
+            earlier = {"name": earlier}
+        values[table] = earlier | {inner_key: value}
+    return values

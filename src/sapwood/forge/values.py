@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.forge.calls import expression
+from sapwood.forge.calls import parse_expression
+
+COLLECTION_SIZES = (2, 3, 5)
+FLOAT_DECIMALS = 4
+DICT_VALUE_CHANCE = 0.5  # that a dict's mutation changes one value, and not which keys it has
 
 _TEXTS = ["'hello world'", "'Sap wood_and-Bark 42'", "'a,b,,c'", "'abracadabra'", "' Two\\nlines.  '"]
 _LISTS = ["[3, 1, 4, 1, 5, 9, 2, 6]", "[0, 1, 2, 3, 4]", "[2, 2, 7]"]
-_TESTS = ["lambda x: x % 2 == 0", "lambda x: x > 2", "bool"]
-_KEYS = ["lambda x: x % 3", "lambda x: -x", "str", "len", "str.lower", "lambda a, b: a + b"]
+_PREDICATES = ["lambda x: x % 2 == 0", "lambda x: x > 2", "bool"]
+_FUNCTIONS = ["lambda x: x % 3", "lambda x: -x", "str", "len", "str.lower", "lambda a, b: a + b"]
 _BY_TYPE = {
     "bool": ["True", "False"],
     "int": ["1", "2", "3", "5", "12", "1234"],
@@ -23,63 +27,87 @@ _BY_TYPE = {
     "tuple": ["(3, 1, 2)", "(1, 2)"],
     "set": ["{1, 2, 3}", "{2, 5}"],
     "dict": ["{'a': 1, 'b': 2, 'c': 3}", "{1: 'x', 2: 'y'}"],
-    "callable": _TESTS + _KEYS,
+    "callable": _PREDICATES + _FUNCTIONS,
 }
-_ALIKE = {"sequence": "list", "iterable": "list", "collection": "list", "mapping": "dict", "frozenset": "set"}
+_CONCRETE_TYPES = {
+    "sequence": "list",
+    "iterable": "list",
+    "collection": "list",
+    "mapping": "dict",
+    "frozenset": "set",
+}
+_BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "set": ("{", "}")}
 _BY_NAME = {
-    r"pred|cond|test": _TESTS,
-    r"^key$|func|^fn?$|callback": _KEYS,
+    r"pred|cond|test": _PREDICATES,
+    r"^key$|func|^fn?$|callback": _FUNCTIONS,
     r"^[nkrij]$|num|count|size|len|width|limit|index|start|stop|step|depth|digits": _BY_TYPE["int"],
     r"iter|seq|items|list|values|data|^xs$": _LISTS,
     r"^s$|text|str|name|word|line|prefix|suffix|sep": _TEXTS,
     r"^d$|dict|map": _BY_TYPE["dict"],
 }
-ANYTHING = [values[0] for values in _BY_TYPE.values()] + ["7", "2"]
+VALUES_OF_EVERY_TYPE = [values[0] for values in _BY_TYPE.values()] + ["7", "2"]
+
+# The ways to mutate a sequence. A way that is listed twice is twice as likely.
+_DICT_MUTATIONS = ("delete", "truncate", "shuffle", "insert changed")
+_SEQUENCE_MUTATIONS = (*_DICT_MUTATIONS, "insert changed", "insert copies", "change")
 
 
-def of_type(annotation: ast.expr | None, rng: random.Random) -> list[str]:
+def values_for_type(annotation: ast.expr | None, rng: random.Random) -> list[str]:
+    """Return values that fit an annotation. There are none for a type that is not known here."""
     match annotation:
         case ast.Constant(None):
             return ["None"]
-        case ast.Constant(str(text)):
-            return [value for word in re.findall(r"\w+", text)[:1] for value in of_type(ast.Name(word), rng)]
+        case ast.Constant(str(text)):  # a quoted annotation, of which only the first name is read
+            word = re.search(r"\w+", text)
+            return values_for_type(ast.Name(word[0]), rng) if word else []
         case ast.BinOp(left, _, right):
-            return of_type(left, rng) + of_type(right, rng)
+            return values_for_type(left, rng) + values_for_type(right, rng)
         case ast.Name(name) | ast.Attribute(attr=name):
-            return _BY_TYPE.get(_ALIKE.get(name.lower(), name.lower()), [])
+            name = name.lower()
+            return _BY_TYPE.get(_CONCRETE_TYPES.get(name, name), [])
         case ast.Subscript(outer, inner):
-            return _of_generic(outer, getattr(inner, "elts", [inner]), rng) or of_type(outer, rng)
+            parameters = getattr(inner, "elts", [inner])
+            return _values_for_generic(outer, parameters, rng) or values_for_type(outer, rng)
     return []
 
 
-def _of_generic(outer: ast.expr, inner: Sequence[ast.expr], rng: random.Random) -> list[str]:
+def _values_for_generic(outer: ast.expr, parameters: Sequence[ast.expr], rng: random.Random) -> list[str]:
     name = ast.unparse(outer).rpartition(".")[2].lower()
     if name == "literal":
-        return [ast.unparse(one) for one in inner if isinstance(one, ast.Constant)]
-    kinds = [of_type(one, rng) for one in inner if ast.unparse(one) != "..."]
+        return [ast.unparse(node) for node in parameters if isinstance(node, ast.Constant)]
+
+    choices = [values_for_type(node, rng) for node in parameters if ast.unparse(node) != "..."]
     if name in ("optional", "union"):
-        return [value for values in kinds for value in values] + ["None"] * (name == "optional")
-    if not kinds or not all(kinds):
+        values = [value for values in choices for value in values]
+        return [*values, "None"] if name == "optional" else values
+    if not choices or not all(choices):
         return []
-    rows = [[[rng.choice(values) for values in kinds] for _ in range(size)] for size in (2, 3, 5)]
-    match _ALIKE.get(name, name):
+
+    # Each table becomes one collection. A row is an item, with a value for each parameter of the type.
+    tables = [[[*map(rng.choice, choices)] for _ in range(size)] for size in COLLECTION_SIZES]
+    match _CONCRETE_TYPES.get(name, name):
         case "dict":
-            return ["{" + ", ".join(": ".join(row) for row in table) + "}" for table in rows]
-        case "tuple" if len(kinds) == len(inner):
-            return [f"({', '.join(table[0])},)" for table in rows]
+            return ["{" + ", ".join(": ".join(row) for row in table) + "}" for table in tables]
+        case "tuple" if len(choices) == len(parameters):  # it has no "...", so its length is fixed
+            return [f"({', '.join(table[0])},)" for table in tables]
         case "list" | "tuple" | "set" as kind:
-            opening, closing = tuple({"list": "[]", "tuple": "()", "set": "{}"}[kind])
-            return [opening + ", ".join(row[0] for row in table) + closing for table in rows]
+            opening, closing = _BRACKETS[kind]
+            return [opening + ", ".join(row[0] for row in table) + closing for table in tables]
     return []
 
 
-def of_name(name: str) -> list[str]:
-    return next((values for pattern, values in _BY_NAME.items() if re.search(pattern, name.lower())), [])
+def values_for_name(parameter: str) -> list[str]:
+    """Return values that the name of a parameter suggests."""
+    for pattern, values in _BY_NAME.items():
+        if re.search(pattern, parameter.lower()):
+            return values
+    return []
 
 
-def sort_of(source: str) -> str:
-    """Values of one sort are likely to be treated alike."""
-    match node := expression(source):
+def category_of(source: str) -> str:
+    """Name a class of values that a function is likely to treat alike."""
+    node = parse_expression(source)
+    match node:
         case ast.Constant(value):
             return f"{type(value).__name__} {bool(value)}"
         case ast.List([]) | ast.Tuple([]) | ast.Dict([]):
@@ -90,87 +118,110 @@ def sort_of(source: str) -> str:
 
 
 @dataclass(frozen=True)
-class Variation:
-    rng: random.Random
-    constants: Sequence[Any]  # from the function's code, where its boundaries are
-    negatives: bool  # whether it has a thought for them
+class ValueMutator:
+    """Makes one small random change to an argument."""
 
-    def of(self, source: str) -> str:
-        tree = expression(source)
-        self._change(tree)
+    rng: random.Random
+    constants: Sequence[Any]  # from the function's code, where its boundary cases are
+    allows_negatives: bool
+
+    def mutate(self, source: str) -> str:
+        tree = parse_expression(source)
+        self._mutate_node(tree)
         return ast.unparse(tree)
 
-    def _change(self, node: ast.AST | None) -> None:
+    def _mutate_node(self, node: ast.AST | None) -> None:
         rng = self.rng
         match node:
             case ast.Constant(value):
-                node.value = self._constant(value)
+                node.value = self._mutate_constant(value)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
-                node.elts = self._sequence(items)
-            case ast.Dict(keys, values) if keys and all(keys):
-                pairs: list[ast.expr] = [ast.Tuple([k, v]) for k, v in zip(keys, values, strict=True) if k]
-                if rng.random() < 0.5:
-                    self._change(rng.choice(values))
-                else:
-                    rows = [vars(pair)["elts"] for pair in self._sequence(pairs, whole=True)]
-                    unique = {ast.dump(row[0]): row for row in rows}.values()
-                    node.keys, node.values = [row[0] for row in unique], [row[1] for row in unique]
-            case ast.Call(args=given, keywords=named) if given or named:
-                self._change(rng.choice([*given, *(one.value for one in named)]))
+                node.elts = self._mutate_items(items)
+            case ast.Dict(keys) if keys and all(keys):  # a key is None for `**other`
+                self._mutate_dict(node)
+            case ast.Call(args=args, keywords=keywords) if args or keywords:
+                arguments = [*args, *(keyword.value for keyword in keywords)]
+                self._mutate_node(rng.choice(arguments))
             case ast.UnaryOp(operand=inner) | ast.Starred(inner) | ast.Call(ast.Attribute(inner)):
-                self._change(inner)
+                self._mutate_node(inner)
             case ast.BinOp(left, _, right):
-                self._change(rng.choice([left, right]))
+                self._mutate_node(rng.choice([left, right]))
 
-    def _sequence(self, items: list[ast.expr], *, whole: bool = False) -> list[ast.expr]:
-        rng, place = self.rng, self.rng.randrange(len(items))
-        copies = [expression(ast.unparse(rng.choice(items))) for _ in range(rng.randint(1, 3))]
-        match rng.randrange(4 if whole else 7):
-            case 0:
-                return items[:place] + items[place + 1 :]
-            case 1:
-                return items[: rng.choice([0, 1, place])]
-            case 2:
-                return rng.sample(items, len(items))
-            case 3 | 4:
-                for one in copies:
-                    self._change(rng.choice(one.elts) if whole and isinstance(one, ast.Tuple) else one)
-                return items[:place] + copies + items[place:]
-            case 5:
-                return items[:place] + copies + items[place:]
-        self._change(items[place])
-        return items
+    def _mutate_dict(self, node: ast.Dict) -> None:
+        if self.rng.random() < DICT_VALUE_CHANCE:
+            self._mutate_node(self.rng.choice(node.values))
+            return
+        entries = zip(node.keys, node.values, strict=True)
+        pairs: list[ast.expr] = [ast.Tuple([key, value]) for key, value in entries if key]
+        mutated: list[Any] = self._mutate_items(pairs, are_pairs=True)
+        by_key = {ast.dump(pair.elts[0]): pair.elts for pair in mutated}  # each key once
+        node.keys = [key for key, _ in by_key.values()]
+        node.values = [value for _, value in by_key.values()]
 
-    def _constant(self, value: Any) -> Any:
+    def _mutate_items(self, items: list[ast.expr], *, are_pairs: bool = False) -> list[ast.expr]:
         rng = self.rng
-        alike = [one for one in self.constants if type(one) is type(value)] or [value]
+        index = rng.randrange(len(items))
+        copies = [parse_expression(ast.unparse(rng.choice(items))) for _ in range(rng.randint(1, 3))]
+        match rng.choice(_DICT_MUTATIONS if are_pairs else _SEQUENCE_MUTATIONS):
+            case "delete":
+                return items[:index] + items[index + 1 :]
+            case "truncate":
+                return items[: rng.choice([0, 1, index])]
+            case "shuffle":
+                return rng.sample(items, len(items))
+            case "insert changed":
+                for item in copies:
+                    if are_pairs and isinstance(item, ast.Tuple):  # a pair has to stay a pair
+                        self._mutate_node(rng.choice(item.elts))
+                    else:
+                        self._mutate_node(item)
+                return items[:index] + copies + items[index:]
+            case "insert copies":
+                return items[:index] + copies + items[index:]
+            case _:
+                self._mutate_node(items[index])
+                return items
+
+    def _mutate_constant(self, value: Any) -> Any:
+        rng = self.rng
+        from_code = [constant for constant in self.constants if type(constant) is type(value)] or [value]
         match value:
             case bool():
                 return not value
             case int():
-                near = rng.choice(alike) + rng.randint(-1, 1)
-                number = rng.choice(
-                    [value + 1, value - 1, 2 * value, near, rng.randint(-2, 3), rng.randint(0, 12)]
+                near_boundary = rng.choice(from_code) + rng.randint(-1, 1)
+                near_zero = rng.randint(-2, 3)
+                small = rng.randint(0, 12)
+                return self._signed(
+                    rng.choice([value + 1, value - 1, 2 * value, near_boundary, near_zero, small])
                 )
-                return number if self.negatives else abs(number)
             case float():
-                number = rng.choice(
-                    [value / 2, value * 3, value + 1, rng.choice(alike), rng.uniform(-2, 9), 0.0]
-                )
-                return round(number if self.negatives else abs(number), 4)
+                boundary = rng.choice(from_code)
+                arbitrary = rng.uniform(-2, 9)
+                number = rng.choice([value / 2, value * 3, value + 1, boundary, arbitrary, 0.0])
+                return round(self._signed(number), FLOAT_DECIMALS)
             case str():
-                return self._text(value, rng.choice(alike))
+                return self._mutate_text(value, rng.choice(from_code))
             case bytes():
-                text = self._text(value.decode("latin-1"), rng.choice(alike).decode("latin-1"))
+                text = self._mutate_text(value.decode("latin-1"), rng.choice(from_code).decode("latin-1"))
                 return text.encode("latin-1", "ignore")
         return value
 
-    def _text(self, text: str, constant: str) -> str:
+    def _signed(self, number: float) -> float:
+        return number if self.allows_negatives else abs(number)
+
+    def _mutate_text(self, text: str, constant: str) -> str:
         rng = self.rng
+        # A text with separators is cut between its words, and a single word between its letters.
         pieces = re.findall(r"[^\W\d_]+|\d+|.", text, re.S) if re.search(r"\W", text) else list(text)
         start, end = sorted(rng.randint(0, len(pieces)) for _ in range(2))
-        before, middle, after = map("".join, (pieces[:start], pieces[start:end], pieces[end:]))
-        other_digits = re.sub(r"\d", lambda _: str(rng.randrange(10)), text)
+        before = "".join(pieces[:start])
+        middle = "".join(pieces[start:end])
+        after = "".join(pieces[end:])
+
+        other_characters = re.sub(r"\d", lambda _: str(rng.randrange(10)), text)
+        if other_characters == text:
+            other_characters = before + rng.choice("aeZ 1_.") + middle + after
         return rng.choice(
             [
                 middle,
@@ -181,6 +232,6 @@ class Variation:
                 middle + before + after,
                 text + constant,
                 constant,
-                other_digits if other_digits != text else before + rng.choice("aeZ 1_.") + middle + after,
+                other_characters,
             ]
         )

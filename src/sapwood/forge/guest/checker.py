@@ -9,50 +9,66 @@ import sys
 
 PR_SET_DUMPABLE = 4
 SIGKILL = 9
-RELATIVE = 1.5e-8  # over one in the last digit of an outcome, which may be rounded either way
-ABSOLUTE = 1e-8  # what is left of a zero
-_TEXT_OR_NUMBER = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"""
+RELATIVE_TOLERANCE = 1.5e-8  # over one in the last digit of an outcome, which may be rounded either way
+ABSOLUTE_TOLERANCE = 1e-8  # what rounding leaves of a zero
+_STRING_OR_NUMBER = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"""
 
 
 def agree(outcome: str, expected: str) -> bool:
-    """The same, but for the rounding errors of floats. Whole numbers, and digits in a text, are exact."""
+    """Compare two outcomes, and forgive only the rounding errors of floats."""
     if outcome == expected:
         return True
     import math
     import re
 
-    def is_close(*pair: str) -> bool:
-        if any(one[0] in "'\"" for one in pair) or all(one.lstrip("-").isdigit() for one in pair):
+    def is_close(first: str, second: str) -> bool:
+        has_string = first[0] in "'\"" or second[0] in "'\""
+        are_integers = first.lstrip("-").isdigit() and second.lstrip("-").isdigit()
+        if has_string or are_integers:
             return False
-        return math.isclose(float(pair[0]), float(pair[1]), rel_tol=RELATIVE, abs_tol=ABSOLUTE)
+        return math.isclose(
+            float(first), float(second), rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE
+        )
 
-    ours, theirs = (re.split(_TEXT_OR_NUMBER, one) for one in (outcome, expected))
-    pairs = zip(ours[1::2], theirs[1::2], strict=False)
-    return ours[::2] == theirs[::2] and all(a == b or is_close(a, b) for a, b in pairs)
+    # The literals are at the odd indexes, and the text between them at the even ones.
+    outcome_parts = re.split(_STRING_OR_NUMBER, outcome)
+    expected_parts = re.split(_STRING_OR_NUMBER, expected)
+    if outcome_parts[::2] != expected_parts[::2]:
+        return False
+    literals = zip(outcome_parts[1::2], expected_parts[1::2], strict=True)
+    return all(first == second or is_close(first, second) for first, second in literals)
 
 
 def check(observer: str, job: dict[str, object], outcomes: list[str]) -> None:
+    """Run the program `observer` on the job's calls, and exit with an error at the first wrong outcome."""
     if sys.platform == "linux":  # so that the child can read neither our memory nor our files
         import ctypes
 
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
-    (its_input, sending), (receiving, its_output) = os.pipe(), os.pipe()
+
+    child_input, to_child = os.pipe()
+    from_child, child_output = os.pipe()
     streams = [
-        (os.POSIX_SPAWN_DUP2, end, to) for end, to in [(its_input, 0), (its_output, 1), (its_output, 2)]
+        (os.POSIX_SPAWN_DUP2, child_input, 0),
+        (os.POSIX_SPAWN_DUP2, child_output, 1),
+        (os.POSIX_SPAWN_DUP2, child_output, 2),
     ]
     argv = [sys.executable, "-I", "-S", "-B", "-c", observer]
     child = os.posix_spawn(sys.executable, argv, os.environ, file_actions=streams)
-    os.close(its_input)
-    os.close(its_output)
+    os.close(child_input)
+    os.close(child_output)
+
     try:
-        with os.fdopen(sending, "w") as pipe:
+        with os.fdopen(to_child, "w") as pipe:
             pipe.write(ascii(job))
-        with os.fdopen(receiving, "rb") as results:
-            for number, outcome in enumerate(outcomes, 1):
+        with os.fdopen(from_child, "rb") as results:
+            for number, expected in enumerate(outcomes, 1):
                 line = results.readline()
-                if line != f"{outcome!a}\n".encode() and not agree(
-                    line[1:-2].decode("unicode_escape"), outcome
-                ):
+                if line == f"{expected!a}\n".encode():
+                    continue
+                # The line is a string literal that the solution controls, so it is never evaluated.
+                outcome = line[1:-2].decode("unicode_escape")
+                if not agree(outcome, expected):
                     sys.exit(f"Call {number} gave another result")
     finally:
         os.kill(child, SIGKILL)

@@ -1,4 +1,4 @@
-"""Running code that may never return, or take its process with it."""
+"""Running code that may never return, or may take its process with it, in forked children."""
 
 import json
 import os
@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 MAX_BYTES = 300 << 20
-WAITING_SECONDS = 2.0
+# An item that waits uses no processor time, so the clock limits it too, with room for a busy machine.
+CLOCK_MARGIN_SECONDS = 2.0
+CLOCK_FACTOR = 4
 
 
-def in_child(
+def map_in_child(
     items: Sequence[T],
     work: Callable[[T], Any],
     seconds: float,
@@ -21,42 +23,53 @@ def in_child(
     prepare: Callable[[], object] = lambda: None,
     until: Callable[[Any], bool] = lambda _: False,
 ) -> list[Any]:
-    """The results, up to the one that ends it. That is None if the child died of an item."""
-    reading, writing = os.pipe()
-    if not (child := os.fork()):
+    """Apply `work` to the items in one child, with so many `seconds` of processor time for each.
+
+    The results stop at the first for which `until` holds. If the child dies, the last result is None.
+    """
+    read_end, write_end = os.pipe()
+    child = os.fork()
+    if child == 0:
         try:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
-            with os.fdopen(writing, "w") as pipe:
+            with os.fdopen(write_end, "w") as pipe:
                 prepare()
                 for item in items:
                     # Both signals kill, as a loop in C would never reach a handler.
                     signal.setitimer(signal.ITIMER_PROF, seconds)
-                    signal.setitimer(signal.ITIMER_REAL, WAITING_SECONDS + 4 * seconds)
-                    print(json.dumps(result := work(item)), file=pipe, flush=True)
+                    signal.setitimer(signal.ITIMER_REAL, CLOCK_MARGIN_SECONDS + CLOCK_FACTOR * seconds)
+                    result = work(item)
+                    print(json.dumps(result), file=pipe, flush=True)
                     if until(result):
                         break
         finally:
-            os._exit(0)
-    os.close(writing)
-    with os.fdopen(reading) as pipe:
-        results = [json.loads(line) for line in pipe if line.endswith("\n")]
+            os._exit(0)  # whatever was raised, the child must not return into its parent's code
+
+    os.close(write_end)
+    with os.fdopen(read_end) as pipe:
+        results = [json.loads(line) for line in pipe if line.endswith("\n")]  # a death may cut the last
     os.waitpid(child, 0)
-    is_whole = len(results) == len(items) or (results and until(results[-1]))
-    return results if is_whole else [*results, None]
+    has_finished = len(results) == len(items) or (results and until(results[-1]))
+    return results if has_finished else [*results, None]
 
 
-def each(
+def map_with_restarts(
     items: Sequence[T],
     work: Callable[[T], Any],
     seconds: float,
     *,
-    deaths: int,
+    max_children: int,
     prepare: Callable[[], object] = lambda: None,
 ) -> Iterator[Any]:
-    """A result for each item. It is None where a child died, and for all after so many have."""
+    """Yield a result for each item, and go on in a new child after one dies.
+
+    The result is None for an item that killed its child, and for all that are left after `max_children`.
+    """
     done = 0
-    for _ in range(deaths):
-        if done < len(items):
-            yield from (results := in_child(items[done:], work, seconds, prepare=prepare))
-            done += len(results)
+    for _ in range(max_children):
+        if done == len(items):
+            break
+        results = map_in_child(items[done:], work, seconds, prepare=prepare)
+        yield from results
+        done += len(results)
     yield from [None] * (len(items) - done)

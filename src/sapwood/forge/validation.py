@@ -1,4 +1,4 @@
-"""Trying the written tasks in the environment that will train on them, each time in a new sandbox."""
+"""Running the written tasks in the environment that will train on them, each time in a new sandbox."""
 
 import contextlib
 import logging
@@ -19,10 +19,13 @@ from sapwood.tasks.terminal import Terminal
 
 log = logging.getLogger(__name__)
 
-STUB_RUNS, ORIGINAL_RUNS = 2, 4
+# Each runs several times, so that a flaky test shows.
+STUB_RUNS = 2
+ORIGINAL_RUNS = 4
 
 
 def solves(command: str | None, task: Task, folder: Path, sandbox: SandboxSettings | None = None) -> bool:
+    """Return whether the task's tests pass after `command` has run in its workspace."""
     with contextlib.closing(Terminal(folder, sandbox)) as terminal:
         terminal.reset(task, 0)
         if command:
@@ -30,7 +33,8 @@ def solves(command: str | None, task: Task, folder: Path, sandbox: SandboxSettin
         return terminal.verify(task).success == 1
 
 
-def unsound(folder: Path, sandbox: SandboxSettings) -> Iterator[Dropped]:
+def broken_tasks(folder: Path, sandbox: SandboxSettings) -> Iterator[Dropped]:
+    """Yield the tasks whose stub passes, or whose original fails."""
     tasks = list(Terminal(folder, sandbox).tasks())
     heartbeat = Heartbeat()
     log.info("Trying the stub and the original of %d tasks.", len(tasks))
@@ -43,14 +47,16 @@ def unsound(folder: Path, sandbox: SandboxSettings) -> Iterator[Dropped]:
             log.info("%d of %d tasks tried.", done, len(tasks))
 
 
-def one_sided(recipe_file: Path, settings: ForgeSettings) -> Iterator[Dropped]:
-    """The tasks that the solver never solves, or always. Neither gives a gradient."""
+def tasks_without_signal(recipe_file: Path, settings: ForgeSettings) -> Iterator[Dropped]:
+    """Yield the tasks that the solver never solves, or always. Neither gives a gradient."""
     assert settings.solver
     recipe = load_recipe(recipe_file).model_copy(update={"model": settings.solver})
     with agent_for(recipe) as agent:
-        plan = evaluation_requests(agent.run.datasets("all"), seed=settings.seed, samples=settings.attempts)
-        log.info("Playing %d episodes with %s.", len(plan), recipe.model.name)
-        episodes = play_watched(agent, plan, recipe.rollout.temperature)
+        requests = evaluation_requests(
+            agent.run.datasets("all"), seed=settings.seed, samples=settings.attempts
+        )
+        log.info("Playing %d episodes with %s.", len(requests), recipe.model.name)
+        episodes = play_watched(agent, requests, recipe.rollout.temperature)
     difficulty, _ = sort_by_difficulty(episodes, settings.attempts)
     yield from (Dropped(name, "solver", "no attempt solved it") for name in difficulty.all_fail)
     yield from (Dropped(name, "solver", "every attempt solved it") for name in difficulty.all_pass)
