@@ -11,7 +11,7 @@ from sapwood.core.env import Move
 from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import ScriptedEpisode, reference_of
-from sapwood.harness.parts.repeats import barred
+from sapwood.harness.parts.repeats import forbidden_actions
 from sapwood.runtime.lifecycle import open_run
 
 RANDOM_TRIES = 10
@@ -63,7 +63,7 @@ def floors(recipe: Recipe) -> dict[str, float]:
 def _spent(played: ScriptedEpisode, rule: str) -> set[str]:
     """Of a harness's parts, only the rule on repeats helps a policy that reads nothing."""
     places = [tuple(message.text for message in played.opening), *(one.results for one in played.exchanges)]
-    return barred([as_reply(one.move, None) for one in played.exchanges], places, rule)
+    return forbidden_actions([as_reply(one.move, None) for one in played.exchanges], places, rule)
 
 
 def _commonest(moves: Sequence[Move]) -> list[Move]:

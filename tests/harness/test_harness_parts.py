@@ -11,9 +11,9 @@ from sapwood import InputError, Task, ToolCall
 from sapwood.doctor import diagnose
 from sapwood.harness.parts import formatter
 from sapwood.harness.parts.guards import ask_at_the_terminal
-from sapwood.harness.parts.lats import Node, descent
-from sapwood.harness.parts.memory import chunks
-from sapwood.harness.parts.rater import rating_in
+from sapwood.harness.parts.lats import SearchNode, select_path
+from sapwood.harness.parts.memory import split_into_chunks
+from sapwood.harness.parts.rater import parse_rating
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, evaluate, train
 from tests.support.chat import ENVS, play, tokenizer_for
@@ -132,7 +132,7 @@ def test_a_reflection_quotes_no_bad_action():
     ],
 )
 def test_a_rating_is_read_apart_from_its_scale(reply, ninths):
-    assert rating_in(reply) == ninths / 9
+    assert parse_rating(reply) == ninths / 9
 
 
 def test_a_rating_without_a_digit_is_invalid_and_told_once(caplog):
@@ -202,12 +202,12 @@ def test_lats_finds_any_code_or_exhausts_the_tree(env, code):
 
 
 def test_lats_descends_by_the_upper_bound():
-    often, seldom, rated = Node(None, 0.5, 8), Node(None, -0.5, 1), Node(None, 0.9)
-    root = Node(None, 0, 9, [often, seldom, rated])
-    assert [one.bound(root) for one in root.children] == pytest.approx([1.2412, 1.5963, 0.9], abs=1e-4)
-    assert descent(root) == [root, seldom]
+    often, seldom, rated = SearchNode(None, 0.5, 8), SearchNode(None, -0.5, 1), SearchNode(None, 0.9)
+    root = SearchNode(None, 0, 9, [often, seldom, rated])
+    assert [one.upper_bound(root) for one in root.children] == pytest.approx([1.2412, 1.5963, 0.9], abs=1e-4)
+    assert select_path(root) == [root, seldom]
     for reward in (-1, 1, 1):
-        rated.learn(reward)
+        rated.update(reward)
     assert rated.value == pytest.approx(1 / 3)
 
 
@@ -263,7 +263,7 @@ def test_code_runs_in_the_sandbox(tmp_path):
     ],
 )
 def test_an_edit_that_does_not_end_costs_only_its_episode(harness, monkeypatch):
-    monkeypatch.setattr(formatter, "SECONDS", 1.0)
+    monkeypatch.setattr(formatter, "TIMEOUT_SECONDS", 1.0)
     (episode,) = play("Chat", ["x"], env__answer="a" * 80 + "bc", harness=harness, rollout__retries=0)
     assert episode.failure.part == "harness"
 
@@ -298,7 +298,7 @@ def test_chunks_lose_nothing_and_keep_their_limit():
     rng = random.Random(0)
     for _ in range(200):
         text, limit = "".join(rng.choices("abcdefgh .\n", k=rng.randrange(200))), rng.randint(1, 30)
-        made = chunks(text, limit, ModelClient)
+        made = split_into_chunks(text, limit, ModelClient)
         assert "".join("".join(made).split()) == "".join(text.split())
         assert all(0 < len(chunk) <= limit for chunk in made)
 

@@ -7,7 +7,7 @@ import pytest
 from sapwood import Group, InputError
 from sapwood.config.loader import load_recipe
 from sapwood.credit.roles import roles
-from sapwood.harness.simulation import BRIEF
+from sapwood.harness.simulation import SIMULATOR_INSTRUCTIONS
 from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.plans.imagine import imagine
 from sapwood.rollout.runner import Runner
@@ -44,7 +44,7 @@ def test_the_real_environment_plays_only_the_reference(tmp_path):
     assert (agent.kind, agent.results[0], agent.solved, figures) == ("imagined", "again", True, {})
     assert ([turn.role for turn in simulator.turns], simulator.reward) == (["environment"], 1)
     shown = [message.text for message in simulator.turns[0].observation]
-    assert shown == [BRIEF, "hello\nechoA", "there", "hello\nechoA"]
+    assert shown == [SIMULATOR_INSTRUCTIONS, "hello\nechoA", "there", "hello\nechoA"]
     assert journal.read_text().count("reset") == 1
 
 

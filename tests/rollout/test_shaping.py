@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sapwood import Score
-from sapwood.rollout.shaping import RewardShaper, overlong, turn_weights
+from sapwood.rollout.shaping import RewardShaper, overlong_penalty, turn_weights
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import METHODS, episode_of, recipe_for
@@ -99,7 +99,7 @@ def test_t1_counts_assertions_on_a_fixed_scale_and_without_any_the_outcome(succe
 
 def test_dapos_length_penalty_grows_through_the_end_of_the_cap():
     lengths = (1, 16, 18, 20)
-    assert [overlong(episode_of(0, replies=[[5], [5] * n]), 20, 0.2) for n in lengths] == near(
+    assert [overlong_penalty(episode_of(0, replies=[[5], [5] * n]), 20, 0.2) for n in lengths] == near(
         [0, 0, -0.5, -1]
     )
 

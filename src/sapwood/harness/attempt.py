@@ -1,245 +1,260 @@
-"""One try at a task, in one instance of its environment, action by action."""
+"""The agent loop: one try at a task, in one instance of its environment."""
 
-import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from sapwood.chat.calls import BadCall, LineFormat, as_reply
+from sapwood.chat.calls import BadCall, as_reply
 from sapwood.chat.reasoning import without_reasoning
-from sapwood.core.env import Action, Move, Step
+from sapwood.core.env import Action, Step
 from sapwood.core.episode import Ending, Turn
 from sapwood.core.message import Message
-from sapwood.envs.errors.tool_errors import ToolBugStep
-from sapwood.envs.live import EpisodeEnv, Outage
+from sapwood.envs.live import EpisodeEnv
 from sapwood.envs.teams import append_ask
+from sapwood.harness.base import BaseHarness
+from sapwood.harness.env_control import restore_env, snapshot_env, step_env, turn_weight
 from sapwood.harness.history import ForkPoint, History, Transition
-from sapwood.harness.parts.formatter import Scene, task_line
+from sapwood.harness.parts.formatter import FrameFields, task_line
 from sapwood.harness.parts.guards import GuardRefusal, GuardStop
-from sapwood.harness.parts.memory import remembered
-from sapwood.harness.parts.repeats import ALREADY_TRIED, spent
+from sapwood.harness.parts.memory import compress_input
+from sapwood.harness.parts.rehearsal import rehearse
+from sapwood.harness.parts.repeats import ALREADY_TRIED, forbidden_repeats
+from sapwood.harness.parts.summary import summarise_if_due
 from sapwood.harness.trace import Trace
 
-if TYPE_CHECKING:
-    from sapwood.harness.harness import Harness
 
-_DEFINE_SNAPSHOTS = "to fork this environment, define snapshot() and restore()"
+class Observation(NamedTuple):
+    """What the model is shown before a reply."""
+
+    past: list[Message]
+    new: list[Message]
+    choices: list[str]  # the replies that it may give, or none if it is free
 
 
 class Attempt:
-    """Make one with `begin` or `resume`. Each of its calls to the model becomes a turn of `trace`."""
+    """One try at a task, made by `begin` or `resume`. Each call of the model becomes a turn of `trace`."""
 
-    def __init__(self, harness: "Harness", env: EpisodeEnv, trace: Trace, place: ForkPoint) -> None:
-        self._harness, self._settings, self._env, self._trace = harness, harness.settings, env, trace
-        self.course = place.course
-        self._conversation = place.conversation.copy()
-        self._heard = place.heard
-        trace.last_observation = tuple(self.course.context(self._settings)[1])
+    def __init__(self, harness: BaseHarness, env: EpisodeEnv, trace: Trace, point: ForkPoint) -> None:
+        self.history = point.history
+        self._harness = harness
+        self._settings = harness.settings
+        self._env = env
+        self._trace = trace
+        self._conversation = point.conversation.copy()
+        self._conversation_messages = point.conversation_messages
+        _, new = self.history.context(self._settings)
+        trace.last_observation = tuple(new)
+
+    async def run(self, temperature: float) -> Ending:
+        """Play until the environment is done or a limit is reached, and return which it was."""
+        while True:
+            observation = await self.observe()
+            turn = await self.sample(observation, temperature)
+            if turn is None:
+                return "context_limit"
+            action = self.parse(turn)
+            ending = await self.step(turn, action)
+            if ending:
+                return ending
+
+    # The four steps of the loop. A team and a tree search take them one at a time.
+
+    async def observe(self, avoid: Collection[str] = ()) -> Observation:
+        """What the model sees now. Allowed actions whose lines are in `avoid` are only a last resort."""
+        trace = self._trace
+        self.history = await summarise_if_due(self.history, self._harness, trace)
+        if trace.fork_points is not None:
+            trace.fork_points[len(trace.turns)] = await self.fork_point()
+        past, new = self.history.context(self._settings)
+        choices = await self._allowed_replies(avoid) if self._settings.allowed_actions else []
+        return Observation(past, new, choices)
+
+    async def sample(self, observation: Observation, temperature: float) -> Turn | None:
+        """The model's reply, or None if the context is full. The environment is left as it is."""
+        past, new, choices = observation
+        # Going on with the conversation keeps its sampled tokens. A window or a retry changes the past.
+        if tuple(past) != self._conversation_messages:
+            self._conversation = self._harness.client.new_conversation(past)
+        turn = await self._conversation.reply(new, replace(self._trace, temperature=temperature), choices)
+        self._conversation_messages = (*past, *new)
+        if turn:
+            self._conversation_messages += (self._reply_message(turn),)
+        return turn
+
+    def parse(self, turn: Turn) -> Action | BadCall:
+        """The action of a reply. One that was cut short is none, unless the environment takes such text."""
+        prompt = self._harness.prompt
+        takes_cut_text = prompt.call_format is None and prompt.env.accepts_cut_replies
+        if turn.finish_reason == "length" and not takes_cut_text:
+            return BadCall("cut", "")
+        return self._harness.parse_reply(turn.reply, self._conversation.prefill, turn.reply_ids)
+
+    async def step(self, turn: Turn, action: Action | BadCall) -> Ending | None:
+        """Step the environment and record what came of it. Returns None if the attempt goes on."""
+        self._trace.turns.append(turn)
+        self._trace.last_observation = ()
+        try:
+            step = await self._take_action(turn, action)
+        except GuardStop:
+            return "guard"
+        transition = self.history.transitions[-1]
+        if turn.finish_reason == "length" and (step.done or isinstance(transition.action, BadCall)):
+            return "context_limit" if self._conversation.out_of_room else "token_cap"
+        self._trace.last_observation = transition.observation
+        return "done" if step.done else self._limit_reached()
+
+    # Beginning and forking.
 
     @classmethod
     async def begin(
-        cls, harness: "Harness", env: EpisodeEnv, trace: Trace, reflections: Sequence[str] = ()
+        cls, harness: BaseHarness, env: EpisodeEnv, trace: Trace, reflections: Sequence[str] = ()
     ) -> "Attempt":
-        """Raises `GuardStop` for a guard."""
-        settings, given = harness.settings, await env.reset(trace.seed)
-        opening = [await harness.guards.admitted(message) for message in given]
+        """Reset the environment, and write the first messages. Raises `GuardStop` if a guard forbids them."""
+        settings = harness.settings
+        env_opening = await env.reset(trace.seed)
+        opening = [await harness.guards.filter_message(message) for message in env_opening]
         if settings.memory:
-            opening = await remembered(opening, harness.asides, trace)
-        scene = Scene(task_line(opening), (), await _listed(harness, env))
-        rehearsal = await harness.rehearse(env.task, opening, trace.seed) if settings.rehearsals else ""
-        head = harness.first_messages(opening, scene, rehearsal)
-        course = History(trace.seed, given, scene.task, head, reflections=tuple(reflections))
+            opening = await compress_input(opening, harness.auxiliary_calls, trace)
+        fields = FrameFields(task_line(opening), actions=await _listed_actions(harness, env))
+        note = ""
+        if settings.rehearsals:
+            note = await rehearse(harness, _play_rehearsal, env.task, opening, trace.seed)
+        history = History(
+            seed=trace.seed,
+            opening=env_opening,
+            task=fields.task,
+            first_messages=harness.first_messages(opening, fields, note),
+            reflections=tuple(reflections),
+        )
         if settings.plan_tokens:
-            request = "\n".join([harness.prompt.system_text(opening), course.story(), *reflections])
-            course = replace(
-                course, plan=await harness.asides.say("plan", request, trace, settings.plan_tokens)
-            )
-        return cls(harness, env, trace, ForkPoint(course, harness.client.new_conversation(), (), None))
+            request = "\n".join([harness.prompt.system_text(opening), history.as_text(), *reflections])
+            plan = await harness.auxiliary_calls.ask("plan", request, trace, settings.plan_tokens)
+            history = replace(history, plan=plan)
+        return cls(harness, env, trace, ForkPoint(history, harness.client.new_conversation()))
 
     @classmethod
-    async def resume(cls, harness: "Harness", env: EpisodeEnv, trace: Trace, place: ForkPoint) -> "Attempt":
-        """The tokens come back as they were, so the sampler finds them in its cache."""
-        opening = await env.reset(place.seed)
-        if place.snapshot is not None:
-            await env.call("restore", _own_copy(place.snapshot))
-        else:
-            await _replay(place.course, opening, env, set(harness.irreversible_tools))
-        return cls(harness, env, trace, place)
+    async def resume(cls, harness: BaseHarness, env: EpisodeEnv, trace: Trace, point: ForkPoint) -> "Attempt":
+        """Go on from a fork point. Its tokens come back as they were, so the sampler has them cached."""
+        await restore_env(env, point, harness.irreversible_tools)
+        return cls(harness, env, trace, point)
 
-    async def place(self) -> ForkPoint:
-        snapshot = _own_copy(await self._env.call("snapshot"))
-        return ForkPoint(self.course, self._conversation.copy(), self._heard, snapshot)
+    async def fork_point(self) -> ForkPoint:
+        """The point that the attempt has reached."""
+        snapshot = await snapshot_env(self._env)
+        return ForkPoint(self.history, self._conversation.copy(), self._conversation_messages, snapshot)
 
-    async def play_out(self, temperature: float) -> Ending:
-        while not (ending := await self.act(temperature)):
-            pass
-        return ending
+    async def extend_observation(self, text: str) -> None:
+        """Add to the last action's results, as a team does once the others have acted. Raises `GuardStop`."""
+        last = self.history.transitions[-1]
+        assert last.action, "only an action that was taken can have answered an ask"
+        self.history = self.history.with_last(replace(last, results=append_ask(last.results, text)))
+        await self._write_observation(last.action, done=False)
+        self._trace.last_observation = self.history.transitions[-1].observation
 
-    async def act(self, temperature: float, unlike: Collection[str] = ()) -> Ending | None:
-        """None if the attempt goes on. Among allowed actions, those `unlike` are the last resort."""
-        return await self.follow(await self.speak(temperature, unlike))
+    async def _allowed_replies(self, avoid: Collection[str]) -> list[str]:
+        """The environment's allowed actions, less those already tried for as long as any others remain."""
+        prompt = self._harness.prompt
+        moves = await self._env.allowed_actions()
+        repeats = forbidden_repeats(self.history, self._settings.repeats)
+        retried = [transition.line for transition in self.history.open_retries]
+        for excluded in (repeats, retried, avoid):
+            remaining = [move for move in moves if prompt.as_line(move).strip() not in excluded]
+            moves = remaining or moves
+        return [as_reply(move, prompt.call_format) for move in moves]
 
-    async def speak(self, temperature: float, unlike: Collection[str] = ()) -> Turn | None:
-        """The first half of `act`, which changes nothing in the environment. None if the context is full."""
-        trace = self._trace
-        await self._summarise()
-        if trace.fork_points is not None:
-            trace.fork_points[len(trace.turns)] = await self.place()
-        return await self._reply(temperature, spent(self.course, self._settings.repeats), unlike)
-
-    async def follow(self, turn: Turn | None) -> Ending | None:
-        settings, trace = self._settings, self._trace
-        if turn is None:
-            return "context_limit"
-        trace.turns.append(turn)
-        trace.last_observation = ()
+    async def _take_action(self, turn: Turn, action: Action | BadCall) -> Step:
+        """Step the environment, unless the action is refused, and add the transition to the history."""
+        line = self._line_of(turn, action)
+        taken = None
         try:
-            step = await self._carry_out(turn, spent(self.course, settings.repeats))
-        except GuardStop:
-            return "guard"
-        last = self.course.moves[-1]
-        if turn.finish_reason == "length" and (step.done or isinstance(last.sent, BadCall)):
-            return "context_limit" if self._conversation.out_of_room else "token_cap"
-        trace.last_observation, standing = last.answer, self.course.standing
-        if step.done:
-            return "done"
-        if sum(move.is_bad for move in standing[-settings.max_bad_actions :]) == settings.max_bad_actions:
-            return "bad_actions"
-        return "turn_cap" if len(standing) == settings.max_turns else None
-
-    async def hear(self, text: str) -> None:
-        """In a team, the answer to a move comes once the others have made theirs. Raises `GuardStop`."""
-        *earlier, last = self.course.moves
-        assert last.sent, "only a move that was carried out can have answered an ask"
-        self.course = replace(
-            self.course, moves=(*earlier, replace(last, results=append_ask(last.results, text)))
-        )
-        await self._show_results(last.sent, done=False)
-        self._trace.last_observation = self.course.moves[-1].answer
-
-    async def _reply(
-        self, temperature: float, barred: Collection[str], unlike: Collection[str]
-    ) -> Turn | None:
-        past, new = self.course.context(self._settings)
-        if tuple(past) != self._heard:
-            self._conversation = self._harness.client.new_conversation(past)
-        moves = await self._env.allowed_actions() if self._settings.allowed_actions else []
-        for shunned in (barred, [move.line for move in self.course.retried], unlike):
-            moves = [move for move in moves if self._line([move]) not in shunned] or moves
-        turn = await self._conversation.reply(
-            new,
-            replace(self._trace, temperature=temperature),
-            [as_reply(move, self._harness.prompt.call_format) for move in moves],
-        )
-        self._heard = (*past, *new, *([self._as_remembered(turn)] if turn else ()))
-        return turn
-
-    async def _carry_out(self, turn: Turn, barred: Collection[str]) -> Step:
-        """Carry the reply out, if it may be, and add it to the course."""
-        guards, course = self._harness.guards, self.course
-        action, sent = self._read(turn), None
-        line = self._line(action.calls or [action.text]) if isinstance(action, Action) else turn.reply.strip()
-        try:
-            if (reply := await guards.passed("output", turn.reply)) != turn.reply:
-                action = self._read(replace(turn, reply=reply, reply_ids=(), sampler_logprobs=()))
-            if line in barred and not self._settings.allowed_actions:
-                raise GuardRefusal(ALREADY_TRIED)
-            if isinstance(action, Action):
-                await guards.permit(action, self._env.task)
-            step = await step_env(self._env, sent := action)
+            action = await self._redact(turn, action)
+            await self._check_permitted(action, line)
         except GuardRefusal as refusal:
             step = Step((str(refusal),), status="invalid")
-        if isinstance(sent, BadCall):
-            turn = replace(turn, status="malformed", malformation=sent.kind)
+        else:
+            taken = action
+            step = await step_env(self._env, action)
+
+        if isinstance(taken, BadCall):
+            turn = replace(turn, status="malformed", malformation=taken.kind)
         else:
             turn = replace(turn, status=step.status, shaping=step.shaping, weight=turn_weight(step))
         self._trace.turns[-1] = turn
 
-        taken_back = turn.is_bad and not step.done and len(course.retried) < self._settings.retries
-        made = Transition(
-            turn=len(self._trace.turns) - 1,
+        has_retries_left = len(self.history.open_retries) < self._settings.retries
+        transition = Transition(
+            turn_index=len(self._trace.turns) - 1,
             line=line,
-            sent=sent,
+            action=taken,
+            reply=self._conversation_messages[-1],
             results=tuple(step.observation),
-            reply=self._heard[-1],
-            answer=(),
-            is_bad=turn.is_bad,
-            taken_back=taken_back,
             images=tuple(step.images),
+            is_bad=turn.is_bad,
+            is_retried=turn.is_bad and not step.done and has_retries_left,
         )
-        self.course = replace(course, moves=(*course.moves, made))  # it stands even if a guard stops here
-        await self._show_results(action, done=step.done)
+        # The transition is added first, so that it counts even if a guard stops at its observation.
+        self.history = replace(self.history, transitions=(*self.history.transitions, transition))
+        await self._write_observation(action, done=step.done)
         return step
 
-    async def _show_results(self, action: Action | BadCall, *, done: bool) -> None:
-        harness, course, (*earlier, last) = self._harness, self.course, self.course.moves
+    async def _redact(self, turn: Turn, action: Action | BadCall) -> Action | BadCall:
+        """The action as the guards on the output let it through. The turn keeps what was sampled."""
+        reply = await self._harness.guards.check("output", turn.reply)
+        if reply == turn.reply:
+            return action
+        return self.parse(replace(turn, reply=reply, reply_ids=(), sampler_logprobs=()))
+
+    async def _check_permitted(self, action: Action | BadCall, line: str) -> None:
+        settings = self._settings
+        # With allowed actions, a repeat was offered only because nothing else was left.
+        if not settings.allowed_actions and line in forbidden_repeats(self.history, settings.repeats):
+            raise GuardRefusal(ALREADY_TRIED)
+        if isinstance(action, Action):
+            await self._harness.guards.check_action(action, self._env.task)
+
+    async def _write_observation(self, action: Action | BadCall, *, done: bool) -> None:
+        """Word the results of the last transition for the model."""
+        harness = self._harness
+        last = self.history.transitions[-1]
         results = [await harness.guards.filter_input(text) for text in last.results]
-        history = [move.line for move in course.standing]
-        scene = Scene(course.task, history, () if done else await _listed(harness, self._env))
-        answer = harness.formatter.framed(harness.observation_messages(action, results, last.images), scene)
-        self.course = replace(course, moves=(*earlier, replace(last, answer=answer)))
+        lines = [transition.line for transition in self.history.counted]
+        actions = [] if done else await _listed_actions(harness, self._env)
+        messages = harness.observation_messages(action, results, last.images)
+        observation = harness.formatter.frame(messages, FrameFields(self.history.task, lines, actions))
+        self.history = self.history.with_last(replace(last, observation=observation))
 
-    async def _summarise(self) -> None:
-        """Each time that a second window has filled, so that the context stays as it is in between."""
-        course, window = self.course, self._settings.window
-        unsummarised = course.standing[course.summarised :]
-        if self._settings.context == "summary" and len(unsummarised) >= 2 * window:
-            story = course.story(unsummarised[:window])
-            request = f"Earlier summary: {course.summary}\n{story}" if course.summary else story
-            summary = await self._harness.asides.say("summary", request, self._trace)
-            self.course = replace(course, summary=summary, summarised=course.summarised + window)
+    def _limit_reached(self) -> Ending | None:
+        max_bad_actions = self._settings.max_bad_actions
+        counted = self.history.counted
+        recent = counted[-max_bad_actions:]
+        if len(recent) == max_bad_actions and all(transition.is_bad for transition in recent):
+            return "bad_actions"
+        if len(counted) == self._settings.max_turns:
+            return "turn_cap"
+        return None
 
-    def _read(self, turn: Turn) -> Action | BadCall:
-        prompt = self._harness.prompt
-        if turn.finish_reason == "length" and (prompt.call_format or not prompt.env.accepts_cut_replies):
-            return BadCall("cut", "")
-        return self._harness.parse_reply(turn.reply, self._conversation.prefill, turn.reply_ids)
+    def _line_of(self, turn: Turn, action: Action | BadCall) -> str:
+        """The action in the line format, in which two ways to write the same call are equal."""
+        if isinstance(action, BadCall):
+            return turn.reply.strip()
+        moves = action.calls or [action.text]
+        return "; ".join(self._harness.prompt.as_line(move).strip() for move in moves)
 
-    def _line(self, moves: Sequence[Move]) -> str:
-        return "; ".join(as_reply(move, LineFormat(self._harness.prompt.tools)).strip() for move in moves)
-
-    def _as_remembered(self, turn: Turn) -> Message:
-        drops, opening = self._settings.earlier_reasoning == "drop", self._conversation.prefill
-        return Message.of("assistant", without_reasoning(turn.reply, opening) if drops else turn.reply)
-
-
-async def step_env(env: EpisodeEnv, action: Action | BadCall) -> Step:
-    return Step((env.refuse(action),)) if isinstance(action, BadCall) else await env.step(action)
+    def _reply_message(self, turn: Turn) -> Message:
+        """The reply as later turns see it."""
+        if self._settings.earlier_reasoning == "drop":
+            return Message.of("assistant", without_reasoning(turn.reply, self._conversation.prefill))
+        return Message.of("assistant", turn.reply)
 
 
-def turn_weight(step: Step) -> float:
-    """A call that met a bug is trained neither for nor against, unless its reply also ended the episode.
-
-    Leaving the whole episode out would let a model that is failing escape its score by crashing a tool.
-    """
-    return 0.0 if isinstance(step, ToolBugStep) and not step.done else 1.0
-
-
-async def _listed(harness: "Harness", env: EpisodeEnv) -> list[str]:
-    moves = await env.allowed_actions() if harness.settings.lists_actions else ()
-    lines = (as_reply(move, LineFormat(harness.prompt.tools)) for move in moves)
-    return [await harness.guards.filter_input(line) for line in lines]
+async def _listed_actions(harness: BaseHarness, env: EpisodeEnv) -> list[str]:
+    """The lines for `{actions}` in `harness.observation_format`."""
+    if not harness.settings.lists_actions:
+        return []
+    moves = await env.allowed_actions()
+    return [await harness.guards.filter_input(harness.prompt.as_line(move)) for move in moves]
 
 
-async def _replay(
-    course: History, opening: Sequence[Message], env: EpisodeEnv, irreversible: set[str]
-) -> None:
-    def differs(turn: int) -> Outage:
-        return Outage("state", f"a replay saw something else at turn {turn}; {_DEFINE_SNAPSHOTS}")
-
-    if tuple(opening) != course.opening:
-        raise differs(1)
-    for turn, move in enumerate(course.moves, 2):
-        if isinstance(move.sent, Action) and irreversible & {call.name for call in move.sent.calls}:
-            raise Outage("state", f"an irreversible tool cannot be replayed; {_DEFINE_SNAPSHOTS}")
-        step = await step_env(env, move.sent) if move.sent else None
-        if step and (tuple(step.observation), tuple(step.images)) != (move.results, move.images):
-            raise differs(turn)
-
-
-def _own_copy(snapshot: object) -> object:
-    """Forks play at the same time, and must share no state, whatever the environment hands out or keeps."""
-    try:
-        return copy.deepcopy(snapshot)
-    except Exception as error:
-        raise Outage("state", f"a snapshot cannot be copied ({error}); make it of plain values") from None
+async def _play_rehearsal(harness: BaseHarness, env: EpisodeEnv, trace: Trace) -> Ending:
+    attempt = await Attempt.begin(harness, env, trace)
+    return await attempt.run(trace.temperature)

@@ -9,6 +9,7 @@ from sapwood.chat.endpoint import ContextTooLong, Endpoint
 from sapwood.chat.models import CHARACTERS_PER_TOKEN
 from sapwood.chat.openai_format import openai_messages
 from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
+from sapwood.chat.response_cache import Completion
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
@@ -21,60 +22,86 @@ from sapwood.harness.conversation import SamplingContext
 
 @dataclass(frozen=True)
 class EndpointClient:
+    """A `ModelClient` that sends messages over HTTP. The server's tokenizer is unknown, so it estimates."""
+
     settings: HarnessSettings
     endpoint: Endpoint
-    calls: CallFormat | None
+    call_format: CallFormat | None
     source: str = "endpoint"
 
-    def new_conversation(self, past: Sequence[Message] = ()) -> "_Conversation":
-        return _Conversation(self, past)
+    def new_conversation(self, past: Sequence[Message] = ()) -> "EndpointConversation":
+        return EndpointConversation(self, past)
 
     def with_token_cap(self, max_tokens: int) -> "EndpointClient":
         return replace(self, settings=self.settings.model_copy(update={"max_turn_tokens": max_tokens}))
 
-    def with_tools(self, calls: CallFormat | None) -> "EndpointClient":
-        return replace(self, calls=calls)
+    def with_tools(self, call_format: CallFormat | None) -> "EndpointClient":
+        return replace(self, call_format=call_format)
 
     def count(self, text: str) -> int:
         return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
     def shorten(self, text: str, max_tokens: int) -> str:
-        return cut(text, max_tokens * CHARACTERS_PER_TOKEN).encode(errors="replace").decode()
+        shortened = cut(text, max_tokens * CHARACTERS_PER_TOKEN)
+        return shortened.encode(errors="replace").decode()  # a lone surrogate cannot be sent as UTF-8
 
 
-class _Conversation:
+class EndpointConversation:
+    """A `Conversation` that sends all its messages with each request."""
+
     out_of_room = False
     prefill = ""
 
     def __init__(self, client: EndpointClient, past: Sequence[Message]) -> None:
-        self._client, self._messages = client, list(past)
+        self._client = client
+        self._messages = list(past)
 
     async def reply(
-        self, messages: Sequence[Message], trace: SamplingContext, allowed: Sequence[str] = ()
+        self, messages: Sequence[Message], context: SamplingContext, choices: Sequence[str] = ()
     ) -> Turn | None:
-        settings, calls = self._client.settings, self._client.calls
+        settings = self._client.settings
+        call_format = self._client.call_format
         try:
             completion = await self._client.endpoint.complete(
-                openai_messages([*self._messages, *messages], calls),
+                openai_messages([*self._messages, *messages], call_format),
                 settings.max_turn_tokens,
-                trace.temperature,
-                derive_seed(trace.seed, len(trace.turns)),
-                tools=calls.schemas() if calls else (),
+                context.temperature,
+                derive_seed(context.seed, len(context.turns)),
+                tools=call_format.schemas() if call_format else (),
                 template_options=settings.template_options,
             )
         except ContextTooLong:
             return None
         except RunError as error:
             raise Outage("model", str(error)) from None
+        # Only the server can count the prompt's tokens, so this limit is checked afterwards.
         if settings.max_context_tokens and (completion.prompt_tokens or 0) >= settings.max_context_tokens:
             return None
-        text, reason = completion.text, completion.finish_reason
-        remembered = without_reasoning(text) if settings.earlier_reasoning == "drop" else text
-        self._messages += [*messages, Message.of("assistant", remembered)]
-        if completion.reasoning:  # put back as the model wrote it, since a reward for the format reads it
-            is_cut_in_it = reason == "length" and not text
-            text = OPEN + completion.reasoning + ("" if is_cut_in_it else CLOSE + text)
-        return Turn(tuple(messages), 0, (), (), (), text, reason, 0, endpoint_tokens=completion.tokens)
 
-    def copy(self) -> "_Conversation":
-        return _Conversation(self._client, self._messages)
+        remembered = completion.text
+        if settings.earlier_reasoning == "drop":
+            remembered = without_reasoning(remembered)
+        self._messages += [*messages, Message.of("assistant", remembered)]
+        return Turn(
+            observation=tuple(messages),
+            kept=0,
+            added_ids=(),
+            reply_ids=(),
+            sampler_logprobs=(),
+            reply=_with_reasoning(completion),
+            finish_reason=completion.finish_reason,
+            policy_version=0,
+            endpoint_tokens=completion.tokens,
+        )
+
+    def copy(self) -> "EndpointConversation":
+        return EndpointConversation(self._client, self._messages)
+
+
+def _with_reasoning(completion: Completion) -> str:
+    """The reply as the model wrote it, since a reward for the format reads the reasoning's tags."""
+    if not completion.reasoning:
+        return completion.text
+    if completion.finish_reason == "length" and not completion.text:  # it was cut while it reasoned
+        return OPEN + completion.reasoning
+    return OPEN + completion.reasoning + CLOSE + completion.text

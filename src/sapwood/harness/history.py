@@ -1,7 +1,7 @@
-"""An attempt so far, and how much of it the model is shown."""
+"""An attempt so far, how much of it the model is shown, and the points from which it can go on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sapwood.chat.calls import BadCall
@@ -18,98 +18,122 @@ from sapwood.harness.conversation import Conversation
 class Transition:
     """An action, and what came of it."""
 
-    turn: int  # its place in the trace
-    line: str  # as the line format has it
-    sent: Action | BadCall | None  # None if the harness held it back
-    results: tuple[str, ...]  # in the environment's own words
+    turn_index: int  # in the trace
+    line: str  # the action in the line format
+    action: Action | BadCall | None  # None if the harness refused it
     reply: Message
-    answer: tuple[Message, ...]  # as the model is shown it
+    results: tuple[str, ...]  # in the environment's own words
+    images: tuple[Image, ...]
     is_bad: bool
-    taken_back: bool = False  # for a retry: it costs no turn, and is shown only until one succeeds
-    images: tuple[Image, ...] = ()  # that came with the results
+    is_retried: bool  # if so, it costs no turn, and is shown only until a retry succeeds
+    observation: tuple[Message, ...] = ()  # the results as the model is shown them
 
 
 @dataclass(frozen=True)
 class History:
+    """An attempt so far. It is immutable, and the model's context is a function of it, so forks share it."""
+
     seed: int  # the environment's
-    opening: tuple[Message, ...]  # in its own words
+    opening: tuple[Message, ...]  # in the environment's own words
     task: str  # the line that says what to do
-    head: tuple[Message, ...]  # the instructions, the worked examples, and the opening as it is shown
-    moves: tuple[Transition, ...] = ()
+    first_messages: tuple[Message, ...]  # the instructions, the few-shot examples, and the opening as shown
+    transitions: tuple[Transition, ...] = ()
     plan: str = ""
     reflections: tuple[str, ...] = ()
     summary: str = ""
-    summarised: int = 0  # of the moves that stand
+    summarised: int = 0  # how many of the counted transitions the summary replaces
 
     @property
-    def standing(self) -> list[Transition]:
-        return [move for move in self.moves if not move.taken_back]
+    def counted(self) -> list[Transition]:
+        """The transitions that cost a turn, which are all that were not retried."""
+        return [transition for transition in self.transitions if not transition.is_retried]
 
     @property
-    def retried(self) -> Sequence[Transition]:
-        """The moves that were taken back since the last that stands."""
-        standing = [at for at, move in enumerate(self.moves, 1) if not move.taken_back]
-        return self.moves[max(standing, default=0) :]
+    def open_retries(self) -> Sequence[Transition]:
+        """The retried transitions since the last that counted."""
+        start = len(self.transitions)
+        while start and self.transitions[start - 1].is_retried:
+            start -= 1
+        return self.transitions[start:]
+
+    def with_last(self, transition: Transition) -> "History":
+        """The history with another transition in the place of its last."""
+        return replace(self, transitions=(*self.transitions[:-1], transition))
 
     def context(self, settings: HarnessSettings) -> tuple[list[Message], list[Message]]:
-        """What the model is to see now: what is past, and what is new to it."""
-        standing = self.standing
-        recent = standing[-settings.window :] if settings.context == "window" else standing[self.summarised :]
-        said = [message for move in (*recent, *self.retried) for message in (move.reply, *move.answer)]
-        messages = [*self._annotated_head(), *said]
-        past = len(messages) - len(self.moves[-1].answer) if self.moves else 0
-        return messages[:past], messages[past:]
+        """The messages that the model is to see now: the past, and what it has yet to answer."""
+        if settings.context == "window":
+            recent = self.counted[-settings.window :]
+        else:
+            recent = self.counted[self.summarised :]
+        messages = self._annotated_first_messages()
+        for transition in (*recent, *self.open_retries):
+            messages += (transition.reply, *transition.observation)
+        if not self.transitions:
+            return [], messages
+        first_new = len(messages) - len(self.transitions[-1].observation)
+        return messages[:first_new], messages[first_new:]
 
-    def story(self, moves: Sequence[Transition] | None = None) -> str:
-        """The opening and the moves that stand, as one text."""
-        shown = self.standing if moves is None else moves
-        lines = [text for move in shown for text in (f"> {move.line}", *(m.text for m in move.answer))]
-        return "\n".join(filter(None, [*(message.text for message in self.head[-1:]), *lines]))
+    def as_text(self, transitions: Sequence[Transition] | None = None) -> str:
+        """The opening and some transitions, by default the counted ones, for an auxiliary call to read."""
+        if transitions is None:
+            transitions = self.counted
+        lines = [message.text for message in self.first_messages[-1:]]
+        for transition in transitions:
+            lines.append(f"> {transition.line}")
+            lines += [message.text for message in transition.observation]
+        return "\n".join(filter(None, lines))
 
-    def _annotated_head(self) -> Sequence[Message]:
-        head = list(self.head)
-        if self.reflections:  # after the task, a small model would go on with them and not act
-            system = [head.pop(0).text] if head and head[0].speaker == "system" else []
-            noted = (f"After an earlier try you noted: {note}" for note in self.reflections)
-            head.insert(0, Message.of("system", "\n".join([*system, *noted])))
-        if notes := [
-            f"{n}: {text}" for n, text in (("Your plan", self.plan), ("So far", self.summary)) if text
-        ]:
-            head[-1] = head[-1].with_text("\n".join([head[-1].text, *notes]))
-        return head
+    def _annotated_first_messages(self) -> list[Message]:
+        """The first messages, with any reflections, plan and summary."""
+        messages = list(self.first_messages)
+        if self.reflections:
+            # They join the instructions. After the task, a small model would go on reflecting and not act.
+            lines = [f"After an earlier try you noted: {reflection}" for reflection in self.reflections]
+            if messages and messages[0].speaker == "system":
+                lines.insert(0, messages.pop(0).text)
+            messages.insert(0, Message.of("system", "\n".join(lines)))
+        notes = []
+        if self.plan:
+            notes.append(f"Your plan: {self.plan}")
+        if self.summary:
+            notes.append(f"So far: {self.summary}")
+        if notes:
+            messages[-1] = messages[-1].with_text("\n".join([messages[-1].text, *notes]))
+        return messages
 
 
 @dataclass(frozen=True)
 class ForkPoint:
     """All that it takes to go on from a point in an attempt, any number of times."""
 
-    course: History
+    history: History
     conversation: Conversation
-    heard: tuple[Message, ...]  # by that conversation
-    snapshot: object | None  # of the environment; without one, the moves are replayed
+    conversation_messages: tuple[Message, ...] = ()  # all that the conversation holds
+    snapshot: object | None = None  # of the environment; without one, the actions are replayed
 
     @property
     def seed(self) -> int:
-        return self.course.seed
+        return self.history.seed
 
 
 class PlayerState(NamedTuple):
     """One player of a team, between two rounds."""
 
-    ask: Ask  # its last
-    place: ForkPoint
-    heard: int  # in which round
+    last_ask: Ask
+    point: ForkPoint
+    last_round: int  # in which it was asked
     ending: Ending | None
 
 
 @dataclass(frozen=True)
 class TeamForkPoint:
-    """The same for a team, before a round."""
+    """All that it takes to go on from the start of one of a team's rounds."""
 
     seed: int
-    sent: tuple[Action, ...]
+    actions: tuple[Action, ...]  # of all players so far
     round: TeamRound
-    seats: tuple[PlayerState, ...]
+    players: tuple[PlayerState, ...]
 
 
 ForkPoints = dict[int, ForkPoint | TeamForkPoint]  # by the number of turns before each

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.chat.calls import FORMATS, CallFormat, HermesFormat, LineFormat, usage
+from sapwood.chat.calls import FORMATS, CallFormat, HermesFormat, LineFormat, as_reply, usage
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.env import Env, Move, Tool
 from sapwood.core.message import Addendum, Message
@@ -14,6 +14,8 @@ from sapwood.envs.scripted import Exchange, ScriptedEpisode
 
 @dataclass(frozen=True)
 class Prompt:
+    """The instructions, the few-shot examples and the tools of an environment, with the format of calls."""
+
     env: Env
     instructions: str | None  # the recipe's, in place of the environment's
     examples: Sequence[ScriptedEpisode]
@@ -22,57 +24,76 @@ class Prompt:
 
     @functools.cached_property
     def schemas(self) -> list[dict[str, Any]]:
-        """Empty if the tools are explained in the system text instead."""
+        """The tools for the chat template. There are none if the system text explains the tools instead."""
         return self.call_format.schemas() if self.call_format else []
 
     @property
     def tool_format(self) -> str | None:
-        """The name of the format in use, with `auto` resolved. None if there are no tools."""
-        return next((name for name, kind in FORMATS.items() if type(self.call_format) is kind), None)
+        """The name of the format in use, with `auto` resolved. It is None if there are no tools."""
+        for name, format_class in FORMATS.items():
+            if type(self.call_format) is format_class:
+                return name
+        return None
 
     def showing(self, names: Collection[str]) -> "Prompt":
-        shown, hidden = (
-            [tool for tool in self.tools if (tool.name in names) == side] for side in (True, False)
-        )
-        calls = self.call_format and type(self.call_format)(
-            shown, accepts_text=self.env.accepts_text, hidden=hidden
-        )
-        return replace(self, call_format=calls, tools=shown)
+        """The prompt with only these tools shown. Calls of the others are still read."""
+        shown = [tool for tool in self.tools if tool.name in names]
+        if self.call_format is None:
+            return replace(self, tools=shown)
+        hidden = [tool for tool in self.tools if tool.name not in names]
+        call_format = type(self.call_format)(shown, accepts_text=self.env.accepts_text, hidden=hidden)
+        return replace(self, call_format=call_format, tools=shown)
 
     def system_text(self, opening: Sequence[Message] = ()) -> str:
-        """A task's own system message replaces the environment's instructions, and follows the recipe's."""
-        own = [m.text for m in opening if m.speaker == "system" and not isinstance(m, Addendum)]
-        parts = (own or [self.env.instructions]) if self.instructions is None else [self.instructions, *own]
-        text = "\n\n".join(filter(None, parts))
+        """The system message of an episode.
+
+        A task's own system message replaces the environment's instructions, and follows the recipe's.
+        """
+        system_messages = [message for message in opening if message.speaker == "system"]
+        of_task = [message.text for message in system_messages if not isinstance(message, Addendum)]
+        if self.instructions is None:
+            text = _paragraphs(of_task or [self.env.instructions])
+        else:
+            text = _paragraphs([self.instructions, *of_task])
         if not self.schemas:
-            is_reworded = list(self.tools) != list(self.env.tools)
-            text = (_with_tools_listed if is_reworded else with_tools_explained)(
-                text, self.tools, self.env.accepts_text
-            )
-        return "\n\n".join(filter(None, [text, *(m.text for m in opening if isinstance(m, Addendum))]))
+            if list(self.tools) == list(self.env.tools):
+                text = with_tools_explained(text, self.tools, self.env.accepts_text)
+            else:  # the instructions cannot know of tools that were described anew or hidden
+                text = _with_tools_listed(text, self.tools, self.env.accepts_text)
+        addenda = [message.text for message in opening if isinstance(message, Addendum)]
+        return _paragraphs([text, *addenda])
+
+    def as_line(self, move: Move) -> str:
+        """A move in the line format, whatever format the model uses."""
+        return as_reply(move, self._line_format)
+
+    @functools.cached_property
+    def _line_format(self) -> LineFormat:
+        return LineFormat(self.tools)
 
 
 def build_prompt(
     env: Env, examples: Sequence[ScriptedEpisode], settings: HarnessSettings, native: str
 ) -> Prompt:
-    """`native` is the format that the model was trained on."""
-    name: str = settings.tool_format
-    if name == "auto":
+    """The prompt for a model that was trained on the tool format `native`."""
+    format_name: str = settings.tool_format
+    if format_name == "auto":
         instructions = env.instructions if settings.instructions is None else settings.instructions
-        name = "line" if spells_out_tools(instructions, env.tools) else native
-    tools = [_described(tool, settings.tools) for tool in env.tools]
-    calls = FORMATS[name](tools, accepts_text=env.accepts_text) if tools else None
-    shown = [*(examples if settings.examples else ()), *(_as_played(one, env) for one in settings.worked)]
-    return Prompt(env, settings.instructions, shown, calls, tools)
+        format_name = "line" if spells_out_tools(instructions, env.tools) else native
+    tools = [_with_descriptions(tool, settings.tools) for tool in env.tools]
+    call_format = FORMATS[format_name](tools, accepts_text=env.accepts_text) if tools else None
+    shown_examples = list(examples) if settings.examples else []
+    shown_examples += [_example_from_texts(texts, env) for texts in settings.worked]
+    return Prompt(env, settings.instructions, shown_examples, call_format, tools)
 
 
 def with_tools_explained(text: str, tools: Sequence[Tool], accepts_text: bool) -> str:
-    """In the line format."""
+    """The instructions with a list of the tools in the line format, unless they show each already."""
     return text if spells_out_tools(text, tools) else _with_tools_listed(text, tools, accepts_text)
 
 
 def spells_out_tools(text: str, tools: Sequence[Tool]) -> bool:
-    """Whether it shows each tool as the line format has it, such as `search NAME`."""
+    """Whether the text shows each tool as the line format has it, such as `search NAME`."""
     return all(usage(tool) in text for tool in tools)
 
 
@@ -82,27 +103,38 @@ def _with_tools_listed(text: str, tools: Sequence[Tool], accepts_text: bool) -> 
     return "\n".join([text, f"{lead} one of these:", *lines]).lstrip()
 
 
-def _described(tool: Tool, descriptions: Mapping[str, str]) -> Tool:
-    """`descriptions` are by `tool`, or by `tool.parameter`."""
-    reworded = {
-        name: tool.schema_of(name) | {"description": descriptions[key]}
-        for name in tool.parameters
-        if (key := f"{tool.name}.{name}") in descriptions
-    }
+def _paragraphs(texts: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _with_descriptions(tool: Tool, descriptions: Mapping[str, str]) -> Tool:
+    """The tool as `harness.tools` describes it, whose keys are `tool` and `tool.parameter`."""
+    parameters = dict(tool.parameters)
+    for name in tool.parameters:
+        key = f"{tool.name}.{name}"
+        if key in descriptions:
+            parameters[name] = tool.schema_of(name) | {"description": descriptions[key]}
     description = descriptions.get(tool.name, tool.description)
-    return replace(tool, description=description, parameters={**tool.parameters, **reworded})
+    return replace(tool, description=description, parameters=parameters)
 
 
-def _as_played(texts: Sequence[str], env: Env) -> ScriptedEpisode:
-    """One of `harness.worked`. A call in the line format or Hermes's is shown in the model's own."""
+def _example_from_texts(texts: Sequence[str], env: Env) -> ScriptedEpisode:
+    """An entry of `harness.worked`, in which observations and replies take turns."""
+    opening = Message.of("user", texts[0])
+    replies = texts[1::2]
+    results = [*texts[2::2], ""]
+    exchanges = [
+        Exchange(_parse_move(reply, env.tools), (result,), "ok")
+        for reply, result in zip(replies, results, strict=True)
+    ]
+    return ScriptedEpisode([opening], exchanges, done=True)
 
-    def move(reply: str) -> Move:
-        if env.tools:
-            for kind in (HermesFormat, LineFormat):
-                if isinstance(calls := kind(env.tools).parse(reply), tuple) and len(calls) == 1:
-                    return calls[0]
-        return reply
 
-    pairs = zip(texts[1::2], [*texts[2::2], ""], strict=True)
-    exchanges = [Exchange(move(reply), (result,), "ok") for reply, result in pairs]
-    return ScriptedEpisode([Message.of("user", texts[0])], exchanges, done=True)
+def _parse_move(reply: str, tools: Sequence[Tool]) -> Move:
+    """Read a call in the Hermes or the line format, so that it can be shown in the model's own."""
+    if tools:
+        for format_class in (HermesFormat, LineFormat):
+            calls = format_class(tools).parse(reply)
+            if isinstance(calls, tuple) and len(calls) == 1:
+                return calls[0]
+    return reply

@@ -16,106 +16,105 @@ from sapwood.core.task import Task
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import ScriptedEpisode
 from sapwood.harness.client import ModelClient
-from sapwood.harness.trace import Trace
+from sapwood.harness.conversation import SamplingContext
 
-ENVIRONMENT = "environment"  # the role
-BRIEF = "You are the environment. Reply with the result of each action."
+ENVIRONMENT_ROLE = "environment"
+SIMULATOR_INSTRUCTIONS = "You are the environment. Reply with the result of each action."
 
 
 @dataclass(frozen=True)
 class Simulator:
-    """`client` speaks for it, unless there is a `frozen` model."""
+    """The model that plays an environment, and all that it knows of it.
+
+    That model is `frozen_model` if there is one. Otherwise it is `client`, whose turns can be trained.
+    """
 
     client: ModelClient
     tools: Sequence[Tool]
-    recorded: Sequence[ScriptedEpisode]  # real calls with their results
+    examples: Sequence[ScriptedEpisode]  # real calls with their results
     max_tokens: int
     temperature: float
-    frozen: ChatModel | None = None
+    frozen_model: ChatModel | None = None
 
-    def line(self, move: Move) -> str:
+    def as_line(self, move: Move) -> str:
         return as_reply(move, LineFormat(self.tools))
 
-    def is_final(self, call: ToolCall) -> bool:
-        """Whether its tool has only ever been seen to end an episode."""
-        uses = [
-            played.done and exchange is played.exchanges[-1]
-            for played in self.recorded
-            for exchange in played.exchanges
-            if isinstance(exchange.move, ToolCall) and exchange.move.name == call.name
-        ]
-        return bool(uses) and all(uses)
+    def first_messages(self) -> list[Message]:
+        """The instructions and the examples, in which the user acts and the assistant gives the results."""
+        usages = [f"{usage(tool)}." for tool in self.tools]
+        messages = [Message.of("system", " ".join([SIMULATOR_INSTRUCTIONS, *usages]))]
+        for example in self.examples:
+            answered = example.exchanges[:-1] if example.done else example.exchanges
+            for index, exchange in enumerate(answered):
+                opening = example.opening if index == 0 else ()
+                messages.append(_action_message(self.as_line(exchange.move), opening))
+                messages.append(Message.of("assistant", "\n".join(exchange.results)))
+        return messages
+
+    def ends_episode(self, call: ToolCall) -> bool:
+        """Whether the examples use the call's tool, and only ever to end an episode."""
+        was_final = []
+        for example in self.examples:
+            for exchange in example.exchanges:
+                if isinstance(exchange.move, ToolCall) and exchange.move.name == call.name:
+                    was_final.append(example.done and exchange is example.exchanges[-1])
+        return bool(was_final) and all(was_final)
 
 
 @dataclass
 class SimulatedEnv:
-    """Its score is no verifier's: it says only whether the moves of `checklist` were made, in order."""
+    """One episode's environment, whose results a simulator makes up.
+
+    Its score is no verifier's: it says only whether the moves of `checklist` were made, in order.
+    """
 
     simulator: Simulator
     task: Task
     opening: Sequence[Message]
     checklist: Sequence[Move] = ()
     actions: list[Action] = field(default_factory=list)
-    results: list[str] = field(default_factory=list)  # of the actions, but for one that ended it
-    _ticked: int = 0
+    results: list[str] = field(
+        default_factory=list
+    )  # one for each action, but for one that ended the episode
+    _checked_off: int = 0
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The simulator's own turns."""
+        return [replace(turn, role=ENVIRONMENT_ROLE) for turn in self._context.turns]
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         simulator = self.simulator
-        self.seed, self._messages = seed, briefing(simulator.tools, simulator.recorded)
-        self._trace = Trace(
-            derive_seed(seed, ENVIRONMENT), simulator.temperature, last_observation=tuple(self._messages)
-        )
+        self.seed = seed
+        self._messages = simulator.first_messages()
+        self._messages_sent = 0
+        self._context = SamplingContext(derive_seed(seed, ENVIRONMENT_ROLE), simulator.temperature)
         self._conversation = simulator.client.with_token_cap(simulator.max_tokens).new_conversation()
         return tuple(self.opening)
 
     async def step(self, action: Action) -> Step:
-        lines = [self.simulator.line(move) for move in action.calls or [action.text]]
+        lines = [self.simulator.as_line(move) for move in action.calls or [action.text]]
         for line in lines:
-            wanted = self.checklist[self._ticked : self._ticked + 1]
-            self._ticked += any(_plain(self.simulator.line(move)) == _plain(line) for move in wanted)
-        is_first = not self.actions
+            self._check_off(line)
+        opening = () if self.actions else self.opening  # the simulator reads it with the first action
         self.actions.append(action)
-        if 0 < self._ticked == len(self.checklist) or any(map(self.simulator.is_final, action.calls)):
+        is_complete = bool(self.checklist) and self._checked_off == len(self.checklist)
+        if is_complete or any(map(self.simulator.ends_episode, action.calls)):
             return Step(("",), done=True)
-        results = [
-            await self._answer(asking(line, self.opening if is_first and not at else ()))
-            for at, line in enumerate(lines)
-        ]
+        results = []
+        for line in lines:
+            results.append(await self._simulate(_action_message(line, opening)))
+            opening = ()
         self.results.append("\n".join(results))
         return Step(results, done=not all(results))
 
     async def verify(self) -> Score:
-        checks = {f"move {at + 1}": at < self._ticked for at in range(len(self.checklist))}
+        numbers = range(1, len(self.checklist) + 1)
+        checks = {f"move {number}": number <= self._checked_off for number in numbers}
         return Score(float(all(checks.values())), assertions=checks)
 
     async def finish(self) -> Score:
         return await self.verify()
-
-    @property
-    def turns(self) -> list[Turn]:
-        """The simulator's own."""
-        return [replace(turn, role=ENVIRONMENT) for turn in self._trace.turns]
-
-    async def _answer(self, question: Message) -> str:
-        simulator, trace = self.simulator, self._trace
-        self._messages.append(question)
-        if simulator.frozen:
-            seed = derive_seed(trace.seed, len(self._messages))
-            try:
-                text = await simulator.frozen.reply(
-                    self._messages, simulator.max_tokens, trace.temperature, seed
-                )
-            except RunError as error:
-                raise Outage("model", str(error)) from None
-        else:
-            trace.last_observation += (question,)
-            turn = await self._conversation.reply(trace.last_observation, trace)
-            trace.turns, trace.last_observation = [*trace.turns, *filter(None, [turn])], ()
-            text = without_reasoning(turn.reply, self._conversation.prefill) if turn else ""
-        self._messages.append(Message.of("assistant", text))
-        return text.strip()
-
-    # The rest of what a harness may ask.
 
     def refuse(self, call: BadCall) -> str:
         return call.observation
@@ -129,21 +128,44 @@ class SimulatedEnv:
     async def call(self, method: str, *arguments: Any) -> Any:
         return None
 
+    def _check_off(self, line: str) -> None:
+        if self._checked_off < len(self.checklist):
+            expected = self.simulator.as_line(self.checklist[self._checked_off])
+            if _normalised(line) == _normalised(expected):
+                self._checked_off += 1
 
-def briefing(tools: Sequence[Tool], recorded: Sequence[ScriptedEpisode]) -> list[Message]:
-    """The recorded episodes, with the speakers swapped."""
-    messages = [Message.of("system", " ".join([BRIEF, *(f"{usage(tool)}." for tool in tools)]))]
-    for played in recorded:
-        for at, exchange in enumerate(played.exchanges[: -1 if played.done else None]):
-            messages.append(asking(as_reply(exchange.move, LineFormat(tools)), () if at else played.opening))
-            messages.append(Message.of("assistant", "\n".join(exchange.results)))
-    return messages
+    async def _simulate(self, action: Message) -> str:
+        """The result that the simulator gives for an action. It is empty if its context is full."""
+        self._messages.append(action)
+        if self.simulator.frozen_model:
+            text = await self._ask_frozen_model(self.simulator.frozen_model)
+        else:
+            text = await self._ask_policy()
+        self._messages.append(Message.of("assistant", text))
+        self._messages_sent = len(self._messages)
+        return text.strip()
+
+    async def _ask_frozen_model(self, model: ChatModel) -> str:
+        seed = derive_seed(self._context.seed, len(self._messages))
+        try:
+            return await model.reply(
+                self._messages, self.simulator.max_tokens, self._context.temperature, seed
+            )
+        except RunError as error:
+            raise Outage("model", str(error)) from None
+
+    async def _ask_policy(self) -> str:
+        turn = await self._conversation.reply(self._messages[self._messages_sent :], self._context)
+        if turn is None:
+            return ""
+        self._context.turns.append(turn)
+        return without_reasoning(turn.reply, self._conversation.prefill)
 
 
-def asking(line: str, opening: Sequence[Message]) -> Message:
-    """An episode's first action comes with its opening."""
-    return Message.of("user", "\n".join([*(m.text for m in opening if m.speaker != "system"), line]))
+def _action_message(line: str, opening: Sequence[Message]) -> Message:
+    texts = [message.text for message in opening if message.speaker != "system"]
+    return Message.of("user", "\n".join([*texts, line]))
 
 
-def _plain(line: str) -> str:
+def _normalised(line: str) -> str:
     return line.strip(" .\n").casefold()

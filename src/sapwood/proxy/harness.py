@@ -17,7 +17,7 @@ from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 from sapwood.core.user_code import describe_error
 from sapwood.envs.live import EpisodeEnv, Outage
-from sapwood.harness.attempt import step_env, turn_weight
+from sapwood.harness.env_control import step_env, turn_weight
 from sapwood.harness.harness import Harness
 from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import MessageCodec

@@ -1,4 +1,4 @@
-"""A layer's `wean`: what the model got right with its help is imitated without."""
+"""Context distillation, a layer's `wean`: what the model got right with the layer is imitated without it."""
 
 from sapwood.config.layers import Advice
 from sapwood.config.settings import Recipe
@@ -10,20 +10,25 @@ from sapwood.envs.scripted import ScriptedEpisode, play_moves
 from sapwood.harness.harness import Harness
 from sapwood.harness.parts.guards import GuardRefusal, GuardStop
 
-UNAIDED_LAYER = "weaned"  # in the place of such a demonstration's layers
+UNAIDED_LAYER = "weaned"  # what such a demonstration has for its `layers`
 
 
 async def unaided_demonstration(
     episode: Episode, recipe: Recipe, harness: Harness, pool: EnvPool
 ) -> Episode | None:
-    """The model's own moves, if they solve the task again in the bare environment."""
-    weaning = {
-        f"{n}.{one.kind}" for n, one in enumerate(recipe.layers) if isinstance(one, Advice) and one.wean
+    """A demonstration of the model's own actions, if they also solve the task in the bare environment."""
+    distilled_layers = {
+        f"{index}.{layer.kind}"
+        for index, layer in enumerate(recipe.layers)
+        if isinstance(layer, Advice) and layer.wean
     }
-    if not (episode.solved and episode.has_original_task and weaning.intersection(episode.layers)):
+    if not (episode.solved and episode.has_original_task and distilled_layers.intersection(episode.layers)):
         return None
-    played = await replay_valid_actions(episode, harness, pool)
-    if not (played.solved and (turns := harness.for_task(episode.task).demonstration_turns(played))):
+    replay = await replay_valid_actions(episode, harness, pool)
+    if not replay.solved:
+        return None
+    turns = harness.for_task(episode.task).demonstration_turns(replay)
+    if not turns:
         return None
     return Episode(
         id=f"{episode.id}.0",
@@ -32,7 +37,7 @@ async def unaided_demonstration(
         seed=episode.seed,
         turns=turns,
         ending="done",
-        score=played.score,
+        score=replay.score,
         env=episode.env,
         kind="demonstration",
         layers=(UNAIDED_LAYER,),
@@ -40,17 +45,21 @@ async def unaided_demonstration(
 
 
 async def replay_valid_actions(episode: Episode, harness: Harness, pool: EnvPool) -> ScriptedEpisode:
-    """Its actions without its mistakes, in the bare environment. Nothing, if they may not be made again."""
+    """Play an episode's actions again in the bare environment, without its mistakes.
+
+    Nothing is played if a tool is irreversible, or if a guard objects.
+    """
     if harness.irreversible_tools:
         return ScriptedEpisode()
+    valid_turns = [turn for turn in episode.actions if turn.status == "ok"]
     try:
-        replies = [
-            await harness.guards.passed("output", t.reply) for t in episode.actions if t.status == "ok"
-        ]
+        # A turn holds the reply as it was sampled, so any redaction is applied again.
+        replies = [await harness.guards.check("output", turn.reply) for turn in valid_turns]
     except (GuardRefusal, GuardStop, Outage):
         return ScriptedEpisode()
-    actions = map(harness.parse_reply, replies)
-    moves: list[Move] = [
-        move for one in actions if isinstance(one, Action) for move in one.calls or [one.text]
-    ]
+    moves: list[Move] = []
+    for reply in replies:
+        action = harness.parse_reply(reply)
+        if isinstance(action, Action):
+            moves += action.calls or [action.text]
     return await play_moves(moves, episode.task, harness.prompt.env, pool, seed=episode.seed)

@@ -1,10 +1,10 @@
-"""Playing a plan: all episodes at once, each with its own deadline and retries."""
+"""Playing many episodes at once, each with its own deadline and retries."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sapwood.chat.response_cache import raise_cache_error
 from sapwood.config.settings import RolloutSettings
@@ -18,9 +18,9 @@ from sapwood.envs.layers.stack import LayeredTask, LayerStack
 from sapwood.envs.live import Outage, WorkerOutage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
-from sapwood.harness.harness import Harness, Verdict
+from sapwood.harness.harness import Harness, VerifierResult
 from sapwood.harness.trace import Trace
-from sapwood.rollout.task_order import RolloutRequest, in_batches
+from sapwood.rollout.task_order import RolloutRequest, evaluation_batches
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,20 @@ T = TypeVar("T")
 
 SLOW_SECONDS = 10.0
 PROMPT_TOO_LONG = Failure("tasks", "the prompt alone fills the context")
-_STOPPED_AT_ONCE = Failure("harness", "a guard stopped it before the model's first reply")
+_STOPPED_BEFORE_REPLY = Failure("harness", "a guard stopped it before the model's first reply")
 
 OnEpisode = Callable[[Episode], None]
-Then = Callable[[RolloutRequest, Episode], Awaitable[Episode]]
+Postprocess = Callable[[RolloutRequest, Episode], Awaitable[Episode]]
+
+
+class _PlayResult(NamedTuple):
+    episode: Episode
+    ungraded_reply: Reply | None  # if reward functions have yet to score the episode
+    lost_worker: bool
 
 
 class Runner:
-    """`harnesses` and `pools` have an entry for each environment, by its label."""
+    """Turns rollout requests into episodes. `harnesses`, `pools` and `stacks` are by environment label."""
 
     def __init__(
         self,
@@ -45,155 +51,87 @@ class Runner:
         concurrency: int = 0,
         stacks: Mapping[str, LayerStack] | None = None,
     ) -> None:
+        self.episodes_played = 0
         self._harnesses = harnesses
-        self._pools, self._stacks = pools, stacks or {}
+        self._pools = pools
+        self._stacks = stacks or {}
         self._settings = settings
-        self._seats = asyncio.Semaphore(concurrency or settings.concurrency)
-        self._shown_failures: set[tuple[str, bool]] = set()
-        self.episodes_played = 0  # episodes
+        self._semaphore = asyncio.Semaphore(concurrency or settings.concurrency)
+        self._logged_failures: set[tuple[str, bool]] = set()
+
+    async def play_batch(
+        self, requests: Sequence[RolloutRequest], temperature: float, postprocess: Postprocess
+    ) -> list[Episode]:
+        """Play and score the requests, and return their episodes in the same order.
+
+        Each episode goes through `postprocess` as soon as it has its score or its failure.
+        """
+        episodes: dict[str, Episode] = {}
+        ungraded: dict[str, Reply] = {}
+
+        async def play(request: RolloutRequest) -> None:
+            async with self._semaphore:
+                self.episodes_played += 1
+                episode, reply = await self._play_with_retries(request, temperature)
+            if reply:
+                episodes[request.id] = episode
+                ungraded[request.id] = reply
+            else:
+                episodes[request.id] = await postprocess(request, episode)
+
+        async def add_grade(request: RolloutRequest, grade: Score | Failure) -> None:
+            episode = episodes[request.id]
+            if isinstance(grade, Failure):
+                self.log_first_failure(grade, episode.task)
+                episode = replace(episode, failure=grade)
+            else:
+                episode = replace(episode, score=grade)
+            episodes[request.id] = await postprocess(request, episode)
+
+        await gather(map(play, requests))
+        # Reward functions get all of an environment's replies in one call, as they do in TRL.
+        for label, pool in self._pools.items():
+            waiting = [request for request in requests if request.env == label and request.id in ungraded]
+            if waiting and pool.grader:
+                grades = await pool.grader.grade([ungraded[request.id] for request in waiting])
+                await gather(map(add_grade, waiting, grades))
+        return [episodes[request.id] for request in requests]
 
     async def play(
-        self, plan: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
+        self, requests: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
-        """An evaluation's episodes, in the plan's order however they finish."""
+        """Play an evaluation of any size, and return its episodes in the order of the requests."""
 
         async def report(_: RolloutRequest, episode: Episode) -> Episode:
             if on_episode:
                 on_episode(episode)
             return episode
 
-        playing = gather(self.play_batch(batch, temperature, report) for batch in in_batches(plan))
+        playing = gather(
+            self.play_batch(batch, temperature, report) for batch in evaluation_batches(requests)
+        )
         batches = await self.with_watchdog(playing)
         return self.score_verifier_errors([episode for batch in batches for episode in batch])
 
     def score_verifier_errors(self, episodes: Sequence[Episode]) -> list[Episode]:
-        """Those that the verifier raised on."""
-        wrong = {label: pool.grader.wrong_scores for label, pool in self._pools.items() if pool.grader}
-        return count_as_failed(episodes, wrong)
-
-    async def play_batch(
-        self, plan: Sequence[RolloutRequest], temperature: float, then: Then
-    ) -> list[Episode]:
-        """Reward functions score its replies together. `then` gets each episode once it has its verdict."""
-        episodes: dict[str, Episode] = {}
-        replies: dict[str, Reply] = {}
-
-        async def play(request: RolloutRequest) -> None:
-            async with self._seats:
-                self.episodes_played += 1
-                episode, reply = await self._play_with_retries(request, temperature)
-            if reply:
-                episodes[request.id] = episode
-                replies[request.id] = reply
-            else:
-                episodes[request.id] = await then(request, episode)
-
-        async def conclude(request: RolloutRequest, verdict: Score | Failure) -> None:
-            episode = episodes[request.id]
-            if isinstance(verdict, Failure):
-                self.log_first_failure(verdict, episode.task)
-                episode = replace(episode, failure=verdict)
-            else:
-                episode = replace(episode, score=verdict)
-            episodes[request.id] = await then(request, episode)
-
-        await gather(map(play, plan))
-        for label, pool in self._pools.items():
-            waiting = [one for one in plan if one.env == label and one.id in replies]
-            if waiting and pool.grader:
-                verdicts = await pool.grader.grade([replies[one.id] for one in waiting])
-                await gather(map(conclude, waiting, verdicts))
-        return [episodes[request.id] for request in plan]
+        """The episodes, with a failing score for each whose reply the verifier raised on."""
+        graders = {label: pool.grader for label, pool in self._pools.items() if pool.grader}
+        wrong_scores = {label: grader.wrong_scores for label, grader in graders.items()}
+        return count_as_failed(episodes, wrong_scores)
 
     async def with_watchdog(self, work: Awaitable[T]) -> T:
-        """Meanwhile, name the calls of the environments that are slow."""
-        watchdog = asyncio.create_task(self._name_slow_calls())
+        """Await the work, and meanwhile warn of any call of an environment that is slow."""
+        watchdog = asyncio.create_task(self._warn_of_slow_calls())
         try:
             return await work
         finally:
             watchdog.cancel()
 
-    async def _play_with_retries(
-        self, request: RolloutRequest, temperature: float
-    ) -> tuple[Episode, Reply | None]:
-        """An attempt that a dead worker cut short is no retry. Whatever an attempt played is thrown away."""
-        failures: list[Failure] = []
-        losses = 0
-        while True:
-            episode, reply, lost = await self._attempt(request, temperature)
-            excused = lost and losses < MAX_WORKER_LOSSES
-            if episode.failure and not excused:
-                self.log_first_failure(episode.failure, request.task)
-            spent = not excused and len(failures) - losses == self._settings.retries
-            if episode.failure is None or episode.ending != "failure" or spent:
-                return replace(episode, retried=tuple(failures)), reply
-            failures.append(episode.failure)
-            losses += excused
-
-    async def _attempt(
-        self, request: RolloutRequest, temperature: float
-    ) -> tuple[Episode, Reply | None, bool]:
-        """With its reply, if that is still to be scored, and whether its worker was lost."""
-        lost, layered = False, self._layered(request)
-        trace = Trace(
-            request.seed,
-            temperature,
-            fork=request.fork,
-            fork_points=request.fork_points,
-            group_id=request.group_id,
-        )
-        ending: Ending = "failure"
-        verdict: Verdict | None = None
-        harness, usage = self._harnesses[request.env], Usage()
-        try:
-            with metered(usage):
-                async with asyncio.timeout(self._settings.episode_timeout):
-                    ending, verdict = await harness.for_task(layered.task).run(
-                        lambda: layered.opener(layered.task), trace
-                    )
-            if not verdict:
-                verdict = _STOPPED_AT_ONCE if ending == "guard" else PROMPT_TOO_LONG
-        except Outage as outage:
-            verdict = outage.failure
-            # To play again after a reply that the verifier raised on would give the model a second chance.
-            ending = "done" if verdict.is_of_reply else "failure"
-            lost = isinstance(outage, WorkerOutage)
-        except TimeoutError:
-            summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
-            ending, verdict = "failure", Failure("harness", summary)
-        raise_cache_error()
-        episode = Episode(
-            id=request.id,
-            group_id=request.group_id,
-            task=layered.task,
-            seed=request.seed,
-            turns=tuple(trace.turns),
-            ending=ending,
-            score=verdict if isinstance(verdict, Score) else None,
-            last_observation=trace.last_observation,
-            failure=verdict if isinstance(verdict, Failure) else None,
-            env=request.env,
-            branch=request.fork.branch if request.fork else None,
-            layers=layered.names,
-            usage=usage,
-        )
-        return episode, verdict if isinstance(verdict, Reply) else None, lost
-
-    def _layered(self, request: RolloutRequest) -> LayeredTask:
-        label, task = request.env, request.task
-        seed = request.fork.point.seed if request.fork else request.seed
-        if stack := self._stacks.get(label):
-            layered = stack.wrap(
-                task, request.group_id, request.step, seed, self._harnesses[label].exchange_messages
-            )
-        else:
-            layered = LayeredTask(task, self._pools[label].open)
-        return request.wrap_env(layered) if request.wrap_env else layered
-
     def log_first_failure(self, failure: Failure, task: Task) -> None:
+        """Log a failure in full, unless one of its kind has been logged."""
         kind = (failure.part, failure.is_of_reply)
-        if kind not in self._shown_failures:
-            self._shown_failures.add(kind)
+        if kind not in self._logged_failures:
+            self._logged_failures.add(kind)
             log.warning(
                 "Task %s failed in the %s: %s. Such episodes %s; only this first one is shown.\n%s",
                 task.id,
@@ -203,9 +141,98 @@ class Runner:
                 failure.traceback,
             )
 
-    async def _name_slow_calls(self) -> None:
+    async def _play_with_retries(
+        self, request: RolloutRequest, temperature: float
+    ) -> tuple[Episode, Reply | None]:
+        """Play the episode from its start, and again after an outage. Only the last try's turns are kept."""
+        failures: list[Failure] = []
+        retries = 0
+        lost_workers = 0
+        while True:
+            episode, reply, lost_worker = await self._play_once(request, temperature)
+            if episode.failure is None:
+                break
+            # A worker that dies says nothing about this episode, so it uses up no retry.
+            if lost_worker and lost_workers < MAX_WORKER_LOSSES:
+                lost_workers += 1
+            else:
+                self.log_first_failure(episode.failure, request.task)
+                if episode.ending != "failure" or retries == self._settings.retries:
+                    break
+                retries += 1
+            failures.append(episode.failure)
+        return replace(episode, retried=tuple(failures)), reply
+
+    async def _play_once(self, request: RolloutRequest, temperature: float) -> _PlayResult:
+        layered = self._apply_layers(request)
+        trace = Trace(
+            request.seed,
+            temperature,
+            group_id=request.group_id,
+            fork=request.fork,
+            fork_points=request.fork_points,
+        )
+        usage = Usage()
+        lost_worker = False
+        ending: Ending
+        result: VerifierResult | None
+        try:
+            with metered(usage):
+                async with asyncio.timeout(self._settings.episode_timeout):
+                    harness = self._harnesses[request.env].for_task(layered.task)
+                    ending, result = await harness.run(lambda: layered.opener(layered.task), trace)
+            if result is None:  # the model never got to reply
+                result = _STOPPED_BEFORE_REPLY if ending == "guard" else PROMPT_TOO_LONG
+        except Outage as outage:
+            result = outage.failure
+            # To play again after a reply that the verifier raised on would give the model a second chance.
+            ending = "done" if result.is_of_reply else "failure"
+            lost_worker = isinstance(outage, WorkerOutage)
+        except TimeoutError:
+            summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
+            result = Failure("harness", summary)
+            ending = "failure"
+        raise_cache_error()
+
+        episode = Episode(
+            id=request.id,
+            group_id=request.group_id,
+            task=layered.task,
+            seed=request.seed,
+            turns=tuple(trace.turns),
+            ending=ending,
+            score=result if isinstance(result, Score) else None,
+            last_observation=trace.last_observation,
+            failure=result if isinstance(result, Failure) else None,
+            env=request.env,
+            branch=request.fork.branch if request.fork else None,
+            layers=layered.names,
+            usage=usage,
+        )
+        ungraded_reply = result if isinstance(result, Reply) else None
+        return _PlayResult(episode, ungraded_reply, lost_worker)
+
+    def _apply_layers(self, request: RolloutRequest) -> LayeredTask:
+        """The request's task and environment, within the recipe's layers and the request's own."""
+        stack = self._stacks.get(request.env)
+        if stack:
+            # A fork's environment is reset with the seed of the episode that it goes on from.
+            seed = request.fork.point.seed if request.fork else request.seed
+            harness = self._harnesses[request.env]
+            layered = stack.wrap(
+                request.task, request.group_id, request.step, seed, harness.exchange_messages
+            )
+        else:
+            layered = LayeredTask(request.task, self._pools[request.env].open)
+        return request.wrap_env(layered) if request.wrap_env else layered
+
+    async def _warn_of_slow_calls(self) -> None:
         while True:
             await asyncio.sleep(SLOW_SECONDS)
             for pool in self._pools.values():
-                if (wait := pool.longest_wait()) and wait[1] >= SLOW_SECONDS:
-                    log.warning("Waiting for %s, %.0f s so far.", *wait)
+                longest = pool.longest_wait()
+                if longest is None:
+                    continue
+                call, seconds = longest
+                if seconds >= SLOW_SECONDS:
+                    log.warning("Waiting for %s, %.0f s so far.", call, seconds)

@@ -20,96 +20,116 @@ from sapwood.core.message import Message
 from sapwood.core.task import Task
 from sapwood.core.user_code import describe_error, import_named
 from sapwood.envs.live import Outage
-from sapwood.harness.parts.formatter import substituted
+from sapwood.harness.parts.formatter import matches, substitute
 
 NOT_APPROVED = "The call was not approved."
-_MESSAGES = {"input": "[withheld]", "output": "That reply is not allowed.", "action": "That is not allowed."}
+_REFUSALS = {"input": "[withheld]", "output": "That reply is not allowed.", "action": "That is not allowed."}
 _REDACTED = "[redacted]"
-_one_question = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
-_terminal = threading.Lock()  # a question outlives its episode's time-out, and no answer may go to another
+
+# The approver is asked about one call at a time, whichever episode makes it.
+_approval_locks = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+# A question at the terminal outlives its episode's time-out, and its answer must not go to another.
+_terminal_lock = threading.Lock()
 
 
 class GuardRefusal(Exception):
-    """Its message takes the place of what was refused, or of its result."""
+    """A guard refused a text or an action. The model sees the message in place of the text or the result."""
 
 
 class GuardStop(Exception):
-    """The attempt ends here, and is scored as it stands."""
+    """A guard ended the attempt, which is scored as it stands."""
 
 
 class Guards:
-    """Raises `InputError` for a function that cannot be used. One that fails later lets nothing through."""
+    """Applies `harness.guards` and `harness.approve`.
+
+    Making it raises `InputError` for a function that cannot be used. One that fails later is an outage, and
+    so lets nothing through.
+    """
 
     def __init__(self, settings: HarnessSettings, tools: Sequence[Tool]) -> None:
-        self._settings, self._lines = settings, LineFormat(tools)
-        named = [guard.function for guard in settings.guards if guard.function]
-        self._functions = {name: _imported(name, "text") for name in named}
+        self._settings = settings
+        self._line_format = LineFormat(tools)
+        names = [guard.function for guard in settings.guards if guard.function]
+        self._functions = {name: _import_function(name, "text") for name in names}
         if settings.approve:
-            self._functions[settings.approver] = _approver(settings.approver)
+            self._functions[settings.approver] = _load_approver(settings.approver)
 
-    async def passed(self, on: Literal["input", "output", "action"], text: str) -> str:
-        """Perhaps redacted. Raises `GuardRefusal` or `GuardStop`."""
+    async def check(self, on: Literal["input", "output", "action"], text: str) -> str:
+        """Pass a text through the guards, which may redact it. Raises `GuardRefusal` or `GuardStop`."""
         for guard in self._settings.guards:
             if guard.on != on:
                 continue
             if guard.pattern and guard.then == "redact":
                 mark = _REDACTED if guard.message is None else guard.message
-                text = substituted(guard.pattern, mark.replace("\\", "\\\\"), text)
-            elif await self._trips(guard, text):
-                raise GuardStop if guard.then == "stop" else GuardRefusal(guard.message or _MESSAGES[on])
+                literal_mark = mark.replace("\\", "\\\\")  # so that it cannot refer to what it hides
+                text = substitute(guard.pattern, literal_mark, text)
+            elif await self._is_triggered(guard, text):
+                if guard.then == "stop":
+                    raise GuardStop
+                raise GuardRefusal(guard.message or _REFUSALS[on])
         return text
 
     async def filter_input(self, text: str) -> str:
+        """What the model may see of a text. Raises `GuardStop`."""
         try:
-            return await self.passed("input", text)
+            return await self.check("input", text)
         except GuardRefusal as refusal:
             return str(refusal)
 
-    async def admitted(self, message: Message) -> Message:
-        text = await self.filter_input(message.text)
-        return message.with_text(text)
+    async def filter_message(self, message: Message) -> Message:
+        """What the model may see of a message. Raises `GuardStop`."""
+        return message.with_text(await self.filter_input(message.text))
 
-    async def permit(self, action: Action, task: Task) -> None:
-        """All of a reply's calls, or none. Nobody is asked about one that a guard refuses."""
+    async def check_action(self, action: Action, task: Task) -> None:
+        """Let all of a reply's calls pass, or none. Raises `GuardRefusal` or `GuardStop`."""
+        # The guards come first, so that nobody is asked about a call that they refuse.
         if self._settings.guards:
             for move in action.calls or [action.text]:
-                await self.passed("action", as_reply(move, self._lines))
+                await self.check("action", as_reply(move, self._line_format))
         for call in action.calls:
             if call.name in self._settings.approve:
-                async with _one_question.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-                    if await self._call(self._settings.approver, call, task) is not True:
-                        raise GuardRefusal(NOT_APPROVED)
+                await self._require_approval(call, task)
 
-    async def _trips(self, guard: GuardSettings, text: str) -> bool:
+    async def _require_approval(self, call: ToolCall, task: Task) -> None:
+        lock = _approval_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+        async with lock:
+            answer = await self._call(self._settings.approver, call, task)
+        if answer is not True:  # a value that is merely true, such as "no", approves nothing
+            raise GuardRefusal(NOT_APPROVED)
+
+    async def _is_triggered(self, guard: GuardSettings, text: str) -> bool:
         if guard.function:
             return bool(await self._call(guard.function, text))
-        return len(substituted(guard.pattern or "", r"\g<0>!", text)) > len(text)
+        return matches(guard.pattern or "", text)
 
     async def _call(self, name: str, *arguments: object) -> object:
         function = self._functions[name]
         try:
-            result = await _on_a_thread(lambda: function(*arguments))
+            result = await _in_daemon_thread(lambda: function(*arguments))
             return await result if inspect.isawaitable(result) else result
         except Exception as error:
-            trace = "".join(traceback.format_exception(error))
-            raise Outage("harness", f"{name} raised {describe_error(error)}", trace) from None
+            stack = "".join(traceback.format_exception(error))
+            raise Outage("harness", f"{name} raised {describe_error(error)}", stack) from None
 
 
 def irreversible_tools(settings: HarnessSettings, tools: Sequence[Tool]) -> list[str]:
-    """With those that need approval, which holds for one call."""
+    """The tools whose calls must not be replayed. An approval holds for one call, so it makes a tool such."""
     return [tool.name for tool in tools if tool.irreversible or tool.name in settings.approve]
 
 
 def ask_at_the_terminal(call: ToolCall, task: Task) -> bool:
-    shown = json.dumps({"task": task.id, "tool": call.name, "arguments": dict(call.arguments)})  # escaped
-    with _terminal:
-        print(f"\n{shown}\nAllow this call? [y/N] ", end="", file=sys.stderr, flush=True)
+    """The default approver, which shows the call to the user and reads the answer."""
+    # JSON escapes any control characters that the model wrote.
+    question = json.dumps({"task": task.id, "tool": call.name, "arguments": dict(call.arguments)})
+    with _terminal_lock:
+        print(f"\n{question}\nAllow this call? [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _approver(name: str) -> Callable[..., Any]:
+def _load_approver(name: str) -> Callable[..., Any]:
     if name != TERMINAL:
-        return _imported(name, "call", "task")
+        return _import_function(name, "call", "task")
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError(
             "harness.approve asks at the terminal, and there is none. Set harness.approver=file.py:name.",
@@ -118,23 +138,22 @@ def _approver(name: str) -> Callable[..., Any]:
     return ask_at_the_terminal
 
 
-def _imported(name: str, *parameters: str) -> Callable[..., Any]:
+def _import_function(name: str, *parameters: str) -> Callable[..., Any]:
     function = import_named(name)
     try:
         inspect.signature(function).bind(*parameters)
     except TypeError:
-        raise InputError(
-            f"{name} must be a function of ({', '.join(parameters)}). Mend it.", "harness"
-        ) from None
+        problem = f"{name} must be a function of ({', '.join(parameters)}). Fix it."
+        raise InputError(problem, "harness") from None
     return function
 
 
-async def _on_a_thread(work: Callable[[], object]) -> object:
-    """Of its own, which does not keep the program from ending while it waits for a person."""
+async def _in_daemon_thread(work: Callable[[], object]) -> object:
+    """Like `asyncio.to_thread`, whose threads would keep the program alive while they wait for a person."""
     future = Future[object]()
 
     def run() -> None:
-        with contextlib.suppress(BaseException):  # nobody waits for it any more
+        with contextlib.suppress(BaseException):  # the future may have been cancelled meanwhile
             try:
                 future.set_result(work())
             except Exception as error:

@@ -7,73 +7,102 @@ from sapwood.config.harness import HarnessSettings
 from sapwood.core.message import Message, images_in
 from sapwood.harness.client import ModelClient
 from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
-from sapwood.harness.parts.bank import Bank
+from sapwood.harness.parts.bank import MemoryBank
 from sapwood.harness.trace import Trace
 
-REWRITE = "Rewrite the memory, so that it holds all that you have read which helps to answer the question."
-_SEAMS = (r"(?<=\n)", r"(?<=[.!?] )", r"(?<= )")
+REWRITE_INSTRUCTIONS = (
+    "Rewrite the memory, so that it holds all that you have read which helps to answer the question."
+)
+_BOUNDARIES = (r"(?<=\n)", r"(?<=[.!?] )", r"(?<= )")  # after a line, a sentence and a word
 
 
-async def remembered(opening: Sequence[Message], asides: AuxiliaryCalls, trace: Trace) -> list[Message]:
-    """The opening, with what is kept of its input in the place of that."""
-    settings = asides.settings
-    client = asides.client
+async def compress_input(opening: Sequence[Message], calls: AuxiliaryCalls, trace: Trace) -> list[Message]:
+    """The opening, with its long input replaced by what the memory keeps of it."""
+    if calls.settings.memory == "window":
+        return keep_window(opening, calls.settings, calls.client)
     text, question = _input_and_question(opening)
-    if settings.memory == "window":
-        return in_window(opening, settings, client)
-    if settings.memory == "bank":
-        bank = Bank(asides, trace)
-        for line in text.splitlines():
-            for fact in chunks(line, settings.chunk_tokens, client):
-                await bank.consider(fact)
-        return _with_input(opening, "\n".join(bank.entries[at] for at in bank.nearest(question)))
-    memory = ""
-    for chunk in chunks(text, settings.chunk_tokens, client):  # MemAgent
-        request = f"Question: {question}\nMemory: {memory or 'Nothing yet.'}\nText:\n{chunk}"
-        memory = await asides.say("memory", request, trace, settings.memory_tokens, instructions=REWRITE)
-    return _with_input(opening, memory)
+    if calls.settings.memory == "bank":
+        kept = await _read_into_bank(text, question, calls, trace)
+    else:
+        kept = await _read_and_rewrite(text, question, calls, trace)
+    return _with_input(opening, kept)
 
 
-def in_window(opening: Sequence[Message], settings: HarnessSettings, client: ModelClient) -> list[Message]:
-    """With the end of its input, in the room that a chunk and a memory would take."""
-    room, kept = settings.chunk_tokens + settings.memory_tokens, []
-    for piece in reversed(list(_pieces(_input_and_question(opening)[0], room, client))):
-        if (room := room - client.count(piece)) < 0:
+def keep_window(opening: Sequence[Message], settings: HarnessSettings, client: ModelClient) -> list[Message]:
+    """The opening with only the end of its input, in the room that a chunk and a memory would take."""
+    text, _ = _input_and_question(opening)
+    room = settings.chunk_tokens + settings.memory_tokens
+    pieces = list(_split(text, room, client))
+    kept = []
+    for piece in reversed(pieces):
+        room -= client.count(piece)
+        if room < 0:
             break
         kept.append(piece)
     return _with_input(opening, "".join(reversed(kept)).strip())
 
 
-def chunks(text: str, limit: int, client: ModelClient) -> list[str]:
-    """Of about `limit` tokens at most. They end with a line if they can, else with a sentence or a word."""
-    made, room = list[str](), 0
-    for piece in _pieces(text, limit, client):
-        if (size := client.count(piece)) > room or not made:
-            made, room = [*made, ""], limit
-        made[-1], room = made[-1] + piece, room - size
-    return [chunk.strip() for chunk in made if chunk.strip()]
+def split_into_chunks(text: str, max_tokens: int, client: ModelClient) -> list[str]:
+    """Chunks of up to about `max_tokens`. They end with a line if they can, else a sentence or a word."""
+    chunks: list[str] = []
+    room = 0
+    for piece in _split(text, max_tokens, client):
+        size = client.count(piece)
+        if size > room or not chunks:
+            chunks.append("")
+            room = max_tokens
+        chunks[-1] += piece
+        room -= size
+    return [chunk.strip() for chunk in chunks if chunk.strip()]
 
 
-def _pieces(text: str, limit: int, client: ModelClient, depth: int = 0) -> Iterator[str]:
-    half = len(text) // 2
-    for piece in re.split(_SEAMS[depth], text) if depth < len(_SEAMS) else (text[:half], text[half:]):
-        if len(piece) > 1 and client.count(piece) > limit:
-            yield from _pieces(piece, limit, client, depth + 1)
+async def _read_and_rewrite(text: str, question: str, calls: AuxiliaryCalls, trace: Trace) -> str:
+    """MemAgent: after each chunk, the model writes its memory anew."""
+    settings = calls.settings
+    memory = ""
+    for chunk in split_into_chunks(text, settings.chunk_tokens, calls.client):
+        request = f"Question: {question}\nMemory: {memory or 'Nothing yet.'}\nText:\n{chunk}"
+        memory = await calls.ask(
+            "memory", request, trace, settings.memory_tokens, instructions=REWRITE_INSTRUCTIONS
+        )
+    return memory
+
+
+async def _read_into_bank(text: str, question: str, calls: AuxiliaryCalls, trace: Trace) -> str:
+    """Memory-R1: each line is a fact for the bank, and the question retrieves from it only at the end."""
+    bank = MemoryBank(calls, trace)
+    for line in text.splitlines():
+        for fact in split_into_chunks(line, calls.settings.chunk_tokens, calls.client):
+            await bank.consider(fact)
+    return "\n".join(bank.retrieve(question))
+
+
+def _split(text: str, max_tokens: int, client: ModelClient, depth: int = 0) -> Iterator[str]:
+    """Pieces that add up to the text. One that is too long is split at ever finer boundaries, or halved."""
+    if depth < len(_BOUNDARIES):
+        pieces = re.split(_BOUNDARIES[depth], text)
+    else:
+        half = len(text) // 2
+        pieces = [text[:half], text[half:]]
+    for piece in pieces:
+        if len(piece) > 1 and client.count(piece) > max_tokens:
+            yield from _split(piece, max_tokens, client, depth + 1)
         elif piece:
             yield piece
 
 
 def _input_and_question(opening: Sequence[Message]) -> tuple[str, str]:
-    """The question is its last message, or if it has only one, the last line of that."""
-    *earlier, last = [message.text for message in opening if message.speaker != "system"] or [""]
-    text, _, question = ("\n".join(earlier), "", last) if earlier else last.rstrip().rpartition("\n")
+    """The question is the opening's last message or, if it has only one, the last line of that."""
+    texts = [message.text for message in opening if message.speaker != "system"]
+    if len(texts) > 1:
+        return "\n".join(texts[:-1]), texts[-1]
+    text, _, question = "".join(texts).rstrip().rpartition("\n")
     return text, question
 
 
 def _with_input(opening: Sequence[Message], text: str) -> list[Message]:
-    asked = Message.of(
-        "user",
-        "\n".join(filter(None, [text, _input_and_question(opening)[1]])),
-        images_in(m for m in opening if m.speaker != "system"),
-    )
-    return [*(message for message in opening if message.speaker == "system"), asked]
+    """The opening with `text` for its input. Its system messages, question and images stay."""
+    _, question = _input_and_question(opening)
+    system_messages = [message for message in opening if message.speaker == "system"]
+    images = images_in(message for message in opening if message.speaker != "system")
+    return [*system_messages, Message.of("user", "\n".join(filter(None, [text, question])), images)]

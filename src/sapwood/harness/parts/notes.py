@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from sapwood.core.message import Message
 
 
-def recalled(notes: Sequence[str], opening: Sequence[Message], count: int) -> str:
-    """Those that have the largest share of words in common with the opening, the nearest last."""
+def relevant_notes(notes: Sequence[str], opening: Sequence[Message], count: int) -> str:
+    """The `count` notes that overlap most with the opening, as one text with the nearest last."""
     if not notes:
         return ""
-    asked = " ".join(message.text for message in opening if message.speaker == "user")
-    nearest = sorted(notes, key=lambda note: -likeness(note, asked))
-    return "\n\n".join(reversed(nearest[:count]))
+    query = " ".join(message.text for message in opening if message.speaker == "user")
+    nearest_first = sorted(notes, key=lambda note: -word_overlap(note, query))
+    return "\n\n".join(reversed(nearest_first[:count]))
 
 
-def likeness(first: str, second: str) -> float:
-    """The share of their words that two texts have in common."""
-    return len(_words(first) & _words(second)) / (len(_words(first) | _words(second)) or 1)
+def word_overlap(first: str, second: str) -> float:
+    """The Jaccard similarity of two texts' words."""
+    shared = _words(first) & _words(second)
+    union = _words(first) | _words(second)
+    return len(shared) / len(union) if union else 0.0
 
 
 @functools.lru_cache(maxsize=4096)

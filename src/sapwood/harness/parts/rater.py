@@ -2,33 +2,37 @@
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sapwood.harness.history import History
-from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls
+from sapwood.harness.parts.auxiliary_calls import AuxiliaryCalls, mark_last_turn_invalid
 from sapwood.harness.trace import Trace
 
 log = logging.getLogger(__name__)
 
-TOP = 9
+TOP_RATING = 9
 UNRATED = 0.5
-_DIGITS = [str(digit) for digit in range(TOP + 1)]
-_SCALE = re.compile(r"\b0\b(?: \(not\))? ?(?:to|-) ?9\b|(?:/|out of) ?\d+")
+_DIGITS = [str(digit) for digit in range(TOP_RATING + 1)]
+_SCALE = re.compile(r"\b0\b(?: \(not\))? ?(?:to|-) ?9\b|(?:/|out of) ?\d+")  # as in "0 to 9" or "out of 10"
+_RATING = re.compile(r"\b(?:10|[0-9])\b")
 
 
 @dataclass
 class Rater:
-    asides: AuxiliaryCalls
+    """Asks the model how likely an attempt is to succeed."""
+
+    calls: AuxiliaryCalls
     _has_warned: bool = False
 
-    async def rate(self, course: History, trace: Trace) -> float:
-        """From 0 to 1."""
-        if not course.moves:
+    async def rate(self, history: History, trace: Trace) -> float:
+        """The model's rating of the attempt so far, from 0 to 1."""
+        if not history.transitions:
             return 0.0
-        reply = await self.asides.say("rating", course.story(), trace, choices=_DIGITS)
-        if (rating := rating_in(reply)) is not None:
+        reply = await self.calls.ask("rating", history.as_text(), trace, choices=_DIGITS)
+        rating = parse_rating(reply)
+        if rating is not None:
             return rating
-        trace.turns[-1] = replace(trace.turns[-1], status="invalid")
+        mark_last_turn_invalid(trace)
         if not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -38,7 +42,9 @@ class Rater:
         return UNRATED
 
 
-def rating_in(reply: str) -> float | None:
-    """Its first number that does not name the scale."""
-    number = re.search(r"\b(?:10|[0-9])\b", _SCALE.sub("", reply))
-    return min(int(number[0]), TOP) / TOP if number else None
+def parse_rating(reply: str) -> float | None:
+    """The reply's first number that does not name the scale, as a share of the top rating."""
+    number = _RATING.search(_SCALE.sub("", reply))
+    if number is None:
+        return None
+    return min(int(number[0]), TOP_RATING) / TOP_RATING

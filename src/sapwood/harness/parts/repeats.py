@@ -8,18 +8,24 @@ from sapwood.harness.history import History
 ALREADY_TRIED = "You have tried that already. Do something else."
 
 
-def spent(course: History, rule: str) -> set[str]:
-    """The actions that may not be taken again now."""
-    moves = [move for move in course.moves if move.sent]
-    opening = (*(message.text for message in course.opening), *images_in(course.opening))
-    places = [opening, *((*move.results, *move.images) for move in moves)]
-    return barred([move.line for move in moves], places, rule)
+def forbidden_repeats(history: History, rule: str) -> set[str]:
+    """The lines of the actions that may not be taken again now."""
+    taken = [transition for transition in history.transitions if transition.action]
+    opening_texts = [message.text for message in history.opening]
+    observations = [(*opening_texts, *images_in(history.opening))]
+    observations += [(*transition.results, *transition.images) for transition in taken]
+    return forbidden_actions([transition.line for transition in taken], observations, rule)
 
 
-def barred(actions: Sequence[str], places: Sequence[Sequence[object]], rule: str) -> set[str]:
-    """A place is what the environment showed: before each of the actions, and then after the last."""
+def forbidden_actions(
+    actions: Sequence[str], observations: Sequence[Sequence[object]], rule: str
+) -> set[str]:
+    """The actions that the rule now forbids. `observations` come before each action, and after the last."""
     if rule == "allow":
         return set()
+    if rule == "never":
+        return set(actions)
+    current = observations[-1]
     return {
-        one for one, place in zip(actions, places, strict=False) if rule == "never" or place == places[-1]
+        action for action, observation in zip(actions, observations, strict=False) if observation == current
     }

@@ -1,112 +1,127 @@
 """`harness.search`: several attempts, of which one counts. Best of N and Reflexion are here."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from sapwood.core.episode import Ending, Score
 from sapwood.core.message import Message
 from sapwood.core.usage import Usage, metered
 from sapwood.envs.live import EpisodeEnv
 from sapwood.harness.attempt import Attempt
+from sapwood.harness.base import BaseHarness
+from sapwood.harness.env_control import OpenEnv
 from sapwood.harness.history import History
 from sapwood.harness.parts.guards import GuardStop
 from sapwood.harness.trace import Trace
 
-if TYPE_CHECKING:
-    from sapwood.harness.harness import Harness
-
-MOST_REFLECTIONS = 3
-
-Open = Callable[[], AbstractAsyncContextManager[EpisodeEnv]]  # a fresh instance of the environment
+MAX_REFLECTIONS = 3
+EXPLORATION_TEMPERATURE = 1.0
 
 
 @dataclass(frozen=True)
-class Outcome:
-    course: History
+class AttemptResult:
+    """An attempt that has been played to its end."""
+
+    history: History
     ending: Ending
     last_observation: tuple[Message, ...]
-    score: Score
-    belief: float  # all that the search knows of it: from 0 to 1, unless it is a total reward
+    score: Score  # the search itself sees it only under `harness.feedback = "verifier"`
+    feedback: float  # all that the search knows of it: from 0 to 1, unless it is a total reward
 
 
 @dataclass
 class Searcher:
-    harness: "Harness"
-    open_env: Open
+    """The state of one episode's search, with the operations that every kind of search uses."""
+
+    harness: BaseHarness
+    open_env: OpenEnv
     trace: Trace
-    outcomes: list[Outcome] = field(default_factory=list)
+    results: list[AttemptResult] = field(default_factory=list)
     reflections: tuple[str, ...] = ()
     _usage: Usage = field(default_factory=Usage)
 
     async def run(self, search: Callable[["Searcher"], Awaitable[None]]) -> tuple[Ending, Score | None]:
-        """The first attempt that is believed best counts, or one that a guard stopped.
+        """Search, and return the ending and the score of the attempt that counts.
 
-        The others' actions become trials.
+        That is one that a guard stopped, or else the first with the best feedback.
         """
         try:
             with metered(self._usage):
                 await search(self)
         except GuardStop:
-            if not self.outcomes:
+            if not self.results:
                 return "guard", None
-        best = max(self.outcomes, key=lambda one: (one.ending == "guard", one.belief))
+        best = max(self.results, key=lambda result: (result.ending == "guard", result.feedback))
+
+        # The actions of the other attempts become trials, which are trained but earn no shaping.
         turns = self.trace.turns
-        counting = {move.turn for move in best.course.moves}
-        for at, turn in enumerate(turns):
-            if turn.purpose == "action" and at not in counting:
-                turns[at] = replace(turn, purpose="trial", shaping={})
+        of_best = {transition.turn_index for transition in best.history.transitions}
+        for index, turn in enumerate(turns):
+            if turn.purpose == "action" and index not in of_best:
+                turns[index] = replace(turn, purpose="trial", shaping={})
         self.trace.last_observation = best.last_observation
-        return best.ending, best.score if turns else None
+        if not turns:
+            return best.ending, None
+        return best.ending, best.score
 
     @property
     def is_over(self) -> bool:
-        """An attempt that has begun is played to its end, even past the budget."""
+        """Whether to stop. That takes one result, so the first attempt is played even past the budget."""
+        if not self.results:
+            return False
         budget = self.harness.settings.search_tokens
-        is_spent = budget is not None and self._usage.tokens >= budget
-        is_stuck = not self.trace.turns  # as the prompt fills the context
-        return any(is_spent or is_stuck or self._is_final(one) for one in self.outcomes)
+        is_over_budget = budget is not None and self._usage.tokens >= budget
+        prompt_fills_context = not self.trace.turns
+        return is_over_budget or prompt_fills_context or any(map(self._ends_search, self.results))
 
-    def _is_final(self, outcome: Outcome) -> bool:
-        # A total reward does not say whether another attempt could earn more.
-        is_a_total = self.harness.settings.feedback == "verifier" and outcome.score.success is None
-        return outcome.ending == "guard" or (outcome.belief >= 1 and not is_a_total)
+    def temperature(self, number: int) -> float:
+        """The temperature of a try, counted from 0. Later tries must differ, even in a greedy evaluation."""
+        if number > 0 and self.trace.temperature == 0:
+            return EXPLORATION_TEMPERATURE
+        return self.trace.temperature
 
-    @property
-    def exploring(self) -> float:
-        """The temperature at which tries differ, even in a greedy evaluation."""
-        return self.trace.temperature or 1.0
+    async def finish(self, attempt: Attempt, env: EpisodeEnv, ending: Ending) -> None:
+        """Verify an attempt that has ended, get its feedback, and add it to the results."""
+        score = await env.verify()
+        if self.harness.settings.feedback == "verifier":
+            feedback = score.outcome
+        else:
+            feedback = await self.rate(attempt.history)
+        self.results.append(
+            AttemptResult(attempt.history, ending, self.trace.last_observation, score, feedback)
+        )
 
-    async def finish(self, attempt: Attempt, env: EpisodeEnv, ending: Ending) -> Outcome:
-        score, course = await env.verify(), attempt.course
-        belief = score.outcome if self.harness.settings.feedback == "verifier" else await self.rate(course)
-        self.outcomes.append(Outcome(course, ending, self.trace.last_observation, score, belief))
-        return self.outcomes[-1]
+    async def rate(self, history: History) -> float:
+        return await self.harness.rater.rate(history, self.trace)
 
-    async def rate(self, course: History) -> float:
-        return await self.harness.rater.rate(course, self.trace)
-
-    async def reflect(self, outcome: Outcome) -> None:
-        reflection = await self.harness.asides.say("reflection", outcome.course.story(), self.trace)
+    async def reflect(self) -> None:
+        """Have the model say why the last attempt failed, for later attempts to read."""
+        harness = self.harness
+        history = self.results[-1].history
+        reflection = await harness.auxiliary_calls.ask("reflection", history.as_text(), self.trace)
         # A small model would imitate a bad action that it is shown.
-        tried = ", ".join(move.line for move in outcome.course.standing if not move.is_bad)
+        tried = ", ".join(transition.line for transition in history.counted if not transition.is_bad)
         note = f"{tried} failed. {reflection}" if tried else reflection
-        note = self.harness.client.shorten(note, 2 * self.harness.settings.aside_tokens)
-        self.reflections = (*self.reflections, note)[-MOST_REFLECTIONS:]
+        note = harness.client.shorten(note, 2 * harness.settings.aside_tokens)
+        self.reflections = (*self.reflections, note)[-MAX_REFLECTIONS:]
+
+    def _ends_search(self, result: AttemptResult) -> bool:
+        # A total reward does not say whether another attempt could earn more.
+        is_a_total = self.harness.settings.feedback == "verifier" and result.score.success is None
+        return result.ending == "guard" or (result.feedback >= 1 and not is_a_total)
 
 
-async def in_turn(searcher: Searcher) -> None:
-    """Each from the start. With Reflexion, it reads what the model made of the last failures."""
-    harness, trace = searcher.harness, searcher.trace
+async def sequential_search(searcher: Searcher) -> None:
+    """Play each attempt from the start. With Reflexion, the model first reflects on its last failure."""
+    harness = searcher.harness
     for number in range(harness.settings.attempts):
-        if number and harness.settings.search == "reflexion":
-            await searcher.reflect(searcher.outcomes[-1])
+        if number > 0 and harness.settings.search == "reflexion":
+            await searcher.reflect()
             if searcher.is_over:
                 return
         async with searcher.open_env() as env:
-            attempt = await Attempt.begin(harness, env, trace, searcher.reflections)
-            ending = await attempt.play_out(searcher.exploring if number else trace.temperature)
+            attempt = await Attempt.begin(harness, env, searcher.trace, searcher.reflections)
+            ending = await attempt.run(searcher.temperature(number))
             await searcher.finish(attempt, env, ending)
         if searcher.is_over:
             return
