@@ -1,4 +1,4 @@
-"""A model as a helper: a judge, or a simulated user."""
+"""A model that is consulted and not trained, such as a judge or a simulated user."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -30,14 +30,18 @@ def extract_answer(reply: str, cut_at: int | None) -> str:
 
 
 def describe_bad_reply(reply: str) -> str:
-    """For an error about a reply that was of no use."""
+    """What an error should say about a reply that was of no use."""
     return reply.cause if isinstance(reply, NoAnswer) else f"{reply!r:.200}"
 
 
 class ChatModel(ABC):
-    """Annotate an environment's option with this class, and a recipe can fill it with any model."""
+    """A model that answers messages with text.
+
+    Annotate an environment's option with this class, and a recipe can fill it with any model.
+    """
 
     async def ask(self, prompt: str, *, max_tokens: int = 256, temperature: float = 0, seed: int = 0) -> str:
+        """The reply to one message from the user."""
         return await self.reply([Message.of("user", prompt)], max_tokens, temperature, seed)
 
     @abstractmethod
@@ -49,4 +53,5 @@ class ChatModel(ABC):
         """Load or reach the model, so that a fault shows before any long work."""
 
     @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release the model's connections or memory."""

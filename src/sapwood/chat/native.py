@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from sapwood.chat.calls import FORMATS, LineFormat
+from sapwood.chat.calls import FORMATS, HermesFormat, LineFormat
 from sapwood.core.env import Tool, ToolCall
 
 _TOOL = Tool("look_up", "Finds the meaning of a word.", {"word": "The word."})
@@ -12,20 +12,19 @@ _CALL = ToolCall("look_up", {"word": "sapwood"})
 
 
 def native_format(tokenizer: Any) -> str:
-    """The format in which the template writes calls, if it shows tools too; otherwise `line`."""
+    """The name of the format in which the template writes calls. It is `line` if that shows no tools."""
     call = {"id": "call00001", "type": "function", "function": vars(_CALL)}
     messages = [
         {"role": "user", "content": "Hello"},
         {"role": "assistant", "content": "", "tool_calls": [call]},
     ]
+    schemas = HermesFormat([_TOOL]).schemas()
     try:
-        text = tokenizer.apply_chat_template(
-            messages, tools=FORMATS["hermes"]([_TOOL]).schemas(), tokenize=False
-        )
+        text = tokenizer.apply_chat_template(messages, tools=schemas, tokenize=False)
     except (jinja2.TemplateError, TypeError, ValueError):
         return "line"
     if _TOOL.description in text:
-        for name, kind in FORMATS.items():
-            if kind is not LineFormat and kind([_TOOL]).write(_CALL) in text:
+        for name, format_class in FORMATS.items():
+            if format_class is not LineFormat and format_class([_TOOL]).write(_CALL) in text:
                 return name
     return "line"

@@ -4,56 +4,67 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sapwood.chat.calls import BadCall, CallFormat, HermesFormat
-from sapwood.core.image import data_url
+from sapwood.chat.calls import BadCall, CallFormat
+from sapwood.core.env import ToolCall
+from sapwood.core.image import Image, data_url
 from sapwood.core.message import Message
 
 
-def openai_messages(messages: Sequence[Message], calls: CallFormat | None = None) -> list[dict[str, Any]]:
-    """Replies that `calls` can parse become `tool_calls`, and the results that follow answer them."""
+def openai_messages(
+    messages: Sequence[Message], call_format: CallFormat | None = None
+) -> list[dict[str, Any]]:
+    """Convert messages. The calls in a reply become `tool_calls`, and the results that follow answer them."""
     converted: list[dict[str, Any]] = []
-    unanswered: list[str] = []
-    pictures: list[dict[str, Any]] = []
+    unanswered_ids: list[str] = []
+    pending_images: list[dict[str, Any]] = []
     for message in messages:
         entry: dict[str, Any] = {"role": message.speaker, "content": message.text}
         if message.speaker == "tool":
-            entry |= {"tool_call_id": unanswered.pop(0)} if unanswered else {"role": "user"}
-        elif message.speaker == "assistant" and calls and calls.schemas():
-            parsed = calls.parse(message.text)
-            made = () if isinstance(parsed, BadCall) else parsed
-            unanswered = [f"c{len(converted):05d}{index:03d}" for index in range(len(made))]
-            if made:
-                prose = message.text.partition("<tool_call>")[0] if isinstance(calls, HermesFormat) else ""
-                entry["content"] = prose.strip()
-                entry["tool_calls"] = [
-                    {
-                        "id": call_id,
-                        "type": "function",
-                        "function": {"name": call.name, "arguments": json.dumps(dict(call.arguments))},
-                    }
-                    for call_id, call in zip(unanswered, made, strict=True)
-                ]
+            if unanswered_ids:
+                entry["tool_call_id"] = unanswered_ids.pop(0)
+            else:  # the API has no place for the result of a call that could not be parsed
+                entry["role"] = "user"
+        elif message.speaker == "assistant" and call_format and call_format.schemas():
+            parsed = call_format.parse(message.text)
+            calls = () if isinstance(parsed, BadCall) else parsed
+            unanswered_ids = [f"c{len(converted):05d}{index:03d}" for index in range(len(calls))]
+            if calls:
+                entry["content"] = call_format.text_before_calls(message.text)
+                entry["tool_calls"] = list(map(_tool_call, unanswered_ids, calls))
         converted.append(entry)
-        pictures += [{"type": "image_url", "image_url": {"url": data_url(i.file)}} for i in message.images]
-        if pictures and entry["role"] == "user":
-            entry["content"], pictures = [*pictures, {"type": "text", "text": message.text}], []
-        elif pictures and not unanswered:  # the API takes images from the user alone, and after all results
-            converted.append({"role": "user", "content": pictures})
-            pictures = []
+
+        # The API takes images only from the user, and only after all the results of a reply.
+        pending_images += map(_image_part, message.images)
+        if pending_images and entry["role"] == "user":
+            entry["content"] = [*pending_images, {"type": "text", "text": message.text}]
+            pending_images = []
+        elif pending_images and not unanswered_ids:
+            converted.append({"role": "user", "content": pending_images})
+            pending_images = []
     return converted
 
 
 def reply_text(message: Any) -> str:
-    """An endpoint's message with its calls in the Hermes format, so that ours is the only judge of them."""
-    blocks = [
-        f'<tool_call>\n{{"name": {json.dumps(call.function.name)}, '
-        f'"arguments": {call.function.arguments or "{}"}}}\n</tool_call>'
-        for call in message.tool_calls or ()
-    ]
+    """An endpoint's message as text, with its calls in the Hermes format for the harness to check."""
+    blocks = []
+    for call in message.tool_calls or ():
+        # The arguments are not decoded, so that bad JSON stays the model's own mistake.
+        name = json.dumps(call.function.name)
+        arguments = call.function.arguments or "{}"
+        blocks.append(f'<tool_call>\n{{"name": {name}, "arguments": {arguments}}}\n</tool_call>')
     return "\n".join(filter(None, [message.content, message.refusal, *blocks]))
 
 
 def reasoning_text(message: Any) -> str:
-    """Servers with a reasoning parser give it under one of two names."""
+    """The reasoning of an endpoint's message, which servers give under one of two names."""
     reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
     return reasoning if isinstance(reasoning, str) else ""
+
+
+def _tool_call(call_id: str, call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": json.dumps(dict(call.arguments))}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+def _image_part(image: Image) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": data_url(image.file)}}

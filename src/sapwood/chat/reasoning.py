@@ -6,12 +6,13 @@ FORCED_CLOSE = f"\n{CLOSE}\n\n"
 
 
 def is_thinking(text: str) -> bool:
+    """Whether the text ends inside its reasoning."""
     return text.rfind(OPEN) > text.rfind(CLOSE)
 
 
-def without_reasoning(reply: str, opening: str = "") -> str:
-    """`opening` is what the template wrote just before the reply."""
-    if is_thinking(opening + reply):
+def without_reasoning(reply: str, prefill: str = "") -> str:
+    """The answer that follows a reply's reasoning. `prefill` is what the template wrote just before it."""
+    if is_thinking(prefill + reply):
         return ""
     _, closed, answer = reply.rpartition(CLOSE)
     return answer.lstrip("\n") if closed else reply

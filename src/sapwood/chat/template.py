@@ -7,16 +7,17 @@ from typing import Any
 
 import jinja2
 
-from sapwood.chat.controls import BREAK, Controls
+from sapwood.chat.control_tokens import BREAK, ControlTokens
 from sapwood.chat.images import ImageMarks, tokenizer_of
 from sapwood.chat.reasoning import CLOSE, OPEN
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 
-_STAND_IN = "\ufdd1reply\ufdd1"
+_PLACEHOLDER = "\ufdd1reply\ufdd1"  # a text that no template changes, to find where it puts a message
 _CUT_MARKER = "\n[... {} tokens cut ...]\n"
-_REMEMBERED = 256  # the episodes of a group say and see much the same
+_CACHE_SIZE = 256  # the episodes of a group say and see much the same
 _SURROGATES = re.compile("[\ud800-\udfff]")
+_GREETING = Message.of("user", "Hello")
 
 # For a base model, which has no template of its own.
 PLAIN_TEMPLATE = (
@@ -27,6 +28,8 @@ PLAIN_TEMPLATE = (
 
 
 class ChatTemplate:
+    """Renders messages as a deployed model sees them, and encodes the text so that none can forge a turn."""
+
     def __init__(
         self,
         processor: Any,
@@ -36,50 +39,41 @@ class ChatTemplate:
         stop_ids: Iterable[int] = (),
     ) -> None:
         self._processor = processor
-        self.tokenizer = tokenizer = tokenizer_of(processor)
+        tokenizer = tokenizer_of(processor)
+        self.tokenizer = tokenizer
         self._marks = None if tokenizer is processor else ImageMarks(processor)
-        self._rendered = functools.lru_cache(_REMEMBERED)(self._render)
-        self._encoded = functools.lru_cache(_REMEMBERED)(self._encode_mid_text)
-        self._options = dict(options or {}) | ({"tools": list(tools)} if tools else {})
-        if tokenizer.chat_template:
-            self.source: str = tokenizer.get_chat_template(tools=list(tools) or None)
-        else:
-            adds_bos = tokenizer.encode("Hello")[0] == tokenizer.bos_token_id
-            self.source = "{{ bos_token }}" * adds_bos + PLAIN_TEMPLATE
-        self._controls = Controls(tokenizer, self.source)
+        self._cached_render = functools.lru_cache(_CACHE_SIZE)(self._render)
+        self._cached_encode = functools.lru_cache(_CACHE_SIZE)(self._encode_mid_text)
+        self._options = dict(options or {})
+        if tools:
+            self._options["tools"] = list(tools)
+        self.source = _template_source(tokenizer, tools)
+        self._controls = ControlTokens(tokenizer, self.source)
         self._anchor: str = tokenizer.eos_token or ""
         self._takes_system = self._shows_system_messages()
         self._check_options(options or {}, tools)
 
-        # Many models end a turn with a token that their generation settings do not list.
-        greeting = [Message.of("user", "Hello")]
-        terminator = self.encode(self.text_after_reply(greeting, greeting).lstrip())[:1]
-        self.end_of_turn: int = next(
-            iter(set(terminator) & self._controls.special_ids), tokenizer.eos_token_id
-        )
+        self.end_of_turn = self._find_end_of_turn()
         self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
-        # Some templates end the prompt at "Assistant:", and write the space after it with the reply.
-        before = self.render([*greeting, Message.of("assistant", _STAND_IN), *greeting]).partition(_STAND_IN)[
-            0
-        ]
-        self.reply_lead = " " * (before == self.render(greeting) + " ")
+        self.reply_prefix = self._find_reply_prefix()
 
     def with_tools(self, tools: Sequence[Mapping[str, Any]]) -> "ChatTemplate":
+        """The same template, showing other tools."""
         options = {name: value for name, value in self._options.items() if name != "tools"}
         return ChatTemplate(self._processor, options=options, tools=tools, stop_ids=self.stop_ids)
 
     def render(self, messages: Sequence[Message]) -> str:
         """The text that the model sees before its next reply."""
-        return self._rendered(tuple(messages))
+        return self._cached_render(tuple(messages))
 
     def text_after_reply(self, before: Sequence[Message], after: Sequence[Message]) -> str:
         """What the template puts between a reply and the next one, rendered in context."""
-        text = self.render([*before, Message.of("assistant", _STAND_IN), *after])
-        if _STAND_IN not in text:
+        text = self.render([*before, Message.of("assistant", _PLACEHOLDER), *after])
+        if _PLACEHOLDER not in text:
             raise InputError(
                 "The chat template leaves the model's replies out. Use the model's own template.", "harness"
             )
-        return text.rpartition(_STAND_IN)[2]
+        return text.rpartition(_PLACEHOLDER)[2]
 
     def encode(self, text: str) -> list[int]:
         """The ids of rendered text. Only the template's own control tokens become control tokens."""
@@ -89,23 +83,26 @@ class ChatTemplate:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def encode_reply(self, text: str) -> list[int]:
-        """A reply that we offer the model, as it would end it."""
-        text = self._controls.escape(_SURROGATES.sub("\ufffd", text), keep=self._controls.tags)
-        return [*self._encode(self.reply_lead + text), self.end_of_turn]
+        """The ids of a reply that the model did not sample, with the token that would end its turn."""
+        text = self._controls.escape(_without_surrogates(text), keep=self._controls.tags)
+        return [*self._encode(self.reply_prefix + text), self.end_of_turn]
 
     def count(self, text: str) -> int:
-        return len(self._encode_as_text(_SURROGATES.sub("\ufffd", text)))
+        """The number of tokens that the text takes in an observation."""
+        return len(self._encode_as_text(_without_surrogates(text)))
 
     def shorten(self, text: str, max_tokens: int) -> str:
-        """`text` within about `max_tokens`, keeping both ends and marking the cut."""
-        text = _SURROGATES.sub("\ufffd", text)
-        if len(text.encode()) <= max_tokens:
+        """The text within about `max_tokens`, keeping both ends and marking the cut."""
+        text = _without_surrogates(text)
+        if len(text.encode()) <= max_tokens:  # a token has a byte at least
             return text
         ids = self._encode_as_text(text)
         if len(ids) <= max_tokens:
             return text
-        end = max(1, (max_tokens - len(self._encode_as_text(_CUT_MARKER.format(len(ids))))) // 2)
-        return self.decode(ids[:end]) + _CUT_MARKER.format(len(ids) - 2 * end) + self.decode(ids[-end:])
+        marker_tokens = len(self._encode_as_text(_CUT_MARKER.format(len(ids))))
+        per_end = max(1, (max_tokens - marker_tokens) // 2)
+        marker = _CUT_MARKER.format(len(ids) - 2 * per_end)
+        return self.decode(ids[:per_end]) + marker + self.decode(ids[-per_end:])
 
     def _encode(self, text: str) -> list[int]:
         ids: list[int] = []
@@ -113,7 +110,7 @@ class ChatTemplate:
             if index % 2:
                 ids += self._spell(piece.replace(BREAK, ""))
             elif piece:
-                ids += self._encoded(piece)
+                ids += self._cached_encode(piece)
         return ids
 
     def _spell(self, control: str) -> list[int]:
@@ -121,7 +118,7 @@ class ChatTemplate:
         if control not in self._controls.tags:
             return self._encode_splitting_special(control)
         # No option makes a tokenizer split a token that is not special, so it never sees this one whole.
-        return [*self._encoded(control[0]), *self._encode(self._controls.escape(control[1:]))]
+        return [*self._cached_encode(control[0]), *self._encode(self._controls.escape(control[1:]))]
 
     def _encode_as_text(self, text: str) -> list[int]:
         if any(tag in text for tag in self._controls.tags):
@@ -149,34 +146,42 @@ class ChatTemplate:
                 "Set model.name to a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
                 "model",
             )
-        said, opening = list[Message](), True
+        escaped = []
+        in_opening = True
         for message in messages:
-            opening = opening and message.speaker in ("system", "user")
-            said.append(message.with_text(self._escape(message, opening=opening)))
-        if not self._takes_system and said[0].speaker == "system":
-            system, first = said[:2]
-            said[:2] = [Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in(said[:2]))]
-        return self._apply(said)
+            if message.speaker not in ("system", "user"):
+                in_opening = False
+            escaped.append(message.with_text(self._escape(message, in_opening=in_opening)))
+        if not self._takes_system and escaped[0].speaker == "system":
+            system, first, *rest = escaped
+            merged = Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in([system, first]))
+            escaped = [merged, *rest]
+        return self._apply(escaped)
 
-    def _escape(self, message: Message, *, opening: bool) -> str:
-        """Instructions may name the tags, and a task may ask for reasoning in them. Results may not."""
+    def _escape(self, message: Message, *, in_opening: bool) -> str:
+        """A message's text, with the control tokens escaped that it has no right to.
+
+        Instructions may name the tags, and a task may ask for reasoning in them. Results may not.
+        """
         if message.speaker == "assistant":
             return message.text
-        text = _SURROGATES.sub("\ufffd", message.text)
+        text = _without_surrogates(message.text)
         if message.speaker == "system":
             return self._controls.escape(text, keep=self._controls.tags)
-        return self._controls.escape(text, keep=self._controls.tags & {OPEN, CLOSE} if opening else ())
+        if in_opening:
+            return self._controls.escape(text, keep=self._controls.tags & {OPEN, CLOSE})
+        return self._controls.escape(text)
 
     def _apply(self, messages: Sequence[Message], without: str | None = None) -> str:
         marks = self._marks
-        dicts = [
-            {"role": one.speaker, "content": marks.content(one.text, one.images) if marks else one.text}
-            for one in messages
-        ]
+        entries = []
+        for message in messages:
+            content = marks.content(message.text, message.images) if marks else message.text
+            entries.append({"role": message.speaker, "content": content})
         options = {name: value for name, value in self._options.items() if name != without}
         try:
             text = self.tokenizer.apply_chat_template(
-                dicts, chat_template=self.source, add_generation_prompt=True, tokenize=False, **options
+                entries, chat_template=self.source, add_generation_prompt=True, tokenize=False, **options
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise InputError(
@@ -184,11 +189,25 @@ class ChatTemplate:
                 "Check harness.tool_format and harness.template_options.",
                 "harness",
             ) from None
-        return marks.marked(text, images_in(messages)) if marks else text
+        return marks.mark(text, images_in(messages)) if marks else text
+
+    def _find_end_of_turn(self) -> int:
+        """The token that ends a reply. Many models have one that their generation settings do not list."""
+        after_reply = self.encode(self.text_after_reply([_GREETING], [_GREETING]).lstrip())
+        if after_reply and after_reply[0] in self._controls.special_ids:
+            return after_reply[0]
+        eos_id: int = self.tokenizer.eos_token_id
+        return eos_id
+
+    def _find_reply_prefix(self) -> str:
+        """A space, for a template that ends the prompt at "Assistant:" and writes one before the reply."""
+        rendered = self.render([_GREETING, Message.of("assistant", _PLACEHOLDER), _GREETING])
+        before_reply, _, _ = rendered.partition(_PLACEHOLDER)
+        return " " if before_reply == self.render([_GREETING]) + " " else ""
 
     def _shows_system_messages(self) -> bool:
         try:
-            return _STAND_IN in self._apply([Message.of("system", _STAND_IN), Message.of("user", "Hello")])
+            return _PLACEHOLDER in self._apply([Message.of("system", _PLACEHOLDER), _GREETING])
         except InputError:
             return False
 
@@ -200,8 +219,20 @@ class ChatTemplate:
                     f"Remove harness.template_options.{name}.",
                     "harness",
                 )
-        hello = [Message.of("user", "Hello")]
-        if tools and self._apply(hello) == self._apply(hello, without="tools"):
+        if tools and self._apply([_GREETING]) == self._apply([_GREETING], without="tools"):
             raise InputError(
                 "The model's chat template does not show tools. Set harness.tool_format=line.", "harness"
             )
+
+
+def _template_source(tokenizer: Any, tools: Sequence[Mapping[str, Any]]) -> str:
+    if tokenizer.chat_template:
+        source: str = tokenizer.get_chat_template(tools=list(tools) or None)
+        return source
+    adds_bos = tokenizer.encode("Hello")[0] == tokenizer.bos_token_id
+    return "{{ bos_token }}" + PLAIN_TEMPLATE if adds_bos else PLAIN_TEMPLATE
+
+
+def _without_surrogates(text: str) -> str:
+    """The text without lone surrogates, which a tokenizer refuses."""
+    return _SURROGATES.sub("\ufffd", text)

@@ -19,13 +19,17 @@ EarlierReasoning = Literal["template", "keep", "drop"]
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _EncodedText:
+    """A sampled reply, or what the template wrote between two replies."""
+
     text: str
     ids: tuple[int, ...]
     sampled: bool = False
 
 
 class Transcript:
+    """The tokens of a conversation. Call `observe` and `reply` in turn."""
+
     def __init__(
         self,
         template: ChatTemplate,
@@ -35,32 +39,9 @@ class Transcript:
         self._template = template
         self._earlier_reasoning = earlier_reasoning
         self._messages = list(past)
-        self._pieces: list[_Piece] = []
-        self._stop_text = ""
+        self._pieces: list[_EncodedText] = []
+        self._stop_text = ""  # of the token that ended the last reply
         self.ids: tuple[int, ...] = ()
-
-    def observe(self, messages: Sequence[Message]) -> int:
-        """Add messages and open the next reply. Returns how many of the earlier `ids` still stand."""
-        if self._earlier_reasoning == "keep" and self._pieces:
-            bridge = self._template.text_after_reply(self._messages[:-1], messages)
-            new_text = bridge.removeprefix(self._stop_text)
-        else:
-            new_text = self._keep_matching_pieces(self._template.render([*self._messages, *messages]))
-        self._messages += messages
-        self._pieces.append(_Piece(new_text, tuple(self._template.encode(new_text))))
-        before, self.ids = self.ids, tuple(token for piece in self._pieces for token in piece.ids)
-        return shared_length(before, self.ids)
-
-    def copy(self) -> "Transcript":
-        twin = copy.copy(self)
-        twin._messages, twin._pieces = list(self._messages), list(self._pieces)
-        return twin
-
-    def branch(self, template: ChatTemplate) -> "Transcript":
-        """One to tell a whole history anew. It has these very tokens, as far as that reads the same."""
-        twin = Transcript(template)
-        twin._pieces = list(self._pieces)
-        return twin
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -71,26 +52,57 @@ class Transcript:
         """The last line of the context, where a template may have opened the reasoning."""
         return self._pieces[-1].text.rstrip().rpartition("\n")[2]
 
+    def observe(self, messages: Sequence[Message]) -> int:
+        """Add messages and open the next reply. Returns how many of the earlier `ids` are unchanged."""
+        if self._earlier_reasoning == "keep" and self._pieces:
+            # The template might drop the reasoning, so it writes only what follows the last reply.
+            after_reply = self._template.text_after_reply(self._messages[:-1], messages)
+            new_text = after_reply.removeprefix(self._stop_text)
+        else:
+            rendered = self._template.render([*self._messages, *messages])
+            new_text = self._keep_matching_pieces(rendered)
+        self._messages += messages
+        self._pieces.append(_EncodedText(new_text, tuple(self._template.encode(new_text))))
+        earlier_ids = self.ids
+        self.ids = tuple(token for piece in self._pieces for token in piece.ids)
+        return shared_length(earlier_ids, self.ids)
+
     def reply(self, ids: Sequence[int], *, stopped: bool) -> str:
         """Add the model's reply, and return its text without the stop token."""
-        written = self._template.decode(ids[:-1] if stopped else ids)
-        text = written.removeprefix(self._template.reply_lead)
-        self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
+        decoded = self._template.decode(ids[:-1] if stopped else ids)
+        text = decoded.removeprefix(self._template.reply_prefix)
         remembered = without_reasoning(text, self.prefill) if self._earlier_reasoning == "drop" else text
-        self._pieces.append(_Piece(written + self._stop_text, tuple(ids), sampled=True))
+        self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
+        self._pieces.append(_EncodedText(decoded + self._stop_text, tuple(ids), sampled=True))
         self.ids += tuple(ids)
         self._messages.append(Message.of("assistant", remembered))
         return text
 
+    def copy(self) -> "Transcript":
+        """A transcript that goes on from here without changing this one."""
+        duplicate = copy.copy(self)
+        duplicate._messages = list(self._messages)
+        duplicate._pieces = list(self._pieces)
+        return duplicate
+
+    def branch(self, template: ChatTemplate) -> "Transcript":
+        """A transcript with no messages yet, which reuses these tokens as far as its text is the same."""
+        branch = Transcript(template)
+        branch._pieces = list(self._pieces)
+        return branch
+
     def _keep_matching_pieces(self, rendered: str) -> str:
         """Drop the pieces that `rendered` no longer starts with, and return its text after the rest."""
-        count = offset = 0
+        count = 0
+        offset = 0
         for piece in self._pieces:
             if not rendered.startswith(piece.text, offset):
                 # The text before a rewritten reply may merge with what now follows it: encode it again.
                 if piece.sampled:
-                    count, offset = count - 1, offset - len(self._pieces[count - 1].text)
+                    count -= 1
+                    offset -= len(self._pieces[count].text)
                 break
-            count, offset = count + 1, offset + len(piece.text)
+            count += 1
+            offset += len(piece.text)
         del self._pieces[count:]
         return rendered[offset:]

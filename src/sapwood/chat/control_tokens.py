@@ -16,8 +16,8 @@ _HTML = re.compile(
 _WORDS = re.compile(r"[\w\s]*")
 
 
-class Controls:
-    """The special tokens, and the `tags`: added tokens that are not special, such as Qwen3's <tool_call>."""
+class ControlTokens:
+    """The special tokens, and the `tags`, which are added tokens such as Qwen3's <tool_call>."""
 
     def __init__(self, tokenizer: Any, template: str) -> None:
         added = tokenizer.added_tokens_decoder
@@ -26,30 +26,33 @@ class Controls:
         others = {token.content for token in added.values()} - special
         self.tags = frozenset(text for text in others if _is_tag(text, template))
         spellings = [text for text in special | self.tags if len(text) > 1]
-        self._whole = _any_of(spellings)
-        self._broken = _any_of(map(_broken, spellings))
+        self._unescaped = _any_of(spellings)
+        self._escaped = _any_of(map(_with_break, spellings))
 
     def escape(self, text: str, keep: Collection[str] = ()) -> str:
-        """`text` with a break in each control token that is not in `keep`."""
-        return self._whole.sub(lambda match: match[0] if match[0] in keep else _broken(match[0]), text)
+        """The text with a break in each control token that is not in `keep`."""
+        return self._unescaped.sub(
+            lambda match: match[0] if match[0] in keep else _with_break(match[0]), text
+        )
 
     def split(self, text: str) -> list[str]:
-        """Every second piece is an escaped control token."""
-        return self._broken.split(text)
+        """Split a text so that every second piece is an escaped control token."""
+        return self._escaped.split(text)
 
 
 def _is_tag(text: str, template: str) -> bool:
-    """Other added tokens are vocabulary: words, or runs of spaces."""
+    """Whether an added token is markup. The others are vocabulary, such as words or runs of spaces."""
     if len(text) < 2 or _WORDS.fullmatch(text):
         return False
     # A template may put a tag together from parts, or leave it to the model alone.
     return text in template or bool(_BRACKETED.fullmatch(text.strip()) and not _HTML.fullmatch(text))
 
 
-def _broken(text: str) -> str:
+def _with_break(text: str) -> str:
     return text[0] + BREAK + text[1:]
 
 
 def _any_of(spellings: Iterable[str]) -> re.Pattern[str]:
     longest_first = sorted(spellings, key=len, reverse=True)
-    return re.compile("(" + ("|".join(map(re.escape, longest_first)) or "(?!)") + ")")
+    alternatives = "|".join(map(re.escape, longest_first)) or "(?!)"  # which never matches
+    return re.compile(f"({alternatives})")

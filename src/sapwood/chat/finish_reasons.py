@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-Finish = Literal["stop", "length", "filtered", "broken"]
+FinishKind = Literal["stop", "length", "filtered", "aborted"]
 
-_WHOLE = {
+_COMPLETE = {
     "",
     "complete",
     "completed",
@@ -22,7 +22,7 @@ _WHOLE = {
     "tool_calls",
     "tool_use",
 }
-_CUT = {
+_TRUNCATED = {
     "length",
     "max_output_tokens",
     "max_tokens",
@@ -42,11 +42,11 @@ _FILTERED = {
 }
 
 
-def finish_of(reason: str | None) -> Finish:
-    """A reason that is not known counts as broken, as scoring half a reply would be wrong in silence."""
+def classify_finish(reason: str | None) -> FinishKind:
+    """What ended a reply. An unknown reason counts as aborted, so that half a reply is never scored."""
     word = (reason or "").partition(":")[0].lower()  # a detail may follow the colon
-    if word in _WHOLE:
+    if word in _COMPLETE:
         return "stop"
-    if word in _CUT:
+    if word in _TRUNCATED:
         return "length"
-    return "filtered" if word in _FILTERED else "broken"
+    return "filtered" if word in _FILTERED else "aborted"
