@@ -16,7 +16,7 @@ from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
 from sapwood.core.metrics import Metrics
-from sapwood.model.cpu.products import product
+from sapwood.model.cpu.matmul import matmul
 from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.tiny_cache import starting_policy
@@ -58,7 +58,7 @@ def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRu
         for step in range(1, steps + 1):
             batches.append(batch := trainer.sample(step))
             metrics.append(step_metrics(batch, trainer.learn(batch)))
-            rates += _matmul_rates(product)  # between the steps, as a shared machine's speed drifts
+            rates += _matmul_rates(matmul)  # between the steps, as a shared machine's speed drifts
             plain_rates += _matmul_rates(torch.mm)
         peak = peak_gb()
         total, attention = _count_update(trainer, batches) if count_operations else (0, 0)

@@ -5,34 +5,34 @@ import torch
 
 from sapwood.config.models import ModelSettings
 from sapwood.model import hardware
-from sapwood.model.cpu import products, widened
+from sapwood.model.cpu import matmul, upcast
 from sapwood.model.cpu.layers import use_lean_layers
-from sapwood.model.transient import forgetting_transients, transient
+from sapwood.model.recompute import recomputable, recomputing_in_backward
 from tests.support.models import plain_model, relative_error
 
 
-@pytest.mark.parametrize("onednn", sorted({False, products.HAS_ONEDNN}))
+@pytest.mark.parametrize("onednn", sorted({False, matmul.HAS_ONEDNN}))
 @pytest.mark.parametrize("shape", [(1, 5, 7), (33, 1, 64), (17, 130, 1), (70, 96, 40)])
 def test_products_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
-    monkeypatch.setattr(products, "PREFERS_ONEDNN", onednn)
+    monkeypatch.setattr(matmul, "PREFERS_ONEDNN", onednn)
     torch.manual_seed(0)
     left, right = torch.randn(shape[:2]), torch.randn(shape[1:])
     for ours in (left, left.T.contiguous().T, left.repeat(1, 2)[:, : shape[1]]):
         for theirs in (right, right.T.contiguous().T):
-            assert relative_error(products.product(ours, theirs), left @ right) < 1e-5
+            assert relative_error(matmul.matmul(ours, theirs), left @ right) < 1e-5
 
 
 @pytest.mark.parametrize("length", [1, 40])
-def test_widened_layers_equal_bfloat16s_own(monkeypatch, length):
-    monkeypatch.setattr(widened, "LARGE_WEIGHT", 0)
-    monkeypatch.setattr(widened, "TILE_ELEMENTS", 700)
+def test_upcast_layers_equal_bfloat16s_own(monkeypatch, length):
+    monkeypatch.setattr(upcast, "LARGE_WEIGHT", 0)
+    monkeypatch.setattr(upcast, "TILE_ELEMENTS", 700)
     model = plain_model("llama", attention_bias=True).bfloat16()
     layer = model.model.layers[0].self_attn.q_proj
     torch.nn.init.normal_(layer.bias)
     x = torch.randn(2, length, layer.in_features)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         plain = layer(x)
-        widened.use_widened_linears(model)
+        upcast.use_upcast_linears(model)
         assert type(layer) is not torch.nn.Linear
         torch.testing.assert_close(layer(x), plain)
 
@@ -47,11 +47,11 @@ def test_only_modules_that_compute_the_same_are_replaced():
     assert replaced(plain_model("gemma3")) == set()
 
 
-def test_a_transient_is_made_once_more_and_gives_the_same_gradient():
+def test_a_recomputable_tensor_is_made_once_more_and_gives_the_same_gradient():
     calls = []
     x = torch.arange(6.0).view(2, 3).requires_grad_()
-    with forgetting_transients():
-        y = transient(lambda value: calls.append(1) or value * 2, x)
+    with recomputing_in_backward():
+        y = recomputable(lambda value: calls.append(1) or value * 2, x)
         total = y[1].sin().sum() + y.T.square().sum()
     assert torch.equal(
         *(torch.autograd.grad(t, x)[0] for t in (total, (2 * x)[1].sin().sum() + (2 * x).square().sum()))
@@ -59,10 +59,10 @@ def test_a_transient_is_made_once_more_and_gives_the_same_gradient():
     assert len(calls) == 2
 
 
-def test_a_transient_that_was_changed_in_place_is_kept():
+def test_a_recomputable_tensor_that_was_changed_in_place_is_kept():
     x = torch.ones(3, requires_grad=True)
-    with forgetting_transients():
-        total = transient(torch.add, x, 1).add_(5).square().sum()
+    with recomputing_in_backward():
+        total = recomputable(torch.add, x, 1).add_(5).square().sum()
     assert torch.autograd.grad(total, x)[0].tolist() == [14, 14, 14]
 
 

@@ -121,12 +121,12 @@ def test_a_run_on_a_gpu_samples_what_it_learns(recipe, tmp_path, lora_rank):
 
 
 def with_room_for(tokens, monkeypatch):
-    def run(network, ids, *rest, run=Network.run):
+    def run(network, ids, *rest, run=Network.run_pass):
         if len(ids) > tokens:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return run(network, ids, *rest)
 
-    monkeypatch.setattr(Network, "run", run)
+    monkeypatch.setattr(Network, "run_pass", run)
 
 
 def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_nothing(monkeypatch, caplog):

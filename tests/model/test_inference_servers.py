@@ -128,5 +128,5 @@ def test_a_request_names_its_group():
 
 def test_a_group_stays_with_its_sampler_while_that_lives():
     affinity = Affinity()
-    assert [affinity.home(group, ["x", "y"]) for group in "abcabc"] == list("xyxxyx")
-    assert [affinity.home(group, ["y", "z"]) for group in "bab"][::2] == ["y", "y"]
+    assert [affinity.route(group, ["x", "y"]) for group in "abcabc"] == list("xyxxyx")
+    assert [affinity.route(group, ["y", "z"]) for group in "bab"][::2] == ["y", "y"]

@@ -12,7 +12,7 @@ from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.core.sampling import Request
 from sapwood.learn.learner import Learner
-from sapwood.model.jobs import Job, draw
+from sapwood.model.jobs import SamplingJob, draw
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.tree_decoder import bytes_per_token
 from tests.support.models import (
@@ -93,7 +93,7 @@ def test_draws_follow_the_models_distribution():
 
 
 def drawn_from(logits, draws):
-    jobs = [Job(request(max_tokens=1, seed=seed)) for seed in range(draws)]
+    jobs = [SamplingJob(request(max_tokens=1, seed=seed)) for seed in range(draws)]
     draw(logits[None], [0] * draws, jobs, 0)
     return [job.ids[0] for job in jobs]
 

@@ -23,7 +23,7 @@ from sapwood.worlds.checks.audit import WorldAudit
 from sapwood.worlds.checks.failures import attribute_failures
 from sapwood.worlds.checks.findings import as_findings
 
-_NAMING_A_MODEL = {"model", "model.name", "model.url"}
+_MODEL_KEYS = {"model", "model.name", "model.url"}
 
 
 def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> CheckReport:
@@ -34,48 +34,55 @@ def check(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> 
     settings = load_recipe(recipe, overrides, defaults={"model.name": TINY})
     rollouts = settings.check.rollouts
     if rollouts is None:
-        rollouts = settings.algorithm.group_size if _NAMING_A_MODEL & set(overrides or ()) else 0
+        names_a_model = not _MODEL_KEYS.isdisjoint(overrides or ())
+        rollouts = settings.algorithm.group_size if names_a_model else 0
     if rollouts:
         check_endpoint(settings.harness, settings.model)
+
+    # First without a model, and without few-shot examples, since a broken one would stop the run opening.
     with open_run(without_examples(settings)) as run:
         prepare_helpers(run)
-        envs = {loaded_env.label: (loaded_env.tasks, loaded_env.pool) for loaded_env in run.all_envs}
-        report, worlds = run.wait(check_envs(envs, settings))
+        report, worlds = run.wait(check_envs(run.all_envs, settings))
         report = replace(report, previews=_previews(run, settings))
+
     if not rollouts:
         return _without_a_model(report, "set check.rollouts=8, or name a model with --set model.name=...")
     if not report.ok:
-        return _without_a_model(report, "mend the critical findings first")
+        return _without_a_model(report, "fix the critical findings first")
     with open_run(settings) as run:
         return _with_a_model(report, worlds, run, rollouts)
 
 
 def _previews(run: RunContext, settings: Recipe) -> tuple[Preview, ...]:
-    with contextlib.suppress(InputError):  # a broken worked example is a finding already
+    with contextlib.suppress(InputError):  # a broken example is a finding already
         run = with_examples(replace(run, recipe=settings))
-    return tuple(run.wait(preview(loaded_env, settings)) for loaded_env in run.all_envs)
+    return tuple(run.wait(preview(env, settings)) for env in run.all_envs)
 
 
 def _with_a_model(
     report: CheckReport, worlds: Mapping[str, WorldAudit], run: RunContext, rollouts: int
 ) -> CheckReport:
+    """Add what a model's episodes show: each task's difficulty, and more faults of any world."""
     recipe = run.recipe
     require_split(run.envs, "train")
     prepare_helpers(run)
     datasets = run.datasets("train", recipe.eval.tasks or None)
-    plan = evaluation_requests(datasets, seed=recipe.seed, samples=rollouts)
+    requests = evaluation_requests(datasets, seed=recipe.seed, samples=rollouts)
     with open_agent(run, recipe.model) as agent:
-        episodes = play_watched(agent, plan, recipe.rollout.temperature)
+        episodes = play_watched(agent, requests, recipe.rollout.temperature)
     difficulty, findings = sort_by_difficulty(episodes, rollouts)
+
     depths = []
     for label, world in worlds.items():
-        own = [episode for episode in episodes if episode.env == label and not episode.layers]
-        depths.append(depth := run.wait(attribute_failures(own, world, run.pools[label])))
-        findings += as_findings(depth.faults[len(world.depth.faults) :], label)
+        unmodified = [episode for episode in episodes if episode.env == label and not episode.layers]
+        depth = run.wait(attribute_failures(unmodified, world, run.pools[label]))
+        depths.append(depth)
+        new_faults = depth.faults[len(world.depth.faults) :]  # the others are in the report already
+        findings += as_findings(new_faults, label)
     return replace(
         report, difficulty=difficulty, findings=(*report.findings, *findings), worlds=tuple(depths)
     )
 
 
-def _without_a_model(report: CheckReport, mend: str) -> CheckReport:
-    return replace(report, not_checked=(*report.not_checked, f"difficulty: no model played; {mend}"))
+def _without_a_model(report: CheckReport, fix: str) -> CheckReport:
+    return replace(report, not_checked=(*report.not_checked, f"difficulty: no model played; {fix}"))

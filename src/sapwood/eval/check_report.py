@@ -1,6 +1,6 @@
-"""All the checks, on each environment of a recipe."""
+"""Runs every check that needs no model on each environment of a recipe, and reports the result."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
@@ -14,8 +14,7 @@ from sapwood.envs.checks.difficulty import Difficulty
 from sapwood.envs.checks.repeats import check_repeats
 from sapwood.envs.checks.solutions import check_constants, check_doing_nothing, check_references, successes
 from sapwood.envs.datasets.duplicates import variety
-from sapwood.envs.datasets.task_set import TaskSet
-from sapwood.envs.pool import EnvPool
+from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.worlds.checks.audit import Depth, WorldAudit, audit_world
 from sapwood.worlds.checks.findings import add_findings
 from sapwood.worlds.world import World
@@ -23,6 +22,8 @@ from sapwood.worlds.world import World
 
 @dataclass(frozen=True)
 class ShownMessage:
+    """A message of a preview, as plain text."""
+
     role: str
     content: str
 
@@ -44,7 +45,10 @@ class Preview:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """A rate is None if it could not be measured. docs/reference.md explains each field."""
+    """What `check` found in a recipe's environments.
+
+    A rate is None if it could not be measured. docs/reference.md explains each field.
+    """
 
     tasks: int
     played: int
@@ -65,36 +69,36 @@ class CheckReport:
         return all(finding.severity != "critical" for finding in self.findings)
 
 
-async def check_envs(
-    envs: Mapping[str, tuple[TaskSet, EnvPool]], recipe: Recipe
-) -> tuple[CheckReport, dict[str, WorldAudit]]:
-    """With what was learnt about each world, by its label."""
-    checkers = [
-        EnvChecker(
-            label,
-            task_set,
-            pool,
-            sample_tasks(task_set.tasks, recipe.check.tasks),
-            recipe.rollout.concurrency,
-        )
-        for label, (task_set, pool) in envs.items()
-    ]
-    reference = list[float]()
-    empty = list[float]()
-    constant = list[float]()
+async def check_envs(envs: Sequence[LoadedEnv], recipe: Recipe) -> tuple[CheckReport, dict[str, WorldAudit]]:
+    """Check the environments. Return the report, and the audit of each that is a world, by its label."""
+    checkers = []
+    for env in envs:
+        sample = sample_tasks(env.tasks.tasks, recipe.check.tasks)
+        checkers.append(EnvChecker(env.label, env.tasks, env.pool, sample, recipe.rollout.concurrency))
+
+    # The success on each task of three policies that need no model.
+    reference: list[float] = []
+    empty: list[float] = []
+    constant: list[float] = []
     guessable = 0
     alike: list[list[Task]] = []
     worlds = {}
     for checker in checkers:
-        if rest := len(checker.task_set.tasks) - len(checker.tasks):
-            checker.mark_skipped(f"{rest} tasks", "they were not played; raise check.tasks")
+        unplayed = len(checker.task_set.tasks) - len(checker.tasks)
+        if unplayed:
+            checker.mark_skipped(f"{unplayed} tasks", "they were not played; raise check.tasks")
         await check_repeats(checker)
-        reference += successes(solutions := await check_references(checker, recipe.harness))
-        empty += successes(idle := await check_doing_nothing(checker))
-        best, cheap = await check_constants(checker)
-        constant += successes(best.played) if best else []
-        guessable += len(cheap)
-        check_prompts(checker, idle)
+
+        solutions = await check_references(checker, recipe.harness)
+        reference += successes(solutions)
+        empty_episodes = await check_doing_nothing(checker)
+        empty += successes(empty_episodes)
+        best_constant, guessable_tasks = await check_constants(checker)
+        if best_constant:
+            constant += successes(best_constant.played)
+        guessable += len(guessable_tasks)
+
+        check_prompts(checker, empty_episodes)
         alike += check_splits_and_variety(checker, solutions)
         if isinstance(checker.env, World):
             name = checker.label or recipe.env.name
@@ -103,7 +107,9 @@ async def check_envs(
                 checker.env, name, tasks, checker.pool, checker.concurrency
             )
             add_findings(worlds[checker.label], checker)
+
     findings = [finding for checker in checkers for finding in checker.findings]
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     report = CheckReport(
         tasks=sum(len(checker.task_set.tasks) for checker in checkers),
         played=sum(len(checker.tasks) for checker in checkers),
@@ -111,7 +117,7 @@ async def check_envs(
         empty_success=fmean(empty) if empty else None,
         best_constant_success=fmean(constant) if constant else None,
         guessable_share=guessable / len(constant) if constant else None,
-        findings=tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))),
+        findings=tuple(findings),
         passed=tuple(check for checker in checkers for check in checker.passed),
         not_checked=tuple(check for checker in checkers for check in checker.not_checked),
         variety=variety(alike),

@@ -18,7 +18,6 @@ from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluat
 from sapwood.runs.folder import HARNESS, RunFolder
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.checks import check_endpoint, require_split
-from sapwood.runtime.context import RunContext
 from sapwood.runtime.lifecycle import agent_for, open_run, prepare_helpers
 from sapwood.runtime.models import open_agent, with_tiny_of
 
@@ -32,10 +31,12 @@ def evaluate(
 
     Raises `InputError` for what cannot be run, and `RunError` if nothing can be scored.
     """
-    return evaluate_in(RunFolder.named(out, f"{Path(recipe).stem}-eval"), load_recipe(recipe, overrides))
+    folder = RunFolder.named(out, f"{Path(recipe).stem}-eval")
+    return evaluate_in(folder, load_recipe(recipe, overrides))
 
 
 def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
+    """Evaluate a loaded recipe, and write the report and the episodes into an empty folder."""
     if not settings.eval.tasks:
         raise InputError("eval.tasks is 0, which leaves nothing to evaluate. Raise it.")
     if not folder.is_free:
@@ -46,24 +47,34 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
     for variant in variants.values():
         with open_run(variant):  # which checks it
             check_endpoint(variant.harness, variant.model)
+
     with folder.locked(), open_run(settings) as run:
         require_split(run.envs, settings.eval.split, ", or set eval.split=all")
         prepare_helpers(run)
-        against, their_episodes = None, list[Episode]()
+
+        against = None
+        their_episodes: list[Episode] = []
         with open_agent(run, settings.model) as agent:
             if settings.eval.against:  # while ours is open, so that a fault in either shows at once
-                with open_agent(run, settings.eval.against) as rival:
-                    against, their_episodes = _measure("against", settings.eval.against, rival, folder)
-            ours, episodes = _measure("model", settings.model, agent, folder)
-        others = {name: _in_harness(name, one, run, episodes, folder) for name, one in variants.items()}
-        outcomes = [one.outcome for one in (ours, *others.values()) if one.outcome is not None]
+                with open_agent(run, settings.eval.against) as other_agent:
+                    against, their_episodes = _evaluate_model(
+                        "against", settings.eval.against, other_agent, folder
+                    )
+            ours, episodes = _evaluate_model("model", settings.model, agent, folder)
+        harnesses = {
+            name: _evaluate_harness(name, with_tiny_of(run, variant), episodes, folder)
+            for name, variant in variants.items()
+        }
+
+        evaluations = [ours, *harnesses.values()]
+        outcomes = [evaluation.outcome for evaluation in evaluations if evaluation.outcome is not None]
         report = EvalReport(
             **vars(ours),
             split=settings.eval.split,
             against=against,
             comparison=compare(episodes, their_episodes),
-            harnesses=others,
-            spread=max(outcomes) - min(outcomes) if others else None,
+            harnesses=harnesses,
+            spread=max(outcomes) - min(outcomes) if harnesses else None,
             demonstrations=_save_successes(episodes, agent, folder) if settings.eval.demonstrations else None,
             out=str(folder.path),
         )
@@ -71,31 +82,36 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
         return report
 
 
-def _measure(
+def _evaluate_model(
     name: str, model: ModelSettings, agent: Agent, folder: RunFolder
 ) -> tuple[ModelEvaluation, list[Episode]]:
-    folder.write_recipe(agent.run.recipe)
+    run = agent.run
+    folder.write_recipe(run.recipe)
     evaluator = Evaluator(agent, folder)
-    episodes = evaluator.episodes(name, agent.run.eval_datasets())
-    figures = vars(summarise(episodes))
+    episodes = evaluator.episodes(name, run.eval_datasets())
     ood = evaluator.out_of_domain(name)
     formats = {label: harness.prompt.tool_format for label, harness in agent.harnesses.items()}
     evaluation = ModelEvaluation(
-        **figures, model=model.name, harness=agent.harness_digest, tool_formats=formats, ood=ood
+        **vars(summarise(episodes)),
+        model=model.name,
+        harness=agent.harness_digest,
+        tool_formats=formats,
+        ood=ood,
     )
     return evaluation, episodes
 
 
-def _in_harness(
-    name: str, recipe: Recipe, home: RunContext, theirs: list[Episode], folder: RunFolder
+def _evaluate_harness(
+    name: str, recipe: Recipe, baseline: list[Episode], folder: RunFolder
 ) -> HarnessEvaluation:
-    with agent_for(with_tiny_of(home, recipe)) as agent:
+    """Evaluate one of `eval.harnesses`, and compare it with the episodes in the recipe's own harness."""
+    with agent_for(recipe) as agent:
         try:
             episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.run.eval_datasets())
-        except NothingScored:
+        except NothingScored:  # a harness that does not work is a result, and the others still count
             log.warning("No episode in the harness %s could be scored.", name)
             episodes = folder.episodes(f"{HARNESS}{name}-unfinished") or []
-    comparison = compare(episodes, theirs)
+    comparison = compare(episodes, baseline)
     return HarnessEvaluation(
         **vars(summarise(episodes)),
         harness=agent.harness_digest,
@@ -104,8 +120,10 @@ def _in_harness(
 
 
 def _save_successes(episodes: list[Episode], agent: Agent, folder: RunFolder) -> int:
+    """Write the solved episodes as demonstrations, and return how many there are."""
     if any(episode.task.split != "train" for episode in episodes):
         log.warning("These demonstrations solve held-out tasks. To train on some, set eval.split=train.")
-    lines = demonstration_lines(episodes, {env: h.prompt.call_format for env, h in agent.harnesses.items()})
+    call_formats = {label: harness.prompt.call_format for label, harness in agent.harnesses.items()}
+    lines = demonstration_lines(episodes, call_formats)
     folder.write_demonstrations(lines)
     return len(lines)

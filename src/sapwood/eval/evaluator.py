@@ -1,4 +1,4 @@
-"""Playing an evaluation, with word of its progress, and a stop if nothing gets a score."""
+"""Plays an evaluation, logs its progress, and stops it if nothing gets a score."""
 
 import logging
 from collections.abc import Sequence
@@ -20,9 +20,14 @@ MAX_FAILURES_IN_A_ROW = 50
 
 
 class Evaluator:
+    """Evaluates an agent on the tasks that `[eval]` names, and stores the episodes in a run's folder."""
+
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
-        self._run, self._agent, self._folder = agent.run, agent, folder
-        self._settings = agent.run.recipe.eval
+        self._agent = agent
+        self._folder = folder
+        self._run = agent.run
+        self._settings = self._run.recipe.eval
+        self._seed = self._run.recipe.seed
 
     def held_out(self, name: str) -> Evaluation:
         return summarise(self.episodes(name, self._run.eval_datasets()))
@@ -32,15 +37,18 @@ class Evaluator:
         return summarise(self.episodes(f"{name}-ood", datasets)) if datasets else None
 
     def episodes(self, name: str, datasets: Sequence[TaskDataset]) -> list[Episode]:
-        """Play them, and store them under `name`, unless an earlier attempt has."""
-        if (episodes := self._folder.episodes(name)) is not None:
-            return episodes
-        if not (plan := self._plan(datasets)):
+        """Play the tasks and store their episodes under `name`, unless an earlier attempt at the run has."""
+        stored = self._folder.episodes(name)
+        if stored is not None:
+            return stored
+        requests = self._requests(datasets)
+        if not requests:
             return []
-        log.info("Evaluating on %d tasks (%s).", len(plan) // self._settings.samples, name)
+
+        log.info("Evaluating on %d tasks (%s).", len(requests) // self._settings.samples, name)
         finished: list[Episode] = []
         try:
-            episodes = play_watched(self._agent, plan, self._settings.sampling_temperature, finished)
+            episodes = play_watched(self._agent, requests, self._settings.sampling_temperature, finished)
         except (KeyboardInterrupt, NothingScored):
             if finished:
                 self._folder.write_episodes(f"{name}-unfinished", list(finished))
@@ -49,48 +57,54 @@ class Evaluator:
         return episodes
 
     def track(self, step: int) -> Metrics:
-        """Every `eval.every` steps. An outage here leaves a gap in the curve, and does not stop the run."""
+        """Evaluate if `eval.every` says so. An outage leaves a gap in the curve, and the run goes on."""
         if not self._settings.every or step % self._settings.every:
             return {}
-        sets = {"eval/": self._run.eval_datasets(), "eval/ood_": self._run.ood_datasets()}
-        metrics = Metrics()
-        for prefix, datasets in sets.items():
-            if datasets:
-                evaluation = summarise(
-                    self._agent.play(self._plan(datasets), self._settings.sampling_temperature)
-                )
-                metrics[f"{prefix}success"] = evaluation.success
-                metrics[f"{prefix}reward"] = evaluation.reward
-                for name, mean in evaluation.rewards.items():
-                    metrics[f"{prefix}rewards/{name}/mean"] = mean
+        by_prefix = {"eval/": self._run.eval_datasets(), "eval/ood_": self._run.ood_datasets()}
+        metrics: Metrics = {}
+        for prefix, datasets in by_prefix.items():
+            if not datasets:
+                continue
+            episodes = self._agent.play(self._requests(datasets), self._settings.sampling_temperature)
+            evaluation = summarise(episodes)
+            metrics[f"{prefix}success"] = evaluation.success
+            metrics[f"{prefix}reward"] = evaluation.reward
+            for name, mean in evaluation.rewards.items():
+                metrics[f"{prefix}rewards/{name}/mean"] = mean
         return metrics
 
-    def _plan(self, datasets: Sequence[TaskDataset]) -> list[RolloutRequest]:
-        return evaluation_requests(datasets, seed=self._run.recipe.seed, samples=self._settings.samples)
+    def _requests(self, datasets: Sequence[TaskDataset]) -> list[RolloutRequest]:
+        return evaluation_requests(datasets, seed=self._seed, samples=self._settings.samples)
 
 
 def play_watched(
-    agent: Agent, plan: Sequence[RolloutRequest], temperature: float, finished: list[Episode] | None = None
+    agent: Agent,
+    requests: Sequence[RolloutRequest],
+    temperature: float,
+    finished: list[Episode] | None = None,
 ) -> list[Episode]:
-    """`finished` gets each episode as it ends, so that an interruption does not lose them."""
+    """Play the requests with progress in the log. Raises `NothingScored` if they keep failing.
+
+    `finished` gets each episode as it ends, so that an interruption does not lose them.
+    """
     finished = [] if finished is None else finished
     heartbeat = Heartbeat()
 
-    def watch(episode: Episode) -> None:
+    def on_episode(episode: Episode) -> None:
         finished.append(episode)
         recent = finished[-MAX_FAILURES_IN_A_ROW:]
         if len(recent) == MAX_FAILURES_IN_A_ROW and all(map(_has_failed, recent)):
             raise NothingScored(recent, f"of the last {len(recent)}")
         if heartbeat.is_due():
-            log.info("%d of %d episodes played.", len(finished), len(plan))
+            log.info("%d of %d episodes played.", len(finished), len(requests))
 
-    episodes = agent.play(plan, temperature, watch)
+    episodes = agent.play(requests, temperature, on_episode)
     if not any(episode.score for episode in episodes):
         raise NothingScored(episodes, "of the evaluation")
     return episodes
 
 
 def _has_failed(episode: Episode) -> bool:
-    """In its environment or its verifier, and not for want of room."""
-    is_of_verifier = episode.failure is not None and episode.failure.part == "verifier"
-    return episode.ending == "failure" or is_of_verifier
+    """Say whether its environment or its verifier failed. To run out of turns or tokens is no failure."""
+    verifier_failed = episode.failure is not None and episode.failure.part == "verifier"
+    return episode.ending == "failure" or verifier_failed

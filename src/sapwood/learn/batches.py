@@ -1,4 +1,4 @@
-"""Credited episodes to weighted rows, and those to the updates of a step."""
+"""Splits a step's credited episodes into updates, and turns those into weighted rows."""
 
 import itertools
 import random
@@ -11,10 +11,12 @@ from sapwood.core.episode import Credited, Row
 
 @dataclass(frozen=True, eq=False)
 class WeightedRow:
+    """A row of tokens with all that the loss needs to know of it."""
+
     row: Row
     advantages: Sequence[float]  # of its sampled tokens
     weight: float  # each such token's share of the whole update's loss
-    episode: int = 0
+    episode: int = 0  # these two are numbered within the update
     group: int = 0
     sampled: bool = True  # by the model, as against a demonstration
 
@@ -22,27 +24,50 @@ class WeightedRow:
 def weighted_rows(
     batch: Sequence[Credited], aggregation: Aggregation = "token_mean", max_sampled_tokens: int = 0
 ) -> list[WeightedRow]:
-    """Denominators come from the whole update, and from episodes, not rows: no split can change the loss."""
-    counted = [(entry, count) for entry in batch if (count := entry.episode.sampled_tokens)]
-    total, groups = sum(count for _, count in counted), dict[str, int]()
-    weighted = []
-    for number, (entry, count) in enumerate(counted):
-        denominator = {
-            "token_mean": total,
-            "sequence_mean": len(counted) * count,
-            "constant": len(counted) * max_sampled_tokens,
-        }[aggregation]
-        episode, advantages = entry.episode, iter(entry.token_advantages)
-        group = groups.setdefault(episode.group_id, len(groups))
-        sampled = episode.kind != "demonstration"
+    """Return the rows of one update, each with its share of the loss.
+
+    Denominators come from the whole update, and from episodes, not rows. So no split into micro-batches or
+    among ranks can change the loss.
+    """
+    token_counts = [entry.episode.sampled_tokens for entry in batch]
+    trainable = [(entry, count) for entry, count in zip(batch, token_counts, strict=True) if count]
+    total_tokens = sum(token_counts)
+
+    group_numbers: dict[str, int] = {}
+    rows = []
+    for episode_number, (entry, episode_tokens) in enumerate(trainable):
+        denominators = {
+            "token_mean": total_tokens,
+            "sequence_mean": len(trainable) * episode_tokens,
+            "constant": len(trainable) * max_sampled_tokens,
+        }
+        episode = entry.episode
+        group_number = group_numbers.setdefault(episode.group_id, len(group_numbers))
+        # An episode whose context was rewritten has several rows, and its advantages run through them all.
+        remaining_advantages = iter(entry.token_advantages)
         for row in episode.rows():
-            if own := list(itertools.islice(advantages, len(row.sampled))):
-                weighted.append(WeightedRow(row, own, 1 / denominator, number, group, sampled))
-    return weighted
+            advantages = list(itertools.islice(remaining_advantages, len(row.sampled)))
+            if advantages:
+                weighted = WeightedRow(
+                    row,
+                    advantages,
+                    weight=1 / denominators[aggregation],
+                    episode=episode_number,
+                    group=group_number,
+                    sampled=episode.kind != "demonstration",
+                )
+                rows.append(weighted)
+    return rows
 
 
 def minibatches(batch: Sequence[Credited], count: int, rng: random.Random) -> list[list[Credited]]:
-    """Whole groups, so that what is compared, and shares its tokens, stays together."""
-    ids = list(dict.fromkeys(entry.episode.group_id for entry in batch))
-    places = {group: place % count for place, group in enumerate(rng.sample(ids, len(ids)))}
-    return [[entry for entry in batch if places[entry.episode.group_id] == place] for place in range(count)]
+    """Split a batch at random into `count` updates.
+
+    Groups stay whole, because their episodes are compared with each other and share their tokens.
+    """
+    group_ids = list(dict.fromkeys(entry.episode.group_id for entry in batch))
+    shuffled = rng.sample(group_ids, len(group_ids))
+    update_of = {group_id: position % count for position, group_id in enumerate(shuffled)}
+    return [
+        [entry for entry in batch if update_of[entry.episode.group_id] == index] for index in range(count)
+    ]

@@ -1,4 +1,10 @@
-"""Updating the policy: for each update a gradient summed over micro-batches, then a guarded step."""
+"""Updates the policy: for each update, a gradient summed over micro-batches, and then an optimiser step.
+
+Three sets of log-probs meet in the loss. The *learner's* are under the weights as they are, and carry the
+gradient. The *behaviour* log-probs are the learner's own before its first update on this batch, and are what
+PPO's ratio is measured from. The *sampler's* were recorded as the tokens were drawn, possibly by older
+weights. Each is a tensor of [sampled]: the sampled tokens of a micro-batch's rows, end to end.
+"""
 
 import functools
 import math
@@ -22,23 +28,26 @@ Logprobs = Mapping[WeightedRow, Tensor]
 
 @dataclass
 class UpdateStats:
-    """What a step's updates saw: a value for each update, or for each sampled token that they computed."""
+    """What a step's updates measured, for its metrics."""
 
+    micro_batches: int = 0
+    computed_tokens: int = 0
+
+    # A value for each update.
     losses: list[float] = field(default_factory=list)
     grad_norms: list[float] = field(default_factory=list)
     role_norms: list[tuple[str, float]] = field(default_factory=list)  # of each role's share of a gradient
-    micro_batches: int = 0
-    computed_tokens: int = 0
+
+    # A value for each sampled token.
     entropies: list[float] = field(default_factory=list)
     kls: list[float] = field(default_factory=list)
-    logprob_gaps: list[float] = field(
-        default_factory=list
-    )  # sampler's to learner's log-probs, at equal weights
     importance: list[float] = field(default_factory=list)
-    clipped: list[bool] = field(default_factory=list)  # of the tokens with an advantage: by clipping
+    logprob_gaps: list[float] = field(default_factory=list)  # sampler to learner, where the weights are equal
+    clipped: list[bool] = field(default_factory=list)  # only of the tokens that have an advantage
 
     @property
     def skipped(self) -> int:
+        """The number of updates that changed nothing, because their gradient was not finite."""
         return sum(not math.isfinite(norm) for norm in self.grad_norms)
 
     def add(self, other: "UpdateStats") -> None:
@@ -48,15 +57,17 @@ class UpdateStats:
 
 @dataclass
 class UpdateInputs:
-    """What holds through all the updates on one batch."""
+    """What stays fixed through all the updates on one batch."""
 
     objective: Objective
-    version: int  # of the weights before them
-    behaviour: Logprobs = field(default_factory=dict)  # under those; empty for a single update
-    reference: Logprobs = field(default_factory=dict)
+    version: int  # of the weights before the first update
+    behaviour: Logprobs = field(default_factory=dict)  # under those weights; empty for a single update
+    reference: Logprobs = field(default_factory=dict)  # under the reference model, if the loss needs it
 
 
 class Learner:
+    """Takes optimiser steps on a policy, on one device or, by `make_replica`, on several."""
+
     def __init__(
         self,
         policy: Policy,
@@ -67,123 +78,157 @@ class Learner:
         self.policy = policy
         self.replica = make_replica(policy, settings)
         self.optimiser = self.replica.optimiser
-        self._temperature = temperature
+        self._temperature = temperature  # that of sampling, so that log-probs are of the same distribution
 
     def learn(
         self, updates: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
     ) -> UpdateStats:
-        """One optimiser step for each set of rows. A set may come more than once."""
-        needed = [rows for update in updates if (rows := _needed(update, objective))]
-        lesson, measures = self._prepare(needed, objective), UpdateStats()
-        for rows in needed:
-            measures.add(self._backward(rows, lesson))
-            measures.grad_norms.append(norm := self.replica.step(lr))
-            if len(roles := {entry.row.role for entry in rows}) == 1:
-                measures.role_norms.append((roles.pop(), norm))
-            self.policy.version += math.isfinite(norm)
-        self.replica.clear_gradients()
-        if needed:
+        """Take one optimiser step for each set of rows. A set comes once for each epoch."""
+        filtered = (_rows_with_gradient(rows, objective) for rows in updates)
+        minibatches = [rows for rows in filtered if rows]
+        inputs = self._prepare(minibatches, objective)
+
+        stats = UpdateStats()
+        for rows in minibatches:
+            stats.add(self._backward(rows, inputs))
+            grad_norm = self.replica.step(lr)
+            stats.grad_norms.append(grad_norm)
+            roles = {entry.row.role for entry in rows}
+            if len(roles) == 1:  # with several, `_accumulate_gradient` has measured each
+                stats.role_norms.append((roles.pop(), grad_norm))
+            if math.isfinite(grad_norm):  # else the step was skipped
+                self.policy.version += 1
+
+        self.replica.clear_gradients()  # the sampler needs their memory
+        if minibatches:
             self.replica.publish()
-        return measures
+        return stats
 
     def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> UpdateStats:
-        """Leave the gradient of the rows' loss on the weights."""
-        return self._backward(needed := _needed(rows, objective), self._prepare([needed], objective))
+        """Leave the gradient of the rows' loss on the weights, and take no step."""
+        rows = _rows_with_gradient(rows, objective)
+        return self._backward(rows, self._prepare([rows], objective))
 
     def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> UpdateInputs:
-        lesson = UpdateInputs(objective, self.policy.version)
-        rows = list(dict.fromkeys(row for rows in updates for row in rows))
+        """Compute the log-probs that must not follow the weights as they change."""
+        inputs = UpdateInputs(objective, self.policy.version)
+        distinct_rows = list(dict.fromkeys(row for rows in updates for row in rows))
+        # A single update needs no pass for these: its own log-probs, detached, are the behaviour's.
         if len(updates) > 1:
-            lesson.behaviour = self._read(rows)
+            inputs.behaviour = self._infer_logprobs(distinct_rows)
         if objective.needs_reference:
             with self.replica.as_reference():
-                lesson.reference = self._read(rows)
-        return lesson
+                inputs.reference = self._infer_logprobs(distinct_rows)
+        return inputs
 
-    def _read(self, rows: Sequence[WeightedRow]) -> Logprobs:
+    def _infer_logprobs(self, rows: Sequence[WeightedRow]) -> Logprobs:
         def forward(rows: Sequence[Row]) -> Tensor:
-            return self.replica.logprobs(rows, self._temperature)[0]
+            logprobs, _ = self.replica.logprobs(rows, self._temperature)
+            return logprobs
 
         return self.replica.packer.with_micro_batches(rows, lambda batches: infer(batches, forward))
 
-    def _backward(self, rows: Sequence[WeightedRow], lesson: UpdateInputs) -> UpdateStats:
-        return self.replica.packer.with_micro_batches(rows, functools.partial(self._gradient, lesson))
+    def _backward(self, rows: Sequence[WeightedRow], inputs: UpdateInputs) -> UpdateStats:
+        accumulate = functools.partial(self._accumulate_gradient, inputs)
+        return self.replica.packer.with_micro_batches(rows, accumulate)
 
-    def _gradient(self, lesson: UpdateInputs, batches: Sequence[MicroBatch[WeightedRow]]) -> UpdateStats:
-        measures = UpdateStats(micro_batches=len(batches), computed_tokens=sum(b.tokens for b in batches))
+    def _accumulate_gradient(
+        self, inputs: UpdateInputs, batches: Sequence[MicroBatch[WeightedRow]]
+    ) -> UpdateStats:
+        """Sum the gradient over the micro-batches. If memory runs out, the packer calls this again."""
+        stats = UpdateStats(
+            micro_batches=len(batches), computed_tokens=sum(batch.tokens for batch in batches)
+        )
 
         def forward(rows: Sequence[Row]) -> Tensor:
             logprobs, entropy = self.replica.logprobs(rows, self._temperature)
-            if torch.is_grad_enabled():
-                measures.entropies += entropy.tolist()
+            if torch.is_grad_enabled():  # a loss that is not tokenwise also makes a pass without
+                stats.entropies += entropy.tolist()
             return logprobs
 
-        lasts = {batch.rows[0].row.role: batch for batch in batches}
-        meter = self.replica.meter() if len(lasts) > 1 else None
+        # Micro-batches come role by role, so what the gradient has gained by a role's last is that role's.
+        last_of_role = {batch.rows[0].row.role: batch for batch in batches}
+        meter = self.replica.meter() if len(last_of_role) > 1 else None
 
-        def note_norm(batch: MicroBatch[WeightedRow]) -> None:
-            if meter and lasts[role := batch.rows[0].row.role] is batch:
-                measures.role_norms.append((role, meter.added()))
+        def record_role_norm(batch: MicroBatch[WeightedRow]) -> None:
+            role = batch.rows[0].row.role
+            if meter and last_of_role[role] is batch:
+                stats.role_norms.append((role, meter.norm_added()))
 
         self.replica.clear_gradients()
         if batches:
-            loss = functools.partial(self._loss, lesson, measures)
-            separable = lesson.objective.tokenwise
-            measures.losses.append(
-                backpropagate(batches, forward, loss, separable=separable, after=note_norm)
-            )
-        return measures
+            loss = functools.partial(self._loss, inputs, stats)
+            separable = inputs.objective.tokenwise
+            total = backpropagate(batches, forward, loss, separable=separable, after=record_role_norm)
+            stats.losses.append(total)
+        return stats
 
     def _loss(
-        self, lesson: UpdateInputs, measures: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
+        self, inputs: UpdateInputs, stats: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
     ) -> Tensor:
-        tensor, objective = self.policy.network.tensor, lesson.objective
-        owners = [entry for entry in rows for _ in entry.row.sampled]
-        behaviour = _joined(lesson.behaviour, rows) if lesson.behaviour else logprobs.detach()
-        own = tensor([entry.sampled for entry in owners])
-        drawn = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
+        """Return the rows' share of the update's loss, and add to `stats` what it shows."""
+        tensor = self.policy.network.tensor
+        objective = inputs.objective
+        row_of_token = [entry for entry in rows for _ in entry.row.sampled]
+
+        # The objective's inputs, each of [sampled].
+        behaviour = _concatenated(inputs.behaviour, rows) if inputs.behaviour else logprobs.detach()
+        is_sampled = tensor([entry.sampled for entry in row_of_token])  # and not demonstrated
+        sampler_logprobs = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
         tokens = Tokens(
             learner_logprobs=logprobs.clone(),  # its own node, whose gradient is the objective's alone
             behaviour_logprobs=behaviour,
             advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
-            episodes=tensor([entry.episode for entry in owners]),
-            groups=tensor([entry.group for entry in owners]),
-            drawn_logprobs=drawn.where(own, behaviour),
+            episodes=tensor([entry.episode for entry in row_of_token]),
+            groups=tensor([entry.group for entry in row_of_token]),
+            drawn_logprobs=sampler_logprobs.where(is_sampled, behaviour),
         )
-        # A hook that named `tokens` would hold the graph that holds it, and the weights, for good.
-        credited = tokens.advantages != 0
-        tokens.learner_logprobs.register_hook(
-            lambda slope: measures.clipped.extend((slope[credited] == 0).tolist())
-        )
-        fresh = tensor([version == lesson.version for entry in rows for version in _versions(entry, lesson)])
-        measures.logprob_gaps += (behaviour - drawn)[own & fresh].abs().tolist()
 
-        reference = _joined(lesson.reference, rows) if objective.needs_reference else None
-        losses = objective.loss(tokens, **({"reference": reference} if objective.takes_reference else {}))
+        # A token counts as clipped if it has an advantage and gets no gradient, which holds for any loss.
+        # A hook that named `tokens` would hold the graph that holds it, and the weights, for good.
+        has_advantage = tokens.advantages != 0
+        tokens.learner_logprobs.register_hook(
+            lambda gradient: stats.clipped.extend((gradient[has_advantage] == 0).tolist())
+        )
+        # The sampler and the learner should agree only on tokens that the same weights drew.
+        is_on_policy = tensor([flag for entry in rows for flag in _drawn_by(inputs.version, entry.row)])
+        stats.logprob_gaps += (behaviour - sampler_logprobs)[is_sampled & is_on_policy].abs().tolist()
+
+        # Each token's loss: the objective, times any off-policy correction, plus any KL penalty.
+        reference = _concatenated(inputs.reference, rows) if objective.needs_reference else None
+        options = {"reference": reference} if objective.takes_reference else {}
+        losses = objective.loss(tokens, **options)
         if objective.importance != "none":
             by_episode = objective.importance == "sequence"
-            weights = importance_weights(tokens, objective.importance_cap, by_episode=by_episode)
-            measures.importance += weights.tolist()
-            losses = losses * weights
+            importance = importance_weights(tokens, objective.importance_cap, by_episode=by_episode)
+            stats.importance += importance.tolist()
+            losses = losses * importance
         if reference is not None:
-            measures.kls += (kl := kl_k3(logprobs, reference)).tolist()
+            kl = kl_k3(logprobs, reference)
+            stats.kls += kl.tolist()
             losses = losses + objective.kl * kl
-        return (losses * tensor([entry.weight for entry in owners])).sum()
+
+        # The weights hold the denominator of the whole update, so micro-batches simply add up.
+        return (losses * tensor([entry.weight for entry in row_of_token])).sum()
 
 
-def _versions(entry: WeightedRow, lesson: UpdateInputs) -> Sequence[int]:
-    return entry.row.versions or [lesson.version] * len(entry.row.sampled)
+def _drawn_by(version: int, row: Row) -> list[bool]:
+    """Say for each sampled token whether these weights drew it. A row without versions counts as theirs."""
+    if not row.versions:
+        return [True] * len(row.sampled)
+    return [token_version == version for token_version in row.versions]
 
 
-def _needed(rows: Sequence[WeightedRow], objective: Objective) -> list[WeightedRow]:
-    """A row without advantage adds nothing, and already counts in the other rows' weights."""
-    if objective.kl:
+def _rows_with_gradient(rows: Sequence[WeightedRow], objective: Objective) -> list[WeightedRow]:
+    """Drop the rows that would add nothing to the gradient. They still count in the others' weights."""
+    if objective.kl:  # the penalty reaches every token
         return list(rows)
     if objective.tokenwise:
         return [row for row in rows if any(row.advantages)]
-    telling = {row.group for row in rows if any(row.advantages)}
-    return [row for row in rows if row.group in telling]
+    # Any other loss may couple the rows of a group.
+    groups_with_advantage = {row.group for row in rows if any(row.advantages)}
+    return [row for row in rows if row.group in groups_with_advantage]
 
 
-def _joined(logprobs: Logprobs, rows: Sequence[WeightedRow]) -> Tensor:
+def _concatenated(logprobs: Logprobs, rows: Sequence[WeightedRow]) -> Tensor:
     return torch.cat([logprobs[entry] for entry in rows])

@@ -1,4 +1,4 @@
-"""AdamW, with the gradient clipped and guarded."""
+"""AdamW, with gradient clipping, and with no step on a gradient that is not finite."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,6 +14,8 @@ MAX_SKIPPED_IN_A_ROW = 3
 
 
 class Optimiser:
+    """Fused AdamW whose state exists from the start, so that a checkpoint can be read into it."""
+
     def __init__(
         self,
         weights: Mapping[str, torch.nn.Parameter],
@@ -29,9 +31,10 @@ class Optimiser:
             weights.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
         self.moments = self._adam.state
+
         # A model that is too large to train should say so now, not after a step's sampling.
-        mend = "Set model.lora_rank=16, or raise cluster.learners."
-        with if_out_of_memory(InputError(f"The optimiser's state does not fit the device. {mend}", "model")):
+        fix = "Set model.lora_rank=16, or raise cluster.learners."
+        with if_out_of_memory(InputError(f"The optimiser's state does not fit the device. {fix}", "model")):
             for weight in weights.values():
                 self.moments[weight] = {
                     "step": weight.new_zeros((), dtype=torch.float32),
@@ -41,6 +44,7 @@ class Optimiser:
 
     @property
     def named_moments(self) -> dict[str, Tensor]:
+        """Adam's state, under the names that it has in a checkpoint."""
         return {
             f"{name}/{key}": moment
             for name, weight in self.weights.items()
@@ -48,9 +52,11 @@ class Optimiser:
         }
 
     def step(self, lr: float) -> float:
-        """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        """Return the gradient's norm before clipping, and take a step unless that is not finite."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
-        norm = math.sqrt(self._total(torch.stack([g.flatten() @ g.flatten() for g in gradients])).item())
+        squares = torch.stack([gradient.flatten() @ gradient.flatten() for gradient in gradients])
+        norm = math.sqrt(self._total(squares).item())
+
         self.skipped_in_a_row = 0 if math.isfinite(norm) else self.skipped_in_a_row + 1
         if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise RunError(
@@ -60,12 +66,13 @@ class Optimiser:
             )
         if self.skipped_in_a_row:
             return norm
+
         self._adam.param_groups[0]["lr"] = lr
-        excess = max(1.0, norm / self._max_grad_norm)
+        clip_divisor = max(1.0, norm / self._max_grad_norm)
         device = gradients[0].device
         if device.type == "mps":  # where some versions of torch ignore `grad_scale`
-            torch._foreach_div_(gradients, excess)
+            torch._foreach_div_(gradients, clip_divisor)
         else:  # the fused step divides by it as it reads the gradient, which clips for free
-            self._adam.grad_scale = torch.tensor(excess, device=device)  # type: ignore[attr-defined]
+            self._adam.grad_scale = torch.tensor(clip_divisor, device=device)  # type: ignore[attr-defined]
         self._adam.step()
         return norm

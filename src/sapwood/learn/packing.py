@@ -1,7 +1,12 @@
-"""Rows into micro-batches, each within a budget of the tokens that it really computes."""
+"""Packs rows into micro-batches, each within a budget of the tokens that it really computes.
+
+On the tree, a prefix that several rows of a micro-batch share is computed once, and so counts once. On flat
+rows, every row counts as long as the longest, to which it is padded.
+"""
 
 import gc
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -15,6 +20,8 @@ from sapwood.model.network import Network, inputs_of
 
 log = logging.getLogger(__name__)
 
+MIN_BUDGET_IN_ROWS = 1.5  # the default budget, at least, in lengths of the longest row
+
 
 class HasRow(Protocol):
     @property
@@ -27,20 +34,27 @@ T = TypeVar("T")
 
 @dataclass
 class MicroBatch(Generic[R]):
+    """The rows of one forward and backward pass."""
+
     rows: list[R]
-    tokens: int
+    tokens: int  # that the pass computes
 
 
 class Packer:
-    """With several ranks, a micro-batch holds a share for each."""
+    """Chooses the micro-batches of a learner. With several ranks, a micro-batch holds a share for each."""
 
     def __init__(self, network: Network, settings: LearnerSettings, ranks: int = 1) -> None:
-        self._network, self._budget, self._ranks = network, settings.micro_batch_tokens, ranks
+        self._network = network
+        self._budget = settings.micro_batch_tokens
+        self._ranks = ranks
 
     def with_micro_batches(self, rows: Sequence[R], work: Callable[[list[MicroBatch[R]]], T]) -> T:
-        """`work` on their micro-batches. If memory runs out, it starts again on smaller ones, for good."""
+        """Call `work` on the rows' micro-batches.
+
+        If memory runs out, lower the budget for good and call it again, so it must be safe to repeat.
+        """
         while True:
-            batches = [batch for own in _by_role(rows) for batch in self._micro_batches(own)]
+            batches = [batch for role_rows in _by_role(rows) for batch in self._micro_batches(role_rows)]
             try:
                 return work(batches)
             except (RuntimeError, MemoryError) as error:
@@ -50,46 +64,59 @@ class Packer:
             self._shrink(batches)
 
     def _micro_batches(self, rows: Sequence[R]) -> list[MicroBatch[R]]:
-        """By default there is room beside the longest row, or rows with a long prompt could not share it."""
+        # By default there is room beside the longest row, or rows with a long prompt could not share it.
         longest = max((len(entry.row.ids) for entry in rows), default=0)
-        budget = self._budget or max(self._network.hardware.tokens_per_pass, longest * 3 // 2)
-        shares = pack(rows, budget, as_tree=self._network.on_tree, multiple=self._ranks)
-        rounds = (shares[start : start + self._ranks] for start in range(0, len(shares), self._ranks))
-        return [MicroBatch([r for s in one for r in s.rows], sum(s.tokens for s in one)) for one in rounds]
+        default_budget = max(self._network.hardware.tokens_per_pass, int(longest * MIN_BUDGET_IN_ROWS))
+        shares = pack(
+            rows, self._budget or default_budget, as_tree=self._network.on_tree, multiple=self._ranks
+        )
+
+        batches = []
+        for start in range(0, len(shares), self._ranks):
+            rank_shares = shares[start : start + self._ranks]
+            joined_rows = [entry for share in rank_shares for entry in share.rows]
+            batches.append(MicroBatch(joined_rows, sum(share.tokens for share in rank_shares)))
+        return batches
 
     def _shrink(self, batches: Sequence[MicroBatch[R]]) -> None:
-        longest = max(len(inputs_of(entry.row)) for batch in batches for entry in batch.rows)
-        if (largest := max(batch.tokens for batch in batches)) <= longest:
+        longest_row = max(len(inputs_of(entry.row)) for batch in batches for entry in batch.rows)
+        largest_batch = max(batch.tokens for batch in batches)
+        if largest_batch <= longest_row:
             raise RunError(
-                f"Memory ran out on one row of {longest} tokens. Set learner.gradient_checkpointing=true and "
-                "pass --resume; or start anew with model.lora_rank=16 or a lower harness.max_context_tokens."
+                f"Memory ran out on one row of {longest_row} tokens. Set learner.gradient_checkpointing=true "
+                "and pass --resume; or start anew with model.lora_rank=16 or a lower "
+                "harness.max_context_tokens."
             )
-        self._budget = max(longest, largest // 2)
+        self._budget = max(longest_row, largest_batch // 2)
         log.warning("Memory ran out, so learner.micro_batch_tokens is %d from here on.", self._budget)
 
 
 def _by_role(rows: Sequence[R]) -> list[list[R]]:
-    """Roles share few tokens, so it costs little to keep their gradients apart, and measure each."""
+    """Split rows by role. Roles share few tokens, so it costs little to measure each one's gradient."""
     roles = dict.fromkeys(entry.row.role for entry in rows)
     return [[entry for entry in rows if entry.row.role == role] for role in roles]
 
 
 def pack(rows: Sequence[R], budget: int, *, as_tree: bool, multiple: int = 1) -> list[MicroBatch[R]]:
-    """As few micro-batches as the budget allows, rounded up to a `multiple`, and of about one size.
+    """Make as few micro-batches as the budget allows, rounded up to a `multiple`, and of about one size.
 
     A row over the budget goes alone.
     """
     inputs = [inputs_of(entry.row) for entry in rows]
-    # Sorted, rows are the tree's leaves in depth-first order: each adds what it does not share with the last.
-    order = sorted(range(len(rows)), key=lambda i: inputs[i] if as_tree else [-len(inputs[i])])
-    shared = [shared_length(inputs[i], inputs[j]) for i, j in zip(order, order[-1:] + order, strict=False)]
+    # Sorted by their tokens, rows are the tree's leaves in depth-first order, and each adds only what it does
+    # not share with the one before. Flat rows go longest first, so a micro-batch's first sets its width.
+    order = sorted(range(len(rows)), key=lambda index: inputs[index] if as_tree else [-len(inputs[index])])
+    shared = [0] * len(order)
+    for position in range(1, len(order)):
+        shared[position] = shared_length(inputs[order[position]], inputs[order[position - 1]])
 
     def fill(limit: int) -> list[MicroBatch[R]]:
+        """Take the rows in order, and start a new micro-batch whenever the next would pass `limit`."""
         batches: list[MicroBatch[R]] = []
         width = 0
-        for index, in_common in zip(order, shared, strict=True):
-            cost = len(inputs[index]) - in_common if as_tree else width
-            if batches and (batches[-1].tokens + cost <= limit or not cost):
+        for index, shared_tokens in zip(order, shared, strict=True):
+            cost = len(inputs[index]) - shared_tokens if as_tree else width
+            if batches and (batches[-1].tokens + cost <= limit or cost == 0):
                 batches[-1].rows.append(rows[index])
                 batches[-1].tokens += cost
             else:
@@ -97,11 +124,14 @@ def pack(rows: Sequence[R], budget: int, *, as_tree: bool, multiple: int = 1) ->
                 batches.append(MicroBatch([rows[index]], width))
         return batches
 
-    # The smallest limit that needs no more passes evens them out, and so lowers the peak of memory.
-    passes = -(-len(fill(budget)) // multiple) * multiple
+    # Bisect for the smallest limit that needs no more passes. That evens them out, and lowers peak memory.
+    passes = math.ceil(len(fill(budget)) / multiple) * multiple
     low = 1
     high = budget
     while low < high:
         middle = (low + high) // 2
-        low, high = (low, middle) if len(fill(middle)) <= passes else (middle + 1, high)
+        if len(fill(middle)) <= passes:
+            high = middle
+        else:
+            low = middle + 1
     return fill(high)

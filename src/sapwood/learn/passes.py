@@ -1,4 +1,4 @@
-"""Micro-batches through a model, forward and back."""
+"""Runs micro-batches through a model, forward and back."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,10 +13,11 @@ Forward = Callable[[Sequence[Row]], Tensor]  # a number for each sampled positio
 
 @torch.no_grad()
 def infer(batches: Sequence[MicroBatch[R]], forward: Forward) -> dict[R, Tensor]:
+    """Return each row's outputs, without gradients."""
     outputs: dict[R, Tensor] = {}
     for batch in batches:
-        parts = forward([entry.row for entry in batch.rows]).split([len(e.row.sampled) for e in batch.rows])
-        outputs.update(zip(batch.rows, parts, strict=True))
+        by_row = forward(_rows_of(batch)).split(_sampled_counts(batch))
+        outputs.update(zip(batch.rows, by_row, strict=True))
     return outputs
 
 
@@ -28,23 +29,37 @@ def backpropagate(
     separable: bool,
     after: Callable[[MicroBatch[R]], None] = lambda _: None,
 ) -> float:
-    """Add the loss's gradient to the weights', and return the loss.
+    """Add the loss's gradient to the weights', and return the loss. `after` follows each backward pass.
 
-    A loss that is no sum over micro-batches gets all outputs first, from a pass without gradients. Its slope
-    at each output then goes back through the micro-batches, so that their size cannot change the result.
+    A `separable` loss is a sum over micro-batches. Either way, their size cannot change the result.
     """
     if separable or len(batches) == 1:
         total = 0.0
         for batch in batches:
-            (part := loss(batch.rows, forward([entry.row for entry in batch.rows]))).backward()
-            total += part.item()
+            batch_loss = loss(batch.rows, forward(_rows_of(batch)))
+            batch_loss.backward()
+            total += batch_loss.item()
             after(batch)
         return total
+
+    # A loss that couples rows needs all their outputs at once. So get them from a pass without gradients,
+    # and differentiate the loss with respect to them.
     outputs = infer(batches, forward)
-    joined = torch.cat(list(outputs.values())).requires_grad_()
-    (slopes,) = torch.autograd.grad(whole := loss(list(outputs), joined), joined)
-    sizes = [sum(len(entry.row.sampled) for entry in batch.rows) for batch in batches]
-    for batch, slope in zip(batches, slopes.split(sizes), strict=True):
-        forward([entry.row for entry in batch.rows]).backward(slope)
+    all_outputs = torch.cat(list(outputs.values())).requires_grad_()
+    whole_loss = loss(list(outputs), all_outputs)
+    (output_gradients,) = torch.autograd.grad(whole_loss, all_outputs)
+
+    # Then run each micro-batch again, and send its part of that gradient back through the model.
+    sizes = [sum(_sampled_counts(batch)) for batch in batches]
+    for batch, gradient in zip(batches, output_gradients.split(sizes), strict=True):
+        forward(_rows_of(batch)).backward(gradient)
         after(batch)
-    return whole.item()
+    return whole_loss.item()
+
+
+def _rows_of(batch: MicroBatch[R]) -> list[Row]:
+    return [entry.row for entry in batch.rows]
+
+
+def _sampled_counts(batch: MicroBatch[R]) -> list[int]:
+    return [len(entry.row.sampled) for entry in batch.rows]

@@ -1,4 +1,4 @@
-"""The weights that learn, with their optimiser."""
+"""The weights that learn, with their optimiser: here on one device, and in `ranks/` on several."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from sapwood.model.policy import Policy
 
 @dataclass(frozen=True)
 class ReplicaState:
-    """What a checkpoint holds of it: whole tensors, however many ranks there are."""
+    """What a checkpoint holds of a replica: full tensors, however many ranks there are."""
 
     weights: Mapping[str, Tensor]
     moments: Mapping[str, Tensor]
@@ -28,53 +28,62 @@ class GradientMeter:
     """Measures a gradient's parts as they are added up. It holds one more copy of the gradient."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        self._weights, self._so_far = weights, dict[str, Tensor]()
+        self._weights = weights
+        self._previous: dict[str, Tensor] = {}
 
-    def added(self) -> float:
-        """The norm of what has come since the last call."""
+    def norm_added(self) -> float:
+        """Return the norm of what the gradient has gained since the last call."""
         squares = 0.0
         for name, weight in self._weights.items():
-            if (total := weight.grad) is not None:
-                before = self._so_far.get(name)
-                new = (total if before is None else before.sub_(total)).flatten()
-                squares += (new @ new).item()
-                self._so_far[name] = total.clone() if before is None else before.copy_(total)
+            gradient = weight.grad
+            if gradient is None:
+                continue
+            previous = self._previous.get(name)
+            # The difference is taken in place, with a sign that the norm does not see.
+            change = gradient if previous is None else previous.sub_(gradient)
+            squares += (change.flatten() @ change.flatten()).item()
+            self._previous[name] = gradient.clone() if previous is None else previous.copy_(gradient)
         return math.sqrt(squares)
 
 
 class Replica(Protocol):
+    """All that a `Learner` needs of the weights, wherever they are."""
+
     optimiser: Optimiser
     packer: Packer
 
     def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
-        """As `Network.logprobs`. At most one backward pass follows, before the next call."""
+        """Do as `Network.logprobs` does. At most one backward pass follows, before the next call."""
 
     def clear_gradients(self) -> None: ...
 
     def meter(self) -> GradientMeter | None:
-        """None if the gradient is not in one place."""
+        """Return a meter of the gradient, or None if the gradient is sharded."""
 
     def step(self, lr: float) -> float:
-        """As `Optimiser.step`."""
+        """Do as `Optimiser.step` does."""
 
-    def freeze_reference(self) -> None: ...
+    def freeze_reference(self) -> None:
+        """Make the present weights the reference model."""
 
-    def as_reference(self) -> AbstractContextManager[None]: ...
+    def as_reference(self) -> AbstractContextManager[None]:
+        """Compute with the reference weights for a while."""
 
     def publish(self) -> None:
         """Give the policy these weights."""
 
-    def state(self) -> ReplicaState: ...
+    def state(self) -> ReplicaState:
+        """Return the tensors to save, or to fill from a checkpoint and pass to `restore`."""
 
-    def restore(self, filled: ReplicaState) -> None:
-        """`filled` came from `state`, and has been written to."""
+    def restore(self, state: ReplicaState) -> None:
+        """Take up tensors that came from `state()`, and have been filled since."""
 
 
 MakeReplica = Callable[[Policy, LearnerSettings], Replica]
 
 
 class LocalReplica:
-    """The policy's own weights, on one device."""
+    """A `Replica` that trains the policy's own weights in place, on one device."""
 
     def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
         policy.clear_gradients()
@@ -102,10 +111,10 @@ class LocalReplica:
         return self._policy.as_reference()
 
     def publish(self) -> None:
-        pass
+        """Do nothing, since these weights are the policy's own."""
 
     def state(self) -> ReplicaState:
         return ReplicaState(self.optimiser.weights, self.optimiser.named_moments, self._policy.reference)
 
-    def restore(self, filled: ReplicaState) -> None:
-        pass
+    def restore(self, state: ReplicaState) -> None:
+        """Do nothing, since the tensors that were filled are the live ones."""

@@ -15,36 +15,41 @@ _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 @dataclass(frozen=True)
 class Adapter:
+    """A stored adapter and its adapter_config.json."""
+
     name: str  # a folder or a Hugging Face id
     config: dict[str, Any]
 
     @property
     def holds_its_base(self) -> bool:
+        """Whether the whole model lies in the same folder."""
         folder = Path(self.name)
         has_weights = any(any(folder.glob(pattern)) for pattern in _WHOLE_WEIGHTS)
         return has_weights and (folder / "config.json").is_file()
 
     @property
     def base(self) -> str:
+        """The folder or the Hugging Face id of the model beneath it."""
         if self.holds_its_base:
             return self.name
         base = self.config.get(BASE_KEY)
         if not base or not isinstance(base, str):
-            raise InputError(f"model.name: the adapter {self.name} names no base model. {self.mend}", "model")
+            raise InputError(f"model.name: the adapter {self.name} names no base model. {self.fix}", "model")
         # A relative path was written from where the adapter was trained, which is often beside it.
         folder = Path(self.name).resolve()
-        for place in (Path(base), folder.parent / base, folder / base):
-            if place.is_dir():
-                return str(place)
+        for candidate in (Path(base), folder.parent / base, folder / base):
+            if candidate.is_dir():
+                return str(candidate)
         return base
 
     @property
-    def mend(self) -> str:
+    def fix(self) -> str:
+        """What an error tells the user to do when the base is wrong."""
         return f"Set {BASE_KEY} in {Path(self.name, CONFIG)} to the base's folder or Hugging Face id."
 
 
 def read_adapter(name: str, file: Path) -> Adapter:
-    """`file` is its adapter_config.json."""
+    """Read the adapter `name`, whose adapter_config.json is at `file`."""
     try:
         config = json.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:

@@ -11,43 +11,51 @@ from sapwood.core.tree import ROOT, TokenTree
 
 
 class TreeCache:
-    """Paths that are *held* stay. The rest stay until room is needed, and then go oldest leaf first."""
+    """A prefix cache with a row of keys and values for each node.
+
+    A running job *holds* its path, and held nodes stay. Released nodes stay too, for the episode's next turn
+    or another episode of its group, until room is needed. Then the least recently released leaf goes first.
+    """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+        self.capacity = capacity  # in nodes
         self.tree = TokenTree()
-        self.computed: set[int] = set()
+        self.computed: set[int] = set()  # the nodes whose rows have been written
         self.evicted = 0
-        self._holders: Counter[int] = Counter()
-        self._promised = 0
+        self._holders: Counter[int] = Counter()  # for each held node, how many jobs hold it
+        self._reserved = 0  # nodes that running jobs may still add
         self._released_at: dict[int, int] = {}
         self._clock = 0
-        self._tensors: dict[object, Tensor] = {}
-        self._writing = torch.empty(0)
+        self._tensors: dict[object, Tensor] = {}  # each is [nodes, ...]
+        self._pass_nodes = torch.empty(0)
 
     def hold(self, ids: Sequence[int], growth: int) -> list[int] | None:
         """Hold the path of `ids` with room for `growth` more nodes, or return None if that must wait.
 
-        Promising the room up front means that a job, once started, never has to be stopped.
+        Reserving the room up front means that a job, once started, never has to be preempted.
         """
-        known = self.tree.match(ids)
-        unheld = len(ids) - sum(node in self._holders for node in known)
-        if len(self._holders) + self._promised + unheld + growth > self.capacity:
+        path = self.tree.match(ids)
+        newly_held = len(ids) - sum(node in self._holders for node in path)
+        if len(self._holders) + self._reserved + newly_held + growth > self.capacity:
             return None
-        self._holders.update(known)
-        self._promised += len(ids) - len(known) + growth
-        self._evict(len(self.tree) + self._promised - self.capacity)
-        for token in ids[len(known) :]:
-            self.grow(known, token)
-        return known
+
+        missing = ids[len(path) :]
+        self._holders.update(path)  # first, so that the cached prefix is not what gets evicted
+        self._reserved += len(missing) + growth
+        self._evict(len(self.tree) + self._reserved - self.capacity)
+        for token in missing:
+            self.grow(path, token)
+        return path
 
     def grow(self, path: list[int], token: int) -> None:
-        path.append(self.tree.child(path[-1] if path else ROOT, token))
-        self._holders[path[-1]] += 1
-        self._promised -= 1
+        """Append a token to a held path, out of the room that was reserved for it."""
+        node = self.tree.child(path[-1] if path else ROOT, token)
+        path.append(node)
+        self._holders[node] += 1
+        self._reserved -= 1
 
     def release(self, path: Sequence[int], unused_growth: int) -> None:
-        self._promised -= unused_growth
+        self._reserved -= unused_growth
         self._clock += 1
         for node in path:
             self._holders[node] -= 1
@@ -56,20 +64,25 @@ class TreeCache:
                 self._released_at[node] = self._clock
 
     def begin_pass(self, nodes: Tensor) -> None:
-        self._writing = nodes
+        """Name the nodes to which the rows of the next forward pass belong."""
+        self._pass_nodes = nodes
 
     def exchange(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Store a layer's keys and values for this pass, and return those of all nodes."""
         return self.write(("keys", layer), keys), self.write(("values", layer), values)
 
     def write(self, name: object, values: Tensor) -> Tensor:
         """Store a row for each node of this pass, and return the rows of all nodes."""
         stored = self._tensors.get(name, values[:0])
-        if len(stored) < (needed := len(self.tree.tokens)):
-            size = min(self.capacity, max(2 * needed, needed + self._promised))
-            grown = self._tensors[name] = values.new_empty((size, *values.shape[1:]))
+        needed = len(self.tree.tokens)
+        if len(stored) < needed:
+            # Tensors grow on demand, so a step with short episodes never takes the whole capacity.
+            size = min(self.capacity, max(2 * needed, needed + self._reserved))
+            grown = values.new_empty((size, *values.shape[1:]))
             grown[: len(stored)] = stored
+            self._tensors[name] = grown
             stored = grown
-        return stored.index_copy_(0, self._writing, values)
+        return stored.index_copy_(0, self._pass_nodes, values)
 
     def read(self, name: object) -> Tensor:
         return self._tensors[name]
@@ -79,6 +92,7 @@ class TreeCache:
         return sum(tensor[0].nbytes for tensor in self._tensors.values())
 
     def _evict(self, count: int) -> None:
+        """Remove `count` nodes. Only leaves go, since a node's keys are of no use without its prefix's."""
         if count <= 0:
             return
 
@@ -92,6 +106,7 @@ class TreeCache:
             self.tree.remove(node)
             self.computed.discard(node)
             del self._released_at[node]
-            if is_evictable(parent := self.tree.parents[node]):
+            parent = self.tree.parents[node]
+            if is_evictable(parent):
                 heapq.heappush(leaves, (self._released_at[parent], parent))
         self.evicted += count

@@ -14,6 +14,8 @@ from sapwood.core.errors import InputError, SapwoodError
 
 @dataclass(frozen=True)
 class Hardware:
+    """Where a model runs, and in which number type it computes."""
+
     device: torch.device
     dtype: torch.dtype  # of the arithmetic; weights that are trained stay in float32
 
@@ -26,7 +28,7 @@ class Hardware:
 
     @property
     def tokens_per_pass(self) -> int:
-        """Enough to keep the device busy. More would only cost memory."""
+        """The tokens of one forward pass: enough to keep the device busy, as more would only cost memory."""
         return 768 if self.is_cpu else 4096
 
     @property
@@ -44,30 +46,34 @@ class Hardware:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's has a type of its own."""
-    worded = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
-    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    # On devices other than CUDA, torch raises a plain RuntimeError.
+    return any(words in str(error) for words in ("out of memory", "can't allocate memory"))
 
 
 @contextmanager
-def if_out_of_memory(refusal: SapwoodError) -> Iterator[None]:
+def if_out_of_memory(replacement: SapwoodError) -> Iterator[None]:
+    """Raise `replacement`, which names a fix, if memory runs out within the block."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
-            raise refusal from error
+            raise replacement from error
         raise
 
 
-def pinned(settings: ModelSettings) -> ModelSettings:
-    """With this machine's choices spelt out, for a process that might choose otherwise."""
+def with_resolved_hardware(settings: ModelSettings) -> ModelSettings:
+    """Replace `auto` by this machine's choices, for a process that might choose otherwise."""
     hardware = choose_hardware(settings)
     return settings.model_copy(update={"device": hardware.device.type, "dtype": hardware.dtype_name})
 
 
 def choose_hardware(settings: ModelSettings) -> Hardware:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = next(name for name in present if present[name]) if settings.device == "auto" else settings.device
+    device: str = settings.device
+    if device == "auto":
+        device = next(name for name in present if present[name])
     if not present[device]:
         raise InputError(f"model.device is {device}, but torch finds none here. Set model.device=auto.")
     if settings.dtype != "auto":

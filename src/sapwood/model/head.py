@@ -1,15 +1,20 @@
-"""From hidden states to log-probs, without ever holding positions x vocabulary."""
+"""From hidden states to log-probs, without ever holding a [states, vocabulary] tensor.
+
+Throughout, `hidden` is [states, width]. `tokens` is [sampled], and so is `state_index`, which says for each
+token which hidden state predicts it.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from sapwood.model.cpu.products import product
+from sapwood.model.cpu.matmul import matmul
 
 TILE_ELEMENTS = {"cpu": 1 << 19}  # logits held at once: few enough for a CPU's cache
 DEFAULT_TILE_ELEMENTS = 1 << 25
+TILE_ALIGNMENT = 256  # a tile's width is a multiple of this
 
 
 @dataclass(frozen=True)
@@ -23,45 +28,58 @@ class Head:
     @classmethod
     def of(cls, model: Any) -> Self:
         config = model.config.get_text_config()
-        scale = (getattr(config, "logit_scale", None) or 1.0) / (
-            getattr(config, "logits_scaling", None) or 1.0
-        )
-        return cls(model.get_output_embeddings(), scale, getattr(config, "final_logit_softcapping", None))
+        # Some families of models multiply their logits by a constant, and others divide them.
+        multiplier = getattr(config, "logit_scale", None) or 1.0
+        divisor = getattr(config, "logits_scaling", None) or 1.0
+        cap = getattr(config, "final_logit_softcapping", None)
+        return cls(model.get_output_embeddings(), multiplier / divisor, cap)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """For sampling. With the weights on the left, a CPU multiplies a few rows twice as fast."""
-        raw = product(self.layer.weight, hidden.T).T.contiguous()
-        return self.finish(raw if self.layer.bias is None else raw + self.layer.bias)
+        """Return all logits, [states, vocabulary]. It is for sampling, where the states are few."""
+        # With the weights on the left, a CPU multiplies a few rows twice as fast.
+        raw = matmul(self.layer.weight, hidden.T).T.contiguous()
+        if self.layer.bias is not None:
+            raw = raw + self.layer.bias
+        return self._scale_and_cap(raw)
 
-    def finish(self, raw: Tensor) -> Tensor:
+    def tile_logits(self, hidden: Tensor, span: slice) -> Tensor:
+        """Return the logits of one span of the vocabulary, [states, span]."""
+        raw = matmul(hidden, self.layer.weight[span].to(hidden.dtype).T)
+        if self.layer.bias is not None:
+            raw = raw + self.layer.bias[span]
+        return self._scale_and_cap(raw)
+
+    def logprobs(
+        self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-prob of each token after its hidden state, and the entropy there."""
+        layer = self.layer
+        return _TiledLogprobs.apply(hidden, layer.weight, layer.bias, state_index, tokens, self, temperature)
+
+    def _scale_and_cap(self, raw: Tensor) -> Tensor:
         logits = raw.float() if self.scale == 1 else raw.float() * self.scale
         return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
 
-    def logprobs(
-        self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float
-    ) -> tuple[Tensor, Tensor]:
-        """The log-prob of each of `tokens` after its row of `hidden`, and the entropy there."""
-        layer = self.layer
-        return _TiledLogprobs.apply(hidden, layer.weight, layer.bias, rows, tokens, self, temperature)
-
 
 class OwnLogits:
-    """For a model whose output layer is no `Head`: its "hidden states" are its own logits."""
+    """The head of a model whose output layer is no `Head`: its "hidden states" are its own logits."""
 
     def logits(self, hidden: Tensor) -> Tensor:
         return hidden.float()
 
     def logprobs(
-        self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float
+        self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
     ) -> tuple[Tensor, Tensor]:
         logprobs = (hidden.float() / temperature).log_softmax(-1)
-        return logprobs[rows, tokens], torch.special.entr(logprobs.detach().exp()).sum(-1)[rows]
+        entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
+        return logprobs[state_index, tokens], entropy[state_index]
 
 
 class _TiledLogprobs(torch.autograd.Function):
     """Walks the vocabulary in tiles, and computes each tile again in the backward pass.
 
     Tiling the vocabulary, not the positions, reads the weights once and writes their gradient once.
+    `weight` and `bias` are the head's own. They are arguments so that autograd knows of them.
     """
 
     @staticmethod
@@ -70,70 +88,97 @@ class _TiledLogprobs(torch.autograd.Function):
         hidden: Tensor,
         weight: Tensor,
         bias: Tensor | None,
-        rows: Tensor,
+        state_index: Tensor,
         tokens: Tensor,
         head: Head,
         temperature: float,
     ) -> tuple[Tensor, Tensor]:
-        ctx.head, ctx.temperature, ctx.tiles = head, temperature, _Tiles(hidden, len(weight), rows, tokens)
-        chosen = hidden.new_empty(len(tokens), dtype=torch.float32)
-        peaks, masses, moments = [], [], []
-        for span, picks, picked in ctx.tiles:
-            logits = _tile_logits(head, hidden, span).div_(temperature)
-            chosen[picks] = logits[picked]
-            peaks.append(peak := logits.amax(1))
-            odds = logits.sub_(peak[:, None]).exp()
+        ctx.head = head
+        ctx.temperature = temperature
+        ctx.tiles = _split_vocabulary(hidden, len(weight), state_index, tokens)
+
+        # Of each tile keep three numbers a state: its largest logit m, and with z = logit - m, the sums of
+        # exp(z) and of z * exp(z).
+        token_logits = hidden.new_empty(len(tokens), dtype=torch.float32)
+        peaks = []
+        masses = []
+        moments = []
+        for tile in ctx.tiles:
+            logits = head.tile_logits(hidden, tile.span).div_(temperature)
+            token_logits[tile.token_index] = logits[tile.cells]
+            peaks.append(logits.amax(1))
+            shifted = logits.sub_(peaks[-1][:, None])
+            odds = shifted.exp()
             masses.append(odds.sum(1))
-            moments.append(odds.mul_(logits).sum(1))
-        peak, mass, moment = torch.stack(peaks), torch.stack(masses), torch.stack(moments)
-        normaliser = (peak + mass.log()).logsumexp(0)
-        offset = peak - normaliser
-        entropy = -(offset.exp() * (moment + offset * mass)).sum(0)[rows]
-        ctx.save_for_backward(hidden, weight, bias, rows, normaliser)
+            moments.append(odds.mul_(shifted).sum(1))
+        peak, mass, moment = map(torch.stack, (peaks, masses, moments))  # [tiles, states]
+
+        # Within a tile, log p = z + offset, and the entropy is the sum of -p * log p over all tiles.
+        log_normaliser = (peak + mass.log()).logsumexp(0)  # [states]
+        offset = peak - log_normaliser
+        entropy = -(offset.exp() * (moment + offset * mass)).sum(0)[state_index]
+
+        ctx.save_for_backward(hidden, weight, bias, state_index, log_normaliser)
         ctx.mark_non_differentiable(entropy)
-        return chosen - normaliser[rows], entropy
+        return token_logits - log_normaliser[state_index], entropy
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, rows, normaliser = ctx.saved_tensors
-        head, temperature = ctx.head, ctx.temperature
+        hidden, weight, bias, state_index, log_normaliser = ctx.saved_tensors
+        head = ctx.head
+        temperature = ctx.temperature
+
+        # A log-prob's gradient at the logits is one_hot(token) - softmax. Tokens that share a hidden state
+        # share its softmax, so their gradients are summed into one factor for it: [states, 1].
         gradient = gradient * (head.scale / temperature)
-        pull = torch.zeros_like(normaliser).index_add_(0, rows, gradient).neg_()[:, None]
+        softmax_factor = torch.zeros_like(log_normaliser).index_add_(0, state_index, gradient).neg_()[:, None]
+
         hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)
+        accumulated = head.layer.weight.grad
         weight_gradient = None
-        if ctx.needs_input_grad[1]:  # straight into the total, if there is one: a second copy would be large
-            weight_gradient = torch.zeros_like(weight) if (total := head.layer.weight.grad) is None else total
+        if ctx.needs_input_grad[1]:
+            # Add straight into `.grad` if it exists, as a second [vocabulary, width] tensor would be large.
+            weight_gradient = torch.zeros_like(weight) if accumulated is None else accumulated
         bias_gradient = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
-        for span, picks, picked in ctx.tiles:
-            logits = _tile_logits(head, hidden, span)
-            slope = None if head.cap is None else 1 - (logits / head.cap).square()
-            tile = (
-                torch.add(-normaliser[:, None], logits, alpha=1 / temperature, out=logits).exp_().mul_(pull)
-            )
-            tile.index_put_(picked, gradient[picks], accumulate=True)
-            tile = (tile if slope is None else tile * slope).to(hidden.dtype)
-            hidden_gradient += product(tile, weight[span].to(hidden.dtype))
+
+        for tile in ctx.tiles:
+            logits = head.tile_logits(hidden, tile.span)
+            cap_slope = None if head.cap is None else 1 - (logits / head.cap).square()  # that of tanh
+            # In place, the logits become log-probs, then probabilities, then their own gradient.
+            logprobs = torch.add(-log_normaliser[:, None], logits, alpha=1 / temperature, out=logits)
+            logit_gradient = logprobs.exp_().mul_(softmax_factor)  # [states, span]
+            logit_gradient.index_put_(tile.cells, gradient[tile.token_index], accumulate=True)
+            if cap_slope is not None:
+                logit_gradient = logit_gradient * cap_slope
+            logit_gradient = logit_gradient.to(hidden.dtype)
+
+            hidden_gradient += matmul(logit_gradient, weight[tile.span].to(hidden.dtype))
             if weight_gradient is not None:
-                weight_gradient[span] += product(tile.T, hidden)
+                weight_gradient[tile.span] += matmul(logit_gradient.T, hidden)
             if bias_gradient is not None:
-                bias_gradient[span] = tile.sum(0)
-        if weight_gradient is head.layer.weight.grad:
+                bias_gradient[tile.span] = logit_gradient.sum(0)
+
+        if weight_gradient is accumulated:  # it is in `.grad` already, and autograd must not add it again
             weight_gradient = None
         return hidden_gradient.to(hidden.dtype), weight_gradient, bias_gradient, None, None, None, None
 
 
-def _tile_logits(head: Head, hidden: Tensor, span: slice) -> Tensor:
-    raw = product(hidden, head.layer.weight[span].to(hidden.dtype).T)
-    return head.finish(raw if head.layer.bias is None else raw + head.layer.bias[span])
+class _VocabularyTile(NamedTuple):
+    span: slice  # of the vocabulary
+    token_index: Tensor  # which of the sampled tokens lie in it
+    cells: tuple[Tensor, Tensor]  # the row and the column of each of those among the tile's logits
 
 
-class _Tiles(list[tuple[slice, Tensor, tuple[Tensor, Tensor]]]):
-    """For each span of the vocabulary: which of the tokens lie in it, and where in its tile."""
-
-    def __init__(self, hidden: Tensor, vocabulary: int, rows: Tensor, tokens: Tensor) -> None:
-        elements = TILE_ELEMENTS.get(hidden.device.type, DEFAULT_TILE_ELEMENTS)
-        width = max(256, elements // len(hidden) // 256 * 256)
-        starts = range(0, vocabulary, width)
-        counts = torch.bincount(tokens // width, minlength=len(starts)).tolist()
-        for start, picks in zip(starts, tokens.argsort(stable=True).split(counts), strict=True):
-            self.append((slice(start, start + width), picks, (rows[picks], tokens[picks] - start)))
+def _split_vocabulary(
+    hidden: Tensor, vocabulary: int, state_index: Tensor, tokens: Tensor
+) -> list[_VocabularyTile]:
+    elements = TILE_ELEMENTS.get(hidden.device.type, DEFAULT_TILE_ELEMENTS)
+    width = TILE_ALIGNMENT * max(1, elements // len(hidden) // TILE_ALIGNMENT)
+    starts = range(0, vocabulary, width)
+    # Sorted by id, the tokens fall into one run for each tile.
+    counts = torch.bincount(tokens // width, minlength=len(starts)).tolist()
+    tiles = []
+    for start, token_index in zip(starts, tokens.argsort(stable=True).split(counts), strict=True):
+        cells = (state_index[token_index], tokens[token_index] - start)
+        tiles.append(_VocabularyTile(slice(start, start + width), token_index, cells))
+    return tiles

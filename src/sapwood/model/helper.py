@@ -20,40 +20,59 @@ CACHE_GB = 1.0
 
 
 class LocalHelper(ChatModel):
+    """A chat model that runs in this process, on a thread of its own. It loads on first use."""
+
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._loading: asyncio.Task[None] | None = None
-        self._resident: SamplerThread | None = None
+        self._sampler: SamplerThread | None = None
 
     async def prepare(self) -> None:
-        self._loading = self._loading or asyncio.create_task(self._load())
+        if not self._loading:
+            self._loading = asyncio.create_task(self._load())
+        # All callers wait for one load, which must go on if one of them is cancelled.
         await asyncio.shield(self._loading)
 
     async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
-        context = await self._context(messages, 1)
-        cap = min(self._context_limit - len(context), max_tokens)
-        sample = await self._sample(Request(context, cap, self._template.stop_ids, temperature, seed))
+        context = await self._context(messages, room=1)
+        max_tokens = min(self._context_limit - len(context), max_tokens)
+        sample = await self._sample(Request(context, max_tokens, self._template.stop_ids, temperature, seed))
         count_call(len(context), len(sample.ids))
-        ids = sample.ids[:-1] if sample.finish_reason == "stop" else sample.ids
-        return extract_answer(self._template.decode(ids), cap if sample.finish_reason == "length" else None)
+        if sample.finish_reason == "stop":
+            return extract_answer(self._template.decode(sample.ids[:-1]), None)
+        return extract_answer(self._template.decode(sample.ids), max_tokens)
 
     async def numbered(
         self, prompt: str, lines: int, options: Sequence[str], temperature: float, seed: int
     ) -> str:
-        """A reply of so many numbered lines. It chooses only which of `options` each has."""
+        """Reply with so many numbered lines, in which the model only picks one of `options` for each."""
         await self.prepare()
-        encode, ids = self._template.encode, list[int]()
-        choices = [[encode(f"{n}. {option}\n") for option in options] for n in range(1, lines + 1)]
-        context = await self._context([Message.of("user", prompt)], sum(max(map(len, c)) for c in choices))
-        for paths in choices:
-            while all(paths):
-                token, *others = fork = sorted({path[0] for path in paths})
-                if others:
-                    draw = derive_seed(seed, len(ids))
-                    request = Request((*context, *ids), 1, frozenset(), temperature, draw, tuple(fork))
-                    (token,) = (await self._sample(request)).ids
+        encoded_lines = [
+            [self._template.encode(f"{number}. {option}\n") for option in options]
+            for number in range(1, lines + 1)
+        ]
+        longest_reply = sum(max(map(len, candidates)) for candidates in encoded_lines)
+        context = await self._context([Message.of("user", prompt)], room=longest_reply)
+
+        ids: list[int] = []
+        for candidates in encoded_lines:
+            # Walk down the candidates' prefix tree, and ask the model only where it branches.
+            while all(candidates):
+                next_tokens = sorted({candidate[0] for candidate in candidates})
+                token = next_tokens[0]
+                if len(next_tokens) > 1:
+                    request = Request(
+                        context=(*context, *ids),
+                        max_tokens=1,
+                        stop_ids=frozenset(),
+                        temperature=temperature,
+                        seed=derive_seed(seed, len(ids)),
+                        allowed_ids=tuple(next_tokens),
+                    )
+                    sample = await self._sample(request)
+                    (token,) = sample.ids
                 ids.append(token)
-                paths = [path[1:] for path in paths if path[0] == token]
+                candidates = [candidate[1:] for candidate in candidates if candidate[0] == token]
         count_call(len(context), len(ids))
         return self._template.decode(ids)
 
@@ -65,18 +84,19 @@ class LocalHelper(ChatModel):
         return context
 
     async def _sample(self, request: Request) -> Sample:
-        assert self._resident
-        with deadline_paused():
-            return await self._resident.sample(request)
+        assert self._sampler
+        with deadline_paused():  # waiting for the model does not count against the caller's time
+            return await self._sampler.sample(request)
 
     async def close(self) -> None:
-        resident, self._resident = self._resident, None
-        if resident:
-            await resident.close()
+        sampler = self._sampler
+        self._sampler = None
+        if sampler:
+            await sampler.close()
 
     async def _load(self) -> None:
         policy = await asyncio.to_thread(load_policy, self._settings, frozen=True)
         sampler = await asyncio.to_thread(LocalSampler, policy, CACHE_GB)
         self._template = ChatTemplate(policy.processor, stop_ids=policy.stop_ids)
         self._context_limit = min(policy.context_limit, sampler.capacity)
-        self._resident = SamplerThread(sampler, self._settings.name)
+        self._sampler = SamplerThread(sampler, self._settings.name)

@@ -1,4 +1,4 @@
-"""A request being sampled, and the drawing of its tokens."""
+"""A request that is being sampled, and the drawing of its tokens."""
 
 import math
 from collections.abc import Sequence
@@ -14,81 +14,100 @@ from torch.nn.functional import pad
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import FinishReason, Request, Sample
 
+_MIN_NOISE = 1e-30  # it is a divisor
 
-class Job:
+
+class SamplingJob:
+    """A request with the tokens drawn for it so far. Its episode waits on `result`."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.result: Future[Sample] = Future()
         self.ids: list[int] = []
         self.logprobs: list[float] = []
-        self._versions: list[int] = []
-        self._first_request = request
         self.random = np.random.default_rng(request.seed)  # its own, so no other job can change its draws
+        self._versions: list[int] = []
+        self._original = request
 
     @property
-    def over(self) -> bool:
-        """Finished, or given up by its episode."""
+    def done(self) -> bool:
+        """Whether it has finished, or its episode has cancelled it."""
         return self.result.done()
 
     def accept(self, token: int, logprob: float, policy_version: int) -> None:
+        """Append a drawn token, and finish if it is a stop token or the last that is allowed."""
         self.ids.append(token)
         self.logprobs.append(logprob)
         self._versions.append(policy_version)
         stopped = token in self.request.stop_ids
-        if stopped or len(self.ids) == self._first_request.max_tokens:
+        if stopped or len(self.ids) == self._original.max_tokens:
             reason: FinishReason = "stop" if stopped else "length"
             with suppress(InvalidStateError):  # cancelled meanwhile
                 self.result.set_result(Sample.of(self.ids, self.logprobs, reason, self._versions))
 
     def suspend(self) -> None:
-        """What it has drawn becomes context, so that other weights can go on from there."""
-        first = self._first_request
+        """Turn what it has drawn into context, so that other weights can go on from there."""
+        original = self._original
         self.request = replace(
-            first, context=(*first.context, *self.ids), max_tokens=first.max_tokens - len(self.ids)
+            original, context=(*original.context, *self.ids), max_tokens=original.max_tokens - len(self.ids)
         )
 
 
-def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[Job], policy_version: int) -> None:
-    """Give each job a token from its row of `logits`."""
+def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], policy_version: int) -> None:
+    """Give each job a token from its row of `logits`, which is [rows, vocabulary]. Jobs may share a row."""
     if any(job.request.allowed_ids for job in jobs):
-        logits, rows = _limited(logits[list(rows)], jobs), range(len(jobs))
+        # Jobs that share a row may allow different tokens, so each gets a copy.
+        logits = _mask_disallowed(logits[list(rows)], jobs)
+        rows = range(len(jobs))
+
     for temperature in {job.request.temperature for job in jobs}:
-        members = [
-            (row, job) for row, job in zip(rows, jobs, strict=True) if job.request.temperature == temperature
-        ]
-        at = torch.tensor([row for row, _ in members], device=logits.device)
-        logprobs = (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
-        if logprobs[:, 0].isnan().any():
+        members = [index for index, job in enumerate(jobs) if job.request.temperature == temperature]
+        member_jobs = [jobs[index] for index in members]
+        member_rows = torch.tensor([rows[index] for index in members], device=logits.device)
+
+        scaled = logits if temperature in (0, 1) else logits / temperature
+        logprobs = scaled.log_softmax(-1)
+        if logprobs[:, 0].isnan().any():  # one NaN among the logits spreads to its whole row
             raise RunError(
                 "The model's outputs are not finite. Lower learner.lr, or set model.dtype=float32.", "model"
             )
         if temperature == 0:
-            tokens = logprobs.argmax(-1)[at]
+            tokens = logprobs.argmax(-1)[member_rows]
         else:
-            tokens = _race(logprobs.exp(), at, [job for _, job in members])
-        for (_, job), token, logprob in zip(
-            members, tokens.tolist(), logprobs[at, tokens].tolist(), strict=True
-        ):
+            tokens = _exponential_race(logprobs.exp(), member_rows, member_jobs)
+
+        token_logprobs = logprobs[member_rows, tokens]
+        for job, token, logprob in zip(member_jobs, tokens.tolist(), token_logprobs.tolist(), strict=True):
             job.accept(token, logprob, policy_version)
 
 
-def _race(odds: Tensor, rows: Tensor, jobs: Sequence[Job]) -> Tensor:
-    """Draw by exponential races, which rounding changes only at a near tie.
+def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:
+    """Draw a token for each job as the argmax of probability / Exp(1) noise: the Gumbel-max trick.
 
-    A point on the cumulative sum would land on another rare token whenever a common one's last bits changed.
-    A race among blocks of tokens, then within the winner, needs far fewer random numbers than one among all.
+    Rounding changes that only at a near tie. A point on the cumulative sum would land on another rare token
+    whenever a common one's last bits changed.
     """
-    side = math.isqrt(odds.shape[1]) + 1
-    blocks = pad(odds, (0, side * side - odds.shape[1])).unflatten(1, (side, side))
-    times = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
-    among, within = torch.from_numpy(times).float().clamp_(min=1e-30).to(odds.device).unbind(1)
-    block = (blocks.sum(-1)[rows] / among).argmax(-1)
-    return block * side + (blocks[rows, block] / within).argmax(-1)
+    # A race among blocks of tokens, then one within the winner, takes 2 * sqrt(vocabulary) random numbers.
+    vocabulary = probabilities.shape[1]
+    side = math.isqrt(vocabulary) + 1
+    blocks = pad(probabilities, (0, side * side - vocabulary)).unflatten(
+        1, (side, side)
+    )  # [rows, side, side]
+    draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
+    noise = torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE).to(probabilities.device)
+    block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]
+
+    block = (blocks.sum(-1)[rows] / block_noise).argmax(-1)
+    offset = (blocks[rows, block] / token_noise).argmax(-1)
+    return block * side + offset
 
 
-def _limited(logits: Tensor, jobs: Sequence[Job]) -> Tensor:
+def _mask_disallowed(logits: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:
+    """Rule out, in place, every token that a job's request does not allow. Each job has a row."""
     for row, job in zip(logits, jobs, strict=True):
-        if allowed := list(job.request.allowed_ids or ()):
-            kept = row[allowed]
-            row.fill_(-torch.inf)[allowed] = kept
+        if job.request.allowed_ids:
+            allowed = list(job.request.allowed_ids)
+            allowed_logits = row[allowed]
+            row.fill_(-torch.inf)
+            row[allowed] = allowed_logits
     return logits

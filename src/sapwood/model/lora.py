@@ -10,13 +10,14 @@ from transformers.pytorch_utils import Conv1D
 from sapwood.config.models import LoraTargets, ModelSettings
 from sapwood.core.errors import InputError
 
-# By name, so that a checkpoint's tensors can be told apart before any model loads.
+# The parts of a mixture of experts. They are found by name, so that a checkpoint's tensors can be told
+# apart before any model loads.
 _ROUTER = re.compile(r"\.router\.|\.(\w*mlp|\w*moe\w*|feed_forward|ffn|mixer)\.(\w+_)?gate\.")
 _EXPERT = re.compile(r"\.experts\.")
 
 
 def add_lora(model: Any, language_model: Any, settings: ModelSettings, seed: int) -> Any:
-    """Puts the adapters into `model`, and returns `peft`'s handle on them."""
+    """Put the adapters into `model`, and return `peft`'s handle on them."""
     import peft  # slow to import, and most runs do without
 
     targets = _targets(model, language_model, settings.lora_targets)
@@ -32,7 +33,7 @@ def add_lora(model: Any, language_model: Any, settings: ModelSettings, seed: int
 
 
 def targets_to_resume(stored: Iterable[str], asked: LoraTargets) -> LoraTargets:
-    """`stored` names a checkpoint's tensors. What it has learnt in routers or experts must not be dropped."""
+    """Widen the targets if a checkpoint, whose tensors `stored` names, has learnt in routers or experts."""
     for name in stored:
         if _ROUTER.search(name) or (asked == "dense" and _EXPERT.search(name)):
             return "all"
@@ -40,11 +41,14 @@ def targets_to_resume(stored: Iterable[str], asked: LoraTargets) -> LoraTargets:
 
 
 def _targets(model: Any, language_model: Any, kind: LoraTargets) -> dict[str, Any]:
+    """Return the arguments of `LoraConfig` that name the targets."""
     inside = set(language_model.modules())
     if kind == "all":
         outside = [name for name, module in model.named_modules() if name and module not in inside]
         return {"target_modules": "all-linear", "exclude_modules": outside or None}
-    linears, fused_experts = list[str](), list[str]()
+
+    linears: list[str] = []
+    fused_experts: list[str] = []
     for name, module in model.named_modules():
         path = f".{name}."
         if module not in inside or module is model.get_output_embeddings() or _ROUTER.search(path):
@@ -54,7 +58,7 @@ def _targets(model: Any, language_model: Any, kind: LoraTargets) -> dict[str, An
             continue
         if isinstance(module, torch.nn.Linear | Conv1D):
             linears.append(name)
-        elif is_expert:
+        elif is_expert:  # all the experts of a layer may be one [experts, in, out] parameter
             stacks = [key for key, weight in module.named_parameters(recurse=False) if weight.dim() == 3]
             fused_experts += [f"{name}.{key}" for key in stacks]
     return {"target_modules": linears, "target_parameters": fused_experts or None}

@@ -1,4 +1,8 @@
-"""A `transformers` model as two steps: tokens to hidden states, and a head applied only where needed."""
+"""A `transformers` model as two steps: tokens to hidden states, and a head applied only where needed.
+
+In shapes, `sampled` counts the sampled tokens of all rows, end to end. `states` counts the distinct hidden
+states that predict them, which are fewer when rows share a prefix.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,12 +19,16 @@ from sapwood.model.attention import TreePass
 from sapwood.model.blocks import Chain
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
-from sapwood.model.transient import forgetting_transients
+from sapwood.model.recompute import recomputing_in_backward
 from sapwood.model.vision import Vision
+
+Paths = list[Sequence[int]]  # for each sequence, the index of each of its tokens among the hidden states
 
 
 @dataclass(frozen=True)
 class Network:
+    """A model's forward pass: on the token tree if that is exact for it, and otherwise on padded rows."""
+
     model: Any
     head: Head | OwnLogits
     hardware: Hardware
@@ -33,101 +41,120 @@ class Network:
         return self.why_flat is None
 
     def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
-        """The log-prob of every row's sampled tokens, end to end, and the entropy at each.
+        """Return the log-prob of every sampled token of the rows, and the entropy there. Both are [sampled].
 
         A token that several rows share is computed once and handed out to each of them.
         """
-        hidden, slots = self.states(rows)
+        hidden, state_index = self.hidden_states(rows)
         tokens = [row.ids[position] for row in rows for position in row.sampled]
-        choices = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
-        if not any(choices):
-            return self.head.logprobs(hidden, slots, self.tensor(tokens), temperature)
-        return self._among(choices, hidden, slots, tokens, temperature)
+        allowed = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
+        if any(allowed):
+            return self._constrained_logprobs(allowed, hidden, state_index, tokens, temperature)
+        return self.head.logprobs(hidden, state_index, self.tensor(tokens), temperature)
 
-    def states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
-        """The different hidden states that come before a sampled position, and which one each has."""
-        sequences = [inputs_of(row) for row in rows]
+    def hidden_states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+        """Return the states that predict a sampled token, [states, width], and each token's, [sampled]."""
         images = {image for row in rows for image in row.images}
-        hidden, places = (self.over_tree if self.on_tree else self.over_rows)(sequences, images)
-        sources = [
-            place[position - 1] for row, place in zip(rows, places, strict=True) for position in row.sampled
+        hidden, paths = self.forward([inputs_of(row) for row in rows], images)
+        # The state at one position predicts the token at the next.
+        predictors = [
+            path[position - 1] for row, path in zip(rows, paths, strict=True) for position in row.sampled
         ]
-        needed, slots = self.tensor(sources).unique(return_inverse=True)
-        return hidden[needed].to(self.hardware.dtype), slots
+        needed, state_index = self.tensor(predictors).unique(return_inverse=True)
+        return hidden[needed].to(self.hardware.dtype), state_index
 
-    def _among(
-        self,
-        choices: Sequence[Sequence[int]],
-        hidden: Tensor,
-        slots: Tensor,
-        tokens: Sequence[int],
-        temperature: float,
-    ) -> tuple[Tensor, Tensor]:
-        """Log-probs and entropies renormalised over each token's `choices`, as the sampler drew it."""
-        counts = self.tensor([len(allowed) for allowed in choices])
-        asked = self.tensor([*tokens, *(token for allowed in choices for token in allowed)])
-        logprobs, entropy = self.head.logprobs(
-            hidden, torch.cat([slots, slots.repeat_interleave(counts)]), asked, temperature
-        )
-        limited = counts > 0
-        table = pad_sequence(
-            list(logprobs[len(tokens) :].split(counts[limited].tolist())), True, padding_value=-torch.inf
-        )
-        mass = torch.zeros_like(limited, dtype=table.dtype).index_put((limited,), table.logsumexp(1))
-        spread = torch.special.entr(table.detach().softmax(1)).sum(1)
-        return logprobs[: len(tokens)] - mass, entropy[: len(tokens)].index_put((limited,), spread)
-
-    def over_tree(
+    def forward(
         self, sequences: Sequence[Sequence[int]], images: Iterable[Image] = ()
-    ) -> tuple[Tensor, list[Sequence[int]]]:
-        """Hidden states, and for each sequence where its tokens' states are among them."""
-        tree, chains = TokenTree(), []
-        places: list[Sequence[int]] = []
-        for ids in sequences:
-            before = len(tree)
-            places.append(path := tree.insert(ids))
-            if len(tree) > before:
-                chains.append(Chain(path, len(tree) - before))
-        return self.run(tree.tokens, TreePass(chains, sparse=self.sparse), images), places
+    ) -> tuple[Tensor, Paths]:
+        """Return the hidden states of the sequences' tokens, and where each sequence's are among them."""
+        if self.on_tree:
+            return self._forward_tree(sequences, images)
+        return self._forward_rows(sequences, images)
 
-    def over_rows(
-        self, sequences: Sequence[Sequence[int]], images: Iterable[Image] = ()
-    ) -> tuple[Tensor, list[Sequence[int]]]:
-        """As `over_tree`, the plain way. A causal model never sees padding on the right: no mask."""
-        width = max(map(len, sequences))
-        ids = self.tensor([[*ids, *[ids[-1]] * (width - len(ids))] for ids in sequences])
-        hidden = self._hidden(**self.inputs(ids, images), attention_mask=torch.ones_like(ids))
-        return hidden.flatten(0, 1), [range(index * width, (index + 1) * width) for index in range(len(ids))]
-
-    def run(self, tokens: Sequence[int], tree_pass: TreePass, images: Iterable[Image] = ()) -> Tensor:
-        """The hidden states of the pass's nodes, whose tokens are `tokens`."""
-        depths = [depth for c in tree_pass.chains for depth in range(len(c.path) - c.count, len(c.path))]
-        ids = self.tensor([tokens])
-        return self._hidden(
+    def run_pass(self, tokens: Sequence[int], tree_pass: TreePass, images: Iterable[Image] = ()) -> Tensor:
+        """Return the hidden states of the pass's nodes, whose tokens are `tokens`: [nodes, width]."""
+        depths = [depth for chain in tree_pass.chains for depth in chain.depths]
+        ids = self.tensor([tokens])  # a batch of one sequence
+        hidden = self._call_model(
             **self.inputs(ids, images),
             position_ids=self.tensor([depths]),
             attention_mask=torch.ones_like(ids),
-            tree=tree_pass,
-        ).squeeze(0)
+            tree=tree_pass,  # the model passes this on to its attention layers
+        )
+        return hidden.squeeze(0)
 
     def inputs(self, ids: Tensor, images: Iterable[Image]) -> dict[str, Tensor]:
-        """The model's argument for `ids`, among which an image's tokens are the negative ones."""
-        if not self.vision or not (shown := ids < 0).any():
+        """Return the model's argument for `ids`, among which an image's tokens are the negative ones."""
+        if not self.vision:
+            return {"input_ids": ids}
+        is_image = ids < 0
+        if not is_image.any():
             return {"input_ids": ids}
         embedded = self.model.get_input_embeddings()(ids.clamp(min=0))
-        vectors = self.vision.vectors(ids[shown].tolist(), images)
-        return {"inputs_embeds": embedded.index_put((shown,), vectors.to(embedded))}
+        vectors = self.vision.vectors(ids[is_image].tolist(), images)
+        return {"inputs_embeds": embedded.index_put((is_image,), vectors.to(embedded))}
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, device=self.hardware.device)
 
-    def _hidden(self, **inputs: Any) -> Tensor:
-        with self.hardware.autocast(), forgetting_transients():
+    def _forward_tree(
+        self, sequences: Sequence[Sequence[int]], images: Iterable[Image]
+    ) -> tuple[Tensor, Paths]:
+        tree = TokenTree()
+        paths: Paths = []
+        chains = []
+        for ids in sequences:
+            known_nodes = len(tree)
+            path = tree.insert(ids)
+            paths.append(path)
+            # What a sequence adds to the tree is the end of its path.
+            if len(tree) > known_nodes:
+                chains.append(Chain(path, len(tree) - known_nodes))
+        return self.run_pass(tree.tokens, TreePass(chains, sparse=self.sparse), images), paths
+
+    def _forward_rows(
+        self, sequences: Sequence[Sequence[int]], images: Iterable[Image]
+    ) -> tuple[Tensor, Paths]:
+        # A causal model never sees padding on the right, so it needs no mask.
+        length = max(map(len, sequences))
+        ids = self.tensor([[*ids, *[ids[-1]] * (length - len(ids))] for ids in sequences])
+        hidden = self._call_model(**self.inputs(ids, images), attention_mask=torch.ones_like(ids))
+        paths: Paths = [range(index * length, (index + 1) * length) for index in range(len(ids))]
+        return hidden.flatten(0, 1), paths
+
+    def _call_model(self, **inputs: Any) -> Tensor:
+        with self.hardware.autocast(), recomputing_in_backward():
             if isinstance(self.head, OwnLogits):
                 return self.model(**inputs, use_cache=False).logits
             return self.model.base_model(**inputs, use_cache=False)[0]
 
+    def _constrained_logprobs(
+        self,
+        allowed: Sequence[Sequence[int]],
+        hidden: Tensor,
+        state_index: Tensor,
+        tokens: Sequence[int],
+        temperature: float,
+    ) -> tuple[Tensor, Tensor]:
+        """Renormalise log-probs and entropies over each position's `allowed` tokens, as the sampler did."""
+        # One call of the head scores the sampled tokens, and after them every allowed one.
+        sampled = len(tokens)
+        counts = self.tensor([len(choices) for choices in allowed])  # [sampled], 0 where any token may come
+        all_tokens = self.tensor([*tokens, *(token for choices in allowed for token in choices)])
+        all_index = torch.cat([state_index, state_index.repeat_interleave(counts)])
+        logprobs, entropy = self.head.logprobs(hidden, all_index, all_tokens, temperature)
+
+        is_constrained = counts > 0
+        per_position = list(logprobs[sampled:].split(counts[is_constrained].tolist()))
+        table = pad_sequence(per_position, batch_first=True, padding_value=-torch.inf)  # [constrained, most]
+        log_mass = torch.zeros_like(is_constrained, dtype=table.dtype)
+        log_mass = log_mass.index_put((is_constrained,), table.logsumexp(1))
+        constrained_entropy = torch.special.entr(table.detach().softmax(1)).sum(1)
+        return logprobs[:sampled] - log_mass, entropy[:sampled].index_put(
+            (is_constrained,), constrained_entropy
+        )
+
 
 def inputs_of(row: Row) -> list[int]:
-    """The tokens that a row's sampled ones depend on. Nothing after them needs computing."""
+    """Return the tokens that a row's sampled ones depend on. Nothing after them needs computing."""
     return row.ids[: row.sampled[-1]]

@@ -1,4 +1,4 @@
-"""The model being trained: its adapters, its frozen starting point, and saving."""
+"""The model being trained: its LoRA adapters, its reference weights, and saving."""
 
 import contextlib
 import functools
@@ -15,11 +15,11 @@ from sapwood.chat.images import tokenizer_of
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.model.cpu import tune_for_cpu
-from sapwood.model.cpu.widened import EMULATES_BFLOAT16, use_widened_linears
+from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
-from sapwood.model.loading import load_model, quiet_transformers, weights_digest
+from sapwood.model.loader import load_model, quiet_transformers, weights_digest
 from sapwood.model.lora import add_lora
-from sapwood.model.probe import fit_network
+from sapwood.model.probe import build_network
 from sapwood.model.vision import Vision, freeze_encoder
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
@@ -27,7 +27,7 @@ DEFAULT_CONTEXT = 8192  # for a model that states no limit
 
 @dataclass(frozen=True)
 class WeightsKey:
-    """Cached keys and values hold for these weights only."""
+    """Identifies the weights at one moment. A KV cache is valid for one key only."""
 
     model: str
     adapter: str | None
@@ -35,6 +35,8 @@ class WeightsKey:
 
 
 class Policy:
+    """A model on its device, with its tokenizer. The sampler and the learner share these weights."""
+
     def __init__(
         self,
         model: Any,
@@ -48,32 +50,36 @@ class Policy:
     ) -> None:
         self.settings = settings
         self.hardware = choose_hardware(settings)
-        self.processor, self.tokenizer = processor, tokenizer_of(processor)
+        self.processor = processor
+        self.tokenizer = tokenizer_of(processor)
         self.version = 0  # the number of updates so far
         self.digest = digest or weights_digest(model)
         self.merged_adapters = merged_adapters  # that `model.name` had on top of its base
-        vision = None if processor is self.tokenizer else Vision(model, processor, self.hardware)
-        if vision:
+        self.reference: dict[str, torch.Tensor] = {}  # the reference model's trained weights, if it has one
+
+        vision = None
+        if processor is not self.tokenizer:  # then it takes images too
+            vision = Vision(model, processor, self.hardware)
             freeze_encoder(model)
         self._language_model = model.get_decoder() if vision else model
         self._adapters: Any = None
         if settings.lora_rank:
             # A model that is used for text alone may still hold towers for images or sound.
             has_towers = vision or model.config.get_text_config() is not model.config
-            self._adapters = add_lora(model, model.get_decoder() if has_towers else model, settings, seed)
-        self.reference: dict[str, torch.Tensor] = {}  # the trained weights as they were, if they are needed
-        with if_out_of_memory(
-            InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
-        ):
+            adapted = model.get_decoder() if has_towers else model
+            self._adapters = add_lora(model, adapted, settings, seed)
+
+        too_large = InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
+        with if_out_of_memory(too_large):
             model.to(self.hardware.device)
-        self.network = fit_network(model, self.hardware, settings.layout, vision)
+        self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)
         elif tuned and self.hardware.is_cpu and EMULATES_BFLOAT16:
-            use_widened_linears(model)
+            use_upcast_linears(model)
 
     def clear_gradients(self) -> None:
-        """The vocabulary's gradients are large, so they stay, and each micro-batch adds to them in place."""
+        # The vocabulary's gradients are large, so they stay, and each micro-batch adds to them in place.
         model = self.network.model
         kept = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
         for weight in self.trained.values():
@@ -86,17 +92,21 @@ class Policy:
 
     @property
     def key(self) -> WeightsKey:
-        return WeightsKey(self.digest, self._adapters and self._adapters.active_adapter, self.version)
+        adapter = self._adapters.active_adapter if self._adapters else None
+        return WeightsKey(self.digest, adapter, self.version)
 
     @property
     def trained(self) -> dict[str, torch.nn.Parameter]:
+        """The weights that training changes, by name. Under LoRA these are the adapters."""
         return {
             name: weight for name, weight in self.network.model.named_parameters() if weight.requires_grad
         }
 
     @property
     def layers(self) -> list[Any]:
-        return [m for m in self._language_model.modules() if isinstance(m, GradientCheckpointingLayer)]
+        """The transformer blocks of the language model."""
+        modules = self._language_model.modules()
+        return [module for module in modules if isinstance(module, GradientCheckpointingLayer)]
 
     @property
     def vocabulary(self) -> int:
@@ -118,11 +128,13 @@ class Policy:
         return limit if limit > 0 else DEFAULT_CONTEXT
 
     def freeze_reference(self) -> None:
-        """Remember the present weights for `as_reference`."""
+        """Make the present weights the reference model."""
         self.reference = {name: weight.detach().clone() for name, weight in self.trained.items()}
 
     @contextlib.contextmanager
     def as_reference(self) -> Iterator[None]:
+        """Swap the reference weights in for a while. No tensor is copied, and no second model is held."""
+
         def swap() -> None:
             for name, weight in self.trained.items():
                 weight.data, self.reference[name] = self.reference[name], weight.data
@@ -134,10 +146,14 @@ class Policy:
             swap()
 
     @contextlib.contextmanager
-    def lowered(self) -> Iterator[None]:
-        """For sampling: linear layers in the type of the arithmetic, or every pass would convert them."""
-        linears = (m for layer in self.layers for m in layer.modules() if isinstance(m, torch.nn.Linear))
-        masters = {m: m.weight for m in linears if m.weight.dtype != self.hardware.dtype}
+    def in_compute_dtype(self) -> Iterator[None]:
+        """Cast the linear layers' float32 master weights once for sampling, or every pass would cast them."""
+        masters = {
+            module: module.weight
+            for layer in self.layers
+            for module in layer.modules()
+            if isinstance(module, torch.nn.Linear) and module.weight.dtype != self.hardware.dtype
+        }
         try:
             for linear, master in masters.items():
                 linear.weight = torch.nn.Parameter(master.to(self.hardware.dtype), requires_grad=False)
@@ -153,13 +169,13 @@ class Policy:
                 "This model has no layers to checkpoint. Set learner.gradient_checkpointing=false."
             )
         for layer in self.layers:
-            if getattr(layer.forward, "func", None) is _checkpointed:
+            if getattr(layer.forward, "func", None) is _checkpointed:  # an earlier stage wrapped it
                 layer.forward = layer.forward.args[0]
             if on:
                 layer.forward = functools.partial(_checkpointed, layer.forward)
 
     def save_trained(self, folder: Path, dtype: torch.dtype) -> None:
-        """For an inference server: the adapter alone, or the whole model in `dtype`."""
+        """Save what an inference server needs of an update: the adapter, or the whole model in `dtype`."""
         with quiet_transformers():
             if self._adapters:
                 self._adapters.save_pretrained(folder, save_embedding_layers=False)
@@ -169,47 +185,53 @@ class Policy:
             model.save_pretrained(folder, state_dict=weights)
 
     def save_frozen(self, folder: Path, dtype: torch.dtype) -> None:
-        """For an inference server: the whole model beneath the adapters."""
+        """Save the whole model beneath the adapters, for an inference server."""
         weights = {name: weight.detach().to("cpu", dtype) for name, weight in self._frozen.items()}
         with quiet_transformers():
             self.network.model.save_pretrained(folder, state_dict=weights)
 
     def share_frozen_weights(self, other: "Policy") -> None:
-        """Let go of our own copy of those that both have, if they began as the same model."""
-        theirs = other._frozen if other.digest == self.digest else {}
+        """Drop our own copy of each frozen weight that `other` has too, if both began as the same model."""
+        if other.digest != self.digest:
+            return
+        theirs = other._frozen
         for name, weight in self._frozen.items():
-            if (twin := theirs.get(name)) is not None and (twin.dtype, twin.device) == (
-                weight.dtype,
-                weight.device,
-            ):
-                weight.data = twin.data if twin.equal(weight) else weight.data
+            twin = theirs.get(name)
+            if twin is None or twin.dtype != weight.dtype or twin.device != weight.device:
+                continue
+            if twin.equal(weight):  # the digest covers only a sample of each tensor
+                weight.data = twin.data
 
     @property
     def _frozen(self) -> dict[str, torch.nn.Parameter]:
+        """The weights that are not trained, by the names that they would have without adapters."""
         named = self.network.model.named_parameters()
         return {name.replace(".base_layer", ""): weight for name, weight in named if not weight.requires_grad}
 
     def export(self, folder: Path, *, keep_sampling: bool = True) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
-        # In float32, as bfloat16 would round much of what they learnt away; where there is room for that;
-        # and into a copy, as other roles may share the weights beneath.
-        for weight in self._adapters.parameters() if self._adapters else ():
-            weight.data = weight.data.to("cpu", torch.float32, copy=True)
-        model = self._adapters.merge_and_unload() if self._adapters else self.network.model
+        model = self.network.model
+        if self._adapters:
+            # Merge in float32, as bfloat16 would round much of what they learnt away. Do it in main memory,
+            # which has room for that, and in a copy, as other roles may share the weights beneath.
+            for weight in self._adapters.parameters():
+                weight.data = weight.data.to("cpu", torch.float32, copy=True)
+            model = self._adapters.merge_and_unload()
         with quiet_transformers():
             model.save_pretrained(folder)
             self.processor.save_pretrained(folder)
         if not keep_sampling:
             return
-        for weight in model.parameters() if self._adapters else ():
-            weight.data = weight.data.to(self.hardware.dtype)
+        if self._adapters:
+            for weight in model.parameters():
+                weight.data = weight.data.to(self.hardware.dtype)
         model.to(self.hardware.device)
 
 
 def load_policy(
     settings: ModelSettings, seed: int = 0, *, frozen: bool = False, tuned: bool = True
 ) -> Policy:
-    """One that is `frozen` only samples. One that is not `tuned` for a CPU keeps its own layers."""
+    """Load a policy. A `frozen` one only samples. One that is not `tuned` for a CPU keeps its layers."""
     # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
     dtype = choose_hardware(settings).dtype if settings.lora_rank or frozen else torch.float32
     loaded = load_model(settings, dtype)

@@ -1,4 +1,4 @@
-"""Finding out, by experiment on the loaded weights, whether the tree is exact for a model.
+"""Finds out, by experiment on the loaded weights, whether the tree is exact for a model.
 
 A wrong tree raises no error, so nothing is assumed: whatever fails a check runs on flat rows.
 """
@@ -17,76 +17,97 @@ from sapwood.core.image import Image
 from sapwood.model.attention import IMPLEMENTATION, NotATree
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
+from sapwood.model.loader import first_line
 from sapwood.model.network import Network
 from sapwood.model.vision import Vision
 
 log = logging.getLogger(__name__)
 
-_TRUNK, _LEFT, _RIGHT = [5, 9, 6, 11], [7, 12, 8], [10, 13, 14]
-_SEQUENCES = [_TRUNK + _LEFT, _TRUNK + _RIGHT]
+# The smallest tree that can go wrong: a shared prefix and two branches, of arbitrary tokens.
+_PREFIX = [5, 9, 6, 11]
+_LEFT = [7, 12, 8]
+_RIGHT = [10, 13, 14]
+_SEQUENCES = [_PREFIX + _LEFT, _PREFIX + _RIGHT]
+
 _TREE_LAYERS = {"full_attention", "sliding_attention"}
+_FLOAT32_TOLERANCE = 1e-4
+_HALF_PRECISION_TOLERANCE = 5e-2
 
 
-def fit_network(
+def build_network(
     model: Any, hardware: Hardware, layout: str = "auto", vision: Vision | None = None
 ) -> Network:
-    """`model` on the tree if that is exact for it, and otherwise on flat rows, with the reason."""
+    """Put `model` on the tree if that is exact for it, and otherwise on flat rows, with the reason.
+
+    Each faster way must give the logits of the model's own forward pass. In turn these are our output
+    layer, tree attention, and on a GPU its sparse kernel.
+    """
     model.eval()  # for good: dropout would make the learner's distribution differ from the sampler's
-    plain = Network(model, OwnLogits(), hardware, "model.layout is flat", vision=vision)
+    plain = Network(model, OwnLogits(), hardware, why_flat="model.layout is flat", vision=vision)
     if vision:
         _check_vision(plain, vision)
-    with torch.no_grad():
-        expected = _logits(plain)
-        if not _has_plain_head(split := replace(plain, head=Head.of(model)), expected):
-            return replace(plain, why_flat="its output layer is more than a linear map")
+    expected = _logits(plain)
+
+    flat = replace(plain, head=Head.of(model))
+    if not _has_plain_head(flat, expected):
+        return replace(plain, why_flat="its output layer is more than a linear map")
     if layout == "flat":
-        return split
-    native = model.config._attn_implementation
+        return flat
+
+    tree = replace(flat, why_flat=None)
+    own_attention = model.config._attn_implementation
     try:
         _check_configuration(model)
         model.set_attn_implementation({"text_config": IMPLEMENTATION} if vision else IMPLEMENTATION)
-        _check_tree(tree := replace(split, why_flat=None), expected)
+        _check_tree(tree, expected)
     except Exception as error:  # foreign code on inputs it was not written for can raise anything
-        model.set_attn_implementation(native)
+        model.set_attn_implementation(own_attention)
         reason = str(error) if isinstance(error, NotATree) else f"it cannot run on a tree ({error!r:.120})"
-        return replace(split, why_flat=reason)
-    return _sparse_if_exact(tree, expected) if layout == "auto" and hardware.device.type == "cuda" else tree
+        return replace(flat, why_flat=reason)
+
+    if layout == "auto" and hardware.device.type == "cuda":
+        return _sparse_if_exact(tree, expected)
+    return tree
+
+
+def is_close(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
+    """Say whether two results differ by no more than the rounding of the hardware's number type."""
+    tolerance = _FLOAT32_TOLERANCE if hardware.dtype == torch.float32 else _HALF_PRECISION_TOLERANCE
+    return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
 
 
 def _sparse_if_exact(tree: Network, expected: Tensor) -> Network:
+    sparse = replace(tree, sparse=True)
     try:
-        _check_tree(sparse := replace(tree, sparse=True), expected)
+        _check_tree(sparse, expected)
     except Exception as error:  # it is compiled, which takes a compiler and a shape of head that it knows
         log.info("Attention runs in dense blocks, as FlexAttention failed: %.200r", error)
         return tree
     return sparse
 
 
-def agree(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
-    tolerance = 1e-4 if hardware.dtype == torch.float32 else 5e-2
-    return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
-
-
 @torch.no_grad()
 def _logits(network: Network) -> Tensor:
-    hidden, places = (network.over_tree if network.on_tree else network.over_rows)(_SEQUENCES)
+    """Return the logits at every token of `_SEQUENCES`, end to end."""
+    hidden, paths = network.forward(_SEQUENCES)
     with network.hardware.autocast():
-        return network.head.logits(hidden[[index for place in places for index in place]])
+        return network.head.logits(hidden[[index for path in paths for index in path]])
 
 
 @torch.no_grad()
-def _check_vision(network: Network, vision: Vision) -> None:
-    """We set an image's vectors among the embeddings. Some models do more, with positions or masks."""
+def _check_vision(flat: Network, vision: Vision) -> None:
+    """Refuse a model that does more with an image than to set its vectors among the embeddings, as we do."""
     image = Image.of(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
     try:
-        with network.hardware.autocast():
-            expected = network.model(**vision.inputs(image), use_cache=False).logits[0]
+        with flat.hardware.autocast():
+            expected = flat.model(**vision.inputs(image), use_cache=False).logits[0]
         ids = ImageMarks(vision.processor).ids(image.digest, image.width, image.height)
-        if agree(network.over_rows([ids], [image])[0], expected, network.hardware):
+        ours, _ = flat.forward([ids], [image])
+        if is_close(ours, expected, flat.hardware):
             return
         cause = "it gives them positions or attention of their own"
-    except Exception as error:  # as for the tree
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+    except Exception as error:  # foreign code can raise anything
+        cause = first_line(error)
     raise InputError(
         f"This model cannot be shown images here: {cause}. Check model.processor, or use a model that "
         "reads an image as a run of plain tokens, as SmolVLM and LLaVA do.",
@@ -96,33 +117,36 @@ def _check_vision(network: Network, vision: Vision) -> None:
 
 def _has_plain_head(network: Network, expected: Tensor) -> bool:
     try:
-        return agree(_logits(network), expected, network.hardware)
+        return is_close(_logits(network), expected, network.hardware)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
 def _check_configuration(model: Any) -> None:
     config = model.config.get_text_config()
-    if others := set(getattr(config, "layer_types", None) or ()) - _TREE_LAYERS:
-        raise NotATree(f"it has {' and '.join(sorted(others))} layers")
-    if getattr(config, "attention_chunk_size", None):
+    other_layers = set(getattr(config, "layer_types", None) or ()) - _TREE_LAYERS
+    if other_layers:
+        raise NotATree(f"it has {' and '.join(sorted(other_layers))} layers")
+    if getattr(config, "attention_chunk_size", None):  # a short test would never reach a second chunk
         raise NotATree("it has chunked attention")
     if not model._supports_attention_backend:
         raise NotATree("its attention cannot be replaced")
 
 
 def _check_tree(network: Network, expected: Tensor) -> None:
+    # In the tree's one sequence the right branch follows the left, and must not depend on it. A leak can
+    # hide within any tolerance on values, but the gradient across branches has to be exactly zero.
     embedded: list[Tensor] = []
 
-    def watch(module: Any, inputs: Any, output: Tensor) -> Tensor:
+    def track_embeddings(module: Any, inputs: Any, output: Tensor) -> Tensor:
         embedded.append(output.detach().requires_grad_())
         return embedded[-1].clone()
 
-    with network.model.get_input_embeddings().register_forward_hook(watch), torch.enable_grad():
-        hidden, _ = network.over_tree(_SEQUENCES)
-        (gradient,) = torch.autograd.grad(hidden[-len(_RIGHT) :].float().sin().sum(), embedded[0])
-    # A leak can hide within any tolerance on values, but the gradient across branches is exactly zero.
-    if gradient[0, len(_TRUNK) : len(_TRUNK) + len(_LEFT)].any():
+    with network.model.get_input_embeddings().register_forward_hook(track_embeddings), torch.enable_grad():
+        hidden, _ = network.forward(_SEQUENCES)
+        right_branch = hidden[-len(_RIGHT) :].float().sin().sum()
+        (gradient,) = torch.autograd.grad(right_branch, embedded[0])  # [1, nodes, width]
+    if gradient[0, len(_PREFIX) : len(_PREFIX) + len(_LEFT)].any():
         raise NotATree("it mixes neighbouring tokens outside attention")
-    if not agree(_logits(network), expected, network.hardware):
+    if not is_close(_logits(network), expected, network.hardware):
         raise NotATree("its outputs on a tree differ from those on rows")

@@ -1,3 +1,5 @@
+"""What the engines that sample in other processes have in common."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -12,26 +14,28 @@ T = TypeVar("T")
 class RemoteEngine(ABC):
     """An `Engine` whose samplers are elsewhere, and need nothing of this thread but new weights."""
 
-    usage = SamplerUsage(None, None)
+    usage = SamplerUsage(computed_tokens=None, evicted_tokens=None)
     capacity = 0  # until they have started
 
-    def __init__(self, policy: Policy, held: WeightsKey | None) -> None:
-        self._policy, self._held = policy, held
+    def __init__(self, policy: Policy, loaded: WeightsKey | None) -> None:
+        """`loaded` names the weights with which the samplers start, if that is known."""
+        self._policy = policy
+        self._loaded = loaded
 
     @abstractmethod
     def publish(self) -> None:
         """Send the policy's weights as they are."""
 
     def sync_weights(self) -> None:
-        if self._held != self._policy.key:
+        if self._loaded != self._policy.key:
             self.publish()
-            self._held = self._policy.key
+            self._loaded = self._policy.key
 
     def check_step(self, gaps: Sequence[float]) -> None:  # noqa: B027
-        """Samplers that run our own code, in the learner's type, cannot drift."""
+        """Do nothing, since samplers that run our own code, in the learner's number type, cannot drift."""
 
     def serve(self, work: Future[T]) -> T:
         try:
             return work.result()
         finally:
-            work.cancel()
+            work.cancel()  # after Ctrl-C

@@ -1,4 +1,8 @@
-"""The in-process sampler. Episodes ask from their own thread, and the model runs on the caller's."""
+"""The in-process sampler.
+
+Episodes run on an event loop in a background thread, and put their requests in a queue. The model runs on
+the thread that calls `serve`, which is the one that also trains it.
+"""
 
 import asyncio
 import contextlib
@@ -16,21 +20,24 @@ from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
 from sapwood.model.hardware import Hardware, if_out_of_memory
-from sapwood.model.jobs import Job
+from sapwood.model.jobs import SamplingJob
 from sapwood.model.policy import Policy
 from sapwood.model.tree_decoder import TreeDecoder, bytes_per_token
 
 T = TypeVar("T")
 
-MEMORY_SHARE = 0.25
+BYTES_PER_GB = 1e9
+MEMORY_SHARE = 0.25  # of the device's memory, for a cache whose size is not set
+
 # A quick environment's next request is worth a short wait: missing a pass costs its episode a whole one.
-QUIET_SECONDS = 0.004
-GATHER_SECONDS = 0.1
+QUIET_SECONDS = 0.004  # stop waiting when no request has come for this long
+MAX_WAIT_SECONDS = 0.1
+IDLE_POLL_SECONDS = 1  # on Windows, Ctrl-C cannot end a wait that has no timeout
 
 
 @dataclass(frozen=True)
 class SamplerUsage:
-    """Tokens that went through the model, and tokens dropped from the cache for room."""
+    """The tokens that went through the model, and those evicted from the cache. None if not known."""
 
     computed_tokens: int | None = 0
     evicted_tokens: int | None = 0
@@ -53,30 +60,34 @@ class Engine(Sampler, Protocol):
 
 
 def default_cache_gb(hardware: Hardware) -> float:
-    return MEMORY_SHARE * hardware.memory_bytes / 1e9
+    return MEMORY_SHARE * hardware.memory_bytes / BYTES_PER_GB
 
 
 class LocalSampler:
+    """An `Engine` that samples from the policy's own weights, in this process."""
+
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
         self._policy = policy
         network = policy.network
-        budget = cache_gb * 1e9 if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
-        self.capacity = int(budget / (bytes_per_token if network.on_tree else bytes_per_flat_token)(network))
-        self.usage = SamplerUsage()  # of the last `serve`
+        cache_bytes = cache_gb * BYTES_PER_GB if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
+        token_bytes = bytes_per_token(network) if network.on_tree else bytes_per_flat_token(network)
+        self.capacity = int(cache_bytes / token_bytes)
+        self.usage = SamplerUsage()
         self._can_pad = not network.on_tree and ignores_left_padding(network)
-        self._arrivals: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[SamplingJob | None] = queue.SimpleQueue()  # None only wakes `serve`
 
     async def sample(self, request: Request) -> Sample:
         if not request.context or request.max_tokens < 1:
             raise ValueError("a request needs a context, and room for at least one token")
-        self._arrivals.put(job := Job(request))
+        job = SamplingJob(request)
+        self._queue.put(job)
         return await asyncio.wrap_future(job.result)
 
     def sync_weights(self) -> None:
-        """It samples from the learner's own weights."""
+        """Do nothing, since it samples from the learner's own weights."""
 
     def check_step(self, gaps: Sequence[float]) -> None:
-        """It computes as the learner does, and so cannot drift."""
+        """Do nothing, since it computes as the learner does and cannot drift."""
 
     @torch.inference_mode()
     def serve(self, work: Future[T]) -> T:
@@ -85,44 +96,53 @@ class LocalSampler:
         The cache lives for this call only. It cannot outlive an update, and the learner gets its memory.
         Replies that are under way wait for the next call, and go on under the weights as they are then.
         """
-        key, decoder = self._policy.key, self._new_decoder()
-        work.add_done_callback(lambda _: self._arrivals.put(None))
-        expecting = True
-        refusal = RunError("Memory ran out in sampling. Lower rollout.cache_gb, and pass --resume.", "model")
+        policy = self._policy
+        weights_key = policy.key
+        decoder = self._new_decoder()
+        work.add_done_callback(lambda _: self._queue.put(None))
+        out_of_memory = RunError(
+            "Memory ran out in sampling. Lower rollout.cache_gb, and pass --resume.", "model"
+        )
         try:
             with (
-                if_out_of_memory(refusal),
-                packed_weights(self._policy.network.model),
-                self._policy.lowered(),
+                if_out_of_memory(out_of_memory),
+                packed_weights(policy.network.model),
+                policy.in_compute_dtype(),
             ):
+                # Requests are due at the start, and whenever a reply has just gone back to its episode.
+                expects_requests = True
                 while not work.done():
-                    self._collect(decoder, patient=expecting or not decoder.busy)
-                    if self._policy.key != key:
+                    self._take_requests(decoder, wait=expects_requests or not decoder.busy)
+                    if policy.key != weights_key:
                         raise RuntimeError("the weights changed under the sampler's cache")
-                    expecting = decoder.busy and not work.done() and decoder.advance()
+                    expects_requests = False
+                    if decoder.busy and not work.done():
+                        expects_requests = decoder.advance()
         finally:
-            work.cancel()
+            work.cancel()  # if sampling failed, its episodes must not wait for ever
             for job in decoder.jobs:
                 job.suspend()
-                self._arrivals.put(job)
+                self._queue.put(job)
             self.usage = SamplerUsage(decoder.computed_tokens, decoder.evicted_tokens)
         return work.result()
 
     def _new_decoder(self) -> TreeDecoder | FlatDecoder:
-        network, version = self._policy.network, self._policy.version
-        if network.on_tree:
-            return TreeDecoder(network, self.capacity, version)
-        return FlatDecoder(network, self.capacity, version, can_pad=self._can_pad)
+        policy = self._policy
+        if policy.network.on_tree:
+            return TreeDecoder(policy.network, self.capacity, policy.version)
+        return FlatDecoder(policy.network, self.capacity, policy.version, can_pad=self._can_pad)
 
-    def _collect(self, decoder: TreeDecoder | FlatDecoder, *, patient: bool) -> None:
+    def _take_requests(self, decoder: TreeDecoder | FlatDecoder, *, wait: bool) -> None:
+        """Move queued jobs to the decoder. With `wait`, go on for as long as more keep arriving."""
         arrived = []
         with contextlib.suppress(queue.Empty):
             if not decoder.busy:
-                arrived.append(self._arrivals.get(timeout=1))  # on Windows an endless wait is deaf to Ctrl-C
-            deadline = time.monotonic() + GATHER_SECONDS
+                arrived.append(self._queue.get(timeout=IDLE_POLL_SECONDS))
+            deadline = time.monotonic() + MAX_WAIT_SECONDS
             while None not in arrived:
-                arrived.append(self._arrivals.get(patient and time.monotonic() < deadline, QUIET_SECONDS))
+                block = wait and time.monotonic() < deadline
+                arrived.append(self._queue.get(block, QUIET_SECONDS))
         # In an order of their own, so that the arithmetic does not depend on the threads' timing.
         for job in sorted(filter(None, arrived), key=lambda job: (job.request.context, job.request.seed)):
-            if not job.over:
+            if not job.done:
                 decoder.add(job)

@@ -1,4 +1,4 @@
-"""A sampler on a thread of its own."""
+"""A sampler on a thread of its own, for a model that the training thread does not run."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,15 +11,17 @@ from sapwood.model.sampler import LocalSampler
 
 
 class SamplerThread:
-    """Made and used on one event loop."""
+    """Keeps a `LocalSampler` serving. It must be made and used on one event loop."""
 
     def __init__(self, sampler: LocalSampler, name: str) -> None:
-        self._sampler, self._name = sampler, name
+        self._sampler = sampler
+        self._name = name
         self._thread = ThreadPoolExecutor(1, "sapwood-sampler")
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._resume()
 
     async def sample(self, request: Request) -> Sample:
+        # If the thread dies, no one will answer, so wait for its failure too.
         sampling: asyncio.Future[Any] = asyncio.ensure_future(self._sampler.sample(request))
         try:
             await asyncio.wait([sampling, self._failure], return_when=asyncio.FIRST_COMPLETED)
@@ -29,10 +31,11 @@ class SamplerThread:
             raise RunError(f"{self._name} stopped: {self._failure.result()}", "model")
         return sampling.result()
 
-    async def change(self, weights: Callable[[], None]) -> None:
-        """Call `weights` between two passes. Replies that are under way go on afterwards."""
+    async def change_weights(self, change: Callable[[], None]) -> None:
+        """Call `change` between two forward passes. Replies that are under way go on afterwards."""
+        # The one thread takes these in order: the old `serve` ends, `change` runs, and a new `serve` starts.
         self._pause()
-        changing = self._thread.submit(weights)
+        changing = self._thread.submit(change)
         self._resume()
         await asyncio.wrap_future(changing)
 
@@ -42,14 +45,17 @@ class SamplerThread:
         self._thread.shutdown(wait=False)
 
     def _pause(self) -> None:
-        if self._until.set_running_or_notify_cancel():
-            self._until.set_result(None)
+        if self._stop.set_running_or_notify_cancel():  # false if a failed `serve` has cancelled it
+            self._stop.set_result(None)
 
     def _resume(self) -> None:
-        self._until: Future[None] = Future()
-        self._serving = asyncio.wrap_future(self._thread.submit(self._sampler.serve, self._until))
-        self._serving.add_done_callback(self._note_failure)
+        self._stop: Future[None] = Future()
+        self._serving = asyncio.wrap_future(self._thread.submit(self._sampler.serve, self._stop))
+        self._serving.add_done_callback(self._record_failure)
 
-    def _note_failure(self, serving: asyncio.Future[None]) -> None:
-        if not (serving.cancelled() or self._failure.done()) and (error := serving.exception()):
+    def _record_failure(self, serving: asyncio.Future[None]) -> None:
+        if serving.cancelled() or self._failure.done():
+            return
+        error = serving.exception()
+        if error:
             self._failure.set_result(error)

@@ -9,7 +9,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 MAX_VOCABULARY = 2048
 CONTEXT = 4096
-_SPEAKERS = ["<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
+_ROLE_TOKENS = ["<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
 _END = "<|end|>"
 _TEMPLATE = (
     "{% if tools %}<|system|>{{ tools | map(attribute='function.name') | join(' ') }}<|end|>{% endif %}"
@@ -19,7 +19,7 @@ _TEMPLATE = (
 
 
 def fit_tokenizer(texts: Iterable[str]) -> Any:
-    """The texts' common words become tokens. Digits stay apart, and any other text falls back to bytes."""
+    """Train a byte-level BPE in which the texts' common words are tokens, and digits stay apart."""
     tokenizer = Tokenizer(models.BPE())
     words = pre_tokenizers.Split(Regex(r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s"), "isolated")
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -27,7 +27,7 @@ def fit_tokenizer(texts: Iterable[str]) -> Any:
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=MAX_VOCABULARY,
-        special_tokens=[_END, *_SPEAKERS],
+        special_tokens=[_END, *_ROLE_TOKENS],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -38,6 +38,7 @@ def fit_tokenizer(texts: Iterable[str]) -> Any:
 
 
 def untrained_model(tokenizer: Any) -> Any:
+    """Make a two-layer Llama, with the same initial weights every time."""
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,

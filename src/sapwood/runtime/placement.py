@@ -11,7 +11,7 @@ from sapwood.config.base import replace_keys
 from sapwood.config.models import ModelSettings
 from sapwood.config.placement import ClusterSettings
 from sapwood.learn.replica import LocalReplica, MakeReplica
-from sapwood.model.hardware import pinned
+from sapwood.model.hardware import with_resolved_hardware
 from sapwood.model.lora import targets_to_resume
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
@@ -35,7 +35,7 @@ def placed_agent(
     """
     recipe = run.recipe
     cluster = recipe.cluster
-    start = pinned(starting_model(run, recipe.model))
+    start = with_resolved_hardware(starting_model(run, recipe.model))
     model = _with_lora_targets_of(checkpoint, "weights.safetensors", start)
 
     is_sharded = trains and cluster.learners > 1

@@ -1,4 +1,4 @@
-"""A rank other than the first: it does what that one announces."""
+"""A rank other than the first: it calls the methods of its shard that rank 0 broadcasts."""
 
 import os
 import pickle
@@ -10,21 +10,23 @@ from sapwood.learn.ranks.shard import Shard
 
 
 def follow(rendezvous: Rendezvous, rank: int) -> None:
+    """Join the process group, and serve rank 0 until it ends or dies."""
     with joined(rendezvous, rank) as group:
         shard = Shard(rendezvous, group)
         while True:
             try:
-                order = group.announce()
+                call = group.broadcast()
             except RuntimeError:  # rank 0 was killed
                 return
-            if order is None:
+            if call is None:  # the run has ended
                 return
-            getattr(shard, order[0])(*order[1:])
+            method, *arguments = call
+            getattr(shard, method)(*arguments)
 
 
 if __name__ == "__main__":
     outlive_sigterm()  # to help with the checkpoint
-    os.dup2(2, 1)
+    os.dup2(2, 1)  # standard output is the training process's, and may have to be JSON alone
     rendezvous, rank = pickle.load(sys.stdin.buffer)
     take_gpu(rank)
     follow(rendezvous, rank)

@@ -1,4 +1,4 @@
-"""How the ranks find each other, and pass small objects."""
+"""How the ranks find each other, and pass Python objects."""
 
 import contextlib
 import os
@@ -16,11 +16,13 @@ from torch import distributed
 from sapwood.config.models import ModelSettings
 from sapwood.model.hardware import choose_hardware
 
-IDLE = timedelta(days=365)  # a follower waits through all of a step's sampling
+FOLLOWER_TIMEOUT = timedelta(days=365)  # a follower waits through all of a step's sampling
 
 
 @dataclass(frozen=True)
 class Rendezvous:
+    """All that a rank needs to join the others and to load its shard."""
+
     url: str  # file://, on one machine, or tcp://
     ranks: int
     model: ModelSettings
@@ -28,35 +30,38 @@ class Rendezvous:
     timeout: float
 
 
-class Group:
+class RankGroup:
+    """A channel for Python objects between the ranks, apart from the process group that FSDP uses."""
+
     def __init__(self, rank: int, ranks: int, timeout: timedelta) -> None:
-        self.rank, self.ranks = rank, ranks
-        self._talk = distributed.new_group(backend="gloo", timeout=IDLE if rank else timeout)
+        self.rank = rank
+        self.ranks = ranks
+        self._channel = distributed.new_group(backend="gloo", timeout=FOLLOWER_TIMEOUT if rank else timeout)
 
-    def announce(self, value: Any = None) -> Any:
-        """Rank 0's value, on every rank."""
-        distributed.broadcast_object_list(box := [value], src=0, group=self._talk)
-        return box[0]
+    def broadcast(self, value: Any = None) -> Any:
+        """Return rank 0's value on every rank."""
+        objects = [value]
+        distributed.broadcast_object_list(objects, src=0, group=self._channel)
+        return objects[0]
 
-    def collect(self, value: Any) -> list[Any]:
-        """Every rank's value, on rank 0."""
+    def gather(self, value: Any) -> list[Any]:
+        """Return every rank's value on rank 0."""
         values: list[Any] = [None] * self.ranks
-        distributed.gather_object(value, None if self.rank else values, dst=0, group=self._talk)
+        distributed.gather_object(value, None if self.rank else values, dst=0, group=self._channel)
         return values
 
 
 @contextlib.contextmanager
-def joined(rendezvous: Rendezvous, rank: int) -> Iterator[Group]:
+def joined(rendezvous: Rendezvous, rank: int) -> Iterator[RankGroup]:
+    """Join the process group, and afterwards leave this process as it was."""
     backend = "nccl" if choose_hardware(rendezvous.model).device.type == "cuda" else "gloo"
-    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if rendezvous.url.startswith("file:") else ()
-    loopback = {name: "lo0" if sys.platform == "darwin" else "lo" for name in names if name not in os.environ}
+    timeout = timedelta(seconds=rendezvous.timeout)
+    loopback = _loopback_variables() if rendezvous.url.startswith("file:") else {}
     os.environ.update(loopback)
     hook = sys.excepthook  # which torch replaces
     try:
-        distributed.init_process_group(
-            backend, rendezvous.url, timedelta(seconds=rendezvous.timeout), rendezvous.ranks, rank
-        )
-        yield Group(rank, rendezvous.ranks, timedelta(seconds=rendezvous.timeout))
+        distributed.init_process_group(backend, rendezvous.url, timeout, rendezvous.ranks, rank)
+        yield RankGroup(rank, rendezvous.ranks, timeout)
     except BaseException:
         if backend == "nccl" and distributed.is_initialized():  # an orderly end would wait for the others
             distributed.distributed_c10d._abort_process_group()
@@ -69,9 +74,17 @@ def joined(rendezvous: Rendezvous, rank: int) -> Iterator[Group]:
             del os.environ[name]
 
 
+def _loopback_variables() -> dict[str, str]:
+    """Return the environment variables that keep the ranks on loopback, but for any that the user has set."""
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    return {
+        name: interface for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ
+    }
+
+
 @contextlib.contextmanager
 def on_this_machine(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
-    """Through a file, as a store on TCP would listen on every address."""
+    """Give the rendezvous a file for its URL, as a store on TCP would listen on every address."""
     with tempfile.TemporaryDirectory(prefix="sapwood-ranks-") as folder:
         yield replace(rendezvous, url=Path(folder, "store").as_uri())
 

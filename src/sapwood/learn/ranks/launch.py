@@ -1,4 +1,4 @@
-"""Starting the other ranks, and ending them."""
+"""Starts the other ranks, and ends them."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from sapwood.model.hardware import choose_hardware
 
 @contextlib.contextmanager
 def leading(rendezvous: Rendezvous) -> Iterator[Leader]:
-    """The followers must be on their way."""
+    """Join the process group as rank 0. The followers must have been started."""
     if distributed.is_initialized():
         raise InputError("Sapwood starts its own learners. Run it in one process, without torchrun.")
     with contextlib.ExitStack() as stack:
@@ -36,12 +36,12 @@ def leading(rendezvous: Rendezvous) -> Iterator[Leader]:
         finally:
             if not leader.broken:
                 with contextlib.suppress(RuntimeError):
-                    group.announce(None)
+                    group.broadcast(None)  # which ends the followers
 
 
 @contextlib.contextmanager
 def local_followers(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
-    """Processes on this machine. Yields the meeting with its place filled in."""
+    """Start the followers as processes on this machine, and yield the rendezvous with its URL."""
     device = choose_hardware(rendezvous.model).device.type
     if device == "mps" or (device == "cuda" and torch.cuda.device_count() < rendezvous.ranks):
         raise InputError(

@@ -1,4 +1,4 @@
-"""One rank's part. Every public method is called on all ranks at once."""
+"""One rank's shard of the weights. Every public method is called on all ranks at once."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -12,68 +12,80 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.optimiser import Optimiser
-from sapwood.learn.ranks.group import Group, Rendezvous
+from sapwood.learn.ranks.group import RankGroup, Rendezvous
 from sapwood.model.network import Network
 from sapwood.model.policy import load_policy
 
-Kind = Literal["weights", "gradients", "start", "exp_avg", "exp_avg_sq"]
+TensorKind = Literal["weights", "gradients", "reference", "exp_avg", "exp_avg_sq"]
 
 # A rank with nothing to do must still take part in gathering each layer, and in summing its gradient.
-_IDLE = Row([0, 0], [1])
+_DUMMY_ROW = Row(ids=[0, 0], sampled=[1])
 
 
-class _Root(nn.Module):
+class _RootModule(nn.Module):
     """FSDP gathers a module's weights when it is called, and `Network` calls only the parts of a model."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.model, self._network = network.model, network
+        self.model = network.model
+        self._network = network
 
     def forward(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         return self._network.logprobs(rows, temperature)
 
 
 class Shard:
+    """A model under FSDP2, with an optimiser for this rank's slice of each trained weight."""
+
     optimiser: Optimiser
 
-    def __init__(self, rendezvous: Rendezvous, group: Group) -> None:
+    def __init__(self, rendezvous: Rendezvous, group: RankGroup) -> None:
         self._group = group
         self._policy = load_policy(rendezvous.model, rendezvous.seed, tuned=False)
-        self.network, hardware = self._policy.network, self._policy.hardware
-        precision = MixedPrecisionPolicy(hardware.dtype, torch.float32, cast_forward_inputs=False)
+        self.network = self._policy.network
+        hardware = self._policy.hardware
+        precision = MixedPrecisionPolicy(
+            param_dtype=hardware.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False
+        )
         options: Any = {
             "mesh": init_device_mesh(hardware.device.type, (group.ranks,)),
             "mp_policy": precision,
         }
         for layer in self._policy.layers:
             fully_shard(layer, **options)
-        self._root: Any = fully_shard(_Root(self.network), reshard_after_forward=False, **options)
+        self._root: Any = fully_shard(_RootModule(self.network), reshard_after_forward=False, **options)
         self._output: Tensor | None = None
         self.forward([], 1.0, with_gradient=False)  # FSDP settles where its shards lie on the first pass
-        self._sharded = dict[str, Any](self._policy.trained)
-        self._local = {name: nn.Parameter(w.to_local().detach()) for name, w in self._sharded.items()}
-        self._start: dict[str, Tensor] = {}
 
-    def begin(self, settings: LearnerSettings) -> None:
-        """A stage."""
-        self._start = {}
+        # Two views of the same memory: FSDP's DTensors, and our slices as plain tensors for the optimiser.
+        self._sharded: dict[str, Any] = dict(self._policy.trained)
+        self._local = {
+            name: nn.Parameter(weight.to_local().detach()) for name, weight in self._sharded.items()
+        }
+        self._reference: dict[str, Tensor] = {}
+
+    def begin_stage(self, settings: LearnerSettings) -> None:
+        self._reference = {}
         vars(self).pop("optimiser", None)  # the new one needs its memory
         self._policy.checkpoint_layers(settings.gradient_checkpointing)
-        self.optimiser = Optimiser(self._local, settings, _total)
+        self.optimiser = Optimiser(self._local, settings, _sum_over_ranks)
 
     def forward(self, shares: Sequence[Sequence[Row]], temperature: float, with_gradient: bool) -> list[Any]:
-        """Each rank's log-probs and entropies."""
+        """Compute our share of the rows. On rank 0, return the log-probs and entropies of every share."""
         with torch.set_grad_enabled(with_gradient):
-            self._output, entropy = self._root(self._own(shares) or [_IDLE], temperature)
-        if not with_gradient:
+            self._output, entropy = self._root(self._own(shares) or [_DUMMY_ROW], temperature)
+        if not with_gradient:  # else the backward pass does it
             self._root.reshard()
         assert self._output is not None
-        return self._group.collect((self._output.tolist(), entropy.tolist()))[: len(shares)]
+        outputs = self._group.gather((self._output.tolist(), entropy.tolist()))
+        return outputs[: len(shares)]  # the other ranks ran the dummy row
 
-    def backward(self, slopes: Sequence[Sequence[float]]) -> None:
+    def backward(self, gradients: Sequence[Sequence[float]]) -> None:
+        """Finish the last `forward`, given the loss's gradient at each rank's log-probs."""
         assert self._output is not None
-        # FSDP takes the mean over ranks, and the slopes already hold the whole update's denominator.
-        self._output.backward(self._output.new_tensor(self._own(slopes) or [0.0]) * self._group.ranks)
+        gradient = self._output.new_tensor(self._own(gradients) or [0.0])
+        # FSDP takes the mean over ranks, but the loss already has the whole update's denominator.
+        self._output.backward(gradient * self._group.ranks)
         self._output = None
 
     def clear_gradients(self) -> None:
@@ -82,60 +94,67 @@ class Shard:
 
     def step(self, lr: float, skipped_in_a_row: int) -> float:
         for name in self._local:
-            self._local[name].grad = self._part("gradients", name)
-        # Rank 0 gives up for all.
+            self._local[name].grad = self._shard_of("gradients", name)
+        # Only rank 0 counts skipped steps, so it alone raises, and the others stay for the checkpoint.
         self.optimiser.skipped_in_a_row = 0 if self._group.rank else skipped_in_a_row
         return self.optimiser.step(lr)
 
     def freeze_reference(self) -> None:
-        self._start = {name: weight.detach().clone() for name, weight in self._local.items()}
+        self._reference = {name: weight.detach().clone() for name, weight in self._local.items()}
 
     @torch.no_grad()
-    def swap_with_start(self) -> None:
+    def swap_with_reference(self) -> None:
         for name, weight in self._local.items():
             present = weight.clone()
-            weight.copy_(self._start[name])
-            self._start[name] = present
+            weight.copy_(self._reference[name])
+            self._reference[name] = present
 
     @torch.no_grad()
-    def gather(self, kind: Kind, into: dict[str, Tensor] | None = None) -> None:
-        """One tensor at a time, so that no device ever holds them all. Only rank 0 has `into`."""
+    def gather(self, kind: TensorKind, into: dict[str, Tensor] | None = None) -> None:
+        """Copy the full tensors to rank 0's `into`, one at a time so that no device ever holds them all."""
         for name, like in self._sharded.items():
-            spread = DTensor.from_local(
-                self._part(kind, name),
+            sharded_tensor = DTensor.from_local(
+                self._shard_of(kind, name),
                 like.device_mesh,
                 like.placements,
                 shape=like.shape,
                 stride=like.stride(),
             )
-            whole = spread.full_tensor()
+            full = sharded_tensor.full_tensor()  # a collective, so every rank must call it
             if into is not None:
-                into[name].copy_(whole)
+                into[name].copy_(full)
 
     @torch.no_grad()
-    def scatter(self, kind: Kind, wholes: dict[str, Tensor] | None = None) -> None:
+    def scatter(self, kind: TensorKind, full_tensors: dict[str, Tensor] | None = None) -> None:
+        """Fill our slices from rank 0's `full_tensors`."""
         for name, like in self._sharded.items():
-            part = self._part(kind, name)
-            whole = part.new_empty(like.shape) if wholes is None else wholes[name].detach().to(part)
-            part.copy_(distribute_tensor(whole, like.device_mesh, like.placements).to_local())
+            local = self._shard_of(kind, name)
+            full = (
+                local.new_empty(like.shape) if full_tensors is None else full_tensors[name].detach().to(local)
+            )
+            local.copy_(distribute_tensor(full, like.device_mesh, like.placements).to_local())
 
     def set_adam_steps(self, steps: dict[str, float]) -> None:
         for name, weight in self._local.items():
             self.optimiser.moments[weight]["step"].fill_(steps[name])
 
-    def _part(self, kind: Kind, name: str) -> Tensor:
+    def _shard_of(self, kind: TensorKind, name: str) -> Tensor:
+        """Return this rank's slice of a weight, or of what is kept for that weight."""
         weight = self._local[name]
         if kind == "gradients":
             gradient = self._sharded[name].grad
             return torch.zeros_like(weight) if gradient is None else gradient.to_local()
         if kind == "weights":
             return weight
-        return self._start[name] if kind == "start" else self.optimiser.moments[weight][kind]
+        if kind == "reference":
+            return self._reference[name]
+        return self.optimiser.moments[weight][kind]
 
     def _own(self, shares: Sequence[Sequence[Any]]) -> Sequence[Any]:
         return shares[self._group.rank] if self._group.rank < len(shares) else ()
 
 
-def _total(values: Tensor) -> Tensor:
-    distributed.all_reduce(total := values.sum())
+def _sum_over_ranks(values: Tensor) -> Tensor:
+    total = values.sum()
+    distributed.all_reduce(total)
     return total

@@ -8,6 +8,7 @@ from sapwood.model.cpu.linear import use_fast_linears
 
 
 def tune_for_cpu(model: Any) -> None:
+    """Swap in the faster allocator, norms, MLPs and linear layers."""
     keep_freed_memory()
     use_lean_layers(model)
     use_fast_linears(model)

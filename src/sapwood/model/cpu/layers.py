@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from sapwood.model.transient import transient
+from sapwood.model.recompute import recomputable
+
+_TOLERANCE = 1e-5
 
 
 def use_lean_layers(model: nn.Module) -> None:
@@ -24,27 +26,32 @@ def use_lean_layers(model: nn.Module) -> None:
 
 @torch.no_grad()
 def _computes(module: nn.Module, forward: Callable[[Any, Tensor], Tensor], first_weight: str) -> bool:
+    """Say whether `forward` gives what the module gives. `first_weight` tells the width of its input."""
     try:
         owner, _, name = first_weight.rpartition(".")
         width = getattr(module.get_submodule(owner), name).shape[-1]
         # Small inputs show the epsilon, and large ones any clamp.
         scales = torch.tensor([1e-4, 1.0, 1e3])[:, None]
         x = (scales * torch.randn(3, width, generator=torch.Generator().manual_seed(0)))[None]
-        ours, own = forward(module, x), module(x)
-        return bool(((ours - own).norm(dim=-1) < 1e-5 * own.norm(dim=-1)).all())
+        ours = forward(module, x)
+        expected = module(x)
+        errors = (ours - expected).norm(dim=-1)
+        return bool((errors < _TOLERANCE * expected.norm(dim=-1)).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
 def _gated_mlp(mlp: Any, x: Tensor) -> Tensor:
-    return mlp.down_proj(transient(_Gate.apply, mlp.gate_proj(x), mlp.up_proj(x)))
+    return mlp.down_proj(recomputable(_SiluGate.apply, mlp.gate_proj(x), mlp.up_proj(x)))
 
 
 def _rms_norm(norm: Any, x: Tensor) -> Tensor:
-    return transient(_RMSNorm.apply, x, norm.weight, norm.variance_epsilon)
+    return recomputable(_RMSNorm.apply, x, norm.weight, norm.variance_epsilon)
 
 
-class _Gate(torch.autograd.Function):
+class _SiluGate(torch.autograd.Function):
+    """Computes `silu(gate) * up`, and saves only its inputs, where autograd would save `silu(gate)` too."""
+
     @staticmethod
     def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
         ctx.save_for_backward(gate, up)
@@ -53,14 +60,17 @@ class _Gate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         gate, up = ctx.saved_tensors
-        through = gradient * up
-        torch.ops.aten.silu_backward.grad_input(through, gate, grad_input=through)
-        return through, silu(gate).mul_(gradient)
+        gate_gradient = gradient * up
+        torch.ops.aten.silu_backward.grad_input(gate_gradient, gate, grad_input=gate_gradient)
+        return gate_gradient, silu(gate).mul_(gradient)
 
 
 class _RMSNorm(torch.autograd.Function):
+    """An RMS norm that saves its input and one number a token, and not the normalised input."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        # 1 / sqrt(mean(x^2) + epsilon), of shape [..., 1]
         scale = x.norm(dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(epsilon).rsqrt_()
         ctx.save_for_backward(x, weight, scale)
         return (x * scale).mul_(weight)
@@ -68,9 +78,11 @@ class _RMSNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         x, weight, scale = ctx.saved_tensors
-        # A layer norm about a mean of zero, in one kernel; then its centring of the gradient is undone.
+        # Borrow the one kernel of a layer norm, with a mean of zero.
         wanted = [True, ctx.needs_input_grad[1], False]
         x_gradient, weight_gradient, _ = torch.ops.aten.native_layer_norm_backward(
             gradient, x, weight.shape, torch.zeros_like(scale), scale, weight, None, wanted
         )
-        return x_gradient.add_((gradient @ weight)[..., None] * scale / len(weight)), weight_gradient, None
+        # That kernel centres the gradient, which an RMS norm does not, so add the mean back.
+        mean = (gradient @ weight)[..., None] * scale / len(weight)
+        return x_gradient.add_(mean), weight_gradient, None

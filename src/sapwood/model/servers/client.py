@@ -1,4 +1,4 @@
-"""What the two kinds of server have in common."""
+"""What the clients of the two kinds of inference server have in common."""
 
 import json
 import sys
@@ -21,66 +21,78 @@ RETRIES = 4
 
 @dataclass(eq=False)
 class WeightSnapshot:
-    """Weights that the servers were given. Its name is never used again, and salts their caches."""
+    """Weights that the servers were given. Its name is never used again, and salts their prefix caches."""
 
     name: str
     folder: Path
     is_adapter: bool
     version: int
-    requests: int = 0  # under way
+    requests: int = 0  # in flight
 
 
 @dataclass(frozen=True)
-class Drawn:
+class Generation:
+    """A server's reply, as it came and not yet checked."""
+
     ids: Sequence[int]
     logprobs: Sequence[float]
 
 
-class Server(ABC):
-    for_adapters: str  # how to start it so that it takes them
-    for_weights: str
-    for_temperature: str  # and so that its log-probs are those that it samples by
+class InferenceServer(ABC):
+    """The HTTP client of one server."""
+
+    # Error messages quote these, to say how the server must be started.
+    flags_for_adapters: str
+    flags_for_weights: str
+    flags_for_temperature: str  # so that its log-probs are those that it samples by
 
     def __init__(self, url: str, settings: SamplerSettings) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
         key = read_api_key(settings.key_env, url)
         # For its pool of connections, and its retries that honour Retry-After.
         self._http = openai.AsyncOpenAI(base_url=self.url, api_key=key or "none", timeout=settings.timeout)
-        self.model, self.context_limit = "", sys.maxsize
+        self.model = ""
+        self.context_limit = sys.maxsize
 
-    async def introduce(self) -> None:
-        base = next(entry for entry in (await self.ask("/v1/models"))["data"] if not entry.get("parent"))
-        self.model, self.context_limit = base["id"], (base.get("max_model_len") or sys.maxsize) - 1
-
-    @abstractmethod
-    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
-        """Every field of sampling is sent, as a server fills the others from the model's own defaults."""
-
-    @abstractmethod
-    async def load(self, edition: WeightSnapshot) -> None: ...
+    async def connect(self) -> None:
+        """Ask the server for the name of its model and its longest context."""
+        models = await self.call("/v1/models")
+        base = next(entry for entry in models["data"] if not entry.get("parent"))  # adapters have a parent
+        self.model = base["id"]
+        self.context_limit = (base.get("max_model_len") or sys.maxsize) - 1
 
     @abstractmethod
-    async def unload(self, edition: WeightSnapshot) -> None:
-        """Whole weights are only ever replaced."""
+    async def generate(self, request: Request, snapshot: WeightSnapshot) -> Generation:
+        """Sample a reply. Send every sampling field, or the server fills it from the model's own defaults."""
 
-    async def ask(self, path: str, body: dict[str, Any] | None = None, *, retries: int = 0) -> Any:
-        """A GET if there is no `body`. A reply that is no JSON comes as text."""
+    @abstractmethod
+    async def load(self, snapshot: WeightSnapshot) -> None:
+        """Have the server read the weights from the snapshot's folder."""
+
+    @abstractmethod
+    async def unload(self, snapshot: WeightSnapshot) -> None:
+        """Drop an adapter. Whole weights are only ever replaced."""
+
+    async def call(self, path: str, body: dict[str, Any] | None = None, *, retries: int = 0) -> Any:
+        """POST `body`, or GET if there is none. Return the reply's JSON, or its text if it is no JSON."""
         options: openai.RequestOptions = {"max_retries": retries}
         try:
             if body is None:
                 text = await self._http.get(path, cast_to=str, options=options)
             else:
                 text = await self._http.post(path, body=body, cast_to=str, options=options)
+        except openai.APIStatusError as error:
+            raise self.failure(path, f"status {error.status_code}, {error.body}") from None
         except openai.OpenAIError as error:
-            status = isinstance(error, openai.APIStatusError) and f"status {error.status_code}, {error.body}"
-            raise self.failure(path, status or str(error)) from None
+            raise self.failure(path, str(error)) from None
         try:
             return json.loads(text)
         except ValueError:
             return text
 
     def failure(self, path: str, cause: str) -> RunError:
-        return RunError(f"{self.url}{path} failed: {redact_error(cause)[:MAX_QUOTED].rstrip('.')}.", "model")
+        quoted = redact_error(cause)[:MAX_QUOTED].rstrip(".")
+        return RunError(f"{self.url}{path} failed: {quoted}.", "model")
 
     async def close(self) -> None:
         await self._http.close()

@@ -17,14 +17,16 @@ from sapwood.core.sampling import FinishReason, Request, Sample
 from sapwood.model.affinity import Affinity
 from sapwood.model.policy import Policy
 from sapwood.model.remote import RemoteEngine
-from sapwood.model.servers.client import Server, WeightSnapshot
+from sapwood.model.servers.client import InferenceServer, WeightSnapshot
 from sapwood.model.servers.sglang import Sglang
 from sapwood.model.servers.vllm import Vllm
 
-KINDS: dict[str | None, type[Server]] = {"vllm": Vllm, "sglang": Sglang}
+KINDS: dict[str | None, type[InferenceServer]] = {"vllm": Vllm, "sglang": Sglang}
 
 
 class ServerEngine(RemoteEngine):
+    """An `Engine` that spreads requests over the servers, and keeps their weights in step with the policy."""
+
     def __init__(
         self,
         policy: Policy,
@@ -33,35 +35,40 @@ class ServerEngine(RemoteEngine):
         dtype: torch.dtype,
         loop: BackgroundLoop,
     ) -> None:
-        super().__init__(policy, held=None)
+        super().__init__(policy, loaded=None)
         self.servers = [KINDS[settings.server](url, settings) for url in settings.urls]
-        self._folder, self._dtype, self._loop = folder, dtype, loop
-        self._affinity = Affinity[Server]()
-        self._editions: list[WeightSnapshot] = []  # the last is the present one
-        self._open = asyncio.Event()
-        self._answered = asyncio.Event()
         self.on_step: Callable[[Sequence[float]], None] = lambda gaps: None
+        self._folder = folder
+        self._dtype = dtype
+        self._loop = loop
+        self._affinity = Affinity[InferenceServer]()
+        self._snapshots: list[WeightSnapshot] = []  # the last is the present one
+        self._accepting = asyncio.Event()  # clear while whole weights are being replaced
+        self._request_ended = asyncio.Event()
 
-    async def introduce(self) -> None:
+    async def connect(self) -> None:
         for server in self.servers:
-            with _by_the_contract(server):
-                await server.introduce()
+            with _expecting_its_api(server):
+                await server.connect()
         self.capacity = min(server.context_limit for server in self.servers)
 
     async def sample(self, request: Request) -> Sample:
-        return await self.sample_on(self._affinity.home(request.group, self.servers), request)
+        return await self.sample_on(self._affinity.route(request.group, self.servers), request)
 
-    async def sample_on(self, server: Server, request: Request) -> Sample:
-        while not self._open.is_set():
-            await self._open.wait()
-        (edition := self._editions[-1]).requests += 1
+    async def sample_on(self, server: InferenceServer, request: Request) -> Sample:
+        while not self._accepting.is_set():  # it may be clear again by the time that we wake
+            await self._accepting.wait()
+        snapshot = self._snapshots[-1]
+        snapshot.requests += 1
         try:
-            with _by_the_contract(server):
-                drawn = await server.draw(request, edition)
-                ids, logprobs = list(map(int, drawn.ids)), list(map(float, drawn.logprobs))
+            with _expecting_its_api(server):
+                generation = await server.generate(request, snapshot)
+                ids = tuple(map(int, generation.ids))
+                logprobs = tuple(map(float, generation.logprobs))
         finally:
-            edition.requests -= 1
-            self._answered.set()
+            snapshot.requests -= 1
+            self._request_ended.set()
+
         if len(ids) != len(logprobs) or not all(map(math.isfinite, logprobs)):
             raise RunError(f"{server.url} did not give one finite log-prob for each token.", "model")
         if not ids or (ids[-1] not in request.stop_ids and len(ids) != request.max_tokens):
@@ -69,7 +76,7 @@ class ServerEngine(RemoteEngine):
                 f"{server.url} broke a reply off. Is something else using it? Pass --resume.", "model"
             )
         reason: FinishReason = "stop" if ids[-1] in request.stop_ids else "length"
-        return Sample(tuple(ids), tuple(logprobs), reason, edition.version)
+        return Sample(ids, logprobs, reason, snapshot.version)
 
     def publish(self) -> None:
         self._publish(self._policy.save_trained, is_adapter=bool(self._policy.settings.lora_rank))
@@ -81,54 +88,58 @@ class ServerEngine(RemoteEngine):
     def check_step(self, gaps: Sequence[float]) -> None:
         self.on_step(gaps)
 
-    def _publish(self, save: Callable[[Path, torch.dtype], None], *, is_adapter: bool) -> None:
-        name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
-        edition = WeightSnapshot(name, self._folder / name, is_adapter, self._policy.version)
-        try:
-            save(edition.folder, self._dtype)
-        except Exception as error:
-            raise RunError(
-                f"Could not write {edition.folder}: {error}. Make room, or set sampler.folder."
-            ) from error
-        self._loop.submit(self._switch_to(edition)).result()
-
     async def close(self) -> None:
-        with contextlib.suppress(RunError):
-            for edition in self._editions:
-                await self._retire(edition)
+        with contextlib.suppress(RunError):  # a server that has gone has nothing to unload
+            for snapshot in self._snapshots:
+                await self._remove(snapshot)
         for server in self.servers:
             await server.close()
 
-    async def _switch_to(self, edition: WeightSnapshot) -> None:
-        """Adapters stand side by side. Whole weights wait for replies under way, so each has one version."""
-        if not edition.is_adapter:
-            self._open.clear()
-            while any(old.requests for old in self._editions):
-                self._answered.clear()
-                await self._answered.wait()
-        await gather(_load(server, edition) for server in self.servers)
-        unused = [old for old in self._editions if not old.requests]
-        self._editions = [*(old for old in self._editions if old.requests), edition]
-        self._open.set()
+    def _publish(self, save: Callable[[Path, torch.dtype], None], *, is_adapter: bool) -> None:
+        name = f"sapwood-{self._policy.version}-{uuid.uuid4().hex[:8]}"
+        snapshot = WeightSnapshot(name, self._folder / name, is_adapter, self._policy.version)
+        try:
+            save(snapshot.folder, self._dtype)
+        except Exception as error:
+            raise RunError(
+                f"Could not write {snapshot.folder}: {error}. Make room, or set sampler.folder."
+            ) from error
+        self._loop.submit(self._switch_to(snapshot)).result()
+
+    async def _switch_to(self, snapshot: WeightSnapshot) -> None:
+        # Every reply must come from one version. Adapters stand side by side, so replies in flight can end on
+        # the old one. Whole weights have to wait for them.
+        if not snapshot.is_adapter:
+            self._accepting.clear()
+            while any(old.requests for old in self._snapshots):
+                self._request_ended.clear()
+                await self._request_ended.wait()
+        await gather(_load(server, snapshot) for server in self.servers)
+
+        in_use = [old for old in self._snapshots if old.requests]
+        unused = [old for old in self._snapshots if not old.requests]
+        self._snapshots = [*in_use, snapshot]
+        self._accepting.set()
         for old in unused:
-            await self._retire(old)
+            await self._remove(old)
 
-    async def _retire(self, edition: WeightSnapshot) -> None:
-        await gather(server.unload(edition) for server in self.servers)
-        await asyncio.to_thread(shutil.rmtree, edition.folder, ignore_errors=True)
+    async def _remove(self, snapshot: WeightSnapshot) -> None:
+        await gather(server.unload(snapshot) for server in self.servers)
+        await asyncio.to_thread(shutil.rmtree, snapshot.folder, ignore_errors=True)
 
 
-async def _load(server: Server, edition: WeightSnapshot) -> None:
+async def _load(server: InferenceServer, snapshot: WeightSnapshot) -> None:
     try:
-        await server.load(edition)
+        await server.load(snapshot)
     except RunError as error:
-        flags = server.for_adapters if edition.is_adapter else server.for_weights
-        mend = f"Start the server with {flags}, and set sampler.folder to one that it can read."
-        raise RunError(f"{error} {mend}", "model") from None
+        flags = server.flags_for_adapters if snapshot.is_adapter else server.flags_for_weights
+        fix = f"Start the server with {flags}, and set sampler.folder to one that it can read."
+        raise RunError(f"{error} {fix}", "model") from None
 
 
 @contextlib.contextmanager
-def _by_the_contract(server: Server) -> Iterator[None]:
+def _expecting_its_api(server: InferenceServer) -> Iterator[None]:
+    """Turn the errors of reading a reply that has another shape into one that names the server."""
     try:
         yield
     except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:

@@ -1,19 +1,24 @@
+"""The client of an SGLang server."""
+
 from typing import Any
 
 from sapwood.core.sampling import Request
-from sapwood.model.servers.client import RETRIES, Drawn, Server, WeightSnapshot
+from sapwood.model.servers.client import RETRIES, Generation, InferenceServer, WeightSnapshot
 
 
-class Sglang(Server):
-    for_adapters = "--enable-lora, a --max-lora-rank that fits, --lora-target-modules all and --dp-size 1"
-    for_weights = "the model in model.name"
-    for_temperature = "without SGLANG_RETURN_ORIGINAL_LOGPROB"
+class Sglang(InferenceServer):
+    flags_for_adapters = (
+        "--enable-lora, a --max-lora-rank that fits, --lora-target-modules all and --dp-size 1"
+    )
+    flags_for_weights = "the model in model.name"
+    flags_for_temperature = "without SGLANG_RETURN_ORIGINAL_LOGPROB"
 
-    async def introduce(self) -> None:
-        await super().introduce()
-        self.context_limit = min(self.context_limit, (await self.ask("/server_info"))["max_req_input_len"])
+    async def connect(self) -> None:
+        await super().connect()
+        info = await self.call("/server_info")
+        self.context_limit = min(self.context_limit, info["max_req_input_len"])
 
-    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
+    async def generate(self, request: Request, snapshot: WeightSnapshot) -> Generation:
         sampling = {
             "max_new_tokens": request.max_tokens,
             "temperature": request.temperature,
@@ -26,29 +31,35 @@ class Sglang(Server):
             "stop_token_ids": sorted(request.stop_ids),
             "sampling_seed": request.seed,
         }
-        body = {
+        body: dict[str, Any] = {
             "input_ids": list(request.context),
             "sampling_params": sampling,
             "return_logprob": True,
-            "cache_salt": edition.name,
-            **({"lora_path": edition.name} if edition.is_adapter else {}),
+            "cache_salt": snapshot.name,
         }
-        reply = await self.ask("/generate", body, retries=RETRIES)
-        return Drawn(reply["output_ids"], [entry[0] for entry in reply["meta_info"]["output_token_logprobs"]])
+        if snapshot.is_adapter:
+            body["lora_path"] = snapshot.name
+        reply = await self.call("/generate", body, retries=RETRIES)
+        return Generation(
+            reply["output_ids"], [entry[0] for entry in reply["meta_info"]["output_token_logprobs"]]
+        )
 
-    async def load(self, edition: WeightSnapshot) -> None:
-        name, path = edition.name, str(edition.folder)
-        if edition.is_adapter:
-            await self._order("/load_lora_adapter", {"lora_name": name, "lora_path": path})
+    async def load(self, snapshot: WeightSnapshot) -> None:
+        name = snapshot.name
+        path = str(snapshot.folder)
+        if snapshot.is_adapter:
+            await self._command("/load_lora_adapter", {"lora_name": name, "lora_path": path})
         else:
-            await self._order(
+            await self._command(
                 "/update_weights_from_disk", {"model_path": path, "weight_version": name, "flush_cache": True}
             )
 
-    async def unload(self, edition: WeightSnapshot) -> None:
-        if edition.is_adapter:
-            await self._order("/unload_lora_adapter", {"lora_name": edition.name})
+    async def unload(self, snapshot: WeightSnapshot) -> None:
+        if snapshot.is_adapter:
+            await self._command("/unload_lora_adapter", {"lora_name": snapshot.name})
 
-    async def _order(self, path: str, body: dict[str, Any]) -> None:
-        if not (isinstance(reply := await self.ask(path, body), dict) and reply.get("success")):
+    async def _command(self, path: str, body: dict[str, Any]) -> None:
+        """Call a route that reports its success in the body of the reply."""
+        reply = await self.call(path, body)
+        if not (isinstance(reply, dict) and reply.get("success")):
             raise self.failure(path, str(reply))

@@ -1,17 +1,19 @@
+"""The client of a vLLM server."""
+
 from sapwood.core.sampling import Request
-from sapwood.model.servers.client import RETRIES, Drawn, Server, WeightSnapshot
+from sapwood.model.servers.client import RETRIES, Generation, InferenceServer, WeightSnapshot
 
 
-class Vllm(Server):
-    for_adapters = (
+class Vllm(InferenceServer):
+    flags_for_adapters = (
         "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora, --max-loras 2 and a --max-lora-rank that fits"
     )
-    for_weights = "VLLM_SERVER_DEV_MODE=1"
-    for_temperature = "with --logprobs-mode processed_logprobs"
+    flags_for_weights = "VLLM_SERVER_DEV_MODE=1"
+    flags_for_temperature = "with --logprobs-mode processed_logprobs"
 
-    async def draw(self, request: Request, edition: WeightSnapshot) -> Drawn:
+    async def generate(self, request: Request, snapshot: WeightSnapshot) -> Generation:
         body = {
-            "model": edition.name if edition.is_adapter else self.model,
+            "model": snapshot.name if snapshot.is_adapter else self.model,
             "prompt": list(request.context),
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
@@ -23,26 +25,27 @@ class Vllm(Server):
             "frequency_penalty": 0.0,
             "stop_token_ids": sorted(request.stop_ids),
             "seed": request.seed,
-            "logprobs": 0,
+            "logprobs": 0,  # of the sampled token, and of no alternatives
             "return_token_ids": True,
-            "cache_salt": edition.name,
+            "cache_salt": snapshot.name,
         }
-        choice = (await self.ask("/v1/completions", body, retries=RETRIES))["choices"][0]
-        return Drawn(choice["token_ids"], choice["logprobs"]["token_logprobs"])
+        reply = await self.call("/v1/completions", body, retries=RETRIES)
+        choice = reply["choices"][0]
+        return Generation(choice["token_ids"], choice["logprobs"]["token_logprobs"])
 
-    async def load(self, edition: WeightSnapshot) -> None:
-        if edition.is_adapter:
-            await self.ask(
-                "/v1/load_lora_adapter", {"lora_name": edition.name, "lora_path": str(edition.folder)}
+    async def load(self, snapshot: WeightSnapshot) -> None:
+        if snapshot.is_adapter:
+            await self.call(
+                "/v1/load_lora_adapter", {"lora_name": snapshot.name, "lora_path": str(snapshot.folder)}
             )
             return
-        reload = {"method": "reload_weights", "kwargs": {"weights_path": str(edition.folder)}}
-        await self.ask("/pause", {})  # which clears the cache, and lends its memory to the loading
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": str(snapshot.folder)}}
+        await self.call("/pause", {})  # which clears the cache, and lends its memory to the loading
         try:
-            await self.ask("/collective_rpc", reload)
+            await self.call("/collective_rpc", reload)
         finally:
-            await self.ask("/resume", {})
+            await self.call("/resume", {})
 
-    async def unload(self, edition: WeightSnapshot) -> None:
-        if edition.is_adapter:
-            await self.ask("/v1/unload_lora_adapter", {"lora_name": edition.name})
+    async def unload(self, snapshot: WeightSnapshot) -> None:
+        if snapshot.is_adapter:
+            await self.call("/v1/unload_lora_adapter", {"lora_name": snapshot.name})

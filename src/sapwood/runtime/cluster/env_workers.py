@@ -11,10 +11,12 @@ from sapwood.core.redaction import Remembered, redact_streams, remember, remembe
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
-from sapwood.runtime.cluster.actor_pool import ActorPool, Member, Worker
+from sapwood.runtime.cluster.actor_pool import ActorBase, ActorPool, PooledActor
 
 
-class EnvWorker(Worker):
+class EnvWorker(ActorBase):
+    """The actor. It hosts the environments of many episodes, each under a number."""
+
     async def prepare(
         self, envs: Mapping[str, EnvSettings], settings: RolloutSettings, secrets: Remembered
     ) -> None:
@@ -33,26 +35,32 @@ class EnvWorker(Worker):
 
     async def release(self, number: int) -> None:
         await self._cancel_last(number)
-        if host := self._hosts.pop(number, None):
+        host = self._hosts.pop(number, None)
+        if host:
             await host.release()
 
     async def _run(self, number: int, call: Coroutine[Any, Any, Any]) -> Any:
         await self._cancel_last(number)
-        task = self._calls[number] = asyncio.create_task(call)
+        task = asyncio.create_task(call)
+        self._calls[number] = task
         return await task
 
     async def _cancel_last(self, number: int) -> None:
-        """The deadline is the training process's. It goes on to the next call once the last has passed it."""
-        if (last := self._calls.pop(number, None)) and last.cancel():
+        """End a host's last call, which still runs if the training process has timed it out and gone on."""
+        last = self._calls.pop(number, None)
+        if last and last.cancel():
             await asyncio.wait([last])
 
 
 class EnvWorkers:
+    """The pool of `EnvWorker` actors, each with room for `cluster.episodes_per_worker` episodes."""
+
     def __init__(self, envs: Mapping[str, EnvSettings], recipe: Recipe) -> None:
-        async def prepare(member: Member) -> None:
+        async def prepare(member: PooledActor) -> None:
             await member.call("prepare", envs, recipe.rollout, remembered())
 
-        self._settings = settings = recipe.cluster
+        settings = recipe.cluster
+        self._max_load = settings.episodes_per_worker
         self.actors = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
         self._numbers = itertools.count()
         self._queue = asyncio.Lock()  # so that only the first in line is woken
@@ -60,27 +68,31 @@ class EnvWorkers:
     def host(self, label: str) -> Host:
         return _RemoteHost(self, label, next(self._numbers))
 
-    async def seat(self) -> Member:
+    async def acquire(self) -> PooledActor:
+        """Wait until an actor has room, and add an episode to the least loaded."""
         async with self._queue:
-            await self.actors.until(
-                lambda: any(m.load < self._settings.episodes_per_worker for m in self.actors.ready)
-            )
-            (member := min(self.actors.ready, key=lambda member: member.load)).load += 1
+            await self.actors.until(lambda: any(member.load < self._max_load for member in self.actors.ready))
+            member = min(self.actors.ready, key=lambda member: member.load)
+            member.load += 1
             return member
 
-    def vacate(self, member: Member) -> None:
+    def release(self, member: PooledActor) -> None:
         member.load -= 1
         self.actors.notify()
 
 
 class _RemoteHost:
+    """The `Host` of one episode, which forwards each call to its actor."""
+
     def __init__(self, workers: EnvWorkers, label: str, number: int) -> None:
-        self._workers, self._label, self._number = workers, label, number
-        self._member: Member | None = None
+        self._workers = workers
+        self._label = label
+        self._number = number
+        self._member: PooledActor | None = None
 
     async def open(self) -> None:
-        with deadline_paused():
-            self._member = await self._workers.seat()
+        with deadline_paused():  # waiting for a free worker is no fault of the environment
+            self._member = await self._workers.acquire()
         await self._member.call("open", self._number, self._label)
 
     async def call(self, method: str, *arguments: Any) -> Any:
@@ -94,6 +106,6 @@ class _RemoteHost:
 
     async def release(self) -> None:
         if self._member:
-            self._workers.vacate(self._member)
+            self._workers.release(self._member)
             if not self._member.lost:
                 self._member.actor.release.remote(self._number)

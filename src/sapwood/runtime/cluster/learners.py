@@ -16,6 +16,8 @@ from sapwood.learn.ranks.group import Rendezvous, on_this_machine, take_gpu
 
 
 class _Reservation:
+    """An actor that does nothing but hold a GPU."""
+
     def gpu(self) -> str:
         return str(ray.get_gpu_ids()[0])
 
@@ -27,8 +29,9 @@ class _Follower:
 
 @contextlib.contextmanager
 def own_gpu(needed: int, timeout: float) -> Iterator[None]:
-    """The training process is no actor, so one stands in for it and keeps others off its GPU."""
-    if (present := ray.cluster_resources().get("GPU", 0)) < needed:
+    """Reserve a GPU for the training process. It is no actor, so one holds the GPU in its place."""
+    present = ray.cluster_resources().get("GPU", 0)
+    if present < needed:
         raise InputError(
             f"The learners and samplers need {needed} GPUs, one each, and Ray has {present:g}. "
             "Lower cluster.samplers or cluster.learners."
@@ -37,11 +40,12 @@ def own_gpu(needed: int, timeout: float) -> Iterator[None]:
     actor: Any = ray.remote(_Reservation).options(num_gpus=1, num_cpus=0, scheduling_strategy=here).remote()
     try:
         try:
-            given = str(ray.get(actor.gpu.remote(), timeout=timeout))
+            gpu_id = str(ray.get(actor.gpu.remote(), timeout=timeout))
         except ray.exceptions.RayError:
             raise InputError("Ray has no free GPU on this node. Run Sapwood on one that has.") from None
+        # Ray names a GPU as CUDA_VISIBLE_DEVICES does, and torch by its position in that list.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        take_gpu(visible.index(given) if given in visible else int(given))
+        take_gpu(visible.index(gpu_id) if gpu_id in visible else int(gpu_id))
         yield
     finally:
         ray.kill(actor)
@@ -49,9 +53,11 @@ def own_gpu(needed: int, timeout: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def ray_followers(rendezvous: Rendezvous, *, across_nodes: bool) -> Iterator[Rendezvous]:
-    """Yields the meeting with its place filled in."""
-    kind = ray.remote(_Follower).options(num_gpus=int(rendezvous.model.device == "cuda"), num_cpus=0)
-    with (_on_this_node if across_nodes else on_this_machine)(rendezvous) as rendezvous:
+    """Start the followers as actors, and yield the rendezvous with its URL."""
+    gpus = 1 if rendezvous.model.device == "cuda" else 0
+    kind = ray.remote(_Follower).options(num_gpus=gpus, num_cpus=0)
+    with_url = _on_this_node if across_nodes else on_this_machine
+    with with_url(rendezvous) as rendezvous:
         followers: list[Any] = [kind.remote() for _ in range(1, rendezvous.ranks)]
         try:
             for rank, follower in enumerate(followers, 1):
@@ -64,6 +70,8 @@ def ray_followers(rendezvous: Rendezvous, *, across_nodes: bool) -> Iterator[Ren
 
 @contextlib.contextmanager
 def _on_this_node(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
-    with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
+    """Give the rendezvous a free TCP port on this node, which other nodes can reach."""
+    host = ray.util.get_node_ip_address()
+    with socket.create_server((host, 0)) as free:
         port = free.getsockname()[1]
     yield replace(rendezvous, url=f"tcp://{host}:{port}")

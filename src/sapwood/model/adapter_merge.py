@@ -1,4 +1,4 @@
-"""Merging a stored adapter into its base, after which it is a model like any other."""
+"""Merges a stored adapter into its base, after which it is a model like any other."""
 
 import hashlib
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _SPARE_COPIES = (".modules_to_save.weight", ".original_module.weight")
 
 
 def merge_adapter(model: Any, adapter: Adapter) -> tuple[Any, str]:
-    """The merged model, and a digest of the adapter."""
+    """Return the merged model, and a digest of the adapter."""
     import peft  # slow to import, and most runs do without
 
     config = peft.PeftConfig.from_pretrained(adapter.name)
@@ -29,27 +29,29 @@ def merge_adapter(model: Any, adapter: Adapter) -> tuple[Any, str]:
     if Path(adapter.name).is_dir() and not any(Path(adapter.name).glob("adapter_model.*")):
         raise InputError(f"model.name: {adapter.name} has no adapter_model.safetensors. Restore it.", "model")
     stored = peft.load_peft_weights(adapter.name, device="cpu")
-    fixed = {name for name, weight in model.named_parameters() if not weight.requires_grad}
-    with torch.random.fork_rng(devices=[]):
+    # peft freezes the whole base, so note which weights were frozen before, to restore that at the end.
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    with torch.random.fork_rng(devices=[]):  # new layers draw initial weights
         _fit_vocabulary(model, stored)
         adapted = peft.PeftModel(model, config)
     loaded = adapted.load_adapter(adapter.name, adapted.active_adapter, torch_device="cpu")
     unexpected = [key for key in loaded.unexpected_keys if not key.endswith(_SPARE_COPIES)]
-    if strays := [*unexpected, *loaded.missing_keys]:
+    mismatched = [*unexpected, *loaded.missing_keys]
+    if mismatched:
         raise InputError(
             f"model.name: the adapter {adapter.name} does not fit {adapter.base}: only one of them has "
-            f"{strays[0]}. {adapter.mend}",
+            f"{mismatched[0]}. {adapter.fix}",
             "model",
         )
     _untie_adapted_embeddings(model)
     merged = adapted.merge_and_unload(safe_merge=True)
     for name, weight in merged.named_parameters():
-        weight.requires_grad_(name not in fixed)
+        weight.requires_grad_(name not in frozen)
     return merged, _digest(adapter, stored)
 
 
 def _fit_vocabulary(model: Any, stored: Mapping[str, torch.Tensor]) -> None:
-    """An adapter that was trained with added tokens holds the whole of the larger embedding."""
+    """Resize the embedding for an adapter that was trained with added tokens, and so holds a larger one."""
     embedding = model.get_input_embeddings()
     path = next(name for name, module in model.named_modules() if module is embedding)
     name = path.rpartition(".")[2]
@@ -61,10 +63,11 @@ def _fit_vocabulary(model: Any, stored: Mapping[str, torch.Tensor]) -> None:
 
 
 def _untie_adapted_embeddings(model: Any) -> None:
-    """Else an adapter on the embedding or on the head would be merged into both."""
+    """Untie the embedding from the head, or an adapter on either would be merged into both."""
     ends = [model.get_input_embeddings(), model.get_output_embeddings()]
     embedding, head = (getattr(end, "base_layer", end) for end in ends)
-    if embedding.weight is head.weight and [embedding, head] != ends:
+    is_adapted = [embedding, head] != ends
+    if is_adapted and embedding.weight is head.weight:
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
     if embedding.weight is not head.weight:
         model.config.tie_word_embeddings = False

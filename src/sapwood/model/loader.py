@@ -1,4 +1,4 @@
-"""A model and its processor, from the hub or a folder."""
+"""Loads a model and its processor, from the hub or a folder."""
 
 import contextlib
 import hashlib
@@ -18,105 +18,119 @@ from sapwood.core.errors import InputError
 from sapwood.core.extras import require
 from sapwood.model import adapter_folder
 from sapwood.model.adapter_folder import Adapter, read_adapter
-from sapwood.model.merging import merge_adapter
+from sapwood.model.adapter_merge import merge_adapter
 
 _ANY_MODEL = "Give a Hugging Face id, a folder, or tiny, which needs no download."
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+_DIGEST_VALUES = 4096  # about so many of each tensor go into the digest
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     model: Any
     processor: Any  # for a model of text, its tokenizer
     digest: str
     merged_adapters: tuple[str, ...] = ()
 
 
-def load_model(settings: ModelSettings, dtype: torch.dtype) -> Loaded:
-    """An adapter is merged into its base."""
+def load_model(settings: ModelSettings, dtype: torch.dtype) -> LoadedModel:
+    """Load `model.name`. If that is an adapter, load its base and merge it in."""
     name = settings.name
     adapters = _adapters_beneath(name)
     if not adapters:
         with _failing_as(f"cannot load {name} as a causal language model", _ANY_MODEL):
-            model, processor = _load(settings, dtype, name, name)
-        return Loaded(model, processor, weights_digest(model))
+            model, processor = _load(settings, dtype, name, tokenizer_from=name)
+        return LoadedModel(model, processor, weights_digest(model))
 
     lowest = adapters[-1]
-    with_tokenizer = next(
-        (one.name for one in adapters if _has_file(one.name, _TOKENIZER_FILES)), lowest.base
-    )
+    tokenizer_from = _tokenizer_source(adapters)
     problem = f"{lowest.name} is an adapter, and its base {lowest.base} cannot be loaded"
-    with _failing_as(problem, lowest.mend), _without_adapter(lowest) as base:
-        model, processor = _load(settings, dtype, base, with_tokenizer, lowest.config.get("revision"))
-    # Of the parts, as a merge's last bits depend on the machine and the type, which a resume may change.
+    with _failing_as(problem, lowest.fix), _without_adapter(lowest) as base:
+        model, processor = _load(settings, dtype, base, tokenizer_from, lowest.config.get("revision"))
+
+    # The digest is of the parts. A merge's last bits depend on the machine and the number type, and a
+    # resume may change those.
     digests = [weights_digest(model)]
     for adapter in reversed(adapters):
-        mend = f"Check that its files are whole, and that it was trained on {adapter.base}."
-        with _failing_as(f"cannot merge the adapter {adapter.name} into its base", mend):
+        fix = f"Check that its files are whole, and that it was trained on {adapter.base}."
+        with _failing_as(f"cannot merge the adapter {adapter.name} into its base", fix):
             model, adapter_digest = merge_adapter(model, adapter)
             if _has_file(adapter.name, ["generation_config.json"]):
                 model.generation_config = transformers.GenerationConfig.from_pretrained(adapter.name)
         digests.append(adapter_digest)
-    return Loaded(model, processor, digest(digests), tuple(adapter.name for adapter in adapters))
+    return LoadedModel(model, processor, digest(digests), tuple(adapter.name for adapter in adapters))
 
 
 def weights_digest(model: Any) -> str:
-    """Tells models apart by a sample of each tensor, as hashing gigabytes would delay every start."""
+    """Tell models apart by a sample of each tensor, as hashing gigabytes would delay every start."""
     samples = hashlib.sha256()
     for weight in model.parameters():
         values = weight.detach().flatten()
-        samples.update(values[:: max(1, len(values) // 4096)].bfloat16().float().cpu().numpy().tobytes())
+        stride = max(1, len(values) // _DIGEST_VALUES)
+        rounded = values[::stride].bfloat16().float()  # so that it is the same in either number type
+        samples.update(rounded.cpu().numpy().tobytes())
     return digest(model.config.model_type, samples.hexdigest())
 
 
 def _load(
-    settings: ModelSettings, dtype: torch.dtype, name: str, with_tokenizer: str, revision: str | None = None
+    settings: ModelSettings, dtype: torch.dtype, name: str, tokenizer_from: str, revision: str | None = None
 ) -> tuple[Any, Any]:
     options: dict[str, Any] = {"trust_remote_code": False, "revision": revision or "main"}
     if Path(name).is_absolute() and not Path(name).exists():
         raise FileNotFoundError("there is no such folder")
     needs_download = not Path(name).exists() and not _is_cached(name)
-    if sees := _is_vision_language(name):
-        source = with_tokenizer if _has_file(with_tokenizer, _PROCESSOR_FILES) else name
+    takes_images = _is_vision_language(name)
+    if takes_images:
+        source = tokenizer_from if _has_file(tokenizer_from, _PROCESSOR_FILES) else name
         processor = _image_processor(source, settings)
     elif settings.processor:
         raise InputError(f"{settings.name} takes no images here. Remove model.processor.", "model")
-    elif with_tokenizer == name:
+    elif tokenizer_from == name:
         processor = transformers.AutoTokenizer.from_pretrained(name, **options)
     else:  # an adapter has no configuration, from which the tokenizer's class may follow
         config = transformers.AutoConfig.from_pretrained(name, **options)
         processor = transformers.AutoTokenizer.from_pretrained(
-            with_tokenizer, config=config, trust_remote_code=False
+            tokenizer_from, config=config, trust_remote_code=False
         )
-    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    kind = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
     with quiet_transformers(keep_bars=needs_download):
         return kind.from_pretrained(name, dtype=dtype, **options), processor
 
 
 def _adapters_beneath(name: str) -> list[Adapter]:
-    """From `name` down to the one that lies on a whole model. None if `name` is a whole model."""
-    adapters = list[Adapter]()
+    """List the adapters from `name` down to the one on a whole model. A whole model has none."""
+    adapters: list[Adapter] = []
     while file := _find_file(name, adapter_folder.CONFIG):
-        adapters.append(adapter := read_adapter(name, file))
+        adapter = read_adapter(name, file)
+        adapters.append(adapter)
         if adapter.holds_its_base:
             break
         if len(adapters) > adapter_folder.MAX_DEPTH:
             raise InputError(
                 f"model.name: {adapters[0].name} is an adapter on more than {adapter_folder.MAX_DEPTH} "
-                f"others, or on itself. {adapters[0].mend}",
+                f"others, or on itself. {adapters[0].fix}",
                 "model",
             )
         name = adapter.base
     return adapters
 
 
+def _tokenizer_source(adapters: Sequence[Adapter]) -> str:
+    """Prefer the tokenizer of the topmost adapter that has one, as it may have added tokens."""
+    for adapter in adapters:
+        if _has_file(adapter.name, _TOKENIZER_FILES):
+            return adapter.name
+    return adapters[-1].base
+
+
 @contextlib.contextmanager
 def _without_adapter(adapter: Adapter) -> Iterator[str]:
-    """Its base. `transformers` would load an adapter that lies beside the weights, and freeze both."""
+    """Yield a name under which the adapter's base loads alone."""
     if not adapter.holds_its_base:
         yield adapter.base
         return
+    # `transformers` would load an adapter that lies beside the weights, and freeze both.
     with tempfile.TemporaryDirectory(prefix="sapwood-base-") as links:
         for file in Path(adapter.name).resolve().iterdir():
             if file.name != adapter_folder.CONFIG:
@@ -125,7 +139,7 @@ def _without_adapter(adapter: Adapter) -> Iterator[str]:
 
 
 def _find_file(name: str, file: str) -> Path | None:
-    """In a folder or on the hub. If `name` is neither, loading it says so."""
+    """Find a file in a folder or on the hub. If `name` is neither, loading it will say so."""
     try:
         return Path(transformers.utils.cached_file(name, file))
     except Exception:  # the hub has errors of its own
@@ -137,18 +151,23 @@ def _has_file(name: str, files: Sequence[str]) -> bool:
 
 
 @contextlib.contextmanager
-def _failing_as(problem: str, mend: str) -> Iterator[None]:
+def _failing_as(problem: str, fix: str) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"model.name: {problem}: {cause}. {mend}", "model") from error
+        raise InputError(f"model.name: {problem}: {first_line(error)}. {fix}", "model") from error
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of a library's message, to be quoted within one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 @contextlib.contextmanager
 def quiet_transformers(*, keep_bars: bool = False) -> Iterator[None]:
+    """Hide the progress bars of `transformers` for a while."""
     bars = transformers.utils.logging
     hide = bars.is_progress_bar_enabled() and not keep_bars
     if hide:
@@ -165,7 +184,7 @@ def _is_cached(name: str) -> bool:
 
 
 def _is_vision_language(name: str) -> bool:
-    """One that also loads as a model of text, as Gemma 3 does, is used as that."""
+    """Say whether it takes images. One that also loads as a text model, like Gemma 3, is used as that."""
     try:
         kind = type(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False))
     except (OSError, ValueError):  # the fault shows in loading
@@ -182,7 +201,8 @@ def _image_processor(name: str, settings: ModelSettings) -> Any:
         name, trust_remote_code=False, **settings.processor
     )
     known = {*processor.to_dict(), *processor.image_processor.to_dict()}
-    if unknown := sorted(settings.processor.keys() - known):
+    unknown = sorted(settings.processor.keys() - known)
+    if unknown:
         raise InputError(
             f"model.processor.{unknown[0]} is no option of this model's processor, which has: "
             f"{', '.join(sorted(known))}.",

@@ -15,23 +15,26 @@ PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in PROCESSOR.get("cpu_name", "")
 _TYPICAL_ROWS = 64
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`, for matrices, outside autograd."""
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right`, for matrices, outside autograd."""
     if not (PREFERS_ONEDNN and left.is_cpu and left.dtype == right.dtype == torch.float32):
         return left @ right
-    return _onednn(left if left.is_contiguous() else _transposed(left.T), right.T)
+    if not left.is_contiguous():
+        left = _transposed(left.T)  # a contiguous copy
+    return _onednn(left, right.T)
 
 
-def pack(weight: Tensor) -> Tensor:
-    """A copy of a layer's weights in the order that the kernel reads them, for `packed_product`."""
+def pack_weight(weight: Tensor) -> Tensor:
+    """Copy a layer's weights into the order that the kernel reads them, for `packed_matmul`."""
     return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
 
 
-def packed_product(rows: Tensor, packed: Tensor) -> Tensor:
+def packed_matmul(rows: Tensor, packed: Tensor) -> Tensor:
     return _onednn(rows, packed)
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
+    """Return `rows @ weight.T`, with no bias and no activation."""
     return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 
 
