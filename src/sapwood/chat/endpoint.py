@@ -45,7 +45,7 @@ class Rejected(FailedRequest):
     """The server does not take such a request."""
 
 
-class Aborted(FailedRequest):
+class ReplyAborted(FailedRequest):
     """The server answered with status 200, but ended the reply for a reason of its own."""
 
 
@@ -128,7 +128,7 @@ class Endpoint(ChatModel):
         for retry in range(self._client.max_retries):
             try:
                 return await self._complete_once(request, max_tokens)
-            except Aborted:
+            except ReplyAborted:
                 await asyncio.sleep(min(FIRST_PAUSE_SECONDS * 2**retry, LONGEST_PAUSE_SECONDS))
         return await self._complete_once(request, max_tokens)
 
@@ -260,15 +260,15 @@ class Endpoint(ChatModel):
         return completion, cost
 
     def _finish_reason(self, response: Any, choice: Any) -> FinishReason:
-        """Why the model's reply ended. Raises `Aborted` or `Filtered` if it was the server that ended it."""
+        """Why the model's reply ended. Raises `ReplyAborted` or `Filtered` if it was the server that ended it."""
         # Some routers pass a provider's error on with status 200.
         error = getattr(choice, "error", None) or getattr(response, "error", None)
         if error:
-            raise self._failure(Aborted, f"it broke the reply off with {error}")
+            raise self._failure(ReplyAborted, f"it broke the reply off with {error}")
         reason = choice.finish_reason
         finish = classify_finish(reason)
         if finish == "aborted":
-            raise self._failure(Aborted, f"it broke the reply off, with the finish reason {reason}")
+            raise self._failure(ReplyAborted, f"it broke the reply off, with the finish reason {reason}")
         if finish == "filtered":
             cause = f"its content filter withheld the reply, with the finish reason {reason}"
             raise self._failure(Filtered, cause)
