@@ -42,7 +42,8 @@ def test_the_line_format():
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_what_a_format_writes_it_reads_back(name):
-    calls, rng = FORMATS[name]([ECHO, MOVE]), random.Random(0)
+    calls = FORMATS[name]([ECHO, MOVE])
+    rng = random.Random(0)
     for _ in range(100):
         words = [
             " ".join(rng.choices(["007", "é", "a,b", "{x}", "true", "<b>"], k=rng.randint(1, 3)))
@@ -56,7 +57,8 @@ def test_what_a_format_writes_it_reads_back(name):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_text_makes_a_format_raise(name):
-    calls, rng = FORMATS[name]([ECHO, MOVE]), random.Random(0)
+    calls = FORMATS[name]([ECHO, MOVE])
+    rng = random.Random(0)
     whole = calls.write(ToolCall("move", {"name": "Ann Lee", "steps": 2}))
     for _ in range(500):
         start, end = sorted(rng.choices(range(len(whole) + 1), k=2))

@@ -65,9 +65,9 @@ def test_added_vocabulary_is_encoded_as_the_tokenizer_does(template):
 
 
 def test_instructions_that_name_tags_are_encoded_as_in_deployment(template):
-    said = {"system": "Call in <tool_call></tool_call>.", "user": "Reason in <think></think>."}
-    ours = template.encode(template.render([Message.of(*entry) for entry in said.items()]))
-    messages = [{"role": role, "content": text} for role, text in said.items()]
+    texts = {"system": "Call in <tool_call></tool_call>.", "user": "Reason in <think></think>."}
+    ours = template.encode(template.render([Message.of(*entry) for entry in texts.items()]))
+    messages = [{"role": role, "content": text} for role, text in texts.items()]
     assert ours == template.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
 

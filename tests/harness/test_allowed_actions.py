@@ -37,7 +37,8 @@ def test_replies_come_as_often_as_their_recorded_probabilities_say(episodes):
 def test_the_learner_renormalises_as_the_plain_way_does(episodes, toy_model):
     rows = list({episode.turns[0].reply: episode.rows()[0] for episode in episodes}.values())
     rows[0].allowed_ids.clear()  # a row without limits may share the pass
-    plain, expected = transformers.AutoModelForCausalLM.from_pretrained(toy_model), []
+    plain = transformers.AutoModelForCausalLM.from_pretrained(toy_model)
+    expected = []
     for row in rows:
         logits = plain(torch.tensor([row.ids])).logits[0] / 0.7
         for position in row.sampled:

@@ -42,7 +42,8 @@ def tokenizer_for(name):
     core = Tokenizer(models.BPE())
     words = pre_tokenizers.Split(Regex(r" ?\w+| ?[^\s\w]+|\n+|\s"), "isolated")
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence([words, as_bytes]), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
+    core.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         special_tokens=[token for token in (first, last, end_of_turn, *others) if token],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
@@ -86,7 +87,8 @@ def recipe_for(env, **overrides):
 def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **overrides):
     """Episodes on the environment's first `count` tasks."""
     sampler = replies if isinstance(replies, Scripted) else Scripted(replies, template)
-    with open_run(recipe := recipe_for(env, **overrides)) as run:
+    recipe = recipe_for(env, **overrides)
+    with open_run(recipe) as run:
         (loaded_env,) = run.envs
         harness = local_harness(loaded_env, recipe.harness, tokenizer_for(template), sampler, context_limit)
         runner = Runner({"": harness}, {"": loaded_env.pool}, recipe.rollout)
@@ -97,7 +99,8 @@ def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **ove
 
 def episode_of(reward, *, group="g", id="e", replies=((5, 6),), kept=None, ending="done"):
     """A made-up episode. Any number can be its reward, as shaping; None leaves it unscored."""
-    turns, length = [], 0
+    turns = []
+    length = 0
     for reply in replies:
         length = length if kept is None else min(kept, length)
         turns.append(Turn((), length, (1, 2), tuple(reply), (-1.0,) * len(reply), "", "stop", 0))

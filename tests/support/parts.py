@@ -10,6 +10,7 @@ from sapwood.evolve import Proposal
 from tests.support.chat import Scripted, end_of_turn, tokenizer_for
 
 PARTS = Path(__file__)
+SAFE = {"env__name": f"{PARTS}:Safe"}
 
 
 class Reader(Scripted):
@@ -17,15 +18,35 @@ class Reader(Scripted):
 
     def __init__(self, answer):
         super().__init__([])
-        self.answer, self.contexts = answer, []
+        self.answer = answer
+        self.contexts = []
 
     async def sample(self, request):
         tokenizer = tokenizer_for("qwen2_5")
-        self.contexts.append(context := tokenizer.decode(request.context))
-        said = re.findall(r"<\|im_start\|>\w+\n(.*?)<\|im_end\|>", context, re.S)
-        ids = (*tokenizer.encode(self.answer(said[0], said[-1], context)), end_of_turn("qwen2_5"))
+        context = tokenizer.decode(request.context)
+        self.contexts.append(context)
+        texts = re.findall(r"<\|im_start\|>\w+\n(.*?)<\|im_end\|>", context, re.S)
+        ids = (*tokenizer.encode(self.answer(texts[0], texts[-1], context)), end_of_turn("qwen2_5"))
         ids = request.allowed_ids[:1] if request.allowed_ids else ids[: request.max_tokens]
         return Sample(ids, (-0.5,) * len(ids), "stop" if ids[-1] in request.stop_ids else "length", 0)
+
+
+def saying(*actions, **auxiliary_replies):
+    """A model that takes the actions in turn. It knows an auxiliary call by a word of its instructions."""
+    script = iter(actions)
+
+    def answer(system, *_):
+        for word, reply in auxiliary_replies.items():
+            if word in system:
+                return reply
+        return next(script)
+
+    return Reader(answer)
+
+
+def purposes(episode):
+    """The first letter of each turn's purpose."""
+    return "".join(turn.purpose[0] for turn in episode.turns)
 
 
 class Safe(Env):
@@ -34,7 +55,8 @@ class Safe(Env):
     instructions = "Open it."
 
     def __init__(self, code: str = "bab"):
-        self.code, self.typed = code, ""
+        self.code = code
+        self.typed = ""
 
     def tasks(self):
         return [Task(str(n), {"n": n}, "train" if n < 4 else "test") for n in range(8)]
@@ -98,7 +120,9 @@ class Picky(Doubling):
 
 
 def late(evidence):
-    return [Proposal("Choose.", settings={"harness.allowed_actions": True})] * bool(evidence.step)
+    if not evidence.step:
+        return []
+    return [Proposal("Choose.", settings={"harness.allowed_actions": True})]
 
 
 def learns_from_examples(request):

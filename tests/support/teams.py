@@ -41,7 +41,9 @@ class Coins(Base):
     roles = {"odd": Role("one"), "even": Role("two")}
 
     def __init__(self, scale: float = 1.0, drifts: bool = False, apart: str = ""):
-        self.scale, self.drifts, self.apart = scale, drifts, apart
+        self.scale = scale
+        self.drifts = drifts
+        self.apart = apart
 
     def play(self, task, seed):
         self.heads = dict.fromkeys(self.roles, 0)
@@ -50,7 +52,8 @@ class Coins(Base):
             replies = yield [Ask(role, text, options=["heads", "tails"]) for role in self.roles]
             for role, reply in zip(self.roles, replies, strict=True):
                 self.heads[role] += reply.text == "heads"
-            self.shape("match", 0.25 * (replies[0].text == replies[1].text and not self.apart))
+            is_match = replies[0].text == replies[1].text and not self.apart
+            self.shape("match", 0.25 if is_match else 0.0)
 
     def verify(self, task):
         if self.apart:

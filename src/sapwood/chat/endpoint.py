@@ -260,7 +260,7 @@ class Endpoint(ChatModel):
         return completion, cost
 
     def _finish_reason(self, response: Any, choice: Any) -> FinishReason:
-        """Why the model's reply ended. Raises `ReplyAborted` or `Filtered` if it was the server that ended it."""
+        """Why the model's reply ended. Raises `ReplyAborted` or `Filtered` if the server ended it."""
         # Some routers pass a provider's error on with status 200.
         error = getattr(choice, "error", None) or getattr(response, "error", None)
         if error:

@@ -16,18 +16,19 @@ from tests.support.runs import course_of, files_of, metrics_of
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_mix_keeps_its_shares_at_every_step_however_the_steps_are_cut(seed):
-    rng, tasks = random.Random(seed), [Task(str(n), {}) for n in range(7)]
+    rng = random.Random(seed)
+    tasks = [Task(str(n), {}) for n in range(7)]
     datasets = [TaskDataset(tasks, label, rng.uniform(0.1, 3)) for label in "abc"]
 
-    def dealt(steps, size):
+    def order_of(steps, size):
         return [
             (env, task.id)
             for s in range(steps)
             for env, task in islice(task_stream(datasets, 0, s * size), size)
         ]
 
-    order = dealt(40, 3)
-    assert order == dealt(1, 120)
+    order = order_of(40, 3)
+    assert order == order_of(1, 120)
     for end in range(1, 121):
         counts = Counter(env for env, _ in order[:end])
         assert all(
@@ -48,7 +49,8 @@ def test_a_mixed_run_reports_each_part_tracks_another_domain_and_resumes(recipe,
     )
     settings = {"eval.tasks": 5, "learner.schedule": "constant"}
     summary = train(recipe, overrides=settings, out=tmp_path / "run")
-    folder, metrics = RunFolder(tmp_path / "run"), metrics_of(tmp_path / "run")
+    folder = RunFolder(tmp_path / "run")
+    metrics = metrics_of(tmp_path / "run")
     played = Counter(e.env for step in range(1, 5) for e in folder.episodes(f"step-{step:06d}"))
     assert played == {"often": 24, "directory": 8}
     assert set(summary.after.envs) == {"often", "directory"} and "env/often" in metrics[0]

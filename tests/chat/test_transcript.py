@@ -173,7 +173,8 @@ def test_a_base_model_gets_a_plain_template():
 @pytest.mark.parametrize("adds_bos", [False, True])
 def test_a_base_model_gets_the_first_token_that_its_tokenizer_adds(adds_bos):
     tokenizer = copy.deepcopy(tokenizer_for("llama3"))
-    tokenizer.chat_template, tokenizer.add_bos_token = None, adds_bos
+    tokenizer.chat_template = None
+    tokenizer.add_bos_token = adds_bos
     template = ChatTemplate(tokenizer)
     assert (
         template.encode(template.render([Message.of("user", "hello")])).count(tokenizer.bos_token_id)

@@ -81,9 +81,9 @@ def test_a_broken_reply_is_asked_for_again_and_paid_for_but_not_stored(tmp_path)
     replies = [{"content": "Let me", "finish_reason": "abort"}, "whole"]
     with serving(lambda _: replies.pop(0)) as server:
         for _ in range(2):  # the second time from the file alone
-            with ResponseCache(tmp_path / "calls", None).activated() as ledger:
+            with ResponseCache(tmp_path / "calls", None).activated() as cache:
                 assert with_endpoint(server, lambda model: model.ask("Go")) == "whole"
-            assert (len(server.requests), ledger.spent) == (2, pytest.approx(2 * (10 + 3)))
+            assert (len(server.requests), cache.spent) == (2, pytest.approx(2 * (10 + 3)))
 
 
 @pytest.mark.parametrize(
