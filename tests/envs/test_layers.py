@@ -15,8 +15,7 @@ from sapwood.rollout.task_order import RolloutRequest
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, recipe_for, tokenizer_for
-from tests.support.runs import largest_gap, metrics_of
-from tests.train.test_async import all_episodes
+from tests.support.runs import all_episodes, largest_gap, metrics_of
 
 START = {"kind": "start", "moves": ["echo there"]}
 BLOCK = {"kind": "block", "contains": "done", "message": "Not yet."}

@@ -16,8 +16,7 @@ from sapwood.rollout.table import Room, Table
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, episode_of, play, tokenizer_for
-from tests.support.runs import largest_gap, metrics_of
-from tests.train.test_async import all_episodes
+from tests.support.runs import all_episodes, largest_gap, metrics_of
 
 
 def imagined(replies, journal, replay_share=0):

@@ -15,8 +15,7 @@ from sapwood.runtime.examples import play_solution
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import METHODS, Scripted, episode_of, tokenizer_for
-from tests.support.runs import metrics_of
-from tests.train.test_async import all_episodes
+from tests.support.runs import all_episodes, metrics_of
 
 
 @pytest.fixture(scope="module")

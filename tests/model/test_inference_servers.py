@@ -14,8 +14,7 @@ from sapwood.train import train
 from tests.model.test_adapter_folders import make_adapter
 from tests.support.chat import Scripted, play, tokenizer_for
 from tests.support.inference import inference_server
-from tests.support.runs import metrics_of
-from tests.train.test_async import episodes_of
+from tests.support.runs import episodes_of, metrics_of
 
 pytestmark = pytest.mark.integration
 

@@ -5,8 +5,7 @@ import pytest
 from sapwood import InputError
 from sapwood.train import dry_run, evaluate, train
 from tests.support.chat import ENVS
-from tests.support.runs import metrics_of
-from tests.train.test_async import episodes_of
+from tests.support.runs import episodes_of, metrics_of
 
 FUNCTIONS = ENVS.with_name("harnesses.py")
 

@@ -8,8 +8,7 @@ from sapwood import InputError
 from sapwood.train import train
 from tests.support.chat import ENVS
 from tests.support.ray_run import in_own_network
-from tests.support.runs import course_of, largest_gap, metrics_of
-from tests.train.test_async import episodes_of
+from tests.support.runs import course_of, episodes_of, largest_gap, metrics_of
 
 pytestmark = pytest.mark.integration
 

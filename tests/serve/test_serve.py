@@ -17,9 +17,8 @@ from sapwood.serve import serve
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.paths import ROOT
-from tests.support.runs import largest_gap, metrics_of
+from tests.support.runs import all_episodes, largest_gap, metrics_of
 from tests.support.serving import ask, messages_of, post, reward, scripted_server, serve_to
-from tests.train.test_async import all_episodes
 
 EXAMPLE = ROOT / "examples" / "own_agent"
 CHAT = "/tasks/t/episodes/e/v1/chat/completions"

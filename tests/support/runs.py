@@ -5,6 +5,7 @@ import sys
 from typer.testing import CliRunner
 
 from sapwood.cli.app import app
+from sapwood.runs.folder import RunFolder
 
 SAPWOOD = [sys.executable, "-m", "sapwood"]
 
@@ -18,6 +19,14 @@ def course_of(folder):
     return [
         (line["step"], line["reward/mean"], line["tokens/tree"], line["lr"]) for line in metrics_of(folder)
     ]
+
+
+def episodes_of(folder):
+    return {step: RunFolder(folder).episodes(step) for step in RunFolder(folder).step_episodes()}
+
+
+def all_episodes(folder):
+    return [episode for step in episodes_of(folder).values() for episode in step]
 
 
 def files_of(folder):

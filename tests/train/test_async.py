@@ -19,7 +19,6 @@ from sapwood.learn.losses import Objective, Tokens, gated, importance_weights
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.scalar import ScalarModel
 from sapwood.model.tree_decoder import TreeDecoder
-from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 from tests.algorithms.test_credit import credit
@@ -27,18 +26,10 @@ from tests.learn.test_losses import assert_matches
 from tests.model.test_sampler import request
 from tests.support.chat import ENVS, episode_of
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
-from tests.support.runs import largest_gap, metrics_of
+from tests.support.runs import all_episodes, largest_gap, metrics_of
 from tests.support.vectors import near, vectors
 
 STALE = {"algorithm.staleness": 2, "steps": 6}
-
-
-def episodes_of(folder):
-    return {step: RunFolder(folder).episodes(step) for step in RunFolder(folder).step_episodes()}
-
-
-def all_episodes(folder):
-    return [episode for step in episodes_of(folder).values() for episode in step]
 
 
 @vectors("sao_dis_loss")
