@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from dataclasses import asdict, dataclass
 
+from sapwood.algorithms.hook import Hook
 from sapwood.config.loader import load_recipe
 from sapwood.envs.options import open_model
 from sapwood.evolve.candidates.drafter import RoundDrafter
@@ -13,7 +14,6 @@ from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive
 from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.models import local_helper, open_agent
-from sapwood.train.pieces import Piece
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 RECIPES = ("envrigger", "envgen", "babyai")
@@ -37,7 +37,7 @@ def tally(name: str, proposer: str) -> Tally:
     with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
         model = open_model("model", recipe.evolve.model, local_helper)
         draft = RoundDrafter(agent, Archive(FORMAT, 0), 0, model)
-        drafted = draft.round(Piece("evolve.proposer", "model", PROPOSERS, ()), 0, None)
+        drafted = draft.round(Hook.find("evolve.proposer", "model", PROPOSERS), 0, None)
         run.wait(model.close())
     problems = Counter(str(one.problem) for one in drafted.candidates if one.verdict == "invalid")
     return Tally(

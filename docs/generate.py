@@ -26,10 +26,12 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sapwood.cli.app import app
-from sapwood.config.algorithms import PRESETS, AlgorithmSettings
+from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.config.layers import Advice
 from sapwood.config.listings import listings
+from sapwood.config.options import default_table
 from sapwood.config.patches import Patch
+from sapwood.config.registry import builtin
 from sapwood.config.roles import RoleSettings
 from sapwood.config.settings import Recipe
 from sapwood.envs.catalog import BUILTIN
@@ -90,7 +92,13 @@ def recipe_fields() -> dict[str, FieldInfo]:
             fields[name] = field
     for prefix, section in sections.items():
         fields |= {f"{prefix}.{name}": field for name, field in section.model_fields.items()}
-    return fields
+    return fields | {f"algorithm.{name}": field for name, field in algorithm_fields().items()}
+
+
+def algorithm_fields() -> dict[str, FieldInfo]:
+    """The keys of `[algorithm]`: the loop's, and the options of every built-in method."""
+    options = {key: declaring.model_fields[key] for key, declaring in builtin().options.items()}
+    return AlgorithmSettings.model_fields | options
 
 
 def type_of(field: FieldInfo) -> str:
@@ -131,10 +139,11 @@ def default_of(field: FieldInfo) -> str:
 
 
 def presets_table() -> str:
-    defaults = AlgorithmSettings().model_dump()
+    defaults = {key: field.default for key, field in algorithm_fields().items()}
     rows = []
-    for name in PRESETS:
-        settings = AlgorithmSettings(name=name).model_dump(exclude={"name"})
+    for name in sorted(builtin().presets):
+        settings = default_table(name)
+        del settings["name"]
         pieces = [f"`{settings.pop(piece)}`" for piece in PIECES]
         changed = [
             f"`{key}={as_written(value)}`" for key, value in settings.items() if value != defaults[key]

@@ -9,6 +9,7 @@ PUBLIC = {
         Action Ask ChatModel Claim Column Credited Env Episode Group Image InputError Message Role RunError
         SapwoodError Score Script Step Task Team Template Tool ToolCall ToolEnv Turn World tool
     """,
+    "sapwood.algorithms": "Estimator FileName FrozenModel ModelName Models Needs Options Preset piece",
     "sapwood.doctor": "Diagnosis Example Finding NotChecked diagnose",
     "sapwood.evolve": """
         Candidate Confirmation Decision Evidence Evolution Forecast GateReport Healing Proposal Workshop

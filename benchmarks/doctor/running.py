@@ -51,7 +51,7 @@ def trained(case: Case, runs: Path) -> Path:
     plant_in_time(0)
     with (
         mock.patch(
-            "sapwood.train.trainer.Learner", lambda *given: Learner(*given[:2], scale * given[2], *given[3:])
+            "sapwood.train.learner.Learner", lambda *given: Learner(*given[:2], scale * given[2], *given[3:])
         ),
         contextlib.suppress(RunError),  # a run that stops is diagnosed as it stands
     ):

@@ -12,17 +12,21 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.step_time.isolated import peak_gb
+from sapwood.algorithms.method import methods_of
 from sapwood.config.settings import Recipe
-from sapwood.config.stages import stages_of
-from sapwood.core.episode import Episode
+from sapwood.core.episode import Credited, Episode
 from sapwood.core.metrics import Metrics
 from sapwood.model.cpu.matmul import matmul
 from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.tiny_cache import starting_policy
-from sapwood.train.algorithm import Algorithm
-from sapwood.train.metrics import step_metrics
-from sapwood.train.trainer import Batch, Trainer
+from sapwood.train.buffer import RolloutBatch
+from sapwood.train.groups import trainable_groups
+from sapwood.train.learner import SHARED
+from sapwood.train.loop import train_loop
+from sapwood.train.metrics import UpdateResult
+from sapwood.train.recorder import Recorder
+from sapwood.train.state import TrainState
 
 WARM_UP_STEP = 100
 
@@ -46,25 +50,50 @@ class SapwoodRun:
         return f"{self.total('time/step') / len(self.steps):.1f} s a step, {self.peak_gb:.2f} GB"
 
 
+class _StepLog(Recorder):
+    """Keeps each step, and measures the machine between steps, as a shared machine's speed drifts."""
+
+    def __init__(self) -> None:
+        self.batches: list[RolloutBatch] = []
+        self.metrics: list[Metrics] = []
+        self.rates: list[float] = []
+        self.plain_rates: list[float] = []
+
+    def report(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
+        self.batches.append(batch)
+        self.metrics.append(metrics)
+        self.rates += _matmul_rates(matmul)
+        self.plain_rates += _matmul_rates(torch.mm)
+
+
 def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
     with open_run(recipe) as run:
         agent = LocalAgent(run, starting_policy(run, recipe.model))
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
-        warm_up = trainer.sample(WARM_UP_STEP)  # as TRL's: untimed, and changing no weights
-        rows = trainer.weighted_rows(trainer.credit(warm_up.groups, random.Random(0), {}))
-        trainer.learner.backward(rows, trainer.algorithm.objective)
-        trainer.learner.policy.clear_gradients()
-        batches, metrics, rates, plain_rates = [], [], [], []
-        for step in range(1, steps + 1):
-            batches.append(batch := trainer.sample(step))
-            metrics.append(step_metrics(batch, trainer.learn(batch)))
-            rates += _matmul_rates(matmul)  # between the steps, as a shared machine's speed drifts
-            plain_rates += _matmul_rates(torch.mm)
+        state = TrainState(agent, methods_of(recipe), run.datasets("train"))
+        # As TRL's, the warm-up is untimed and changes no weights.
+        warm_up = state.collect_rollouts(WARM_UP_STEP)
+        rows = state.learner.weighted_rows(_advantages(state, warm_up))
+        state.learner.by_owner[SHARED].backward(rows, state.method.objective)
+        agent.policy.clear_gradients()
+
+        log = _StepLog()
+        train_loop(state, range(1, steps + 1), log)
         peak = peak_gb()
-        total, attention = _count_update(trainer, batches) if count_operations else (0, 0)
+        total, attention = _count_update(state, log.batches) if count_operations else (0, 0)
     return SapwoodRun(
-        metrics, peak, batches[0].episodes, median(rates), median(plain_rates), total / 1e9, attention / 1e9
+        steps=log.metrics,
+        peak_gb=peak,
+        first_episodes=log.batches[0].episodes,
+        matmul_gflops=median(log.rates),
+        torch_mm_gflops=median(log.plain_rates),
+        update_gflop=total / 1e9,
+        attention_gflop=attention / 1e9,
     )
+
+
+def _advantages(state: TrainState, batch: RolloutBatch) -> list[Credited]:
+    groups = trainable_groups(batch.groups, state.method.settings, random.Random(0))
+    return state.method.advantages(groups, {}, {})
 
 
 def _matmul_rates(multiply: Callable[[torch.Tensor, torch.Tensor], object], size: int = 2048) -> list[float]:
@@ -77,7 +106,7 @@ def _matmul_rates(multiply: Callable[[torch.Tensor, torch.Tensor], object], size
     return rates[1:]
 
 
-def _count_update(trainer: Trainer, batches: list[Batch]) -> tuple[int, int]:
+def _count_update(state: TrainState, batches: list[RolloutBatch]) -> tuple[int, int]:
     """Repeat the updates, untimed, counting the matrix products that torch is asked for."""
 
     def attention(products: int, query_at: int) -> Any:
@@ -91,7 +120,7 @@ def _count_update(trainer: Trainer, batches: list[Batch]) -> tuple[int, int]:
         backward: attention(5, 1),
     }
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        for batch in batches:
-            trainer.learn(batch)
+        for step, batch in enumerate(batches, 1):
+            state.learner.update_policy(_advantages(state, batch), step, random.Random(0))
     counts = counter.get_flop_counts().get("Global", {})
     return sum(counts.values()), counts.get(forward, 0) + counts.get(backward, 0)

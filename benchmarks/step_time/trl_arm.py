@@ -18,14 +18,15 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.step_time.isolated import peak_gb
+from sapwood.algorithms.groups import groups
 from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
 from sapwood.core.sampling import Request, Sample
 from sapwood.rollout.harnesses import local_harness
-from sapwood.rollout.plans.groups import groups
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import RewardShaper
-from sapwood.rollout.table import Room, Table
+from sapwood.rollout.table import Table
 from sapwood.runtime.lifecycle import open_run
 
 QUIET_SECONDS = 0.02
@@ -137,9 +138,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
 
         async def play(step: int) -> list[Episode]:
             """The tasks and seeds that Sapwood has at that step."""
-            runner = Runner(harnesses := {loaded_env.label: harness}, run.pools, recipe.rollout)
-            room = Room(recipe, run.datasets("train"), harnesses, run.pools, runner, RewardShaper(recipe, {}))
-            table = Table(room, step)
+            runner = Runner({loaded_env.label: harness}, run.pools, recipe.rollout)
+            table = Table(stages_of(recipe)[0], run.datasets("train"), runner, RewardShaper(recipe, {}), step)
             await groups(table, tasks_per_step=algorithm.tasks_per_step, group_size=algorithm.group_size)
             return table.episodes
 

@@ -30,7 +30,6 @@ from benchmarks.study.measures import (
 )
 from benchmarks.study.rivals import best_of_random_edits, gepa
 from benchmarks.study.starts import tiny_from, tiny_trained
-from sapwood.config.algorithms import PRESETS
 from sapwood.harness.parts.auxiliary_calls import INSTRUCTIONS
 
 
@@ -42,7 +41,11 @@ _TIDYING = {**TINY, "env.name": f"{TASKS}:Tidying", "eval.tasks": 200}
 _WITH_OTHER_SKILLS = {
     "env.mix": {"rooms": {}, "quiz": {"name": f"{TASKS}:Quiz"}, "other": {"name": f"{TASKS}:Pastime"}}
 }
-_FROM_REWARDS = [name for name in PRESETS if name not in ("sft", "eto")]
+_PRESETS = """
+    reinforce rloo grpo dr_grpo dapo gspo cispo ppo sft expert_iteration dpo eto gigpo tree_grpo spa
+    signbalance grpo_roc canopy sao
+""".split()
+_FROM_REWARDS = [name for name in _PRESETS if name not in ("sft", "eto")]
 _T1 = algorithm(name="ppo", tasks_per_step=32, group_size=1, whiten=False) | {"critic.clip": 0.2}
 _PER_ASSERTION = {"reward.assertion_scale": 4}
 _FILTERED = {"pool.solvable": True, "pool.strong_verifier": True}
@@ -101,7 +104,7 @@ _STUDIES = [
         "algorithms",
         "quickstart",
         TINY,
-        {name: algorithm(name=name) for name in PRESETS}
+        {name: algorithm(name=name) for name in _PRESETS}
         | {f"{name}, shuffled": algorithm(name=name, shuffle_rewards=True) for name in _FROM_REWARDS},
         baseline=None,
     ),

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Episode, Score, Step, Task, Turn
-from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.algorithms.options import SharedOptions
 from sapwood.tasks.directory import CITIES, Directory
 from sapwood.tasks.rooms import ROOMS, Rooms, door, shortest_way
 
@@ -75,7 +75,7 @@ class Quiz(Rooms):
     def step(self, action: Action) -> Step:
         self.replies.append(action.text)
         if len(self.replies) == self.asked_after and self.is_quiz:
-            return Step(AlgorithmSettings().prediction_prompt)
+            return Step(SharedOptions().prediction_prompt)
         return Step(done=True) if len(self.replies) > self.asked_after else super().step(action)
 
     def reset(self, task: Task, seed: int) -> str:

@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import load_file
 
 from sapwood import InputError, RunError
-from sapwood.config.algorithms import PRESETS
 from sapwood.config.loader import load_recipe
 from sapwood.config.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, METHODS
 from tests.support.runs import at_step, course_of, metrics_of
+from tests.support.training import COMPLETE_PRESETS
 
 SMALL = {"env.name": f"{METHODS}:Guided", "harness.max_turns": 3, "eval.tasks": 0, "critic.warmup_steps": 1}
 STAGED = [{"steps": 1, "algorithm": {"name": "sft"}, "learner": {"lr": 0.01}}]
@@ -30,7 +30,7 @@ def stop():
 @pytest.mark.parametrize(
     "overrides",
     [
-        *({"algorithm.name": name} for name in PRESETS),
+        *({"algorithm.name": name} for name in COMPLETE_PRESETS),
         {"algorithm.credit": f"{METHODS}:Counting"},
         {"algorithm.auxiliary": "transitions", "algorithm.auxiliary_every": 2},
         {"stages": STAGED, "algorithm.kl": 0.5},
@@ -178,7 +178,7 @@ def test_what_means_nothing_is_refused_before_a_model_loads(recipe, overrides, m
 
 def test_an_option_that_nothing_reads_is_named(recipe, caplog):
     with caplog.at_level(logging.WARNING):
-        for name in PRESETS:
+        for name in COMPLETE_PRESETS:
             dry_run(recipe, overrides={"env.name": SMALL["env.name"], "algorithm.name": name})
         assert not caplog.text
         dry_run(recipe, overrides={"algorithm.gamma": 0.9, "critic.lr": 0.1})

@@ -9,7 +9,7 @@ from sapwood.evolve import confirm
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import train
-from sapwood.train.forking import fork
+from sapwood.train.fork import fork
 from tests.support.chat import ENVS
 from tests.support.logs import SAMPLES
 from tests.support.runs import at_step, files_of

@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 from sapwood import InputError, RunError
 from sapwood.config.loader import load_recipe
 from sapwood.config.models import ModelSettings
-from sapwood.config.stages import stages_of
 from sapwood.core.episode import Group
 from sapwood.core.players import groups_for_credit, split_by_player
 from sapwood.doctor import diagnose
@@ -24,12 +23,13 @@ from sapwood.runtime.models import open_agent
 from sapwood.runtime.placement import placed_agent
 from sapwood.serve import serve
 from sapwood.train import dry_run, evaluate, train
-from sapwood.train.algorithm import Algorithm
-from sapwood.train.trainer import Trainer
+from sapwood.train.groups import trainable_groups
+from sapwood.train.learner import SHARED
 from tests.support.chat import ENVS, end_of_turn, tokenizer_for
 from tests.support.runs import at_step, course_of, largest_gap, metrics_of
 from tests.support.server import serving
 from tests.support.teams import SECRETS
+from tests.support.training import learn_from, state_of
 
 TEAMS = ENVS.with_name("teams.py")
 
@@ -245,12 +245,14 @@ def test_a_roles_norm_is_that_of_its_share_of_the_gradient(coins):
         coins, {"env.scale": 10, "algorithm.per_role": False, "learner.micro_batch_tokens": 90}
     )
     with open_run(recipe) as run, placed_agent(run) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
-        rows = trainer.weighted_rows(trainer.credit(trainer.sample(1).groups, None, {}))
-        measures = trainer.learner.backward(rows, trainer.algorithm.objective)
+        state = state_of(agent)
+        groups = trainable_groups(state.collect_rollouts(1).groups, recipe.algorithm, None)
+        rows = state.learner.weighted_rows(state.method.advantages(groups, {}, {}))
+        learner = state.learner.by_owner[SHARED]
+        measures = learner.backward(rows, state.method.objective)
         whole, shares = gradient(agent.policy), {}
         for role in ("odd", "even"):
-            trainer.learner.backward([r for r in rows if r.row.role == role], trainer.algorithm.objective)
+            learner.backward([r for r in rows if r.row.role == role], state.method.objective)
             shares[role] = gradient(agent.policy)
     assert dict(measures.role_norms) == pytest.approx(
         {r: g.norm().item() for r, g in shares.items()}, rel=1e-4
@@ -261,23 +263,24 @@ def test_a_roles_norm_is_that_of_its_share_of_the_gradient(coins):
 def test_a_frozen_role_gets_no_gradient_and_gives_none(coins):
     recipe = load_recipe(coins, {"roles.even.weights": "frozen", "algorithm.kl": 0.1})
     with open_run(recipe) as run, placed_agent(run) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
+        state = state_of(agent)
         models = [policy.network.model for policy in (agent.policy, agent.role_policies.policies["even"])]
         before = [[weight.clone() for weight in model.parameters()] for model in models]
-        lesson = trainer.learn(batch := trainer.sample(1))
+        batch = state.collect_rollouts(1)
+        update = learn_from(state, batch)
     shared, frozen = (all(map(torch.equal, b, m.parameters())) for b, m in zip(before, models, strict=True))
     assert frozen and not shared and all(weight.grad is None for weight in models[1].parameters())
-    assert {entry.row.role for entry in trainer.weighted_rows(lesson.credited)} == {"odd"}
+    assert {entry.row.role for entry in state.learner.weighted_rows(update.credited)} == {"odd"}
     assert all(turn.reply_ids for episode in batch.episodes for turn in episode.turns if turn.role == "even")
 
 
 def test_adapters_learn_apart_on_one_copy_of_the_weights(coins):
     recipe = load_recipe(coins, {"roles.odd.weights": "adapter", "roles.even.weights": "adapter"})
     with open_run(recipe) as run, placed_agent(run) as agent:
-        trainer = Trainer(Algorithm(stages_of(recipe)[0], run), agent, run.datasets("train"))
-        batch = trainer.sample(1)
+        state = state_of(agent)
+        batch = state.collect_rollouts(1)
         only_odd = [Group(g.id, tuple(split_by_player(e)[0] for e in g.episodes)) for g in batch.groups]
-        trainer.learn(replace(batch, groups=only_odd))
+        learn_from(state, replace(batch, groups=only_odd))
     odd, even = agent.role_policies.policies.values()
     moved = [any(w.any() for name, w in policy.trained.items() if "lora_B" in name) for policy in (odd, even)]
     assert moved == [True, False] and not agent.policy.trained

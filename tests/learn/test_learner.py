@@ -11,15 +11,18 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sapwood import RunError
+from sapwood.algorithms.losses import clipped, likelihood
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.core.tree import TokenTree
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective, Tokens, clipped, dpo, gspo, kl_k3, likelihood
+from sapwood.learn.losses import Objective, Tokens, kl_k3
 from sapwood.learn.packing import pack
 from sapwood.learn.schedule import learning_rate
+from sapwood.methods.dpo import dpo
+from sapwood.methods.gspo import gspo
 from sapwood.model import head
 from sapwood.model.network import inputs_of
 from sapwood.model.policy import Policy
@@ -34,12 +37,13 @@ from tests.support.models import (
     random_rows,
     relative_error,
 )
+from tests.support.training import with_keys
 
 
 def off_policy(tokens):
     """Clips some tokens, by each episode's own sign: summing advantages on shared tokens would be wrong."""
     stale = replace(tokens, behaviour_logprobs=torch.full_like(tokens.advantages, -6.0))
-    return clipped(stale, clip=0.2, clip_high=None, dual_clip=None)
+    return with_keys(clipped, clip=0.2)(stale)
 
 
 def plain_loss(model, rows, loss, temperature=1.0, behaviour=None):
@@ -100,7 +104,7 @@ def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(arch
     def loss(tokens):
         stale = torch.full_like(tokens.advantages, -5.7)
         if name == "dpo":
-            return dpo(tokens, reference=stale, beta=0.5)
+            return with_keys(dpo, beta=0.5)(tokens, reference=stale)
         return gspo(replace(tokens, behaviour_logprobs=stale), clip=0.1, clip_high=None)
 
     policy, rows = policy_of(architecture), random_rows(4)
@@ -115,7 +119,7 @@ def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(arch
 
 
 def test_later_updates_on_a_batch_are_clipped_against_the_weights_that_sampled_it():
-    loss = functools.partial(clipped, clip=0.02, clip_high=None, dual_clip=None)
+    loss = with_keys(clipped, clip=0.02)
     plain, rows = plain_model("llama"), random_rows(5)
     updates = [rows[:4], rows[4:]] * 2
     optimizer, expected = torch.optim.AdamW(plain.parameters(), 1e-3, (0.9, 0.99), weight_decay=0), []

@@ -13,19 +13,21 @@ from sapwood import RunError
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective, dpo
+from sapwood.learn.losses import Objective
 from sapwood.learn.packing import pack
 from sapwood.learn.ranks.group import Rendezvous
 from sapwood.learn.ranks.launch import leading, local_followers
+from sapwood.methods.dpo import dpo
 from sapwood.model.policy import load_policy
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.models import gradient_of, plain_model, random_rows, relative_error
 from tests.support.runs import at_step, course_of, metrics_of
+from tests.support.training import with_keys
 
 pytestmark = pytest.mark.integration
 
-PAIRS = Objective(functools.partial(dpo, beta=0.5), takes_reference=True, tokenwise=False)
+PAIRS = Objective(with_keys(dpo, beta=0.5), takes_reference=True, tokenwise=False)
 MODELS = {
     "tied": ("wide_qwen2", {}),
     "lora": ("llama", {"lora_rank": 4, "dtype": "bfloat16"}),

@@ -6,17 +6,18 @@ import pytest
 
 from sapwood import Group, InputError
 from sapwood.config.loader import load_recipe
-from sapwood.credit.roles import roles
+from sapwood.config.stages import stages_of
 from sapwood.harness.simulation import SIMULATOR_INSTRUCTIONS
+from sapwood.methods.envace import imagine, within_roles
 from sapwood.rollout.harnesses import local_harness
-from sapwood.rollout.plans.imagine import imagine
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import RewardShaper
-from sapwood.rollout.table import Room, Table
+from sapwood.rollout.table import Table
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, Scripted, episode_of, play, tokenizer_for
 from tests.support.runs import all_episodes, largest_gap, metrics_of
+from tests.support.training import with_keys
 
 
 def imagined(replies, journal, replay_share=0):
@@ -25,22 +26,21 @@ def imagined(replies, journal, replay_share=0):
         "env": {"name": f"{ENVS}:OneKey", "length": 2, "journal": str(journal)},
         "harness.max_turns": 3,
     }
-    with open_run(recipe := load_recipe(ENVS.with_name("bare.toml"), changes)) as run:
+    recipe = load_recipe(ENVS.with_name("bare.toml"), changes)
+    with open_run(recipe) as run:
         harnesses = {
             "": local_harness(run.envs[0], recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         }
         runner = Runner(harnesses, run.pools, recipe.rollout)
-        table = Table(
-            Room(recipe, run.datasets("train"), harnesses, run.pools, runner, RewardShaper(recipe, {})), 1
-        )
-        options = {"tasks_per_step": 1, "group_size": 1, "prediction_tokens": 32, "simulator": None}
-        (group,) = run.wait(imagine(table, replay_share=replay_share, **options))
-        return *group.episodes, table.figures
+        table = Table(stages_of(recipe)[0], run.datasets("train"), runner, RewardShaper(recipe, {}), 1)
+        keys = {"tasks_per_step": 1, "group_size": 1, "prediction_tokens": 32, "replay_share": replay_share}
+        (group,) = run.wait(with_keys(imagine, frozen_model=None, **keys)(table))
+        return *group.episodes, table.metrics
 
 
 def test_the_real_environment_plays_only_the_reference(tmp_path):
-    agent, simulator, figures = imagined(["echoA", "again", "echoA"], journal := tmp_path / "journal")
-    assert (agent.kind, agent.results[0], agent.solved, figures) == ("imagined", "again", True, {})
+    agent, simulator, metrics = imagined(["echoA", "again", "echoA"], journal := tmp_path / "journal")
+    assert (agent.kind, agent.results[0], agent.solved, metrics) == ("imagined", "again", True, {})
     assert ([turn.role for turn in simulator.turns], simulator.reward) == (["environment"], 1)
     shown = [message.text for message in simulator.turns[0].observation]
     assert shown == [SIMULATOR_INSTRUCTIONS, "hello\nechoA", "there", "hello\nechoA"]
@@ -57,9 +57,9 @@ def test_a_simulator_that_announces_success_earns_nothing(tmp_path):
     [(["echoA", "there", "echoA"], 1, 1), (["done", "again", "echoA", "there", "echoA"], 0, 0)],
 )
 def test_a_replay_measures_how_far_it_is_off(replies, agreement, real, tmp_path):
-    *_, figures = imagined(replies, tmp_path / "journal", replay_share=1)
-    assert (figures["imagined/agreement"], figures["imagined/real_success"]) == (agreement, real)
-    assert figures["imagined/overrating"] == 1 - real
+    *_, metrics = imagined(replies, tmp_path / "journal", replay_share=1)
+    assert (metrics["imagined/agreement"], metrics["imagined/real_success"]) == (agreement, real)
+    assert metrics["imagined/overrating"] == 1 - real
 
 
 def test_each_role_has_the_mean_of_its_own_turns_as_its_baseline():
@@ -68,7 +68,7 @@ def test_each_role_has_the_mean_of_its_own_turns_as_its_baseline():
         return replace(episode, turns=tuple(replace(turn, role=role) for turn in episode.turns))
 
     group = Group("g", (played("a", 1, 3), played("a", 0, 1), played("b", 1, 1), played("b", 0, 1)))
-    advantages = [entry.token_advantages for entry in roles([group], divide_by_std=False)]
+    advantages = [entry.token_advantages for entry in within_roles([group], divide_by_std=False)]
     assert advantages == [[0.25] * 3, [-0.75], [0.5], [-0.5]]
 
 

@@ -6,9 +6,8 @@ import pytest
 
 from sapwood import InputError, Score
 from sapwood.config.loader import load_recipe
+from sapwood.methods.seal import GUIDELINES, Seal, label_of
 from sapwood.rollout.harnesses import local_harness
-from sapwood.rollout.labels import label_of
-from sapwood.rollout.plans.seal import GUIDELINES, Seal
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.task_order import TaskDataset, evaluation_requests
 from sapwood.runtime.examples import play_solution
@@ -72,7 +71,7 @@ def test_guidelines_are_for_failures_that_are_many_and_common():
             state_mismatch=30, response_mismatch=50, instance_mismatch=9, spurious_tool_call=7, pass_=900
         )
     )
-    assert seal.worst() == ["response_mismatch", "state_mismatch"]
+    assert seal.costliest_failures() == ["response_mismatch", "state_mismatch"]
 
 
 def test_a_run_weighs_by_label_and_has_guidelines_in_training_alone(lock, tmp_path):

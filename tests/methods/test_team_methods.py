@@ -11,16 +11,17 @@ import pytest
 from benchmarks.study.poker import exploitability, strategy_of
 from sapwood import Action, InputError, RunError, Score, Task
 from sapwood.adapters.textarena import TextArena
+from sapwood.algorithms.method import Method
 from sapwood.config.loader import load_recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Branch, Group
 from sapwood.core.players import groups_for_credit
-from sapwood.credit.batch import batch
-from sapwood.credit.dr_mas import dr_mas
-from sapwood.credit.magrpo import magrpo
-from sapwood.credit.spiral import Spiral
-from sapwood.credit.spyrl import SpyRl
-from sapwood.rollout.table import Room, Table
+from sapwood.methods.absolute_zero import within_batch
+from sapwood.methods.dr_mas import dr_mas
+from sapwood.methods.magrpo import magrpo
+from sapwood.methods.spiral import RoleBaselines
+from sapwood.methods.spyrl import SpyAdvantages
+from sapwood.rollout.table import Table
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.models import open_agent
@@ -30,7 +31,6 @@ from sapwood.tasks.programs import Programs
 from sapwood.tasks.programs.puzzles import Puzzle, read_puzzle, results_of
 from sapwood.tasks.spy import Spy, performing_rewards
 from sapwood.train import check, train
-from sapwood.train.algorithm import Algorithm
 from tests.support.chat import ENVS, episode_of, play_moves
 from tests.support.runs import metrics_of
 from tests.support.server import serving
@@ -66,7 +66,7 @@ def test_dr_mas_charges_an_invalid_action_to_its_own_turn():
 
 @vectors("spiral_role_baseline")
 def test_spiral_keeps_a_baseline_for_each_game_and_seat(inputs, expected):
-    rule, advantages = Spiral(), []
+    rule, advantages = RoleBaselines(), []
     for reward in inputs["rewards"]:
         games = (acting(reward, "first"), acting(7, "second"), acting(-3, "first", env="other"))
         entry, *_ = rule([Group("g", games)], baseline_decay=inputs["decay"], per_role=True)
@@ -92,7 +92,7 @@ def test_magrpo_compares_the_returns_of_siblings_and_trains_each_node_once():
 
 def test_batch_whitens_each_role_over_all_tasks():
     groups = [Group(str(n), (acting(n, "a"), acting(10 * n + 5, "b"))) for n in range(3)]
-    assert [entry.advantage for entry in batch(groups, divide_by_std=True, per_role=True)] == near(
+    assert [entry.advantage for entry in within_batch(groups, divide_by_std=True, per_role=True)] == near(
         [-1, -1, 0, 0, 1, 1]
     )
 
@@ -100,7 +100,7 @@ def test_batch_whitens_each_role_over_all_tasks():
 def test_spyrl_normalises_votes_in_their_group_and_performances_by_their_roles_past():
     game = (acting(-0.4, "spy"), acting(0.1, "civilian"), acting(1, "detector"), acting(0, "detector"))
     for per_role, second in ((True, [-0.36, 0.09]), (False, [-0.4, 0.1])):
-        rule = SpyRl()
+        rule = SpyAdvantages()
         rounds = [
             [e.advantage for e in rule([Group("g", game)], baseline_decay=0.9, per_role=per_role)]
             for _ in "12"
@@ -247,7 +247,7 @@ def test_a_replica_from_a_csv_file_has_its_files_and_a_result_in_words(tmp_path)
 
 
 def planned(recipe, answer, steps, **overrides):
-    """The groups and figures of a plan's first steps. `answer` gets a request's first two texts."""
+    """The groups and metrics of a plan's first steps. `answer` gets a request's first two texts."""
     with serving(lambda request: answer(*(m["content"] for m in request["messages"][:2]))) as seen:
         settings = {
             "model": {"name": "m", "url": seen.url},
@@ -258,14 +258,12 @@ def planned(recipe, answer, steps, **overrides):
             open_run(loaded := load_recipe(recipe, settings | overrides)) as run,
             open_agent(run, loaded.model) as agent,
         ):
-            algorithm = Algorithm(stages_of(loaded)[0], run)
-            room = Room(
-                loaded, run.datasets("train"), agent.harnesses, run.pools, agent.runner, algorithm.shaper
-            )
-            tables = [Table(room, step) for step in range(1, steps + 1)]
-            return [
-                (agent.run_until_complete(algorithm.plan(table)), table.figures) for table in tables
-            ], algorithm
+            method = Method(stages_of(loaded)[0])
+            results = []
+            for step in range(1, steps + 1):
+                table = Table(method.stage, run.datasets("train"), agent.runner, method.shaper, step)
+                results.append((agent.run_until_complete(method.plan(table)), table.metrics))
+            return results, method
 
 
 def spying(hidden, finds):
@@ -374,7 +372,7 @@ def test_proposers_are_shown_only_earlier_valid_proposals():
     first, second = ([one for g in groups for one in g.episodes[0].task.data["shown"]] for groups, _ in steps)
     assert {one["inputs"] for one in first} == {("[1, 2, 3]",)}
     assert {one["inputs"] for one in second} == {("[1, 2, 3]",), ("1",)}
-    assert [figures["proposals/kept"] for _, figures in steps] == [2, 4]
+    assert [metrics["proposals/kept"] for _, metrics in steps] == [2, 4]
     assert len(algorithm.state()["algorithm.plan"]["puzzles"]) == 4
 
 

@@ -156,7 +156,7 @@ def test_a_group_goes_on_without_an_abandoned_episode_and_a_lone_one_is_dropped(
             with pytest.raises(openai.APIStatusError, match=message):
                 reward(server.client(name), reward=0)
     assert [episode.reward for episode in batch.groups[0].episodes] == [-2, None, 0.5, None]
-    assert batch.figures["dropped/unscored"] == 1
+    assert batch.metrics["dropped/unscored"] == 1
 
 
 @pytest.fixture(scope="module")

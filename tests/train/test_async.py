@@ -15,18 +15,19 @@ from sapwood.config.stages import stages_of
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Row
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective, Tokens, gated, importance_weights
+from sapwood.learn.losses import Objective, Tokens, importance_weights
+from sapwood.methods.sao import gated
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.scalar import ScalarModel
 from sapwood.model.tree_decoder import TreeDecoder
 from sapwood.train import train
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
-from tests.algorithms.test_credit import credit
-from tests.learn.test_losses import assert_matches
+from tests.methods.test_losses import assert_matches
 from tests.model.test_sampler import request
 from tests.support.chat import ENVS, episode_of
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
 from tests.support.runs import all_episodes, largest_gap, metrics_of
+from tests.support.training import credit
 from tests.support.vectors import near, vectors
 
 STALE = {"algorithm.staleness": 2, "steps": 6}
@@ -118,24 +119,24 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_backlog_gives_out_nothing_too_old_or_twice_and_counts_the_rest(seed):
+def test_the_buffer_gives_out_nothing_too_old_or_twice_and_counts_the_rest(seed):
     rng, version, put, taken, dropped = random.Random(seed), 0, 0, [], 0
-    backlog = RolloutBuffer(bound := rng.randrange(3))
+    buffer = RolloutBuffer(bound := rng.randrange(3))
     for _ in range(30):
-        backlog.advance(version := version + 2 * rng.randrange(2))
-        while len(backlog) < 2 or rng.random() < 0.5:
+        buffer.advance(version := version + 2 * rng.randrange(2))
+        while len(buffer) < 2 or rng.random() < 0.5:
             episode = episode_of(0, id=str(put := put + 1))
             turn = replace(episode.turns[0], policy_version=max(0, version - 2 * rng.randrange(4)))
-            backlog.put(
+            buffer.put(
                 RolloutBatch([episode := replace(episode, turns=(turn,))], [Group(episode.id, (episode,))])
             )
-        haul = backlog.take(2)
+        batch = buffer.take(2)
         taken, dropped = (
-            taken + [episode.id for episode in haul.episodes],
-            dropped + haul.figures["dropped/stale"],
+            taken + [episode.id for episode in batch.episodes],
+            dropped + batch.metrics["dropped/stale"],
         )
-        assert all(version - episode.turns[0].policy_version <= 2 * bound for episode in haul.episodes)
-    assert len(set(taken)) == len(taken) == 60 == put - dropped - len(backlog)
+        assert all(version - episode.turns[0].policy_version <= 2 * bound for episode in batch.episodes)
+    assert len(set(taken)) == len(taken) == 60 == put - dropped - len(buffer)
 
 
 @pytest.mark.parametrize("name", ["grpo", "sao", "tree_grpo", "dapo"])

@@ -13,8 +13,8 @@ from sapwood.core.termination import Terminated, stopping_on_sigterm
 from sapwood.eval.evaluator import Evaluator
 from sapwood.learn.learner import Learner
 from sapwood.runs.folder import RunFolder
-from sapwood.train import loop, train
-from sapwood.train.trainer import Trainer
+from sapwood.train import recorder, train
+from sapwood.train.state import TrainState
 from tests.support.runs import SAPWOOD, course_of, metrics_of
 
 RARELY = {"checkpoint.every": 100, "eval.tasks": 2}
@@ -42,12 +42,13 @@ def terminate_in(patch, owner, name, call):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "saved"), [(Trainer, "sample", 1), (Learner, "learn", 2), (Evaluator, "held_out", 4)]
+    ("owner", "name", "saved"),
+    [(TrainState, "collect_rollouts", 1), (Learner, "learn", 2), (Evaluator, "held_out", 4)],
 )
 def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner, name, saved):
     with monkeypatch.context() as patch, pytest.raises(Terminated):
         terminate_in(patch, owner, name, call=2)
-        terminate_in(patch, loop, "save_checkpoint", call=int(saved < 4))
+        terminate_in(patch, recorder, "save_checkpoint", call=int(saved < 4))
         train(recipe, out=(out := tmp_path / "run"), overrides=RARELY)
     assert RunFolder(out).last_intact_checkpoint() == saved
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

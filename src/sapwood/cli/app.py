@@ -243,12 +243,12 @@ def forge_command(
 def list_command(as_json: AsJson = False) -> None:
     """List the recipes with their needs, and the algorithms and environments."""
     from sapwood.cli.show_list import show_list
-    from sapwood.config.algorithms import algorithm_names
     from sapwood.config.listings import listings
+    from sapwood.config.registry import preset_names
     from sapwood.envs.catalog import env_names
 
     def work(_: Progress) -> Outcome:
-        recipes, algorithms, envs = listings(), algorithm_names(), env_names()
+        recipes, algorithms, envs = listings(), preset_names(), env_names()
         data = {"recipes": list(map(asdict, recipes)), "algorithms": algorithms, "envs": envs}
         return Outcome(data, lambda: show_list(recipes, algorithms, envs))
 

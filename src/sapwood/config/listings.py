@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from sapwood.config.files import builtin_names, read_recipe
 from sapwood.config.loader import load_recipe
+from sapwood.config.options import model_names
 from sapwood.config.settings import TINY
 from sapwood.config.stages import stages_of
 
@@ -55,7 +56,7 @@ _SHOWN_TO_WORK = {
 
 @dataclass(frozen=True)
 class Timing:
-    """On one CPU core."""
+    """How long a recipe takes on one CPU core."""
 
     seconds: float
     of: str  # such as "a step"
@@ -63,6 +64,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Listing:
+    """A built-in recipe's line in `sapwood list`."""
+
     name: str
     command: Literal["train", "evolve"]
     steps: int | None  # None if nothing is trained
@@ -86,10 +89,9 @@ def listings() -> list[Listing]:
 def _listing(name: str, timing: Timing | None) -> Listing:
     recipe = load_recipe(name)
     models = (recipe.model, recipe.reward.judge, *(role.model for role in recipe.roles.values()))
-    algorithms = (stage.recipe.algorithm for stage in stages_of(recipe))
-    names = {one.name for one in models if one} | {
-        one.embedder for one in algorithms if one.plan == "predict"
-    }
+    names = {model.name for model in models if model}
+    for stage in stages_of(recipe):
+        names.update(model_names(stage.recipe.algorithm))
     return Listing(
         name=name,
         command="evolve" if "evolve" in read_recipe(name) else "train",

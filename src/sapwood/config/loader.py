@@ -1,4 +1,4 @@
-"""Plain values and overrides to a checked `Recipe`."""
+"""From a recipe's file and its overrides to a checked `Recipe`."""
 
 import contextlib
 import copy
@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sapwood.config.base import Settings
+from sapwood.config.base import Settings, replace_keys
 from sapwood.config.errors import explain
 from sapwood.config.files import builtin_names, read_recipe
+from sapwood.config.options import as_table, chosen_keys, with_preset
+from sapwood.config.overrides import change_method
 from sapwood.config.paths import anchor_paths
-from sapwood.config.presets import forget_other_algorithm
+from sapwood.config.registry import builtin
 from sapwood.config.secrets import remember_secrets
 from sapwood.config.settings import FORMAT, Recipe
 from sapwood.config.stages import staged, stages_of
@@ -23,9 +25,10 @@ from sapwood.core.versioned import refuse_later_format
 log = logging.getLogger(__name__)
 
 _MAY_BE_A_BARE_NAME = ("model", "env", "algorithm", "judge", "against", "ood")
-_CHANGED = "The changed recipe"
+_LIST_EXAMPLES = {"stages": "stages.0.steps", "layers": "layers.0.share"}
+_AMENDED = "The changed recipe"  # in messages, in the place of a file's name
 _IN_EVERY_STORED_RECIPE = {"format", "layers", "roles", "stages", "bench", "cluster", "sampler", "serve"}
-_NEW_ENV = ("env.name", "env.mix")
+_KEYS_OF_A_NEW_ENV = ("env.name", "env.mix")
 
 
 def load_recipe(
@@ -34,80 +37,132 @@ def load_recipe(
     *,
     defaults: Mapping[str, Any] | None = None,
 ) -> Recipe:
-    """Load a built-in recipe or a file, and set `overrides` by dotted key. `defaults` fill what is left."""
-    return _recipe_of(_migrated(read_recipe(source)), source, overrides, defaults)
+    """Load a built-in recipe or a file, and set `overrides` by dotted key. `defaults` fill what is left.
+
+    This imports the files of any pieces that the recipe names, since they may declare options.
+    """
+    return _recipe_of(_migrated(read_recipe(source)), source, overrides or {}, defaults or {})
+
+
+def read_stored_recipe(path: Path) -> Recipe:
+    """Read a run folder's recipe as it stands. The folder may be a stranger's, so no code is imported."""
+    values = _migrated(read_recipe(path))
+    if isinstance(values.get("format"), int):
+        refuse_later_format(path, values["format"], FORMAT)
+    try:
+        recipe = Recipe.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error, values, _section_keys())}") from None
+    remember_secrets(recipe)
+    return recipe
+
+
+def with_stored_tasks(recipe: Recipe, stored: Path) -> Recipe:
+    """Make a resumed run read and split its tasks as it did at its start. `stored` is its recipe's path."""
+    if not stored.is_file():
+        return recipe
+    return replace_keys(recipe, {"tasks_version": read_stored_recipe(stored).tasks_version})
+
+
+def amended(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Return the recipe with `changes` by dotted key, checked as a file's overrides are."""
+    return _recipe_of(recipe.model_dump(mode="json"), _AMENDED, changes, {})
+
+
+def with_harness(recipe: Recipe, keys: Mapping[str, Any]) -> Recipe:
+    """Return the recipe with these keys of `[harness]` in the place of its own."""
+    if not keys:
+        return recipe
+    values = recipe.model_dump(mode="json")
+    values["harness"] |= keys
+    return Recipe.model_validate(values)
+
+
+def recipe_keys(algorithm: Any = None) -> list[str]:
+    """Return every dotted key, with the options of the built-in methods and of those in `algorithm`."""
+    options = set(builtin().options)
+    table = as_table(algorithm)
+    if isinstance(table, dict):
+        options |= chosen_keys(table)
+    return [*_section_keys(), *(f"algorithm.{key}" for key in sorted(options))]
 
 
 def _migrated(written: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored recipe has every key. If it lacks `tasks_version`, there was only the first then."""
+    # A stored recipe has every key. One that lacks `tasks_version` is from when there was only the first.
     is_stored = written.keys() >= _IN_EVERY_STORED_RECIPE
     return {"tasks_version": 1, **written} if is_stored else written
 
 
-def with_stored_tasks(recipe: Recipe, stored: Path) -> Recipe:
-    """A run goes on with its tasks read and split as at its start. `stored` is its recipe, if it has one."""
-    if not stored.is_file():
-        return recipe
-    return recipe.model_copy(update={"tasks_version": load_recipe(stored).tasks_version})
-
-
-def amended(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
-    """With `changes` by dotted key, checked as those of a file are."""
-    return _recipe_of(recipe.model_dump(mode="json"), _CHANGED, changes, None)
-
-
 def _recipe_of(
-    written: Mapping[str, Any],
-    source: str | Path,
-    overrides: Mapping[str, Any] | None,
-    defaults: Mapping[str, Any] | None,
+    written: Mapping[str, Any], source: str | Path, overrides: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> Recipe:
     values: dict[str, Any] = {"model": {}, "env": {}}
     for key, value in written.items():
         if value is not None or key not in _sections():  # YAML reads an empty section as null
             _assign(values, str(key), value)
     anchor_paths(values, Path(source).expanduser().parent)
-    if source in builtin_names() and any(key.startswith(_NEW_ENV) for key in overrides or ()):
-        if values.get("roles"):
-            log.info("The recipe's [roles] were for its own environment, and are left out.")
-        values |= {"env": {}, "roles": {}}  # and so were its options
-    for notice in list(forget_other_algorithm(values, overrides or {})):
-        log.log(logging.DEBUG if source == _CHANGED else logging.INFO, "%s", notice)
-    for key, value in (overrides or {}).items():
+
+    _drop_what_is_replaced(values, source, overrides)
+    for key, value in overrides.items():
         _assign(values, key, value)
-    for key, value in (defaults or {}).items():
+    for key, value in defaults.items():
         if not _has(values, key):
             _assign(values, key, value)
-    anchor_paths(values, Path.cwd())
+    anchor_paths(values, Path.cwd())  # for the paths in the overrides
+
     if isinstance(values.get("format"), int):
         refuse_later_format(source, values["format"], FORMAT)
     with _explaining(str(source), values):
-        recipe = Recipe.model_validate(values).resolved()
+        recipe = Recipe.model_validate(with_preset(values)).resolved()
     remember_secrets(recipe)
+    _check_variations(recipe, source, values)
+    return recipe
+
+
+def _drop_what_is_replaced(values: dict[str, Any], source: str | Path, overrides: Mapping[str, Any]) -> None:
+    """Remove the options of an environment or a method that the overrides replace with another."""
+    if source in builtin_names() and any(key.startswith(_KEYS_OF_A_NEW_ENV) for key in overrides):
+        if values.get("roles"):
+            log.info("The recipe's [roles] were for its own environment, and are left out.")
+        values |= {"env": {}, "roles": {}}
+
+    table = as_table(overrides.get("algorithm"))
+    changes = dict(table) if isinstance(table, dict) else {}
+    for key, value in overrides.items():
+        if key.startswith("algorithm."):
+            changes[key.removeprefix("algorithm.")] = value
+    with _explaining(str(source), values):
+        dropped = change_method(values, changes)
+    level = logging.DEBUG if source == _AMENDED else logging.INFO  # a search amends recipes all the time
+    for key in dropped:
+        method = changes.get("name", "The new method")
+        log.log(level, "%s has its own settings, so the recipe's algorithm.%s is left out.", method, key)
+
+
+def _check_variations(recipe: Recipe, source: str | Path, values: Mapping[str, Any]) -> None:
+    """Check the tables that change a section for a while, so that none fails in the middle of a run."""
     for index, stage in enumerate(recipe.stages):
         with _explaining(f"{source}, stages.{index}", values):
             staged(recipe, stage)
     stages_of(recipe)
-    others = {f"eval.harnesses.{name}": keys for name, keys in recipe.eval.harnesses.items()}
-    others |= {f"roles.{name}.harness": role.harness for name, role in recipe.roles.items()}
-    for where, keys in (others | {"bench.reference": recipe.bench.reference or {}}).items():
+    harnesses = {f"eval.harnesses.{name}": keys for name, keys in recipe.eval.harnesses.items()}
+    harnesses |= {f"roles.{name}.harness": role.harness for name, role in recipe.roles.items()}
+    harnesses["bench.reference"] = recipe.bench.reference or {}
+    for where, keys in harnesses.items():
         with _explaining(f"{source}, {where}", values):
             with_harness(recipe, keys)
-    return recipe
 
 
-def with_harness(recipe: Recipe, keys: Mapping[str, Any]) -> Recipe:
-    """With these keys of `[harness]` in the place of its own."""
-    if not keys:
-        return recipe
-    values = recipe.model_dump(mode="json")
-    return Recipe.model_validate(values | {"harness": values["harness"] | dict(keys)})
-
-
-def recipe_keys() -> list[str]:
-    sections = _sections()
-    inner = [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
-    return [name for name in Recipe.model_fields if name not in sections] + inner
+@contextlib.contextmanager
+def _explaining(source: str, values: Mapping[str, Any]) -> Iterator[None]:
+    """Turn a refusal into one sentence that begins with where the recipe came from."""
+    try:
+        yield
+    except ValidationError as error:
+        keys = recipe_keys(values.get("algorithm"))
+        raise InputError(f"{source}: {explain(error, values, keys)}") from None
+    except InputError as error:
+        raise InputError(f"{source}: {error}", error.part) from None
 
 
 def _sections() -> dict[str, type[Settings]]:
@@ -117,36 +172,27 @@ def _sections() -> dict[str, type[Settings]]:
     }
 
 
+def _section_keys() -> list[str]:
+    sections = _sections()
+    top_level = [name for name in Recipe.model_fields if name not in sections]
+    return top_level + [f"{name}.{key}" for name, section in sections.items() for key in section.model_fields]
+
+
 def _has(values: Mapping[str, Any], key: str) -> bool:
     section, name = key.split(".")
-    if isinstance(table := values.get(section), dict):
-        return name in table or "mix" in table
+    table = values.get(section)
+    if isinstance(table, dict):
+        return name in table or "mix" in table  # a mix takes the place of the other keys of `[env]`
     return name == "name" and table is not None
 
 
-@contextlib.contextmanager
-def _explaining(source: str, values: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise InputError(f"{source}: {explain(error, values, recipe_keys())}") from None
-
-
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key, and make the tables on the way to it. A table is merged into one that is there."""
     *parents, last = key.split(".")
     table = values
-    if (
-        parents
-        and parents[0] in ("stages", "layers")
-        and isinstance(listed := values.get(parents[0], []), list)
-    ):
-        numbered = {str(index): entry for index, entry in enumerate(listed) if isinstance(entry, dict)}
-        if len(parents) < 2 or parents[1] not in numbered:
-            example = "stages.0.steps" if parents[0] == "stages" else "layers.0.share"
-            raise InputError(
-                f"Cannot set {key}: the recipe has {len(listed)} {parents[0]}. Count from 0, as in {example}."
-            )
-        table, parents = numbered[parents[1]], parents[2:]
+    if parents and parents[0] in _LIST_EXAMPLES and isinstance(values.get(parents[0], []), list):
+        table = _list_entry(values, parents, key)
+        parents = parents[2:]
     for name in parents:
         if table.get(name) is None:
             table[name] = {}
@@ -159,3 +205,16 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         table[last] |= copy.deepcopy(value)
     else:
         table[last] = copy.deepcopy(value)
+
+
+def _list_entry(values: Mapping[str, Any], path: list[str], key: str) -> dict[str, Any]:
+    """Return the table that a path such as `stages.0` begins with."""
+    name = path[0]
+    entries = values.get(name, [])
+    by_number = {str(index): entry for index, entry in enumerate(entries) if isinstance(entry, dict)}
+    if len(path) < 2 or path[1] not in by_number:
+        raise InputError(
+            f"Cannot set {key}: the recipe has {len(entries)} {name}. "
+            f"Count from 0, as in {_LIST_EXAMPLES[name]}."
+        )
+    return by_number[path[1]]

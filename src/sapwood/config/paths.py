@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from sapwood.config.options import path_keys
+from sapwood.config.pieces import PIECE_KINDS, FileName, ModelName
 from sapwood.config.settings import TINY
 
 _FILE_KEYS = ("tasks", "test_tasks", "splits", "database", "corpus")
@@ -35,7 +37,7 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     _anchor_harness(_table(bench, "reference"), folder)
 
     for stage in [values, *_tables(values, "stages")]:
-        _anchor_method(stage, folder)
+        _anchor_method(stage, _table(values, "algorithm"), folder)
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
@@ -57,12 +59,17 @@ def _anchor_harness(harness: dict[str, Any], folder: Path) -> None:
         _anchor_code(guard, "function", folder)
 
 
-def _anchor_method(stage: dict[str, Any], folder: Path) -> None:
+def _anchor_method(stage: dict[str, Any], inherited: dict[str, Any], folder: Path) -> None:
+    """Anchor the recipe's own method or a stage's, whose options may be for pieces that it inherits."""
+    _anchor_code(stage, "algorithm", folder)  # a bare name
     algorithm = _table(stage, "algorithm")
-    for name in ("plan", "credit", "loss", "auxiliary"):
+    for name in ("name", *PIECE_KINDS):
         _anchor_code(algorithm, name, folder)
-    _anchor_file(algorithm, "demonstrations", folder)
-    _anchor_model(algorithm, "embedder", folder)
+    chosen = algorithm if "name" in algorithm else inherited | algorithm
+    for name in path_keys(chosen, FileName):
+        _anchor_file(algorithm, name, folder)
+    for name in path_keys(chosen, ModelName):
+        _anchor_model(algorithm, name, folder)
 
     reward = _table(stage, "reward")
     for name in ("process", "turn_weights"):

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.config.options import PUBLIC_KEYS
 from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
 from sapwood.core.secret_places import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
 from sapwood.core.secrets import (
@@ -65,7 +67,8 @@ class _Redactor:
     def section(self, section: Section) -> Section:
         changes = {name: self._field(name, getattr(section, name)) for name in type(section).model_fields}
         for name, value in (section.model_extra or {}).items():
-            changes[name] = self.option(name, value)
+            hide = self._algorithm_key if isinstance(section, AlgorithmSettings) else self.option
+            changes[name] = hide(name, value)
         return section.model_copy(update=changes)
 
     def option(self, name: str, value: Any, owner: str = "") -> Any:
@@ -93,6 +96,8 @@ class _Redactor:
             return self.section(value)
         if isinstance(value, dict) and name in TABLES_OF_OPTIONS:
             return self._table(name, value)
+        if isinstance(value, dict) and name == "algorithm":  # a stage's
+            return {key: self._algorithm_key(key, inner) for key, inner in value.items()}
         if isinstance(value, dict):
             return {key: self._field(key, inner) for key, inner in value.items()}
         if isinstance(value, list | tuple):
@@ -103,6 +108,10 @@ class _Redactor:
         places = list(unmistakable_in(value))
         self._note(value, places)
         return redact_setting(without(value, places, HIDDEN_IN_TEXT), HIDDEN_IN_TEXT)
+
+    def _algorithm_key(self, name: str, value: Any) -> Any:
+        """Any key but the public ones may be an option that a user's method has named."""
+        return self._field(name, value) if name in PUBLIC_KEYS else self.option(name, value)
 
     def _table(self, name: str, table: dict[str, Any]) -> dict[str, Any]:
         # Kubernetes and others write a variable or a header as {name, value}.

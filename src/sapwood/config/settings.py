@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from sapwood.config.algorithms import CRITIC_PRESETS, AlgorithmSettings, CriticSettings
+from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.config.base import (
     Count,
     Decay,
@@ -420,26 +420,14 @@ class Recipe(Settings):
                 return values | {"steps": sum(filter(None, counts))}
         return values
 
-    @model_validator(mode="before")
-    @classmethod
-    def _start_the_critic_from_the_preset(cls, values: Any) -> Any:
-        if isinstance(values, dict) and isinstance(critic := values.get("critic", {}), dict):
-            name = table.get("name") if isinstance(table := values.get("algorithm"), dict) else table
-            return values | {"critic": {**CRITIC_PRESETS.get(str(name), {}), **critic}}
-        return values
-
     @model_validator(mode="after")
-    def _have_rewards_that_the_algorithm_can_use(self) -> Self:
-        reward, algorithm = self.reward, self.algorithm
-        weighed = any("assertions" in member.channels for member in self.env.members.values())
-        if reward.assertion_scale and (algorithm.separate_channels or weighed):
+    def _check_assertion_scale(self) -> Self:
+        is_weighted = any("assertions" in member.channels for member in self.env.members.values())
+        is_separate = self.algorithm.options.get("separate_channels")
+        if self.reward.assertion_scale and (is_separate or is_weighted):
             raise ValueError(
                 "reward.assertion_scale takes the place of success, so it cannot be weighed apart from it; "
                 "leave out algorithm.separate_channels and env.channels.assertions"
-            )
-        if algorithm.credit == "signbalance" and (reward.process or reward.rubric or reward.assertion_scale):
-            raise ValueError(
-                "signbalance reads success alone; leave [reward] out, or set algorithm.name=grpo"
             )
         return self
 

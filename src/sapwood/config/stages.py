@@ -1,44 +1,50 @@
-"""A run as a chain of stages, each with an algorithm of its own and all on the same weights."""
+"""A run as a chain of stages, each with a method of its own and all on the same weights."""
 
 import math
 from dataclasses import dataclass
 
-from sapwood.config.presets import own_critic, renamed
+from sapwood.config.options import with_preset
+from sapwood.config.overrides import change_method
+from sapwood.config.registry import find_preset
 from sapwood.config.settings import Recipe, StageSettings
 from sapwood.core.errors import InputError
-
-# ETO imitates, and then has three rounds, each against the weights that the last one left.
-_ETO = (StageSettings(steps=0.25, algorithm={"name": "sft"}), *[StageSettings(steps=0.25)] * 2)
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A range of steps, and the recipe that holds during them."""
+
     index: int
     steps: range
-    recipe: Recipe  # with this stage's changes
+    recipe: Recipe
 
 
 def stages_of(recipe: Recipe) -> list[Stage]:
-    """The listed stages, then the recipe's own algorithm for any steps that remain. One may have none."""
-    listed = recipe.stages or (_ETO if recipe.algorithm.name == "eto" else ())
-    stages, planned = list[Stage](), 0.0
+    """Return the listed stages, and a last one for the steps that remain. A stage may have no steps."""
+    preset = find_preset(recipe.algorithm.name)
+    listed = recipe.stages or [StageSettings.model_validate(stage) for stage in preset.stages]
+    stages = []
+    start = 1
+    planned = 0.0  # shares are added up before they are rounded, so that no step is lost to rounding
     for index, stage in enumerate(listed):
-        done = math.floor(planned + 0.5)
-        planned += stage.steps if isinstance(stage.steps, int) else stage.steps * recipe.steps
+        is_count = isinstance(stage.steps, int)
+        planned += stage.steps if is_count else stage.steps * recipe.steps
         if round(planned, 6) > recipe.steps:
             raise InputError(
                 f"The stages take more than steps={recipe.steps}, which counts them all. "
                 f"Raise it, or lower stages.{index}.steps."
             )
-        stages.append(Stage(index, range(done + 1, math.floor(planned + 0.5) + 1), staged(recipe, stage)))
-    return [*stages, Stage(len(listed), range(math.floor(planned + 0.5) + 1, recipe.steps + 1), recipe)]
+        stop = math.floor(planned + 0.5) + 1
+        stages.append(Stage(index, range(start, stop), staged(recipe, stage)))
+        start = stop
+    stages.append(Stage(len(listed), range(start, recipe.steps + 1), recipe))
+    return stages
 
 
 def staged(recipe: Recipe, stage: StageSettings) -> Recipe:
+    """Return the recipe with a stage's changes."""
     values = recipe.model_dump(exclude={"stages"})
-    if "name" in stage.algorithm:
-        values["critic"] = own_critic(values["critic"], recipe.algorithm.name)
-        values["algorithm"] = renamed(values["algorithm"], stage.algorithm["name"])
+    change_method(values, stage.algorithm)
     for section, changes in stage.model_dump(exclude={"steps"}).items():
         values[section] |= changes
-    return Recipe.model_validate(values).resolved()
+    return Recipe.model_validate(with_preset(values)).resolved()

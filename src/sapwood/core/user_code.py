@@ -17,6 +17,7 @@ from typing import Any
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, Part, SapwoodError, suggest
 
+FILE_MODULE_PREFIX = "sapwood_env_"  # of the name of a module that is imported from a file's path
 _MODULE = re.compile(r"\w+(\.\w+)*")
 # How the file names of other code start: generated code, Sapwood, and installed packages.
 _LIBRARY_PREFIXES = (
@@ -83,7 +84,7 @@ def _is_importable(location: str) -> bool:
 
 def _import_file(path: Path) -> ModuleType:
     # The name depends on the content, so a file that has been edited is imported anew.
-    module_name = f"sapwood_env_{digest(str(path), path.read_bytes())}"
+    module_name = f"{FILE_MODULE_PREFIX}{digest(str(path), path.read_bytes())}"
     if module_name not in sys.modules:
         module_spec = importlib.util.spec_from_file_location(module_name, path)
         assert module_spec and module_spec.loader

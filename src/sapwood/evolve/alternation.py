@@ -15,7 +15,7 @@ from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
 from sapwood.runtime.lifecycle import agent_for
-from sapwood.train.grading import forget_other_graders
+from sapwood.train.grader import forget_other_graders
 from sapwood.train.pool import choose_pool
 from sapwood.train.progress import OnStep, Pause, StepReport
 

@@ -8,8 +8,7 @@ from sapwood.evolve.experiments.arms import scoring_split
 from sapwood.evolve.proposers.hsi import open_edits
 from sapwood.runtime.checks import check_endpoint
 from sapwood.runtime.context import RunContext
-from sapwood.train.algorithm import checked_algorithms
-from sapwood.train.preflight import check_splits
+from sapwood.train.preflight import check_splits, checked_methods
 from sapwood.worlds.world import World
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def check_search(run: RunContext) -> None:
     if settings.frozen:
         check_splits(run)
     else:
-        checked_algorithms(run)
+        checked_methods(run)
     if settings.variants and len(run.envs) > 1:
         raise InputError("evolve.variants are the options of one environment. Leave them out, or env.mix.")
     for options in settings.combinations:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sapwood.algorithms.hook import Hook
 from sapwood.chat.models import ChatModel
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
@@ -27,8 +28,7 @@ from sapwood.runtime.agent import Agent
 from sapwood.runtime.examples import without_examples
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.stats.gate import LEVEL, Decision
-from sapwood.train.grading import grader_digest
-from sapwood.train.pieces import Piece
+from sapwood.train.grader import grader_digest
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Search:
     def __init__(self, recipe: Recipe, folder: Path, *, is_gated: bool = True) -> None:
         self._base, self._settings, self._folder = recipe, recipe.evolve, folder
         name = "rules" if recipe.evolve.repairs else recipe.evolve.proposer  # which serve `--heal`
-        self._proposer = Piece("evolve.proposer", name, PROPOSERS, ())
+        self._proposer = Hook.find("evolve.proposer", name, PROPOSERS)
         self._given_lessons = given_lessons(recipe, folder)
         with open_run(recipe if is_gated else without_examples(recipe)) as run:
             self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), run.tasks_digest)

@@ -52,8 +52,8 @@ class Runner:
         stacks: Mapping[str, LayerStack] | None = None,
     ) -> None:
         self.episodes_played = 0
-        self._harnesses = harnesses
-        self._pools = pools
+        self.harnesses = harnesses
+        self.pools = pools
         self._stacks = stacks or {}
         self._settings = settings
         self._semaphore = asyncio.Semaphore(concurrency or settings.concurrency)
@@ -90,7 +90,7 @@ class Runner:
 
         await gather(map(play, requests))
         # Reward functions get all of an environment's replies in one call, as they do in TRL.
-        for label, pool in self._pools.items():
+        for label, pool in self.pools.items():
             waiting = [request for request in requests if request.env == label and request.id in ungraded]
             if waiting and pool.grader:
                 grades = await pool.grader.grade([ungraded[request.id] for request in waiting])
@@ -115,7 +115,7 @@ class Runner:
 
     def score_verifier_errors(self, episodes: Sequence[Episode]) -> list[Episode]:
         """The episodes, with a failing score for each whose reply the verifier raised on."""
-        graders = {label: pool.grader for label, pool in self._pools.items() if pool.grader}
+        graders = {label: pool.grader for label, pool in self.pools.items() if pool.grader}
         wrong_scores = {label: grader.wrong_scores for label, grader in graders.items()}
         return count_as_failed(episodes, wrong_scores)
 
@@ -179,7 +179,7 @@ class Runner:
         try:
             with metered(usage):
                 async with asyncio.timeout(self._settings.episode_timeout):
-                    harness = self._harnesses[request.env].for_task(layered.task)
+                    harness = self.harnesses[request.env].for_task(layered.task)
                     ending, result = await harness.run(lambda: layered.opener(layered.task), trace)
             if result is None:  # the model never got to reply
                 result = _STOPPED_BEFORE_REPLY if ending == "guard" else PROMPT_TOO_LONG
@@ -218,18 +218,18 @@ class Runner:
         if stack:
             # A fork's environment is reset with the seed of the episode that it goes on from.
             seed = request.fork.point.seed if request.fork else request.seed
-            harness = self._harnesses[request.env]
+            harness = self.harnesses[request.env]
             layered = stack.wrap(
                 request.task, request.group_id, request.step, seed, harness.exchange_messages
             )
         else:
-            layered = LayeredTask(request.task, self._pools[request.env].open)
+            layered = LayeredTask(request.task, self.pools[request.env].open)
         return request.wrap_env(layered) if request.wrap_env else layered
 
     async def _warn_of_slow_calls(self) -> None:
         while True:
             await asyncio.sleep(SLOW_SECONDS)
-            for pool in self._pools.values():
+            for pool in self.pools.values():
                 longest = pool.longest_wait()
                 if longest is None:
                     continue

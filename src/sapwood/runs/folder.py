@@ -14,7 +14,7 @@ import filelock
 import yaml
 from pydantic import TypeAdapter
 
-from sapwood.config.loader import load_recipe
+from sapwood.config.loader import read_stored_recipe
 from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Credited, Episode
@@ -152,7 +152,7 @@ class RunFolder:
         The first release stored some there, and its episodes may quote them.
         """
         with contextlib.suppress(InputError):
-            load_recipe(self.recipe)
+            read_stored_recipe(self.recipe)
 
     def save_start_model(self, model: Path) -> None:
         """Copy the starting model into the folder."""
@@ -168,7 +168,7 @@ class RunFolder:
                 atomic.discard(path)
             else:
                 atomic.remove(path / _PINNED)
-        old = load_recipe(self.recipe)
+        old = read_stored_recipe(self.recipe)
         if old.pool != recipe.pool or old.env.patches != recipe.env.patches:
             self.write_pool(None)
         has_other_method = any(

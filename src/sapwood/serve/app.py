@@ -133,7 +133,7 @@ class ServeApp:
 
     async def _get_status(self, _: Request) -> Response:
         queue = self._queue
-        settings = queue.algorithm.settings
+        settings = queue.method.settings
         status = {
             "step": queue.step,
             "steps": self._recipe.steps,

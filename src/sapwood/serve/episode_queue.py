@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator
 
+from sapwood.algorithms.method import Method
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Episode, Failure, Score
@@ -18,7 +19,6 @@ from sapwood.proxy.responses import ReplyStream
 from sapwood.serve.grouper import EpisodeGrouper
 from sapwood.serve.open_episode import EpisodeKey, OpenEpisode
 from sapwood.serve.patience import Patience
-from sapwood.train.algorithm import Algorithm
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 
 log = logging.getLogger(__name__)
@@ -33,15 +33,15 @@ POLLS_PER_TIMEOUT = 4
 class EpisodeQueue:
     """Takes agents' requests and rewards, and gives the training loop a batch of groups for each step."""
 
-    def __init__(self, recipe: Recipe, codec: MessageCodec, algorithm: Algorithm) -> None:
-        self.algorithm = algorithm
+    def __init__(self, recipe: Recipe, codec: MessageCodec, method: Method) -> None:
+        self.method = method
         self.step = 0
         self.finished = False
         self.open_connections: Callable[[], Collection[Hashable]] = tuple  # set once the server listens
         self._recipe = recipe
         self._codec = codec
         self._patience = Patience(recipe.serve.patience)
-        self._buffer = RolloutBuffer(algorithm.settings.staleness)
+        self._buffer = RolloutBuffer(method.settings.staleness)
         self._grouper = EpisodeGrouper(self._buffer, self._patience)
         self._open: dict[EpisodeKey, OpenEpisode] = {}
         self._closed: OrderedDict[EpisodeKey, Score | Failure] = OrderedDict()
@@ -80,13 +80,13 @@ class EpisodeQueue:
         self._patience.record_pause(open_episode.longest_pause)
         episode = self._close(open_episode, outcome)
         with self._in_flight(open_episode):
-            episode = await self.algorithm.shaper.shape(episode)
+            episode = await self.method.shaper.shape(episode)
         self._add_to_group(open_episode, episode)
 
     async def take(self, step: int, version: int) -> RolloutBatch:
         """Wait until enough groups are ready for the step, which starts from the weights of `version`."""
         self.step = step
-        settings = self.algorithm.settings
+        settings = self.method.settings
         self._buffer.bound = settings.staleness
         self._buffer.advance(version)
         reported_at = time.monotonic()
@@ -116,7 +116,7 @@ class EpisodeQueue:
             raise ApiError(410, "training_finished", message)
         if len(self._open) >= self._recipe.serve.max_episodes:
             self._make_room()
-        group, episode_id = self._grouper.join(key.task, self.algorithm.settings.group_size, self.step)
+        group, episode_id = self._grouper.join(key.task, self.method.settings.group_size, self.step)
         seed = derive_seed(self._recipe.seed, episode_id)
         trace = Trace(seed, self._recipe.rollout.temperature, group_id=group.id)
         now = self._patience.now
@@ -210,7 +210,7 @@ class EpisodeQueue:
         self._add_to_group(open_episode, episode)
 
     def _log_progress(self) -> None:
-        settings = self.algorithm.settings
+        settings = self.method.settings
         if self._open or self._grouper.filling:
             log.info(
                 "Step %d has %d of its %d groups, each of %d episodes of one task. "

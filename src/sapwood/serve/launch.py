@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from sapwood.algorithms.method import methods_of
 from sapwood.chat.endpoint import read_api_key
 from sapwood.config.loader import load_recipe
 from sapwood.config.placement import ServeSettings
 from sapwood.config.settings import Recipe
-from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
 from sapwood.proxy import require_server
 from sapwood.proxy.addresses import is_loopback, listening_socket
@@ -56,16 +56,17 @@ def serve(
 
 def _check_recipe(recipe: Recipe) -> None:
     """Refuse whatever needs Sapwood, and not the agent, to play the episodes."""
-    for settings in (stage.recipe.algorithm for stage in stages_of(recipe) if stage.steps):
-        if settings.plan != "groups" or settings.auxiliary:
-            piece = (
-                "auxiliary objective needs an environment"
-                if settings.auxiliary
-                else "plan chooses what is played"
-            )
+    for method in methods_of(recipe):
+        if method.settings.auxiliary:
             raise InputError(
-                f"{settings.label}'s {piece}, and here the agent plays. "
-                f"Set algorithm.{'auxiliary=null' if settings.auxiliary else 'plan=groups'}.",
+                f"{method.label}'s auxiliary objective needs an environment, and here the agent plays. "
+                "Set algorithm.auxiliary=null.",
+                "algorithm",
+            )
+        if not method.pieces["plan"].needs.servable:
+            raise InputError(
+                f"{method.label}'s plan chooses what is played, and here the agent plays. "
+                "Set algorithm.plan=groups.",
                 "algorithm",
             )
     refuse_teams(recipe.env, "`sapwood serve`")

@@ -6,12 +6,11 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from sapwood.algorithms.method import Method
 from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.listener import Listener
-from sapwood.rollout.table import Room
 from sapwood.serve.app import ServeApp
 from sapwood.serve.episode_queue import EpisodeQueue
-from sapwood.train.algorithm import Algorithm
 from sapwood.train.buffer import RolloutBatch
 from sapwood.train.sources import MakeSource, RolloutSource
 
@@ -27,7 +26,7 @@ class ServedRollouts:
     It listens from the first step on. A client that comes sooner waits in the socket's queue.
     """
 
-    dealt = 0
+    tasks_started = 0
 
     def __init__(self, bound: socket.socket, key: str | None, on_ready: Callable[[str], None] | None) -> None:
         self._bound = bound
@@ -42,11 +41,11 @@ class ServedRollouts:
         recipe = agent.run.recipe
         codec = MessageCodec(agent.client)
 
-        def make_source(algorithm: Algorithm, _: Room) -> RolloutSource:
+        def make_source(method: Method, *_: object) -> RolloutSource:
             if self._queue is None:
-                self._queue = EpisodeQueue(recipe, codec, algorithm)
+                self._queue = EpisodeQueue(recipe, codec, method)
                 self._app = ServeApp(recipe, codec, self._queue, self._key)
-            self._queue.algorithm = algorithm
+            self._queue.method = method
             return self
 
         try:
@@ -61,7 +60,7 @@ class ServedRollouts:
             if self._listener:
                 agent.run.wait(self._listener.close())
 
-    async def take(self, step: int, version: int) -> RolloutBatch:
+    async def collect(self, step: int, version: int) -> RolloutBatch:
         assert self._queue
         if self._listener is None:
             self._listener = Listener(self._app.asgi, self._bound)
@@ -70,7 +69,7 @@ class ServedRollouts:
                 "Ready. Give each episode the base URL %s/tasks/TASK/episodes/EPISODE/v1, "
                 "and POST its reward to /reward under that. Run each task %d times.",
                 self._listener.url,
-                self._queue.algorithm.settings.group_size,
+                self._queue.method.settings.group_size,
             )
             if self._on_ready:
                 self._on_ready(self._listener.url)

@@ -1,5 +1,10 @@
-"""Training, evaluating and checking. Importing this package does not load torch; a local model does."""
+"""Training, evaluating and checking. Importing this package does not load torch; a local model does.
 
+Start with `loop.py`, which is the training loop. `launch.py` checks a recipe, and `run.py` loads the models
+and calls that loop.
+"""
+
+from sapwood.algorithms.transitions import Exercise
 from sapwood.core.finding import Finding
 from sapwood.eval.check import check
 from sapwood.eval.check_report import CheckReport
@@ -7,7 +12,6 @@ from sapwood.eval.evaluation import evaluate
 from sapwood.learn.losses import Tokens
 from sapwood.proxy.harness import EnvHandle
 from sapwood.rollout.table import Table
-from sapwood.rollout.transitions import Exercise
 from sapwood.runs.evaluations import EvalReport, Evaluation
 from sapwood.runs.records import Summary
 from sapwood.train.launch import dry_run, estimate_memory, train

@@ -1,6 +1,10 @@
-"""Saving and restoring a trainer. The schedule, the data order and every draw follow from the step."""
+"""Saving and restoring a `TrainState`.
 
-from collections.abc import Mapping
+A checkpoint needs only weights, optimisers and the pieces' state. The learning rate, the order of tasks and
+every random draw follow from the step.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,97 +13,124 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from sapwood.algorithms.method import Method
 from sapwood.core.errors import InputError
 from sapwood.core.versioned import read_versioned
 from sapwood.learn.replica import ReplicaState
 from sapwood.runs.checksums import FORMAT, STATE
 from sapwood.runs.folder import INHERITED
 from sapwood.runs.records import to_json
-from sapwood.train.itinerary import Itinerary
-from sapwood.train.learners import SHARED
-from sapwood.train.trainer import Trainer
+from sapwood.train.learner import SHARED
+from sapwood.train.state import TrainState, method_at
 
-_MEND = "Move that checkpoint away to resume from the one before."
+_FIX = "Move that checkpoint away to resume from the one before."
+
+Tensors = Mapping[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
-class _Counts:
+class _UpdateCounts:
     policy_version: int = 0
     skipped_in_a_row: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class _State(_Counts):
-    """The counts are those of the shared weights."""
+class _StateFile(_UpdateCounts):
+    """The contents of state.json. Its own counts are those of the shared weights."""
 
     format: int
     step: int
     stage: int = 0
     pieces: dict[str, Any] = field(default_factory=dict)  # of those that keep state, by their key
-    dealt: int = 0  # tasks, if play goes on through updates
-    roles: dict[str, _Counts] = field(default_factory=dict)  # that train weights of their own
+    dealt: int = 0  # the tasks that asynchronous rollouts have started
+    roles: dict[str, _UpdateCounts] = field(default_factory=dict)  # that train weights of their own
 
 
-def save_checkpoint(folder: Path, trainer: Trainer, step: int) -> None:
+def save_checkpoint(folder: Path, state: TrainState) -> None:
     counts = {}
-    for owner, learner in trainer.learners.by_owner.items():
-        for name, tensors in _files(trainer, owner, learner.replica.state()).items():
+    for owner, learner in state.learner.by_owner.items():
+        for name, tensors in _files(state, owner, learner.replica.state()).items():
             save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, folder / name)
-        counts[owner] = _Counts(learner.policy.version, learner.optimiser.skipped_in_a_row)
-    state = _State(
-        **vars(counts.pop(SHARED, _Counts())),
+        counts[owner] = _UpdateCounts(learner.policy.version, learner.optimiser.skipped_in_a_row)
+    shared_counts = counts.pop(SHARED, _UpdateCounts())
+    record = _StateFile(
+        **vars(shared_counts),
         format=FORMAT,
-        step=step,
-        stage=trainer.stage.index,
-        pieces=trainer.state,
-        dealt=trainer.supply.dealt,
+        step=state.step,
+        stage=state.method.stage.index,
+        pieces=state.piece_states,
+        dealt=state.source.tasks_started,
         roles=counts,
     )
-    (folder / STATE).write_text(to_json(state), encoding="utf-8")
+    (folder / STATE).write_text(to_json(record), encoding="utf-8")
 
 
-def restore_checkpoint(folder: Path, itinerary: Itinerary) -> None:
-    state = read_versioned(_State, folder / STATE, FORMAT, _MEND)
-    whole = not (folder / INHERITED).exists()  # else as the gate's forks took it up
-    trainer = itinerary.enter(state.stage) if whole else itinerary.trainer_for(state.step + 1)
-    restore_weights(folder, trainer, whole=whole)
-    for owner, learner in trainer.learners.by_owner.items():
-        counts = state.roles.get(owner, state)
+def method_to_resume(folder: Path, methods: Sequence[Method]) -> Method:
+    """Return the method of the stage that a checkpoint is to be restored into."""
+    record = _read_state(folder)
+    if not _is_inherited(folder):
+        for method in methods:
+            if method.stage.index == record.stage:
+                return method
+    return method_at(record.step + 1, methods)
+
+
+def restore_checkpoint(folder: Path, state: TrainState) -> None:
+    """Fill a state that is in the stage of `method_to_resume`."""
+    record = _read_state(folder)
+    is_own = not _is_inherited(folder)
+    restore_weights(folder, state, strict=is_own)
+    state.step = record.step
+    for owner, learner in state.learner.by_owner.items():
+        counts = record.roles.get(owner, record)
         learner.policy.version = counts.policy_version
-        learner.optimiser.skipped_in_a_row = counts.skipped_in_a_row * whole
-    if whole:
-        trainer.algorithm.restore(state.pieces)
-        trainer.state, trainer.supply.dealt = state.pieces, state.dealt
+        learner.optimiser.skipped_in_a_row = counts.skipped_in_a_row if is_own else 0
+    if is_own:
+        state.method.restore(record.pieces)
+        state.piece_states = record.pieces
+        state.source.tasks_started = record.dealt
 
 
-def restore_weights(folder: Path, trainer: Trainer, *, whole: bool) -> None:
-    """With the optimisers' state. Unless `whole`, what another algorithm did not save starts anew."""
-    for owner, learner in trainer.learners.by_owner.items():
-        learnt = learner.replica.state()
-        for name, tensors in _files(trainer, owner, learnt).items():
-            if whole or tensors is learnt.weights or (folder / name).exists():
+def restore_weights(folder: Path, state: TrainState, *, strict: bool) -> None:
+    """Restore weights and optimisers. Unless `strict`, what another method did not save starts anew."""
+    for owner, learner in state.learner.by_owner.items():
+        replica = learner.replica.state()
+        for name, tensors in _files(state, owner, replica).items():
+            is_required = strict or tensors is replica.weights
+            if is_required or (folder / name).exists():
                 _fill(tensors, folder / name)
-        learner.replica.restore(learnt)
+        learner.replica.restore(replica)
         learner.policy.version += 1  # so that samplers elsewhere fetch them
 
 
-def _fill(tensors: Mapping[str, torch.Tensor], file: Path) -> None:
+def _read_state(folder: Path) -> _StateFile:
+    return read_versioned(_StateFile, folder / STATE, FORMAT, _FIX)
+
+
+def _is_inherited(folder: Path) -> bool:
+    """Return whether a search has changed the method since. The run then goes on as the winning fork did."""
+    return (folder / INHERITED).exists()
+
+
+def _fill(tensors: Tensors, file: Path) -> None:
     try:
         with safe_open(file, "pt") as stored, torch.no_grad():
             for key, tensor in tensors.items():
                 tensor.copy_(stored.get_tensor(key))
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{file.parent} is damaged ({cause}). {_MEND}") from error
+        raise InputError(f"{file.parent} is damaged ({cause}). {_FIX}") from error
 
 
-def _files(trainer: Trainer, owner: str, learnt: ReplicaState) -> dict[str, Mapping[str, torch.Tensor]]:
-    files = {"weights": learnt.weights, "optimizer": learnt.moments}
+def _files(state: TrainState, owner: str, replica: ReplicaState) -> dict[str, Tensors]:
+    """Return the tensors that belong to one set of weights, by the name of their file."""
+    files = {"weights": replica.weights, "optimizer": replica.moments}
     if owner == SHARED:
-        for name, estimator in trainer.estimators.items():
-            files[f"{name}-weights"] = estimator.optimiser.weights
-            files[f"{name}-optimizer"] = estimator.optimiser.named_moments
-    if learnt.reference and trainer.stage.steps[0] > 1:  # else it is the model's own
-        files["reference"] = learnt.reference
+        for name, estimator in state.learner.estimators.items():
+            files[f"{name}-weights"] = estimator.model.optimiser.weights
+            files[f"{name}-optimizer"] = estimator.model.optimiser.named_moments
+    # The reference model of the first stage is the starting model, which a resume loads anyway.
+    if replica.reference and state.method.stage.steps[0] > 1:
+        files["reference"] = replica.reference
     prefix = "" if owner == SHARED else f"role.{owner}."
     return {f"{prefix}{name}.safetensors": tensors for name, tensors in files.items()}

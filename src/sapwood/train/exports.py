@@ -23,8 +23,8 @@ def check_exports(settings: ExportSettings) -> None:
 
 
 @contextlib.contextmanager
-def exporting(recipe: Recipe, folder: RunFolder, done: int) -> Iterator[Export]:
-    """A tracker that fails is dropped, and the run goes on."""
+def exporting(recipe: Recipe, folder: RunFolder, steps_done: int) -> Iterator[Export]:
+    """Yield a function that sends a step's metrics. A tracker that fails is dropped, and the run goes on."""
     exports: dict[str, Export] = {}
 
     def export(step: int, metrics: Mapping[str, float | None]) -> None:
@@ -38,17 +38,18 @@ def exporting(recipe: Recipe, folder: RunFolder, done: int) -> Iterator[Export]:
 
     with contextlib.ExitStack() as stack:
         if recipe.export.tensorboard:
-            exports["TensorBoard"] = stack.enter_context(_tensorboard(folder, done))
+            exports["TensorBoard"] = stack.enter_context(_tensorboard(folder, steps_done))
         if recipe.export.wandb:
             exports["Weights & Biases"] = stack.enter_context(_wandb(recipe, folder))
         yield export
 
 
 @contextlib.contextmanager
-def _tensorboard(folder: RunFolder, done: int) -> Iterator[Export]:
+def _tensorboard(folder: RunFolder, steps_done: int) -> Iterator[Export]:
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(folder.path / "tensorboard", purge_step=done + 1) as writer:
+    # A resume takes later steps again, and TensorBoard would otherwise draw them twice.
+    with SummaryWriter(folder.path / "tensorboard", purge_step=steps_done + 1) as writer:
 
         def send(step: int, metrics: Mapping[str, float | None]) -> None:
             for key, value in metrics.items():

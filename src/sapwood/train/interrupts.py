@@ -1,3 +1,5 @@
+"""Ctrl-C and SIGTERM during a step."""
+
 import contextlib
 import logging
 import signal
@@ -15,20 +17,21 @@ class Interrupts:
     """Lets Ctrl-C and SIGTERM wait while the weights are changing, so that there is a whole step to save."""
 
     def __init__(self) -> None:
-        self.torn = False  # whether a step was abandoned halfway
+        self.is_step_broken = False  # an update was abandoned halfway, so the weights are not to be saved
         self._pending: int | None = None  # the signal that waits
         self._is_skippable = False
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
+        """Hold a signal until the block ends, and then pass it to its own handler."""
         handlers = stopping_handlers()
         self._pending = None
         for number in handlers:
             signal.signal(number, self._note)
-        self.torn = True
+        self.is_step_broken = True
         try:
             yield
-            self.torn = False
+            self.is_step_broken = False
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -36,7 +39,10 @@ class Interrupts:
             handlers[self._pending](self._pending, None)
 
     def unless_stopping(self, work: Callable[[], T]) -> T | None:
-        """Within `deferred`, for long work that the step can do without. A scheduler will not wait for it."""
+        """Within `deferred`, do long work that the step can do without, or return None on a signal.
+
+        A scheduler that has sent SIGTERM would not wait for it.
+        """
         try:
             self._is_skippable = True
             return None if self._pending else work()
@@ -61,4 +67,4 @@ class Interrupts:
 
 
 class _Skipped(KeyboardInterrupt):
-    pass
+    """Ends skippable work. As a `KeyboardInterrupt`, it gets past that work's own `except Exception`."""

@@ -1,4 +1,4 @@
-"""`sapwood train`, up to where a model loads."""
+"""`sapwood train`, up to where a model loads. All that can be refused without one is refused here."""
 
 import time
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.config.base import replace_keys
 from sapwood.config.loader import load_recipe, with_stored_tasks
 from sapwood.config.placement import ClusterSettings
 from sapwood.config.secrets import without_secrets
@@ -13,12 +14,12 @@ from sapwood.config.settings import Recipe
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
-from sapwood.train.algorithm import checked_algorithms
 from sapwood.train.memory import Memory, estimate
+from sapwood.train.preflight import check_environments, check_recipe
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import tasks_digest
 from sapwood.train.resume import check_folder, check_tasks
-from sapwood.train.sources import Outside
+from sapwood.train.sources import OutsideRollouts
 
 
 def train(
@@ -37,52 +38,62 @@ def train(
 
 
 def train_loaded(
-    settings: Recipe,
+    recipe: Recipe,
     name: str,
     out: str | Path | None,
     resume: bool,
     on_step: OnStep | None,
-    outside: Outside | None = None,
+    outside: OutsideRollouts | None = None,
 ) -> Summary:
+    """Lock the run's folder, and train in it. Without `out`, the folder is named after `name`."""
     folder = RunFolder.named(out, name, resume=resume)
-    settings = with_stored_tasks(settings, folder.recipe)
-    check_folder(folder, settings, resume=resume)
+    recipe = with_stored_tasks(recipe, folder.recipe)
+    check_folder(folder, recipe, resume=resume)
     with folder.locked():
-        check_folder(folder, settings, resume=resume)  # another process may have had it until now
-        return train_in(folder, settings, on_step, outside)
+        check_folder(folder, recipe, resume=resume)  # another process may have had it until now
+        return train_in(folder, recipe, on_step, outside)
 
 
 def train_in(
     folder: RunFolder,
-    settings: Recipe,
+    recipe: Recipe,
     on_step: OnStep | None,
-    outside: Outside | None = None,
+    outside: OutsideRollouts | None = None,
     *,
     same_tasks: bool = True,
 ) -> Summary:
-    """From its last checkpoint on. The caller has claimed the folder, and may have repaired its tasks."""
+    """Train in a folder that the caller has locked. After a repair of the tasks, `same_tasks` is off."""
     started = time.monotonic()
-    with open_run(settings, needs_env=not outside) as run:
-        algorithms = checked_algorithms(run)
+    methods = check_recipe(recipe)
+    with open_run(recipe, needs_env=not outside) as run:
+        check_environments(methods, run)
         if same_tasks:
-            check_tasks(folder, tasks_digest(run, algorithms))
-        if (summary := folder.summary()) and summary.steps == settings.steps:
-            return replace(summary, model=str(folder.model), out=str(folder.path))
+            check_tasks(folder, tasks_digest(run, methods))
+        summary = folder.summary()
+        if summary and summary.steps == recipe.steps:
+            return replace(
+                summary, model=str(folder.model), out=str(folder.path)
+            )  # the folder may have moved
         prepare_helpers(run)
 
-        from sapwood.train.loop import run_training  # loads torch, so only once the input has passed
+        from sapwood.train.run import run_training  # loads torch, so only once the input has passed
 
-        return run_training(run, algorithms, folder, on_step, started, outside)
+        return run_training(run, methods, folder, on_step, outside, started)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Load a recipe and its tasks but no model, and return every setting, resolved."""
-    settings = load_recipe(recipe, overrides)
-    with open_run(settings.model_copy(update={"cluster": ClusterSettings()})) as run:  # it starts no Ray
-        checked_algorithms(run)
-    return without_secrets(settings).model_dump(mode="json")
+    """Load and check a recipe and its tasks but no model, and return every setting, resolved."""
+    loaded = load_recipe(recipe, overrides)
+    without_ray = replace_keys(loaded, {"cluster": ClusterSettings()})
+    methods = check_recipe(without_ray)
+    with open_run(without_ray) as run:
+        check_environments(methods, run)
+    return without_secrets(loaded).model_dump(mode="json")
 
 
 def estimate_memory(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> Memory | None:
-    """From the model's config.json alone. None for `tiny`, or a model that is not dense and like Llama."""
+    """Estimate a run's memory from the model's config.json, without loading its weights.
+
+    Returns None for `tiny`, and for a model that is not dense and like Llama.
+    """
     return estimate(load_recipe(recipe, overrides))

@@ -8,13 +8,21 @@ from pathlib import Path
 import psutil
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
+from sapwood.algorithms.method import methods_of
+from sapwood.config.options import model_names
 from sapwood.config.settings import TINY, Recipe
-from sapwood.config.stages import stages_of
 from sapwood.model import adapter_folder
 
 GB = 1e9
 LIBRARIES_GB = 1.5
 HUB_SECONDS = 5
+FLOAT32_BYTES = 4
+BFLOAT16_BYTES = 2
+ADAM_MOMENTS = 2
+# The defaults of the learner and the sampler, whose own files cannot be imported without torch.
+GPU_PASS_TOKENS = 4096
+CPU_PASS_TOKENS = 768
+CACHE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,8 @@ class Memory:
         )
 
 
-class _Shape(BaseModel):
-    """Of a model like Llama."""
+class _ModelShape(BaseModel):
+    """The config.json of a dense model like Llama."""
 
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
@@ -49,106 +57,154 @@ class _Shape(BaseModel):
     num_key_value_heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
     tie_word_embeddings: bool = False
+    # Any value is refused, so that a mixture of experts gets no estimate instead of a wrong one.
     experts: None = Field(
         None, validation_alias=AliasChoices("num_experts", "num_local_experts", "n_routed_experts")
     )
 
     @property
-    def queries(self) -> int:
+    def query_size(self) -> int:
         return self.num_attention_heads * self.head_dim if self.head_dim else self.hidden_size
 
     @property
-    def keys(self) -> int:
-        return (
-            self.queries // self.num_attention_heads * (self.num_key_value_heads or self.num_attention_heads)
-        )
+    def key_size(self) -> int:
+        head_size = self.query_size // self.num_attention_heads
+        return head_size * (self.num_key_value_heads or self.num_attention_heads)
 
     @property
     def linears(self) -> list[tuple[int, int]]:
-        attention, mlp = [self.queries] * 2 + [self.keys] * 2, [self.intermediate_size] * 3
+        """The two sides of every linear layer."""
+        attention = [
+            self.query_size,
+            self.query_size,
+            self.key_size,
+            self.key_size,
+        ]  # query, output, key, value
+        mlp = [self.intermediate_size] * 3  # gate, up, down
         return [(self.hidden_size, width) for width in attention + mlp] * self.num_hidden_layers
 
     @property
     def parameters(self) -> int:
-        vocabulary = self.vocab_size * self.hidden_size * (1 if self.tie_word_embeddings else 2)
-        return vocabulary + sum(a * b for a, b in self.linears)
+        embeddings = 1 if self.tie_word_embeddings else 2
+        return embeddings * self.vocab_size * self.hidden_size + sum(
+            rows * columns for rows, columns in self.linears
+        )
 
 
-class _Load:
+class _DeviceLoad:
     """What a recipe puts on a learner's device, in bytes."""
 
-    def __init__(self, recipe: Recipe, shape: _Shape) -> None:
-        self._recipe, self._shape = recipe, shape
-        model, harness = recipe.model, recipe.harness
-        self._algorithms = [stage.recipe.algorithm for stage in stages_of(recipe) if stage.steps]
+    def __init__(self, recipe: Recipe, shape: _ModelShape) -> None:
+        model = recipe.model
+        self._recipe = recipe
+        self._shape = shape
+        self._methods = methods_of(recipe)
         self._samples_here = not (recipe.cluster.samplers or recipe.sampler.server)
         self._on_gpu = model.device == "cuda" or (model.device == "auto" and bool(shutil.which("nvidia-smi")))
-        self._width = 2 if model.dtype == "bfloat16" or (model.dtype == "auto" and self._on_gpu) else 4
-        self._trained = sum(model.lora_rank * (a + b) for a, b in shape.linears) or shape.parameters
-        # A copy in bfloat16.
-        self._lowered = 2 * shape.parameters * (self._width == 2 and not model.lora_rank)
+        is_bfloat16 = model.dtype == "bfloat16" or (model.dtype == "auto" and self._on_gpu)
+        self._width = BFLOAT16_BYTES if is_bfloat16 else FLOAT32_BYTES  # of a number in the arithmetic
+        lora_parameters = sum(model.lora_rank * (rows + columns) for rows, columns in shape.linears)
+        self._trained = lora_parameters or shape.parameters
+        # Trained weights are kept in float32, so arithmetic in bfloat16 needs a copy of them.
+        self._bfloat16_copy = BFLOAT16_BYTES * shape.parameters if is_bfloat16 and not model.lora_rank else 0
+
+        harness = recipe.harness
         longest = harness.max_turns * (harness.max_turn_tokens + harness.max_observation_tokens)
         self.context = min(harness.max_context_tokens or longest, shape.max_position_embeddings)
 
     @property
     def weights(self) -> float:
-        trained, learners = self._trained, self._recipe.cluster.learners
-        whole = 4 * trained + self._width * self._shape.parameters * bool(self._recipe.model.lora_rank)
-        reference = 4 * trained * any(one.kl or one.loss == "dpo" for one in self._algorithms)
-        critics = max({"gae": 1, "sao": 1, "spa": 2}.get(one.credit, 0) for one in self._algorithms)
-        unsharded = whole * (learners > 1 and bool(self._samples_here or critics))
-        return (whole + 8 * trained + reference) / learners + unsharded + 12 * trained * critics
+        learners = self._recipe.cluster.learners
+        trained = FLOAT32_BYTES * self._trained
+        beneath_lora = self._width * self._shape.parameters if self._recipe.model.lora_rank else 0
+        model = trained + beneath_lora
+        moments = ADAM_MOMENTS * trained
+        needs_reference = any(method.objective.needs_reference for method in self._methods)
+        reference = trained if needs_reference else 0
+        critics = max(len(method.estimators) for method in self._methods)
+
+        sharded = (model + moments + reference) / learners
+        # Sampling and critics work on a whole model, beside the shard.
+        whole_copy = model if learners > 1 and (self._samples_here or critics) else 0
+        return sharded + whole_copy + critics * (trained + moments) + self._frozen_models
 
     @property
     def learning(self) -> float:
-        shape, settings, learners = self._shape, self._recipe.learner, self._recipe.cluster.learners
-        usual = max(4096 if self._on_gpu else 768, self.context * 3 // 2)
-        tokens = max(self.context, settings.micro_batch_tokens or usual)
-        layer = self._width * (
-            3 * (shape.hidden_size + shape.queries + shape.keys) + 4 * shape.intermediate_size
-        )
-        layer += 8 * shape.hidden_size  # norms, in float32
-        kept = 4 * shape.hidden_size if settings.gradient_checkpointing else layer
+        shape = self._shape
+        settings = self._recipe.learner
+        learners = self._recipe.cluster.learners
+        default_tokens = max(GPU_PASS_TOKENS if self._on_gpu else CPU_PASS_TOKENS, self.context * 3 // 2)
+        tokens = max(self.context, settings.micro_batch_tokens or default_tokens)
+
+        # The activations of one token in one layer. Those of its two norms are in float32.
+        attention = 3 * (shape.hidden_size + shape.query_size + shape.key_size)
+        mlp = 4 * shape.intermediate_size
+        layer = self._width * (attention + mlp) + 2 * FLOAT32_BYTES * shape.hidden_size
+        kept = FLOAT32_BYTES * shape.hidden_size if settings.gradient_checkpointing else layer
         activations = tokens * (kept * shape.num_hidden_layers + 2 * layer)
-        gathered = 8 * shape.vocab_size * shape.hidden_size if learners > 1 else self._lowered
-        return 4 * self._trained / learners + activations + gathered
+
+        gradients = FLOAT32_BYTES * self._trained / learners
+        if learners > 1:  # the largest tensor that is gathered whole, and its gradient
+            return gradients + activations + 2 * FLOAT32_BYTES * shape.vocab_size * shape.hidden_size
+        return gradients + activations + self._bfloat16_copy
 
     @property
     def sampling(self) -> float:
         if not self._samples_here:
             return 0
-        shape, settings = self._shape, self._recipe.rollout
-        episodes = min(settings.concurrency, max(one.episodes_per_step for one in self._algorithms))
-        token = self._width * (2 * shape.keys * shape.num_hidden_layers + shape.hidden_size)
-        cache = episodes * self.context * token
-        usual = cache if self._width == 2 else psutil.virtual_memory().total / 4
-        return min(cache, settings.cache_gb * GB if settings.cache_gb else usual) + self._lowered
+        shape = self._shape
+        settings = self._recipe.rollout
+        episodes_per_step = max(method.settings.episodes_per_step for method in self._methods)
+        episodes = min(settings.concurrency, episodes_per_step)
+        per_token = self._width * (2 * shape.key_size * shape.num_hidden_layers + shape.hidden_size)
+        cache: float = episodes * self.context * per_token
+        if settings.cache_gb:
+            cache = min(cache, settings.cache_gb * GB)
+        elif self._width == FLOAT32_BYTES:
+            cache = min(cache, CACHE_SHARE * psutil.virtual_memory().total)
+        return cache + self._bfloat16_copy
+
+    @property
+    def _frozen_models(self) -> float:
+        """The weights of the models that the methods' options name, such as a teacher."""
+        names = {name for method in self._methods for name in model_names(method.settings)}
+        shapes = filter(None, map(_shape_of, names))
+        return sum(self._width * shape.parameters for shape in shapes)
 
 
 def estimate(recipe: Recipe) -> Memory | None:
-    """None for `tiny`, or if the configuration cannot be had or is not that of a dense model like Llama."""
-    if (shape := _shape_of(recipe.model.name)) is None:
+    """Return None for `tiny`, or if the configuration cannot be had or is not that of a model like Llama."""
+    shape = _shape_of(recipe.model.name)
+    if shape is None:
         return None
-    load = _Load(recipe, shape)
-    peak = LIBRARIES_GB * GB + load.weights + max(load.learning, load.sampling)
-    sizes = (round(size / GB, 1) for size in (load.weights, load.learning, load.sampling, peak))
-    return Memory(shape.parameters, load.context, *sizes)
+    load = _DeviceLoad(recipe, shape)
+    weights = load.weights
+    peak = LIBRARIES_GB * GB + weights + max(load.learning, load.sampling)
+    return Memory(
+        parameters=shape.parameters,
+        context_tokens=load.context,
+        weights=round(weights / GB, 1),
+        learning=round(load.learning / GB, 1),
+        sampling=round(load.sampling / GB, 1),
+        peak=round(peak / GB, 1),
+    )
 
 
-def _shape_of(name: str) -> _Shape | None:
+def _shape_of(name: str) -> _ModelShape | None:
     if name == TINY:
         return None
     try:
         config = json.loads(_config_of(name).read_text(encoding="utf-8-sig"))
-        return _Shape.model_validate(config | config.get("text_config", {}))
+        return _ModelShape.model_validate(config | config.get("text_config", {}))
     except Exception:  # the hub has errors of its own, and an estimate is only a courtesy
         return None
 
 
 def _config_of(name: str) -> Path:
-    """An adapter folder has that of its base."""
+    """Return the path of a model's config.json. An adapter folder has that of its base."""
     for _ in range(adapter_folder.MAX_DEPTH):
-        if (file := Path(name, adapter_folder.CONFIG)).is_file():
+        file = Path(name, adapter_folder.CONFIG)
+        if file.is_file():
             name = adapter_folder.read_adapter(name, file).base
     return Path(name, "config.json") if Path(name).is_dir() else _from_the_hub(name)
 

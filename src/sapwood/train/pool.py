@@ -3,7 +3,7 @@
 import functools
 import logging
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -23,76 +23,81 @@ from sapwood.runtime.context import RunContext
 
 log = logging.getLogger(__name__)
 
-Filter = Callable[[LoadedEnv, Sequence[Task]], Sequence[bool]]
-
 
 def datasets_of(pool: Pool | None, run: RunContext) -> list[TaskDataset]:
+    """Return the training tasks that the pool keeps."""
+    datasets = run.datasets("train")
     if pool is None:
-        return run.datasets("train")
+        return datasets
     dropped = "".join(f" pool.{key} dropped {len(names)}." for key, names in pool.dropped.items())
     log.info("Training on %d tasks, as varied as %.0f kinds.%s", len(pool.kept), pool.variety, dropped)
     kept = set(pool.kept)
-    return [replace(d, tasks=[t for t in d.tasks if t.name_in(d.env) in kept]) for d in run.datasets("train")]
+    return [
+        replace(dataset, tasks=[task for task in dataset.tasks if task.name_in(dataset.env) in kept])
+        for dataset in datasets
+    ]
 
 
 def choose_pool(agent: Agent) -> Pool | None:
-    """None if the recipe filters nothing. `agent` has the run's first weights."""
-    filters: dict[str, Filter] = {  # the cheapest first
-        "solvable": functools.partial(_surveyed, agent, is_solvable),
-        "strong_verifier": functools.partial(_surveyed, agent, has_strong_verifier),
-        "success": functools.partial(_in_band, agent),
-        "tasks": functools.partial(_drawn, agent),
-    }
-    dropped: dict[str, tuple[str, ...]] = {key: () for key in filters if getattr(agent.run.recipe.pool, key)}
-    if not dropped:
+    """Filter the tasks, or return None if the recipe has no filter. `agent` has the run's first weights."""
+    run = agent.run
+    keys = [key for key in _FILTERS if getattr(run.recipe.pool, key)]
+    if not keys:
         return None
-    kept, alike = list[str](), list[list[int]]()
-    for loaded_env in agent.run.envs:
-        tasks = loaded_env.tasks.split("train")
-        for key in dropped:
-            verdicts = list(zip(tasks, filters[key](loaded_env, tasks), strict=True))
-            dropped[key] += tuple(task.name_in(loaded_env.label) for task, keep in verdicts if not keep)
-            if not (tasks := [task for task, keep in verdicts if keep]):
+    dropped: dict[str, tuple[str, ...]] = dict.fromkeys(keys, ())
+    kept: list[str] = []
+    clusters: list[list[int]] = []
+    for env in run.envs:
+        tasks = env.tasks.split("train")
+        for key in keys:
+            verdicts = list(zip(tasks, _FILTERS[key](agent, env, tasks), strict=True))
+            dropped[key] += tuple(task.name_in(env.label) for task, keep in verdicts if not keep)
+            tasks = [task for task, keep in verdicts if keep]
+            if not tasks:
                 raise InputError(
-                    f"pool.{key} leaves none of the tasks of {loaded_env.tasks.name}. Loosen it.", "tasks"
+                    f"pool.{key} leaves none of the tasks of {env.tasks.name}. Loosen it.", "tasks"
                 )
-        kept += [task.name_in(loaded_env.label) for task in tasks]
-        alike += duplicate_clusters(tasks, loaded_env.tasks.env.columns)
-    return Pool(POOL_FORMAT, tuple(kept), dropped, variety(alike))
+        kept += [task.name_in(env.label) for task in tasks]
+        clusters += duplicate_clusters(tasks, env.tasks.env.columns)
+    return Pool(POOL_FORMAT, tuple(kept), dropped, variety(clusters))
 
 
-def _surveyed(
-    agent: Agent,
-    test: Callable[[EnvChecker, Task], Awaitable[bool]],
-    loaded_env: LoadedEnv,
-    tasks: Sequence[Task],
+def _pass_check(
+    check: Callable[[EnvChecker, Task], Awaitable[bool]], agent: Agent, env: LoadedEnv, tasks: Sequence[Task]
 ) -> list[bool]:
-    checker = EnvChecker(
-        loaded_env.label, loaded_env.tasks, loaded_env.pool, tasks, agent.run.recipe.rollout.concurrency
-    )
-    return agent.run.wait(checker.map_tasks("Filtering", tasks, functools.partial(test, checker)))
+    run = agent.run
+    checker = EnvChecker(env.label, env.tasks, env.pool, tasks, run.recipe.rollout.concurrency)
+    return run.wait(checker.map_tasks("Filtering", tasks, functools.partial(check, checker)))
 
 
-def _in_band(agent: Agent, loaded_env: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
+def _have_success_in_band(agent: Agent, env: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
     recipe = agent.run.recipe
     assert recipe.pool.success
-    if loaded_env.pool.grader and loaded_env.pool.grader.has_success is False:
+    if env.pool.grader and env.pool.grader.has_success is False:
         raise InputError(
-            f"pool.success needs a success rate, and no reward function of {loaded_env.tasks.name} "
+            f"pool.success needs a success rate, and no reward function of {env.tasks.name} "
             "is known to give one. Name the one that does in env.success."
         )
-    low, high = recipe.pool.success
     seed = derive_seed(recipe.seed, "pool")
-    plan = evaluation_requests(
-        [TaskDataset(tasks, loaded_env.label)], seed=seed, samples=recipe.pool.rollouts
-    )
-    log.info("Measuring the difficulty of %d tasks in %d episodes.", len(tasks), len(plan))
-    attempts = attempts_by_task(play_watched(agent, plan, recipe.rollout.temperature))
-    tries = (attempts.get(task.name_in(loaded_env.label)) for task in tasks)
-    return [successes is not None and low <= fmean(successes) <= high for successes in tries]
+    requests = evaluation_requests([TaskDataset(tasks, env.label)], seed=seed, samples=recipe.pool.rollouts)
+    log.info("Measuring the difficulty of %d tasks in %d episodes.", len(tasks), len(requests))
+    attempts = attempts_by_task(play_watched(agent, requests, recipe.rollout.temperature))
+    low, high = recipe.pool.success
+    by_task = [attempts.get(task.name_in(env.label)) for task in tasks]
+    return [successes is not None and low <= fmean(successes) <= high for successes in by_task]
 
 
-def _drawn(agent: Agent, _: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
+def _are_drawn(agent: Agent, env: LoadedEnv, tasks: Sequence[Task]) -> list[bool]:
     recipe = agent.run.recipe
-    ranks = random.Random(derive_seed(recipe.seed, "pool")).sample(range(len(tasks)), len(tasks))
+    rng = random.Random(derive_seed(recipe.seed, "pool"))
+    ranks = rng.sample(range(len(tasks)), len(tasks))
     return [rank < (recipe.pool.tasks or len(tasks)) for rank in ranks]
+
+
+# By their key in `[pool]`, in the order in which they run. Each says, for every task, whether to keep it.
+_FILTERS: Mapping[str, Callable[[Agent, LoadedEnv, Sequence[Task]], Sequence[bool]]] = {
+    "solvable": functools.partial(_pass_check, is_solvable),
+    "strong_verifier": functools.partial(_pass_check, has_strong_verifier),
+    "success": _have_success_in_band,
+    "tasks": _are_drawn,
+}

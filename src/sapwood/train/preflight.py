@@ -1,176 +1,239 @@
-"""Whether an algorithm fits its environments, its file and its options."""
+"""Refuses, before any model loads, a method whose needs the recipe or its environments do not meet.
+
+The checks here read only the `Needs` that pieces declare. What is particular to one method is a check in
+that method's module.
+"""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
+from sapwood.algorithms.method import Method, methods_of
 from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
-from sapwood.config.harness import HarnessSettings
 from sapwood.config.layers import LayerSettings
-from sapwood.config.stages import Stage
+from sapwood.config.options import default_table
+from sapwood.config.settings import Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError
-from sapwood.envs.files.conversations import ConversationExample, read_examples
 from sapwood.harness.parts.guards import irreversible_tools
-from sapwood.rollout.dictation import misfit
 from sapwood.rollout.loaded_env import LoadedEnv
-from sapwood.rollout.plans import FORKING
 from sapwood.runtime.checks import refuse_teams, require_split
 from sapwood.runtime.context import RunContext
-from sapwood.tasks.programs import Programs
-from sapwood.tasks.spy import Spy
-from sapwood.worlds.world import World
+from sapwood.train.exports import check_exports
 
 log = logging.getLogger(__name__)
 
-_READ_BY_THE_LOOP = frozenset(
-    "name plan credit loss auxiliary tasks_per_step group_size truncated aggregation kl epochs minibatches "
-    "overlong shuffle_rewards staleness overdue importance importance_cap per_role".split()
-)
-_PLANS_FOR_ONE_AGENT = ("echoverse", "imagine", "predict", "retry", "seal", "tree")
-_READING_SUCCESS = {"plan": ("adaptive", "retry", "roc", "seal"), "credit": ("signbalance", "successes")}
-_GAMES: Mapping[str, type[Env]] = {"propose": Programs, "spyrl": Spy}
+_KEYS_OF_THE_AUXILIARY_UPDATE = {"auxiliary_every", "auxiliary_weight"}
 
 
-def checked_examples(settings: AlgorithmSettings, run: RunContext) -> list[ConversationExample]:
-    assert settings.demonstrations
-    envs = {loaded_env.label: loaded_env.tasks.env for loaded_env in run.envs}
-    for example in (examples := read_examples(settings.demonstrations, run.recipe.tasks_version)):
-        if settings.credit == "pairs" and not example.rejected:
-            problem: str | None = "is no pair. Give `chosen` and `rejected`."
-        elif example.held_out:
-            problem = "solves a held-out task. Make demonstrations with eval.split=train."
-        else:
-            problem = misfit(example, envs.get(example.env, run.envs[0].tasks.env).tools)
-        if problem:
-            raise InputError(f"{settings.demonstrations}: {example.place} {problem}", "tasks")
-    return examples
+def checked_methods(run: RunContext) -> list[Method]:
+    """Return the method of each stage, checked against the recipe and its environments."""
+    methods = check_recipe(run.recipe)
+    check_environments(methods, run)
+    return methods
 
 
-def check_environments(settings: AlgorithmSettings, run: RunContext) -> None:
-    plan = settings.plan
-    _check_harness(plan, run.recipe.harness)
-    if plan == "echoverse" and not any(isinstance(loaded_env.tasks.env, World) for loaded_env in run.envs):
+def check_recipe(recipe: Recipe) -> list[Method]:
+    """Return the method of each stage, checked as far as that needs no environment."""
+    if recipe.model.url:
+        raise InputError("A model behind model.url can be evaluated, but not trained. Name a local one.")
+    check_exports(recipe.export)
+    methods = methods_of(recipe)
+    for method in methods:
+        _check_group_size(method)
+        for piece in method.pieces.values():
+            piece.check(method.stage.recipe, method.pieces)
+        _check_demonstrations(method)
+        _check_minibatches(method)
+        _check_staleness(method)
+        _check_harness(method)
+    return methods
+
+
+def check_environments(methods: Sequence[Method], run: RunContext) -> None:
+    """Check the methods against the open environments, and load any data that they read."""
+    check_splits(run)
+    for stage in stages_of(run.recipe)[:-1]:
+        if not stage.steps:
+            name = stage.recipe.algorithm.name
+            log.warning("Stage %d (%s) gets none of the %d steps.", stage.index, name, run.recipe.steps)
+    envs = {env.label: env.tasks.env for env in run.envs}
+    for method in methods:
+        _check_teams(method, run)
+        for piece in method.pieces.values():
+            piece.check(method.stage.recipe, method.pieces, envs)
+            piece.load_data(method.stage.recipe, method.pieces, envs)
+        for env in run.envs:
+            irreversible = irreversible_tools(run.recipe.harness, env.tasks.env.tools)
+            _check_references(method, env, irreversible)
+            _check_success(method, env)
+            if method.pieces["plan"].needs.forks and irreversible:
+                _check_snapshots(env, run.recipe.layers, irreversible[0])
+        _warn_of_unused_keys(method)
+
+
+def check_splits(run: RunContext) -> None:
+    """Check that there are tasks to learn from, and others to be measured on."""
+    settings = run.recipe.eval
+    if settings.split in ("train", "all"):
+        raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
+    require_split(run.envs, "train")
+    if settings.tasks:
+        require_split(run.envs, settings.split, ", or set eval.tasks=0")
+    for env in run.envs:
+        env.tasks.refuse_overlap()
+
+
+def _check_group_size(method: Method) -> None:
+    if method.settings.group_size > 1:
+        return
+    plan = method.pieces["plan"]
+    for piece in method.pieces.values():
+        # A demonstration gives the one sampled episode something to be compared with.
+        if piece.needs.compares_episodes and (piece is plan or not plan.needs.gives_demonstrations):
+            raise InputError(
+                f"{piece} compares the episodes of a task; set algorithm.group_size to 2 or more.",
+                "algorithm",
+            )
+
+
+def _check_demonstrations(method: Method) -> None:
+    plan = method.pieces["plan"]
+    for piece in method.pieces.values():
+        if piece.needs.own_samples and plan.needs.gives_demonstrations:
+            suitable = " or ".join(piece.alternatives(lambda needs: not needs.own_samples))
+            raise InputError(
+                f"{piece} is for the model's own samples, and the plan {plan.name} gives demonstrations; "
+                f"set {piece.hook.key} to {suitable}.",
+                "algorithm",
+            )
+
+
+def _check_minibatches(method: Method) -> None:
+    settings = method.settings
+    # Offline, every episode is a group of its own.
+    groups = settings.episodes_per_step if method.pieces["plan"].needs.offline else settings.tasks_per_step
+    if settings.minibatches > groups:
         raise InputError(
-            "The plan echoverse tests a world. Name one, or set algorithm.plan=groups.", "algorithm"
+            "A minibatch holds whole groups; lower algorithm.minibatches to algorithm.tasks_per_step.",
+            "algorithm",
         )
-    for loaded_env in run.envs:
-        irreversible = irreversible_tools(run.recipe.harness, loaded_env.tasks.env.tools)
-        _check_references(settings, loaded_env, irreversible)
-        _check_success(settings, loaded_env)
-        if plan in FORKING and irreversible:
-            _refuse_replays(loaded_env, run.recipe.layers, irreversible[0])
 
 
-def _check_harness(plan: str, harness: HarnessSettings) -> None:
-    if harness.function and plan in FORKING:
+def _check_staleness(method: Method) -> None:
+    plan = method.pieces["plan"]
+    if method.settings.staleness and plan.needs.whole_step:
         raise InputError(
-            f"The plan {plan} takes episodes up half-way, which harness.function cannot. "
+            f"The plan {plan.name} works on a whole step's episodes at once; set algorithm.staleness=0.",
+            "algorithm",
+        )
+    if method.is_async and "tasks_per_step" not in plan.hook.parameters:
+        raise InputError(
+            "With algorithm.staleness, a plan is called for one task at a time. "
+            f"Give {plan.name} the parameter tasks_per_step, or set algorithm.staleness=0.",
+            "algorithm",
+        )
+
+
+def _check_harness(method: Method) -> None:
+    plan = method.pieces["plan"]
+    harness = method.stage.recipe.harness
+    if plan.needs.forks and harness.function:
+        raise InputError(
+            f"The plan {plan.name} takes episodes up half-way, which harness.function cannot. "
             "Set algorithm.plan=groups.",
             "algorithm",
         )
-    if harness.search and plan in (*FORKING, "imagine"):
+    if plan.needs.forks and harness.search:
         raise InputError(
-            f"The plan {plan} needs episodes of one attempt. "
+            f"The plan {plan.name} needs episodes of one attempt. "
             "Leave harness.search out, or set algorithm.plan=groups.",
             "algorithm",
         )
-    if plan == "imagine" and (harness.function or harness.allowed_actions):
-        raise InputError(
-            "The plan imagine needs the built-in harness, and free replies. "
-            "Leave out harness.function and harness.allowed_actions.",
-            "algorithm",
-        )
 
 
-def _check_references(
-    settings: AlgorithmSettings, loaded_env: LoadedEnv, irreversible: Sequence[str]
-) -> None:
-    plan = settings.plan
-    imitates = plan == "expert" or (plan == "demonstrations" and not settings.demonstrations)
-    if imitates and not loaded_env.tasks.has_references():
-        raise InputError(
-            f"{settings.name} learns from reference solutions, and {loaded_env.tasks.name} has none. "
-            "Define reference(task), or use sft with a file in algorithm.demonstrations.",
-            "tasks",
-        )
-    if plan in ("imagine", "seal") and (irreversible or not loaded_env.tasks.has_references()):
-        problem = f"the irreversible tool {irreversible[0]}" if irreversible else "none"
-        raise InputError(
-            f"The plan {plan} plays reference solutions, and {loaded_env.tasks.name} has {problem}. "
-            "Set algorithm.plan=groups.",
-            "tasks",
-        )
-
-
-def _check_success(settings: AlgorithmSettings, loaded_env: LoadedEnv) -> None:
-    grader = loaded_env.pool.grader
-    if grader is None or grader.has_success is not False or settings.plan == "demonstrations":
-        return
-    for key, names in _READING_SUCCESS.items():
-        if (name := getattr(settings, key)) in names:
-            raise InputError(
-                f"algorithm.{key}={name} tells successes from failures, and no reward function of "
-                f"{loaded_env.tasks.name} is known to judge that. Name the one that does in env.success.",
-                "algorithm",
-            )
-
-
-def _refuse_replays(loaded_env: LoadedEnv, layers: Sequence[LayerSettings], tool: str) -> None:
-    """Unless a fork can start from a snapshot, it makes the earlier calls again."""
-    if loaded_env.team:
-        raise InputError(
-            f"Forking the team {loaded_env.tasks.name} would replay its irreversible tool {tool}. "
-            "Set algorithm.plan=groups.",
-            "state",
-        )
-    is_layered = any(layer.env in (None, loaded_env.label) for layer in layers)
-    if is_layered or type(loaded_env.tasks.env).snapshot is Env.snapshot:
-        raise InputError(
-            f"Forking {loaded_env.tasks.name} would replay its irreversible tool {tool}. "
-            "Define snapshot() and restore() and use no layers, "
-            "or choose an algorithm that does not fork.",
-            "state",
-        )
-
-
-def check_cast(settings: AlgorithmSettings, run: RunContext, *, has_critic: bool) -> None:
-    """Whether it suits the teams, and their roles' weights."""
-    plan = settings.plan
-    if game := _GAMES.get(plan):
-        others = [loaded_env for loaded_env in run.envs if not isinstance(loaded_env.tasks.env, game)]
-        if others or (plan == "propose" and len(run.envs) > 1):
-            raise InputError(
-                f"The plan {plan} plays one game. "
-                f"Set env.name={game.__name__.lower()}, or algorithm.plan=groups.",
-                "algorithm",
-            )
-    if plan in _PLANS_FOR_ONE_AGENT:
-        refuse_teams(run.recipe.env, f"The plan {plan}")
-    for key in ("auxiliary", "demonstrations"):
-        if getattr(settings, key):
-            refuse_teams(run.recipe.env, f"algorithm.{key}")
-    apart = [name for name, role in run.roles.items() if role.trains_its_own]
-    if not (apart or run.trains_shared_weights):
+def _check_teams(method: Method, run: RunContext) -> None:
+    for kind, piece in method.pieces.items():
+        # The auxiliary update trains the shared weights on the conversation of one agent.
+        if piece.needs.single_agent or kind == "auxiliary":
+            refuse_teams(run.recipe.env, str(piece))
+    own_weights = [name for name, role in run.roles.items() if role.trains_its_own]
+    if not own_weights and not run.trains_shared_weights:
         raise InputError(
             "Every role is frozen, so nothing would learn. Set roles.NAME.weights=shared for one."
         )
-    if apart and (has_critic or settings.staleness):
-        what = "A critic" if has_critic else "algorithm.staleness"
+    if own_weights and (method.estimators or method.settings.staleness):
+        feature = "A critic" if method.estimators else "algorithm.staleness"
         raise InputError(
-            f"{what} follows one set of weights, and the role {apart[0]} trains its own. "
-            f"Do without it, or set roles.{apart[0]}.weights=shared.",
+            f"{feature} follows one set of weights, and the role {own_weights[0]} trains its own. "
+            f"Do without it, or set roles.{own_weights[0]}.weights=shared.",
             "algorithm",
         )
 
 
-def name_idle_options(stage: Stage, reads: Collection[str], *, has_critic: bool) -> None:
-    recipe, settings = stage.recipe, stage.recipe.algorithm
-    is_whole_run = len(stage.steps) == recipe.steps  # else another stage may have the critic
-    if recipe.critic != CriticSettings() and is_whole_run and not has_critic:
+def _check_references(method: Method, env: LoadedEnv, irreversible: Sequence[str]) -> None:
+    for piece in method.pieces.values():
+        needs = piece.needs
+        if needs.reference_solutions and not env.tasks.has_references():
+            raise InputError(
+                f"{method.settings.name} learns from reference solutions, and {env.tasks.name} has none. "
+                "Define reference(task), or use sft with a file in algorithm.demonstrations.",
+                "tasks",
+            )
+        if needs.replays_reference and (irreversible or not env.tasks.has_references()):
+            problem = f"the irreversible tool {irreversible[0]}" if irreversible else "none"
+            raise InputError(
+                f"{piece} plays reference solutions, and {env.tasks.name} has {problem}. "
+                "Set algorithm.plan=groups.",
+                "tasks",
+            )
+
+
+def _check_success(method: Method, env: LoadedEnv) -> None:
+    grader = env.pool.grader
+    if grader is None or grader.has_success is not False or method.pieces["plan"].needs.offline:
+        return
+    for piece in method.pieces.values():
+        if piece.needs.reads_success:
+            raise InputError(
+                f"{piece} tells successes from failures, and no reward function of {env.tasks.name} is known "
+                "to judge that. Name the one that does in env.success.",
+                "algorithm",
+            )
+
+
+def _check_snapshots(env: LoadedEnv, layers: Sequence[LayerSettings], irreversible_tool: str) -> None:
+    """Refuse forks that would make an irreversible call again, for want of a snapshot to start from."""
+    if env.team:
+        raise InputError(
+            f"Forking the team {env.tasks.name} would replay its irreversible tool {irreversible_tool}. "
+            "Set algorithm.plan=groups.",
+            "state",
+        )
+    is_layered = any(layer.env in (None, env.label) for layer in layers)
+    if is_layered or type(env.tasks.env).snapshot is Env.snapshot:
+        raise InputError(
+            f"Forking {env.tasks.name} would replay its irreversible tool {irreversible_tool}. "
+            "Define snapshot() and restore() and use no layers, or choose an algorithm that does not fork.",
+            "state",
+        )
+
+
+def _warn_of_unused_keys(method: Method) -> None:
+    recipe = method.stage.recipe
+    settings = method.settings
+    is_only_stage = len(method.stage.steps) == recipe.steps  # else another may have the critic
+    if recipe.critic != CriticSettings() and is_only_stage and not method.estimators:
         log.warning("[critic] has no effect, as the credit rule %s uses none.", settings.credit)
-    read = {*reads, *_READ_BY_THE_LOOP, *["auxiliary_every", "auxiliary_weight"] * bool(settings.auxiliary)}
-    for key, usual in AlgorithmSettings(name=settings.name):
-        if key not in read and getattr(settings, key) != usual:
+
+    used = set(AlgorithmSettings.model_fields)
+    if not settings.auxiliary:
+        used -= _KEYS_OF_THE_AUXILIARY_UPDATE
+    for piece in method.pieces.values():
+        used |= piece.keys_read
+    defaults = default_table(settings.name)
+    for key, value in settings:
+        if key not in used and value != defaults.get(key):
             log.warning(
                 "algorithm.%s has no effect with the plan %s, the credit rule %s and the loss %s.",
                 key,
@@ -178,14 +241,3 @@ def name_idle_options(stage: Stage, reads: Collection[str], *, has_critic: bool)
                 settings.credit,
                 settings.loss,
             )
-
-
-def check_splits(run: RunContext) -> None:
-    """That there are tasks to learn from, and others to be measured on."""
-    if (settings := run.recipe.eval).split in ("train", "all"):
-        raise InputError("Training is measured on held-out tasks. Set eval.split to test, validation or dev.")
-    require_split(run.envs, "train")
-    if settings.tasks:
-        require_split(run.envs, settings.split, ", or set eval.tasks=0")
-    for loaded_env in run.envs:
-        loaded_env.tasks.refuse_overlap()

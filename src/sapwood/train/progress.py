@@ -1,3 +1,5 @@
+"""The callback that hears of each step."""
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 

@@ -1,33 +1,33 @@
-"""What a run is made of, for its record."""
+"""What a run is made of, as digests and versions for run.json."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from sapwood.algorithms.method import Method
+from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.config.options import public_fields
 from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.runs.records import PartDigests, RunAttempt
 from sapwood.runtime.context import RunContext
-from sapwood.train.algorithm import Algorithm
 
 if TYPE_CHECKING:
     from sapwood.runtime.local_agent import LocalAgent
 
 
 def describe_attempt(
-    agent: "LocalAgent", algorithms: Sequence[Algorithm], from_step: int, *, served: bool
+    agent: "LocalAgent", methods: Sequence[Method], from_step: int, *, served: bool
 ) -> RunAttempt:
     run = agent.run
     roles = {role: policy.digest for role, policy in agent.role_policies.policies.items()}
     parts = PartDigests(
-        tasks=tasks_digest(run, algorithms),
+        tasks=tasks_digest(run, methods),
         state=run.state_digest,
-        verifier=digest([loaded_env.tasks.source.verifier_digest() for loaded_env in run.envs]),
+        verifier=digest([env.tasks.source.verifier_digest() for env in run.envs]),
         harness=agent.harness_digest,
-        algorithm=digest(
-            [(one.settings.model_dump(exclude_defaults=True), one.digests) for one in algorithms]
-        ),
+        algorithm=digest([(_changed_keys(method.settings), method.code_digests) for method in methods]),
         configuration=digest(without_secrets(run.recipe).model_dump()),
         model=digest(agent.policy.digest, roles) if roles else agent.policy.digest,
     )
@@ -36,18 +36,26 @@ def describe_attempt(
         from_step=from_step,
         parts=parts,
         hardware=agent.describe_hardware(),
-        layout=_layout(agent),
+        layout=_describe_layout(agent),
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
         served=served,
     )
 
 
-def tasks_digest(run: RunContext, algorithms: Sequence[Algorithm]) -> str:
-    files = [file for algorithm in algorithms if (file := algorithm.file_digest)]
-    return digest(run.tasks_digest, files) if files else run.tasks_digest
+def tasks_digest(run: RunContext, methods: Sequence[Method]) -> str:
+    """Return a digest of the run's tasks, and of any data that its pieces have loaded."""
+    data = [value for method in methods for piece in method.pieces.values() for value in piece.data.values()]
+    data_digests = [value.digest for value in data if hasattr(value, "digest")]
+    return digest(run.tasks_digest, data_digests) if data_digests else run.tasks_digest
 
 
-def _layout(agent: "LocalAgent") -> str:
+def _changed_keys(settings: AlgorithmSettings) -> dict[str, Any]:
+    """Leave the defaults out, so that a later version's new key does not change the digest."""
+    defaults = {key: field.default for key, field in public_fields().items()}
+    return {key: value for key, value in without_secrets(settings) if value != defaults.get(key)}
+
+
+def _describe_layout(agent: "LocalAgent") -> str:
     network = agent.policy.network
     if network.why_flat:
         return f"flat rows, as {network.why_flat}"

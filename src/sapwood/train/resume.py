@@ -1,9 +1,10 @@
-"""What must be the same, and what may differ, when a run is taken up again."""
+"""What must be the same, and what may differ, when a run is resumed."""
 
 import logging
 from collections.abc import Set
 
 from sapwood.config.loader import load_recipe
+from sapwood.config.options import keys_that_may_change
 from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
@@ -14,13 +15,11 @@ from sapwood.runs.secrets import equal_except_secrets
 
 log = logging.getLogger(__name__)
 
-# These say how long or on what a run goes, not what it learns.
+# These say how long or on what a run goes, not what it learns. A method's options say so themselves.
 MAY_CHANGE = frozenset(
     {
         "steps",
-        "algorithm.if_unfit",
         "algorithm.overdue",
-        "algorithm.probes",
         "algorithm.staleness",
         "check.rollouts",
         "check.tasks",
@@ -59,6 +58,7 @@ PLACES = frozenset({"model.name", "env.name", "env.tasks", "env.test_tasks", "en
 
 
 def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
+    """Refuse a folder that is in use, unless it holds a run that this recipe can resume."""
     if folder.is_free:
         return
     if not folder.holds_run:
@@ -69,9 +69,11 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
     if not folder.recipe.exists():  # killed between its first two files
         return
     stored = load_recipe(folder.recipe)
-    if difference := first_difference(stored, recipe, MAY_CHANGE | PLACES):
+    difference = first_difference(stored, recipe, MAY_CHANGE | PLACES)
+    if difference:
         raise run_otherwise(folder, difference, command)
-    if (done := max(folder.checkpoints(), default=0)) > recipe.steps:
+    done = max(folder.checkpoints(), default=0)
+    if done > recipe.steps:
         raise InputError(f"{folder.path} has done {done} steps. Set steps to {done} or more.")
     if done and _stage_starts(stored) != _stage_starts(recipe):
         raise InputError(
@@ -93,10 +95,15 @@ def run_otherwise(folder: RunFolder, difference: str, command: str) -> InputErro
     )
 
 
-def first_difference(stored: Recipe, recipe: Recipe, but: Set[str]) -> str | None:
-    was, now = without_secrets(stored).flat(), without_secrets(recipe).flat()
-    for key in sorted((was.keys() | now.keys()) - but):
-        if not (key.startswith(PLACEMENT) or equal_except_secrets(was.get(key), now.get(key))):
+def first_difference(stored: Recipe, recipe: Recipe, ignored: Set[str]) -> str | None:
+    """Describe the first key in which the recipes differ, apart from the `ignored` ones."""
+    was = without_secrets(stored).flat()
+    now = without_secrets(recipe).flat()
+    free_options = {f"algorithm.{key}" for key in keys_that_may_change(dict(recipe.algorithm))}
+    for key in sorted((was.keys() | now.keys()) - ignored - free_options):
+        if key.startswith(PLACEMENT):
+            continue
+        if not equal_except_secrets(was.get(key), now.get(key)):
             return f"{key}={was.get(key)}, not {now.get(key)}"
     return None
 
@@ -115,6 +122,7 @@ def check_tasks(folder: RunFolder, tasks_digest: str) -> None:
 
 
 def check_parts(folder: RunFolder, now: PartDigests) -> None:
+    """Refuse another starting model, and warn of other parts that have changed since the last attempt."""
     if not folder.holds_run:
         return
     was = folder.manifest().attempts[-1].parts
@@ -126,7 +134,7 @@ def check_parts(folder: RunFolder, now: PartDigests) -> None:
         )
     if folder.manifest().format < FORMAT:  # its hashes were made otherwise
         return
-    # Mending a crash in the environment is a common reason to resume, so this is no error.
+    # Fixing a crash in the environment is a common reason to resume, so this is no error.
     for name in ("state", "verifier", "harness", "algorithm"):
         label = "environment's code" if name == "state" else name
         if getattr(was, name) != getattr(now, name):

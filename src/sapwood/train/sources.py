@@ -1,13 +1,17 @@
-"""Where a step's episodes come from: played for it alone, or taken from play that never stops."""
+"""Where a step's episodes come from: sampled for it on-policy, or taken from rollouts that never stop."""
 
 import asyncio
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from sapwood.rollout.table import Room, Table
-from sapwood.train.algorithm import Algorithm
+from sapwood.algorithms.method import Method
+from sapwood.rollout.runner import Runner
+from sapwood.rollout.table import Table
+from sapwood.rollout.task_order import TaskDataset
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 
 if TYPE_CHECKING:
@@ -15,98 +19,123 @@ if TYPE_CHECKING:
 
 
 class RolloutSource(Protocol):
-    dealt: int  # tasks so far, if that does not follow from the step
+    """Gives the training loop the episodes of each step of one stage."""
 
-    async def take(self, step: int, version: int) -> RolloutBatch:
-        """`version` is that of the weights that now sample, and that will learn from it."""
+    tasks_started: int  # for a checkpoint, if that does not follow from the step
+
+    async def collect(self, step: int, version: int) -> RolloutBatch:
+        """Return a step's episodes. `version` is that of the weights which will learn from them."""
 
     async def close(self) -> None: ...
 
 
-MakeSource = Callable[[Algorithm, Room], RolloutSource]
-# Episodes that are played elsewhere. It is entered once the model has loaded, and left once that is saved.
-Outside = Callable[["LocalAgent"], AbstractContextManager[MakeSource]]
+MakeSource = Callable[[Method, Sequence[TaskDataset], Runner], RolloutSource]
+# For an outside agent's episodes. It is entered once the model has loaded, and left once that is saved.
+OutsideRollouts = Callable[["LocalAgent"], AbstractContextManager[MakeSource]]
 
 
-def own_play(algorithm: Algorithm, room: Room) -> RolloutSource:
-    return (AsyncRollouts if algorithm.streams else SyncRollouts)(algorithm, room)
+def own_rollouts(method: Method, datasets: Sequence[TaskDataset], runner: Runner) -> RolloutSource:
+    make_table = functools.partial(Table, method.stage, datasets, runner, method.shaper)
+    if method.is_async:
+        return AsyncRollouts(method, make_table)
+    return SyncRollouts(method, make_table)
 
 
 @dataclass
 class SyncRollouts:
-    algorithm: Algorithm
-    room: Room
-    dealt: int = 0
+    """On-policy: the plan plays all of a step's episodes with the present weights."""
 
-    async def take(self, step: int, version: int) -> RolloutBatch:
-        groups = await self.algorithm.plan(table := Table(self.room, step))
-        return RolloutBatch(table.episodes, groups, table.figures)
+    method: Method
+    make_table: Callable[..., Table]
+    tasks_started: int = 0
+
+    async def collect(self, step: int, version: int) -> RolloutBatch:
+        table = self.make_table(step)
+        groups = await self.method.plan(table)
+        return RolloutBatch(table.episodes, groups, table.metrics)
 
     async def close(self) -> None:
         pass
 
 
 @dataclass(frozen=True)
-class _Hand:
+class _RunningTask:
     table: Table
-    version: int  # when it began
+    version: int  # of the weights when it began
 
 
 class AsyncRollouts:
-    """Calls the plan for one task at a time, with many calls at once. A step takes those that have ended."""
+    """Off-policy by up to `staleness` steps: the plan runs for one task at a time, many times at once.
 
-    def __init__(self, algorithm: Algorithm, room: Room) -> None:
-        self._algorithm, self._room, self._settings = algorithm, room, algorithm.settings
-        self._backlog = RolloutBuffer(self._settings.staleness)
-        self._playing: dict[asyncio.Task[RolloutBatch], _Hand] = {}
-        self.dealt = 0
+    A step takes the tasks that have finished, and the others go on with the new weights.
+    """
+
+    def __init__(self, method: Method, make_table: Callable[..., Table]) -> None:
+        self.tasks_started = 0
+        self._method = method
+        self._make_table = make_table
+        self._settings = method.settings
+        self._buffer = RolloutBuffer(self._settings.staleness)
+        self._running: dict[asyncio.Task[RolloutBatch], _RunningTask] = {}
         # With as many steps ahead as the bound allows, a task of only average length would be too late.
-        self._ahead = self._settings.tasks_per_step * (1 + -(-self._settings.staleness // 2))
+        steps_ahead = 1 + math.ceil(self._settings.staleness / 2)
+        self._max_tasks_ahead = self._settings.tasks_per_step * steps_ahead
 
-    async def take(self, step: int, version: int) -> RolloutBatch:
-        backlog, wanted = self._backlog, self._settings.tasks_per_step
-        self.dealt = self.dealt or (step - 1) * wanted
-        backlog.advance(version)
-        self._collect()
-        await self._give_up_overdue()
+    async def collect(self, step: int, version: int) -> RolloutBatch:
+        buffer = self._buffer
+        wanted = self._settings.tasks_per_step
+        if not self.tasks_started:  # earlier steps were on-policy, or of another stage
+            self.tasks_started = (step - 1) * wanted
+        buffer.advance(version)
+        self._buffer_finished()
+        await self._drop_overdue()
+
         while True:
-            while len(self._playing) + len(backlog) < self._ahead:
-                self._deal(step, version)
-            if len(backlog) >= wanted and not self._must_wait():
-                return backlog.take(max(wanted, backlog.last_chances * (self._settings.overdue == "wait")))
-            await asyncio.wait(self._playing, return_when=asyncio.FIRST_COMPLETED)
-            self._collect()
+            while len(self._running) + len(buffer) < self._max_tasks_ahead:
+                self._start_task(step, version)
+            if len(buffer) >= wanted and not self._must_wait():
+                break
+            await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+            self._buffer_finished()
+
+        if self._settings.overdue == "wait":
+            return buffer.take(max(wanted, buffer.about_to_expire))
+        return buffer.take(wanted)
 
     async def close(self) -> None:
-        await self._cancel(list(self._playing))
+        await self._cancel(list(self._running))
 
-    def _deal(self, step: int, version: int) -> None:
+    def _start_task(self, step: int, version: int) -> None:
+        self.tasks_started += 1
+        table = self._make_table(step, self.tasks_started)
+
         async def play() -> RolloutBatch:
-            groups = await self._algorithm.plan(table, tasks_per_step=1)
+            groups = await self._method.plan(table, tasks_per_step=1)
             return RolloutBatch(table.episodes, groups)
 
-        self.dealt += 1
-        table = Table(self._room, step, self.dealt)
-        self._playing[asyncio.create_task(play())] = _Hand(table, version)
+        self._running[asyncio.create_task(play())] = _RunningTask(table, version)
 
-    def _collect(self) -> None:
-        for task in [task for task in self._playing if task.done()]:
-            del self._playing[task]
-            self._backlog.put(task.result())
+    def _buffer_finished(self) -> None:
+        finished = [task for task in self._running if task.done()]
+        for task in finished:
+            del self._running[task]
+            self._buffer.put(task.result())
 
     def _must_wait(self) -> bool:
-        """For tasks that this step is the last chance of."""
-        ages = (self._backlog.age(hand.version) for hand in self._playing.values())
-        return self._settings.overdue == "wait" and self._backlog.bound in ages
+        """Return whether to hold the step for a task that would be too old for the next."""
+        ages = [self._buffer.age(running.version) for running in self._running.values()]
+        return self._settings.overdue == "wait" and self._buffer.bound in ages
 
-    async def _give_up_overdue(self) -> None:
-        backlog = self._backlog
-        overdue = [task for task, hand in self._playing.items() if backlog.age(hand.version) > backlog.bound]
-        backlog.drop("overdue", sum(self._playing[task].table.begun for task in overdue))
+    async def _drop_overdue(self) -> None:
+        buffer = self._buffer
+        overdue = [
+            task for task, running in self._running.items() if buffer.age(running.version) > buffer.bound
+        ]
+        buffer.drop("overdue", sum(self._running[task].table.episodes_started for task in overdue))
         await self._cancel(overdue)
 
     async def _cancel(self, tasks: list[asyncio.Task[RolloutBatch]]) -> None:
         for task in tasks:
-            del self._playing[task]
+            del self._running[task]
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

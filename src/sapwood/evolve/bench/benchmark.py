@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from sapwood.algorithms.hook import Hook
 from sapwood.config.loader import amended, with_harness
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
@@ -39,7 +40,6 @@ from sapwood.runtime.agent import Agent
 from sapwood.runtime.checks import check_endpoint
 from sapwood.runtime.lifecycle import agent_for, open_run
 from sapwood.runtime.models import with_tiny_of
-from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class Bench:
                 "[bench] is for a frozen model in one environment. "
                 "Set evolve.frozen=true, and leave out env.mix and eval.split."
             )
-        self._evolver = Piece("bench.evolver", name, {}, ()) if (name := recipe.bench.evolver) else None
+        self._evolver = Hook.find("bench.evolver", name, {}) if (name := recipe.bench.evolver) else None
         with open_run(reference := self._with_reference(recipe)):  # which checks it
             check_endpoint(reference.harness, reference.model)
         Search(recipe, folder.path / "unused").budget.check(0)  # so that a fault shows before the survey
@@ -126,7 +126,7 @@ class Bench:
             with open_proposer_model(agent.run) as model:
                 workshop = Workshop(agent, search.archive, model, search.save)
                 chosen = None
-                with contextlib.suppress(OutOfRollouts), self._evolver.blamed(OutOfRollouts):
+                with contextlib.suppress(OutOfRollouts), self._evolver.attribute_errors(OutOfRollouts):
                     chosen = self._evolver(workshop, {})
             if not isinstance(chosen, Mapping | None):
                 raise self._evolver.fault(f"gave {chosen!r:.60}. Return keys of [harness], or None")

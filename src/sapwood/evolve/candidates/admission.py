@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sapwood.algorithms.groups import is_mixed
 from sapwood.config.harness import SHAPING_THE_PROMPT
 from sapwood.config.layers import LayerSettings, VariantLayer
 from sapwood.config.loader import amended
@@ -13,14 +14,13 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposals import Layers, Proposal
 from sapwood.evolve.experiments.outcomes import mean_outcome
-from sapwood.rollout.plans.groups import is_mixed
 from sapwood.rollout.task_order import group_by_id
 from sapwood.runs.archive import Screening
 from sapwood.runtime.checks import check_endpoint, check_harness
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import with_tiny_of
 from sapwood.stats.gate import Measure
-from sapwood.train.algorithm import checked_algorithms
+from sapwood.train.preflight import checked_methods
 
 FEWEST_MIXED = 1 / 3
 # Never the environment, with its verifier and its tasks, nor what is measured, nor a harness that scores.
@@ -62,7 +62,7 @@ class Admission:
         check_endpoint(child.harness, child.model)
         check_harness(run)
         if not parent.evolve.frozen:
-            checked_algorithms(run)
+            checked_methods(run)
         shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
         if parent.model.name == TINY and shapes:
             changes["model.name"] = with_tiny_of(self.run, parent).model.name

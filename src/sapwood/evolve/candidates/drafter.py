@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sapwood.algorithms.hook import Hook
 from sapwood.chat.models import ChatModel
 from sapwood.config.layers import VariantLayer
 from sapwood.core.digest import derive_seed
@@ -29,7 +30,6 @@ from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runs.lessons import EditGain
 from sapwood.runtime.agent import Agent
-from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class RoundDrafter:
     def rollouts(self) -> int:
         return self._probe.rollouts
 
-    def round(self, proposer: Piece, steps: int, findings: Sequence[Finding] | None) -> Round:
+    def round(self, proposer: Hook, steps: int, findings: Sequence[Finding] | None) -> Round:
         """Without `findings` of a run, those of the survey serve."""
         findings = self._probe.findings(self._episodes) if findings is None else findings
         names = [finding.id for finding in findings]
@@ -142,10 +142,8 @@ class RoundDrafter:
             lists_actions=type(env).allowed_actions is not Env.allowed_actions,
         )
 
-    def _proposals(
-        self, proposer: Piece, findings: Sequence[Finding]
-    ) -> Iterator[Proposal | UnreadableReply]:
-        with proposer.blamed(OutOfRollouts):
+    def _proposals(self, proposer: Hook, findings: Sequence[Finding]) -> Iterator[Proposal | UnreadableReply]:
+        with proposer.attribute_errors(OutOfRollouts):
             for proposal in proposer(self.evidence(findings), {}):
                 if not isinstance(proposal, Proposal | UnreadableReply):
                     raise proposer.fault(f"gave {proposal!r:.60}. Return or yield Proposal objects")

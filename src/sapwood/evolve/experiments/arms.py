@@ -137,7 +137,7 @@ class TrainedArm:
 
     def _train(self, unit: int, steps: range) -> tuple[Agent, int]:
         """With the episodes that it took."""
-        from sapwood.train.forking import fork  # loads torch
+        from sapwood.train.fork import fork  # loads torch
 
         seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
         trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)

@@ -39,7 +39,7 @@ def agent_at(origin: StartPoint, run: RunContext) -> Iterator[Agent]:
         with open_agent(run, run.recipe.model) as agent:
             yield agent
         return
-    from sapwood.train.forking import fork  # loads torch
+    from sapwood.train.fork import fork  # loads torch
 
     no_steps = range(origin.step + 1, origin.step + 1)
     yield fork(run, no_steps, origin.checkpoint, origin.pool).in_run(run)

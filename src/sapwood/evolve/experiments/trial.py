@@ -17,7 +17,7 @@ from sapwood.runtime.context import RunContext
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.runtime.models import with_tiny_of
 from sapwood.stats.gate import Decision, Gate, Pair, Unit
-from sapwood.train.algorithm import checked_algorithms
+from sapwood.train.preflight import checked_methods
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def _arms(
         for one in [run] if own is run else [run, own]:
             prepare_helpers(one)
         if trained:
-            checked_algorithms(own)
+            checked_methods(own)
             pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
             arms.append(TrainedArm(run, exam, own, trained, origin.checkpoint, pool))
         else:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from sapwood.algorithms.hook import Hook
 from sapwood.chat.models import ChatModel
 from sapwood.config.evolve import Strategy
 from sapwood.config.loader import amended
@@ -27,7 +28,6 @@ from sapwood.evolve.harnesses.selection import Versions, bound, means, pick_pare
 from sapwood.runs.archive import ArmScores, Candidate, Round
 from sapwood.runs.lessons import EditGain
 from sapwood.runtime.agent import Agent
-from sapwood.train.pieces import Piece
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Population:
                 "To rank harnesses takes training tasks, and 2 or more others. Add some.", "tasks"
             )
 
-    def evolve(self, proposer: Piece, lessons: Callable[[], Sequence[EditGain]]) -> Round:
+    def evolve(self, proposer: Hook, lessons: Callable[[], Sequence[EditGain]]) -> Round:
         """Returns the round that takes the best versions to the gate."""
         try:
             self._score(self._root, self._agent, len(self._ranking))
@@ -83,7 +83,7 @@ class Population:
         self._decline_if_sparse(1)
         return self._final()
 
-    def _draft(self, proposer: Piece, lessons: Sequence[EditGain]) -> None:
+    def _draft(self, proposer: Hook, lessons: Sequence[EditGain]) -> None:
         self._afford(self._settings.tasks + len(self._ranking) * self._recipe.eval.samples)
         rng = random.Random(derive_seed(self._recipe.seed, "parent", len(self._archive.rounds)))
         with metered(Usage()) as usage:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.config.stages import stages_of
 from sapwood.core.finding import Finding
 from sapwood.evolve.candidates.proposals import Evidence, Proposal
@@ -41,7 +42,7 @@ def _open_settings(finding: Finding) -> dict[str, object]:
 def _without_shaping(evidence: Evidence) -> Proposal | None:
     if not any(episode.score and episode.score.shaping for episode in evidence.episodes):
         return None
-    has_own_plan = evidence.recipe.algorithm.plan != "groups"  # which a new name would reset
+    has_own_plan = evidence.recipe.algorithm.plan != AlgorithmSettings().plan  # which a new name would reset
     key = "algorithm.credit" if has_own_plan else "algorithm.name"
     return Proposal("Learn from success alone.", settings={key: "signbalance"})
 

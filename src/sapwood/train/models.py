@@ -1,0 +1,69 @@
+"""Opens the models of a training run: the policy, a judge of rewards, and the extras of its methods."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sapwood.algorithms.method import Method
+from sapwood.chat.models import ChatModel
+from sapwood.config.base import replace_keys
+from sapwood.config.models import ModelSettings
+from sapwood.envs.options import open_model
+from sapwood.learn.frozen import FrozenScorer
+from sapwood.model.policy import load_policy
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.models import local_helper
+from sapwood.runtime.placement import placed_agent
+from sapwood.runtime.tiny_cache import starting_model
+
+
+@contextlib.contextmanager
+def open_for_training(
+    run: RunContext, methods: Sequence[Method], checkpoint: Path | None = None
+) -> Iterator[LocalAgent]:
+    """Yield the agent to train. Every stage's models open first, so that a wrong name costs no steps."""
+    with contextlib.closing(RunModels(run)) as models:
+        for method in methods:
+            judge = method.stage.recipe.reward.judge
+            if judge:
+                method.shaper.judge = models.chat(judge)
+            for piece in method.pieces.values():
+                piece.open_extras(models)
+
+        has_critic = any(method.estimators for method in methods)
+        with placed_agent(run, trains=True, has_critic=has_critic, checkpoint=checkpoint) as agent:
+            for scorer in models.scorers.values():
+                for policy in (agent.policy, *agent.role_policies.trained.values()):
+                    scorer.check_can_score(policy, run.recipe.harness.max_context_tokens)
+            yield agent
+
+
+class RunModels:
+    """The `Models` that extras are given. Stages that ask for the same model share it."""
+
+    def __init__(self, run: RunContext) -> None:
+        self.scorers: dict[str, FrozenScorer] = {}
+        self._run = run
+        self._chat_models: dict[ModelSettings, ChatModel] = {}
+
+    def frozen(self, name: str) -> FrozenScorer:
+        if name not in self.scorers:
+            recipe = self._run.recipe
+            settings = replace_keys(recipe.model, {"name": name, "lora_rank": 0})
+            model = load_policy(starting_model(self._run, settings), frozen=True)
+            self.scorers[name] = FrozenScorer(model, recipe.learner, recipe.rollout.temperature)
+        return self.scorers[name]
+
+    def starting_model(self) -> ChatModel:
+        return self.chat(starting_model(self._run, self._run.recipe.model))
+
+    def chat(self, settings: ModelSettings) -> ChatModel:
+        if settings not in self._chat_models:
+            self._chat_models[settings] = open_model("judge", settings, local_helper)
+            self._run.wait(self._chat_models[settings].prepare())
+        return self._chat_models[settings]
+
+    def close(self) -> None:
+        for model in self._chat_models.values():
+            self._run.wait(model.close())

@@ -1,0 +1,110 @@
+"""A whole training run: load the models, evaluate, loop over the steps, evaluate again, and save."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from sapwood.algorithms.method import Method
+from sapwood.config.settings import TINY
+from sapwood.eval.evaluator import Evaluator
+from sapwood.runs.atomic import replacing
+from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import Summary
+from sapwood.runtime.context import RunContext
+from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.tiny_cache import with_stored_tiny
+from sapwood.train.checkpoints import method_to_resume, restore_checkpoint
+from sapwood.train.exports import exporting
+from sapwood.train.grader import forget_other_graders
+from sapwood.train.loop import train_loop
+from sapwood.train.models import open_for_training
+from sapwood.train.pool import choose_pool, datasets_of
+from sapwood.train.progress import OnStep
+from sapwood.train.provenance import describe_attempt
+from sapwood.train.recorder import FolderRecorder
+from sapwood.train.resume import check_parts
+from sapwood.train.sources import OutsideRollouts, own_rollouts
+from sapwood.train.state import TrainState
+from sapwood.train.weight_check import WeightCheck
+
+log = logging.getLogger(__name__)
+
+
+def run_training(
+    run: RunContext,
+    methods: Sequence[Method],
+    folder: RunFolder,
+    on_step: OnStep | None,
+    outside: OutsideRollouts | None,
+    started: float,
+) -> Summary:
+    """Train from the folder's last checkpoint, if it has one. `started` is when the command began."""
+    recipe = run.recipe
+    steps_done = folder.last_intact_checkpoint()
+    checkpoint = folder.checkpoints().get(steps_done)
+    run = with_stored_tiny(run, folder)
+
+    with contextlib.ExitStack() as stack:
+        agent = stack.enter_context(open_for_training(run, methods, checkpoint))
+        make_source = stack.enter_context(outside(agent)) if outside else own_rollouts
+
+        # Nothing is written until all that can refuse the run has been tried.
+        weight_check = WeightCheck(agent)
+        attempt = describe_attempt(agent, methods, steps_done, served=outside is not None)
+        check_parts(folder, attempt.parts)
+        log.info(
+            "%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path
+        )
+        pool = folder.pool() or choose_pool(agent)
+        first = method_to_resume(checkpoint, methods) if checkpoint else methods[0]
+        state = TrainState(agent, methods, datasets_of(pool, run), make_source, first)
+        forget_other_graders(folder, run)
+        if not checkpoint:
+            folder.begin(recipe, attempt, pool)
+
+        # The starting model is evaluated before a checkpoint replaces it. A stored result is only read.
+        evaluator = Evaluator(agent, folder)
+        before = evaluator.held_out("before")
+        ood_before = evaluator.out_of_domain("before")
+        if checkpoint:
+            restore_checkpoint(checkpoint, state)
+            folder.begin(recipe, attempt, pool)  # only now, as this sets aside the logs of later steps
+            log.info("Resuming after step %d.", steps_done)
+        if recipe.model.name == TINY:  # the cache may be emptied, and another grader would make another
+            folder.save_start_model(Path(agent.policy.settings.name))
+
+        with exporting(recipe, folder, steps_done) as export:
+            recorder = FolderRecorder(agent, folder, weight_check, export, on_step)
+            with recorder.checkpoint_on_stop(state):
+                train_loop(state, range(steps_done + 1, recipe.steps + 1), recorder)
+        state.close()
+        if not weight_check.has_moved:
+            log.warning(
+                "No step changed a weight. The result is the starting model; ask `sapwood doctor` why."
+            )
+
+        after = evaluator.held_out("after")
+        ood_after = evaluator.out_of_domain("after")
+        _save_model(agent, folder)
+        summary = Summary(
+            steps=recipe.steps,
+            seconds=time.monotonic() - started,
+            before=before,
+            after=after,
+            model=str(folder.model),
+            out=str(folder.path),
+            ood_before=ood_before,
+            ood_after=ood_after,
+        )
+        folder.finish(summary)
+        return summary
+
+
+def _save_model(agent: LocalAgent, folder: RunFolder) -> None:
+    # Saving merges any adapters for good, so samplers elsewhere must get theirs first.
+    agent.sampler.sync_weights()
+    with replacing(folder.model) as draft:
+        agent.policy.export(draft)
+        agent.role_policies.export(draft, agent.run.roles)
