@@ -25,7 +25,7 @@ FORMAT = 1
 RESULTS = Path(__file__).parents[1] / "results" / "doctor.json"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 _FROZEN = """\
-doctor/detectors/*.py doctor/tallies/*.py doctor/cha*.py doctor/diagnosis.py logs/own.py logs/episodes.py
+doctor/detectors/*.py doctor/tallies/*.py doctor/cha*.py doctor/diagnosis.py logs/own_runs.py logs/episodes.py
 logs/dialects.py stats/trends.py stats/intervals.py verifiers/extraction.py verifiers/answers.py""".split()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from sapwood.logs.opening import open_log
+from sapwood.logs.loader import open_log
 from sapwood.logs.records import Rollout
 
 # Its detectors, and the planted causes that each one counts as having named.
@@ -48,7 +48,7 @@ def rivals_opinion(folder: Path) -> Opinion:
     for rollout in log.rollouts():
         steps.setdefault(rollout.step, []).append(rollout)
     lines = map(json.loads, (folder / "metrics.jsonl").read_text(encoding="utf-8").splitlines())
-    start = [{"step": 0, "eval_score": r.signals["held_out"]} for r in log.readings if r.step == 0]
+    start = [{"step": 0, "eval_score": r.signals["held_out"]} for r in log.metrics if r.step == 0]
     diagnosis = diagnose(
         run_from_records(start + [_record(line, steps.get(line["step"], [])) for line in lines])
     )

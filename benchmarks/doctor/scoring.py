@@ -12,8 +12,8 @@ from benchmarks.doctor.rival import COVERS, Opinion, rivals_opinion
 from sapwood.doctor import Diagnosis, diagnose
 from sapwood.doctor.diagnosis import examine
 from sapwood.doctor.run_stats import RunStats
-from sapwood.doctor.tallies.episodes import Tally
-from sapwood.logs.opening import open_log
+from sapwood.doctor.tallies.episodes import EpisodeTally
+from sapwood.logs.loader import open_log
 
 NOTHING = "no warning"
 
@@ -69,12 +69,12 @@ def _warnings(diagnosis: Diagnosis) -> list[str]:
 
 
 def _replayed(folder: Path) -> dict[str, int]:
-    log, tally, told = open_log(folder), Tally(), dict[str, int]()
+    log, tally, told = open_log(folder), EpisodeTally(), dict[str, int]()
     for step, rollouts in itertools.groupby(log.rollouts(), key=lambda rollout: rollout.step or 0):
         for rollout in rollouts:
             tally.add(rollout)
         chart = RunStats(
-            [reading for reading in log.readings if reading.step <= step], tally, log.success_channel
+            [reading for reading in log.metrics if reading.step <= step], tally, log.success_channel
         )
         told = dict.fromkeys(_warnings(examine(log, chart)), step) | told
     return told

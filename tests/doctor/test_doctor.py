@@ -12,7 +12,7 @@ from sapwood.doctor import remedies
 from sapwood.doctor.chains import EFFECTS
 from sapwood.doctor.detectors import DETECTORS
 from sapwood.doctor.tallies import answers, groups, tasks
-from sapwood.logs.records import Move, Reading
+from sapwood.logs.records import MetricsRow, Move
 from tests.support.logs import examined, played, readings, scored, warned
 from tests.support.paths import ROOT
 
@@ -28,7 +28,7 @@ def first_move(rollout, **changes):
 
 
 def held_out(before, after, steps=24):
-    return [Reading(0, {"held_out": before}), Reading(steps, {"held_out": after})]
+    return [MetricsRow(0, {"held_out": before}), MetricsRow(steps, {"held_out": after})]
 
 
 def level(rate):
@@ -312,8 +312,8 @@ def test_a_reply_is_right_or_wrong_only_when_that_is_plain(reply, expected, matc
 
 def test_memory_is_bounded_and_the_finding_stays(monkeypatch):
     monkeypatch.setattr(groups, "MAX_HELD", 30)
-    for module in (answers, tasks):
-        monkeypatch.setattr(module, "MAX_KEYS", 30)
+    monkeypatch.setattr(answers, "MAX_KEYS", 30)
+    monkeypatch.setattr(tasks, "MAX_TASKS", 30)
     assert warned(FAULTS["reward_hacking, by one script"]())[0] == "reward_hacking"
 
 

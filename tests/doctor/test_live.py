@@ -8,7 +8,7 @@ import pytest
 
 from sapwood import InputError, RunError
 from sapwood.doctor import diagnose
-from sapwood.logs.opening import open_log
+from sapwood.logs.loader import open_log
 from sapwood.runs.folder import RunFolder
 from sapwood.train import evaluate, train
 from tests.support.chat import ENVS
@@ -98,7 +98,7 @@ def test_metrics_reach_tensorboard_and_read_back(recipe, tmp_path):
     out, exported = tmp_path / "run", {"export.tensorboard": True}
     train(recipe, out=out, overrides=exported | {"steps": 2})
     train(recipe, out=out, overrides=exported, resume=True)
-    rewards = {reading.step: reading.signals["reward"] for reading in open_log(out / "tensorboard").readings}
+    rewards = {reading.step: reading.signals["reward"] for reading in open_log(out / "tensorboard").metrics}
     assert rewards == pytest.approx({line["step"]: line["reward/mean"] for line in metrics_of(out)})
 
 

@@ -11,7 +11,7 @@ import pytest
 from sapwood import InputError
 from sapwood.doctor import diagnose
 from sapwood.logs import lines
-from sapwood.logs.opening import open_log
+from sapwood.logs.loader import open_log
 from sapwood.train import train
 from tests.support.fuzz import flipped, mangled, survives
 from tests.support.logs import SAMPLES, asked, call, chat, jsonl, trace, trajectory, trl_line, verl_line
@@ -30,7 +30,7 @@ def write(tmp_path):
 
 
 def curve(path, signal="reward", **options):
-    return {r.step: r.signals[signal] for r in open_log(path, **options).readings if signal in r.signals}
+    return {r.step: r.signals[signal] for r in open_log(path, **options).metrics if signal in r.signals}
 
 
 def rollouts(path, **options):
@@ -39,7 +39,7 @@ def rollouts(path, **options):
 
 def content_of(path):
     log = open_log(path)
-    return log.framework, log.readings, [(r.task, r.moves, r.reward, r.step) for r in log.rollouts()]
+    return log.framework, log.metrics, [(r.task, r.moves, r.reward, r.step) for r in log.rollouts()]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -86,7 +86,7 @@ def test_a_notebooks_wrapping_comes_off(write):
         "table.ipynb": {"cells": [{"outputs": [{"data": {"text/html": [table]}}]}]},
     }.items():
         assert curve(path := write(name, content)) == {1: 0.5, 2: 0.5}
-    assert open_log(path).readings[0].channels == {"f": 0}
+    assert open_log(path).metrics[0].channels == {"f": 0}
 
 
 def test_a_cut_file_is_read_as_far_as_it_goes_and_says_so(write):

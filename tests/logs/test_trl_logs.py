@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sapwood.doctor import diagnose
-from sapwood.logs.opening import open_log
+from sapwood.logs.loader import open_log
 from tests.support.fuzz import flipped, survives
 from tests.support.paths import SUPPORT
 
@@ -38,10 +38,10 @@ def test_its_state_its_console_and_its_events_agree(run):
     state, *others = (
         open_log(run / name) for name in ("checkpoint-6/trainer_state.json", "train.log", "runs")
     )
-    assert [reading.step for reading in state.readings] == [1, 2, 3, 4, 5, 6]
+    assert [reading.step for reading in state.metrics] == [1, 2, 3, 4, 5, 6]
     for log in others:
         assert log.framework == "trl"
-        for ours, theirs in zip(state.readings, log.readings, strict=True):
+        for ours, theirs in zip(state.metrics, log.metrics, strict=True):
             assert (theirs.step, theirs.channels) == (ours.step, {"accuracy": 0, "tags": 0})
             assert theirs.signals == pytest.approx(ours.signals, rel=1e-3)
 

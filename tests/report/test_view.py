@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from sapwood import InputError
-from sapwood.report import gallery, view
+from sapwood.report import sample, view
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.stats.gate import Decision
 from sapwood.train import train
@@ -170,8 +170,8 @@ def test_what_a_model_wrote_stays_text(show, tmp_path):
 
 
 def test_a_large_log_keeps_whole_groups_from_all_its_steps(monkeypatch):
-    monkeypatch.setattr(gallery, "MAX_CHARACTERS", 200_000)
-    kept = gallery.Gallery()
+    monkeypatch.setattr(sample, "MAX_CHARACTERS", 200_000)
+    kept = sample.EpisodeSample()
     for rollout in played(steps=200):
         kept.add(rollout)
     steps = [step for step, _ in kept.groups]

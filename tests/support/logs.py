@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sapwood.doctor.diagnosis import examine, run_stats_of
-from sapwood.logs.records import Log, Move, Reading, Rollout
+from sapwood.logs.records import Log, MetricsRow, Move, Rollout
 
 TOWNS = [f"town{letter}" for letter in "abcdefghijklmnop"]
 
@@ -38,7 +38,9 @@ def scored(success, **shaping):
 
 def readings(steps=24, **signals):
     """Each signal is a function of the step."""
-    return [Reading(step, {name: at(step) for name, at in signals.items()}) for step in range(1, steps + 1)]
+    return [
+        MetricsRow(step, {name: at(step) for name, at in signals.items()}) for step in range(1, steps + 1)
+    ]
 
 
 def examined(rollouts=(), metrics=(), framework="sapwood", recipe=None):

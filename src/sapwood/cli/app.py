@@ -1,4 +1,7 @@
-"""Each command imports what it needs, so that the doctor does not wait for the trainer's imports."""
+"""The commands and their flags.
+
+Each command imports what it needs, so that the doctor does not wait for the trainer's imports.
+"""
 
 import io
 import sys
@@ -8,9 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sapwood.cli.outcome import Outcome, run
-from sapwood.cli.progress import Progress
-from sapwood.cli.text import say
+from sapwood.cli.command import CommandResult, exit_code, run_command
+from sapwood.cli.output import echo
+from sapwood.cli.progress import ProgressDisplay
 from sapwood.config.files import parse_assignment
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import redact_streams
@@ -24,26 +27,47 @@ app = typer.Typer(
 
 RecipeName = Annotated[str, typer.Argument(help="A built-in name, or a TOML or YAML file.")]
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Where to write. Default: a new folder in runs/.")
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Where to write. By default it is a new folder in runs/. No run is overwritten."
+    ),
 ]
 Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key. May be repeated.")
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set a key, and may be repeated. The value is JSON, or else text. "
+        "A number in the key picks from a list, as in stages.0.steps.",
+    ),
 ]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue from the run's last checkpoint.")]
 AsJson = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
+    bool,
+    typer.Option(
+        "--json",
+        help="Print one JSON object, and nothing else, on standard output. "
+        "Progress and warnings always go to standard error.",
+    ),
 ]
 Also = Annotated[
-    list[Path] | None, typer.Option("--with", metavar="PATH", help="More of the same run, such as its dumps.")
+    list[Path] | None,
+    typer.Option(
+        "--with",
+        metavar="PATH",
+        help="More files of the same run, such as its rollout dumps. May be repeated.",
+    ),
 ]
 Fields = Annotated[
     list[str] | None,
     typer.Option(
         "--field",
         metavar="FIELD=NAME",
-        help="What a log of conversations calls a field, as in reward=points.",
+        help="What the log calls a field, as in reward=points. May be repeated.",
     ),
 ]
+
+_HOW_TO_RESUME = "Run the same command with --resume to go on."
 
 
 @app.command("train")
@@ -53,38 +77,58 @@ def train_command(
     assignments: Assignments = None,
     resume: Resume = False,
     dry: Annotated[
-        bool, typer.Option("--dry-run", help="Check and print the recipe, and estimate its memory.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Check the recipe and the environment without loading a model, "
+            "and print every setting and an estimate of memory.",
+        ),
     ] = False,
     healing: Annotated[
-        bool, typer.Option("--heal", help="At a fault, go back, and go on with a fix that passes the gate.")
+        bool,
+        typer.Option("--heal", help="At a fault, roll back and continue with a fix that passes the gate."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model by a recipe."""
-    from sapwood.cli.show_training import show_dry_run, show_summary
-    from sapwood.train import dry_run, estimate_memory, train
+    from sapwood.cli.show_training import show_summary
+    from sapwood.train import train
 
-    def work(progress: Progress) -> Outcome:
+    def work(progress: ProgressDisplay) -> CommandResult:
         overrides = _overrides(assignments)
         if dry:
-            settings, memory = (
-                dry_run(recipe, overrides=overrides),
-                estimate_memory(recipe, overrides=overrides),
-            )
-            return Outcome(
-                settings | {"memory": memory and asdict(memory)}, lambda: show_dry_run(settings, memory)
-            )
+            return _dry_run(recipe, overrides)
         if healing:
-            from sapwood.cli.show_evolution import show_healing
-            from sapwood.evolve import heal
-
-            result = heal(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
-            data, is_ill = asdict(result), any(one.severity == "critical" for one in result.findings)
-            return Outcome(data.pop("summary") | {"heal": data}, lambda: show_healing(result), int(is_ill))
+            return _heal(recipe, overrides, out, resume, progress)
         summary = train(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
-        return Outcome(asdict(summary), lambda: show_summary(summary))
+        return CommandResult(asdict(summary), lambda: show_summary(summary))
 
-    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+    run_command(work, as_json, if_interrupted=_HOW_TO_RESUME)
+
+
+def _dry_run(recipe: str, overrides: dict[str, Any]) -> CommandResult:
+    from sapwood.cli.show_training import show_dry_run
+    from sapwood.train import dry_run, estimate_memory
+
+    settings = dry_run(recipe, overrides=overrides)
+    memory = estimate_memory(recipe, overrides=overrides)
+    data = {**settings, "memory": asdict(memory) if memory else None}
+    return CommandResult(data, lambda: show_dry_run(settings, memory))
+
+
+def _heal(
+    recipe: str, overrides: dict[str, Any], out: Path | None, resume: bool, progress: ProgressDisplay
+) -> CommandResult:
+    from sapwood.cli.show_evolution import show_healing
+    from sapwood.evolve import heal
+
+    result = heal(recipe, overrides=overrides, out=out, resume=resume, on_step=progress.step)
+    # The JSON has the keys of a plain run, and one more.
+    details = asdict(result)
+    data = details.pop("summary")
+    data["heal"] = details
+    ok = all(finding.severity != "critical" for finding in result.findings)
+    return CommandResult(data, lambda: show_healing(result), exit_code(ok=ok))
 
 
 @app.command("evolve")
@@ -99,13 +143,13 @@ def evolve_command(
     from sapwood.cli.show_evolution import show_evolution
     from sapwood.evolve import evolve
 
-    def work(progress: Progress) -> Outcome:
+    def work(progress: ProgressDisplay) -> CommandResult:
         result = evolve(
             recipe, overrides=_overrides(assignments), out=out, resume=resume, on_step=progress.step
         )
-        return Outcome(asdict(result), lambda: show_evolution(result))
+        return CommandResult(asdict(result), lambda: show_evolution(result))
 
-    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+    run_command(work, as_json, if_interrupted=_HOW_TO_RESUME)
 
 
 @app.command("serve")
@@ -120,13 +164,13 @@ def serve_command(
     from sapwood.cli.show_training import show_summary
     from sapwood.serve import serve
 
-    def work(progress: Progress) -> Outcome:
+    def work(progress: ProgressDisplay) -> CommandResult:
         summary = serve(
             recipe, overrides=_overrides(assignments), out=out, resume=resume, on_step=progress.step
         )
-        return Outcome(asdict(summary), lambda: show_summary(summary))
+        return CommandResult(asdict(summary), lambda: show_summary(summary))
 
-    run(work, as_json, if_interrupted="Run the same command with --resume to go on.")
+    run_command(work, as_json, if_interrupted=_HOW_TO_RESUME)
 
 
 @app.command("eval")
@@ -137,11 +181,11 @@ def eval_command(
     from sapwood.cli.show_evaluation import show_evaluation
     from sapwood.train import evaluate
 
-    def work(_: Progress) -> Outcome:
+    def work(_: ProgressDisplay) -> CommandResult:
         report = evaluate(recipe, overrides=_overrides(assignments), out=out)
-        return Outcome(asdict(report), lambda: show_evaluation(report))
+        return CommandResult(asdict(report), lambda: show_evaluation(report))
 
-    run(work, as_json)
+    run_command(work, as_json)
 
 
 @app.command("check")
@@ -150,11 +194,11 @@ def check_command(recipe: RecipeName, assignments: Assignments = None, as_json: 
     from sapwood.cli.show_check import show_check
     from sapwood.train import check
 
-    def work(_: Progress) -> Outcome:
+    def work(_: ProgressDisplay) -> CommandResult:
         report = check(recipe, overrides=_overrides(assignments))
-        return Outcome(asdict(report), lambda: show_check(report), code=0 if report.ok else 1)
+        return CommandResult(asdict(report), lambda: show_check(report), exit_code(ok=report.ok))
 
-    run(work, as_json)
+    run_command(work, as_json)
 
 
 @app.command("doctor")
@@ -165,13 +209,32 @@ def doctor_command(
     also: Also = None,
     fields: Fields = None,
     confirming: Annotated[
-        bool, typer.Option("--confirm", help="Train with and without each leading fix.")
+        bool,
+        typer.Option(
+            "--confirm",
+            help="Train with and without each leading fix. "
+            "--try, --steps, --seeds, --set and --dry-run need it.",
+        ),
     ] = False,
     tries: Annotated[
-        list[str] | None, typer.Option("--try", metavar="KEY=VALUE", help="A fix of your own to confirm.")
+        list[str] | None,
+        typer.Option("--try", metavar="KEY=VALUE", help="A fix of your own to confirm. May be repeated."),
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="How long each confirming run is.")] = None,
-    seeds: Annotated[int | None, typer.Option(min=2, help="The most confirming runs for each fix.")] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How long each confirming run trains. By default it is as long as the run did from that "
+            "checkpoint, up to 24 steps, but at least 8 from the onset.",
+        ),
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            min=2, metavar="N", help="The most pairs of runs for each fix: 6 by default, and at least 2."
+        ),
+    ] = None,
     assignments: Assignments = None,
     dry: Annotated[bool, typer.Option("--dry-run", help="Only say what confirming would cost.")] = False,
     as_json: AsJson = False,
@@ -180,12 +243,13 @@ def doctor_command(
     from sapwood.cli.show_diagnosis import show_confirmation, show_diagnosis
     from sapwood.doctor import diagnose
 
-    def work(_: Progress) -> Outcome:
-        if not confirming:
-            if tries or steps or seeds or assignments or dry:
-                raise InputError("--try, --steps, --seeds, --set and --dry-run go with --confirm. Add it.")
-            diagnosis = diagnose(path, also=also or (), fields=_fields(fields))
-            return Outcome(asdict(diagnosis), lambda: show_diagnosis(diagnosis), int(not diagnosis.ok))
+    def only_diagnose(_: ProgressDisplay) -> CommandResult:
+        if tries or steps or seeds or assignments or dry:
+            raise InputError("--try, --steps, --seeds, --set and --dry-run go with --confirm. Add it.")
+        diagnosis = diagnose(path, also=also or (), fields=_fields(fields))
+        return CommandResult(asdict(diagnosis), lambda: show_diagnosis(diagnosis), exit_code(ok=diagnosis.ok))
+
+    def diagnose_and_confirm(_: ProgressDisplay) -> CommandResult:
         if also or fields:
             raise InputError("--confirm is for a Sapwood run, which needs neither --with nor --field.")
         from sapwood.evolve import confirm
@@ -194,18 +258,25 @@ def doctor_command(
         result = confirm(
             path, fixes=fixes, overrides=_overrides(assignments), steps=steps, seeds=seeds, dry_run=dry
         )
-        data = asdict(result)
-        data = data.pop("diagnosis") | {"confirmation": data}
-        return Outcome(data, lambda: show_confirmation(result), int(not result.diagnosis.ok))
+        # The JSON has the keys of a plain diagnosis, and one more.
+        details = asdict(result)
+        data = details.pop("diagnosis")
+        data["confirmation"] = details
+        return CommandResult(data, lambda: show_confirmation(result), exit_code(ok=result.diagnosis.ok))
 
-    run(work, as_json)
+    run_command(diagnose_and_confirm if confirming else only_diagnose, as_json)
 
 
 @app.command("view")
 def view_command(
     paths: Annotated[list[Path], typer.Argument(help="Runs or logs, to be shown together.")],
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to write. Default: NAME.html here.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Where to write the report. By default it is NAME.html in the current folder. "
+            "Only an earlier report is replaced.",
+        ),
     ] = None,
     also: Also = None,
     fields: Fields = None,
@@ -214,11 +285,11 @@ def view_command(
     """Write one HTML file with a run's findings, curves and episodes. It works offline."""
     from sapwood.report import view
 
-    def work(_: Progress) -> Outcome:
+    def work(_: ProgressDisplay) -> CommandResult:
         page = view(*paths, html=html, also=also or (), fields=_fields(fields))
-        return Outcome({"html": str(page)}, lambda: say(str(page)))
+        return CommandResult({"html": str(page)}, lambda: echo(str(page)))
 
-    run(work, as_json)
+    run_command(work, as_json)
 
 
 @app.command("forge")
@@ -229,14 +300,14 @@ def forge_command(
     as_json: AsJson = False,
 ) -> None:
     """Make coding tasks with hidden tests from a repository. It needs no model."""
-    from sapwood.cli.show_forging import show_forging
+    from sapwood.cli.show_forge import show_forge
     from sapwood.forge import forge
 
-    def work(_: Progress) -> Outcome:
+    def work(_: ProgressDisplay) -> CommandResult:
         report = forge(repo, out, overrides=_overrides(assignments))
-        return Outcome(asdict(report), lambda: show_forging(report), code=0 if report.tasks else 1)
+        return CommandResult(asdict(report), lambda: show_forge(report), exit_code(ok=report.tasks > 0))
 
-    run(work, as_json, if_interrupted="Nothing was written.")
+    run_command(work, as_json, if_interrupted="Nothing was written.")
 
 
 @app.command("list")
@@ -247,15 +318,18 @@ def list_command(as_json: AsJson = False) -> None:
     from sapwood.config.registry import preset_names
     from sapwood.envs.catalog import env_names
 
-    def work(_: Progress) -> Outcome:
-        recipes, algorithms, envs = listings(), preset_names(), env_names()
+    def work(_: ProgressDisplay) -> CommandResult:
+        recipes = listings()
+        algorithms = preset_names()
+        envs = env_names()
         data = {"recipes": list(map(asdict, recipes)), "algorithms": algorithms, "envs": envs}
-        return Outcome(data, lambda: show_list(recipes, algorithms, envs))
+        return CommandResult(data, lambda: show_list(recipes, algorithms, envs))
 
-    run(work, as_json)
+    run_command(work, as_json)
 
 
 def main() -> None:
+    """Run the command `sapwood`."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a character that a model wrote
         sys.stdout.reconfigure(errors="backslashreplace")
     redact_streams()
@@ -263,10 +337,13 @@ def main() -> None:
 
 
 def _fields(assignments: list[str] | None) -> dict[str, str]:
-    pairs = [text.partition("=") for text in assignments or ()]
-    if not all(name for _, _, name in pairs):
-        raise InputError("--field takes FIELD=NAME, as in --field reward=points.")
-    return {field: name for field, _, name in pairs}
+    names = {}
+    for assignment in assignments or ():
+        field, _, name = assignment.partition("=")
+        if not name:
+            raise InputError("--field takes FIELD=NAME, as in --field reward=points.")
+        names[field] = name
+    return names
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

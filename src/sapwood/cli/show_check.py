@@ -1,19 +1,36 @@
+"""The output of `sapwood check`."""
+
 import textwrap
 
-from sapwood.cli.text import listed, say, say_finding
+from sapwood.cli.output import echo, format_list, show_finding
 from sapwood.core.text import cut
 from sapwood.eval.check_report import Preview
 from sapwood.train import CheckReport
 
 MAX_SHOWN_CHARACTERS = 4000  # of one message
+MAX_SHOWN_ANSWER = 300
+_CUT_MARKER = "\n[{:,} more characters, which --json has]\n"
 
 
 def show_check(report: CheckReport) -> None:
     for preview in report.previews:
         _show_preview(preview)
-    say(
-        f"{report.tasks} tasks" + f", {report.played} of them played" * (report.played < report.tasks), "bold"
-    )
+    _show_baselines(report)
+    _show_worlds(report)
+    _show_difficulty(report)
+    for finding in report.findings:
+        show_finding(finding)
+    if report.passed:
+        echo(f"\nPassed: {', '.join(report.passed)}.", "green")
+    if report.not_checked:
+        echo("\n  ".join(["\nNot checked:", *report.not_checked]))
+
+
+def _show_baselines(report: CheckReport) -> None:
+    headline = f"{report.tasks} tasks"
+    if report.played < report.tasks:
+        headline += f", {report.played} of them played"
+    echo(headline, "bold")
     rates = {
         "reference solutions": report.reference_success,
         "doing nothing": report.empty_success,
@@ -21,52 +38,53 @@ def show_check(report: CheckReport) -> None:
         "share guessable": report.guessable_share,
     }
     for name, rate in rates.items():
-        say(f"  {name:<21}{'not checked' if rate is None else f'{rate:.3f}'}")
-    say(f"  {'variety':<21}{report.variety:.0f} kinds")
+        _show_row(name, "not checked" if rate is None else f"{rate:.3f}")
+    _show_row("variety", f"{report.variety:.0f} kinds")
+
+
+def _show_worlds(report: CheckReport) -> None:
     for depth in report.worlds:
-        say(f"\nThe depth of {depth.world}", "bold")
+        echo(f"\nThe depth of {depth.world}", "bold")
         for name in ("claims", "rules", "views", "workflows", "grading"):
             share = getattr(depth, name)
-            say(f"  {name:<21}{f'{share.passed} of {share.of}' if share.of else 'not checked'}")
-        say(f"  {'without effect':<21}{listed([*depth.dead_tools, *depth.dead_parameters]) or 'nothing'}")
+            _show_row(name, f"{share.passed} of {share.of}" if share.of else "not checked")
+        _show_row("without effect", format_list([*depth.dead_tools, *depth.dead_parameters]) or "nothing")
         if depth.failures:
-            owners = ", ".join(f"{count} by the {culprit}" for culprit, count in depth.failures.items())
-            say(f"  {'failed episodes':<21}{owners}")
-    if difficulty := report.difficulty:
-        say(f"\nWith {difficulty.rollouts} attempts by the model", "bold")
-        for name in ("all_fail", "mixed", "all_pass", "unscored"):
-            tasks = getattr(difficulty, name)
-            say(f"  {name.replace('_', ' '):<9}{len(tasks):>5}  {listed(tasks)}")
-    for finding in report.findings:
-        say_finding(finding)
-    if report.passed:
-        say(f"\nPassed: {', '.join(report.passed)}.", "green")
-    if report.not_checked:
-        say("\n  ".join(["\nNot checked:", *report.not_checked]))
+            counts = [f"{count} by the {part}" for part, count in depth.failures.items()]
+            _show_row("failed episodes", ", ".join(counts))
+
+
+def _show_difficulty(report: CheckReport) -> None:
+    if not report.difficulty:
+        return
+    echo(f"\nWith {report.difficulty.rollouts} attempts by the model", "bold")
+    for name in ("all_fail", "mixed", "all_pass", "unscored"):
+        tasks = getattr(report.difficulty, name)
+        echo(f"  {name.replace('_', ' '):<9}{len(tasks):>5}  {format_list(tasks)}")
 
 
 def _show_preview(preview: Preview) -> None:
     name = f"{preview.env}/{preview.task}" if preview.env else preview.task
     title = f"Task {name}, as the model will see it" if preview.messages else f"Task {name}"
-    say(title, "bold")
+    echo(title, "bold")
     for message in preview.messages:
-        say(f"  {message.role}:", "dim")
-        say(textwrap.indent(_shortened(message.content, MAX_SHOWN_CHARACTERS), "    "))
+        echo(f"  {message.role}:", "dim")
+        echo(textwrap.indent(cut(message.content, MAX_SHOWN_CHARACTERS, _CUT_MARKER), "    "))
     lines = {
         "tools": ", ".join(preview.tools),
-        "answer": " ".join(_shortened(preview.answer or "", 300).split()),
+        "answer": " ".join(cut(preview.answer or "", MAX_SHOWN_ANSWER, _CUT_MARKER).split()),
         "answer column": preview.answer_column,
     }
     if preview.columns or preview.unread_columns:
         read = dict.fromkeys(name for names in preview.columns.values() for name in names)
         lines["columns read"] = ", ".join(read)
         lines["nothing reads"] = ", ".join(preview.unread_columns) or "no column is left over"
-        lines["rows left out"] = listed(preview.left_out)
+        lines["rows left out"] = format_list(preview.left_out)
     for label, text in lines.items():
         if text:
-            say(f"  {label:<21}{text}")
-    say()
+            _show_row(label, text)
+    echo()
 
 
-def _shortened(text: str, most: int) -> str:
-    return cut(text, most, "\n[{:,} more characters, which --json has]\n")
+def _show_row(label: str, text: str) -> None:
+    echo(f"  {label:<21}{text}")

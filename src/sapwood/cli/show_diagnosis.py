@@ -1,20 +1,25 @@
+"""The output of `sapwood doctor`, with and without --confirm."""
+
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sapwood.cli.text import clock, say, say_finding
+from sapwood.cli.output import echo, format_duration, show_finding
 from sapwood.doctor import Diagnosis
 from sapwood.logs.records import RoleSignal
 
 if TYPE_CHECKING:
     from sapwood.evolve import Confirmation
 
+_COLUMN_WIDTH = 15
+# The words and the style for each of the gate's verdicts.
 _VERDICTS = {
     "better": ("confirmed", "green"),
     "provisional": ("confirmed provisionally", "yellow"),
     "worse": ("makes it worse", "red"),
     "undecided": ("not confirmed", ""),
 }
-_ROLE_FIGURES: dict[RoleSignal, str] = {
+_ROLE_METRICS: dict[RoleSignal, str] = {
     "reward": "reward",
     "invalid": "bad actions",
     "signal": "with signal",
@@ -24,61 +29,73 @@ _ROLE_FIGURES: dict[RoleSignal, str] = {
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:
-    counts = [f"{diagnosis.steps:,} steps"] * bool(diagnosis.steps) + [f"{diagnosis.episodes:,} episodes"]
-    say(f"{diagnosis.path}: {diagnosis.framework}, {', '.join(counts)}", "bold")
+    size = f"{diagnosis.episodes:,} episodes"
+    if diagnosis.steps:
+        size = f"{diagnosis.steps:,} steps, {size}"
+    echo(f"{diagnosis.path}: {diagnosis.framework}, {size}", "bold")
     if diagnosis.success_channel not in (None, "success"):
-        say(f"  Success is read from {diagnosis.success_channel}. --field success=NAME names another.", "dim")
+        echo(
+            f"  Success is read from {diagnosis.success_channel}. --field success=NAME names another.", "dim"
+        )
     for note in diagnosis.notes:
-        say(f"  {note}", "yellow")
+        echo(f"  {note}", "yellow")
     _show_roles(diagnosis)
     for finding in diagnosis.findings:
-        say_finding(finding)
+        show_finding(finding)
     if not diagnosis.findings:
-        say("\nNo finding, in what this log can show.")
+        echo("\nNo finding, in what this log can show.")
     if diagnosis.passed:
-        say(f"\nPassed: {', '.join(diagnosis.passed)}.", "green")
-    gaps: dict[str, list[str]] = defaultdict(list)
-    for gap in diagnosis.not_checked:
-        gaps[f"{gap.reason} {gap.to_log}"].append(gap.id)
-    if gaps:
-        say("\nNot checked:")
-    for why, ids in gaps.items():
-        say(f"  {', '.join(ids)}")
-        say(f"    {why}", "dim")
+        echo(f"\nPassed: {', '.join(diagnosis.passed)}.", "green")
+    _show_not_checked(diagnosis)
+
+
+def _show_not_checked(diagnosis: Diagnosis) -> None:
+    if not diagnosis.not_checked:
+        return
+    ids_by_reason: dict[str, list[str]] = defaultdict(list)
+    for check in diagnosis.not_checked:
+        ids_by_reason[f"{check.reason} {check.to_log}"].append(check.id)
+    echo("\nNot checked:")
+    for reason, ids in ids_by_reason.items():
+        echo(f"  {', '.join(ids)}")
+        echo(f"    {reason}", "dim")
 
 
 def _show_roles(diagnosis: Diagnosis) -> None:
     if not diagnosis.roles:
         return
     width = max(map(len, [*diagnosis.roles, "lately"]))
-    say(f"\n  {'lately':<{width}}" + "".join(f"{title:>15}" for title in _ROLE_FIGURES.values()), "dim")
-    for role, figures in diagnosis.roles.items():
-        cells = (f"{figures[name]:15.2f}" if name in figures else " " * 15 for name in _ROLE_FIGURES)
-        say(f"  {role:<{width}}{''.join(cells)}".rstrip())
+
+    def row(label: str, cells: Iterable[str]) -> str:
+        columns = "".join(cell.rjust(_COLUMN_WIDTH) for cell in cells)
+        return f"  {label:<{width}}{columns}".rstrip()
+
+    echo("\n" + row("lately", _ROLE_METRICS.values()), "dim")
+    for role, metrics in diagnosis.roles.items():
+        echo(row(role, [f"{metrics[name]:.2f}" if name in metrics else "" for name in _ROLE_METRICS]))
 
 
 def show_confirmation(confirmation: "Confirmation") -> None:
-    from sapwood.evolve.describe import (  # a diagnosis alone does without `evolve`
-        describe_decision,
-        describe_gain,
-    )
+    # A diagnosis alone does without the imports of `evolve`.
+    from sapwood.evolve.describe import describe_decision, describe_gain
 
     show_diagnosis(confirmation.diagnosis)
     for name in confirmation.untested:
-        say(f"\nThe fix for {name} is no setting, so it was not tested.")
-    if (report := confirmation.gate) is None:
-        say("\nThere is no fix to test.")
+        echo(f"\nThe fix for {name} is no setting, so it was not tested.")
+    report = confirmation.gate
+    if report is None:
+        echo("\nThere is no fix to test.")
         return
-    say(
+    echo(
         f"\nWith and without each fix, for {confirmation.steps} steps from step {confirmation.from_step}",
         "bold",
     )
     if not report.decisions:
         forecast = report.forecast
-        say(
-            f"  This would take about {clock(forecast.seconds)} and {forecast.endpoint_calls} "
+        echo(
+            f"  This would take about {format_duration(forecast.seconds)} and {forecast.endpoint_calls} "
             f"endpoint calls, and find a gain of {describe_gain(forecast.smallest_gain, forecast.measure)}."
         )
     for name, decision in report.decisions.items():
         word, style = _VERDICTS[decision.verdict]
-        say(f"  {name}: {word}. {describe_decision(decision, 'seeds')}", style)
+        echo(f"  {name}: {word}. {describe_decision(decision, 'seeds')}", style)

@@ -1,4 +1,4 @@
-"""The end of a training run: an episode from before and from after, and the held-out figures."""
+"""The output of `sapwood train`: an episode from before and from after, and the held-out metrics."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sapwood.cli.text import NO_SUCCESS, clock, say, with_interval
+from sapwood.cli.output import NO_SUCCESS, echo, format_count, format_duration, format_outcome
 from sapwood.core.episode import AGENT, Episode
 from sapwood.core.text import printable, shorten
 from sapwood.runs.folder import RunFolder
@@ -21,59 +21,73 @@ MAX_SHOWN_TURNS = 12
 
 
 def show_dry_run(settings: Mapping[str, Any], memory: Memory | None) -> None:
-    """As a recipe, with the estimate for a comment."""
+    """Print the settings as a recipe that can be saved, with the estimate of memory as a comment."""
     print(yaml.safe_dump(settings, sort_keys=False), end="")
     print(f"# {memory or 'No estimate of memory: that takes the config.json of a dense model like Llama.'}")
 
 
 def show_summary(summary: Summary) -> None:
-    folder = RunFolder(Path(summary.out))
-    pairs = list(zip(folder.episodes("before") or (), folder.episodes("after") or (), strict=False))
-    improved = [pair for pair in pairs if _has_improved(*pair)]
-    for name, episode in zip(("Before", "After"), next(iter(improved or pairs), ()), strict=False):
-        measure = "reward" if episode.success is None else "success"
-        verdict = "unscored" if episode.outcome is None else f"{measure} {episode.outcome:g}"
-        task = episode.task.name_in(episode.env)
-        say(f"\n{name} training, on task {task}: {verdict} ({episode.ending.replace('_', ' ')})", "bold")
-        Console().print(_conversation(episode))
-    if improved:
-        say(f"\nThat is one of {len(improved)} in {len(pairs)} episodes that went better.", "dim")
+    _show_example(RunFolder(Path(summary.out)))
     show_change("held-out", summary.before, summary.after)
     show_change("out-of-domain", summary.ood_before, summary.ood_after)
-    steps = "1 step" if summary.steps == 1 else f"{summary.steps} steps"
-    say(f"\n{steps} in {clock(summary.seconds)}. The model is in {summary.model}")
+    steps = format_count(summary.steps, "step")
+    echo(f"\n{steps} in {format_duration(summary.seconds)}. The model is in {summary.model}")
+
+
+def _show_example(folder: RunFolder) -> None:
+    """Show one held-out task before and after training: one that went better, if any did."""
+    pairs = list(zip(folder.episodes("before") or (), folder.episodes("after") or (), strict=False))
+    if not pairs:
+        return
+    improved = [(before, after) for before, after in pairs if _has_improved(before, after)]
+    before, after = improved[0] if improved else pairs[0]
+    _show_episode("Before", before)
+    _show_episode("After", after)
+    if improved:
+        echo(f"\nThat is one of {len(improved)} in {len(pairs)} episodes that went better.", "dim")
+
+
+def _show_episode(when: str, episode: Episode) -> None:
+    measure = "reward" if episode.success is None else "success"
+    result = "unscored" if episode.outcome is None else f"{measure} {episode.outcome:g}"
+    task = episode.task.name_in(episode.env)
+    echo(f"\n{when} training, on task {task}: {result} ({episode.ending.replace('_', ' ')})", "bold")
+    Console().print(_conversation(episode))
 
 
 def show_change(kind: str, before: Evaluation | None, after: Evaluation | None) -> None:
+    """Show two evaluations on the same `kind` of tasks, and of reward functions each one's mean."""
     if not (before and after and after.tasks):
         return
     tasks = f"on {after.tasks} {kind} tasks (95% interval)"
     has_success = before.success is not None and after.success is not None
     if has_success or not after.rewards:
         source = f", by {after.success_from}," if after.success_from else ""
-        say(f"\nSuccess{source} {tasks}", "bold")
-        say(f"  before  {with_interval(before)}\n  after   {with_interval(after)}")
-    is_all_success = has_success and all(one.reward == one.success for one in (before, after))
-    if after.rewards and not is_all_success:
-        say(f"\nTotal reward {tasks}", "bold")
+        echo(f"\nSuccess{source} {tasks}", "bold")
+        echo(f"  before  {format_outcome(before)}\n  after   {format_outcome(after)}")
+    reward_is_success = has_success and before.reward == before.success and after.reward == after.success
+    has_other_rewards = bool(after.rewards) and not reward_is_success
+    if has_other_rewards:
+        echo(f"\nTotal reward {tasks}", "bold")
         for name, evaluation in (("before", before), ("after", after)):
-            say(f"  {name:<8}{with_interval(replace(evaluation, success=None, envs={}))}")
-    if len(after.rewards) > 1 or (after.rewards and not is_all_success):
+            reward_only = replace(evaluation, success=None, envs={})
+            echo(f"  {name:<8}{format_outcome(reward_only)}")
+    if has_other_rewards or len(after.rewards) > 1:
         _show_means("Each function", before.rewards, after.rewards)
     if after.extras:
         _show_means("Also logged", before.extras, after.extras)
     if after.rewards and not has_success:
-        say(f"\n{NO_SUCCESS}", "dim")
+        echo(f"\n{NO_SUCCESS}", "dim")
 
 
 def _show_means(title: str, before: Mapping[str, float], after: Mapping[str, float]) -> None:
     names = list({**before, **after})
     width = max(len(name) for name in [*names, title]) + 2
-    say(f"\n{title:<{width}}  before   after", "bold")
+    echo(f"\n{title:<{width}}  before   after", "bold")
     for name in names:
         means = (before.get(name), after.get(name))
         columns = "".join(f"{'none':>8}" if mean is None else f"{mean:8.2f}" for mean in means)
-        say(f"{'  ' + name:<{width}}{columns}")
+        echo(f"{'  ' + name:<{width}}{columns}")
 
 
 def _has_improved(before: Episode, after: Episode) -> bool:
@@ -86,9 +100,8 @@ def _conversation(episode: Episode) -> Table:
     table = Table.grid(padding=(0, 2), pad_edge=True)
     for turn in episode.actions[:MAX_SHOWN_TURNS]:
         table.add_row(Text("env", "dim"), _excerpt(turn.seen, "dim"))
-        table.add_row(
-            Text("model" if turn.role == AGENT else turn.player, "cyan"), _excerpt(turn.reply, "cyan")
-        )
+        speaker = "model" if turn.role == AGENT else turn.player
+        table.add_row(Text(speaker, "cyan"), _excerpt(turn.reply, "cyan"))
     if len(episode.actions) > MAX_SHOWN_TURNS:
         table.add_row("", f"and {len(episode.actions) - MAX_SHOWN_TURNS} more turns")
     return table

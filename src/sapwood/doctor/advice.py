@@ -1,4 +1,4 @@
-"""A remedy in a framework's words, and the setting that would log what a check lacked."""
+"""Advice in each framework's own words: how to apply a remedy, and how to log what a check lacked."""
 
 import json
 from collections.abc import Mapping
@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sapwood.doctor.remedies import ACTOR, ROLLOUT, AtLeast, Remedy, Times
-from sapwood.doctor.run_stats import Lack
+from sapwood.doctor.run_stats import DataKind
 from sapwood.logs.records import Framework
-from sapwood.logs.values import number
+from sapwood.logs.values import to_finite
 
 
 @dataclass(frozen=True)
 class Gap:
+    """Why a check could not be made, and how to log what it needs."""
+
     reason: str
     to_log: Mapping[Framework, str] = field(default_factory=dict)
-    otherwise: str = ""
+    otherwise: str = ""  # for any other framework
 
 
 _DUMPS: Mapping[Framework, str] = {
@@ -24,7 +26,7 @@ _DUMPS: Mapping[Framework, str] = {
     "verl": "Set trainer.rollout_data_dir, and give it with --with.",
 }
 _TRAINER = "Give the trainer's metrics too, with --with."
-GAPS: Mapping[Lack, Gap] = {
+GAPS: Mapping[DataKind, Gap] = {
     "rewards": Gap(
         "The log has no rewards.",
         {"harbor": "Give the folder of the trial or the job, which has result.json."},
@@ -147,35 +149,54 @@ GAPS: Mapping[Lack, Gap] = {
 }
 
 
-def how_to_log(lack: Lack, framework: Framework) -> str:
-    return GAPS[lack].to_log.get(framework, GAPS[lack].otherwise)
+def how_to_log(kind: DataKind, framework: Framework) -> str:
+    gap = GAPS[kind]
+    return gap.to_log.get(framework, gap.otherwise)
 
 
-def advise(remedy: Remedy, framework: Framework, present: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The fix in words, and those of its settings that come to exact values. Any already made is left out."""
-    remedy = next((other for key, other in remedy.instead.items() if present.get(key)), remedy)
-    settings, relative = {}, []
+def advise(remedy: Remedy, framework: Framework, current: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the fix in words, and those of its settings that come to exact values.
+
+    `current` has the run's settings, as far as they are known. A change that is made already is left out.
+    """
+    for key, alternative in remedy.instead.items():
+        if current.get(key):
+            remedy = alternative
+            break
+    settings = {}
+    relative = []  # sentences for the changes whose present value is not known
     for key, change in remedy.changes.get(framework, {}).items():
-        now = number(present.get(key))
-        if isinstance(change, Times) and now is None:
-            relative.append(f"Multiply {key} by {change.factor:g}.")
-        elif isinstance(change, Times) and now is not None:
-            scaled = now * change.factor
-            settings[key] = round(scaled) if isinstance(present[key], int) else float(f"{scaled:.3g}")
-        elif isinstance(change, AtLeast) and now is None:
-            relative.append(f"Keep {key} at {change.value:g} or more.")
-        elif isinstance(change, AtLeast) and now is not None:
-            settings |= {key: change.value} if now < change.value else {}
-        elif key not in present or present[key] != change:
+        value = to_finite(current.get(key))
+        if isinstance(change, Times):
+            if value is None:
+                relative.append(f"Multiply {key} by {change.factor:g}.")
+            else:
+                scaled = value * change.factor
+                settings[key] = round(scaled) if isinstance(current[key], int) else float(f"{scaled:.3g}")
+        elif isinstance(change, AtLeast):
+            if value is None:
+                relative.append(f"Keep {key} at {change.value:g} or more.")
+            elif value < change.value:
+                settings[key] = change.value
+        elif key not in current or current[key] != change:
             settings[key] = change
-    spelt = " and ".join(_assignment(key, value, framework) for key, value in settings.items())
-    sentences = [remedy.advice, f"Set {spelt}." * bool(spelt), *relative, remedy.pointers.get(framework)]
-    return " ".join(filter(None, sentences)), settings
+
+    sentences = [remedy.advice]
+    if settings:
+        assignments = [_assignment(key, setting, framework) for key, setting in settings.items()]
+        sentences.append(f"Set {' and '.join(assignments)}.")
+    sentences += relative
+    if framework in remedy.pointers:
+        sentences.append(remedy.pointers[framework])
+    return " ".join(sentences), settings
 
 
 def _assignment(key: str, value: Any, framework: Framework) -> str:
+    """Write a setting as the framework takes it: a Python keyword, a --set, a flag or an override."""
     if framework == "trl":
         return f"{key}={value!r}"
     if framework == "sapwood" and not isinstance(value, str):
         return f"{key}={json.dumps(value, separators=(',', ':'))}"
-    return f"{key}{' ' if key.startswith('--') else '='}{value}"
+    if key.startswith("--"):
+        return f"{key} {value}"
+    return f"{key}={value}"

@@ -1,29 +1,33 @@
-"""Which finding leads to which, and so which comes first."""
+"""Ordering findings into chains, each from a cause to its effects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sapwood.core.finding import Finding
 
-_STARVED = {"all_fail_groups", "entropy_collapse", "dead_reward", "reward_collapse", "plateau"}
-_DERAILED = _STARVED | {"invalid_actions", "repeated_actions", "length_drift", "truncation"}
-_SATED = {"all_pass_groups", "entropy_collapse", "length_drift", "plateau"}
+# The effects of a run without success, of a policy that has gone wrong, and of a reward that is too easy.
+_NO_SUCCESS = {"all_fail_groups", "entropy_collapse", "dead_reward", "reward_collapse", "plateau"}
+_BAD_POLICY = _NO_SUCCESS | {"invalid_actions", "repeated_actions", "length_drift", "truncation"}
+_EASY_REWARD = {"all_pass_groups", "entropy_collapse", "length_drift", "plateau"}
+# The findings that each one can cause.
 EFFECTS = {
-    "grader_rejects_correct": _STARVED | {"broken_tasks"},
-    "broken_tool": _DERAILED | {"broken_tasks", "shallow_env"},
+    "grader_rejects_correct": _NO_SUCCESS | {"broken_tasks"},
+    "broken_tool": _BAD_POLICY | {"broken_tasks", "shallow_env"},
     "broken_tasks": {"all_fail_groups", "plateau"},
-    "reward_hacking": _DERAILED | _SATED | {"guessable_answers", "shallow_env", "dense_reward_collapse"},
-    "guessable_answers": _SATED | {"shallow_env"},
-    "shallow_env": _DERAILED | _SATED,
-    "narrow_tasks": _SATED | {"all_fail_groups"},
-    "sampler_mismatch": _DERAILED | {"gradient_blowup"},
-    "role_imbalance": _DERAILED | {"gradient_blowup"},
-    "gradient_blowup": _DERAILED,
-    "dense_reward_collapse": _DERAILED,
-    "invalid_actions": _DERAILED - {"invalid_actions"},
-    "repeated_actions": _STARVED | {"length_drift", "truncation"},
-    "length_drift": _STARVED | {"truncation"},
-    "truncation": _STARVED,
+    "reward_hacking": _BAD_POLICY
+    | _EASY_REWARD
+    | {"guessable_answers", "shallow_env", "dense_reward_collapse"},
+    "guessable_answers": _EASY_REWARD | {"shallow_env"},
+    "shallow_env": _BAD_POLICY | _EASY_REWARD,
+    "narrow_tasks": _EASY_REWARD | {"all_fail_groups"},
+    "sampler_mismatch": _BAD_POLICY | {"gradient_blowup"},
+    "role_imbalance": _BAD_POLICY | {"gradient_blowup"},
+    "gradient_blowup": _BAD_POLICY,
+    "dense_reward_collapse": _BAD_POLICY,
+    "invalid_actions": _BAD_POLICY - {"invalid_actions"},
+    "repeated_actions": _NO_SUCCESS | {"length_drift", "truncation"},
+    "length_drift": _NO_SUCCESS | {"truncation"},
+    "truncation": _NO_SUCCESS,
     "entropy_collapse": {"all_fail_groups", "plateau"},
     "dead_reward": {"plateau"},
     "all_fail_groups": {"reward_collapse", "plateau"},
@@ -32,29 +36,33 @@ EFFECTS = {
 _RANK = {"critical": 0, "warning": 1, "info": 2}
 
 
-def chained(findings: Sequence[Finding], slack: int) -> list[Finding]:
-    """`findings` come in the detectors' order. An onset is only known to within `slack` steps.
+def in_chains(findings: Sequence[Finding], slack: int) -> list[Finding]:
+    """Give each finding its cause, and return them chain by chain, the most severe chain first.
 
-    Each gets the nearest finding that can cause it. The gravest chain comes first, from its cause on.
+    `findings` come in the detectors' order. An onset is only known to within `slack` steps.
     """
     linked: list[Finding] = []
     for finding in findings:
-        causes = (other.id for other in reversed(linked) if _can_cause(other, finding, slack))
-        linked.append(replace(finding, caused_by=next(causes, None)))
+        causes = [earlier.id for earlier in linked if _can_cause(earlier, finding, slack)]
+        nearest = causes[-1] if causes else None
+        linked.append(replace(finding, caused_by=nearest))
 
-    def from_here(finding: Finding) -> Iterator[Finding]:
+    def with_effects(finding: Finding) -> Iterator[Finding]:
         yield finding
         for effect in linked:
             if effect.caused_by == finding.id:
-                yield from from_here(effect)
+                yield from with_effects(effect)
 
-    def gravity(chain: list[Finding]) -> int:
-        """A fault that began after a symptom can still be what made it grave."""
-        fed = EFFECTS.get(chain[0].id, ()) if chain[0].severity != "info" else ()
-        return min(_RANK[finding.severity] for finding in linked if finding in chain or finding.id in fed)
+    def rank(chain: list[Finding]) -> int:
+        # A fault that began after a symptom is not its cause, but can still be what made it severe.
+        root = chain[0]
+        worsened = EFFECTS.get(root.id, ()) if root.severity != "info" else ()
+        return min(
+            _RANK[finding.severity] for finding in linked if finding in chain or finding.id in worsened
+        )
 
-    chains = [list(from_here(finding)) for finding in linked if finding.caused_by is None]
-    chains.sort(key=gravity)
+    chains = [list(with_effects(finding)) for finding in linked if finding.caused_by is None]
+    chains.sort(key=rank)
     return [finding for chain in chains for finding in chain]
 
 

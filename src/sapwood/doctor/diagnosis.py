@@ -7,20 +7,23 @@ from typing import Any
 
 from sapwood.core.finding import Finding
 from sapwood.doctor.advice import GAPS, advise, how_to_log
-from sapwood.doctor.chains import chained
+from sapwood.doctor.chains import in_chains
 from sapwood.doctor.detectors import DETECTORS
 from sapwood.doctor.remedies import TOKEN_CAPS
-from sapwood.doctor.run_stats import MissingData, RunStats
-from sapwood.doctor.tallies.episodes import Tally
-from sapwood.logs.opening import open_log
+from sapwood.doctor.run_stats import Detection, MissingData, RunStats
+from sapwood.doctor.tallies.episodes import EpisodeTally
+from sapwood.logs.loader import open_log
 from sapwood.logs.records import Framework, Log, RoleSignal, Rollout
 
 MAX_TASKS_LISTED = 1000
 MAX_NOTES = 20
+MIN_SLACK = 5  # steps, by which a cause may seem to begin after its effect
 
 
 @dataclass(frozen=True)
 class NotChecked:
+    """A check that the log has too little data for, with the way to log that data."""
+
     id: str
     reason: str
     to_log: str  # the setting that would log what is missing
@@ -28,7 +31,10 @@ class NotChecked:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Every id is in one of `findings`, `passed` and `not_checked`."""
+    """What a log shows: its findings, the checks that passed, and those that could not be made.
+
+    Every check's id is in one of the three.
+    """
 
     path: str
     framework: Framework
@@ -43,6 +49,7 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
+        """Whether no finding is critical."""
         return all(finding.severity != "critical" for finding in self.findings)
 
 
@@ -59,66 +66,77 @@ def diagnose(
 
 
 def run_stats_of(log: Log, on_rollout: Callable[[Rollout], None] | None = None) -> RunStats:
-    tally = Tally()
+    """Make one pass over a log's episodes, which `on_rollout` may share."""
+    tally = EpisodeTally()
     for rollout in log.rollouts():
         tally.add(rollout)
         if on_rollout:
             on_rollout(rollout)
-    return RunStats(log.readings, tally, log.success_channel)
+    return RunStats(log.metrics, tally, log.success_channel)
 
 
-def examine(log: Log, chart: RunStats) -> Diagnosis:
-    findings = list[Finding]()
-    passed = list[str]()
-    not_checked = list[NotChecked]()
-    present = {**_limits_seen(log.framework, chart), **log.recipe}
+def examine(log: Log, stats: RunStats) -> Diagnosis:
+    """Run every detector."""
+    findings: list[Finding] = []
+    passed: list[str] = []
+    not_checked: list[NotChecked] = []
     for name, detect in DETECTORS.items():
         try:
-            sign = detect(chart)
-        except MissingData as unseen:
-            not_checked.append(
-                NotChecked(name, GAPS[unseen.lack].reason, how_to_log(unseen.lack, log.framework))
-            )
+            detection = detect(stats)
+        except MissingData as missing:
+            to_log = how_to_log(missing.kind, log.framework)
+            not_checked.append(NotChecked(name, GAPS[missing.kind].reason, to_log))
             continue
-        if sign is None:
+        if detection is None:
             passed.append(name)
-            continue
-        fix, settings = advise(sign.remedy, log.framework, present)
-        findings.append(
-            Finding(
-                name,
-                sign.part,
-                sign.severity,
-                sign.evidence,
-                fix,
-                tuple(sign.tasks[:MAX_TASKS_LISTED]),
-                onset_step=sign.onset if chart.is_training else None,
-                numbers={key: float(f"{value:.4g}") for key, value in sign.numbers.items()},
-                examples=sign.examples,
-                settings=settings,
-            )
-        )
-    steps = {step for name, curve in chart.curves.items() if name != "held_out" for step in curve.steps}
-    slack = max(5, (max(steps, default=0) - min(steps, default=0)) // 4)
-    notes = [note + f": {count:,}" * (count > 1) for note, count in log.notes.most_common(MAX_NOTES)]
+        else:
+            findings.append(_finding(name, detection, log, stats))
+
+    steps = {step for name, curve in stats.curves.items() if name != "held_out" for step in curve.steps}
+    # Detectors look at a run by quarters, so an onset is no more exact than that.
+    quarter = (max(steps, default=0) - min(steps, default=0)) // 4
+    notes = [f"{note}: {count:,}" if count > 1 else note for note, count in log.notes.most_common(MAX_NOTES)]
     return Diagnosis(
         path=str(log.path),
         framework=log.framework,
-        steps=len(steps) * chart.is_training,
-        episodes=chart.tally.episodes,
-        success_channel=chart.success_channel,
-        findings=tuple(chained(findings, slack)),
+        steps=len(steps) if stats.is_training else 0,
+        episodes=stats.tally.episodes,
+        success_channel=stats.success_channel,
+        findings=tuple(in_chains(findings, slack=max(MIN_SLACK, quarter))),
         passed=tuple(passed),
         not_checked=tuple(not_checked),
         notes=tuple(notes),
         roles={
-            role: {name: float(f"{curve.tail.mean:.4g}") for name, curve in curves.items()}
-            for role, curves in chart.roles.items()
+            role: {name: _rounded(curve.tail.mean) for name, curve in curves.items()}
+            for role, curves in stats.roles.items()
         },
     )
 
 
-def _limits_seen(framework: Framework, chart: RunStats) -> dict[str, Any]:
-    """Where replies are cut, the longest is the cap."""
-    longest = chart.curves.get("longest")
-    return {TOKEN_CAPS[framework]: round(max(longest.values))} if longest and framework in TOKEN_CAPS else {}
+def _finding(name: str, detection: Detection, log: Log, stats: RunStats) -> Finding:
+    known_settings = {**_inferred_settings(log.framework, stats), **log.recipe}
+    fix, settings = advise(detection.remedy, log.framework, known_settings)
+    return Finding(
+        id=name,
+        part=detection.part,
+        severity=detection.severity,
+        evidence=detection.evidence,
+        fix=fix,
+        tasks=tuple(detection.tasks[:MAX_TASKS_LISTED]),
+        onset_step=detection.onset if stats.is_training else None,
+        numbers={key: _rounded(value) for key, value in detection.numbers.items()},
+        examples=detection.examples,
+        settings=settings,
+    )
+
+
+def _inferred_settings(framework: Framework, stats: RunStats) -> dict[str, Any]:
+    """Return the cap on a reply's tokens. Advice needs it only if replies are cut, so it is the longest."""
+    longest = stats.curves.get("longest")
+    if longest is None or framework not in TOKEN_CAPS:
+        return {}
+    return {TOKEN_CAPS[framework]: round(max(longest.values))}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -6,32 +6,33 @@ from typing import Any
 
 from sapwood.logs.records import Framework, Signal
 
-ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+# The prefixes of verl's keys.
+ACTOR = "actor_rollout_ref.actor"
+ROLLOUT = "actor_rollout_ref.rollout"
 
 
 @dataclass(frozen=True)
 class Times:
-    """So many times the setting's present value."""
+    """A change that multiplies the setting's present value."""
 
     factor: float
 
 
 @dataclass(frozen=True)
 class AtLeast:
+    """A change that raises the setting to `value`, unless it is that high already."""
+
     value: float
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """`changes` are settings to make, and `pointers` say where to look or what else there is.
-
-    `instead` has other remedies, each for a run in which its key is set.
-    """
+    """The fix for a fault: in words, and as changes to each framework's settings."""
 
     advice: str
     changes: Mapping[Framework, Mapping[str, Any]] = field(default_factory=dict)
-    pointers: Mapping[Framework, str] = field(default_factory=dict)
-    instead: Mapping[str, "Remedy"] = field(default_factory=dict)
+    pointers: Mapping[Framework, str] = field(default_factory=dict)  # where to look, or what else there is
+    instead: Mapping[str, "Remedy"] = field(default_factory=dict)  # for a run in which that key is set
 
 
 _GRADER: Mapping[Framework, str] = {
@@ -83,16 +84,20 @@ _SLOWER: Mapping[Framework, Mapping[str, Any]] = {
     "verl": {f"{ACTOR}.optim.lr": Times(0.1)},
 }
 
-MEND_GRADER = Remedy("Run the grader on an example's reply, and mend how it finds the answer.", {}, _GRADER)
-TIGHTEN_GRADER = Remedy(
-    "Make the grader refuse the examples. Then train again from before the onset.", {}, _GRADER
+FIX_GRADER = Remedy(
+    "Run the grader on an example's reply, and fix how it finds the answer.", pointers=_GRADER
 )
-MEND_CHANNEL = Remedy(
+TIGHTEN_GRADER = Remedy(
+    "Make the grader refuse the examples. Then train again from before the onset.", pointers=_GRADER
+)
+FIX_CHANNEL = Remedy(
     "Run that reward on a real reply. Loosen it until some earn it, show it in a worked example, "
     "or remove it.",
     pointers=_GRADER,
 )
-HARDER_TO_GUESS = Remedy("Give the tasks more possible answers, or even out the ones they have.", {}, _TASKS)
+HARDER_TO_GUESS = Remedy(
+    "Give the tasks more possible answers, or even out the ones they have.", pointers=_TASKS
+)
 MEAN_ONLY = Remedy(
     "Dividing by a group's deviation makes any shaping as strong as success, "
     "so a smaller weight will not help.",
@@ -116,7 +121,7 @@ MATCH_SAMPLER = Remedy(
     },
     instead={"sampler.server": _MATCH_SERVER},
 )
-CALM_UPDATES = Remedy(
+BOUND_UPDATES = Remedy(
     "Look for outsized rewards in those steps, and bound them.",
     {
         "sapwood": {"algorithm.divide_by_std": True, "learner.max_grad_norm": 1.0, "learner.lr": Times(0.5)},
@@ -167,27 +172,26 @@ STOP_LOOPS = Remedy(
         "sapwood": "A rule in reward.process can, as does the discount of algorithm.name=gigpo.",
     },
 )
-MEND_TASKS = Remedy(
-    "Play the reference solutions of those tasks. Mend or drop the ones that fail.",
+FIX_TASKS = Remedy(
+    "Play the reference solutions of those tasks. Fix or drop the ones that fail.",
     {"sapwood": {"pool.solvable": True}},
     _TASKS,
 )
-MEND_VERIFIER = Remedy(
-    "Make the verifier score every reply, however it is written. If it raises on whole tasks, mend those.",
-    {},
-    _GRADER,
+FIX_VERIFIER = Remedy(
+    "Make the verifier score every reply, however it is written. If it raises on whole tasks, fix those.",
+    pointers=_GRADER,
 )
-MEND_OUTAGE = Remedy(
-    "Mend what raises that error. Meanwhile, try lost episodes again.",
+FIX_OUTAGE = Remedy(
+    "Fix what raises that error. Meanwhile, try lost episodes again.",
     {"sapwood": {"rollout.retries": AtLeast(3)}, "harbor": {"--max-retries": AtLeast(3)}},
 )
-MEND_TOOL = Remedy("Call the tool by hand as the examples do, and mend it.", pointers=_TOOLS)
+FIX_TOOL = Remedy("Call the tool by hand as the examples do, and fix it.", pointers=_TOOLS)
 DEEPEN = Remedy(
-    "Make results depend on arguments and state, and success on what only they reveal.", {}, _TOOLS
+    "Make results depend on arguments and state, and success on what only they reveal.", pointers=_TOOLS
 )
 MORE_TASKS = Remedy("Train on more tasks, and more varied ones.", {"sapwood": {"pool.tasks": None}}, _TASKS)
 CHOOSE_HARNESS = Remedy(
-    "Mend the worse harness before you train, or train in the one that will be used.",
+    "Fix the worse harness before you train, or train in the one that will be used.",
     pointers={"harbor": "It is --agent.", "verifiers": "It is harness.id."},
 )
 SMALLER_STEPS = Remedy("Go back to a checkpoint before the onset, and take smaller steps.", _SLOWER)
@@ -201,7 +205,7 @@ CURB_LENGTH = Remedy(
     {"trl": "trl.rewards.get_soft_overlong_punishment makes such a reward."},
 )
 READ_SHORT_REPLIES = Remedy(
-    "Read the short replies: the model may have found that giving up pays.", {}, _GRADER
+    "Read the short replies: the model may have found that giving up pays.", pointers=_GRADER
 )
 LOOK_IN_ORDER = Remedy(
     "Suspect the environment first: do the reference solutions score? Then the harness: "
@@ -216,6 +220,7 @@ LOOK_IN_ORDER = Remedy(
 
 
 def raise_limit(limit: Signal, factor: int) -> Remedy:
+    """Return the remedy that multiplies a limit on tokens or turns."""
     changes = {framework: {key: Times(factor)} for framework, key in LIMITS[limit].items()}
     return Remedy(
         "A cut episode never gives its answer, and a group of them often ties. Raise the limit.", changes
@@ -223,8 +228,9 @@ def raise_limit(limit: Signal, factor: int) -> Remedy:
 
 
 def drop_channel(name: str | None) -> Remedy:
+    """Return the remedy for shaping that outweighs success. `name` is the term at fault, if it is known."""
     if name is None:
-        return Remedy("Weigh the shaping so that no failure can earn more than a success.", {}, _GRADER)
+        return Remedy("Weigh the shaping so that no failure can earn more than a success.", pointers=_GRADER)
     return Remedy(
         f"Remove {name}, or weigh it so that no failure can earn more than a success.",
         {"sapwood": {f"env.channels.{name}": 0}},

@@ -1,15 +1,19 @@
-"""OpenAI-style messages to a prompt and moves. No log says how an action went, so its result is read."""
+"""Turning OpenAI-style messages into a prompt and moves.
+
+No log says whether an action worked, so that is inferred from the first words of its result.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sapwood.core.episode import ActionStatus
-from sapwood.logs.lines import parsed
+from sapwood.logs.lines import parse_json
 from sapwood.logs.records import Move
-from sapwood.logs.values import listed, table, text
+from sapwood.logs.values import to_dict, to_list, to_text
 
-_COMPLAINTS: dict[ActionStatus, re.Pattern[str]] = {
+_HEADLINE = 200  # characters at the start of a result, in which it may say that it is an error
+_ERROR_PATTERNS: dict[ActionStatus, re.Pattern[str]] = {
     "malformed": re.compile(
         r"\W*(error\W+)?(previous response had parsing|(failed to|could not|cannot) parse"
         r"|invalid (json|format)|(unknown|no such) (tool|function)|tool \S+ not found)",
@@ -27,61 +31,99 @@ _COMPLAINTS: dict[ActionStatus, re.Pattern[str]] = {
 
 
 def is_chat(value: Any) -> bool:
-    return any("role" in table(message) for message in listed(value))
+    """Return whether a value is a list of messages."""
+    return any("role" in to_dict(message) for message in to_list(value))
 
 
 def as_chat(value: Any, role: str) -> Sequence[Any]:
-    """A list of messages, the same as JSON, or the text of one."""
-    if isinstance(value, str) and value.startswith("[") and is_chat(decoded := parsed(value)):
-        return decoded
-    return value if is_chat(value) else [{"role": role, "content": value}] * bool(value)
+    """Return messages from a list of them, from that list as JSON, or from the text of one by `role`."""
+    if isinstance(value, str) and value.startswith("["):
+        decoded = parse_json(value)
+        if is_chat(decoded):
+            return decoded
+    if is_chat(value):
+        return value
+    return [{"role": role, "content": value}] if value else []
 
 
 def tool_names(definitions: Any) -> set[str]:
-    named = (table(table(tool).get("function") or tool).get("name") for tool in listed(definitions))
-    return {text(name) for name in named if name}
+    """Return the names in a list of tool definitions, whether or not they are wrapped in `function`."""
+    names = set()
+    for tool in map(to_dict, to_list(definitions)):
+        name = to_dict(tool.get("function") or tool).get("name")
+        if name:
+            names.add(to_text(name))
+    return names
 
 
-def read_chat(messages: Sequence[Any], tools: Collection[str] = (), given: int = 0) -> tuple[str, list[Move]]:
-    """The first `given` messages are the prompt, even if they hold worked examples."""
-    prompt, moves, called = list[str](), list[Move](), dict[str, str]()
-    for index, message in enumerate(map(table, messages)):
-        if message.get("role") == "assistant" and index >= given:
-            moves.append(_move(message, tools, called))
+def read_chat(
+    messages: Sequence[Any], tools: Collection[str] = (), in_prompt: int = 0
+) -> tuple[str, list[Move]]:
+    """Return the prompt and the moves.
+
+    The first `in_prompt` messages belong to the prompt, even if they hold few-shot examples.
+    """
+    prompt: list[str] = []
+    moves: list[Move] = []
+    tool_by_call_id: dict[str, str] = {}
+    for index, message in enumerate(map(to_dict, messages)):
+        if message.get("role") == "assistant" and index >= in_prompt:
+            moves.append(_move(message, tools, tool_by_call_id))
         elif moves:
-            _answer(moves[-1], text(message.get("content")), called.get(text(message.get("tool_call_id"))))
+            tool = tool_by_call_id.get(to_text(message.get("tool_call_id")))
+            _add_result(moves[-1], to_text(message.get("content")), tool)
         else:
-            prompt.append(text(message.get("content")))
+            prompt.append(to_text(message.get("content")))
     return "\n\n".join(prompt), moves
 
 
-def flat_moves(reply: Any) -> list[Move]:
-    """Of a log that has all turns and tool output in one text, or perhaps as messages."""
-    messages = as_chat(reply, "assistant")
-    return read_chat(messages)[1] if len(messages) > 1 or is_chat(reply) else [Move(text(reply))]
+def completion_moves(completion: Any) -> list[Move]:
+    """Return the moves of a completion. If it is one text, with any tool output inside, that is one move."""
+    messages = as_chat(completion, "assistant")
+    if len(messages) > 1 or is_chat(completion):
+        _, moves = read_chat(messages)
+        return moves
+    return [Move(to_text(completion))]
 
 
-def _move(message: Mapping[str, Any], tools: Collection[str], called: dict[str, str]) -> Move:
-    """`called` gets the tool of each call, by its id."""
-    move = Move(text(message.get("content")))
-    for entry in listed(message.get("tool_calls")):
-        call = table(parsed(entry) if isinstance(entry, str) else entry)
-        key = text(call.get("id") or call.get("tool_call_id"))
-        call = table(call.get("function")) or call
-        name = text(call.get("name") or call.get("function_name"))
+def _move(message: Mapping[str, Any], tools: Collection[str], tool_by_call_id: dict[str, str]) -> Move:
+    """Read an assistant's message, and add its calls to `tool_by_call_id`."""
+    move = Move(to_text(message.get("content")))
+    for entry in to_list(message.get("tool_calls")):
+        call = to_dict(_decoded(entry))
+        call_id = to_text(call.get("id") or call.get("tool_call_id"))
+        call = to_dict(call.get("function")) or call
+        name = to_text(call.get("name") or call.get("function_name"))
         arguments = call.get("arguments", call.get("input")) or {}
-        is_object = isinstance(parsed(arguments) if isinstance(arguments, str) else arguments, dict)
-        is_sound = (is_object or call.get("type") == "custom") and (name in tools if tools else bool(name))
-        move.text = f"{move.text}\n{name}({text(arguments)})".lstrip("\n")
-        move.tool, called[key] = move.tool or name, name
-        move.status = "ok" if is_sound and move.status != "malformed" else "malformed"
+        tool_by_call_id[call_id] = name
+        move.text = f"{move.text}\n{name}({to_text(arguments)})".lstrip("\n")
+        move.tool = move.tool or name
+
+        # A custom tool takes free text.
+        has_valid_arguments = isinstance(_decoded(arguments), dict) or call.get("type") == "custom"
+        is_declared = name in tools if tools else bool(name)
+        if not (has_valid_arguments and is_declared):
+            move.status = "malformed"
+        elif move.status is None:
+            move.status = "ok"
     return move
 
 
-def _answer(move: Move, result: str, tool: str | None) -> None:
-    """Of several calls, the move is named after the first that failed."""
+def _decoded(value: Any) -> Any:
+    return parse_json(value) if isinstance(value, str) else value
+
+
+def _add_result(move: Move, result: str, tool: str | None) -> None:
     move.result = f"{move.result}\n{result}" if move.result else result
-    if move.status in (None, "ok"):
-        complaints = (status for status, words in _COMPLAINTS.items() if words.match(result[:200]))
-        move.status = next(complaints, "ok")
-        move.tool = tool if tool and move.status != "ok" else move.tool
+    if move.status not in (None, "ok"):
+        return
+    move.status = _status_of(result)
+    if tool and move.status != "ok":  # of several calls, the move is named after the first that failed
+        move.tool = tool
+
+
+def _status_of(result: str) -> ActionStatus:
+    for status, pattern in _ERROR_PATTERNS.items():
+        if pattern.match(result[:_HEADLINE]):
+            return status
+    return "ok"

@@ -1,4 +1,4 @@
-"""Each framework's names for its metrics."""
+"""Each framework's names for its metrics, and their translation into the doctor's signals."""
 
 import math
 import re
@@ -7,19 +7,21 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from sapwood.logs.records import Framework, Reading, Signal
-from sapwood.logs.values import number, raw_number
+from sapwood.logs.records import Framework, MetricsRow, Signal
+from sapwood.logs.values import to_finite, to_float
 
-Line = tuple[int, Mapping[str, Any]]  # a step, and its values under the framework's own keys
-_OF_GROUPS = ("all_fail", "all_pass", "flat")
+RawRow = tuple[int, Mapping[str, Any]]  # a step, and its values under the framework's own keys
+_GROUP_SIGNALS: tuple[Signal, ...] = ("all_fail", "all_pass", "flat")
 
 
 @dataclass(frozen=True)
 class Dialect:
-    marks: Collection[str]  # keys that give it away
+    """The keys under which one framework logs."""
+
+    marks: Collection[str]  # keys by which it is recognised
     signals: Mapping[str, Signal]
-    channel: str  # these are patterns
-    held_out: str
+    channel: str  # a pattern for the keys of the reward's terms, which captures the name
+    held_out: str  # a pattern for the keys of held-out scores
 
 
 DIALECTS: dict[Framework, Dialect] = {
@@ -58,7 +60,7 @@ DIALECTS: dict[Framework, Dialect] = {
             "actor/grad_norm": "grad_norm",
             "training/rollout_probs_diff_mean": "prob_gap",
         },
-        channel=r"(?!)",
+        channel=r"(?!)",  # which matches nothing
         held_out=r"val-core/.+/mean@\d+|val/test_score/.+",
     ),
     "trl": Dialect(
@@ -83,39 +85,59 @@ DIALECTS: dict[Framework, Dialect] = {
 
 
 def dialect_of(keys: Iterable[str]) -> Framework | None:
-    plain = {key.removeprefix("train/") for key in keys}
-    return next((name for name, dialect in DIALECTS.items() if plain.intersection(dialect.marks)), None)
+    """Return the framework that logs under these keys, if it is a known one."""
+    names = {key.removeprefix("train/") for key in keys}
+    for framework, dialect in DIALECTS.items():
+        if names.intersection(dialect.marks):
+            return framework
+    return None
 
 
-def after_restarts(lines: Iterable[Line]) -> dict[int, dict[str, Any]]:
-    """By step. A step that goes back is a restart, and what it does again is forgotten."""
+def after_restarts(rows: Iterable[RawRow]) -> dict[int, dict[str, Any]]:
+    """Merge rows by step. A step that goes back is a restart, and what came after it is forgotten."""
     steps: dict[int, dict[str, Any]] = {}
-    for step, values in lines:
+    for step, values in rows:
         while steps and next(reversed(steps)) > step:
             steps.popitem()
         steps.setdefault(step, {}).update(values)
     return steps
 
 
-def reading(framework: Framework, step: int, raw: Mapping[str, Any]) -> Reading:
+def parse_metrics(framework: Framework, step: int, logged: Mapping[str, Any]) -> MetricsRow:
+    """Translate one step's metrics from the framework's keys."""
     dialect = DIALECTS[framework]
-    signals = dict[Signal, float]()
-    channels = {}
-    held_out = []
-    named = {key.removeprefix("train/"): value for key, value in raw.items()}
-    values = {key: value for key in named if (value := number(named[key])) is not None}
-    for key, value in values.items():
-        if key in dialect.signals:
-            signals[dialect.signals[key]] = value
-        if match := re.fullmatch(dialect.channel, key):
-            channels[match[1]] = value
-        elif re.fullmatch(dialect.held_out, key):
-            held_out.append(value)
+    raw = {key.removeprefix("train/"): value for key, value in logged.items()}
+    values = {key: number for key in raw if (number := to_finite(raw[key])) is not None}
+    if values.get("episodes/demonstrated") and not values.get("tokens/sampled"):
+        # A supervised step says nothing of how the model plays.
+        signals: dict[Signal, float] = {}
+        channels = {}
+    else:
+        signals = _signals(framework, raw, values)
+        channels = {
+            match[1]: value for key, value in values.items() if (match := re.fullmatch(dialect.channel, key))
+        }
+    held_out = [value for key, value in values.items() if re.fullmatch(dialect.held_out, key)]
     if framework == "sapwood" and not held_out and "eval/reward" in values:
-        held_out.append(values["eval/reward"])
-    for key in named.keys() & {"grad_norm", "actor/grad_norm"}:
-        norm = math.nan if named[key] is None and framework == "verl" else raw_number(named[key])
-        signals["not_finite"] = float(not math.isfinite(norm or 0) or bool(values.get("update/skipped")))
+        held_out = [values["eval/reward"]]
+    if held_out:
+        signals["held_out"] = fmean(held_out)
+    return MetricsRow(step, signals, channels)
+
+
+def _signals(
+    framework: Framework, raw: Mapping[str, Any], values: Mapping[str, float]
+) -> dict[Signal, float]:
+    """Return the signals of training. `values` are those of `raw` that are finite numbers."""
+    signal_of = DIALECTS[framework].signals
+    signals = {signal_of[key]: value for key, value in values.items() if key in signal_of}
+    for key in ("grad_norm", "actor/grad_norm"):
+        if key in raw:
+            norm = to_float(raw[key])
+            if raw[key] is None and framework == "verl":  # whose file logger writes NaN as null
+                norm = math.nan
+            is_finite = norm is None or math.isfinite(norm)
+            signals["not_finite"] = 0.0 if is_finite and not values.get("update/skipped") else 1.0
     if "actions/invalid" in values:
         signals["invalid"] = values["actions/invalid"] + values.get("actions/malformed", 0)
     # Within groups or over the batch, by TRL's version: either way, no spread means that every group tied.
@@ -124,10 +146,10 @@ def reading(framework: Framework, step: int, raw: Mapping[str, Any]) -> Reading:
     if {"critic/score/max", "critic/score/min"} <= values.keys():
         signals["tied_batch"] = float(values["critic/score/max"] == values["critic/score/min"])
     if framework == "sapwood" and "reward" in signals and "success" not in signals:
+        # With no measure of success, no group can be said to pass or to fail.
         signals.pop("all_fail", None)
         signals.pop("all_pass", None)
     if values.get("groups/too_small") == 1:  # groups of one are no groups
-        signals = {name: value for name, value in signals.items() if name not in _OF_GROUPS}
-    if values.get("episodes/demonstrated") and not values.get("tokens/sampled"):
-        signals, channels = {}, {}  # a step of imitation says nothing of the model's play
-    return Reading(step, signals | ({"held_out": fmean(held_out)} if held_out else {}), channels)
+        for signal in _GROUP_SIGNALS:
+            signals.pop(signal, None)
+    return signals

@@ -1,4 +1,4 @@
-"""The files of one run, by kind."""
+"""Finding the files of one run, by kind."""
 
 import os
 import re
@@ -7,25 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sapwood.core.errors import InputError
-from sapwood.logs.kinds import Kind, kind_of
+from sapwood.logs.kinds import FileKind, kind_of
 
 MAX_FILES = 200_000
 MAX_DEPTH = 6
+_MAX_RUNS_NAMED = 5
 _SUFFIXES = {"", *".json .jsonl .parquet .csv .tsv .log .txt .out .err .ipynb .gz".split()}
-_NO_LOGS = re.compile(r"\.|(tokenizer|vocab|merges|added_tokens|.*config)\b")
+_NO_LOGS = re.compile(r"\.|(tokenizer|vocab|merges|added_tokens|.*config)\b")  # hidden files, and a model's
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
-_MAY_BE_DESCRIBED = (None, "verl dump", "verifiers results")
+_LOOK_LIKE_CONVERSATIONS = ("verl dump", "verifiers results")
 
-Files = dict[Kind, list[Path]]
+Files = dict[FileKind, list[Path]]
 
 
-def files_in(paths: Sequence[Path], fields: Mapping[str, str]) -> Files:
+def find_files(paths: Sequence[Path], fields: Mapping[str, str]) -> Files:
+    """Return the logs at or under these paths. Those of several runs are refused."""
     files: Files = defaultdict(list)
-    for file in sorted({file for path in paths for file in _candidates(path)}, key=_in_natural_order):
+    candidates = {file for path in paths for file in _candidates(path)}
+    for file in sorted(candidates, key=_natural_order):
         kind = kind_of(file)
-        is_json = (".json" if file in paths else ".jsonl") in file.name.lower()
-        # Rows whose fields the user has named are conversations, whatever they look like.
-        if is_json and (fields.keys() - {"success"} or (fields and not kind)) and kind in _MAY_BE_DESCRIBED:
+        if _has_named_fields(file, kind, fields, was_named=file in paths):
             kind = "messages"
         if kind:
             files[kind].append(file)
@@ -38,24 +39,47 @@ def files_in(paths: Sequence[Path], fields: Mapping[str, str]) -> Files:
 
 
 def refuse_several(runs: Sequence[Path]) -> None:
+    """Raise `InputError` if there is more than one run, as their steps would be mixed."""
     if len(runs) > 1:
-        listed = ", ".join(map(str, runs[:5])) + ", ..." * (len(runs) > 5)
-        raise InputError(f"That is {len(runs)} runs. Name one of them: {listed}")
+        names = ", ".join(map(str, runs[:_MAX_RUNS_NAMED]))
+        if len(runs) > _MAX_RUNS_NAMED:
+            names += ", ..."
+        raise InputError(f"That is {len(runs)} runs. Name one of them: {names}")
+
+
+def _has_named_fields(
+    file: Path, kind: FileKind | None, fields: Mapping[str, str], *, was_named: bool
+) -> bool:
+    """Return whether --field describes the file's rows, which makes them conversations."""
+    # A folder has many other .json files, so one counts only if the user gave its path.
+    suffix = ".json" if was_named else ".jsonl"
+    if suffix not in file.name.lower():
+        return False
+    if kind is None:
+        return bool(fields)
+    # `success` alone may name one of a known format's rewards.
+    return kind in _LOOK_LIKE_CONVERSATIONS and bool(fields.keys() - {"success"})
 
 
 def _candidates(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path
     if path.name == "trainer_state.json" or _CHECKPOINT.fullmatch(path.name):
-        yield from _run_of(path if path.is_dir() else path.parent).glob("completions/*.parquet")
+        # TRL's completions lie beside its checkpoints.
+        folder = path if path.is_dir() else path.parent
+        yield from _run_of(folder).glob("completions/*.parquet")
     count = 0
     for parent, folders, names in os.walk(path):
-        is_deep = len(Path(parent).relative_to(path).parts) >= MAX_DEPTH
-        folders[:] = [] if is_deep else [f for f in folders if not f.startswith(".") and f != "superseded"]
-        if (count := count + len(names)) > MAX_FILES:
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "superseded"]
+        if len(Path(parent).relative_to(path).parts) >= MAX_DEPTH:
+            folders.clear()
+        count += len(names)
+        if count > MAX_FILES:
             raise InputError(f"{path} holds over {MAX_FILES:,} files. Name the folder of one run.")
-        for file in (Path(parent, name) for name in names if not _NO_LOGS.match(name)):
-            if (file.suffix.lower() in _SUFFIXES or "tfevents" in file.name) and file.is_file():
+        for name in names:
+            file = Path(parent, name)
+            may_be_log = file.suffix.lower() in _SUFFIXES or "tfevents" in name
+            if may_be_log and not _NO_LOGS.match(name) and file.is_file():
                 yield file
 
 
@@ -63,6 +87,6 @@ def _run_of(folder: Path) -> Path:
     return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
 
 
-def _in_natural_order(path: Path) -> list[tuple[int, str]]:
-    """verl's 10.jsonl comes after its 9.jsonl."""
-    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", str(path))]
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    """Sort longer numbers later, so that verl's 10.jsonl comes after its 9.jsonl."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", str(path))]

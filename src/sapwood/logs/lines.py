@@ -1,4 +1,4 @@
-"""A log's bytes as lines and as JSON, with damage noted and passed over."""
+"""Reading a log's file as lines or as JSON. Damage is skipped, and counted in `notes`."""
 
 import contextlib
 import gzip
@@ -13,13 +13,15 @@ from pydantic_core import from_json
 
 from sapwood.core.errors import InputError
 from sapwood.core.text import open_text
+from sapwood.logs.values import to_list
 
 MAX_LINE = 64_000_000
 MAX_DOCUMENT = 256_000_000
+_START = 1000  # characters, which are enough to tell a file's form
 
 
-def lines_of(path: Path, notes: Counter[str]) -> Iterator[str]:
-    """A carriage return ends a line too, which parts a progress bar from what was printed over it."""
+def read_lines(path: Path, notes: Counter[str]) -> Iterator[str]:
+    """Yield a file's lines. A carriage return ends one too, which parts a progress bar from what follows."""
     try:
         with _open(path) as file:
             while line := file.readline(MAX_LINE):
@@ -32,7 +34,8 @@ def lines_of(path: Path, notes: Counter[str]) -> Iterator[str]:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the file.") from None
 
 
-def opening(path: Path, size: int) -> str:
+def read_start(path: Path, size: int = _START) -> str:
+    """Return a file's first `size` characters, or none if it cannot be read."""
     try:
         with _open(path) as file:
             return file.read(size)
@@ -40,8 +43,8 @@ def opening(path: Path, size: int) -> str:
         return ""
 
 
-def parsed(text: str, *, cut: bool = False) -> Any:
-    """None if it is no JSON. Of a text that is `cut` short, as much as is there."""
+def parse_json(text: str, *, cut: bool = False) -> Any:
+    """Return the value, or None if it is no JSON. Of a text that is `cut` short, return what is there."""
     try:
         return from_json(text, allow_partial=cut)
     except (ValueError, TypeError):
@@ -51,25 +54,30 @@ def parsed(text: str, *, cut: bool = False) -> Any:
             return None
 
 
-def document(path: Path, notes: Counter[str]) -> Any:
-    if len(text := opening(path, MAX_DOCUMENT + 1)) > MAX_DOCUMENT:
+def read_document(path: Path, notes: Counter[str]) -> Any:
+    """Read a file that is one JSON value, as far as it goes."""
+    text = read_start(path, MAX_DOCUMENT + 1)
+    if len(text) > MAX_DOCUMENT:
         raise InputError(f"{path} is one JSON value of over {MAX_DOCUMENT:,} characters. Use JSON Lines.")
-    if (value := parsed(text)) is None:
+    value = parse_json(text)
+    if value is None:
         notes[f"{path.name} is cut short or damaged, and was read as far as it could be"] += 1
-        return parsed(text, cut=True)
+        return parse_json(text, cut=True)
     return value
 
 
-def records(path: Path, notes: Counter[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """The objects of JSON Lines, or of one JSON list, each with its place."""
+def read_records(path: Path, notes: Counter[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield the objects of JSON Lines, or of one JSON list, each with its place in the file."""
     name = path.name
-    if opening(path, 1000).lstrip().startswith("["):
-        items = document(path, notes)
-        numbered = enumerate(items if isinstance(items, list) else (), 1)
-        yield from ((f"{name}:item {number}", item) for number, item in numbered if isinstance(item, dict))
+    if read_start(path).lstrip().startswith("["):
+        for number, item in enumerate(to_list(read_document(path, notes)), 1):
+            if isinstance(item, dict):
+                yield f"{name}:item {number}", item
         return
-    for number, line in enumerate(lines_of(path, notes), 1):
-        if isinstance(value := parsed(line.lstrip("\ufeff").rstrip(", \n")), dict):
+    for number, line in enumerate(read_lines(path, notes), 1):
+        # Files that were joined have a byte order mark within, and a pasted list has its commas.
+        value = parse_json(line.lstrip("\ufeff").rstrip(", \n"))
+        if isinstance(value, dict):
             yield f"{name}:{number}", value
         elif line.strip(" \t\n\x1a\ufeff"):
             notes[f"Lines of {name} that are cut short or no JSON object, and were left out"] += 1

@@ -1,4 +1,4 @@
-"""Any JSON Lines or CSV of conversations, with fields that the user can name."""
+"""The reader of any JSON Lines or CSV of conversations, whose fields the user can name with --field."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,9 +9,10 @@ from sapwood.core.episode import Ending
 from sapwood.core.errors import InputError, suggest
 from sapwood.logs.conversations import as_chat, read_chat, tool_names
 from sapwood.logs.records import Rollout
-from sapwood.logs.values import at, number, one_answer, task_name, text, whole
+from sapwood.logs.values import lookup, single_answer, task_name, to_count, to_finite, to_text
 
 MAX_CSV = 50_000_000  # bytes: it is read whole, into ten times the memory
+_ROWS_TO_FIND_A_FIELD = 1000
 
 Record = tuple[str, Mapping[str, Any]]
 
@@ -33,73 +34,82 @@ _ENDINGS: dict[str, Ending] = {"length": "token_cap", "max_tokens": "token_cap",
 
 
 def check_fields(named: Mapping[str, str]) -> None:
-    for field in named.keys() - FIELDS.keys():
-        raise InputError(f"--field cannot name {field}. {suggest(field, FIELDS)}")
+    """Refuse a --field that names none of `FIELDS`."""
+    for field in named:
+        if field not in FIELDS:
+            raise InputError(f"--field cannot name {field}. {suggest(field, FIELDS)}")
 
 
 def holds_conversations(keys: Iterable[str]) -> bool:
+    """Return whether a row with these keys has messages or a completion."""
     return not {*FIELDS["messages"], *FIELDS["completion"]}.isdisjoint(keys)
 
 
 def csv_records(path: Path, named: Mapping[str, str]) -> list[Record]:
+    """Read a CSV file as a task file is read, with the named columns spelt as the user typed them."""
     from sapwood.envs.files.rows import plain_name  # these load numpy
     from sapwood.envs.files.tables import read_table
 
     if path.stat().st_size > MAX_CSV:
         raise InputError(f"{path} has over {MAX_CSV:,} bytes. Save it as JSON Lines, which are streamed.")
-    typed = {plain_name(name): name for name in named.values()}
-    known = {*typed, *(name for names in FIELDS.values() for name in names)}
-    return [
-        (f"{path.name}:{row.place}", {typed.get(key, key): cell for key, cell in row.values.items() if cell})
-        for row in read_table(path, known.__contains__)
-    ]
+    as_typed = {plain_name(name): name for name in named.values()}
+    known = {*as_typed, *(name for names in FIELDS.values() for name in names)}
+    records: list[Record] = []
+    for row in read_table(path, known.__contains__):
+        cells = {as_typed.get(key, key): cell for key, cell in row.values.items() if cell}
+        records.append((f"{path.name}:{row.place}", cells))
+    return records
 
 
 def read_messages(rows: Iterable[Record], named: Mapping[str, str], notes: Counter[str]) -> Iterator[Rollout]:
-    unseen, keys = set(named.values()), set[str]()
-    names = {field: (named[field],) if field in named else usual for field, usual in FIELDS.items()}
+    """Yield a rollout for each row. A name from --field that the first rows lack is an error."""
+    names_of = {field: (named[field],) if field in named else usual for field, usual in FIELDS.items()}
+    missing = set(named.values())
+    keys_seen: set[str] = set()
     for count, (place, row) in enumerate(rows, 1):
-        if unseen:
-            unseen = {name for name in unseen if at(row, name) is None}
-            keys = keys | row.keys()
-            if count == 1000 and unseen:
+        if missing:
+            missing = {name for name in missing if lookup(row, name) is None}
+            keys_seen.update(row)
+            if missing and count == _ROWS_TO_FIND_A_FIELD:
                 break
-        found = {field: _first(row, among) for field, among in names.items()}
-        if found["messages"] is None and found["completion"] is None:
+        fields = {field: _first_value(row, names) for field, names in names_of.items()}
+        if fields["messages"] is None and fields["completion"] is None:
             notes["Rows without messages or a completion, which were left out"] += 1
             continue
-        if found["reward"] is not None and number(found["reward"]) is None:
+        if fields["reward"] is not None and to_finite(fields["reward"]) is None:
             notes["Rewards that are no finite number, and count as unscored"] += 1
-        yield _rollout(place, found, tool_names(row.get("tools")))
-    for name in sorted(unseen):
-        raise InputError(f"--field names {name}, which the first rows do not have. {suggest(name, keys)}")
+        yield _rollout(place, fields, tool_names(row.get("tools")))
+    if missing:
+        name = min(missing)
+        hint = suggest(name, keys_seen)
+        raise InputError(f"--field names {name}, which the first rows do not have. {hint}")
 
 
-def _first(row: Mapping[str, Any], names: Iterable[str]) -> Any:
+def _first_value(row: Mapping[str, Any], names: Iterable[str]) -> Any:
     for name in names:
-        if (value := at(row, name) if "." in name else row.get(name)) is not None:
+        value = lookup(row, name) if "." in name else row.get(name)
+        if value is not None:
             return value
     return None
 
 
-def _rollout(place: str, found: Mapping[str, Any], tools: set[str]) -> Rollout:
-    given = [] if found["messages"] else as_chat(found["prompt"], "user")
-    said = as_chat(found["messages"] or found["completion"], "assistant")
-    prompt, moves = read_chat([*given, *said], tools, len(given))
-    success = number(found["success"])
-    reason = text(found["finish_reason"]).strip().lower()
-    reward = success if found["reward"] is None else number(found["reward"])
-    answer = one_answer(found["answer"])
+def _rollout(place: str, fields: Mapping[str, Any], tools: set[str]) -> Rollout:
+    prompt_messages = [] if fields["messages"] else as_chat(fields["prompt"], "user")
+    later_messages = as_chat(fields["messages"] or fields["completion"], "assistant")
+    prompt, moves = read_chat([*prompt_messages, *later_messages], tools, len(prompt_messages))
+    success = to_finite(fields["success"])
+    finish_reason = to_text(fields["finish_reason"]).strip().lower()
+    answer = single_answer(fields["answer"])
     return Rollout(
-        place,
-        text(found["task"]) or task_name(prompt, answer),
-        prompt,
-        moves,
-        step=whole(found["step"]),
-        group=text(found["group"]),
-        reward=reward,
+        place=place,
+        task=to_text(fields["task"]) or task_name(prompt, answer),
+        prompt=prompt,
+        moves=moves,
+        step=to_count(fields["step"]),
+        group=to_text(fields["group"]),
+        reward=success if fields["reward"] is None else to_finite(fields["reward"]),
         success=None if success is None else max(0.0, min(1.0, success)),
-        ending=_ENDINGS.get(reason, "done") if reason else None,
+        ending=_ENDINGS.get(finish_reason, "done") if finish_reason else None,
         answer=answer,
-        harness=text(found["harness"]),
+        harness=to_text(fields["harness"]),
     )

@@ -2,62 +2,80 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sapwood.logs import trl, verl
 from sapwood.logs.console import read_console
-from sapwood.logs.dialects import Line, after_restarts
+from sapwood.logs.dialects import RawRow, after_restarts
 from sapwood.logs.events import read_events
 from sapwood.logs.files import Files, refuse_several
-from sapwood.logs.kinds import Kind
-from sapwood.logs.lines import records
+from sapwood.logs.kinds import FileKind
+from sapwood.logs.lines import read_records
 from sapwood.logs.messages import csv_records
-from sapwood.logs.values import whole
+from sapwood.logs.values import to_count
 
 _STEP_KEYS = ("train/global_step", "global_step", "step", "_step")
 
 
-def _read_rows(path: Path, notes: Counter[str]) -> Iterator[Line]:
-    """As a tracker exports them: a row for each step."""
-    rows = records(path, notes) if ".json" in path.name.lower() else csv_records(path, {})
-    for count, (_, row) in enumerate(rows, 1):
-        given = (whole(row[key]) for key in _STEP_KEYS if key in row)
-        yield next((step for step in given if step is not None), count), row
+def _read_export(path: Path, notes: Counter[str]) -> Iterator[RawRow]:
+    """Read a tracker's export, which has a row for each step."""
+    rows = read_records(path, notes) if ".json" in path.name.lower() else csv_records(path, {})
+    for number, (_, row) in enumerate(rows, 1):
+        yield _step_of(row, default=number), row
+
+
+def _step_of(row: Mapping[str, Any], default: int) -> int:
+    for key in _STEP_KEYS:
+        step = to_count(row.get(key))
+        if step is not None:
+            return step
+    return default
 
 
 # Where two kinds have the same value, the later one is the more exact.
-_READERS: dict[Kind, Callable[[Path, Counter[str]], Iterable[Line]]] = {
+_READERS: dict[FileKind, Callable[[Path, Counter[str]], Iterable[RawRow]]] = {
     "console": read_console,
     "events": read_events,
-    "metrics": _read_rows,
+    "metrics": _read_export,
     "verl logger": verl.read_logger,
     "trl state": trl.read_state,
 }
 
 
-def metrics_in(files: Files, notes: Counter[str]) -> dict[int, dict[str, Any]]:
+def read_metrics(files: Files, notes: Counter[str]) -> dict[int, dict[str, Any]]:
+    """Return each step's values under the framework's own keys. Files of several runs are refused."""
     steps: dict[int, dict[str, Any]] = defaultdict(dict)
     for kind, read in _READERS.items():
-        parts = {path: lines for path in files[kind] if (lines := list(read(path, notes)))}
-        parts = _without_copies(parts)
-        starts = {path: lines[0][0] for path, lines in parts.items()}
-        # A restart begins later than the first attempt. TensorBoard keeps a run's attempts in one folder.
-        first = [path for path, start in starts.items() if start <= min(starts.values()) + 1]
-        refuse_several(sorted({path.parent for path in first}) if kind == "events" else first)
-        in_order = (parts[path] for path in sorted(starts, key=starts.__getitem__))
-        for step, values in after_restarts(itertools.chain.from_iterable(in_order)).items():
+        attempts = _without_copies({path: list(read(path, notes)) for path in files[kind]})
+        for step, values in after_restarts(_in_order(kind, attempts)).items():
             steps[step].update(values)
     return dict(sorted(steps.items()))
 
 
-def _without_copies(parts: dict[Path, list[Line]]) -> dict[Path, list[Line]]:
-    """A tracker keeps its own copy of the console, which may end sooner."""
-    kept: dict[Path, list[Line]] = {}
-    for path, lines in sorted(parts.items(), key=lambda part: -len(part[1])):
-        if not any(
-            lines[0] == longer[0] and lines[:-1] == longer[: len(lines) - 1] for longer in kept.values()
-        ):
-            kept[path] = lines
+def _without_copies(rows_by_file: Mapping[Path, list[RawRow]]) -> dict[Path, list[RawRow]]:
+    """Drop the empty files, and a tracker's own copy of the console, which may end sooner."""
+    kept: dict[Path, list[RawRow]] = {}
+    for path, rows in sorted(rows_by_file.items(), key=lambda entry: -len(entry[1])):
+        if rows and not any(_is_copy(rows, longer) for longer in kept.values()):
+            kept[path] = rows
     return kept
+
+
+def _is_copy(rows: list[RawRow], longer: list[RawRow]) -> bool:
+    # The copy's last row may be cut short.
+    return rows[0] == longer[0] and rows[:-1] == longer[: len(rows) - 1]
+
+
+def _in_order(kind: FileKind, attempts: Mapping[Path, list[RawRow]]) -> Iterable[RawRow]:
+    """Join the files of a run's first attempt and of its restarts."""
+    first_steps = {path: rows[0][0] for path, rows in attempts.items()}
+    # A restart begins later than the first attempt, so two files that begin together are two runs.
+    earliest = min(first_steps.values(), default=0)
+    runs = [path for path, step in first_steps.items() if step <= earliest + 1]
+    if kind == "events":  # TensorBoard keeps a run's attempts in one folder
+        runs = sorted({path.parent for path in runs})
+    refuse_several(runs)
+    paths = sorted(first_steps, key=first_steps.__getitem__)
+    return itertools.chain.from_iterable(attempts[path] for path in paths)

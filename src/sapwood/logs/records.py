@@ -1,4 +1,4 @@
-"""The shape that every log is read into. What a log does not say is None."""
+"""The records that every log is read into. What a log does not say is None."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,27 +10,32 @@ from sapwood.core.episode import AGENT, ActionStatus, Ending, Failure
 
 Framework = Literal["sapwood", "trl", "verl", "verifiers", "harbor", "other"]
 
-# docs/doctor.md says which of each framework's keys gives which.
+# The metrics that the doctor knows. `dialects` says which of a framework's keys gives which.
 Signal = Literal[
     "reward",
     "success",
     "held_out",
+    # Shares of groups.
     "all_fail",
     "all_pass",
-    "flat",
-    "tied_batch",
+    "flat",  # whose rewards tie
+    "tied_batch",  # 1 if all rewards of the step tie
     "identical",
+    # Shares of episodes, by the limit that ended them.
     "token_cap",
     "turn_cap",
     "context_limit",
+    # The length of an episode's replies.
     "tokens",
     "characters",
     "longest",
     "turns",
+    # Shares of turns, and of episodes.
     "invalid",
     "tool_error",
     "repeated",
     "unscored",
+    # The learner's.
     "entropy",
     "kl",
     "grad_norm",
@@ -43,7 +48,7 @@ RoleSignal = Literal["reward", "advantage", "signal", "invalid", "grad_norm"]
 
 @dataclass(slots=True)
 class Move:
-    """One reply of the model, and what came of it."""
+    """A logged turn: one reply of the model, and its result."""
 
     text: str
     result: str = ""
@@ -56,14 +61,14 @@ class Move:
     images: Sequence[str] = ()  # the digests of those in its result
 
     @property
-    def seen(self) -> tuple[str, ...]:
-        """To compare results by."""
+    def observation(self) -> tuple[str, ...]:
+        """The text and the images of its result, in a form that can be compared and hashed."""
         return self.result, *self.images
 
 
 @dataclass(slots=True)
 class Rollout:
-    """An episode, as much of it as any framework logs."""
+    """A logged episode, with as much of it as any framework logs."""
 
     place: str  # its file and line
     task: str
@@ -86,13 +91,13 @@ class Rollout:
 
     @property
     def is_unscored(self) -> bool:
-        """By its verifier. If that raised on the reply, it has the reward of a failure all the same."""
+        """Whether its verifier gave no score. If that raised on the reply, it has a failure's reward."""
         return self.reward is None or (self.failure is not None and self.failure.is_of_reply)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What a framework measured in one step."""
+class MetricsRow:
+    """The metrics that a framework logged for one step."""
 
     step: int
     signals: Mapping[Signal, float]
@@ -102,10 +107,12 @@ class Reading:
 
 @dataclass(frozen=True)
 class Log:
+    """One run or evaluation, whichever framework wrote it."""
+
     path: Path
     framework: Framework
-    readings: Sequence[Reading]
+    metrics: Sequence[MetricsRow]
     rollouts: Callable[[], Iterator[Rollout]]  # streamed from the disk at each call
-    notes: Counter[str]  # what could not be read, and how often; whole once the rollouts have been
+    notes: Counter[str]  # what could not be read, and how often; complete once the rollouts are read
     success_channel: str | None = "success"  # the part of the reward that stands for it
     recipe: Mapping[str, Any] = field(default_factory=dict)  # by dotted key. For advice, never for evidence

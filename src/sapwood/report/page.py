@@ -15,11 +15,11 @@ from sapwood.core.errors import InputError, RunError
 from sapwood.core.redaction import redact_values
 from sapwood.core.text import printable
 from sapwood.doctor.diagnosis import Diagnosis, examine, run_stats_of
-from sapwood.logs.lines import opening
-from sapwood.logs.opening import open_log
+from sapwood.logs.lines import read_start
+from sapwood.logs.loader import open_log
 from sapwood.logs.records import Log, Rollout
-from sapwood.report.gallery import Gallery, HeatMap, without_secrets
-from sapwood.report.pictures import pictures
+from sapwood.report.sample import EpisodeSample, HeatMap, without_secrets
+from sapwood.report.thumbnails import thumbnails
 from sapwood.runs import atomic
 from sapwood.runs.archive import Archive, Round, run_folder_in
 from sapwood.runs.folder import RunFolder
@@ -27,21 +27,25 @@ from sapwood.stats.trends import Curve
 
 MAX_RUNS = 8
 MAX_POINTS = 500
-_MARK = '<meta name="generator" content="sapwood">'
+_MARK = '<meta name="generator" content="sapwood">'  # by which an earlier page is recognised
 _SCRIPTS = ("dom.js", "findings.js", "charts.js", "heatmap.js", "episodes.js", "lineage.js", "main.js")
 
 Points = list[tuple[int, float]]
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchData:
+    """What the page shows of a search, which may not have begun its run."""
+
     name: str
     rounds: list[Round] | None  # of an evolution, or a run that was healed
     rollouts: int | None
 
 
 @dataclass(frozen=True)
-class Run(Searched):
+class RunData(SearchData):
+    """All that the page shows of one run. The scripts in assets/ read these fields."""
+
     diagnosis: Diagnosis
     curves: dict[str, Points]
     channels: dict[str, Points]
@@ -57,25 +61,30 @@ def view(
     also: Sequence[str | Path] = (),
     fields: Mapping[str, str] | None = None,
 ) -> Path:
-    """Write a page for these runs or logs, and return its path. It replaces only an earlier such page.
+    """Write an HTML report of these runs or logs, and return its path.
 
-    `also` are more files or folders of the first run.
+    It replaces only an earlier report. `also` are more files or folders of the first run.
     """
     if not 1 <= len(paths) <= MAX_RUNS:
         raise InputError(f"A page shows from 1 to {MAX_RUNS} runs, and not {len(paths)}.")
     places = [Path(path).expanduser() for path in paths]
-    for place in places:
-        RunFolder(run_folder_in(place)).remember_secrets()
-    archives = [Archive.of(place) if RunFolder(place).recipe.is_file() else None for place in places]
-    logs = [
-        open_log(place, () if index else also, fields) if not archive or _has_begun(place) else None
-        for index, (place, archive) in enumerate(zip(places, archives, strict=True))
-    ]
-    names = _names([place.resolve() for place in places])
+    archives: list[Archive | None] = []
+    logs: list[Log | None] = []
+    for index, place in enumerate(places):
+        run = RunFolder(run_folder_in(place))
+        run.remember_secrets()
+        archive = Archive.of(place) if RunFolder(place).recipe.is_file() else None
+        archives.append(archive)
+        if archive and not run.has_episodes:  # an evolution searches before it has a run
+            logs.append(None)
+        else:
+            logs.append(open_log(place, also if index == 0 else (), fields))
+
     target = Path(html or f"{places[0].resolve().name}.html").expanduser().resolve()
-    if target.exists() and _MARK not in opening(target, 1000):
+    if target.exists() and _MARK not in read_start(target):
         raise InputError(f"{target} exists, and is no page of Sapwood's. Choose another --html.")
-    page = _render(list(map(_run, names, logs, archives)))
+    names = _short_names([place.resolve() for place in places])
+    page = _render(list(map(_run_data, names, logs, archives)))
     try:
         atomic.write_text(target, page)
     except RunError as error:
@@ -83,95 +92,100 @@ def view(
     return target
 
 
-def _names(paths: list[Path]) -> list[str]:
-    """As few of their last parts as tell them apart."""
+def _short_names(paths: list[Path]) -> list[str]:
+    """Name the paths by as few of their last parts as tell them apart."""
     for depth in range(1, max(len(path.parts) for path in paths) + 1):
-        if len(set(names := ["/".join(path.parts[-depth:]) for path in paths])) == len(set(paths)):
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(set(paths)):
             break
     return names
 
 
-def _has_begun(place: Path) -> bool:
-    """An evolution searches before it has a run."""
-    return RunFolder(run_folder_in(place)).has_episodes
-
-
-def _run(name: str, log: Log | None, archive: Archive | None) -> Searched:
-    rounds, rollouts = (archive.rounds, archive.rollouts) if archive else (None, None)
+def _run_data(name: str, log: Log | None, archive: Archive | None) -> SearchData:
+    rounds = archive.rounds if archive else None
+    rollouts = archive.rollouts if archive else None
     if not log:
-        return Searched(name, rounds, rollouts)
-    gallery = Gallery()
-    chart = run_stats_of(log, gallery.add)
-    diagnosis = examine(log, chart)
+        return SearchData(name, rounds, rollouts)
+    sample = EpisodeSample()
+    stats = run_stats_of(log, on_rollout=sample.add)
+    diagnosis = examine(log, stats)
+    # A finding's examples link to their episodes, so those must be on the page.
     cited = {example.place for finding in diagnosis.findings for example in finding.examples}
-    for rollout in chart.tally.latest.rollouts():
+    for rollout in stats.tally.recent.rollouts():
         if rollout.place in cited:
-            gallery.include(rollout)
-    groups = [
-        list(map(without_secrets, gallery.groups[key]))
-        for key in sorted(gallery.groups, key=lambda key: key[0] or 0)
-    ]
-    return Run(
+            sample.include(rollout)
+    keys_by_step = sorted(sample.groups, key=lambda key: key[0] or 0)
+    groups = [without_secrets(sample.groups[key]) for key in keys_by_step]
+    return RunData(
         name=name,
         rounds=rounds,
         rollouts=rollouts,
         diagnosis=diagnosis,
-        curves={signal: _points(curve) for signal, curve in chart.curves.items()},
-        channels={
-            channel: _points(curve) for channel, curve in chart.channels.items() if channel != "success"
-        },
+        curves={signal: _points(curve) for signal, curve in stats.curves.items()},
+        channels={term: _points(curve) for term, curve in stats.channels.items() if term != "success"},
         roles={
-            role: {name: _points(one) for name, one in curves.items()} for role, curves in chart.roles.items()
+            role: {signal: _points(curve) for signal, curve in curves.items()}
+            for role, curves in stats.roles.items()
         },
-        heat_map=gallery.heat_map(),
+        heat_map=sample.heat_map(),
         groups=groups,
-        pictures=pictures(groups, RunFolder(log.path).images),
+        pictures=thumbnails(groups, RunFolder(log.path).images),
     )
 
 
 def _points(curve: Curve) -> Points:
+    """Average a curve down to at most `MAX_POINTS`."""
     width = math.ceil(len(curve) / MAX_POINTS)
-    parts = (curve[start : start + width] for start in range(0, len(curve), width))
-    return [(part.steps[-1], part.mean) for part in parts]
+    stretches = [curve[start : start + width] for start in range(0, len(curve), width)]
+    return [(stretch.steps[-1], stretch.mean) for stretch in stretches]
 
 
-def _render(runs: list[Searched]) -> str:
-    assets = files(__package__) / "assets"
-    script, style = (
-        "\n".join((assets / name).read_text("utf-8") for name in names) for names in (_SCRIPTS, ["style.css"])
-    )
-    values = _plain(redact_values([_as_data(run) for run in runs]))
+def _render(runs: list[SearchData]) -> str:
+    script = "\n".join(map(_asset, _SCRIPTS))
+    style = _asset("style.css")
+    values = _for_browser(redact_values([_as_dict(run) for run in runs]))
     data = json.dumps(values, separators=(",", ":"), allow_nan=False)
-    allowed = f"img-src data:; script-src {_allowance(script)}; style-src {_allowance(style)}"
-    return Template((assets / "page.html").read_text("utf-8")).substitute(
+    # The browser may run this script and this style, and nothing else, and may fetch nothing.
+    policy = (
+        f"default-src 'none'; img-src data:; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}"
+    )
+    return Template(_asset("page.html")).substitute(
         mark=_MARK,
-        policy=f"default-src 'none'; {allowed}",
+        policy=policy,
         style=style,
         data=data.replace("<", "\\u003c"),  # or a reply could end the element
         script=script,
     )
 
 
-def _as_data(run: Searched) -> dict[str, Any]:
-    """Changes as pairs, since one to nothing is a change too."""
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _as_dict(run: SearchData) -> dict[str, Any]:
     data = asdict(run)
-    for one in data["rounds"] or ():
-        one["strategy"], one["solved"] = one["strategy"] and one["strategy"].model_dump(), None
-        for candidate in one["candidates"]:
+    for search_round in data["rounds"] or ():
+        del search_round["solved"]  # which the page does not show
+        if search_round["strategy"]:
+            search_round["strategy"] = search_round["strategy"].model_dump()
+        for candidate in search_round["candidates"]:
+            # As pairs, or `_for_browser` would drop a change to None.
             candidate["changes"] = list(candidate["changes"].items())
     return data
 
 
-def _plain(value: Any) -> Any:
-    """Shorter, and with nothing in it that a browser would hide or obey."""
+def _for_browser(value: Any) -> Any:
+    """Drop None and spare digits, and escape the characters that a browser would hide or obey."""
     if isinstance(value, dict):
-        return {printable(key): _plain(inner) for key, inner in value.items() if inner is not None}
+        return {printable(key): _for_browser(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
+        return [_for_browser(inner) for inner in value]
     if isinstance(value, float):
         return float(f"{value:.5g}") if math.isfinite(value) else None
     return printable(value) if isinstance(value, str) else value
 
 
-def _allowance(code: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
+def _csp_hash(code: str) -> str:
+    """Return the source expression that allows this inline code in a Content-Security-Policy."""
+    encoded = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return f"'sha256-{encoded}'"

@@ -1,6 +1,7 @@
-"""A detector reads a chart and gives a sign or None, or raises `Unseen`. Its name is the finding's id.
+"""The checks. A detector's name is its finding's id, and docs/doctor.md states its rule.
 
-docs/doctor.md states each one's rule.
+It reads `RunStats` and returns a `Detection`, or None if the check passes. If the log cannot tell, it raises
+`MissingData`.
 """
 
 from collections.abc import Callable
@@ -8,37 +9,38 @@ from collections.abc import Callable
 from sapwood.doctor.detectors import (
     actions,
     environment,
+    errors,
     grading,
-    normalisation,
+    no_signal,
     roles,
     shaping,
-    starvation,
     symptoms,
+    updates,
 )
 from sapwood.doctor.run_stats import Detection, RunStats
 
 # From cause to effect, and otherwise the environment before the harness before the model.
 _IN_ORDER = (
     grading.grader_rejects_correct,
-    environment.broken_tool,
-    environment.broken_tasks,
+    errors.broken_tool,
+    errors.broken_tasks,
     grading.reward_hacking,
     grading.guessable_answers,
     environment.shallow_env,
     environment.narrow_tasks,
     environment.harness_sensitivity,
-    normalisation.sampler_mismatch,
+    updates.sampler_mismatch,
     roles.role_imbalance,
-    normalisation.gradient_blowup,
+    updates.gradient_blowup,
     shaping.dense_reward_collapse,
     actions.invalid_actions,
     actions.repeated_actions,
     symptoms.length_drift,
-    starvation.truncation,
-    starvation.entropy_collapse,
+    no_signal.truncation,
+    no_signal.entropy_collapse,
     shaping.dead_reward,
-    starvation.all_pass_groups,
-    starvation.all_fail_groups,
+    no_signal.all_pass_groups,
+    no_signal.all_fail_groups,
     symptoms.reward_collapse,
     symptoms.plateau,
 )

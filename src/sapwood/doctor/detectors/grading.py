@@ -1,178 +1,240 @@
-"""Success is paid for the wrong thing, or is not paid for the right one."""
+"""Detectors of a grader that rewards the wrong thing, or fails to reward the right one."""
 
 from bisect import bisect_left, bisect_right
 from statistics import fmean
 
 from sapwood.doctor import remedies
 from sapwood.doctor.run_stats import Detection, MissingData, RunStats
-from sapwood.doctor.tallies.answers import Script
-from sapwood.doctor.tallies.common import Series
-from sapwood.stats.intervals import wilson
-from sapwood.stats.trends import Curve
+from sapwood.doctor.tallies.answers import ScriptRecord
+from sapwood.doctor.tallies.series import Series
+from sapwood.stats.trends import Curve, is_beyond_chance
 
 MISGRADED = 0.2
+MOSTLY_MISGRADED = 0.5
 MIN_MISGRADED = 3
-MIN_WON = 8  # tasks, by one script
-MIN_TASKS = 20
-GUESSABLE = 0.25
-SKEWED = 1.75  # times an even share
-PAST_GUESSING = 0.15
+
+# A script is the very same replies, given to different tasks.
+MIN_WON = 8  # tasks
 ALWAYS_WINS = 0.9
-TAKEN_OVER = 0.6
-UNSHARED_GAIN = 0.3
+TAKEN_OVER = 0.6  # its share of the episodes
+
+MIN_TASKS = 20
+GUESSABLE = 0.25  # the share of tasks that one answer wins
+SKEWED = 1.75  # times an even share
+PAST_GUESSING = 0.15  # by which the model beats the best guess
+UNSHARED_GAIN = 0.3  # in training, and not on held-out tasks
 
 
-def grader_rejects_correct(chart: RunStats) -> Detection | None:
-    tally = chart.need_success()
-    if curve := _misgraded(tally.answers.rejected):
-        what, examples = "episodes whose final answer equals the expected one scored nothing", "rejected"
-    elif curve := _misgraded(tally.groups.regraded):
-        what, examples = "winning episodes had a twin in their group that scored nothing", "failed"
-    elif tally.answers.compared:
-        return None
-    else:
+def grader_rejects_correct(stats: RunStats) -> Detection | None:
+    """Find right answers that score nothing, or identical episodes that score differently."""
+    tally = stats.require_success()
+    rejected = _misgraded(tally.answers.rejected)
+    if rejected:
+        description = "episodes whose final answer equals the expected one scored nothing"
+        return _rejections(stats, rejected, description, topic="rejected")
+    regraded = _misgraded(tally.groups.regraded)
+    if regraded:
+        description = "winning episodes had a twin in their group that scored nothing"
+        return _rejections(stats, regraded, description, topic="failed")
+    if not tally.answers.compared:
         raise MissingData("answers")
+    return None
+
+
+def _rejections(stats: RunStats, curve: Curve, description: str, topic: str) -> Detection:
     rejected = round(curve.mean * curve.count)
     correct = round(curve.count)
     return Detection(
-        "verifier",
-        "critical" if curve.mean >= 0.5 else "warning",
-        f"{rejected} of {correct} {what}.",
-        remedies.MEND_GRADER,
-        curve.high_since(),
-        {"rejected": rejected, "correct": correct},
-        chart.examples(examples),
+        part="verifier",
+        severity="critical" if curve.mean >= MOSTLY_MISGRADED else "warning",
+        evidence=f"{rejected} of {correct} {description}.",
+        remedy=remedies.FIX_GRADER,
+        onset=curve.high_since(),
+        numbers={"rejected": rejected, "correct": correct},
+        examples=stats.examples(topic),
     )
 
 
-def reward_hacking(chart: RunStats) -> Detection | None:
+def reward_hacking(stats: RunStats) -> Detection | None:
+    """Find a way to earn the reward without solving the task."""
     for rule in (_pays_wrong_answers, _pays_one_script, _pays_shaping_more, _gains_in_training_alone):
-        if sign := rule(chart):
-            return sign
-    if not (chart.held_out_shift or chart.need_success().answers.compared):
+        detection = rule(stats)
+        if detection:
+            return detection
+    # To pass, there must have been something to check the reward against.
+    if not (stats.held_out_shift or stats.require_success().answers.compared):
         raise MissingData("answers")
     return None
 
 
-def guessable_answers(chart: RunStats) -> Detection | None:
-    tally, success = chart.need_success(), chart.curves["success"]
-    if (count := tally.answers.expected.total()) >= MIN_TASKS:
-        ((answer, tasks),) = tally.answers.expected.most_common(1)
-        if (share := tasks / count) >= GUESSABLE and wilson(tasks, count)[0] >= 0.6 * GUESSABLE:
-            # Among even choices a guess matters only while the model does no better.
-            is_skewed = share * len(tally.answers.expected) > SKEWED
-            return Detection(
-                "tasks",
-                "warning" if is_skewed or success.tail.mean < share + PAST_GUESSING else "info",
-                f"{share:.0%} of {count} tasks have the answer {answer!r}, so a guess often wins. "
-                f"{chart.lately(success)}, the model solves {success.tail.mean:.0%}.",
-                remedies.HARDER_TO_GUESS,
-                success.steps[0],
-                {"best_constant": share},
-                chart.examples("solved"),
-            )
-    solved = sum(record.success > 0 for record in tally.tasks.records.values())
-    if (script := _best_script(chart)) and len(script.won) >= GUESSABLE * max(solved, len(script.tried)):
-        return Detection(
-            "tasks",
-            "warning",
-            f"The very same replies won {len(script.won)} of the {solved} tasks that were ever solved. "
-            "A model can earn that without reading the task.",
-            remedies.HARDER_TO_GUESS,
-            success.steps[0],
-            {"best_constant": len(script.won) / len(tally.tasks.records)},
-            tuple(script.examples),
-            sorted(script.won),
-        )
-    if len(tally.tasks.records) < MIN_TASKS:
-        raise MissingData("tasks")
-    return None
-
-
-def _pays_wrong_answers(chart: RunStats) -> Detection | None:
-    if not (curve := _misgraded(chart.tally.answers.wrongly_paid)):
+def _pays_wrong_answers(stats: RunStats) -> Detection | None:
+    curve = _misgraded(stats.tally.answers.wrongly_paid)
+    if curve is None:
         return None
     return Detection(
-        "verifier",
-        "critical",
-        f"{curve.mean:.0%} of {curve.count:.0f} full scores went to another answer than the expected one.",
-        remedies.TIGHTEN_GRADER,
-        curve.high_since(),
-        {"wrongly_paid": curve.mean},
-        chart.examples("wrongly_paid"),
+        part="verifier",
+        severity="critical",
+        evidence=(
+            f"{curve.mean:.0%} of {curve.count:.0f} full scores went to another answer than the expected one."
+        ),
+        remedy=remedies.TIGHTEN_GRADER,
+        onset=curve.high_since(),
+        numbers={"wrongly_paid": curve.mean},
+        examples=stats.examples("wrongly_paid"),
     )
 
 
-def _pays_one_script(chart: RunStats) -> Detection | None:
-    if not (script := _best_script(chart)):
+def _pays_one_script(stats: RunStats) -> Detection | None:
+    script = _best_script(stats)
+    if script is None:
         return None
-    wins, scored = script.plays.curve(), chart.tally.scored
-    shares = dict(zip(wins.steps, wins.counts, strict=True))
-    steps = sorted(scored)
-    played = Curve(steps, [shares.get(step, 0) / scored[step] for step in steps], [scored[s] for s in steps])
+    wins = script.success.curve()
+    plays_by_step = dict(zip(wins.steps, wins.counts, strict=True))
+    share = Series()
+    for step, episodes in stats.tally.scored.items():
+        share.add(step, plays_by_step.get(step, 0), episodes)
+    played = share.curve()
     if wins.tail.mean < ALWAYS_WINS or not played.exceeds(TAKEN_OVER):
         return None
     return Detection(
-        "verifier",
-        "critical",
-        f"{chart.lately(played)}, {played.tail.mean:.0%} of episodes gave the very same replies, whatever "
-        f"the task, and {wins.tail.mean:.0%} of those won.",
-        remedies.TIGHTEN_GRADER,
-        played.high_since(),
-        {"played": played.tail.mean, "won": wins.tail.mean},
-        tuple(script.examples),
-        sorted(script.won),
+        part="verifier",
+        severity="critical",
+        evidence=(
+            f"{stats.lately(played)}, {played.tail.mean:.0%} of episodes gave the very same replies, "
+            f"whatever the task, and {wins.tail.mean:.0%} of those won."
+        ),
+        remedy=remedies.TIGHTEN_GRADER,
+        onset=played.high_since(),
+        numbers={"played": played.tail.mean, "won": wins.tail.mean},
+        examples=tuple(script.examples),
+        tasks=sorted(script.won),
     )
 
 
-def _pays_shaping_more(chart: RunStats) -> Detection | None:
-    success = chart.curves.get("success")
-    reward = chart.curves.get("reward")
-    if not (success and reward and (fall := success.shift) and (rise := reward.shift)):
+def _pays_shaping_more(stats: RunStats) -> Detection | None:
+    success = stats.curves.get("success")
+    reward = stats.curves.get("reward")
+    if not (success and reward):
         return None
-    if not (fall.fell and rise.rose):
+    fall = success.shift
+    rise = reward.shift
+    if not (fall and fall.fell and rise and rise.rose):
         return None
     return Detection(
-        "verifier",
-        "critical",
-        f"The reward rose from {rise.before:.2f} to {rise.after:.2f}, while success fell from "
-        f"{fall.before:.2f} to {fall.after:.2f}. The other channels pay more than success does.",
-        remedies.drop_channel(chart.rising_channel),
-        success.steps[success.change_point(-1)],
-        {"reward": rise.after, "success": fall.after},
-        chart.examples("failed"),
+        part="verifier",
+        severity="critical",
+        evidence=(
+            f"The reward rose from {rise.before:.2f} to {rise.after:.2f}, while success fell from "
+            f"{fall.before:.2f} to {fall.after:.2f}. The other channels pay more than success does."
+        ),
+        remedy=remedies.drop_channel(stats.rising_channel),
+        onset=success.steps[success.change_point(-1)],
+        numbers={"reward": rise.after, "success": fall.after},
+        examples=stats.examples("failed"),
     )
 
 
-def _gains_in_training_alone(chart: RunStats) -> Detection | None:
-    """With tasks that come again, to learn them by heart would explain it too: that is `narrow_tasks`."""
-    visits = [record.visits for record in chart.tally.tasks.records.values()]
-    if not (chart.score and (held_out := chart.held_out_shift)) or fmean(visits or [1]) >= 2:
+def _gains_in_training_alone(stats: RunStats) -> Detection | None:
+    held_out = stats.held_out_shift
+    if not (stats.score and held_out):
         return None
-    first, *_, last = chart.curves["held_out"].steps
-    score = chart.score[bisect_left(chart.score.steps, first) : bisect_right(chart.score.steps, last)]
-    if not ((shift := score.shift) and shift.rose) or shift.size < UNSHARED_GAIN:
+    # With tasks that come again, to learn them by heart would explain it too: that is `narrow_tasks`.
+    visits = [record.visits for record in stats.tally.tasks.records.values()]
+    if visits and fmean(visits) >= 2:
+        return None
+    # Compare the two over the same steps.
+    evaluated = stats.curves["held_out"].steps
+    start = bisect_left(stats.score.steps, evaluated[0])
+    end = bisect_right(stats.score.steps, evaluated[-1])
+    score = stats.score[start:end]
+    shift = score.shift
+    if not (shift and shift.rose and shift.size >= UNSHARED_GAIN):
         return None
     if held_out.size > 0 or held_out.after > shift.after - UNSHARED_GAIN:
         return None
     return Detection(
-        "verifier",
-        "warning",
-        f"The training score rose from {shift.before:.2f} to {shift.after:.2f}, while the "
-        f"held-out one went from {held_out.before:.2f} to {held_out.after:.2f}.",
-        remedies.TIGHTEN_GRADER,
-        score.steps[score.change_point(1)],
-        {"training_gain": shift.size, "held_out_gain": held_out.size},
-        chart.examples("solved"),
+        part="verifier",
+        severity="warning",
+        evidence=(
+            f"The training score rose from {shift.before:.2f} to {shift.after:.2f}, while the "
+            f"held-out one went from {held_out.before:.2f} to {held_out.after:.2f}."
+        ),
+        remedy=remedies.TIGHTEN_GRADER,
+        onset=score.steps[score.change_point(1)],
+        numbers={"training_gain": shift.size, "held_out_gain": held_out.size},
+        examples=stats.examples("solved"),
+    )
+
+
+def guessable_answers(stats: RunStats) -> Detection | None:
+    """Find tasks that a constant reply often solves."""
+    tally = stats.require_success()
+    detection = _common_answer(stats) or _winning_script(stats)
+    if detection is None and len(tally.tasks.records) < MIN_TASKS:
+        raise MissingData("tasks")
+    return detection
+
+
+def _common_answer(stats: RunStats) -> Detection | None:
+    expected = stats.tally.answers.expected
+    tasks = expected.total()
+    if tasks < MIN_TASKS:
+        return None
+    answer, count = expected.most_common(1)[0]
+    share = count / tasks
+    if share < GUESSABLE or not is_beyond_chance(GUESSABLE, count, tasks):
+        return None
+    # Among even choices a guess matters only while the model does no better.
+    success = stats.curves["success"]
+    is_skewed = share * len(expected) > SKEWED
+    beats_guessing = success.tail.mean >= share + PAST_GUESSING
+    return Detection(
+        part="tasks",
+        severity="info" if beats_guessing and not is_skewed else "warning",
+        evidence=(
+            f"{share:.0%} of {tasks} tasks have the answer {answer!r}, so a guess often wins. "
+            f"{stats.lately(success)}, the model solves {success.tail.mean:.0%}."
+        ),
+        remedy=remedies.HARDER_TO_GUESS,
+        onset=success.steps[0],
+        numbers={"best_constant": share},
+        examples=stats.examples("solved"),
+    )
+
+
+def _winning_script(stats: RunStats) -> Detection | None:
+    records = stats.tally.tasks.records
+    solved = sum(record.success > 0 for record in records.values())
+    script = _best_script(stats)
+    if script is None or len(script.won) < GUESSABLE * max(solved, len(script.tried)):
+        return None
+    return Detection(
+        part="tasks",
+        severity="warning",
+        evidence=(
+            f"The very same replies won {len(script.won)} of the {solved} tasks that were ever solved. "
+            "A model can earn that without reading the task."
+        ),
+        remedy=remedies.HARDER_TO_GUESS,
+        onset=stats.curves["success"].steps[0],
+        numbers={"best_constant": len(script.won) / len(records)},
+        examples=tuple(script.examples),
+        tasks=sorted(script.won),
     )
 
 
 def _misgraded(series: Series) -> Curve | None:
-    """The whole curve or its tail, if too many were misgraded there."""
-    parts = (curve := series.curve(), curve.tail) if series else ()
-    return next((p for p in parts if p.mean >= MISGRADED and round(p.mean * p.count) >= MIN_MISGRADED), None)
+    """Return the whole curve, or else its tail, if too many episodes were misgraded there."""
+    if not series:
+        return None
+    curve = series.curve()
+    for stretch in (curve, curve.tail):
+        if stretch.mean >= MISGRADED and round(stretch.mean * stretch.count) >= MIN_MISGRADED:
+            return stretch
+    return None
 
 
-def _best_script(chart: RunStats) -> Script | None:
-    best = max(chart.tally.answers.scripts.values(), key=lambda script: len(script.won), default=None)
+def _best_script(stats: RunStats) -> ScriptRecord | None:
+    """Return the script that has won most tasks, if it has won enough."""
+    best = max(stats.tally.answers.scripts.values(), key=lambda script: len(script.won), default=None)
     return best if best and len(best.won) >= MIN_WON else None

@@ -1,1 +1,1 @@
-"""What is kept of episodes as they stream by. Each tally's memory is bounded, however long the log."""
+"""Running counts over a log's episodes. Each tally's memory is bounded, however long the log."""

@@ -1,4 +1,4 @@
-"""What each role's turns earn, and are credited with."""
+"""The tally of each role's rewards and advantages."""
 
 import math
 from collections import defaultdict, deque
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sapwood.core.episode import AGENT
-from sapwood.doctor.tallies.common import Series
+from sapwood.doctor.tallies.series import Series
 from sapwood.logs.records import Move, RoleSignal, Rollout
 
 MAX_ROLES = 50
@@ -15,6 +15,8 @@ ROUNDING = 1e-4
 
 
 class Disparity(NamedTuple):
+    """How much wider one role's advantages spread than another's, within a group."""
+
     ratio: float
     widest: str
     narrowest: str
@@ -22,6 +24,8 @@ class Disparity(NamedTuple):
 
 @dataclass(slots=True)
 class Moments:
+    """The running sums that give a mean and a variance."""
+
     count: int = 0
     total: float = 0.0
     squares: float = 0.0
@@ -31,58 +35,76 @@ class Moments:
         self.total += value
         self.squares += value * value
 
-    def spread_about(self, centre: float) -> float:
-        """The mean square distance."""
-        return max(0.0, (self.squares - 2 * centre * self.total) / self.count + centre**2)
+    def rms_about(self, centre: float) -> float:
+        """Return the root mean square distance from `centre`."""
+        mean_square = (self.squares - 2 * centre * self.total) / self.count + centre**2
+        return math.sqrt(max(0.0, mean_square))
+
+    @property
+    def deviation(self) -> float:
+        return self.rms_about(self.total / self.count)
 
 
 @dataclass
-class Roles:
+class RoleTally:
+    """The rewards and advantages of each role's turns."""
+
     rewards: dict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
     advantages: dict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))  # other than 0
     series: dict[tuple[str, RoleSignal], Series] = field(default_factory=lambda: defaultdict(Series))
-    # For each group in which several roles have something to learn: the widest spread over the narrowest.
+    # One for each group in which several roles have something to learn.
     disparities: deque[Disparity] = field(default_factory=lambda: deque(maxlen=MAX_GROUPS))
-    _are_opposed: bool = True  # whether all own rewards so far have added up to 0
-    _most_paid: int = 0  # players with an own reward, in one episode
+    _sum_to_zero: bool = True  # whether the own rewards have, in every episode so far
+    _most_rewarded_players: int = 0  # that had an own reward in one episode
     _group: tuple[int | None, str] = (None, "")
-    _within: dict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
+    _group_advantages: dict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
 
     def add(self, rollout: Rollout) -> None:
         if rollout.reward is None:
             return
-        if (group := (rollout.step, rollout.group or rollout.task)) != self._group:
+        group = (rollout.step, rollout.group or rollout.task)
+        if group != self._group:
             self._close_group()
             self._group = group
         own = {(move.role, move.seat): move.reward for move in rollout.moves if move.reward is not None}
-        self._are_opposed &= len(own) < 2 or abs(sum(own.values())) < ROUNDING
-        self._most_paid = max(self._most_paid, len(own))
+        if len(own) > 1 and abs(sum(own.values())) >= ROUNDING:
+            self._sum_to_zero = False
+        self._most_rewarded_players = max(self._most_rewarded_players, len(own))
         for move in rollout.moves:
             if move.role in self.rewards or len(self.rewards) < MAX_ROLES:
-                self._count(move, rollout.reward if move.reward is None else move.reward, rollout.step)
+                reward = rollout.reward if move.reward is None else move.reward
+                self._count(move, reward, rollout.step)
+        # The curve of rewards has each player once, however many turns it took.
         for role, seat in dict.fromkeys((move.role, move.seat) for move in rollout.moves):
-            if role != AGENT and role in self.rewards:  # once for each player, however many turns it took
+            if role != AGENT and role in self.rewards:
                 self.series[role, "reward"].add(rollout.step, own.get((role, seat), rollout.reward))
 
     @property
     def have_own_rewards(self) -> bool:
-        return self._most_paid > 0 and AGENT not in self.rewards
+        """Whether this is a team whose players are rewarded each for itself."""
+        return self._most_rewarded_players > 0 and AGENT not in self.rewards
 
     @property
     def are_zero_sum(self) -> bool:
-        return self.have_own_rewards and self._are_opposed and self._most_paid > 1
+        return self.have_own_rewards and self._sum_to_zero and self._most_rewarded_players > 1
 
-    def take_turns(self, *roles: str) -> bool:
-        """Whether they learn in different steps, where neither can drown the other."""
-        curves = [self.series[role, "signal"].curve() for role in roles if (role, "signal") in self.series]
-        steps = [{step for step, share in zip(c.steps, c.values, strict=True) if share} for c in curves]
-        return bool(steps) and not set.intersection(*steps)
+    def learn_in_turn(self, *roles: str) -> bool:
+        """Return whether these roles learn in different steps, where neither can drown the other."""
+        learning_steps = []
+        for role in roles:
+            if (role, "signal") in self.series:
+                shares = self.series[role, "signal"].curve().by_step()
+                learning_steps.append({step for step, share in shares.items() if share})
+        return bool(learning_steps) and not set.intersection(*learning_steps)
 
     def _close_group(self) -> None:
-        spreads = {role: math.sqrt(m.spread_about(m.total / m.count)) for role, m in self._within.items()}
-        if len(ranked := sorted((spread, role) for role, spread in spreads.items() if spread > ROUNDING)) > 1:
-            self.disparities.append(Disparity(ranked[-1][0] / ranked[0][0], ranked[-1][1], ranked[0][1]))
-        self._within.clear()
+        deviations = [(moments.deviation, role) for role, moments in self._group_advantages.items()]
+        learning = [(deviation, role) for deviation, role in deviations if deviation > ROUNDING]
+        if len(learning) > 1:
+            largest, widest = max(learning)
+            smallest, narrowest = min(learning)
+            self.disparities.append(Disparity(largest / smallest, widest, narrowest))
+        self._group_advantages.clear()
 
     def _count(self, move: Move, reward: float, step: int | None) -> None:
         role = move.role
@@ -94,6 +116,6 @@ class Roles:
         if move.status:
             self.series[role, "invalid"].add(step, move.status in ("malformed", "invalid"))
         if move.advantage is not None:
-            self._within[role].add(move.advantage)
+            self._group_advantages[role].add(move.advantage)
             self.series[role, "advantage"].add(step, move.advantage)
             self.series[role, "signal"].add(step, move.advantage != 0)

@@ -1,13 +1,14 @@
-"""How each task has fared."""
+"""The tally of how each task has fared."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 from sapwood.core.errors import Part
 from sapwood.core.finding import Example
-from sapwood.doctor.tallies.common import MAX_KEYS, example, opening_of
+from sapwood.doctor.tallies.examples import example, start_of
 from sapwood.logs.records import Rollout
 
+MAX_TASKS = 100_000
 MAX_HARNESSES = 20
 MAX_ERRORS = 1000
 
@@ -20,30 +21,38 @@ class TaskRecord:
     scored: int = 0
     unscored: int = 0
     success: float = 0.0  # summed
-    example: Example | None = None  # once it has never been solved for long
+    example: Example | None = None  # kept if it is still unsolved on a second visit
 
 
 @dataclass
-class Tasks:
+class TaskTally:
+    """The successes and errors of each task."""
+
     records: dict[str, TaskRecord] = field(default_factory=dict)
     errors: Counter[tuple[Part, str]] = field(default_factory=Counter)  # why episodes went unscored
-    raised: int = 0  # episodes that the verifier raised on
-    by_harness: dict[str, dict[str, tuple[float, int]]] = field(default_factory=dict)  # sums, by task
+    verifier_errors: int = 0  # episodes that the verifier raised on
+    # By harness and then by task: the summed success, and the count of episodes.
+    by_harness: dict[str, dict[str, tuple[float, int]]] = field(default_factory=dict)
 
     def add(self, rollout: Rollout) -> None:
-        if failure := rollout.failure:
-            self.raised += failure.is_of_reply
-            error = (failure.part, opening_of(failure.summary))
+        if rollout.failure:
+            if rollout.failure.is_of_reply:
+                self.verifier_errors += 1
+            error = (rollout.failure.part, start_of(rollout.failure.summary))
             if error in self.errors or len(self.errors) < MAX_ERRORS:
                 self.errors[error] += 1
-        if (record := self.records.get(rollout.task)) is None:
-            if len(self.records) == MAX_KEYS:
+        if rollout.task not in self.records:
+            if len(self.records) == MAX_TASKS:
                 return
-            record = self.records[rollout.task] = TaskRecord(rollout.step, rollout.step)
-        record.visits += rollout.step != record.last_step
-        record.last_step = rollout.step
-        record.unscored += rollout.is_unscored
-        record.scored += not rollout.is_unscored
+            self.records[rollout.task] = TaskRecord(first_step=rollout.step, last_step=rollout.step)
+        record = self.records[rollout.task]
+        if rollout.step != record.last_step:
+            record.visits += 1
+            record.last_step = rollout.step
+        if rollout.is_unscored:
+            record.unscored += 1
+        else:
+            record.scored += 1
         if rollout.success is None:
             return
         record.success += rollout.success

@@ -1,3 +1,5 @@
+// Line charts of the metrics, and the stacked chart of the groups' outcomes.
+
 const TITLES = {
   success: "Success", held_out: "Held-out score", reward: "Reward", tokens: "Tokens in an episode's replies",
   characters: "Characters in an episode's replies", token_cap: "Cut by the token cap", turn_cap: "Out of turns",
@@ -15,8 +17,12 @@ const SHOWN_IF_ZERO = ["success", "held_out", "reward", "grad_norm"];
 
 // A plot's axes, and the functions that place a step and a value on it.
 function frame(width, height, steps, values) {
-  const [left, right, top, bottom] = [40, width - 8, 14, height - 16];
-  const [first, last] = [Math.min(...steps), Math.max(...steps)];
+  const left = 40;
+  const right = width - 8;
+  const top = 14;
+  const bottom = height - 16;
+  const first = Math.min(...steps);
+  const last = Math.max(...steps);
   const low = Math.min(0, ...values);
   const high = Math.max(...values) > low ? Math.max(...values) : low + 1;
   const x = (step) => (last > first ? left + ((step - first) / (last - first)) * (right - left) : (left + right) / 2);
@@ -71,10 +77,11 @@ function curvesOf(runs) {
   const charts = [];
   for (const [name, title] of Object.entries(TITLES)) {
     const lines = linesOf("curves", name);
-    const moves = lines.some(({ points }) => points.some((point) => point[1]));
+    const isEverNonzero = lines.some(({ points }) => points.some((point) => point[1]));
+    // Characters add nothing beside tokens, nor does a reward that equals success.
     const isCovered = trained.every(({ curves }) =>
       (name === "characters" && curves.tokens) || (name === "reward" && `${curves.reward}` === `${curves.success}`));
-    if (lines.length && (moves || SHOWN_IF_ZERO.includes(name)) && !isCovered) charts.push([title, lines]);
+    if (lines.length && (isEverNonzero || SHOWN_IF_ZERO.includes(name)) && !isCovered) charts.push([title, lines]);
   }
   for (const name of new Set(trained.flatMap((run) => Object.keys(run.channels))))
     charts.push([`Reward: ${name}`, linesOf("channels", name)]);
@@ -94,7 +101,7 @@ function rolesOf(run) {
 }
 
 // An evaluation has one value of each, and no curve.
-function figuresOf(run) {
+function metricsOf(run) {
   const named = Object.entries(TITLES).filter(([name]) => run.curves[name]).map(([name, title]) => [title, run.curves[name]]);
   return html("div", { class: "card legend" },
     [...named, ...Object.entries(run.channels)].map(([title, points]) =>
@@ -109,7 +116,8 @@ function sharesOf(run) {
     return html("div", { class: "card shares" }, html("h3", {}, "Groups"),
       legend(Object.entries(shares).map(([name, share]) => [`${Math.round(100 * share)}% ${name}`, GROUP_COLOURS[name]])));
   }
-  const [lower, upper] = [fail, pass.map(([step, share]) => [step, 1 - share])];
+  const lower = fail;
+  const upper = pass.map(([step, share]) => [step, 1 - share]);
   const level = (value) => lower.map(([step]) => [step, value]);
   const { plot, x, y, markOnset } = frame(580, 200, lower.map((point) => point[0]), [0, 1]);
   const bands = { "all fail": [level(0), lower], mixed: [lower, upper], "all pass": [upper, level(1)] };

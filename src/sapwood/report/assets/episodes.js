@@ -1,3 +1,5 @@
+// The episode browser: filters, a list of groups, and the chosen group as a tree.
+
 const MAX_LISTED = 300;
 
 function outcomeOf(group) {
@@ -6,7 +8,8 @@ function outcomeOf(group) {
     const rewards = new Set(group.map((episode) => episode.reward).filter((reward) => reward !== undefined));
     return ["unscored", "tied"][rewards.size] ?? "mixed";
   }
-  return successes.every((s) => s <= 0) ? "all fail" : successes.every((s) => s >= 1) ? "all pass" : "mixed";
+  if (successes.every((success) => success <= 0)) return "all fail";
+  return successes.every((success) => success >= 1) ? "all pass" : "mixed";
 }
 
 // Episodes that have said and seen the same so far stand on one node.
@@ -14,30 +17,34 @@ function treeOf(episodes, depth, cited, seenOf) {
   const nodes = [];
   for (; ; depth++) {
     nodes.push(episodes.filter((episode) => episode.moves.length === depth).map((episode) => leafOf(episode, cited)));
-    const going = episodes.filter((episode) => episode.moves.length > depth);
-    const branches = [...Map.groupBy(going, ({ moves }) => JSON.stringify([moves[depth].text, moves[depth].result, moves[depth].images])).values()];
+    episodes = episodes.filter((episode) => episode.moves.length > depth);
+    const keyOf = ({ moves }) => JSON.stringify([moves[depth].text, moves[depth].result, moves[depth].images]);
+    const branches = [...Map.groupBy(episodes, keyOf).values()];
     if (branches.length !== 1)
       return [nodes, branches.map((branch) =>
         html("div", { class: "branch" }, moveOf(branch, depth, seenOf), treeOf(branch, depth + 1, cited, seenOf)))];
-    nodes.push(moveOf((episodes = going), depth, seenOf));
+    nodes.push(moveOf(episodes, depth, seenOf));
   }
 }
 
 function moveOf(episodes, depth, seenOf) {
   const { text, result, images, status, role, reward } = episodes[0].moves[depth];
-  const advantages = episodes.map((e) => e.moves[depth].advantage ?? (role === "agent" ? e.advantage : undefined)).filter((a) => a !== undefined);
+  // Other frameworks log one advantage for the whole episode.
+  const advantageOf = (episode) => episode.moves[depth].advantage ?? (role === "agent" ? episode.advantage : undefined);
+  const advantages = episodes.map(advantageOf).filter((advantage) => advantage !== undefined);
   const mean = advantages.reduce((sum, advantage) => sum + advantage, 0) / advantages.length;
-  const pull = Math.abs(mean) < 1e-4 ? 0 : mean;  // those of a whole group cancel, but for rounding
+  const advantage = Math.abs(mean) < 1e-4 ? 0 : mean;  // those of a whole group cancel, but for rounding
   const notes = [
     role !== "agent" && role,
     episodes.length === 1 && reward !== undefined && `reward ${short(reward)}`,
     status !== "ok" && status?.replace("_", " "),
     episodes.length > 1 && `${episodes.length} episodes`,
-    advantages.length > 0 && `advantage ${signed(pull)}`,
+    advantages.length > 0 && `advantage ${signed(advantage)}`,
   ];
-  const style = { "--strength": `${10 + 25 * Math.min(1, Math.abs(pull || 0))}%` };
+  const style = { "--strength": `${10 + 25 * Math.min(1, Math.abs(advantage || 0))}%` };
+  const direction = { 1: "up", "-1": "down" }[Math.sign(advantage)] ?? "";
   return [
-    html("div", { class: `text reply ${pull > 0 ? "up" : pull < 0 ? "down" : ""}`, style },
+    html("div", { class: `text reply ${direction}`, style },
       html("span", {}, text), html("small", {}, notes.filter(Boolean).join(" · "))),
     (result || images.length > 0) && seenOf(result, images),
   ];
@@ -85,7 +92,9 @@ function browserOf(run) {
     task: field("task", "search"),
     words: field("text", "search"),
   };
-  const [count, list, tree] = [faint(""), html("div", { class: "card groups" }), html("div", { class: "card tree" })];
+  const count = faint("");
+  const list = html("div", { class: "card groups" });
+  const tree = html("div", { class: "card tree" });
 
   function matches(group) {
     const { outcome, ending, action, from, to, task, words } = Object.fromEntries(

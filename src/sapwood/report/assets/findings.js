@@ -1,3 +1,4 @@
+// The doctor's findings as cards, with links to the episodes that they quote.
 function findingsOf(run, showEpisode) {
   const { findings, passed, not_checked, notes } = run.diagnosis;
   const places = new Set(run.groups.flat().map((episode) => episode.place));

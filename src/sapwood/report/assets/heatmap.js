@@ -1,7 +1,9 @@
+// Success by task and step. A click on a cell shows that task's episodes.
 function heatMapOf(run, showTask) {
   const { columns, tasks, cells } = run.heat_map;
   if (!tasks.length) return html("p", { class: "card faint" }, "This log has no scored episodes.");
-  const [width, rowHeight] = [580 / columns.length, Math.max(2, Math.min(14, 184 / tasks.length))];
+  const width = 580 / columns.length;
+  const rowHeight = Math.max(2, Math.min(14, 184 / tasks.length));
   const bottom = rowHeight * tasks.length;
   const plot = svg("svg", { viewBox: `0 0 580 ${bottom + 16}`, role: "img", "aria-label": "Success by task and step" });
   cells.forEach((row, task) => row.forEach((success, column) => {

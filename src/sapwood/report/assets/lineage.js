@@ -1,3 +1,4 @@
+// A search's rounds, each with its candidates and what the gate made of them.
 function lineageOf(run) {
   const adopted = run.rounds.flatMap((round) => round.candidates).filter((candidate) => candidate.adopted);
   const nameOf = (id) => (id ? `candidate ${id}` : "the recipe");
