@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from sapwood import Action, Image, Step, ToolCall, ToolEnv
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.text import cut
-from sapwood.envs.hosts import EnvError, handed_back
-from sapwood.envs.truncation import MAX_RESULT, pruned
+from sapwood.envs.hosts import EnvError, truncate_result
+from sapwood.envs.truncation import MAX_RESULT, truncate
 from tests.support.chat import play, tokenizer_for
 
 SIZE = 40_000_000
@@ -79,20 +79,20 @@ def test_a_result_keeps_its_ends_in_memory_that_does_not_follow_its_size(shape, 
         return shaped(given)
 
     env = type("One", (ToolEnv,), {"functions": [read], "reset": None, "verify": None})()
-    step, peak = with_peak(lambda: handed_back("step", env.step(Action("", (ToolCall("read"),)))))
+    step, peak = with_peak(lambda: truncate_result("step", env.step(Action("", (ToolCall("read"),)))))
     (text,) = step.observation
     assert peak < SIZE / 4 and len(text) < MAX_RESULT + 100
     assert "first" in text[:40] and "last" in text[-80:] and " cut ...]" in text
 
 
 def test_an_object_is_measured_by_what_it_shows(huge):
-    assert pruned(row := Row(huge), MAX_RESULT) is row
-    assert pruned(row, 100) == cut(str(row), 100)
+    assert truncate(row := Row(huge), MAX_RESULT) is row
+    assert truncate(row, 100) == cut(str(row), 100)
 
 
 def test_a_large_image_is_not_taken_for_text():
     image = Image.of(PIL.Image.frombytes("RGB", (700, 700), random.Random(0).randbytes(3 * 700 * 700)))
-    assert pruned(result := ["A photo.", image], MAX_RESULT) is result
+    assert truncate(result := ["A photo.", image], MAX_RESULT) is result
 
 
 def test_an_environments_own_error_is_cut_too(huge):
@@ -114,13 +114,13 @@ def random_value(rng, depth=0):
 @pytest.mark.parametrize("seed", range(30))
 def test_what_fits_is_left_alone_and_what_does_not_is_still_json(seed):
     size = len(json.dumps(value := random_value(random.Random(seed))))
-    assert pruned(value, 2 * size) is value
-    assert len(json.dumps(pruned(value, 4_000))) <= min(size + 500, 30_000)
+    assert truncate(value, 2 * size) is value
+    assert len(json.dumps(truncate(value, 4_000))) <= min(size + 500, 30_000)
 
 
 def test_a_list_that_holds_itself_is_cut():
     (loop := []).append(loop)
-    assert "cut" in json.dumps(pruned(loop, 100))
+    assert "cut" in json.dumps(truncate(loop, 100))
 
 
 def test_a_second_cut_counts_what_the_first_took():

@@ -5,6 +5,7 @@ A recipe names it by a spec, which is `file.py:Name` or `package.module:Name`.
 
 import importlib.util
 import inspect
+import os
 import re
 import sys
 import sysconfig
@@ -19,13 +20,9 @@ from sapwood.core.errors import InputError, Part, SapwoodError, suggest
 
 FILE_MODULE_PREFIX = "sapwood_env_"  # of the name of a module that is imported from a file's path
 _MODULE = re.compile(r"\w+(\.\w+)*")
+_LIBRARY_FOLDERS = [Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
 # How the file names of other code start: generated code, Sapwood, and installed packages.
-_LIBRARY_PREFIXES = (
-    "<",
-    str(Path(__file__).parents[1]),
-    sysconfig.get_path("stdlib"),
-    sysconfig.get_path("purelib"),
-)
+_LIBRARY_PREFIXES = ("<", *(f"{folder}{os.sep}" for folder in _LIBRARY_FOLDERS))
 
 
 def import_named(spec: str) -> Any:
@@ -142,7 +139,7 @@ def user_error(what: str, error: Exception, part: Part) -> InputError:
 
 
 def is_user_file(file: str) -> bool:
-    """Return whether a traceback's file is neither Sapwood's nor an installed package's."""
+    """Return whether a file is neither Sapwood's nor an installed package's."""
     return not file.startswith(_LIBRARY_PREFIXES)
 
 

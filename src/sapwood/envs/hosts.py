@@ -1,4 +1,4 @@
-"""Where one episode's environment runs, and the simplest such place: a thread of its own."""
+"""The interface to where one episode's environment runs, and the simplest such place: a thread."""
 
 import asyncio
 import contextvars
@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from sapwood.core.user_code import describe_error
-from sapwood.envs.errors.outages import is_outage
-from sapwood.envs.truncation import bounded, error_text, shorten_messages, trace_of
-from sapwood.envs.workers.threads import Signs, watched
+from sapwood.envs.errors.outages import class_names, is_outage
+from sapwood.envs.truncation import error_text, error_trace, shorten_messages, truncate_step
+from sapwood.envs.workers.thread_errors import ThreadErrors, watch_thread_errors
 
 MAX_WORKER_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
 APPLY = "inspecting"  # in the place of a method: call the first argument with the instance, where that lives
@@ -27,40 +27,45 @@ class EnvError(Exception):
     """An exception in an environment's own code, as text so that it can cross a process boundary."""
 
     def __init__(
-        self, summary: str, trace: str = "", is_outage: bool = True, kinds: tuple[str, ...] = ()
+        self, summary: str, trace: str = "", is_outage: bool = True, class_names: tuple[str, ...] = ()
     ) -> None:
-        super().__init__(summary, trace, is_outage, kinds)
+        super().__init__(summary, trace, is_outage, class_names)  # unpickling calls it with these
         self.summary = summary
         self.trace = trace
         self.is_outage = is_outage  # if not, the same call would raise it again
-        self.kinds = kinds  # the names of its class and that one's bases, most specific first
+        self.class_names = class_names  # of the original exception and its bases
 
     @classmethod
     def of(cls, error: BaseException) -> "EnvError":
         shorten_messages(error)
-        kinds = tuple(kind.__name__ for kind in type(error).__mro__)
-        return cls(error_text(describe_error(error)), trace_of(error), is_outage(error), kinds)
+        summary = error_text(describe_error(error))
+        return cls(summary, error_trace(error), is_outage(error), class_names(error))
 
 
 class Host(Protocol):
-    async def open(self) -> None:
-        """Make a new environment."""
+    """Holds one instance of an environment: on a thread, in a worker process or on a cluster."""
 
-    async def call(self, method: str, *arguments: Any) -> Any: ...
+    async def open(self) -> None:
+        """Make the instance."""
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the instance. Raises `EnvError` or `WorkerLost`."""
 
     async def release(self) -> None:
         """Give up the thread or process, whatever state it is in."""
 
 
 def invoke(env: Any, method: str, arguments: Sequence[Any]) -> Any:
+    """Call a method of `env` by its name, which may be `APPLY`."""
     if method == APPLY:
         function, *rest = arguments
         return function(env, *rest)
     return getattr(env, method)(*arguments)
 
 
-def handed_back(method: str, result: Any) -> Any:
-    return bounded(result) if method == "step" else result
+def truncate_result(method: str, result: Any) -> Any:
+    """The result of a call as it may leave its host. Only that of `step` is cut."""
+    return truncate_step(result) if method == "step" else result
 
 
 class CallThread:
@@ -78,8 +83,8 @@ class CallThread:
         else:
             self._jobs.put(job)
 
-    def give_up(self) -> None:
-        """The present job may never end."""
+    def mark_stuck(self) -> None:
+        """Run later jobs elsewhere for as long as the current one, which may never end, is running."""
         self._is_stuck = True
 
     def stop(self) -> None:
@@ -92,7 +97,7 @@ class CallThread:
 
 
 class ThreadHost:
-    """Plain methods run on its thread, and `async` ones on the event loop."""
+    """A host in this process. Plain methods run on its thread, and `async` ones on the event loop."""
 
     def __init__(self, source: Callable[[], Any]) -> None:
         self._source = source
@@ -103,7 +108,8 @@ class ThreadHost:
         self._env = await self._run(self._source)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        return handed_back(method, await self._run(lambda: invoke(self._env, method, arguments)))
+        result = await self._run(lambda: invoke(self._env, method, arguments))
+        return truncate_result(method, result)
 
     async def release(self) -> None:
         self._thread.stop()
@@ -111,12 +117,12 @@ class ThreadHost:
     async def _run(self, function: Callable[[], Any]) -> Any:
         future: Future[Any] = Future()
         function = functools.partial(contextvars.copy_context().run, function)  # with the call's deadline
-        self._thread.submit(functools.partial(_settle, function, future))
+        self._thread.submit(functools.partial(_run_into, future, function))
         try:
             result = await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             if future.running():
-                self._thread.give_up()
+                self._thread.mark_stuck()
             raise
         try:
             return await result if inspect.isawaitable(result) else result
@@ -125,31 +131,31 @@ class ThreadHost:
 
 
 class WatchedThreadHost(ThreadHost):
-    """For code that no worker can run. A call that needs the main thread fails, and is not scored wrongly."""
+    """A host for code that no worker can run. A call that needs the main thread fails, and gets no score."""
 
     async def _run(self, function: Callable[[], Any]) -> Any:
-        signs = Signs()
+        thread_errors = ThreadErrors()
 
         def plain() -> Any:
-            with watched(signs):
+            with watch_thread_errors(thread_errors):
                 result = function()
             return awaited(result) if inspect.isawaitable(result) else result
 
         async def awaited(pending: Awaitable[Any]) -> Any:
-            with watched(signs):
+            with watch_thread_errors(thread_errors):
                 return await pending
 
         result = await super()._run(plain)
-        if signs.needs_main_thread:
+        if thread_errors.needs_main_thread:
             raise EnvError(
                 "an error about threads, and caught it. It needs the main thread, which only a worker has. "
-                "Mend what the warning about the training process names, "
+                "Fix what the warning about the training process names, "
                 "or set rollout.isolation=thread if that error does no harm"
             )
         return result
 
 
-def _settle(function: Callable[[], Any], future: Future[Any]) -> None:
+def _run_into(future: Future[Any], function: Callable[[], Any]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function())

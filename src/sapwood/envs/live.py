@@ -1,4 +1,4 @@
-"""Environments in play: every call has a deadline, a checked result, and an owner if it fails."""
+"""A running environment, in which every call has a deadline, a checked result, and an owner if it fails."""
 
 import functools
 import logging
@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sapwood.chat.calls import BadCall
 from sapwood.core.deadlines import deadline
@@ -17,7 +17,7 @@ from sapwood.core.image import Image
 from sapwood.core.message import Message, Speaker
 from sapwood.core.redaction import redact_error, redact_result
 from sapwood.core.task import Task
-from sapwood.envs.errors.verifier_errors import is_of_reply
+from sapwood.envs.errors.verifier_errors import is_caused_by_reply
 from sapwood.envs.hosts import EnvError, Host, WorkerLost
 from sapwood.envs.rewards import Reply
 
@@ -37,36 +37,48 @@ class Outage(Exception):
 
 
 class WorkerOutage(Outage):
-    """Its worker died, which says nothing about the environment."""
+    """The episode's worker died, which says nothing about the environment."""
 
 
 class EpisodeEnv(Protocol):
-    """A `LiveEnv`, perhaps within layers."""
+    """The environment of one episode, as a harness plays it: a `LiveEnv`, perhaps within wrappers."""
 
     @property
     def task(self) -> Task: ...
 
-    async def reset(self, seed: int) -> tuple[Message, ...]: ...
+    async def reset(self, seed: int) -> tuple[Message, ...]:
+        """Start the episode, and give its opening messages."""
 
     async def allowed_actions(self) -> Sequence[Move]: ...
 
-    async def step(self, action: Action) -> Step: ...
+    async def step(self, action: Action) -> Step:
+        """Take an action. The step's observation is always a tuple of at least one text."""
 
     def refuse(self, call: BadCall) -> str:
         """The answer to a malformed call, which changes nothing."""
 
-    async def verify(self) -> Score: ...
+    async def verify(self) -> Score:
+        """Score the episode as it now stands."""
 
     async def finish(self) -> Score | Reply:
         """Like `verify`, but a reply for reward functions is handed back, to be scored with its batch."""
 
-    def checked_score(self, result: Any, source: str) -> Score: ...
+    def checked_score(self, result: Any, source: str) -> Score:
+        """Make a valid, weighted `Score` of what a user's function returned. `source` names the function."""
 
-    async def call(self, method: str, *arguments: Any) -> Any: ...
+    async def call(self, method: str, *arguments: Any) -> Any:
+        """Call any method of the instance, under the deadline. Raises `Outage`."""
+
+
+class PendingCall(NamedTuple):
+    """The call of an environment that is now running."""
+
+    method: str
+    started_at: float
 
 
 class LiveEnv:
-    """One episode's environment."""
+    """An `EpisodeEnv` that calls the user's instance on its host."""
 
     def __init__(
         self, host: Host, task: Task, timeout: float, weights: Mapping[str, float], grade: Grade | None = None
@@ -75,9 +87,9 @@ class LiveEnv:
         self._weights = weights
         self._host = host
         self._timeout = timeout
-        self._seen: list[str] = []  # the opening, and what the model has written
+        self._known_to_model: list[str] = []  # the opening and its own replies, which need no redaction
         self.task = task
-        self.pending: tuple[str, float] | None = None  # the call now running, and when it began
+        self.pending: PendingCall | None = None
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         opening = await self.call("reset", self.task, seed)
@@ -90,14 +102,13 @@ class LiveEnv:
         messages = tuple(_message(entry["role"], entry["content"]) for entry in entries)
         if any(message.images and message.speaker != "user" for message in messages):
             raise Outage("state", "reset put an image in a message that is not the user's; move it to one")
-        self._seen = [message.text for message in messages]
+        self._known_to_model = [message.text for message in messages]
         return messages
 
     async def allowed_actions(self) -> Sequence[Move]:
         moves = await self.call("allowed_actions")
-        if not (
-            isinstance(moves, list | tuple) and moves and all(isinstance(m, str | ToolCall) for m in moves)
-        ):
+        is_list = isinstance(moves, list | tuple) and bool(moves)
+        if not (is_list and all(isinstance(move, str | ToolCall) for move in moves)):
             raise Outage("state", f"allowed_actions returned {moves!r:.80}; return a list of replies")
         return moves
 
@@ -106,28 +117,23 @@ class LiveEnv:
         if not isinstance(step, Step):
             raise Outage("state", f"step returned {step!r:.80}; return a sapwood.Step")
         texts = [step.observation] if isinstance(step.observation, str) else step.observation
-        if not (isinstance(texts, Sequence) and all(isinstance(text, str) for text in texts)):
+        if not _is_sequence_of(str, texts):
             raise Outage("state", f"step observed {step.observation!r:.80}; give text, or a list of texts")
         if step.status not in ("ok", "invalid", "tool_error"):
             raise Outage("state", f"step gave the status {step.status!r:.80}; give ok, invalid or tool_error")
-        if not (isinstance(step.images, Sequence) and all(isinstance(one, Image) for one in step.images)):
+        if not _is_sequence_of(Image, step.images):
             raise Outage("state", f"step gave images={step.images!r:.80}; give a list of sapwood.Image")
-        shaping = self._weighed(step.shaping, "state")
-        self._seen += [action.text, *(str(call.arguments) for call in action.calls)]
-        texts = [self._without_secrets(text, step.status) for text in texts]
-        return replace(step, observation=tuple(texts) or ("",), shaping=shaping, images=tuple(step.images))
-
-    def _without_secrets(self, text: str, status: str) -> str:
-        shown = redact_result(text, status, self._seen)
-        if shown != text:
-            _warn_of_hidden_secret()
-        return shown
+        shaping = self._weighted(step.shaping, "state")
+        self._known_to_model += [action.text, *(str(call.arguments) for call in action.calls)]
+        observation = tuple(self._without_secrets(text, step.status) for text in texts)
+        return replace(step, observation=observation or ("",), shaping=shaping, images=tuple(step.images))
 
     def refuse(self, call: BadCall) -> str:
         return call.observation
 
     async def verify(self) -> Score:
-        if isinstance(result := await self.finish(), Score):
+        result = await self.finish()
+        if isinstance(result, Score):
             return result
         assert self._grade
         (graded,) = await self._grade([result])
@@ -141,7 +147,8 @@ class LiveEnv:
         except Outage as outage:
             if not outage.failure.is_of_reply:
                 raise
-            result = await self.call("verify", self.task)  # a passing fault must not count against the model
+            # Once more, as a transient fault must not count against the model.
+            result = await self.call("verify", self.task)
         if isinstance(result, Reply):
             return result
         if result is None:
@@ -156,47 +163,57 @@ class LiveEnv:
                 "verifier", f"{source} returned {score.success!r:.80}; success is a number from 0 to 1"
             )
         assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
-        if not (
-            isinstance(score.own, Mapping) and all(math.isfinite(_as_number(r)) for r in score.own.values())
-        ):
+        if not (isinstance(score.own, Mapping) and all(map(_is_finite, score.own.values()))):
             raise Outage(
                 "verifier", f"{source} gave own={score.own!r:.80}; give a finite number for each role"
             )
         own = {str(name): float(reward) for name, reward in score.own.items()}
-        shaping = self._weighed(score.shaping, "verifier")
+        shaping = self._weighted(score.shaping, "verifier")
         return replace(score, success=success, shaping=shaping, assertions=assertions, own=own)
-
-    def _weighed(self, shaping: Mapping[str, float], part: Part) -> dict[str, float]:
-        checked = _checked_shaping(shaping, part)
-        return {name: value * self._weights.get(name, 1.0) for name, value in checked.items()}
 
     async def call(self, method: str, *arguments: Any) -> Any:
         part: Part = "verifier" if method == "verify" else "state"
-        self.pending = (method, time.monotonic())
+        self.pending = PendingCall(method, time.monotonic())
         try:
             async with deadline(self._timeout):
-                return await (
-                    self._host.open() if method == "__init__" else self._host.call(method, *arguments)
-                )
+                if method == "__init__":
+                    return await self._host.open()
+                return await self._host.call(method, *arguments)
         except TimeoutError:
             raise Outage(part, f"{method} took over {self._timeout:g} s (rollout.call_timeout)") from None
         except WorkerLost:
             raise WorkerOutage("state", f"its worker was lost during {method}") from None
         except EnvError as error:
-            of_reply = method == "verify" and is_of_reply(error.kinds, error.trace, is_outage=error.is_outage)
-            raise Outage(
-                part, f"{method} raised {error.summary}", error.trace, is_of_reply=of_reply
-            ) from None
+            is_of_reply = False
+            if method == "verify":
+                is_of_reply = is_caused_by_reply(error.class_names, error.trace, is_outage=error.is_outage)
+            summary = f"{method} raised {error.summary}"
+            raise Outage(part, summary, error.trace, is_of_reply=is_of_reply) from None
         finally:
             self.pending = None
 
+    def _without_secrets(self, text: str, status: str) -> str:
+        redacted = redact_result(text, status, self._known_to_model)
+        if redacted != text:
+            _warn_of_hidden_secret()
+        return redacted
 
-@functools.cache
+    def _weighted(self, shaping: Mapping[str, float], part: Part) -> dict[str, float]:
+        """Shaping rewards times their weights in `env.channels`."""
+        checked = _checked_shaping(shaping, part)
+        return {name: value * self._weights.get(name, 1.0) for name, value in checked.items()}
+
+
+@functools.cache  # so that it warns once
 def _warn_of_hidden_secret() -> None:
     log.warning(
         "An observation held a secret, so the model was shown <hidden> in its place. "
         "If the model must read an option's value, give the option a name that is no secret's."
     )
+
+
+def _is_sequence_of(item_class: type, value: Any) -> bool:
+    return isinstance(value, Sequence) and all(isinstance(item, item_class) for item in value)
 
 
 def _is_message(entry: Any) -> bool:
@@ -215,7 +232,12 @@ def _message(speaker: Speaker, content: Content) -> Message:
     return Message.of(speaker, text, (part for part in parts if isinstance(part, Image)))
 
 
+def _is_finite(value: Any) -> bool:
+    return math.isfinite(_as_number(value))
+
+
 def _as_number(value: Any) -> float:
+    """The value as a float, or NaN, which fails every test of a range, if it is no number."""
     try:
         return math.nan if isinstance(value, str) else float(value)
     except (TypeError, ValueError):
@@ -226,7 +248,7 @@ def _checked_shaping(shaping: Mapping[str, float], part: Part) -> dict[str, floa
     if not isinstance(shaping, Mapping):
         raise Outage(part, f"shaping is {shaping!r:.80}; give a dict of named numbers")
     for name, value in shaping.items():
-        if name == "success" or not math.isfinite(_as_number(value)):
+        if name == "success" or not _is_finite(value):
             raise Outage(
                 part,
                 f"shaping {name} is {value!r:.80}; give a finite number, under a name other than success",

@@ -1,4 +1,4 @@
-"""Opening an environment for each episode, on the host that the recipe asks for."""
+"""Opens an environment for each episode, on the host that the recipe asks for."""
 
 import asyncio
 import contextlib
@@ -14,88 +14,41 @@ from sapwood.core.task import Task
 from sapwood.envs.catalog import EnvSource
 from sapwood.envs.hosts import EnvError, Host, ThreadHost, WatchedThreadHost, WorkerLost
 from sapwood.envs.live import LiveEnv, Outage
-from sapwood.envs.rewards.grader import Grader
+from sapwood.envs.rewards.grader import RewardGrader
 from sapwood.envs.workers.fingerprint import EnvFingerprint
-from sapwood.envs.workers.host import MAX_SHARED, Habits, WorkerHost, Workers
+from sapwood.envs.workers.host import MAX_SHARED, CallProfile, WorkerHost, WorkerPool
 
 log = logging.getLogger(__name__)
 
+_EPISODES = ""  # the key of the episodes' call profile, beside those of the reward functions
+
 
 class EnvPool:
-    """Opens environments, always closes them, and knows which of them are being waited for."""
+    """Opens environments, always closes them, and knows which of their calls are being waited for."""
 
     def __init__(self, source: EnvSource, settings: RolloutSettings) -> None:
         self._source = source
-        self.make_host: Callable[[], Host] = self._local_host
         self._settings = settings
+        self.make_host: Callable[[], Host] = self._local_host  # a cluster puts its own here
         self._live: set[LiveEnv] = set()
         self._workers = _workers_for(source, settings)
         self._thread_host = ThreadHost
         self._has_tried_workers = settings.isolation != "auto"
-        self._habits = defaultdict[str, Habits](Habits)  # of the episodes under "", and of reward functions
-        self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self._grading = asyncio.Semaphore(settings.concurrency)
-        self.grader: Grader | None = None
+        self._profiles = defaultdict[str, CallProfile](CallProfile)
+        self._reward_locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._overlapping_rewards = asyncio.Semaphore(settings.concurrency)
+        self.grader: RewardGrader | None = None
         for rewards in source.rewards:
-            self.grader = Grader(rewards, source, settings, self.call_grader)
+            self.grader = RewardGrader(rewards, source, settings, self.call_grader)
 
     @property
     def plays_in_workers(self) -> bool:
         """With reward functions an episode only takes a reply, and the user's code runs in `call_grader`."""
         return self._workers is not None and not self._source.rewards
 
-    def expect_fingerprint(self, original: EnvFingerprint) -> None:
-        """Each worker is to load the same."""
-        assert self._workers
-        self._workers.original = original
-
-    def stay_on_threads(self, reason: str) -> None:
-        if self._workers:
-            self._workers = None
-            self._thread_host = WatchedThreadHost
-            log.warning(
-                "%s runs in the training process, where it has no main thread and cannot be cut off. %s",
-                self._source.settings.name,
-                reason,
-            )
-
-    async def _try_workers(self) -> None:
-        """Some code can be loaded only once, as it listens on a port, or differs each time."""
-        if (workers := self._workers) and not self._has_tried_workers:
-            try:
-                await workers.choose().loaded()
-            except EnvError as error:
-                self.stay_on_threads(f"Loading it in another process raised {error.summary.rstrip('.')}.")
-                await workers.close()
-            self._has_tried_workers = True
-
-    def _local_host(self) -> Host:
-        if self._workers and self.plays_in_workers:
-            has_its_own = self._settings.isolation == "process"
-            return WorkerHost(self._workers, self._habits[""], on_main_thread=has_its_own)
-        return self._thread_host(self._source)
-
-    async def call_grader(
-        self, method: str, argument: Any, *, timeout: float, keeps_state: bool, name: str = ""
-    ) -> Any:
-        """Call a method of a new instance, in the one worker that holds the reward functions.
-
-        Calls take turns on its main thread. Unless they are to see each other's effects in order, as
-        `keeps_state` says, those of one `name` move to threads once they prove to spend their time waiting.
-        """
-        await self._try_workers()
-        habits = self._habits[name]
-        if self._workers:
-            async with self._turns[name]:
-                if keeps_state or not habits.should_overlap:
-                    host = WorkerHost(self._workers, habits, on_main_thread=True)
-                    return await _grade(host, method, argument, timeout, name or method)
-        async with self._grading:
-            other = WorkerHost(self._workers, habits) if self._workers else self._thread_host(self._source)
-            return await _grade(other, method, argument, timeout, name or method)
-
     @contextlib.asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
+        """A new instance for one episode of `task`."""
         if self.plays_in_workers and self.make_host == self._local_host:
             await self._try_workers()
         host = self.make_host()
@@ -107,40 +60,100 @@ class EnvPool:
             try:
                 yield env
             finally:
-                try:
-                    await env.call("close")
-                except Outage as outage:
-                    log.warning("An environment did not close: %s.", outage)
+                await _close(env)
         finally:
             self._live.discard(env)
             await host.release()
 
+    async def call_grader(
+        self, method: str, argument: Any, *, timeout: float, keeps_state: bool, name: str = ""
+    ) -> Any:
+        """Call a method of a new instance, in the one worker that holds the reward functions.
+
+        Calls take turns on its main thread. Unless they are to see each other's effects in order, as
+        `keeps_state` says, those of one `name` move to threads once they prove to spend their time waiting.
+        """
+        await self._try_workers()
+        profile = self._profiles[name]
+        host: Host
+        if self._workers:
+            async with self._reward_locks[name]:
+                if keeps_state or not profile.should_overlap:
+                    host = WorkerHost(self._workers, profile, on_main_thread=True)
+                    return await _call_once(host, method, argument, timeout, name or method)
+        async with self._overlapping_rewards:
+            host = WorkerHost(self._workers, profile) if self._workers else self._thread_host(self._source)
+            return await _call_once(host, method, argument, timeout, name or method)
+
+    def expect_fingerprint(self, fingerprint: EnvFingerprint) -> None:
+        """Have each worker check that it loads the same environment as this process did."""
+        assert self._workers
+        self._workers.fingerprint = fingerprint
+
+    def stay_on_threads(self, reason: str) -> None:
+        """Give up on workers, with a warning, and run the environment in this process."""
+        if self._workers:
+            self._workers = None
+            self._thread_host = WatchedThreadHost
+            log.warning(
+                "%s runs in the training process, where it has no main thread and cannot be cut off. %s",
+                self._source.settings.name,
+                reason,
+            )
+
     def longest_wait(self) -> tuple[str, float] | None:
         """The call that has been running longest, in words, and its seconds so far."""
-        waits = [
-            (f"{env.pending[0]} on task {env.task.id}", env.pending[1]) for env in self._live if env.pending
-        ]
-        return max(
-            ((what, time.monotonic() - since) for what, since in waits), key=lambda w: w[1], default=None
-        )
+        pending = [(env.pending, env.task) for env in self._live if env.pending]
+        if not pending:
+            return None
+        call, task = min(pending, key=lambda pair: pair[0].started_at)
+        return f"{call.method} on task {task.id}", time.monotonic() - call.started_at
 
     async def close(self) -> None:
         if self._workers:
             await self._workers.close()
 
+    async def _try_workers(self) -> None:
+        """Fall back to threads for code that can be loaded only once, as it listens on a port or differs."""
+        workers = self._workers
+        if workers is None or self._has_tried_workers:
+            return
+        try:
+            await workers.choose().loaded()
+        except EnvError as error:
+            self.stay_on_threads(f"Loading it in another process raised {error.summary.rstrip('.')}.")
+            await workers.close()
+        self._has_tried_workers = True
 
-def _workers_for(source: EnvSource, settings: RolloutSettings) -> Workers | None:
+    def _local_host(self) -> Host:
+        if self._workers and self.plays_in_workers:
+            has_own_process = self._settings.isolation == "process"
+            return WorkerHost(self._workers, self._profiles[_EPISODES], on_main_thread=has_own_process)
+        return self._thread_host(self._source)
+
+
+def _workers_for(source: EnvSource, settings: RolloutSettings) -> WorkerPool | None:
+    """The worker processes that `rollout.isolation` asks for, or None for threads."""
     if settings.isolation == "thread":
         return None
-    if source.rewards:
-        return Workers(source, settings.call_timeout, most_shared=1)
+    if source.rewards:  # one process, so that functions which keep state have one copy of it
+        return WorkerPool(source, settings.call_timeout, max_shared=1)
     if settings.isolation == "process":
-        return Workers(source, settings.call_timeout, most_shared=0)
-    is_built_in = source.kind.__module__.startswith("sapwood.")
-    return None if is_built_in else Workers(source, settings.call_timeout, MAX_SHARED)
+        return WorkerPool(source, settings.call_timeout, max_shared=0)
+    if source.kind.__module__.startswith("sapwood."):  # the built-in ones are written for threads
+        return None
+    return WorkerPool(source, settings.call_timeout, MAX_SHARED)
 
 
-async def _grade(host: Host, method: str, argument: Any, timeout: float, name: str) -> Any:
+async def _close(env: LiveEnv) -> None:
+    try:
+        await env.call("close")
+    except Outage as outage:
+        log.warning("An environment did not close: %s.", outage)
+
+
+async def _call_once(host: Host, method: str, argument: Any, timeout: float, name: str) -> Any:
+    """Make an instance on `host` for a single call, in which any fault is the verifier's."""
     try:
         async with deadline(timeout):
             await host.open()

@@ -1,4 +1,4 @@
-"""One question from a file, one reply, and a verifier."""
+"""The environment `qa`: one question from a file, one reply, and a verifier."""
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
@@ -14,13 +14,15 @@ from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Task
 from sapwood.envs.questions import answer_of, as_opening, compare, question_columns
 from sapwood.envs.rewards import Reply, Rewards
-from sapwood.envs.rewards.functions import Result
+from sapwood.envs.rewards.functions import CallResult
 from sapwood.envs.rewards.references import REFERENCE, AnswerForm
-from sapwood.envs.rewards.signatures import Call
+from sapwood.envs.rewards.signatures import RewardCall
 from sapwood.verifiers.answers import final_answer
 
 
 class QA(Env):
+    """Asks a question, and scores the reply with a built-in verifier, a judge or reward functions."""
+
     def __init__(
         self,
         verifier: Literal["exact", "numeric", "math", "judge"] | Rewards = "exact",
@@ -29,7 +31,7 @@ class QA(Env):
         judge: ChatModel | None = None,
         rubric: list[str] | dict[str, PositiveFloat] | None = None,
     ) -> None:
-        """`success` and `full_reward` are read by the `Grader` that calls the reward functions."""
+        """`success` and `full_reward` are read by the `RewardGrader` that calls the reward functions."""
         if (verifier == "judge") != (judge is not None) or (rubric and not judge):
             raise InputError(
                 "env.verifier=judge and env.judge go together, and env.rubric needs both. Set them."
@@ -58,13 +60,15 @@ class QA(Env):
         if isinstance(self.verifier, Rewards):
             return Reply(task, self.action)  # to be scored with the rest of its batch
         if self.judge:
-            question, expected = str(task.data["question"]), answer_of(task)
+            question = str(task.data["question"])
+            expected = answer_of(task)
             return verifiers.judge(
                 self.judge, self.rubric, task=question, reply=self.action.text, expected=expected
             )
         return compare(self.verifier, self.action.text, task)
 
-    def call_reward(self, call: Call) -> Result | Awaitable[Result]:
+    def call_reward(self, call: RewardCall) -> CallResult | Awaitable[CallResult]:
+        """Call one reward function. The grader sends this to wherever the user's code runs."""
         assert isinstance(self.verifier, Rewards)
         return self.verifier.functions[call.function](call)
 
@@ -75,14 +79,16 @@ class QA(Env):
         return None if solution is None else [str(solution)]
 
     def expected(self, task: Task) -> str | None:
-        return None if (answer := answer_of(task)) is None else final_answer(answer)
+        answer = answer_of(task)
+        return None if answer is None else final_answer(answer)
 
 
 def _columns_for(rewards: Rewards) -> list[Column]:
-    wanted = {column.name: column for column in rewards.columns()}
-    columns = question_columns(needs_answer="answer" in wanted, verifier="own")
+    """The columns of a question, and any others that the reward functions need."""
+    needed = {column.name: column for column in rewards.columns()}
+    columns = question_columns(needs_answer="answer" in needed, verifier="own")
     for index, column in enumerate(columns):
-        if column.name == "answer" and "answer" in wanted:
-            columns[index] = replace(column, may_be_empty=wanted["answer"].may_be_empty)
+        if column.name == "answer" and "answer" in needed:
+            columns[index] = replace(column, may_be_empty=needed["answer"].may_be_empty)
     declared = {column.name for column in columns}
-    return [*columns, *(column for name, column in wanted.items() if name not in declared)]
+    return [*columns, *(column for name, column in needed.items() if name not in declared)]

@@ -36,7 +36,7 @@ ANSWER = Column(
 
 
 def question_columns(*, needs_answer: bool, verifier: str = "exact") -> list[Column]:
-    """`verifier` is a built-in one's name, or "own" for a user's reward function."""
+    """The columns of a file of questions. `verifier` is a built-in one's name, or "own" for a user's."""
     return [
         replace(QUESTION, layout=QuestionLayout(verifier)),
         replace(ANSWER, required=needs_answer),
@@ -45,6 +45,7 @@ def question_columns(*, needs_answer: bool, verifier: str = "exact") -> list[Col
 
 
 def as_opening(task: Task) -> Opening:
+    """The task's question as the model is shown it: a text, or chat messages."""
     question = task.data["question"]
     if question == task.data.get("instruction") and task.data.get("input"):  # Alpaca's layout
         return f"{question}\n\n{task.data['input']}"
@@ -57,15 +58,21 @@ def as_opening(task: Task) -> Opening:
 
 
 def answer_of(task: Task) -> str | None:
+    """The task's answer as a text, or the first if several are right."""
     answer = task.data.get("answer")
-    return None if answer in (None, []) else str(answer[0] if isinstance(answer, list) else answer)
+    if answer in (None, []):
+        return None
+    return str(answer[0] if isinstance(answer, list) else answer)
 
 
 def compare(verifier: str, reply: str, task: Task) -> Score:
+    """Score a reply against the task's answer, with the built-in verifier of that name."""
     answer = task.data["answer"]
-    if options := task.data.get(LETTERED):
+    options = task.data.get(LETTERED)
+    if options:
         return choice(reply, options, answer)
     verify = getattr(verifiers, verifier)
+    # `exact` takes a list of right answers itself. To the others, a list of numbers is one answer.
     if verifier != "exact" and answer and isinstance(answer, list) and isinstance(answer[0], str):
-        return max((verify(reply, one) for one in answer), key=lambda score: score.success)
+        return max((verify(reply, accepted) for accepted in answer), key=lambda score: score.success)
     return verify(reply, answer)

@@ -1,5 +1,6 @@
-"""Playing fixed replies in the real environment, without a model."""
+"""Plays fixed replies in the real environment, without a model."""
 
+import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,13 +17,17 @@ from sapwood.envs.live import EpisodeEnv, Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.teams import Ask, Team, append_ask
 
+_QUOTED_CHARACTERS = 80  # of the last move, in a message
+
 
 @dataclass(frozen=True)
 class Exchange:
+    """One move, and what the environment answered."""
+
     move: Move
     results: Sequence[str]
     status: str
-    ask: Ask | None = None  # in a team: what it answered
+    ask: Ask | None = None  # in a team: what the move replied to
     round: int = 0
     images: Sequence[Image] = ()
 
@@ -32,6 +37,8 @@ RenderExchange = Callable[[Exchange], Sequence[Message]]  # the move and its res
 
 @dataclass
 class ScriptedEpisode:
+    """An episode of fixed moves, with its score or the failure that kept it from one."""
+
     opening: Sequence[Message] = ()
     exchanges: list[Exchange] = field(default_factory=list)
     done: bool = False
@@ -49,53 +56,77 @@ class ScriptedEpisode:
 
     @property
     def turns(self) -> int:
-        """In a team, of the player who takes most."""
-        return max(Counter(one.ask and one.ask.player for one in self.exchanges).values(), default=0)
+        """The number of moves, or in a team that of the player who makes most."""
+        by_player = Counter(exchange.ask.player if exchange.ask else None for exchange in self.exchanges)
+        return max(by_player.values(), default=0)
 
     @property
     def first_tool_error(self) -> str | None:
-        return next((" ".join(e.results) for e in self.exchanges if e.status == "tool_error"), None)
+        for exchange in self.exchanges:
+            if exchange.status == "tool_error":
+                return " ".join(exchange.results)
+        return None
 
     @property
     def verdict(self) -> str:
         """How it ended, as the end of a sentence."""
         if self.failure:
             return f"could not be played: {self.failure.summary}"
-        last = "".join(f", ending with {as_reply(e.move, None)[-80:]!r}" for e in self.exchanges[-1:])
-        return f"scores {self.score.outcome:g}{last}" if self.score else "was not scored"
+        if not self.score:
+            return "was not scored"
+        if not self.exchanges:
+            return f"scores {self.score.outcome:g}"
+        last_move = as_reply(self.exchanges[-1].move, None)
+        return f"scores {self.score.outcome:g}, ending with {last_move[-_QUOTED_CHARACTERS:]!r}"
 
-    def messages_after_opening(self, tell: RenderExchange) -> list[Message]:
-        """What followed its opening, up to its last move."""
-        told = list(map(tell, self.exchanges))
-        return [*(message for messages in told[:-1] for message in messages), *(m[0] for m in told[-1:])]
+    def messages_after_opening(self, render: RenderExchange) -> list[Message]:
+        """The conversation from the first move to the last, whose result is left out."""
+        if not self.exchanges:
+            return []
+        *earlier, last = map(render, self.exchanges)
+        return [*itertools.chain.from_iterable(earlier), last[0]]
 
-    def as_example(self, tell: RenderExchange) -> list[Message]:
-        return [
-            *(message for message in self.opening if message.speaker != "system"),
-            *self.messages_after_opening(tell),
-        ]
+    def as_example(self, render: RenderExchange) -> list[Message]:
+        """The conversation as a few-shot example, which has no system message of its own."""
+        opening = [message for message in self.opening if message.speaker != "system"]
+        return [*opening, *self.messages_after_opening(render)]
 
     def of_player(self, player: str) -> "ScriptedEpisode":
-        """What one of a team saw and did. Its next ask is the result of its reply to the last."""
-        own = [(one, one.ask.text) for one in self.exchanges if one.ask and one.ask.player == player]
-        heard = [
-            one if one.round == later.round else replace(one, results=append_ask(one.results, text))
-            for (one, _), (later, text) in zip(own, [*own[1:], own[-1]], strict=True)
-        ]
-        return replace(self, opening=[Message.of("user", own[0][1])], exchanges=heard)
+        """What one player of a team saw and did. Its next ask is the result of its reply to the last."""
+        exchanges = []
+        asks = []
+        for exchange in self.exchanges:
+            if exchange.ask and exchange.ask.player == player:
+                exchanges.append(exchange)
+                asks.append(exchange.ask.text)
+        for index in range(len(exchanges) - 1):
+            exchange = exchanges[index]
+            if exchange.round != exchanges[index + 1].round:
+                exchanges[index] = replace(exchange, results=append_ask(exchange.results, asks[index + 1]))
+        return replace(self, opening=[Message.of("user", asks[0])], exchanges=exchanges)
 
     async def play_move(self, move: Move, live: EpisodeEnv, env: Env) -> None:
+        """Step `live` and record the exchange, unless the episode has ended. `env` gives the tools."""
         if self.done:
             return
-        ask, number = None, 0
+        ask = None
+        round_number = 0
         if isinstance(env, Team):
-            present = await live.call("present_round")
-            ask = present.asks[0]
-            number = present.number
-            env = env.as_role(present.asks[0].role)
-        step = await live.step(action := as_action(move, env))
-        made = action.calls[0] if action.calls else move
-        self.exchanges.append(Exchange(made, step.observation, step.status, ask, number, step.images))
+            team_round = await live.call("present_round")
+            ask = team_round.asks[0]
+            round_number = team_round.number
+            env = env.as_role(ask.role)
+        action = as_action(move, env)
+        step = await live.step(action)
+        exchange = Exchange(
+            move=action.calls[0] if action.calls else move,
+            results=step.observation,
+            status=step.status,
+            ask=ask,
+            round=round_number,
+            images=step.images,
+        )
+        self.exchanges.append(exchange)
         self.done = step.done
 
 
@@ -107,22 +138,23 @@ async def play_moves(
     after_reset: Callable[[], Awaitable[object]] | None = None,
     seed: int = 0,
 ) -> ScriptedEpisode:
-    played = ScriptedEpisode()
+    """Play and score the moves in a new instance. An outage becomes the episode's `failure`."""
+    episode = ScriptedEpisode()
     try:
         async with pool.open(task) as live:
-            played.opening = await live.reset(seed)
+            episode.opening = await live.reset(seed)
             if after_reset:
                 await after_reset()
             for move in moves:
-                await played.play_move(move, live, env)
-            played.score = await live.verify()
+                await episode.play_move(move, live, env)
+            episode.score = await live.verify()
     except Outage as outage:
-        played.failure = outage.failure
-    return played
+        episode.failure = outage.failure
+    return episode
 
 
 async def play_reference(task: Task, env: Env, pool: EnvPool) -> ScriptedEpisode | None:
-    """None if the task has no reference solution."""
+    """Play the task's reference solution, or give None if it has none."""
     try:
         moves = reference_of(task, env)
     except Outage as outage:
@@ -138,24 +170,26 @@ def is_guessed(task: Task, pool: EnvPool) -> bool:
 
 
 def reference_of(task: Task, env: Env) -> list[Move]:
-    """Empty if there is none."""
+    """The moves of the task's reference solution. The list is empty if it has none."""
     try:
-        moves = env.reference(task) or ()
-        listed: list[Move] = [moves] if isinstance(moves, str) else list(moves)
+        reference = env.reference(task) or ()
+        moves: list[Move] = [reference] if isinstance(reference, str) else list(reference)
     except Exception as error:
         raise Outage("tasks", f"reference raised {describe_error(error)}") from error
-    if not all(isinstance(move, str | ToolCall) for move in listed):
-        raise Outage("tasks", f"reference gave {listed!r:.80}; give a list of texts or ToolCalls")
-    return listed
+    if not all(isinstance(move, str | ToolCall) for move in moves):
+        raise Outage("tasks", f"reference gave {moves!r:.80}; give a list of texts or ToolCalls")
+    return moves
 
 
 def as_action(move: Move, env: Env) -> Action:
-    """Checked as a model's reply would be. Text for an environment with tools is read as the line format."""
+    """Parse a move as a model's reply would be. With tools, text is read in the line format."""
     if not (isinstance(move, str) or (env.tools and isinstance(move, ToolCall))):
         raise Outage("tasks", f"{move!r:.80} is neither text nor a call to one of its tools")
     if not env.tools:
         return Action(without_reasoning(str(move)), with_reasoning=str(move))
-    calls = (LineFormat if isinstance(move, str) else HermesFormat)(env.tools, accepts_text=env.accepts_text)
-    if isinstance(parsed := calls.parse(as_reply(move, calls)), BadCall):
-        raise Outage("tasks", f"{move!r:.80} is a malformed call ({parsed.kind})")
-    return Action(as_reply(move, LineFormat(env.tools)), parsed)
+    format_class = LineFormat if isinstance(move, str) else HermesFormat
+    call_format = format_class(env.tools, accepts_text=env.accepts_text)
+    calls = call_format.parse(as_reply(move, call_format))
+    if isinstance(calls, BadCall):
+        raise Outage("tasks", f"{move!r:.80} is a malformed call ({calls.kind})")
+    return Action(as_reply(move, LineFormat(env.tools)), calls)

@@ -1,4 +1,4 @@
-"""Running a model's SQL on a file that it can only read, and comparing results."""
+"""Runs a model's SQL on a file that it can only read, and compares results."""
 
 import itertools
 import re
@@ -15,18 +15,23 @@ SECONDS = 5.0
 MAX_CELLS = 1_000_000
 MAX_CELL_BYTES = 1_000_000
 MAX_RESULT_BYTES = 100_000_000
-MAX_REORDERINGS = 1000
+MAX_REORDERINGS = 1000  # of the columns, that are tried
+_STEPS_BETWEEN_CHECKS = 1000  # instructions of SQLite's virtual machine, between two looks at the clock
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list"}
 
 
 @dataclass(frozen=True)
-class Result:
+class QueryResult:
+    """The names of a query's columns, and its rows."""
+
     names: list[str]
     rows: list[tuple[Any, ...]]
 
 
 class ReadOnlyDatabase:
+    """A SQLite file on which only queries run, within limits of time and size."""
+
     def __init__(self, path: Path) -> None:
         try:
             self._connection = sqlite3.connect(
@@ -41,10 +46,10 @@ class ReadOnlyDatabase:
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
         self._connection.set_authorizer(_authorise)
 
-    def run(self, sql: str) -> Result:
-        """Raises `ValueError` for whatever is wrong with the SQL, its time and size included."""
+    def run(self, sql: str) -> QueryResult:
+        """Run a query. Raises `ValueError` for whatever is wrong with it, its time and size included."""
         deadline = time.monotonic() + SECONDS
-        self._connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+        self._connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         rows: list[tuple[Any, ...]] = []
         size = 0
         try:
@@ -57,15 +62,18 @@ class ReadOnlyDatabase:
                 if len(rows) * len(row) > MAX_CELLS or size > MAX_RESULT_BYTES:
                     raise ValueError("The result is too large.")
         except sqlite3.Error as error:
-            slow = time.monotonic() > deadline
-            raise ValueError(f"The query took over {SECONDS:g} s." if slow else f"Error: {error}.") from None
-        return Result([column[0] for column in cursor.description], rows)
+            if time.monotonic() > deadline:
+                raise ValueError(f"The query took over {SECONDS:g} s.") from None
+            raise ValueError(f"Error: {error}.") from None
+        return QueryResult([column[0] for column in cursor.description], rows)
 
     def schema(self) -> str:
+        """A line for each table and view, with the names of its columns."""
         lines = []
         for (table,) in self.run("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')").rows:
             if not table.startswith("sqlite_"):
-                columns = self.run('PRAGMA table_info("{}")'.format(table.replace('"', '""'))).rows
+                quoted = table.replace('"', '""')
+                columns = self.run(f'PRAGMA table_info("{quoted}")').rows
                 lines.append(f"{table}({', '.join(column[1] for column in columns)})")
         return "\n".join(lines)
 
@@ -73,23 +81,30 @@ class ReadOnlyDatabase:
         self._connection.close()
 
 
-def same_result(ours: Result, expected: Result, *, ordered: bool) -> bool:
-    """The same rows as often, with the columns in any order."""
-    if len(ours.rows) != len(expected.rows) or not expected.rows:
-        return len(ours.rows) == len(expected.rows)
-    if len(ours.names) != len(expected.names):
+def same_result(actual: QueryResult, expected: QueryResult, *, ordered: bool) -> bool:
+    """Whether two results have the same rows as often, with the columns in any order."""
+    if len(actual.rows) != len(expected.rows):
         return False
-    arrange: Any = list if ordered else Counter
-    columns, wanted = (
-        [list(map(_rounded, column)) for column in zip(*r.rows, strict=True)] for r in (ours, expected)
-    )
-    fitting = [[i for i, column in enumerate(columns) if arrange(column) == arrange(one)] for one in wanted]
-    rows = arrange(zip(*wanted, strict=True))
-    orders = [range(len(columns)), *itertools.islice(itertools.product(*fitting), MAX_REORDERINGS)]
-    return any(
-        len(set(order)) == len(order) and arrange(zip(*(columns[i] for i in order), strict=True)) == rows
-        for order in orders
-    )
+    if not expected.rows:
+        return True
+    if len(actual.names) != len(expected.names):
+        return False
+    collect: Any = list if ordered else Counter
+    columns = _columns(actual)
+    expected_columns = _columns(expected)
+    expected_rows = collect(zip(*expected_columns, strict=True))
+    # Only a column with the same values can stand for an expected one, which leaves few orders to try.
+    candidates = [
+        [index for index, column in enumerate(columns) if collect(column) == collect(expected_column)]
+        for expected_column in expected_columns
+    ]
+    reorderings = itertools.islice(itertools.product(*candidates), MAX_REORDERINGS)
+    for order in [range(len(columns)), *reorderings]:
+        if len(set(order)) < len(order):
+            continue
+        if collect(zip(*(columns[index] for index in order), strict=True)) == expected_rows:
+            return True
+    return False
 
 
 def orders_its_rows(sql: str) -> bool:
@@ -100,7 +115,12 @@ def orders_its_rows(sql: str) -> bool:
     return bool(re.search(r"\border\s+by\b", outer, re.I))
 
 
+def _columns(result: QueryResult) -> list[list[Any]]:
+    return [list(map(_rounded, column)) for column in zip(*result.rows, strict=True)]
+
+
 def _rounded(cell: Any) -> Any:
+    """A float to ten digits, as two right queries may add in a different order."""
     return float(f"{cell:.10g}") if isinstance(cell, float) and not cell.is_integer() else cell
 
 

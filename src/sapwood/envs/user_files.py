@@ -1,30 +1,30 @@
-"""The files that a user's code is made of, found without running it."""
+"""Finds the files that a user's code is made of, without running it."""
 
 import ast
+import functools
 import os
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from sapwood.core.user_code import is_user_file
+
 MAX_FILES = 500  # of one environment
 MAX_SOURCE_BYTES = 1_000_000
-_OF_LOGS = (".log", ".out", ".lock")
+_LOG_SUFFIXES = (".log", ".out", ".lock")
 _WRITERS = ("write_text", "write_bytes", "touch")
 _WRITING_MODES = ("w", "a", "wb", "ab", "wt", "at", "w+", "a+")
-_INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-_NOT_THE_USERS = [Path(__file__).parents[1], *_INSTALLED]
 
 
 def user_files(roots: Iterable[Path]) -> set[Path]:
-    """These, the modules that they import, and the files that they read. Nothing that is installed."""
+    """These files, the modules that they import and the files that they read, but nothing installed."""
     found: set[Path] = set()
     pending = list(roots)
     while pending and len(found) < MAX_FILES:
         path = pending.pop().resolve()
-        if path in found or not _is_readable(path) or any(map(path.is_relative_to, _NOT_THE_USERS)):
+        if path in found or not _is_readable(path) or not is_user_file(str(path)):
             continue
         found.add(path)
         if path.suffix == ".py" and path.stat().st_size <= MAX_SOURCE_BYTES:
@@ -32,23 +32,46 @@ def user_files(roots: Iterable[Path]) -> set[Path]:
     return found
 
 
+def files_named_in(value: Any) -> Iterator[Path]:
+    """The files that the texts within an environment's options name."""
+    if isinstance(value, str):
+        yield from _files_named(value, Path.cwd())
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from files_named_in(inner)
+
+
+def syntax_nodes(file: Path) -> Sequence[ast.AST]:
+    """Every node of a Python file. One that does not parse has none: importing it will say why."""
+    return _parse(file.read_bytes())
+
+
+@functools.lru_cache(maxsize=32)  # by content, so a file that was edited is parsed again
+def _parse(source: bytes) -> Sequence[ast.AST]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of escapes in its regular expressions
+            return tuple(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return ()
+
+
 def _files_used_by(path: Path) -> Iterator[Path]:
-    folders = [path.parent, *map(Path, sys.path)]
-    nodes = syntax_of(path)
-    written = _names_written(nodes)
+    search_path = [path.parent, *map(Path, sys.path)]
+    nodes = syntax_nodes(path)
+    outputs = _names_written(nodes)
     for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from _module_files(alias.name, folders)
+                yield from _module_files(alias.name, search_path)
         elif isinstance(node, ast.ImportFrom):
-            homes = list(path.parents[node.level - 1 : node.level]) if node.level else folders
+            folders = list(path.parents[node.level - 1 : node.level]) if node.level else search_path
             for alias in node.names:
-                yield from _module_files(f"{node.module or ''}.{alias.name}".lstrip("."), homes)
-        elif parts := _path_parts(node):
-            if parts[-1] in written or parts[-1].endswith(_OF_LOGS):
-                continue
-            for folder in (path.parent, Path.cwd()):
-                yield from filter(_is_readable, [folder.joinpath(*parts)])
+                yield from _module_files(f"{node.module or ''}.{alias.name}".lstrip("."), folders)
+        else:
+            parts = _path_parts(node)
+            if parts and parts[-1] not in outputs and not parts[-1].endswith(_LOG_SUFFIXES):
+                candidates = [folder.joinpath(*parts) for folder in (path.parent, Path.cwd())]
+                yield from filter(_is_readable, candidates)
 
 
 def _path_parts(node: ast.AST) -> list[str]:
@@ -63,20 +86,20 @@ def _path_parts(node: ast.AST) -> list[str]:
 
 
 def _names_written(nodes: Sequence[ast.AST]) -> set[str]:
-    """Of the files that the code plainly writes to. They are its output, and differ at each run."""
-    assigned = {
-        ast.unparse(target): node.value
-        for node in nodes
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-    }
-    parts = [
-        part for node in nodes if isinstance(node, ast.Call) and _writes(node) for part in _file_of(node)
-    ]
-    for part in list(parts):
-        if isinstance(part, ast.Name | ast.Attribute) and (value := assigned.get(ast.unparse(part))):
-            parts += ast.walk(value)
-    return {part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)}
+    """The names of files that the code plainly writes to. They are its output, and differ at each run."""
+    assigned = {}
+    path_nodes: list[ast.AST] = []
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            assigned.update({ast.unparse(target): node.value for target in node.targets})
+        elif isinstance(node, ast.Call) and _writes(node):
+            path_nodes += _path_nodes(node)
+    # A variable is followed one step, to the expression that it was given.
+    for node in list(path_nodes):
+        if isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in assigned:
+            path_nodes += ast.walk(assigned[ast.unparse(node)])
+    constants = [node.value for node in path_nodes if isinstance(node, ast.Constant)]
+    return {constant for constant in constants if isinstance(constant, str)}
 
 
 def _writes(call: ast.Call) -> bool:
@@ -86,39 +109,31 @@ def _writes(call: ast.Call) -> bool:
     return name in _WRITERS or (name == "open" and any(mode in _WRITING_MODES for mode in modes))
 
 
-def _file_of(call: ast.Call) -> Iterator[ast.AST]:
-    """The nodes that say which file: a method's object, or else the first argument."""
-    for expression in [call.func.value] if isinstance(call.func, ast.Attribute) else call.args[:1]:
-        yield from ast.walk(expression)
-
-
-def files_named_in(value: Any) -> Iterator[Path]:
-    """By the texts within an environment's options."""
-    if isinstance(value, str):
-        yield from _files_named(value, Path.cwd())
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from files_named_in(inner)
+def _path_nodes(call: ast.Call) -> list[ast.AST]:
+    """The nodes that say which file a call writes: a method's object, or else the first argument."""
+    if isinstance(call.func, ast.Attribute):
+        return list(ast.walk(call.func.value))
+    return list(ast.walk(call.args[0])) if call.args else []
 
 
 def _files_named(text: str, folder: Path) -> Iterator[Path]:
-    """As a path, as `file.py:name`, or as `package.module:name`."""
-    code = text.rpartition(":")[0]
-    yield from filter(_is_readable, [folder / text, folder / code])
-    if all(part.isidentifier() for part in code.split(".")):
-        yield from _module_files(code, map(Path, sys.path))
+    """The files that a text names as a path, as `file.py:name`, or as `package.module:name`."""
+    module = text.rpartition(":")[0]
+    yield from filter(_is_readable, [folder / text, folder / module])
+    if all(part.isidentifier() for part in module.split(".")):
+        yield from _module_files(module, map(Path, sys.path))
 
 
-def _module_files(name: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """With those of the packages that it is in. As for `import`, the first folder that has it counts."""
-    for place in folders:
-        found: list[Path] = []
+def _module_files(name: str, folders: Iterable[Path]) -> list[Path]:
+    """The files of a module and of its packages. As for `import`, the first folder that has any counts."""
+    for path in folders:
+        files: list[Path] = []
         for part in name.split("."):
-            place /= part
-            found += filter(_is_readable, [place.with_name(f"{part}.py"), place / "__init__.py"])
-        if found:
-            yield from found
-            return
+            path /= part
+            files += filter(_is_readable, [path.with_name(f"{part}.py"), path / "__init__.py"])
+        if files:
+            return files
+    return []
 
 
 def _is_readable(path: Path) -> bool:
@@ -126,12 +141,3 @@ def _is_readable(path: Path) -> bool:
         return path.is_file() and os.access(path, os.R_OK)
     except OSError:  # any text may be taken for a path here
         return False
-
-
-def syntax_of(file: Path) -> list[ast.AST]:
-    """Every node. A file that does not parse has none: if it is ever imported, that will say why."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of escapes in its regular expressions
-            return list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
-        return []

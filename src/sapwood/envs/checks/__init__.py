@@ -1,1 +1,5 @@
-"""What can be learnt about an environment without a model."""
+"""Checks that find faults in an environment without a model.
+
+Each takes an `EnvChecker`, which plays fixed replies and collects the findings. `data` checks the tasks,
+`solutions` the verifier, and `repeats` the state. `soundness` and `difficulty` judge single tasks.
+"""

@@ -1,4 +1,4 @@
-"""One environment under examination, and what has been found so far."""
+"""What all checks share: the environment that is being checked, and what has been found so far."""
 
 import asyncio
 import logging
@@ -21,30 +21,33 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-AT_ONCE = 8
+MAX_CONCURRENCY = 8
 
 
 async def map_tasks(
-    what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]], concurrency: int
+    title: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]], concurrency: int
 ) -> list[T]:
-    seats = asyncio.Semaphore(min(AT_ONCE, concurrency))
+    """Call `play` on each task, a few at a time, and log the progress under `title`."""
+    slots = asyncio.Semaphore(min(MAX_CONCURRENCY, concurrency))
     heartbeat = Heartbeat()
     done = 0
 
-    async def seated(task: Task) -> T:
+    async def play_and_count(task: Task) -> T:
         nonlocal done
-        async with seats:
+        async with slots:
             result = await play(task)
         done += 1
         if heartbeat.is_due():
-            log.info("%s: %d of %d tasks.", what, done, len(tasks))
+            log.info("%s: %d of %d tasks.", title, done, len(tasks))
         return result
 
-    return await asyncio.gather(*map(seated, tasks))
+    return await asyncio.gather(*map(play_and_count, tasks))
 
 
 @dataclass
 class EnvChecker:
+    """Plays fixed replies in one environment, and collects which checks failed, passed or were skipped."""
+
     label: str
     task_set: TaskSet
     pool: EnvPool
@@ -60,6 +63,7 @@ class EnvChecker:
 
     @property
     def takes_text(self) -> bool:
+        """Whether a reply that calls no tool is a move."""
         return self.env.accepts_text or not self.env.tools
 
     def add_finding(
@@ -78,18 +82,19 @@ class EnvChecker:
         return await play_moves(moves, task, self.env, self.pool)
 
     async def map_tasks(
-        self, what: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]
+        self, title: str, tasks: Sequence[Task], play: Callable[[Task], Awaitable[T]]
     ) -> list[T]:
-        return await map_tasks(self._named(what), tasks, play, self.concurrency)
+        return await map_tasks(self._named(title), tasks, play, self.concurrency)
 
     def reference(self, task: Task) -> list[Move]:
-        """Empty if there is none, or if asking fails, which the check of the references reports."""
+        """The reference solution, or no moves if asking fails, which `check_references` reports."""
         try:
             return reference_of(task, self.env)
         except Outage:
             return []
 
     def expected(self, task: Task) -> str | None:
+        """The task's right answer, if the environment knows one."""
         try:
             answer = self.env.expected(task)
         except Exception as error:

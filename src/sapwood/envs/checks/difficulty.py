@@ -1,4 +1,4 @@
-"""Which tasks give a model something to learn from."""
+"""Sorts tasks by whether they give a model something to learn from."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sapwood.core.episode import Episode, Score
 from sapwood.core.finding import Finding
 
-LOPSIDED_SHARE = 0.8
+MAX_TIED_SHARE = 0.8  # of the tasks: if so many always fail, or always pass, that is a finding
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Difficulty:
 
 
 def sort_by_difficulty(episodes: Iterable[Episode], rollouts: int) -> tuple[Difficulty, list[Finding]]:
+    """Sort the episodes' tasks by how their attempts went, with a finding if most of them tie."""
     attempts: dict[str, list[Score]] = {}
     for episode in episodes:
         scores = attempts.setdefault(episode.task.name_in(episode.env), [])
@@ -30,7 +31,7 @@ def sort_by_difficulty(episodes: Iterable[Episode], rollouts: int) -> tuple[Diff
     passing = tuple(name for name, scores in scored.items() if all(score.solved for score in scores))
     failing = tuple(name for name, scores in scored.items() if _all_fail(scores))
     mixed = tuple(name for name in scored if name not in failing and name not in passing)
-    lopsided = [
+    ties = [
         (
             "all_fail_groups",
             failing,
@@ -48,11 +49,12 @@ def sort_by_difficulty(episodes: Iterable[Episode], rollouts: int) -> tuple[Diff
             fix,
             names,
         )
-        for id, names, outcome, fix in lopsided
-        if len(names) >= LOPSIDED_SHARE * len(scored)
+        for id, names, outcome, fix in ties
+        if len(names) >= MAX_TIED_SHARE * len(scored)
     ]
     unscored = tuple(name for name in attempts if name not in scored)
-    return Difficulty(rollouts, failing, mixed, passing, unscored), findings
+    difficulty = Difficulty(rollouts, all_fail=failing, mixed=mixed, all_pass=passing, unscored=unscored)
+    return difficulty, findings
 
 
 def _all_fail(scores: Sequence[Score]) -> bool:

@@ -1,4 +1,4 @@
-"""Splitting tasks that came without splits."""
+"""Splits tasks into training and held-out ones. A stored run resumes only if its splits come out the same."""
 
 import random
 import zlib
@@ -11,8 +11,8 @@ from typing import Any, Literal
 from sapwood.core.errors import InputError
 from sapwood.core.task import Column, Split, Task
 from sapwood.core.versioned import parse_versioned
-from sapwood.envs.datasets.duplicates import duplicate_clusters, identifying, identity
-from sapwood.envs.datasets.kinds import Group, kinds
+from sapwood.envs.datasets.duplicates import column_text, duplicate_clusters, identifying_columns
+from sapwood.envs.datasets.kinds import Indices, group_by_kind
 
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -31,72 +31,97 @@ HELD_OUT: dict[Split, tuple[float, int]] = {
 def split_tasks(
     tasks: Sequence[Task], columns: Sequence[Column], *, with_test: bool = True, version: int = 2
 ) -> list[Task]:
-    """Near-duplicates stay together. The order is by a hash of content, not by the file's."""
-    if len(given := {task.split for task in tasks}) > 1:
-        stand_in = next(name for name in HELD_OUT if name in given) if with_test else "test"
-        return [Task(t.id, t.data, "test") if t.split == stand_in else t for t in tasks]
-    texts = [identity(task, identifying(columns)[0]) for task in tasks]
+    """Give each task a split, so that near-duplicates stay together and each kind of task is in each split.
+
+    Tasks that already have several splits keep them. `version` is the recipe's `tasks_version`, whose first
+    knows nothing of kinds.
+    """
+    if len({task.split for task in tasks}) > 1:
+        return _ensure_test_split(tasks) if with_test else list(tasks)
+
+    # The order is by a hash of content, so that the order of the file does not matter.
+    column = identifying_columns(columns)[0]
+    texts = [column_text(task, column) for task in tasks]
     hashes = [zlib.crc32(text.encode(errors="replace")) for text in texts]
-    alike = duplicate_clusters(tasks, columns, by_kind=version > 1)
-    ordered = sorted(alike, key=lambda members: min(hashes[i] for i in members))
-    owed = quotas(len(tasks), with_test=with_test)
-    by_leader = {min(members, key=hashes.__getitem__): members for members in ordered}
-    strata = kinds(tasks, texts, list(by_leader)) if version > 1 else []
-    if len(strata) > 1:
-        held_out = _from_each_kind([[by_leader[leader] for leader in stratum] for stratum in strata], owed)
+    clusters = duplicate_clusters(tasks, columns, by_kind=version > 1)
+    clusters.sort(key=lambda cluster: min(hashes[index] for index in cluster))
+
+    # A cluster is of the kind of one task that stands for it.
+    by_representative = {min(cluster, key=hashes.__getitem__): cluster for cluster in clusters}
+    kinds = group_by_kind(tasks, texts, list(by_representative)) if version > 1 else []
+    quota = quotas(len(tasks), with_test=with_test)
+    if len(kinds) > 1:
+        strata = [[by_representative[index] for index in kind] for kind in kinds]
+        held_out = _hold_out_stratified(strata, quota)
     else:
-        held_out = _from_one_kind(ordered, owed)
-    splits = {index: split for members, split in held_out for index in members}
+        held_out = _hold_out_first(clusters, quota)
+    splits = {index: split for cluster, split in held_out for index in cluster}
     return [Task(task.id, task.data, splits.get(index, "train")) for index, task in enumerate(tasks)]
 
 
-def _from_one_kind(ordered: Sequence[Group], quota: Mapping[Split, int]) -> list[tuple[Group, Split]]:
-    """The first clusters, until each split has its quota."""
-    owed, held_out = dict(quota), []
-    largest = max(ordered, key=len)  # always trains, so that something does
-    for members in ordered:
-        if members is not largest and (split := next((s for s in owed if owed[s] > 0), None)):
-            owed[split] -= len(members)
-            held_out.append((members, split))
+def _ensure_test_split(tasks: Sequence[Task]) -> list[Task]:
+    """Without a test split, the validation split becomes it, or else the dev split."""
+    splits = {task.split for task in tasks}
+    stand_in = next(name for name in HELD_OUT if name in splits)
+    return [Task(task.id, task.data, "test") if task.split == stand_in else task for task in tasks]
+
+
+def _hold_out_first(clusters: Sequence[Indices], quota: Mapping[Split, int]) -> list[tuple[Indices, Split]]:
+    """Hold out the first clusters, until each split has its quota."""
+    remaining = dict(quota)
+    held_out = []
+    largest = max(clusters, key=len)  # always trains, so that something does
+    for cluster in clusters:
+        if cluster is largest:
+            continue
+        for split in remaining:
+            if remaining[split] > 0:
+                remaining[split] -= len(cluster)
+                held_out.append((cluster, split))
+                break
     return held_out
 
 
-def _from_each_kind(
-    strata: Sequence[Sequence[Group]], quota: Mapping[Split, int]
-) -> list[tuple[Group, Split]]:
-    """The first clusters of each stratum. What rounding leaves over is carried to the next."""
-    everything = [members for stratum in strata for members in stratum]
-    total = sum(map(len, everything))
-    owed = dict.fromkeys(quota, Fraction(0))
+def _hold_out_stratified(
+    strata: Sequence[Sequence[Indices]], quota: Mapping[Split, int]
+) -> list[tuple[Indices, Split]]:
+    """Hold out the first clusters of each stratum. What rounding leaves over is carried to the next."""
+    clusters = [cluster for stratum in strata for cluster in stratum]
+    total = sum(map(len, clusters))
+    remaining = dict.fromkeys(quota, Fraction(0))
     held_out = []
     for stratum in strata:
         sizes = list(map(len, stratum))
         # No more is carried, or one kind would make up for another that could not be parted.
-        carried = Fraction(max(sizes))
+        max_carry = Fraction(max(sizes))
         for split, count in quota.items():
-            owed[split] = max(-carried, min(carried, owed[split])) + Fraction(count * sum(sizes), total)
-        for members in stratum:
-            if taker := next((split for split in owed if 2 * owed[split] >= len(members)), None):
-                owed[taker] -= len(members)
-                held_out.append((members, taker))
+            carry = max(-max_carry, min(max_carry, remaining[split]))
+            remaining[split] = carry + Fraction(count * sum(sizes), total)
+        for cluster in stratum:
+            for split in remaining:
+                if 2 * remaining[split] >= len(cluster):  # taking it comes closer to the quota
+                    remaining[split] -= len(cluster)
+                    held_out.append((cluster, split))
+                    break
     has_test = any(split == "test" for _, split in held_out)
-    if len(held_out) == len(everything) or (quota["test"] and not has_test):  # there are very few clusters
-        return _from_one_kind(everything, quota)
+    if len(held_out) == len(clusters) or (quota["test"] and not has_test):  # there are very few clusters
+        return _hold_out_first(clusters, quota)
     return held_out
 
 
 def quotas(count: int, *, with_test: bool = True) -> dict[Split, int]:
     """How many of so many tasks each held-out split takes."""
-    owed = {name: min(most, int(share * count)) for name, (share, most) in HELD_OUT.items()}
-    owed["test"] = max(1, owed["test"]) if with_test else 0
-    return owed
+    quota = {name: min(limit, int(share * count)) for name, (share, limit) in HELD_OUT.items()}
+    quota["test"] = max(1, quota["test"]) if with_test else 0
+    return quota
 
 
 def split_by_hash(key: str) -> Split:
-    """For tasks that must keep their split while others come and go."""
-    place = zlib.crc32(key.encode()) / 2**32
+    """A split that depends on the key alone, for tasks that must keep theirs while others come and go."""
+    position = zlib.crc32(key.encode()) / 2**32
     for name, (share, _) in HELD_OUT.items():
-        if (place := place - share) < 0:
+        position -= share
+        if position < 0:
             return name
     return "train"
 
@@ -110,7 +135,7 @@ class SplitsFile:
 
 
 def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
-    """A task that the file does not list is left out."""
+    """Give the tasks the splits of a `SplitsFile`. A task that it does not list is left out."""
     try:
         listed = parse_versioned(SplitsFile, path.read_text("utf-8-sig"), path, known=1, part="tasks").ids
     except (OSError, ValueError) as error:
@@ -120,21 +145,24 @@ def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
             f'Give a file like {{"format": 1, "ids": {{"test": ["7"]}}}}.',
             "tasks",
         ) from None
-    unplaced, placed = {task.id: task for task in tasks}, []
+    unplaced = {task.id: task for task in tasks}
+    placed = []
     for split, ids in sorted(listed.items()):
-        for name in ids:
-            if not (task := unplaced.pop(name, None)):
+        for task_id in ids:
+            if task_id not in unplaced:
                 raise InputError(
-                    f"{path} lists {name!r:.80} twice, or it is no task. Mend the file.", "tasks"
+                    f"{path} lists {task_id!r:.80} twice, or it is no task. Fix the file.", "tasks"
                 )
-            placed.append(Task(name, task.data, split))
+            placed.append(Task(task_id, unplaced.pop(task_id).data, split))
     return placed
 
 
 def generate_tasks(draw: Callable[[random.Random], Mapping[str, Any]], count: int) -> Iterator[Task]:
-    """`count` different tasks, yet to be split."""
-    rng, seen = random.Random(0), set[str]()
+    """Draw data until there are `count` different tasks, the same on every call. They have no splits yet."""
+    rng = random.Random(0)
+    seen = set[str]()
     while len(seen) < count:
-        if str(data := draw(rng)) not in seen:
+        data = draw(rng)
+        if str(data) not in seen:
             seen.add(str(data))
             yield Task(str(len(seen)), data)

@@ -1,4 +1,4 @@
-"""Exceptions that say that a service or the machine failed, whatever the model wrote."""
+"""Recognises exceptions which say that a service or the machine failed, whatever the model wrote."""
 
 # They go by name, as urllib, requests, httpx, aiohttp and openai each have their own.
 _OUTAGES = {
@@ -15,6 +15,12 @@ _OUTAGES = {
 
 
 def is_outage(error: BaseException) -> bool:
+    """Whether the error is of a kind that leaves an episode unscored."""
     if type(error).__name__ == "HTTPError":  # urllib's is a URLError, but the server did answer
         return False
-    return any(kind.__name__ in _OUTAGES for kind in type(error).__mro__)
+    return not _OUTAGES.isdisjoint(class_names(error))
+
+
+def class_names(error: BaseException) -> tuple[str, ...]:
+    """The names of the error's class and of its bases, the most specific first."""
+    return tuple(base.__name__ for base in type(error).__mro__)

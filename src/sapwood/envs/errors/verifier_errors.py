@@ -1,4 +1,4 @@
-"""A verifier that raises on a reply. To leave such episodes out would leave out the wrong answers."""
+"""Scores episodes on whose reply the verifier raised. To leave them out would leave out wrong answers."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -10,23 +10,25 @@ VERIFIER_ERROR = "verifier_error"  # the channel that holds such an episode's re
 TOTAL_KEYS = ("score", "overall", "reward")  # of the reward in a dict: verl's, EasyR1's, and a usual one
 
 # By name, as each HTTP library has its own.
-_OF_A_SERVICE = {"HTTPError", "APIError", "ClientError", "RequestException", "gaierror", "ImportError"}
+_SERVICE_ERRORS = {"HTTPError", "APIError", "ClientError", "RequestException", "gaierror", "ImportError"}
 # Code raises these for a bad reply and for a service that is down alike, so their message decides.
-_UNTELLING = {"Exception", "RuntimeError", "OSError"}
-_SOUNDS_LIKE_AN_OUTAGE = re.compile(
+_GENERIC_ERRORS = {"Exception", "RuntimeError", "OSError"}
+_OUTAGE_MESSAGE = re.compile(
     r"\b(down|outage|offline|unreachable|judge|server|service|api|quota|cuda|429|50[0234])\b|unavailable"
     r"|connect|time[d ]*out|rate.?limit|overloaded|http|out of memory|no space|too many open|thread",
     re.IGNORECASE,
 )
 
 
-def is_of_reply(kinds: Sequence[str], trace: str, *, is_outage: bool) -> bool:
-    """Whether the reply brought an exception about. `kinds` are the names of its class and their bases."""
-    if is_outage or not kinds or _OF_A_SERVICE.intersection(kinds):
+def is_caused_by_reply(class_names: Sequence[str], trace: str, *, is_outage: bool) -> bool:
+    """Whether the model's reply brought about an exception, given its class names and its traceback."""
+    if is_outage or not class_names or _SERVICE_ERRORS.intersection(class_names):
         return False
-    # The lines that name it and the exceptions that led to it.
+    if class_names[0] not in _GENERIC_ERRORS:
+        return True
+    # The lines that are not indented name the exception and those that led to it.
     messages = [line for line in trace.splitlines() if not line.startswith(" ")]
-    return kinds[0] not in _UNTELLING or not any(map(_SOUNDS_LIKE_AN_OUTAGE.search, messages))
+    return not any(map(_OUTAGE_MESSAGE.search, messages))
 
 
 def count_as_failed(episodes: Sequence[Episode], known: Mapping[str, Sequence[Score]]) -> list[Episode]:
@@ -43,30 +45,30 @@ def count_as_failed(episodes: Sequence[Episode], known: Mapping[str, Sequence[Sc
     for index, episode in enumerate(episodes):
         raised = episode.failure is not None and episode.failure.is_of_reply
         if raised and episode.score is None and episode.env in scored:
-            counted[index] = _failed(episode, scored[episode.env], known.get(episode.env, ()))
+            score = _lowest_score(episode, scored[episode.env], known.get(episode.env, ()))
+            counted[index] = replace(episode, score=score)
     return counted
 
 
-def _failed(episode: Episode, others: Collection[Episode], wrong: Sequence[Score]) -> Episode:
+def _lowest_score(episode: Episode, others: Collection[Episode], wrong: Sequence[Score]) -> Score:
     scores = [other.score for other in others if other.score]
     lowest = min(0.0, *(other.reward or 0.0 for other in others), *(score.total for score in wrong))
-    earned_on_the_way = sum(value for turn in episode.turns for value in turn.shaping.values())
-    rest = lowest - earned_on_the_way
+    # The episode's reward includes what its turns earned, so the score makes up only the difference.
+    turn_rewards = sum(value for turn in episode.turns for value in turn.shaping.values())
+    penalty = lowest - turn_rewards
     by_function: dict[str, float] = {}
-    for score in (*scores, *wrong):
-        for name, value in score.rewards.items():
-            by_function[name] = min(value, by_function.get(name, 0.0))
-    # The keys of a dict that stand for success or the reward must not look better for its absence.
     extras: dict[str, float] = {}
     for score in (*scores, *wrong):
+        for name, reward in score.rewards.items():
+            by_function[name] = min(reward, by_function.get(name, 0.0))
+        # The keys of a dict that stand for success or the reward must not look better for its absence.
         for key in {score.judged_by, *TOTAL_KEYS}.intersection(score.extras):
-            if key and isinstance(value := score.extras[key], int | float):
-                extras[key] = min(value, extras.get(key, 0.0))
+            if key and isinstance(score.extras[key], int | float):
+                extras[key] = min(score.extras[key], extras.get(key, 0.0))
     has_success = any(score.success is not None for score in scores)
-    failed = Score(
+    return Score(
         success=0.0 if has_success else None,
-        shaping={VERIFIER_ERROR: rest} if rest else {},
+        shaping={VERIFIER_ERROR: penalty} if penalty else {},
         rewards=by_function,
         extras=extras,
     )
-    return replace(episode, score=failed)

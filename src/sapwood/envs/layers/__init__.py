@@ -1,1 +1,5 @@
-"""Layers wrap an environment in play. They see its calls and never its state."""
+"""Layers, which wrap a running environment. They see its calls and never its state.
+
+`config.layers` has their settings. `stack` chooses the layers of an episode and builds a wrapper for each,
+from `advice`, `rules`, `start` and `link`.
+"""

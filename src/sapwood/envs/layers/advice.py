@@ -1,4 +1,4 @@
-"""Layers that only tell the model something: a worked example, a note, or hints about the tools."""
+"""Layers that only tell the model something: a few-shot example, a note, or hints about the tools."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,9 @@ REPAIRS: Mapping[Malformation | str, str] = {
 
 
 @dataclass
-class Shown(EnvWrapper):
+class ExampleWrapper(EnvWrapper):
+    """Shows a solved episode before the task."""
+
     example: Sequence[Message]
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -31,7 +33,9 @@ class Shown(EnvWrapper):
 
 
 @dataclass
-class Noted(EnvWrapper):
+class NoteWrapper(EnvWrapper):
+    """Puts a note before the task."""
+
     text: str
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -40,6 +44,8 @@ class Noted(EnvWrapper):
 
 @dataclass
 class InstructionWrapper(EnvWrapper):
+    """Adds a text to the system message."""
+
     text: str
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
@@ -47,41 +53,52 @@ class InstructionWrapper(EnvWrapper):
 
 
 @dataclass
-class Hinting(EnvWrapper):
+class HintsWrapper(EnvWrapper):
+    """Says what each tool requires, and after a bad call, how to repair it."""
+
     settings: HintsLayer
     tools: Sequence[Tool]
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
-        hints = [hint for tool in self.tools for hint in _about_parameters(tool) if self.settings.parameters]
+        hints = []
+        if self.settings.parameters:
+            hints = [hint for tool in self.tools for hint in _parameter_hints(tool)]
         return _with_addendum(await self.inner.reset(seed), " ".join(hints))
 
     async def step(self, action: Action) -> Step:
-        *others, last = (step := await self.inner.step(action)).observation
-        return replace(step, observation=(*others, self._repaired(last, step.status)))
+        step = await self.inner.step(action)
+        *others, last = step.observation
+        return replace(step, observation=(*others, self._with_repair(last, step.status)))
 
     def refuse(self, call: BadCall) -> str:
-        return self._repaired(self.inner.refuse(call), call.kind)
+        return self._with_repair(self.inner.refuse(call), call.kind)
 
-    def _repaired(self, text: str, error: str) -> str:
+    def _with_repair(self, text: str, error: str) -> str:
         return f"{text} {REPAIRS[error]}" if self.settings.repairs and error in REPAIRS else text
 
 
 def with_note(opening: Sequence[Message], note: str) -> tuple[Message, ...]:
-    """Before the task, and not in the system text, so that the tokens up to there stay shared."""
-    at = next((at for at, message in enumerate(opening) if message.speaker == "user"), None)
-    if at is None or not note:
-        return tuple(opening)
-    return (*opening[:at], opening[at].with_text(f"{note}\n\n{opening[at].text}"), *opening[at + 1 :])
+    """Put a note before the task. It is not in the system text, so the tokens up to there stay shared."""
+    messages = list(opening)
+    for index, message in enumerate(messages):
+        if note and message.speaker == "user":
+            messages[index] = message.with_text(f"{note}\n\n{message.text}")
+            break
+    return tuple(messages)
 
 
 def _with_addendum(opening: Sequence[Message], text: str) -> tuple[Message, ...]:
-    return (*opening, *[Addendum.of("system", text)] * bool(text))
+    if not text:
+        return tuple(opening)
+    return (*opening, Addendum.of("system", text))
 
 
-def _about_parameters(tool: Tool) -> Iterator[str]:
-    if required := [name for name in tool.parameters if name not in tool.optional]:
+def _parameter_hints(tool: Tool) -> Iterator[str]:
+    required = [name for name in tool.parameters if name not in tool.optional]
+    if required:
         yield f"{tool.name} requires {' and '.join(required)}."
     for name in tool.parameters:
         schema = tool.schema_of(name)
-        if values := [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", ())]:
+        values = [value for option in schema.get("anyOf", [schema]) for value in option.get("enum", ())]
+        if values:
             yield f"The {name} of {tool.name} is one of {', '.join(map(as_text, values))}."

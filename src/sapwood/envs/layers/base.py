@@ -1,3 +1,5 @@
+"""The base class of the wrappers that carry out layers."""
+
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ Opener = Callable[[Task], AbstractAsyncContextManager[EpisodeEnv]]
 
 @dataclass
 class EnvWrapper:
-    """Passes everything on."""
+    """An `EpisodeEnv` that passes every call on to `inner`. A subclass overrides those that it changes."""
 
     inner: EpisodeEnv
 

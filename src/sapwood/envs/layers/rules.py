@@ -12,7 +12,9 @@ from sapwood.envs.layers.base import EnvWrapper
 
 
 @dataclass
-class Blocking(EnvWrapper):
+class BlockWrapper(EnvWrapper):
+    """Refuses an action that contains a certain text."""
+
     settings: BlockLayer
     lines: LineFormat  # in which a call reads the same for every model, and any order of its arguments
     turn: int = 0
@@ -27,7 +29,9 @@ class Blocking(EnvWrapper):
 
 
 @dataclass
-class Failing(EnvWrapper):
+class ErrorsWrapper(EnvWrapper):
+    """Makes calls fail at random."""
+
     settings: ErrorsLayer
     number: int  # of the layer, so that two do not fail together
 
@@ -44,7 +48,9 @@ class Failing(EnvWrapper):
 
 
 @dataclass
-class Rewording(EnvWrapper):
+class ObservationWrapper(EnvWrapper):
+    """Replaces a text in observations, or appends one."""
+
     settings: ObservationLayer
 
     async def step(self, action: Action) -> Step:

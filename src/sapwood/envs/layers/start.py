@@ -1,4 +1,4 @@
-"""An episode that begins part-way, with the moves so far shown as its history."""
+"""The layer that begins an episode part-way, with the moves so far shown as its history."""
 
 import logging
 from collections.abc import Sequence
@@ -16,42 +16,49 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Started(EnvWrapper):
+class StartWrapper(EnvWrapper):
+    """Plays `moves` at the reset, and adds them to the opening."""
+
     env: Env
     moves: Sequence[Move]
-    tell: RenderExchange
+    render: RenderExchange
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
-        if (played := await _set_up(self.inner, self.env, self.moves, seed)).done:
+        episode = await _play_start(self.inner, self.env, self.moves, seed)
+        if episode.done:
             raise Outage("tasks", "the moves of a start layer ended the episode, and did not in a trial")
-        return (
-            *played.opening,
-            *(message for exchange in played.exchanges for message in self.tell(exchange)),
-        )
+        history = [message for exchange in episode.exchanges for message in self.render(exchange)]
+        return (*episode.opening, *history)
 
 
-class Setups:
-    """Moves are first tried alone, with the episode's seed, and not used if they end it or earn anything."""
+class StartMoves:
+    """Chooses the moves of a start layer, and drops them if they would end the episode or earn success."""
 
     def __init__(self, env: Env, opener: Opener) -> None:
-        self._env, self._opener = env, opener
-        self._warned = False
+        self._env = env
+        self._opener = opener
+        self._has_warned = False
 
-    async def of(self, settings: StartLayer, task: Task, seed: int) -> Sequence[Move]:
-        if not (moves := settings.moves or reference_of(task, self._env)[: -(settings.leave or 0)]):
+    async def choose(self, settings: StartLayer, task: Task, seed: int) -> Sequence[Move]:
+        """The moves are first tried in an instance of their own, with the episode's seed."""
+        moves = settings.moves or reference_of(task, self._env)[: -(settings.leave or 0)]
+        if not moves:
             return ()
         async with self._opener(task) as live:
-            is_done = (await _set_up(live, self._env, moves, seed)).done or (await live.verify()).success
-        if is_done and not self._warned:
-            self._warned = True
+            trial = await _play_start(live, self._env, moves, seed)
+            is_done = trial.done or (await live.verify()).success
+        if not is_done:
+            return moves
+        if not self._has_warned:
+            self._has_warned = True
             log.warning(
                 "A start layer would end or solve task %s itself. Such tasks start as usual.", task.id
             )
-        return () if is_done else moves
+        return ()
 
 
-async def _set_up(live: EpisodeEnv, env: Env, moves: Sequence[Move], seed: int) -> ScriptedEpisode:
-    played = ScriptedEpisode(await live.reset(seed))
+async def _play_start(live: EpisodeEnv, env: Env, moves: Sequence[Move], seed: int) -> ScriptedEpisode:
+    episode = ScriptedEpisode(await live.reset(seed))
     for move in moves:
-        await played.play_move(move, live, env)
-    return played
+        await episode.play_move(move, live, env)
+    return episode

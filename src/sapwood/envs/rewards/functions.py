@@ -1,4 +1,4 @@
-"""Loading the reward functions that a recipe names, and calling one."""
+"""Loads the reward functions that a recipe names, and calls one."""
 
 import ast
 import contextlib
@@ -27,28 +27,39 @@ from sapwood.core.user_code import (
     takes_any_keyword,
     user_error,
 )
-from sapwood.envs.errors.outages import is_outage
-from sapwood.envs.errors.verifier_errors import is_of_reply
+from sapwood.envs.errors.outages import class_names, is_outage
+from sapwood.envs.errors.verifier_errors import is_caused_by_reply
 from sapwood.envs.files.rows import plain_name
-from sapwood.envs.rewards.results import BadResult, Value, value_of, values_of_batch
-from sapwood.envs.rewards.signatures import Call, Logged, Sapwood, Signature, Trl, Verl, signature_of
-from sapwood.envs.user_files import syntax_of, user_files
+from sapwood.envs.rewards.results import BadResult, RewardValue, value_of, values_of_batch
+from sapwood.envs.rewards.signatures import (
+    RewardCall,
+    SapwoodSignature,
+    Signature,
+    TrlLog,
+    TrlSignature,
+    VerlSignature,
+    signature_of,
+)
+from sapwood.envs.user_files import syntax_nodes, user_files
 
 MAX_WRAPPERS = 10
+# Methods of `str` and functions of `re` whose first argument is looked for in a text.
 _SEARCHES = set("split rsplit partition rpartition find rfind index rindex search findall compile".split())
 
-Result = list[Value] | Failure
+CallResult = list[RewardValue] | Failure
 
 
 @dataclass(frozen=True)
 class RewardFunction:
+    """A user's function with its calling convention. A call gives checked values or a `Failure`."""
+
     name: str
     function: Callable[..., Any]
     signature: Signature
 
-    def __call__(self, call: Call) -> Result | Awaitable[Result]:
+    def __call__(self, call: RewardCall) -> CallResult | Awaitable[CallResult]:
         """A plain function runs here, and not on an event loop, as it may block or need the main thread."""
-        logged = Logged()
+        logged = TrlLog()
         try:
             with _muted() if call.is_trial else contextlib.nullcontext():
                 returned = self.function(**self.signature.arguments(call, logged))
@@ -58,14 +69,14 @@ class RewardFunction:
             return self._awaited(returned, call, logged)
         return self._checked(returned, call, logged)
 
-    async def _awaited(self, returned: Awaitable[Any], call: Call, logged: Logged) -> Result:
+    async def _awaited(self, returned: Awaitable[Any], call: RewardCall, logged: TrlLog) -> CallResult:
         try:
             result = await returned
         except Exception as error:
             return self._failure(error)
         return self._checked(result, call, logged)
 
-    def _checked(self, result: Any, call: Call, logged: Logged) -> Result:
+    def _checked(self, result: Any, call: RewardCall, logged: TrlLog) -> CallResult:
         try:
             if self.signature.takes_batch:
                 return values_of_batch(result, len(call.replies), logged)
@@ -74,19 +85,18 @@ class RewardFunction:
             return Failure("verifier", f"{self.name} {problem}")
 
     def _failure(self, error: Exception) -> Failure:
-        kinds = [kind.__name__ for kind in type(error).__mro__]
         trace = "".join(traceback.format_exception(error))
         return Failure(
             part="verifier",
             summary=f"{self.name} raised {describe_error(error)}",
             traceback=trace,
-            is_of_reply=is_of_reply(kinds, trace, is_outage=is_outage(error)),
+            is_of_reply=is_caused_by_reply(class_names(error), trace, is_outage=is_outage(error)),
         )
 
 
 @dataclass(frozen=True)
 class Rewards:
-    """What `file.py:name` names: a function, or a list of them."""
+    """The reward functions that `file.py:name` names, which is one function or a list of them."""
 
     functions: Mapping[str, RewardFunction]
     files: Sequence[Path]  # of their source
@@ -94,11 +104,12 @@ class Rewards:
 
     @classmethod
     def named(cls, spec: str) -> "Rewards":
-        found = import_named(spec)
-        listed = list(found) if isinstance(found, list | tuple) else [found]
+        """Import the functions, and work out the name and the calling convention of each."""
+        imported = import_named(spec)
+        listed = list(imported) if isinstance(imported, list | tuple) else [imported]
         if not listed or not all(map(callable, listed)):
             raise InputError(
-                f"{spec} is {found!r:.60}. Name an Env class, a reward function or a list of them."
+                f"{spec} is {imported!r:.60}. Name an Env class, a reward function or a list of them."
             )
         functions: dict[str, RewardFunction] = {}
         files = [named_file(spec)]
@@ -115,33 +126,33 @@ class Rewards:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        """An option of this type is written as a text, and imported when it is checked."""
         return core_schema.no_info_after_validator_function(cls.named, core_schema.str_schema(pattern=":"))
 
     @property
     def names(self) -> list[str]:
         return list(self.functions)
 
-    def follow(self, convention: type[Signature]) -> bool:
-        """Whether any of them does."""
-        return any(isinstance(one.signature, convention) for one in self.functions.values())
+    def uses_convention(self, convention: type[Signature]) -> bool:
+        """Whether any of the functions follows that calling convention."""
+        return any(isinstance(signature, convention) for signature in self._signatures)
 
     def columns(self) -> list[Column]:
-        """Those that the functions cannot be called without."""
-        asked = {name for one in self.functions.values() for name in one.signature.columns()}
-        names = {"answer" if name == "ground_truth" else plain_name(name) for name in asked}
+        """The columns that the functions cannot be called without."""
+        parameters = {name for signature in self._signatures for name in signature.columns()}
+        names = {"answer" if name == "ground_truth" else plain_name(name) for name in parameters}
         # In TRL, a column that only some kinds of task have is None for the others.
-        return [Column(name, may_be_empty=not self.follow(Sapwood)) for name in sorted(names)]
+        may_be_empty = not self.uses_convention(SapwoodSignature)
+        return [Column(name, may_be_empty=may_be_empty) for name in sorted(names)]
 
     def reads(self, column: str) -> bool:
         """Whether a function names the column, as a parameter or in its source."""
-        if any(one.signature.reads(column) for one in self.functions.values()):
-            return True
-        return column in self.strings
+        return any(signature.reads(column) for signature in self._signatures) or column in self.strings
 
     @functools.cached_property
     def strings(self) -> list[str]:
         """The string literals that their code works with, and so no docstrings."""
-        nodes = [node for file in self.files for node in syntax_of(file)]
+        nodes = self._syntax_nodes()
         statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
         constants = [node for node in nodes if isinstance(node, ast.Constant) and node not in statements]
         return list(dict.fromkeys(node.value for node in constants if isinstance(node.value, str)))
@@ -150,13 +161,20 @@ class Rewards:
     def sought_strings(self) -> list[str]:
         """The string literals that their code looks for in a text."""
         operands: list[ast.expr] = []
-        for node in (node for file in self.files for node in syntax_of(file)):
+        for node in self._syntax_nodes():
             if isinstance(node, ast.Compare):
                 operands.append(node.left)
             elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _SEARCHES:
                 operands += node.args[:1]
         constants = [operand.value for operand in operands if isinstance(operand, ast.Constant)]
         return [constant for constant in constants if isinstance(constant, str)]
+
+    @property
+    def _signatures(self) -> list[Signature]:
+        return [function.signature for function in self.functions.values()]
+
+    def _syntax_nodes(self) -> list[ast.AST]:
+        return [node for file in self.files for node in syntax_nodes(file)]
 
 
 def _muted() -> contextlib.AbstractContextManager[Any]:
@@ -182,17 +200,25 @@ def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     for _ in range(MAX_WRAPPERS):
         if not _is_a_wrapper(inner):
             return inner
-        if inspect.isfunction(inner):
-            used = inspect.getclosurevars(inner)
-            places = [used.nonlocals, used.globals]
-        else:
-            places = [getattr(inner, "__dict__", {})]
-        candidates = ([one for one in place.values() if _may_be_a_reward(one)] for place in places)
-        wrapped = next(filter(None, candidates), [])
+        wrapped = _rewards_used_by(inner)
         if len(wrapped) != 1:
             break
         (inner,) = wrapped
     return function
+
+
+def _rewards_used_by(wrapper: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The possible reward functions in a wrapper's closure, or else in its globals, or in its attributes."""
+    if inspect.isfunction(wrapper):
+        variables = inspect.getclosurevars(wrapper)
+        namespaces = [variables.nonlocals, variables.globals]
+    else:
+        namespaces = [getattr(wrapper, "__dict__", {})]
+    for namespace in namespaces:
+        candidates = list(filter(_may_be_a_reward, namespace.values()))
+        if candidates:
+            return candidates
+    return []
 
 
 def _may_be_a_reward(value: Any) -> bool:
@@ -206,13 +232,15 @@ def _is_a_wrapper(function: Callable[..., Any]) -> bool:
 
 
 def _signature(function: Callable[..., Any], name: str) -> Signature:
-    if signature := signature_of(function):
+    signature = signature_of(function)
+    if signature:
         return signature
+    # A function may take its reply out of `**kwargs`, by a key that is a literal in its code.
     parameters = named_parameters(function)
-    required = {parameter for parameter, one in parameters.items() if one.default is one.empty}
+    required = {key for key, parameter in parameters.items() if parameter.default is parameter.empty}
     literals = function.__code__.co_consts if inspect.isfunction(function) else ()
     if takes_any_keyword(function) and (required <= {"prompts"} or "completions" in literals):
-        convention = Verl if name == "compute_score" or "solution_str" in literals else Trl
+        convention = VerlSignature if name == "compute_score" or "solution_str" in literals else TrlSignature
         return convention(parameters, takes_any_keyword=True)
     raise InputError(
         f"{name} does not take the model's reply. "

@@ -53,8 +53,10 @@ class PromptFormat:
 
     def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
         turns = [
-            self.message.format(role=one["role"], Role=one["role"].title(), content=one["content"])
-            for one in messages
+            self.message.format(
+                role=message["role"], Role=message["role"].title(), content=message["content"]
+            )
+            for message in messages
         ]
         return "".join(turns) + self.before_reply
 
@@ -80,19 +82,21 @@ PROMPT_FORMATS = (
 
 
 @dataclass(frozen=True)
-class Presentation:
-    """What a signature does not tell of how a function wants its reply. Calibration finds it out."""
+class InputFormat:
+    """How a function wants its reply, as far as its signature does not tell. Calibration finds it out."""
 
     as_messages: bool | None = None  # for TRL's functions. By default, as the prompt is
     prompt_format: PromptFormat | None = None  # if `solution_str` starts with the prompt
 
     def prompt(self, task: Task) -> Any:
+        """An entry of TRL's `prompts`."""
         prompt = _stored_prompt(task)
         if self.as_messages and not isinstance(prompt, list):
             return _as_messages(prompt)
         return copy.deepcopy(prompt)
 
     def completion(self, reply: Reply) -> Any:
+        """An entry of TRL's `completions`."""
         as_messages = self.as_messages
         if as_messages is None:
             as_messages = has_chat_prompt(reply.task)
@@ -100,6 +104,7 @@ class Presentation:
         return [{"role": "assistant", "content": text}] if as_messages else text
 
     def solution(self, reply: Reply) -> str:
+        """The `solution_str` of verl."""
         text = reply.action.with_reasoning
         if self.prompt_format is None:
             return text
@@ -120,10 +125,11 @@ def row_of(task: Task, mapped: Collection[str]) -> dict[str, Any]:
     if isinstance(task.data, FileRow):
         row.update(task.data.stored)
     row.update({name: task.data.get(name) for name in mapped})
-    return copy.deepcopy(row)
+    return copy.deepcopy(row)  # a function may change what it is given
 
 
 def ground_truth_of(row: Mapping[str, Any], mapped: Collection[str] = ()) -> Any:
+    """The row's right answer: the column that `env.columns` names, or else where verl or TRL keep it."""
     for name in ("ground_truth", "answer"):
         if name in mapped:
             return row[name]
@@ -138,7 +144,7 @@ def has_chat_prompt(task: Task) -> bool:
 
 
 def _stored_prompt(task: Task) -> Any:
-    """As the file has it, if that is the whole of the question. Otherwise as the model is shown it."""
+    """The prompt as the file has it, if that is the whole question, and else as the model is shown it."""
     question = task.data["question"]
     return question if question == task.data.get("prompt") else as_opening(task)
 

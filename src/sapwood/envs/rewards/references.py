@@ -47,6 +47,7 @@ class AnswerForm:
     after: str = ""
 
     def right(self, task: Task) -> str | None:
+        """The reply that gives the task's answer, if it has one in that place."""
         answer = answers_in(task).get(self.place)
         return None if answer is None else self.around(answer)
 
@@ -57,10 +58,12 @@ class AnswerForm:
 def answers_in(task: Task) -> dict[str, str]:
     """Each text that might be the task's answer, by where it was found."""
     found: dict[str, Any] = {REFERENCE: task.data.get("reference")}
-    if (answer := answer_of(task)) is not None:
+    answer = answer_of(task)
+    if answer is not None:
         found["answer"] = answer
         found["final answer"] = final_answer(answer)
-    if isinstance(truth := ground_truth_of(task.data), Mapping):
+    truth = ground_truth_of(task.data)
+    if isinstance(truth, Mapping):
         found |= {f"ground_truth.{key}": value for key, value in truth.items()}
     found |= {f"column {name}": value for name, value in task.data.items()}
     texts = {place: _as_text(value) for place, value in found.items()}
@@ -73,7 +76,7 @@ def _as_text(value: Any) -> str:
 
 
 def wrong_answer(answer: str) -> str:
-    """One of the same length and shape, so that only a function for correctness tells the two apart."""
+    """A wrong answer of the same length and shape, which only a function for correctness tells apart."""
     pieces = re.split(r"(\\[A-Za-z]+)", answer)  # LaTeX's commands stay
     changed = [piece if index % 2 else piece.translate(_ROTATED) for index, piece in enumerate(pieces)]
     wrong = "".join(changed)
@@ -86,9 +89,10 @@ def own_forms(strings: Sequence[str]) -> list[Affixes]:
     tags = [tag for text in short for tag in re.findall(r"</(\w+)>", text)]
     forms = [(f"<{tag}>", f"</{tag}>") for tag in tags if tag not in ("think", "reasoning")]
     for text in short:
-        if pattern := re.fullmatch(r"(.+?)(?<!\\)\(.+(?<!\\)\)(.*)", text):
-            forms.append((_matching(pattern[1]), _matching(pattern[2])))
-        elif re.fullmatch(r"[^\\]*[:=>#] ?", text):
+        around_group = re.fullmatch(r"(.+?)(?<!\\)\(.+(?<!\\)\)(.*)", text)
+        if around_group:  # a regular expression, whose group is the answer
+            forms.append((_matching(around_group[1]), _matching(around_group[2])))
+        elif re.fullmatch(r"[^\\]*[:=>#] ?", text):  # a marker, such as "Final answer:"
             forms.append((text.rstrip() + " ", ""))
     return [form for form in dict.fromkeys(forms) if form not in COMMON_FORMS][:MAX_OWN_FORMS]
 

@@ -1,4 +1,4 @@
-"""What a reward function returned, as one checked value for each reply."""
+"""Checks what a reward function returned, and makes it one value for each reply."""
 
 import itertools
 import math
@@ -11,69 +11,73 @@ from pydantic_core import to_jsonable_python
 
 from sapwood.core.episode import Failure, Score
 from sapwood.envs.errors.verifier_errors import TOTAL_KEYS
-from sapwood.envs.rewards.signatures import Logged
+from sapwood.envs.rewards.signatures import TrlLog
 
 
 class BadResult(Exception):
-    """Its text goes on from the function's name."""
+    """A function returned something that is no reward. The message goes on from the function's name."""
 
 
 @dataclass(frozen=True)
-class Value:
+class RewardValue:
+    """What one function gave for one reply."""
+
     reward: float | None  # None if the function does not apply to the task
     keys: Mapping[str, Any] = field(default_factory=dict)  # of a dict that it returned
     logged: Mapping[str, Any] = field(default_factory=dict)
     score: Score | None = None  # if it returned one
 
 
-Values = Mapping[str, Value]  # of one reply, by function
-Verdict = Values | Failure
+RewardValues = Mapping[str, RewardValue]  # of one reply, by function
+ReplyResult = RewardValues | Failure
 
 
-def values_of_batch(result: Any, count: int, logged: Logged) -> list[Value]:
+def values_of_batch(result: Any, count: int, logged: TrlLog) -> list[RewardValue]:
+    """The values in the result of a function that was given `count` replies."""
     if isinstance(result, Iterator):
-        result = list(itertools.islice(result, count + 1))
+        result = list(itertools.islice(result, count + 1))  # it may have no end
     is_list = hasattr(result, "__len__") and not isinstance(result, str | Mapping)
     if not is_list or len(result) != count:
         replies = "one reply" if count == 1 else f"{count} replies"
         raise BadResult(f"gave {result!r:.80} for {replies}; give a list with a reward for each")
     metrics = {name: fmean(values) for name, values in logged.metrics.items()}
     values = []
-    for index, one in enumerate(result):
+    for index, item in enumerate(result):
         columns = {name: column[index] for name, column in logged.columns.items() if index < len(column)}
-        values.append(replace(value_of(one), logged=_plain(columns | metrics)))
+        values.append(replace(value_of(item), logged=_plain(columns | metrics)))
     return values
 
 
-def value_of(result: Any) -> Value:
+def value_of(result: Any) -> RewardValue:
+    """The value of a number, a `Score`, a dict with the reward in it, or a sequence that starts with it."""
     if isinstance(result, Score):
         return _of_score(result)
     if isinstance(result, Mapping):
-        total = next((key for key in TOTAL_KEYS if key in result), None)
-        if total is None:
-            raise BadResult(f"gave {result!r:.80}; give the reward under the key score")
-        return Value(_number(result[total]), keys=_plain(result))
+        for key in TOTAL_KEYS:
+            if key in result:
+                return RewardValue(_number(result[key]), keys=_plain(result))
+        raise BadResult(f"gave {result!r:.80}; give the reward under the key score")
     if isinstance(result, Sequence) and not isinstance(result, str) and result:
-        return Value(_number(result[0]))  # as verl takes a verdict that comes with its details
-    return Value(_number(result))
+        return RewardValue(_number(result[0]))  # as verl takes a verdict that comes with its details
+    return RewardValue(_number(result))
 
 
-def _of_score(score: Score) -> Value:
+def _of_score(score: Score) -> RewardValue:
     success = _number(score.success)
     if success is None or not 0 <= success <= 1:
         raise BadResult(f"gave the success {score.success!r:.80}; give a number from 0 to 1")
     shaping = {}
-    for name, given in score.shaping.items():
-        value = _number(given)
+    for name, reward in score.shaping.items():
+        value = _number(reward)
         if name == "success" or value is None:
-            raise BadResult(f"gave the shaping {name}={given!r:.80}; give a number, under another name")
+            raise BadResult(f"gave the shaping {name}={reward!r:.80}; give a number, under another name")
         shaping[str(name)] = value
     assertions = {str(name): bool(passed) for name, passed in score.assertions.items()}
-    return Value(success, score=Score(success, shaping, assertions))
+    return RewardValue(success, score=Score(success, shaping, assertions))
 
 
 def _number(result: Any) -> float | None:
-    """To TRL, NaN means the same as None."""
+    """The result as a finite number, or None for no reward. To TRL, NaN means the same as None."""
     if result is None:
         return None
     try:
@@ -86,6 +90,7 @@ def _number(result: Any) -> float | None:
 
 
 def _plain(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """The values as JSON can hold them, since they are stored with the episode."""
     named = {str(name): value for name, value in values.items()}
     return to_jsonable_python(named, inf_nan_mode="null", bytes_mode="base64", fallback=_of_another_type)
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from sapwood.core.user_code import named_parameters, takes_any_keyword
 from sapwood.envs.files.rows import plain_name
-from sapwood.envs.rewards.inputs import Presentation, Reply, TrainerState, ground_truth_of, row_of
+from sapwood.envs.rewards.inputs import InputFormat, Reply, TrainerState, ground_truth_of, row_of
 
 Arguments = dict[str, Any]
 
@@ -16,12 +16,12 @@ _REPLY = ("reply", "completion", "response")
 
 
 @dataclass(frozen=True)
-class Call:
+class RewardCall:
     """One call of one function, which may be made in another process."""
 
     function: str
     replies: Sequence[Reply]
-    presentation: Presentation
+    input_format: InputFormat
     state: TrainerState
     mapped: Collection[str]  # the keys of `env.columns`
     is_trial: bool = False  # of calibration
@@ -31,7 +31,7 @@ class Call:
 
 
 @dataclass
-class Logged:
+class TrlLog:
     """What a function passed to TRL's `log_extra` and `log_metric` during one call."""
 
     columns: dict[str, list[Any]] = field(default_factory=dict)
@@ -46,6 +46,8 @@ class Logged:
 
 @dataclass(frozen=True)
 class Signature(ABC):
+    """A function's parameters. Each subclass passes arguments to them as one framework does."""
+
     parameters: Mapping[str, inspect.Parameter]
     takes_any_keyword: bool
 
@@ -53,63 +55,66 @@ class Signature(ABC):
     supplied: ClassVar[Collection[str]] = ()  # the parameters that are no columns of the task file
 
     @abstractmethod
-    def offer(self, call: Call, logged: Logged) -> Arguments:
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
         """All that the framework would pass."""
 
-    def arguments(self, call: Call, logged: Logged) -> Arguments:
-        offered = self.offer(call, logged)
+    def arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
+        """Those of `all_arguments` that the function takes."""
+        offered = self.all_arguments(call, logged)
         if self.takes_any_keyword:
             return offered
         return {name: value for name, value in offered.items() if name in self.parameters}
 
     def columns(self) -> list[str]:
-        """Those that the function cannot be called without."""
-        required = [name for name, one in self.parameters.items() if one.default is one.empty]
+        """The columns that the function cannot be called without."""
+        required = [
+            name for name, parameter in self.parameters.items() if parameter.default is parameter.empty
+        ]
         return [name for name in required if name not in self.supplied]
 
     def reads(self, column: str) -> bool:
         """Whether it names the column as a parameter."""
         return plain_name(column) in map(plain_name, self.parameters)
 
-    def _spelt_as_parameters(self, row: Mapping[str, Any], mapped: Collection[str]) -> Arguments:
+    def _with_parameter_names(self, row: Mapping[str, Any], mapped: Collection[str]) -> Arguments:
         """The row, with each column that a parameter asks for under that parameter's name."""
-        spelt = dict(row)
+        renamed = dict(row)
         for name in self.parameters:
             if name == "ground_truth" and name not in row:
-                spelt[name] = ground_truth_of(row, mapped)
+                renamed[name] = ground_truth_of(row, mapped)
             elif name not in row and plain_name(name) in row:
-                spelt[name] = row[plain_name(name)]
-        return dict.fromkeys(self.columns()) | spelt
+                renamed[name] = row[plain_name(name)]
+        return dict.fromkeys(self.columns()) | renamed
 
 
-class Sapwood(Signature):
+class SapwoodSignature(Signature):
     """`reward(reply, ...)`"""
 
     supplied = (*_REPLY, "task")
 
-    def offer(self, call: Call, logged: Logged) -> Arguments:
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
         (reply,) = call.replies
         (row,) = call.rows()
-        offered = self._spelt_as_parameters(row, call.mapped)
+        offered = self._with_parameter_names(row, call.mapped)
         offered |= {name: reply.action.text for name in _REPLY if name in self.parameters}
         return offered | {"task": reply.task}
 
 
-class Trl(Signature):
+class TrlSignature(Signature):
     """`reward(prompts, completions, **kwargs)`, with a list for each column."""
 
     takes_batch = True
     supplied = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
 
-    def offer(self, call: Call, logged: Logged) -> Arguments:
-        rows = [self._spelt_as_parameters(row, call.mapped) for row in call.rows()]
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
+        rows = [self._with_parameter_names(row, call.mapped) for row in call.rows()]
         names = dict.fromkeys(name for row in rows for name in row)
         if "prompt" not in self.parameters:
             names.pop("prompt", None)  # TRL passes it as `prompts` alone
         columns = {name: [row.get(name) for row in rows] for name in names}
         return columns | {
-            "prompts": [call.presentation.prompt(reply.task) for reply in call.replies],
-            "completions": [call.presentation.completion(reply) for reply in call.replies],
+            "prompts": [call.input_format.prompt(reply.task) for reply in call.replies],
+            "completions": [call.input_format.completion(reply) for reply in call.replies],
             "completion_ids": [reply.token_ids for reply in call.replies],
             "trainer_state": call.state,
             "log_extra": logged.log_extra,
@@ -117,61 +122,64 @@ class Trl(Signature):
         }
 
 
-class Verl(Signature):
+class VerlSignature(Signature):
     """`compute_score(data_source, solution_str, ground_truth, extra_info)`"""
 
-    usual: ClassVar[Sequence[str]] = ("data_source", "solution_str", "ground_truth", "extra_info")
+    standard_names: ClassVar[Sequence[str]] = ("data_source", "solution_str", "ground_truth", "extra_info")
 
     @property
     def names(self) -> Sequence[str]:
-        """The graders that verl calls by position have their own names for the reply."""
-        source, solution, truth, extra = self.usual
+        """The function's names for the four. One that verl calls by position has its own for the reply."""
+        source, solution, truth, extra = self.standard_names
         if solution not in self.parameters and truth in self.parameters:
             solution = next(name for name in self.parameters if name != source)
         return source, solution, truth, extra
 
     def columns(self) -> list[str]:
         source, solution, truth, extra = self.names
-        asked = [name for name in super().columns() if name not in (source, solution, extra, "task")]
-        return ["ground_truth" if name == truth else name for name in asked]
+        required = [name for name in super().columns() if name not in (source, solution, extra, "task")]
+        return ["ground_truth" if name == truth else name for name in required]
 
     def reads(self, column: str) -> bool:
-        usual = dict(zip(Verl.usual, self.names, strict=True))
-        parameter = usual.get("ground_truth" if column == "reward_model" else column)
+        standard_names = dict(zip(VerlSignature.standard_names, self.names, strict=True))
+        parameter = standard_names.get("ground_truth" if column == "reward_model" else column)
         return parameter in self.parameters or plain_name(column) in map(plain_name, self.columns())
 
-    def offer(self, call: Call, logged: Logged) -> Arguments:
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
         (reply,) = call.replies
         (row,) = call.rows()
-        return self._of_one(reply, row, call)
+        return self._arguments_for(reply, row, call)
 
-    def _of_one(self, reply: Reply, row: Mapping[str, Any], call: Call) -> Arguments:
+    def _arguments_for(self, reply: Reply, row: Mapping[str, Any], call: RewardCall) -> Arguments:
         source, solution, truth, extra = self.names
         # A parameter with a default, such as `score` or `method`, is a setting even if a column has its name.
-        spelt = self._spelt_as_parameters(row, call.mapped)
-        offered = {name: spelt[name] for name in self.columns() if name != "ground_truth"}
+        renamed = self._with_parameter_names(row, call.mapped)
+        offered = {name: renamed[name] for name in self.columns() if name != "ground_truth"}
         if "task" in self.parameters:
             offered["task"] = reply.task
         return offered | {
             source: row.get("data_source") or "",
-            solution: call.presentation.solution(reply),
+            solution: call.input_format.solution(reply),
             truth: ground_truth_of(row, call.mapped),
             extra: row.get("extra_info") or {},
         }
 
 
-class VerlBatch(Verl):
+class VerlBatchSignature(VerlSignature):
     """`compute_score(data_sources, solution_strs, ground_truths, extra_infos)`"""
 
     takes_batch = True
-    usual = ("data_sources", "solution_strs", "ground_truths", "extra_infos")
+    standard_names = ("data_sources", "solution_strs", "ground_truths", "extra_infos")
 
-    def offer(self, call: Call, logged: Logged) -> Arguments:
-        each = [self._of_one(reply, row, call) for reply, row in zip(call.replies, call.rows(), strict=True)]
-        return {name: [one[name] for one in each] for name in each[0]}
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
+        per_reply = [
+            self._arguments_for(reply, row, call)
+            for reply, row in zip(call.replies, call.rows(), strict=True)
+        ]
+        return {name: [arguments[name] for arguments in per_reply] for name in per_reply[0]}
 
 
-class EasyR1(Signature):
+class EasyR1Signature(Signature):
     """`compute_score(reward_input)`, with a dict."""
 
     supplied = ("reward_input", "reward_inputs")
@@ -182,7 +190,7 @@ class EasyR1(Signature):
     def reads(self, column: str) -> bool:
         return column in ("answer", "ground_truth")
 
-    def offer(self, call: Call, logged: Logged) -> Arguments:
+    def all_arguments(self, call: RewardCall, logged: TrlLog) -> Arguments:
         inputs = [
             {
                 "response": reply.action.with_reasoning,
@@ -195,38 +203,46 @@ class EasyR1(Signature):
         return {name: inputs if self.takes_batch else inputs[0]}
 
 
-class EasyR1Batch(EasyR1):
+class EasyR1BatchSignature(EasyR1Signature):
     """`compute_score(reward_inputs)`, with a list of dicts."""
 
     takes_batch = True
 
 
 # The first parameter of these that a function has tells its convention.
-_TELLING: Mapping[str, type[Signature]] = {
-    "completions": Trl,
-    "completion_ids": Trl,
-    "solution_str": Verl,
-    "solution_strs": VerlBatch,
-    "reward_inputs": EasyR1Batch,
-    "reward_input": EasyR1,
-    "reply": Sapwood,
+_CONVENTION_BY_PARAMETER: Mapping[str, type[Signature]] = {
+    "completions": TrlSignature,
+    "completion_ids": TrlSignature,
+    "solution_str": VerlSignature,
+    "solution_strs": VerlBatchSignature,
+    "reward_inputs": EasyR1BatchSignature,
+    "reward_input": EasyR1Signature,
+    "reply": SapwoodSignature,
 }
-_AFTER_THE_REPLY: Mapping[str, type[Signature]] = {"ground_truth": Verl, "ground_truths": VerlBatch}
+_CONVENTION_BY_NEXT_PARAMETER: Mapping[str, type[Signature]] = {
+    "ground_truth": VerlSignature,
+    "ground_truths": VerlBatchSignature,
+}
 
 
 def signature_of(function: Callable[..., Any]) -> Signature | None:
-    """None if its parameters fit no convention."""
+    """The function's signature, or None if its parameters fit no convention."""
     parameters = named_parameters(function)
-    kind = _convention(list(parameters))
-    return kind(parameters, takes_any_keyword(function)) if kind else None
+    convention = _convention(list(parameters))
+    return convention(parameters, takes_any_keyword(function)) if convention else None
 
 
 def _convention(names: Sequence[str]) -> type[Signature] | None:
-    for name, kind in _TELLING.items():
+    for name, convention in _CONVENTION_BY_PARAMETER.items():
         if name in names:
-            return kind
+            return convention
+    # verl also passes the reply by position, under any name, with the ground truth right after it.
     after_the_source = [name for name in names if name not in ("data_source", "data_sources")]
     has_reply_later = any(name in _REPLY for name in after_the_source[1:])
-    if not has_reply_later and len(after_the_source) > 1 and after_the_source[1] in _AFTER_THE_REPLY:
-        return _AFTER_THE_REPLY[after_the_source[1]]
-    return Sapwood if any(name in names for name in _REPLY) else None
+    if (
+        not has_reply_later
+        and len(after_the_source) > 1
+        and after_the_source[1] in _CONVENTION_BY_NEXT_PARAMETER
+    ):
+        return _CONVENTION_BY_NEXT_PARAMETER[after_the_source[1]]
+    return SapwoodSignature if any(name in names for name in _REPLY) else None

@@ -12,49 +12,53 @@ from concurrent.futures import Future
 from typing import Any
 
 from sapwood.core.deadlines import forward_pauses_to
-from sapwood.envs.hosts import EnvError, handed_back
-from sapwood.envs.workers.messages import Ended, Excused, Request, Started
-from sapwood.envs.workers.relay import Relay, call_number
-from sapwood.envs.workers.threads import Signs, watched
+from sapwood.envs.hosts import EnvError, truncate_result
+from sapwood.envs.workers.channel import ParentChannel, call_number
+from sapwood.envs.workers.messages import CallEnded, CallRequest, CallStarted, DeadlinePaused
+from sapwood.envs.workers.thread_errors import ThreadErrors, watch_thread_errors
 
 
-class _Stopped(SystemExit):
+class _CallCancelled(SystemExit):
     """Raised within a call that has passed its deadline."""
 
 
-class Call:
+class RunningCall:
+    """Runs a call, reports its start and its end, and can stop it from another thread."""
+
     def __init__(
         self,
-        request: Request,
+        request: CallRequest,
         function: Callable[[], Any],
-        relay: Relay,
+        channel: ParentChannel,
         loop: asyncio.AbstractEventLoop,
         on_end: Callable[[], object],
     ) -> None:
         self.request = request
         self._function = function
-        self._relay = relay
+        self._channel = channel
         self._loop = loop
         self._on_end = on_end
         self._lock = threading.Lock()
         self._is_cancelled = False
         self._thread: int | None = None  # while its plain part runs
         self._task: Future[None] | None = None  # its async part
-        self._began = (0.0, 0.0)
-        self._signs = Signs()
+        self._started_at = 0.0
+        self._cpu_at_start = 0.0
+        self._thread_errors = ThreadErrors()
 
     def run(self) -> None:
         """The plain part runs on this thread, and any async part on the loop."""
-        with contextlib.suppress(_Stopped):
+        with contextlib.suppress(_CallCancelled):
             self._run()
 
     def cancel(self) -> bool:
-        """Whether its plain part was running. That stops at its next Python instruction."""
+        """Stop the call, and say whether its plain part was running. That stops at its next instruction."""
         with self._lock:
             self._is_cancelled = True
             if self._thread is not None:
+                # A thread cannot be killed. This raises an exception in it, once it runs Python code again.
                 thread = ctypes.c_ulong(self._thread)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_CallCancelled))
             elif self._task is not None:
                 self._task.cancel()
             return self._thread is not None
@@ -62,13 +66,14 @@ class Call:
     def _run(self) -> None:
         number = self.request.number
         call_number.set(number)
-        forward_pauses_to(lambda change: self._relay.send(Excused(number, change)))
-        self._began = (time.monotonic(), time.process_time())
+        forward_pauses_to(lambda change: self._channel.send(DeadlinePaused(number, change)))
+        self._started_at = time.monotonic()
+        self._cpu_at_start = time.process_time()
         with self._lock:
             if self._is_cancelled:
                 return
             self._thread = threading.get_ident()
-        self._say_started()
+        self._report_start()
         try:
             with self._watched():
                 result = self._function()
@@ -82,7 +87,7 @@ class Call:
         self._end(result)
 
     async def _finish(self, awaitable: Awaitable[Any]) -> None:
-        self._say_started()
+        self._report_start()
         try:
             with self._watched():
                 result = await awaitable
@@ -91,25 +96,35 @@ class Call:
         self._end(result)
 
     def _watched(self) -> contextlib.AbstractContextManager[None]:
-        """The async part too: it may use what a plain method made on the instance's thread."""
-        return contextlib.nullcontext() if self.request.on_main_thread else watched(self._signs)
+        """Watch for thread errors. An async part may meet them too, in what a plain method has made."""
+        return (
+            contextlib.nullcontext()
+            if self.request.on_main_thread
+            else watch_thread_errors(self._thread_errors)
+        )
 
-    def _say_started(self) -> None:
+    def _report_start(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
-        self._relay.send(Started(self.request.number, threading.get_native_id(), is_main))
+        self._channel.send(CallStarted(self.request.number, threading.get_native_id(), is_main))
 
     def _end(self, result: Any) -> None:
-        seconds = time.monotonic() - self._began[0]
-        cpu_seconds = time.process_time() - self._began[1]
+        seconds = time.monotonic() - self._started_at
+        cpu_seconds = time.process_time() - self._cpu_at_start
         self._on_end()
-        data = _pickled(self.request.method, result)
-        signs = (self._signs.needs_main_thread, self._signs.has_bound_objects)
-        self._relay.send(Ended(self.request.number, data, *signs, seconds, cpu_seconds))
+        ended = CallEnded(
+            number=self.request.number,
+            result=_pickled(self.request.method, result),
+            needs_main_thread=self._thread_errors.needs_main_thread,
+            has_bound_objects=self._thread_errors.has_bound_objects,
+            seconds=seconds,
+            cpu_seconds=cpu_seconds,
+        )
+        self._channel.send(ended)
 
 
 def _pickled(method: str, result: Any) -> bytes:
     try:
-        return pickle.dumps(handed_back(method, result))
+        return pickle.dumps(truncate_result(method, result))
     except Exception as error:
         if method == "snapshot":  # without one, a fork replays the moves
             return pickle.dumps(None)

@@ -7,7 +7,7 @@ import pickle
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sapwood.core.deadlines import deadline_paused, restart_deadline
 from sapwood.core.env import Action
@@ -17,54 +17,65 @@ from sapwood.envs.catalog import EnvSource
 from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
 from sapwood.envs.hosts import MAX_WORKER_LOSSES, EnvError, WorkerLost
 from sapwood.envs.workers.fingerprint import EnvFingerprint
-from sapwood.envs.workers.messages import OPEN, Ended, Load
-from sapwood.envs.workers.worker import Displaced, Worker
+from sapwood.envs.workers.messages import OPEN, CallEnded, LoadRequest
+from sapwood.envs.workers.worker import CallDisplaced, WorkerProcess
 
 GROWTH = 4  # of the number of shared workers, each time that one fails
 MAX_SHARED = 16
+# Calls mostly wait if they have taken so long in all, and so many times their time on the processor.
 WAITED_SECONDS = 0.25
-WAITING_RATIO = 10  # of a function's time to its time on the processor
+WAITING_RATIO = 10
 _SEEN_BY_THE_MODEL = ("reset", "step")
 
 
-class Workers:
-    """Those of one environment. Instances share up to `most_shared` of them; with 0 each has its own.
+class WorkerPool:
+    """The workers of one environment. Instances share up to `max_shared` of them; with 0 each has its own.
 
     Sharing starts with one, so that the user's code is loaded once and has one copy of its state. After a
     stall or a crash there are more, so that the next one displaces fewer instances.
     """
 
-    def __init__(self, source: EnvSource, timeout: float, most_shared: int) -> None:
+    def __init__(self, source: EnvSource, timeout: float, max_shared: int) -> None:
         self._source = source
         self._timeout = timeout
-        self._most_shared = most_shared
-        self._all: list[Worker] = []
-        self.instances = itertools.count(1)
-        self.original: EnvFingerprint | None = None
+        self._max_shared = max_shared
+        self._workers: list[WorkerProcess] = []
+        self.instance_ids = itertools.count(1)
+        self.fingerprint: EnvFingerprint | None = None
 
     @property
     def holds_rewards(self) -> bool:
         return bool(self._source.rewards)
 
-    def choose(self) -> Worker:
-        living = [worker for worker in self._all if not (worker.has_ended or worker.is_retired)]
-        failures = sum(worker.has_failed for worker in self._all)
-        is_full = 0 < min(self._most_shared, GROWTH**failures) <= len(living)
-        least = min(living, key=lambda worker: worker.load, default=None)
-        if least and (is_full or not least.load):
-            return least
-        is_shared = bool(self._most_shared)
-        load = Load(self._source.settings, remembered(), self.original, is_shared, is_first=not self._all)
-        self._all.append(Worker(self._source, self._timeout, load))
-        return self._all[-1]
+    def choose(self) -> WorkerProcess:
+        """An idle worker, or else a new one, or the least busy if there may be no more."""
+        available = [worker for worker in self._workers if not (worker.has_ended or worker.is_retired)]
+        failures = sum(worker.has_failed for worker in self._workers)
+        is_shared = self._max_shared > 0
+        is_full = is_shared and len(available) >= min(self._max_shared, GROWTH**failures)
+        if available:
+            least_busy = min(available, key=lambda worker: worker.instance_count)
+            if is_full or least_busy.instance_count == 0:
+                return least_busy
+        request = LoadRequest(
+            settings=self._source.settings,
+            secrets=remembered(),
+            fingerprint=self.fingerprint,
+            is_shared=is_shared,
+            is_first=not self._workers,
+        )
+        worker = WorkerProcess(self._source, self._timeout, request)
+        self._workers.append(worker)
+        return worker
 
     async def close(self) -> None:
-        workers, self._all = self._all, []
+        workers = self._workers
+        self._workers = []
         await asyncio.gather(*(worker.close() for worker in workers))
 
 
 @dataclass
-class Habits:
+class CallProfile:
     """What the calls of an environment, or of one reward function, have shown so far."""
 
     needs_main_thread: bool = False
@@ -80,15 +91,29 @@ class Habits:
         return waits and not self.needs_main_thread
 
 
+class _PastCall(NamedTuple):
+    """A call that is replayed to bring a new instance to the same state."""
+
+    method: str
+    arguments: bytes
+    seen_result: bytes | None  # if the model saw it, and so it has to repeat
+
+
+class _WrongThread(Exception):
+    """The call has to be made again, on the main thread."""
+
+
 class WorkerHost:
-    def __init__(self, workers: Workers, habits: Habits, *, on_main_thread: bool = False) -> None:
+    """A `Host` in a worker. It moves its instance to another worker or thread by replaying its calls."""
+
+    def __init__(self, workers: WorkerPool, profile: CallProfile, *, on_main_thread: bool = False) -> None:
         self._workers = workers
-        self._habits = habits
+        self._profile = profile
         self._on_main_thread = on_main_thread
-        self._worker: Worker | None = None
+        self._worker: WorkerProcess | None = None
         self._instance = 0
-        self._history: list[tuple[str, bytes, bytes | None]] = []  # method, arguments, and what must repeat
-        self._irreversible = set[str]()
+        self._history: list[_PastCall] = []
+        self._irreversible_tools = set[str]()
         self._can_replay = True
         self._is_open = False
 
@@ -106,58 +131,61 @@ class WorkerHost:
         try:
             ended = await self._call_anywhere(method, data)
             if not self._on_main_thread and self._may_repeat(data):
-                ended = await self._with_a_second_opinion(method, data, ended)
+                ended = await self._retry_on_main_thread(method, data, ended)
         except asyncio.CancelledError:
-            self._habits.seconds += time.monotonic() - began  # what hangs should not make others queue
+            self._profile.seconds += time.monotonic() - began  # what hangs should not make others queue
             raise
-        self._history.append((method, data, ended.result if method in _SEEN_BY_THE_MODEL else None))
-        self._habits.seconds += ended.seconds
-        self._habits.cpu_seconds += ended.cpu_seconds
-        if any(self._is_irreversible(argument) for argument in arguments):
+        seen_result = ended.result if method in _SEEN_BY_THE_MODEL else None
+        self._history.append(_PastCall(method, data, seen_result))
+        self._profile.seconds += ended.seconds
+        self._profile.cpu_seconds += ended.cpu_seconds
+        if any(map(self._is_irreversible, arguments)):
             self._can_replay = False
-        return _result(ended.result)
+        return _unpickle_result(ended.result)
 
     async def release(self) -> None:
-        self._leave()
+        self._leave_worker()
 
-    async def _call_anywhere(self, method: str, data: bytes) -> Ended:
-        suspicions = 0
-        while suspicions < MAX_WORKER_LOSSES:
+    async def _call_anywhere(self, method: str, data: bytes) -> CallEnded:
+        """Make the call, and move on to another worker or thread for as long as that is safe."""
+        suspected_crashes = 0
+        while suspected_crashes < MAX_WORKER_LOSSES:
             try:
                 if self._worker is None:
-                    await self._settle()
+                    await self._join_worker()
                 return await self._call_here(method, data)
-            except Displaced as displaced:
-                suspicions += displaced.is_suspect
+            except CallDisplaced as displaced:
+                if displaced.is_suspect:
+                    suspected_crashes += 1
             except _WrongThread:
                 with contextlib.suppress(EnvError):
                     await self._close()
-            self._leave()
+            self._leave_worker()
             if not self._may_repeat(data):
                 break
         raise WorkerLost
 
-    async def _with_a_second_opinion(self, method: str, data: bytes, ended: Ended) -> Ended:
+    async def _retry_on_main_thread(self, method: str, data: bytes, ended: CallEnded) -> CallEnded:
         """Try a failed call on the main thread, with a new instance, which takes over if it succeeds."""
         kind = _kind_of_error(ended.result)
-        if kind is None or kind in self._habits.fails_anywhere:
+        if kind is None or kind in self._profile.fails_anywhere:
             return ended
-        other = WorkerHost(self._workers, self._habits, on_main_thread=True)
+        other = WorkerHost(self._workers, self._profile, on_main_thread=True)
         other._history = self._history
         restart_deadline()
         try:
-            again = ended
+            retried = ended
             with contextlib.suppress(WorkerLost, EnvError):
-                again = await other._call_anywhere(method, data)
-            if _kind_of_error(again.result) is None:
+                retried = await other._call_anywhere(method, data)
+            if _kind_of_error(retried.result) is None:
                 self._swap_instances(other)
-                ended = again
+                ended = retried
             else:
-                self._habits.fails_anywhere.add(kind)
+                self._profile.fails_anywhere.add(kind)
             with contextlib.suppress(EnvError):
                 await other._close()
         finally:
-            other._leave()
+            other._leave_worker()
         return ended
 
     def _swap_instances(self, other: "WorkerHost") -> None:
@@ -166,90 +194,90 @@ class WorkerHost:
         self._is_open, other._is_open = other._is_open, self._is_open
         self._on_main_thread, other._on_main_thread = other._on_main_thread, self._on_main_thread
 
-    async def _settle(self) -> None:
+    async def _join_worker(self) -> None:
         """Take a place in a worker, and bring a new instance there to the state that this one had."""
-        self._worker = worker = self._workers.choose()
-        worker.load += 1
-        self._instance = next(self._workers.instances)
+        worker = self._workers.choose()
+        worker.instance_count += 1
+        self._worker = worker
+        self._instance = next(self._workers.instance_ids)
         with deadline_paused():
             await worker.loaded()
-        self._irreversible = worker.irreversible
-        self._on_main_thread |= self._habits.needs_main_thread
-        for method, data, earlier in self._history:
-            result = (await self._call_here(method, data)).result
-            if earlier and pickle.loads(result) != pickle.loads(earlier):
-                raise WorkerLost
+        self._irreversible_tools = worker.irreversible_tools
+        self._on_main_thread |= self._profile.needs_main_thread
+        for past in self._history:
+            ended = await self._call_here(past.method, past.arguments)
+            if past.seen_result and pickle.loads(ended.result) != pickle.loads(past.seen_result):
+                raise WorkerLost  # the episode cannot go on from a state that the model did not see
             restart_deadline()
 
-    async def _call_here(self, method: str, data: bytes) -> Ended:
-        assert self._worker
-        if self._habits.needs_main_thread and not self._on_main_thread and self._may_repeat(data):
-            raise _WrongThread
-        async with self._turn():
-            ended = await self._worker.call(self._instance, self._on_main_thread, method, data)
-        if method == OPEN:
-            self._is_open = pickle.loads(ended.result) is None
-        if ended.needs_main_thread:
-            self._habits.needs_main_thread = True
-            # Reward functions begin on the main thread, so what they have cached belongs to it.
-            self._worker.is_retired |= ended.has_bound_objects and not self._workers.holds_rewards
-            raise _WrongThread
-        return ended
-
-    @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """After a move to the main thread, wait for the calls on threads: they may hold a shared loop."""
-        on_threads = self._habits.on_threads
-        if self._on_main_thread:
-            while self._habits.needs_main_thread and on_threads:
-                with deadline_paused():
-                    await asyncio.wait(on_threads)
-            yield
-            return
-        over = asyncio.get_running_loop().create_future()
-        on_threads.add(over)
-        try:
-            yield
-        finally:
-            on_threads.remove(over)
-            over.set_result(None)
-
-    async def _close(self) -> None:
-        """An instance whose worker has ended has nothing left to close."""
-        if self._worker and self._is_open:
-            with contextlib.suppress(Displaced):
-                ended = await self._worker.call(
-                    self._instance, self._on_main_thread, "close", pickle.dumps(())
-                )
-                _result(ended.result)
-
-    def _leave(self) -> None:
+    def _leave_worker(self) -> None:
         if self._worker:
-            self._worker.load -= 1
+            self._worker.instance_count -= 1
             self._worker.drop(self._instance)
         self._worker = None
         self._is_open = False
 
+    async def _call_here(self, method: str, data: bytes) -> CallEnded:
+        assert self._worker
+        if self._profile.needs_main_thread and not self._on_main_thread and self._may_repeat(data):
+            raise _WrongThread
+        async with self._thread_turn():
+            ended = await self._worker.call(self._instance, self._on_main_thread, method, data)
+        if method == OPEN:
+            self._is_open = pickle.loads(ended.result) is None
+        if ended.needs_main_thread:
+            self._profile.needs_main_thread = True
+            # Reward functions begin on the main thread, so what they have cached belongs to it.
+            if ended.has_bound_objects and not self._workers.holds_rewards:
+                self._worker.is_retired = True
+            raise _WrongThread
+        return ended
+
+    @contextlib.asynccontextmanager
+    async def _thread_turn(self) -> AsyncIterator[None]:
+        """After a move to the main thread, wait for the calls on threads: they may hold a shared loop."""
+        on_threads = self._profile.on_threads
+        if self._on_main_thread:
+            while self._profile.needs_main_thread and on_threads:
+                with deadline_paused():
+                    await asyncio.wait(on_threads)
+            yield
+            return
+        finished = asyncio.get_running_loop().create_future()
+        on_threads.add(finished)
+        try:
+            yield
+        finally:
+            on_threads.remove(finished)
+            finished.set_result(None)
+
+    async def _close(self) -> None:
+        if self._worker and self._is_open:
+            with contextlib.suppress(CallDisplaced):  # its worker has ended, so nothing is left to close
+                ended = await self._worker.call(
+                    self._instance, self._on_main_thread, "close", pickle.dumps(())
+                )
+                _unpickle_result(ended.result)
+
     def _may_repeat(self, data: bytes) -> bool:
+        """Whether the history, and a call with these arguments, can be made again without doing harm."""
         if not self._can_replay:
             return False
-        return not (self._irreversible and any(map(self._is_irreversible, pickle.loads(data))))
+        if not self._irreversible_tools:
+            return True
+        return not any(map(self._is_irreversible, pickle.loads(data)))
 
     def _is_irreversible(self, argument: Any) -> bool:
         calls = argument.calls if isinstance(argument, Action) else ()
-        return any(call.name in self._irreversible for call in calls)
-
-
-class _WrongThread(Exception):
-    """The call has to be made again, on the main thread."""
+        return any(call.name in self._irreversible_tools for call in calls)
 
 
 def _kind_of_error(data: bytes) -> str | None:
-    """Its class and its place, without its message. A service's outage has nothing to do with threads."""
+    """The class and the place of the error in a pickled result, without its message, if it holds one."""
     try:
-        result = _result(data)
+        result = _unpickle_result(data)
     except EnvError as error:
-        if error.is_outage:
+        if error.is_outage:  # which has nothing to do with threads
             return None
         summary = error.summary
     else:
@@ -259,10 +287,12 @@ def _kind_of_error(data: bytes) -> str | None:
             summary = "".join(result.observation).removesuffix(BUG_NOTE)
         else:
             return None
+    # A summary reads "KeyError: message (file.py, line 7)".
     return summary.partition(":")[0] + summary.rpartition("(")[2]
 
 
-def _result(data: bytes) -> Any:
+def _unpickle_result(data: bytes) -> Any:
+    """The result of a call, or the `EnvError` in its place raised."""
     try:
         result = pickle.loads(data)
     except Exception as error:

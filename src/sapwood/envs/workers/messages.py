@@ -1,4 +1,4 @@
-"""What the training process and a worker say to each other.
+"""The messages between the training process and a worker.
 
 A user's own values travel as bytes within a message, so one that cannot be pickled fails its call alone.
 """
@@ -12,21 +12,24 @@ from sapwood.core.message import Message
 from sapwood.core.redaction import Remembered
 from sapwood.envs.workers.fingerprint import EnvFingerprint
 
-HEADER = 8  # bytes that give a message's length
+HEADER_BYTES = 8  # which give a message's length
 LOAD = "__load__"  # the method of a worker's first call
 OPEN = "__init__"  # the method that makes an instance
 
 
-def framed(message: Any) -> bytes:
+def frame_message(message: Any) -> bytes:
+    """The pickled message, behind its length."""
     data = pickle.dumps(message)
-    return len(data).to_bytes(HEADER) + data
+    return len(data).to_bytes(HEADER_BYTES) + data
 
 
-# To the worker.
+# To the worker. A `number` is always that of a call.
 
 
 @dataclass(frozen=True)
-class Request:
+class CallRequest:
+    """Call a method of an instance."""
+
     number: int
     instance: int
     on_main_thread: bool
@@ -35,29 +38,35 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Load:
-    """The argument of a worker's first call."""
+class LoadRequest:
+    """The argument of a worker's first call, which imports the user's code."""
 
     settings: EnvSettings
     secrets: Remembered
-    original: EnvFingerprint | None
+    fingerprint: EnvFingerprint | None
     is_shared: bool
     is_first: bool
 
 
 @dataclass(frozen=True)
-class Cancel:
+class CancelCall:
+    """Stop a call, and send no result."""
+
     number: int
 
 
 @dataclass(frozen=True)
-class Drop:
+class DropInstance:
+    """Forget an instance, and end its thread."""
+
     instance: int
 
 
 @dataclass(frozen=True)
 class ModelReply:
-    question: int
+    """The answer to a `ModelRequest`."""
+
+    request_id: int
     result: bytes  # text, or an exception
 
 
@@ -65,14 +74,18 @@ class ModelReply:
 
 
 @dataclass(frozen=True)
-class Started:
+class CallStarted:
+    """A call now runs on this thread. An async call says so again when it moves to the event loop."""
+
     number: int
     thread: int  # the system's id
     on_main_thread: bool
 
 
 @dataclass(frozen=True)
-class Ended:
+class CallEnded:
+    """The result of a call, and what it showed about threads."""
+
     number: int
     result: bytes  # an `EnvError` if it failed
     needs_main_thread: bool = False  # it met an error for being on another, so its result is void
@@ -82,15 +95,19 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Excused:
+class DeadlinePaused:
+    """A call begins (+1) or ends (-1) a pause of its deadline."""
+
     number: int
     change: int
 
 
 @dataclass(frozen=True)
-class ModelQuestion:
+class ModelRequest:
+    """The user's code calls the model in one of its options."""
+
     number: int | None  # of the call that asks
-    question: int
+    request_id: int
     option: str
     messages: tuple[Message, ...]
     max_tokens: int
@@ -99,7 +116,9 @@ class ModelQuestion:
 
 
 @dataclass(frozen=True)
-class Logged:
+class LogMessage:
+    """A record of the worker's log, for the training process's handlers."""
+
     logger: str
     level: int
     text: str
@@ -110,4 +129,4 @@ class Logged:
 
 @dataclass(frozen=True)
 class Ping:
-    """The worker's main thread sends it back."""
+    """The worker's main thread sends it back, unless something holds that thread up."""
