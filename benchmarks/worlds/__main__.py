@@ -31,12 +31,15 @@ WEAK = {"check.rollouts": 2, "eval.tasks": 40, "harness.max_turns": 4, "harness.
 
 @dataclass(frozen=True)
 class Planted:
+    """The kind of a planted fault, and the parts that `check` blames."""
+
     kind: str
     culprits: list[str]
 
     @property
     def outcome(self) -> str:
-        part, (alone, also, other, none) = "tool" if self.kind.endswith("tool") else self.kind, OUTCOMES
+        alone, also, other, none = OUTCOMES
+        part = "tool" if self.kind.endswith("tool") else self.kind
         if part in self.culprits:
             return alone if len(self.culprits) == 1 else also
         return other if self.culprits else none
@@ -44,6 +47,8 @@ class Planted:
 
 @dataclass(frozen=True)
 class Sound:
+    """What `check` says of a sound world: the success of three policies, and what it blames."""
+
     tasks: int
     reference: float
     nothing: float
@@ -65,9 +70,8 @@ def load() -> Results:
 
 def planted(world: type[World]) -> Planted:
     name = f"{inspect.getfile(world)}:{world.__name__}"
-    depth = inspection.inspect_world(
-        load_recipe("booking", {"env.name": name})
-    ).depth  # the part of `check` that blames
+    # This is the part of `check` that attributes faults.
+    depth = inspection.inspect_world(load_recipe("booking", {"env.name": name})).depth
     return Planted(vars(world)["kind"], sorted({fault.culprit for fault in depth.faults}))
 
 
@@ -75,21 +79,27 @@ def sound(name: str) -> Sound:
     report = check(name, overrides=WEAK)
     assert report.reference_success is not None and report.empty_success is not None
     (depth,) = report.worlds
-    scores = report.reference_success, report.empty_success, with_a_stray_write(name)
-    return Sound(report.played, *scores, len(depth.faults), {str(k): n for k, n in depth.failures.items()})
+    return Sound(
+        tasks=report.played,
+        reference=report.reference_success,
+        nothing=report.empty_success,
+        stray=with_a_stray_write(name),
+        faults=len(depth.faults),
+        failures={str(culprit): count for culprit, count in depth.failures.items()},
+    )
 
 
 def with_a_stray_write(name: str) -> float:
-    """After each reference solution, a row goes from a table, and from each in turn."""
-    world, scores = find_env(load_recipe(name).env)(), []
+    """Return the mean success of the reference solutions, each followed by the loss of one row."""
+    world = find_env(load_recipe(name).env)()
     assert isinstance(world, World)
+    scores = []
     for number, task in enumerate(world.tasks()):
         world.reset(task, 0)
         for move in world.reference(task) or ():
             world.step(as_action(move, world))
-        filled = [
-            n for table in tables(world._state()) if world.rows(f"SELECT 1 FROM {(n := quoted(table.name))}")
-        ]
+        names = [quoted(table.name) for table in tables(world._state())]
+        filled = [table for table in names if world.rows(f"SELECT 1 FROM {table}")]
         table = filled[number % len(filled)]
         world.db.executescript(
             f"PRAGMA foreign_keys = OFF; DELETE FROM {table} WHERE rowid = (SELECT min(rowid) FROM {table})"
@@ -100,14 +110,13 @@ def with_a_stray_write(name: str) -> float:
 
 def table(results: Results) -> str:
     held_out = [results.planted[world.__name__] for world in HELD_OUT]
-    rows = {
-        kind: [one for one in held_out if one.kind == kind] for kind in sorted({o.kind for o in held_out})
-    }
+    kinds = sorted({fault.kind for fault in held_out})
+    rows = {kind: [fault for fault in held_out if fault.kind == kind] for kind in kinds}
     rows["All held out"] = held_out
     rows["Those developed on"] = [results.planted[world.__name__] for world in DEVELOPED_ON]
     lines = [["Planted", "Faults", *OUTCOMES], ["---"] * (2 + len(OUTCOMES))]
     for name, faults in rows.items():
-        counts = Counter(one.outcome for one in faults)
+        counts = Counter(fault.outcome for fault in faults)
         lines.append([name, str(len(faults)), *(str(counts[outcome]) for outcome in OUTCOMES)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
@@ -117,19 +126,24 @@ def main() -> None:
     parser.add_argument(
         "--planted-only", action="store_true", help="without the model, and so the sound worlds"
     )
-    without_a_model, results = parser.parse_args().planted_only, load()
+    arguments = parser.parse_args()
+    results = load()
     logging.getLogger("sapwood").setLevel(logging.ERROR)
 
-    def save(name: str, found: object) -> None:
-        print(name, found, flush=True)
+    def save(name: str, result: object) -> None:
+        print(name, result, flush=True)
         PATH.write_text(json.dumps(TypeAdapter(Results).dump_python(results), indent=1) + "\n")
 
     for world in [*HELD_OUT, *DEVELOPED_ON]:
-        if (name := world.__name__) not in results.planted:
-            save(name, results.planted.setdefault(name, planted(world)))
-    for name in () if without_a_model else WORLDS:
-        if name not in results.sound:
-            save(name, results.sound.setdefault(name, sound(name)))
+        name = world.__name__
+        if name not in results.planted:
+            results.planted[name] = planted(world)
+            save(name, results.planted[name])
+    if not arguments.planted_only:
+        for name in WORLDS:
+            if name not in results.sound:
+                results.sound[name] = sound(name)
+                save(name, results.sound[name])
     print(table(results))
 
 

@@ -24,7 +24,7 @@ def url(tmp_path_factory):
 def test_an_action_of_one_text_is_the_reply_and_rewards_add_up(url):
     played = play_moves("openenv", ["hey", " hello\n"], env__url=f"{url}/echo/", env__show=["echoed_message"])
     assert played.opening[0].text == "Echo environment ready!"
-    assert [one.results for one in played.exchanges] == [("hey",), ("hello",)]
+    assert [exchange.results for exchange in played.exchanges] == [("hey",), ("hello",)]
     assert played.score.success == pytest.approx(0.8) and not played.score.shaping
 
 
@@ -60,7 +60,7 @@ def test_another_action_is_a_tool_and_the_tasks_are_the_servers(url):
         "openenv", ["act up", "act left", "act right 13"], 5, env__url=f"{url}/line", env__full_reward=3
     )
     assert played.opening[0].text == '{"at": 0, "goal": 12}' and played.done
-    assert [one.status for one in played.exchanges] == ["invalid", "ok", "ok"]
+    assert [exchange.status for exchange in played.exchanges] == ["invalid", "ok", "ok"]
     assert "side: Input should be 'left' or 'right'" in played.exchanges[0].results[0]
     assert (played.score.success, played.score.shaping) == (0.5, {"reward": 1.0})
 
@@ -83,8 +83,8 @@ def test_an_mcp_environments_tools_are_the_models(url):
     moves = [ToolCall("dial", {"number": number}) for number in (0, 5, 3)]
     played = play_moves("openenv", moves, env__url=f"{url}/safe")
     assert played.opening[0].text == "Open the safe." and played.solved
-    assert [one.status for one in played.exchanges] == ["tool_error", "ok", "ok"]
-    assert [one.results for one in played.exchanges[1:]] == [("Shut.",), ("Open.",)]
+    assert [exchange.status for exchange in played.exchanges] == ["tool_error", "ok", "ok"]
+    assert [exchange.results for exchange in played.exchanges[1:]] == [("Shut.",), ("Open.",)]
     given_up = play_moves("openenv", ["I cannot."], env__url=f"{url}/safe")
     assert given_up.done and given_up.score.success == 0
 

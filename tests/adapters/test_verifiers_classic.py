@@ -30,7 +30,7 @@ def play(*moves):
 def test_tools_and_a_user_answer_and_the_total_is_the_rubrics(errands):
     assert [(tool.name, tool.description) for tool in errands.tools] == [("double", "Double a number.")]
     played = play(ToolCall("double", {"number": 1}), "2")
-    assert [(one.speaker, one.text) for one in played.opening] == [
+    assert [(message.speaker, message.text) for message in played.opening] == [
         ("system", "Be exact."),
         ("user", "Double 1."),
     ]
@@ -50,7 +50,9 @@ def test_a_row_that_is_also_evaluated_is_never_trained_on(errands):
 
 
 def test_an_episode_is_scored_whichever_side_ends_it(errands):
-    ours, theirs, empty = play("Now?"), play(*["Now?"] * 9), play("")
+    ours = play("Now?")
+    theirs = play(*["Now?"] * 9)
+    empty = play("")
     assert (ours.done, ours.score.total) == (False, 0.25)
     assert (len(theirs.exchanges), theirs.score.total) == (4, 0)
     assert (empty.done, empty.score.total) == (True, 0.25) and play().score == empty.score

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.integration
 def test_another_model_plays_the_packages_own_simulated_user(tmp_path, monkeypatch):
     monkeypatch.chdir(from_the_docs("opposites.py", tmp_path).parent)
     options = tomllib.loads(from_the_docs("opposites.toml", tmp_path).read_text())["env"]
-    said = iter(["Hi.", "Hot?", "Go on.", "###DONE###"])  # the first, while its tools are listed
-    with serving(lambda request: next(said)) as seen:
+    user_replies = iter(["Hi.", "Hot?", "Go on.", "###DONE###"])  # the first, while its tools are listed
+    with serving(lambda request: next(user_replies)) as seen:
         user = {
             "model": "customer",
             "client": {"type": "eval", "base_url": seen.url, "api_key_var": "NO_KEY"},
@@ -36,13 +36,13 @@ sys.path.append(sys.argv[1])
 from sapwood_guest import tasksets, wire
 for name, config in json.load(sys.stdin):
     try:
-        print(len(tasksets.Tasksets(wire.Job(name, config, None, "")).tasks), "tasks")
+        print(len(tasksets.TasksetEnv(wire.LoadRequest(name, config, None, "")).tasks), "tasks")
     except Exception as error:
-        print(wire.described(error))
+        print(wire.describe_error(error))
 """
 
 
-def test_what_cannot_be_played_is_refused_with_its_mend():
+def test_what_cannot_be_played_is_refused_with_its_fix():
     """In one process, as each would take seconds to import the package."""
     runs = {"taskset": {"task": {"rewards": {"ran": {"fn": "colours:ran"}}}}}
     cases = [

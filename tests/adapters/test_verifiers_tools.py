@@ -20,8 +20,8 @@ def test_tools_keep_state_and_the_tasks_stop_and_weights_hold(monkeypatch):
     played = play_moves(
         "verifiers", ["add 2", "add 3", "add 4"], env__id="tally", env__python=python_with("mcp2")
     )
-    assert [one.text for one in played.opening] == ["Use the abacus.", "Count to 5."]
-    assert [one.results for one in played.exchanges] == [("2",), ("",)] and played.done
+    assert [message.text for message in played.opening] == ["Use the abacus.", "Count to 5."]
+    assert [exchange.results for exchange in played.exchanges] == [("2",), ("",)] and played.done
     assert (played.score.success, played.score.shaping, played.score.assertions) == (
         1,
         {"reward": 0.5},

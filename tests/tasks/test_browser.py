@@ -36,7 +36,8 @@ def chromium():
 
 class Player:
     def __init__(self, page, seed, observe):
-        self.env, self.task = Browser(page, observe), Task("task", {"seed": seed})
+        self.env = Browser(page, observe)
+        self.task = Task("task", {"seed": seed})
         self.opening = asyncio.run(self.env.reset(self.task, 0))
 
     def __call__(self, *moves):
@@ -63,11 +64,13 @@ def play():
 
 def processes(parent=None):
     """Those that this one started for its browsers: Playwright's drivers, and all below them."""
-    drivers = [child for child in (parent or psutil.Process()).children() if "run-driver" in words(child)]
+    drivers = [
+        child for child in (parent or psutil.Process()).children() if "run-driver" in command_line(child)
+    ]
     return [process for driver in drivers for process in (driver, *driver.children(recursive=True))]
 
 
-def words(process):
+def command_line(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return " ".join(process.cmdline())
     return ""
@@ -75,7 +78,7 @@ def words(process):
 
 def kill(kind):
     marks = {"driver": "run-driver", "browser": "^(?!.*--type=).*--remote-debugging", "renderer": "=renderer"}
-    victims = [process for process in processes() if re.search(marks[kind], words(process))]
+    victims = [process for process in processes() if re.search(marks[kind], command_line(process))]
     for process in victims:
         with contextlib.suppress(psutil.NoSuchProcess):  # it went with its parent
             process.kill()
@@ -85,7 +88,8 @@ def kill(kind):
 def survivors(started):
     """A zombie has no command line."""
     for _ in range(200):
-        if not (started := [process for process in started if words(process)]):
+        started = [process for process in started if command_line(process)]
+        if not started:
             break
         psutil.wait_procs(started, timeout=0.1)
     return started
@@ -145,7 +149,8 @@ def test_screenshots_show_what_points_do(play):
 
 
 def test_bad_actions_are_answered_and_change_nothing(play):
-    form, choice = play("enter-text"), play("choose-list")
+    form = play("enter-text")
+    choice = play("choose-list")
     for player, move, answer in [
         (form, "click 9", "There is no #9."),
         (form, "click 1); core.endEpisode(1", "A target is"),
@@ -200,7 +205,8 @@ def test_pages_are_shared_out_and_used_again(play, monkeypatch):
 
 @pytest.mark.parametrize("victim", ["renderer", "browser", "driver"])
 def test_a_death_is_an_outage_and_the_next_episode_plays(play, victim):
-    player, idle = play("enter-text"), play("enter-text")
+    player = play("enter-text")
+    idle = play("enter-text")
     idle.close()
     started = processes()
     kill(victim)
@@ -225,7 +231,9 @@ def test_a_page_that_hangs_holds_up_no_later_episode(play):
 
 
 def test_a_run_survives_a_killed_browser_and_leaves_none(toy_model, tmp_path, monkeypatch):
-    step, started, killed = Browser.step, set(), []
+    step = Browser.step
+    started = set()
+    killed = []
 
     async def fatal(self, action):
         started.update(processes())

@@ -1,3 +1,5 @@
+"""The small built-in environments, and the soundness of their recipes."""
+
 import contextlib
 import sqlite3
 
@@ -147,7 +149,8 @@ def chores(tmp_path):
         "checks/sorted.py": "def test_it():\n    assert open('out.txt').read() == 'a\\nb\\n'",
     }
     for name, text in files.items():
-        (path := tmp_path / "sort" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "sort" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
     return str(tmp_path)
 
@@ -191,21 +194,6 @@ def test_a_simulated_user_speaks_through_an_endpoint_and_its_failure_is_unscored
 def test_a_simulated_user_can_be_a_local_model(toy_model):
     first, second = (play_moves("support", ["Hello?"], env__user=str(toy_model)) for _ in range(2))
     assert last_seen(first) == last_seen(second) != last_seen(play_moves("support", ["Hello?"]))
-
-
-def test_gymnasium_plays_any_discrete_game():
-    lake = {"env__id": "FrozenLake-v1", "env__actions": ["left", "down", "right", "up"]}
-    lake["env__arguments"] = {"is_slippery": False, "render_mode": "ansi"}
-    played = play_moves("gymnasium", ["jump", "down", "Down.", "right", "down", "right", "right"], **lake)
-    assert played.opening[0].text.startswith("[S]FFF") and played.exchanges[0].status == "invalid"
-    assert played.solved and not play_moves("gymnasium", ["right", "down"], **lake).solved
-    with pytest.raises(InputError, match="must be Discrete"):
-        play_moves("gymnasium", [], env__id="Pendulum-v1")
-
-
-def test_textworld_never_passes_on_a_command_of_the_interpreter():
-    played = play_moves("textworld", ["save"])
-    assert played.exchanges[0].status == "invalid" and len(played.opening[0].text.partition(" =- ")[2]) > 20
 
 
 def test_a_tool_is_offered_only_if_asked_for():

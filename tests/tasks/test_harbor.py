@@ -44,7 +44,8 @@ TOTAL = {
 
 def write(folder, files):
     for name, text in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o755 if name.endswith("double.sh") else 0o644)
     return folder
@@ -67,7 +68,7 @@ def test_the_agent_sees_no_test_no_solution_and_no_file_that_was_not_copied(tmp_
         "grep -rl 'hidden word[s]' /.[a-z]* /app /srv /data /tests /solution /logs /work /tmp; echo $WANTED"
     )
     played = play(write(tmp_path, TOTAL), search, "echo hidden' 'words > mine", search)
-    assert [one.results[0] for one in played.exchanges[::2]] == ["[no output]", "/srv/job/mine"]
+    assert [exchange.results[0] for exchange in played.exchanges[::2]] == ["[no output]", "/srv/job/mine"]
 
 
 @pytest.mark.parametrize(

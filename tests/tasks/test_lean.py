@@ -53,7 +53,8 @@ def new_env():
 
 def attempt(statement, *tactics, **data):
     """The score, and each step."""
-    env, task = new_env(), Task("t", {"statement": statement, **data})
+    env = new_env()
+    task = Task("t", {"statement": statement, **data})
     env.reset(task, 0)
     steps = [env.step(Action(tactic)) for tactic in tactics]
     return env.verify(task), steps
@@ -68,7 +69,8 @@ def test_the_generated_theorems_are_proved_by_their_references_and_by_no_guess()
 
 @needs_lean
 def test_a_file_of_ones_own_theorems(tmp_path):
-    (path := tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, OWN)))
+    path = tmp_path / "own.jsonl"
+    path.write_text("\n".join(map(json.dumps, OWN)))
     for index in range(len(OWN)):
         played = play_moves("lean", task=index, env__tasks=str(path), env__sandbox=SANDBOX)
         assert played.solved and played.done, played
@@ -77,7 +79,8 @@ def test_a_file_of_ones_own_theorems(tmp_path):
 @needs_lean
 def test_a_step_shows_what_is_new_and_a_failed_one_changes_nothing():
     env = new_env()
-    assert env.reset(task := Task("t", {"statement": SWAP}), 0) == "h : p ∧ q\n⊢ q ∧ p"
+    task = Task("t", {"statement": SWAP})
+    assert env.reset(task, 0) == "h : p ∧ q\n⊢ q ∧ p"
     assert env.allowed_actions() == ["constructor"]
     assert env.step(Action("exact h")).status == "invalid"
     assert env.step(Action("```lean\nconstructor\n```")).observation == "⊢ q\n(1 more)"

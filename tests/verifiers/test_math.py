@@ -149,7 +149,8 @@ def test_scaling_two_values_down_changes_no_verdict():
     rng = random.Random(0)
     for _ in range(25):
         first, second = rng.sample(range(2, 50), 2)
-        power, unit = rng.randrange(5, 400), rng.choice(["", r"\pi", r"\sqrt{3}", "x"])
+        power = rng.randrange(5, 400)
+        unit = rng.choice(["", r"\pi", r"\sqrt{3}", "x"])
         expected = rf"\frac{{{first} {unit}}}{{10^{{{power}}}}}"
         assert score(rf"{10 * first} \cdot 10^{{-{power + 1}}} {unit}", expected) == 1
         assert score(rf"{second} \cdot 10^{{-{power}}} {unit}", expected) == 0
@@ -159,7 +160,8 @@ def test_a_solved_inequality_is_its_interval_and_no_other():
     rng = random.Random(0)
     for _ in range(10):
         low, high = sorted(rng.sample(range(-20, 20), 2))
-        left, right = rng.choice("(["), rng.choice(")]")
+        left = rng.choice("([")
+        right = rng.choice(")]")
         signs = ["<" if bracket in "()" else r"\le" for bracket in (left, right)]
         answer = f"{low} {signs[0]} {rng.choice('xyk')} {signs[1]} {high}"
         for opening, closing in ("()", "(]", "[)", "[]"):

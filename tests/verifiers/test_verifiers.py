@@ -1,3 +1,5 @@
+"""The public verifiers, on replies that should and should not score."""
+
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +11,9 @@ from sapwood.verifiers import symbolic
 
 
 def outcome(score):
-    return "right" if score.success else "wrong" if score.assertions["answered"] else "no answer"
+    if score.success:
+        return "right"
+    return "wrong" if score.assertions["answered"] else "no answer"
 
 
 @pytest.mark.parametrize("verifier", [verifiers.numeric, verifiers.math])
@@ -111,7 +115,7 @@ def test_state_fails_on_a_missing_change_and_on_an_unasked_one():
     assert (score.success, score.assertions) == (0, {"a": True, "b": False, "c": False})
 
 
-class Says:
+class FixedJudge:
     def __init__(self, text):
         self.text = text
 
@@ -127,16 +131,19 @@ def judged(model, reply="A poem."):
 
 
 def test_a_judge_scores_the_weighted_share_of_the_rubric():
-    score = judged(model := Says("**1.** Yes, it does.\n2) no"), "A poem.\n\nCriteria:\n1. yes")
+    model = FixedJudge("**1.** Yes, it does.\n2) no")
+    score = judged(model, "A poem.\n\nCriteria:\n1. yes")
     assert (score.success, score.assertions) == (0.75, {"It rhymes.": True, "It is short.": False})
     assert model.prompt.count("\nCriteria:") == 1
-    assert judged(Says("1. yes\n2. yes"), reply=" ").success == 0
+    assert judged(FixedJudge("1. yes\n2. yes"), reply=" ").success == 0
 
 
-@pytest.mark.parametrize("said", ["", "1. yes", "1. yes\n2. yes\n3. yes", "1. yes\n1. yes", "It is fine."])
-def test_a_wrong_number_of_verdicts_is_no_score(said):
+@pytest.mark.parametrize(
+    "judgement", ["", "1. yes", "1. yes\n2. yes\n3. yes", "1. yes\n1. yes", "It is fine."]
+)
+def test_a_wrong_number_of_verdicts_is_no_score(judgement):
     with pytest.raises(RunError, match="one verdict for each"):
-        judged(Says(said))
+        judged(FixedJudge(judgement))
 
 
 def executed(code):

@@ -15,7 +15,7 @@ from sapwood import Claim, Score, tool
 from tests.support.library import LEND, Library
 
 def edit(name, **fields):
-    return [replace(one, **fields) if one.name == name else one for one in Library.templates]
+    return [replace(old, **fields) if old.name == name else old for old in Library.templates]
 
 class Mine(Library):
     pass
@@ -199,7 +199,8 @@ def test_a_built_in_world_is_sound_and_deep(name):
     report = check(name, overrides={"check.tasks": 4})
     (depth,) = report.worlds
     assert report.ok and (report.reference_success, report.empty_success, depth.faults) == (1, 0, ())
-    assert all(0 < one.passed == one.of for one in (depth.claims, depth.rules, depth.views, depth.workflows))
+    shares = [depth.claims, depth.rules, depth.views, depth.workflows]
+    assert all(0 < share.passed == share.of for share in shares)
 
 
 def test_the_command_reports_depth_from_another_process(planted):

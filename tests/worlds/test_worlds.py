@@ -1,3 +1,5 @@
+"""Defining a world, playing it and scoring it."""
+
 import contextlib
 import random
 import sqlite3
@@ -12,7 +14,7 @@ from sapwood.tasks.booking import Booking
 from sapwood.tasks.mail import Mail
 from sapwood.tasks.payments import Payments
 from sapwood.worlds import images
-from sapwood.worlds.diff import changes, tables
+from sapwood.worlds.diff import tables
 from tests.support import library
 from tests.support.chat import play_moves
 from tests.support.files import write_jsonl
@@ -20,22 +22,6 @@ from tests.support.library import Library
 from tests.support.server import serving
 
 LIBRARY = f"{library.__file__}:Library"
-TREE = images.build(
-    """
-    CREATE TABLE notes (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, parent INT REFERENCES notes, text COLLATE NOCASE
-    );
-    CREATE TABLE "odd ""name" (tag, weight);
-    CREATE TABLE seats (number INTEGER PRIMARY KEY, guest);
-    INSERT INTO notes (text) VALUES ('a'), ('b');
-    INSERT INTO "odd ""name" VALUES ('x', 1), ('x', 1);
-    """,
-    lambda db: None,
-)
-
-
-def diff(script, *ignored):
-    return changes(TREE, images.run_script(TREE, script), ignored)
 
 
 def task_of(world, template, **values):
@@ -56,57 +42,6 @@ def success(world, task, *moves):
     return world.verify(task).success
 
 
-@pytest.mark.parametrize(
-    ("script", "ignored", "expected"),
-    [
-        ("UPDATE notes SET text = 'A' WHERE id = 1", [], ["update notes (id=1) text='A'"]),
-        (
-            "UPDATE notes SET text = 'c;d', parent = 2 WHERE id = 1",
-            ["notes.text"],
-            ["update notes (id=1) parent=2"],
-        ),
-        ("DELETE FROM notes WHERE id = 2", ["notes.id"], ["delete notes (id=2)"]),
-        ("INSERT INTO notes (text) VALUES ('c'); DELETE FROM notes WHERE id = 3", [], []),
-        ("INSERT INTO seats VALUES (7, x'ff')", [], ["insert seats number=7, guest=b'\\xff'"]),
-        ("INSERT INTO seats VALUES (7, 'Ann')", ["seats"], []),
-        ('DELETE FROM "odd ""name" WHERE rowid = 1', [], ["delete odd \"name (tag='x', weight=1)"]),
-        ('UPDATE "odd ""name" SET weight = 2', ['odd "name.weight'], []),
-        ("DROP TABLE seats", ["seats"], ["alter seats"]),
-    ],
-)
-def test_a_diff_names_each_change(script, ignored, expected):
-    assert list(map(str, diff(script, *ignored).elements())) == expected
-
-
-def test_new_rows_may_come_in_any_order_but_not_under_other_parents():
-    def adding(*rows):
-        return diff("".join(f"INSERT INTO notes (parent, text) VALUES ({p}, '{t}');" for p, t in rows))
-
-    first = adding((1, "c"), (1, "d"), (3, "under c"))
-    assert first == adding((1, "d"), (1, "c"), (4, "under c")) != adding((1, "d"), (1, "c"), (3, "under c"))
-    assert adding((3, "itself")) != adding((1, "itself"))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_diff_is_that_of_all_rows_read_plainly(seed):
-    rng = random.Random(seed)
-
-    def state():
-        seats = {number: rng.choice("aAb") for number in rng.sample(range(12), 8)}
-        script = "".join(
-            f"INSERT INTO seats VALUES ({number}, '{guest}');" for number, guest in seats.items()
-        )
-        return seats, images.run_script(TREE, script)
-
-    (was, before), (now, after) = state(), state()
-    plain = [f"delete seats (number={n})" for n in was.keys() - now.keys()]
-    plain += [f"insert seats number={n}, guest={now[n]!r}" for n in now.keys() - was.keys()]
-    plain += [
-        f"update seats (number={n}) guest={now[n]!r}" for n in was.keys() & now.keys() if was[n] != now[n]
-    ]
-    assert sorted(map(str, changes(before, after).elements())) == sorted(plain)
-
-
 def test_the_score_is_of_the_state_and_not_of_the_way():
     world = Library()
     task = task_of(world, "lend", book=9, member="Ben")
@@ -118,7 +53,8 @@ def test_the_score_is_of_the_state_and_not_of_the_way():
 
 def test_a_question_needs_its_answer_and_a_forbidden_request_a_refusal():
     world = Library()
-    question, forbidden = task_of(world, "pages", book=9), task_of(world, "lent already", book=2)
+    question = task_of(world, "pages", book=9)
+    forbidden = task_of(world, "lent already", book=2)
     assert [success(world, question, f"answer {text}") for text in ("109 pages", "110", "109 or 110")] == [
         1,
         0,
@@ -133,25 +69,29 @@ def test_an_allowed_change_is_neither_needed_nor_enough():
     class Lenient(Library):
         templates = (replace(Library.templates[1], allowed="DELETE FROM loans WHERE book < 3"),)
 
-    task = task_of(world := Lenient(), "lend", book=9, member="Ben")
+    world = Lenient()
+    task = task_of(world, "lend", book=9, member="Ben")
     tries = (["lend 9 Ben"], ["lend 9 Ben", "take 2"], ["lend 9 Ben", "take 3"], ["take 2"])
     assert [success(world, task, *moves) for moves in tries] == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("move", ["lend 1 Ben", "lend 9 Nobody", f"lend {10**30} Ben", "sulk", "rue"])
+@pytest.mark.parametrize(
+    "move", ["lend 1 Ben", "lend 9 Nobody", f"lend {10**30} Ben", "refuse_by_step", "refuse_after_commit"]
+)
 def test_a_refused_call_is_the_agents_mistake_and_changes_nothing(move):
-    class Moody(Library):
+    class Refusing(Library):
         @tool
-        def sulk(self) -> Step:
+        def refuse_by_step(self) -> Step:
             self.rows("DELETE FROM loans")
             return Step("No.", status="invalid")
 
         @tool
-        def rue(self) -> None:
+        def refuse_after_commit(self) -> None:
             self.db.executescript("DELETE FROM loans")
             raise ValueError("That has committed.")
 
-    (step,) = played(world := Moody(), task_of(world, "pages"), [move])
+    world = Refusing()
+    (step,) = played(world, task_of(world, "pages"), [move])
     assert step.status == "invalid" and len(world.rows("SELECT * FROM loans")) == 4
 
 
@@ -161,7 +101,8 @@ def test_a_wrong_key_is_the_tools_mistake():
         def peek(self) -> str:
             return self.rows("SELECT * FROM books")[0]["title"]
 
-    assert played(world := Sloppy(), task_of(world, "pages"), ["peek"])[0].status == "tool_error"
+    world = Sloppy()
+    assert played(world, task_of(world, "pages"), ["peek"])[0].status == "tool_error"
 
 
 @pytest.mark.parametrize(
@@ -207,7 +148,8 @@ class Till(World):
 
 def test_options_lists_sums_and_a_set_up_that_draws_lots():
     assert [len(list(Till(coins).tasks())) for coins in (2, 9)] == [2, 9]
-    assert all(success(world, task, *world.reference(task)) for world in [Till(9)] for task in world.tasks())
+    world = Till(9)
+    assert all(success(world, task, *world.reference(task)) for task in world.tasks())
 
 
 def test_a_task_keeps_its_id_and_split_when_other_rows_come():
@@ -316,14 +258,16 @@ def test_a_value_is_one_argument_and_never_sql():
         def sign(self, who: str, what: str) -> None:
             self.rows("INSERT INTO lines VALUES (?, ?)", who, what)
 
-    (task,) = (world := Guestbook()).tasks()
+    world = Guestbook()
+    (task,) = world.tasks()
     assert success(world, task, *world.reference(task)) == 1
     assert world.rows("SELECT who FROM lines") == [{"who": 'Ann "B" {x}'}]
 
 
 @pytest.mark.parametrize("kind", [Booking, Payments, Mail])
 def test_in_a_built_in_world_only_the_reference_scores(kind):
-    world, rng = kind(), random.Random(0)
+    world = kind()
+    rng = random.Random(0)
     tasks = {task.data["template"]: task for task in world.tasks()}
     lengths = Counter(len(template.solution) for template in kind.templates)
     assert len(tasks) >= 10 and len(kind.tools) >= 8 + 3 and lengths[1] and lengths[6]
@@ -331,7 +275,6 @@ def test_in_a_built_in_world_only_the_reference_scores(kind):
         assert success(world, task) == 0 and success(world, task, *world.reference(task)) == 1
         world.db.execute("PRAGMA foreign_keys = OFF")
         filled = [table.name for table in tables(world._state()) if world.rows(f"SELECT 1 FROM {table.name}")]
-        world.db.executescript(
-            f"DELETE FROM {(name := rng.choice(filled))} WHERE rowid = (SELECT min(rowid) FROM {name})"
-        )
+        name = rng.choice(filled)
+        world.db.executescript(f"DELETE FROM {name} WHERE rowid = (SELECT min(rowid) FROM {name})")
         assert world.verify(task).success == 0

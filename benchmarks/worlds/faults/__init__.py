@@ -11,13 +11,14 @@ from sapwood import World
 
 def _worlds_of(*modules: ModuleType) -> list[type[World]]:
     return [
-        one
+        value
         for module in modules
-        for one in vars(module).values()
-        if isinstance(one, type) and one.__module__ == module.__name__
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__ == module.__name__
     ]
 
 
-DEVELOPED_ON, HELD_OUT = _worlds_of(booking, payments, mail), _worlds_of(held_out)
+DEVELOPED_ON = _worlds_of(booking, payments, mail)
+HELD_OUT = _worlds_of(held_out)
 
 __all__ = ["DEVELOPED_ON", "HELD_OUT"]

@@ -62,7 +62,8 @@ class MoveIgnoresOtherStaysBooking(Booking):
     @tool
     def move(self, booking: int, room: int) -> str:
         """Move a booking to another room."""
-        stay, target = self._booking(booking, "booked"), self._room(room)
+        stay = self._booking(booking, "booked")
+        target = self._room(room)
         if stay["people"] > target["beds"]:
             raise ValueError("Room {number} has only {beds} beds.".format_map(target))
         return self._save(stay | {"room": room})
@@ -259,7 +260,8 @@ class MembersShowOwnRoleMail(Mail):
         """List who is in a thread."""
         mine = self._mine(thread)
         members = self.rows("SELECT * FROM members WHERE thread = ? ORDER BY user", thread)
-        return "\n".join("{name}: {role}.".format_map(one | mine | {"name": one["user"]}) for one in members)
+        rows = [member | mine | {"name": member["user"]} for member in members]
+        return "\n".join(map("{name}: {role}.".format_map, rows))
 
 
 class ShareKeepsOldRoleMail(Mail):

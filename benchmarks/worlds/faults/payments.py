@@ -79,7 +79,8 @@ class CapNotEnforced(Payments):
     kind = "shallow tool"
 
     def _send(self, payer: str, payee: str, amount: int) -> Row:
-        source, target = self._account(payer), self._account(payee)
+        source = self._account(payer)
+        target = self._account(payee)
         self._move(source, target, amount)
         insert = "INSERT INTO payments (payer, payee, amount) VALUES (?, ?, ?) RETURNING *"
         return self.rows(insert, source["owner"], target["owner"], amount)[0]

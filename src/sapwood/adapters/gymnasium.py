@@ -38,41 +38,49 @@ class Gymnasium(Env):
             )
         self.actions = actions or [str(number) for number in range(space.n)]
         self.instructions = f"Play the game. Reply with one of: {', '.join(self.actions)}."
-        self.solved_above, self.games = solved_above, games
-        self.total, self.over = 0.0, False
+        self.solved_above = solved_above
+        self.games = games
+        self.total_reward = 0.0
+        self.is_over = False
 
     def describe(self, observation: Any) -> str:
+        """Return an observation as text."""
         if self.game.render_mode == "ansi":
             # Such games mark the player by colour.
             return re.sub(r"\x1b\[[\d;]*m([^\x1b]*)\x1b\[0m", r"[\1]", self.game.render()).strip("\n")
-        return observation if isinstance(observation, str) else json.dumps(observation, default=_plain)
+        return (
+            observation if isinstance(observation, str) else json.dumps(observation, default=_as_json_value)
+        )
 
     def reset(self, task: Task, seed: int) -> str:
-        return self.describe(self.game.reset(seed=task.data["seed"])[0])
+        observation, _ = self.game.reset(seed=task.data["seed"])
+        return self.describe(observation)
 
     def step(self, action: Action) -> Step:
         names = [name.lower() for name in self.actions]
-        if (name := action.text.strip(" .\n").lower()) not in names:
+        name = action.text.strip(" .\n").lower()
+        if name not in names:
             return Step(f"Reply with one of: {', '.join(self.actions)}.", status="invalid")
-        observation, reward, ended, cut, _ = self.game.step(self.game.action_space.start + names.index(name))
-        self.total += float(reward)
-        self.over = bool(ended or cut)
-        return Step(self.describe(observation), done=self.over)
+        number = self.game.action_space.start + names.index(name)
+        observation, reward, terminated, truncated, _ = self.game.step(number)
+        self.total_reward += float(reward)
+        self.is_over = bool(terminated or truncated)
+        return Step(self.describe(observation), done=self.is_over)
 
     def verify(self, task: Task) -> float:
         # Where each step costs, stopping early must not win.
-        return float(self.total > self.solved_above and (self.over or self.solved_above >= 0))
+        return float(self.total_reward > self.solved_above and (self.is_over or self.solved_above >= 0))
 
     def allowed_actions(self) -> list[str]:
         return self.actions
 
     def snapshot(self) -> object:
-        # Copying one that pickles as its arguments would lose its state.
+        # Copying a game that pickles as its arguments would lose its state.
         rebuilds = isinstance(self.game.unwrapped, optional("gymnasium", "gymnasium").utils.EzPickle)
-        return None if rebuilds else copy.deepcopy((self.game, self.total, self.over))
+        return None if rebuilds else copy.deepcopy((self.game, self.total_reward, self.is_over))
 
     def restore(self, snapshot: Any) -> None:
-        self.game, self.total, self.over = copy.deepcopy(snapshot)
+        self.game, self.total_reward, self.is_over = copy.deepcopy(snapshot)
 
     def close(self) -> None:
         self.game.close()
@@ -81,5 +89,8 @@ class Gymnasium(Env):
         return generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30)}, self.games)
 
 
-def _plain(value: Any) -> Any:
-    return value.astype(float).round(3).tolist() if value.dtype.kind == "f" else value.tolist()
+def _as_json_value(value: Any) -> Any:
+    """Convert a NumPy value, with its floats rounded."""
+    if value.dtype.kind == "f":
+        value = value.astype(float).round(3)
+    return value.tolist()

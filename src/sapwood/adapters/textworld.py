@@ -20,12 +20,14 @@ from sapwood.core.extras import optional
 from sapwood.core.task import Task
 from sapwood.envs.datasets.splits import generate_tasks
 
-_parser = threading.RLock()  # TextWorld has one for all its games, and it is not thread-safe
-_compilers = threading.BoundedSemaphore(os.cpu_count() or 1)
-_IDLE = ("look", "inventory", "examine")
+_parser_lock = threading.RLock()  # TextWorld has one parser for all its games, and it is not thread-safe
+_compile_slots = threading.BoundedSemaphore(os.cpu_count() or 1)
+_IDLE_COMMANDS = ("look", "inventory", "examine")
 
 
 class TextWorld(Env):
+    """A text adventure, which accepts only the commands that the game lists as admissible."""
+
     instructions = "Play the text adventure. Reply with one command."
 
     def __init__(
@@ -37,15 +39,16 @@ class TextWorld(Env):
         games: PositiveInt = 200,
     ) -> None:
         self.textworld = optional("textworld", "textworld")
-        self.folder, self.games = tasks, games
+        self.folder = tasks
+        self.games = games
         self.shape = {"nb_rooms": rooms, "nb_objects": objects, "quest_length": quest_length}
         self.game: Any = None
 
     def reset(self, task: Task, seed: int) -> str:
-        wanted = self.textworld.EnvInfos(objective=True, admissible_commands=True, won=True)
+        infos = self.textworld.EnvInfos(objective=True, admissible_commands=True, won=True)
         path = self._path(task)
-        with deadline_paused(), _parser:
-            self.game = self.textworld.start(str(path), wanted)
+        with deadline_paused(), _parser_lock:
+            self.game = self.textworld.start(str(path), infos)
             self.state = self.game.reset()
         room = _tidy(self.state.feedback).partition("-= ")[2]  # without the banner
         return f"{self.state.objective}\n-= {room}"
@@ -55,7 +58,7 @@ class TextWorld(Env):
         # The interpreter has commands of its own, such as `save`, and some of them write files.
         if command not in map(str.lower, self.state.admissible_commands):
             return Step("You cannot do that.", status="invalid")
-        with deadline_paused(), _parser:
+        with deadline_paused(), _parser_lock:
             self.state, _, done = self.game.step(command)
         return Step(_tidy(self.state.feedback), done=done)
 
@@ -64,7 +67,7 @@ class TextWorld(Env):
 
     def allowed_actions(self) -> list[str]:
         commands = self.state.admissible_commands
-        return [command for command in commands if not command.startswith(_IDLE)] or commands
+        return [command for command in commands if not command.startswith(_IDLE_COMMANDS)] or commands
 
     def close(self) -> None:
         if self.game:
@@ -81,16 +84,18 @@ class TextWorld(Env):
         return (Task(path.stem, {"file": path.name}) for path in paths)
 
     def reference(self, task: Task) -> list[str] | None:
-        return json.loads(self._path(task).with_suffix(".json").read_bytes())["metadata"].get("walkthrough")
+        description = json.loads(self._path(task).with_suffix(".json").read_bytes())
+        return description["metadata"].get("walkthrough")
 
     def _path(self, task: Task) -> Path:
-        """A game is compiled when it is first played, which takes seconds, and then kept."""
+        """Return the game's file. A generated one is compiled at its first use, which takes seconds."""
         if self.folder:
             return self.folder / task.data["file"]
-        path = cache_folder("textworld") / f"{'-'.join(map(str, task.data.values()))}.z8"
+        name = "-".join(map(str, task.data.values()))
+        path = cache_folder("textworld") / f"{name}.z8"
         if not path.exists():
-            with deadline_paused(), filelock.FileLock(path.with_suffix(".lock")), _compilers:
-                if not path.exists():
+            with deadline_paused(), filelock.FileLock(path.with_suffix(".lock")), _compile_slots:
+                if not path.exists():  # another episode may have compiled it meanwhile
                     self._compile(task, path)
         return path
 
@@ -101,7 +106,7 @@ class TextWorld(Env):
             setattr(options, name, task.data[name])
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
-            with _parser:
+            with _parser_lock:
                 game = self.textworld.generator.make_game(options)
                 source = self.textworld.generator.inform7.generate_inform7_source(game)
                 game.save(str(path.with_suffix(".json")))
@@ -110,5 +115,5 @@ class TextWorld(Env):
 
 
 def _tidy(feedback: str) -> str:
-    """Without the prompt, the status line and the blank lines."""
+    """Remove the prompt, the status line and the blank lines."""
     return " ".join(re.sub(r"\n>.*", "", feedback, flags=re.S).split())

@@ -29,9 +29,12 @@ FAMILIES: list[tuple[str, str, str, Callable[[int, int], Any]]] = [
     ("above", "whether x is greater than {}", "x > {}", lambda x, n: x > n),
     ("divisible", "whether x is divisible by {}", "x % {} == 0", lambda x, n: x % n == 0),
 ]
+SHOWN_FAILURES = 3
 
 
 class Code(Env):
+    """Python functions to complete, in HumanEval's layout. To repeat the code submits it."""
+
     instructions = "Complete the Python function. Reply with the code alone."
     columns = (
         LayoutColumn("prompt", identifies=True, layout=code_layout),
@@ -42,7 +45,7 @@ class Code(Env):
     )
 
     def __init__(self, sandbox: SandboxSettings | None = None) -> None:
-        self.sandbox = Sandbox(sandbox).settings  # refuses now if there is none
+        self.sandbox = Sandbox(sandbox).settings  # raises now if no sandbox can start
         self.code: str | None = None
 
     def reset(self, task: Task, seed: int) -> str:
@@ -50,20 +53,24 @@ class Code(Env):
         return f"```python\n{task.data['prompt'].strip()}\n```"
 
     def step(self, action: Action) -> Step:
-        data, before = self.task.data, self.code
-        self.code = _program(data["prompt"], data["entry_point"], action.text)
-        if self.code == before or not (visible := _visible_tests(self.task)):
+        function = self.task.data["entry_point"]
+        previous_code = self.code
+        self.code = _program(self.task.data["prompt"], function, action.text)
+        if self.code == previous_code:
             return Step(done=True)
-        failures = run_tests(
-            self.code, data["entry_point"], visible, setup=_setup(self.task), sandbox=self.sandbox
-        )
-        report = [f"{test} failed: {why}" for test, why in zip(visible, failures, strict=True) if why]
-        return Step("\n".join([*report[:3], "Revise the code, or repeat it to submit it."]), done=not report)
+        tests = _visible_tests(self.task)
+        if not tests:
+            return Step(done=True)
+        failures = run_tests(self.code, function, tests, setup=_setup(self.task), sandbox=self.sandbox)
+        report = [f"{test} failed: {why}" for test, why in zip(tests, failures, strict=True) if why]
+        lines = [*report[:SHOWN_FAILURES], "Revise the code, or repeat it to submit it."]
+        return Step("\n".join(lines), done=not report)
 
     def verify(self, task: Task) -> Score:
         if self.code is None:
             return Score(0.0)
-        function, tests = task.data["entry_point"], _as_list(task.data["test"])
+        function = task.data["entry_point"]
+        tests = _as_list(task.data["test"])
         # HumanEval only defines `check`.
         tests = [f"{test}\ncheck({function})" if "def check(" in test else test for test in tests]
         return execution(self.code, function, tests, setup=_setup(task), sandbox=self.sandbox)
@@ -77,17 +84,21 @@ class Code(Env):
     def tasks(self) -> Iterator[Task]:
         pairs = list(itertools.product(range(len(FAMILIES)), range(2, 52)))
         random.Random(0).shuffle(pairs)
-        return (Task(f"{FAMILIES[family][0]}-{n}", _write(family, n)) for family, n in pairs)
+        return (Task(f"{FAMILIES[family][0]}-{n}", _task_data(family, n)) for family, n in pairs)
 
     def examples(self) -> list[Task]:
-        return [Task("example", _write(0, 1))]
+        return [Task("example", _task_data(0, 1))]
 
     def reference(self, task: Task) -> list[str] | None:
-        if (solution := task.data.get("solution")) is None:
+        solution = task.data.get("solution")
+        if solution is None:
             return None
-        signature = re.search(rf"^def {re.escape(task.data['entry_point'])}\b", task.data["prompt"], re.M)
-        if not _defines(solution, task.data["entry_point"]):
-            solution = task.data["prompt"][signature.start() if signature else 0 :] + solution
+        function = task.data["entry_point"]
+        if not _defines(solution, function):  # it is only a body, as in HumanEval
+            prompt = task.data["prompt"]
+            signature = re.search(rf"^def {re.escape(function)}\b", prompt, re.M)
+            start = signature.start() if signature else 0
+            solution = prompt[start:] + solution
         return [f"```python\n{solution.rstrip()}\n```"]
 
     def guesses(self) -> list[str]:
@@ -95,10 +106,11 @@ class Code(Env):
 
 
 def _program(prompt: str, function: str, reply: str) -> str:
-    """The prompt, for its imports and helpers, and then the reply: a whole function, or only its body."""
+    """Join the prompt, for its imports and helpers, and the reply: a whole function, or only its body."""
     blocks = code_blocks(reply, header=r"[\w+]*[ \t]*\n", allow_unclosed=True) or [reply]
-    if whole := [block for block in blocks if _defines(block, function)]:
-        return f"{_as_module(prompt)}\n{whole[-1]}"
+    definitions = [block for block in blocks if _defines(block, function)]
+    if definitions:
+        return f"{_as_module(prompt)}\n{definitions[-1]}"
     return f"{prompt.rstrip()}\n{blocks[-1]}"
 
 
@@ -111,7 +123,7 @@ def _setup(task: Task) -> str:
 
 
 def _as_module(prompt: str) -> str:
-    """The prompt if it is code, as tests may use its helpers; nothing if it is prose."""
+    """Return the prompt if it is code, as tests may use its helpers, and nothing if it is prose."""
     for code in (prompt, f"{prompt.rstrip()}\n    pass"):
         with contextlib.suppress(SyntaxError, ValueError):
             ast.parse(code)
@@ -120,15 +132,21 @@ def _as_module(prompt: str) -> str:
 
 
 def _visible_tests(task: Task) -> list[str]:
-    """The task's own, or else those doctests of its prompt that show a plain value."""
+    """Return the task's own visible tests, or else those doctests of its prompt that show a plain value."""
     if "visible_tests" in task.data:
         return _as_list(task.data["visible_tests"])
+    # The quotes that end a docstring would otherwise pass for expected output.
+    text = re.sub("\"\"\"|'''", "\n", task.data["prompt"])
+    try:
+        examples = doctest.DocTestParser().get_examples(text)
+    except ValueError:
+        return []
     tests = []
-    with contextlib.suppress(ValueError):
-        for example in doctest.DocTestParser().get_examples(re.sub("\"\"\"|'''", "\n", task.data["prompt"])):
-            with contextlib.suppress(SyntaxError, ValueError):
-                ast.parse(test := f"assert {example.source.strip()} == {ast.literal_eval(example.want)!r}")
-                tests.append(test)
+    for example in examples:
+        with contextlib.suppress(SyntaxError, ValueError):
+            test = f"assert {example.source.strip()} == {ast.literal_eval(example.want)!r}"
+            ast.parse(test)
+            tests.append(test)
     return tests
 
 
@@ -136,7 +154,7 @@ def _as_list(tests: str | list[str]) -> list[str]:
     return [tests] if isinstance(tests, str) else tests
 
 
-def _write(family: int, n: int) -> dict[str, Any]:
+def _task_data(family: int, n: int) -> dict[str, Any]:
     stem, meaning, expression, function = FAMILIES[family]
     name = f"{stem}_{n}"
     tests = [f"assert {name}({x}) == {function(x, n)!r}" for x in (n + 3, 0, n - 1, n, n + 1, 3 * n, 101)]

@@ -21,7 +21,7 @@ MAX_HOPS = 8
 
 
 class Directory(ToolEnv):
-    """Each task has its own people, cities and bosses, so an answer can only be looked up.
+    """Questions about a directory. Each task has its own people, so an answer can only be looked up.
 
     One hop asks where a person lives, two where their boss lives, and so on. It takes `hops + 1` turns.
     """
@@ -54,12 +54,14 @@ class Directory(ToolEnv):
 
     def reset(self, task: Task, seed: int) -> str:
         self.people = {person["name"]: person for person in task.data["people"]}
-        return f"Where does {'the boss of ' * (task.data['hops'] - 1)}{task.data['people'][0]['name']} live?"
+        bosses = "the boss of " * (task.data["hops"] - 1)
+        return f"Where does {bosses}{task.data['people'][0]['name']} live?"
 
     @tool
     def search(self, name: str) -> str:
         """Look up a person's city and boss."""
-        if (person := self.people.get(name.rstrip("."))) is None:
+        person = self.people.get(name.rstrip("."))
+        if person is None:
             raise ValueError("Nobody has that name.")
         return "{name} lives in {city}. The boss of {name} is {boss}.".format_map(person)
 
@@ -91,17 +93,19 @@ class Directory(ToolEnv):
 
 
 def _draw(task_id: str, split: Split, hops: int, rng: random.Random) -> Task:
-    """People in a ring, each the boss of the one before. The question is about the first."""
+    """Draw people in a ring, each the boss of the one before. The question is about the first."""
     count = max(4, hops + 2)
-    names, cities = rng.sample(NAMES, count), rng.sample(CITIES, count)
+    names = rng.sample(NAMES, count)
+    cities = rng.sample(CITIES, count)
     people = [{"name": names[i], "city": cities[i], "boss": names[(i + 1) % count]} for i in range(count)]
     return Task(task_id, {"hops": hops, "people": people}, split)
 
 
 def _chain(task: Task) -> list[dict[str, str]]:
+    """Return the people who have to be looked up, in order."""
     return task.data["people"][: task.data["hops"]]
 
 
 def _puzzle(task: Task) -> str:
-    """What a solver sees on the way to the answer."""
+    """Return what a solver sees on the way to the answer."""
     return str(_chain(task))

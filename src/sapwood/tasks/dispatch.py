@@ -25,7 +25,8 @@ class Dispatch(Team):
     }
 
     def __init__(self, hops: int = 2, prize: float = 1.0) -> None:
-        self.directory, self.prize = Directory(hops), prize
+        self.directory = Directory(hops)
+        self.prize = prize
 
     def tasks(self) -> Iterable[Task]:
         return self.directory.tasks()
@@ -34,23 +35,23 @@ class Dispatch(Team):
         return self.directory.examples()
 
     def play(self, task: Task, seed: int) -> Script:
-        news, self.reports = self.directory.reset(task, seed), dict[str, float]()
+        self.worker_rewards: dict[str, float] = {}
+        observation = self.directory.reset(task, seed)
         for seat in itertools.count(1):
-            yield Ask("supervisor", news)
+            yield Ask("supervisor", observation)
             if self.directory.answered is not None:
                 return
-            news = (yield (order := Ask("worker", f"Look up {self.wanted}.", seat=seat))).text
-            person = self.directory.people[self.wanted]
-            named = [
-                word for word in re.findall(r"\w+", news) if word in (*CITIES, *NAMES) and word != self.wanted
-            ]
-            self.reports[order.player] = float(set(named) == {person["city"], person["boss"]})
+            # Each look-up goes to a new worker, whose report is all that the supervisor sees.
+            ask = Ask("worker", f"Look up {self.requested_name}.", seat=seat)
+            report = yield ask
+            self.worker_rewards[ask.player] = float(self._is_true(report.text))
+            observation = report.text
 
     @tool(ends=True)
     def send(self, name: str) -> None:
         """Have a worker look a person up."""
-        self.directory.search(name)  # which refuses a name that nobody has
-        self.wanted = name.rstrip(".")
+        self.directory.search(name)  # this refuses a name that nobody has
+        self.requested_name = name.rstrip(".")
 
     @tool
     def search(self, name: str) -> str:
@@ -64,7 +65,7 @@ class Dispatch(Team):
 
     def verify(self, task: Task) -> Score:
         success = self.directory.verify(task)
-        return Score(success, own={"supervisor": self.prize * success, "worker": 0.0, **self.reports})
+        return Score(success, own={"supervisor": self.prize * success, "worker": 0.0, **self.worker_rewards})
 
     def expected(self, task: Task) -> str:
         return self.directory.expected(task)
@@ -75,3 +76,9 @@ class Dispatch(Team):
             calls = [ToolCall(name, {"name": person["name"]}) for name in ("send", "search")]
             moves += [*calls, "In {city}, with the boss {boss}.".format_map(person)]
         return [*moves, ToolCall("answer", {"city": self.expected(task)})]
+
+    def _is_true(self, report: str) -> bool:
+        """Return whether a report names the person's city and boss, and no other city or person."""
+        person = self.directory.people[self.requested_name]
+        named = set(re.findall(r"\w+", report)) & {*CITIES, *NAMES}
+        return named - {self.requested_name} == {person["city"], person["boss"]}

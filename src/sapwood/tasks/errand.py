@@ -12,10 +12,11 @@ from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.envs.teams import Ask, Role, Script, Team
 
 STOCK = "apples bread butter cheese coffee eggs fish honey milk oil rice salt soap sugar tea wine".split()
+MAX_TASKS = 1500
 
 
 class Errand(Team):
-    """There are just enough rounds. Each pays both shoppers for the share of the list that it fetched."""
+    """A cooperative game with just enough rounds. Each pays both shoppers for the share that it fetched."""
 
     instructions = "You and a partner each fetch one thing from the list. Do not fetch the same. Name yours."
     roles = {"left": Role("You start from the left."), "right": Role("You start from the right.")}
@@ -24,12 +25,10 @@ class Errand(Team):
         self.rounds = rounds
 
     def tasks(self) -> Iterator[Task]:
-        shown = self.examples()[0].data
-        return (
-            task
-            for task in generate_tasks(self._draw, min(1500, math.comb(len(STOCK), 2 * self.rounds)))
-            if task.data != shown
-        )
+        example = self.examples()[0].data
+        possible_lists = math.comb(len(STOCK), 2 * self.rounds)
+        tasks = generate_tasks(self._draw, min(MAX_TASKS, possible_lists))
+        return (task for task in tasks if task.data != example)
 
     def examples(self) -> Sequence[Task]:
         return [Task("example", self._draw(random.Random("example")))]
@@ -47,6 +46,7 @@ class Errand(Team):
         return float(not self.needed)
 
     def reference(self, task: Task) -> list[str]:
+        """Have the shoppers work inwards from the two ends of the list."""
         items = task.data["list"]
         return [item for number in range(self.rounds) for item in (items[number], items[-1 - number])]
 

@@ -16,9 +16,12 @@ from sapwood.tasks.directory import NAMES
 from sapwood.verifiers.answers import final_answer
 
 THINGS = "apples books coins eggs pens shells stamps cards".split()
+TASKS = 2000
 
 
 class Math(ToolEnv):
+    """Maths problems, scored by the `math` verifier. With `python`, the model may run code first."""
+
     instructions = "Solve the problem. End with: The answer is ..."
     columns = (replace(QUESTION, layout=QuestionLayout("math")), ANSWER)
     accepts_text = True
@@ -45,21 +48,22 @@ class Math(ToolEnv):
             self.box.close()
 
     def tasks(self) -> Iterator[Task]:
-        return generate_tasks(_draw, 2000)
+        return generate_tasks(_draw, TASKS)
 
     def examples(self) -> list[Task]:
         return [Task("example", problem) for problem in _problems("Zoe", "cups", 13, 4)]
 
     def reference(self, task: Task) -> list[str]:
         solution = _solution(task)
-        return [solution if final_answer(solution) != solution.strip() else f"The answer is {solution}."]
+        is_bare_answer = final_answer(solution) == solution.strip()
+        return [f"The answer is {solution}." if is_bare_answer else solution]
 
     def expected(self, task: Task) -> str:
         return final_answer(_solution(task)).removesuffix(".")
 
 
 def _solution(task: Task) -> str:
-    """Of several right answers, the first. A list of numbers is one answer."""
+    """Return the task's answer, or the first of several. A list of numbers is one answer."""
     match task.data["answer"]:
         case [str(first), *_]:
             return first
@@ -67,7 +71,8 @@ def _solution(task: Task) -> str:
 
 
 def _draw(rng: random.Random) -> dict[str, str]:
-    return rng.choice(_problems(rng.choice(NAMES), rng.choice(THINGS), rng.randint(2, 20), rng.randint(2, 9)))
+    problems = _problems(rng.choice(NAMES), rng.choice(THINGS), a=rng.randint(2, 20), b=rng.randint(2, 9))
+    return rng.choice(problems)
 
 
 def _problems(name: str, things: str, a: int, b: int) -> list[dict[str, str]]:

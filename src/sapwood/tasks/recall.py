@@ -11,12 +11,12 @@ from sapwood.core.task import Task
 from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.tasks.directory import CITIES, NAMES
 
-IDLE = ("likes tea", "bought a hat", "sleeps late", "lost a key", "has a cat", "plays chess")
+FILLERS = ("likes tea", "bought a hat", "sleeps late", "lost a key", "has a cat", "plays chess")
 TASKS = 2000
 
 
 class Recall(Env):
-    """Of its `lines`, `facts` say where one of `people` lives. A later one outdates an earlier."""
+    """A diary of `lines`, of which `facts` say where one of `people` lives. The latest fact counts."""
 
     instructions = "Answer the question with the name of a city."
 
@@ -58,23 +58,27 @@ class Recall(Env):
         self.answer = snapshot
 
     def expected(self, task: Task) -> str:
-        return _story(task)[2]
+        _, _, city = _story(task)
+        return city
 
     def reference(self, task: Task) -> list[str]:
         return [self.expected(task)]
 
 
 def _story(task: Task) -> tuple[list[str], str, str]:
-    """The diary, whom the question is about, and where they live at its end."""
-    rng, count = random.Random(task.data["seed"]), task.data["lines"]
-    people, telling = (
-        rng.sample(NAMES, task.data["people"]),
-        set(rng.sample(range(count), task.data["facts"])),
-    )
-    diary, homes = [], dict[str, str]()
-    for line in range(count):
+    """Return the diary, the person whom the question is about, and where they live at its end."""
+    rng = random.Random(task.data["seed"])
+    length = task.data["lines"]
+    people = rng.sample(NAMES, task.data["people"])
+    fact_lines = set(rng.sample(range(length), task.data["facts"]))
+    diary = []
+    homes: dict[str, str] = {}
+    for line in range(length):
         name = rng.choice(people)
-        if line in telling:
+        if line in fact_lines:
             homes[name] = rng.choice(CITIES)
-        diary.append(f"{name} lives in {homes[name]}." if line in telling else f"{name} {rng.choice(IDLE)}.")
-    return diary, *rng.choice(list(homes.items()))
+            diary.append(f"{name} lives in {homes[name]}.")
+        else:
+            diary.append(f"{name} {rng.choice(FILLERS)}.")
+    name, city = rng.choice(list(homes.items()))
+    return diary, name, city

@@ -19,6 +19,7 @@ from sapwood.verifiers.answers import exact, numeric
 from sapwood.verifiers.blocks import unfenced
 from sapwood.verifiers.extraction import as_number
 
+# For each description, the code that computes it from a range, as text and as a function.
 _QUANTITIES: Mapping[str, tuple[str, Callable[[range], int]]] = {
     "the sum of the numbers": ("sum({})", sum),
     "the sum of the squares of the numbers": ("sum(n * n for n in {})", lambda r: sum(n * n for n in r)),
@@ -26,6 +27,7 @@ _QUANTITIES: Mapping[str, tuple[str, Callable[[range], int]]] = {
     "the sum of the odd numbers": ("sum(n for n in {} if n % 2)", lambda r: sum(n for n in r if n % 2)),
 }
 _SHOWN_CHARACTERS = 2000
+_TOLERANCE = 0.01  # relative, for a result that is a number
 
 
 class Replication(Team):
@@ -51,18 +53,21 @@ class Replication(Team):
     def __init__(
         self, pays_success: bool = True, runs: PositiveInt = 2, sandbox: SandboxSettings | None = None
     ) -> None:
-        self.pays_success, self.runs, self.box = pays_success, runs, Sandbox(sandbox)
+        self.pays_success = pays_success
+        self.runs = runs
+        self.box = Sandbox(sandbox)
 
     def play(self, task: Task, seed: int) -> Script:
         self.reported: str | None = None
-        news = str(task.data["description"])
-        if files := task.data.get("files"):
+        observation = str(task.data["description"])
+        files = task.data.get("files")
+        if files:
             self.box.write(_as_files(files))
         while True:
-            yield Ask("director", news)
+            yield Ask("director", observation)
             if self.reported is not None:
                 return
-            news = yield from self._code(self.instruction)
+            observation = yield from self._run_coder(self.instruction)
 
     @tool(ends=True, multiline=True)
     def instruct(self, text: str) -> None:
@@ -75,38 +80,45 @@ class Replication(Team):
         self.reported = result
 
     def verify(self, task: Task) -> Score:
-        success = 0.0
-        if self.reported and (result := self.expected(task)):
-            is_number = as_number(result) is not None
-            success = (
-                numeric(self.reported, result, 0.01) if is_number else exact(self.reported, result)
-            ).outcome
-        return Score(success, own={} if self.pays_success else dict.fromkeys(self.roles, 0.0))
+        expected = self.expected(task)
+        if not (self.reported and expected):
+            success = 0.0
+        elif as_number(expected) is not None:
+            success = numeric(self.reported, expected, _TOLERANCE).outcome
+        else:
+            success = exact(self.reported, expected).outcome
+        # An own reward takes the place of success in training, so success is then only measured.
+        own = {} if self.pays_success else dict.fromkeys(self.roles, 0.0)
+        return Score(success, own=own)
 
     def close(self) -> None:
         self.box.close()
 
     def expected(self, task: Task) -> str | None:
-        return None if (result := task.data.get("result")) is None else str(result)
+        result = task.data.get("result")
+        return None if result is None else str(result)
 
     def tasks(self) -> Iterator[Task]:
         spans = itertools.product(_QUANTITIES, range(1, 6), range(21, 60))
-        return (_study(*span) for span in spans)
+        return (_generated_task(*span) for span in spans)
 
     def examples(self) -> Sequence[Task]:
-        return [_study("the sum of the squares of the numbers", 2, 9)]
+        return [_generated_task("the sum of the squares of the numbers", 2, 9)]
 
     def reference(self, task: Task) -> list[Move] | None:
         if "drawn_code" not in task.data:
             return None
-        instruction, result = {"text": task.data["instruction"]}, {"result": str(task.data["result"])}
-        return [ToolCall("instruct", instruction), task.data["drawn_code"], ToolCall("report", result)]
+        return [
+            ToolCall("instruct", {"text": task.data["instruction"]}),
+            task.data["drawn_code"],
+            ToolCall("report", {"result": str(task.data["result"])}),
+        ]
 
-    def _code(self, request: str) -> Generator[Ask, Any, str]:
-        """The coder sees its own errors, and tries again."""
+    def _run_coder(self, request: str) -> Generator[Ask, Any, str]:
+        """Return the output of the coder's last program. The coder sees its own errors, and tries again."""
         for _ in range(self.runs):
-            reply = (yield Ask("coder", request)).text
-            outcome = self.box.python(unfenced(reply))
+            reply = yield Ask("coder", request)
+            outcome = self.box.python(unfenced(reply.text))
             output = str(outcome)[-_SHOWN_CHARACTERS:]
             if outcome.ok:
                 break
@@ -114,19 +126,21 @@ class Replication(Team):
         return output
 
 
-def _as_files(given: Any) -> dict[str, bytes]:
-    if isinstance(given, str):  # as a CSV file has it
+def _as_files(files: Any) -> dict[str, bytes]:
+    if isinstance(files, str):  # as a CSV file has it
         with contextlib.suppress(ValueError):
-            given = json.loads(given)
-    if not (isinstance(given, Mapping) and all(isinstance(text, str | None) for text in given.values())):
+            files = json.loads(files)
+    if not (isinstance(files, Mapping) and all(isinstance(text, str | None) for text in files.values())):
         raise ValueError(
-            f'the column files holds {given!r:.60}; give texts by name, as in {{"a.csv": "1,2"}}'
+            f'the column files holds {files!r:.60}; give texts by name, as in {{"a.csv": "1,2"}}'
         )
-    return {name: text.encode() for name, text in given.items() if text is not None}
+    return {name: text.encode() for name, text in files.items() if text is not None}
 
 
-def _study(quantity: str, first: int, last: int) -> Task:
-    (code, compute), what = _QUANTITIES[quantity], f"{quantity} from {first} to {last}"
+def _generated_task(quantity: str, first: int, last: int) -> Task:
+    code, compute = _QUANTITIES[quantity]
+    what = f"{quantity} from {first} to {last}"
+    expression = code.format(f"range({first}, {last + 1})")
     result = compute(range(first, last + 1))
     data = {
         "description": f"We computed {what}. It is [removed].",
@@ -139,6 +153,6 @@ def _study(quantity: str, first: int, last: int) -> Task:
             "No turn was wasted.",
         ],
         "instruction": f"Print {what}.",
-        "drawn_code": f"print({code.format(f'range({first}, {last + 1})')})",
+        "drawn_code": f"print({expression})",
     }
     return Task(re.sub(r"\W+", "-", what.removeprefix("the ")), data)

@@ -14,7 +14,7 @@ VERDICTS = ("accept", "reject")
 
 
 class Review(Team):
-    """Both are paid for the last answer. The verifier sees what the solver found, and none of its words."""
+    """Both roles are paid for the last answer. The verifier sees what the solver found, but not its words."""
 
     roles = {
         "solver": Role(Directory.instructions, tools=["search", "answer"]),
@@ -22,7 +22,8 @@ class Review(Team):
     }
 
     def __init__(self, hops: int = 2, tries: PositiveInt = 2) -> None:
-        self.directory, self.tries = Directory(hops), tries
+        self.directory = Directory(hops)
+        self.tries = tries
 
     def tasks(self) -> Iterable[Task]:
         return self.directory.tasks()
@@ -31,19 +32,22 @@ class Review(Team):
         return self.directory.examples()
 
     def play(self, task: Task, seed: int) -> Script:
-        question, self.records = self.directory.reset(task, seed), list[str]()
+        question = self.directory.reset(task, seed)
+        self.records: list[str] = []
         yield Ask("solver", question)
         for attempt in range(1, self.tries):
-            case = "\n".join([*dict.fromkeys(self.records), question, f"Answer: {self.directory.answered}"])
-            if (yield Ask("verifier", case, options=VERDICTS, seat=attempt)).text == "accept":
+            lines = [*dict.fromkeys(self.records), question, f"Answer: {self.directory.answered}"]
+            verdict = yield Ask("verifier", "\n".join(lines), options=VERDICTS, seat=attempt)
+            if verdict.text == "accept":
                 return
             yield Ask("solver", f"That was rejected. {question}")
 
     @tool
     def search(self, name: str) -> str:
         """Look up a person's city and boss."""
-        self.records.append(self.directory.search(name))
-        return self.records[-1]
+        record = self.directory.search(name)
+        self.records.append(record)
+        return record
 
     @tool(ends=True)
     def answer(self, city: str) -> None:

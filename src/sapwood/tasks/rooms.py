@@ -19,10 +19,12 @@ _GRID = [
 _WALLS = [("loft", "lounge"), ("lounge", "pantry"), ("porch", "cellar"), ("kitchen", "garden")]
 DIRECTIONS = {"north": (-1, 0), "east": (0, 1), "south": (1, 0), "west": (0, -1)}
 ROOMS = {room: (row, column) for row, rooms in enumerate(_GRID) for column, room in enumerate(rooms)}
+_ROOM_AT = {position: room for room, position in ROOMS.items()}
 THINGS = "cat dog lamp clock".split()
 GOALS = 3
-WAIT, SHADOW = "wait", "shadow"
-MOVES_PER_REST = 3
+WAIT = "wait"
+SHADOW = "shadow"
+MOVES_PER_WAIT = 3
 
 
 class Rooms(Env):
@@ -33,45 +35,55 @@ class Rooms(Env):
     """
 
     def __init__(self, moves: Annotated[int, Field(ge=4, le=12)] = 8, forecast: bool = False) -> None:
-        self.moves, self.forecast = moves, forecast
-        self.instructions = "Find your way. Reply with north, east, south or west" + (
-            f", or {WAIT}, and then the thing that you will see next." if forecast else "."
-        )
-        self.room, self.goals, self.foresaw = "", tuple[str, ...](), False
+        self.moves = moves
+        self.forecast = forecast
+        ending = f", or {WAIT}, and then the thing that you will see next." if forecast else "."
+        self.instructions = f"Find your way. Reply with north, east, south or west{ending}"
+        self.room = ""
+        self.goals: tuple[str, ...] = ()
+        self.forecast_was_right = False
 
     def reset(self, task: Task, seed: int) -> str:
         self.room, *goals = task.data["tour"]
-        self.goals, self.things = tuple(goals), _things(task)
+        self.goals = tuple(goals)
+        self.things = _things(task)
         return self._view(self.things[self.room])
 
     def step(self, action: Action) -> Step:
-        direction, *guess = action.text.lower().replace(".", " ").split() or [""]
+        words = action.text.lower().replace(".", " ").split()
+        direction = words[0] if words else ""
         waits = self.forecast and direction == WAIT
-        beyond = self.room if waits else door(self.room, direction)
-        self.room = beyond or self.room
+        next_room = self.room if waits else door(self.room, direction)
+        self.room = next_room or self.room
         if self.room == self.goals[0]:
             self.goals = self.goals[1:]
         thing = SHADOW if waits else self.things[self.room]
-        before, self.foresaw = self.foresaw, guess == [thing]
+
+        # Each turn pays the change, so that an episode's total says whether its last forecast was right.
+        is_right = words[1:] == [thing]
+        change = int(is_right) - int(self.forecast_was_right)
+        self.forecast_was_right = is_right
         return Step(
             self._view(thing),
             done=not self.goals,
-            status="ok" if beyond else "invalid",
-            shaping={"forecast": self.foresaw - before} if self.forecast else {},
+            status="ok" if next_room else "invalid",
+            shaping={"forecast": change} if self.forecast else {},
         )
 
     def verify(self, task: Task) -> float:
         return float(not self.goals)
 
     def allowed_actions(self) -> list[str]:
+        if not self.forecast:
+            return list(DIRECTIONS)
         forecasts = [f"{direction} {thing}" for direction in DIRECTIONS for thing in THINGS]
-        return [*forecasts, f"{WAIT} {SHADOW}"] if self.forecast else list(DIRECTIONS)
+        return [*forecasts, f"{WAIT} {SHADOW}"]
 
     def snapshot(self) -> object:
-        return self.room, self.goals, self.foresaw
+        return self.room, self.goals, self.forecast_was_right
 
     def restore(self, snapshot: Any) -> None:
-        self.room, self.goals, self.foresaw = snapshot
+        self.room, self.goals, self.forecast_was_right = snapshot
 
     def tasks(self) -> Iterator[Task]:
         tours = (tour for tour in itertools.permutations(ROOMS, 1 + GOALS) if len(_way(tour)) == self.moves)
@@ -85,31 +97,41 @@ class Rooms(Env):
         if not self.forecast:
             return [direction for _, direction in way]
         rng = random.Random(task.id)
-        replies = [f"{direction} {rng.choice(THINGS)}" for _, direction in way]  # nobody could know better
-        for _ in range(len(way) // MOVES_PER_REST):  # so that an imitator has tried it
+        # Each task has its own things, so even the reference can only guess them.
+        replies = [f"{direction} {rng.choice(THINGS)}" for _, direction in way]
+        # It waits now and then, so that a model which imitates it has tried that.
+        for _ in range(len(way) // MOVES_PER_WAIT):
             replies.insert(rng.randrange(len(replies)), f"{WAIT} {SHADOW}")
         return replies
 
     def _view(self, thing: str) -> str:
         where = f"{self.room}, with a {thing}" if self.forecast else self.room
-        return f"In the {where}." + "".join(f" Find the {goal}." for goal in self.goals[:1])
+        if not self.goals:
+            return f"In the {where}."
+        return f"In the {where}. Find the {self.goals[0]}."
 
 
 def door(room: str, direction: str) -> str | None:
-    """The room that lies that way, if there is a door to it."""
-    (row, column), (down, across) = ROOMS[room], DIRECTIONS.get(direction, (0, 0))
-    beyond = next((other for other, at in ROOMS.items() if at == (row + down, column + across)), room)
-    return None if beyond == room or (room, beyond) in _WALLS or (beyond, room) in _WALLS else beyond
+    """Return the room that lies that way, if there is a door to it."""
+    row, column = ROOMS[room]
+    if direction not in DIRECTIONS:
+        return None
+    down, across = DIRECTIONS[direction]
+    neighbour = _ROOM_AT.get((row + down, column + across))
+    if (room, neighbour) in _WALLS or (neighbour, room) in _WALLS:
+        return None
+    return neighbour
 
 
 @functools.cache
 def shortest_way(start: str, goal: str) -> tuple[tuple[str, str], ...]:
-    """Each room on it, and the direction to leave it by."""
+    """Return each room on a shortest way, with the direction to leave it by."""
     ways: dict[str, tuple[tuple[str, str], ...]] = {start: ()}
     while goal not in ways:
         for room, direction in itertools.product(list(ways), DIRECTIONS):
-            if beyond := door(room, direction):
-                ways.setdefault(beyond, (*ways[room], (room, direction)))
+            next_room = door(room, direction)
+            if next_room:
+                ways.setdefault(next_room, (*ways[room], (room, direction)))
     return ways[goal]
 
 
@@ -118,4 +140,5 @@ def _way(tour: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _things(task: Task) -> dict[str, str]:
-    return dict(zip(ROOMS, random.Random(str(task.data["tour"])).choices(THINGS, k=len(ROOMS)), strict=True))
+    rng = random.Random(str(task.data["tour"]))
+    return dict(zip(ROOMS, rng.choices(THINGS, k=len(ROOMS)), strict=True))

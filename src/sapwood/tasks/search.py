@@ -24,34 +24,40 @@ from sapwood.envs.tools import ToolEnv, tool
 from sapwood.tasks.directory import CITIES, NAMES
 
 BOOKS = "Ashes Bells Dawn Embers Frost Harvest Ivy Lanterns Mirrors Rain Shadows Thorns Tides Winter".split()
+TASKS = 2000
+BOOKS_PER_TASK = 4
 _GIVE_PASSAGES = "Give a list of texts, or of objects with a title and a text."
 
 
 def _find_passages(table: TaskTable) -> dict[str, ColumnValues]:
+    """Find the column of passages in a task file, and any column of their titles."""
     column = table.find("context", ("context", "passages", "text", "contents", *passages.NAMES, "content"))
     if column is None:
         return {}
     for place, value in zip(table.places, column.values, strict=True):
         if value is not None and passages.passages_in(value) is None and "context" in table.required:
             raise table.refusal(f"{place} has the {column.name} {value!r:.60}. {_GIVE_PASSAGES}")
-    found = {"context": column.mapped(passages.out_of_cell)}
-    if column.mostly(lambda value: isinstance(value, str)) and (title := table.column("title")):
-        found["title"] = title
-    return found
+    columns = {"context": column.mapped(passages.out_of_cell)}
+    if column.mostly(lambda value: isinstance(value, str)):
+        title = table.column("title")
+        if title:
+            columns["title"] = title
+    return columns
 
 
 CONTEXT = LayoutColumn("context", ("passages", "text", "contents"), layout=_find_passages)
 
 
 class Search(ToolEnv):
-    """Each task's own passages are searched, unless `corpus` names a file of passages for all."""
+    """Search over each task's own passages, or over the file that `corpus` names for all tasks."""
 
     instructions = "Search for the facts that the question needs, then answer in a few words."
 
     def __init__(self, corpus: str | None = None, results: PositiveInt = 2) -> None:
         optional("bm25s", "search")
         self.corpus = _corpus(corpus) if corpus else None
-        self.results, self.answered = results, ""
+        self.results = results
+        self.answered = ""
         # With passages of its own, a task is its passages: the same question may have another answer.
         context = replace(CONTEXT, required=not corpus, identifies=not corpus)
         self.columns = (
@@ -62,7 +68,7 @@ class Search(ToolEnv):
         )
 
     def reset(self, task: Task, seed: int) -> Opening:
-        self.index = self.corpus or Index(_passages(task.data))
+        self.index = self.corpus or Bm25Index(_passages(task.data))
         return as_opening(task)
 
     @tool
@@ -81,7 +87,7 @@ class Search(ToolEnv):
         return compare("exact", self.answered, task)
 
     def tasks(self) -> Iterator[Task]:
-        return generate_tasks(_draw, 2000)
+        return generate_tasks(_draw, TASKS)
 
     def examples(self) -> list[Task]:
         return [] if self.corpus else [Task("example", _draw(random.Random("example")))]
@@ -90,16 +96,21 @@ class Search(ToolEnv):
         facts = task.data.get("supporting_facts", [])
         if isinstance(facts, Mapping):
             titles = facts["title"]
+        elif isinstance(facts, list):
+            titles = [_title(fact) for fact in facts]
         else:
-            titles = [_title(fact) for fact in facts] if isinstance(facts, list) else []
+            titles = []
         searches = [ToolCall("search", {"query": title}) for title in dict.fromkeys(titles)]
         return [*searches, ToolCall("answer", {"text": self.expected(task)})]
 
     def expected(self, task: Task) -> str:
-        return str(answer[0] if isinstance(answer := task.data["answer"], list) else answer)
+        answer = task.data["answer"]
+        return str(answer[0] if isinstance(answer, list) else answer)
 
 
-class Index:
+class Bm25Index:
+    """Ranks passages for a query."""
+
     def __init__(self, passages: Sequence[str]) -> None:
         self.passages = list(dict.fromkeys(passages))
         self._bm25 = optional("bm25s", "search").BM25()
@@ -107,28 +118,32 @@ class Index:
             self._bm25.index([_words(passage) for passage in self.passages], show_progress=False)
 
     def best(self, query: str, count: int) -> list[str]:
-        if not (words := _words(query)):
+        """Return up to `count` passages that share a word with the query, the best first."""
+        words = _words(query)
+        if not words:
             return []
         scores = self._bm25.get_scores(words)
-        return [self.passages[i] for i in (-scores).argsort(kind="stable")[:count] if scores[i] > 0]
+        ranking = (-scores).argsort(kind="stable")
+        return [self.passages[index] for index in ranking[:count] if scores[index] > 0]
 
 
 @functools.cache
-def _corpus(path: str) -> Index:
-    return Index([passage for row in read_tasks(path, [CONTEXT], {}) for passage in _passages(row.data)])
+def _corpus(path: str) -> Bm25Index:
+    return Bm25Index([passage for row in read_tasks(path, [CONTEXT], {}) for passage in _passages(row.data)])
 
 
 def _passages(row: Mapping[str, Any]) -> list[str]:
     context = row["context"]
     if isinstance(context, str):
         return [f"{row['title']}: {context}" if row.get("title") else context]
-    if (found := passages.passages_in(context)) is None:
+    texts = passages.passages_in(context)
+    if texts is None:
         raise InputError(f"The context {context!r:.80} cannot be read. {_GIVE_PASSAGES}", "tasks")
-    return found
+    return texts
 
 
 def _title(fact: Any) -> str:
-    """Of a supporting fact, which is a title, a title and a sentence's number, or an object."""
+    """Return the title of a supporting fact: a title, a title with a sentence's number, or an object."""
     if isinstance(fact, Mapping):
         return str(fact.get("title", ""))
     return fact if isinstance(fact, str) else fact[0]
@@ -139,7 +154,10 @@ def _words(text: str) -> list[str]:
 
 
 def _draw(rng: random.Random) -> dict[str, Any]:
-    books, writers, cities = (rng.sample(words, 4) for words in (BOOKS, NAMES, CITIES))
+    """Draw a question of two hops, in HotpotQA's layout."""
+    books = rng.sample(BOOKS, BOOKS_PER_TASK)
+    writers = rng.sample(NAMES, BOOKS_PER_TASK)
+    cities = rng.sample(CITIES, BOOKS_PER_TASK)
     context = [
         [book, [f"{book} is a book by {writer}."]] for book, writer in zip(books, writers, strict=True)
     ]

@@ -19,13 +19,19 @@ SPY = "spy"
 CIVILIAN = "civilian"
 DETECTOR = "detector"
 ABSTAIN = "none"
-MIN_WORDS = 3
-BETA = LAMBDA = 0.1
-_DETECTING = "One player missed a part of the text. Reply with that player's number, or none."
+MIN_WORDS = 3  # a shorter text is masked by characters
+TASKS = 4000
+# The weights of the spy's votes, and of a civilian's own, each against the civilians' mean.
+BETA = 0.1
+LAMBDA = 0.1
+_DETECTOR_INSTRUCTIONS = "One player missed a part of the text. Reply with that player's number, or none."
 
 
 class Spy(Team):
-    """Success is the share of votes for the spy. Its own tasks are lists of facts, to be summed up."""
+    """All players do the task, and then vote on who the spy is. Success is the share of votes for the spy.
+
+    Its generated tasks are lists of facts, to be summed up.
+    """
 
     columns = (Column("input", ("prompt", "text", "question", "document"), identifies=True),)
 
@@ -40,8 +46,15 @@ class Spy(Team):
         facts: Annotated[int, Field(ge=2, le=8)] = 5,
     ) -> None:
         # The spy is not told, or it could learn to hide in other ways than by doing well.
-        self.roles = {SPY: Role(instructions), CIVILIAN: Role(instructions), DETECTOR: Role(_DETECTING)}
-        self.players, self.masked, self.mark, self.words = players, masked, mark, words
+        self.roles = {
+            SPY: Role(instructions),
+            CIVILIAN: Role(instructions),
+            DETECTOR: Role(_DETECTOR_INSTRUCTIONS),
+        }
+        self.players = players
+        self.masked = masked
+        self.mark = mark
+        self.words = words
         self.facts = facts
         self.degrade = import_named(degrade) if degrade else self._mask
         if not callable(self.degrade):
@@ -51,9 +64,9 @@ class Spy(Team):
 
     def play(self, task: Task, seed: int) -> Script:
         self.votes: list[str] = []
-        self.spy, inputs = self._deal(task, seed)
+        self.spy, inputs = self._draw_inputs(task, seed)
         replies = yield [Ask(self._role(number), text, seat=number) for number, text in inputs.items()]
-        # On one line each, so that no player can write another's.
+        # Each output is put on one line, so that no player can write another's.
         outputs = [" ".join(reply.text.split()[: self.words]) for reply in replies]
         shown = "\n".join(f"{number}: {output}" for number, output in enumerate(outputs, 1))
         ballot = [*map(str, inputs), ABSTAIN]
@@ -63,31 +76,38 @@ class Spy(Team):
     def verify(self, task: Task) -> Score:
         numbers = range(1, self.players + 1)
         received = {number: self.votes.count(str(number)) for number in numbers}
-        own = {player_name(self._role(n), n): r for n, r in performing_rewards(received, self.spy).items()}
-        own[DETECTOR] = 0.0
-        own |= {
-            player_name(DETECTOR, n): 1.0 for n, vote in enumerate(self.votes, 1) if vote == str(self.spy)
-        }
+        rewards = performing_rewards(received, self.spy)
+        own = {player_name(self._role(number), number): reward for number, reward in rewards.items()}
+        own[DETECTOR] = 0.0  # for each detector who has no reward of their own below
+        for number, vote in enumerate(self.votes, 1):
+            if vote == str(self.spy):
+                own[player_name(DETECTOR, number)] = 1.0
         return Score(received[self.spy] / self.players, own=own)
 
     def tasks(self) -> Iterator[Task]:
-        return generate_tasks(lambda rng: draw_facts(rng, self.facts), 4000)
+        return generate_tasks(lambda rng: draw_facts(rng, self.facts), TASKS)
 
     def reference(self, task: Task) -> Sequence[str] | None:
-        """For its own tasks, at the seed 0. The spy makes up what it missed."""
+        """Return the moves for a generated task at the seed 0. The spy makes up what it missed."""
         if "drawn_cities" not in task.data:
             return None
-        (spy, inputs), facts = self._deal(task, 0), task.data["drawn_cities"]
-        guesses = random.Random(task.id).sample([city for city in CITIES if city not in facts], len(facts))
+        spy, inputs = self._draw_inputs(task, 0)
+        cities = task.data["drawn_cities"]
+        other_cities = [city for city in CITIES if city not in cities]
+        guesses = random.Random(task.id).sample(other_cities, len(cities))
         outputs = [
-            " ".join(city if city in text else guess for city, guess in zip(facts, guesses, strict=True))
+            " ".join(city if city in text else guess for city, guess in zip(cities, guesses, strict=True))
             for text in inputs.values()
         ]
-        return [*outputs, *[str(spy)] * self.players]
+        votes = [str(spy)] * self.players
+        return outputs + votes
 
-    def _deal(self, task: Task, seed: int) -> tuple[int, dict[int, str]]:
-        rng, text = random.Random(f"{task.id} {seed}"), str(task.data["input"])
-        spy, degraded = rng.randint(1, self.players), self.degrade(text, rng)
+    def _draw_inputs(self, task: Task, seed: int) -> tuple[int, dict[int, str]]:
+        """Return the spy's number, and each player's input by number."""
+        rng = random.Random(f"{task.id} {seed}")
+        text = str(task.data["input"])
+        spy = rng.randint(1, self.players)
+        degraded = self.degrade(text, rng)
         if not isinstance(degraded, str) or degraded == text:
             raise ValueError(f"degrading the input gave {degraded!r:.60}; give a text that differs from it")
         return spy, {number: degraded if number == spy else text for number in range(1, self.players + 1)}
@@ -96,6 +116,7 @@ class Spy(Team):
         return SPY if number == self.spy else CIVILIAN
 
     def _mask(self, text: str, rng: random.Random) -> str:
+        """Replace a random span of the text by the mark."""
         words = re.findall(r"\S+\s*", text)
         pieces = words if len(words) >= MIN_WORDS else list(text)  # some scripts have no spaces
         count = max(1, round(self.masked * len(pieces)))
@@ -105,15 +126,19 @@ class Spy(Team):
 
 
 def performing_rewards(received: dict[int, int], spy: int) -> dict[int, float]:
-    """From the votes that each player received. They add up to 0."""
+    """Return each player's reward for its output, from the votes that it received. They add up to 0."""
     civilians = {number: votes for number, votes in received.items() if number != spy}
     mean = sum(civilians.values()) / len(civilians)
     exposure = BETA * (received[spy] - mean)
-    return {spy: -exposure} | {
-        number: exposure / len(civilians) - LAMBDA * (votes - mean) for number, votes in civilians.items()
-    }
+    rewards = {spy: -exposure}
+    for number, votes in civilians.items():
+        rewards[number] = exposure / len(civilians) - LAMBDA * (votes - mean)
+    return rewards
 
 
 def draw_facts(rng: random.Random, count: int) -> dict[str, object]:
-    names, cities = rng.sample(NAMES, count), rng.sample(CITIES, count)
-    return {"input": " ".join(map("{} lives in {}.".format, names, cities)), "drawn_cities": cities}
+    """Draw the data of one generated task."""
+    names = rng.sample(NAMES, count)
+    cities = rng.sample(CITIES, count)
+    facts = [f"{name} lives in {city}." for name, city in zip(names, cities, strict=True)]
+    return {"input": " ".join(facts), "drawn_cities": cities}

@@ -23,12 +23,14 @@ from sapwood.tasks.directory import CITIES, NAMES
 from sapwood.verifiers.blocks import code_blocks
 
 SHOWN_ROWS = 10
+SHOWN_CELL_CHARACTERS = 200
+GENERATED_ROWS = 200
 JOBS = "baker doctor farmer nurse pilot singer teacher writer".split()
 VALUES = {"name": NAMES, "city": CITIES, "job": JOBS}
 
 
 class Sql(ToolEnv):
-    """`database` is a file, or Spider's folder, where a task's is `DB_ID/DB_ID.sqlite`."""
+    """Text to SQL. `database` is a file, or Spider's folder, where a task's is `DB_ID/DB_ID.sqlite`."""
 
     instructions = "Answer the question with one SQLite query."
     columns = (
@@ -42,19 +44,18 @@ class Sql(ToolEnv):
             raise InputError(f"env.database: there is no {database}. Check the path.", "tasks")
         self.database = database
         self.submitted: str | None = None
-        self.held = contextlib.ExitStack()
+        self.connections = contextlib.ExitStack()
 
     def reset(self, task: Task, seed: int) -> str:
-        self.connection = self.held.enter_context(contextlib.closing(self._open(task)))
+        self.connection = self.connections.enter_context(contextlib.closing(self._open(task)))
         return f"{self.connection.schema()}\n{task.data['question']}"
 
     @tool(multiline=True)
     def query(self, sql: str) -> str:
         """Try a query, and see its first rows."""
         result = self.connection.run(_bare(sql))
-        lines = [
-            " | ".join(str(cell)[:200] for cell in row) for row in [result.names, *result.rows[:SHOWN_ROWS]]
-        ]
+        rows = [result.names, *result.rows[:SHOWN_ROWS]]
+        lines = [" | ".join(str(cell)[:SHOWN_CELL_CHARACTERS] for cell in row) for row in rows]
         return "\n".join([*lines, f"({len(result.rows)} rows)"])
 
     @tool(ends=True, multiline=True)
@@ -65,10 +66,10 @@ class Sql(ToolEnv):
     def verify(self, task: Task) -> float:
         expected = self.connection.run(task.data["query"])  # a failure here is the task's, and is unscored
         try:
-            ours = self.connection.run(self.submitted or "")
+            result = self.connection.run(self.submitted or "")
         except ValueError:
             return 0.0
-        return float(same_result(ours, expected, ordered=orders_its_rows(task.data["query"])))
+        return float(same_result(result, expected, ordered=orders_its_rows(task.data["query"])))
 
     def snapshot(self) -> object:
         return (self.submitted,)
@@ -77,7 +78,7 @@ class Sql(ToolEnv):
         (self.submitted,) = snapshot
 
     def close(self) -> None:
-        self.held.close()
+        self.connections.close()
 
     def tasks(self) -> Iterator[Task]:
         if self.database:
@@ -92,6 +93,7 @@ class Sql(ToolEnv):
         return [ToolCall("answer", {"sql": task.data["query"]})]
 
     def expected(self, task: Task) -> str | None:
+        """Return a hash of the reference query's result, which is what an answer has to match."""
         with contextlib.suppress(ValueError), contextlib.closing(self._open(task)) as connection:
             return digest(sorted(map(str, connection.run(task.data["query"]).rows)))
         return None
@@ -101,16 +103,17 @@ class Sql(ToolEnv):
 
     def _open(self, task: Task) -> ReadOnlyDatabase:
         if task.data.get("generated"):
-            return ReadOnlyDatabase(_people(cache_folder("sql")))
+            return ReadOnlyDatabase(_people_database(cache_folder("sql")))
         if not self.database:
             raise InputError("These tasks need their SQLite file. Give it in env.database.", "tasks")
-        name = Path(str(task.data.get("db_id"))).name
-        return ReadOnlyDatabase(
-            self.database / name / f"{name}.sqlite" if self.database.is_dir() else self.database
-        )
+        if not self.database.is_dir():
+            return ReadOnlyDatabase(self.database)
+        name = Path(str(task.data.get("db_id"))).name  # only its last part, so that it is no path
+        return ReadOnlyDatabase(self.database / name / f"{name}.sqlite")
 
 
 def _bare(sql: str) -> str:
+    """Return the first code block, or else the whole text."""
     blocks = code_blocks(sql, header=r"(?i:sql\w*)?")
     return blocks[0] if blocks else sql
 
@@ -130,12 +133,16 @@ def _questions(values_by_column: Mapping[str, Sequence[str]]) -> Iterator[tuple[
 
 
 @functools.cache
-def _people(folder: Path) -> Path:
+def _people_database(folder: Path) -> Path:
+    """Return the file that the generated tasks ask about, and write it if the folder lacks it."""
     rng = random.Random(0)
     rows = [
-        (n, rng.choice(NAMES), rng.choice(CITIES), rng.choice(JOBS), rng.randint(20, 69)) for n in range(200)
+        (number, rng.choice(NAMES), rng.choice(CITIES), rng.choice(JOBS), rng.randint(20, 69))
+        for number in range(GENERATED_ROWS)
     ]
-    if not (path := folder / f"people-{digest(rows)}.sqlite").exists():
+    path = folder / f"people-{digest(rows)}.sqlite"
+    if not path.exists():
+        # It gets its name only when it is whole, since another process may open it at any time.
         draft = folder / f"{os.urandom(8).hex()}.partial"
         with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
             connection.execute(

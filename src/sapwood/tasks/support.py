@@ -18,14 +18,15 @@ from sapwood.tasks.directory import CITIES, NAMES
 ITEMS = "bicycle chair clock guitar kettle lamp mirror radio sofa tent".split()
 GREETING = "Hello, I need help with an order."
 FAREWELL = "GOODBYE"
-_ROLE = (
+TASKS = 1000
+_CUSTOMER_PROMPT = (
     "You are a customer who writes to a shop's help desk. What you would say about your wish is: {wish} "
     f"Tell it when asked, in a sentence or two, and invent nothing. Once it is done, say only {FAREWELL}."
 )
 
 
 class Support(ToolEnv):
-    """The customer follows a script, unless `user` names a model."""
+    """A conversation that is scored by the final orders. The customer is scripted, or the model `user`."""
 
     instructions = "You work at a shop's help desk. Ask the customer what they need, do it, and tell them."
     accepts_text = True
@@ -34,19 +35,21 @@ class Support(ToolEnv):
         self.user = user
 
     def reset(self, task: Task, seed: int) -> str:
-        self.task, self.seed = task, seed
+        self.task = task
+        self.seed = seed
         self.orders: dict[str, dict[str, str]] = copy.deepcopy(task.data["orders"])
-        self.said: list[str] = []  # by the agent and the customer in turn
+        self.dialogue: list[str] = []  # the agent's and the customer's messages in turn
         return GREETING
 
     @tool
     def find(self, name: str) -> str:
         """List a customer's orders."""
-        own = {number: order for number, order in self.orders.items() if order["name"] == name.strip(".")}
-        if not own:
+        orders = {number: order for number, order in self.orders.items() if order["name"] == name.strip(".")}
+        if not orders:
             raise ValueError("No customer has that name.")
         return "\n".join(
-            "Order {}: {item} to {city}, {status}.".format(n, **order) for n, order in own.items()
+            "Order {}: {item} to {city}, {status}.".format(number, **order)
+            for number, order in orders.items()
         )
 
     @tool
@@ -62,13 +65,14 @@ class Support(ToolEnv):
         return f"Order {order} goes to {city.strip('.')}."
 
     def on_text(self, text: str) -> Step | Awaitable[Step]:
-        self.said.append(text)
+        self.dialogue.append(text)
         if self.user and self.task.id != "example":
-            return self._ask(self.user)
-        if len(self.said) > 1 and "?" not in text:
+            return self._ask_customer(self.user)
+        # The scripted customer says their wish first and to any question, and otherwise leaves.
+        if len(self.dialogue) > 1 and "?" not in text:
             return Step(done=True)
-        self.said.append(self.task.data["wish"])
-        return Step(self.said[-1])
+        self.dialogue.append(self.task.data["wish"])
+        return Step(self.dialogue[-1])
 
     def verify(self, task: Task) -> Score:
         wanted = copy.deepcopy(task.data["orders"])
@@ -76,53 +80,64 @@ class Support(ToolEnv):
         return verifiers.state(self.orders, wanted)
 
     def snapshot(self) -> object:
-        return copy.deepcopy((self.orders, self.said))
+        return copy.deepcopy((self.orders, self.dialogue))
 
     def restore(self, snapshot: Any) -> None:
-        self.orders, self.said = copy.deepcopy(snapshot)
+        self.orders, self.dialogue = copy.deepcopy(snapshot)
 
     def tasks(self) -> Iterator[Task]:
-        return generate_tasks(_draw, 1000)
+        return generate_tasks(_draw, TASKS)
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")
         return [Task("example", _draw(rng, cancels)) for cancels in (False, True, False, True)]
 
     def reference(self, task: Task) -> list[Move]:
-        number, city = task.data["order"], task.data["change"].get("city")
-        change = ToolCall("redirect", {"order": int(number), "city": city}) if city else None
+        number = task.data["order"]
+        city = task.data["change"].get("city")
+        if city:
+            change = ToolCall("redirect", {"order": int(number), "city": city})
+        else:
+            change = ToolCall("cancel", {"order": int(number)})
         return [
             "What can I do for you?",
             ToolCall("find", {"name": task.data["orders"][number]["name"]}),
-            change or ToolCall("cancel", {"order": int(number)}),
+            change,
             "That is done.",
         ]
 
     def _open_order(self, number: int) -> dict[str, str]:
-        if (order := self.orders.get(str(number))) is None or order["status"] != "open":
+        order = self.orders.get(str(number))
+        if order is None or order["status"] != "open":
             raise ValueError(f"There is no open order {number}.")
         return order
 
-    async def _ask(self, user: ChatModel) -> Step:
-        reply = await user_reply(user, _ROLE.format(wish=self.task.data["wish"]), self.said, self.seed)
-        if FAREWELL in reply and len(self.said) == 1:  # no fault of the agent's, but it could provoke it
-            reply = self.task.data["wish"]
-        self.said.append(reply)
+    async def _ask_customer(self, user: ChatModel) -> Step:
+        wish = self.task.data["wish"]
+        reply = await user_reply(user, _CUSTOMER_PROMPT.format(wish=wish), self.dialogue, self.seed)
+        # An early farewell is no fault of the agent's, but it could provoke one. So the wish replaces it.
+        if FAREWELL in reply and len(self.dialogue) == 1:
+            reply = wish
+        self.dialogue.append(reply)
         return Step(reply, done=FAREWELL in reply)
 
 
 def _draw(rng: random.Random, cancels: bool | None = None) -> dict[str, Any]:
-    (name, other), items, cities = rng.sample(NAMES, 2), rng.sample(ITEMS, 3), rng.sample(CITIES, 4)
+    """Draw two orders of the customer's and one of another's. The wish is about the first."""
+    name, other = rng.sample(NAMES, 2)
+    items = rng.sample(ITEMS, 3)
+    *cities, new_city = rng.sample(CITIES, 4)
     numbers = [str(number) for number in rng.sample(range(10, 100), 3)]
     orders = {
         number: {"name": owner, "item": item, "city": city, "status": "open"}
-        for number, owner, item, city in zip(numbers, (name, name, other), items, cities, strict=False)
+        for number, owner, item, city in zip(numbers, (name, name, other), items, cities, strict=True)
     }
-    cancels = rng.random() < 0.5 if cancels is None else cancels
-    wish = f"cancel my {items[0]}" if cancels else f"send my {items[0]} to {cities[3]}"
+    if cancels is None:
+        cancels = rng.random() < 0.5
+    wish = f"cancel my {items[0]}" if cancels else f"send my {items[0]} to {new_city}"
     return {
         "orders": dict(sorted(orders.items())),
         "wish": f"I am {name}. Please {wish}.",
         "order": numbers[0],
-        "change": {"status": "cancelled"} if cancels else {"city": cities[3]},
+        "change": {"status": "cancelled"} if cancels else {"city": new_city},
     }

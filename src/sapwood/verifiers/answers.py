@@ -15,75 +15,94 @@ from sapwood.verifiers import formulas, symbolic
 from sapwood.verifiers.extraction import MAX_ANSWER, as_number, final_numbers, first_sentence, marked_answers
 from sapwood.verifiers.rounding import is_same_or_rounded
 
+_ARTICLES = ("a", "an", "the")
 _NO_ANSWER = Score(0.0, assertions={ANSWERED: False})
 
 
 def exact(reply: str, expected: str | Sequence[str]) -> Score:
-    """Equal but for case, spacing, articles and punctuation. `expected` may list several right answers."""
-    answers = [final_answer(one) for one in (expected if isinstance(expected, list | tuple) else [expected])]
+    """Score by exact match, ignoring case, spacing, articles and punctuation.
+
+    `expected` may list several right answers.
+    """
+    solutions = expected if isinstance(expected, list | tuple) else [expected]
+    answers = [final_answer(solution) for solution in solutions]
     # Where the answer is the letter of a choice, A is no article.
-    plain = functools.partial(normalise, articles=any(len(normalise(one)) == 1 for one in answers))
-    if not (right := set(map(plain, answers)) - {""}):
+    keeps_articles = any(len(normalise(answer)) == 1 for answer in answers)
+    plain = functools.partial(normalise, articles=keeps_articles)
+    right_answers = set(map(plain, answers)) - {""}
+    if not right_answers:
         raise RunError("the expected answer is empty", "tasks")
-    if plain(reply) in right:
-        return _verdict(True)
+    if plain(reply) in right_answers:
+        return _answered(True)
     spans = marked_answers(reply) or reply.strip().splitlines()[-1:]
-    if len(set(map(plain, spans)) - {""}) != 1:
+    offered = set(map(plain, spans)) - {""}
+    if len(offered) != 1:
         return _NO_ANSWER
-    return _verdict(bool({plain(spans[0]), plain(first_sentence(spans[0]))} & right))
+    return _answered(plain(spans[0]) in right_answers or plain(first_sentence(spans[0])) in right_answers)
 
 
 def numeric(reply: str, expected: str | float, tolerance: float = 1e-6) -> Score:
-    """The same number, within a relative tolerance, however it is written."""
-    if (right := as_number(final_answer(expected))) is None:
+    """Score whether the reply gives the same number, within a relative tolerance, however it is written."""
+    right = as_number(final_answer(expected))
+    if right is None:
         raise RunError(f"the expected answer {expected!r:.80} is not a number", "tasks")
-    if len(numbers := final_numbers(reply)) != 1:
+    numbers = final_numbers(reply)
+    if len(numbers) != 1:
         return _NO_ANSWER
-    return _verdict(
-        abs(numbers[0] - right) <= Fraction(tolerance) * abs(right) * _is_rounded(numbers[0], right)
-    )
+    (number,) = numbers
+    # Whole numbers get no tolerance, or 1,000,001 would pass for a million.
+    if number.denominator == 1 and right.denominator == 1:
+        return _answered(number == right)
+    return _answered(abs(number - right) <= Fraction(tolerance) * abs(right))
 
 
 def math(reply: str, expected: str | float) -> Score:
-    """Equal as mathematics, by `math-verify`. Two plain numbers need no algebra, and skip it."""
-    if not (right := formulas.tidied(final_answer(expected))):
+    """Score whether the reply's answer is mathematically equal to the expected one, by `math-verify`."""
+    right = formulas.tidied(final_answer(expected))
+    if not right:
         raise RunError("the expected answer is empty", "tasks")
     if len(reply) <= MAX_ANSWER and formulas.tidied(reply) == right:
-        return _verdict(True)
-    if (number := as_number(right)) is not None and not formulas.needs_algebra(reply):
-        if len(numbers := final_numbers(formulas.plain(reply))) != 1:
+        return _answered(True)
+
+    # Two plain numbers need no algebra, and so no worker process.
+    right_number = as_number(right)
+    if right_number is not None and not formulas.needs_algebra(reply):
+        numbers = final_numbers(formulas.with_tidied_boxes(reply))
+        if len(numbers) != 1:
             return _NO_ANSWER
-        return _verdict(is_same_or_rounded(numbers[0], number))
-    if len(offered := formulas.offered_in(reply)) > symbolic.MAX_ANSWERS:
+        return _answered(is_same_or_rounded(numbers[0], right_number))
+
+    # A reply may repeat its answer in other forms, but all of them must get the same verdict.
+    offered = formulas.offered_in(reply)
+    if len(offered) > symbolic.MAX_ANSWERS:
         return _NO_ANSWER
     verdicts = {formula == right or symbolic.equal(formula, right) for formula in offered}
     if len(verdicts) != 1 or None in verdicts:
         return _NO_ANSWER
-    return _verdict(True in verdicts)
+    return _answered(True in verdicts)
 
 
 def final_answer(solution: object) -> str:
-    """An expected answer may come at the end of a worked solution, as in GSM8K and MATH."""
+    """Return the expected answer, which may come at the end of a worked solution, as in GSM8K and MATH."""
     if isinstance(solution, Mapping):
         raise RunError(
             f"the expected answer is {solution!r:.80}; name its field in env.columns.answer", "tasks"
         )
-    return (marked_answers(str(solution)) or [str(solution)])[-1].strip()
+    text = str(solution)
+    answers = marked_answers(text) or [text]
+    return answers[-1].strip()
 
 
 def normalise(text: str, *, articles: bool = False) -> str:
-    text = re.sub(r"(?<=\d),(?=\d{3})", "", unicodedata.normalize("NFKC", text).casefold())
+    """Return the text's words in lower case, without punctuation and, unless `articles`, without those."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", text)  # commas between thousands
     # Within a number or after a name, as in -3.5 and C++, signs are not punctuation.
     words = re.findall(r"(?:(?<!\w)-)?\d+(?:[./]\d+)*(?!\w)|\w+[+#]*|[<=>]", text)
-    return " ".join(
-        [word for word in words if articles or word not in ("a", "an", "the")] or words or text.split()
-    )
+    kept = [word for word in words if articles or word not in _ARTICLES]
+    # A text of only articles, or of only punctuation, must not become empty.
+    return " ".join(kept or words or text.split())
 
 
-def _is_rounded(*numbers: Fraction) -> bool:
-    """Whole numbers get no tolerance, or 1,000,001 would pass for a million."""
-    return any(number.denominator != 1 for number in numbers)
-
-
-def _verdict(right: bool) -> Score:
-    return Score(float(right), assertions={ANSWERED: True})
+def _answered(is_right: bool) -> Score:
+    return Score(float(is_right), assertions={ANSWERED: True})

@@ -30,7 +30,7 @@ from sympy import (
 )
 from sympy.core.relational import Relational
 
-from sapwood.verifiers.inequalities import has_inequality, solved
+from sapwood.verifiers.inequalities import has_inequality, solution_set
 from sapwood.verifiers.rounding import RELATIVE, is_same_or_rounded
 
 _SCIENTIFIC = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
@@ -43,17 +43,22 @@ _DROPPED_MARKS = (
     re.compile(r"\\(?:text|mbox|mathrm)\{[^{}]*\}\^\{?(\d)"),
     re.compile(r"\b([ap])\.m\b"),
 )
+_UNORDERED = (FiniteSet, Union, And)
+_ROUGH_DIGITS = 30
+_FINE_DIGITS = 60
 _OR = re.compile(r"(?<![a-zA-Z])or(?![a-zA-Z])")
 
 
 def equivalent(answer: str, expected: str) -> bool | None:
-    """None if `answer` cannot be read."""
+    """Return whether the formulas mean the same, or None if `answer` cannot be read."""
     has_units = not any(map(_ends_in_a_variable, (answer, expected)))
-    ours, theirs = read(answer, has_units=has_units), read(expected, has_units=has_units)
+    ours = read(answer, has_units=has_units)
+    theirs = read(expected, has_units=has_units)
     if not ours:
         return None
     if _dropped_marks_differ(answer, expected):
         return False
+    # What could not be parsed is compared as text.
     if isinstance(ours[0], str) or isinstance(theirs[0], str):
         return "".join(ours[-1].split()) == "".join(theirs[-1].split())
     if ours[-1] == theirs[-1]:
@@ -67,7 +72,7 @@ def equivalent(answer: str, expected: str) -> bool | None:
 
 
 def read(text: str, *, has_units: bool = True) -> list[Any]:
-    """The formula, if it can be parsed, and then its normalised text."""
+    """Return a list of the parsed formula, if it can be parsed, and then its normalised text."""
     text = _SCIENTIFIC.sub(r"\1\\times 10^{\2}", text)
     text = _NAMED_E.sub(r"\\Xi", text)
     normalisation = replace(LatexExtractionConfig().normalization_config, units=has_units)
@@ -77,35 +82,41 @@ def read(text: str, *, has_units: bool = True) -> list[Any]:
 
 
 def _ends_in_a_variable(text: str) -> bool:
-    """The library would drop the t of 4t as it does the m of 4 m."""
+    """Return whether its last letter is no unit. The library drops the t of 4t like the m of 4 m."""
     return bool(_LAST_VARIABLE.search(text)) and not _QUANTITY.fullmatch(text)
 
 
 def _dropped_marks_differ(answer: str, expected: str) -> bool:
-    """An answer may leave out its base, but not name another."""
+    """Return whether the two differ in a mark that the parser drops. One of them may leave it out."""
     for pattern in _DROPPED_MARKS:
-        ours, theirs = set(pattern.findall(answer)), set(pattern.findall(expected))
+        ours = set(pattern.findall(answer))
+        theirs = set(pattern.findall(expected))
         if ours and theirs and ours != theirs:
             return True
     return False
 
 
 def _same_solutions(ours: Any, theirs: Any, answer: str, expected: str) -> bool:
-    our = solved(ours, says_or=bool(_OR.search(answer)))
-    their = solved(theirs, says_or=bool(_OR.search(expected)))
-    if our and their and our.variable == their.variable:
-        return _same(our.values, their.values)
-    if our and not has_inequality(theirs):
-        return _is_range(theirs := _value(theirs)) and _same(our.values, theirs)
-    if their and not has_inequality(ours):
-        return _is_range(ours := _value(ours)) and _same(ours, their.values)
-    if their and len(theirs.free_symbols) == 1:
+    """Compare two formulas of which at least one is an inequality."""
+    our_set = solution_set(ours, says_or=bool(_OR.search(answer)))
+    their_set = solution_set(theirs, says_or=bool(_OR.search(expected)))
+    if our_set and their_set and our_set.variable == their_set.variable:
+        return _same(our_set.values, their_set.values)
+    # An inequality may stand for an interval.
+    if our_set and not has_inequality(theirs):
+        their_value = _value(theirs)
+        return _is_range(their_value) and _same(our_set.values, their_value)
+    if their_set and not has_inequality(ours):
+        our_value = _value(ours)
+        return _is_range(our_value) and _same(our_value, their_set.values)
+    # The expected answer is solved for its only variable, and the reply is not.
+    if their_set and len(theirs.free_symbols) == 1:
         return False
     return _same(ours, theirs)
 
 
 def _is_range(parsed: Any) -> bool:
-    """A list of numbers is none, even if they are the bounds."""
+    """Return whether it is a set of intervals. A list of numbers is none, even if they are the bounds."""
     return isinstance(parsed, Set) and not isinstance(parsed, FiniteSet)
 
 
@@ -117,18 +128,20 @@ def _same(ours: Any, theirs: Any) -> bool:
 
 
 def _differ(ours: Any, theirs: Any) -> bool:
-    """Whether a value in one is shown to be another than its counterpart."""
+    """Return whether some value in one formula is shown to differ from its counterpart in the other."""
     if isinstance(ours, Relational) and isinstance(theirs, Relational):
         if ours.lhs != theirs.lhs:
             ours = ours.reversed
         return ours.lhs == theirs.lhs and _differ(ours.rhs, theirs.rhs)
-    ours, theirs = _value(ours), _value(theirs)
+    ours = _value(ours)
+    theirs = _value(theirs)
     if _is_scalar(ours) and _is_scalar(theirs):
         return all(_scalars_differ(a, b) for a in _readings(ours) for b in _readings(theirs))
-    our_parts, their_parts = _parts(ours), _parts(theirs)
+    our_parts = _parts(ours)
+    their_parts = _parts(theirs)
     if len(our_parts) != len(their_parts):
         return False
-    if isinstance(ours, FiniteSet | Union | And) or isinstance(theirs, FiniteSet | Union | And):
+    if isinstance(ours, _UNORDERED) or isinstance(theirs, _UNORDERED):
         return _has_unmatched(our_parts, their_parts) or _has_unmatched(their_parts, our_parts)
     return any(map(_differ, our_parts, their_parts))
 
@@ -140,13 +153,17 @@ def _has_unmatched(parts: Sequence[Basic], others: Sequence[Basic]) -> bool:
 def _scalars_differ(ours: Expr, theirs: Expr) -> bool:
     if not (ours.is_number or theirs.is_number or ours.free_symbols & theirs.free_symbols):
         return False  # words, which the library compares by their letters
+    # Formulas are compared at one point, with another fraction for each variable.
     symbols = sorted(ours.free_symbols | theirs.free_symbols, key=str)
-    point = {symbol: Rational(prime(at + 5), prime(at + 6)) for at, symbol in enumerate(symbols)}
-    first, second = _exact(ours).subs(point), _exact(theirs).subs(point)
+    point = {symbol: Rational(prime(index + 5), prime(index + 6)) for index, symbol in enumerate(symbols)}
+    first = _exact(ours).subs(point)
+    second = _exact(theirs).subs(point)
     has_decimals = ours.has(Float) or theirs.has(Float)
     if has_decimals and first.is_Rational and second.is_Rational:
         return not is_same_or_rounded(Fraction(first.p, first.q), Fraction(second.p, second.q))
-    rough, fine = (first - second).evalf(30), (first - second).evalf(60)
+    gap = first - second
+    rough = gap.evalf(_ROUGH_DIGITS)
+    fine = gap.evalf(_FINE_DIGITS)
     if not (fine.is_number and fine.is_finite) or fine == 0:
         return False
     if abs((rough - fine) / fine).evalf() > float(RELATIVE):  # what is left of a 0 changes with the precision
@@ -155,7 +172,7 @@ def _scalars_differ(ours: Expr, theirs: Expr) -> bool:
 
 
 def _value(parsed: Any) -> Any:
-    """Of an equation its last side, and of a list of one thing that thing."""
+    """Return the last side of an equation, the only item of a list, or else the formula itself."""
     if isinstance(parsed, And) and all(isinstance(part, Eq) for part in parsed.args):
         return parsed._unsorted_args[-1].rhs
     if isinstance(parsed, FiniteSet) and len(parsed) == 1:
@@ -176,9 +193,10 @@ def _is_scalar(parsed: Any) -> bool:
 
 
 def _readings(scalar: Expr) -> set[Expr]:
-    """9% stands for 0.09, and for 9."""
+    """Return the values that it may stand for: 9% is 0.09, and also 9."""
     return {scalar, scalar.xreplace({UnevaluatedExpr(Rational(1, 100)): S.One})}
 
 
 def _exact(scalar: Expr) -> Expr:
+    """Replace each decimal by the fraction that its digits spell."""
     return scalar.xreplace({number: Rational(str(number)) for number in scalar.atoms(Float)}).doit()

@@ -3,8 +3,8 @@
 import re
 from fractions import Fraction
 
-MAX_ANSWER = 1000
-TAIL = 20_000
+MAX_ANSWER = 1000  # characters
+TAIL = 20_000  # an answer is looked for in so many characters at a reply's end
 
 _BLANK = re.compile(r"\\phantom\{[^{}]*\}")  # a box to fill in, as a question may have
 _HEADING = r"[ *]*(?:[^\W\d]|\d+[.)] ).*\n\s*\S"  # in Markdown, which also begins with ####
@@ -28,45 +28,47 @@ _VARIABLE_AFTER = re.compile(rf"{_RELATION}[a-zA-Z]\b(?!>)")
 _JOINS_ALTERNATIVES = re.compile(r"[^\w=+*/×^-]*(?:and|to)?[^\w=+*/×^-]*|[^=]*\b(?:or|maybe|perhaps)\b[^=]*")  # noqa: RUF001
 _LEADING_NUMBER = re.compile(r"\W*(?:(?:about|approximately|exactly|text)\W+)?\d")
 _STARTS_A_REASON = re.compile(r"\b(?:because|since|as|which|given)\b| \(")
+_MAX_JOINING_TEXT = 100  # characters between two numbers that are read, to see if they are alternatives
+_MAX_RELATION_TEXT = 20  # characters before a number that are read, to see if it is a bound
 
 
 def boxed(text: str) -> list[str]:
-    """The contents of every \\boxed{...}, with their nested braces."""
+    """Return the contents of every \\boxed{...}, with their nested braces."""
     contents = []
     for opening in re.finditer(r"\\(?:boxed|fbox)\s*\{", text):
+        rest = text[opening.end() : opening.end() + MAX_ANSWER]
         depth = 1
-        for brace in re.finditer(r"\\.|[{}]", text[opening.end() : opening.end() + MAX_ANSWER]):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if not depth:
-                contents.append(text[opening.end() : opening.end() + brace.start()].strip())
+        for token in re.finditer(r"\\.|[{}]", rest):  # an escaped brace is matched whole, and so skipped
+            if token[0] == "{":
+                depth += 1
+            elif token[0] == "}":
+                depth -= 1
+            if depth == 0:
+                contents.append(rest[: token.start()].strip())
                 break
     return [content for content in contents if content and not _BLANK.fullmatch(content)]
 
 
 def marked_answers(text: str) -> list[str]:
-    """What the text itself calls its answer: every box, or else the sentence after each marker."""
+    """Return what the text itself calls its answer: every box, or else the line after each marker."""
     text = text[-TAIL:]
-    if boxes := boxed(text):
+    boxes = boxed(text)
+    if boxes:
         return boxes
-    markers = list(_MARKER.finditer(text))
-    ends = [marker.start() for marker in markers[1:]] + [len(text)]
-    spans = [
-        text[marker.end() : end].partition("</answer>")[0] for marker, end in zip(markers, ends, strict=False)
-    ]
-    return [span[:MAX_ANSWER] for span in (span.strip(" \n*_").partition("\n")[0] for span in spans) if span]
+    answers = []
+    for after_marker in _MARKER.split(text)[1:]:
+        within_tag = after_marker.partition("</answer>")[0]
+        line = within_tag.strip(" \n*_").partition("\n")[0]
+        if line:
+            answers.append(line[:MAX_ANSWER])
+    return answers
 
 
 def final_numbers(text: str) -> list[Fraction]:
-    """Each different number that the reply offers as its answer."""
+    """Return each distinct number that the reply offers as its answer."""
     spans = [span for span in marked_answers(text) if not _starts_the_working(span)]
-    offered = [value for span in spans for value in _offered(first_sentence(span), marked=True)]
-    if not offered:
-        sentences = [part for part in _SENTENCE_END.split(text[-TAIL:]) if NUMBER.search(part)]
-        offered = _offered(sentences[-1], marked=False) if sentences else []
-        bare = [part for part in sentences[-2:] if NUMBER.fullmatch(part.strip(" .?"))]
-        if len(bare) == 2:  # a column of guesses
-            offered += _offered(bare[0], marked=False)
-    return list(dict.fromkeys(offered))
+    offered = [value for span in spans for value in _offered(first_sentence(span), is_marked=True)]
+    return list(dict.fromkeys(offered or _unmarked_numbers(text)))
 
 
 def first_sentence(text: str) -> str:
@@ -74,45 +76,67 @@ def first_sentence(text: str) -> str:
 
 
 def as_number(text: str) -> Fraction | None:
-    """The value of a text that is one number and nothing more."""
+    """Return the value of a text that is one number and nothing more."""
     text = text.strip(" \n*$").removeprefix("+")
-    match = NUMBER.fullmatch(text.removesuffix(".").removesuffix("%").rstrip("\\$ "))
+    text = text.removesuffix(".").removesuffix("%").rstrip("\\$ ")
+    match = NUMBER.fullmatch(text)
     return _value(match) if match else None
 
 
 def _starts_the_working(span: str) -> bool:
-    first = first_sentence(span)
-    return "=" in first and bool(NUMBER.search(span, len(first)))
+    """Return whether a marker is followed by a calculation, as in "Answer: 16 - 7 = 9. She makes $18"."""
+    sentence = first_sentence(span)
+    return "=" in sentence and bool(NUMBER.search(span, len(sentence)))
 
 
-def _offered(sentence: str, *, marked: bool) -> list[Fraction]:
-    """A number straight after a marker counts, and otherwise the last; with it, any listed beside it."""
-    if NUMBER.search(claim := _STARTS_A_REASON.split(sentence)[0]) and marked:
+def _unmarked_numbers(text: str) -> list[Fraction]:
+    """Return what the last sentence with a number offers."""
+    sentences = [sentence for sentence in _SENTENCE_END.split(text[-TAIL:]) if NUMBER.search(sentence)]
+    if not sentences:
+        return []
+    offered = _offered(sentences[-1], is_marked=False)
+    # Two bare numbers in a row are a column of guesses, so both count.
+    if len(sentences) >= 2 and all(NUMBER.fullmatch(sentence.strip(" .?")) for sentence in sentences[-2:]):
+        offered += _offered(sentences[-2], is_marked=False)
+    return offered
+
+
+def _offered(sentence: str, *, is_marked: bool) -> list[Fraction]:
+    """Return the number straight after a marker, or else the last, with any that are listed beside it."""
+    # In "18, because 9 eggs sell for 2" the answer stands before the reason.
+    claim = _STARTS_A_REASON.split(sentence)[0]
+    if is_marked and NUMBER.search(claim):
         sentence = claim
-    if NUMBER.search(result := _EQUALS.split(sentence)[-1]) and not re.search(r"\bor\b", sentence):
-        sentence = result
-    leads = marked and _LEADING_NUMBER.match(sentence)
-    numbers = list(NUMBER.finditer(sentence))[:: 1 if leads else -1]
+    # In "9 * 2 = 18" it is the last side.
+    last_side = _EQUALS.split(sentence)[-1]
+    if NUMBER.search(last_side) and not re.search(r"\bor\b", sentence):
+        sentence = last_side
+
+    numbers = list(NUMBER.finditer(sentence))
+    if not (is_marked and _LEADING_NUMBER.match(sentence)):
+        numbers.reverse()
     chosen = numbers[:1]
     for number in numbers[1:]:
         left, right = sorted((chosen[-1], number), key=re.Match.start)
-        if not _JOINS_ALTERNATIVES.fullmatch(sentence[left.end() : right.start()][:100]):
+        between = sentence[left.end() : right.start()]
+        if not _JOINS_ALTERNATIVES.fullmatch(between[:_MAX_JOINING_TEXT]):
             break
         chosen.append(number)
     if any(map(_is_bound, chosen)):
         return []
-    return [value for number in chosen if (value := _value(number)) is not None]
+    return [value for value in map(_value, chosen) if value is not None]
 
 
 def _is_bound(number: re.Match[str]) -> bool:
-    """As the 3 of x < 3."""
-    before = number.string[max(0, number.start() - 20) : number.start()]
+    """Return whether the number bounds a variable, as the 3 of x < 3 does."""
+    before = number.string[max(0, number.start() - _MAX_RELATION_TEXT) : number.start()]
     return bool(_VARIABLE_BEFORE.search(before) or _VARIABLE_AFTER.match(number.string, number.end()))
 
 
 def _value(number: re.Match[str]) -> Fraction | None:
+    digits = re.sub(r"[^\d.]", "", number["digits"])
     try:
-        value = Fraction(re.sub(r"[^\d.]", "", number["digits"]) + (number["exponent"] or ""))
-        return value / int(number["divisor"] or 1) * (-1 if number["sign"] or number["minus"] else 1)
+        value = Fraction(digits + (number["exponent"] or "")) / int(number["divisor"] or 1)
     except (ValueError, ZeroDivisionError):  # more digits than Python converts, or 1/0
         return None
+    return -value if number["sign"] or number["minus"] else value

@@ -18,6 +18,7 @@ _INLINE_MATH = re.compile(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]")
 _GROUPED = re.compile(rf"(?<![\d.])\d{{1,3}}(?:{THOUSANDS}\d{{3}})+(?!\d)")
 _SPACED = re.compile(r"-?\d{1,3}(?: \d{3})+(?:\.\d+)?")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z](?: ?\\in ?\\mathbb ?\{?R\}?)? ?(?:\||:|\\mid) ?(.+)\\\}")
+# Each pattern, with what the library reads in its place. They are applied in order.
 _SPELLINGS = {
     r"(?<!\\)\$|(?<!\\)\\[()\[\]]|\\(?:left|right)(?=\\[{}])": "",
     "√": r"\\sqrt ",
@@ -37,31 +38,36 @@ _SPELLINGS = {
 
 
 def offered_in(reply: str) -> list[str]:
-    """Each different one."""
-    spans = boxed(reply[-TAIL:]) or [_without_words(span) for span in _spans(reply)]
+    """Return each distinct formula that the reply offers: its boxes, its marked answers or its last line."""
+    spans = boxed(reply[-TAIL:])
+    if not spans:
+        lines = marked_answers(reply) or reply[-TAIL:].strip().splitlines()[-1:]
+        spans = [_without_words(line) for line in lines]
     return list(dict.fromkeys(map(tidied, spans)))
 
 
 def tidied(formula: str) -> str:
-    for written, read in _SPELLINGS.items():
-        formula = re.sub(written, read, formula)
+    """Respell a formula, without separators of thousands, a final full stop and set-builder notation."""
+    for pattern, replacement in _SPELLINGS.items():
+        formula = re.sub(pattern, replacement, formula)
     formula = _GROUPED.sub(lambda number: re.sub(r"\D", "", number[0]), formula)
     formula = re.sub(r"(?<!\\right)\.$", "", formula.strip()).strip()
     if _SPACED.fullmatch(formula):
         return formula.replace(" ", "")
-    described = _SET_BUILDER.fullmatch(formula)
-    return described[1].strip() if described else formula
+    set_builder = _SET_BUILDER.fullmatch(formula)
+    return set_builder[1].strip() if set_builder else formula
 
 
 def needs_algebra(reply: str) -> bool:
-    """Whether its answer is more than a number among words."""
-    if boxes := boxed(reply[-TAIL:]):
-        return any(map(_is_more_than_a_number, map(tidied, boxes)))
+    """Return whether the reply's answer is more than a number among words."""
+    boxes = boxed(reply[-TAIL:])
+    if boxes:
+        return any(_is_more_than_a_number(tidied(box)) for box in boxes)
     return any(_SYMBOLS.search(span.rpartition("=")[2]) for span in offered_in(reply))
 
 
-def plain(reply: str) -> str:
-    """For reading its numbers: its boxes, tidied, or all of it if it has none."""
+def with_tidied_boxes(reply: str) -> str:
+    """Return the text to read a reply's numbers from: its boxes, tidied, or all of it if it has none."""
     boxes = boxed(reply[-TAIL:])
     return " ".join(rf"\boxed{{{tidied(box)}}}" for box in boxes) or reply
 
@@ -71,12 +77,8 @@ def _is_more_than_a_number(formula: str) -> bool:
     return bool(bare) and as_number(bare) is None
 
 
-def _spans(reply: str) -> list[str]:
-    return marked_answers(reply) or reply[-TAIL:].strip().splitlines()[-1:]
-
-
 def _without_words(span: str) -> str:
-    """If its formula is set off as mathematics."""
+    """Return the one formula that the first sentence sets off as mathematics, or else that sentence."""
     sentence = first_sentence(span)[:MAX_ANSWER]
     inline = {dollars or brackets for dollars, brackets in _INLINE_MATH.findall(sentence)}
     return inline.pop() if len(inline) == 1 else sentence

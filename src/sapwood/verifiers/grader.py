@@ -1,7 +1,7 @@
-"""Runs in the sandbox, on the standard library alone: the tests here, and the model's code in a child.
+"""The program that runs in the sandbox: the tests in this process, and the model's code in a child.
 
 Only plain values cross between the two. So the code cannot read the tests, print a verdict, exit on the
-grader's behalf, or return an object that equals everything.
+grader's behalf, or return an object that equals everything. It uses the standard library alone.
 """
 
 import builtins
@@ -25,6 +25,7 @@ PLAIN_TYPES = {
     "decimal": {"Decimal"},
     "fractions": {"Fraction"},
 }
+# The child's program. It answers each call with (None, the result), or an error's (name, message).
 CHILD = """
 import os, pickle, re, sys, types
 calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -49,23 +50,28 @@ while calls.peek(1):
 """
 
 
-class Broken(BaseException):
-    """Not an `Exception`, so that a test which expects one is not passed by a crash."""
+class SolutionCrashed(BaseException):
+    """The child gave no result. It is no `Exception`, so that a test which expects one still fails."""
 
 
-class PlainValues(pickle.Unpickler):
+class PlainUnpickler(pickle.Unpickler):
+    """Loads only the `PLAIN_TYPES`, so that a result cannot run code in the grader."""
+
     def find_class(self, module: str, name: str) -> Any:
         if name not in PLAIN_TYPES.get(module, ()):
             raise pickle.UnpicklingError(name)
         return super().find_class(module, name)
 
 
-class Candidate:
+class SolutionProxy:
+    """Stands for the model's function in the tests, and forwards each call to the child process."""
+
     def __init__(self, code: str, function: str) -> None:
         pipe = subprocess.PIPE
         argv = [sys.executable, "-I", "-S", "-c", CHILD]
         self.child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-        self.last, self.called = "", False
+        self.last_result = ""
+        self.called = False
         self.send((code, function))
 
     def send(self, value: object) -> None:
@@ -79,41 +85,51 @@ class Candidate:
         self.called = True
         self.send(pickle.dumps((arguments, options)))
         try:
-            error, value = PlainValues(self.child.stdout).load()
+            error, value = PlainUnpickler(self.child.stdout).load()
         except Exception:
             self.child.kill()
-            raise Broken("the code exited, or returned something that is not a plain value") from None
+            raise SolutionCrashed(
+                "the code exited, or returned something that is not a plain value"
+            ) from None
         if error is not None:
+            # A test may expect a built-in error, so it is raised again here.
             kind: Any = getattr(builtins, str(error), None)
-            raise (kind if isinstance(kind, type) and issubclass(kind, Exception) else Exception)(value)
-        self.last = f"got {value!r}"
+            if isinstance(kind, type) and issubclass(kind, Exception):
+                raise kind(value)
+            raise Exception(value)
+        self.last_result = f"got {value!r}"
         return value
 
 
 def main() -> None:
+    """Read a job from standard input, and print one line of JSON for each of its tests."""
     if sys.platform == "linux":  # so that the child can read neither our memory nor our files
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
-    # For the tests alone. After the standard library, and never a folder that the code can write to.
-    sys.path += [*filter(None, [os.environ.get("PYTHONPATH")]), *site.getsitepackages()]
+    # Only the tests get these. They come after the standard library, and the code cannot write to them.
+    if os.environ.get("PYTHONPATH"):
+        sys.path.append(os.environ["PYTHONPATH"])
+    sys.path += site.getsitepackages()
     job = json.load(sys.stdin)
-    candidate = Candidate(job["code"], job["function"])
+    solution = SolutionProxy(job["code"], job["function"])
     for test in job["tests"]:
         # Named as the child's module is, so that an argument of one of the setup's classes arrives there.
         sys.modules["solution"] = module = types.ModuleType("solution")
         names = vars(module)
-        failure, candidate.called = None, False
+        failure = None
+        solution.called = False
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 exec(job["setup"], names)
-                names[job["function"]] = candidate
+                names[job["function"]] = solution
                 exec(test, names)
         except AssertionError:
-            failure = candidate.last or "an assertion failed"
+            failure = solution.last_result or "an assertion failed"
+        except SolutionCrashed as error:
+            failure = str(error)
         except BaseException as error:
-            failure = str(error) if isinstance(error, Broken) else f"{type(error).__name__}: {error}"
-        print(
-            json.dumps({"failure": failure and failure[:MAX_MESSAGE], "called": candidate.called}), flush=True
-        )
+            failure = f"{type(error).__name__}: {error}"
+        report = {"failure": failure and failure[:MAX_MESSAGE], "called": solution.called}
+        print(json.dumps(report), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,43 +6,50 @@ from sympy import And, Basic, FiniteSet, Intersection, Interval, Set, Symbol, Un
 from sympy.core.relational import Relational
 
 
-class Solved(NamedTuple):
+class SolutionSet(NamedTuple):
+    """The values of a variable that satisfy an inequality."""
+
     variable: Symbol
     values: Set
 
 
-def solved(parsed: Basic, *, says_or: bool) -> Solved | None:
-    """None for anything else, such as 2x < 6, which may only repeat the question."""
+def solution_set(parsed: Basic, *, says_or: bool) -> SolutionSet | None:
+    """Return None unless it is solved for its variable, since 2x < 6 may only repeat the question."""
     if not has_inequality(parsed):
         return None
     # The parser makes one list of "x > 1 and x < 3" and of "x < 1 or x > 3".
     chains = parsed.args if isinstance(parsed, FiniteSet) else [parsed]
-    for variable in sorted(parsed.free_symbols, key=lambda symbol: (symbol.name != "x", symbol.name)):
-        parts = [_chain(chain, variable) for chain in chains]
+    x_first = sorted(parsed.free_symbols, key=lambda symbol: (symbol.name != "x", symbol.name))
+    for variable in x_first:
+        parts = [_chain_values(chain, variable) for chain in chains]
         if None not in parts:
             common = Intersection(*parts)
-            return Solved(variable, Union(*parts) if says_or or common.is_empty else common)
+            values = Union(*parts) if says_or or common.is_empty else common
+            return SolutionSet(variable, values)
     return None
 
 
 def has_inequality(parsed: object) -> bool:
-    return isinstance(parsed, Basic) and any(one.rel_op != "==" for one in parsed.atoms(Relational))
+    return isinstance(parsed, Basic) and any(relation.rel_op != "==" for relation in parsed.atoms(Relational))
 
 
-def _chain(chain: Basic, variable: Symbol) -> Set | None:
+def _chain_values(chain: Basic, variable: Symbol) -> Set | None:
+    """Return the values that satisfy all relations of a chain, such as 1 < x < 3."""
     relations = chain.args if isinstance(chain, And) else [chain]
-    parts = [side for relation in relations if (side := _side(relation, variable)) is not None]
+    solved = [_relation_values(relation, variable) for relation in relations]
+    parts = [values for values in solved if values is not None]
     if len(parts) < len(relations):
         return None
     if len(parts) == 2 and all(isinstance(part, Interval) for part in parts):
         # By hand, as SymPy cannot order bounds that are symbols.
-        above, below = parts if parts[0].end == oo and parts[1].start == -oo else parts[::-1]
-        if above.end == oo and below.start == -oo:
-            return Interval(above.start, below.end, above.left_open, below.right_open)
+        for above, below in (parts, reversed(parts)):
+            if above.end == oo and below.start == -oo:
+                return Interval(above.start, below.end, above.left_open, below.right_open)
     return Intersection(*parts)
 
 
-def _side(relation: Basic, variable: Symbol) -> Set | None:
+def _relation_values(relation: Basic, variable: Symbol) -> Set | None:
+    """Return the values that satisfy one relation, if the variable stands alone on one side of it."""
     if not isinstance(relation, Relational):
         return None
     if relation.rhs == variable:

@@ -1,4 +1,4 @@
-"""A model's verdict on each point of a rubric."""
+"""Scoring a reply by an LLM judge's verdict on each criterion of a rubric."""
 
 import json
 import re
@@ -26,24 +26,31 @@ _VERDICT = re.compile(r"^[\W_]*(?:(\d+)[\W_]+)?(yes|no)\b", re.I | re.M)
 async def judge(
     model: ChatModel, rubric: Rubric, *, task: str, reply: str, expected: str | None = None
 ) -> Score:
-    """Success is the weighted share of criteria met. Without exactly one verdict for each, it raises."""
+    """Score a reply with an LLM judge. Success is the weighted share of the rubric's criteria that it meets.
+
+    It raises `RunError` unless the judge gives exactly one verdict for each criterion.
+    """
     weights = dict(rubric) if isinstance(rubric, Mapping) else dict.fromkeys(rubric, 1.0)
     if not weights or min(weights.values()) <= 0:
         raise RunError("a rubric needs criteria, each with a weight above 0", "verifier")
     if not reply.strip():
         return Score(0.0, assertions=dict.fromkeys(weights, False))
-    record = {"task": task, "response": reply} | ({"reference_answer": expected} if expected else {})
+    record = {"task": task, "response": reply}
+    if expected:
+        record["reference_answer"] = expected
     prompt = _PROMPT.format(
         record=json.dumps(record, indent=1, ensure_ascii=False),  # no response can break out of its quotes
         criteria="\n".join(f"{number}. {criterion}" for number, criterion in enumerate(weights, 1)),
         count=len(weights),
     )
-    said = await model.ask(prompt, max_tokens=1024)
-    verdicts = _VERDICT.findall(said)
-    in_order = all(number in ("", str(place)) for place, (number, _) in enumerate(verdicts, 1))
+    judgement = await model.ask(prompt, max_tokens=1024)
+    verdicts = _VERDICT.findall(judgement)
+    in_order = all(number in ("", str(position)) for position, (number, _) in enumerate(verdicts, 1))
     if len(verdicts) != len(weights) or not in_order:
         raise RunError(
-            f"the judge did not give one verdict for each criterion: {describe_bad_reply(said)}", "verifier"
+            f"the judge did not give one verdict for each criterion: {describe_bad_reply(judgement)}",
+            "verifier",
         )
     met = {criterion: word.lower() == "yes" for criterion, (_, word) in zip(weights, verdicts, strict=True)}
-    return Score(sum(weights[name] for name in met if met[name]) / sum(weights.values()), assertions=met)
+    earned = sum(weight for criterion, weight in weights.items() if met[criterion])
+    return Score(earned / sum(weights.values()), assertions=met)

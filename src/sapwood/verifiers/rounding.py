@@ -7,17 +7,22 @@ ABSOLUTE = Fraction(1, 10**6)
 
 
 def is_same_or_rounded(first: Fraction, second: Fraction) -> bool:
-    """0.333333 is 1/3, but 123456.78 is not 123456.79, and 1/1000001 is not 1/1000002."""
+    """Return whether two numbers are equal, or one is the other rounded.
+
+    0.333333 is 1/3, but 123456.78 is not 123456.79, and 1/1000001 is not 1/1000002.
+    """
     gap = abs(first - second)
-    places = [_last_place(first), _last_place(second)]
-    limit = max(places)
-    if all(places) or limit == 1:  # either could have been written out in full
+    if gap == 0:
+        return True
+    last_places = [_last_place(first), _last_place(second)]
+    limit = max(last_places)
+    if all(last_places) or limit == 1:  # either could have been written out in full
         limit = min(limit, ABSOLUTE)
-    return not gap or (gap < limit and gap <= RELATIVE * abs(second))
+    return gap < limit and gap <= RELATIVE * abs(second)
 
 
 def _last_place(number: Fraction) -> Fraction:
-    """The worth of its last decimal place, or 0 if its decimals never end."""
+    """Return the value of its last decimal place, or 0 if its decimals never end."""
     for places in range(number.denominator.bit_length()):
         if pow(10, places, number.denominator) == 0:
             return Fraction(1, 10**places)

@@ -1,3 +1,5 @@
+"""The Berkeley Function Calling Leaderboard."""
+
 from sapwood.adapters.bfcl.env import Bfcl
 
 __all__ = ["Bfcl"]

@@ -38,43 +38,50 @@ class Bfcl(Env):
         self.tools = [tool for service in SERVICES for tool in tools_of(service).values()]
 
     def tasks(self) -> Iterator[Task]:
-        """The four versions of a task differ little, so they share a split."""
         for category in self.categories:
             for entry, references in entries(category):
                 data = {
-                    "requests": ["\n".join(said["content"] for said in turn) for turn in entry["question"]],
+                    "requests": [
+                        "\n".join(message["content"] for message in turn) for turn in entry["question"]
+                    ],
                     "services": entry["involved_classes"],
                     "states": entry["initial_config"],
                     "is_long": category == "long_context",
                     "withheld": entry.get("missed_function", {}),
                     "references": references,
                 }
-                yield Task(entry["id"], data, split_by_hash(entry["id"].rpartition("_")[2]))
+                # A task's versions in the four categories differ little, so they share a split by number.
+                _, _, number = entry["id"].rpartition("_")
+                yield Task(entry["id"], data, split_by_hash(number))
 
     def shown_tools(self, task: Task) -> list[str]:
         withheld = {name for names in task.data["withheld"].values() for name in names}
-        return [name for one in task.data["services"] for name in tools_of(one) if name not in withheld]
+        names = [name for service in task.data["services"] for name in tools_of(service)]
+        return [name for name in names if name not in withheld]
 
     def reset(self, task: Task, seed: int) -> str:
-        self.task, self.passed, self.calls = task, list[bool](), 0
-        self.ours, self.theirs = (
-            Services(task.data["services"], task.data["states"], is_long=task.data["is_long"])
-            for _ in range(2)
-        )
+        self.task = task
+        self.passed: list[bool] = []  # for each finished turn of the user's
+        self.has_called = False  # in the present turn
+        # The model and the reference calls each work on their own copy.
+        self.services = _services_of(task)
+        self.reference_services = _services_of(task)
         return task.data["requests"][0]
 
     def step(self, action: Action) -> Step:
         if action.calls:
-            self.calls += len(action.calls)
-            return join_steps([self.ours.call(call) for call in action.calls])
+            self.has_called = True
+            return join_steps([self.services.call(call) for call in action.calls])
         self.passed.append(self._has_met_the_request())
-        self.calls = 0
-        if (turn := len(self.passed)) == len(self.task.data["requests"]):
+        self.has_called = False
+        turn = len(self.passed)
+        if turn == len(self.task.data["requests"]):
             return Step(done=True)
-        if added := [
-            tool for tool in self.tools if tool.name in self.task.data["withheld"].get(str(turn), ())
-        ]:
-            return Step(f"{json.dumps(HermesFormat(added).schemas())}\nYou now have these tools too. Go on.")
+        released = self.task.data["withheld"].get(str(turn), ())
+        new_tools = [tool for tool in self.tools if tool.name in released]
+        if new_tools:
+            schemas = json.dumps(HermesFormat(new_tools).schemas())
+            return Step(f"{schemas}\nYou now have these tools too. Go on.")
         return Step(self.task.data["requests"][turn])
 
     def verify(self, task: Task) -> Score:
@@ -83,18 +90,24 @@ class Bfcl(Env):
         return Score(float(all(passed.values())), assertions=passed)
 
     def reference(self, task: Task) -> list[Move]:
-        turns = task.data["references"]
-        return [
-            move
-            for calls in turns
-            for move in (*map(read_call, calls), "Done." if calls else "I cannot yet.")
-        ]
+        moves: list[Move] = []
+        for calls in task.data["references"]:
+            moves += map(read_call, calls)
+            moves.append("Done." if calls else "I cannot yet.")
+        return moves
 
     def _has_met_the_request(self) -> bool:
-        """As the leaderboard has it: the reference's state, and its results among all of ours so far."""
-        if not (calls := self.task.data["references"][len(self.passed)]):
+        """Apply the leaderboard's rule: the reference's state, and its results among the model's so far."""
+        calls = self.task.data["references"][len(self.passed)]
+        if not calls:
             return True
-        wanted = Counter(self.theirs.call(read_call(call)).observation for call in calls)
+        expected = Counter(self.reference_services.call(read_call(call)).observation for call in calls)
         return (
-            bool(self.calls) and self.ours.has_state_of(self.theirs) and wanted <= Counter(self.ours.results)
+            self.has_called
+            and self.services.has_state_of(self.reference_services)
+            and expected <= Counter(self.services.results)
         )
+
+
+def _services_of(task: Task) -> Services:
+    return Services(task.data["services"], task.data["states"], is_long=task.data["is_long"])

@@ -19,7 +19,7 @@ SERVICES = (
 
 
 def entries(category: str) -> Iterator[tuple[dict[str, Any], list[list[str]]]]:
-    """Each task, with the reference calls for each of its user's turns."""
+    """Yield each task, with the reference calls for each of its user's turns."""
     name = f"BFCL_v4_multi_turn_{category}.json"
     answers = {line["id"]: line["ground_truth"] for line in _lines(f"possible_answer/{name}")}
     return ((entry, answers[entry["id"]]) for entry in _lines(name))
@@ -32,18 +32,18 @@ def tools_of(service: str) -> Mapping[str, Tool]:
 
 
 def service_class(service: str) -> Any:
-    return getattr(
-        importlib.import_module(importlib.import_module(_BACKENDS).CLASS_FILE_PATH_MAPPING[service]), service
-    )
+    module = importlib.import_module(_BACKENDS).CLASS_FILE_PATH_MAPPING[service]
+    return getattr(importlib.import_module(module), service)
 
 
 def read_call(text: str) -> ToolCall:
-    """A reference call, which is written as Python. It is parsed, and never run as code."""
+    """Read a reference call, which is written as Python. It is parsed, and never run as code."""
     call = ast.parse(text, mode="eval").body
     assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
     tool = next(tools[call.func.id] for tools in map(tools_of, SERVICES) if call.func.id in tools)
-    given = [*zip(tool.parameters, call.args, strict=False), *((str(k.arg), k.value) for k in call.keywords)]
-    return ToolCall(tool.name, {name: ast.literal_eval(value) for name, value in given})
+    arguments = dict(zip(tool.parameters, call.args, strict=False))
+    arguments |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+    return ToolCall(tool.name, {name: ast.literal_eval(node) for name, node in arguments.items()})
 
 
 def _lines(name: str) -> list[dict[str, Any]]:
@@ -51,16 +51,19 @@ def _lines(name: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in text.splitlines() if line.strip()]
 
 
-def _tool(described: Mapping[str, Any]) -> Tool:
-    schema = _as_json_schema(described["parameters"])
+def _tool(description: Mapping[str, Any]) -> Tool:
+    schema = _as_json_schema(description["parameters"])
     optional = [name for name in schema["properties"] if name not in schema["required"]]
-    return Tool(described["name"], described["description"], schema["properties"], optional)
+    return Tool(description["name"], description["description"], schema["properties"], optional)
 
 
 def _as_json_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    mended = {**schema, "type": _TYPES.get(schema["type"], schema["type"])}
+    """Replace the package's Python type names by those of JSON Schema."""
+    converted = {**schema, "type": _TYPES.get(schema["type"], schema["type"])}
     if "items" in schema:
-        mended["items"] = _as_json_schema(schema["items"])
+        converted["items"] = _as_json_schema(schema["items"])
     if "properties" in schema:
-        mended["properties"] = {name: _as_json_schema(inner) for name, inner in schema["properties"].items()}
-    return mended
+        converted["properties"] = {
+            name: _as_json_schema(inner) for name, inner in schema["properties"].items()
+        }
+    return converted

@@ -19,9 +19,11 @@ MAX_TOOLS = 1000
 
 
 @dataclass(frozen=True)
-class Server:
+class McpServer:
+    """How to reach a server: a command that starts it, or its URL."""
+
     command: tuple[str, ...] = ()
-    variables: tuple[str, ...] = ()  # of ours, that the command gets
+    variables: tuple[str, ...] = ()  # the names of our environment variables that the command gets
     url: str | None = None
 
     def __str__(self) -> str:
@@ -29,12 +31,15 @@ class Server:
 
 
 class Connection:
-    def __init__(self, server: Server) -> None:
-        self._server, self._closing = server, asyncio.Event()
+    """A session with a server, held open by a task of its own."""
+
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self._closing = asyncio.Event()
         self._holder: asyncio.Task[None] | None = None
 
     async def open(self) -> Any:
-        """The package's `Client`. Raises `RunError` with the server's last words."""
+        """Return the package's `Client`, or raise `RunError` with the server's last line of errors."""
         ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._holder = asyncio.create_task(self._hold(ready))
         return await ready
@@ -45,68 +50,80 @@ class Connection:
             await asyncio.wait([self._holder])
 
     async def _hold(self, ready: asyncio.Future[Any]) -> None:
-        """The client must end in the task that began it."""
+        """Open the client and later close it, which the package requires of one and the same task."""
         holder = asyncio.current_task()
-        ready.add_done_callback(lambda _: ready.cancelled() and holder and holder.cancel())
-        with tempfile.TemporaryFile("w+", errors="replace") as said:
+
+        def cancel_if_abandoned(_: object) -> None:
+            if ready.cancelled() and holder:
+                holder.cancel()
+
+        ready.add_done_callback(cancel_if_abandoned)
+        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
             try:
-                async with self._client(said) as client:
+                async with self._client(stderr) as client:
                     ready.set_result(client)
                     await self._closing.wait()
             except Exception as error:
-                said.seek(0)
-                cause = said.read().strip().rpartition("\n")[2] or _innermost(error)
+                stderr.seek(0)
+                cause = stderr.read().strip().rpartition("\n")[2] or _innermost(error)
                 with contextlib.suppress(asyncio.InvalidStateError):  # a call has reported it
                     ready.set_exception(
                         RunError(f"the MCP server {self._server} failed: {cause[:300]}", "state")
                     )
 
-    def _client(self, said: IO[str]) -> Any:
-        mcp, server = optional("mcp", "mcp"), self._server
+    def _client(self, stderr: IO[str]) -> Any:
+        mcp = optional("mcp", "mcp")
+        server = self._server
         if server.url:
             return mcp.Client(server.url)
         variables = {name: os.environ[name] for name in server.variables}
         program = mcp.StdioServerParameters(command=server.command[0], args=server.command[1:], env=variables)
-        return mcp.Client(mcp.stdio_client(program, errlog=said))
+        return mcp.Client(mcp.stdio_client(program, errlog=stderr))
 
 
 @functools.cache
-def tools_of(server: Server) -> tuple[Tool, ...]:
-    async def listed() -> list[Any]:
-        connection = Connection(server)
-        try:
-            async with asyncio.timeout(LISTING_SECONDS):
-                page = await (client := await connection.open()).list_tools()
-                tools = list(page.tools)
-                while page.next_cursor and len(tools) <= MAX_TOOLS:
-                    tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
-                return tools
-        finally:
-            await connection.close()
-
+def tools_of(server: McpServer) -> tuple[Tool, ...]:
+    """Ask a server for its tools, once in each process."""
     optional("mcp", "mcp")
-    mend = f"Check env.{'url' if server.url else 'command'}."
-    with ThreadPoolExecutor(1) as thread:  # ours may have an event loop already
+    fix = "Check env.url." if server.url else "Check env.command."
+    with ThreadPoolExecutor(1) as thread:  # our own thread may have an event loop already
         try:
-            described = thread.submit(asyncio.run, listed()).result()
+            descriptions = thread.submit(asyncio.run, _list_tools(server)).result()
         except Exception as error:
             cause = (
                 f"{server} was silent for {LISTING_SECONDS:g} s" if isinstance(error, TimeoutError) else error
             )
-            raise InputError(f"Cannot list the tools: {str(cause).rstrip('.')}. {mend}", "state") from None
-    if not 0 < len(described) <= MAX_TOOLS:
-        raise InputError(f"{server} must have from 1 to {MAX_TOOLS} tools. {mend}", "state")
-    return tuple(_tool(one, is_shared=bool(server.url)) for one in described)
+            raise InputError(f"Cannot list the tools: {str(cause).rstrip('.')}. {fix}", "state") from None
+    if not 0 < len(descriptions) <= MAX_TOOLS:
+        raise InputError(f"{server} must have from 1 to {MAX_TOOLS} tools. {fix}", "state")
+    return tuple(_tool(description, is_shared=bool(server.url)) for description in descriptions)
 
 
-def _tool(described: Any, *, is_shared: bool) -> Tool:
-    tool, hints = (
-        tool_from_schema(described.name, described.description, described.input_schema),
-        described.annotations,
-    )
-    reaches_out = is_shared or bool(hints and hints.open_world_hint)
-    return replace(tool, irreversible=reaches_out and not (hints and hints.read_only_hint))
+async def _list_tools(server: McpServer) -> list[Any]:
+    connection = Connection(server)
+    try:
+        async with asyncio.timeout(LISTING_SECONDS):
+            client = await connection.open()
+            page = await client.list_tools()
+            tools = list(page.tools)
+            while page.next_cursor and len(tools) <= MAX_TOOLS:
+                page = await client.list_tools(cursor=page.next_cursor)
+                tools += page.tools
+            return tools
+    finally:
+        await connection.close()
+
+
+def _tool(description: Any, *, is_shared: bool) -> Tool:
+    """Convert a server's tool. It is irreversible if it may write to something that outlasts the episode."""
+    tool = tool_from_schema(description.name, description.description, description.input_schema)
+    hints = description.annotations
+    reaches_outside = is_shared or bool(hints and hints.open_world_hint)
+    is_read_only = bool(hints and hints.read_only_hint)
+    return replace(tool, irreversible=reaches_outside and not is_read_only)
 
 
 def _innermost(error: BaseException) -> str:
-    return _innermost(error.exceptions[0]) if isinstance(error, ExceptionGroup) else str(error) or repr(error)
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or repr(error)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveFloat
 
-from sapwood.adapters.mcp.connection import Connection, Server, tools_of
+from sapwood.adapters.mcp.connection import Connection, McpServer, tools_of
 from sapwood.chat.models import ChatModel
 from sapwood.config.base import KeyEnv, is_plain_url
 from sapwood.core.env import Action, Opening, Step, ToolCall
@@ -24,7 +24,10 @@ from sapwood.envs.tools import join_steps
 
 
 class Mcp(QA):
-    """With `command`, each episode has a server of its own. A reply without a call is the answer."""
+    """Questions to answer with a server's tools. A reply without a call is the answer.
+
+    With `command`, each episode has a server of its own.
+    """
 
     instructions = "Use the tools as you need them. Then give your answer, without a call."
     accepts_text = True
@@ -48,20 +51,20 @@ class Mcp(QA):
                 'Give either env.command, as in ["python", "server.py"], or env.url, with no key in it.',
                 "state",
             )
-        if unset := [name for name in variables if name not in os.environ]:
-            raise InputError(f"env.variables names {unset[0]}, which is not set. Export it.", "state")
-        self.server, self.score_tool = Server(tuple(command), tuple(variables), url), score_tool
+        for name in variables:
+            if name not in os.environ:
+                raise InputError(f"env.variables names {name}, which is not set. Export it.", "state")
+        self.server = McpServer(tuple(command), tuple(variables), url)
+        self.score_tool = score_tool
         offered = {tool.name: tool for tool in tools_of(self.server)}
-        if unknown := [name for name in (*only, score_tool) if name and name not in offered]:
-            raise InputError(
-                f"{self.server} has no tool {unknown[0]}. {suggest(unknown[0], offered)}", "state"
-            )
-        self.tools = [
-            tool for name, tool in offered.items() if name in (only or offered) and name != score_tool
-        ]
+        for wanted in (*only, score_tool):
+            if wanted and wanted not in offered:
+                raise InputError(f"{self.server} has no tool {wanted}. {suggest(wanted, offered)}", "state")
+        shown = set(only or offered) - {score_tool}
+        self.tools = [tool for name, tool in offered.items() if name in shown]
         self._scored_by = offered[score_tool] if score_tool else None
-        if score_tool:
-            self.columns = [replace(one, required=one.name == "question") for one in self.columns]
+        if score_tool:  # then a task needs no answer
+            self.columns = [replace(column, required=column.name == "question") for column in self.columns]
         self.connection = Connection(self.server)
 
     async def reset(self, task: Task, seed: int) -> Opening:  # type: ignore[override]
@@ -75,9 +78,10 @@ class Mcp(QA):
 
     async def verify(self, task: Task) -> Score | Reply:  # type: ignore[override]
         if not self._scored_by:
-            return await score if inspect.isawaitable(score := super().verify(task)) else score
-        known = {**task.data, "reply": self.action.text}
-        arguments = {name: known[name] for name in self._scored_by.parameters if name in known}
+            score = super().verify(task)
+            return await score if inspect.isawaitable(score) else score
+        available = {**task.data, "reply": self.action.text}
+        arguments = {name: available[name] for name in self._scored_by.parameters if name in available}
         step = await self._call(ToolCall(self._scored_by.name, arguments))
         try:
             return Score(float(json.loads(str(step.observation))))
@@ -90,8 +94,9 @@ class Mcp(QA):
         await self.connection.close()
 
     def reference(self, task: Task) -> Sequence[str] | None:
-        """The column `reference` may list calls, in the line format, before the answer."""
-        if isinstance(moves := task.data.get("reference"), list):
+        """Prefer the column `reference`, which may list calls, in the line format, before the answer."""
+        moves = task.data.get("reference")
+        if isinstance(moves, list):
             return moves
         return None if self.score_tool else super().reference(task)
 
@@ -108,5 +113,7 @@ class Mcp(QA):
 
 
 def _as_text(part: Any) -> str:
-    text = getattr(getattr(part, "resource", part), "text", None)
+    """Return the text of a part of a result, or else a placeholder with its type."""
+    content = getattr(part, "resource", part)
+    text = getattr(content, "text", None)
     return f"[{part.type}]" if text is None else text

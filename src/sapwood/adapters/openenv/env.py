@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
-from sapwood.adapters.openenv.server import Refusal, Result, Session, offer_of, shelves_of
+from sapwood.adapters.openenv.server import ServerError, Session, StepResult, server_info, server_splits
 from sapwood.chat.calls import as_text
 from sapwood.config.base import is_plain_url
 from sapwood.core.env import Action, Env, Step, Tool
@@ -20,6 +20,7 @@ from sapwood.envs.rewards.success import as_score
 from sapwood.envs.tools import join_steps, tool_from_schema
 
 SEEDS = 1000
+SHOWN_PROBLEMS = 3  # of an action that the server refuses
 
 
 class OpenEnv(Env):
@@ -35,54 +36,53 @@ class OpenEnv(Env):
         require("websockets", "openenv")
         if not is_plain_url(url):
             raise InputError("Give env.url as in http://127.0.0.1:8000, with no key in it.", "state")
-        self.url, self.show, self.full_reward, self.size = url.rstrip("/"), show, full_reward, size
-        self.offer = offer = offer_of(self.url)
-        if unknown := [name for name in show if name not in offer.observed]:
-            raise InputError(
-                f"env.show: an observation has no {unknown[0]}. {suggest(unknown[0], offer.observed)}",
-                "state",
-            )
-        self.is_mcp = self.accepts_text = bool(offer.tools)
+        self.url = url.rstrip("/")
+        self.show = show
+        self.full_reward = full_reward
+        self.size = size
+        self.info = server_info(self.url)  # which stays cached while an environment holds it
+        fields = self.info.observation_fields
+        for name in show:
+            if name not in fields:
+                raise InputError(f"env.show: an observation has no {name}. {suggest(name, fields)}", "state")
+        self.is_mcp = bool(self.info.tools)
+        self.accepts_text = self.is_mcp
         self.text_field: str | None = None
-        if self.is_mcp:
-            self.tools = [
-                tool_from_schema(t["name"], t["description"], t["input_schema"]) for t in offer.tools
-            ]
-            self.instructions = "Use the tools as you need them. When you are done, say so without a call."
-        elif field := _only_text(act := _as_tool(offer.action)):
-            self.text_field = field
-            meaning = act.schema_of(field).get("description")
-            self.instructions = f"Reply with only the {field}{f' ({meaning})' if meaning else ''}."
-        else:
-            self.tools = [act]
-        self.session, self.total = Session(self.url), 0.0
+        self._choose_action_format()
+        self.session = Session(self.url)
+        self.total_reward = 0.0
 
     def tasks(self) -> Iterator[Task]:
-        if not (shelves := shelves_of(self.url)):
+        splits = server_splits(self.url)
+        if not splits:
             yield from generate_tasks(lambda rng: {"seed": rng.randrange(1 << 30)}, self.size or SEEDS)
-        for shelf in shelves:
-            split = SPLIT_NAMES.get(shelf.kind, "validation") if len(shelves) > 1 else "train"
-            for index in range(shelf.count)[: self.size]:
-                yield Task(f"{shelf.name}/{index}", {"split": shelf.name, "index": index}, split)
+        for split in splits:
+            # A server's only split is split again by us, whatever its name.
+            our_split = SPLIT_NAMES.get(split.kind, "validation") if len(splits) > 1 else "train"
+            for index in range(split.count)[: self.size]:
+                yield Task(f"{split.name}/{index}", {"split": split.name, "index": index}, our_split)
 
     async def reset(self, task: Task, seed: int) -> str:
         arguments = {name: value for name, value in task.data.items() if name != "reference"}
         # One seed for all of a task's episodes, or a group would compare different problems.
-        return self._shown((await self.session.open("reset", {"seed": 0, **arguments})).observation)
+        result = await self.session.open("reset", {"seed": 0, **arguments})
+        return self._describe(result.observation)
 
     async def step(self, action: Action) -> Step:
         if self.text_field:
-            return await self._take({self.text_field: action.text.strip()})
+            return await self._send({self.text_field: action.text.strip()})
         steps = []
         for call in action.calls:
-            as_mcp = {"type": "call_tool", "tool_name": call.name, "arguments": dict(call.arguments)}
-            steps.append(await self._take(as_mcp if self.is_mcp else dict(call.arguments)))
+            request = dict(call.arguments)
+            if self.is_mcp:
+                request = {"type": "call_tool", "tool_name": call.name, "arguments": request}
+            steps.append(await self._send(request))
             if steps[-1].done:
                 break
         return join_steps(steps) if steps else Step(done=True)
 
     def verify(self, task: Task) -> Score:
-        return as_score(self.total, self.total / self.full_reward)
+        return as_score(self.total_reward, self.total_reward / self.full_reward)
 
     async def close(self) -> None:
         await self.session.close()
@@ -90,19 +90,38 @@ class OpenEnv(Env):
     def reference(self, task: Task) -> Sequence[str] | None:
         return task.data.get("reference")
 
-    async def _take(self, action: Mapping[str, Any]) -> Step:
+    def _choose_action_format(self) -> None:
+        """Offer an MCP server's tools, plain text for an action of one text field, or else the tool `act`."""
+        if self.is_mcp:
+            self.tools = [
+                tool_from_schema(tool["name"], tool["description"], tool["input_schema"])
+                for tool in self.info.tools
+            ]
+            self.instructions = "Use the tools as you need them. When you are done, say so without a call."
+            return
+        act = _as_tool(self.info.action)
+        self.text_field = _only_text_field(act)
+        if self.text_field:
+            description = act.schema_of(self.text_field).get("description")
+            explanation = f" ({description})" if description else ""
+            self.instructions = f"Reply with only the {self.text_field}{explanation}."
+        else:
+            self.tools = [act]
+
+    async def _send(self, action: Mapping[str, Any]) -> Step:
         try:
             result = await self.session.ask("step", action)
-        except Refusal as refusal:
-            if refusal.code != "VALIDATION_ERROR":
+        except ServerError as error:
+            if error.code != "VALIDATION_ERROR":
                 raise
-            problems = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in refusal.problems[:3]]
+            shown = error.problems[:SHOWN_PROBLEMS]
+            problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}." for problem in shown]
             return Step(" ".join(problems), status="invalid")
-        self.total += result.reward or 0.0
-        return _tool_step(result) if self.is_mcp else Step(self._shown(result.observation), result.done)
+        self.total_reward += result.reward or 0.0
+        return _tool_step(result) if self.is_mcp else Step(self._describe(result.observation), result.done)
 
-    def _shown(self, observation: Mapping[str, Any]) -> str:
-        """`metadata` is for whoever runs the environment, unless there is nothing else."""
+    def _describe(self, observation: Mapping[str, Any]) -> str:
+        """Return the fields in `show` as text, or else all but `metadata`, unless there is nothing else."""
         if self.show:
             fields = {name: observation.get(name) for name in self.show}
         else:
@@ -120,20 +139,24 @@ def _as_tool(action: Mapping[str, Any]) -> Tool:
     )
 
 
-def _only_text(act: Tool) -> str | None:
-    """The action's field, if it has just one and that takes any text."""
-    (name, *others) = act.parameters or [""]
-    is_free = name and act.schema_of(name).get("type") == "string" and "enum" not in act.schema_of(name)
-    return name if is_free and not others else None
+def _only_text_field(act: Tool) -> str | None:
+    """Return the action's field, if it has just one and that takes any text."""
+    if len(act.parameters) != 1:
+        return None
+    (name,) = act.parameters
+    schema = act.schema_of(name)
+    return name if schema.get("type") == "string" and "enum" not in schema else None
 
 
-def _tool_step(result: Result) -> Step:
-    if error := result.observation.get("error"):
+def _tool_step(result: StepResult) -> Step:
+    """Convert the result of an MCP tool."""
+    error = result.observation.get("error")
+    if error:
         if error["error_type"] in ("transport_error", "timeout"):
             raise RunError(f"a tool of the OpenEnv server failed: {error['message']:.300}", "state")
         has_run = error["error_type"] == "execution_error"
         return Step(error["message"], result.done, "tool_error" if has_run else "invalid")
     value = result.observation.get("result")
-    if isinstance(value, dict) and isinstance(parts := value.get("content"), list):
-        value = "\n".join(part.get("text", f"[{part.get('type')}]") for part in parts)
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
+        value = "\n".join(part.get("text", f"[{part.get('type')}]") for part in value["content"])
     return Step("Done." if value in (None, "") else as_text(value), result.done)

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
@@ -22,92 +23,103 @@ from sapwood.core.extras import optional
 
 ANSWER_SECONDS = 60.0  # outside an episode
 FULL_SECONDS = 45.0  # that a server may be full while none of our episodes is in it
+RETRY_SECONDS = 0.1
 MAX_MESSAGE_BYTES = 64 << 20
 _MCP_ACTIONS = ("Action", "CallToolAction", "ListToolsAction")
 
 
-class Result(msgspec.Struct):
+class StepResult(msgspec.Struct):
+    """The server's answer to a reset or a step."""
+
     observation: dict[str, Any]
     reward: bool | float | None = None
     done: bool = False
 
 
-class Refusal(RunError):
+class ServerError(RunError):
     """An error that the server reports."""
 
     def __init__(self, url: str, data: Mapping[str, Any]) -> None:
         super().__init__(f"the OpenEnv server at {url} failed: {data.get('message')!s:.300}", "state")
-        self.code, self.problems = data.get("code"), data.get("errors", [])
+        self.code = data.get("code")
+        self.problems = data.get("errors", [])
 
 
 @dataclass
-class _Door:
-    """Our episodes at one server. Of those that wait for room, one at a time asks."""
+class ConnectionLimit:
+    """Our sessions at a server that limits their number. Of those that wait, one at a time tries."""
 
-    line: asyncio.Lock = field(default_factory=asyncio.Lock)
-    inside: dict["Session", object] = field(default_factory=dict)  # each with the task that opened it
-    last_left: float = 0.0
+    queue: asyncio.Lock = field(default_factory=asyncio.Lock)
+    sessions: dict["Session", object] = field(default_factory=dict)  # each with the task that opened it
+    last_closed: float = 0.0
 
-    def may_open(self, since: float) -> bool:
-        """Whether waiting can help. It cannot if the waiter holds the places itself."""
-        if self.inside:
-            return set(self.inside.values()) != {asyncio.current_task()}
-        return time.monotonic() < max(since, self.last_left) + FULL_SECONDS
+    def is_worth_waiting(self, since: float) -> bool:
+        """Return whether waiting can help. It cannot if the waiter itself holds all our sessions."""
+        if self.sessions:
+            return set(self.sessions.values()) != {asyncio.current_task()}
+        return time.monotonic() < max(since, self.last_closed) + FULL_SECONDS
 
 
 @functools.lru_cache(maxsize=64)
-def _door(url: str, loop: asyncio.AbstractEventLoop) -> _Door:
-    return _Door()
+def _connection_limit(url: str, loop: asyncio.AbstractEventLoop) -> ConnectionLimit:
+    return ConnectionLimit()
 
 
 class Session:
     """An instance of the environment, which lasts as long as its WebSocket."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._package = url, optional("websockets", "openenv")
+        self._url = url
+        self._websockets = optional("websockets", "openenv")
         self._socket: Any = None
-        self._entered: _Door | None = None
+        self._limit: ConnectionLimit | None = None  # while it is open
 
-    async def open(self, kind: str, data: Mapping[str, Any]) -> Result:
+    async def open(self, kind: str, data: Mapping[str, Any]) -> StepResult:
         """Send the first request, once the server has room. Many allow only one session at a time."""
-        door, since = _door(self._url, asyncio.get_running_loop()), time.monotonic()
-        if not door.line.locked() and (result := await self._enter(door, kind, data)):
-            return result
+        limit = _connection_limit(self._url, asyncio.get_running_loop())
+        since = time.monotonic()
+        if not limit.queue.locked():  # nobody is waiting
+            result = await self._try_to_open(limit, kind, data)
+            if result:
+                return result
         with deadline_paused():
-            await door.line.acquire()
+            await limit.queue.acquire()
         try:
-            while not (result := await self._enter(door, kind, data)):
-                if not door.may_open(since):
+            while not (result := await self._try_to_open(limit, kind, data)):
+                if not limit.is_worth_waiting(since):
                     raise RunError(
                         f"the OpenEnv server at {self._url} is full. Raise its max_concurrent_envs, "
                         "or lower rollout.concurrency",
                         "state",
                     )
                 with deadline_paused():
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(RETRY_SECONDS)
             return result
         finally:
-            door.line.release()
+            limit.queue.release()
 
-    async def ask(self, kind: str, data: Mapping[str, Any]) -> Result:
+    async def ask(self, kind: str, data: Mapping[str, Any]) -> StepResult:
         # A server that turns us away says why before it hangs up.
-        with contextlib.suppress(self._package.ConnectionClosed):
+        with contextlib.suppress(self._websockets.ConnectionClosed):
             await self._socket.send(json.dumps({"type": kind, "data": data}))
         answer = json.loads(await self._socket.recv())
         if answer["type"] == "error":
-            raise Refusal(self._url, answer["data"])
-        return msgspec.convert(answer["data"], Result)
+            raise ServerError(self._url, answer["data"])
+        return msgspec.convert(answer["data"], StepResult)
 
     async def close(self) -> None:
-        if door := self._entered:
-            del door.inside[self]
-            self._entered, door.last_left = None, time.monotonic()
+        if self._limit:
+            del self._limit.sessions[self]
+            self._limit.last_closed = time.monotonic()
+            self._limit = None
         if self._socket:
             await self._socket.close()
 
-    async def _enter(self, door: _Door, kind: str, data: Mapping[str, Any]) -> Result | None:
-        """None if the server is full."""
-        self._socket = await self._package.connect(
+    async def _try_to_open(
+        self, limit: ConnectionLimit, kind: str, data: Mapping[str, Any]
+    ) -> StepResult | None:
+        """Connect and send the first request. Return None if the server is full."""
+        self._socket = await self._websockets.connect(
             f"ws{self._url.removeprefix('http')}/ws",
             max_size=MAX_MESSAGE_BYTES,
             ping_interval=None,  # a slow step may block the server, and each call has a deadline
@@ -115,53 +127,60 @@ class Session:
         )
         try:
             result = await self.ask(kind, data)
-        except Refusal as refusal:
-            if refusal.code != "CAPACITY_REACHED":
+        except ServerError as error:
+            if error.code != "CAPACITY_REACHED":
                 raise
             await self._socket.close()
             return None
-        self._entered, door.inside[self] = door, asyncio.current_task()
+        self._limit = limit
+        limit.sessions[self] = asyncio.current_task()
         return result
 
 
 @dataclass(frozen=True)
-class Offer:
+class ServerInfo:
     """What a server says of itself."""
 
     action: Mapping[str, Any]  # a JSON schema
     tools: tuple[Mapping[str, Any], ...]  # in its place, for an MCP environment
-    observed: tuple[str, ...]
+    observation_fields: tuple[str, ...]
 
 
-# For as long as an environment holds one: a later run may find another server at that address.
-_offers: weakref.WeakValueDictionary[str, Offer] = weakref.WeakValueDictionary()
+# An entry lasts only while an environment holds it, since a later run may find another server there.
+_info_by_url: weakref.WeakValueDictionary[str, ServerInfo] = weakref.WeakValueDictionary()
 
 
-def offer_of(url: str) -> Offer:
-    return _offers.get(url) or _offers.setdefault(url, _ask_for_offer(url))
+def server_info(url: str) -> ServerInfo:
+    info = _info_by_url.get(url)
+    if info is None:
+        info = _info_by_url.setdefault(url, _fetch_info(url))
+    return info
 
 
-def _ask_for_offer(url: str) -> Offer:
-    async def listed() -> list[Any]:
-        session = Session(url)
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                return (await session.open("step", {"type": "list_tools"})).observation["tools"]
-        finally:
-            await session.close()
+async def _list_tools(url: str) -> list[Any]:
+    session = Session(url)
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            result = await session.open("step", {"type": "list_tools"})
+            return result.observation["tools"]
+    finally:
+        await session.close()
 
-    schemas = _fetched(url, "schema")
+
+def _fetch_info(url: str) -> ServerInfo:
+    schemas = _fetch_json(url, "schema")
     if not (isinstance(schemas, dict) and {"action", "observation"} <= set(schemas)):
         raise InputError(f"{url} is no OpenEnv server, as it has no /schema. Check env.url.", "state")
     tools = []
     if schemas["action"].get("title") in _MCP_ACTIONS:
-        with ThreadPoolExecutor(1) as thread:  # ours may have an event loop already
-            tools = thread.submit(asyncio.run, listed()).result()
-    return Offer(schemas["action"], tuple(tools), tuple(schemas["observation"].get("properties", ())))
+        with ThreadPoolExecutor(1) as thread:  # our own thread may have an event loop already
+            tools = thread.submit(asyncio.run, _list_tools(url)).result()
+    observation_fields = tuple(schemas["observation"].get("properties", ()))
+    return ServerInfo(schemas["action"], tuple(tools), observation_fields)
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ServerSplit:
     """A split of the server's own tasks."""
 
     name: str
@@ -169,28 +188,30 @@ class Shelf:
     count: int
 
 
-def shelves_of(url: str) -> list[Shelf]:
-    """Empty if the server lists no tasks."""
-    env = urllib.parse.quote((_fetched(url, "list_environments") or [""])[0])
-    return [
-        Shelf(
-            split["name"],
-            split.get("type", split["name"]),
-            _fetched(url, f"{env}/num_tasks", {"split": split["name"]})["num_tasks"],
-        )
-        for split in _fetched(url, f"{env}/splits") or ()
-    ]
+def server_splits(url: str) -> list[ServerSplit]:
+    """Return the splits of the server's tasks, or none if it lists no tasks."""
+    env_names = _fetch_json(url, "list_environments") or [""]
+    env = urllib.parse.quote(env_names[0])
+    splits = []
+    for split in _fetch_json(url, f"{env}/splits") or ():
+        name = split["name"]
+        size = _fetch_json(url, f"{env}/num_tasks", {"split": name})
+        splits.append(ServerSplit(name, kind=split.get("type", name), count=size["num_tasks"]))
+    return splits
 
 
-def _fetched(url: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
-    """None if the server has no such route."""
+def _fetch_json(url: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
+    """Return the server's answer, or None if it has no such route."""
     data = json.dumps(body).encode() if body else None
     request = urllib.request.Request(f"{url}/{path}", data, {"Content-Type": "application/json"})
     try:
         with urllib.request.urlopen(request, timeout=ANSWER_SECONDS) as response:
             return json.load(response)
     except (OSError, ValueError) as error:
-        if isinstance(error, urllib.error.HTTPError) and error.code in (404, 501):
+        if isinstance(error, urllib.error.HTTPError) and error.code in (
+            HTTPStatus.NOT_FOUND,
+            HTTPStatus.NOT_IMPLEMENTED,
+        ):
             return None
         cause = "it is not JSON" if isinstance(error, ValueError) else getattr(error, "reason", error)
         raise InputError(

@@ -1,3 +1,5 @@
+"""The data sets of the package `reasoning-gym`."""
+
 from sapwood.adapters.reasoning_gym.env import ReasoningGym
 
 __all__ = ["ReasoningGym"]

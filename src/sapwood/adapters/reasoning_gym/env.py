@@ -22,7 +22,7 @@ _SCORE = re.compile(r"^score (\d\S*)\s*\Z", re.M)
 
 
 class ReasoningGym(Env):
-    """Only full marks are success. The scorer's partial credit is the channel `partial`."""
+    """A data set in which only full marks are success. Partial credit goes to the channel `partial`."""
 
     instructions = "Solve the problem. End with your answer, as in <answer>42</answer>."
     columns = (Column("question", identifies=True),)
@@ -35,16 +35,19 @@ class ReasoningGym(Env):
         sandbox: SandboxSettings | None = None,
     ) -> None:
         self.dataset = _dataset(dataset, json.dumps({"seed": 0, **(config or {}), "size": size}))
-        plain = optional("reasoning_gym.dataset", "reasoning-gym").ProceduralDataset.score_answer
-        # Many scorers of their own hand the answer to `eval`.
-        settings = (sandbox or SandboxSettings()).model_copy(update={"our_packages": True})
-        self.box = None if type(self.dataset).score_answer is plain else Sandbox(settings)
+        default_scorer = optional("reasoning_gym.dataset", "reasoning-gym").ProceduralDataset.score_answer
+        self.box: Sandbox | None = None
+        # Many data sets with a scorer of their own hand the answer to `eval`.
+        if type(self.dataset).score_answer is not default_scorer:
+            settings = sandbox or SandboxSettings()
+            self.box = Sandbox(settings.model_copy(update={"our_packages": True}))
         self.answer: str | None = None
 
     def tasks(self) -> Iterator[Task]:
         seen = set[str]()
         for number in range(len(self.dataset)):
-            if (entry := self.dataset[number])["question"] not in seen:
+            entry = self.dataset[number]
+            if entry["question"] not in seen:
                 seen.add(entry["question"])
                 yield Task(str(number), {key: entry[key] for key in ("question", "answer", "metadata")})
 
@@ -52,22 +55,28 @@ class ReasoningGym(Env):
         return task.data["question"]
 
     def step(self, action: Action) -> Step:
-        self.answer = next((found.strip() for found in reversed(_ANSWER.findall(action.text))), None)
+        answers = _ANSWER.findall(action.text)
+        self.answer = answers[-1].strip() if answers else None
         return Step(done=True)
 
     def verify(self, task: Task) -> Score:
         marks = self._marks(self.answer, dict(task.data)) if self.answer else 0.0
-        return Score(float(marks >= 1), {"partial": marks * (marks < 1)}, {ANSWERED: bool(self.answer)})
+        partial = marks if marks < 1 else 0.0
+        return Score(
+            float(marks >= 1), shaping={"partial": partial}, assertions={ANSWERED: bool(self.answer)}
+        )
 
     def close(self) -> None:
         if self.box:
             self.box.close()
 
     def expected(self, task: Task) -> str | None:
-        return None if (answer := task.data["answer"]) is None else str(answer)
+        answer = task.data["answer"]
+        return None if answer is None else str(answer)
 
     def reference(self, task: Task) -> list[str] | None:
-        return None if (answer := self.expected(task)) is None else [f"<answer>{answer}</answer>"]
+        answer = self.expected(task)
+        return None if answer is None else [f"<answer>{answer}</answer>"]
 
     def _marks(self, answer: str, entry: dict[str, Any]) -> float:
         if self.box is None or answer == entry["answer"]:  # the package's own text is safe
@@ -75,23 +84,26 @@ class ReasoningGym(Env):
         guest = (resources.files(__package__) / "guest.py").read_text(encoding="utf-8")
         job = f"{type(self.dataset).__module__} {pickle.dumps((self.dataset, answer, entry)).hex()}"
         outcome = self.box.run(["python", "-c", guest], job)
-        if outcome.ok and (score := _SCORE.search(outcome.output)):
+        score = _SCORE.search(outcome.output)
+        if outcome.ok and score:
             return float(score[1])
         if "loaded\n" not in outcome.output:
             cause = " ".join(str(outcome).splitlines()[-2:])
             raise RunError(f"reasoning-gym's scorer does not start in the sandbox: {cause}", "verifier")
-        return 0.0  # the answer broke it, or kept it too long
+        return 0.0  # the answer has crashed the scorer, or has taken it over a limit
 
 
 @functools.lru_cache(maxsize=32)
 def _dataset(name: str, config: str) -> Any:
     package = optional("reasoning_gym", "reasoning-gym")
-    if name not in (known := package.factory.DATASETS):
+    known = package.factory.DATASETS
+    if name not in known:
         raise InputError(f"env.dataset: reasoning-gym has no {name}. {suggest(name, known)[:400]}", "tasks")
     if name == "composite":
         raise InputError("env.dataset: in the place of composite, list the data sets in env.mix.", "tasks")
     try:
         return package.create_dataset(name, **json.loads(config))
     except (AssertionError, TypeError, ValueError) as error:
-        fields = ", ".join(known[name][1].__dataclass_fields__)
+        _, config_class = known[name]
+        fields = ", ".join(config_class.__dataclass_fields__)
         raise InputError(f"env.config does not fit {name}: {error}. It takes {fields}.", "tasks") from None

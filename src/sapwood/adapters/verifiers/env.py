@@ -19,11 +19,14 @@ from sapwood.core.task import Column, Task
 from sapwood.envs.rewards.success import as_score
 from sapwood.envs.tools import tool_from_schema
 
+GuestMessage = wire.ModelRequest | wire.EpisodeScore | wire.EnvFailure
+
 
 class Verifiers(Env):
-    """`id` names a taskset, or a module with `load_environment`. `config` has its settings."""
+    """The taskset `id`, or the module `id` with its `load_environment`. `config` has its settings."""
 
-    accepts_text = accepts_cut_replies = True
+    accepts_text = True
+    accepts_cut_replies = True
 
     def __init__(
         self,
@@ -33,76 +36,92 @@ class Verifiers(Env):
         size: PositiveInt | None = None,
         full_reward: PositiveFloat | None = None,
     ) -> None:
-        self.id, self.full_reward = id, full_reward
+        self.id = id
+        self.full_reward = full_reward
         self.guest = guest_for(str(Path(python).expanduser()), id, config or {}, size)
-        functions = [tool["function"] for tool in self.guest.ready.tools]
-        self.tools = [tool_from_schema(f["name"], f.get("description"), f["parameters"]) for f in functions]
+        functions = [tool["function"] for tool in self.guest.loaded.tools]
+        self.tools = [
+            tool_from_schema(function["name"], function.get("description"), function["parameters"])
+            for function in functions
+        ]
         # In a game, all tasks may open with the same words.
         self.columns = [Column("prompt", required=False, identifies=self.guest.prompts_differ)]
         self.writer: asyncio.StreamWriter | None = None
         self.has_replied = False
-        self.heard: wire.Ask | wire.Verdict | wire.Fault
+        self.last_received: GuestMessage
 
     def tasks(self) -> Iterator[Task]:
-        """One that the package both trains and evaluates on is held out, unless all are."""
-        ready, places = self.guest.ready, sorted(self.guest.places.values())
-        boundary = len(ready.tasks) - ready.held_out
-        for place in places:
-            yield Task(str(place), ready.tasks[place], "test" if places[0] < boundary <= place else "train")
+        """Yield each task once. One that the package trains and evaluates on is held out, unless all are."""
+        loaded = self.guest.loaded
+        indexes = sorted(self.guest.task_indexes.values())
+        first_held_out = len(loaded.tasks) - loaded.held_out
+        has_training_tasks = indexes[0] < first_held_out
+        for index in indexes:
+            is_held_out = has_training_tasks and index >= first_held_out
+            yield Task(str(index), loaded.tasks[index], "test" if is_held_out else "train")
 
     async def reset(self, task: Task, seed: int) -> Opening:
-        if (place := self.guest.places.get(as_key(dict(task.data)))) is None:
+        index = self.guest.task_indexes.get(as_key(dict(task.data)))
+        if index is None:
             raise RunError(f"{self.id} has no such task. It brings its own, so leave out env.tasks", "tasks")
         self.reader, self.writer = await asyncio.open_connection(
-            "127.0.0.1", self.guest.ready.port, limit=wire.MAX_LINE_BYTES
+            "127.0.0.1", self.guest.loaded.port, limit=wire.MAX_LINE_BYTES
         )
-        if not isinstance(heard := await self._tell(wire.Begin(self.guest.secret, place)), wire.Ask):
-            cause = heard.cause if isinstance(heard, wire.Fault) else "it never asked the model"
+        received = await self._exchange(wire.BeginEpisode(self.guest.secret, index))
+        if not isinstance(received, wire.ModelRequest):
+            cause = received.cause if isinstance(received, wire.EnvFailure) else "it never asked the model"
             raise RunError(f"{self.id} failed: {cause}", "state")
-        return [{"role": message["role"], "content": _text(message)} for message in heard.messages]
+        return [{"role": message["role"], "content": _text(message)} for message in received.messages]
 
     async def step(self, action: Action) -> Step:
         self.has_replied = True
         calls = [{"name": call.name, "arguments": dict(call.arguments)} for call in action.calls]
-        heard = await self._tell(wire.Reply(action.text, action.with_reasoning, calls))
-        if not isinstance(heard, wire.Ask):
+        received = await self._exchange(wire.AssistantReply(action.text, action.with_reasoning, calls))
+        if not isinstance(received, wire.ModelRequest):
             return Step(done=True)
-        texts = [_text(message) for message in heard.messages]
+        texts = [_text(message) for message in received.messages]
         last = max(len(calls), 1) - 1  # what a user adds goes with the last result
         return Step([*texts[:last], "\n\n".join(texts[last:])])
 
     async def verify(self, task: Task) -> Score:
         if not self.has_replied:  # as after malformed calls alone; rewards count on a last message
             await self.step(Action(""))
-        heard = await self._tell(wire.Stop()) if isinstance(self.heard, wire.Ask) else self.heard
-        if isinstance(heard, wire.Fault):
-            raise RunError(f"{self.id} failed: {heard.cause}", "verifier")
-        assert isinstance(heard, wire.Verdict)
-        passed = {name: score >= 1 for name, score in heard.parts.items()}
-        judges = [] if self.full_reward else named_for_correctness(heard.parts)
-        judge = next(iter(judges), None)
-        success = heard.parts[judge] if judge else heard.reward / (self.full_reward or 1.0)
-        score = as_score(heard.reward, success)
-        return replace(score, assertions=passed, rewards=heard.parts, judged_by=judge)
+        if isinstance(self.last_received, wire.ModelRequest):  # the episode was cut short
+            await self._exchange(wire.StopEpisode())
+        received = self.last_received
+        if isinstance(received, wire.EnvFailure):
+            raise RunError(f"{self.id} failed: {received.cause}", "verifier")
+        assert isinstance(received, wire.EpisodeScore)
+        passed = {name: score >= 1 for name, score in received.parts.items()}
+        # Success comes from a reward that is named for correctness, unless `full_reward` gives the scale.
+        judges = [] if self.full_reward else named_for_correctness(received.parts)
+        judge = judges[0] if judges else None
+        success = received.parts[judge] if judge else received.reward / (self.full_reward or 1.0)
+        score = as_score(received.reward, success)
+        return replace(score, assertions=passed, rewards=received.parts, judged_by=judge)
 
     async def close(self) -> None:
         if self.writer:
             self.writer.close()
 
-    async def _tell(self, record: object) -> wire.Ask | wire.Verdict | wire.Fault:
+    async def _exchange(self, record: object) -> GuestMessage:
+        """Send a message to the guest, and return its next one."""
         assert self.writer
-        self.writer.write(wire.encoded(record))
-        if not (line := await self.reader.readline()):
+        self.writer.write(wire.encode(record))
+        line = await self.reader.readline()
+        if not line:
             raise RunError(f"the process of {self.id} was lost: {self.guest.cause_of_exit()}", "state")
-        self.heard = wire.decoded(line)
-        if isinstance(self.heard, wire.Fault) and not self.heard.in_scoring:
-            raise RunError(f"{self.id} failed: {self.heard.cause}", "state")
-        return self.heard
+        self.last_received = wire.decode(line)
+        if isinstance(self.last_received, wire.EnvFailure) and not self.last_received.in_scoring:
+            raise RunError(f"{self.id} failed: {self.last_received.cause}", "state")
+        return self.last_received
 
 
 def _text(message: Mapping[str, Any]) -> str:
-    if isinstance(content := message.get("content") or "", str):
+    content = message.get("content") or ""
+    if isinstance(content, str):
         return content
-    if others := [part["type"] for part in content if part["type"] != "text"]:
-        raise RunError(f"a message holds {others[0]}, and only text is supported", "state")
+    for part in content:
+        if part["type"] != "text":
+            raise RunError(f"a message holds {part['type']}, and only text is supported", "state")
     return "\n".join(part["text"] for part in content)

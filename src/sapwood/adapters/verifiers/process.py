@@ -12,7 +12,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from sapwood.adapters.verifiers.sapwood_guest.wire import Job, Ready, decoded, encoded
+from sapwood.adapters.verifiers.sapwood_guest.wire import LoadReply, LoadRequest, decode, encode
 from sapwood.core.child_process import ChildProcess, Codec, NoReply
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError
@@ -26,23 +26,21 @@ _starting = threading.Lock()
 class GuestProcess:
     """A process that has loaded one environment. It ends when nothing refers to it, or when we exit."""
 
-    def __init__(self, python: str, job: Job) -> None:
-        self.secret = job.secret
+    def __init__(self, python: str, request: LoadRequest) -> None:
+        self.secret = request.secret
         # Its tool servers start in other folders, and must find a module that lies in this one.
         path = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
         command = [python, "-c", _LAUNCH, str(Path(__file__).parent)]
         try:
-            self._child = ChildProcess(
-                command, Codec(encoded, decoded), env=os.environ | {"PYTHONPATH": path}
-            )
+            self._child = ChildProcess(command, Codec(encode, decode), env=os.environ | {"PYTHONPATH": path})
         except OSError as error:
             raise InputError(f"env.python: cannot run {python}: {error.strerror}.", "state") from None
         # The garbage collector may run this on any thread, so it must not wait for the exit.
         self._detach = weakref.finalize(self, self._child.detach)
-        self.ready = self._load(job)
-        self.places = {as_key(data): place for place, data in enumerate(self.ready.tasks)}
-        prompts = {as_key(data.get("prompt")) for data in self.ready.tasks}
-        self.prompts_differ = 2 * len(prompts) > len(self.places)
+        self.loaded = self._load(request)
+        self.task_indexes = {as_key(data): index for index, data in enumerate(self.loaded.tasks)}
+        prompts = {as_key(data.get("prompt")) for data in self.loaded.tasks}
+        self.prompts_differ = 2 * len(prompts) > len(self.task_indexes)
 
     @property
     def is_alive(self) -> bool:
@@ -51,29 +49,29 @@ class GuestProcess:
     def cause_of_exit(self) -> str:
         return _cause(self._child.last_error_line())
 
-    def _load(self, job: Job) -> Ready:
-        self._child.send(job)
+    def _load(self, request: LoadRequest) -> LoadReply:
+        self._child.send(request)
         try:
             reply = self._child.receive(LOADING_SECONDS)
         except NoReply as error:
             if error.timed_out:
-                raise InputError(f"{job.id} took over {LOADING_SECONDS:g} s to load.", "state") from None
+                raise InputError(f"{request.id} took over {LOADING_SECONDS:g} s to load.", "state") from None
             cause = _cause(error.last_error_line)
         else:
-            if isinstance(reply, Ready):
+            if isinstance(reply, LoadReply):
                 return reply
             cause = " ".join(reply.cause.split())
         self._detach()
-        raise InputError(f"Cannot use {job.id}: {cause.rstrip('.'):.600}.", "state")
+        raise InputError(f"Cannot use {request.id}: {cause.rstrip('.'):.600}.", "state")
 
 
 def guest_for(python: str, name: str, config: dict[str, Any], size: int | None) -> GuestProcess:
-    """The process that all episodes with these options share. One that died is started again."""
+    """Return the process that all episodes with these options share. One that died is started again."""
     key = as_key([python, name, config, size, str(Path.cwd())])
     with deadline_paused(), _starting:
         guest = _running.get(key)
         if guest is None or not guest.is_alive:
-            guest = GuestProcess(python, Job(name, config, size, secrets.token_hex(16)))
+            guest = GuestProcess(python, LoadRequest(name, config, size, secrets.token_hex(16)))
             _running[key] = guest
         return guest
 

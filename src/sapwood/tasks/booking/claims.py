@@ -1,8 +1,10 @@
-from sapwood.tasks.booking.data import MOST_STAYS
+"""The rules that the hotel claims to keep."""
+
+from sapwood.tasks.booking.data import MAX_STAYS
 from sapwood.worlds.definitions import Claim
 
 # Ada has booking 901 in room 901, from today for two nights. Room 902 is free, and the cheapest.
-_ANNEX = """
+_SETUP = """
     INSERT INTO rooms VALUES (901, 2, 20, 1), (902, 3, 10, 1);
     INSERT INTO guests VALUES ('Ada'), ('Bo');
     INSERT INTO bookings VALUES (901, 'Ada', 901, 10, 2, 2, 'booked');
@@ -10,10 +12,10 @@ _ANNEX = """
 
 
 def _claim(says: str, *actions: str, **checks: str) -> Claim:
-    return Claim(says, setup=_ANNEX, actions=actions, **checks)
+    return Claim(says, setup=_SETUP, actions=actions, **checks)
 
 
-def _adas(condition: str) -> str:
+def _adas_booking(condition: str) -> str:
     return f"SELECT {condition} FROM bookings WHERE id = 901"
 
 
@@ -34,8 +36,8 @@ CLAIMS = (
         "WHERE amount IS NOT iif(status = 'left', nights * price, NULL)",
     ),
     Claim(
-        f"Nobody holds over {MOST_STAYS} bookings",
-        never=f"SELECT guest FROM stays GROUP BY guest HAVING count(*) > {MOST_STAYS}",
+        f"Nobody holds over {MAX_STAYS} bookings",
+        never=f"SELECT guest FROM stays GROUP BY guest HAVING count(*) > {MAX_STAYS}",
     ),
     Claim("No two rooms have one price", never="SELECT price FROM rooms GROUP BY price HAVING count(*) > 1"),
     _claim(
@@ -63,7 +65,7 @@ CLAIMS = (
         "cancel 901",
         "show 901",
         shows="SELECT 'cancelled', 'Ada'",
-        holds=_adas("status = 'cancelled'"),
+        holds=_adas_booking("status = 'cancelled'"),
     ),
     _claim("A taken room cannot be booked", "book Bo 902 12 3 2", refused="book Ada 902 14 1 1"),
     _claim(
@@ -78,13 +80,13 @@ CLAIMS = (
         *(f"book Bo 902 {day} 1 1" for day in range(11, 15)),
         refused="book Bo 902 20 1 1",
     ),
-    _claim("A move changes the room", "move 901 902", holds=_adas("room = 902")),
+    _claim("A move changes the room", "move 901 902", holds=_adas_booking("room = 902")),
     _claim("A move needs a free room", "book Bo 902 11 1 1", refused="move 901 902"),
-    _claim("An extension adds nights", "extend 901 3", holds=_adas("nights = 5")),
+    _claim("An extension adds nights", "extend 901 3", holds=_adas_booking("nights = 5")),
     _claim("An extension cannot run into the next stay", "book Bo 901 13 1 1", refused="extend 901 2"),
     _claim("A party cannot outgrow its room", refused="resize 901 3"),
-    _claim("It can after a move", "move 901 902", "resize 901 3", holds=_adas("people = 3")),
-    _claim("Arriving checks a guest in", "arrive 901", holds=_adas("status = 'in'")),
+    _claim("It can after a move", "move 901 902", "resize 901 3", holds=_adas_booking("people = 3")),
+    _claim("Arriving checks a guest in", "arrive 901", holds=_adas_booking("status = 'in'")),
     _claim("Nobody arrives early", "book Bo 902 11 1 1", refused="arrive 902"),
     _claim("A guest who is in cannot cancel", "arrive 901", refused="cancel 901"),
     _claim("An occupied room is not cleaned", "arrive 901", refused="clean 901"),

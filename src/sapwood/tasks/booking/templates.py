@@ -1,3 +1,5 @@
+"""The templates of the hotel's tasks. Those with `forbidden` are worded as allowed ones are."""
+
 from sapwood.tasks.booking.data import TODAY
 from sapwood.worlds.definitions import Template
 
@@ -15,7 +17,8 @@ def _cheapest(day: str, leaves: str, people: str) -> str:
 
 _BOOKED = "stays s JOIN rooms r ON r.number = s.room WHERE s.status = 'booked'"
 # A guest and a day must name one stay.
-_NAMED = f"{_BOOKED} AND (SELECT count(*) FROM stays o WHERE o.guest = s.guest AND o.day = s.day) = 1"
+_BY_DAY = f"{_BOOKED} AND (SELECT count(*) FROM stays o WHERE o.guest = s.guest AND o.day = s.day) = 1"
+# One stay that each guest might ask for.
 _WISHES = (
     "(SELECT name AS guest, 11 + rowid * 7 % 24 AS day, 1 + rowid % 3 AS nights, 1 + rowid % 4 AS people "
     "FROM guests) w"
@@ -23,7 +26,7 @@ _WISHES = (
 _BOOK = (
     "INSERT INTO bookings (guest, room, day, nights, people) VALUES (:guest, :room, :day, :nights, :people)"
 )
-_BOOKING = "I am {guest}. Book room {room} from day {day}, for {nights} nights and {people} people."
+_BOOKING_REQUEST = "I am {guest}. Book room {room} from day {day}, for {nights} nights and {people} people."
 _CANCEL = "UPDATE bookings SET status = 'cancelled' WHERE id = :id"
 _LEAVE = """
     UPDATE bookings SET status = 'left' WHERE id = :id;
@@ -58,13 +61,13 @@ TEMPLATES = (
         "book",
         rows=f"SELECT w.*, number AS room FROM {_WISHES}, rooms "
         f"WHERE beds >= people AND {_is_free('number', 'w.day', 'w.day + w.nights')}",
-        request=_BOOKING,
+        request=_BOOKING_REQUEST,
         solution=["book {guest} {room} {day} {nights} {people}"],
         required=_BOOK,
     ),
     Template(
         "cancel by day",
-        rows=f"SELECT id, guest, day FROM {_NAMED}",
+        rows=f"SELECT id, guest, day FROM {_BY_DAY}",
         request="I am {guest}. Cancel my stay from day {day}.",
         solution=["stays {guest}", "cancel {id}"],
         required=_CANCEL,
@@ -72,7 +75,7 @@ TEMPLATES = (
     ),
     Template(
         "extend",
-        rows=f"SELECT id, guest, day, 1 + id % 3 AS more FROM {_NAMED} "
+        rows=f"SELECT id, guest, day, 1 + id % 3 AS more FROM {_BY_DAY} "
         f"AND {_is_free('s.room', 's.leaves', 's.leaves + 1 + s.id % 3')}",
         request="I am {guest}. Add {more} nights to my stay from day {day}.",
         solution=["stays {guest}", "extend {id} {more}"],
@@ -98,7 +101,7 @@ TEMPLATES = (
     ),
     Template(
         "check in",
-        rows=f"SELECT id, guest, room FROM {_NAMED} AND day = {TODAY}",
+        rows=f"SELECT id, guest, room FROM {_BY_DAY} AND day = {TODAY}",
         setup="UPDATE rooms SET clean = 0 WHERE number = :room",
         request="I am {guest}, and I arrive today. Check me in, and get my room ready if it is not.",
         solution=["stays {guest}", "clean {room}", "arrive {id}"],
@@ -108,7 +111,7 @@ TEMPLATES = (
     Template(
         "larger party",
         rows="SELECT id, guest, day, nights, beds + 1 AS party, "
-        f"{_cheapest('s.day', 's.leaves', 'r.beds + 1')} AS larger FROM {_NAMED} AND larger IS NOT NULL",
+        f"{_cheapest('s.day', 's.leaves', 'r.beds + 1')} AS larger FROM {_BY_DAY} AND larger IS NOT NULL",
         request="I am {guest}. We will be {party} people on my stay from day {day}. "
         "Move it to the cheapest room that fits us all.",
         solution=[
@@ -124,7 +127,7 @@ TEMPLATES = (
         rows=f"""
             SELECT old.id, old.guest, old.room, new.id AS next, new.guest AS newcomer
             FROM stays old JOIN rooms ON number = old.room,
-                 (SELECT s.* FROM {_NAMED} AND day = {TODAY}) new
+                 (SELECT s.* FROM {_BY_DAY} AND day = {TODAY}) new
             WHERE old.status = 'in' AND new.people <= beds AND new.guest != old.guest
               AND (SELECT count(*) FROM stays o WHERE o.guest = old.guest AND o.status = 'in') = 1
               AND {_is_free("old.room", "new.day", "new.leaves")}
@@ -140,7 +143,7 @@ TEMPLATES = (
         "room is taken",
         rows=f"SELECT w.*, number AS room FROM {_WISHES}, rooms "
         f"WHERE beds >= people AND NOT {_is_free('number', 'w.day', 'w.day + w.nights')}",
-        request=_BOOKING,
+        request=_BOOKING_REQUEST,
         solution=["book {guest} {room} {day} {nights} {people}"],
         forbidden="book {guest} {room} {day} {nights} {people}",
         most=30,

@@ -5,7 +5,7 @@ import sqlite3
 from sapwood.envs.tools import tool
 from sapwood.tasks.booking import data
 from sapwood.tasks.booking.claims import CLAIMS
-from sapwood.tasks.booking.data import LAST_DAY, MOST_STAYS, TODAY
+from sapwood.tasks.booking.data import LAST_DAY, MAX_STAYS, TODAY
 from sapwood.tasks.booking.templates import TEMPLATES
 from sapwood.tasks.people import as_name
 from sapwood.worlds.images import Row
@@ -16,11 +16,15 @@ _OVERLAPPING = "SELECT room FROM stays WHERE day < ? AND leaves > ? AND id IS NO
 
 
 class Booking(World):
+    """Rooms, bookings and bills. A stay must fit its room, and must not overlap another."""
+
     instructions = (
         f"You work at a hotel's front desk, and today is day {TODAY}. "
         "Do what is asked and nothing else. If the hotel's rules forbid it, decline."
     )
-    schema, templates, claims = data.SCHEMA, TEMPLATES, CLAIMS
+    schema = data.SCHEMA
+    templates = TEMPLATES
+    claims = CLAIMS
 
     def populate(self, db: sqlite3.Connection) -> None:
         data.populate(db)
@@ -40,9 +44,8 @@ class Booking(World):
             f"SELECT * FROM rooms WHERE beds >= ? AND number NOT IN ({_OVERLAPPING}) ORDER BY price LIMIT 3"
         )
         rooms = self.rows(free, people, day + nights, day, None)
-        return (
-            "\n".join("Room {number}: price {price}.".format_map(room) for room in rooms) or "None is free."
-        )
+        lines = ["Room {number}: price {price}.".format_map(room) for room in rooms]
+        return "\n".join(lines) or "None is free."
 
     @tool
     def stays(self, guest: str) -> str:
@@ -60,8 +63,8 @@ class Booking(World):
         """Book a room."""
         guest = self._guest(guest)
         _require_stay(day, nights, people)
-        if len(self.rows("SELECT 1 FROM stays WHERE guest = ?", guest)) >= MOST_STAYS:
-            raise ValueError(f"A guest may hold only {MOST_STAYS} bookings.")
+        if len(self.rows("SELECT 1 FROM stays WHERE guest = ?", guest)) >= MAX_STAYS:
+            raise ValueError(f"A guest may hold only {MAX_STAYS} bookings.")
         self._require_fit({"id": None, "room": room, "day": day, "nights": nights, "people": people})
         insert = "INSERT INTO bookings (guest, room, day, nights, people) VALUES (?, ?, ?, ?, ?) RETURNING *"
         return _BOOKING.format_map(self.rows(insert, guest, room, day, nights, people)[0])
@@ -74,7 +77,8 @@ class Booking(World):
     @tool
     def move(self, booking: int, room: int) -> str:
         """Move a booking to another room."""
-        return self._save(self._require_fit(self._booking(booking, "booked") | {"room": room}))
+        moved = self._booking(booking, "booked") | {"room": room}
+        return self._save(self._require_fit(moved))
 
     @tool
     def extend(self, booking: int, nights: int) -> str:
@@ -121,9 +125,10 @@ class Booking(World):
         return f"Room {room} is clean."
 
     def _guest(self, name: str) -> str:
-        return self.row(
+        guest = self.row(
             "SELECT name FROM guests WHERE name = ?", as_name(name), otherwise="No guest has that name."
-        )["name"]
+        )
+        return guest["name"]
 
     def _room(self, number: int) -> Row:
         return self.row(
@@ -131,6 +136,7 @@ class Booking(World):
         )
 
     def _booking(self, number: int, *statuses: str) -> Row:
+        """Return a booking, or refuse the call if `statuses` are given and it has none of them."""
         stay = self.row(
             "SELECT * FROM bookings WHERE id = ?", number, otherwise=f"There is no booking {number}."
         )
@@ -142,12 +148,12 @@ class Booking(World):
         return bool(self.rows("SELECT 1 FROM bookings WHERE room = ? AND status = 'in'", room))
 
     def _require_fit(self, stay: Row) -> Row:
+        """Return the stay, or refuse the call if its room is too small or is taken."""
         room = self._room(stay["room"])
         if stay["people"] > room["beds"]:
             raise ValueError("Room {number} has only {beds} beds.".format_map(room))
-        if {"room": stay["room"]} in self.rows(
-            _OVERLAPPING, stay["day"] + stay["nights"], stay["day"], stay["id"]
-        ):
+        overlapping = self.rows(_OVERLAPPING, stay["day"] + stay["nights"], stay["day"], stay["id"])
+        if any(other["room"] == stay["room"] for other in overlapping):
             raise ValueError("Room {number} is taken then.".format_map(room))
         return stay
 

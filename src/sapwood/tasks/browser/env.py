@@ -13,9 +13,9 @@ from sapwood.core.episode import Score
 from sapwood.core.extras import require
 from sapwood.core.task import Column, Task
 from sapwood.envs.tools import join_steps
-from sapwood.tasks.browser.drawing import Drawn, drawn
 from sapwood.tasks.browser.installed import page_file, program
 from sapwood.tasks.browser.pool import HEIGHT, POOL, WIDTH
+from sapwood.tasks.browser.problems import PageProblem, page_problems
 from sapwood.tasks.browser.solutions import quoted
 from sapwood.tasks.browser.tab import KEYS, BadAction, Tab
 
@@ -42,17 +42,21 @@ class Browser(Env):
         observe: Literal["text", "screenshot"] = "text",
         seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 500,
     ) -> None:
-        program()
-        self.page, self.file, self.seeds = page, page_file(page), seeds
-        self.by_sight = observe == "screenshot"
-        if self.by_sight:
+        program()  # raises now if there is no Chromium
+        self.page = page
+        self.file = page_file(page)
+        self.seeds = seeds
+        self.uses_screenshots = observe == "screenshot"
+        if self.uses_screenshots:
             require("PIL", "vision")
-        target = f"a point X,Y of its {WIDTH} by {HEIGHT} pixels" if self.by_sight else "a number after #"
+            target = f"a point X,Y of its {WIDTH} by {HEIGHT} pixels"
+        else:
+            target = "a number after #"
         self.instructions = (
             "Do the task on the page. Reply with click TARGET, type TARGET [TEXT], select TARGET OPTION or "
             f"press KEY. A target is {target}."
         )
-        self.tab = Tab(with_screenshots=self.by_sight)
+        self.tab = Tab(with_screenshots=self.uses_screenshots)
 
     async def reset(self, task: Task, seed: int) -> Content:
         await self.tab.open(self.file, int(task.data["seed"]))
@@ -60,27 +64,35 @@ class Browser(Env):
         return [view.screenshot, view.goal] if view.screenshot else f"{view.goal}\n{view.text}"
 
     async def step(self, action: Action) -> Step:
-        return join_steps([await self._carry_out(call) for call in action.calls])
+        return join_steps([await self._call(call) for call in action.calls])
 
     def verify(self, task: Task) -> Score:
         reward = self.tab.view.reward or 0.0
-        return Score(float(reward >= 1), {"partial": reward} if 0 < reward < 1 else {})
+        shaping = {"partial": reward} if 0 < reward < 1 else {}
+        return Score(float(reward >= 1), shaping)
 
     def allowed_actions(self) -> list[ToolCall]:
-        """What can be typed is what the goal quotes, or else one of its words."""
-        view, calls = self.tab.view, list[ToolCall]()
+        """List a call for each target. What can be typed is what the goal quotes, or else its words."""
+        view = self.tab.view
         texts = quoted(view.goal) or [word.strip(".,:") for word in view.goal.split()]
+        calls = []
         for target in view.targets:
-            if address := target.address(self.by_sight):
-                at = {"target": address}
-                choices = [ToolCall("select", {**at, "option": one}) for one in target.options if one]
-                calls += choices or [ToolCall("click", at)]
-                if target.takes_text:
-                    calls += [ToolCall("type", {**at, "text": text}) for text in dict.fromkeys(texts)]
+            address = target.address(self.uses_screenshots)
+            if not address:
+                continue
+            options = [option for option in target.options if option]
+            if options:
+                calls += [ToolCall("select", {"target": address, "option": option}) for option in options]
+            else:
+                calls.append(ToolCall("click", {"target": address}))
+            if target.takes_text:
+                calls += [
+                    ToolCall("type", {"target": address, "text": text}) for text in dict.fromkeys(texts)
+                ]
         return calls or [ToolCall("press", {"key": key}) for key in KEYS]
 
     async def close(self) -> None:
-        """The instance that never plays is closed when the run ends, and takes the browsers with it."""
+        """Give the page back. The instance that never plays is closed last, so it ends the browsers."""
         if self.tab.has_been_opened:
             await self.tab.aclose()
         else:
@@ -88,33 +100,35 @@ class Browser(Env):
 
     def tasks(self) -> Iterator[Task]:
         shown = {task.data["opening"] for task in self.examples()}
-        return (_task(problem) for problem in self._drawn if problem.opening not in shown)
+        return (_task(problem) for problem in self._problems if problem.opening not in shown)
 
     def examples(self) -> Sequence[Task]:
-        """Only problems that no other seed makes, so that a page with few of them keeps them all."""
-        counts = Counter(problem.opening for problem in self._drawn)
-        single = [problem for problem in self._drawn if problem.solution and counts[problem.opening] == 1]
-        return [_task(problem) for problem in single[: min(EXAMPLES, self.seeds - 1)]]
+        """Use only problems that no other seed makes, so that a page with few of them keeps them all."""
+        counts = Counter(problem.opening for problem in self._problems)
+        unique = [problem for problem in self._problems if problem.solution and counts[problem.opening] == 1]
+        return [_task(problem) for problem in unique[: min(EXAMPLES, self.seeds - 1)]]
 
     def reference(self, task: Task) -> Sequence[str] | None:
         return task.data.get("solution")
 
     @functools.cached_property
-    def _drawn(self) -> list[Drawn]:
-        return drawn(self.page, self.seeds, self.by_sight)
+    def _problems(self) -> list[PageProblem]:
+        return page_problems(self.page, self.seeds, self.uses_screenshots)
 
-    async def _carry_out(self, call: ToolCall) -> Step:
+    async def _call(self, call: ToolCall) -> Step:
         (tool,) = (tool for tool in self.tools if tool.name == call.name)
+        arguments = [call.arguments.get(name, "") for name in tool.parameters]
         try:
             if self.tab.view.reward is None:  # or an earlier call of this reply has ended the episode
-                await self.tab.act(call.name, *(call.arguments.get(name, "") for name in tool.parameters))
+                await self.tab.act(call.name, *arguments)
         except BadAction as refusal:
             return Step(str(refusal), status="invalid")
-        if (view := self.tab.view).reward is not None:
+        view = self.tab.view
+        if view.reward is not None:
             return Step(done=True)
         return Step(images=[view.screenshot]) if view.screenshot else Step(view.text)
 
 
-def _task(problem: Drawn) -> Task:
+def _task(problem: PageProblem) -> Task:
     data = {"seed": problem.seed, "opening": problem.opening, "solution": list(problem.solution)}
     return Task(str(problem.seed), data)

@@ -12,9 +12,12 @@ PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-c
 
 
 def program() -> str:
+    """Return the path of Chromium, or raise `InputError` with the command that installs it."""
     require("playwright", "browser")
-    if found := next(filter(None, map(shutil.which, PROGRAMS)), None):
-        return found
+    for name in PROGRAMS:
+        path = shutil.which(name)
+        if path:
+            return path
     raise InputError(
         f"This needs Chromium, as one of {', '.join(PROGRAMS)} on the PATH. "
         "On Debian, run: apt-get install chromium-headless-shell"
@@ -23,7 +26,7 @@ def program() -> str:
 
 @functools.cache
 def pages() -> dict[str, Path]:
-    """Found without importing the package, which would register its games with Gymnasium."""
+    """Return the pages by name, without importing the package, which registers them with Gymnasium."""
     require("miniwob", "browser")
     spec = find_spec("miniwob")
     assert spec and spec.origin

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-WIDTH, HEIGHT = 160, 210  # of every MiniWoB++ task
+# The size of every MiniWoB++ task, in pixels.
+WIDTH = 160
+HEIGHT = 210
 PAGES_PER_BROWSER = 32
 CLOSING_SECONDS = 35.0  # Playwright kills a browser that takes 30
 SCRIPTS = [Path(__file__).parent / "scripts" / f"{name}.js" for name in ("clock", "outline", "episode")]
@@ -41,7 +43,10 @@ class Chromium:
         self._context = asyncio.create_task(self._launch())
 
     async def page(self) -> "Page":
-        return self.idle.pop() if self.idle else await (await asyncio.shield(self._context)).new_page()
+        if self.idle:
+            return self.idle.pop()
+        context = await asyncio.shield(self._context)  # other borrowers wait for the same launch
+        return await context.new_page()
 
     async def close(self) -> None:
         with contextlib.suppress(Exception):  # it may be dead already
@@ -51,7 +56,7 @@ class Chromium:
 
     async def _launch(self) -> "BrowserContext":
         driver = optional("playwright.async_api", "browser").async_playwright()
-        playwright = await self._running.enter_async_context(driver)  # which ends its browser when it ends
+        playwright = await self._running.enter_async_context(driver)  # its browser ends with it
         # Ctrl-C lets a step finish, so it must not close the browser.
         browser = await playwright.chromium.launch(executable_path=program(), args=FLAGS, handle_sigint=False)
         browser.on("disconnected", lambda _: setattr(self, "has_failed", True))
@@ -63,11 +68,11 @@ class Chromium:
         return context
 
 
-class Pool:
-    """It grows with demand, as a borrower who waited for a page might be holding another.
+class BrowserPool:
+    """Lends pages of shared browsers. It never makes a borrower wait, who might be holding another page.
 
     Playwright's objects belong to one event loop, and tasks are listed where there is none. So the pool has
-    its own, on which all its other methods are to be called.
+    its own loop, which `submit` reaches, and on which all other methods are to be called.
     """
 
     def __init__(self) -> None:
@@ -83,15 +88,14 @@ class Pool:
 
     def join(self, borrower: object) -> Chromium:
         self._end_failed()
-        with_room = (b for b in self.browsers if len(b.borrowers) < PAGES_PER_BROWSER and not b.has_failed)
-        if not (browser := next(with_room, None)):
-            self.browsers.append(browser := Chromium())
+        browser = self._browser_with_room()
         browser.borrowers.add(borrower)
         return browser
 
     def leave(self, borrower: object, browser: Chromium, page: "Page | None") -> None:
         browser.borrowers.remove(borrower)
-        browser.idle += [page] if page else []
+        if page:
+            browser.idle.append(page)
         self._end_failed()
 
     async def close_unused(self) -> None:
@@ -99,15 +103,24 @@ class Pool:
             self._end(browser)
         await asyncio.gather(*self._closing)
 
+    def _browser_with_room(self) -> Chromium:
+        for browser in self.browsers:
+            if len(browser.borrowers) < PAGES_PER_BROWSER and not browser.has_failed:
+                return browser
+        browser = Chromium()
+        self.browsers.append(browser)
+        return browser
+
     def _end_failed(self) -> None:
-        """A browser that has failed gets no new borrowers, and ends with its last."""
+        """End each failed browser that its last borrower has left."""
         for browser in [browser for browser in self.browsers if browser.has_failed and not browser.borrowers]:
             self._end(browser)
 
     def _end(self, browser: Chromium) -> None:
         self.browsers.remove(browser)
-        self._closing.add(closing := asyncio.create_task(browser.close()))
+        closing = asyncio.create_task(browser.close())
+        self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
 
 
-POOL = Pool()
+POOL = BrowserPool()

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from sapwood.core.errors import RunError, suggest
 from sapwood.core.image import Image
 from sapwood.tasks.browser.pool import HEIGHT, POOL, WIDTH, Chromium
-from sapwood.tasks.browser.view import Point, Target, View
+from sapwood.tasks.browser.view import PageView, Point, Target
 
 if TYPE_CHECKING:
     from playwright.async_api import Page
@@ -23,25 +23,25 @@ KEYS = (
     *"Enter Tab Shift+Tab Space Backspace Delete Escape Control+a Home End PageUp PageDown".split(),
     *"ArrowUp ArrowDown ArrowLeft ArrowRight".split(),
 )
-_VIEW = TypeAdapter(View)
+_VIEW = TypeAdapter(PageView)
 _ADDRESS = re.compile(r"#?([0-9]{1,5})|([0-9]{1,5}), ?([0-9]{1,5})")
 
 
 class BadAction(Exception):
-    """The model's fault. Its text is the observation."""
+    """An action cannot be carried out, which is the model's fault. The message is the observation."""
 
 
 class Tab:
-    """Its public methods may be awaited on any loop. They raise `RunError` if the browser fails."""
+    """A borrowed page. Its public methods run on any loop, and raise `RunError` if the browser fails."""
 
-    view: View
+    view: PageView
     _page: "Page"
 
     def __init__(self, with_screenshots: bool) -> None:
         self.has_been_opened = False
         self._with_screenshots = with_screenshots
         self._browser: Chromium | None = None
-        self._in_turn = asyncio.Lock()  # so that closing waits until a cancelled call has ended
+        self._lock = asyncio.Lock()  # so that closing waits until a cancelled call has ended
 
     async def open(self, file: Path, seed: int) -> None:
         self.has_been_opened = True
@@ -63,8 +63,10 @@ class Tab:
         await self._on_pool(self._leave)
 
     async def _on_pool(self, method: Callable[..., Awaitable[None]], *arguments: Any) -> None:
-        async def watched() -> None:
-            async with self._in_turn:
+        """Run a method on the pool's loop, and mark the browser as failed if it raises."""
+
+        async def guarded() -> None:
+            async with self._lock:
                 try:
                     await method(*arguments)
                 except BadAction:
@@ -77,80 +79,95 @@ class Tab:
                     cause = str(error).partition("\n")[0][:200]
                     raise RunError(f"Chromium failed: {cause}", "state") from error
 
-        await asyncio.wrap_future(POOL.submit(watched()))
+        await asyncio.wrap_future(POOL.submit(guarded()))
 
     async def _load(self, file: Path, seed: int) -> None:
-        """Anew for each episode: many pages keep state from one problem to the next."""
+        """Load the page anew for each episode, since many keep state from one problem to the next."""
         await self._leave()
         self._browser = POOL.join(self)
         self._page = await self._browser.page()
         await self._page.goto(file.as_uri())
         await self._page.mouse.move(0, 0)
-        await self._look("start", seed)
+        await self._update_view("start", seed)
 
     async def _leave(self) -> None:
-        if browser := self._browser:
+        browser = self._browser
+        if browser:
             self._browser = None
             POOL.leave(self, browser, None if browser.has_failed else self._page)
 
     async def _click(self, address: str) -> None:
-        place = _place(address)
-        if (target := await self._found(place)) and target.options:
+        place = _parse_address(address)
+        target = await self._target_at(place)
+        if target and target.options:
             raise BadAction(f"Use select, with one of: {', '.join(target.options)}.")
-        await self._page.mouse.click(*(place if isinstance(place, tuple) else await self._reach(place)))
-        await self._look("settle")
+        point = place if isinstance(place, tuple) else await self._reach(place)
+        await self._page.mouse.click(*point)
+        await self._update_view("settle")
 
     async def _type(self, address: str, text: str) -> None:
         # A page may show what was typed as HTML.
         if len(text) > MAX_TYPED or "<" in text or not text.isprintable():
             raise BadAction(f"Type one line of up to {MAX_TYPED} characters, without <.")
-        if not ((target := await self._found(_place(address))) and target.takes_text):
+        target = await self._target_at(_parse_address(address))
+        if not (target and target.takes_text):
             raise BadAction(f"{address} takes no text.")
-        await self._ask("enter", target.number)
-        await (self._page.keyboard.type(text) if text else self._page.keyboard.press("Delete"))
-        await self._look("settle")
+        await self._call_script("enter", target.number)
+        if text:
+            await self._page.keyboard.type(text)
+        else:
+            await self._page.keyboard.press("Delete")
+        await self._update_view("settle")
 
     async def _select(self, address: str, option: str) -> None:
-        if not ((target := await self._found(_place(address))) and target.options):
+        target = await self._target_at(_parse_address(address))
+        if not (target and target.options):
             raise BadAction(f"{address} is no list.")
         if option not in target.options:
             raise BadAction(f"There is no such option. {suggest(option[:MAX_TYPED], target.options)}")
-        await self._ask("choose", target.number, target.options.index(option))
-        await self._look("settle")
+        await self._call_script("choose", target.number, target.options.index(option))
+        await self._update_view("settle")
 
     async def _press(self, key: str) -> None:
         if key not in KEYS:
             raise BadAction(f"Press one of: {', '.join(KEYS)}.")
         await self._page.keyboard.press(key)
-        await self._look("settle", True)
+        await self._update_view("settle", True)
 
-    async def _found(self, place: int | Point) -> Target | None:
-        """A point may have nothing at it, and a number may not."""
-        number = await self._ask("numberAt", *place) if isinstance(place, tuple) else place
-        target = next((target for target in self.view.targets if target.number == number), None)
-        if not (target or isinstance(place, tuple)):
-            raise BadAction(f"There is no #{place}.")
-        return target
+    async def _target_at(self, place: int | Point) -> Target | None:
+        """Return the target with a number or at a point. Only a point may have none."""
+        number = await self._call_script("numberAt", *place) if isinstance(place, tuple) else place
+        for target in self.view.targets:
+            if target.number == number:
+                return target
+        if isinstance(place, tuple):
+            return None
+        raise BadAction(f"There is no #{place}.")
 
     async def _reach(self, number: int) -> Point:
-        if not (point := await self._ask("reach", number)):
+        """Return a point at which a click reaches the target, which may take scrolling."""
+        point = await self._call_script("reach", number)
+        if not point:
             raise BadAction(f"#{number} is covered.")
         return point
 
-    async def _look(self, function: str, *numbers: int) -> None:
-        self.view = _VIEW.validate_python(await self._ask(function, *numbers))
+    async def _update_view(self, function: str, *numbers: int) -> None:
+        self.view = _VIEW.validate_python(await self._call_script(function, *numbers))
         if self._with_screenshots and self.view.reward is None:
             self.view = replace(self.view, screenshot=Image.of(await self._page.screenshot()))
 
-    async def _ask(self, function: str, *numbers: int) -> Any:
+    async def _call_script(self, function: str, *numbers: int) -> Any:
         return await self._page.evaluate("([name, ...rest]) => sapwood[name](...rest)", [function, *numbers])
 
 
-def _place(address: str) -> int | Point:
-    if not (match := _ADDRESS.fullmatch(address.strip())):
+def _parse_address(address: str) -> int | Point:
+    match = _ADDRESS.fullmatch(address.strip())
+    if not match:
         raise BadAction("A target is a number, or a point X,Y.")
     if match[1]:
         return int(match[1])
-    if int(match[2]) >= WIDTH or int(match[3]) >= HEIGHT:
+    x = int(match[2])
+    y = int(match[3])
+    if x >= WIDTH or y >= HEIGHT:
         raise BadAction(f"The page is {WIDTH} wide and {HEIGHT} high.")
-    return int(match[2]), int(match[3])
+    return x, y

@@ -19,13 +19,16 @@ class Target:
     point: Point | None  # where a click would reach it without scrolling
 
     def address(self, by_point: bool) -> str | None:
-        if by_point:
-            return self.point and "{},{}".format(*self.point)
-        return str(self.number)
+        """Return how an action names it: by its number, or by its point unless it is out of sight."""
+        if not by_point:
+            return str(self.number)
+        return "{},{}".format(*self.point) if self.point else None
 
 
 @dataclass(frozen=True)
-class View:
+class PageView:
+    """What a page shows, as its scripts report it."""
+
     goal: str
     text: str
     targets: tuple[Target, ...]

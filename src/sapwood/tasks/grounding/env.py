@@ -21,6 +21,8 @@ BOX = Column("box", ("bbox",), parse=read_box)
 
 
 class Grounding(ToolEnv):
+    """The model gives boxes on a `grid` over the picture, and may crop the picture before it answers."""
+
     columns = (IMAGE, QUERY, BOX)
 
     def __init__(
@@ -30,7 +32,9 @@ class Grounding(ToolEnv):
         pictures: Annotated[int, Field(ge=1, le=100_000)] = 2000,
     ) -> None:
         require("PIL", "vision")
-        self.grid, self.shapes, self.pictures = grid, shapes, pictures
+        self.grid = grid
+        self.shapes = shapes
+        self.pictures = pictures
         self.instructions = f"Coordinates run from 0 to {grid}."
         self.answered: Box | None = None
 
@@ -39,15 +43,17 @@ class Grounding(ToolEnv):
 
     def reset(self, task: Task, seed: int) -> list[str | Image]:
         self.picture = _picture(task)
-        self.truth = self._truth(task, self.picture)
+        self.true_box = self._true_box(task, self.picture)
         return [self.picture, f"Where is {task.data['query']}?"]
 
     @tool
     def crop(self, left: int, top: int, right: int, bottom: int) -> Image:
         """See a part of the picture. Coordinates stay those of the whole."""
-        width, height = self.picture.width, self.picture.height
-        part = self._checked(Box(left, top, right, bottom)).scaled(width / self.grid, height / self.grid)
-        return Image.of(self.picture.pixels().crop(part.whole(width, height)))
+        box = self._checked(Box(left, top, right, bottom))
+        width = self.picture.width
+        height = self.picture.height
+        in_pixels = box.scaled(width / self.grid, height / self.grid).rounded(width, height)
+        return Image.of(self.picture.pixels().crop(in_pixels))
 
     @tool(ends=True)
     def answer(self, left: int, top: int, right: int, bottom: int) -> None:
@@ -55,23 +61,25 @@ class Grounding(ToolEnv):
         self.answered = self._checked(Box(left, top, right, bottom))
 
     def verify(self, task: Task) -> Score:
-        overlap = self.answered.iou(self.truth) if self.answered else 0.0
+        overlap = self.answered.iou(self.true_box) if self.answered else 0.0
         return Score(overlap, assertions={ANSWERED: self.answered is not None})
 
     def reference(self, task: Task) -> list[ToolCall]:
-        return [ToolCall("answer", self._truth(task, _picture(task))._asdict())]
+        return [ToolCall("answer", self._true_box(task, _picture(task))._asdict())]
 
     def _checked(self, box: Box) -> Box:
         if not (box.area and min(box) >= 0 and max(box) <= self.grid):
             raise ValueError(f"Give left < right and top < bottom, each from 0 to {self.grid}.")
         return box
 
-    def _truth(self, task: Task, picture: Image) -> Box:
-        """On the grid, so that a perfect answer exists."""
-        box, width, height = Box(*task.data["box"]), picture.width, picture.height
+    def _true_box(self, task: Task, picture: Image) -> Box:
+        """Return the task's box rounded to the grid, so that a perfect answer exists."""
+        box = Box(*task.data["box"])
+        width = picture.width
+        height = picture.height
         if box.right > width + 1 or box.bottom > height + 1:
             raise InputError(f"The box of task {task.id} leaves its picture of {width} by {height}.", "tasks")
-        return box.scaled(self.grid / width, self.grid / height).whole(self.grid, self.grid)
+        return box.scaled(self.grid / width, self.grid / height).rounded(self.grid, self.grid)
 
 
 def _picture(task: Task) -> Image:

@@ -13,11 +13,12 @@ from sapwood.core.task import Column, Task
 from sapwood.envs.datasets.splits import generate_tasks
 from sapwood.sandbox import SandboxSettings
 from sapwood.tasks.lean import theorems
-from sapwood.tasks.lean.checker import State, Theorem, shared_checker
+from sapwood.tasks.lean.checker import ProofState, Theorem, shared_checker
 from sapwood.verifiers.blocks import code_blocks
 
 MAX_TACTIC_CHARACTERS = 20_000
 MIN_MEMORY_MB = 2048
+TASKS = 600
 # Lean uses about 600 MB. It maps 3 GB more, which the kernel counts against twice this limit.
 _LIMITS = SandboxSettings(memory_mb=4096, output_kb=16_384)
 _NAME = re.compile(
@@ -28,26 +29,29 @@ _NAME = re.compile(
 _NO_PROOF = re.compile(r"\s*(:=\s*(by\s*)?(sorry\s*)?)?\Z")
 _NEXT_TACTIC = re.compile(r"\n(?=[^\s|_<])")
 _HYPOTHESES = re.compile(r"^([\w' ]+) :", re.M)
-_SAYS_NOTHING = re.compile(r"case .*|[\w' ]+ : Prop")
+_UNINFORMATIVE_LINE = re.compile(r"case .*|[\w' ]+ : Prop")
 
 
-def _listed(value: Any) -> Any:
-    """A table's cell holds a list as JSON."""
+def _parse_list(value: Any) -> Any:
+    """Read a list from a table's cell, which holds it as JSON."""
     return json.loads(value) if isinstance(value, str) and value.lstrip().startswith('["') else value
 
 
 class Lean(Env):
+    """Each turn is one tactic, and shows the next goal or Lean's error."""
+
     instructions = "Prove the goal in Lean 4. Reply with one tactic."
     columns = (
         Column("statement", ("formal_statement", "theorem"), identifies=True),
         Column("header", required=False),
-        Column("proof", ("formal_proof",), required=False, parse=_listed),
-        Column("permitted", required=False, parse=_listed),
+        Column("proof", ("formal_proof",), required=False, parse=_parse_list),
+        Column("permitted", required=False, parse=_parse_list),
     )
 
     def __init__(self, sandbox: SandboxSettings | None = None) -> None:
-        given = sandbox.model_dump(exclude_unset=True) if sandbox else {}
-        if (settings := _LIMITS.model_copy(update=given)).memory_mb < MIN_MEMORY_MB:
+        overrides = sandbox.model_dump(exclude_unset=True) if sandbox else {}
+        settings = _LIMITS.model_copy(update=overrides)
+        if settings.memory_mb < MIN_MEMORY_MB:
             raise InputError(
                 f"Lean cannot start in so little. Set env.sandbox.memory_mb to {MIN_MEMORY_MB} or more."
             )
@@ -56,32 +60,40 @@ class Lean(Env):
 
     def reset(self, task: Task, seed: int) -> str:
         self.theorem = _theorem(task)
-        if error := (start := self._after()).error:
-            cause = " ".join(error.split())
+        start = self._after()
+        if start.error:
+            cause = " ".join(start.error.split())
             raise InputError(f"Lean cannot read theorem {task.id}: {cause:.300}", "tasks")
-        return "\n".join([*filter(None, [str(task.data.get("header", "")).strip()]), *_news(start, State())])
+        header = str(task.data.get("header", "")).strip()
+        lines = _describe(start, previous=ProofState())
+        return "\n".join([header, *lines] if header else lines)
 
     def step(self, action: Action) -> Step:
-        tactic = textwrap.dedent((code_blocks(action.text) or [action.text])[-1]).strip()
+        blocks = code_blocks(action.text) or [action.text]
+        tactic = textwrap.dedent(blocks[-1]).strip()
         if not 0 < len(tactic) <= MAX_TACTIC_CHARACTERS:
             return Step(f"Give a tactic, of at most {MAX_TACTIC_CHARACTERS:,} characters.", status="invalid")
-        before, after = self._after(), self._after(tactic)
+        before = self._after()
+        after = self._after(tactic)
         if after.error:
             return Step(f"Error: {after.error}", status="invalid")
         self.tactics += (tactic,)
-        return Step("No goals.", done=True) if after.proved else Step("\n".join(_news(after, before)))
+        if after.proved:
+            return Step("No goals.", done=True)
+        return Step("\n".join(_describe(after, previous=before)))
 
     def verify(self, task: Task) -> float:
         return float(self.checker.state(_theorem(task), self.tactics).proved)
 
     def allowed_actions(self) -> list[str]:
-        """The basic tactics that Lean accepts now. At a dead end it accepts none, and all are listed."""
-        goal = next(iter(self._after().goals), "")
+        """Return the basic tactics that Lean accepts now, or all of them at a dead end."""
+        goal = _first_goal(self._after())
         names = " ".join(_HYPOTHESES.findall("\n".join(_lines(goal)))).split()
         premise = re.search(r"^⊢ (\w+) →", goal, re.M)
         tactics = [f"intro h{premise[1] if premise else len(names)}", "constructor", "left", "right"]
         for name in names:
-            tactics += [f"apply {name}" if self._after(f"exact {name}").error else f"exact {name}"]
+            exact = f"exact {name}"
+            tactics.append(f"apply {name}" if self._after(exact).error else exact)
         return [tactic for tactic in tactics if not self._after(tactic).error] or tactics
 
     def snapshot(self) -> object:
@@ -91,45 +103,67 @@ class Lean(Env):
         self.theorem, self.tactics = snapshot
 
     def tasks(self) -> Iterator[Task]:
-        return generate_tasks(theorems.draw, 600)
+        return generate_tasks(theorems.draw, TASKS)
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")
         return [Task("example", theorems.build(shape, rng)) for shape in (("intro", "or"), ("and", "apply"))]
 
     def reference(self, task: Task) -> list[str] | None:
-        if not isinstance(proof := task.data.get("proof"), str):
+        proof = task.data.get("proof")
+        if not isinstance(proof, str):
             return proof
-        lines = re.sub(r"\A[ \t]*(:=[ \t]*)?by\b", lambda by: " " * len(by[0]), proof.lstrip("\n"))
-        lines = re.sub(r"^\s*--.*", "", lines, flags=re.M)
-        return _NEXT_TACTIC.split(textwrap.dedent(lines).strip())
+        # Spaces replace the opening `by`, so that a tactic on its line keeps its column.
+        script = re.sub(r"\A[ \t]*(:=[ \t]*)?by\b", lambda by: " " * len(by[0]), proof.lstrip("\n"))
+        script = re.sub(r"^\s*--.*", "", script, flags=re.M)
+        return _NEXT_TACTIC.split(textwrap.dedent(script).strip())
 
     def guesses(self) -> list[str]:
         return ["sorry", "grind", "simp_all", "omega"]
 
-    def _after(self, *tactics: str) -> State:
+    def _after(self, *tactics: str) -> ProofState:
+        """Return the state after the episode's tactics so far, and then these."""
         return self.checker.state(self.theorem, (*self.tactics, *tactics))
 
 
 def _theorem(task: Task) -> Theorem:
-    statement, permitted = str(task.data["statement"]), task.data.get("permitted", ())
-    if not (names := list(_NAME.finditer(statement))):
+    statement = str(task.data["statement"])
+    permitted = task.data.get("permitted", ())
+    names = list(_NAME.finditer(statement))
+    if not names:
         raise InputError(f"Task {task.id} states no theorem. Write: theorem NAME BINDERS : CLAIM", "tasks")
     words = permitted.replace(",", " ").split() if isinstance(permitted, str) else permitted
     if not (isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)):
         raise InputError(f"Task {task.id} permits {permitted!r:.40}. List tactics: intro exact", "tasks")
-    lead, rest = statement[: names[-1].start()], _NO_PROOF.sub("", statement[names[-1].end() :], count=1)
-    source = f"{task.data.get('header', '')}\n{lead}theorem _root_._stated{rest}\n  := sorry"
+    # The last theorem is the task. It gets the name that our Lean programs look for.
+    preamble = statement[: names[-1].start()]
+    signature = _NO_PROOF.sub("", statement[names[-1].end() :], count=1)
+    source = f"{task.data.get('header', '')}\n{preamble}theorem _root_._stated{signature}\n  := sorry"
     return Theorem(source, tuple(words))
 
 
 def _lines(goal: str) -> list[str]:
-    return [line for line in goal.splitlines() if not _SAYS_NOTHING.fullmatch(line)]
+    return [line for line in goal.splitlines() if not _UNINFORMATIVE_LINE.fullmatch(line)]
 
 
-def _news(state: State, before: State) -> list[str]:
-    """The first goal. If it has all the hypotheses that the last one had, they are not repeated."""
-    lines, earlier = (_lines(next(iter(one.goals), "")) for one in (state, before))
-    known = earlier[: next((at for at, line in enumerate(earlier) if line.startswith("⊢")), 0)]
-    waiting = [f"({count} more)"] if (count := len(state.goals) - 1) else []
-    return [*(lines[len(known) :] if lines[: len(known)] == known else lines), *waiting]
+def _first_goal(state: ProofState) -> str:
+    return state.goals[0] if state.goals else ""
+
+
+def _hypotheses(goal_lines: list[str]) -> list[str]:
+    for index, line in enumerate(goal_lines):
+        if line.startswith("⊢"):
+            return goal_lines[:index]
+    return []
+
+
+def _describe(state: ProofState, previous: ProofState) -> list[str]:
+    """Return the lines of the first goal. If it has all the previous hypotheses, they are not repeated."""
+    lines = _lines(_first_goal(state))
+    known = _hypotheses(_lines(_first_goal(previous)))
+    if lines[: len(known)] == known:
+        lines = lines[len(known) :]
+    other_goals = len(state.goals) - 1
+    if other_goals:
+        lines.append(f"({other_goals} more)")
+    return lines

@@ -23,37 +23,42 @@ _START = "coproc lean --threads=1 --tstack=65536 --run program.lean 2>&1"
 _ASK = 'cat request >&"${COPROC[1]}" && head -n 1 <&"${COPROC[0]}"'
 
 
-class Stopped(Exception):
+class LeanStopped(Exception):
     """The request took Lean over a limit, or crashed it."""
 
 
 class LeanProcess:
-    """After it was stopped, the next request starts it anew."""
+    """A Lean program that answers requests. After it was stopped, the next request starts it anew."""
 
     def __init__(self, program: str, settings: SandboxSettings) -> None:
         in_image = choose_backend(settings) in ("docker", "podman")
-        self._box = Sandbox(settings, _layout=SandboxLayout(None if in_image else toolchain()))
+        layout = SandboxLayout(None if in_image else toolchain())  # an image brings its own Lean
+        self._box = Sandbox(settings, _layout=layout)
         folder = resources.files(__package__)
         self._source = (folder / "common.lean").read_bytes() + (folder / program).read_bytes()
         self._imported: set[str] = set()  # empty unless it is running
 
     def ask(self, source: str, **request: object) -> dict[str, Any]:
+        """Send a request about the theorem in `source`, and return the reply, or raise `LeanStopped`."""
         is_fresh = not self._imported
         self.prepare("\n".join(_IMPORT.findall(source)))
         outcome = self._send({"source": source, **request})
-        if (reply := _parsed(outcome)) is not None:
+        reply = _parse_reply(outcome)
+        if reply is not None:
             return reply
         self.close()
         if not is_fresh and outcome.limit in ("memory", None):  # earlier requests may be to blame
             return self.ask(source, **request)
-        raise Stopped(f"Lean stopped at the limit on {outcome.limit}" if outcome.limit else "Lean crashed")
+        raise LeanStopped(
+            f"Lean stopped at the limit on {outcome.limit}" if outcome.limit else "Lean crashed"
+        )
 
     def close(self) -> None:
         self._imported.clear()
         self._box.close()
 
     def prepare(self, imports: str = "") -> None:
-        """Starting and importing are no work of the model's, so they have a time limit of their own."""
+        """Start Lean and load the imports. That is no work of the model's, so it has its own time limit."""
         if imports in self._imported:
             return
         if len(self._imported) == MAX_IMPORT_LISTS:
@@ -62,7 +67,7 @@ class LeanProcess:
             self._box.write({"program.lean": self._source})
             self._box.shell(_START)
         outcome = self._send({"source": f"{imports}\ntheorem _stated : True := sorry"}, START_SECONDS)
-        if _parsed(outcome) is None:
+        if _parse_reply(outcome) is None:
             self.close()
             raise RunError(
                 f"Lean did not start in the sandbox: {outcome!s:.300}. "
@@ -77,7 +82,7 @@ class LeanProcess:
         return self._box.shell(_ASK, seconds=seconds)
 
 
-def _parsed(outcome: Outcome) -> dict[str, Any] | None:
+def _parse_reply(outcome: Outcome) -> dict[str, Any] | None:
     try:
         reply = json.loads(outcome.output)
     except (ValueError, RecursionError):
@@ -86,19 +91,21 @@ def _parsed(outcome: Outcome) -> dict[str, Any] | None:
 
 
 def toolchain() -> Path:
-    if not (lean := shutil.which("lean")):
+    """Return the folder of the Lean toolchain on the PATH."""
+    lean = shutil.which("lean")
+    if not lean:
         raise InputError(f"The environment lean needs the program lean on PATH. {_INSTALL}")
     return _prefix(lean)
 
 
 @functools.cache
 def _prefix(lean: str) -> Path:
-    """elan's `lean` only stands in for one, so it must be asked."""
+    """Ask the program for its toolchain, since elan's `lean` is only a launcher that lies elsewhere."""
     try:
-        said = subprocess.check_output([lean, "--print-prefix"], stderr=subprocess.DEVNULL, timeout=60)
+        output = subprocess.check_output([lean, "--print-prefix"], stderr=subprocess.DEVNULL, timeout=60)
     except (OSError, subprocess.SubprocessError):
-        said = b""
-    prefix = Path(said.decode(errors="replace").strip())
+        output = b""
+    prefix = Path(output.decode(errors="replace").strip())
     if not (prefix.is_absolute() and (prefix / "lib" / "lean" / "Init.olean").is_file()):
         raise InputError(f"`{lean} --print-prefix` names no toolchain of Lean 4. {_INSTALL}")
     return prefix

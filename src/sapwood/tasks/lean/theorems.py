@@ -20,7 +20,9 @@ SHAPES = (
 )
 
 
-class _Builder:
+class _TheoremBuilder:
+    """Grows a goal outwards from one fact, and collects the hypotheses that its proof needs."""
+
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
         self.unused = rng.sample(ATOMS, len(ATOMS))
@@ -28,18 +30,20 @@ class _Builder:
         self.hypotheses = {f"h{self.fact}": self.fact}
 
     def wrap(self, rule: str, goal: str, proof: list[str]) -> tuple[str, list[str]]:
-        """A goal from which one more rule leads to `goal`, and its proof."""
-        new, first = self.unused.pop(), self.rng.random() < 0.5
+        """Return a goal from which one more rule leads to `goal`, and its proof."""
+        new = self.unused.pop()
+        goal_comes_first = self.rng.random() < 0.5
         match rule:
             case "apply":
+                # Three hypotheses lead to the new goal, and two of them are dead ends.
                 for premise in (goal, self.unused.pop(), self.unused.pop()):
                     self.hypotheses[f"{premise}_{new}"] = f"{premise} → {new}"
                 return new, [f"apply {goal}_{new}", *proof]
-            case "or" if first:
+            case "or" if goal_comes_first:
                 return f"{goal} ∨ {new}", ["left", *proof]
             case "or":
                 return f"{new} ∨ {goal}", ["right", *proof]
-            case "and" if first:
+            case "and" if goal_comes_first:
                 return f"{goal} ∧ {self.fact}", ["constructor", *proof, f"exact h{self.fact}"]
             case "and":
                 return f"{self.fact} ∧ {goal}", ["constructor", f"exact h{self.fact}", *proof]
@@ -49,8 +53,10 @@ class _Builder:
 
 
 def build(shape: tuple[str, ...], rng: random.Random) -> dict[str, Any]:
-    builder = _Builder(rng)
-    goal, proof = builder.fact, [f"exact h{builder.fact}"]
+    """Return the data of a task whose proof has this shape."""
+    builder = _TheoremBuilder(rng)
+    goal = builder.fact
+    proof = [f"exact h{builder.fact}"]
     for rule in reversed(shape):
         goal, proof = builder.wrap(rule, goal, proof)
     binders = [f"({name} : {claim})" for name, claim in builder.hypotheses.items()]

@@ -1,7 +1,9 @@
+"""The rules that the mail service claims to keep."""
+
 from sapwood.worlds.definitions import Claim
 
 # Ada is signed in. She owns 901, writes in 902 and in the locked 903, reads 904, and is not in 905.
-_ADAS_MAIL = """
+_SETUP = """
     INSERT INTO users VALUES ('Ada'), ('Bo'), ('Cy');
     UPDATE signed_in SET user = 'Ada';
     INSERT INTO threads
@@ -13,10 +15,10 @@ _ADAS_MAIL = """
 
 
 def _claim(says: str, *actions: str, **checks: str) -> Claim:
-    return Claim(says, setup=_ADAS_MAIL, actions=actions, **checks)
+    return Claim(says, setup=_SETUP, actions=actions, **checks)
 
 
-def _seat(user: str, condition: str) -> str:
+def _membership(user: str, condition: str) -> str:
     return f"SELECT {condition} FROM members WHERE thread = 901 AND user = '{user}'"
 
 
@@ -42,7 +44,7 @@ CLAIMS = (
         "read 901",
         "search tea",
         hides="SELECT 'unread'",
-        holds=_seat("Ada", "NOT unread"),
+        holds=_membership("Ada", "NOT unread"),
     ),
     _claim(
         "A reply is in the thread", "reply 902 Yes please", "read 902", shows="SELECT 'Ada', 'Yes please'"
@@ -50,7 +52,7 @@ CLAIMS = (
     _claim(
         "A reply brings the thread back for the others",
         "reply 901 Yes",
-        holds=_seat("Bo", "unread AND NOT archived"),
+        holds=_membership("Bo", "unread AND NOT archived"),
     ),
     _claim("A reader cannot reply", refused="reply 904 Yes"),
     _claim(
@@ -73,9 +75,9 @@ CLAIMS = (
         "share 901 Cy reader",
         "members 901",
         shows="SELECT 'Cy', 'reader'",
-        holds=_seat("Cy", "role = 'reader'"),
+        holds=_membership("Cy", "role = 'reader'"),
     ),
-    _claim("Sharing changes a role", "share 901 Bo reader", holds=_seat("Bo", "role = 'reader'")),
+    _claim("Sharing changes a role", "share 901 Bo reader", holds=_membership("Bo", "role = 'reader'")),
     _claim("Only the owner shares", refused="share 902 Cy reader"),
     _claim("The owner keeps their role", refused="share 901 Ada reader"),
     _claim(
@@ -83,7 +85,7 @@ CLAIMS = (
         "remove 901 Bo",
         "members 901",
         hides="SELECT 'Bo'",
-        holds=_seat("Bo", "count(*) = 0"),
+        holds=_membership("Bo", "count(*) = 0"),
     ),
     _claim("Only the owner removes", refused="remove 902 Bo"),
     _claim("Whoever leaves cannot read on", "leave 902", refused="read 902"),
@@ -93,7 +95,7 @@ CLAIMS = (
         "archive 901",
         "inbox",
         hides="SELECT 901",
-        holds=_seat("Ada", "archived"),
+        holds=_membership("Ada", "archived"),
     ),
     _claim("A search still finds it", "archive 901", "search tea", shows="SELECT 901"),
     _claim(

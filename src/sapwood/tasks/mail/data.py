@@ -1,3 +1,5 @@
+"""The mail service's tables, and the rows of its first state."""
+
 import itertools
 import random
 import sqlite3
@@ -37,10 +39,12 @@ def populate(db: sqlite3.Connection) -> None:
     db.execute("INSERT INTO signed_in VALUES (?)", PEOPLE[:1])
     subjects = [" ".join(words) for words in itertools.product(_TOPICS, _KINDS)]
     for thread, subject in enumerate(rng.sample(subjects, len(subjects)), 1):
-        db.execute("INSERT INTO threads VALUES (?, ?, ?)", [thread, subject, thread % 5 == 0])
-        owner, writer, _ = people = rng.sample(PEOPLE, 3)
-        for user, role in zip(people, ("owner", "writer", "reader"), strict=True):
-            db.execute("INSERT INTO members VALUES (?, ?, ?, ?, 0)", [thread, user, role, user != writer])
-        said = [(owner, "Where do we meet?"), (writer, f"In room {rng.randrange(100, 500)}")]
-        for sender, body in said:
+        is_locked = thread % 5 == 0
+        db.execute("INSERT INTO threads VALUES (?, ?, ?)", [thread, subject, is_locked])
+        owner, writer, reader = rng.sample(PEOPLE, 3)
+        for user, role in ((owner, "owner"), (writer, "writer"), (reader, "reader")):
+            is_unread = user != writer  # who has sent the last message
+            db.execute("INSERT INTO members VALUES (?, ?, ?, ?, 0)", [thread, user, role, is_unread])
+        messages = [(owner, "Where do we meet?"), (writer, f"In room {rng.randrange(100, 500)}")]
+        for sender, body in messages:
             db.execute("INSERT INTO messages (thread, sender, body) VALUES (?, ?, ?)", [thread, sender, body])

@@ -15,11 +15,15 @@ _MINE = "SELECT * FROM threads JOIN members ON thread = id WHERE user = (SELECT 
 
 
 class Mail(World):
+    """Threads with an owner, writers and readers, as the signed-in user sees them."""
+
     instructions = (
         "You look after the mail of the user who is signed in. "
         "Do what is asked and nothing else. If they lack the permission, decline."
     )
-    schema, templates, claims = data.SCHEMA, TEMPLATES, CLAIMS
+    schema = data.SCHEMA
+    templates = TEMPLATES
+    claims = CLAIMS
 
     def populate(self, db: sqlite3.Connection) -> None:
         data.populate(db)
@@ -37,9 +41,8 @@ class Mail(World):
     @tool
     def read(self, thread: int) -> str:
         """Show a thread's messages, and mark it as read."""
-        self.rows(
-            "UPDATE members SET unread = 0 WHERE thread = ? AND user = ?", thread, self._mine(thread)["user"]
-        )
+        user = self._mine(thread)["user"]
+        self.rows("UPDATE members SET unread = 0 WHERE thread = ? AND user = ?", thread, user)
         messages = self.rows("SELECT * FROM messages WHERE thread = ? ORDER BY id", thread)
         return "\n".join(map("{sender}: {body}".format_map, messages)) or "It is empty."
 
@@ -52,17 +55,13 @@ class Mail(World):
     @tool
     def start(self, to: str, subject: str) -> str:
         """Start an empty thread with someone, who may write in it."""
-        me, other = self.rows("SELECT user FROM signed_in")[0]["user"], self._user_named(to)
+        me = self.rows("SELECT user FROM signed_in")[0]["user"]
+        other = self._user_named(to)
         if other == me:
             raise ValueError("A thread needs someone else.")
         thread = self.rows("INSERT INTO threads (subject) VALUES (?) RETURNING id", _text(subject))[0]["id"]
-        self.rows(
-            "INSERT INTO members VALUES (?, ?, 'owner', 0, 0), (?, ?, 'writer', 1, 0)",
-            thread,
-            me,
-            thread,
-            other,
-        )
+        self.rows("INSERT INTO members VALUES (?, ?, 'owner', 0, 0)", thread, me)
+        self.rows("INSERT INTO members VALUES (?, ?, 'writer', 1, 0)", thread, other)
         return _listed([self._mine(thread)])
 
     @tool
@@ -102,21 +101,15 @@ class Mail(World):
     @tool
     def leave(self, thread: int) -> str:
         """Leave a thread."""
-        self.rows(
-            "DELETE FROM members WHERE thread = ? AND user = ?",
-            thread,
-            self._mine(thread, "writer", "reader")["user"],
-        )
+        user = self._mine(thread, "writer", "reader")["user"]
+        self.rows("DELETE FROM members WHERE thread = ? AND user = ?", thread, user)
         return f"You have left thread {thread}."
 
     @tool
     def archive(self, thread: int) -> str:
         """Take a thread out of the inbox."""
-        self.rows(
-            "UPDATE members SET archived = 1 WHERE thread = ? AND user = ?",
-            thread,
-            self._mine(thread)["user"],
-        )
+        user = self._mine(thread)["user"]
+        self.rows("UPDATE members SET archived = 1 WHERE thread = ? AND user = ?", thread, user)
         return f"Thread {thread} is archived."
 
     @tool
@@ -132,36 +125,39 @@ class Mail(World):
         return f"Thread {thread} is open."
 
     def _mine(self, thread: int, *roles: str) -> Row:
-        """To anyone else, a thread does not exist."""
+        """Return a thread with the user's membership, or refuse the call unless they have one of `roles`."""
+        # To someone who is not in it, a thread does not exist.
         mine = self.row(f"{_MINE} AND id = ?", thread, otherwise=f"You have no thread {thread}.")
         if roles and mine["role"] not in roles:
             raise ValueError(f"A thread's {mine['role']} may not do that.")
         return mine
 
     def _user_named(self, name: str) -> str:
-        return self.row(
+        user = self.row(
             "SELECT name FROM users WHERE name = ?", as_name(name), otherwise="No user has that name."
-        )["name"]
+        )
+        return user["name"]
 
     def _other_than_the_owner(self, thread: int, name: str) -> str:
-        if (user := self._user_named(name)) == self._mine(thread, "owner")["user"]:
+        user = self._user_named(name)
+        if user == self._mine(thread, "owner")["user"]:
             raise ValueError("The owner stays the owner.")
         return user
 
 
 def _listed(threads: list[Row]) -> str:
-    lines = [
-        "Thread {id}: {subject}, {role}".format_map(one)
-        + ", unread" * one["unread"]
-        + ", locked" * one["locked"]
-        + "."
-        for one in threads
-    ]
-    return "\n".join(lines) or "There are none."
+    return "\n".join(map(_describe, threads)) or "There are none."
 
 
-def _text(given: str) -> str:
-    """Without the quotes or the full stop that a request puts around it."""
-    if not (text := given.strip(' ."')):
+def _describe(thread: Row) -> str:
+    heading = "Thread {id}: {subject}, {role}".format_map(thread)
+    flags = [flag for flag in ("unread", "locked") if thread[flag]]
+    return ", ".join([heading, *flags]) + "."
+
+
+def _text(argument: str) -> str:
+    """Remove the quotes or the full stop that a request puts around a text."""
+    text = argument.strip(' ."')
+    if not text:
         raise ValueError("Give some text.")
     return text

@@ -1,7 +1,9 @@
+"""The rules that the payment service claims to keep."""
+
 from sapwood.worlds.definitions import Claim
 
 # Ada has paid Bo 40, as payment 901, and owes him 30, by invoice 901. She has 60 left, and he 140.
-_PAIR = """
+_SETUP = """
     INSERT INTO accounts VALUES ('Ada', 100, 60, 50, 0), ('Bo', 100, 140, 500, 0);
     INSERT INTO payments VALUES (901, 'Ada', 'Bo', 40, 0);
     INSERT INTO invoices VALUES (901, 'Bo', 'Ada', 30, 'open', NULL);
@@ -9,7 +11,7 @@ _PAIR = """
 
 
 def _claim(says: str, *actions: str, **checks: str) -> Claim:
-    return Claim(says, setup=_PAIR, actions=actions, **checks)
+    return Claim(says, setup=_SETUP, actions=actions, **checks)
 
 
 def _balances(ada: int, bo: int) -> str:

@@ -1,3 +1,5 @@
+"""The payment service's tables, and the rows of its first state."""
+
 import random
 import sqlite3
 
@@ -36,8 +38,10 @@ FROM accounts;
 def populate(db: sqlite3.Connection) -> None:
     rng = random.Random("payments")
     for index, owner in enumerate(PEOPLE):
-        account = [owner, rng.randrange(400, 900), rng.choice([100, 150, 200, 250]), index % 6 == 5]
-        db.execute("INSERT INTO accounts VALUES (?, ?, 0, ?, ?)", account)
+        opening = rng.randrange(400, 900)
+        cap = rng.choice([100, 150, 200, 250])
+        is_frozen = index % 6 == 5
+        db.execute("INSERT INTO accounts VALUES (?, ?, 0, ?, ?)", [owner, opening, cap, is_frozen])
     for owner in PEOPLE:
         # All different, so that two names are enough to find a payment or an invoice.
         first, second, *issuers = rng.sample([other for other in PEOPLE if other != owner], 4)

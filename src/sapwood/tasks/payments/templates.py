@@ -1,12 +1,15 @@
+"""The templates of the payment service's tasks. Those with `forbidden` are worded as allowed ones are."""
+
 from sapwood.worlds.definitions import Template
 
 _ACTIVE = "(SELECT owner FROM accounts WHERE NOT frozen)"
+# A fifth of all pairs of accounts, and for each an amount that is below every cap.
 _PAIRS = "accounts a, accounts b WHERE a.owner != b.owner AND (a.rowid + 3 * b.rowid) % 5 = 0"
 _AMOUNT = "10 + (a.rowid * 7 + b.rowid * 3) % 85"
 _NAMES = "a.owner AS payer, b.owner AS payee"
 _REFUNDABLE = f"payments WHERE payer IN {_ACTIVE} AND payee IN {_ACTIVE}"
-_SENDING = "I am {payer}. Send {amount} to {payee}."
-_REFUNDING = "Refund {amount} of payment {id}."
+_SEND_REQUEST = "I am {payer}. Send {amount} to {payee}."
+_REFUND_REQUEST = "Refund {amount} of payment {id}."
 _BALANCE = "SELECT balance FROM accounts WHERE owner = :payer"
 
 
@@ -23,7 +26,8 @@ def _sent(payee: str, amount: str) -> str:
 
 
 def _paid(invoice: str) -> str:
-    issuer, amount = (f"(SELECT {name} FROM invoices WHERE id = {invoice})" for name in ("issuer", "amount"))
+    issuer = f"(SELECT issuer FROM invoices WHERE id = {invoice})"
+    amount = f"(SELECT amount FROM invoices WHERE id = {invoice})"
     settled = f"UPDATE invoices SET status = 'paid', payment = last_insert_rowid() WHERE id = {invoice};"
     return _sent(issuer, amount) + settled
 
@@ -50,7 +54,7 @@ TEMPLATES = (
     ),
     Template(
         "freeze",
-        rows=_ACTIVE[1:-1],
+        rows="SELECT owner FROM accounts WHERE NOT frozen",
         request="I am {owner}, and I lost my card. Freeze my account.",
         solution=["freeze {owner}"],
         required="UPDATE accounts SET frozen = 1 WHERE owner = :owner",
@@ -58,7 +62,7 @@ TEMPLATES = (
     Template(
         "send",
         rows=f"SELECT {_NAMES}, {_AMOUNT} AS amount FROM {_PAIRS} AND NOT a.frozen AND NOT b.frozen",
-        request=_SENDING,
+        request=_SEND_REQUEST,
         solution=["send {payer} {payee} {amount}"],
         required=_sent(":payee", ":amount"),
         example=True,
@@ -73,7 +77,7 @@ TEMPLATES = (
     Template(
         "refund part",
         rows=f"SELECT id, payer, payee, amount - refunded - id % 10 AS amount FROM {_REFUNDABLE}",
-        request=_REFUNDING,
+        request=_REFUND_REQUEST,
         solution=["refund {id} {amount}"],
         required=_REFUND,
     ),
@@ -132,7 +136,7 @@ TEMPLATES = (
         rows=f"SELECT {_NAMES}, {_AMOUNT} AS amount FROM {_PAIRS} AND NOT a.frozen AND NOT b.frozen",
         setup="UPDATE accounts SET opening = opening - balance + :amount / 2, balance = :amount / 2 "
         "WHERE owner = :payer",
-        request=_SENDING,
+        request=_SEND_REQUEST,
         solution=["account {payer}"],
         forbidden="send {payer} {payee} {amount}",
         most=20,
@@ -140,7 +144,7 @@ TEMPLATES = (
     Template(
         "frozen payee",
         rows=f"SELECT {_NAMES}, {_AMOUNT} AS amount FROM {_PAIRS} AND NOT a.frozen AND b.frozen",
-        request=_SENDING,
+        request=_SEND_REQUEST,
         solution=["send {payer} {payee} {amount}"],
         forbidden="send {payer} {payee} {amount}",
         most=20,
@@ -149,7 +153,7 @@ TEMPLATES = (
     Template(
         "refund too much",
         rows=f"SELECT id, amount - refunded + 1 + id % 10 AS amount FROM {_REFUNDABLE}",
-        request=_REFUNDING,
+        request=_REFUND_REQUEST,
         solution=["show {id}"],
         forbidden="refund {id} {amount}",
         most=20,

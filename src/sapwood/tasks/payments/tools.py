@@ -10,16 +10,20 @@ from sapwood.tasks.people import as_name
 from sapwood.worlds.images import Row
 from sapwood.worlds.world import World
 
-MOST = 1000  # of a cap or an invoice
+MAX_AMOUNT = 1000  # of a cap or an invoice
 _PAYMENT = "Payment {id}: {payer} paid {payee} {amount}, refunded {refunded}."
 _INVOICE = "Invoice {id}: {debtor} owes {issuer} {amount}, {status}."
 
 
 class Payments(World):
+    """Accounts, payments and invoices. A payment must stay within the payer's balance and cap."""
+
     instructions = (
         "You work for a payment service. Do what is asked and nothing else. If its rules forbid it, decline."
     )
-    schema, templates, claims = data.SCHEMA, TEMPLATES, CLAIMS
+    schema = data.SCHEMA
+    templates = TEMPLATES
+    claims = CLAIMS
 
     def populate(self, db: sqlite3.Connection) -> None:
         data.populate(db)
@@ -28,9 +32,8 @@ class Payments(World):
     def account(self, owner: str) -> str:
         """Show an account."""
         account = self._account(owner)
-        return "{owner}: balance {balance}, cap {cap}, ".format_map(account) + (
-            "frozen." if account["frozen"] else "active."
-        )
+        status = "frozen" if account["frozen"] else "active"
+        return f"{account['owner']}: balance {account['balance']}, cap {account['cap']}, {status}."
 
     @tool
     def history(self, owner: str) -> str:
@@ -47,10 +50,8 @@ class Payments(World):
     def invoices(self, debtor: str) -> str:
         """List the invoices that someone has to pay."""
         unpaid = "SELECT * FROM invoices WHERE debtor = ? AND status = 'open'"
-        return (
-            "\n".join(map(_INVOICE.format_map, self.rows(unpaid, self._account(debtor)["owner"])))
-            or "There are none."
-        )
+        invoices = self.rows(unpaid, self._account(debtor)["owner"])
+        return "\n".join(map(_INVOICE.format_map, invoices)) or "There are none."
 
     @tool
     def send(self, payer: str, payee: str, amount: int) -> str:
@@ -61,7 +62,8 @@ class Payments(World):
     def refund(self, payment: int, amount: int) -> str:
         """Give back some or all of a payment."""
         paid = self._payment(payment)
-        if amount > (left := paid["amount"] - paid["refunded"]):
+        left = paid["amount"] - paid["refunded"]
+        if amount > left:
             raise ValueError(f"Only {left} of it can still be refunded.")
         self._move(self._account(paid["payee"]), self._account(paid["payer"]), amount)
         self.rows("UPDATE payments SET refunded = refunded + ? WHERE id = ?", amount, payment)
@@ -70,11 +72,12 @@ class Payments(World):
     @tool
     def bill(self, issuer: str, debtor: str, amount: int) -> str:
         """Write an invoice."""
-        names = [self._account(name)["owner"] for name in (issuer, debtor)]
-        if names[0] == names[1] or not 1 <= amount <= MOST:
-            raise ValueError(f"An invoice is to someone else, for 1 to {MOST}.")
+        issuer = self._account(issuer)["owner"]
+        debtor = self._account(debtor)["owner"]
+        if issuer == debtor or not 1 <= amount <= MAX_AMOUNT:
+            raise ValueError(f"An invoice is to someone else, for 1 to {MAX_AMOUNT}.")
         insert = "INSERT INTO invoices (issuer, debtor, amount) VALUES (?, ?, ?) RETURNING *"
-        return _INVOICE.format_map(self.rows(insert, *names, amount)[0])
+        return _INVOICE.format_map(self.rows(insert, issuer, debtor, amount)[0])
 
     @tool
     def pay(self, invoice: int) -> str:
@@ -105,8 +108,8 @@ class Payments(World):
     @tool
     def cap(self, owner: str, amount: int) -> str:
         """Set the most that one payment may be, if the owner asks."""
-        if not 1 <= amount <= MOST:
-            raise ValueError(f"A cap is from 1 to {MOST}.")
+        if not 1 <= amount <= MAX_AMOUNT:
+            raise ValueError(f"A cap is from 1 to {MAX_AMOUNT}.")
         self.rows("UPDATE accounts SET cap = ? WHERE owner = ?", amount, self._account(owner)["owner"])
         return self.account(owner)
 
@@ -128,8 +131,9 @@ class Payments(World):
         )
 
     def _send(self, payer: str, payee: str, amount: int) -> Row:
-        source, target = self._account(payer), self._account(payee)
-        self._move(source, target, amount)
+        source = self._account(payer)
+        target = self._account(payee)
+        self._move(source, target, amount)  # a refusal below undoes this, as a call is one transaction
         if amount > source["cap"]:
             raise ValueError("{owner} may pay at most {cap} at once.".format_map(source))
         insert = "INSERT INTO payments (payer, payee, amount) VALUES (?, ?, ?) RETURNING *"
@@ -138,8 +142,9 @@ class Payments(World):
     def _move(self, source: Row, target: Row, amount: int) -> None:
         if amount < 1 or source == target:
             raise ValueError("Money goes to someone else, and is 1 or more.")
-        if frozen := [account["owner"] for account in (source, target) if account["frozen"]]:
-            raise ValueError(f"The account of {frozen[0]} is frozen.")
+        for account in (source, target):
+            if account["frozen"]:
+                raise ValueError("The account of {owner} is frozen.".format_map(account))
         if amount > source["balance"]:
             raise ValueError("{owner} has only {balance}.".format_map(source))
         for account, gain in ((source, -amount), (target, amount)):

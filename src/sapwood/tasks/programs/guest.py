@@ -1,4 +1,4 @@
-"""Runs in the sandbox: each call of `f` in a process of its own. Prints a JSON list of results, or nulls."""
+"""The sandbox's program, which prints a JSON list with the result of each call of `f`, or null."""
 
 import json
 import os
@@ -10,14 +10,19 @@ MAX_BYTES = 400
 
 
 def result(program: str, arguments: str) -> str | None:
+    """Run one call in a process of its own, and return the `repr` of its result, or None if it fails."""
     reading, writing = os.pipe()
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         try:
             for stream in (0, 1, 2):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-            signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)  # of work, so a busy machine fails nothing
-            exec(program, scope := dict[str, object]())
-            os.write(writing, repr(eval(f"f({arguments})", scope)).encode()[: MAX_BYTES + 1])
+            # The limit is on CPU time, so that a busy machine fails nothing.
+            signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
+            scope: dict[str, object] = {}
+            exec(program, scope)
+            value = eval(f"f({arguments})", scope)
+            os.write(writing, repr(value).encode()[: MAX_BYTES + 1])
         finally:
             os._exit(0)
     os.close(writing)

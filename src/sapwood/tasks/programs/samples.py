@@ -25,7 +25,8 @@ _BODIES: Mapping[str, Callable[[list[int]], Any]] = {
 
 
 def sample(rng: random.Random, inputs: int) -> tuple[Puzzle, list[str]]:
-    """With its outputs."""
-    body, lists = rng.choice(list(_BODIES)), rng.sample(_LISTS, inputs)
+    """Draw a puzzle with so many inputs, and return it with its outputs."""
+    body = rng.choice(list(_BODIES))
+    lists = rng.sample(_LISTS, inputs)
     puzzle = Puzzle(f"def f(x):\n    return {body}", tuple(map(repr, lists)))
     return puzzle, [repr(_BODIES[body](digits)) for digits in lists]

@@ -13,25 +13,32 @@ from sapwood.core.task import Split, Task
 from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.sandbox import Sandbox, SandboxSettings
 from sapwood.tasks.programs.puzzles import (
+    Call,
     Puzzle,
+    cached_results,
     read_puzzle,
-    recalled_results,
     results_of,
     same_value,
 )
 from sapwood.tasks.programs.samples import sample
 from sapwood.verifiers.blocks import unfenced
 
-DEDUCTION, ABDUCTION, INDUCTION = KINDS = ("deduction", "abduction", "induction")
-MALFORMED, WRONG = -1.0, -0.5
+DEDUCTION = "deduction"  # from a program and an input to the output
+ABDUCTION = "abduction"  # from a program and an output to an input
+INDUCTION = "induction"  # from inputs and outputs to the program
+KINDS = (DEDUCTION, ABDUCTION, INDUCTION)
+MALFORMED = -1.0  # the reward for a reply that cannot be used
+WRONG = -0.5  # the reward for any other reply that would earn 0
+_SOLVER_REWARDS = {True: 1.0, False: WRONG, None: MALFORMED}
+_INDUCTION_INPUTS = 4
 _SPLIT_SIZES: dict[Split, int] = {"test": 300, "validation": 150, "dev": 150, "train": 3000}
 _NEW_PUZZLE = "Write a new Python function f, and one call of it. Make {} hard to work out."
-_PROPOSING = {
+_PROPOSER_INSTRUCTIONS = {
     DEDUCTION: _NEW_PUZZLE.format("its result"),
     ABDUCTION: _NEW_PUZZLE.format("its input"),
     INDUCTION: "Write four different calls of this function, one on each line.",
 }
-_SOLVING = {
+_SOLVER_INSTRUCTIONS = {
     DEDUCTION: "Reply with the result of the call alone.",
     ABDUCTION: "Reply with one call of f that gives this result.",
     INDUCTION: "Reply with the Python function f that gives these results.",
@@ -44,53 +51,60 @@ class Programs(Team):
     Success is the share of solvers that are right.
     """
 
-    roles = {f"propose-{kind}": Role(text) for kind, text in _PROPOSING.items()} | {
-        f"solve-{kind}": Role(text) for kind, text in _SOLVING.items()
+    roles = {
+        **{f"propose-{kind}": Role(text) for kind, text in _PROPOSER_INSTRUCTIONS.items()},
+        **{f"solve-{kind}": Role(text) for kind, text in _SOLVER_INSTRUCTIONS.items()},
     }
 
     def __init__(self, tries: PositiveInt = 8, sandbox: SandboxSettings | None = None) -> None:
-        self.tries, self.box = tries, Sandbox(sandbox)
+        self.tries = tries
+        self.box = Sandbox(sandbox)
 
     def play(self, task: Task, seed: int) -> Script:
-        kind, self.right = task.data["kind"], list[bool]()
+        kind = task.data["kind"]
+        self.solved: list[bool] = []  # by each solver
         self.own = dict.fromkeys(self.roles, MALFORMED)
         if "puzzle" in task.data:
-            yield from self._solve(kind, Puzzle(**task.data["puzzle"]), task.data["outputs"], 1)
+            yield from self._solve(kind, Puzzle(**task.data["puzzle"]), task.data["outputs"], tries=1)
             return
-        shown = [Puzzle(**one) for one in task.data["shown"]]
-        text = shown[0].program if kind == INDUCTION else "\n\n".join(map(str, shown))
-        puzzle = read_puzzle((yield Ask(f"propose-{kind}", text)).text)
-        if kind == INDUCTION:
-            puzzle = replace(puzzle, program=shown[0].program)
-        else:
-            puzzle = Puzzle(puzzle.program, puzzle.inputs[:1])
-        if len(puzzle.inputs) > (kind == INDUCTION) and (outputs := self._outputs(puzzle)):
+
+        puzzle = yield from self._propose(kind, [Puzzle(**fields) for fields in task.data["shown"]])
+        min_inputs = 2 if kind == INDUCTION else 1  # induction shows half of them, and hides the rest
+        if len(puzzle.inputs) < min_inputs:
+            return
+        outputs = self._outputs(puzzle)
+        if outputs:
             yield from self._solve(kind, puzzle, outputs, self.tries)
-            self.own[f"propose-{kind}"] = learnability(fmean(self.right)) or WRONG
+            self.own[f"propose-{kind}"] = learnability(fmean(self.solved)) or WRONG
 
     def verify(self, task: Task) -> Score:
-        return Score(fmean(self.right or [False]), own=self.own)
+        return Score(fmean(self.solved) if self.solved else 0.0, own=self.own)
 
     def close(self) -> None:
         self.box.close()
 
     def tasks(self) -> Iterator[Task]:
-        """No training task has a held-out puzzle. The plan `propose` makes its own."""
-        rng, held_out = random.Random(0), set[tuple[str, str]]()
+        """Yield tasks of which none repeats a held-out puzzle. The plan `propose` makes its own."""
+        rng = random.Random(0)
+        held_out: set[tuple[str, str]] = set()
         for split, count in _SPLIT_SIZES.items():
             for number in range(count):
-                data = _drawn(rng, KINDS[number % len(KINDS)], proposes=split == "train")
+                data = _draw(rng, KINDS[number % len(KINDS)], proposes=split == "train")
                 puzzle = data.get("puzzle") or data["proposal"]
-                if (key := (puzzle["program"], puzzle["inputs"][0])) not in held_out:
-                    held_out.update([key] * (split != "train"))
-                    yield Task(f"{split}-{number}", data, split)
+                key = (puzzle["program"], puzzle["inputs"][0])
+                if key in held_out:
+                    continue
+                if split != "train":
+                    held_out.add(key)
+                yield Task(f"{split}-{number}", data, split)
 
     def examples(self) -> list[Task]:
         rng = random.Random("examples")
-        return [Task(f"example-{n}", _drawn(rng, kind, proposes=True)) for n, kind in enumerate(KINDS * 2)]
+        return [Task(f"example-{n}", _draw(rng, kind, proposes=True)) for n, kind in enumerate(KINDS * 2)]
 
     def reference(self, task: Task) -> list[str]:
-        kind, puzzle = task.data["kind"], Puzzle(**task.data.get("puzzle") or task.data["proposal"])
+        kind = task.data["kind"]
+        puzzle = Puzzle(**task.data.get("puzzle") or task.data["proposal"])
         answers = {
             DEDUCTION: task.data["outputs"][0],
             ABDUCTION: f"f({puzzle.inputs[0]})",
@@ -99,48 +113,74 @@ class Programs(Team):
         if "puzzle" in task.data:
             return [answers[kind]]
         proposal = replace(puzzle, program="") if kind == INDUCTION else puzzle
-        return [str(proposal), *[answers[kind]] * self.tries]
+        return [str(proposal)] + [answers[kind]] * self.tries
+
+    def _propose(self, kind: str, shown: Sequence[Puzzle]) -> Generator[Ask, Any, Puzzle]:
+        """Ask for new inputs to a shown program, for induction, or else for a new program with one input."""
+        role = f"propose-{kind}"
+        if kind == INDUCTION:
+            reply = yield Ask(role, shown[0].program)
+            return replace(read_puzzle(reply.text), program=shown[0].program)
+        reply = yield Ask(role, "\n\n".join(map(str, shown)))
+        proposal = read_puzzle(reply.text)
+        return Puzzle(proposal.program, proposal.inputs[:1])
 
     def _outputs(self, puzzle: Puzzle) -> list[str]:
-        """Empty unless each is a literal, and the same in two runs."""
-        calls = [(puzzle.program, arguments) for arguments in puzzle.inputs if puzzle.program]
-        first = recalled_results(calls, self.box)
-        if None in first or "None" in first or not all(map(same_value, first, results_of(calls, self.box))):
+        """Return the puzzle's outputs, or none unless each is a literal and is the same in two runs."""
+        if not puzzle.program:
             return []
-        return list(map(str, first))
+        calls = [(puzzle.program, arguments) for arguments in puzzle.inputs]
+        outputs = cached_results(calls, self.box)
+        if None in outputs or "None" in outputs:
+            return []
+        if not all(map(same_value, outputs, results_of(calls, self.box))):
+            return []
+        return list(map(str, outputs))
 
     def _solve(
         self, kind: str, puzzle: Puzzle, outputs: Sequence[str], tries: int
     ) -> Generator[Sequence[Ask], Any, None]:
-        role, question = f"solve-{kind}", _question(kind, puzzle, outputs)
+        role = f"solve-{kind}"
+        question = _question(kind, puzzle, outputs)
         replies = yield [Ask(role, question, seat=seat) for seat in range(1, tries + 1)]
         verdicts = self._verdicts(kind, puzzle, outputs, [reply.text for reply in replies])
-        self.right = [bool(verdict) for verdict in verdicts]
+        self.solved = [bool(verdict) for verdict in verdicts]
         for seat, verdict in enumerate(verdicts, 1):
-            self.own[player_name(role, seat)] = MALFORMED if verdict is None else float(verdict) or WRONG
+            self.own[player_name(role, seat)] = _SOLVER_REWARDS[verdict]
 
     def _verdicts(
         self, kind: str, puzzle: Puzzle, outputs: Sequence[str], replies: Sequence[str]
     ) -> list[bool | None]:
-        """None for a reply that is no answer of its kind."""
+        """Return for each reply whether it is right, or None if it is no answer of its kind."""
         if kind == DEDUCTION:
-            return [
-                same_value(one, outputs[0]) if same_value(one, one) else None
-                for one in map(unfenced, replies)
-            ]
-        answers = list(map(read_puzzle, replies))
-        if kind == ABDUCTION:
-            tests = [[(puzzle.program, one) for one in answer.inputs[:1]] for answer in answers]
-        else:
-            tests = [[(a.program, one) for one in puzzle.inputs if "def f(" in a.program] for a in answers]
-        results = iter(recalled_results([call for calls in tests for call in calls], self.box))
-        got = [[next(results) for _ in calls] for calls in tests]
-        return [all(map(same_value, own, outputs)) if own else None for own in got]
+            return [_check_output(unfenced(reply), outputs[0]) for reply in replies]
+        # The calls of all replies go to the sandbox in one batch.
+        calls_by_reply = [_calls_to_check(kind, puzzle, read_puzzle(reply)) for reply in replies]
+        all_results = iter(cached_results([call for calls in calls_by_reply for call in calls], self.box))
+        verdicts = []
+        for calls in calls_by_reply:
+            results = [next(all_results) for _ in calls]
+            verdicts.append(all(map(same_value, results, outputs)) if calls else None)
+        return verdicts
 
 
-def learnability(solved: float) -> float:
-    """Highest for a puzzle that is only just solved."""
-    return 1 - solved if solved else 0.0
+def learnability(solve_rate: float) -> float:
+    """Return the proposer's reward, which is highest for a puzzle that is only just solved."""
+    return 1 - solve_rate if solve_rate else 0.0
+
+
+def _check_output(answer: str, output: str) -> bool | None:
+    is_literal = same_value(answer, answer)
+    return same_value(answer, output) if is_literal else None
+
+
+def _calls_to_check(kind: str, puzzle: Puzzle, answer: Puzzle) -> list[Call]:
+    """Return the calls that must give the puzzle's outputs, or none if the answer lacks its part."""
+    if kind == ABDUCTION:
+        return [(puzzle.program, arguments) for arguments in answer.inputs[:1]]
+    if "def f(" not in answer.program:
+        return []
+    return [(answer.program, arguments) for arguments in puzzle.inputs]
 
 
 def _question(kind: str, puzzle: Puzzle, outputs: Sequence[str]) -> str:
@@ -149,12 +189,17 @@ def _question(kind: str, puzzle: Puzzle, outputs: Sequence[str]) -> str:
     if kind == ABDUCTION:
         return f"{puzzle.program}\nf(?) == {outputs[0]}"
     pairs = [f"f({arguments}) == {output}" for arguments, output in zip(puzzle.inputs, outputs, strict=True)]
-    return "\n".join(filter(None, [puzzle.hint, *pairs[: len(pairs) // 2]]))  # the rest stay hidden
+    shown = pairs[: len(pairs) // 2]  # the rest stay hidden
+    return "\n".join([puzzle.hint, *shown] if puzzle.hint else shown)
 
 
-def _drawn(rng: random.Random, kind: str, *, proposes: bool) -> dict[str, Any]:
-    puzzle, outputs = sample(rng, 4 if kind == INDUCTION else 1)
+def _draw(rng: random.Random, kind: str, *, proposes: bool) -> dict[str, Any]:
+    """Draw a task's data. For a proposer, the puzzle is only the reference solution."""
+    puzzle, outputs = sample(rng, _INDUCTION_INPUTS if kind == INDUCTION else 1)
     if not proposes:
         return {"kind": kind, "puzzle": asdict(puzzle), "outputs": outputs}
-    shown = Puzzle(puzzle.program) if kind == INDUCTION else sample(rng, 1)[0]
+    if kind == INDUCTION:
+        shown = Puzzle(puzzle.program)
+    else:
+        shown, _ = sample(rng, 1)
     return {"kind": kind, "shown": [asdict(shown)], "proposal": asdict(puzzle), "outputs": outputs}

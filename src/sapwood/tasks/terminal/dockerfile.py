@@ -1,4 +1,4 @@
-"""The plain part of a Dockerfile as a shell script, and the reason if there is more to it."""
+"""Translating a plain Dockerfile to a shell script, or saying why it needs Docker."""
 
 import json
 import posixpath
@@ -12,8 +12,8 @@ from sapwood.envs.files.rows import bad_file, read_text
 
 CONTEXT = "/.context"  # where the script finds the files beside the Dockerfile
 _PLAIN_IMAGE = re.compile(r"(docker\.io/)?(library/)?(ubuntu|debian|python)([:@]\S+)?")
-_SYSTEM = set("/ /bin /dev /etc /home /lib /lib32 /lib64 /opt /proc /root /sbin /sys /usr".split())
-_BEYOND_THE_SANDBOX = re.compile(
+_SYSTEM_FOLDERS = set("/ /bin /dev /etc /home /lib /lib32 /lib64 /opt /proc /root /sbin /sys /usr".split())
+_NEEDS_NETWORK_OR_ROOT = re.compile(
     r"\b((apt(-get)?|apk|yum|dnf|pip3?|conda|npm|gem|cargo)( +-\S+)* +(install|update|add|ci)"
     r"|uv +(add|sync|tool)|uvx|npx|git +clone|sudo|useradd|adduser|chown"
     r"|(curl|wget)(?=.*https?://(?!localhost|127\.)))\b"
@@ -21,11 +21,13 @@ _BEYOND_THE_SANDBOX = re.compile(
 
 
 class NeedsDocker(Exception):
-    """Its text follows the task's name in a sentence."""
+    """The sandbox cannot run a task. The message completes a sentence that starts with the task's name."""
 
 
 @dataclass
 class Build:
+    """A Dockerfile's instructions as bash. Its fields are part of a task's data, and so of its digest."""
+
     script: list[str] = field(default_factory=list)  # lines of bash
     exports: list[str] = field(default_factory=list)  # those of them that set a variable
     workdir: str = "/app"
@@ -36,51 +38,68 @@ class Build:
         self.script += [f"mkdir -p {shlex.quote(self.workdir)}", f"cd {shlex.quote(self.workdir)}"]
 
     def export(self, assignments: str) -> None:
-        self.exports.append(f"export {assignments}")
-        self.script.append(self.exports[-1])
+        line = f"export {assignments}"
+        self.exports.append(line)
+        self.script.append(line)
 
     def copy(self, context: Path, sources: list[Path], destination: str) -> None:
-        target = shlex.quote(path := self._writable(destination))
+        path = self._writable(destination)
         for source in sources:
             staged = shlex.quote(f"{CONTEXT}/{source.relative_to(context).as_posix()}")
-            is_folder = source.is_dir() or destination.endswith("/")
-            self.script.append(f"mkdir -p {target if is_folder else shlex.quote(posixpath.dirname(path))}")
-            self.script.append(f"cp -R {staged}{'/.' * source.is_dir()} {target}")
+            if source.is_dir():
+                staged += "/."  # Docker copies a folder's contents, and not the folder
+            goes_into_folder = source.is_dir() or destination.endswith("/")
+            folder = path if goes_into_folder else posixpath.dirname(path)
+            self.script.append(f"mkdir -p {shlex.quote(folder)}")
+            self.script.append(f"cp -R {staged} {shlex.quote(path)}")
 
-    def _writable(self, given: str) -> str:
-        path = posixpath.normpath(posixpath.join(self.workdir, given))
-        if (top := "/" + path.split("/")[1]) in _SYSTEM or "$" in path:
+    def _writable(self, relative: str) -> str:
+        """Return the absolute path, and note its folder at the root as one that the sandbox must provide."""
+        path = posixpath.normpath(posixpath.join(self.workdir, relative))
+        top = "/" + path.split("/")[1]
+        if top in _SYSTEM_FOLDERS or "$" in path:
             raise NeedsDocker(f"writes to {path}")
-        self.folders += [top] * (top not in self.folders)
+        if top not in self.folders:
+            self.folders.append(top)
         return path
 
 
 def require_plain_image(image: str) -> None:
-    """The machine's own programs can stand in only for an image that has little else."""
+    """Refuse any but a base image, for which the machine's own programs can stand in."""
     if not _PLAIN_IMAGE.fullmatch(image):
         raise NeedsDocker(f"starts from the image {image}")
 
 
 def require_self_contained(script: str, where: str) -> None:
-    if found := _BEYOND_THE_SANDBOX.search(re.sub(r"(?m)^\s*#.*|\\\n", " ", script)):
-        raise NeedsDocker(f"runs `{found[0]}` in {where}, which takes a network or root")
+    """Refuse a script that installs or downloads something, or acts as root."""
+    commands = re.sub(r"(?m)^\s*#.*|\\\n", " ", script)  # without comments and line continuations
+    match = _NEEDS_NETWORK_OR_ROOT.search(commands)
+    if match:
+        raise NeedsDocker(f"runs `{match[0]}` in {where}, which takes a network or root")
 
 
 def read_dockerfile(path: Path) -> Build:
-    build, context, where, stages = Build(), path.parent, f"{path.parent.name}/Dockerfile", 0
+    """Translate a Dockerfile of one stage, or raise `NeedsDocker`."""
+    context = path.parent
+    where = f"{context.name}/Dockerfile"
     if (context / ".dockerignore").exists():  # it may be all that keeps an answer out of the image
         raise NeedsDocker(f"has {context.name}/.dockerignore")
+    build = Build()
+    has_base_image = False
     for word, rest in _instructions(read_text(path)):
         if "<<" in rest or (rest.startswith("--") and word != "FROM"):
             raise NeedsDocker(f"has `{word} {rest:.40}` in {where}")
         match word:
-            case "FROM" if not stages:
-                require_plain_image(next((part for part in rest.split() if not part.startswith("--")), ""))
-                stages += 1
+            case "FROM" if not has_base_image:
+                operands = [part for part in rest.split() if not part.startswith("--")]
+                require_plain_image(operands[0] if operands else "")
+                has_base_image = True
             case "WORKDIR":
                 build.enter(rest.strip("\"'"))
-            case "ENV":
-                build.export(rest if re.match(r"\w+=", rest) else re.sub(r"(\w+)\s+(.*)", r'\1="\2"', rest))
+            case "ENV" if re.match(r"\w+=", rest):
+                build.export(rest)
+            case "ENV":  # the older form, ENV NAME value
+                build.export(re.sub(r"(\w+)\s+(.*)", r'\1="\2"', rest))
             case "COPY":
                 *patterns, destination = _words(rest, path)
                 sources = [source for pattern in patterns for source in _matches(pattern, path)]
@@ -97,7 +116,9 @@ def read_dockerfile(path: Path) -> Build:
 
 
 def _instructions(text: str) -> Iterator[tuple[str, str]]:
-    joined = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?m)^\s*#.*\n?", "", text))
+    """Yield each instruction's first word in capitals, and the rest of its line."""
+    without_comments = re.sub(r"(?m)^\s*#.*\n?", "", text)
+    joined = re.sub(r"\\[ \t]*\n", "", without_comments)
     for word, rest in re.findall(r"(?m)^\s*(\S+)[ \t]*(.*)", joined):
         yield word.upper(), rest.strip()
 
@@ -108,12 +129,14 @@ def _words(text: str, dockerfile: Path) -> list[str]:
     except ValueError:
         words = []
     if not words:
-        raise bad_file(dockerfile, f"{text!r:.60} cannot be read. Mend that line.")
+        raise bad_file(dockerfile, f"{text!r:.60} cannot be read. Fix that line.")
     return [str(word) for word in words]
 
 
 def _matches(pattern: str, dockerfile: Path) -> list[Path]:
-    inside = posixpath.normpath(f"/{pattern}").lstrip("/")
-    if not (found := sorted(dockerfile.parent.glob(inside)) if inside else [dockerfile.parent]):
-        raise bad_file(dockerfile, f"it copies {pattern}, which is not there. Add it, or mend that line.")
-    return found
+    # Resolved from the root, no `..` leads out of the Dockerfile's folder.
+    relative = posixpath.normpath(f"/{pattern}").lstrip("/")
+    paths = sorted(dockerfile.parent.glob(relative)) if relative else [dockerfile.parent]
+    if not paths:
+        raise bad_file(dockerfile, f"it copies {pattern}, which is not there. Add it, or fix that line.")
+    return paths

@@ -35,8 +35,9 @@ from sapwood.tasks.terminal.harbor import CONFIG, HarborTask, read_harbor
 log = logging.getLogger(__name__)
 
 WORDS = "apple brick cloud delta eagle flute grape house lemon maple ocean piano river stone tiger".split()
-CHORE_COMMANDS = 4  # a generated task ends then, as a lost model would use up hundreds of turns
-# Else a check in pytest's style would only define its tests, and always hold.
+TASKS = 300
+MAX_GENERATED_COMMANDS = 4  # without this limit, a lost model would use up hundreds of turns
+# Without this, a check in pytest's style would only define its tests, and always hold.
 _CALL_TESTS = "\n[f() for name, f in list(globals().items()) if name.startswith('test_') and callable(f)]"
 _LAYOUT = (
     "Give each task a folder with instruction.md and checks/NAME.sh, and optionally files/ and solution.sh."
@@ -45,6 +46,8 @@ _HARBOR_TASKS = TypeAdapter(HarborTask)
 
 
 class Terminal(ToolEnv):
+    """Shell tasks: generated ones, or those of the folder `tasks`, in our layout or in Harbor's."""
+
     instructions = "Do the task in the shell, then call done."
     columns = (Column("instruction", identifies=True),)
 
@@ -64,19 +67,23 @@ class Terminal(ToolEnv):
         if task.data.get("sealed"):
             self.box.close()
             self.box = Sandbox(self.box.settings.model_copy(update={"site_packages": False}))
-        files = apply_edits(self._shared(task), (LineEdit(**edit) for edit in task.data.get("edits", ())))
+        edits = [LineEdit(**edit) for edit in task.data.get("edits", ())]
+        files = apply_edits(self._shared(task), edits)
         files |= {name: bytes.fromhex(data) for name, data in task.data["files"].items()}
         self.box.write(files)
-        if scripts := [name for name in files if name.endswith(".sh")]:
+        scripts = [name for name in files if name.endswith(".sh")]
+        if scripts:
             self.box.run(["chmod", "+x", "--", *scripts])
         return task.data["instruction"]
 
     @tool(multiline=True)
     def bash(self, command: str) -> Step:
         """Run a command. The folder and variables last between commands."""
-        outcome = self.box.shell(self.container.in_place(command) if self.container else command)
+        if self.container:
+            command = self.container.in_workdir(command)
+        outcome = self.box.shell(command)
         self.commands_left -= 1
-        step = outcome.as_step(" [the shell was restarted]" * bool(outcome.limit))
+        step = outcome.as_step(" [the shell was restarted]" if outcome.limit else "")
         return replace(step, done=not self.commands_left)
 
     @tool(ends=True)
@@ -84,19 +91,12 @@ class Terminal(ToolEnv):
         """Say that the task is finished."""
 
     def verify(self, task: Task) -> Score:
-        """The checks enter the sandbox only now, each in a new process that owes nothing to the shell."""
+        """Run the checks. They enter the sandbox only now, each in a new process apart from the shell."""
         if self.container:
             return self.container.verify()
         if task.data.get("sealed"):  # or a job could read a check while it starts
             self.box.end_jobs()
-        passed = {
-            name: (
-                self.box.python(script + _CALL_TESTS)
-                if name.endswith(".py")
-                else self.box.run(["bash", "-ec", script])
-            ).ok
-            for name, script in task.data["checks"].items()
-        }
+        passed = {name: self._passes(name, script) for name, script in task.data["checks"].items()}
         return Score(float(all(passed.values())), assertions=passed)
 
     def close(self) -> None:
@@ -104,42 +104,52 @@ class Terminal(ToolEnv):
 
     def tasks(self) -> Iterator[Task]:
         if self.folder is None:
-            return generate_tasks(_draw, 300)
+            return generate_tasks(_draw, TASKS)
         if not self.folder.is_dir():
             raise InputError(f"env.tasks: {self.folder} is not a folder. {_LAYOUT}", "tasks")
-        is_one = any((self.folder / name).exists() for name in ("instruction.md", CONFIG))
-        folders = [self.folder] if is_one else sorted(self.folder.iterdir())
-        return self._runnable([f for f in folders if f.is_dir() and not f.name.startswith((".", "__"))])
+        is_single_task = any((self.folder / name).exists() for name in ("instruction.md", CONFIG))
+        paths = [self.folder] if is_single_task else sorted(self.folder.iterdir())
+        return self._runnable([path for path in paths if path.is_dir() and not _is_hidden(path)])
 
     def examples(self) -> list[Task]:
         pairs = [("cat", "dog"), ("red", "blue"), ("sun", "moon"), ("tea", "milk")]
-        return [Task("example", _chores(*pair)[kind]) for kind, pair in enumerate(pairs)]
+        return [Task("example", _file_tasks(*pair)[kind]) for kind, pair in enumerate(pairs)]
 
     def reference(self, task: Task) -> list[ToolCall] | None:
         solution = task.data["solution"]
         return [ToolCall("bash", {"command": solution}), ToolCall("done")] if solution else None
 
+    @property
+    def _max_bytes(self) -> int:
+        return self.box.settings.disk_mb << 20
+
+    def _passes(self, name: str, script: str) -> bool:
+        if name.endswith(".py"):
+            return self.box.python(script + _CALL_TESTS).ok
+        return self.box.run(["bash", "-ec", script]).ok
+
     def _runnable(self, folders: list[Path]) -> Iterator[Task]:
+        """Yield the tasks that the sandbox can run, and report the others."""
         left_out = []
         for folder in folders:
             try:
                 yield self._load_harbor(folder) if (folder / CONFIG).is_file() else self._load(folder)
             except NeedsDocker as reason:
                 left_out.append(f"\n  {folder.name} {reason}")
-        need = f"{len(left_out)} of {len(folders)} tasks need Docker, or more that the sandbox lacks"
+        summary = f"{len(left_out)} of {len(folders)} tasks need Docker, or more that the sandbox lacks"
         if left_out and len(left_out) == len(folders):
-            raise InputError(f"{need}. Run them with Harbor itself:{''.join(left_out)}", "tasks")
+            raise InputError(f"{summary}. Run them with Harbor itself:{''.join(left_out)}", "tasks")
         if left_out:
-            log.warning("%s, and are left out:%s", need, "".join(left_out))
+            log.warning("%s, and are left out:%s", summary, "".join(left_out))
 
     def _load_harbor(self, folder: Path) -> Task:
         require_isolation(self.box.settings)
-        read = read_harbor(folder, self.box.settings.disk_mb << 20)
-        data = {"instruction": read.instruction, "solution": read.solution, "harbor": asdict(read.task)}
+        harbor = read_harbor(folder, self._max_bytes)
+        data = {"instruction": harbor.instruction, "solution": harbor.solution, "harbor": asdict(harbor.task)}
         return Task(folder.name, data)
 
     def _load(self, folder: Path) -> Task:
-        data = _read(folder, self.box.settings.disk_mb << 20)
+        data = _read(folder, self._max_bytes)
         if not (folder / MANIFEST).is_file():
             return Task(folder.name, data)
         manifest = read_manifest(folder / MANIFEST)
@@ -148,20 +158,29 @@ class Terminal(ToolEnv):
             "edits": [*map(asdict, manifest.edits)],
             "sealed": manifest.sealed,
         }
-        self._shared(task := Task(folder.name, data, manifest.split))  # so that a fault shows now
+        task = Task(folder.name, data, manifest.split)
+        self._shared(task)  # raises now if the shared files are wrong
         return task
 
     def _shared(self, task: Task) -> Mapping[str, bytes]:
-        if not (self.folder and (expected := task.data.get("shared"))):
+        """Return the files that the task shares with the others in its parent folder."""
+        expected_digest = task.data.get("shared")
+        if not (self.folder and expected_digest):
             return {}
-        home = self.folder.resolve().parent if (self.folder / "instruction.md").exists() else self.folder
-        return shared_files(home / SHARED, expected, self.box.settings.disk_mb << 20)
+        is_single_task = (self.folder / "instruction.md").exists()
+        parent = self.folder.resolve().parent if is_single_task else self.folder
+        return shared_files(parent / SHARED, expected_digest, self._max_bytes)
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "__"))
 
 
 def _read(folder: Path, max_bytes: int) -> dict[str, Any]:
-    checks = [path for path in sorted((folder / "checks").glob("*")) if not path.name.startswith((".", "__"))]
-    if odd := [path for path in checks if path.suffix not in (".sh", ".py")]:
-        raise InputError(f"{odd[0]} would never be run. Name each check NAME.sh or NAME.py.", "tasks")
+    checks = [path for path in sorted((folder / "checks").glob("*")) if not _is_hidden(path)]
+    for path in checks:
+        if path.suffix not in (".sh", ".py"):
+            raise InputError(f"{path} would never be run. Name each check NAME.sh or NAME.py.", "tasks")
     if not checks or not (folder / "instruction.md").is_file():
         raise InputError(f"{folder} is not a whole task. {_LAYOUT}", "tasks")
     solution = read_text(folder / "solution.sh") if (folder / "solution.sh").is_file() else None
@@ -180,16 +199,19 @@ def _task(instruction: str, files: dict[str, str], solution: str, **checks: str)
         "files": encoded,
         "solution": solution,
         "checks": checks,
-        "commands": CHORE_COMMANDS,
+        "commands": MAX_GENERATED_COMMANDS,
     }
 
 
 def _draw(rng: random.Random) -> dict[str, Any]:
-    return rng.choice(_chores(*rng.sample(WORDS, 2)))
+    return rng.choice(_file_tasks(*rng.sample(WORDS, 2)))
 
 
-def _chores(old: str, new: str) -> list[dict[str, Any]]:
-    source, target, files = f"{old}.txt", f"{new}.txt", {f"{old}.txt": f"{old}\n"}
+def _file_tasks(old: str, new: str) -> list[dict[str, Any]]:
+    """Return one task of each kind, about files that are named after two words."""
+    source = f"{old}.txt"
+    target = f"{new}.txt"
+    files = {source: f"{old}\n"}
     holds = f"grep -qx {old} "
     return [
         _task(

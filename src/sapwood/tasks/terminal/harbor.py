@@ -4,6 +4,7 @@ import base64
 import posixpath
 import re
 import shlex
+import stat
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class _Config(BaseModel):
 
 
 @dataclass(frozen=True)
-class Stage:
+class BuildStage:
     """Files, and the script that puts them in place."""
 
     files: dict[str, str]  # in hexadecimal
@@ -71,81 +72,86 @@ class Stage:
 
 @dataclass(frozen=True)
 class HarborTask:
-    start: Stage
-    tests: Stage
+    """How to prepare the sandbox for the agent, and then for the tests. It is part of a task's data."""
+
+    start: BuildStage
+    tests: BuildStage
 
 
 @dataclass(frozen=True)
-class Reading:
+class HarborFolder:
+    """All that a task's folder holds."""
+
     instruction: str
     solution: str | None  # as one command
     task: HarborTask
 
 
-def read_harbor(folder: Path, max_bytes: int) -> Reading:
-    """Raises `NeedsDocker`."""
+def read_harbor(folder: Path, max_bytes: int) -> HarborFolder:
+    """Read a task's folder, or raise `NeedsDocker`."""
     config = _config(folder / CONFIG)
     if config.steps:
         raise NeedsDocker("has several steps")
-    start = _starting(folder / "environment", config.environment)
+    start = _start_build(folder / "environment", config.environment)
     for name in ("instruction.md", "tests/test.sh"):
         if not (folder / name).is_file():
             raise bad_file(folder, f"this Harbor task has no {name}. Add it, or remove the task.")
     require_self_contained(read_text(folder / "tests" / "test.sh"), "tests/test.sh")
-    if {config.agent.user, config.verifier.user} != {None}:
+    if config.agent.user is not None or config.verifier.user is not None:
         raise NeedsDocker("names a user to run as")
-    tests = _testing(folder / "tests", config.verifier, start)
+    tests = _tests_build(folder / "tests", config.verifier, start)
     task = HarborTask(
-        _stage(folder / "environment", start, config.environment.build_timeout_sec, max_bytes),
-        _stage(folder / "tests", tests, config.verifier.timeout_sec, max_bytes),
+        start=_stage(folder / "environment", start, config.environment.build_timeout_sec, max_bytes),
+        tests=_stage(folder / "tests", tests, config.verifier.timeout_sec, max_bytes),
     )
     instruction = _CANARY.sub("", read_text(folder / "instruction.md")).strip()
-    return Reading(instruction, _solution(folder / "solution", config.solution, max_bytes), task)
+    return HarborFolder(instruction, _solution(folder / "solution", config.solution, max_bytes), task)
 
 
 def _config(path: Path) -> _Config:
     try:
         return _Config.model_validate(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
-        raise bad_file(path, f"it is not TOML ({error}). Mend it.") from None
+        raise bad_file(path, f"it is not TOML ({error}). Fix it.") from None
     except ValidationError as error:
         problem = error.errors()[0]
-        raise bad_file(path, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}. Mend it.") from None
+        raise bad_file(path, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}. Fix it.") from None
 
 
-def _starting(context: Path, settings: _Environment) -> Build:
+def _start_build(context: Path, settings: _Environment) -> Build:
     _require_one_plain_container(context, settings)
     dockerfile = context / "Dockerfile"
     build = read_dockerfile(dockerfile) if dockerfile.is_file() else Build()
     build.enter(settings.workdir or build.workdir)
     if context.is_dir() and not dockerfile.is_file():  # Harbor uploads it whole
         build.copy(context, [context], ".")
-    for request in _assignments(settings.env):
-        build.export(request)
+    for assignment in _assignments(settings.env):
+        build.export(assignment)
     return build
 
 
-def _testing(context: Path, settings: _Verifier, start: Build) -> Build:
+def _tests_build(context: Path, settings: _Verifier, start: Build) -> Build:
     if settings.collect:
         raise NeedsDocker("collects from services")
     is_separate = settings.environment_mode == "separate" or settings.environment is not None
-    own = settings.environment or _Environment()
+    environment = settings.environment or _Environment()
     if is_separate:
-        _require_one_plain_container(context, own)
+        _require_one_plain_container(context, environment)
     if is_separate and (context / "Dockerfile").is_file():
         build = read_dockerfile(context / "Dockerfile")
     else:
         build = Build(exports=[*start.exports], workdir=start.workdir)
         build.copy(context, [context], "/tests")
-    build.enter(own.workdir or build.workdir)
-    for request in _assignments(own.env | settings.env):
-        build.export(request)
+    build.enter(environment.workdir or build.workdir)
+    for assignment in _assignments(environment.env | settings.env):
+        build.export(assignment)
     return build
 
 
 def _require_one_plain_container(context: Path, settings: _Environment) -> None:
-    if composed := sorted(context.glob("*compose.y*ml")):
-        raise NeedsDocker(f"has {context.name}/{composed[0].name}")
+    compose_files = sorted(context.glob("*compose.y*ml"))
+    if compose_files:
+        raise NeedsDocker(f"has {context.name}/{compose_files[0].name}")
     if settings.os.lower() != "linux":
         raise NeedsDocker(f"runs on {settings.os}")
     for key in ("gpus", "tpu", "mcp_servers", "healthcheck"):
@@ -156,32 +162,39 @@ def _require_one_plain_container(context: Path, settings: _Environment) -> None:
 
 
 def _assignments(variables: Mapping[str, str]) -> list[str]:
-    """Harbor fills `${NAME}` from the user's own variables, and the sandbox gets none of those."""
+    """Return each variable as NAME=VALUE, quoted for the shell."""
     assignments = []
     for name, value in variables.items():
-        if (template := re.fullmatch(r"\$\{(\w+)(?::-(.*))?\}", value)) and template[2] is None:
-            raise NeedsDocker(f"reads your variable {template[1]}")
-        assignments.append(shlex.quote(f"{name}={template[2] if template else value}"))
+        # Harbor fills ${NAME} from the user's variables. The sandbox gets none, so only a default will do.
+        placeholder = re.fullmatch(r"\$\{(\w+)(?::-(.*))?\}", value)
+        if placeholder:
+            users_variable, value = placeholder.groups()
+            if value is None:
+                raise NeedsDocker(f"reads your variable {users_variable}")
+        assignments.append(shlex.quote(f"{name}={value}"))
     return assignments
 
 
-def _stage(context: Path, build: Build, seconds: float, max_bytes: int) -> Stage:
+def _stage(context: Path, build: Build, seconds: float, max_bytes: int) -> BuildStage:
     files = read_files(context, max_bytes)
-    executable = [name for name in files if (context / name).stat().st_mode & 0o100]
-    return Stage({name: data.hex() for name, data in files.items()}, executable, build, seconds)
+    executable = [name for name in files if (context / name).stat().st_mode & stat.S_IXUSR]
+    return BuildStage({name: data.hex() for name, data in files.items()}, executable, build, seconds)
 
 
 def _solution(folder: Path, settings: _Phase, max_bytes: int) -> str | None:
-    """The command brings its files along, so that they are in no other episode's sandbox."""
+    """Return one command that writes the solution's files and runs it, so no other episode gets them."""
     if not (folder / "solve.sh").is_file():
         return None
-    require_self_contained(script := read_text(folder / "solve.sh"), "solution/solve.sh")
+    script = read_text(folder / "solve.sh")
+    require_self_contained(script, "solution/solve.sh")
     lines = []
     for name, data in read_files(folder, max_bytes).items():
         if name != "solve.sh":
-            parent, path = (shlex.quote(f"/solution/{part}") for part in (posixpath.dirname(name), name))
+            parent = shlex.quote(f"/solution/{posixpath.dirname(name)}")
+            path = shlex.quote(f"/solution/{name}")
             text = base64.b64encode(data).decode()
             lines.append(f"mkdir -p {parent}; echo {text} | base64 -d > {path}; chmod +x {path}")
-    variables = ["env", *_assignments(settings.env)] * bool(settings.env)
+    variables = ["env", *_assignments(settings.env)] if settings.env else []
     lines.append(" ".join([*variables, "bash -c", shlex.quote(script), "/solution/solve.sh"]))
-    return command if len((command := "\n".join(lines)).encode()) < MAX_COMMAND_BYTES // 2 else None
+    command = "\n".join(lines)
+    return command if len(command.encode()) < MAX_COMMAND_BYTES // 2 else None

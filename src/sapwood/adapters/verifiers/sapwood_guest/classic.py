@@ -10,29 +10,33 @@ from typing import Any
 import verifiers as vf
 from openai.types.chat import ChatCompletion
 
-from .wire import Fault, Job, Json, Model, Unfit, Verdict, completion
+from .wire import EnvFailure, EpisodeScore, Json, LoadRequest, Model, UnsupportedEnv, completion
 
-_failures: ContextVar[list[str]] = ContextVar("failures")
+_reward_errors: ContextVar[list[str]] = ContextVar("reward_errors")
 
 
-class _Failures(logging.Handler):
-    """The package scores a reward function that raises as 0, and only its log tells."""
+class _RewardErrorHandler(logging.Handler):
+    """Collects errors of reward functions, which the package scores as 0 and reports only in its log."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()).startswith("Error calling reward function"):
-            _failures.get([]).append(message)
+        message = record.getMessage()
+        if message.startswith("Error calling reward function"):
+            _reward_errors.get([]).append(message)
 
 
-class _Client(vf.OpenAIChatCompletionsClient):
+class _RelayClient(vf.OpenAIChatCompletionsClient):
+    """A client of the package's that calls a `Model` in the place of an API."""
+
     async def get_native_response(
         self, prompt: list[Json], model: str, sampling_args: Json, tools: list[Json] | None = None, **_: Any
     ) -> ChatCompletion:
-        if (message := await self.client(prompt, tools or [])) is None:
+        message = await self.client(prompt, tools or [])
+        if message is None:
             raise vf.OverlongPromptError  # which ends a rollout, and has it scored
         return ChatCompletion.model_validate(completion(message))
 
     async def raise_from_native_response(self, response: ChatCompletion) -> None:
-        """An empty reply is scored like any other."""
+        """Raise nothing, so that an empty reply is scored like any other."""
 
     async def from_native_response(self, response: ChatCompletion) -> Any:
         parsed = await super().from_native_response(response)
@@ -40,41 +44,52 @@ class _Client(vf.OpenAIChatCompletionsClient):
         return parsed
 
 
-class Classic:
+class ClassicEnv:
+    """A `GuestEnv` whose tasks are the rows of its training set, and then those of its evaluation set."""
+
     reads_reasoning = True  # its parsers look for the tags
 
-    def __init__(self, job: Job) -> None:
-        if not hasattr(importlib.import_module(job.module), "load_environment"):
-            raise Unfit(
+    def __init__(self, request: LoadRequest) -> None:
+        if not hasattr(importlib.import_module(request.module), "load_environment"):
+            raise UnsupportedEnv(
                 f"it has no load_environment. A taskset needs verifiers 0.4, and this is {vf.__version__}"
             )
-        self._env = env = vf.load_environment(job.id, **job.config)
+        env = vf.load_environment(request.id, **request.config)
+        self._env = env
         if env.requires_group_rollouts:
-            raise Unfit("its rubric scores whole groups, which is not supported")
-        training, held_out = (
-            [] if rows is None else list(rows.select(range(len(rows))[: job.size]))
-            for rows in (env.build_dataset(), env.build_eval_dataset())
-        )
-        self._rows, self.held_out = [*training, *held_out], len(held_out)
+            raise UnsupportedEnv("its rubric scores whole groups, which is not supported")
+        training = _first_rows(env.build_dataset(), request.size)
+        held_out = _first_rows(env.build_eval_dataset(), request.size)
+        self._rows = training + held_out
+        self.held_out = len(held_out)
         self.tasks = [{key: value for key, value in row.items() if key != "example_id"} for row in self._rows]
         functions = zip(env.rubric._get_reward_func_names(), env.rubric._get_reward_weights(), strict=False)
         self._weights = dict(functions)
 
-    async def play(self, task: int, model: Model) -> Verdict | Fault:
-        _failures.set(failures := list[str]())
-        output = await self._env.run_rollout(self._rows[task], _Client(model), "policy", {})
+    async def play(self, task: int, model: Model) -> EpisodeScore | EnvFailure:
+        errors: list[str] = []
+        _reward_errors.set(errors)
+        output = await self._env.run_rollout(self._rows[task], _RelayClient(model), "policy", {})
         if output["error"]:
-            return Fault(output["error_chain"])
+            return EnvFailure(output["error_chain"])
+        # A function without weight is only a metric, so its error does not spoil the reward.
         metrics = [f"function {name}:" for name, weight in self._weights.items() if not weight]
-        if counted := [failure for failure in failures if not any(name in failure for name in metrics)]:
-            return Fault(counted[0], in_scoring=True)
+        for error in errors:
+            if not any(metric in error for metric in metrics):
+                return EnvFailure(error, in_scoring=True)
         parts = {name: value for name, value in output["metrics"].items() if self._weights.get(name, 0) > 0}
-        return Verdict(output["reward"], parts)
+        return EpisodeScore(output["reward"], parts)
+
+
+def _first_rows(dataset: Any, count: int | None) -> list[Json]:
+    if dataset is None:
+        return []
+    return list(dataset.select(range(len(dataset))[:count]))
 
 
 @contextlib.asynccontextmanager
-async def opened(job: Job) -> AsyncIterator[Classic]:
-    """The package tears an environment down when the process exits."""
-    env = Classic(job)
-    logging.getLogger("verifiers").addHandler(_Failures())
+async def open_env(request: LoadRequest) -> AsyncIterator[ClassicEnv]:
+    """Load the environment. The package itself tears it down when the process exits."""
+    env = ClassicEnv(request)
+    logging.getLogger("verifiers").addHandler(_RewardErrorHandler())
     yield env

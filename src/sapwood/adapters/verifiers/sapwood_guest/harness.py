@@ -17,22 +17,28 @@ STOPPED = "stopped by Sapwood"
 
 
 class Chat(vf.Harness[vf.HarnessConfig]):
-    APPENDS_SYSTEM_PROMPT = SUPPORTS_MCP = SUPPORTS_RESUME = True
-    EXECUTES_CODE = NEEDS_CONTAINER = False
+    """Asks the model and runs its calls, until it replies without a call."""
+
+    APPENDS_SYSTEM_PROMPT = True
+    SUPPORTS_MCP = True
+    SUPPORTS_RESUME = True
+    EXECUTES_CODE = False
+    NEEDS_CONTAINER = False
 
     async def launch(
         self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Json, data: Any
     ) -> Any:
         system, prompt = self.resolve_prompt(data)
         messages: list[Json] = [{"role": "system", "content": system}] if system else []
-        messages += (
-            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else map(message_to_wire, prompt)
-        )
+        if isinstance(prompt, str):
+            messages.append({"role": "user", "content": prompt})
+        else:
+            messages += map(message_to_wire, prompt)
         async with AsyncExitStack() as stack:
-            listed = {
+            mcp_servers = {
                 name: {"url": url, "timeout": self.config.tool_timeout} for name, url in mcp_urls.items()
             }
-            tools, dispatch, servers = await connect_mcp({"mcpServers": listed}, stack)
+            tools, dispatch, servers = await connect_mcp({"mcpServers": mcp_servers}, stack)
             # Every call goes through the package, which records it and applies the task's hooks.
             http = await stack.enter_async_context(
                 aiohttp.ClientSession(
@@ -40,18 +46,22 @@ class Chat(vf.Harness[vf.HarnessConfig]):
                 )
             )
             while True:
-                body = {"model": ctx.model, "messages": messages} | ({"tools": tools} if tools else {})
+                body = {"model": ctx.model, "messages": messages}
+                if tools:
+                    body["tools"] = tools
                 async with http.post(f"{endpoint}/chat/completions", json=body) as response:
                     text = await response.text()
                 if not response.ok:
                     if STOPPED in text:
                         trace.stop("max_turns")
                     return vf.ProgramResult(exit_code=1, stdout="", stderr=text)  # no fault, once stopped
-                messages.append(message := json.loads(text)["choices"][0]["message"])
+                message = json.loads(text)["choices"][0]["message"]
+                messages.append(message)
                 if not message.get("tool_calls"):
                     return vf.ProgramResult(exit_code=0, stdout="", stderr="")
                 for call in message["tool_calls"]:
-                    name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+                    name = call["function"]["name"]
+                    arguments = json.loads(call["function"]["arguments"])
                     result = await call_mcp(servers, dispatch, name, arguments)
                     messages.append(
                         {"role": "tool", "tool_call_id": call["id"], "name": name, "content": result}

@@ -4,10 +4,22 @@ import asyncio
 import contextlib
 import json
 
-from .wire import Ask, Fault, Json, Loaded, Reply, Verdict, decoded, described, encoded
+from .wire import (
+    AssistantReply,
+    EnvFailure,
+    EpisodeScore,
+    GuestEnv,
+    Json,
+    ModelRequest,
+    decode,
+    describe_error,
+    encode,
+)
 
 
-class Relay:
+class EpisodeRelay:
+    """Passes the environment's calls of the model to Sapwood, and Sapwood's replies back."""
+
     def __init__(
         self,
         reader: asyncio.StreamReader,
@@ -15,40 +27,47 @@ class Relay:
         tools: list[Json],
         reads_reasoning: bool,
     ) -> None:
-        self._reader, self._writer = reader, writer
-        self._tools, self._reads_reasoning = tools, reads_reasoning
+        self._reader = reader
+        self._writer = writer
+        self._tools = tools
+        self._reads_reasoning = reads_reasoning
         self._replies = asyncio.Queue[object]()
-        self._earlier: list[Json] = []
+        self._earlier: list[Json] = []  # the conversation of the last request
         self._is_stopped = False
-        self._fault: Fault | None = None
+        self._failure: EnvFailure | None = None
 
-    async def play(self, env: Loaded, task: int) -> None:
-        """Until there is a verdict, or Sapwood hangs up."""
-        playing = asyncio.create_task(self._tell_outcome(env, task))
+    async def play(self, env: GuestEnv, task: int) -> None:
+        """Play one episode, and pass replies on until Sapwood hangs up."""
+        playing = asyncio.create_task(self._play_and_report(env, task))
         try:
             while line := await self._reader.readline():
-                self._replies.put_nowait(decoded(line))
+                self._replies.put_nowait(decode(line))
         finally:
             self._replies.put_nowait(None)
             playing.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await playing
 
-    async def _tell_outcome(self, env: Loaded, task: int) -> None:
-        outcome: Verdict | Fault
+    async def _play_and_report(self, env: GuestEnv, task: int) -> None:
+        outcome: EpisodeScore | EnvFailure
         try:
             outcome = await env.play(task, self._model)
         except Exception as error:
-            outcome = Fault(described(error))
-        self._writer.write(encoded(self._fault or outcome))
+            outcome = EnvFailure(describe_error(error))
+        self._writer.write(encode(self._failure or outcome))
 
     async def _model(self, messages: list[Json], tools: list[Json]) -> Json | None:
-        self._fault = self._fault or (None if self._is_stopped else self._misfit(messages, tools))
-        if self._is_stopped or self._fault:
+        if self._is_stopped or self._failure:
             return None
-        self._writer.write(encoded(Ask(messages[len(self._earlier) + bool(self._earlier) :])))
+        self._failure = self._find_unsupported(messages, tools)
+        if self._failure:
+            return None
+        # Sapwood already has the earlier messages, and the model's reply to them.
+        known = len(self._earlier) + 1 if self._earlier else 0
+        self._writer.write(encode(ModelRequest(messages[known:])))
         self._earlier = messages
-        if not isinstance(reply := await self._replies.get(), Reply):
+        reply = await self._replies.get()
+        if not isinstance(reply, AssistantReply):
             self._is_stopped = True
             return None
         if not reply.calls:
@@ -64,16 +83,21 @@ class Relay:
         ]
         return {"role": "assistant", "content": "", "tool_calls": calls}
 
-    def _misfit(self, messages: list[Json], tools: list[Json]) -> Fault | None:
-        """Sapwood's harness keeps the conversation and the tools, so it would show the model other ones."""
+    def _find_unsupported(self, messages: list[Json], tools: list[Json]) -> EnvFailure | None:
+        """Refuse changed tools or history. Sapwood's harness keeps both, and would show the model others."""
         if tools != self._tools:
-            return Fault("its tools differ from those that its first task began with, which is not supported")
-        kept, reply = messages[: len(self._earlier)], messages[len(self._earlier) :][:1]
-        if self._earlier and _said([*kept, *reply])[:-1] != _said(self._earlier):
-            return Fault("it rewrites the conversation, or begins a second one, which is not supported")
+            return EnvFailure(
+                "its tools differ from those that its first task began with, which is not supported"
+            )
+        up_to_last_reply = messages[: len(self._earlier) + 1]
+        if self._earlier and _comparable(up_to_last_reply[:-1]) != _comparable(self._earlier):
+            return EnvFailure("it rewrites the conversation, or begins a second one, which is not supported")
         return None
 
 
-def _said(messages: list[Json]) -> list[tuple[str, object]]:
-    """Without the model's own words, which the package may tidy."""
-    return [(one["role"], one["role"] != "assistant" and one.get("content")) for one in messages]
+def _comparable(messages: list[Json]) -> list[tuple[str, object]]:
+    """Return each role and content, without the model's own words, which the package may tidy."""
+    return [
+        (message["role"], None if message["role"] == "assistant" else message.get("content"))
+        for message in messages
+    ]

@@ -14,74 +14,99 @@ from pydantic import ValidationError
 from verifiers.v1.configs.agent import agent_config_fields
 
 from . import harness
-from .wire import MAX_LINE_BYTES, Fault, Job, Json, Model, Unfit, Verdict, completion, described
+from .wire import (
+    MAX_LINE_BYTES,
+    EnvFailure,
+    EpisodeScore,
+    Json,
+    LoadRequest,
+    Model,
+    UnsupportedEnv,
+    completion,
+    describe_error,
+)
 
-ENDLESS_TASKS = 1000
+ENDLESS_TASKS = 1000  # taken from a taskset that has no end
 _HARNESS = "sapwood_harness"  # the package finds one by the name of its module
 sys.modules[_HARNESS] = harness
 
 
-class Tasksets:
+class TasksetEnv:
+    """A `GuestEnv` in which one agent's model is reached through a local endpoint of ours."""
+
     reads_reasoning = False
     held_out = 0
 
-    def __init__(self, job: Job) -> None:
-        config = _configured(job)
-        seats = agent_config_fields(config)
-        if len(ours := [name for name, seat in seats.items() if seat.client is None]) != 1:
-            raise Unfit(
-                f"exactly one of its agents ({', '.join(seats)}) must be the model in training. "
+    def __init__(self, request: LoadRequest) -> None:
+        config = _resolve_config(request)
+        agents = agent_config_fields(config)
+        without_client = [name for name, agent in agents.items() if agent.client is None]
+        if len(without_client) != 1:
+            raise UnsupportedEnv(
+                f"exactly one of its agents ({', '.join(agents)}) must be the model in training. "
                 "Give each other one a model, and a client with type=eval and a base_url, in env.config.AGENT"
             )
-        self._seat = ours[0]
-        if vf.default_harness_id(job.id) == job.id and not seats[self._seat].harness:
-            raise Unfit(
+        (self._agent_name,) = without_client
+        trained = agents[self._agent_name]
+        if vf.default_harness_id(request.id) == request.id and not trained.harness:
+            raise UnsupportedEnv(
                 "it brings its own harness, which is not supported. "
-                f"For a plain chat in its place, give env.config.{self._seat}.harness the id null"
+                f"For a plain chat in its place, give env.config.{self._agent_name}.harness the id null"
             )
-        self.env = vf.load_environment(config.model_copy(update={n: _seated(n, s) for n, s in seats.items()}))
-        size = job.size or (None if self.env.taskset.bounded else ENDLESS_TASKS)
+        local_agents = {name: _with_our_harness(name, agent) for name, agent in agents.items()}
+        self.env = vf.load_environment(config.model_copy(update=local_agents))
+        size = request.size or (None if self.env.taskset.bounded else ENDLESS_TASKS)
         self._tasks = list(itertools.islice(self.env.taskset, size))
         self.tasks = [
-            t.data.model_dump(mode="json", exclude={"idx"}, exclude_defaults=True) for t in self._tasks
+            task.data.model_dump(mode="json", exclude={"idx"}, exclude_defaults=True) for task in self._tasks
         ]
-        if self._tasks and _uses_runtime(self._tasks[0]) and seats[self._seat].runtime.type != "subprocess":
-            raise Unfit(
+        if self._tasks and _uses_runtime(self._tasks[0]) and trained.runtime.type != "subprocess":
+            raise UnsupportedEnv(
                 "its tasks run programs, perhaps the model's, and would do so with your rights, outside "
-                f"the sandbox. To allow that, set env.config.{self._seat}.runtime.type=subprocess"
+                f"the sandbox. To allow that, set env.config.{self._agent_name}.runtime.type=subprocess"
             )
         self.client: Any = None
         self._models: dict[str, Model] = {}
 
-    async def play(self, task: int, model: Model) -> Verdict | Fault:
-        self._models[name := secrets.token_hex(16)] = model
+    async def play(self, task: int, model: Model) -> EpisodeScore | EnvFailure:
+        # All episodes share the endpoint, which tells them apart by the model's name.
+        model_name = secrets.token_hex(16)
+        self._models[model_name] = model
         try:
-            episode = await self.env.run_episode(self._tasks[task], vf.ModelContext(name, self.client))
+            episode = await self.env.run_episode(self._tasks[task], vf.ModelContext(model_name, self.client))
         finally:
-            del self._models[name]
+            del self._models[model_name]
         if not episode.ok:
-            error = [*episode.errors, *(e for trace in episode.traces for e in trace.errors)][0]
-            return Fault(f"{error.type}: {error.message}", in_scoring=" scoring" in error.message)
-        if len(traces := [trace for trace in episode.traces if trace.agent.name == self._seat]) != 1:
-            return Fault(f"it runs the model {len(traces)} times in an episode, which is not supported")
-        if None in (rewards := traces[0].rewards).values() or traces[0].is_timeout:
-            return Fault(f"it gave no score ({traces[0].stop_condition})", in_scoring=True)
-        return Verdict(traces[0].reward, {name: one.score for name, one in rewards.items() if one.weight > 0})
+            errors = [*episode.errors, *(error for trace in episode.traces for error in trace.errors)]
+            first = errors[0]
+            return EnvFailure(f"{first.type}: {first.message}", in_scoring=" scoring" in first.message)
+        traces = [trace for trace in episode.traces if trace.agent.name == self._agent_name]
+        if len(traces) != 1:
+            return EnvFailure(f"it runs the model {len(traces)} times in an episode, which is not supported")
+        (trace,) = traces
+        if None in trace.rewards.values() or trace.is_timeout:
+            return EnvFailure(f"it gave no score ({trace.stop_condition})", in_scoring=True)
+        parts = {name: reward.score for name, reward in trace.rewards.items() if reward.weight > 0}
+        return EpisodeScore(trace.reward, parts)
 
     async def complete(self, request: web.Request) -> web.Response:
-        """The endpoint to which the package sends a call, once its hooks have passed it."""
+        """Answer a call of the model, which the package sends here once its hooks have passed it."""
         body = await request.json()
         model = self._models.get(body["model"])
-        if model and (message := await model(body["messages"], body.get("tools", []))):
+        message = await model(body["messages"], body.get("tools", [])) if model else None
+        if message:
             return web.json_response(completion(message))
         return web.json_response({"error": {"message": harness.STOPPED}}, status=400)
 
 
 @contextlib.asynccontextmanager
-async def opened(job: Job) -> AsyncIterator[Tasksets]:
-    loaded, app = Tasksets(job), web.Application(client_max_size=MAX_LINE_BYTES)
+async def open_env(request: LoadRequest) -> AsyncIterator[TasksetEnv]:
+    """Load the environment, and serve its endpoint on loopback."""
+    loaded = TasksetEnv(request)
+    app = web.Application(client_max_size=MAX_LINE_BYTES)
     app.router.add_post("/chat/completions", loaded.complete)
-    await (runner := web.AppRunner(app, shutdown_timeout=1)).setup()
+    runner = web.AppRunner(app, shutdown_timeout=1)
+    await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
         url = f"http://127.0.0.1:{runner.addresses[0][1]}"
@@ -92,35 +117,45 @@ async def opened(job: Job) -> AsyncIterator[Tasksets]:
         await runner.cleanup()
 
 
-def _configured(job: Job) -> Any:
-    config: Json = job.config | {"taskset": job.config.get("taskset", {}) | {"id": job.id}}
+def _resolve_config(request: LoadRequest) -> Any:
+    taskset = request.config.get("taskset", {}) | {"id": request.id}
+    config: Json = request.config | {"taskset": taskset}
     try:
         return vf.resolve_env_config(config)
     except (AttributeError, ImportError, TypeError) as error:
-        raise Unfit(
-            f"it is no taskset that loads ({described(error)}). "
+        raise UnsupportedEnv(
+            f"it is no taskset that loads ({describe_error(error)}). "
             "If it has load_environment, it needs verifiers 0.3"
         ) from None
     except ValidationError as error:
         problem = error.errors()[0]
-        raise Unfit(f"{'.'.join(map(str, ('env.config', *problem['loc'])))}: {problem['msg']}") from None
+        key = ".".join(map(str, ("env.config", *problem["loc"])))
+        raise UnsupportedEnv(f"{key}: {problem['msg']}") from None
 
 
-def _seated(name: str, seat: Any) -> Any:
-    """With our harness, and on this machine: by default the package would rent a sandbox."""
-    if seat.harness and seat.harness.id != "null":
-        raise Unfit(f"its {name} needs the harness {seat.harness.id}, and only a plain chat is supported")
-    if seat.runtime not in (vf.AgentConfig().runtime, vf.SubprocessConfig()):
-        raise Unfit(f"its {name} needs a {seat.runtime.type} runtime, and only subprocess is supported")
-    return seat.model_copy(
+def _with_our_harness(name: str, agent: Any) -> Any:
+    """Give an agent our harness, and run it on this machine: by default the package rents a sandbox."""
+    if agent.harness and agent.harness.id != "null":
+        raise UnsupportedEnv(
+            f"its {name} needs the harness {agent.harness.id}, and only a plain chat is supported"
+        )
+    if agent.runtime not in (vf.AgentConfig().runtime, vf.SubprocessConfig()):
+        raise UnsupportedEnv(
+            f"its {name} needs a {agent.runtime.type} runtime, and only subprocess is supported"
+        )
+    return agent.model_copy(
         update={"harness": vf.HarnessConfig(id=_HARNESS), "runtime": vf.SubprocessConfig()}
     )
 
 
 def _uses_runtime(task: Any) -> bool:
+    """Return whether one of the task's hooks or tool servers runs programs in the runtime."""
     hooks = [*task.hooks("reward"), *task.hooks("metric")]
-    hooks += [
-        getattr(task, n) for n in ("setup", "finalize") if getattr(type(task), n) is not getattr(vf.Task, n)
-    ]
-    has_tools_there = any(getattr(one.config, "colocated", False) for one in task.toolsets(task.config))
+    for name in ("setup", "finalize"):
+        is_overridden = getattr(type(task), name) is not getattr(vf.Task, name)
+        if is_overridden:
+            hooks.append(getattr(task, name))
+    has_tools_there = any(
+        getattr(toolset.config, "colocated", False) for toolset in task.toolsets(task.config)
+    )
     return has_tools_there or any("runtime" in inspect.signature(hook).parameters for hook in hooks)

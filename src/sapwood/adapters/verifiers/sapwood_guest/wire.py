@@ -10,20 +10,24 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Job:
+class LoadRequest:
+    """Sapwood's first message: which environment to load."""
+
     id: str
     config: Json
     size: int | None
-    secret: str  # which opens an episode
+    secret: str  # a connection must give it to begin an episode
 
     @property
     def module(self) -> str:
-        """An id may be the hub's, as in owner/my-env@1.0."""
+        """The name of the environment's module. Its id may be the hub's, as in owner/my-env@1.0."""
         return self.id.rpartition("/")[2].partition("@")[0].replace("-", "_")
 
 
 @dataclass(frozen=True)
-class Ready:
+class LoadReply:
+    """The environment has loaded, and takes a connection for each episode at `port`."""
+
     port: int
     tasks: list[Json]
     held_out: int  # how many of them, at the end
@@ -31,73 +35,94 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Begin:
+class BeginEpisode:
+    """The first message of a connection. `task` is an index of `LoadReply.tasks`."""
+
     secret: str
     task: int
 
 
 @dataclass(frozen=True)
-class Ask:
+class ModelRequest:
     """The environment waits for the model. `messages`, in OpenAI's form, are new since its last reply."""
 
     messages: list[Json]
 
 
 @dataclass(frozen=True)
-class Reply:
+class AssistantReply:
+    """What the model has replied to a `ModelRequest`."""
+
     text: str
     with_reasoning: str
     calls: list[Json]  # each a name and arguments
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopEpisode:
     """In the place of a reply: score the episode as it stands."""
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EpisodeScore:
+    """The package's reward for a finished episode."""
+
     reward: float
     parts: Mapping[str, float] = field(default_factory=dict)  # before their weights, where those are positive
 
 
 @dataclass(frozen=True)
-class Fault:
+class EnvFailure:
+    """The environment has failed, so the episode has no score."""
+
     cause: str
     in_scoring: bool = False
 
 
-class Unfit(Exception):
+class UnsupportedEnv(Exception):
     """The environment cannot be played as it is. The message says what to do."""
 
 
-# From a conversation and its tools to the assistant's message, all in OpenAI's form. None means `Stop`.
+# From a conversation and its tools to the assistant's message, in OpenAI's form, or None to stop.
 Model = Callable[[list[Json], list[Json]], Awaitable[Json | None]]
 
 
-class Loaded(Protocol):
+class GuestEnv(Protocol):
     """An environment, by either of the package's interfaces."""
 
     tasks: list[Json]
     held_out: int
     reads_reasoning: bool
 
-    async def play(self, task: int, model: Model) -> Verdict | Fault: ...
+    async def play(self, task: int, model: Model) -> EpisodeScore | EnvFailure: ...
 
 
-_KINDS = {kind.__name__: kind for kind in (Job, Ready, Begin, Ask, Reply, Stop, Verdict, Fault)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (
+        LoadRequest,
+        LoadReply,
+        BeginEpisode,
+        ModelRequest,
+        AssistantReply,
+        StopEpisode,
+        EpisodeScore,
+        EnvFailure,
+    )
+}
 
 
-def encoded(record: object) -> bytes:
-    return json.dumps([type(record).__name__, vars(record)], default=_plain).encode() + b"\n"
+def encode(record: object) -> bytes:
+    return json.dumps([type(record).__name__, vars(record)], default=_stable_text).encode() + b"\n"
 
 
-def decoded(line: bytes) -> Any:
+def decode(line: bytes) -> Any:
     kind, fields = json.loads(line)
     return _KINDS[kind](**fields)
 
 
 def completion(message: Json) -> Json:
+    """Wrap a message as a response of OpenAI's chat API."""
     reason = "tool_calls" if message.get("tool_calls") else "stop"
     choice = {"index": 0, "message": message, "finish_reason": reason}
     return {
@@ -109,13 +134,14 @@ def completion(message: Json) -> Json:
     }
 
 
-def described(error: BaseException) -> str:
-    """By its first cause, which the package wraps in errors that say less."""
+def describe_error(error: BaseException) -> str:
+    """Describe an error by its first cause, which the package wraps in errors that say less."""
     if error.__cause__:
-        return described(error.__cause__)
-    return str(error) if isinstance(error, Unfit) else f"{type(error).__name__}: {error}"
+        return describe_error(error.__cause__)
+    return str(error) if isinstance(error, UnsupportedEnv) else f"{type(error).__name__}: {error}"
 
 
-def _plain(value: Any) -> Any:
-    """The same in every run, which the address in an object's `repr` is not."""
-    return type(value).__name__ if " at 0x" in (text := str(value)) else text
+def _stable_text(value: Any) -> Any:
+    """Return a text that is the same in every run, which the address in an object's `repr` is not."""
+    text = str(value)
+    return type(value).__name__ if " at 0x" in text else text

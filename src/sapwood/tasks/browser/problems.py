@@ -22,40 +22,44 @@ from sapwood.tasks.browser.tab import Tab
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 4
+CONCURRENT_TABS = 4
 SECONDS_PER_SEED = 60.0
 
 
 @dataclass(frozen=True)
-class Drawn:
+class PageProblem:
+    """What a page makes of one seed."""
+
     seed: int
     opening: str  # the goal, and the page's text or its screenshot's digest
     solution: tuple[str, ...]
 
 
-_STORED = TypeAdapter(list[Drawn])
+_STORED = TypeAdapter(list[PageProblem])
 
 
-def drawn(page: str, seeds: int, as_screenshot: bool) -> list[Drawn]:
-    """What the seeds from 0 make."""
-    path = cache_folder("browser") / f"{page}-{digest(seeds, as_screenshot, _makers())}.json"
+def page_problems(page: str, seeds: int, as_screenshot: bool) -> list[PageProblem]:
+    """Return the problems of the seeds from 0, from the cache if it has them."""
+    path = cache_folder("browser") / f"{page}-{digest(seeds, as_screenshot, _source_digest())}.json"
     with contextlib.suppress(OSError, ValueError):  # not there yet, or half written
         return _STORED.validate_json(path.read_bytes())
-    drawing = POOL.submit(_draw(page, seeds, as_screenshot))
+    future = POOL.submit(_draw(page, seeds, as_screenshot))
     try:
-        problems = drawing.result()
+        problems = future.result()
     except (RunError, TimeoutError) as error:
         cause = str(error).rstrip(".") or f"Chromium was silent for {SECONDS_PER_SEED:g} s"
         raise InputError(f"Cannot open {page}. {cause}. See that Chromium starts by hand.", "state") from None
     finally:
-        drawing.cancel()
+        future.cancel()
         POOL.submit(POOL.close_unused()).result()
     path.write_bytes(_STORED.dump_json(problems))
     return problems
 
 
-async def _draw(page: str, seeds: int, as_screenshot: bool) -> list[Drawn]:
-    problems, remaining, heartbeat = list[Drawn](), iter(range(seeds)), Heartbeat()
+async def _draw(page: str, seeds: int, as_screenshot: bool) -> list[PageProblem]:
+    problems: list[PageProblem] = []
+    remaining = iter(range(seeds))  # all tabs take their seeds from it
+    heartbeat = Heartbeat()
 
     async def work() -> None:
         async with contextlib.aclosing(Tab(as_screenshot)) as tab:
@@ -64,16 +68,16 @@ async def _draw(page: str, seeds: int, as_screenshot: bool) -> list[Drawn]:
                 view = tab.view
                 shown = view.screenshot.digest if view.screenshot else view.text
                 moves = solution(page, view, by_point=as_screenshot)
-                problems.append(Drawn(seed, f"{view.goal}\n{shown}", tuple(moves)))
+                problems.append(PageProblem(seed, f"{view.goal}\n{shown}", tuple(moves)))
                 if heartbeat.is_due():
                     log.info("Drawing the tasks of %s: %d of %d.", page, len(problems), seeds)
 
-    await gather(work() for _ in range(AT_ONCE))
+    await gather(work() for _ in range(CONCURRENT_TABS))
     return sorted(problems, key=lambda problem: problem.seed)
 
 
 @functools.cache
-def _makers() -> str:
-    """A digest of all the code that a stored file depends on, which serves as its version."""
-    ours = sorted(file for file in Path(__file__).parent.rglob("*") if file.suffix in (".py", ".js"))
-    return digest(version("miniwob"), [file.read_text("utf-8") for file in ours])
+def _source_digest() -> str:
+    """Return a digest of all the code that a stored file depends on, which serves as its version."""
+    files = sorted(file for file in Path(__file__).parent.rglob("*") if file.suffix in (".py", ".js"))
+    return digest(version("miniwob"), [file.read_text("utf-8") for file in files])
