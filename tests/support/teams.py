@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+from pathlib import Path
 
 from sapwood import Ask, Role, Score, Task, Team, tool
 
+TEAMS = Path(__file__)
 SECRETS = {"alice": "aardvark", "bob.1": "badger", "bob.2": "buffalo"}
 
 

@@ -39,8 +39,8 @@ def serve(
 ) -> Summary:
     """Train an outside agent through an OpenAI-compatible endpoint, until the recipe's steps are done.
 
-    The episodes that get a reward are trained on.
-    `on_ready` gets the server's URL, and must not block. Raises as `sapwood.train.train` does.
+    It answers chat requests, and trains on the episodes that get a reward. `on_ready` gets the server's URL,
+    and must not block. It raises as `sapwood.train.train` does.
     """
     settings = load_recipe(recipe, overrides, defaults=DEFAULTS)
     require_server()
