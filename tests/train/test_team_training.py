@@ -51,7 +51,7 @@ def coins(recipe):
         ({"roles.odd.weights": "frozen", "roles.even.weights": "frozen"}, "Every role is frozen"),
         ({"roles.odd.weights": "adapter", "algorithm.name": "ppo"}, "A critic follows one set of weights"),
         ({"roles.odd.weights": "own", "algorithm.staleness": 1}, "algorithm.staleness follows one set"),
-        ({"algorithm.name": "tree_grpo", "algorithm.group_size": 8}, "The plan tree is for one agent"),
+        ({"algorithm.name": "tree_grpo", "algorithm.group_size": 8}, "algorithm.plan=tree is for one agent"),
         ({"roles.odd.lora_rank": 2}, "roles.odd.lora_rank is for weights"),
         ({"algorithm.plan": "joint", "env.name": f"{TEAMS}:Post"}, "would replay its irreversible tool"),
         ({"algorithm.plan": "spyrl"}, "Set env.name=spy"),
