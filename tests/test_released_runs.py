@@ -18,6 +18,7 @@ from tests.support.runs import files_of, metrics_of
 STORED = Path(__file__).parent / "data" / "format-1"
 THIRD_GRAD_NORM = 0.49013  # of stopped.toml, when that release ran it unbroken
 UNBROKEN = json.loads((STORED / "unbroken.json").read_text())
+ON_A_CPU = {"model.device": "cpu"}
 WITH_STATE = ["adaptive", "seal", "critic", "stages", "team", "own-credit"]
 
 
@@ -89,7 +90,7 @@ def test_a_run_with_state_opens_in_the_doctor_and_the_page(name):
     ["{}/recipe.yaml", pytest.param("{}.toml", marks=pytest.mark.integration)],  # the second starts a worker
 )
 def test_a_run_with_state_goes_on_as_it_would_have(name, recipe):
-    train(recipe.format(name), out=name, resume=True)
+    train(recipe.format(name), overrides=ON_A_CPU, out=name, resume=True)
     assert starting_steps(Path(name)) == [0, 2]
     assert_as_unbroken(Path(name), name)
 
@@ -102,7 +103,7 @@ def test_a_search_opens_in_the_doctor_and_the_page():
 @pytest.mark.integration
 @pytest.mark.parametrize("recipe", ["search.toml", "search/recipe.yaml"])
 def test_a_search_goes_on_to_the_same_candidates(recipe):
-    candidates = evolve(recipe, out="search", resume=True).candidates
+    candidates = evolve(recipe, overrides=ON_A_CPU, out="search", resume=True).candidates
     for candidate, stored in zip(candidates, UNBROKEN["candidates"], strict=True):
         assert {key: getattr(candidate, key) for key in stored} == stored
     assert starting_steps(Path("search/run")) == [0, 2]

@@ -129,6 +129,7 @@ PLACEBOS = {
 }
 
 ENVIRONMENTS = {
+    "directory": Case(FREE_CALLS, {"name": "directory", "hops": 1}),  # its warm start takes many steps
     "weaning": Case({"layers": [{"kind": "note", "text": "Look first.", "wean": True}]}),
     "layers": Case(
         {"layers": [{"kind": "start", "leave": 1, "share": 0.5}, {"kind": "errors", "rate": 0.3}]}
@@ -199,7 +200,7 @@ CASES = UNBROKEN | {f"{name}-resumed": replace(UNBROKEN[name], stop_after=2) for
 
 # tests/test_seeded_results.py runs on any processor, and a warm start differs between them. So these start
 # from a stored model. An untrained one makes no valid call unless it chooses among the allowed actions.
-NOT_PORTABLE = {"imagine", "imagine-frozen", "roc-malformed", "staleness"}
+NOT_PORTABLE = {"directory", "imagine", "imagine-frozen", "roc-malformed", "staleness"}
 UNTRAINED_LR = {"learner.lr": 3e-3}  # enough for the losses to clip
 PORTABLE = {
     name: replace(case, model=UNTRAINED, overrides=UNTRAINED_LR | case.overrides)
