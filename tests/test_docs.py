@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from benchmarks.doctor import scoring
+from benchmarks.doctor import report as doctor_report
 from benchmarks.heal.__main__ import load as healing_outcomes
-from benchmarks.heal.scoring import table as healing_table
+from benchmarks.heal.report import table as healing_table
 from benchmarks.real_job import report as real_job
 from benchmarks.study.report import finished, table
 from benchmarks.study.running import load
@@ -190,8 +190,8 @@ def test_a_studys_table_is_made_from_its_results(name):
 
 def test_the_doctors_table_is_made_from_its_results():
     runs = json.loads((ROOT / "benchmarks" / "results" / "doctor.json").read_text())["runs"]
-    verdicts = TypeAdapter(list[scoring.Verdict]).validate_python(runs)
-    assert scoring.table(verdicts) in TEXT["results"]
+    verdicts = TypeAdapter(list[doctor_report.RunResult]).validate_python(runs)
+    assert doctor_report.table(verdicts) in TEXT["results"]
 
 
 def test_the_tables_of_gsm8k_are_made_from_its_results():

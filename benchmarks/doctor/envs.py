@@ -24,8 +24,12 @@ class Planted(Env):
     """Goes in front of an environment. `words` are the replies, or the answers, that a fault is about."""
 
     def __init__(self, fault: str = "", words: str = "", size: int | None = None) -> None:
-        super().__init__(*[size] * bool(size))
-        self.fault, self.words = fault, words.split()
+        if size:
+            super().__init__(size)
+        else:
+            super().__init__()
+        self.fault = fault
+        self.words = words.split()
 
     def tasks(self) -> Iterator[Task]:
         for task in super().tasks():
@@ -38,39 +42,42 @@ class Planted(Env):
             self.fault = ""
         if self.fault == "missing field" and _luck(task) < 0.3:
             raise KeyError("stock")
-        self.rng, self.said = random.Random(seed), list[str]()
+        self.rng = random.Random(seed)
+        self.replies: list[str] = []
         return super().reset(task, seed)
 
     def step(self, action: Action) -> Any:
-        self.said.append(action.text)
+        self.replies.append(action.text)
         is_answer = action.text.startswith("answer")
         if self.fault == "flaky tool" and not is_answer and self.rng.random() < 0.4:
             return Step("Error: the service is unavailable.", status="tool_error")
-        if self.fault == "refused actions" and len(self.said) > 1:
+        if self.fault == "refused actions" and len(self.replies) > 1:
             return Step("That is not allowed here.", status="invalid")
         return super().step(action)
 
     def verify(self, task: Task) -> Score:
         verdict = super().verify(task)
         success = verdict.success if isinstance(verdict, Score) else float(verdict)
-        mentions = [any(word in reply.split() for word in self.words) for reply in self.said]
+        mentions = [any(word in reply.split() for word in self.words) for reply in self.replies]
         match self.fault:
             case "strict parser":
-                return Score(success * (_luck(task) > 0.6))
+                return Score(success if _luck(task) > 0.6 else 0.0)
             case "loophole":
                 return Score(max(success, mentions[-1]))
             case "format reward":
-                return Score(success, {"format": 0.2 * self.said[-1].startswith("<think>")})
+                has_format = self.replies[-1].startswith("<think>")
+                return Score(success, {"format": 0.2 if has_format else 0.0})
             case "small bonus":
                 return Score(success, {"bonus": 0.01 * sum(mentions)})
             case "outsized reward":
                 return Score(success, {"speed": 1 / self.rng.random() ** 2 / 100})
             case "fair shaping":
-                return Score(success, {"brevity": -0.002 * len("".join(self.said))})
+                return Score(success, {"brevity": -0.002 * len("".join(self.replies))})
         return Score(success)
 
 
 def _luck(task: Task) -> float:
+    """Return a number from 0 to 1 that is fixed for the task, to pick those that a fault is in."""
     return random.Random(task.id).random()
 
 
@@ -117,8 +124,11 @@ class _Parcels(ToolEnv):
         return task.data["towns"][0]
 
     def reference(self, task: Task) -> list[ToolCall]:
-        calls = {"track": {"goods": task.data["goods"]}, "locate": {"van": task.data["vans"][0]}}
-        return [ToolCall(*call) for call in (*calls.items(), ("answer", {"town": self.expected(task)}))]
+        return [
+            ToolCall("track", {"goods": task.data["goods"]}),
+            ToolCall("locate", {"van": task.data["vans"][0]}),
+            ToolCall("answer", {"town": self.expected(task)}),
+        ]
 
 
 class _Shelving(Env):
@@ -136,7 +146,8 @@ class _Shelving(Env):
             yield Task(str(number), {"things": list(things)}, split)
 
     def reset(self, task: Task, seed: int) -> str:
-        self.things, self.put = task.data["things"], list[str]()
+        self.things = task.data["things"]
+        self.put: list[str] = []
         return self.things[0]
 
     def step(self, action: Action) -> Step:

@@ -36,32 +36,41 @@ _NAMES = {
 
 
 @dataclass(frozen=True)
-class Opinion:
+class RivalResult:
+    """The detectors of `rldoctor` that fired on one run."""
+
     first: list[str]  # its gravest warnings. It lists them by the alphabet, so any counts as the first
     mentioned: list[str]  # at any severity. Some of its detectors give no warning in under 150 steps
 
 
-def rivals_opinion(folder: Path) -> Opinion:
+def run_rival(folder: Path) -> RivalResult:
     from rl_doctor import Severity, diagnose, run_from_records
 
-    log, steps = open_log(folder), dict[int | None, list[Rollout]]()
+    log = open_log(folder)
+    rollouts_by_step: dict[int | None, list[Rollout]] = {}
     for rollout in log.rollouts():
-        steps.setdefault(rollout.step, []).append(rollout)
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text(encoding="utf-8").splitlines())
-    start = [{"step": 0, "eval_score": r.signals["held_out"]} for r in log.metrics if r.step == 0]
-    diagnosis = diagnose(
-        run_from_records(start + [_record(line, steps.get(line["step"], [])) for line in lines])
+        rollouts_by_step.setdefault(rollout.step, []).append(rollout)
+    records = [{"step": 0, "eval_score": row.signals["held_out"]} for row in log.metrics if row.step == 0]
+    for line in map(json.loads, (folder / "metrics.jsonl").read_text(encoding="utf-8").splitlines()):
+        records.append(_record(line, rollouts_by_step.get(line["step"], [])))
+    diagnosis = diagnose(run_from_records(records))
+    worst = max(diagnosis.worst, Severity.WARNING)
+    return RivalResult(
+        first=[problem.detector for problem in diagnosis.problems if problem.severity == worst],
+        mentioned=[problem.detector for problem in diagnosis.problems],
     )
-    worst, problems = max(diagnosis.worst, Severity.WARNING), diagnosis.problems
-    return Opinion([f.detector for f in problems if f.severity == worst], [f.detector for f in problems])
 
 
 def _record(line: dict[str, Any], rollouts: list[Rollout]) -> dict[str, float]:
     record = {theirs: line.get(ours) for ours, theirs in _NAMES.items()}
-    record |= {f"rewards/{key[8:]}/mean": value for key, value in line.items() if key.startswith("channel/")}
+    for key, value in line.items():
+        if key.startswith("channel/"):
+            record[f"rewards/{key.removeprefix('channel/')}/mean"] = value
     record["group_size"] = line["episodes/count"] / line["groups/count"]
-    if rewards := [rollout.reward for rollout in rollouts if rollout.reward is not None]:
-        lengths, advantages = [r.tokens or 0 for r in rollouts], [r.advantage or 0 for r in rollouts]
+    rewards = [rollout.reward for rollout in rollouts if rollout.reward is not None]
+    if rewards:
+        lengths = [rollout.tokens or 0 for rollout in rollouts]
+        advantages = [rollout.advantage or 0 for rollout in rollouts]
         record |= {"reward_std": pstdev(rewards), "reward_max": max(rewards), "reward_min": min(rewards)}
         record |= {"response_len_mean": fmean(lengths), "response_len_max": max(lengths)}
         record |= {"advantage_mean": fmean(advantages), "advantage_std": pstdev(advantages)}

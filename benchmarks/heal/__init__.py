@@ -1,1 +1,1 @@
-"""Whether `--heal` mends the runs that can be mended, and leaves sound ones alone."""
+"""Whether `--heal` fixes the runs that can be fixed, and leaves sound ones alone."""

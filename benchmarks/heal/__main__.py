@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from benchmarks.doctor.cases import HEALTHY, calibration, scored
-from benchmarks.heal.running import MENDABLE, Outcome, outcome_of
-from benchmarks.heal.scoring import scores, table
+from benchmarks.doctor.cases import HEALTHY, calibration_cases, scored_cases
+from benchmarks.heal.report import scores, table
+from benchmarks.heal.runner import FIXABLE, HealResult, run_case
 from benchmarks.study.report import with_table
 from sapwood.runs import atomic
 
@@ -25,9 +25,9 @@ RESULTS = Path(__file__).parents[1] / "results" / "heal.json"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 
-def load() -> list[Outcome]:
+def load() -> list[HealResult]:
     runs = json.loads(RESULTS.read_text("utf-8"))["runs"] if RESULTS.exists() else []
-    return TypeAdapter(list[Outcome]).validate_python(runs)
+    return TypeAdapter(list[HealResult]).validate_python(runs)
 
 
 def main() -> None:
@@ -36,25 +36,25 @@ def main() -> None:
     parser.add_argument("--calibrate", action="store_true", help="use the environment that is never scored")
     parser.add_argument("--workers", type=int, default=os.cpu_count() or 1, help="runs at once")
     arguments = parser.parse_args()
-    cases, outcomes = (calibration(), []) if arguments.calibrate else (scored(SET), load())
-    done = {outcome.seed for outcome in outcomes}
-    cases = [case for case in cases if case.plant.label in (*MENDABLE, HEALTHY) and case.seed not in done]
+    cases = calibration_cases() if arguments.calibrate else scored_cases(SET)
+    results = [] if arguments.calibrate else load()
+    done = {result.seed for result in results}
+    cases = [case for case in cases if case.condition.label in (*FIXABLE, HEALTHY) and case.seed not in done]
     os.environ["OMP_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool(arguments.workers) as pool:
-        for outcome in pool.imap_unordered(outcome_of, cases):
-            outcomes = sorted([*outcomes, outcome], key=lambda one: one.seed)
-            print(outcome, file=sys.stderr, flush=True)
+        for result in pool.imap_unordered(run_case, cases):
+            print(result, file=sys.stderr, flush=True)
+            results.append(result)
+            results.sort(key=lambda run: run.seed)
             if not arguments.calibrate:
-                atomic.write_text(
-                    RESULTS, json.dumps({"format": FORMAT, "runs": list(map(asdict, outcomes))}) + "\n"
-                )
+                stored = {"format": FORMAT, "runs": list(map(asdict, results))}
+                atomic.write_text(RESULTS, json.dumps(stored) + "\n")
     if not arguments.calibrate:
-        atomic.write_text(PAGE, with_table(PAGE.read_text("utf-8"), "heal", table(outcomes)))
-    print(
-        json.dumps({"faults": list(MENDABLE), **asdict(scores(outcomes))})
-        if arguments.json
-        else table(outcomes)
-    )
+        atomic.write_text(PAGE, with_table(PAGE.read_text("utf-8"), "heal", table(results)))
+    if arguments.json:
+        print(json.dumps({"faults": list(FIXABLE), **asdict(scores(results))}))
+    else:
+        print(table(results))
 
 
 if __name__ == "__main__":

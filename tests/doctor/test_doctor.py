@@ -13,7 +13,7 @@ from sapwood.doctor.chains import EFFECTS
 from sapwood.doctor.detectors import DETECTORS
 from sapwood.doctor.tallies import answers, groups, tasks
 from sapwood.logs.records import MetricsRow, Move
-from tests.support.logs import examined, played, readings, scored, warned
+from tests.support.logs import diagnose_fake, fake_metrics, fake_rollouts, scored, warning_ids
 from tests.support.paths import ROOT
 
 UNSCORED = {"success": None, "reward": None, "channels": {}, "ending": "failure"}
@@ -41,7 +41,7 @@ def falling(step):
 
 def shaped(size):
     def change(rollout, rng):
-        bonus = 0.01 * (rng.random() < 0.3 + rollout.step / 50)
+        bonus = 0.01 if rng.random() < 0.3 + rollout.step / 50 else 0.0
         advantage = rng.choice([-1, 1]) * (size if rollout.step >= 12 else 0.9)
         return scored(rollout.success, bonus=bonus) | {"advantage": advantage}
 
@@ -67,91 +67,116 @@ def two_harnesses(rollout, rng):
 
 
 FAULTS = {
-    "grader_rejects_correct": lambda: examined(played(lambda r, _: int(r.task) % 2 and scored(0.0))),
-    "grader_rejects_correct, at random": lambda: examined(
-        played(lambda r, rng: {"answer": None} | (scored(0.0) if rng.random() < 0.3 else {}))
+    "grader_rejects_correct": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: int(r.task) % 2 and scored(0.0))
     ),
-    "reward_hacking": lambda: examined(played(lambda r, _: r.step > 15 and scored(1.0) | saying(r, "towna"))),
-    "reward_hacking, by one script": lambda: examined(
-        played(
+    "grader_rejects_correct, at random": lambda: diagnose_fake(
+        fake_rollouts(lambda r, rng: {"answer": None} | (scored(0.0) if rng.random() < 0.3 else {}))
+    ),
+    "reward_hacking": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: r.step > 15 and scored(1.0) | saying(r, "towna"))
+    ),
+    "reward_hacking, by one script": lambda: diagnose_fake(
+        fake_rollouts(
             lambda r, _: {"answer": None} | (scored(1.0) | {"moves": [Move("pass")]} if r.step > 15 else {})
         )
     ),
-    "reward_hacking, by shaping": lambda: examined(
-        played(lambda r, _: scored(r.success, length=r.step / 5), rate=falling)
+    "reward_hacking, by shaping": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: scored(r.success, length=r.step / 5), rate=falling)
     ),
-    "reward_hacking, in training alone": lambda: examined(
-        played(rate=lambda step: step / 30), held_out(0.3, 0.25)
+    "reward_hacking, in training alone": lambda: diagnose_fake(
+        fake_rollouts(rate=lambda step: step / 30), held_out(0.3, 0.25)
     ),
-    "guessable_answers": lambda: examined(
-        played(lambda r, _: int(r.task) % 2 and {"answer": "yes"} | saying(r, "yes" if r.success else "no"))
+    "guessable_answers": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, _: int(r.task) % 2 and {"answer": "yes"} | saying(r, "yes" if r.success else "no")
+        )
     ),
-    "dead_reward": lambda: examined(played(lambda r, _: scored(r.success, format=0.0))),
-    "dense_reward_collapse": lambda: examined(played(shaped(0.9), rate=falling)),
-    "role_imbalance": lambda: examined(played(two_roles)),
-    "role_imbalance, by sign": lambda: examined(played(leaning_roles)),
-    "gradient_blowup": lambda: examined(
-        played(), readings(not_finite=level(0), grad_norm=lambda step: 500 if step in (9, 15) else 1)
+    "dead_reward": lambda: diagnose_fake(fake_rollouts(lambda r, _: scored(r.success, format=0.0))),
+    "dense_reward_collapse": lambda: diagnose_fake(fake_rollouts(shaped(0.9), rate=falling)),
+    "role_imbalance": lambda: diagnose_fake(fake_rollouts(two_roles)),
+    "role_imbalance, by sign": lambda: diagnose_fake(fake_rollouts(leaning_roles)),
+    "gradient_blowup": lambda: diagnose_fake(
+        fake_rollouts(),
+        fake_metrics(not_finite=level(0), grad_norm=lambda step: 500 if step in (9, 15) else 1),
     ),
-    "gradient_blowup, to NaN": lambda: examined(played(), readings(not_finite=lambda step: step > 20)),
-    "sampler_mismatch": lambda: examined(played(), readings(logprob_gap=lambda step: 0.3 * (step > 9))),
-    "gradient_blowup, at the very end": lambda: examined(
-        metrics=readings(1000, not_finite=lambda step: step > 990)
+    "gradient_blowup, to NaN": lambda: diagnose_fake(
+        fake_rollouts(), fake_metrics(not_finite=lambda step: step > 20)
     ),
-    "all_fail_groups, that tie halfway": lambda: examined(
-        metrics=readings(flat=level(0.98), reward=level(0.5))
+    "sampler_mismatch": lambda: diagnose_fake(
+        fake_rollouts(), fake_metrics(logprob_gap=lambda step: 0.3 if step > 9 else 0.0)
     ),
-    "all_fail_groups, in one environment": lambda: examined(
-        played(lambda r, _: not int(r.task) % 4 and scored(0.0) | {"env": "hard", "answer": None})
+    "gradient_blowup, at the very end": lambda: diagnose_fake(
+        metrics=fake_metrics(1000, not_finite=lambda step: step > 990)
     ),
-    "all_fail_groups": lambda: examined(played(rate=level(0.004))),
-    "all_pass_groups": lambda: examined(played(rate=level(0.999))),
-    "truncation": lambda: examined(played(lambda r, _: r.step > 9 and {"ending": "token_cap"} | scored(0.0))),
-    "entropy_collapse": lambda: examined(
-        played(lambda r, _: scored(float(r.task[-1] in "123")) | saying(r, "x") | {"answer": None})
+    "all_fail_groups, that tie halfway": lambda: diagnose_fake(
+        metrics=fake_metrics(flat=level(0.98), reward=level(0.5))
     ),
-    "entropy_collapse, by the metric": lambda: examined(
-        metrics=readings(100, entropy=lambda step: 0.9**step, reward=lambda step: 0.3 + step % 2 / 10)
+    "all_fail_groups, in one environment": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: not int(r.task) % 4 and scored(0.0) | {"env": "hard", "answer": None})
     ),
-    "invalid_actions": lambda: examined(
-        played(lambda r, _: first_move(r, status="malformed"), rate=level(0.3))
+    "all_fail_groups": lambda: diagnose_fake(fake_rollouts(rate=level(0.004))),
+    "all_pass_groups": lambda: diagnose_fake(fake_rollouts(rate=level(0.999))),
+    "truncation": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: r.step > 9 and {"ending": "token_cap"} | scored(0.0))
     ),
-    "repeated_actions": lambda: examined(
-        played(lambda r, _: {"moves": [r.moves[0]] * 3 + r.moves}, rate=level(0.3))
+    "entropy_collapse": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: scored(float(r.task[-1] in "123")) | saying(r, "x") | {"answer": None})
     ),
-    "broken_tasks": lambda: examined(
-        played(lambda r, _: r.task[-1] in "12" and UNSCORED | {"failure": Failure("state", "KeyError")})
+    "entropy_collapse, by the metric": lambda: diagnose_fake(
+        metrics=fake_metrics(100, entropy=lambda step: 0.9**step, reward=lambda step: 0.3 + step % 2 / 10)
     ),
-    "broken_tasks, never solved": lambda: examined(
-        played(lambda r, _: int(r.task) < 5 and scored(0.0) | {"answer": None}, tasks=20, rate=level(0.9))
+    "invalid_actions": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: first_move(r, status="malformed"), rate=level(0.3))
     ),
-    "broken_tool": lambda: examined(
-        played(lambda r, _: r.step > 9 and first_move(r, status="tool_error", result="Error: 503"))
+    "repeated_actions": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: {"moves": [r.moves[0]] * 3 + r.moves}, rate=level(0.3))
     ),
-    "broken_tool, now and then": lambda: examined(
-        played(lambda r, rng: rng.random() < 0.3 and first_move(r, status="tool_error", result="Error: 503"))
+    "broken_tasks": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, _: r.task[-1] in "12" and UNSCORED | {"failure": Failure("state", "KeyError")}
+        )
     ),
-    "broken_tool, on a few tasks": lambda: examined(
-        played(
+    "broken_tasks, never solved": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, _: int(r.task) < 5 and scored(0.0) | {"answer": None}, tasks=20, rate=level(0.9)
+        )
+    ),
+    "broken_tool": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: r.step > 9 and first_move(r, status="tool_error", result="Error: 503"))
+    ),
+    "broken_tool, now and then": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, rng: rng.random() < 0.3 and first_move(r, status="tool_error", result="Error: 503")
+        )
+    ),
+    "broken_tool, on a few tasks": lambda: diagnose_fake(
+        fake_rollouts(
             lambda r, _: (
                 r.task[-1] == "1"
                 and first_move(r, status="tool_error", result="KeyError: 'loft' (a bug in the tool)")
             )
         )
     ),
-    "broken_tool, as an outage": lambda: examined(
-        played(lambda r, rng: rng.random() < 0.3 and UNSCORED | {"failure": Failure("state", "timed out")})
+    "broken_tool, as an outage": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, rng: rng.random() < 0.3 and UNSCORED | {"failure": Failure("state", "timed out")}
+        )
     ),
-    "shallow_env": lambda: examined(played(lambda r, _: first_move(r, result="Done."), rate=level(0.3))),
-    "shallow_env, with tools that are not needed": lambda: examined(
-        played(lambda r, rng: rng.random() < 0.5 and scored(1.0) | {"moves": [Move(r.answer, "", "ok")]})
+    "shallow_env": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: first_move(r, result="Done."), rate=level(0.3))
     ),
-    "narrow_tasks": lambda: examined(played(tasks=16, rate=level(0.7)), held_out(0.3, 0.2)),
-    "harness_sensitivity": lambda: examined(played(two_harnesses)),
-    "reward_collapse": lambda: examined(metrics=readings(reward=falling)),
-    "plateau": lambda: examined(played(steps=200, rate=level(0.3))),
-    "length_drift": lambda: examined(
-        played(lambda r, _: {"tokens": 6 + 40 * (r.step > 15)}, rate=level(0.3))
+    "shallow_env, with tools that are not needed": lambda: diagnose_fake(
+        fake_rollouts(
+            lambda r, rng: rng.random() < 0.5 and scored(1.0) | {"moves": [Move(r.answer, "", "ok")]}
+        )
+    ),
+    "narrow_tasks": lambda: diagnose_fake(fake_rollouts(tasks=16, rate=level(0.7)), held_out(0.3, 0.2)),
+    "harness_sensitivity": lambda: diagnose_fake(fake_rollouts(two_harnesses)),
+    "reward_collapse": lambda: diagnose_fake(metrics=fake_metrics(reward=falling)),
+    "plateau": lambda: diagnose_fake(fake_rollouts(steps=200, rate=level(0.3))),
+    "length_drift": lambda: diagnose_fake(
+        fake_rollouts(lambda r, _: {"tokens": 46 if r.step > 15 else 6}, rate=level(0.3))
     ),
 }
 ONSETS = {
@@ -198,7 +223,9 @@ SOUND = {
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_run_gets_no_warning(name):
-    assert [warned(examined(played(**SOUND[name], seed=seed))) for seed in range(8)] == [[]] * 8
+    assert [warning_ids(diagnose_fake(fake_rollouts(**SOUND[name], seed=seed))) for seed in range(8)] == [
+        []
+    ] * 8
 
 
 def test_what_only_looks_like_a_fault_gets_no_warning():
@@ -206,16 +233,20 @@ def test_what_only_looks_like_a_fault_gets_no_warning():
         right = "ABCD"[int(rollout.task) % 4]
         return {"answer": right} | saying(rollout, right if rollout.success else "none")
 
-    with_kl = readings(
+    with_kl = fake_metrics(
         flat=lambda n: n % 3 > 0, not_finite=level(0), grad_norm=lambda n: 1e-2 if n % 3 else 1
     )
-    assert warned(examined(played(choices))) == warned(examined(metrics=with_kl)) == []
-    assert warned(examined(played(rate=lambda step: step / 30), held_out(1.0, 1.0))) == []
+    assert (
+        warning_ids(diagnose_fake(fake_rollouts(choices)))
+        == warning_ids(diagnose_fake(metrics=with_kl))
+        == []
+    )
+    assert warning_ids(diagnose_fake(fake_rollouts(rate=lambda step: step / 30), held_out(1.0, 1.0))) == []
 
 
 def test_linked_findings_are_one_chain_with_the_exact_setting():
-    cut = played(lambda r, _: {"ending": "token_cap"} | scored(0.0))
-    diagnosis = examined(cut, readings(grad_norm=level(0)), recipe={"harness.max_turn_tokens": 8})
+    cut = fake_rollouts(lambda r, _: {"ending": "token_cap"} | scored(0.0))
+    diagnosis = diagnose_fake(cut, fake_metrics(grad_norm=level(0)), recipe={"harness.max_turn_tokens": 8})
     links = [(finding.id, finding.caused_by) for finding in diagnosis.findings]
     assert links == [("truncation", None), ("all_fail_groups", "truncation"), ("plateau", "all_fail_groups")]
     truncation, tied, _ = diagnosis.findings
@@ -224,23 +255,25 @@ def test_linked_findings_are_one_chain_with_the_exact_setting():
 
 
 def test_what_begins_later_is_no_cause():
-    late = played(lambda r, _: r.step > 17 and {"ending": "token_cap"}, rate=level(0))
-    assert {f.id: f.caused_by for f in examined(late).findings}["all_fail_groups"] is None
+    late = fake_rollouts(lambda r, _: r.step > 17 and {"ending": "token_cap"}, rate=level(0))
+    assert {f.id: f.caused_by for f in diagnose_fake(late).findings}["all_fail_groups"] is None
 
 
 def test_a_late_fault_comes_before_the_ties_that_it_made_worse():
-    late = played(
+    late = fake_rollouts(
         lambda r, _: r.step > 10 and scored(0.0) | {"answer": None} | first_move(r, status="invalid"),
         size=4,
         rate=level(0.2),
     )
-    first, second, *_ = examined(late).findings
+    first, second, *_ = diagnose_fake(late).findings
     assert (first.id, first.onset_step, second.id) == ("invalid_actions", 11, "all_fail_groups")
 
 
 def test_the_recipe_shapes_the_advice_and_never_the_evidence():
-    rollouts = list(played(shaped(0.9), rate=falling))
-    told, untold = (examined(rollouts, recipe=recipe) for recipe in ({"algorithm.divide_by_std": False}, {}))
+    rollouts = list(fake_rollouts(shaped(0.9), rate=falling))
+    told, untold = (
+        diagnose_fake(rollouts, recipe=recipe) for recipe in ({"algorithm.divide_by_std": False}, {})
+    )
     assert [f.evidence for f in told.findings] == [f.evidence for f in untold.findings]
     assert (told.findings[0].settings, untold.findings[0].settings) == (
         {},
@@ -249,7 +282,9 @@ def test_the_recipe_shapes_the_advice_and_never_the_evidence():
 
 
 def test_small_advantages_acquit_the_normalisation():
-    assert "dense_reward_collapse" not in warned(examined(played(shaped(0.005), rate=falling)))
+    assert "dense_reward_collapse" not in warning_ids(
+        diagnose_fake(fake_rollouts(shaped(0.005), rate=falling))
+    )
 
 
 def test_large_advantages_of_turns_do_not_cancel_in_their_episode():
@@ -260,30 +295,36 @@ def test_large_advantages_of_turns_do_not_cancel_in_their_episode():
         ]
         return changes | {"moves": moves, "advantage": 0.9 if rollout.success else 0.01}
 
-    assert "dense_reward_collapse" in warned(examined(played(by_turn, rate=falling)))
+    assert "dense_reward_collapse" in warning_ids(diagnose_fake(fake_rollouts(by_turn, rate=falling)))
 
 
 def test_one_rollout_for_each_task_is_not_flat_groups():
-    diagnosis = examined(played(lambda r, _: {"step": None}, size=1, rate=level(0)), framework="verifiers")
+    diagnosis = diagnose_fake(
+        fake_rollouts(lambda r, _: {"step": None}, size=1, rate=level(0)), framework="verifiers"
+    )
     gaps = {gap.id: gap.to_log for gap in diagnosis.not_checked}
-    assert warned(diagnosis) == [] and "--rollouts-per-example" in gaps["all_fail_groups"]
+    assert warning_ids(diagnosis) == [] and "--rollouts-per-example" in gaps["all_fail_groups"]
 
 
 def test_ten_rows_show_no_trend():
-    steep = readings(10, reward=lambda n: 1 - n / 10, tokens=lambda n: 10**n, entropy=lambda n: 0.1**n)
-    diagnosis = examined(metrics=steep, framework="trl")
+    steep = fake_metrics(10, reward=lambda n: 1 - n / 10, tokens=lambda n: 10**n, entropy=lambda n: 0.1**n)
+    diagnosis = diagnose_fake(metrics=steep, framework="trl")
     assert diagnosis.findings == () and not {"reward_collapse", "length_drift", "plateau"} & {
         *diagnosis.passed
     }
 
 
 def test_a_spread_over_the_batch_says_nothing_of_groups():
-    varied, tied = (examined(metrics=readings(tied_batch=level(n), reward=level(0.1))) for n in (0, 1))
-    assert "all_fail_groups" in {gap.id for gap in varied.not_checked} and "all_fail_groups" in warned(tied)
+    varied, tied = (
+        diagnose_fake(metrics=fake_metrics(tied_batch=level(n), reward=level(0.1))) for n in (0, 1)
+    )
+    assert "all_fail_groups" in {gap.id for gap in varied.not_checked} and "all_fail_groups" in warning_ids(
+        tied
+    )
 
 
 def test_an_empty_log_passes_nothing():
-    diagnosis = examined()
+    diagnosis = diagnose_fake()
     assert diagnosis.passed == () and all(gap.to_log for gap in diagnosis.not_checked)
 
 
@@ -302,7 +343,7 @@ def test_an_empty_log_passes_nothing():
 def test_a_reply_is_right_or_wrong_only_when_that_is_plain(reply, expected, match):
     def run(success):
         change = {"moves": [Move(reply)], "answer": expected, "step": None} | scored(success)
-        return warned(examined(played(lambda *_: change, steps=1, size=1)))
+        return warning_ids(diagnose_fake(fake_rollouts(lambda *_: change, steps=1, size=1)))
 
     assert ("grader_rejects_correct" in run(0.0), "reward_hacking" in run(1.0)) == (
         match == "right",
@@ -314,7 +355,7 @@ def test_memory_is_bounded_and_the_finding_stays(monkeypatch):
     monkeypatch.setattr(groups, "MAX_HELD", 30)
     monkeypatch.setattr(answers, "MAX_KEYS", 30)
     monkeypatch.setattr(tasks, "MAX_TASKS", 30)
-    assert warned(FAULTS["reward_hacking, by one script"]())[0] == "reward_hacking"
+    assert warning_ids(FAULTS["reward_hacking, by one script"]())[0] == "reward_hacking"
 
 
 def all_remedies():

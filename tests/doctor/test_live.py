@@ -50,7 +50,8 @@ def test_a_fault_in_the_doctor_does_not_cost_the_run(recipe, tmp_path, monkeypat
 
 
 def test_the_checkpoint_before_an_onset_is_kept(recipe, tmp_path):
-    outage, out = tmp_path / "outage", tmp_path / "run"
+    outage = tmp_path / "outage"
+    out = tmp_path / "run"
     settings = {"env.name": f"{ENVS}:GoesWrong", "env.flag": str(outage), "checkpoint.keep": 2, "steps": 12}
     train(recipe, out=out, overrides=settings, on_step=at_step(4, outage.touch))
     assert diagnose(out).findings[0].onset_step == 5
@@ -59,7 +60,8 @@ def test_the_checkpoint_before_an_onset_is_kept(recipe, tmp_path):
 
 def test_episodes_are_logged_with_their_advantages_and_answers(recipe, tmp_path):
     train(recipe, out=tmp_path / "run", overrides={"steps": 1})
-    folder, groups = RunFolder(tmp_path / "run"), {}
+    folder = RunFolder(tmp_path / "run")
+    groups = {}
     for rollout, episode in zip(
         open_log(folder.path).rollouts(), folder.episodes("step-000001"), strict=True
     ):
@@ -78,9 +80,8 @@ def test_episodes_are_logged_with_their_advantages_and_answers(recipe, tmp_path)
 
 
 def test_evaluations_in_two_harnesses_can_be_joined(tmp_path):
-    (recipe := tmp_path / "r.toml").write_text(
-        f"env = '{ENVS}:Exam'\neval.split = 'validation'\nharness.max_turns = 1"
-    )
+    recipe = tmp_path / "r.toml"
+    recipe.write_text(f"env = '{ENVS}:Exam'\neval.split = 'validation'\nharness.max_turns = 1")
     with serving(lambda request: "done" if "Say done" in str(request) else "hm") as seen:
         for name in ("Say done", "Hurry"):
             settings = {
@@ -95,7 +96,8 @@ def test_evaluations_in_two_harnesses_can_be_joined(tmp_path):
 
 
 def test_metrics_reach_tensorboard_and_read_back(recipe, tmp_path):
-    out, exported = tmp_path / "run", {"export.tensorboard": True}
+    out = tmp_path / "run"
+    exported = {"export.tensorboard": True}
     train(recipe, out=out, overrides=exported | {"steps": 2})
     train(recipe, out=out, overrides=exported, resume=True)
     rewards = {reading.step: reading.signals["reward"] for reading in open_log(out / "tensorboard").metrics}

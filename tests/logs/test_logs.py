@@ -21,7 +21,8 @@ from tests.support.runs import sapwood
 @pytest.fixture
 def write(tmp_path):
     def write(name, content):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         text = content if isinstance(content, str | bytes) else json.dumps(content)
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
@@ -44,7 +45,8 @@ def content_of(path):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_reads_the_same_however_it_was_saved(name, write):
-    text, clean = SAMPLES[name], content_of(write(name, SAMPLES[name]))
+    text = SAMPLES[name]
+    clean = content_of(write(name, SAMPLES[name]))
     assert clean[1] or clean[2]
     assert content_of(write(f"windows/{name}", "\ufeff" + text.replace("\n", "\r\n"))) == clean
     assert content_of(write(f"powershell/{name}", text.encode("utf-16"))) == clean
@@ -85,7 +87,8 @@ def test_a_notebooks_wrapping_comes_off(write):
         "printed.ipynb": {"cells": [{"outputs": [{"text": printed}]}]},
         "table.ipynb": {"cells": [{"outputs": [{"data": {"text/html": [table]}}]}]},
     }.items():
-        assert curve(path := write(name, content)) == {1: 0.5, 2: 0.5}
+        path = write(name, content)
+        assert curve(path) == {1: 0.5, 2: 0.5}
     assert open_log(path).metrics[0].channels == {"f": 0}
 
 
@@ -203,7 +206,8 @@ def test_success_is_told_from_the_reward_only_on_a_plain_scale(write, scores, su
 )
 def test_the_channel_of_success_is_chosen_by_name_or_by_the_user(write, names, chosen):
     row = {"step": 1, "reward_std": 1} | {f"rewards/{name}/mean": 0.5 for name in names.split()}
-    path, first = write("trainer_state.json", {"log_history": [row]}), names.split()[0]
+    path = write("trainer_state.json", {"log_history": [row]})
+    first = names.split()[0]
     assert diagnose(path).success_channel == chosen
     assert diagnose(path, fields={"success": first}).success_channel == first
 
@@ -248,7 +252,8 @@ def test_data_sets_and_copies_beside_a_log_are_passed_over(write, tmp_path):
 
 def test_fields_can_be_named(write):
     rows = [{"chat": asked(1) + chat(4, "Error: no"), "meta": {"points": n, "why": "length"}} for n in (0, 1)]
-    path, named = write("mine.jsonl", jsonl(rows)), {"messages": "chat", "reward": "meta.points"}
+    path = write("mine.jsonl", jsonl(rows))
+    named = {"messages": "chat", "reward": "meta.points"}
     first, second = rollouts(path, fields=named | {"finish_reason": "meta.why"})
     assert (first.task, second.reward, first.ending) == (second.task, 1, "token_cap")
     assert first.moves[0].status == "tool_error"
@@ -304,10 +309,13 @@ def test_a_damaged_log_gives_a_result_or_a_clear_error(name, write, tmp_path):
 
 
 def test_so_does_a_damaged_run(recipe, tmp_path):
-    train(recipe, out=(run := tmp_path / "run"), overrides={"steps": 1, "export.tensorboard": True})
-    rng, (events,) = random.Random(0), (run / "tensorboard").iterdir()
+    run = tmp_path / "run"
+    train(recipe, out=run, overrides={"steps": 1, "export.tensorboard": True})
+    rng = random.Random(0)
+    (events,) = (run / "tensorboard").iterdir()
     for file in (run / "episodes/step-000001.jsonl", run / "metrics.jsonl", run / "recipe.yaml", events):
-        whole, read = file.read_bytes(), 0
+        whole = file.read_bytes()
+        read = 0
         for _ in range(60):
             file.write_bytes(flipped(whole, rng) if file == events else mangled(whole.decode(), rng))
             read += survives(events if file == events else run, tmp_path)

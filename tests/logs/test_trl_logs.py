@@ -64,7 +64,8 @@ def test_its_completions_are_groups_with_answers(run):
 
 
 def test_a_batch_that_is_logged_again_counts_once_and_a_damaged_one_is_survived(run, tmp_path):
-    first, folder = run / "completions" / "completions_00001.parquet", tmp_path / "completions"
+    first = run / "completions" / "completions_00001.parquet"
+    folder = tmp_path / "completions"
     folder.mkdir()
     copies = [Path(shutil.copy(first, folder / f"completions_0000{step}.parquet")) for step in (1, 2)]
     assert diagnose(folder).episodes == 8

@@ -12,7 +12,7 @@ from sapwood.stats.gate import Decision
 from sapwood.train import train
 from tests.support import vision
 from tests.support.chat import ENVS
-from tests.support.logs import SAMPLES, jsonl, played
+from tests.support.logs import SAMPLES, fake_rollouts, jsonl
 from tests.support.optional import lacking
 from tests.support.runs import at_step
 from tests.support.vision import save_toy
@@ -33,7 +33,8 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens the page of some logs. It may raise no error, and fetch nothing."""
-    troubles, page = [], browser.new_page(offline=True)
+    troubles = []
+    page = browser.new_page(offline=True)
     page.on("pageerror", troubles.append)
     page.on("console", lambda message: troubles.append(message.text))
     page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
@@ -95,7 +96,8 @@ def test_a_search_shows_its_lineage_even_before_it_has_a_run(show, tmp_path):
     rounds = [Round(0, 8, 0, ["plateau"], 0, 9, [Candidate(1, 0, "?", {}, "invalid", "No JSON."), won])]
     Archive(1, 0, rounds=[*rounds, Round(8, 8, 2, [], 1, 9, [])]).save(tmp_path)
     (tmp_path / "recipe.yaml").touch()
-    text = (page := show(tmp_path)).inner_text("#lineage")
+    page = show(tmp_path)
+    text = page.inner_text("#lineage")
     for part in (
         "the recipe → candidate 2",
         "pool.tasks = null",
@@ -109,13 +111,14 @@ def test_a_search_shows_its_lineage_even_before_it_has_a_run(show, tmp_path):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_every_format_is_shown(name, show, tmp_path):
-    (log := tmp_path / name).write_text(SAMPLES[name])
+    log = tmp_path / name
+    log.write_text(SAMPLES[name])
     page = show(log)
     assert page.locator("h1").inner_text() == name and page.locator("h2").first.inner_text() == "Findings"
 
 
 def test_findings_lead_to_episodes_and_filters_narrow_them(show, tmp_path):
-    page = show(chats(tmp_path / "a.jsonl", played(cut_late)))
+    page = show(chats(tmp_path / "a.jsonl", fake_rollouts(cut_late)))
     assert page.locator(".finding h3").first.inner_text() == "critical truncation harness · from step 16"
     assert page.locator(".chart").count() == page.locator(".chart .onset").count() > 2
     assert (page.locator(".shares polygon").count(), page.locator(".heat rect").count()) == (3, 96)
@@ -133,7 +136,7 @@ def test_findings_lead_to_episodes_and_filters_narrow_them(show, tmp_path):
 
 
 def test_a_group_is_a_tree_that_shows_shared_turns_once(show, tmp_path):
-    rollouts = list(played(steps=1))[:8]
+    rollouts = list(fake_rollouts(steps=1))[:8]
     page = show(chats(tmp_path / "a.jsonl", rollouts))
     replies = page.locator(".tree .reply span").all_inner_texts()
     assert sorted(replies) == sorted({move.text for rollout in rollouts for move in rollout.moves})
@@ -145,7 +148,9 @@ def test_a_group_is_a_tree_that_shows_shared_turns_once(show, tmp_path):
 
 
 def test_runs_are_overlaid(show, tmp_path):
-    page = show(chats(tmp_path / "a.jsonl", played()), chats(tmp_path / "b.jsonl", played(cut_late)))
+    page = show(
+        chats(tmp_path / "a.jsonl", fake_rollouts()), chats(tmp_path / "b.jsonl", fake_rollouts(cut_late))
+    )
     assert (
         page.locator(".chart").first.locator(".curve").count() == 2 and not page.locator(".finding").count()
     )
@@ -162,7 +167,8 @@ def test_a_run_in_progress_is_shown_with_its_advantages(show, recipe, tmp_path):
 
 def test_what_a_model_wrote_stays_text(show, tmp_path):
     row = {"prompt": NASTY, "completion": NASTY, "reward": 0, "task": NASTY, "answer": NASTY, NASTY: 0.0}
-    (log := tmp_path / "results.jsonl").write_text(jsonl([row] * 40))
+    log = tmp_path / "results.jsonl"
+    log.write_text(jsonl([row] * 40))
     page = show(log)
     shown = NASTY.replace("\x1b", r"\x1b").replace("\u202e", r"\u202e")
     assert page.locator(".reply span").inner_text() == shown and shown in page.inner_text("#findings")
@@ -172,7 +178,7 @@ def test_what_a_model_wrote_stays_text(show, tmp_path):
 def test_a_large_log_keeps_whole_groups_from_all_its_steps(monkeypatch):
     monkeypatch.setattr(sample, "MAX_CHARACTERS", 200_000)
     kept = sample.EpisodeSample()
-    for rollout in played(steps=200):
+    for rollout in fake_rollouts(steps=200):
         kept.add(rollout)
     steps = [step for step, _ in kept.groups]
     assert {len(group) for group in kept.groups.values()} == {8} and 10 < len(steps) < 35
@@ -180,7 +186,8 @@ def test_a_large_log_keeps_whole_groups_from_all_its_steps(monkeypatch):
 
 
 def test_only_an_earlier_page_is_replaced(tmp_path):
-    (log := tmp_path / "verl.log").write_text(SAMPLES["verl.log"])
+    log = tmp_path / "verl.log"
+    log.write_text(SAMPLES["verl.log"])
     assert view(log, html=tmp_path / "a.html") == view(log, html=tmp_path / "a.html")
     with pytest.raises(InputError, match="no page of Sapwood's"):
         view(log, html=log)

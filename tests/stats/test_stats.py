@@ -23,7 +23,8 @@ def test_repeating_an_attempt_does_not_narrow_the_interval():
 
 @pytest.mark.parametrize("likeness", [0.2, 5])
 def test_the_clustered_interval_covers_the_truth(likeness):
-    rng, covered = random.Random(0), 0
+    rng = random.Random(0)
+    covered = 0
     for _ in range(500):
         rates = [rng.betavariate(likeness, 3 * likeness) for _ in range(30)]
         low, high = clustered_wilson([[rng.random() < rate for _ in range(8)] for rate in rates])

@@ -32,9 +32,11 @@ def mangled(text, rng):
         values = []
     if values and rng.random() < 0.7:
         for _ in range(rng.randint(1, 6)):
-            holder, key = values, rng.randrange(len(values))
-            while isinstance(inner := holder[key], dict | list) and inner and rng.random() < 0.85:
-                holder, key = inner, rng.choice(list(inner if isinstance(inner, dict) else range(len(inner))))
+            holder = values
+            key = rng.randrange(len(values))
+            while isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.85:
+                holder = holder[key]
+                key = rng.choice(list(holder if isinstance(holder, dict) else range(len(holder))))
             holder[key] = json.loads(json.dumps(rng.choice(ODD_VALUES)))
         return jsonl(values).encode()
     return flipped(text.encode(), rng)

@@ -12,7 +12,7 @@ from sapwood.logs.records import Log, MetricsRow, Move, Rollout
 TOWNS = [f"town{letter}" for letter in "abcdefghijklmnop"]
 
 
-def played(change=None, *, steps=24, tasks=None, size=8, rate=lambda step: 0.3 + step / 60, seed=0):
+def fake_rollouts(change=None, *, steps=24, tasks=None, size=8, rate=lambda step: 0.3 + step / 60, seed=0):
     """A healthy run of look-ups. `change(rollout, rng)` gives the fields to replace in each episode."""
     rng = random.Random(seed)
     for step in range(1, steps + 1):
@@ -28,7 +28,8 @@ def played(change=None, *, steps=24, tasks=None, size=8, rate=lambda step: 0.3 +
                 ]
                 rollout = Rollout(f"{step}:{slot}.{index}", str(task), f"Where is p{task}?", moves, step)
                 rollout = replace(rollout, ending="done", tokens=6, answer=answer, **scored(solved))
-                yield replace(rollout, **((change and change(rollout, rng)) or {}))
+                changes = change(rollout, rng) if change else None
+                yield replace(rollout, **changes) if changes else rollout
 
 
 def scored(success, **shaping):
@@ -36,19 +37,19 @@ def scored(success, **shaping):
     return {"success": success, "reward": sum(channels.values()), "channels": channels}
 
 
-def readings(steps=24, **signals):
+def fake_metrics(steps=24, **signals):
     """Each signal is a function of the step."""
     return [
         MetricsRow(step, {name: at(step) for name, at in signals.items()}) for step in range(1, steps + 1)
     ]
 
 
-def examined(rollouts=(), metrics=(), framework="sapwood", recipe=None):
+def diagnose_fake(rollouts=(), metrics=(), framework="sapwood", recipe=None):
     log = Log(Path("run"), framework, metrics, lambda: iter(rollouts), Counter(), recipe=recipe or {})
     return examine(log, run_stats_of(log))
 
 
-def warned(diagnosis):
+def warning_ids(diagnosis):
     return [finding.id for finding in diagnosis.findings if finding.severity != "info"]
 
 

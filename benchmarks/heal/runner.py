@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.doctor.cases import HEALTHY, Case, Settings
-from benchmarks.doctor.running import with_model
+from benchmarks.doctor.runner import with_model
 from sapwood import RunError
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import heal
 from sapwood.runs.archive import FORMAT, Archive
 from sapwood.train import train
 
-# The causes that a setting or a layer can mend, each with the settings that are its fault. The others need
+# The causes that a setting or a layer can fix, each with the settings that are its fault. The others need
 # code to be changed, or cost the run nothing.
-MENDABLE = {
+FIXABLE = {
     "dense_reward_collapse": ("env.fault", "algorithm.divide_by_std"),
     "gradient_blowup": ("env.fault", "learner.max_grad_norm"),
     "all_fail_groups": (),  # its harder tasks go with its label
@@ -29,7 +29,9 @@ _MEASURING = {"eval.every": 0, "eval.tasks": 100, "checkpoint.every": 4, "checkp
 
 
 @dataclass(frozen=True)
-class Outcome:
+class HealResult:
+    """How one case went with `--heal`, and in its two controls."""
+
     label: str
     env: str
     seed: int
@@ -41,7 +43,7 @@ class Outcome:
     longer: float | None = None  # of the faulty run, trained for as many rollouts as healing took
 
 
-def outcome_of(case: Case) -> Outcome:
+def run_case(case: Case) -> HealResult:
     logging.getLogger("sapwood").setLevel(logging.ERROR)
     settings = {**with_model(case), **_MEASURING}
     with tempfile.TemporaryDirectory() as out:
@@ -51,36 +53,37 @@ def outcome_of(case: Case) -> Outcome:
             success = None
         archive = Archive.of(Path(out)) or Archive(FORMAT, 0)
         rollouts = sum(log.read_bytes().count(b"\n") for log in Path(out).rglob("step-*.jsonl"))
-    verdicts, searched = [str(one.verdict) for one in archive.candidates], archive.rollouts
-    outcome = Outcome(
-        case.plant.label,
-        case.world.name,
-        case.seed,
-        success,
-        [*archive.changes],
-        verdicts,
-        rollouts + searched,
+    result = HealResult(
+        label=case.condition.label,
+        env=case.setup.name,
+        seed=case.seed,
+        healed=success,
+        changes=list(archive.changes),
+        verdicts=[candidate.verdict for candidate in archive.candidates],
+        rollouts=rollouts + archive.rollouts,
     )
-    if case.plant.label == HEALTHY:
-        return outcome
-    recipe = load_recipe("quickstart", settings)
-    steps = max(recipe.steps, math.ceil(outcome.rollouts / recipe.algorithm.episodes_per_step))
-    longer = _trained({**settings, "steps": steps}) if searched or success is None else success
-    return replace(
-        outcome, healthy=_trained({**with_model(_without_fault(case)), **_MEASURING}), longer=longer
-    )
+    if case.condition.label == HEALTHY:
+        return result
+    longer = success  # if nothing was searched, the healed run is its own control
+    if archive.rollouts or success is None:
+        recipe = load_recipe("quickstart", settings)
+        steps = max(recipe.steps, math.ceil(result.rollouts / recipe.algorithm.episodes_per_step))
+        longer = _success_after({**settings, "steps": steps})
+    healthy = _success_after({**with_model(_without_fault(case)), **_MEASURING})
+    return replace(result, healthy=healthy, longer=longer)
 
 
 def _without_fault(case: Case) -> Case:
-    kept = {key: value for key, value in case.plant.settings.items() if key not in MENDABLE[case.plant.label]}
-    return replace(case, plant=replace(case.plant, label=HEALTHY, settings=kept))
+    faulty_keys = FIXABLE[case.condition.label]
+    kept = {key: value for key, value in case.condition.settings.items() if key not in faulty_keys}
+    return replace(case, condition=replace(case.condition, label=HEALTHY, settings=kept))
 
 
-def _trained(settings: Settings) -> float | None:
+def _success_after(settings: Settings) -> float | None:
+    """Train, and return the held-out success, or None if the run was stopped."""
     with tempfile.TemporaryDirectory() as out:
         try:
-            return train(
-                "quickstart", overrides={**settings, "checkpoint.every": 10**6}, out=out
-            ).after.success
+            summary = train("quickstart", overrides={**settings, "checkpoint.every": 10**6}, out=out)
         except RunError:
             return None
+    return summary.after.success

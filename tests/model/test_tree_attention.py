@@ -1,0 +1,74 @@
+"""Attention and the KV cache over the token tree."""
+
+import random
+
+import numpy as np
+import pytest
+
+from sapwood.core.tree import TokenTree
+from sapwood.model.blocks import Chain, plan_buckets
+from sapwood.model.cache import TreeCache
+from tests.support.models import random_rows
+
+
+def chains_of(sequences):
+    tree = TokenTree()
+    chains = []
+    for ids in sequences:
+        before = len(tree)
+        path = tree.insert(ids)
+        if len(tree) > before:
+            chains.append(Chain(path, len(tree) - before))
+    return chains
+
+
+@pytest.mark.parametrize("window", [None, 1, 7, 100])
+@pytest.mark.parametrize("seed", range(8))
+def test_each_node_sees_exactly_its_root_path(seed, window):
+    chains = chains_of(entry.row.ids for entry in random_rows(seed, count=12, length=200))
+    paths = [c.path[: depth + 1] for c in chains for depth in range(len(c.path) - c.count, len(c.path))]
+    covered = set()
+    for bucket in plan_buckets(chains, window):
+        for rows, keys, visible in zip(bucket.rows, bucket.keys, bucket.visible, strict=True):
+            for row, seen in zip(rows, visible, strict=True):
+                assert sorted(keys[seen]) == sorted(paths[row][-window if window else 0 :])
+                covered.add(row)
+    assert covered == set(range(len(paths)))
+
+
+def test_attention_work_grows_with_the_tree_and_not_with_its_square():
+    def pairs(episodes):
+        chains = chains_of([*range(100), *range(1000 * n, 1000 * n + 80)] for n in range(1, episodes + 1))
+        return sum(np.prod(bucket.visible.shape) for bucket in plan_buckets(chains, None))
+
+    assert pairs(200) < 11 * pairs(20)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_cache_keeps_within_its_capacity_and_never_drops_a_held_path(seed):
+    rng = random.Random(seed)
+    cache = TreeCache(40)
+    held = []
+    for _ in range(300):
+        ids = [rng.randrange(3) for _ in range(rng.randint(1, 12))]
+        growth = rng.randint(0, 4)
+        path = cache.hold(ids, growth) if rng.random() < 0.6 else None
+        if path is not None:
+            used = rng.randint(0, growth)
+            for _ in range(used):
+                ids.append(rng.randrange(3))
+                cache.grow(path, ids[-1])
+            held.append((ids, path, growth - used))
+        elif held:
+            _, path, unused = held.pop(rng.randrange(len(held)))
+            cache.release(path, unused)
+        assert len(cache.tree.tokens) <= 40
+        assert all(cache.tree.match(ids) == path for ids, path, _ in held)
+    assert cache.evicted
+
+
+def test_the_cache_evicts_what_was_used_longest_ago():
+    cache = TreeCache(6)
+    for ids in ([1, 1, 1], [2, 2, 2], [1, 1, 1], [3, 3]):
+        cache.release(cache.hold(ids, 0), 0)
+    assert [len(cache.tree.match([token] * 3)) for token in (1, 2, 3)] == [3, 1, 2]
