@@ -37,7 +37,8 @@ def main() -> None:
 def as_text(results: dict[str, Any]) -> str:
     lines = []
     for name, row in results["workloads"].items():
-        ours, theirs = row["sapwood"], row["trl"][row["trl_fastest"]]
+        ours = row["sapwood"]
+        theirs = row["trl"][row["trl_fastest"]]
         lines += [
             f"workloads.{name}.speedup {row['speedup']:.2f} ({fmean(ours['step_seconds']):.1f} s a step "
             f"against {fmean(theirs['step_seconds']):.1f} in {row['trl_fastest']})",

@@ -1,4 +1,4 @@
-"""Both sides of a workload, with TRL tuned first, and the figures that follow."""
+"""Both sides of a workload, with TRL tuned first, and the metrics that follow."""
 
 import sys
 from typing import Any
@@ -13,11 +13,12 @@ from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 
 SCALE = 10
-PAST_THE_BEST = 1.05
+MAX_SLOWDOWN = 1.05  # over the best micro-batch so far, at which tuning stops
 
 
 def compare(name: str, model: str | None) -> dict[str, Any]:
-    recipe, steps = WORKLOADS[name].recipe(model), WORKLOADS[name].steps
+    recipe = WORKLOADS[name].recipe(model)
+    steps = WORKLOADS[name].steps
     ours = measure(f"{name}: Sapwood", run_sapwood, recipe, steps, True)
     trl = {}
     for dtype in trl_dtypes():
@@ -56,13 +57,15 @@ def compare(name: str, model: str | None) -> dict[str, Any]:
 
 
 def trl_dtypes() -> list[str]:
-    """A CPU without instructions for bfloat16 emulates it, and is several times slower in it."""
-    has = torch.cpu.get_capabilities()
-    return ["float32", *["bfloat16"] * any(has.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))]
+    # A CPU without instructions for bfloat16 emulates it, and is several times slower in it.
+    capabilities = torch.cpu.get_capabilities()
+    if any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16")):
+        return ["float32", "bfloat16"]
+    return ["float32"]
 
 
 def tune_trl(recipe: Recipe, dtype: str, episodes: list[Episode]) -> dict[int, float]:
-    """TRL's seconds of update per episode, doubling the micro-batch until that rises or memory runs out."""
+    """Time TRL's update per episode, doubling the micro-batch until that rises or memory runs out."""
     seconds: dict[int, float] = {}
     size = 1
     while len(episodes) % size == 0:
@@ -71,15 +74,15 @@ def tune_trl(recipe: Recipe, dtype: str, episodes: list[Episode]) -> dict[int, f
         if run is None or run.peak_gb > MEMORY_LIMIT_GB:
             break
         seconds[size] = run.step_seconds[0] / len(replay)
-        note(f"tuning {dtype}, micro-batch {size}: {seconds[size]:.2f} s an episode, {run.peak_gb:.1f} GB")
-        if size >= 4 and seconds[size] > PAST_THE_BEST * min(seconds.values()):
+        log(f"tuning {dtype}, micro-batch {size}: {seconds[size]:.2f} s an episode, {run.peak_gb:.1f} GB")
+        if size >= 4 and seconds[size] > MAX_SLOWDOWN * min(seconds.values()):
             break
         size *= 2
     return seconds
 
 
 def scaling(name: str, model: str | None) -> dict[str, Any]:
-    """The same steps with a batch ten times as large. A ratio of 1 is flat."""
+    """Repeat the steps with a batch ten times as large. A ratio of 1 is flat."""
     workload = WORKLOADS[name]
     small, large = (
         measure(
@@ -103,11 +106,13 @@ def scaling(name: str, model: str | None) -> dict[str, Any]:
 
 
 def measure(label: str, *call: Any) -> Any:
-    note(label)
-    run = run_isolated(*call) or sys.exit(f"{label} ran out of memory. On a GPU, lower --scale.")
-    note(f"  {run}")
+    log(label)
+    run = run_isolated(*call)
+    if run is None:
+        sys.exit(f"{label} ran out of memory. On a GPU, lower --scale.")
+    log(f"  {run}")
     return run
 
 
-def note(text: str) -> None:
+def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

@@ -43,7 +43,8 @@ def _records(task: Task, seed: int) -> list[tuple[str, str]]:
     records = []
     for index in range(task.data["questions"]):
         rng = random.Random(f"{seed} {index}" if index else task.data["first"])
-        (name, other), (old, new) = rng.sample(NAMES, 2), rng.sample(CITIES, 2)
+        (name, other) = rng.sample(NAMES, 2)
+        (old, new) = rng.sample(CITIES, 2)
         records.append((f"{name} left {old} to join {other} in {new}. Where is {name} now?", new))
     return records
 

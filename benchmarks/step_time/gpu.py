@@ -16,7 +16,8 @@ LAYOUTS = {"tree": "auto", "tree in dense blocks": "blocks", "flat": "flat"}
 
 
 def compare(name: str, model: str | None, device: str, scale: int) -> dict[str, Any]:
-    workload, rows = WORKLOADS[name], {}
+    workload = WORKLOADS[name]
+    rows = {}
     for label, layout in LAYOUTS.items():
         recipe = workload.recipe(model, scale, {"model.device": device, "model.layout": layout})
         ours = measure(f"{name}: {label}", run_sapwood, recipe, workload.steps, False)

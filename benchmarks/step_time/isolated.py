@@ -18,10 +18,10 @@ MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 12  # a GPU sets it
 
 
 def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
-    """The function's result, or None if it went over the memory limit."""
+    """Return the function's result, or None if it went over the memory limit."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_answer, args=(theirs, function, arguments))
+    process = context.Process(target=_send_result, args=(theirs, function, arguments))
     process.start()
     theirs.close()
     try:
@@ -35,17 +35,19 @@ def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
 
 
 def peak_gb() -> float:
-    """This process's peak, on its GPU if it uses one. On Linux, `getrusage` would include its parent's."""
+    """Return this process's peak memory, on its GPU if it uses one."""
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
-    if sys.platform == "linux":
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    if sys.platform == "linux":  # where `getrusage` would include the parent's peak
+        status = Path("/proc/self/status").read_text()
+        kibibytes = int(status.partition("VmHWM:")[2].split()[0])
+        return kibibytes * 1024 / 1e9
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def _answer(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def _send_result(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     os.dup2(2, 1)  # trainers print, and standard output is for the result
     try:
         pipe.send(function(*arguments))

@@ -54,24 +54,33 @@ class GenerateSampler:
     """Gathers the turn of every live episode into one left-padded call of `generate`."""
 
     def __init__(self, model: Any, pad_id: int, dtype: str) -> None:
-        self._model, self._pad_id, self._dtype = model, pad_id, dtype
+        self._model = model
+        self._pad_id = pad_id
+        self._dtype = dtype
         self._waiting: list[tuple[Request, asyncio.Future[Sample]]] = []
 
     async def sample(self, request: Request) -> Sample:
-        self._waiting.append(entry := (request, asyncio.get_running_loop().create_future()))
+        result: asyncio.Future[Sample] = asyncio.get_running_loop().create_future()
+        entry = (request, result)
+        self._waiting.append(entry)
         await asyncio.sleep(QUIET_SECONDS)
+        # The request that came last, with none after it for a while, samples for all.
         if self._waiting and self._waiting[-1] is entry:
-            waiting, self._waiting = self._waiting, []
-            for (_, future), sample in zip(waiting, self._generate([r for r, _ in waiting]), strict=True):
+            waiting = self._waiting
+            self._waiting = []
+            samples = self._generate([request for request, _ in waiting])
+            for (_, future), sample in zip(waiting, samples, strict=True):
                 future.set_result(sample)
-        return await entry[1]
+        return await result
 
     @torch.no_grad()
     def _generate(self, requests: Sequence[Request]) -> list[Sample]:
-        width, first = max(len(request.context) for request in requests), requests[0]
+        width = max(len(request.context) for request in requests)
+        first = requests[0]
         ids = torch.tensor([[self._pad_id] * (width - len(r.context)) + list(r.context) for r in requests])
         mask = torch.tensor([[0] * (width - len(r.context)) + [1] * len(r.context) for r in requests])
-        ids, mask = ids.to(self._model.device), mask.to(self._model.device)
+        ids = ids.to(self._model.device)
+        mask = mask.to(self._model.device)
         config = transformers.GenerationConfig(
             max_new_tokens=first.max_tokens,
             do_sample=True,
@@ -86,9 +95,9 @@ class GenerateSampler:
             replies = self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:]
         samples = []
         for reply in replies.tolist():
-            stop = next((index + 1 for index, token in enumerate(reply) if token in first.stop_ids), None)
-            kept = tuple(reply[:stop])
-            samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stop else "length", 0))
+            stops = [index for index, token in enumerate(reply) if token in first.stop_ids]
+            kept = tuple(reply[: stops[0] + 1] if stops else reply)
+            samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stops else "length", policy_version=0))
         return samples
 
 
@@ -106,7 +115,7 @@ class ShortWarmUp(GRPOTrainer):
 
 
 def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: int | None) -> TrlRun:
-    """The recipe's first steps; without `steps`, one update on the `known` episodes, to tune by.
+    """Time the recipe's first steps, or without `steps`, one update on the `known` episodes, to tune by.
 
     First comes an untimed update on them without advantages, which changes no weights and warms the memory.
     """
@@ -128,10 +137,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             timings.step_seconds.append(time.perf_counter() - self.started)
 
     with open_run(recipe) as run, tempfile.TemporaryDirectory() as scratch:
-        (loaded_env,), sampler = (
-            run.envs,
-            GenerateSampler(model, tokenizer.pad_token_id, settings.dtype),
-        )
+        (loaded_env,) = run.envs
+        sampler = GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
         harness = local_harness(
             loaded_env, recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
         )
@@ -144,7 +151,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             return table.episodes
 
         def rollout(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-            if not (step := trainer.state.global_step):
+            step = trainer.state.global_step
+            if step == 0:  # the warm-up
                 return _merged_rows(known[:size]) | {"score": [0.0] * size}
             started = time.perf_counter()
             episodes = asyncio.run(play(step)) if steps else known
@@ -190,10 +198,14 @@ def _given_score(score: list[float], **_: Any) -> list[float]:
 
 
 def _merged_rows(episodes: Sequence[Episode]) -> dict[str, Any]:
-    prompts, completions, masks = [], [], []
+    """Put each episode as TRL wants it: a prompt, and one completion whose observations are masked."""
+    prompts = []
+    completions = []
+    masks = []
     for episode in episodes:
         (row,) = episode.rows()
-        start, sampled = row.sampled[0], set(row.sampled)
+        start = row.sampled[0]
+        sampled = set(row.sampled)
         prompts.append(row.ids[:start])
         completions.append(row.ids[start:])
         masks.append([int(position in sampled) for position in range(start, len(row.ids))])

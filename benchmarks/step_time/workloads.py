@@ -1,3 +1,5 @@
+"""The steps that are timed: with long shared prefixes, with many turns, and with almost nothing shared."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,13 +30,20 @@ class Workload:
             **self.changes,
             **(more or {}),
         }
-        recipe = load_recipe("quickstart", changes | ({"model.name": model} if model else {}))
+        if model:
+            changes["model.name"] = model
+        recipe = load_recipe("quickstart", changes)
         env = EnvSettings(name=f"{_ENVS}:{self.env}") if self.env else recipe.env
         return recipe.model_copy(update={"env": env})
 
 
 WORKLOADS = {
-    "shared": Workload(3, 4),
-    "long": Workload(2, 2, "Quiz", {"harness.max_turns": 16}),
-    "unshared": Workload(2, 4, "Essay", {"harness.max_turns": 1, "harness.max_turn_tokens": 128}),
+    "shared": Workload(steps=3, tasks_per_step=4),
+    "long": Workload(steps=2, tasks_per_step=2, env="Quiz", changes={"harness.max_turns": 16}),
+    "unshared": Workload(
+        steps=2,
+        tasks_per_step=4,
+        env="Essay",
+        changes={"harness.max_turns": 1, "harness.max_turn_tokens": 128},
+    ),
 }

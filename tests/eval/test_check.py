@@ -100,7 +100,11 @@ def test_a_fault_is_found_with_its_tasks(checked, id, tasks, lines):
         findings = [finding for finding in findings if finding.id == id]
         assert "Mine.said" in findings[0].evidence
     (finding,) = findings
-    assert finding.id == id and (len if isinstance(tasks, int) else list)(finding.tasks) == tasks
+    assert finding.id == id
+    if isinstance(tasks, int):
+        assert len(finding.tasks) == tasks
+    else:
+        assert list(finding.tasks) == tasks
 
 
 def test_what_cannot_be_checked_is_never_passed(checked):
@@ -121,9 +125,8 @@ def test_what_cannot_be_checked_is_never_passed(checked):
 def test_where_nothing_gets_a_score_nothing_is_measured(checked, line, cause):
     report = checked(line)
     assert (report.reference_success, report.empty_success, report.best_constant_success) == (None,) * 3
-    assert {finding.id for finding in report.findings} == {"broken_tasks"} and cause in report.findings[
-        0
-    ].evidence
+    assert {finding.id for finding in report.findings} == {"broken_tasks"}
+    assert cause in report.findings[0].evidence
     assert set(report.passed) <= {"answers in the prompt", "overlap", "variety"}
 
 

@@ -42,18 +42,13 @@ def evaluated(tmp_path):
     return run
 
 
-def test_the_figures(evaluated, tmp_path):
+def test_the_metrics(evaluated, tmp_path):
     with serving(
         lambda request: "" if number(request) == 41 else solver(lambda n, _: n < 12)(request)
     ) as server:
         report = evaluated(server)
-    assert (report.success, report.tasks, report.turns, report.tokens, report.unanswered) == (
-        0.25,
-        40,
-        1,
-        3,
-        1,
-    )
+    assert (report.success, report.tasks, report.unanswered) == (0.25, 40, 1)
+    assert (report.turns, report.tokens) == (1, 3)
     assert report.interval == pytest.approx((0.142, 0.402), abs=1e-3)
     assert {request["temperature"] for request in server.requests} == {0}
     assert json.loads((tmp_path / "out" / "eval.json").read_text())["harness"] == report.harness
@@ -163,9 +158,8 @@ def test_tool_calls_through_an_endpoint_become_demonstrations(tmp_path):
     messages = json.loads((tmp_path / "demonstrations.jsonl").read_text().splitlines()[0])["messages"]
     assert [message.get("weight") for message in messages if message["role"] == "assistant"] == [0, 1, 1]
     assert [call["id"] for call in messages[4]["tool_calls"]] == [m["tool_call_id"] for m in messages[5:7]]
-    assert [{k: v for k, v in m.items() if k != "weight"} for m in messages[:-1]] == server.requests[-1][
-        "messages"
-    ]
+    without_weights = [{k: v for k, v in message.items() if k != "weight"} for message in messages[:-1]]
+    assert without_weights == server.requests[-1]["messages"]
 
 
 def test_a_server_that_drops_tools_gets_the_line_format(tmp_path):

@@ -61,7 +61,8 @@ def plain_loss(model, rows, loss, temperature=1.0, behaviour=None):
 
 def plain_backward(model, rows, loss, temperature=1.0, behaviour=None):
     model.zero_grad()
-    (total := plain_loss(model, rows, loss, temperature, behaviour)).backward()
+    total = plain_loss(model, rows, loss, temperature, behaviour)
+    total.backward()
     return total.item(), gradient_of(model)
 
 
@@ -73,13 +74,14 @@ def with_advantage(entry, advantage):
     return replace(entry, advantages=[advantage] * len(entry.advantages))
 
 
-def whole(row):
+def weighted(row):
     return WeightedRow(row, [1.0] * len(row.sampled), 1.0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture):
-    plain, policy = plain_model(architecture), policy_of(architecture)
+    plain = plain_model(architecture)
+    policy = policy_of(architecture)
     for seed, temperature in enumerate([1.0, 0.7, 1.0]):
         rows = random_rows(seed, length=90 if seed == 2 else 14)
         assert max(len(entry.row.ids) for entry in rows) > 2 * WINDOW
@@ -107,7 +109,8 @@ def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(arch
             return with_keys(dpo, beta=0.5)(tokens, reference=stale)
         return gspo(replace(tokens, behaviour_logprobs=stale), clip=0.1, clip_high=None)
 
-    policy, rows = policy_of(architecture), random_rows(4)
+    policy = policy_of(architecture)
+    rows = random_rows(4)
     rows[1] = with_advantage(rows[1], 0.0)  # its tokens still count in its episode's ratio
     expected, gradient = plain_backward(plain_model(architecture), rows, loss)
     for budget in (1, 25, 10_000):
@@ -120,18 +123,20 @@ def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(arch
 
 def test_later_updates_on_a_batch_are_clipped_against_the_weights_that_sampled_it():
     loss = with_keys(clipped, clip=0.02)
-    plain, rows = plain_model("llama"), random_rows(5)
+    plain = plain_model("llama")
+    rows = random_rows(5)
     updates = [rows[:4], rows[4:]] * 2
-    optimizer, expected = torch.optim.AdamW(plain.parameters(), 1e-3, (0.9, 0.99), weight_decay=0), []
+    optimizer = torch.optim.AdamW(plain.parameters(), 1e-3, (0.9, 0.99), weight_decay=0)
+    expected = []
     sampled = [torch.cat([plain_logprobs(plain, entry.row) for entry in part]).detach() for part in updates]
     for part, behaviour in zip(updates, sampled, strict=True):
         expected.append(plain_backward(plain, part, loss, behaviour=behaviour)[0])
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
         optimizer.step()
-    measures = learner_of(policy_of("llama")).learn(updates, 1e-3, Objective(loss))
-    assert measures.losses == pytest.approx(expected, rel=1e-3)
+    stats = learner_of(policy_of("llama")).learn(updates, 1e-3, Objective(loss))
+    assert stats.losses == pytest.approx(expected, rel=1e-3)
     first = len(sampled[0])
-    assert not any(measures.clipped[:first]) and any(measures.clipped[first:])
+    assert not any(stats.clipped[:first]) and any(stats.clipped[first:])
 
 
 def test_a_faint_leak_between_neighbouring_tokens_is_found():
@@ -146,7 +151,8 @@ def test_an_unusual_output_layer_is_left_to_the_model():
         model.register_forward_hook(lambda _, __, output: setattr(output, "logits", output.logits.sin()))
         return model
 
-    policy, rows = Policy(odd(), None, ModelSettings(name="x", device="cpu")), random_rows(0)
+    policy = Policy(odd(), None, ModelSettings(name="x", device="cpu"))
+    rows = random_rows(0)
     learner_of(policy).backward(rows)
     assert "output layer" in policy.network.why_flat
     assert (
@@ -157,14 +163,16 @@ def test_an_unusual_output_layer_is_left_to_the_model():
 @pytest.mark.parametrize("architecture", ["wide_qwen2", "gemma3", "gpt2", "lfm2"])
 @pytest.mark.parametrize(("layout", "checkpointing"), [("flat", False), ("auto", True)])
 def test_flat_rows_and_checkpointing_change_nothing(architecture, layout, checkpointing):
-    policy, rows = policy_of(architecture, layout=layout), random_rows(3)
+    policy = policy_of(architecture, layout=layout)
+    rows = random_rows(3)
     learner_of(policy, gradient_checkpointing=checkpointing).backward(rows)
     _, gradient = plain_backward(plain_model(architecture), rows, likelihood)
     assert relative_error(gradient_of(policy.network.model), gradient) < 1e-5
 
 
 def test_steps_equal_plain_adamw_with_clipping():
-    plain, learner = plain_model("wide_qwen2"), learner_of(policy_of("wide_qwen2"), weight_decay=0.1)
+    plain = plain_model("wide_qwen2")
+    learner = learner_of(policy_of("wide_qwen2"), weight_decay=0.1)
     optimizer = torch.optim.AdamW(plain.parameters(), lr=1e-4, betas=(0.9, 0.99), weight_decay=0.1)
     start = torch.nn.utils.parameters_to_vector(plain.parameters()).detach()
     for seed, scale in enumerate([1.0, 1e-3, 5.0]):  # Adam ignores a scale that all steps share
@@ -183,13 +191,15 @@ def test_steps_equal_plain_adamw_with_clipping():
 
 @pytest.mark.parametrize("architecture", ["wide_qwen2", "gpt2"])
 @pytest.mark.parametrize("lora_rank", [0, 4])
-def test_kl_is_to_the_starting_weights(architecture, lora_rank):
-    learner, objective = learner_of(policy_of(architecture, lora_rank=lora_rank)), Objective(kl=0.5)
+def test_kl_is_to_the_reference_model(architecture, lora_rank):
+    learner = learner_of(policy_of(architecture, lora_rank=lora_rank))
+    objective = Objective(kl=0.5)
     learner.policy.freeze_reference()
     rows = random_rows(1)
     assert max(learner.learn([rows], 1e-3, objective).kls) == pytest.approx(0, abs=1e-9)
     rows = [with_advantage(entry, 0.0) for entry in rows]
-    update, start = learner.backward(rows, objective), plain_model(architecture)
+    update = learner.backward(rows, objective)
+    start = plain_model(architecture)
     ours, _ = learner.policy.network.logprobs([entry.row for entry in rows], 1.0)
     kl = kl_k3(ours, torch.cat([plain_logprobs(start, entry.row) for entry in rows]))
     weights = torch.tensor([entry.weight for entry in rows for _ in entry.row.sampled])
@@ -200,7 +210,8 @@ def test_kl_is_to_the_starting_weights(architecture, lora_rank):
 def test_lora_has_the_plain_gradient_and_leaves_the_base_alone():
     import peft
 
-    policy, rows = policy_of("wide_qwen2", lora_rank=4), random_rows(2)
+    policy = policy_of("wide_qwen2", lora_rank=4)
+    rows = random_rows(2)
     learner = learner_of(policy, micro_batch_tokens=30)
     learner.learn([rows], 1e-3)
     plain = plain_model("wide_qwen2")
@@ -231,9 +242,11 @@ def test_logits_are_never_held_whole_in_either_pass():
                 self.elements = max(self.elements, result.numel())
             return result
 
-    vocabulary, row = 40_000, Row(list(range(400)), list(range(1, 400)), [0.0] * 399)
+    vocabulary = 40_000
+    row = Row(list(range(400)), list(range(1, 400)), [0.0] * 399)
     policy = Policy(plain_model("llama", vocab_size=vocabulary), None, ModelSettings(name="x", device="cpu"))
-    learner, rows = learner_of(policy), [whole(row)]
+    learner = learner_of(policy)
+    rows = [weighted(row)]
     with Largest() as largest:
         learner.backward(rows)
     assert largest.elements < 399 * vocabulary / 10
@@ -248,7 +261,8 @@ def test_dropout_is_off_even_with_checkpointing():
 
 
 def test_rows_without_advantage_cost_nothing_and_an_empty_update_changes_nothing():
-    learner, rows = learner_of(policy_of()), random_rows(0)
+    learner = learner_of(policy_of())
+    rows = random_rows(0)
     idle = [with_advantage(entry, 0.0) for entry in rows]
     assert learner.backward([rows[0], *idle]).computed_tokens == len(inputs_of(rows[0].row))
     for nothing in ([], idle):
@@ -256,7 +270,8 @@ def test_rows_without_advantage_cost_nothing_and_an_empty_update_changes_nothing
 
 
 def test_a_gradient_that_is_not_finite_is_skipped_and_stops_the_run_if_it_repeats():
-    learner, good = learner_of(policy_of()), random_rows(0)
+    learner = learner_of(policy_of())
+    good = random_rows(0)
     bad = [with_advantage(good[0], math.nan), *good[1:]]
 
     def everything():
@@ -278,7 +293,7 @@ def test_untrained_positions_are_left_out_and_not_multiplied_by_zero():
     policy = policy_of()
     with torch.no_grad():
         policy.network.model.get_input_embeddings().weight[9] = math.nan
-    update = learner_of(policy).learn([[whole(Row([1, 2, 3, 9, 9], [2], [0.0]))]], 1e-3)
+    update = learner_of(policy).learn([[weighted(Row([1, 2, 3, 9, 9], [2], [0.0]))]], 1e-3)
     assert not update.skipped and update.grad_norms[0] > 0
 
 
@@ -297,7 +312,7 @@ def test_a_prompt_longer_than_a_usual_pass_is_still_shared():
     policy = policy_of("llama")
     prompt = [5] * (policy.hardware.tokens_per_pass + 1)
     rows = [Row([*prompt, token, 7], [len(prompt) + 1], [0.0]) for token in range(8)]
-    update = learner_of(policy).backward([whole(row) for row in rows])
+    update = learner_of(policy).backward([weighted(row) for row in rows])
     assert update.computed_tokens == len(prompt) + len(rows)
 
 
@@ -327,7 +342,8 @@ def test_bfloat16_is_close_to_float32(device, lora_rank):
 @pytest.mark.gpu
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_gpu_gives_the_plain_gradient(architecture):
-    policy, rows = policy_of(architecture, device="cuda", dtype="float32"), random_rows(2, length=90)
+    policy = policy_of(architecture, device="cuda", dtype="float32")
+    rows = random_rows(2, length=90)
     learner_of(policy).backward(rows)
     _, gradient = plain_backward(plain_model(architecture), rows, likelihood)
     assert relative_error(gradient_of(policy.network.model), gradient) < 1e-4

@@ -50,12 +50,16 @@ def two_ranks(name, folder):
         )
 
 
+def weights_of(learner):
+    return torch.cat([weight.detach().flatten() for weight in learner.policy.trained.values()])
+
+
 def gradient_error(learners, rows, *objective):
-    one, two = learners
+    single, sharded = learners
     losses = [learner.backward(rows, *objective).losses for learner in learners]
     assert losses[0] == pytest.approx(losses[1], rel=2e-2)
-    shared = torch.cat([gradient.flatten() for gradient in two.replica.gathered("gradients").values()])
-    return relative_error(shared, gradient_of(one.policy.network.model))
+    gradient = torch.cat([part.flatten() for part in sharded.replica.gathered("gradients").values()])
+    return relative_error(gradient, gradient_of(single.policy.network.model))
 
 
 class TestTwoRanks:
@@ -75,19 +79,18 @@ class TestTwoRanks:
         rows = [first, *(replace(entry, advantages=[0.0] * len(entry.advantages)) for entry in rest)]
         assert gradient_error(learners(), rows) < 1e-5
 
-    def test_also_for_a_loss_that_couples_rows_and_needs_the_first_weights(self, learners):
-        for learner in (both := learners(micro_batch_tokens=20)):
+    def test_also_for_a_loss_that_couples_rows_and_needs_a_reference_model(self, learners):
+        both = learners(micro_batch_tokens=20)
+        for learner in both:
             learner.replica.freeze_reference()
             learner.learn([random_rows(1)], 1e-4)
         assert gradient_error(both, random_rows(0), PAIRS) < 1e-3
 
     def test_they_clip_and_step_as_one(self, learners):
         both = learners(max_grad_norm=0.1)
-        start = torch.cat([weight.detach().flatten() for weight in both[0].policy.trained.values()])
+        start = weights_of(both[0])
         norms = [learner.learn([random_rows(1), random_rows(2)], 1e-4).grad_norms for learner in both]
-        moved = [
-            torch.cat([w.detach().flatten() for w in one.policy.trained.values()]) - start for one in both
-        ]
+        moved = [weights_of(learner) - start for learner in both]
         assert norms[0] == pytest.approx(norms[1], rel=1e-4) and relative_error(*moved) < 1e-2
 
 

@@ -12,30 +12,10 @@ from sapwood import InputError
 from sapwood.config.models import ModelSettings
 from sapwood.model.policy import load_policy
 from sapwood.train import estimate_memory, evaluate, train
+from tests.support.adapters import logits_of, make_adapter
 from tests.support.chat import tokenizer_for
 from tests.support.models import plain_model
 from tests.support.runs import metrics_of
-
-IDS = torch.tensor([[5, 9, 40, 7, 21, 3]])
-
-
-def logits_of(model):
-    with torch.no_grad():
-        return model.eval()(IDS).logits
-
-
-def make_adapter(base, folder, kind=peft.LoraConfig, added_tokens=0, **options):
-    """Returns the logits of the base with it."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(base)
-    if added_tokens:
-        model.resize_token_embeddings(model.config.vocab_size + added_tokens, mean_resizing=False)
-    adapted = peft.get_peft_model(model, kind(task_type="CAUSAL_LM", **options))
-    generator = torch.Generator().manual_seed(0)
-    for weight in adapted.parameters():
-        if weight.requires_grad:
-            weight.data = weight.data + 0.1 * torch.randn(weight.shape, generator=generator)
-    adapted.save_pretrained(folder)
-    return logits_of(adapted)
 
 
 def loaded(folder, **settings):
@@ -49,7 +29,8 @@ def set_base(folder, base):
 
 @pytest.fixture(scope="module")
 def tied_base(tmp_path_factory):
-    folder, tokenizer = tmp_path_factory.mktemp("tied"), tokenizer_for("qwen2_5")
+    folder = tmp_path_factory.mktemp("tied")
+    tokenizer = tokenizer_for("qwen2_5")
     plain_model("llama", vocab_size=len(tokenizer), tie_word_embeddings=True).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

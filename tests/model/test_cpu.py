@@ -13,10 +13,11 @@ from tests.support.models import plain_model, relative_error
 
 @pytest.mark.parametrize("onednn", sorted({False, matmul.HAS_ONEDNN}))
 @pytest.mark.parametrize("shape", [(1, 5, 7), (33, 1, 64), (17, 130, 1), (70, 96, 40)])
-def test_products_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
+def test_matmuls_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
     monkeypatch.setattr(matmul, "PREFERS_ONEDNN", onednn)
     torch.manual_seed(0)
-    left, right = torch.randn(shape[:2]), torch.randn(shape[1:])
+    left = torch.randn(shape[:2])
+    right = torch.randn(shape[1:])
     for ours in (left, left.T.contiguous().T, left.repeat(1, 2)[:, : shape[1]]):
         for theirs in (right, right.T.contiguous().T):
             assert relative_error(matmul.matmul(ours, theirs), left @ right) < 1e-5
@@ -53,9 +54,8 @@ def test_a_recomputable_tensor_is_made_once_more_and_gives_the_same_gradient():
     with recomputing_in_backward():
         y = recomputable(lambda value: calls.append(1) or value * 2, x)
         total = y[1].sin().sum() + y.T.square().sum()
-    assert torch.equal(
-        *(torch.autograd.grad(t, x)[0] for t in (total, (2 * x)[1].sin().sum() + (2 * x).square().sum()))
-    )
+    plain_total = (2 * x)[1].sin().sum() + (2 * x).square().sum()
+    assert torch.equal(torch.autograd.grad(total, x)[0], torch.autograd.grad(plain_total, x)[0])
     assert len(calls) == 2
 
 

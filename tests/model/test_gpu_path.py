@@ -1,12 +1,10 @@
 """What is meant for a GPU, checked on the CPU as far as that goes."""
 
-import json
 import logging
 from dataclasses import replace
 
 import pytest
 import torch
-import transformers
 
 from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
@@ -16,8 +14,7 @@ from sapwood.model.blocks import Chain
 from sapwood.model.network import Network
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.sparse import tree_mask
-from sapwood.train import estimate_memory, train
-from tests.model.test_sampler import ask, request
+from sapwood.train import train
 from tests.support.models import (
     gradient_of,
     plain_logprobs,
@@ -26,19 +23,18 @@ from tests.support.models import (
     random_rows,
     relative_error,
 )
-from tests.support.runs import metrics_of, sapwood_here
-
-QWEN = {"model_type": "qwen3", "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
-QWEN |= {"head_dim": 128, "vocab_size": 151936, "max_position_embeddings": 40960}
-QWEN_4B = QWEN | {"hidden_size": 2560, "intermediate_size": 9728, "tie_word_embeddings": True}
-QWEN_8B = QWEN | {"hidden_size": 4096, "intermediate_size": 12288}
+from tests.support.runs import metrics_of
+from tests.support.sampling import ask, request
 
 
 def chains_of(sequences):
-    tree, chains = TokenTree(), []
+    tree = TokenTree()
+    chains = []
     for ids in sequences:
-        before, path = len(tree), tree.insert(ids)
-        chains += [Chain(path, len(tree) - before)] * (len(tree) > before)
+        before = len(tree)
+        path = tree.insert(ids)
+        if len(tree) > before:
+            chains.append(Chain(path, len(tree) - before))
     return chains
 
 
@@ -81,7 +77,8 @@ def test_the_sparse_mask_skips_other_branches():
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @pytest.mark.parametrize("architecture", ["qwen3", "gemma3"])
 def test_sparse_attention_gives_the_plain_logprobs(architecture):
-    rows, model = [entry.row for entry in random_rows(1, length=60)], plain_model(architecture)
+    rows = [entry.row for entry in random_rows(1, length=60)]
+    model = plain_model(architecture)
     with torch.no_grad():
         ours, _ = replace(policy_of(architecture).network, sparse=True).logprobs(rows, 1.0)
         assert relative_error(ours, torch.cat([plain_logprobs(model, row) for row in rows])) < 1e-5
@@ -104,7 +101,8 @@ def test_sparse_attention_gives_the_gradient_of_dense_blocks(checkpointing):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_sampling_in_bfloat16_leaves_the_master_weights_as_they_were(device):
     policy = policy_of(dtype="bfloat16", device=device)
-    masters, seen = policy.trained, set()
+    masters = policy.trained
+    seen = set()
     policy.layers[0].mlp.up_proj.register_forward_hook(lambda linear, *_: seen.add(linear.weight.dtype))
     sampler = LocalSampler(policy)
     seen.clear()
@@ -130,11 +128,13 @@ def with_room_for(tokens, monkeypatch):
 
 
 def test_running_out_of_memory_shrinks_the_micro_batch_and_changes_nothing(monkeypatch, caplog):
-    rows, policies = random_rows(3, count=30), [policy_of(), policy_of()]
+    rows = random_rows(3, count=30)
+    policies = [policy_of(), policy_of()]
     roomy = Learner(policies[0], LearnerSettings()).backward(rows)
     with_room_for(max(len(entry.row.ids) for entry in rows) + 10, monkeypatch)
     with caplog.at_level(logging.WARNING):
-        tight = (learner := Learner(policies[1], LearnerSettings())).backward(rows)
+        learner = Learner(policies[1], LearnerSettings())
+        tight = learner.backward(rows)
         warnings = len(caplog.records)
         learner.backward(rows)
     assert 0 < warnings == len(caplog.records) and tight.micro_batches > roomy.micro_batches
@@ -154,21 +154,3 @@ def test_a_sampler_that_runs_out_of_memory_names_its_cache(monkeypatch):
     with_room_for(0, monkeypatch)
     with pytest.raises(RunError, match="cache_gb"):
         ask(sampler, request())
-
-
-@pytest.mark.parametrize(
-    ("name", "config", "room"),
-    [("gpu-24gb", QWEN_4B, 24), ("gpu-80gb", QWEN_4B, 80), ("eight-gpus", QWEN_8B, 80)],
-)
-def test_a_gpu_recipe_is_estimated_to_fit(name, config, room, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    memory = estimate_memory(name, overrides={"model.name": str(tmp_path)})
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
-    assert memory.parameters == pytest.approx(model.num_parameters(), rel=1e-3)
-    assert room / 2 < memory.peak < room * 0.9
-
-
-def test_a_dry_run_estimates_memory_or_says_that_it_cannot(recipe):
-    assert json.loads(sapwood_here("train", recipe, "--dry-run", "--json").stdout)["memory"]["peak"] > 0
-    assert estimate_memory("quickstart", overrides={"model.name": "tiny"}) is None

@@ -11,7 +11,7 @@ from sapwood.doctor.advice import advise
 from sapwood.doctor.remedies import MATCH_SAMPLER
 from sapwood.model.affinity import Affinity
 from sapwood.train import train
-from tests.model.test_adapter_folders import make_adapter
+from tests.support.adapters import make_adapter
 from tests.support.chat import Scripted, play, tokenizer_for
 from tests.support.inference import inference_server
 from tests.support.runs import episodes_of, metrics_of
@@ -24,9 +24,10 @@ SETTINGS = {"rollout.temperature": 0.7, "eval.tasks": 2, "learner.lr": 1e-2, "st
 @pytest.mark.parametrize(("lora_rank", "staleness"), [(0, 0), (4, 0), (0, 1), (4, 1)])
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
 def test_servers_sample_each_step_from_its_weights(recipe, toy_model, tmp_path, kind, lora_rank, staleness):
-    (shared := tmp_path / "shared").mkdir()
-    with inference_server(toy_model) as one, inference_server(toy_model) as two:
-        sampler = {"server": kind, "urls": [one.url, f"{two.url}/v1"], "folder": str(shared)}
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    with inference_server(toy_model) as first, inference_server(toy_model) as second:
+        sampler = {"server": kind, "urls": [first.url, f"{second.url}/v1"], "folder": str(shared)}
         changes = {"sampler": sampler, "model.lora_rank": lora_rank, "algorithm.staleness": staleness}
         train(recipe, out=tmp_path / "run", overrides=SETTINGS | changes)
     lines = metrics_of(tmp_path / "run")
@@ -34,8 +35,8 @@ def test_servers_sample_each_step_from_its_weights(recipe, toy_model, tmp_path, 
     assert max(gaps) < 1e-3 and (staleness or len(gaps) == 3)
     assert all(line["update/importance"] == pytest.approx(1, abs=staleness or 1e-3) for line in lines)
     assert max(turn.policy_version for e in episodes_of(tmp_path / "run")[3] for turn in e.turns) > 0
-    assert min(len(one.prompts), len(two.prompts)) > 30
-    assert (one.adapters, list(shared.iterdir())) == ({}, [])
+    assert min(len(first.prompts), len(second.prompts)) > 30
+    assert (first.adapters, list(shared.iterdir())) == ({}, [])
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,8 @@ def test_a_server_that_disagrees_stops_the_run_with_the_reason(
     recipe, toy_model, tmp_path, fault, changes, message
 ):
     with inference_server(toy_model, fault) as server, pytest.raises(InputError, match=message):
-        server.model.lm_head.weight.data *= 1 + (fault == "other model")
+        if fault == "other model":
+            server.model.lm_head.weight.data *= 2
         sampler = {"sampler.server": "vllm", "sampler.urls": server.url}
         train(recipe, out=tmp_path / "run", overrides=SETTINGS | sampler | changes)
     assert not (tmp_path / "run").exists()
@@ -72,7 +74,8 @@ def train_on(server, recipe, out, on_step=None, **changes):
 @pytest.mark.parametrize("fault", ["bfloat16", "rounds to bfloat16", "rounds to float16"])
 def test_a_server_that_would_round_updates_away_is_refused(recipe, toy_model, tmp_path, fault, tolerance):
     narrow = transformers.AutoModelForCausalLM.from_pretrained(toy_model, dtype=torch.bfloat16)
-    narrow.save_pretrained(stored := tmp_path / "stored")  # as most are, so that rounding changes nothing yet
+    stored = tmp_path / "stored"
+    narrow.save_pretrained(stored)  # as most are, so that rounding changes nothing yet
     tokenizer_for("qwen2_5").save_pretrained(stored)
     message = rf"\b{fault.split()[-1]}.*--dtype float32"
     with inference_server(stored, fault) as server, pytest.raises(InputError, match=message):
@@ -107,21 +110,23 @@ def test_the_doctor_blames_the_servers_type_and_not_the_learners():
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_a_server_of_the_base_samples_with_the_starting_adapter(recipe, toy_model, tmp_path, lora_rank):
-    make_adapter(toy_model, adapter := tmp_path / "adapter")
+    adapter = tmp_path / "adapter"
+    make_adapter(toy_model, adapter)
     with inference_server(toy_model) as server:
         train_on(server, recipe, tmp_path / "run", model__name=str(adapter), model__lora_rank=lora_rank)
     assert max(line["logprob_gap/max"] for line in metrics_of(tmp_path / "run")) < 1e-3
 
 
 def test_a_server_that_is_down_is_named(recipe, tmp_path):
-    with socket.socket() as deaf, pytest.raises(InputError, match="Is it up"):
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as not_listening, pytest.raises(InputError, match="Is it up"):
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
         train(recipe, out=tmp_path / "run", overrides={"sampler": {"server": "vllm", "urls": url}})
 
 
 def test_a_request_names_its_group():
-    play("Chat", sampler := Scripted(["again", "done"]), count=2)
+    sampler = Scripted(["again", "done"])
+    play("Chat", sampler, count=2)
     assert sorted(request.group for request in sampler.requests) == ["eval.0"] * 2 + ["eval.1"] * 2
 
 

@@ -1,3 +1,5 @@
+"""The in-process sampler, against the model's own forward pass and its own `generate`."""
+
 import asyncio
 import math
 import random
@@ -10,7 +12,6 @@ from scipy.stats import chisquare
 from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
-from sapwood.core.sampling import Request
 from sapwood.learn.learner import Learner
 from sapwood.model.jobs import SamplingJob, draw
 from sapwood.model.sampler import LocalSampler
@@ -24,12 +25,7 @@ from tests.support.models import (
     random_rows,
     serve,
 )
-
-PROMPT = list(range(10, 40))
-
-
-def request(context=PROMPT, max_tokens=5, stop_ids=(), temperature=1.0, seed=0):
-    return Request(tuple(context), max_tokens, frozenset(stop_ids), temperature, seed)
+from tests.support.sampling import PROMPT, ask, request
 
 
 def converse(sampler, *, temperature=1.0, episodes=6, delay=lambda: 0):
@@ -45,30 +41,23 @@ def converse(sampler, *, temperature=1.0, episodes=6, delay=lambda: 0):
             row.ids += [*sample.ids, *[7] * (1 + index)]
         return row
 
-    async def together():
+    async def all_at_once():
         return await asyncio.gather(*map(episode, range(episodes)))
 
-    return serve(sampler, together())
-
-
-def ask(sampler, *requests):
-    async def together():
-        return await asyncio.gather(*map(sampler.sample, requests))
-
-    return serve(sampler, together())
+    return serve(sampler, all_at_once())
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_sampler_learner_and_the_plain_model_agree(architecture, device):
-    policy, plain = policy_of(architecture, device=device, dtype="float32"), plain_model(architecture)
+    policy = policy_of(architecture, device=device, dtype="float32")
+    plain = plain_model(architecture)
     for temperature in (1.0, 0.7):
         rows = converse(LocalSampler(policy), temperature=temperature)
         sampled = torch.tensor([logprob for row in rows for logprob in row.sampler_logprobs])
         assert (sampled - policy.network.logprobs(rows, temperature)[0].cpu()).abs().max() < 1e-3
-        assert (
-            sampled - torch.cat([plain_logprobs(plain, row, temperature) for row in rows])
-        ).abs().max() < 1e-3
+        expected = torch.cat([plain_logprobs(plain, row, temperature) for row in rows])
+        assert (sampled - expected).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
@@ -85,10 +74,8 @@ def test_draws_follow_the_models_distribution():
     )
     counts = Counter(sample.ids[0] for sample in samples)
     likeliest = (plain_model("llama")(torch.tensor([PROMPT])).logits[0, -1] / 0.7).softmax(-1).topk(20)
-    seen, expected = (
-        [counts[token] for token in likeliest.indices.tolist()],
-        (draws * likeliest.values).tolist(),
-    )
+    seen = [counts[token] for token in likeliest.indices.tolist()]
+    expected = (draws * likeliest.values).tolist()
     assert chisquare([*seen, draws - sum(seen)], [*expected, draws - sum(expected)]).pvalue > 0.001
 
 
@@ -108,7 +95,8 @@ def test_rounding_in_the_logits_changes_no_draw_even_among_rare_tokens():
 
 @pytest.mark.parametrize("vocabulary", [3, 16, 17, 1000])
 def test_every_possible_token_is_drawn_and_no_other(vocabulary):
-    logits, possible = torch.full([vocabulary], -math.inf), [1, vocabulary - 1]
+    logits = torch.full([vocabulary], -math.inf)
+    possible = [1, vocabulary - 1]
     logits[possible] = 0
     assert set(drawn_from(logits, 200)) == set(possible)
 
@@ -121,8 +109,9 @@ def test_each_token_is_computed_once_across_episodes_and_turns():
 
 
 @pytest.mark.parametrize("layout", ["auto", "flat"])
-def test_neither_arrival_order_nor_company_changes_an_episodes_draws(layout):
-    sampler, rng = LocalSampler(policy_of(layout=layout)), random.Random(0)
+def test_neither_arrival_order_nor_the_batch_changes_an_episodes_draws(layout):
+    sampler = LocalSampler(policy_of(layout=layout))
+    rng = random.Random(0)
     expected = [row.ids for row in converse(LocalSampler(policy_of()))]
     assert [row.ids for row in converse(sampler, delay=lambda: rng.uniform(0, 0.03))] == expected
     assert [row.ids for row in converse(sampler, episodes=2)] == expected[:2]

@@ -46,7 +46,7 @@ def test_our_own_ray_keeps_to_itself_and_holds_a_sampler_and_a_learner(recipe, t
 
 def test_a_cluster_that_is_not_there_is_named_at_once(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    with socket.socket() as deaf, pytest.raises(InputError, match="cannot reach"):
-        deaf.bind(("127.0.0.1", 0))
-        cluster = {"address": f"127.0.0.1:{deaf.getsockname()[1]}", "env_workers": 1}
+    with socket.socket() as not_listening, pytest.raises(InputError, match="cannot reach"):
+        not_listening.bind(("127.0.0.1", 0))
+        cluster = {"address": f"127.0.0.1:{not_listening.getsockname()[1]}", "env_workers": 1}
         train(recipe, out=tmp_path / "run", overrides={"cluster": cluster})

@@ -44,13 +44,13 @@ def test_it_is_made_once_and_agrees_with_the_learner_at_another_temperature(unbr
 
 
 @pytest.mark.parametrize(
-    ("blow", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)], ids=["kill", "ctrl-c"]
+    ("signal_number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)], ids=["kill", "ctrl-c"]
 )
 @pytest.mark.integration
-def test_a_killed_run_resumes_to_the_same_rewards(unbroken, tmp_path, blow, code):
+def test_a_killed_run_resumes_to_the_same_rewards(unbroken, tmp_path, signal_number, code):
     with subprocess.Popen([*SAPWOOD, *TINY, "--out", tmp_path], stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("step  4/"))
-        process.send_signal(blow)
+        process.send_signal(signal_number)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == code and len(metrics_of(tmp_path)) < len(metrics_of(unbroken))
     resumed = sapwood(*TINY, "--out", tmp_path, "--resume")

@@ -23,10 +23,10 @@ from sapwood.model.tree_decoder import TreeDecoder
 from sapwood.train import train
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 from tests.methods.test_losses import assert_matches
-from tests.model.test_sampler import request
 from tests.support.chat import ENVS, episode_of
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
 from tests.support.runs import all_episodes, largest_gap, metrics_of
+from tests.support.sampling import request
 from tests.support.training import credit
 from tests.support.vectors import near, vectors
 
