@@ -250,6 +250,12 @@ def test_data_sets_and_copies_beside_a_log_are_passed_over(write, tmp_path):
     assert diagnose(tmp_path / "run").episodes == 12
 
 
+def test_the_case_and_spacing_of_a_tables_header_do_not_matter(write):
+    table = write("mine.csv", "PROMPT,Completion,My Points,Global Step\nWhy?,So.,0.5,7\n")
+    (row,) = rollouts(table, fields={"reward": "my points"})
+    assert (row.prompt, row.moves[0].text, row.reward, row.step) == ("Why?", "So.", 0.5, 7)
+
+
 def test_fields_can_be_named(write):
     rows = [{"chat": asked(1) + chat(4, "Error: no"), "meta": {"points": n, "why": "length"}} for n in (0, 1)]
     path = write("mine.jsonl", jsonl(rows))

@@ -55,9 +55,11 @@ def csv_records(path: Path, named: Mapping[str, str]) -> list[Record]:
     as_typed = {plain_name(name): name for name in named.values()}
     known = {*as_typed, *(name for names in FIELDS.values() for name in names)}
     records: list[Record] = []
-    for row in read_table(path, known.__contains__):
-        cells = {as_typed.get(key, key): cell for key, cell in row.values.items() if cell}
-        records.append((f"{path.name}:{row.place}", cells))
+    for row in read_table(path, lambda name: plain_name(name) in known):
+        # A header's case and spacing do not matter.
+        cells = {plain_name(name): cell for name, cell in row.values.items() if cell}
+        values = {as_typed.get(name, name): cell for name, cell in cells.items()}
+        records.append((f"{path.name}:{row.place}", values))
     return records
 
 
