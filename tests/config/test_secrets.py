@@ -330,7 +330,7 @@ def test_a_run_with_secrets_is_healed_also_across_a_sigterm(lock, tmp_path, monk
     (tmp_path / "keyed.py").write_text(KEYED_LOCK)
     overrides = CUT | GIVEN | {"env.name": f"{tmp_path}/keyed.py:Keyed", "rollout.isolation": "thread"}
     with monkeypatch.context() as patch, pytest.raises(Terminated):
-        patch.setattr(RoundDrafter, "round", lambda *_: terminate())
+        patch.setattr(RoundDrafter, "propose", lambda *_: terminate())
         heal(lock, out=tmp_path / "run", overrides=overrides)
     result = heal(lock, out=tmp_path / "run", overrides=overrides, resume=True)
     assert result.changes == {"harness.max_turn_tokens": 4}

@@ -15,7 +15,7 @@ from sapwood.evolve import evolve
 from sapwood.evolve.candidates.proposals import UnreadableReply
 from sapwood.evolve.collapse_monitor import CollapseMonitor
 from sapwood.evolve.experiments.arms import TrainedArm
-from sapwood.evolve.proposers.model import read
+from sapwood.evolve.proposers.model import parse_proposal
 from sapwood.runs.archive import Archive, ArmScores, Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
@@ -86,12 +86,12 @@ def test_a_close_candidate_gets_as_many_seeds_again(
     lock, tmp_path, monkeypatch, gains, rollouts, verdict, pairs
 ):
     def scripted(arm, units, _):
-        is_candidate = arm.own.recipe.learner.lr == 1e-9
-        for unit in range(len(arm.sheet.scores), units):
-            arm.sheet.add([[0.5 + gains[unit] * is_candidate]], 24, Usage())
+        is_candidate = arm.training_run.recipe.learner.lr == 1e-9
+        for unit in range(len(arm.results.scores), units):
+            arm.results.add([[0.5 + gains[unit] * is_candidate]], 24, Usage())
 
     monkeypatch.setattr(TrainedArm, "score_up_to", scripted)
-    monkeypatch.setattr(CollapseMonitor, "_scores", lambda *_: [0.7])
+    monkeypatch.setattr(CollapseMonitor, "_score_checkpoint", lambda *_: [0.7])
     settings = {"proposer": f"{PROPOSERS}:useless", "steps": 1, "rounds": 1, "rollouts": rollouts}
     (candidate,) = evolve(lock, out=tmp_path / "e", overrides={"evolve": settings, "steps": 1}).candidates
     assert (candidate.verdict, candidate.decision.pairs) == (verdict, pairs)
@@ -206,7 +206,7 @@ def test_a_language_models_proposals_are_validated_and_all_are_archived(lock, tm
     "reply", ["", "{", "[1]", '{"layer": {}}', '{"reason": "", "layer": 1}', '{"a":' * 5000]
 )
 def test_any_other_reply_is_unreadable(reply):
-    assert isinstance(read(reply, 1), UnreadableReply)
+    assert isinstance(parse_proposal(reply, 1), UnreadableReply)
 
 
 def test_a_frozen_model_keeps_as_notes_what_it_solved_with_help(tmp_path):

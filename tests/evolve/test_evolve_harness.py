@@ -16,10 +16,10 @@ from sapwood.chat.response_cache import ResponseCache
 from sapwood.config.evolve import Strategy
 from sapwood.config.loader import load_recipe
 from sapwood.evolve import evolve
-from sapwood.evolve.bench.sensitivity import sensitivities, split
-from sapwood.evolve.candidates.admission import closed
+from sapwood.evolve.bench.sensitivity import sensitivities, stratified_split
+from sapwood.evolve.candidates.admission import why_forbidden
 from sapwood.evolve.harnesses import meta
-from sapwood.evolve.harnesses.selection import bound, pareto_wins
+from sapwood.evolve.harnesses.selection import lower_bound, pareto_wins
 from sapwood.report import view
 from sapwood.runs.archive import Archive
 from sapwood.train import evaluate
@@ -142,9 +142,11 @@ def test_the_rule_widens_a_stalled_search_and_narrows_it_again():
 def test_no_proposal_lifts_a_guard_runs_code_or_buys_more_looks_at_the_verifier():
     recipe = load_recipe("hsi", {"harness.feedback": "verifier"})
     for key in ("guards", "approve", "approver", "function", "feedback", "code", "search", "attempts"):
-        assert closed(f"harness.{key}", recipe)
-    assert closed("rollout.temperature", recipe) and closed("harness.search", load_recipe("hsi"))
-    assert not closed("harness.search", load_recipe("hsi", {"evolve.parts": ["search"]}))
+        assert why_forbidden(f"harness.{key}", recipe)
+    assert why_forbidden("rollout.temperature", recipe) and why_forbidden(
+        "harness.search", load_recipe("hsi")
+    )
+    assert not why_forbidden("harness.search", load_recipe("hsi", {"evolve.parts": ["search"]}))
 
 
 def test_it_declines_where_nothing_is_rewarded(frozen, tmp_path):
@@ -162,9 +164,9 @@ def test_the_search_keeps_to_its_rollouts(frozen, tmp_path):
 
 
 def test_the_bound_is_hsis_and_then_one_over_tasks():
-    assert bound([[1, 0, 1]], 0.5) == pytest.approx(2 / 3 - 0.5 * (1 / 3))
-    assert bound([[1], [0], [1], []], 0.5) == pytest.approx(0.5)
-    assert bound([[0.5]] * 4, 0.5) > bound([[1], [0], [1], [0.1]], 0.5)
+    assert lower_bound([[1, 0, 1]], 0.5) == pytest.approx(2 / 3 - 0.5 * (1 / 3))
+    assert lower_bound([[1], [0], [1], []], 0.5) == pytest.approx(0.5)
+    assert lower_bound([[0.5]] * 4, 0.5) > lower_bound([[1], [0], [1], [0.1]], 0.5)
 
 
 def test_the_pareto_front_is_that_of_the_gepa_package():
@@ -256,7 +258,7 @@ def test_sensitivity_is_the_correlation_with_the_other_tasks():
     worth = sensitivities(scores)
     assert worth["0"] == 0
     assert worth["1"] == pytest.approx(numpy.corrcoef(table[1], numpy.delete(table, 1, 0).mean(0))[0, 1])
-    visible, hidden = split(scores, 1, 0.5, random.Random(0))
+    visible, hidden = stratified_split(scores, 1, 0.5, random.Random(0))
     assert sorted(visible + hidden) == sorted(task for task in scores if worth[task] > 0)
     assert abs(len(visible) - len(hidden)) <= 1
 

@@ -47,7 +47,7 @@ def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_pat
 
 def test_a_search_that_began_after_the_last_step_is_taken_up(lock, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RoundDrafter, "round", killed)
+        patch.setattr(RoundDrafter, "propose", killed)
         heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2})
     assert (
         heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2}, resume=True).summary.after.success == 1

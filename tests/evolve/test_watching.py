@@ -26,9 +26,9 @@ def lucky_gate(monkeypatch):
     """The candidate scores 0.95 in each seed, and its parent 0.6."""
 
     def scripted(arm, units, _):
-        score = 0.95 if arm.own.recipe.learner.lr == 1e-9 else 0.6
-        for _ in range(len(arm.sheet.scores), units):
-            arm.sheet.add([[score]], 24, Usage())
+        score = 0.95 if arm.training_run.recipe.learner.lr == 1e-9 else 0.6
+        for _ in range(len(arm.results.scores), units):
+            arm.results.add([[score]], 24, Usage())
 
     monkeypatch.setattr(TrainedArm, "score_up_to", scripted)
 
@@ -51,7 +51,7 @@ def test_a_run_that_collapses_ends_as_it_would_have_without_the_change(lock, tmp
 
 
 def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock, tmp_path, monkeypatch):
-    monkeypatch.setattr(CollapseMonitor, "_scores", lambda *_: [1.0] * 7 + [0.0])
+    monkeypatch.setattr(CollapseMonitor, "_score_checkpoint", lambda *_: [1.0] * 7 + [0.0])
     result = evolve(lock, out=tmp_path / "e", overrides=USELESS | {"evolve.steps": 1, "steps": 5})
     (candidate,) = result.candidates
     assert (candidate.verdict, candidate.adopted, list(candidate.watched)) == (
@@ -63,7 +63,7 @@ def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock,
 
 
 def test_a_late_collapse_goes_back_to_where_the_change_began(lock, tmp_path, monkeypatch):
-    monkeypatch.setattr(CollapseMonitor, "_scores", lambda _, step, floor: [float(step < 6)] * 8)
+    monkeypatch.setattr(CollapseMonitor, "_score_checkpoint", lambda _, step, floor: [float(step < 6)] * 8)
     changes = {"evolve.proposer": f"{PROPOSERS}:useless_later", "evolve.every": 2, "checkpoint.keep": 1}
     steps = []
     result = evolve(

@@ -1,4 +1,4 @@
-"""Training and searching in turn: the run pauses at each stop, and goes on with the winner."""
+"""Training and searching in turn: the run pauses for each search, and goes on with the winner."""
 
 import contextlib
 import logging
@@ -6,11 +6,11 @@ import logging
 from sapwood.config.loader import amended
 from sapwood.config.settings import PoolSettings, Recipe
 from sapwood.eval.evaluator import Evaluator
-from sapwood.evolve.collapse_monitor import CollapseMonitor, Undone
+from sapwood.evolve.collapse_monitor import ChangeUndone, CollapseMonitor
 from sapwood.evolve.experiments.start_point import StartPoint
-from sapwood.evolve.harnesses.population import Declined
-from sapwood.evolve.search import Search
-from sapwood.evolve.worlds.repair import repair
+from sapwood.evolve.harnesses.population import SearchDeclined
+from sapwood.evolve.search import RecipeSearch
+from sapwood.evolve.worlds.repair import repair_world
 from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
@@ -21,84 +21,102 @@ from sapwood.train.progress import OnStep, Pause, StepReport
 
 log = logging.getLogger(__name__)
 
-_UNMEASURED = {"eval.tasks": 0, "eval.every": 0}
+# The held-out tasks are not played until the last search is over.
+_WITHOUT_EVALUATION = {"eval.tasks": 0, "eval.every": 0}
 
 
-def alternate(search: Search, recipe: Recipe, folder: RunFolder, on_step: OnStep | None) -> Summary:
-    """`folder` is the evolution's. The held-out tasks are not played until the last search is over."""
-    watch = CollapseMonitor(search, RunFolder(folder.path / RUN))
-    watch.finish_undoing()
-    while True:
-        write_recipe(folder.winner, search.winner)
-        with contextlib.suppress(Undone):
-            return _to_the_end(search, recipe, folder, watch, on_step)
-
-
-def _to_the_end(
-    search: Search, recipe: Recipe, folder: RunFolder, watch: CollapseMonitor, on_step: OnStep | None
+def train_and_search(
+    search: RecipeSearch, recipe: Recipe, evolution_folder: RunFolder, on_step: OnStep | None
 ) -> Summary:
-    run, stops = RunFolder(folder.path / RUN), search.budget.stops
-    same_tasks = not recipe.evolve.repairs
-    improve = _search_at if same_tasks else _repair_at
-    for stop in stops:
-        if (done := run.last_intact_checkpoint()) < stop:
+    """Train to the last step, with a search before the first and after every `evolve.every`."""
+    monitor = CollapseMonitor(search, RunFolder(evolution_folder.path / RUN))
+    monitor.finish_undoing()
+
+    # Undoing a change rolls the run back, and the loop then starts again from that checkpoint.
+    while True:
+        write_recipe(evolution_folder.winner, search.winner)
+        with contextlib.suppress(ChangeUndone):
+            return _run_to_the_end(search, recipe, evolution_folder, monitor, on_step)
+
+
+def _run_to_the_end(
+    search: RecipeSearch,
+    recipe: Recipe,
+    evolution_folder: RunFolder,
+    monitor: CollapseMonitor,
+    on_step: OnStep | None,
+) -> Summary:
+    run_folder = RunFolder(evolution_folder.path / RUN)
+    repairs = recipe.evolve.repairs  # a repair changes the tasks, which a resume would otherwise refuse
+    for search_step in search.budget.search_steps:
+        steps_done = run_folder.last_intact_checkpoint()
+        if steps_done < search_step:
+            unevaluated = amended(search.winner, _WITHOUT_EVALUATION)
             with contextlib.suppress(Pause):
-                unmeasured = amended(search.winner, _UNMEASURED)
-                watch.train(unmeasured, _pausing_at(stop, on_step), same_tasks=same_tasks)
-        if done > stop or run.episodes_path("before").exists():
+                monitor.train(unevaluated, _pausing_at(search_step, on_step), same_tasks=not repairs)
+        # After a resume this search may lie in the past, or the held-out tasks may have been played.
+        if steps_done > search_step or run_folder.episodes_path("before").exists():
             continue
-        watch.check()
-        improve(stop, search, run)
-        write_recipe(folder.winner, search.winner)
-        if run.holds_run:
-            run.roll_back(stop, search.winner)
+
+        monitor.check()
+        if repairs:
+            _repair_at(search_step, search, run_folder)
+        else:
+            _search_at(search_step, search, run_folder)
+
+        write_recipe(evolution_folder.winner, search.winner)
+        if run_folder.holds_run:
+            run_folder.roll_back(search_step, search.winner)
         elif search.winner.pool != recipe.pool:
-            run.write_pool(None)
-    if same_tasks and (search.winner.harness, search.winner.model) != (recipe.harness, recipe.model):
-        _evaluate_before(run, recipe)
-    return watch.train(search.winner, on_step, same_tasks=same_tasks)
+            run_folder.write_pool(None)
+
+    winner = search.winner
+    if not repairs and (winner.harness, winner.model) != (recipe.harness, recipe.model):
+        _evaluate_before(run_folder, recipe)
+    return monitor.train(winner, on_step, same_tasks=not repairs)
 
 
-def _search_at(stop: int, search: Search, run: RunFolder) -> None:
-    if any(one.step == stop for one, _ in search.archive.lineage):
+def _search_at(step: int, search: RecipeSearch, run_folder: RunFolder) -> None:
+    has_winner = any(past.step == step for past, _ in search.archive.lineage)
+    if has_winner:
         return
-    if not (run.holds_run or run.pool()):
-        _choose_pool(run, search.budget.recipe)
+    if not run_folder.holds_run and not run_folder.pool():
+        _choose_pool(run_folder, search.budget.recipe)
     try:
-        search.run(StartPoint.before(stop + 1, run), search.budget.horizon(stop))
-    except Declined as reason:  # training may yet bring rewards within reach
+        search.run_rounds(StartPoint.before(step + 1, run_folder), search.budget.gate_steps(step))
+    except SearchDeclined as reason:  # training may yet bring rewards within reach
         log.warning("%s", reason)
 
 
-def _repair_at(stop: int, search: Search, run: RunFolder) -> None:
-    """By the episodes since the last stop."""
-    last = stop - search.budget.stops.step
-    paths = [path for step, path in run.step_episodes().items() if last < step <= stop]
-    played = [one for path in paths for one in run.episodes(path.stem) or () if one.kind == "play"]
-    repair(search, stop, played)
+def _repair_at(step: int, search: RecipeSearch, run_folder: RunFolder) -> None:
+    """Repair the world, with the training episodes since the last repair as evidence."""
+    last_repair = step - search.budget.search_steps.step
+    paths = [path for number, path in run_folder.step_episodes().items() if last_repair < number <= step]
+    episodes = [episode for path in paths for episode in run_folder.episodes(path.stem) or ()]
+    repair_world(search, step, [episode for episode in episodes if episode.kind == "play"])
 
 
-def _choose_pool(run: RunFolder, recipe: Recipe) -> None:
-    """Once, for the run and for every arm at the gate."""
+def _choose_pool(run_folder: RunFolder, recipe: Recipe) -> None:
+    """Choose the pool of training tasks once, for the run and for every arm at the gate."""
     if recipe.pool != PoolSettings():
         with agent_for(recipe) as agent:
-            run.write_pool(choose_pool(agent))
+            run_folder.write_pool(choose_pool(agent))
 
 
-def _evaluate_before(run: RunFolder, recipe: Recipe) -> None:
-    """By the recipe as it was given. The run would do it in the winner's harness."""
+def _evaluate_before(run_folder: RunFolder, recipe: Recipe) -> None:
+    """Score the starting model in the recipe as it was given. The run would use the winner's harness."""
     with agent_for(recipe) as agent:
-        forget_other_graders(run, agent.run)
-        evaluator = Evaluator(agent, run)
+        forget_other_graders(run_folder, agent.run)
+        evaluator = Evaluator(agent, run_folder)
         evaluator.held_out("before")
         evaluator.out_of_domain("before")
 
 
-def _pausing_at(stop: int, on_step: OnStep | None) -> OnStep:
-    def watch(report: StepReport) -> None:
+def _pausing_at(last_step: int, on_step: OnStep | None) -> OnStep:
+    def report_and_pause(report: StepReport) -> None:
         if on_step:
             on_step(report)
-        if report.step >= stop:
+        if report.step >= last_step:
             raise Pause
 
-    return watch
+    return report_and_pause

@@ -1,4 +1,4 @@
-"""Watching a run that trains with a provisional change, and undoing that change if the run collapses."""
+"""Scoring a run that trains with a provisional change, and undoing that change if the run collapses."""
 
 import contextlib
 import logging
@@ -7,9 +7,9 @@ from statistics import fmean
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import RunError
 from sapwood.evolve.describe import describe_score
-from sapwood.evolve.experiments.arms import EvalSet, score_tasks
-from sapwood.evolve.experiments.start_point import StartPoint, agent_at
-from sapwood.evolve.search import Search
+from sapwood.evolve.experiments.eval_set import EvalSet, score_tasks
+from sapwood.evolve.experiments.start_point import StartPoint, open_agent_at
+from sapwood.evolve.search import RecipeSearch
 from sapwood.runs.archive import Candidate, Round
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
@@ -21,30 +21,37 @@ from sapwood.train.progress import OnStep, Pause, StepReport
 log = logging.getLogger(__name__)
 
 
-class Undone(Exception):
-    """The run has gone back to before a provisional change, and the search has another winner."""
+class ChangeUndone(Exception):
+    """The run has been rolled back to before a provisional change, and the search has another winner."""
 
 
 class _CheckIsDue(Pause):
-    pass
+    """Pauses training, so that the run leaves a checkpoint to score."""
 
 
 class CollapseMonitor:
-    """It scores the run on the gate's tasks. Training rewards would not do, as layers move them."""
+    """Trains the run in `folder`, and scores it on the gate's tasks while a provisional change is in force.
 
-    def __init__(self, search: Search, run: RunFolder) -> None:
-        self._search, self._archive, self._run = search, search.archive, run
+    Training rewards would not do, because layers move them.
+    """
+
+    def __init__(self, search: RecipeSearch, folder: RunFolder) -> None:
+        self._search = search
+        self._archive = search.archive
+        self._folder = folder
 
     def train(self, recipe: Recipe, on_step: OnStep | None, *, same_tasks: bool = True) -> Summary:
-        """As `train_in` does. It checks when that is due, and whenever the run pauses or stops."""
-        if not (watched := self._watched):
-            return train_in(self._run, recipe, on_step, same_tasks=same_tasks)
-        self._run.pin_checkpoint_before(watched[0].step + 1)
-        if self._is_due(self._done):  # an interruption came between the step and its check
+        """Train as `train_in` does, with a check whenever one is due and whenever the run pauses or stops."""
+        provisional = self._last_provisional()
+        if not provisional:
+            return train_in(self._folder, recipe, on_step, same_tasks=same_tasks)
+        adopted_in, _ = provisional
+        self._folder.pin_checkpoint_before(adopted_in.step + 1)  # an undo goes back to it
+        if self._is_due(self._steps_done):  # an interruption came between the step and its check
             self.check()
-        step = self._done
+        step = self._steps_done
 
-        def pausing(report: StepReport) -> None:
+        def pause_if_due(report: StepReport) -> None:
             nonlocal step
             step = report.step
             if on_step:
@@ -54,7 +61,7 @@ class CollapseMonitor:
 
         while True:
             try:
-                return train_in(self._run, recipe, pausing, same_tasks=same_tasks)
+                return train_in(self._folder, recipe, pause_if_due, same_tasks=same_tasks)
             except _CheckIsDue:
                 self.check(step)
             except Pause:
@@ -66,78 +73,92 @@ class CollapseMonitor:
                 raise
 
     def check(self, step: int | None = None) -> None:
-        """Of the last checkpoint. Raises `Undone` if it has collapsed."""
-        if not (watched := self._watched):
+        """Score the checkpoint of `step`, by default the last. Raises `ChangeUndone` if it has collapsed."""
+        provisional = self._last_provisional()
+        if not provisional:
             return
-        step = step or self._done
-        adopted_in, winner = self._archive.lineage[-1]
-        if step <= adopted_in.step or step in winner.watched:
+        step = step or self._steps_done
+        winner_round, winner = self._archive.lineage[-1]
+        if step <= winner_round.step or step in winner.watched:
             return
-        drafted, candidate = watched
-        without = self._score_without(drafted, candidate)
-        scores = self._scores(
-            step, self._archive.gate_scores(drafted.parent, drafted.step, drafted.steps).floor
-        )
-        score = winner.watched[step] = fmean(scores)
-        told = describe_score(score, candidate.measure)
-        if has_fallen_behind(scores, without):
-            parents = describe_score(without, candidate.measure)
-            self._undo(candidate, f"After step {step} the run had {told}, against {parents} without it.")
+
+        adopted_in, candidate = provisional
+        baseline = self._baseline_score(adopted_in, candidate)
+        parent_results = self._archive.gate_scores(adopted_in.parent, adopted_in.step, adopted_in.steps)
+        scores = self._score_checkpoint(step, parent_results.floor)
+        winner.watched[step] = fmean(scores)
+
+        score_text = describe_score(fmean(scores), candidate.measure)
+        if has_fallen_behind(scores, baseline):
+            baseline_text = describe_score(baseline, candidate.measure)
+            evidence = f"After step {step} the run had {score_text}, against {baseline_text} without it."
+            self._undo(candidate, evidence)
+            raise ChangeUndone
         self._search.save()
-        log.info("After step %d the run has %s, so candidate %d stays.", step, told, candidate.id)
+        log.info("After step %d the run has %s, so candidate %d stays.", step, score_text, candidate.id)
 
     def finish_undoing(self) -> None:
-        """The archive is told first and last, so a kill leaves this to do again."""
-        if not (undone := self._archive.being_undone):
+        """Roll the run back to before the changes that the archive has marked as undone, if there are any."""
+        undone = self._archive.being_undone
+        if not undone:
             return
-        origin = StartPoint.before(min(one.step for one, _ in undone) + 1, self._run)
+        first_round_step = min(adopted_in.step for adopted_in, _ in undone)
+        start = StartPoint.before(first_round_step + 1, self._folder)
         for _, candidate in undone:
             candidate.adopted = False
         for _, candidate in self._archive.lineage:
-            candidate.watched = {
-                step: score for step, score in candidate.watched.items() if step <= origin.step
-            }
-        self._run.roll_back(origin.step, self._search.winner)
+            watched = candidate.watched
+            candidate.watched = {step: score for step, score in watched.items() if step <= start.step}
+        # The archive is saved only after the rollback, so a kill in between leaves this to be done again.
+        self._folder.roll_back(start.step, self._search.winner)
         self._search.save()
-        log.info("Going on from step %d without candidate %d.", origin.step, undone[0][1].id)
+        _, first_undone = undone[0]
+        log.info("Going on from step %d without candidate %d.", start.step, first_undone.id)
 
     def _undo(self, candidate: Candidate, evidence: str) -> None:
         log.warning("Undoing candidate %d. %s", candidate.id, evidence)
         for _, adopted in self._archive.lineage:
             if adopted.id > candidate.id:
-                adopted.verdict, adopted.problem = "undone", f"It built on candidate {candidate.id}."
-        candidate.verdict, candidate.problem = "undone", evidence
+                adopted.verdict = "undone"
+                adopted.problem = f"It built on candidate {candidate.id}."
+        candidate.verdict = "undone"
+        candidate.problem = evidence
         self._search.save()
         self.finish_undoing()
-        raise Undone
 
     def _is_due(self, step: int) -> bool:
-        """When the run has trained as long as the gate did, twice as long and so on, and at its end."""
+        """A check is due after as many steps as the gate trained, twice as many and so on, and at the end."""
         adopted_in, winner = self._archive.lineage[-1]
-        times, rest = divmod(step - adopted_in.step, adopted_in.steps or 1)
-        is_doubled = times > 0 and not rest and times.bit_count() == 1
-        return (is_doubled or step == self._search.budget.recipe.steps) and step not in winner.watched
+        multiple, remainder = divmod(step - adopted_in.step, adopted_in.steps or 1)
+        is_power_of_two = multiple > 0 and remainder == 0 and multiple.bit_count() == 1
+        is_last_step = step == self._search.budget.recipe.steps
+        return (is_power_of_two or is_last_step) and step not in winner.watched
 
-    def _score_without(self, drafted: Round, candidate: Candidate) -> float:
-        """The parent's at the gate. A run that has not come so far may still be where it began."""
+    def _baseline_score(self, adopted_in: Round, candidate: Candidate) -> float:
+        """Return the score that the run would have without the change, which is its parent's at the gate."""
         assert candidate.parent_score is not None
-        if self._done < drafted.step + drafted.steps and drafted.success is not None:
-            return min(candidate.parent_score, drafted.success)
+        # A run that has not trained as long as the gate did may still be where it began.
+        if self._steps_done < adopted_in.step + adopted_in.steps and adopted_in.success is not None:
+            return min(candidate.parent_score, adopted_in.success)
         return candidate.parent_score
 
-    def _scores(self, step: int, floor: float) -> list[float]:
+    def _score_checkpoint(self, step: int, floor: float) -> list[float]:
         recipe = self._search.winner
-        with open_run(recipe) as run, agent_at(StartPoint.before(step + 1, self._run), run) as agent:
+        with (
+            open_run(recipe) as run,
+            open_agent_at(StartPoint.before(step + 1, self._folder), run) as agent,
+        ):
             prepare_helpers(run)
-            tasks = EvalSet.of(run).paper(-step, recipe.eval.tasks)
+            # The gate numbers its samples from 0 up, so a negative number draws a fresh one.
+            tasks = EvalSet.of(run).sample(-step, recipe.eval.tasks)
             return score_tasks(agent, tasks, f"watch {step}", floor).known_means
 
-    @property
-    def _watched(self) -> tuple[Round, Candidate] | None:
-        """The last provisional change of the lineage."""
-        provisional = [pair for pair in self._archive.lineage if pair[1].verdict == "provisional"]
-        return provisional[-1] if provisional else None
+    def _last_provisional(self) -> tuple[Round, Candidate] | None:
+        for adopted_in, candidate in reversed(self._archive.lineage):
+            if candidate.verdict == "provisional":
+                return adopted_in, candidate
+        return None
 
     @property
-    def _done(self) -> int:
-        return self._run.last_intact_checkpoint()
+    def _steps_done(self) -> int:
+        return self._folder.last_intact_checkpoint()

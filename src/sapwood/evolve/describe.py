@@ -1,34 +1,43 @@
-"""A candidate in a line of words."""
+"""Candidates, decisions and scores as sentences, for the log and the terminal."""
 
 import json
+import logging
+from collections.abc import Iterable
 
 from sapwood.core.text import shorten
 from sapwood.runs.archive import Candidate
 from sapwood.stats.gate import Decision, Measure
 
-MAX_SHOWN = 200  # characters of a value
-MAX_REASON = 500  # characters
+log = logging.getLogger(__name__)
+
+MAX_VALUE_CHARACTERS = 200
+MAX_REASON_CHARACTERS = 500
 
 
 def describe_candidate(candidate: Candidate) -> str:
-    own = {key: value[-1] if key == "env.patches" else value for key, value in candidate.changes.items()}
-    changes = " ".join(f"{key}={_shown(value)}" for key, value in own.items())
-    verdict = candidate.verdict.replace("_", " ")
-    if candidate.adopted:
-        verdict = "adopted provisionally" if verdict == "provisional" else "adopted"
-    line = f"Candidate {candidate.id}, {verdict}: {changes or _shown(candidate.reason)}."
-    if decision := candidate.decision:
-        return " ".join(filter(None, [line, describe_decision(decision, "pairs"), candidate.problem]))
+    """Say in one line what a candidate changes, and what became of it."""
+    changes = _describe_changes(candidate) or _as_json(candidate.reason)
+    headline = f"Candidate {candidate.id}, {_describe_verdict(candidate)}: {changes}."
+    if candidate.decision:
+        sentences = [headline, describe_decision(candidate.decision, "pairs"), candidate.problem]
+        return " ".join(filter(None, sentences))
     if candidate.score is not None and candidate.parent_score is not None:
         gain = describe_gain(candidate.score - candidate.parent_score, candidate.measure)
-        return f"{line} {gain} on the ranking tasks."
-    return " ".join([line, *(candidate.problem or candidate.reason).split()])
+        return f"{headline} {gain} on the ranking tasks."
+    explanation = candidate.problem or candidate.reason
+    return " ".join([headline, *explanation.split()])
 
 
-def describe_decision(decision: Decision, pairs: str) -> str:
-    """`pairs` is the word for them."""
+def log_candidates(candidates: Iterable[Candidate]) -> None:
+    for candidate in candidates:
+        log.info("%s", describe_candidate(candidate))
+
+
+def describe_decision(decision: Decision, pairs_noun: str) -> str:
+    """Give a decision's gain and interval. `pairs_noun` is the word for its pairs, such as "seeds"."""
+    gain = describe_gain(decision.gain, decision.measure)
     low, high = (_signed(end, decision.measure) for end in decision.interval)
-    text = f"{describe_gain(decision.gain, decision.measure)} ({low} to {high}), in {decision.pairs} {pairs}."
+    text = f"{gain} ({low} to {high}), in {decision.pairs} {pairs_noun}."
     if decision.verdict != "provisional":
         return text
     return (
@@ -42,17 +51,32 @@ def describe_score(score: float, measure: Measure) -> str:
 
 
 def describe_gain(gain: float, measure: Measure) -> str:
-    return f"{_signed(gain, measure)} {'points of success' if measure == 'success' else 'in total reward'}"
+    unit = "points of success" if measure == "success" else "in total reward"
+    return f"{_signed(gain, measure)} {unit}"
+
+
+def for_archive(text: object) -> str:
+    """Cut a proposer's text or an error to a size worth storing, and replace what UTF-8 cannot hold."""
+    return str(text)[:MAX_REASON_CHARACTERS].encode(errors="replace").decode()
+
+
+def _describe_verdict(candidate: Candidate) -> str:
+    if not candidate.adopted:
+        return candidate.verdict.replace("_", " ")
+    return "adopted provisionally" if candidate.verdict == "provisional" else "adopted"
+
+
+def _describe_changes(candidate: Candidate) -> str:
+    changes = dict(candidate.changes)
+    if "env.patches" in changes:  # the list starts with its parent's patches, and only the last is new
+        changes["env.patches"] = changes["env.patches"][-1]
+    return " ".join(f"{key}={_as_json(value)}" for key, value in changes.items())
 
 
 def _signed(gain: float, measure: Measure) -> str:
     return f"{100 * gain:+.0f}" if measure == "success" else f"{gain:+.3g}"
 
 
-def _shown(value: object) -> str:
+def _as_json(value: object) -> str:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return shorten(text, MAX_SHOWN)
-
-
-def as_reason(text: object) -> str:
-    return str(text)[:MAX_REASON].encode(errors="replace").decode()
+    return shorten(text, MAX_VALUE_CHARACTERS)

@@ -1,9 +1,8 @@
-"""The one loop: diagnose, propose, test at the gate, archive."""
+"""The search's loop: findings, proposals, admission, screening, the gate, and the archive."""
 
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from sapwood.algorithms.hook import Hook
@@ -12,15 +11,15 @@ from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
 from sapwood.core.finding import Finding
-from sapwood.evolve.budget import Budget, leave_untested
+from sapwood.evolve.budget import Budget, OutOfRollouts
 from sapwood.evolve.candidates.drafter import RoundDrafter
-from sapwood.evolve.candidates.probe import OutOfRollouts
 from sapwood.evolve.candidates.proposer_model import open_proposer_model
-from sapwood.evolve.describe import describe_candidate
-from sapwood.evolve.experiments.start_point import StartPoint, agent_at
-from sapwood.evolve.experiments.trial import checked_exam, open_trial
+from sapwood.evolve.describe import log_candidates
+from sapwood.evolve.experiments.eval_set import checked_eval_set
+from sapwood.evolve.experiments.start_point import StartPoint, open_agent_at
+from sapwood.evolve.experiments.trial import open_trial
 from sapwood.evolve.harnesses.population import Population
-from sapwood.evolve.preflight import check_search, doubt_the_exam
+from sapwood.evolve.preflight import check_search, warn_about_eval_set
 from sapwood.evolve.proposers import PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, EditGain, given_lessons, lessons_of, write_lessons
@@ -33,18 +32,26 @@ from sapwood.train.grader import grader_digest
 log = logging.getLogger(__name__)
 
 
-class Search:
-    """Its archive is in `folder`, and is saved whenever it grows."""
+class RecipeSearch:
+    """A search for changes to a recipe. Its whole state is the archive in `folder`, saved as it grows.
 
-    def __init__(self, recipe: Recipe, folder: Path, *, is_gated: bool = True) -> None:
-        self._base, self._settings, self._folder = recipe, recipe.evolve, folder
-        name = "rules" if recipe.evolve.repairs else recipe.evolve.proposer  # which serve `--heal`
-        self._proposer = Hook.find("evolve.proposer", name, PROPOSERS)
+    Without `uses_gate` it only keeps the archive, for the repairs of a world.
+    """
+
+    def __init__(self, recipe: Recipe, folder: Path, *, uses_gate: bool = True) -> None:
+        self._original = recipe
+        self._settings = recipe.evolve
+        self._folder = folder
+        # Repairs have a loop of their own, so under `--heal` such a recipe is searched by the rules.
+        proposer = "rules" if recipe.evolve.repairs else recipe.evolve.proposer
+        self._proposer = Hook.find("evolve.proposer", proposer, PROPOSERS)
         self._given_lessons = given_lessons(recipe, folder)
-        with open_run(recipe if is_gated else without_examples(recipe)) as run:
-            self.archive = Archive.of(folder) or Archive(FORMAT, len(recipe.layers), run.tasks_digest)
-            exam = checked_exam(run, trained=True).tasks if is_gated else ()
-            self.budget = Budget(recipe, self.archive, len(exam))
+
+        with open_run(recipe if uses_gate else without_examples(recipe)) as run:
+            empty_archive = Archive(FORMAT, own_layers=len(recipe.layers), tasks=run.tasks_digest)
+            self.archive = Archive.of(folder) or empty_archive
+            eval_set_size = len(checked_eval_set(run, trained=True).tasks) if uses_gate else 0
+            self.budget = Budget(recipe, self.archive, eval_set_size)
             if self.archive.tasks != run.tasks_digest:
                 raise InputError(
                     f"The tasks have changed since {folder} was started. "
@@ -55,129 +62,172 @@ class Search:
             if self.archive.switch_grader(self.grader):
                 log.warning("The grader may have changed, so the gate uses none of its earlier scores.")
             check_search(run)
-            if is_gated:
-                doubt_the_exam(run, len(exam))
+            if uses_gate:
+                warn_about_eval_set(run, eval_set_size)
 
     @property
     def winner(self) -> Recipe:
-        return self.archive.applied_to(self._base)
+        """The recipe with every change that has been adopted so far."""
+        return self.archive.applied_to(self._original)
 
-    def run(self, origin: StartPoint, steps: int, findings: Sequence[Finding] | None = None) -> None:
-        """The rounds that are left from these weights. A model that trains goes on with the first winner."""
-        archive, parent = self.archive, self.archive.winner
+    def run_rounds(self, start: StartPoint, steps: int, findings: Sequence[Finding] | None = None) -> None:
+        """Run the rounds that are left from the weights at `start`. Each arm trains for `steps` at the gate.
+
+        `findings` are those of a training run. Without them, each round makes its own.
+        """
         if self._settings.parents:
-            self._rank(origin)
-        self._finish_round(origin)
-        while not self._settings.parents and (not steps or archive.winner == parent):
-            here = [r for r in archive.rounds if r.step == origin.step and (r.parent == parent or not steps)]
-            here = [r for r in here if all(one.verdict != "untested" for one in r.candidates)]
-            if len(here) >= self._settings.rounds or (here and not here[-1].candidates):
-                return
-            if not self._draft(origin, steps, findings):
+            self._rank_harnesses(start)
+            self._gate_last_round(start)
+            return
+
+        parent = self.archive.winner
+        self._gate_last_round(start)  # an interruption may have left candidates waiting
+        while self._wants_another_round(start.step, steps, parent):
+            try:
+                self._draft_round(start, steps, findings)
+            except OutOfRollouts:
                 log.warning(
                     "The search has spent %d rollouts, and evolve.rollouts allows no more rounds.",
-                    archive.rollouts,
+                    self.archive.rollouts,
                 )
                 return
-            self._finish_round(origin)
+            self._gate_last_round(start)
 
-    def _rank(self, origin: StartPoint) -> None:
-        """Rounds whose candidates are ranked among each other. The best of them wait for the gate."""
-        if any(one.step == origin.step and not one.strategy for one in self.archive.rounds):
-            return
-        with self._winner_at(origin) as (agent, model):
-            population = Population(agent, self.budget, origin.step, model, self.save)
-            final = population.evolve(self._proposer, self._lessons)
-        self.archive.rounds.append(final)
-        self._fit_to_budget(final)
-        self.save()
+    def _draft_round(self, start: StartPoint, steps: int, findings: Sequence[Finding] | None) -> None:
+        """Add a round of candidates to the archive. Raises `OutOfRollouts` if none can be tested."""
+        if not self.budget.affords_a_round(start.step, steps):
+            raise OutOfRollouts
 
-    def _finish_round(self, origin: StartPoint) -> None:
+        with self._open_winner(start) as (agent, proposer_model):
+            # Findings: the winner so far plays development tasks, and the doctor reads its episodes.
+            drafter = RoundDrafter(agent, self.archive, start.step, proposer_model)
+            if findings is None:
+                findings = drafter.diagnose()
+
+            # Proposals: the proposer turns that evidence into changes, the most promising first.
+            proposals = drafter.propose(self._proposer, findings)
+
+            # Admission refuses a change that is invalid or touches what is measured. Screening plays a
+            # change's layers, and drops it if they leave nothing to learn. What is left waits for the gate.
+            new_round = drafter.admit_and_screen(proposals, findings, steps)
+
+        had_candidates = bool(new_round.waiting)
+        self._add_round(new_round)
+        log_candidates(new_round.candidates)
+        if had_candidates and not new_round.waiting:
+            raise OutOfRollouts
+
+    def _gate_last_round(self, start: StartPoint) -> None:
         """Put the last round's waiting candidates through the gate, and adopt the best that passes."""
-        if not (self.archive.rounds and (waiting := (last := self.archive.rounds[-1]).waiting)):
+        if not self.archive.rounds or not self.archive.rounds[-1].waiting:
             return
-        decisions = self._gate(waiting, origin, last.pairs, LEVEL)
-        # Only a run that trains can be watched, and gone back on.
-        passing = ("better", "provisional") if last.steps else ("better",)
-        best = max(decisions, key=lambda one: (one.verdict == "better", one.verdict in passing, one.gain))
-        leader = waiting[at := decisions.index(best)]
-        more = self.budget.pairs_for([leader.id], last, 2 * last.pairs)
-        if last.steps and _is_close(best) and more > last.pairs:  # there are always more seeds, but not tasks
+        last_round = self.archive.rounds[-1]
+        candidates = last_round.waiting
+        trains = last_round.steps > 0
+        # Only a run that trains can be watched and rolled back, so only it can take a provisional change.
+        passing = ("better", "provisional") if trains else ("better",)
+
+        # Gate: each candidate is compared with its parent, on the same tasks and seeds.
+        decisions = self._compare(candidates, last_round, start, last_round.pairs, LEVEL)
+        best = max(decisions, key=lambda decision: _merit(decision, passing))
+        leader_index = decisions.index(best)
+        leader = candidates[leader_index]
+
+        # A close call gets up to twice the pairs. There are always more seeds, but not more tasks.
+        more_pairs = self.budget.affordable_pairs([leader], last_round, 2 * last_round.pairs)
+        if trains and _is_close(best) and more_pairs > last_round.pairs:
             # It was picked among the others, so it has no more of the error rate than each of them had.
-            (decisions[at],) = self._gate([leader], origin, more, LEVEL / len(waiting))
-        for candidate, decision in zip(waiting, decisions, strict=True):
-            candidate.decision, candidate.verdict = decision, decision.verdict
+            level = LEVEL / len(candidates)
+            (decisions[leader_index],) = self._compare([leader], last_round, start, more_pairs, level)
+
+        # Archive: every verdict is kept, and an adopted candidate is the parent of the next round.
+        for candidate, decision in zip(candidates, decisions, strict=True):
+            candidate.decision = decision
+            candidate.verdict = decision.verdict
         leader.adopted = leader.verdict in passing
         self.save()
-        for candidate in waiting:
-            log.info("%s", describe_candidate(candidate))
+        log_candidates(candidates)
 
     def save(self) -> None:
         self.archive.save(self._folder)
         if self._settings.parents:
             write_lessons(self._folder / LESSONS, self._lessons())
 
-    @contextlib.contextmanager
-    def _winner_at(self, origin: StartPoint) -> Iterator[tuple[Agent, ChatModel | None]]:
-        """With the model that proposes."""
-        with (
-            open_run(self.winner) as run,
-            agent_at(origin, run) as agent,
-            open_proposer_model(run) as model,
-        ):
-            prepare_helpers(run)
-            yield agent, model
+    def _wants_another_round(self, step: int, steps: int, parent: int) -> bool:
+        rounds = [past for past in self.archive.rounds if past.step == step]
+        if steps:
+            # A model that trains goes on with its first winner. A frozen one builds on each winner.
+            if self.archive.winner != parent:
+                return False
+            rounds = [past for past in rounds if past.parent == parent]
+        # A round that the budget cut short does not count, so that a resume with more can repeat it.
+        rounds = [past for past in rounds if not _has_untested(past)]
+        proposer_has_run_dry = bool(rounds) and not rounds[-1].candidates
+        return len(rounds) < self._settings.rounds and not proposer_has_run_dry
 
-    def _lessons(self) -> list[EditGain]:
-        return [*self._given_lessons, *lessons_of(self.archive, self._base.env.name)]
+    def _rank_harnesses(self, start: StartPoint) -> None:
+        """Run rounds whose candidates are ranked among each other, and add one that has the best of them."""
+        has_finalists = any(past.step == start.step and not past.strategy for past in self.archive.rounds)
+        if has_finalists:
+            return
+        with self._open_winner(start) as (agent, proposer_model):
+            population = Population(agent, self.budget, start.step, proposer_model, self.save)
+            finalists = population.evolve(self._proposer, self._lessons)
+        self._add_round(finalists)
 
-    def _gate(
-        self, candidates: Sequence[Candidate], origin: StartPoint, pairs: int, level: float
+    def _add_round(self, new_round: Round) -> None:
+        self.archive.rounds.append(new_round)
+        self.budget.fit(new_round)
+        self.save()
+
+    def _compare(
+        self, candidates: Sequence[Candidate], of_round: Round, start: StartPoint, pairs: int, level: float
     ) -> list[Decision]:
-        """Of the last round. What the sheets already hold is not played again."""
-        parent, last, decisions = self.winner, self.archive.rounds[-1], []
+        """Test each candidate against the winner so far. Scores that the archive has are not played again."""
+        parent = self.winner
         recipes = [parent, *(amended(parent, candidate.changes) for candidate in candidates)]
-        with open_trial(recipes, origin, last.steps, pairs, level) as opened:
-            trial = replace(opened, test=replace(opened.test, gives_up=bool(last.steps)))
-            trial.baseline.sheet = self.archive.gate_scores(last.parent, last.step, last.steps)
+        steps = of_round.steps
+        decisions = []
+        # A pair of training runs is costly, so a candidate that is not ahead at an early look is given up.
+        with open_trial(recipes, start, steps, pairs, level, gives_up=steps > 0) as trial:
+            trial.baseline.results = self.archive.gate_scores(of_round.parent, of_round.step, steps)
             for candidate, arm in zip(candidates, trial.candidates, strict=True):
-                arm.sheet = self.archive.gate_scores(candidate.id, last.step, last.steps)
-                decisions.append(trial.decide(f"Candidate {candidate.id}", arm, self.save))
-                played, candidate.measure = len(arm.sheet.scores), decisions[-1].measure
-                candidate.score, candidate.testing = arm.sheet.mean(played), arm.sheet.usage
-                candidate.parent_score = trial.baseline.sheet.mean(played)
+                arm.results = self.archive.gate_scores(candidate.id, of_round.step, steps)
+                decision = trial.decide(f"Candidate {candidate.id}", arm, self.save)
+                decisions.append(decision)
+
+                pairs_played = len(arm.results.scores)
+                candidate.score = arm.results.mean(pairs_played)
+                candidate.parent_score = trial.baseline.results.mean(pairs_played)
+                candidate.measure = decision.measure
+                candidate.testing = arm.results.usage
         return decisions
 
-    def _draft(self, origin: StartPoint, steps: int, findings: Sequence[Finding] | None) -> bool:
-        """Whether the budget reached."""
-        if not self.budget.reaches_to_a_round(origin.step, steps):
-            return False
-        with self._winner_at(origin) as (agent, model):
-            try:
-                drafted = RoundDrafter(agent, self.archive, origin.step, model).round(
-                    self._proposer, steps, findings
-                )
-            except OutOfRollouts:
-                return False
-        self.archive.rounds.append(drafted)
-        had_some = bool(drafted.waiting)
-        self._fit_to_budget(drafted)
-        self.save()
-        for candidate in drafted.candidates:
-            log.info("%s", describe_candidate(candidate))
-        return bool(drafted.waiting) or not had_some
+    @contextlib.contextmanager
+    def _open_winner(self, start: StartPoint) -> Iterator[tuple[Agent, ChatModel | None]]:
+        """Open the winner so far with the weights at `start`, and the proposer's model."""
+        with (
+            open_run(self.winner) as run,
+            open_agent_at(start, run) as agent,
+            open_proposer_model(run) as proposer_model,
+        ):
+            prepare_helpers(run)
+            yield agent, proposer_model
 
-    def _fit_to_budget(self, drafted: Round) -> None:
-        """With fewer pairs, and then with fewer candidates."""
-        while waiting := drafted.waiting:
-            drafted.pairs = self.budget.pairs_for(
-                [one.id for one in waiting], drafted, self.budget.most_pairs
-            )
-            if drafted.pairs >= self.budget.fewest_pairs:
-                return
-            leave_untested(waiting[-1])
+    def _lessons(self) -> list[EditGain]:
+        return [*self._given_lessons, *lessons_of(self.archive, self._original.env.name)]
+
+
+def _merit(decision: Decision, passing: Sequence[str]) -> tuple[bool, bool, float]:
+    """Order decisions by their verdict first, and then by their gain."""
+    return decision.verdict == "better", decision.verdict in passing, decision.gain
 
 
 def _is_close(decision: Decision) -> bool:
-    """Whether about twice the pairs would decide for it, if its gain held."""
-    return decision.verdict == "undecided" and decision.gain >= -decision.interval[0]
+    """Return whether about twice the pairs would decide for the candidate, if its gain held."""
+    low, _ = decision.interval
+    return decision.verdict == "undecided" and decision.gain >= -low
+
+
+def _has_untested(past: Round) -> bool:
+    return any(candidate.verdict == "untested" for candidate in past.candidates)

@@ -1,148 +1,161 @@
-"""From a proposal to a candidate: what it may change, and whether its layers leave something to learn."""
+"""Admission: what a proposal may change, so that no candidate can win by changing what is measured."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.algorithms.groups import is_mixed
 from sapwood.config.harness import SHAPING_THE_PROMPT
 from sapwood.config.layers import LayerSettings, VariantLayer
 from sapwood.config.loader import amended
 from sapwood.config.settings import TINY, Recipe
-from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposals import Layers, Proposal
-from sapwood.evolve.experiments.outcomes import mean_outcome
-from sapwood.rollout.task_order import group_by_id
-from sapwood.runs.archive import Screening
 from sapwood.runtime.checks import check_endpoint, check_harness
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import with_tiny_of
-from sapwood.stats.gate import Measure
 from sapwood.train.preflight import checked_methods
 
-FEWEST_MIXED = 1 / 3
-# Never the environment, with its verifier and its tasks, nor what is measured, nor a harness that scores.
-_OPEN = ("algorithm.", "critic.", "harness.", "learner.", "pool.", "rollout.", "model.dtype", "model.layout")
-_CLOSED = (
+# These leave out the environment, with its verifier and its tasks, and the evaluation.
+_ALLOWED_PREFIXES = (
+    "algorithm.",
+    "critic.",
+    "harness.",
+    "learner.",
+    "pool.",
+    "rollout.",
+    "model.dtype",
+    "model.layout",
+)
+# These would bring in outside data or code, show the verifier's answers, or lift a safeguard.
+_FORBIDDEN_PREFIXES = (
     "algorithm.demonstrations",
     "harness.function",
     "harness.feedback",
     "harness.guards",
     "harness.approve",
 )
-_SEARCHING = ("harness.search", "harness.attempts", "harness.branches")
+_TEST_TIME_SEARCH = ("harness.search", "harness.attempts", "harness.branches")
+_PROMPT_KEYS = tuple(f"harness.{name}" for name in SHAPING_THE_PROMPT)
 
 
 @dataclass(frozen=True)
 class Admission:
-    """To the parent that `run` holds, after `step`, around the environment `label`."""
+    """Turns proposals into checked changes to the recipe of `run`, which is their parent."""
 
     run: RunContext
-    label: str
-    step: int
-    own_layers: int
+    env_label: str  # of the environment that proposed layers go around
+    step: int  # after which the changes take effect
+    user_layer_count: int  # how many of the recipe's first layers are the user's
 
     def changes(self, proposal: Proposal) -> dict[str, Any]:
-        """Raises `InputError` if it is not valid."""
-        parent, changes = self.run.recipe, _plain(proposal.settings)
-        for key in _keys(changes):
-            if why := closed(key, parent):
-                raise InputError(f"A proposal cannot change {key}{why}")
+        """Return the proposal as changes by dotted key. Raises `InputError` if it is not admitted."""
+        parent = self.run.recipe
+        changes = _plain_copy(proposal.settings)
+        for key in _changed_keys(changes):
+            refusal = why_forbidden(key, parent)
+            if refusal:
+                raise InputError(refusal)
         if "stages" in changes and parent.stages:
             raise InputError("A proposal cannot replace the stages that a recipe has.")
         if proposal.layers is not None:
             if not parent.evolve.trains_at_the_gate:
                 raise InputError("A frozen model learns nothing from layers.")
-            changes["layers"] = [_written(layer) for layer in (*self._kept(), *self.layers(proposal.layers))]
-        if (child := amended(parent, changes)) == parent:
+            layers = [*self._inherited_layers(), *self.layers(proposal.layers)]
+            changes["layers"] = [_as_written(layer) for layer in layers]
+
+        child = amended(parent, changes)
+        if child == parent:
             raise InputError("It changes nothing.")
-        run = replace(self.run, recipe=child)
+        child_run = replace(self.run, recipe=child)
         check_endpoint(child.harness, child.model)
-        check_harness(run)
+        check_harness(child_run)
         if not parent.evolve.frozen:
-            checked_methods(run)
-        shapes = any(key.startswith(f"harness.{name}") for key in changes for name in SHAPING_THE_PROMPT)
-        if parent.model.name == TINY and shapes:
+            checked_methods(child_run)
+
+        # `tiny` is made for its prompt, so a child with another prompt has to name its parent's model.
+        changes_prompt = any(key.startswith(_PROMPT_KEYS) for key in changes)
+        if parent.model.name == TINY and changes_prompt:
             changes["model.name"] = with_tiny_of(self.run, parent).model.name
         return changes
 
     def layers(self, proposed: Layers) -> tuple[LayerSettings, ...]:
+        """Check proposed layers, and place them around the environment from the next step on."""
         parent = self.run.recipe
-        layers = amended(parent, _plain({"layers": proposed})).layers
+        layers = amended(parent, _plain_copy({"layers": proposed})).layers
         for layer in layers:
             if not layer.train_only or layer.tasks:
                 raise InputError("A proposed layer is for training alone, and names no tasks.")
             if isinstance(layer, VariantLayer) and layer.options not in parent.evolve.combinations:
                 raise InputError(f"The options {layer.options} are not among evolve.variants.")
-        placed = {"env": self.label or None, "since": self.step + 1}
-        layers = tuple(layer.model_copy(update=placed) for layer in layers)
-        _ = replace(self.run, recipe=parent.model_copy(update={"layers": layers})).stacks  # checks them
+        placement = {"env": self.env_label or None, "since": self.step + 1}
+        layers = tuple(layer.model_copy(update=placement) for layer in layers)
+        layered_run = replace(self.run, recipe=parent.model_copy(update={"layers": layers}))
+        _ = layered_run.stacks  # building them checks the layers against the environment
         return layers
 
-    def _kept(self) -> list[LayerSettings]:
-        """The user's layers. Those of earlier winners stay for the steps that they had."""
+    def _inherited_layers(self) -> list[LayerSettings]:
+        """Keep the user's layers, and end those that earlier winners put around this environment."""
         layers = self.run.recipe.layers
-        kept = list(layers[: self.own_layers])
-        for layer in layers[self.own_layers :]:
-            if layer.env != (self.label or None):
-                kept.append(layer)
+        inherited = list(layers[: self.user_layer_count])
+        for layer in layers[self.user_layer_count :]:
+            if layer.env != (self.env_label or None):
+                inherited.append(layer)
             elif layer.since <= self.step:
-                kept.append(layer.model_copy(update={"until": min(self.step, layer.until or self.step)}))
-        return kept
+                # It stays for the steps that it had, so that the winner's recipe repeats the whole run.
+                until = min(self.step, layer.until or self.step)
+                inherited.append(layer.model_copy(update={"until": until}))
+        return inherited
 
 
-def closed(key: str, recipe: Recipe) -> str | None:
-    """If a proposal may not set it, the end of a sentence that says so."""
-    settings, (section, _, name) = recipe.evolve, key.partition(".")
-    if not key.startswith(_OPEN) or key.startswith(_CLOSED):
-        return "."
+def why_forbidden(key: str, recipe: Recipe) -> str | None:
+    """Return a sentence that says why a proposal may not set `key`, or None if it may."""
+    settings = recipe.evolve
+    section, _, name = key.partition(".")
+    refusal = f"A proposal cannot change {key}"
+    if not key.startswith(_ALLOWED_PREFIXES) or key.startswith(_FORBIDDEN_PREFIXES):
+        return f"{refusal}."
     if key == "harness.code" and not settings.code:
-        return " without evolve.code=true."
-    if key.startswith(_SEARCHING) and recipe.harness.feedback == "verifier":
-        return ", as the search asks the verifier."
-    if key.startswith(_SEARCHING) and settings.parts is None:  # it would buy attempts that no budget counts
-        return " unless evolve.parts lists it."
+        return f"{refusal} without evolve.code=true."
+    if key.startswith(_TEST_TIME_SEARCH):
+        if recipe.harness.feedback == "verifier":
+            return f"{refusal}, as the search asks the verifier."
+        if settings.parts is None:  # it would buy attempts that no budget counts
+            return f"{refusal} unless evolve.parts lists it."
     if section != "harness" and (settings.parents or settings.steps == 0):
-        return ", which is no part of the harness."
+        return f"{refusal}, which is no part of the harness."
     if section == "harness" and settings.parts is not None and name.partition(".")[0] not in settings.parts:
-        return ", which is not among evolve.parts."
+        return f"{refusal}, which is not among evolve.parts."
     return None
 
 
-def screening_of(episodes: Sequence[Episode]) -> Screening:
-    groups = group_by_id(episodes)
-    return Screening(mean_outcome(episodes), sum(map(is_mixed, groups)) / len(groups), len(episodes))
-
-
-def objection(screening: Screening, recipe: Recipe, measure: Measure) -> str | None:
-    """A task that is solved in some tries and not in others is solvable, and not solved already."""
-    low, high = recipe.evolve.band
-    if measure == "success" and not low <= screening.success <= high:
-        return f"Its success of {screening.success:.2f} is outside evolve.band."
-    if screening.mixed < FEWEST_MIXED:
-        alike = "are never solved, or always" if measure == "success" else "earn the same in every try"
-        return f"{1 - screening.mixed:.0%} of its tasks {alike}."
-    return None
-
-
-def _keys(changes: Mapping[str, Any]) -> Iterator[str]:
-    """Those of a stage count as the recipe's own."""
+def _changed_keys(changes: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each key. Those inside `stages` count as the recipe's own, so that a stage cannot hide one."""
     for key, value in changes.items():
-        if key != "stages" or not isinstance(value, list):
+        if key == "stages" and isinstance(value, list):
+            for stage in value:
+                yield from _stage_keys(stage)
+        else:
             yield key
-            continue
-        sections = (section for stage in value if isinstance(stage, dict) for section in stage.items())
-        yield from (f"{section}.{name}" for section, own in sections if isinstance(own, dict) for name in own)
 
 
-def _written(layer: LayerSettings) -> dict[str, Any]:
-    written = layer.model_dump(mode="json", exclude_defaults=True)
-    return {"kind": written.pop("kind"), **written}
+def _stage_keys(stage: object) -> Iterator[str]:
+    # Anything that is no table is refused later, when the recipe is validated.
+    if isinstance(stage, dict):
+        for section, table in stage.items():
+            if isinstance(table, dict):
+                yield from (f"{section}.{name}" for name in table)
 
 
-def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+def _as_written(layer: LayerSettings) -> dict[str, Any]:
+    """Write a layer as a user would: its kind first, and no defaults."""
+    fields = layer.model_dump(mode="json", exclude_defaults=True)
+    kind = fields.pop("kind")
+    return {"kind": kind, **fields}
+
+
+def _plain_copy(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy a proposal's values through JSON, which refuses whatever the archive could not store."""
     try:
         return json.loads(json.dumps(dict(values), allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:

@@ -1,11 +1,10 @@
-"""The first half of a round: diagnose, propose, and screen."""
+"""Drafting one round of a search: its findings, its proposals, and their admission and screening."""
 
 import contextlib
 import functools
-import itertools
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from sapwood.algorithms.hook import Hook
@@ -20,11 +19,13 @@ from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
 from sapwood.envs.live import Outage
 from sapwood.envs.scripted import reference_of
-from sapwood.evolve.candidates.admission import Admission, objection, screening_of
-from sapwood.evolve.candidates.probe import TRIES, OutOfRollouts, Probe, development_decks
-from sapwood.evolve.candidates.proposals import Evidence, Layers, Proposal, UnreadableReply, as_shown
-from sapwood.evolve.candidates.proposer_model import ask
-from sapwood.evolve.describe import as_reason, describe_score
+from sapwood.evolve.budget import SAMPLES_PER_TASK, OutOfRollouts
+from sapwood.evolve.candidates.admission import Admission
+from sapwood.evolve.candidates.probe import AgentProbe, development_datasets
+from sapwood.evolve.candidates.proposals import Evidence, Layers, Proposal, UnreadableReply, visible_recipe
+from sapwood.evolve.candidates.proposer_model import ask_model
+from sapwood.evolve.candidates.screening import screening_of, why_screened_out
+from sapwood.evolve.describe import describe_score, for_archive
 from sapwood.evolve.experiments.outcomes import mean_outcome, measure_of
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.archive import Archive, Candidate, Round
@@ -36,67 +37,141 @@ log = logging.getLogger(__name__)
 SCREENED_TASKS = 8
 MAX_REPEATS = 4  # times `evolve.proposals`, so that a proposer that only repeats itself ends
 
+Proposals = Generator[Proposal | UnreadableReply, None, None]
+
 
 @dataclass(frozen=True)
 class RoundSpec:
+    """Whose children a round drafts, and what it plays for its evidence."""
+
     parent: int
-    datasets: Sequence[TaskDataset]  # to diagnose on
-    tries: int  # at each task
+    datasets: Sequence[TaskDataset]
+    samples: int  # of each task
     lessons: Sequence[EditGain] = ()
-    reserve: int = 0  # rollouts that it must leave
+    reserve: int = 0  # rollouts that the round must leave unspent
 
 
 class RoundDrafter:
-    """Raises `OutOfRollouts` if the budget does not reach to a survey."""
+    """Drafts the candidates of one round, with `agent` as their parent.
+
+    Making one plays the development tasks, and raises `OutOfRollouts` if the budget does not cover them.
+    Without a `spec`, the parent is the archive's winner.
+    """
 
     def __init__(
         self,
         agent: Agent,
         archive: Archive,
         step: int,
-        model: ChatModel | None,
-        brief: RoundSpec | None = None,
+        proposer_model: ChatModel | None,
+        spec: RoundSpec | None = None,
     ) -> None:
-        self._run, self._archive, self._step, self._model = agent.run, archive, step, model
-        self._recipe = recipe = agent.run.recipe
-        self._rng = random.Random(seed := derive_seed(recipe.seed, "round", len(archive.rounds)))
-        self._brief = brief = brief or RoundSpec(archive.winner, development_decks(self._run), TRIES)
-        self._probe = Probe(agent, seed, recipe.evolve.rollouts - archive.rollouts - brief.reserve)
-        with metered(Usage()) as self._usage:
-            surveyed = self._probe.survey(
-                brief.datasets, brief.tries, is_edited=brief.parent != archive.winner
-            )
-            self._solved = [] if recipe.evolve.trains_at_the_gate else self._probe.worked(surveyed)
-        by_arena = [
-            (loaded_env, [e for e in surveyed if e.env == loaded_env.label]) for loaded_env in self._run.envs
-        ]
-        self._arena, self._episodes = min(by_arena, key=lambda pair: mean_outcome(pair[1]))
-        self._tasks = list({episode.task.id: episode.task for episode in self._episodes}.values())
-        self._admission = Admission(self._run, self._arena.label, step, archive.own_layers)
+        self._run = agent.run
+        self._recipe = self._run.recipe
+        self._archive = archive
+        self._step = step
+        self._proposer_model = proposer_model
+        self._spec = spec or RoundSpec(archive.winner, development_datasets(self._run), SAMPLES_PER_TASK)
         self._tried = [
-            candidate for one in archive.rounds if one.step == step for candidate in one.candidates
+            candidate for past in archive.rounds if past.step == step for candidate in past.candidates
         ]
+
+        settings = self._recipe.evolve
+        seed = derive_seed(self._recipe.seed, "round", len(archive.rounds))
+        self._rng = random.Random(seed)
+        self._probe = AgentProbe(agent, seed, settings.rollouts - archive.rollouts - self._spec.reserve)
+        with metered(Usage()) as self._usage:
+            is_edited = self._spec.parent != archive.winner
+            episodes = self._probe.play_sample(self._spec.datasets, self._spec.samples, is_edited=is_edited)
+            self._solved = [] if settings.trains_at_the_gate else self._probe.few_shot_examples(episodes)
+
+        # In a mix, the round is about the environment in which the model does worst.
+        by_label = {
+            env.label: [episode for episode in episodes if episode.env == env.label] for env in self._run.envs
+        }
+        self._env = min(self._run.envs, key=lambda env: mean_outcome(by_label[env.label]))
+        self._episodes = by_label[self._env.label]
+        self._tasks = list({episode.task.id: episode.task for episode in self._episodes}.values())
+        self._admission = Admission(self._run, self._env.label, step, archive.own_layers)
 
     @property
     def rollouts(self) -> int:
+        """How many episodes the round has played so far."""
         return self._probe.rollouts
 
-    def round(self, proposer: Hook, steps: int, findings: Sequence[Finding] | None) -> Round:
-        """Without `findings` of a run, those of the survey serve."""
-        findings = self._probe.findings(self._episodes) if findings is None else findings
-        names = [finding.id for finding in findings]
-        success, measure = mean_outcome(self._episodes), measure_of(self._episodes)
+    def diagnose(self) -> list[Finding]:
+        """Return the doctor's findings on the development episodes."""
+        return self._probe.findings(self._episodes)
+
+    def evidence(self, findings: Sequence[Finding] = ()) -> Evidence:
+        """Gather what a proposer is shown."""
+        env = self._env.tasks.env
+        solved_earlier = [example for past in self._archive.rounds for example in past.solved]
+        return Evidence(
+            recipe=visible_recipe(self._recipe),
+            step=self._step,
+            findings=findings,
+            episodes=self._episodes,
+            instructions=env.instructions,
+            tools=env.tools,
+            moves=max(map(self._reference_length, self._tasks)),
+            tried=self._tried,
+            try_out=self._try_out,
+            ask=functools.partial(ask_model, self._proposer_model, self._run, self._rng),
+            rng=self._rng,
+            solved=list(dict.fromkeys([*solved_earlier, *self._solved])),
+            lessons=self._spec.lessons,
+            lists_actions=type(env).allowed_actions is not Env.allowed_actions,
+        )
+
+    def propose(self, proposer: Hook, findings: Sequence[Finding]) -> Proposals:
+        """Yield the proposer's proposals. It runs only as far as they are drawn, since each may be costly."""
+        with proposer.attribute_errors(OutOfRollouts):
+            for proposal in proposer(self.evidence(findings), {}):
+                if not isinstance(proposal, Proposal | UnreadableReply):
+                    raise proposer.fault(f"gave {proposal!r:.60}. Return or yield Proposal objects")
+                yield proposal
+
+    def admit_and_screen(self, proposals: Proposals, findings: Sequence[Finding], steps: int) -> Round:
+        """Make a candidate of each proposal, until enough wait for the gate. There they train `steps`."""
+        settings = self._recipe.evolve
+        new_round = self._empty_round(findings, steps)
+        # If the budget runs out here, the round keeps the candidates that it has.
+        with contextlib.closing(proposals), contextlib.suppress(OutOfRollouts), metered(new_round.usage):
+            for _ in range(MAX_REPEATS * settings.proposals):
+                with metered(Usage()) as usage:
+                    proposal = next(proposals, None)
+                    if proposal is None:
+                        break
+                    candidate = self._admit(proposal, new_round)
+                    if self._is_repeat(candidate, new_round):
+                        continue
+                    if candidate.verdict == "waiting" and isinstance(proposal, Proposal):
+                        self._screen(candidate, proposal)
+                candidate.drafting = usage
+                new_round.candidates.append(candidate)
+
+                has_enough = len(new_round.waiting) == settings.candidates
+                if has_enough or len(new_round.candidates) == settings.proposals:
+                    break
+        new_round.rollouts = self.rollouts
+        return new_round
+
+    def _empty_round(self, findings: Sequence[Finding], steps: int) -> Round:
+        finding_ids = [finding.id for finding in findings]
+        success = mean_outcome(self._episodes)
+        measure = measure_of(self._episodes)
         log.info(
             "After step %d it has %s on development tasks. %s",
             self._step,
             describe_score(success, measure),
-            ", ".join(names),
+            ", ".join(finding_ids),
         )
-        drafted = Round(
+        return Round(
             step=self._step,
             steps=steps,
-            parent=self._brief.parent,
-            findings=names,
+            parent=self._spec.parent,
+            findings=finding_ids,
             success=success,
             rollouts=0,
             candidates=[],
@@ -104,84 +179,61 @@ class RoundDrafter:
             solved=self._solved,
             measure=measure,
         )
-        settings = self._recipe.evolve
-        numbers = itertools.count(len(self._archive.candidates) + 1)
-        proposals = self._proposals(proposer, findings)
-        with contextlib.suppress(OutOfRollouts), metered(drafted.usage):
-            for _ in range(MAX_REPEATS * settings.proposals):
-                with metered(Usage()) as usage:
-                    if not (proposal := next(proposals, None)):
-                        break
-                    if candidate := self._candidate(proposal, numbers, drafted):
-                        candidate.edit, candidate.drafting = as_reason(proposal.edit), usage
-                        drafted.candidates.append(candidate)
-                if (
-                    len(drafted.waiting) == settings.candidates
-                    or len(drafted.candidates) == settings.proposals
-                ):
-                    break
-        drafted.rollouts = self.rollouts
-        return drafted
 
-    def evidence(self, findings: Sequence[Finding] = ()) -> Evidence:
-        env, earlier = self._arena.tasks.env, (w for one in self._archive.rounds for w in one.solved)
-        return Evidence(
-            recipe=as_shown(self._recipe),
-            step=self._step,
-            findings=findings,
-            episodes=self._episodes,
-            instructions=env.instructions,
-            tools=env.tools,
-            moves=max(map(self._moves, self._tasks)),
-            tried=self._tried,
-            try_out=self._try_out,
-            ask=functools.partial(ask, self._model, self._run, self._rng),
-            rng=self._rng,
-            solved=list(dict.fromkeys([*earlier, *self._solved])),
-            lessons=self._brief.lessons,
-            lists_actions=type(env).allowed_actions is not Env.allowed_actions,
+    def _admit(self, proposal: Proposal | UnreadableReply, new_round: Round) -> Candidate:
+        """Make the round's next candidate, which is either waiting or invalid."""
+        reason = proposal.text if isinstance(proposal, UnreadableReply) else proposal.reason
+        candidate = Candidate(
+            id=len(self._archive.candidates) + len(new_round.candidates) + 1,
+            parent=new_round.parent,
+            reason=for_archive(reason),
+            changes={},
+            verdict="invalid",
+            edit=for_archive(proposal.edit),
         )
-
-    def _proposals(self, proposer: Hook, findings: Sequence[Finding]) -> Iterator[Proposal | UnreadableReply]:
-        with proposer.attribute_errors(OutOfRollouts):
-            for proposal in proposer(self.evidence(findings), {}):
-                if not isinstance(proposal, Proposal | UnreadableReply):
-                    raise proposer.fault(f"gave {proposal!r:.60}. Return or yield Proposal objects")
-                yield proposal
-
-    def _candidate(
-        self, proposal: Proposal | UnreadableReply, numbers: Iterator[int], drafted: Round
-    ) -> Candidate | None:
-        """None if it has been tried."""
-        reason = as_reason(proposal.text if isinstance(proposal, UnreadableReply) else proposal.reason)
+        if isinstance(proposal, UnreadableReply):
+            candidate.problem = for_archive(proposal.problem)
+            return candidate
         try:
-            if isinstance(proposal, UnreadableReply):
-                raise InputError(proposal.problem)
-            changes = self._admission.changes(proposal)
+            candidate.changes = self._admission.changes(proposal)
         except InputError as error:
-            return Candidate(next(numbers), drafted.parent, reason, {}, "invalid", as_reason(error))
-        earlier = [one for one in (*self._tried, *drafted.candidates) if one.verdict != "untested"]
-        if any((one.parent, one.changes) == (drafted.parent, changes) for one in earlier):
-            return None
-        candidate = Candidate(next(numbers), drafted.parent, reason, changes, "waiting")
-        # A variant is other tasks, which its proposer has measured.
-        if proposal.layers and not any(
-            isinstance(one, VariantLayer) for one in self._admission.layers(proposal.layers)
-        ):
-            candidate.screening = screening_of(self._try_out(proposal.layers, proposal.tasks))
-            if problem := objection(candidate.screening, self._recipe, drafted.measure):
-                candidate.verdict, candidate.problem = "screened_out", problem
+            candidate.problem = for_archive(error)
+        else:
+            candidate.verdict = "waiting"
         return candidate
 
-    def _try_out(self, layers: Layers, tasks: Sequence[Task]) -> list[Episode]:
-        shown = [task for task in self._tasks if task in tasks] or self._tasks
-        own = [one for one in self._recipe.layers[: self._archive.own_layers] if not one.train_only]
-        return self._probe.play(
-            self._arena.label, [*own, *self._admission.layers(layers)], shown[:SCREENED_TASKS]
+    def _is_repeat(self, candidate: Candidate, new_round: Round) -> bool:
+        """Return whether the same valid change has been tried on the same parent, from these weights."""
+        if candidate.verdict == "invalid":
+            return False
+        return any(
+            (other.parent, other.changes) == (candidate.parent, candidate.changes)
+            for other in (*self._tried, *new_round.candidates)
+            if other.verdict != "untested"
         )
 
-    def _moves(self, task: Task) -> int:
+    def _screen(self, candidate: Candidate, proposal: Proposal) -> None:
+        if not proposal.layers:
+            return
+        # A variant brings other tasks, which its proposer has measured already.
+        if any(isinstance(layer, VariantLayer) for layer in self._admission.layers(proposal.layers)):
+            return
+        candidate.screening = screening_of(self._try_out(proposal.layers, proposal.tasks))
+        measure = measure_of(self._episodes)
+        candidate.problem = why_screened_out(candidate.screening, self._recipe.evolve.band, measure)
+        if candidate.problem:
+            candidate.verdict = "screened_out"
+
+    def _try_out(self, layers: Layers, tasks: Sequence[Task]) -> list[Episode]:
+        # Only the round's own tasks are played, whichever a proposer names.
+        chosen_tasks = [task for task in self._tasks if task in tasks] or self._tasks
+        user_layers = self._recipe.layers[: self._archive.own_layers]
+        permanent_layers = [layer for layer in user_layers if not layer.train_only]
+        all_layers = [*permanent_layers, *self._admission.layers(layers)]
+        return self._probe.play_with_layers(self._env.label, all_layers, chosen_tasks[:SCREENED_TASKS])
+
+    def _reference_length(self, task: Task) -> int:
         try:
-            return len(reference_of(task, self._arena.tasks.env))
+            return len(reference_of(task, self._env.tasks.env))
         except Outage:
             return 0

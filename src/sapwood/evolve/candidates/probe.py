@@ -1,4 +1,4 @@
-"""Watching the model play development tasks, with and without layers."""
+"""Playing development tasks, with and without layers, to gather a round's evidence."""
 
 import functools
 import itertools
@@ -20,7 +20,8 @@ from sapwood.doctor.diagnosis import examine, run_stats_of
 from sapwood.envs.layers.stack import LayeredTask, LayerStack
 from sapwood.envs.live import Outage
 from sapwood.eval.evaluator import play_watched
-from sapwood.evolve.experiments.arms import scoring_split
+from sapwood.evolve.budget import SAMPLES_PER_TASK, OutOfRollouts
+from sapwood.evolve.experiments.eval_set import scoring_split
 from sapwood.evolve.experiments.harness_failures import play_with_penalty
 from sapwood.harness.parts.guards import GuardStop
 from sapwood.logs.episodes import read_episodes
@@ -33,95 +34,107 @@ from sapwood.runtime.agent import Agent
 from sapwood.runtime.answers import with_answers
 from sapwood.runtime.context import RunContext
 
-TRIES = 8  # at each task
-MAX_WORKED = 4000  # characters of an example
+MAX_EXAMPLE_CHARACTERS = 4000
+
+_IN_EVERY_EPISODE = {"share": 1.0, "since": 1, "until": None}
 
 
-class OutOfRollouts(Exception):
-    pass
+class AgentProbe:
+    """Plays an agent on development tasks. It raises `OutOfRollouts` rather than pass its `allowance`."""
 
-
-class Probe:
     def __init__(self, agent: Agent, seed: int, allowance: int) -> None:
-        self._agent, self._run, self._allowance = agent, agent.run, allowance
-        self._seeds = (derive_seed(seed, draw) for draw in itertools.count())  # every play is a fresh one
+        self._agent = agent
+        self._run = agent.run
+        self._allowance = allowance
+        # Each batch has a new seed, so that a screening does not repeat the luck of the diagnosis.
+        self._seeds = (derive_seed(seed, number) for number in itertools.count())
 
     @property
     def rollouts(self) -> int:
         return self._agent.runner.episodes_played
 
-    def survey(self, datasets: Sequence[TaskDataset], tries: int, *, is_edited: bool) -> list[Episode]:
-        """That nothing can be scored stops the search, unless an edit of its own is to blame."""
-        recipe, rng = self._run.recipe, random.Random(next(self._seeds))
-        drawn = [
-            replace(d, tasks=rng.sample(d.tasks, min(len(d.tasks), recipe.evolve.tasks))) for d in datasets
-        ]
-        plan = self._plan(drawn, tries)
-        temperature = recipe.rollout.temperature
-        if is_edited:
-            return play_with_penalty(self._agent, plan, temperature)
-        return play_watched(self._agent, plan, temperature)
+    def play_sample(self, datasets: Sequence[TaskDataset], samples: int, *, is_edited: bool) -> list[Episode]:
+        """Play `evolve.tasks` tasks of each dataset, `samples` times each.
 
-    def worked(self, episodes: Sequence[Episode]) -> list[FewShotExample]:
-        """The successes among them, played again so as to have the environment's own words."""
-        return list(filter(None, self._run.wait(gather(self._worked(e) for e in episodes if e.solved))))
+        If nothing can be scored the search stops, unless the harness `is_edited` and is itself to blame.
+        """
+        recipe = self._run.recipe
+        rng = random.Random(next(self._seeds))
+        subsets = []
+        for dataset in datasets:
+            count = min(len(dataset.tasks), recipe.evolve.tasks)
+            subsets.append(replace(dataset, tasks=rng.sample(dataset.tasks, count)))
+        requests = self._requests(subsets, samples)
+        play = play_with_penalty if is_edited else play_watched
+        return play(self._agent, requests, recipe.rollout.temperature)
 
-    def play(self, label: str, layers: Sequence[LayerSettings], tasks: Sequence[Task]) -> list[Episode]:
-        """With these layers alone, each of them in every episode."""
-        always = tuple(layer.model_copy(update={"share": 1.0, "since": 1, "until": None}) for layer in layers)
-        recipe = self._run.recipe.model_copy(update={"layers": always})
-        stack = replace(self._run, recipe=recipe).stacks.get(label)
-        plan = [
-            replace(one, wrap_env=functools.partial(self._layered, stack, one) if stack else None)
-            for one in self._plan([TaskDataset(tasks, label)])
-        ]
-        return self._agent.play(plan, recipe.rollout.temperature)
+    def play_with_layers(
+        self, env_label: str, layers: Sequence[LayerSettings], tasks: Sequence[Task]
+    ) -> list[Episode]:
+        """Play the tasks with these layers alone, each of them in every episode."""
+        always_on = tuple(layer.model_copy(update=_IN_EVERY_EPISODE) for layer in layers)
+        recipe = self._run.recipe.model_copy(update={"layers": always_on})
+        stack = replace(self._run, recipe=recipe).stacks.get(env_label)
+        requests = self._requests([TaskDataset(tasks, env_label)], SAMPLES_PER_TASK)
+        if stack:
+            requests = [
+                replace(request, wrap_env=functools.partial(self._wrap, stack, request))
+                for request in requests
+            ]
+        return self._agent.play(requests, recipe.rollout.temperature)
 
     def findings(self, episodes: Sequence[Episode]) -> list[Finding]:
-        """The doctor reads logs, so it is given one."""
+        """Have the doctor examine the episodes. It reads logs, so they are written to a temporary one."""
         with tempfile.TemporaryDirectory() as folder:
-            path, notes = Path(folder, "dev.jsonl"), Counter[str]()
+            path = Path(folder, "dev.jsonl")
             path.write_text("".join(episode_lines(with_answers(self._run, episodes))), encoding="utf-8")
+            notes = Counter[str]()
             read = functools.partial(read_episodes, path, notes)
             log = Log(path, "sapwood", (), read, notes, recipe=self._run.recipe.flat())
-            return [
-                finding
-                for finding in examine(log, run_stats_of(log)).findings
-                if finding.severity != "info" or finding.id == "all_pass_groups"
-            ]
-
-    async def _worked(self, episode: Episode) -> FewShotExample | None:
-        harness = self._agent.harnesses[episode.env]
-        played = await replay_valid_actions(episode, harness, self._run.pools[episode.env])
-        seen = ["\n".join(m.text for m in played.opening if m.speaker != "system")]
-        seen += ["\n".join(exchange.results) for exchange in played.exchanges[:-1]]
-        replies = [
-            as_reply(one.move, HermesFormat(()) if harness.prompt.schemas else harness.prompt.call_format)
-            for one in played.exchanges
+            findings = examine(log, run_stats_of(log)).findings
+        # Tasks that are always solved are no fault, but harder layers can make use of them.
+        return [
+            finding for finding in findings if finding.severity != "info" or finding.id == "all_pass_groups"
         ]
-        if not (played.solved and replies) or sum(map(len, [*seen, *replies])) > MAX_WORKED:
+
+    def few_shot_examples(self, episodes: Sequence[Episode]) -> list[FewShotExample]:
+        """Turn the successes among the episodes into examples for `harness.worked`."""
+        replays = gather(self._as_example(episode) for episode in episodes if episode.solved)
+        return [example for example in self._run.wait(replays) if example]
+
+    async def _as_example(self, episode: Episode) -> FewShotExample | None:
+        # A replay leaves out the mistakes, and gives the environment's words without the harness's edits.
+        harness = self._agent.harnesses[episode.env]
+        replay = await replay_valid_actions(episode, harness, self._run.pools[episode.env])
+        opening = "\n".join(message.text for message in replay.opening if message.speaker != "system")
+        observations = [opening, *("\n".join(exchange.results) for exchange in replay.exchanges[:-1])]
+        call_format = HermesFormat(()) if harness.prompt.schemas else harness.prompt.call_format
+        replies = [as_reply(exchange.move, call_format) for exchange in replay.exchanges]
+
+        length = sum(map(len, [*observations, *replies]))
+        if not replay.solved or not replies or length > MAX_EXAMPLE_CHARACTERS:
             return None
-        try:
-            seen = [await harness.guards.filter_input(text) for text in seen]
+        try:  # what a guard hides from the model must not reach it through an example
+            observations = [await harness.guards.filter_input(text) for text in observations]
         except (GuardStop, Outage):
             return None
-        return tuple(itertools.chain(*zip(seen, replies, strict=True)))
+        return tuple(itertools.chain.from_iterable(zip(observations, replies, strict=True)))
 
-    def _plan(self, datasets: Sequence[TaskDataset], tries: int = TRIES) -> list[RolloutRequest]:
-        plan = evaluation_requests(datasets, seed=next(self._seeds), samples=tries)
-        if self.rollouts + len(plan) > self._allowance:
+    def _requests(self, datasets: Sequence[TaskDataset], samples: int) -> list[RolloutRequest]:
+        requests = evaluation_requests(datasets, seed=next(self._seeds), samples=samples)
+        if self.rollouts + len(requests) > self._allowance:
             raise OutOfRollouts
-        return plan
+        return requests
 
-    def _layered(self, stack: LayerStack, one: RolloutRequest, _: LayeredTask) -> LayeredTask:
-        return stack.wrap(
-            one.task, one.group_id, 1, one.seed, self._agent.harnesses[one.env].exchange_messages
-        )
+    def _wrap(self, stack: LayerStack, request: RolloutRequest, _: LayeredTask) -> LayeredTask:
+        """Put the stack around a request's task, in the place of the recipe's own layers."""
+        harness = self._agent.harnesses[request.env]
+        return stack.wrap(request.task, request.group_id, 1, request.seed, harness.exchange_messages)
 
 
-def development_decks(run: RunContext) -> list[TaskDataset]:
-    """Tasks that neither the gate nor the test scores: dev ones, or training ones if those are."""
-    is_free = "dev" not in (scoring_split(run), run.recipe.eval.split)
-    return run.datasets(
-        "dev" if is_free and all(dataset.tasks for dataset in run.datasets("dev")) else "train"
-    )
+def development_datasets(run: RunContext) -> list[TaskDataset]:
+    """Return the tasks that a proposer may see: the dev split, or training tasks if that one is scored."""
+    is_dev_scored = "dev" in (scoring_split(run), run.recipe.eval.split)
+    if not is_dev_scored and all(dataset.tasks for dataset in run.datasets("dev")):
+        return run.datasets("dev")
+    return run.datasets("train")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sapwood.config.base import replace_keys
 from sapwood.config.evolve import BenchSettings
 from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
@@ -19,19 +20,22 @@ from sapwood.runs.archive import Candidate, FewShotExample
 from sapwood.runs.lessons import EditGain
 from sapwood.stats.gate import Measure
 
-Layers = Sequence[Mapping[str, Any]]  # as a recipe has them
-AskModel = Callable[[Sequence[Sequence[Message]]], list[str]]
+Layers = Sequence[Mapping[str, Any]]  # as they are written in a recipe
+AskModel = Callable[[Sequence[Sequence[Message]]], list[str]]  # gives a reply to each conversation
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """`layers` take the place of those that earlier winners added. `settings` are by dotted key."""
+    """A change to the recipe that a proposer wants to have tested.
+
+    `layers` take the place of those that earlier winners added. `settings` are by dotted key.
+    """
 
     reason: str
     layers: Layers | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    tasks: Sequence[Task] = ()  # those of the evidence that the layers are screened on; by default all
-    edit: str = ""  # a name for its kind, under which a lesson is kept
+    tasks: Sequence[Task] = ()  # the evidence's tasks that the layers are screened on; by default all
+    edit: str = ""  # a name for its kind, under which its gain is kept as a lesson
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tasks, Sequence) and all(isinstance(task, Task) for task in self.tasks)):
@@ -40,7 +44,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class UnreadableReply:
-    """What a model wrote in a proposal's place."""
+    """A model's reply that holds no proposal. It is archived as an invalid candidate."""
 
     text: str
     problem: str
@@ -49,35 +53,40 @@ class UnreadableReply:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of one environment, in a mix the weakest. Nothing here leads to a validation or test task."""
+    """What a proposer is shown: the model's episodes on development tasks, and the doctor's findings.
+
+    It is about one environment, which in a mix is the weakest. Nothing here leads to a validation or test
+    task.
+    """
 
     recipe: Recipe
     step: int
     findings: Sequence[Finding]
-    episodes: Sequence[Episode]  # of the model as it is, on development tasks without training layers
+    episodes: Sequence[Episode]  # of the model as it is, without training layers
     instructions: str
     tools: Sequence[Tool]
     moves: int  # in the longest reference solution of those tasks; 0 if they have none
-    tried: Sequence[Candidate]  # from these weights
+    tried: Sequence[Candidate]  # the candidates so far from these weights
     try_out: Callable[[Layers, Sequence[Task]], list[Episode]]  # counts towards the budget
-    ask: AskModel  # `evolve.model`, for a reply to each
+    ask: AskModel  # asks `evolve.model`
     rng: random.Random
     solved: Sequence[FewShotExample]  # the model's own successes so far, unless it trains at the gate
     lessons: Sequence[EditGain]
-    lists_actions: bool  # whether the environment does
+    lists_actions: bool  # whether the environment lists its allowed actions
 
     @property
     def may_replay(self) -> bool:
-        """Whether a layer may make moves of its own accord."""
+        """Whether a layer may make moves of its own accord, which an irreversible tool rules out."""
         return not any(tool.irreversible for tool in self.tools)
 
     @property
     def measure(self) -> Measure:
+        """Whether the search goes by success or by the total reward."""
         return measure_of(self.episodes)
 
     @property
     def rates(self) -> list[tuple[Task, float]]:
-        """Each task, and the model's mean at it by `measure`."""
+        """Each task, with the model's mean at it by `measure`."""
         groups = group_by_id(episode for episode in self.episodes if episode.score)
         return [(group.episodes[0].task, mean_outcome(group.episodes)) for group in groups]
 
@@ -85,7 +94,6 @@ class Evidence:
 Proposer = Callable[[Evidence], Iterable[Proposal | UnreadableReply]]
 
 
-def as_shown(recipe: Recipe) -> Recipe:
-    """Without secrets, a benchmark's reference harness, and the file that names its hidden tasks."""
-    env = recipe.env.model_copy(update={"splits": None})
-    return without_secrets(recipe.model_copy(update={"bench": BenchSettings(), "env": env}))
+def visible_recipe(recipe: Recipe) -> Recipe:
+    """Hide from a proposer the secrets, a benchmark's reference harness, and the file of its hidden tasks."""
+    return without_secrets(replace_keys(recipe, {"bench": BenchSettings(), "env.splits": None}))

@@ -1,4 +1,4 @@
-"""`evolve.model`: opening it and asking it."""
+"""Opening and asking `evolve.model`, the language model that a proposer may use."""
 
 import contextlib
 import functools
@@ -16,45 +16,49 @@ from sapwood.evolve.candidates.proposals import AskModel
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import local_helper
 
-TEMPERATURE = 0.7  # of `evolve.model`
-
-
-def ask(
-    model: ChatModel | None, run: RunContext, rng: random.Random, conversations: Sequence[Sequence[Message]]
-) -> list[str]:
-    if not model:
-        raise InputError("The proposer asks a language model. Set evolve.model.")
-    tokens = run.recipe.evolve.reply_tokens
-    replies = [_reply(model, one, tokens, rng.getrandbits(31)) for one in conversations]
-    return run.wait(gather(replies))
-
-
-async def _reply(model: ChatModel, conversation: Sequence[Message], tokens: int, seed: int) -> str:
-    try:
-        return await model.reply(conversation, tokens, TEMPERATURE, seed)
-    except Filtered:  # one proposal is lost, and not the search
-        return ""
+TEMPERATURE = 0.7
 
 
 @contextlib.contextmanager
 def open_proposer_model(run: RunContext) -> Iterator[ChatModel | None]:
-    """`evolve.model`. A local one is loaded when it is first asked."""
-    model = open_model("model", named, local_helper) if (named := run.recipe.evolve.model) else None
+    """Yield `evolve.model`, or None if it is not set. A local model is loaded when it is first asked."""
+    settings = run.recipe.evolve.model
+    if not settings:
+        yield None
+        return
+    model = open_model("model", settings, local_helper)
     try:
-        if model and named and named.url:
+        if settings.url:
             run.wait(model.prepare())
         yield model
     finally:
-        if model:
-            run.wait(model.close())
+        run.wait(model.close())
+
+
+def ask_model(
+    model: ChatModel | None, run: RunContext, rng: random.Random, conversations: Sequence[Sequence[Message]]
+) -> list[str]:
+    """Return the model's reply to each conversation. They are sent together, with seeds from `rng`."""
+    if not model:
+        raise InputError("The proposer asks a language model. Set evolve.model.")
+    max_tokens = run.recipe.evolve.reply_tokens
+    requests = [_reply(model, messages, max_tokens, rng.getrandbits(31)) for messages in conversations]
+    return run.wait(gather(requests))
 
 
 @contextlib.contextmanager
-def asking(recipe: Recipe, rng: random.Random) -> Iterator[AskModel]:
-    """For where no environment is open."""
+def open_standalone_model(recipe: Recipe, rng: random.Random) -> Iterator[AskModel]:
+    """Yield a function that asks `evolve.model`, for a caller that has no environment open."""
     run = RunContext(recipe, (), (), BackgroundLoop())
     try:
         with open_proposer_model(run) as model:
-            yield functools.partial(ask, model, run, rng)
+            yield functools.partial(ask_model, model, run, rng)
     finally:
         run.loop.close()
+
+
+async def _reply(model: ChatModel, messages: Sequence[Message], max_tokens: int, seed: int) -> str:
+    try:
+        return await model.reply(messages, max_tokens, TEMPERATURE, seed)
+    except Filtered:  # a content filter should cost one proposal, and not the search
+        return ""

@@ -19,9 +19,11 @@ MAX_FIXES = 3
 
 @dataclass(frozen=True)
 class Confirmation:
+    """A run's diagnosis, and the gate's decision on each fix that was tested."""
+
     diagnosis: Diagnosis
-    fixes: dict[str, Changes]  # by the finding's id, or the name that it was given
-    untested: tuple[str, ...]  # causes whose fix is no setting
+    fixes: dict[str, Changes]  # by the finding's id, or by the name that the user gave
+    untested: tuple[str, ...]  # the causes whose fix is no setting
     from_step: int
     steps: int
     gate: GateReport | None  # None if there was nothing to test
@@ -50,27 +52,46 @@ def confirm(
         )
     if steps is not None and steps < 1:
         raise InputError("--steps must be 1 or more.")
+
     causes = [
         finding for finding in diagnosis.findings if finding.severity != "info" and not finding.caused_by
     ]
-    leading = [finding for finding in causes if finding.settings][:MAX_FIXES]
-    tried = {finding.id: finding.settings for finding in leading} | dict(fixes or {})
-    untested = tuple(finding.id for finding in causes if not finding.settings)
-    onset = min((finding.onset_step or 1 for finding in leading or causes), default=1)
-    start = (origin := StartPoint.before(onset, folder)).step
-    steps = steps or origin.steps_past(onset, diagnosis.steps)
-    if not tried:
-        return Confirmation(diagnosis, tried, untested, start, steps, None)
-    if start + steps < onset:
+    fixable = [finding for finding in causes if finding.settings][:MAX_FIXES]
+    all_fixes = {finding.id: finding.settings for finding in fixable} | dict(fixes or {})
+
+    onset = min((finding.onset_step or 1 for finding in fixable or causes), default=1)
+    start = StartPoint.before(onset, folder)
+    steps = steps or start.steps_to_reproduce(onset, diagnosis.steps)
+
+    report = None
+    if all_fixes:
+        _announce(all_fixes, start, steps, onset)
+        report = gate_from(
+            start,
+            folder.recipe,
+            all_fixes,
+            overrides=overrides or {},
+            steps=steps,
+            budget=seeds,
+            dry_run=dry_run,
+        )
+    return Confirmation(
+        diagnosis=diagnosis,
+        fixes=all_fixes,
+        untested=tuple(finding.id for finding in causes if not finding.settings),
+        from_step=start.step,
+        steps=steps,
+        gate=report,
+    )
+
+
+def _announce(fixes: Mapping[str, Changes], start: StartPoint, steps: int, onset: int) -> None:
+    if start.step + steps < onset:
         log.warning(
             "The last checkpoint before the onset at step %d is of step %d, so %d steps will not reach it. "
             "Raise --steps.",
             onset,
-            start,
+            start.step,
             steps,
         )
-    log.info("Testing %s for %d steps, from step %d.", ", ".join(tried), steps, start)
-    report = gate_from(
-        origin, folder.recipe, tried, overrides=overrides or {}, steps=steps, budget=seeds, dry_run=dry_run
-    )
-    return Confirmation(diagnosis, tried, untested, start, steps, report)
+    log.info("Testing %s for %d steps, from step %d.", ", ".join(fixes), steps, start.step)

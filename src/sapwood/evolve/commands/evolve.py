@@ -13,14 +13,14 @@ from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
 from sapwood.eval.evaluation import evaluate_in
 from sapwood.eval.scores import summarise
-from sapwood.evolve.alternation import alternate
+from sapwood.evolve.alternation import train_and_search
 from sapwood.evolve.bench.benchmark import Bench, BenchReport
-from sapwood.evolve.commands.resume import check_evolution
+from sapwood.evolve.commands.resume import check_evolution_folder
 from sapwood.evolve.experiments.harness_failures import penalize_harness_failures
 from sapwood.evolve.experiments.start_point import StartPoint
-from sapwood.evolve.search import Search
-from sapwood.evolve.worlds.repair import repair
-from sapwood.evolve.worlds.scenario import with_its_world
+from sapwood.evolve.search import RecipeSearch
+from sapwood.evolve.worlds.repair import repair_world
+from sapwood.evolve.worlds.scenario import with_drafted_world
 from sapwood.runs import atomic
 from sapwood.runs.archive import RUN, Candidate
 from sapwood.runs.evaluations import Evaluation
@@ -31,18 +31,21 @@ from sapwood.train.progress import OnStep
 
 @dataclass(frozen=True)
 class Evolution:
-    """`before` and `after` are of the held-out tasks, which are played once the search has ended."""
+    """The result of a search: the winning changes, every candidate, and the scores before and after.
+
+    `before` and `after` are on the held-out tasks, which are played once the search has ended.
+    """
 
     before: Evaluation
     after: Evaluation
-    changes: dict[str, Any]  # from the recipe to the winner
+    changes: dict[str, Any]  # from the recipe to the winner, by dotted key
     candidates: tuple[Candidate, ...]
     rollouts: int  # of the search
     usage: Usage  # of the search
-    spent: float  # on endpoints that have prices, in all
+    spent: float  # in all, on endpoints that have prices
     seconds: float
-    winner: str  # its recipe file
-    model: str | None  # None if it is frozen
+    winner: str  # the path of its recipe
+    model: str | None  # the path of the trained model, or None if it is frozen
     out: str
     bench: BenchReport | None = None
 
@@ -59,29 +62,41 @@ def evolve(
 
     Raises `InputError` for what cannot be run, and `RunError` if the search cannot go on.
     """
-    started, given = time.monotonic(), load_recipe(recipe, overrides)
+    started = time.monotonic()
+    user_recipe = load_recipe(recipe, overrides)
     folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
-    given = with_stored_tasks(given, folder.recipe)
-    check_evolution(folder, given, resume=resume)
-    refuse_teams(given.env, "`sapwood evolve`")
-    with folder.locked(), ResponseCache(folder.path / CALLS_FILE, given.evolve.spend).activated() as ledger:
-        bench = None if given.bench.reference is None else Bench(given, folder)
-        settings = with_its_world(bench.with_its_splits() if bench else given, folder)
-        is_gated = not settings.evolve.repairs
-        search = Search(settings, folder.path, is_gated=is_gated)
-        if is_gated and not search.archive.rounds:
-            search.budget.check(search.budget.horizon(0))
+    user_recipe = with_stored_tasks(user_recipe, folder.recipe)
+    check_evolution_folder(folder, user_recipe, resume=resume)
+    refuse_teams(user_recipe.env, "`sapwood evolve`")
+
+    with (
+        folder.locked(),
+        ResponseCache(folder.path / CALLS_FILE, user_recipe.evolve.spend).activated() as responses,
+    ):
+        # A benchmark first chooses the splits, and a scenario first has its world drafted.
+        bench = None if user_recipe.bench.reference is None else Bench(user_recipe, folder)
+        start_recipe = bench.prepare_splits() if bench else user_recipe
+        start_recipe = with_drafted_world(start_recipe, folder)
+
+        repairs = start_recipe.evolve.repairs
+        search = RecipeSearch(start_recipe, folder.path, uses_gate=not repairs)
+        if not repairs and not search.archive.rounds:
+            search.budget.check(search.budget.gate_steps(0))
         search.save()
-        folder.write_recipe(given)
+        folder.write_recipe(user_recipe)
+
         model = None
-        if not settings.evolve.frozen:
-            summary = alternate(search, settings, folder, on_step)
-            before, after, model = summary.before, summary.after, summary.model
-        elif is_gated:
-            before, after = _search_frozen(search, settings, folder, bench)
-        else:
+        if not start_recipe.evolve.frozen:
+            summary = train_and_search(search, start_recipe, folder, on_step)
+            before = summary.before
+            after = summary.after
+            model = summary.model
+        elif repairs:
             before = after = _repair_frozen(search, folder)
-        report = bench.report(search, functools.partial(_evaluated, search)) if bench else None
+        else:
+            before, after = _search_frozen(search, start_recipe, folder, bench)
+        bench_report = bench.report(search, functools.partial(_evaluate_once, search)) if bench else None
+
     archive = search.archive
     return Evolution(
         before=before,
@@ -90,46 +105,48 @@ def evolve(
         candidates=tuple(archive.candidates),
         rollouts=archive.rollouts,
         usage=archive.usage,
-        spent=ledger.spent,
+        spent=responses.spent,
         seconds=time.monotonic() - started,
         winner=str(folder.winner),
         model=model,
         out=str(folder.path),
-        bench=report,
+        bench=bench_report,
     )
 
 
 def _search_frozen(
-    search: Search, recipe: Recipe, folder: RunFolder, bench: Bench | None
+    search: RecipeSearch, recipe: Recipe, folder: RunFolder, bench: Bench | None
 ) -> tuple[Evaluation, Evaluation]:
-    """Before and after. Once the held-out tasks have been played, it searches no more."""
-    start = RunFolder(folder.path / "before")
-    if not start.path.exists():
+    """Search with a frozen model, and return the held-out scores of the recipe and of the winner."""
+    before_folder = RunFolder(folder.path / "before")
+    # Once the held-out tasks have been played, a resume searches no more.
+    if not before_folder.path.exists():
         try:
             if bench:
-                bench.evolve(search)
+                bench.run_evolver(search)
             else:
-                search.run(StartPoint(), 0)
+                search.run_rounds(StartPoint(), steps=0)
         finally:  # a search that is stopped keeps what has passed the gate
             write_recipe(folder.winner, search.winner)
-    before = _evaluated(search, start, recipe)
-    after = (
-        _evaluated(search, RunFolder(folder.path / RUN), search.winner) if search.archive.changes else before
-    )
-    return before, after
+    before = _evaluate_once(search, before_folder, recipe)
+    if not search.archive.changes:
+        return before, before
+    return before, _evaluate_once(search, RunFolder(folder.path / RUN), search.winner)
 
 
-def _repair_frozen(search: Search, folder: RunFolder) -> Evaluation:
-    repair(search, 0, ())
+def _repair_frozen(search: RecipeSearch, folder: RunFolder) -> Evaluation:
+    repair_world(search, step=0, episodes=())
     write_recipe(folder.winner, search.winner)
-    return _evaluated(search, RunFolder(folder.path / RUN), search.winner)
+    return _evaluate_once(search, RunFolder(folder.path / RUN), search.winner)
 
 
-def _evaluated(search: Search, folder: RunFolder, recipe: Recipe) -> Evaluation:
+def _evaluate_once(search: RecipeSearch, folder: RunFolder, recipe: Recipe) -> Evaluation:
+    """Evaluate the recipe in `folder`, unless that holds a finished evaluation by the same grader."""
     if folder.evaluation() and folder.grader() not in (None, search.grader):
-        aside = folder.path.with_name("superseded")
-        aside.mkdir(exist_ok=True)
-        folder.path.rename(aside / f"{folder.path.name}-{len(list(aside.iterdir())) + 1}")
+        superseded = folder.path.with_name("superseded")
+        superseded.mkdir(exist_ok=True)
+        number = len(list(superseded.iterdir())) + 1
+        folder.path.rename(superseded / f"{folder.path.name}-{number}")
     if not folder.evaluation():
         atomic.remove(folder.path)  # what an interruption left of it
         evaluate_in(folder, recipe)

@@ -1,4 +1,4 @@
-"""Putting candidates through the gate, on fresh rollouts."""
+"""`gate`: testing any changes to a recipe against that recipe, on fresh rollouts."""
 
 import logging
 from collections.abc import Mapping
@@ -9,10 +9,9 @@ from typing import Any
 from sapwood.config.loader import load_recipe
 from sapwood.core.errors import InputError
 from sapwood.evolve.describe import describe_gain
-from sapwood.evolve.experiments.arms import Arm
 from sapwood.evolve.experiments.start_point import StartPoint
-from sapwood.evolve.experiments.trial import open_trial
-from sapwood.stats.gate import LEVEL, Decision, Gate, Measure, Unit
+from sapwood.evolve.experiments.trial import GateTrial, open_trial
+from sapwood.stats.gate import LEVEL, Decision, Measure, Unit
 from sapwood.stats.intervals import span_of
 
 log = logging.getLogger(__name__)
@@ -22,7 +21,10 @@ Changes = Mapping[str, Any]  # by dotted key
 
 @dataclass(frozen=True)
 class Forecast:
-    """Of the whole budget. A verdict may come sooner."""
+    """What the gate's whole budget would cost, and the smallest gain that it is likely to find.
+
+    A verdict may come sooner.
+    """
 
     seconds: float
     endpoint_calls: int
@@ -32,6 +34,8 @@ class Forecast:
 
 @dataclass(frozen=True)
 class GateReport:
+    """The gate's decision on each candidate, with the design of the test and its forecast."""
+
     paired_by: Unit
     budget: int
     level: float
@@ -67,7 +71,7 @@ def gate(
 
 
 def gate_from(
-    origin: StartPoint,
+    start: StartPoint,
     recipe: str | Path,
     candidates: Mapping[str, Changes],
     *,
@@ -77,32 +81,49 @@ def gate_from(
     level: float = LEVEL,
     dry_run: bool,
 ) -> GateReport:
+    """Do as `gate` does, from the weights at `start`."""
     if not candidates or steps < 0 or (budget is not None and budget < 2) or not 0 < level < 1:
         raise InputError(
             "The gate needs a candidate, 0 or more steps, 2 or more pairs, and a level such as 0.05."
         )
-    recipes = [load_recipe(recipe, {**overrides, **changes}) for changes in ({}, *candidates.values())]
-    with open_trial(recipes, origin, steps, budget, level) as trial:
-        forecast = _forecast(trial.test, [trial.baseline, *trial.candidates])
-        arms = () if dry_run else zip(candidates, trial.candidates, strict=True)
-        decisions = {name: trial.decide(name, arm) for name, arm in arms}
-    return GateReport(trial.test.unit, trial.test.budget, level, forecast, decisions)
+    baseline = load_recipe(recipe, {**overrides})
+    changed = [load_recipe(recipe, {**overrides, **changes}) for changes in candidates.values()]
+    decisions = {}
+    with open_trial([baseline, *changed], start, steps, budget, level) as trial:
+        forecast = _forecast(trial)
+        if not dry_run:
+            for name, arm in zip(candidates, trial.candidates, strict=True):
+                decisions[name] = trial.decide(name, arm)
+    return GateReport(
+        paired_by=trial.gate.unit,
+        budget=trial.gate.budget,
+        level=level,
+        forecast=forecast,
+        decisions=decisions,
+    )
 
 
-def _forecast(test: Gate, arms: list[Arm]) -> Forecast:
+def _forecast(trial: GateTrial) -> Forecast:
+    arms = [trial.baseline, *trial.candidates]
     log.info("Timing a short pilot of each of the %d arms.", len(arms))
-    costs, pilots = zip(*(arm.pilot() for arm in arms), strict=True)
-    seconds = test.budget * sum(cost.seconds for cost in costs)
-    calls = test.budget * sum(cost.calls for cost in costs)
-    measure: Measure = "reward" if any(pilot.measure == "reward" for pilot in pilots) else "success"
-    span = span_of([mean for pilot in pilots for mean in pilot.known_means]) if measure == "reward" else 1.0
-    forecast = Forecast(round(seconds, 1), round(calls), span * round(test.smallest_gain, 3), measure)
+    costs, pilot_scores = zip(*(arm.pilot() for arm in arms), strict=True)
+    pairs = trial.gate.budget
+    seconds = pairs * sum(cost.seconds for cost in costs)
+    endpoint_calls = pairs * sum(cost.endpoint_calls for cost in costs)
+
+    measure: Measure = "success"
+    smallest_gain = round(trial.gate.smallest_gain, 3)
+    if any(scores.measure == "reward" for scores in pilot_scores):
+        # A reward has no known range, so the span of the pilot's scores stands for that of success.
+        measure = "reward"
+        smallest_gain *= span_of([mean for scores in pilot_scores for mean in scores.known_means])
+
     log.info(
         "Up to %d %ss for each arm: about %.1f minutes and %d endpoint calls. That finds a gain of %s.",
-        test.budget,
-        test.unit,
+        pairs,
+        trial.gate.unit,
         seconds / 60,
-        forecast.endpoint_calls,
-        describe_gain(forecast.smallest_gain, measure),
+        round(endpoint_calls),
+        describe_gain(smallest_gain, measure),
     )
-    return forecast
+    return Forecast(round(seconds, 1), round(endpoint_calls), smallest_gain, measure)

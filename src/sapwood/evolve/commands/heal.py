@@ -1,4 +1,4 @@
-"""`sapwood train --heal`: at a fault, go back, and go on with a fix that passes the gate."""
+"""`sapwood train --heal`: at a fault, roll the run back, and go on with a fix that passes the gate."""
 
 import logging
 import time
@@ -13,11 +13,11 @@ from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
 from sapwood.doctor.live import LiveDoctor
-from sapwood.evolve.collapse_monitor import CollapseMonitor, Undone
+from sapwood.evolve.collapse_monitor import ChangeUndone, CollapseMonitor
 from sapwood.evolve.describe import describe_candidate
 from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.evolve.proposers.rules import has_fix
-from sapwood.evolve.search import Search
+from sapwood.evolve.search import RecipeSearch
 from sapwood.runs.archive import Archive, Candidate
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
@@ -26,19 +26,21 @@ from sapwood.train.resume import check_folder
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 3  # looks in a row with a critical finding: a sound run can have a bad step or two
+PATIENCE = 3  # examinations in a row with a critical finding: a sound run can have a bad step or two
 
 
 @dataclass(frozen=True)
 class Healing:
+    """The summary of a run that healed itself, with the fixes that it adopted and all that it tried."""
+
     summary: Summary
     changes: dict[str, Any]  # to the recipe, by dotted key
     candidates: tuple[Candidate, ...]
     rollouts: int  # of the search
-    findings: tuple[Finding, ...]  # that still stand, by the training episodes alone
+    findings: tuple[Finding, ...]  # those that still stand, by the training episodes alone
 
 
-class Unhealed(RunError):
+class UnhealedFault(RunError):
     """A critical finding stands, and no fix passed the gate."""
 
 
@@ -50,136 +52,190 @@ def heal(
     resume: bool = False,
     on_step: OnStep | None = None,
 ) -> Healing:
-    """Train as `sapwood.train.train` does, and mend the faults that the doctor finds on the way.
+    """Train as `sapwood.train.train` does, and fix the faults that the doctor finds on the way.
 
-    Raises `InputError` for what cannot be run, and `RunError` for a critical fault that nothing mends.
+    Raises `InputError` for what cannot be run, and `RunError` for a critical fault that nothing fixes.
     """
-    started, settings = time.monotonic(), load_recipe(recipe, overrides)
-    if not settings.evolve.trains_at_the_gate:
+    started = time.monotonic()
+    user_recipe = load_recipe(recipe, overrides)
+    if not user_recipe.evolve.trains_at_the_gate:
         raise InputError("--heal trains the model at the gate. Leave out evolve.frozen, and evolve.steps=0.")
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
-    settings = with_stored_tasks(settings, folder.recipe)
-    check_folder(folder, _as_stored(settings, folder), resume=resume)
-    with folder.locked(), ResponseCache(folder.path / CALLS_FILE, settings.evolve.spend).activated():
-        search = Search(settings, folder.path)
-        archive = search.archive
-        watch = CollapseMonitor(search, folder)
-        watch.finish_undoing()
+    user_recipe = with_stored_tasks(user_recipe, folder.recipe)
+    check_folder(folder, _with_stored_fixes(user_recipe, folder), resume=resume)
+
+    with folder.locked(), ResponseCache(folder.path / CALLS_FILE, user_recipe.evolve.spend).activated():
+        search = RecipeSearch(user_recipe, folder.path)
+        collapse_monitor = CollapseMonitor(search, folder)
+        collapse_monitor.finish_undoing()
         if not folder.summary():
-            _take_up(search, folder)
-        summary = _train_to_the_end(search, folder, watch, on_step)
-        findings = tuple(LiveDoctor(folder, blind=True).findings())
-    summary = replace(summary, seconds=time.monotonic() - started)
-    return Healing(summary, archive.changes, tuple(archive.candidates), archive.rollouts, findings)
+            _resume_search(search, folder)
+        summary = _train_to_the_end(search, folder, collapse_monitor, on_step)
+        findings = _doctor(folder).findings()
 
-
-def _take_up(search: Search, folder: RunFolder) -> None:
-    """The last search, if it has no winner yet. One that was over plays nothing."""
-    for last in search.archive.rounds[-1:]:
-        if any(candidate.verdict == "undone" for candidate in last.candidates):
-            return
-        origin = StartPoint.before(last.step + 1, folder)
-        if last.parent == search.archive.winner and origin.step == last.step:
-            search.run(origin, last.steps, LiveDoctor(folder, blind=True).findings())
+    return Healing(
+        summary=replace(summary, seconds=time.monotonic() - started),
+        changes=search.archive.changes,
+        candidates=tuple(search.archive.candidates),
+        rollouts=search.archive.rollouts,
+        findings=tuple(findings),
+    )
 
 
 def _train_to_the_end(
-    search: Search, folder: RunFolder, watch: CollapseMonitor, on_step: OnStep | None
+    search: RecipeSearch, folder: RunFolder, collapse_monitor: CollapseMonitor, on_step: OnStep | None
 ) -> Summary:
-    archive, is_given_up = search.archive, False
+    """Train until a fault pauses the run, search for a fix, and repeat."""
+    archive = search.archive
+    has_given_up = False  # no fix passed at the last step, so the run ends as it is
     while True:
         recipe = search.winner
-        if archive.lineage and not _has_the_winner(folder, archive):
-            folder.roll_back(step := archive.lineage[-1][0].step, recipe)
-            log.info("Going on from step %d with candidate %d.", step, archive.winner)
-        monitor = _Monitor(folder, archive, on_step)
+        if archive.lineage and not _runs_the_winner(folder, archive):
+            adopted_in, winner = archive.lineage[-1]
+            folder.roll_back(adopted_in.step, recipe)
+            log.info("Going on from step %d with candidate %d.", adopted_in.step, winner.id)
+
+        fault_monitor = _FaultMonitor(folder, archive, on_step)
         try:
-            if recipe.steps in folder.checkpoints() and not (is_given_up or folder.summary()):
-                watch.check()
-                monitor.look_back(recipe.steps)  # an interruption may have come after the last step
-            return watch.train(recipe, on_step if is_given_up else monitor)
-        except Undone:
-            is_given_up = False
+            # An interruption may have come between the last step and its checks.
+            if recipe.steps in folder.checkpoints() and not has_given_up and not folder.summary():
+                collapse_monitor.check()
+                fault_monitor.check_last_step(recipe.steps)
+            return collapse_monitor.train(recipe, on_step if has_given_up else fault_monitor)
+        except ChangeUndone:
+            has_given_up = False
             continue
-        except RunError as error:  # a run may also stop of itself, as when its gradients are not finite
-            if not (
-                isinstance(error, Pause) or (monitor.step < recipe.steps and _critical(monitor.findings))
-            ):
+        except Pause:
+            pass
+        except RunError:
+            # A run may also stop of itself, as when its gradients are not finite.
+            if fault_monitor.step >= recipe.steps or not _has_critical(fault_monitor.findings):
                 raise
-        parent, findings = archive.winner, monitor.findings
-        origin = StartPoint.before(onset := _onset(findings), folder)
-        log.warning("Healing %s, from the weights of step %d.", findings[0].id, origin.step)
-        search.run(origin, recipe.evolve.steps or origin.steps_past(onset, recipe.steps), findings)
-        if (is_given_up := archive.winner == parent) and monitor.step < recipe.steps:
-            raise _unhealed(findings, monitor.step, archive, folder)
+
+        findings = fault_monitor.findings
+        onset = _onset(findings)
+        start = StartPoint.before(onset, folder)
+        steps = recipe.evolve.steps or start.steps_to_reproduce(onset, recipe.steps)
+        log.warning("Healing %s, from the weights of step %d.", findings[0].id, start.step)
+        parent = archive.winner
+        search.run_rounds(start, steps, findings)
+
+        has_given_up = archive.winner == parent
+        if has_given_up and fault_monitor.step < recipe.steps:
+            raise _unhealed(findings, fault_monitor.step, archive, folder)
 
 
-class _Monitor:
-    """Pauses the run for a critical finding that lasts, and at its last step for any that has a fix."""
+def _resume_search(search: RecipeSearch, folder: RunFolder) -> None:
+    """Go on with the last search, if it has no winner yet. One that had ended plays nothing."""
+    if not search.archive.rounds:
+        return
+    last_round = search.archive.rounds[-1]
+    if any(candidate.verdict == "undone" for candidate in last_round.candidates):
+        return
+    start = StartPoint.before(last_round.step + 1, folder)
+    if last_round.parent == search.archive.winner and start.step == last_round.step:
+        search.run_rounds(start, last_round.steps, _doctor(folder).findings())
+
+
+class _FaultMonitor:
+    """A step callback that pauses for a critical finding that lasts, and at the end for any with a fix."""
 
     def __init__(self, folder: RunFolder, archive: Archive, on_step: OnStep | None) -> None:
-        self._folder, self._on_step = folder, on_step
-        self._watch: LiveDoctor | None = None
-        self._treated = {name for one in archive.rounds for name in one.findings}
+        self.step = 0
+        self.findings: list[Finding] = []
+        self._folder = folder
+        self._on_step = on_step
+        self._doctor: LiveDoctor | None = None
+        self._critical_in_a_row = 0
+        self._treated = {finding_id for past in archive.rounds for finding_id in past.findings}
         # A fix has as long to work as it had at the gate.
-        self._grace = max((one.step + one.steps for one, _ in archive.lineage[-1:]), default=0)
-        self._streak, self.step, self.findings = 0, 0, list[Finding]()
+        self._grace_until = 0
+        if archive.lineage:
+            adopted_in, _ = archive.lineage[-1]
+            self._grace_until = adopted_in.step + adopted_in.steps
 
     def __call__(self, report: StepReport) -> None:
         if self._on_step:
             self._on_step(report)
-        if self._watch:
-            self._watch.add(report.step, report.metrics)
-        self._watch, self.step = self._watch or LiveDoctor(self._folder, blind=True), report.step
-        if report.step == report.steps:
-            self.look_back(report.step)
-        elif (findings := self._watch.findings_if_due(report.step)) is not None:
-            self.findings, self._streak = findings, self._streak + 1 if _critical(findings) else 0
-            if self._streak >= PATIENCE and report.step > self._grace:
-                self._folder.pin_checkpoint_before(_onset(findings))
-                raise Pause
+        if self._doctor:
+            self._doctor.add(report.step, report.metrics)
+        else:  # a new one reads the folder, which has this step already
+            self._doctor = _doctor(self._folder)
+        self.step = report.step
 
-    def look_back(self, last: int) -> None:
-        self.step, self.findings = last, (self._watch or LiveDoctor(self._folder, blind=True)).findings()
+        if report.step == report.steps:
+            self.check_last_step(report.step)
+            return
+        findings = self._doctor.findings_if_due(report.step)
+        if findings is None:
+            return
+        self.findings = findings
+        self._critical_in_a_row = self._critical_in_a_row + 1 if _has_critical(findings) else 0
+        if self._critical_in_a_row >= PATIENCE and report.step > self._grace_until:
+            self._folder.pin_checkpoint_before(_onset(findings))
+            raise Pause
+
+    def check_last_step(self, step: int) -> None:
+        """Pause for any finding, even a warning, that has a fix and has not been searched for before."""
+        doctor = self._doctor or _doctor(self._folder)
+        self.findings = doctor.findings()
+        self.step = step
         if any(has_fix(finding) and finding.id not in self._treated for finding in self.findings):
             raise Pause
 
 
+def _doctor(folder: RunFolder) -> LiveDoctor:
+    # It must not see the held-out tasks, since its findings choose the fixes.
+    return LiveDoctor(folder, blind=True)
+
+
 def _onset(findings: Sequence[Finding]) -> int:
-    """Of the leading cause. That of another finding may lie in an early hard patch that passed."""
-    urgent = [one for one in findings if one.severity == "critical"] or list(filter(has_fix, findings))
-    cause = urgent[0].caused_by or urgent[0].id
-    return next((one.onset_step or 1 for one in findings if one.id == cause), 1)
+    """Return the step at which the leading cause began."""
+    # The onset of another finding may lie in an early hard stretch that has passed.
+    critical = [finding for finding in findings if finding.severity == "critical"]
+    leading = (critical or list(filter(has_fix, findings)))[0]
+    cause_id = leading.caused_by or leading.id
+    for finding in findings:
+        if finding.id == cause_id:
+            return finding.onset_step or 1
+    return 1
 
 
-def _critical(findings: Sequence[Finding]) -> bool:
+def _has_critical(findings: Sequence[Finding]) -> bool:
     return any(finding.severity == "critical" for finding in findings)
 
 
-def _has_the_winner(folder: RunFolder, archive: Archive) -> bool:
+def _runs_the_winner(folder: RunFolder, archive: Archive) -> bool:
+    """Return whether the folder's recipe has the winner's changes."""
     stored = load_recipe(folder.recipe)
-    return all(amended(stored, winner.changes) == stored for _, winner in archive.lineage[-1:])
+    if not archive.lineage:
+        return True
+    _, winner = archive.lineage[-1]
+    return amended(stored, winner.changes) == stored
 
 
-def _as_stored(settings: Recipe, folder: RunFolder) -> Recipe:
-    """With the changes that the folder's recipe has. A kill may have come while that was to change."""
-    if not (folder.holds_run and (archive := Archive.of(folder.path))):
-        return settings
-    if _has_the_winner(folder, archive):
-        return archive.applied_to(settings)
-    _, first_missing = (archive.being_undone or archive.lineage[-1:])[0]
-    return archive.applied_to(settings, before=first_missing)
+def _with_stored_fixes(recipe: Recipe, folder: RunFolder) -> Recipe:
+    """Apply the fixes that the folder's recipe has, so that a resume can compare the two."""
+    archive = Archive.of(folder.path) if folder.holds_run else None
+    if not archive:
+        return recipe
+    if _runs_the_winner(folder, archive):
+        return archive.applied_to(recipe)
+    # A kill came while a change was being adopted or undone.
+    _, first_missing = archive.being_undone[0] if archive.being_undone else archive.lineage[-1]
+    return archive.applied_to(recipe, before=first_missing)
 
 
-def _unhealed(findings: Sequence[Finding], step: int, archive: Archive, folder: RunFolder) -> Unhealed:
-    cause, tried = findings[0], [one for one in archive.candidates if one.parent == archive.winner]
-    lines = [
-        f"Stopped after step {step} for {cause.id}: {cause.evidence} {cause.fix}",
-        *(f"Earlier, at step {one.step}: {describe_candidate(adopted)}" for one, adopted in archive.lineage),
-        "No fix passed the gate:"
-        if tried
-        else "No setting or layer was tried: none fits, or evolve.rollouts is too low.",
-        *(f"  {describe_candidate(candidate)}" for candidate in tried),
-        f"To go on all the same: sapwood train {folder.recipe} --out {folder.path} --resume",
-    ]
-    return Unhealed("\n".join(lines), cause.part)
+def _unhealed(findings: Sequence[Finding], step: int, archive: Archive, folder: RunFolder) -> UnhealedFault:
+    cause = findings[0]
+    lines = [f"Stopped after step {step} for {cause.id}: {cause.evidence} {cause.fix}"]
+    for adopted_in, adopted in archive.lineage:
+        lines.append(f"Earlier, at step {adopted_in.step}: {describe_candidate(adopted)}")
+    tried = [candidate for candidate in archive.candidates if candidate.parent == archive.winner]
+    if tried:
+        lines.append("No fix passed the gate:")
+        lines += [f"  {describe_candidate(candidate)}" for candidate in tried]
+    else:
+        lines.append("No setting or layer was tried: none fits, or evolve.rollouts is too low.")
+    lines.append(f"To go on all the same: sapwood train {folder.recipe} --out {folder.path} --resume")
+    return UnhealedFault("\n".join(lines), cause.part)

@@ -1,8 +1,7 @@
-"""One side of a comparison. It gives a score for each unit: a task, or a training seed."""
+"""An arm is one side of a comparison. It is scored once for each pair, which is a task or a training seed."""
 
-import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,148 +9,127 @@ from pathlib import Path
 from sapwood.chat.endpoint import Endpoint
 from sapwood.config.settings import PoolSettings
 from sapwood.core.digest import derive_seed
-from sapwood.core.task import Task
 from sapwood.core.usage import Usage, metered
-from sapwood.evolve.experiments.harness_failures import play_with_penalty
-from sapwood.evolve.experiments.outcomes import Tries, measure_of
-from sapwood.evolve.experiments.start_point import StartPoint, agent_at
-from sapwood.rollout.outcomes import attempts_by_task
-from sapwood.rollout.task_order import TaskDataset, evaluation_requests
+from sapwood.evolve.experiments.eval_set import EvalSet, score_tasks
+from sapwood.evolve.experiments.outcomes import TaskScores
+from sapwood.evolve.experiments.start_point import StartPoint, open_agent_at
 from sapwood.runs.archive import ArmScores
 from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent
-from sapwood.runtime.checks import require_split
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import open_agent
 from sapwood.train.pool import choose_pool
 
 PILOT_TASKS = 8
-
-EnvTask = tuple[str, Task]  # with the label of its environment
+PILOT_SEED = -1  # no real pair has it
 
 
 @dataclass
-class Cost:
+class PairCost:
+    """An estimate of what one pair costs an arm."""
+
     seconds: float = 0.0
-    calls: float = 0.0  # of endpoints
+    endpoint_calls: float = 0.0
 
     @contextmanager
-    def adding(self, times: float) -> Iterator[None]:
-        started, calls = time.perf_counter(), Endpoint.requests
+    def measuring(self, scale: float) -> Iterator[None]:
+        """Add what the block costs, multiplied by `scale`."""
+        started = time.perf_counter()
+        calls_before = Endpoint.requests
         yield
-        self.seconds += times * (time.perf_counter() - started)
-        self.calls += times * (Endpoint.requests - calls)
+        self.seconds += scale * (time.perf_counter() - started)
+        self.endpoint_calls += scale * (Endpoint.requests - calls_before)
 
 
-def scoring_split(run: RunContext) -> str:
-    """The test split is kept for the end. Without validation tasks, the dev ones serve."""
-    return "validation" if all(loaded_env.tasks.split("validation") for loaded_env in run.envs) else "dev"
-
-
-@dataclass(frozen=True)
-class EvalSet:
-    """The tasks that every arm is scored on, in a random order."""
-
-    tasks: Sequence[EnvTask]
-    seed: int
-
-    @classmethod
-    def of(cls, baseline: RunContext) -> "EvalSet":
-        require_split(baseline.envs, split := scoring_split(baseline), " or validation")
-        tasks = [(dataset.env, task) for dataset in baseline.datasets(split) for task in dataset.tasks]
-        seed = derive_seed(baseline.recipe.seed, "gate")
-        return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
-
-    def paper(self, number: int, size: int) -> list[EnvTask]:
-        """Each pair of training runs sits its own, so that an interval covers the luck of the tasks too."""
-        return random.Random(derive_seed(self.seed, number)).sample(self.tasks, min(size, len(self.tasks)))
-
-
-@dataclass
+@dataclass(kw_only=True)
 class FrozenArm:
-    """A model as it is. `run` has the arm's model and harness, and the baseline's environment."""
+    """A model that is scored as it is, so a pair is a task."""
 
-    run: RunContext
-    exam: EvalSet
-    origin: StartPoint
-    sheet: ArmScores = field(default_factory=ArmScores)
+    scoring_run: RunContext  # the arm's model and harness, in the baseline's environment
+    eval_set: EvalSet
+    start: StartPoint
+    results: ArmScores = field(default_factory=ArmScores)
     floor: float = 0.0  # the baseline's lowest score
 
-    def score_up_to(self, units: int, save: Callable[[], None]) -> None:
-        if tasks := self.exam.tasks[len(self.sheet.scores) : units]:
-            with agent_at(self.origin, self.run) as agent, metered(Usage()) as usage:
-                tries = score_tasks(agent, tasks, "gate", self.floor)
-            self.sheet.add(
-                [[score] for score in tries.means], agent.runner.episodes_played, usage, tries.measure
-            )
-            save()
+    def score_up_to(self, pairs: int, save: Callable[[], None]) -> None:
+        """Score the first `pairs` pairs, apart from those that `results` has already."""
+        tasks = self.eval_set.tasks[len(self.results.scores) : pairs]
+        if not tasks:
+            return
+        with open_agent_at(self.start, self.scoring_run) as agent, metered(Usage()) as usage:
+            scores = score_tasks(agent, tasks, "gate", self.floor)
+        by_pair = [[mean] for mean in scores.means]
+        self.results.add(by_pair, agent.runner.episodes_played, usage, scores.measure)
+        save()
 
-    def pilot(self) -> tuple[Cost, Tries]:
-        """What a unit costs, from a little play that is not counted."""
-        cost, tasks = Cost(), self.exam.tasks[:PILOT_TASKS]
-        with open_agent(self.run, self.run.recipe.model) as agent, cost.adding(1 / len(tasks)):
-            tries = score_tasks(agent, tasks, "pilot")
-        return cost, tries
+    def pilot(self) -> tuple[PairCost, TaskScores]:
+        """Estimate the cost of a pair from a few tasks, whose scores do not count."""
+        cost = PairCost()
+        tasks = self.eval_set.tasks[:PILOT_TASKS]
+        run = self.scoring_run
+        with open_agent(run, run.recipe.model) as agent, cost.measuring(scale=1 / len(tasks)):
+            scores = score_tasks(agent, tasks, "pilot")
+        return cost, scores
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TrainedArm:
-    """It trains in its `own` venue, and is then scored in `run` as a frozen arm is."""
+    """A model that trains before it is scored, so a pair is a training seed."""
 
-    run: RunContext
-    exam: EvalSet
-    own: RunContext
+    training_run: RunContext  # the arm's own recipe, with its environment and layers
+    scoring_run: RunContext  # the arm's model and harness, in the baseline's environment
+    eval_set: EvalSet
     steps: range
     checkpoint: Path | None
     pool: Pool | None  # the run's, if this arm's [pool] is the same
-    sheet: ArmScores = field(default_factory=ArmScores)
+    results: ArmScores = field(default_factory=ArmScores)
     floor: float = 0.0  # the baseline's lowest score
 
-    def score_up_to(self, units: int, save: Callable[[], None]) -> None:
-        for unit in range(len(self.sheet.scores), units):
+    def score_up_to(self, pairs: int, save: Callable[[], None]) -> None:
+        """Score the first `pairs` pairs, apart from those that `results` has already."""
+        for pair in range(len(self.results.scores), pairs):
             self._choose_pool()
-            self._score(unit)  # whose model is freed before the next is loaded
+            self._score(pair)  # in a method of its own, so that its model is freed before the next loads
             save()
 
-    def pilot(self) -> tuple[Cost, Tries]:
-        cost = Cost()
-        size = len(self.exam.paper(0, self.run.recipe.eval.tasks))
+    def pilot(self) -> tuple[PairCost, TaskScores]:
+        """Estimate the cost of a pair from one training step and a few tasks, whose scores do not count."""
+        cost = PairCost()
+        tasks_per_pair = min(self.scoring_run.recipe.eval.tasks, len(self.eval_set.tasks))
+        tasks = self.eval_set.tasks[:PILOT_TASKS]
         self._choose_pool()
-        with cost.adding(len(self.steps)):
-            agent, _ = self._train(-1, self.steps[:1])
-        with cost.adding(size / len(tasks := self.exam.tasks[:PILOT_TASKS])):
-            tries = score_tasks(agent, tasks, "pilot")
-        return cost, tries
+        with cost.measuring(scale=len(self.steps)):
+            agent, _ = self._train(PILOT_SEED, self.steps[:1])
+        with cost.measuring(scale=tasks_per_pair / len(tasks)):
+            scores = score_tasks(agent, tasks, "pilot")
+        return cost, scores
 
-    def _score(self, unit: int) -> None:
+    def _score(self, pair: int) -> None:
+        # Each pair has a sample of its own, so that an interval covers the luck of the tasks too.
+        tasks = self.eval_set.sample(pair, self.scoring_run.recipe.eval.tasks)
         with metered(Usage()) as usage:
-            agent, trained_on = self._train(unit, self.steps)
-            tries = score_tasks(agent, self.exam.paper(unit, self.run.recipe.eval.tasks), unit, self.floor)
-        self.sheet.add([tries.means], trained_on + agent.runner.episodes_played, usage, tries.measure)
+            agent, training_rollouts = self._train(pair, self.steps)
+            scores = score_tasks(agent, tasks, pair, self.floor)
+        rollouts = training_rollouts + agent.runner.episodes_played
+        self.results.add([scores.means], rollouts, usage, scores.measure)
 
     def _choose_pool(self) -> None:
-        if not self.pool and self.own.recipe.pool != PoolSettings():
-            with open_agent(self.own, self.own.recipe.model) as agent, metered(Usage()) as usage:
-                self.pool = choose_pool(agent)
-            self.sheet.add([], agent.runner.episodes_played, usage)
+        """Choose the arm's pool of training tasks once for all its seeds, if it needs one."""
+        run = self.training_run
+        if self.pool or run.recipe.pool == PoolSettings():
+            return
+        with open_agent(run, run.recipe.model) as agent, metered(Usage()) as usage:
+            self.pool = choose_pool(agent)
+        self.results.add([], agent.runner.episodes_played, usage)
 
-    def _train(self, unit: int, steps: range) -> tuple[Agent, int]:
-        """With the episodes that it took."""
+    def _train(self, pair: int, steps: range) -> tuple[Agent, int]:
+        """Train with the pair's seed. Return the agent, ready to be scored, and the rollouts that it took."""
         from sapwood.train.fork import fork  # loads torch
 
-        seeded = self.own.recipe.model_copy(update={"seed": derive_seed(self.own.recipe.seed, "gate", unit)})
-        trained = fork(replace(self.own, recipe=seeded), steps, self.checkpoint, self.pool)
-        return trained.in_run(self.run), trained.runner.episodes_played
+        recipe = self.training_run.recipe
+        seeded = recipe.model_copy(update={"seed": derive_seed(recipe.seed, "gate", pair)})
+        trained = fork(replace(self.training_run, recipe=seeded), steps, self.checkpoint, self.pool)
+        return trained.in_run(self.scoring_run), trained.runner.episodes_played
 
 
 Arm = FrozenArm | TrainedArm
-
-
-def score_tasks(agent: Agent, dealt: Sequence[EnvTask], draw: str | int, floor: float = 0.0) -> Tries:
-    """`floor` is the lowest score of the arms that it is compared with."""
-    recipe = agent.run.recipe
-    datasets = [TaskDataset([task for env, task in dealt if env == label], label) for label in dict(dealt)]
-    plan = evaluation_requests(datasets, seed=derive_seed(recipe.seed, draw), samples=recipe.eval.samples)
-    episodes = play_with_penalty(agent, plan, recipe.eval.sampling_temperature, floor)
-    attempts = attempts_by_task(episodes, lambda episode: episode.outcome)
-    return Tries([attempts.get(task.name_in(env), []) for env, task in dealt], measure_of(episodes))

@@ -1,4 +1,7 @@
-"""In a search, a harness's own failures score the least. Left unscored, they would let it drop hard tasks."""
+"""In a search, an episode that a harness breaks gets the lowest score.
+
+Left unscored, as it is in training, it would let a harness gain by failing on the hard tasks.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,28 +18,36 @@ HARNESS_ERROR = "harness_error"  # the channel that holds such an episode's rewa
 
 
 def penalize_harness_failures(episodes: Sequence[Episode], floor: float = 0.0) -> list[Episode]:
-    """Any other failure is an outage, and stays unscored. `floor` is the lowest reward of its rivals."""
+    """Give each of the harness's failures the lowest score. Any other failure is an outage, and has none.
+
+    `floor` is the lowest reward of the arms that these episodes are compared with.
+    """
     floor = floor_of([floor, *outcomes_of(episodes)])
-    has_success = measure_of(episodes) == "success" and not floor
-    least = Score(0.0) if has_success else Score(None, {HARNESS_ERROR: floor})
-    return [replace(one, score=least) if _is_own_doing(one) else one for one in episodes]
+    goes_by_success = measure_of(episodes) == "success" and floor == 0
+    lowest = Score(0.0) if goes_by_success else Score(None, {HARNESS_ERROR: floor})
+    return [
+        replace(episode, score=lowest) if _is_harness_failure(episode) else episode for episode in episodes
+    ]
 
 
 def play_with_penalty(
-    agent: Agent, plan: Sequence[RolloutRequest], temperature: float, floor: float = 0.0
+    agent: Agent, requests: Sequence[RolloutRequest], temperature: float, floor: float = 0.0
 ) -> list[Episode]:
-    finished = list[Episode]()
+    """Play the requests, and penalize the harness's failures."""
+    finished: list[Episode] = []
     try:
-        return penalize_harness_failures(play_watched(agent, plan, temperature, finished), floor)
+        episodes = play_watched(agent, requests, temperature, finished)
     except NothingScored:
-        if not all(one.score for one in penalize_harness_failures(finished)):
+        # A harness that breaks every episode has earned its score. An outage still stops the search.
+        if not all(episode.score or _is_harness_failure(episode) for episode in finished):
             raise
-    return penalize_harness_failures(finished, floor)
+        episodes = finished
+    return penalize_harness_failures(episodes, floor)
 
 
-def _is_own_doing(episode: Episode) -> bool:
-    """As to run out of time, or to fill the context with the prompt."""
-    return not episode.score and (
-        episode.ending == "context_limit"
-        or (episode.failure is not None and episode.failure.part == "harness")
-    )
+def _is_harness_failure(episode: Episode) -> bool:
+    """Return whether the harness left it unscored, as by a time-out or a prompt that fills the context."""
+    if episode.score:
+        return False
+    is_blamed = episode.failure is not None and episode.failure.part == "harness"
+    return is_blamed or episode.ending == "context_limit"

@@ -1,4 +1,4 @@
-"""What a search goes by: success, or where no reward function judges correctness, the total reward."""
+"""What a search measures: success, or where no reward function judges correctness, the total reward."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,17 +10,19 @@ from sapwood.stats.gate import Measure, floor_of
 
 
 @dataclass(frozen=True)
-class Tries:
-    by_task: list[list[float]]  # empty for a task that an outage cost all of them
+class TaskScores:
+    """The outcome of each scored attempt at some tasks."""
+
+    by_task: list[list[float]]  # empty for a task whose attempts were all lost to an outage
     measure: Measure
 
     @property
     def means(self) -> Scores:
-        return [fmean(tries) if tries else None for tries in self.by_task]
+        return [fmean(attempts) if attempts else None for attempts in self.by_task]
 
     @property
     def known_means(self) -> list[float]:
-        return [fmean(tries) for tries in self.by_task if tries]
+        return [fmean(attempts) for attempts in self.by_task if attempts]
 
     @property
     def means_or_floor(self) -> list[float]:
@@ -29,6 +31,7 @@ class Tries:
 
 
 def measure_of(episodes: Iterable[Episode]) -> Measure:
+    """Go by success, unless some scored episode has none."""
     lacks_success = any(episode.score and episode.success is None for episode in episodes)
     return "reward" if lacks_success else "success"
 
@@ -38,13 +41,18 @@ def outcomes_of(episodes: Iterable[Episode]) -> list[float]:
 
 
 def mean_outcome(episodes: Iterable[Episode]) -> float:
+    """Return the mean outcome of the scored episodes, or 0 if there are none."""
     return fmean(outcomes_of(episodes) or [0.0])
 
 
-def rate_among(episodes: Iterable[Episode], everyone: Sequence[Episode]) -> float:
-    """From 0 to 1: their success, or where their mean lies between the lowest reward and the highest."""
+def normalized_outcome(episodes: Iterable[Episode], all_episodes: Sequence[Episode]) -> float:
+    """Return the mean outcome from 0 to 1. A reward is scaled from the lowest to the highest of them all."""
     mean = mean_outcome(episodes)
-    if measure_of(everyone) == "success":
+    if measure_of(all_episodes) == "success":
         return mean
-    lowest, highest = min(outcomes_of(everyone)), max(outcomes_of(everyone))
-    return max(0.0, min(1.0, (mean - lowest) / (highest - lowest))) if highest > lowest else 0.0
+    lowest = min(outcomes_of(all_episodes))
+    highest = max(outcomes_of(all_episodes))
+    if highest <= lowest:
+        return 0.0
+    scaled = (mean - lowest) / (highest - lowest)
+    return max(0.0, min(1.0, scaled))

@@ -11,12 +11,13 @@ from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import open_agent
 
-FEWEST_STEPS, MOST_STEPS = 8, 24
+MIN_STEPS_FROM_ONSET = 8
+MAX_GATE_STEPS = 24  # unless the user sets them, or an onset lies further ahead
 
 
 @dataclass(frozen=True)
 class StartPoint:
-    """Where in a run the arms begin."""
+    """The step of a run at which the arms begin. By default it is the starting model."""
 
     step: int = 0
     checkpoint: Path | None = None
@@ -24,22 +25,26 @@ class StartPoint:
 
     @classmethod
     def before(cls, step: int, folder: RunFolder) -> "StartPoint":
-        """The last checkpoint before `step`, or the starting model."""
+        """Find the last checkpoint before `step`, or else the starting model."""
         start = folder.last_intact_checkpoint(before=step)
         return cls(start, folder.checkpoints().get(start), folder.pool())
 
-    def steps_past(self, onset: int, last: int) -> int:
-        """How long to train, to see a fault that began at `onset` in a run that goes on to `last`."""
-        return max(onset - self.step + FEWEST_STEPS - 1, min(MOST_STEPS, last - self.step))
+    def steps_to_reproduce(self, onset: int, last_step: int) -> int:
+        """Return how long to train to see a fault that began at `onset`, in a run of `last_step` steps."""
+        steps_before_onset = onset - self.step - 1
+        steps_left = last_step - self.step
+        return max(steps_before_onset + MIN_STEPS_FROM_ONSET, min(MAX_GATE_STEPS, steps_left))
 
 
 @contextlib.contextmanager
-def agent_at(origin: StartPoint, run: RunContext) -> Iterator[Agent]:
-    if not origin.checkpoint:
+def open_agent_at(start: StartPoint, run: RunContext) -> Iterator[Agent]:
+    """Open the run's agent with the weights at `start`."""
+    if not start.checkpoint:
         with open_agent(run, run.recipe.model) as agent:
             yield agent
         return
     from sapwood.train.fork import fork  # loads torch
 
-    no_steps = range(origin.step + 1, origin.step + 1)
-    yield fork(run, no_steps, origin.checkpoint, origin.pool).in_run(run)
+    # A fork that trains for no steps only loads the checkpoint.
+    no_steps = range(start.step + 1, start.step + 1)
+    yield fork(run, no_steps, start.checkpoint, start.pool).in_run(run)

@@ -9,11 +9,11 @@ from statistics import fmean
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
-from sapwood.evolve.experiments.arms import Arm, EvalSet, FrozenArm, TrainedArm
+from sapwood.evolve.experiments.arms import Arm, FrozenArm, TrainedArm
+from sapwood.evolve.experiments.eval_set import checked_eval_set
 from sapwood.evolve.experiments.start_point import StartPoint
 from sapwood.runs.archive import Scores
 from sapwood.runtime.checks import check_endpoint
-from sapwood.runtime.context import RunContext
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.runtime.models import with_tiny_of
 from sapwood.stats.gate import Decision, Gate, Pair, Unit
@@ -25,90 +25,124 @@ DEFAULT_PAIRS: dict[Unit, int] = {"task": 200, "seed": 6}
 
 
 @dataclass(frozen=True)
-class Trial:
-    test: Gate
-    baseline: Arm  # whose scores all candidates share
+class GateTrial:
+    """The arms of one test at the gate. All candidates share the baseline's scores."""
+
+    gate: Gate
+    baseline: Arm
     candidates: Sequence[Arm]
 
     def decide(self, name: str, arm: Arm, save: Callable[[], None] = lambda: None) -> Decision:
-        """`save` is called whenever an arm's sheet has grown."""
-        return self.test.compare(self._pairs(name, arm, save))
+        """Compare one candidate with the baseline. `save` is called whenever an arm has new scores."""
+        return self.gate.compare(self._pairs(name, arm, save))
 
     def _pairs(self, name: str, arm: Arm, save: Callable[[], None]) -> Iterator[Pair | None]:
+        """Play up to the gate's next look, and only if the gate asks for more."""
+        baseline = self.baseline
         done = 0
-        for look in self.test.looks:
-            self.baseline.score_up_to(look, save)
-            arm.floor = self.baseline.sheet.floor
+        for look in self.gate.looks:
+            baseline.score_up_to(look, save)
+            arm.floor = baseline.results.floor
             arm.score_up_to(look, save)
-            log.info("%s: %d of at most %d %ss played.", name, look, self.test.budget, self.test.unit)
-            ours, theirs = arm.sheet, self.baseline.sheet
-            is_by_reward = "reward" in (ours.measure, theirs.measure)
+            log.info("%s: %d of at most %d %ss played.", name, look, self.gate.budget, self.gate.unit)
+            by_reward = "reward" in (arm.results.measure, baseline.results.measure)
             for index in range(done, look):
-                yield _pair(ours.scores[index], theirs.scores[index], is_by_reward=is_by_reward)
+                yield _pair(arm.results.scores[index], baseline.results.scores[index], by_reward=by_reward)
             done = look
 
 
 @contextlib.contextmanager
 def open_trial(
-    recipes: Sequence[Recipe], origin: StartPoint, steps: int, pairs: int | None, level: float
-) -> Iterator[Trial]:
-    """The first recipe is the baseline. Without `steps` no arm trains, and a pair is a task."""
-    unit: Unit = "seed" if steps else "task"
-    trained = range(origin.step + 1, origin.step + steps + 1)
-    pairs = pairs or DEFAULT_PAIRS[unit]
-    recipes = [
-        amended(one, {"steps": trained[-1]}) if trained.stop > one.steps + 1 else one for one in recipes
-    ]
+    recipes: Sequence[Recipe],
+    start: StartPoint,
+    steps: int,
+    pairs: int | None,
+    level: float,
+    *,
+    gives_up: bool = False,
+) -> Iterator[GateTrial]:
+    """Open an arm for each recipe, of which the first is the baseline. Without `steps` no arm trains."""
+    last_step = start.step + steps
+    recipes = [_lasting_until(last_step, recipe) for recipe in recipes]
     with contextlib.ExitStack() as stack:
-        baseline, *arms = _arms(recipes, trained, origin, stack)
-        tasks = len(baseline.exam.tasks)
-        resolution = 1 / min(tasks, recipes[0].eval.tasks or 1)
-        test = Gate(unit, pairs if steps else min(pairs, tasks), len(arms), level, resolution)
-        yield Trial(test, baseline, arms)
+        baseline, *candidates = _open_arms(recipes, range(start.step + 1, last_step + 1), start, stack)
 
-
-def checked_exam(run: RunContext, *, trained: bool) -> EvalSet:
-    if len((exam := EvalSet.of(run)).tasks) < 2 or (trained and not run.recipe.eval.tasks):
-        raise InputError(
-            "The gate needs held-out tasks. Add some to the validation split, and set eval.tasks."
+        task_count = len(baseline.eval_set.tasks)
+        unit: Unit = "seed" if steps else "task"
+        budget = pairs or DEFAULT_PAIRS[unit]
+        if unit == "task":
+            budget = min(budget, task_count)
+        tasks_per_seed = min(task_count, recipes[0].eval.tasks or 1)
+        gate = Gate(
+            unit=unit,
+            budget=budget,
+            candidates=len(candidates),
+            level=level,
+            resolution=1 / tasks_per_seed,
+            gives_up=gives_up,
         )
-    return exam
+        yield GateTrial(gate, baseline, candidates)
 
 
-def _arms(
-    recipes: Sequence[Recipe], trained: range, origin: StartPoint, stack: contextlib.ExitStack
+def _lasting_until(step: int, recipe: Recipe) -> Recipe:
+    """Lengthen a recipe whose run would end before the gate's training does."""
+    return amended(recipe, {"steps": step}) if step > recipe.steps else recipe
+
+
+def _open_arms(
+    recipes: Sequence[Recipe], steps: range, start: StartPoint, stack: contextlib.ExitStack
 ) -> list[Arm]:
-    """All are checked before any plays. Whatever it trains on, each is scored in the first's environment."""
-    first = recipes[0]
-    exam = checked_exam(home := stack.enter_context(open_run(first)), trained=bool(trained))
+    """Open and check every arm, so that a bad one is refused before any has played."""
+    baseline = recipes[0]
+    baseline_run = stack.enter_context(open_run(baseline))
+    eval_set = checked_eval_set(baseline_run, trained=bool(steps))
     for recipe in recipes:
         check_endpoint(recipe.harness, recipe.model)
-        if not trained and (recipe.env, recipe.layers) != (first.env, first.layers):
+        if not steps and (recipe.env, recipe.layers) != (baseline.env, baseline.layers):
             raise InputError(
                 "Candidates are scored in the unchanged [env], so a change to it or its layers needs `steps`."
             )
+
     arms: list[Arm] = []
     for recipe in recipes:
-        recipe = with_tiny_of(home, recipe)
-        run = stack.enter_context(
-            open_run(recipe.model_copy(update={"env": first.env, "layers": first.layers}))
+        recipe = with_tiny_of(baseline_run, recipe)
+        # Whatever an arm trains on, it is scored in the baseline's environment, so an easier one cannot win.
+        scoring_recipe = recipe.model_copy(update={"env": baseline.env, "layers": baseline.layers})
+        scoring_run = stack.enter_context(open_run(scoring_recipe))
+        prepare_helpers(scoring_run)
+        training_run = scoring_run
+        if recipe != scoring_run.recipe:
+            training_run = stack.enter_context(open_run(recipe))
+            prepare_helpers(training_run)
+
+        if not steps:
+            arms.append(FrozenArm(scoring_run=scoring_run, eval_set=eval_set, start=start))
+            continue
+        checked_methods(training_run)
+        shares_pool = (recipe.pool, recipe.env) == (baseline.pool, baseline.env)
+        arm = TrainedArm(
+            training_run=training_run,
+            scoring_run=scoring_run,
+            eval_set=eval_set,
+            steps=steps,
+            checkpoint=start.checkpoint,
+            pool=start.pool if shares_pool else None,
         )
-        own = run if run.recipe == recipe else stack.enter_context(open_run(recipe))
-        for one in [run] if own is run else [run, own]:
-            prepare_helpers(one)
-        if trained:
-            checked_methods(own)
-            pool = origin.pool if (recipe.pool, recipe.env) == (first.pool, first.env) else None
-            arms.append(TrainedArm(run, exam, own, trained, origin.checkpoint, pool))
-        else:
-            arms.append(FrozenArm(run, exam, origin))
+        arms.append(arm)
     return arms
 
 
-def _pair(ours: Scores, theirs: Scores, *, is_by_reward: bool) -> Pair | None:
-    """A task that an outage cost either side is left out of both."""
-    both = [(a, b) for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
-    if not both:
+def _pair(candidate_scores: Scores, baseline_scores: Scores, *, by_reward: bool) -> Pair | None:
+    """Compare two arms on one pair's tasks. A task that an outage cost either arm is left out of both."""
+    scored = [
+        (candidate, baseline)
+        for candidate, baseline in zip(candidate_scores, baseline_scores, strict=True)
+        if candidate is not None and baseline is not None
+    ]
+    if not scored:
         return None
-    rewards = (min(map(min, both)), max(map(max, both))) if is_by_reward else None
-    return Pair(fmean(a - b for a, b in both), fmean(b for _, b in both), rewards)
+    difference = fmean(candidate - baseline for candidate, baseline in scored)
+    baseline_mean = fmean(baseline for _, baseline in scored)
+    every_score = [score for both in scored for score in both]
+    reward_range = (min(every_score), max(every_score)) if by_reward else None
+    return Pair(difference, baseline_mean, reward_range)

@@ -1,1 +1,1 @@
-"""A population of harnesses: ranking them, choosing parents and commits, and the meta level."""
+"""Searching a population of harnesses: ranking versions, choosing parents, and editing that strategy."""

@@ -9,48 +9,64 @@ from sapwood.config.evolve import Strategy
 from sapwood.runs.archive import Scores
 from sapwood.stats.gate import floor_of
 
-Versions = Mapping[int, Sequence[Scores]]  # the tries at each ranking task, by id, the oldest first
+# For each version's id, oldest first, the scores of its attempts at each ranking task.
+VersionScores = Mapping[int, Sequence[Scores]]
 
 
-def bound(scores: Sequence[Scores], caution: float) -> float:
-    """The mean less `caution` standard errors: over each task's tries as in HSI, and then over the tasks."""
-
-    def lowered(values: Sequence[float]) -> float:
-        return fmean(values) - (caution * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0)
-
-    tasks = [lowered(known) for tries in scores if (known := [one for one in tries if one is not None])]
-    return lowered(tasks) if tasks else -math.inf
+def lower_bound(scores: Sequence[Scores], caution: float) -> float:
+    """Return the mean less `caution` standard errors, within each task as in HSI, and then over the tasks."""
+    task_bounds = [_lowered_mean(attempts, caution) for attempts in map(_known, scores) if attempts]
+    return _lowered_mean(task_bounds, caution) if task_bounds else -math.inf
 
 
-def means(scores: Sequence[Scores]) -> list[float | None]:
-    return [
-        fmean(known) if (known := [one for one in tries if one is not None]) else None for tries in scores
-    ]
+def task_means(scores: Sequence[Scores]) -> list[float | None]:
+    """Return the mean at each task, or None for one that was never scored."""
+    return [fmean(attempts) if attempts else None for attempts in map(_known, scores)]
 
 
-def ranked(versions: Versions, caution: float) -> list[int]:
-    """The best first. Of equals the oldest, which has the fewest edits."""
-    return sorted(versions, key=lambda one: -bound(versions[one], caution))
+def best_first(versions: VersionScores, caution: float) -> list[int]:
+    """Order versions by their lower bound. Of equals the oldest is first, since it has the fewest edits."""
+    return sorted(versions, key=lambda version: -lower_bound(versions[version], caution))
 
 
-def pick_parent(versions: Versions, strategy: Strategy, rng: random.Random) -> int:
-    if strategy.parents == "pareto" and (wins := pareto_wins(versions)):
-        return rng.choices(list(wins), list(wins.values()))[0]
-    if strategy.parents in ("first", "newest"):
-        return list(versions)[0 if strategy.parents == "first" else -1]
-    return ranked(versions, strategy.caution)[0]
+def pick_parent(versions: VersionScores, strategy: Strategy, rng: random.Random) -> int:
+    """Choose the version that the next round edits, as `strategy.parents` says."""
+    if strategy.parents == "first":
+        return next(iter(versions))
+    if strategy.parents == "newest":
+        return list(versions)[-1]
+    if strategy.parents == "pareto":
+        wins = pareto_wins(versions)
+        if wins:
+            return rng.choices(list(wins), weights=list(wins.values()))[0]
+    return best_first(versions, strategy.caution)[0]
 
 
-def pareto_wins(versions: Versions) -> dict[int, int]:
-    """GEPA's: on how many tasks each is best. From the worst up, one that shares all its wins goes."""
-    by_task = {one: means(tasks) for one, tasks in versions.items()}
-    floor = floor_of(mean for own in by_task.values() for mean in own if mean is not None)
-    scores = {one: [floor if mean is None else mean for mean in own] for one, own in by_task.items()}
+def pareto_wins(versions: VersionScores) -> dict[int, int]:
+    """Count the tasks on which each version is best, and leave out dominated versions, as GEPA does."""
+    means = {version: task_means(scores) for version, scores in versions.items()}
+    floor = floor_of(mean for row in means.values() for mean in row if mean is not None)
+    table = {version: [floor if mean is None else mean for mean in row] for version, row in means.items()}
+
+    # A task's front is the set of versions that tie for its best score.
     fronts = [
-        {one for one, score in zip(scores, column, strict=True) if score == max(column)}
-        for column in zip(*scores.values(), strict=True)
+        {version for version, score in zip(table, column, strict=True) if score == max(column)}
+        for column in zip(*table.values(), strict=True)
     ]
-    for one in sorted(scores, key=lambda one: (sum(scores[one]), -one)):
-        if all(len(front) > 1 for front in fronts if one in front):
-            fronts = [front - {one} for front in fronts]
-    return {one: wins for one in scores if (wins := sum(one in front for front in fronts))}
+    # From the worst up, and of equals the newest first, a version goes if it shares all of its wins.
+    for version in sorted(table, key=lambda version: (sum(table[version]), -version)):
+        if all(len(front) > 1 for front in fronts if version in front):
+            fronts = [front - {version} for front in fronts]
+
+    wins = {version: sum(version in front for front in fronts) for version in table}
+    return {version: count for version, count in wins.items() if count}
+
+
+def _known(attempts: Scores) -> list[float]:
+    return [score for score in attempts if score is not None]
+
+
+def _lowered_mean(values: Sequence[float], caution: float) -> float:
+    if len(values) < 2:
+        return fmean(values)
+    return fmean(values) - caution * stdev(values) / math.sqrt(len(values))

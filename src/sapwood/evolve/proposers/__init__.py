@@ -1,4 +1,11 @@
-"""A proposer is a function of the `Evidence`. It gives proposals, the most promising first."""
+"""The built-in proposers. Each is a function of the `Evidence`, and gives its most promising ideas first.
+
+rules      The doctor's fixes, and the methods and `layers` that suit its findings.
+envrigger  `layers` that bring tasks into the band, or for a frozen model the `notes` that come of them.
+envgen     A mix of an environment's options.
+model      Layers that a language model writes.
+hsi        One edit of the harness at a time, from `edits` or, with a language model, from `rewrites`.
+"""
 
 from collections.abc import Mapping
 

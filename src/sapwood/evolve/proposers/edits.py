@@ -7,98 +7,118 @@ from typing import Any
 from sapwood.config.harness import AS_IT_IS
 from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 
-MOST_WORKED = 12
+MAX_EXAMPLES = 12
 PLAN_TOKENS = 48
-_LINES = {"task": "{task}", "history": "Done so far: {history}", "actions": "You can: {actions}"}
+RETRIES = 2
+_OBSERVATION_LINES = {"task": "{task}", "history": "Done so far: {history}", "actions": "You can: {actions}"}
+
+NewValue = Callable[[Evidence], Any]  # gives a key's new value, or None if the edit does not suit
 
 
 @dataclass(frozen=True)
-class Edit:
-    name: str
-    part: str  # the key of `[harness]`
-    make: Callable[[Evidence], Any]  # its new value; None if the edit does not suit
+class HarnessEdit:
+    """A kind of change to one key of `[harness]`."""
+
+    name: str  # lessons are stored under it
+    key: str
+    new_value: NewValue
 
     def proposal(self, evidence: Evidence, remark: str = "") -> Proposal | UnreadableReply | None:
-        if isinstance(value := self.make(evidence), UnreadableReply):
+        """Apply the edit to the evidence's harness. Return None if it does not suit or changes nothing."""
+        value = self.new_value(evidence)
+        if isinstance(value, UnreadableReply):
             return replace(value, edit=self.name)
-        if value is None or value == getattr(evidence.recipe.harness, self.part):
+        if value is None or value == getattr(evidence.recipe.harness, self.key):
             return None
         reason = f"{self.name.capitalize()}. {remark}".strip()
-        return Proposal(reason, settings={f"harness.{self.part}": value}, edit=self.name)
+        return Proposal(reason, settings={f"harness.{self.key}": value}, edit=self.name)
 
 
-def _with_successes(count: int, instead_of: int = 0) -> Callable[[Evidence], Any]:
-    """Of the shorter half, as a success that wanders teaches to wander."""
+def _change_examples(*, add: int = 0, remove: int = 0) -> NewValue:
+    """Remove some few-shot examples at random, and add some of the model's own successes."""
 
-    def make(evidence: Evidence) -> Any:
-        shown, rng = list(evidence.recipe.harness.worked), evidence.rng
-        unused = sorted((one for one in evidence.solved if one not in shown), key=len)
-        if len(unused) < count or not instead_of <= len(shown) <= MOST_WORKED - count + instead_of:
+    def new_examples(evidence: Evidence) -> Any:
+        examples = list(evidence.recipe.harness.worked)
+        unused = sorted((example for example in evidence.solved if example not in examples), key=len)
+        if len(unused) < add or len(examples) < remove or len(examples) - remove + add > MAX_EXAMPLES:
             return None
-        for _ in range(instead_of):
-            del shown[rng.randrange(len(shown))]
-        return (*shown, *rng.sample(unused[: max(count, (len(unused) + 1) // 2)], count))
+        for _ in range(remove):
+            del examples[evidence.rng.randrange(len(examples))]
+        # They come from the shorter half, because a success that wanders teaches the model to wander.
+        half = (len(unused) + 1) // 2
+        shortest = unused[: max(add, half)]
+        return (*examples, *evidence.rng.sample(shortest, add))
 
-    return make
-
-
-def _reordered(evidence: Evidence) -> Any:
-    shown = evidence.recipe.harness.worked
-    return tuple(evidence.rng.sample(shown, len(shown)))
+    return new_examples
 
 
-def _with_line(field: str) -> Callable[[Evidence], Any]:
-    """Or without, if the frame has it."""
+def _reorder_examples(evidence: Evidence) -> Any:
+    examples = evidence.recipe.harness.worked
+    return tuple(evidence.rng.sample(examples, len(examples)))
 
-    def make(evidence: Evidence) -> str | None:
+
+def _toggle_line(field: str) -> NewValue:
+    """Add a line to the format of observations, or remove it if it is there."""
+
+    def new_format(evidence: Evidence) -> str | None:
+        if not _is_multi_turn(evidence) or (field == "actions" and not evidence.lists_actions):
+            return None
         lines = evidence.recipe.harness.observation_format.split("\n")
-        line = _LINES[field]
-        if not _has_turns(evidence) or (field == "actions" and not evidence.lists_actions):
-            return None
-        return (
-            "\n".join([one for one in lines if one != line] if line in lines else [*lines, line]) or AS_IT_IS
-        )
+        toggled = _OBSERVATION_LINES[field]
+        if toggled not in lines:
+            return "\n".join([*lines, toggled])
+        return "\n".join(line for line in lines if line != toggled) or AS_IT_IS
 
-    return make
+    return new_format
 
 
-def _has_turns(evidence: Evidence, more_than: int = 1) -> bool:
-    return any(len(episode.actions) > more_than for episode in evidence.episodes)
+def _when(suits: Callable[[Evidence], bool], value: object) -> NewValue:
+    return lambda evidence: value if suits(evidence) else None
+
+
+def _is_multi_turn(evidence: Evidence) -> bool:
+    return any(len(episode.actions) > 1 for episode in evidence.episodes)
 
 
 def _outlasts_the_window(evidence: Evidence) -> bool:
-    return _has_turns(evidence, evidence.recipe.harness.window + 1)
+    window = evidence.recipe.harness.window
+    return any(len(episode.actions) > window + 1 for episode in evidence.episodes)
+
+
+def _has_own_examples(evidence: Evidence) -> bool:
+    return bool(evidence.recipe.harness.worked)
+
+
+def _trims_the_context(evidence: Evidence) -> bool:
+    return evidence.recipe.harness.context != "full"
 
 
 def _has_mistakes(evidence: Evidence) -> bool:
     return any(turn.is_bad for episode in evidence.episodes for turn in episode.actions)
 
 
-def _may_choose(evidence: Evidence) -> bool:
-    recipe = evidence.recipe
-    return evidence.lists_actions and not (recipe.model.url or recipe.sampler.server)
+def _can_constrain_actions(evidence: Evidence) -> bool:
+    # Only Sapwood's own sampler can hold a reply to a list of actions.
+    is_sampled_elsewhere = evidence.recipe.model.url or evidence.recipe.sampler.server
+    return evidence.lists_actions and not is_sampled_elsewhere
 
 
-def _when(suits: Callable[[Evidence], object], value: object) -> Callable[[Evidence], object]:
-    return lambda evidence: value if suits(evidence) else None
-
-
-EDITS: Sequence[Edit] = (
-    Edit("show one of its own successes", "worked", _with_successes(1)),
-    Edit("show three of its own successes", "worked", _with_successes(3)),
-    Edit("swap an example", "worked", _with_successes(1, instead_of=1)),
-    Edit("drop an example", "worked", _with_successes(0, instead_of=1)),
-    Edit("reorder the examples", "worked", _reordered),
-    Edit("show only its own successes", "examples", _when(lambda e: e.recipe.harness.worked, False)),
-    Edit("repeat the task", "observation_format", _with_line("task")),
-    Edit("list the actions so far", "observation_format", _with_line("history")),
-    Edit("list the possible actions", "observation_format", _with_line("actions")),
-    Edit("forget old turns", "context", _when(_outlasts_the_window, "window")),
-    Edit("sum up old turns", "context", _when(_outlasts_the_window, "summary")),
-    Edit("keep only the last turn", "window", _when(lambda e: e.recipe.harness.context != "full", 1)),
-    Edit("repeat no action in one place", "repeats", _when(_has_turns, "not_in_place")),
-    Edit("repeat no action at all", "repeats", _when(_has_turns, "never")),
-    Edit("retry a mistake", "retries", _when(_has_mistakes, 2)),
-    Edit("choose among allowed actions", "allowed_actions", _when(_may_choose, True)),
-    Edit("plan first", "plan_tokens", _when(_has_turns, PLAN_TOKENS)),
+EDITS: Sequence[HarnessEdit] = (
+    HarnessEdit("show one of its own successes", "worked", _change_examples(add=1)),
+    HarnessEdit("show three of its own successes", "worked", _change_examples(add=3)),
+    HarnessEdit("swap an example", "worked", _change_examples(add=1, remove=1)),
+    HarnessEdit("drop an example", "worked", _change_examples(remove=1)),
+    HarnessEdit("reorder the examples", "worked", _reorder_examples),
+    HarnessEdit("show only its own successes", "examples", _when(_has_own_examples, False)),
+    HarnessEdit("repeat the task", "observation_format", _toggle_line("task")),
+    HarnessEdit("list the actions so far", "observation_format", _toggle_line("history")),
+    HarnessEdit("list the possible actions", "observation_format", _toggle_line("actions")),
+    HarnessEdit("forget old turns", "context", _when(_outlasts_the_window, "window")),
+    HarnessEdit("sum up old turns", "context", _when(_outlasts_the_window, "summary")),
+    HarnessEdit("keep only the last turn", "window", _when(_trims_the_context, 1)),
+    HarnessEdit("repeat no action in one place", "repeats", _when(_is_multi_turn, "not_in_place")),
+    HarnessEdit("repeat no action at all", "repeats", _when(_is_multi_turn, "never")),
+    HarnessEdit("retry a mistake", "retries", _when(_has_mistakes, RETRIES)),
+    HarnessEdit("choose among allowed actions", "allowed_actions", _when(_can_constrain_actions, True)),
+    HarnessEdit("plan first", "plan_tokens", _when(_is_multi_turn, PLAN_TOKENS)),
 )

@@ -2,31 +2,47 @@
 
 from collections.abc import Iterator
 
-from sapwood.evolve.candidates.admission import objection, screening_of
 from sapwood.evolve.candidates.proposals import Evidence, Proposal
-from sapwood.evolve.experiments.outcomes import rate_among
-from sapwood.evolve.proposers.layers import easier, harder
-from sapwood.evolve.proposers.notes import notes_of
+from sapwood.evolve.candidates.screening import screening_of, why_screened_out
+from sapwood.evolve.experiments.outcomes import normalized_outcome
+from sapwood.evolve.proposers.layers import easier_layers, harder_layers
+from sapwood.evolve.proposers.notes import skill_notes
 from sapwood.rollout.task_order import group_by_id
 
-FEWEST = 0.25  # of the tasks, for a layer to be worth its test
+MIN_TASK_SHARE = 0.25  # for a layer to be worth its test
 
 
 def envrigger(evidence: Evidence) -> Iterator[Proposal]:
+    """Make the weak tasks easier or the solved ones harder, whichever there are more of."""
     settings = evidence.recipe.evolve
+    low, high = settings.band
     groups = group_by_id(episode for episode in evidence.episodes if episode.score)
-    rates = [(group.episodes[0].task, rate_among(group.episodes, evidence.episodes)) for group in groups]
-    weak = [task for task, rate in rates if rate < settings.band[0]]
-    solved = [task for task, rate in rates if rate > settings.band[1] and settings.trains_at_the_gate]
-    tasks, rigs, word = (weak, easier, "weak") if len(weak) >= len(solved) else (solved, harder, "solved")
-    if len(tasks) < FEWEST * len(rates):
+    rates = [
+        (group.episodes[0].task, normalized_outcome(group.episodes, evidence.episodes)) for group in groups
+    ]
+    weak = [task for task, rate in rates if rate < low]
+    # Harder tasks are of use only to a model that trains on them.
+    solved = [task for task, rate in rates if rate > high] if settings.trains_at_the_gate else []
+
+    if len(weak) >= len(solved):
+        tasks = weak
+        diagnosis = f"{len(weak)} of {len(rates)} tasks are weak."
+        options = easier_layers(evidence)
+    else:
+        tasks = solved
+        diagnosis = f"{len(solved)} of {len(rates)} tasks are solved."
+        options = harder_layers(evidence)
+    if len(tasks) < MIN_TASK_SHARE * len(rates):
         return
-    for rig in rigs(evidence):
-        reason = f"{len(tasks)} of {len(rates)} tasks are {word}. {rig.reason}"
+
+    for option in options:
+        reason = f"{diagnosis} {option.reason}"
         if settings.trains_at_the_gate:
-            yield Proposal(reason, rig.shared(settings.share * len(tasks) / len(rates)), tasks=tasks)
+            share = settings.share * len(tasks) / len(rates)
+            yield Proposal(reason, option.with_share(share), tasks=tasks)
             continue
-        played = evidence.try_out(rig.layers, tasks)
-        if not objection(screening_of(played), evidence.recipe, evidence.measure):
-            notes = dict.fromkeys([*evidence.recipe.harness.notes, *notes_of(played, evidence)])
+        # A frozen model learns nothing from layers, so what it solves under them becomes notes in its prompt.
+        episodes = evidence.try_out(option.layers, tasks)
+        if not why_screened_out(screening_of(episodes), settings.band, evidence.measure):
+            notes = dict.fromkeys([*evidence.recipe.harness.notes, *skill_notes(episodes, evidence)])
             yield Proposal(f"{reason} Keep what then worked.", settings={"harness.notes": list(notes)})

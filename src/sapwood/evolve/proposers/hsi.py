@@ -1,4 +1,4 @@
-"""HSI's evolver: it makes one edit of the harness at a time, first those that the lessons speak for."""
+"""HSI's evolver: it makes one edit of the harness at a time, first those that have gained the most so far."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,54 +7,60 @@ from typing import Any
 
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
-from sapwood.evolve.candidates.admission import closed
+from sapwood.evolve.candidates.admission import why_forbidden
 from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 from sapwood.evolve.proposers import edits, rewrites
-from sapwood.evolve.proposers.edits import Edit
+from sapwood.evolve.proposers.edits import HarnessEdit
 from sapwood.runs.lessons import EditGain
 
-HOPE = 0.1  # the gain that an edit is believed to bring before it is tried
-CONVICTION = 20  # tasks: what that belief weighs, and the least that a lesson does
-WHIM = 0.03
-MOST_RANDOM_EDITS = 3
+PRIOR_GAIN = 0.1  # what an edit is expected to bring before it has been tried
+PRIOR_TASKS = 20  # the weight of that prior, and the least weight of a lesson
+EXPLORATION_NOISE = 0.03  # the standard deviation of what is added to each expected gain
+MAX_RANDOM_EDITS = 3
 
-EDITS: Sequence[Edit] = (*edits.EDITS, *rewrites.EDITS)
+EDITS: Sequence[HarnessEdit] = (*edits.EDITS, *rewrites.EDITS)
 
 
 def hsi(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
-    """Each says what it expects. To fall behind its parent on the ranking tasks refutes it."""
-    worth = expectations(evidence.lessons)
-    drawn = {edit.name: worth.get(edit.name, HOPE) + evidence.rng.gauss(0, WHIM) for edit in EDITS}
-    for edit in sorted(open_edits(evidence.recipe), key=lambda edit: -drawn[edit.name]):
-        expected = f"{100 * worth.get(edit.name, HOPE):+.0f} points are expected."
-        if proposal := edit.proposal(evidence, expected):
+    """Propose each edit that suits, in the order of its expected gain, which its reason states."""
+    gains = {edit.name: expected_gain(edit, evidence.lessons) for edit in EDITS}
+    priorities = {name: gain + evidence.rng.gauss(0, EXPLORATION_NOISE) for name, gain in gains.items()}
+    for edit in sorted(allowed_edits(evidence.recipe), key=lambda edit: -priorities[edit.name]):
+        proposal = edit.proposal(evidence, remark=f"{100 * gains[edit.name]:+.0f} points are expected.")
+        if proposal:
             yield proposal
 
 
+def expected_gain(edit: HarnessEdit, lessons: Sequence[EditGain]) -> float:
+    """Return an edit's mean gain by task, shrunk towards `PRIOR_GAIN` while there is little to go on."""
+    measured = [
+        (lesson.gain, max(lesson.tasks, PRIOR_TASKS)) for lesson in lessons if lesson.edit == edit.name
+    ]
+    if not measured:
+        return PRIOR_GAIN
+    total_gain = PRIOR_GAIN * PRIOR_TASKS + math.fsum(gain * tasks for gain, tasks in measured)
+    total_tasks = PRIOR_TASKS + sum(tasks for _, tasks in measured)
+    return total_gain / total_tasks
+
+
+def allowed_edits(recipe: Recipe) -> list[HarnessEdit]:
+    """List the edits that this recipe lets a proposal make."""
+    available = EDITS if recipe.evolve.model else edits.EDITS
+    return [edit for edit in available if not why_forbidden(f"harness.{edit.key}", recipe)]
+
+
 def random_edits(evidence: Evidence) -> dict[str, Any]:
-    """The changes of one or a few edits that suit, each made on top of the last."""
+    """Return the changes of one or a few random edits, each made on top of the last."""
     changes: dict[str, Any] = {}
-    for _ in range(evidence.rng.randint(1, MOST_RANDOM_EDITS)):
-        edited = replace(evidence, recipe=amended(evidence.recipe, changes))
-        suited = open_edits(edited.recipe)
-        proposals = (edit.proposal(edited) for edit in evidence.rng.sample(suited, len(suited)))
-        changes |= next((one.settings for one in proposals if isinstance(one, Proposal)), {})
+    for _ in range(evidence.rng.randint(1, MAX_RANDOM_EDITS)):
+        changes |= _random_edit(replace(evidence, recipe=amended(evidence.recipe, changes)))
     return changes
 
 
-def open_edits(recipe: Recipe) -> list[Edit]:
-    return [
-        edit
-        for edit in EDITS
-        if not closed(f"harness.{edit.part}", recipe) and (recipe.evolve.model or edit not in rewrites.EDITS)
-    ]
-
-
-def expectations(lessons: Sequence[EditGain]) -> Mapping[str, float]:
-    """Each kind's mean gain by task, drawn towards `HOPE` while there is little to go on."""
-    worth = {}
-    for name in {lesson.edit for lesson in lessons}:
-        own = [(one.gain, max(one.tasks, CONVICTION)) for one in lessons if one.edit == name]
-        total = math.fsum(gain * tasks for gain, tasks in own)
-        worth[name] = (HOPE * CONVICTION + total) / (CONVICTION + sum(tasks for _, tasks in own))
-    return worth
+def _random_edit(evidence: Evidence) -> Mapping[str, Any]:
+    allowed = allowed_edits(evidence.recipe)
+    for edit in evidence.rng.sample(allowed, len(allowed)):
+        proposal = edit.proposal(evidence)
+        if isinstance(proposal, Proposal):
+            return proposal.settings
+    return {}

@@ -6,29 +6,41 @@ from sapwood.core.episode import Episode
 from sapwood.core.message import Message
 from sapwood.evolve.candidates.proposals import Evidence
 
-MAX_SHOWN = 200  # characters of an observation
-_DISTIL = "This is how a task was solved.\n\n{}\n\nIn two sentences, say how to solve tasks of this kind."
+MAX_OBSERVATION_CHARACTERS = 200
+_SUMMARY_PROMPT = (
+    "This is how a task was solved.\n\n{}\n\nIn two sentences, say how to solve tasks of this kind."
+)
 
 
-def notes_of(episodes: Sequence[Episode], evidence: Evidence) -> list[str]:
-    """One for each task that was solved: its shortest solution, or what `evolve.model` makes of that."""
+def skill_notes(episodes: Sequence[Episode], evidence: Evidence) -> list[str]:
+    """Write a note for each solved task: its shortest solution, or `evolve.model`'s summary of that."""
     openings = {episode.task.id: episode.actions[0].seen for episode in evidence.episodes if episode.actions}
-    solved = sorted(
-        (episode for episode in episodes if episode.solved and episode.actions), key=lambda e: -len(e.actions)
-    )
-    traces = [_trace(e, openings.get(name, "")) for name, e in {e.task.id: e for e in solved}.items()]
+    solved = [episode for episode in episodes if episode.solved and episode.actions]
+    longest_first = sorted(solved, key=lambda episode: -len(episode.actions))
+    shortest = {episode.task.id: episode for episode in longest_first}  # the last of each task stays
+    solutions = [_write_solution(episode, openings.get(task_id, "")) for task_id, episode in shortest.items()]
     if not evidence.recipe.evolve.model:
-        return traces
-    return [
-        note.strip() for note in evidence.ask([[Message.of("user", _DISTIL.format(one))] for one in traces])
-    ]
+        return solutions
+    replies = evidence.ask([[Message.of("user", _SUMMARY_PROMPT.format(solution))] for solution in solutions])
+    return [reply.strip() for reply in replies]
 
 
-def _trace(episode: Episode, opening: str) -> str:
-    """With the moves that a start layer made, and without the model's mistakes."""
-    first, ending = episode.actions[0].observation, opening[-MAX_SHOWN:]
-    asked = max((at for at, message in enumerate(first) if message.text.endswith(ending)), default=len(first))
-    lines = [f"> {m.text}" if m.speaker == "assistant" else m.text[:MAX_SHOWN] for m in first[asked + 1 :]]
+def _write_solution(episode: Episode, opening: str) -> str:
+    """Write out an episode without the model's mistakes. `opening` is the task's text without layers."""
+    task_text = opening[-MAX_OBSERVATION_CHARACTERS:]
+    lines = ["A solved task:", task_text]
+
+    # A start layer has made the first moves, which follow the task's text in the first observation.
+    messages = episode.actions[0].observation
+    task_indexes = [index for index, message in enumerate(messages) if message.text.endswith(task_text)]
+    layer_messages = messages[task_indexes[-1] + 1 :] if task_indexes else ()
+    for message in layer_messages:
+        if message.speaker == "assistant":
+            lines.append(f"> {message.text}")
+        else:
+            lines.append(message.text[:MAX_OBSERVATION_CHARACTERS])
+
     for turn, result in zip(episode.turns, episode.results, strict=True):
-        lines += [f"> {turn.reply}", result[:MAX_SHOWN]] * (turn.status == "ok" and turn.purpose == "action")
-    return "\n".join(filter(None, ["A solved task:", ending, *lines]))
+        if turn.status == "ok" and turn.purpose == "action":
+            lines += [f"> {turn.reply}", result[:MAX_OBSERVATION_CHARACTERS]]
+    return "\n".join(filter(None, lines))

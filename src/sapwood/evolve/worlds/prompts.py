@@ -1,4 +1,4 @@
-"""What a language model is told, to write a patch. Its reply is only ever read as data."""
+"""The prompts that ask a language model for a patch to a world, and reading the patch in its reply."""
 
 import contextlib
 import inspect
@@ -16,7 +16,6 @@ from sapwood.config.patches import Patch
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.evolve.worlds.inspection import Inspection
-from sapwood.evolve.worlds.rules import template_of
 from sapwood.verifiers.blocks import NoJsonObject, json_object
 from sapwood.worlds.checks.attribution import Culprit
 from sapwood.worlds.checks.audit import Fault
@@ -24,7 +23,7 @@ from sapwood.worlds.images import query
 
 SHOWN_CHARACTERS = 4000  # of a schema, or of the tools' code
 
-_PARTS = """\
+_SYSTEM_PROMPT = """\
 A world is a SQLite database, tools that enforce its rules, templates of tasks, and claims about it.
 Reply with one JSON object, with any of these keys:
 "sql": statements that make or change its tables and rows.
@@ -35,7 +34,7 @@ in the "request" and in the calls of the "solution", and :name in SQL. "required
 changes that the task asks for, and "answer" a query for what it asks about.
 "claims": each "says" a rule. After its "actions", the call "refused" is refused, or the query "holds" is \
 true."""
-_EXAMPLE = {
+_EXAMPLE_WORLD = {
     "instructions": "You work at a library.",
     "sql": "CREATE TABLE books (id INTEGER PRIMARY KEY, lent INT); WITH RECURSIVE n(i) AS "
     "(SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 40) INSERT INTO books SELECT i, 0 FROM n;",
@@ -54,9 +53,9 @@ _EXAMPLE = {
     "claims": [{"says": "A book is lent once", "actions": ["lend 1"], "refused": "lend 1"}],
 }
 # A fault of that world, and its repair. After a whole world as its example, a small model writes that again.
-_REPAIRS: Mapping[Culprit, tuple[str, Mapping[str, object]]] = {
+_EXAMPLE_REPAIRS: Mapping[Culprit, tuple[str, Mapping[str, object]]] = {
     "data": ("Book 7 has no value in `lent`", {"sql": "UPDATE books SET lent = 0 WHERE id = 7"}),
-    "tool": ("`lend 1` is not refused a second time", {"code": _EXAMPLE["code"]}),
+    "tool": ("`lend 1` is not refused a second time", {"code": _EXAMPLE_WORLD["code"]}),
     "task text": (
         "In 'lend', the agent is never told the book",
         {"templates": [{"name": "lend", "request": "Lend me book {id}."}]},
@@ -68,56 +67,75 @@ _REPAIRS: Mapping[Culprit, tuple[str, Mapping[str, object]]] = {
 }
 
 
-def to_draft(scenario: str) -> list[Message]:
-    return _after("Write a world: a library that lends books.", _EXAMPLE, f"Write a world: {scenario}")
+def draft_prompt(scenario: str) -> list[Message]:
+    """Ask for a whole world."""
+    example_request = "Write a world: a library that lends books."
+    return _one_shot(example_request, _EXAMPLE_WORLD, f"Write a world: {scenario}")
 
 
-def to_repair(fault: Fault, found: Inspection) -> list[Message]:
-    world, template = found.world, template_of(fault, found)
-    schema = ";\n".join(
-        row["sql"] for row in query(world._image, "SELECT sql FROM sqlite_master WHERE sql > ''")
-    )
-    lines = [f"Another world has these tables:\n{schema[:SHOWN_CHARACTERS]}"]
-    lines.append(f"Its tools are {', '.join(map(usage, world.tools))}.")
+def repair_prompt(fault: Fault, inspection: Inspection) -> list[Message]:
+    """Ask for the repair of one fault, and show the part of the world that has it."""
+    world = inspection.world
+    statements = query(world._image, "SELECT sql FROM sqlite_master WHERE sql > ''")
+    schema = ";\n".join(row["sql"] for row in statements)
+    lines = [
+        f"Another world has these tables:\n{schema[:SHOWN_CHARACTERS]}",
+        f"Its tools are {', '.join(map(usage, world.tools))}.",
+    ]
+    template = inspection.template_of(fault)
     if fault.culprit == "tool":
-        lines.append(_code_of(fault, found)[:SHOWN_CHARACTERS])
+        lines.append(_tool_sources(fault, inspection)[:SHOWN_CHARACTERS])
     elif template:
         fields = {key: value for key, value in asdict(template).items() if value}
         lines.append(f"It has the template {json.dumps(fields, default=list)}")
-    evidence, repair = _REPAIRS[fault.culprit]
-    asked = f"The {fault.culprit} is at fault. {{}}. Repair that, and nothing else."
-    return _after(asked.format(evidence), repair, "\n".join([*lines, asked.format(fault.evidence)]))
+    lines.append(_repair_request(fault.culprit, fault.evidence))
+
+    example_evidence, example_repair = _EXAMPLE_REPAIRS[fault.culprit]
+    return _one_shot(_repair_request(fault.culprit, example_evidence), example_repair, "\n".join(lines))
 
 
-def again(opening: list[Message], reply: str, problem: str) -> list[Message]:
-    return [*opening, Message.of("assistant", reply), Message.of("user", f"{problem} Write all of it again.")]
+def retry_prompt(prompt: list[Message], reply: str, problem: str) -> list[Message]:
+    """Continue a prompt with the model's last reply, and with what was wrong with it."""
+    return [*prompt, Message.of("assistant", reply), Message.of("user", f"{problem} Write all of it again.")]
 
 
 def patch_in(reply: str) -> Patch:
-    """Its first JSON object, in whose code a line may simply end. Raises `InputError` if that is no patch."""
+    """Read a reply's first JSON object as a patch, or raise `InputError`. Nothing in it runs here."""
     try:
         return Patch.model_validate(json_object(without_reasoning(reply), lenient=True))
     except NoJsonObject as error:
         raise InputError(str(error)) from None
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{key}: {problem['msg']}.") from None
 
 
-def _after(asked: str, written: Mapping[str, object], request: str) -> list[Message]:
-    """The request, after one example."""
-    example = [Message.of("user", asked), Message.of("assistant", json.dumps(written))]
-    return [Message.of("system", _PARTS), *example, Message.of("user", request)]
+def _repair_request(culprit: Culprit, evidence: str) -> str:
+    return f"The {culprit} is at fault. {evidence}. Repair that, and nothing else."
 
 
-def _code_of(fault: Fault, found: Inspection) -> str:
-    """Of the tools that its evidence names."""
-    world, sources = found.world, []
-    for name in (name for name in world._functions if re.search(rf"\b{name}\b", fault.evidence)):
-        if written := [patch.code for patch in world._patches if f"def {name}(" in patch.code]:
-            sources.append(written[-1])
-        else:
-            with contextlib.suppress(OSError, TypeError):
-                source = textwrap.dedent(inspect.getsource(world._functions[name].call))
-                sources.append(re.sub(r"\A@.*\n", "", source))
+def _one_shot(example_request: str, example_patch: Mapping[str, object], request: str) -> list[Message]:
+    return [
+        Message.of("system", _SYSTEM_PROMPT),
+        Message.of("user", example_request),
+        Message.of("assistant", json.dumps(example_patch)),
+        Message.of("user", request),
+    ]
+
+
+def _tool_sources(fault: Fault, inspection: Inspection) -> str:
+    """Return the code of the tools that a fault's evidence names."""
+    world = inspection.world
+    sources = []
+    for name, function in world._functions.items():
+        if not re.search(rf"\b{name}\b", fault.evidence):
+            continue
+        rewrites = [patch.code for patch in world._patches if f"def {name}(" in patch.code]
+        if rewrites:
+            sources.append(rewrites[-1])
+            continue
+        with contextlib.suppress(OSError, TypeError):  # its source may not be available
+            source = textwrap.dedent(inspect.getsource(function.call))
+            sources.append(re.sub(r"\A@.*\n", "", source))  # a patch's tools have no decorator
     return "\n".join(dict.fromkeys(sources))

@@ -1,4 +1,4 @@
-"""A round of repairs. Each fault gets patches until one mends it, and they stay if the claims then pass."""
+"""A round of repairs. Each fault gets patches until one fixes it, and they stay if the claims then pass."""
 
 import logging
 import random
@@ -12,12 +12,12 @@ from sapwood.core.episode import Episode
 from sapwood.core.errors import InputError
 from sapwood.core.usage import Usage, metered
 from sapwood.evolve.candidates.proposals import AskModel
-from sapwood.evolve.candidates.proposer_model import asking
-from sapwood.evolve.describe import as_reason, describe_candidate
-from sapwood.evolve.search import Search
+from sapwood.evolve.candidates.proposer_model import open_standalone_model
+from sapwood.evolve.describe import for_archive, log_candidates
+from sapwood.evolve.search import RecipeSearch
 from sapwood.evolve.worlds.inspection import inspect_world
-from sapwood.evolve.worlds.prompts import again, patch_in, to_repair
-from sapwood.evolve.worlds.rules import mends
+from sapwood.evolve.worlds.prompts import patch_in, repair_prompt, retry_prompt
+from sapwood.evolve.worlds.rules import rule_based_patches
 from sapwood.evolve.worlds.validation import why_not_a_repair
 from sapwood.runs.archive import Archive, Candidate, Round
 from sapwood.runtime.lifecycle import open_run
@@ -27,99 +27,148 @@ from sapwood.worlds.checks.findings import as_findings
 
 log = logging.getLogger(__name__)
 
-Offer = tuple[str, Patch | InputError]  # a reason, and what came with it
+PatchProposal = tuple[str, Patch | InputError]  # a reason, with a patch or with why none could be read
 
 
-def repair(search: Search, step: int, episodes: Sequence[Episode]) -> None:
-    """One round on the world itself, which needs no model and no rollout of its own."""
-    archive, recipe = search.archive, search.winner
-    if any(one.step == step for one in archive.rounds):
+def repair_world(search: RecipeSearch, step: int, episodes: Sequence[Episode]) -> None:
+    """Add a round of repairs to the search, unless it has one at `step`. It takes no rollouts.
+
+    `episodes` are those that training has played in the world as it is now.
+    """
+    archive = search.archive
+    if any(past.step == step for past in archive.rounds):
         return
-    done = _Repairs(recipe, archive, step, episodes).round()
-    if step and recipe.model.name == TINY and (adopted := [one for one in done.candidates if one.adopted]):
-        with open_run(recipe) as run:  # or the new world would get a warm start of its own
+    recipe = search.winner
+    new_round = _WorldRepairer(recipe, archive, step, episodes).run_round()
+
+    # A run that has begun must keep its `tiny`, or the repaired world would get a warm start of its own.
+    adopted = [candidate for candidate in new_round.candidates if candidate.adopted]
+    if step and adopted and recipe.model.name == TINY:
+        with open_run(recipe) as run:
             adopted[0].changes["model.name"] = with_tiny_of(run, recipe).model.name
-    archive.rounds.append(done)
+
+    archive.rounds.append(new_round)
     search.save()
-    for candidate in done.candidates:
-        log.info("%s", describe_candidate(candidate))
+    log_candidates(new_round.candidates)
 
 
-class _Repairs:
-    """`episodes` are those that training has played in the world as `recipe` has it."""
+class _WorldRepairer:
+    """Tries patches one after the other. Each that is kept becomes part of the world that the next meets."""
 
     def __init__(self, recipe: Recipe, archive: Archive, step: int, episodes: Sequence[Episode]) -> None:
-        self._recipe, self._archive, self._step, self._episodes = recipe, archive, step, episodes
-        self._found = inspect_world(recipe, episodes)
+        self._recipe = recipe
+        self._archive = archive
+        self._step = step
+        self._episodes = episodes
+        self._inspection = inspect_world(recipe, episodes)
 
-    def round(self) -> Round:
+    def run_round(self) -> Round:
         settings = self._recipe.evolve
-        findings = as_findings(self._found.shown, "")
+        findings = as_findings(self._inspection.visible_faults, "")
         log.info("After step %d the world has %d faults.", self._step, len(findings))
-        ids = list(dict.fromkeys(finding.id for finding in findings))
-        done = Round(self._step, 0, self._archive.winner, ids, None, 0, [])
-        rng = random.Random(derive_seed(self._recipe.seed, "repairs", self._step))
-        tried = set[Patch]()
-        with asking(self._recipe, rng) as ask, metered(done.usage):
-            offers = self._offers(ask if settings.model else None, done.candidates)
-            while len(done.candidates) < settings.proposals:
-                with metered(Usage()) as usage:
-                    reason, patch = next(offers, ("", None))
-                if patch is None:
-                    break
-                if patch not in tried:
-                    tried.update([patch] if isinstance(patch, Patch) else [])
-                    done.candidates.append(self._candidate(reason, patch, done))
-                    done.candidates[-1].drafting = usage
-        for candidate in [one for one in done.candidates if one.verdict == "kept"]:
-            candidate.problem = self._found.shortfall
-            candidate.adopted = not candidate.problem
-            candidate.verdict = "better" if candidate.adopted else "screened_out"
-        return done
+        new_round = Round(
+            step=self._step,
+            steps=0,
+            parent=self._archive.winner,
+            findings=list(dict.fromkeys(finding.id for finding in findings)),
+            success=None,
+            rollouts=0,
+            candidates=[],
+        )
 
-    def _offers(self, ask: AskModel | None, candidates: Sequence[Candidate]) -> Iterator[Offer]:
-        """The user's own, then the rules', and a model's for what is left."""
+        rng = random.Random(derive_seed(self._recipe.seed, "repairs", self._step))
+        tried: set[Patch] = set()
+        with open_standalone_model(self._recipe, rng) as ask, metered(new_round.usage):
+            proposals = self._proposals(ask if settings.model else None, new_round.candidates)
+            while len(new_round.candidates) < settings.proposals:
+                with metered(Usage()) as usage:
+                    proposal = next(proposals, None)
+                if proposal is None:
+                    break
+                reason, patch = proposal
+                if isinstance(patch, Patch):
+                    if patch in tried:
+                        continue
+                    tried.add(patch)
+                candidate = self._try_patch(reason, patch, new_round)
+                candidate.drafting = usage
+                new_round.candidates.append(candidate)
+
+        # It may take several patches before enough claims pass, so they are adopted together or not at all.
+        for candidate in new_round.candidates:
+            if candidate.verdict == "kept":
+                candidate.problem = self._inspection.claims_problem
+                candidate.adopted = not candidate.problem
+                candidate.verdict = "better" if candidate.adopted else "screened_out"
+        return new_round
+
+    def _proposals(self, ask: AskModel | None, candidates: Sequence[Candidate]) -> Iterator[PatchProposal]:
+        """Yield the user's own patches, then the rules', and a model's for the faults that are left."""
         applied = self._recipe.env.patches
         for number, patch in enumerate(self._recipe.evolve.patches):
             if patch not in applied:
                 yield f"evolve.patches.{number}", patch
-        for fault in self._found.shown:
-            yield from (offer for offer in mends(fault, self._found) if self._has(fault))
+
+        for fault in self._remaining_faults():
+            for proposal in rule_based_patches(fault, self._inspection):
+                if self._still_has(fault):
+                    yield proposal
+
         if ask:
-            yield from self._written(ask, candidates)
+            for fault in self._remaining_faults():
+                yield from self._model_proposals(fault, ask, candidates)
 
-    def _written(self, ask: AskModel, candidates: Sequence[Candidate]) -> Iterator[Offer]:
-        """`candidates` grows by each offer that is new, and so tells why it failed."""
-        for fault in self._found.shown:
-            messages = opening = to_repair(fault, self._found)
-            for _ in range(self._recipe.evolve.rounds if self._has(fault) else 0):
-                (reply,) = ask([messages])
-                try:
-                    offer: Offer = fault.evidence, patch_in(reply)
-                except InputError as error:
-                    offer = reply, error
-                yield offer
-                if not self._has(fault):
-                    break
-                messages = again(opening, reply, candidates[-1].problem or "The fault is still there.")
+    def _model_proposals(
+        self, fault: Fault, ask: AskModel, candidates: Sequence[Candidate]
+    ) -> Iterator[PatchProposal]:
+        """Ask up to `evolve.rounds` times. `candidates` grows with each new patch, and says why it failed."""
+        prompt = repair_prompt(fault, self._inspection)
+        messages = prompt
+        for _ in range(self._recipe.evolve.rounds):
+            (reply,) = ask([messages])
+            try:
+                proposal: PatchProposal = fault.evidence, patch_in(reply)
+            except InputError as error:
+                proposal = reply, error
+            yield proposal
+            if not self._still_has(fault):
+                return
+            messages = retry_prompt(prompt, reply, candidates[-1].problem or "The fault is still there.")
 
-    def _has(self, fault: Fault) -> bool:
-        return any(one.evidence == fault.evidence for one in self._found.depth.faults)
+    def _remaining_faults(self) -> Iterator[Fault]:
+        """Yield the present faults, but skip any that a patch has repaired by the time its turn comes."""
+        return filter(self._still_has, self._inspection.visible_faults)
 
-    def _candidate(self, reason: str, patch: Patch | InputError, done: Round) -> Candidate:
-        parent = next((one.id for one in reversed(done.candidates) if one.verdict == "kept"), done.parent)
-        number = len(self._archive.candidates) + len(done.candidates) + 1
-        candidate = Candidate(number, parent, as_reason(reason), {}, "invalid")
-        try:
-            if isinstance(patch, InputError):
-                raise patch
-            candidate.changes = {"env.patches": [one.written() for one in (*self._recipe.env.patches, patch)]}
-            found = inspect_world(recipe := amended(self._recipe, candidate.changes), self._episodes)
-        except InputError as error:
-            candidate.problem = as_reason(error)
+    def _still_has(self, fault: Fault) -> bool:
+        return any(other.evidence == fault.evidence for other in self._inspection.depth.faults)
+
+    def _try_patch(self, reason: str, patch: Patch | InputError, new_round: Round) -> Candidate:
+        kept_ids = [candidate.id for candidate in new_round.candidates if candidate.verdict == "kept"]
+        candidate = Candidate(
+            id=len(self._archive.candidates) + len(new_round.candidates) + 1,
+            parent=kept_ids[-1] if kept_ids else new_round.parent,
+            reason=for_archive(reason),
+            changes={},
+            verdict="invalid",
+        )
+        if isinstance(patch, InputError):
+            candidate.problem = for_archive(patch)
             return candidate
-        candidate.problem = why_not_a_repair(self._found, found)
-        candidate.verdict = "screened_out" if candidate.problem else "kept"
-        if not candidate.problem:
-            self._recipe, self._found = recipe, found
+
+        try:
+            patches = (*self._recipe.env.patches, patch)
+            candidate.changes = {"env.patches": [applied.written() for applied in patches]}
+            patched_recipe = amended(self._recipe, candidate.changes)
+            inspection = inspect_world(patched_recipe, self._episodes)
+        except InputError as error:
+            candidate.problem = for_archive(error)
+            return candidate
+
+        candidate.problem = why_not_a_repair(self._inspection, inspection)
+        if candidate.problem:
+            candidate.verdict = "screened_out"
+        else:
+            candidate.verdict = "kept"
+            self._recipe = patched_recipe
+            self._inspection = inspection
         return candidate

@@ -1,4 +1,4 @@
-"""The repairs that need no language model."""
+"""The repairs of a world that need no language model."""
 
 import re
 from collections.abc import Iterator
@@ -9,24 +9,31 @@ from sapwood.worlds.checks.audit import Fault
 from sapwood.worlds.definitions import Template
 
 
-def mends(fault: Fault, found: Inspection) -> Iterator[tuple[str, Patch]]:
-    """Each with its reason."""
-    world, template = found.world, template_of(fault, found)
+def rule_based_patches(fault: Fault, inspection: Inspection) -> Iterator[tuple[str, Patch]]:
+    """Yield the patches that might repair a fault, each after its reason."""
+    world = inspection.world
+    template = inspection.template_of(fault)
     if fault.culprit == "tool":
-        if loose := [one.says for one in world.claims if one.is_invariant and one not in world._enforced]:
-            yield "Refuse any call that breaks an invariant.", Patch(enforce=tuple(loose))
+        invariants = [claim for claim in world.claims if claim.is_invariant]
+        unenforced = tuple(claim.says for claim in invariants if claim not in world._enforced)
+        if unenforced:
+            yield "Refuse any call that breaks an invariant.", Patch(enforce=unenforced)
     elif template and fault.culprit == "verifier" and (template.allowed or template.ignored):
         strict = TemplatePatch(name=template.name, allowed="", ignored=())
         yield f"Let no other change pass in {template.name!r}.", Patch(templates=(strict,))
     elif template and fault.culprit == "task text":
-        used = re.findall(r"\{(\w+)\}", " ".join([*template.solution, template.forbidden]))
-        untold = list(dict.fromkeys(name for name in used if f"{{{name}}}" not in template.request))
-        for columns in [*([name] for name in untold), *[untold] * (len(untold) > 1)]:
-            request = template.request + "".join(f" The {name} is {{{name}}}." for name in columns)
-            reason = f"Tell the {' and the '.join(columns)} in the request of {template.name!r}."
-            yield reason, Patch(templates=(TemplatePatch(name=template.name, request=request),))
+        yield from _fuller_requests(template)
 
 
-def template_of(fault: Fault, found: Inspection) -> Template | None:
-    names = [found.tasks[name].data["template"] for name in fault.tasks[:1]]
-    return next((template for template in found.world.templates if template.name in names), None)
+def _fuller_requests(template: Template) -> Iterator[tuple[str, Patch]]:
+    """Add to the request the columns that its calls need and that it does not mention."""
+    used = re.findall(r"\{(\w+)\}", " ".join([*template.solution, template.forbidden]))
+    missing = list(dict.fromkeys(name for name in used if f"{{{name}}}" not in template.request))
+    # Each is tried alone first, so that the request gives away no more than it must.
+    choices = [[name] for name in missing]
+    if len(missing) > 1:
+        choices.append(missing)
+    for columns in choices:
+        request = template.request + "".join(f" The {name} is {{{name}}}." for name in columns)
+        reason = f"Tell the {' and the '.join(columns)} in the request of {template.name!r}."
+        yield reason, Patch(templates=(TemplatePatch(name=template.name, request=request),))
