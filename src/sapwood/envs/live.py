@@ -70,7 +70,7 @@ class EpisodeEnv(Protocol):
         """Call any method of the instance, under the deadline. Raises `Outage`."""
 
 
-class PendingCall(NamedTuple):
+class CallInProgress(NamedTuple):
     """The call of an environment that is now running."""
 
     method: str
@@ -89,7 +89,7 @@ class LiveEnv:
         self._timeout = timeout
         self._known_to_model: list[str] = []  # the opening and its own replies, which need no redaction
         self.task = task
-        self.pending: PendingCall | None = None
+        self.pending: CallInProgress | None = None
 
     async def reset(self, seed: int) -> tuple[Message, ...]:
         opening = await self.call("reset", self.task, seed)
@@ -173,7 +173,7 @@ class LiveEnv:
 
     async def call(self, method: str, *arguments: Any) -> Any:
         part: Part = "verifier" if method == "verify" else "state"
-        self.pending = PendingCall(method, time.monotonic())
+        self.pending = CallInProgress(method, time.monotonic())
         try:
             async with deadline(self._timeout):
                 if method == "__init__":

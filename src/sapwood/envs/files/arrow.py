@@ -1,4 +1,4 @@
-"""Parquet files and Hugging Face data sets."""
+"""Reads Parquet files and Hugging Face data sets."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ def read_parquet(path: Path) -> list[Record]:
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
+            # The metadata has the size after decompression, so a huge file is refused unread.
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > MAX_BYTES:
                 raise too_large(path)
@@ -29,9 +30,10 @@ def is_saved_dataset(folder: Path) -> bool:
 
 
 def read_dataset(source: str) -> list[Record]:
-    """`hf:NAME[:CONFIG[:SPLIT]]`, or a folder that `save_to_disk` wrote."""
+    """Read `hf:NAME[:CONFIG[:SPLIT]]`, or a folder that `save_to_disk` wrote."""
     datasets = optional("datasets", "datasets")
-    name, config, split = [*source.removeprefix(HUB).split(":", 2), "", ""][:3]
+    name, _, rest = source.removeprefix(HUB).partition(":")
+    config, _, split = rest.partition(":")
     try:
         if source.startswith(HUB):
             loaded: Any = datasets.load_dataset(name, config or None, split=split or None)
@@ -43,10 +45,12 @@ def read_dataset(source: str) -> list[Record]:
     parts = dict(loaded) if isinstance(loaded, dict) else {"": loaded}
     if len(parts) > 1 and not parts.keys() <= SPLIT_NAMES.keys():
         raise bad_file(source, f"it has the splits {', '.join(parts)}. Name one, as in hf:NAME:CONFIG:SPLIT.")
+    # A slice, such as train[:1000], has the size of the whole.
     if sum(part.data.nbytes for part in parts.values()) > MAX_BYTES and "[" not in split:
         raise too_large(source)
-    return [
-        Record(f"{label} row {number}".lstrip(), row | ({"split": label} if len(parts) > 1 else {}))
-        for label, part in parts.items()
-        for number, row in enumerate(part.to_list(), 1)
-    ]
+    records = []
+    for label, part in parts.items():
+        split_column = {"split": label} if len(parts) > 1 else {}
+        for number, row in enumerate(part.to_list(), 1):
+            records.append(Record(f"{label} row {number}".lstrip(), row | split_column))
+    return records

@@ -15,6 +15,7 @@ ABSENT = object()
 NO_COLUMN = "none"  # in `env.columns`, for a part that the tasks do not have
 MAX_FAULTY_SHARE = 0.01  # of a file's rows, which may be left out
 MAX_LITERAL = 1_000_000  # characters of a list or an object that is written as text
+# How an answer may name an option. Each key is also a suffix in `env.columns`, as in `answer_index`.
 MEANINGS = {
     "label": "an option's letter",
     "index": "an index from 0",
@@ -33,6 +34,7 @@ class ColumnValues:
 
     @property
     def name(self) -> str:
+        """The name of the file's column that the values mainly come from."""
         return self.sources[0]
 
     @property
@@ -40,17 +42,20 @@ class ColumnValues:
         return [value for value in self.values if value is not None]
 
     def mapped(self, convert: Callable[[Any], Any]) -> "ColumnValues":
-        return ColumnValues(
-            [None if value is None else convert(value) for value in self.values], self.sources
-        )
+        """The same column with each value converted. A row without one stays so."""
+        values = [None if value is None else convert(value) for value in self.values]
+        return ColumnValues(values, self.sources)
 
-    def mostly(self, holds: Callable[[Any], object]) -> bool:
+    def mostly(self, predicate: Callable[[Any], object]) -> bool:
+        """Whether `predicate` holds for more than half of the values that are there."""
         filled = self.filled
-        return 2 * sum(bool(holds(value)) for value in filled) > len(filled)
+        return is_majority(sum(bool(predicate(value)) for value in filled), len(filled))
 
 
 @dataclass(frozen=True)
 class TaskTable:
+    """The rows of a task file, with what the recipe and the environment say about its columns."""
+
     source: str
     places: Sequence[str]
     rows: Sequence[dict[str, Any]]
@@ -59,9 +64,9 @@ class TaskTable:
     required: Collection[str]  # the names of the columns that the environment needs
 
     def column(self, name: str) -> ColumnValues | None:
-        """None if it is absent, or empty throughout. `correct_answer` also finds `correctAnswer`."""
-        if name not in self.names and (joined := name.replace("_", "")) in self.names:
-            name = joined
+        """The column of that name, or None if it is absent or empty throughout."""
+        if name not in self.names and name.replace("_", "") in self.names:
+            name = name.replace("_", "")  # `correct_answer` also finds `correctAnswer`
         if name not in self.names and name.partition(".")[0] not in self.names:
             return None
         values = [value_at(row, name) for row in self.rows]
@@ -69,12 +74,19 @@ class TaskTable:
         return ColumnValues(values, (name,)) if any(value is not None for value in values) else None
 
     def each(self, names: Iterable[str]) -> list[ColumnValues]:
-        return [found for name in names if (found := self.column(name))]
+        """Those of the named columns that the file has."""
+        return list(filter(None, map(self.column, names)))
 
     def first(self, names: Iterable[str]) -> ColumnValues | None:
-        return next(filter(None, map(self.column, names)), None)
+        """The first of the named columns that the file has."""
+        for name in names:
+            column = self.column(name)
+            if column:
+                return column
+        return None
 
     def is_off(self, key: str) -> bool:
+        """Whether `env.columns` says that the tasks have no such part."""
         return self.mapping.get(key) == NO_COLUMN and NO_COLUMN not in self.names
 
     def chosen(self, key: str) -> ColumnValues | None:
@@ -94,12 +106,14 @@ class TaskTable:
         return bad_file(self.source, problem)
 
     def lacking(self, name: str, key: str) -> InputError:
+        """The error for a column that is not there."""
         return self.refusal(
             f"it has no column {name}. {suggest(name, self.names)} "
             f"Name the right one with env.columns.{key}=..."
         )
 
     def undecided(self, key: str, first: ColumnValues, second: ColumnValues, row: int) -> InputError:
+        """The error for two columns of which either may be meant, and which differ in that row."""
         return self.refusal(
             f"the {key} may be the column {first.name} or the column {second.name}, and they differ: "
             f"{self.places[row]} has {first.values[row]!r:.40} and {second.values[row]!r:.40}. "
@@ -112,7 +126,7 @@ FileLayout = Callable[[TaskTable], Mapping[str, ColumnValues]]
 
 @dataclass(frozen=True)
 class LayoutColumn(Column):
-    """Its layout reads the whole file, and may give the values of other columns too.
+    """A column that is found by a layout, which reads the whole file and may give other columns too.
 
     A column that no layout gives is looked up by its name and aliases.
     """
@@ -121,14 +135,32 @@ class LayoutColumn(Column):
     header_names: Collection[str] = ()  # more names that tell a table's header from a title
 
 
+def evenly_sampled(items: list[Any], limit: int) -> list[Any]:
+    """Up to `limit` items from all over a list, for a test that is too slow for every row."""
+    return items[:: len(items) // limit + 1]
+
+
+def is_majority(count: int, total: int) -> bool:
+    return 2 * count > total
+
+
 def value_at(row: Mapping[str, Any], name: str) -> Any:
-    """A dotted name reaches into a nested column, as verl's reward_model.ground_truth."""
+    """The row's value, or `ABSENT`. A dotted name reaches into an object, as reward_model.ground_truth."""
     if name in row or "." not in name:
         return row.get(name, ABSENT)
     outer, _, inner = name.partition(".")
-    if not isinstance(nested := row.get(outer), dict):
+    nested = row.get(outer)
+    if not isinstance(nested, dict):
         return ABSENT
     return value_at({plain_name(key): value for key, value in nested.items()}, inner)
+
+
+def first_value(fields: Mapping[str, Any], names: Iterable[str]) -> Any:
+    """The value under the first of `names` that is there, or None."""
+    for name in names:
+        if name in fields:
+            return fields[name]
+    return None
 
 
 def is_empty(value: Any) -> bool:
@@ -138,7 +170,7 @@ def is_empty(value: Any) -> bool:
 
 
 def decoded(value: Any) -> Any:
-    """A list or an object that was written as text, as a table's cell holds it. Anything else stays."""
+    """Parse a list or an object that was written as text, as in a table's cell. Anything else stays."""
     if not isinstance(value, str) or len(value) > MAX_LITERAL:
         return value
     text = value.strip()

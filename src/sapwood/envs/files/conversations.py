@@ -1,4 +1,4 @@
-"""Files of OpenAI's messages or ShareGPT's: conversations to imitate, or pairs of which one is preferred."""
+"""Reads files of conversations to imitate, or of pairs of which one is preferred."""
 
 import itertools
 import json
@@ -45,6 +45,8 @@ class ExampleMessage(ChatMessage):
 
 @dataclass(frozen=True)
 class ConversationExample:
+    """A conversation to imitate, and in a preference pair, the one that was rejected."""
+
     place: str
     chosen: tuple[ExampleMessage, ...]
     rejected: tuple[ExampleMessage, ...] = ()
@@ -54,12 +56,13 @@ class ConversationExample:
 
 
 class _Unreadable(Exception):
-    """Its message follows the place in the file."""
+    """A record cannot be read. The message goes on from its place in the file."""
 
 
 def read_examples(source: str, version: int = 2) -> list[ConversationExample]:
-    """`version` is the recipe's `tasks_version`."""
-    if not (path := Path(source).expanduser()).is_file():
+    """The conversations of a file. `version` is the recipe's `tasks_version`."""
+    path = Path(source).expanduser()
+    if not path.is_file():
         raise bad_file(source, "there is no such file. Check algorithm.demonstrations.")
     examples = []
     for record in read_json(path):
@@ -96,56 +99,69 @@ def _example(source: str, record: Record, tasks_version: int) -> ConversationExa
         refuse_later_format(f"{source}: {record.place}", values["format"], FORMAT, "tasks")
     if tasks_version > 1:
         values = _in_openais_layout(values)
-    keys = next((keys for keys in _PAIRS if values.keys() >= set(keys[1:])), None)
-    if keys is None and "messages" not in values:
-        if not values.keys() >= {"prompt", "completion"}:
-            raise _Unreadable(
-                "has no messages. Give `messages`, `conversations`, or `prompt` with `chosen` and `rejected`."
-            )
-        keys = ("prompt", "completion", "")
-    start = values.get(keys[0], values.get("messages", [])) if keys else []
-    if isinstance(start, dict) and "messages" in start:
-        values, start = {**start, **values}, start["messages"]
-    context = [message.as_context() for message in _messages(start, "user")]
-    versions = [_whole(context, values[key]) for key in (keys[1:] if keys else ["messages"]) if key]
-    if tasks_version > 1 and isinstance(system := values.get("system", values.get("system_prompt")), str):
-        versions = [_with_system(said, system) for said in versions]
+    prompt_key, reply_keys = _keys(values)
+    prompt = values.get(prompt_key, values.get("messages", [])) if prompt_key else []
+    if isinstance(prompt, dict) and "messages" in prompt:  # OpenAI's `input`, which also holds the tools
+        values = {**prompt, **values}
+        prompt = prompt["messages"]
+    context = [message.as_context() for message in _messages(prompt, "user")]
+    conversations = [_conversation(context, values[key]) for key in reply_keys]
+    system = values.get("system", values.get("system_prompt"))
+    if tasks_version > 1 and isinstance(system, str):
+        conversations = [_with_system(conversation, system) for conversation in conversations]
     return ConversationExample(
-        record.place,
-        versions[0],
-        versions[1] if versions[1:] else (),
-        _tools(values.get("tools", [])),
-        str(values.get("env", "")),
-        "format" in values and values.get("split", "train") != "train",
+        place=record.place,
+        chosen=conversations[0],
+        rejected=conversations[1] if len(conversations) > 1 else (),
+        tools=_tools(values.get("tools", [])),
+        env=str(values.get("env", "")),
+        held_out="format" in values and values.get("split", "train") != "train",
+    )
+
+
+def _keys(values: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """The key of the prompt, if that stands apart, and those of its continuations, the better first."""
+    for prompt, chosen, rejected in _PAIRS:
+        if chosen in values and rejected in values:
+            return prompt, [chosen, rejected]
+    if "messages" in values:
+        return None, ["messages"]
+    if "prompt" in values and "completion" in values:
+        return "prompt", ["completion"]
+    raise _Unreadable(
+        "has no messages. Give `messages`, `conversations`, or `prompt` with `chosen` and `rejected`."
     )
 
 
 def _in_openais_layout(values: dict[str, Any]) -> dict[str, Any]:
-    """From ShareGPT's, Alpaca's, or the transcripts of Anthropic's preference data."""
+    """Convert from ShareGPT's layout, Alpaca's, or the transcripts of Anthropic's preference data."""
     values = dict(values)
     for name in ("chosen", "rejected"):
-        if isinstance(text := values.get(name), str) and text.lstrip().startswith("Human:"):
-            values[name] = _from_transcript(text, is_whole="prompt" not in values)
+        text = values.get(name)
+        if isinstance(text, str) and text.lstrip().startswith("Human:") and "prompt" not in values:
+            values[name] = _from_transcript(text)
     if values.keys() & {"messages", "prompt", "preferred_output"}:
         return values
-    is_pair = values.keys() >= {"chosen", "rejected"}
-    if chat := next((values[name] for name in ("conversations", "conversation") if name in values), None):
+    chat = values.get("conversations", values.get("conversation"))
+    if chat:
         return values | {"messages": _from_sharegpt(chat)}
-    asked = [values[name] for name in ("instruction", "question", "query", "input") if values.get(name)]
-    if not asked or not all(isinstance(text, str) for text in asked):
+    return _from_alpaca(values)
+
+
+def _from_alpaca(values: dict[str, Any]) -> dict[str, Any]:
+    request = [values[name] for name in ("instruction", "question", "query", "input") if values.get(name)]
+    if not request or not all(isinstance(text, str) for text in request):
         return values
-    reply = next(
-        (values[name] for name in ("output", "response", "answer", "completion") if name in values), None
-    )
-    if reply is None and not is_pair:
+    replies = [values[name] for name in ("output", "response", "answer", "completion") if name in values]
+    is_pair = values.keys() >= {"chosen", "rejected"}
+    if not replies and not is_pair:
         return values
     earlier = values["history"] if isinstance(values.get("history"), list) else []
     history = [pair for pair in earlier if isinstance(pair, list) and len(pair) == 2]
-    turns = [*itertools.chain(*history), "\n\n".join(asked)]
-    prompt = [
-        {"role": role, "content": text} for role, text in zip(itertools.cycle(["user", "assistant"]), turns)
-    ]
-    return values | {"prompt": prompt, "completion": reply}
+    turns = [*itertools.chain(*history), "\n\n".join(request)]
+    roles = itertools.cycle(["user", "assistant"])
+    prompt = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
+    return values | {"prompt": prompt, "completion": replies[0] if replies else None}
 
 
 def _from_sharegpt(chat: Any) -> Any:
@@ -162,53 +178,65 @@ def _from_sharegpt(chat: Any) -> Any:
     return messages
 
 
-def _from_transcript(text: str, *, is_whole: bool) -> Any:
-    """Only its last reply was judged."""
+def _from_transcript(text: str) -> Any:
+    """The messages of a transcript that ends in a reply. Only that was judged, so only it is trained."""
     _, *parts = re.split(r"(?:^|\n\n)(Human|Assistant): ?", text.strip())
-    if not is_whole or parts[-2:-1] != ["Assistant"]:
+    speakers = parts[::2]
+    contents = parts[1::2]
+    if speakers[-1:] != ["Assistant"]:
         return text
-    turns = zip(parts[::2], parts[1::2], strict=True)
-    *earlier, last = [{"role": speaker, "content": said.strip(), "weight": 0} for speaker, said in turns]
-    return [*earlier, last | {"weight": 1}]
+    messages = [
+        {"role": speaker, "content": content.strip(), "weight": 0}
+        for speaker, content in zip(speakers, contents, strict=True)
+    ]
+    messages[-1]["weight"] = 1
+    return messages
 
 
-def _with_system(said: tuple[ExampleMessage, ...], system: str) -> tuple[ExampleMessage, ...]:
-    return (
-        said
-        if said[0].speaker == "system" or not system.strip()
-        else (ExampleMessage(role="system", content=system), *said)
-    )
+def _with_system(conversation: tuple[ExampleMessage, ...], system: str) -> tuple[ExampleMessage, ...]:
+    if conversation[0].speaker == "system" or not system.strip():
+        return conversation
+    return (ExampleMessage(role="system", content=system), *conversation)
 
 
-def _whole(context: Sequence[ExampleMessage], rest: Any) -> tuple[ExampleMessage, ...]:
-    messages = _messages(rest, "assistant")
+def _conversation(context: Sequence[ExampleMessage], continuation: Any) -> tuple[ExampleMessage, ...]:
+    messages = _messages(continuation, "assistant")
     if [message.as_context() for message in messages[: len(context)]] == context:
         messages = messages[len(context) :]  # some data sets repeat the prompt
-    whole = (*context, *messages)
-    if not any(message.trained for message in whole):
+    conversation = (*context, *messages)
+    if not any(message.trained for message in conversation):
         raise _Unreadable("has no assistant message to learn from. Add one, or remove that line.")
-    if next(said.speaker for said in whole if said.speaker != "system") != "user":
+    speakers = [message.speaker for message in conversation if message.speaker != "system"]
+    if speakers[0] != "user":
         raise _Unreadable("does not begin with a user message. Add one.")
-    return whole
+    return conversation
 
 
-def _messages(given: Any, speaker: Speaker) -> list[ExampleMessage]:
-    listed = [{"role": speaker, "content": given}] if isinstance(given, str) else given
-    listed = [listed] if isinstance(listed, dict) else listed
+def _messages(value: Any, speaker: Speaker) -> list[ExampleMessage]:
+    """The messages in a list, in one object, or in a bare text, which is by `speaker`."""
+    listed = value
+    if isinstance(value, str):
+        listed = [{"role": speaker, "content": value}]
+    elif isinstance(value, dict):
+        listed = [value]
     if not isinstance(listed, list) or not all(isinstance(message, dict) for message in listed):
         raise _Unreadable(
-            f"has {given!r:.60} for messages. Give a list of objects with a role and a content."
+            f"has {value!r:.60} for messages. Give a list of objects with a role and a content."
         )
     return [_message(as_message(message)) for message in listed]
 
 
 def _message(message: Mapping[str, Any]) -> ExampleMessage:
-    if (speaker := _SPEAKERS.get(str(message.get("role")).strip().lower())) is None:
+    speaker = _SPEAKERS.get(str(message.get("role")).strip().lower())
+    if speaker is None:
         raise _Unreadable(f"has the role {message.get('role')!r:.40}. Use system, user, assistant or tool.")
-    if (weight := message.get("weight")) not in (None, 0, 1, "0", "1"):
+    weight = message.get("weight")
+    if weight not in (None, 0, 1, "0", "1"):
         raise _Unreadable(f"has the weight {weight!r:.40}. Give 1 to learn from a message, or else 0.")
-    made = message.get("tool_calls") or [call for call in [message.get("function_call")] if call]
-    calls = tuple(map(_call, made if isinstance(made, list) else [made]))
+    entries = _as_list(message.get("tool_calls") or [])
+    if not entries and message.get("function_call"):  # OpenAI's older form, for a single call
+        entries = [message["function_call"]]
+    calls = tuple(map(_call, entries))
     if message.get("content") is None and not calls:
         raise _Unreadable("has a message with no content. Give it one, or remove it.")
     content = message.get("content") or ""
@@ -222,35 +250,42 @@ def _message(message: Mapping[str, Any]) -> ExampleMessage:
 
 def _parts(content: Any) -> list[Any]:
     """The content as OpenAI's list of parts. Files also give a lone part, and bare text as a part."""
-    parts = content if isinstance(content, list) else [content]
-    return [{"text": part} if isinstance(part, str) else part for part in parts]
+    return [{"text": part} if isinstance(part, str) else part for part in _as_list(content)]
 
 
-def _call(given: Any) -> ChatToolCall:
-    function = _function(given)
+def _call(entry: Any) -> ChatToolCall:
+    function = _function(entry)
     arguments = _decoded(function.get("arguments") or {})
     if not isinstance(arguments, dict):
         raise _Unreadable(f"calls {function['name']} with {arguments!r:.60}. Give a JSON object.")
     return ChatToolCall(function=FunctionCall(name=function["name"], arguments=json.dumps(arguments)))
 
 
-def _tools(given: Any) -> tuple[Tool, ...]:
-    tools = []
-    for function in map(_function, listed if isinstance(listed := _decoded(given), list) else [listed]):
-        schema = function.get("parameters") or {}
-        properties = schema.get("properties") or {} if isinstance(schema, dict) else None
-        if not isinstance(properties, dict) or not isinstance(required := schema.get("required") or [], list):
-            raise _Unreadable(f"has a tool {function['name']} whose parameters are no JSON schema. Mend it.")
-        optional = [name for name in properties if name not in required]
-        tools.append(Tool(function["name"], str(function.get("description") or ""), properties, optional))
-    return tuple(tools)
+def _tools(value: Any) -> tuple[Tool, ...]:
+    return tuple(_tool(_function(entry)) for entry in _as_list(_decoded(value)))
 
 
-def _function(given: Any) -> Mapping[str, Any]:
-    function = given.get("function", given) if isinstance(given, dict) else None
+def _tool(function: Mapping[str, Any]) -> Tool:
+    schema = function.get("parameters") or {}
+    if isinstance(schema, dict):
+        properties = schema.get("properties") or {}
+        required = schema.get("required") or []
+        if isinstance(properties, dict) and isinstance(required, list):
+            optional = [name for name in properties if name not in required]
+            return Tool(function["name"], str(function.get("description") or ""), properties, optional)
+    raise _Unreadable(f"has a tool {function['name']} whose parameters are no JSON schema. Fix it.")
+
+
+def _function(entry: Any) -> Mapping[str, Any]:
+    """The fields of a tool or of a call, with or without OpenAI's `function` around them."""
+    function = entry.get("function", entry) if isinstance(entry, dict) else None
     if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
-        raise _Unreadable(f"has a tool or a call without a name: {given!r:.60}. Give it one.")
+        raise _Unreadable(f"has a tool or a call without a name: {entry!r:.60}. Give it one.")
     return function
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _decoded(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Laying out several files alike, such as those of the training tasks and of the test tasks."""
+"""Lays out several files alike, such as those of the training tasks and of the test tasks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,62 +6,68 @@ from dataclasses import replace
 from sapwood.core.errors import InputError
 from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, ColumnValues, FileLayout, TaskTable
 
-Given = Mapping[str, ColumnValues]
+LaidOutColumns = Mapping[str, ColumnValues]  # what a layout gives, by the name that the environment reads
 
 
-def laid_out_alike(tables: Sequence[TaskTable], layout: FileLayout) -> list[Given]:
-    """As one file where they are read from the same columns, since a layout is told from all its rows."""
+def lay_out_alike(tables: Sequence[TaskTable], layout: FileLayout) -> list[LaidOutColumns]:
+    """Lay the files out as one where they use the same columns, since a layout is told from all its rows."""
     if len(tables) == 1:
         return [layout(tables[0])]
     shared = [name for name in tables[0].names if all(name in table.names for table in tables)]
-    apart = None
+    # A file may have columns of its own. They matter only if its layout reads one of them.
+    separate = []
     if any(len(table.names) > len(shared) for table in tables):
-        apart = list(map(layout, tables))
-    read = {name for given in apart or () for name in _columns_read(given)}
-    if read <= set(shared) and (together := _as_one_file(tables, shared, layout)):
-        return together
-    apart = apart or list(map(layout, tables))
-    _refuse_two_meanings(tables, apart)
-    return apart
+        separate = list(map(layout, tables))
+    read = {name for columns in separate for name in _columns_read(columns)}
+    if read <= set(shared):
+        joint = _as_one_file(tables, shared, layout)
+        if joint:
+            return joint
+    separate = separate or list(map(layout, tables))
+    _refuse_two_meanings(tables, separate)
+    return separate
 
 
-def _columns_read(given: Given) -> set[str]:
-    return {name.partition(".")[0] for found in given.values() for name in found.sources}
+def _columns_read(columns: LaidOutColumns) -> set[str]:
+    return {name.partition(".")[0] for column in columns.values() for name in column.sources}
 
 
-def _as_one_file(tables: Sequence[TaskTable], names: Sequence[str], layout: FileLayout) -> list[Given] | None:
-    """None if no one reading fits them all, as when one has letters for answers and another has texts."""
-    whole = replace(
+def _as_one_file(
+    tables: Sequence[TaskTable], names: Sequence[str], layout: FileLayout
+) -> list[LaidOutColumns] | None:
+    """None if no one layout fits them all, as when one has letters for answers and another has texts."""
+    joined = replace(
         tables[0],
         places=[place for table in tables for place in table.places],
         rows=[row for table in tables for row in table.rows],
         names=dict.fromkeys(names),
     )
     try:
-        given = layout(whole)
+        columns = layout(joined)
     except InputError:
         return None
-    parts: list[Given] = []
-    end = 0
+    parts: list[LaidOutColumns] = []
+    start = 0
     for table in tables:
-        start, end = end, end + len(table.rows)
-        part = {name: replace(found, values=found.values[start:end]) for name, found in given.items()}
-        needed = [found for name, found in part.items() if name in table.required]
-        if any(found.values.count(None) > MAX_FAULTY_SHARE * len(table.rows) for found in needed):
+        end = start + len(table.rows)
+        part = {name: replace(column, values=column.values[start:end]) for name, column in columns.items()}
+        required = [column for name, column in part.items() if name in table.required]
+        if any(column.values.count(None) > MAX_FAULTY_SHARE * len(table.rows) for column in required):
             return None
         parts.append(part)
+        start = end
     return parts
 
 
-def _refuse_two_meanings(tables: Sequence[TaskTable], apart: Sequence[Given]) -> None:
+def _refuse_two_meanings(tables: Sequence[TaskTable], separate: Sequence[LaidOutColumns]) -> None:
     """A letter cannot be taken for anything else, but an integer can."""
-    integers = [
-        (table, answers.name, answers.meaning)
-        for table, given in zip(tables, apart, strict=True)
-        if (answers := given.get("answer")) and answers.meaning and _are_integers(table, answers)
-    ]
-    for table, name, meaning in integers[1:]:
-        first, first_name, first_meaning = integers[0]
+    integer_answers = []
+    for table, columns in zip(tables, separate, strict=True):
+        answers = columns.get("answer")
+        if answers and answers.meaning and _are_integers(table, answers):
+            integer_answers.append((table, answers.name, answers.meaning))
+    for table, name, meaning in integer_answers[1:]:
+        first, first_name, first_meaning = integer_answers[0]
         if name == first_name and meaning != first_meaning:
             raise table.refusal(
                 f"its column {name} reads as {MEANINGS[meaning]}, and that of {first.source} as "

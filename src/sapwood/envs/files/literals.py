@@ -1,4 +1,4 @@
-"""Lists and objects that were written as text: as JSON, as Python prints them, or as NumPy does."""
+"""Parses lists and objects that were written as text, as Python prints them or as NumPy does."""
 
 import ast
 import re
@@ -15,15 +15,17 @@ _TOKEN = re.compile(
     """,
     re.S | re.X,
 )
+_BRACKETS = {"opening": "(", "closing": ")"}  # to which `array(` and `, dtype=...)` shrink
 
 
 def python_literal(text: str) -> Any:
-    """NumPy puts no commas between elements, and Python would join the strings of ['a' 'b'] into one."""
+    """Like `ast.literal_eval`, but it also takes NumPy's arrays and scalars."""
     tokens: list[str] = []
     for match in _TOKEN.finditer(text):
-        token = {"opening": "(", "closing": ")"}.get(match.lastgroup or "", match[0])
+        token = _BRACKETS.get(match.lastgroup or "", match[0])
         if token == "...":
             raise ValueError("some elements were left out")
+        # NumPy puts no commas between elements, and Python would join the strings of ['a' 'b'] into one.
         if tokens and tokens[-1] not in "([{,:" and token not in ")]},:":
             tokens.append(",")
         tokens.append(token)

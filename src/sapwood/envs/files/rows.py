@@ -14,10 +14,14 @@ from sapwood.core.errors import InputError
 from sapwood.core.text import open_text
 
 MAX_BYTES = 1_000_000_000
+_CHUNK_BYTES = 1 << 22
+_END_OF_FILE = "\x1a"  # which old Windows programs append
 
 
 @dataclass(frozen=True)
 class Record:
+    """One row of a file, under the file's own names."""
+
     place: str  # such as "line 7"
     values: Mapping[str, Any]
 
@@ -37,12 +41,15 @@ def too_large(source: object) -> InputError:
 
 
 def read_text(path: Path) -> str:
+    """The text of a file, which may be gzipped, with plain line endings."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise too_large(path)
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        is_gzipped = path.suffix.lower() == ".gz"
+        with gzip.open(path) if is_gzipped else path.open("rb") as file:
             data = bytearray()
-            while len(data) <= MAX_BYTES and (chunk := file.read(1 << 22)):
+            # In chunks, as a small gzipped file may unpack to any size.
+            while len(data) <= MAX_BYTES and (chunk := file.read(_CHUNK_BYTES)):
                 data += chunk
     except (OSError, EOFError, zlib.error) as error:
         raise bad_file(path, f"cannot be read ({error}). Check the file.") from None
@@ -55,4 +62,4 @@ def read_text(path: Path) -> str:
         raise bad_file(path, f"line {line} is not UTF-8. Save the file as UTF-8.") from None
     if "\0" in text:
         raise bad_file(path, "it holds null bytes, so it is not UTF-8 text. Save the file as UTF-8.")
-    return text.removesuffix("\x1a")
+    return text.removesuffix(_END_OF_FILE)

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell stays text, so 007 is never 7."""
+"""Reads CSV and TSV. Every cell stays text, so 007 is never 7."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ from sapwood.envs.files.rows import MAX_BYTES, Record, bad_file, plain_name, rea
 MAX_ROWS_ABOVE_HEADER = 20
 MAX_NAME = 40  # characters: a longer first cell is a question, and no column's name
 _SAMPLED_ROWS = 5 * MAX_ROWS_ABOVE_HEADER
+_SAMPLED_CHARACTERS = 1_000_000
 _DELIMITERS = ",;\t|"
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to keep leading zeros
 
@@ -22,6 +23,8 @@ _Row = tuple[str, Sequence[str]]  # its place and its cells
 
 @dataclass(frozen=True)
 class _Header:
+    """A row that may be the header, under one delimiter. The one with the highest `rank` is."""
+
     delimiter: str
     start: int  # the index of the first row under it
     cells: Sequence[str]
@@ -29,17 +32,22 @@ class _Header:
 
     @property
     def is_padded(self) -> bool:
+        """Whether the file has a space after each delimiter."""
         return any(cell != cell.lstrip(" ") for cell in self.cells[1:])
 
 
 def read_table(path: Path, known: Callable[[str], bool]) -> list[Record]:
-    """`known` says whether a name is one of the columns looked for, which tells the header from a title."""
+    """Find the delimiter and the header, and read the rows below it.
+
+    `known` says whether a name is one of the columns looked for, which tells the header from a title.
+    """
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     headers = []
     for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter)
-        headers += _possible_headers(list(itertools.islice(reader, _SAMPLED_ROWS)), delimiter, known)
+        reader = csv.reader(io.StringIO(text[:_SAMPLED_CHARACTERS]), delimiter=delimiter)
+        sample = list(itertools.islice(reader, _SAMPLED_ROWS))
+        headers += _possible_headers(sample, delimiter, known)
     if not headers:
         return []
     header = max(headers, key=lambda header: header.rank)
@@ -52,10 +60,11 @@ def read_table(path: Path, known: Callable[[str], bool]) -> list[Record]:
 
 
 def read_grid(path: Path, grid: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[Record]:
-    """Of cells that are already apart, as a sheet's are."""
+    """Like `read_table`, for cells that are already apart, as a sheet's are."""
     sample = grid[:_SAMPLED_ROWS]
     width = max(map(len, sample))
-    headers = _possible_headers([[*row, *[""] * (width - len(row))] for row in sample], "", known)
+    padded_rows = [list(row) + [""] * (width - len(row)) for row in sample]
+    headers = _possible_headers(padded_rows, "", known)
     if not headers:
         return []
     header = max(headers, key=lambda header: header.rank)
@@ -72,19 +81,30 @@ def read_grid(path: Path, grid: Sequence[Sequence[str]], known: Callable[[str], 
 def _possible_headers(
     rows: Sequence[Sequence[str]], delimiter: str, known: Callable[[str], bool]
 ) -> list[_Header]:
-    if names := _implied_names(rows, known):
-        return [_Header(delimiter, 0, names, (len(names),))]
+    implied = _implied_names(rows, known)
+    if implied:
+        return [_Header(delimiter, start=0, cells=implied, rank=(len(implied),))]
     headers = []
     for index, cells in enumerate(rows[:MAX_ROWS_ABOVE_HEADER]):
-        if names := [cell.strip(' "') for cell in cells if cell.strip()]:
-            below = [row for row in rows[index + 1 :] if any(row)]
-            fitting = sum(len(row) == len(cells) for row in below) * 2 > len(below)
-            widest = max((sum(map(bool, row)) for row in below), default=0)
-            # A title has fewer cells than the rows under it; an index column has no name.
-            full = len(names) + (not cells[0]) >= widest
-            rank = (sum(map(known, names)), fitting and full and len(names) > 1, -index, len(names))
-            headers.append(_Header(delimiter, index + 1, cells, rank))
+        names = [cell.strip(' "') for cell in cells if cell.strip()]
+        if not names:
+            continue
+        known_count = sum(map(known, names))
+        fits = len(names) > 1 and _fits_rows_below(cells, rows[index + 1 :])
+        rank = (known_count, fits, -index, len(names))
+        headers.append(_Header(delimiter, start=index + 1, cells=cells, rank=rank))
     return headers
+
+
+def _fits_rows_below(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has the shape of a header. A title has fewer cells than the rows under it."""
+    rows = [row for row in rows if any(row)]
+    if 2 * sum(len(row) == len(cells) for row in rows) <= len(rows):
+        return False
+    columns = sum(bool(cell.strip()) for cell in cells)
+    if not cells[0]:  # an index column has no name
+        columns += 1
+    return columns >= max(sum(map(bool, row)) for row in rows)
 
 
 def _implied_names(rows: Sequence[Sequence[str]], known: Callable[[str], bool]) -> list[str]:
@@ -92,9 +112,11 @@ def _implied_names(rows: Sequence[Sequence[str]], known: Callable[[str], bool]) 
     rows = [row for row in rows if any(map(str.strip, row))]
     if not rows or len(set(map(len, rows))) > 1 or any(known(row[0]) for row in rows[:MAX_ROWS_ABOVE_HEADER]):
         return []
-    first, letters = rows[0], list(string.ascii_uppercase[: max(0, len(rows[0]) - 2)])
+    first = rows[0]
+    letters = list(string.ascii_uppercase[: max(0, len(first) - 2)])
     if len(first) == 2:
-        fits = len(first[0]) > MAX_NAME and bool(first[1].strip()) and not known(first[1])
+        question, answer = first
+        fits = len(question) > MAX_NAME and bool(answer.strip()) and not known(answer)
     else:
         are_letters = all(row[-1].strip() in letters for row in rows)
         fits = len(letters) > 1 and are_letters and any(len(row[0].split()) > 1 for row in rows)
@@ -124,10 +146,12 @@ def _records(path: Path, rows: Iterable[_Row], header: _Header) -> Iterator[Reco
     # Only `rows` has read the header with its padding and its quotes.
     titles = [cell.strip() for cell in (above[-1] if above else header.cells)]
     names = list(map(plain_name, titles))
-    if twice := next((name for name in names if name and names.count(name) > 1), None):
-        raise bad_file(path, f"two columns are named {twice}. Rename one.")
+    for name in names:
+        if name and names.count(name) > 1:
+            raise bad_file(path, f"two columns are named {name}. Rename one.")
     blank = {title: "" for title, name in zip(titles, names, strict=True) if name}
-    first, padded = next(iter(blank)), header.is_padded
+    first_title = next(iter(blank))
+    is_padded = header.is_padded
     for place, cells in rows:
         if any(map(str.strip, cells[len(names) :])) or _spills(names, cells):
             raise bad_file(
@@ -135,19 +159,26 @@ def _records(path: Path, rows: Iterable[_Row], header: _Header) -> Iterator[Reco
                 f"{place} has more cells than the header has names. "
                 f"Put a cell that holds {header.delimiter!r} in quotes.",
             )
-        values = {t: _cell(cell, padded) for t, cell in zip(titles, cells, strict=False) if t in blank}
-        is_header = values.get(first, "").lower() == first.lower() and list(map(plain_name, cells)) == names
+        pairs = zip(titles, cells, strict=False)
+        values = {title: _cell(cell, is_padded) for title, cell in pairs if title in blank}
+        # Files that were joined repeat their header. The first cell rules that out quickly.
+        starts_as_header = values.get(first_title, "").lower() == first_title.lower()
+        is_header = starts_as_header and list(map(plain_name, cells)) == names
         if any(map(str.strip, values.values())) and not is_header:
             yield Record(place, blank | values)
 
 
 def _spills(names: Sequence[str], cells: Sequence[str]) -> bool:
-    """Into the nameless columns that a spreadsheet leaves on the right."""
+    """Whether a row runs into the nameless columns that a spreadsheet leaves on the right."""
     return not names[-1] and any(
         cell.strip() for name, cell in zip(names[1:], cells[1:], strict=False) if not name
     )
 
 
-def _cell(text: str, padded: bool) -> str:
-    text = text.strip(" ") if padded else text
-    return match[1] if text.startswith('="') and (match := _KEPT_AS_TEXT.fullmatch(text)) else text
+def _cell(text: str, is_padded: bool) -> str:
+    if is_padded:
+        text = text.strip(" ")
+    if not text.startswith('="'):
+        return text
+    match = _KEPT_AS_TEXT.fullmatch(text)
+    return match[1] if match else text

@@ -1,4 +1,4 @@
-"""Records to tasks: the columns that an environment needs, an id, and a split if the file gives one."""
+"""Makes tasks of records: the columns that an environment needs, an id, and a split if the file gives one."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ from sapwood.envs.files.columns import (
     value_at,
 )
 from sapwood.envs.files.documents import read_json
-from sapwood.envs.files.joint_layout import laid_out_alike
+from sapwood.envs.files.joint_layout import lay_out_alike
 from sapwood.envs.files.nested_records import unnested
 from sapwood.envs.files.rows import Record, bad_file, plain_name, read_text
 from sapwood.envs.files.tables import read_table
@@ -37,7 +37,7 @@ _SCALARS = (str, int, float, type(None))
 
 @dataclass(frozen=True)
 class FileReport:
-    """How a file's columns were taken."""
+    """Which columns of a file were read as what, and what was left out."""
 
     sources: Mapping[str, tuple[str, ...]]  # the file's columns, by the name that the environment reads
     unread: tuple[str, ...]
@@ -45,7 +45,9 @@ class FileReport:
 
 
 def read_tasks(source: str, columns: Sequence[Column], mapping: Mapping[str, str]) -> list[Task]:
-    return read_file(source, columns, mapping)[0]
+    """The tasks of a file. `mapping` is `env.columns`."""
+    tasks, _ = read_file(source, columns, mapping)
+    return tasks
 
 
 def read_file(
@@ -59,25 +61,28 @@ def read_alike(
     sources: Sequence[str], columns: Sequence[Column], mapping: Mapping[str, str], version: int = VERSION
 ) -> list[tuple[list[Task], FileReport]]:
     """Each file's tasks, where the same cell means the same in all of them."""
-    laid_out = [column for column in columns if isinstance(column, LayoutColumn) and version > 1]
-    wanted = {column.name: column for column in columns}
-    wanted |= {name: Column(name, required=False) for name in mapping if name not in wanted}
+    layout_columns = [column for column in columns if isinstance(column, LayoutColumn) and version > 1]
+    needed = {column.name: column for column in columns}
+    needed |= {name: Column(name, required=False) for name in mapping if name not in needed}
 
     def layout(table: TaskTable) -> dict[str, ColumnValues]:
-        return {name: found for column in laid_out for name, found in column.layout(table).items()}
+        return {name: values for column in layout_columns for name, values in column.layout(table).items()}
 
-    tables = [_table(source, wanted, laid_out, mapping) for source in sources]
-    pairs = zip(tables, laid_out_alike(tables, layout), strict=True)
-    return [_tasks(table, dict(wanted), given) for table, given in pairs]
+    tables = [_read_table(source, needed, layout_columns, mapping) for source in sources]
+    pairs = zip(tables, lay_out_alike(tables, layout), strict=True)
+    return [_make_tasks(table, needed, laid_out) for table, laid_out in pairs]
 
 
-def _table(
-    source: str, wanted: Mapping[str, Column], laid_out: Sequence[LayoutColumn], mapping: Mapping[str, str]
+def _read_table(
+    source: str,
+    needed: Mapping[str, Column],
+    layout_columns: Sequence[LayoutColumn],
+    mapping: Mapping[str, str],
 ) -> TaskTable:
-    known = {name for column in wanted.values() for name in _names(column, mapping)}
-    known |= {name for column in laid_out for name in column.header_names}
-    records = _read(source, known | {*_IDS, "split"})
-    if laid_out:
+    header_names = {name for column in needed.values() for name in _names(column, mapping)}
+    header_names |= {name for column in layout_columns for name in column.header_names}
+    records = _read_records(source, header_names | {*_IDS, "split"})
+    if layout_columns:
         records = unnested(source, records)
     if not records:
         raise bad_file(source, "it holds no tasks. Add some, below a header if it is a table.")
@@ -88,34 +93,38 @@ def _table(
         rows=rows,
         names=dict.fromkeys(name for row in rows for name in row),
         mapping=mapping,
-        required={column.name for column in wanted.values() if column.required},
+        required={column.name for column in needed.values() if column.required},
     )
 
 
-def _tasks(
-    table: TaskTable, wanted: dict[str, Column], given: Mapping[str, ColumnValues]
+def _make_tasks(
+    table: TaskTable, needed: Mapping[str, Column], laid_out: Mapping[str, ColumnValues]
 ) -> tuple[list[Task], FileReport]:
+    """The table's rows become the tasks' data, with each needed column written into them."""
     rows = table.rows
     filled = [name for name in table.names if not all(is_empty(row.get(name)) for row in rows)]
-    wanted |= {name: Column(name, required=False) for name in given if name not in wanted}
+    extras = {name: Column(name, required=False) for name in laid_out if name not in needed}
     sources: dict[str, tuple[str, ...]] = {}
     faulty: dict[int, str] = {}
-    for name, column in wanted.items():
-        if found := given.get(name) or _by_name(table, column):
-            sources[name] = found.sources
-            faulty |= _fill(table, rows, column, found)
+    for name, column in {**needed, **extras}.items():
+        values = laid_out.get(name) or _find_by_name(table, column)
+        if values:
+            sources[name] = values.sources
+            faulty |= _write_column(table, column, values)
     left_out = _left_out(table, faulty)
-    splits = _pop_splits(table, rows)
+    splits = _pop_splits(table)
     id_column, ids = _ids(rows)
     tasks = [task for index, task in enumerate(map(Task, ids, rows, splits)) if index not in faulty]
+
     read = {id_column, "split", *(name for names in sources.values() for name in names)}
     read |= {name.partition(".")[0] for name in read}
-    return tasks, FileReport(sources, tuple(name for name in filled if name not in read), left_out)
+    unread = tuple(name for name in filled if name not in read)
+    return tasks, FileReport(sources, unread, left_out)
 
 
-def _read(source: str, known: set[str]) -> list[Record]:
+def _read_records(source: str, header_names: set[str]) -> list[Record]:
     def is_known(name: str) -> bool:
-        return plain_name(name) in known
+        return plain_name(name) in header_names
 
     path = Path(source).expanduser()
     if source.startswith(HUB) or is_saved_dataset(path):
@@ -141,26 +150,39 @@ def _read(source: str, known: set[str]) -> list[Record]:
 
 
 def _plain_row(source: str, record: Record) -> dict[str, Any]:
+    """The record under plain names. It is also kept as stored, which is how reward functions get it."""
     row = FileRow({plain_name(name): value for name, value in record.values.items()})
     row.stored = record.values
     if len(row) < len(record.values):
-        twice = Counter(map(plain_name, record.values)).most_common(1)[0][0]
-        raise bad_file(source, f"{record.place} has two columns named {twice}. Rename one.")
+        [(repeated, _)] = Counter(map(plain_name, record.values)).most_common(1)
+        raise bad_file(source, f"{record.place} has two columns named {repeated}. Rename one.")
+    if _is_nested_too_deeply(row):
+        raise bad_file(source, f"{record.place} is nested over {MAX_DEPTH} levels deep. Flatten it.")
+    return row
+
+
+def _is_nested_too_deeply(row: Mapping[str, Any]) -> bool:
     level = [value for value in row.values() if not isinstance(value, _SCALARS)]
     for _ in range(MAX_DEPTH):
         if not level:
-            return row
-        nested = (v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list))
-        level = [value for values in nested for value in values if not isinstance(value, _SCALARS)]
-    raise bad_file(source, f"{record.place} is nested over {MAX_DEPTH} levels deep. Flatten it.")
+            return False
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, dict):
+                inner += value.values()
+            elif isinstance(value, list):
+                inner += value
+        level = [value for value in inner if not isinstance(value, _SCALARS)]
+    return True
 
 
 def _names(column: Column, mapping: Mapping[str, str]) -> list[str]:
+    """The names under which the file may have the column."""
     names = [mapping[column.name]] if column.name in mapping else [column.name, *column.aliases]
     return list(map(plain_name, names))
 
 
-def _by_name(table: TaskTable, column: Column) -> ColumnValues | None:
+def _find_by_name(table: TaskTable, column: Column) -> ColumnValues | None:
     if table.is_off(column.name) and not column.required:
         return None
     names = _names(column, table.mapping)
@@ -173,23 +195,21 @@ def _by_name(table: TaskTable, column: Column) -> ColumnValues | None:
     return None
 
 
-def _fill(
-    table: TaskTable, rows: Sequence[dict[str, Any]], column: Column, found: ColumnValues
-) -> dict[int, str]:
-    """Returns the rows that lack the column and need it, each with its name in the file."""
+def _write_column(table: TaskTable, column: Column, values: ColumnValues) -> dict[int, str]:
+    """Put the values in the rows. Gives the rows that lack one and need it, with its name in the file."""
     faulty = {}
-    for index, (row, value) in enumerate(zip(rows, found.values, strict=True)):
+    for index, (row, value) in enumerate(zip(table.rows, values.values, strict=True)):
         if value is not None:
             row[column.name] = _parsed(table.source, table.places[index], column, value)
         elif column.required and not column.may_be_empty:
-            faulty[index] = found.name
+            faulty[index] = values.name
         else:
             row.pop(column.name, None)
     return faulty
 
 
 def _left_out(table: TaskTable, faulty: Mapping[int, str]) -> tuple[str, ...]:
-    """Large public files often have a few such rows. More than a few mean that the file was misread."""
+    """The places of the faulty rows. Large public files often have a few, but more mean a misread file."""
     if not faulty:
         return ()
     first = min(faulty)
@@ -206,31 +226,34 @@ def _left_out(table: TaskTable, faulty: Mapping[int, str]) -> tuple[str, ...]:
     return tuple(table.places[index] for index in sorted(faulty))
 
 
-def _parsed(source: str, place: str, column: Column, value: Any) -> Any:
-    given = _named_file(source, place, value) if column.is_file else value
+def _parsed(source: str, place: str, column: Column, cell: Any) -> Any:
+    value = _named_file(source, place, cell) if column.is_file else cell
     try:
-        return column.parse(given) if column.parse else given
+        return column.parse(value) if column.parse else value
     except ValueError as error:
-        raise bad_file(source, f"{place} has the {column.name} {value!r:.60}. {error}") from None
+        raise bad_file(source, f"{place} has the {column.name} {cell!r:.60}. {error}") from None
 
 
 def _named_file(source: str, place: str, name: Any) -> NamedFile:
-    with contextlib.suppress(OSError):  # too long for a name
-        if isinstance(name, str) and (path := Path(source).expanduser().parent / name.strip()).is_file():
-            return NamedFile(path.resolve())
+    if isinstance(name, str):
+        path = Path(source).expanduser().parent / name.strip()
+        with contextlib.suppress(OSError):  # too long for a name
+            if path.is_file():
+                return NamedFile(path.resolve())
     raise bad_file(
         source, f"{place} names {name!r:.80}, which is no file. Give a path from this file's folder."
     )
 
 
-def _pop_splits(table: TaskTable, rows: Sequence[dict[str, Any]]) -> list[Split]:
-    given = [row.pop("split", None) for row in rows]
-    names = ["train" if is_empty(one) else plain_name(str(one)) for one in given]
+def _pop_splits(table: TaskTable) -> list[Split]:
+    """Each row's split, which is taken out of its data."""
+    cells = [row.pop("split", None) for row in table.rows]
+    names = ["train" if is_empty(cell) else plain_name(str(cell)) for cell in cells]
     if len(set(names)) == 1:  # whatever it is called, it parts no tasks from others
-        return [SPLIT_NAMES.get(names[0], "train")] * len(rows)
-    for place, one, name in zip(table.places, given, names, strict=True):
+        return [SPLIT_NAMES.get(names[0], "train")] * len(names)
+    for place, cell, name in zip(table.places, cells, names, strict=True):
         if name not in SPLIT_NAMES:
-            raise table.refusal(f"{place} has the split {one!r:.40}. Use train, dev, validation or test.")
+            raise table.refusal(f"{place} has the split {cell!r:.40}. Use train, dev, validation or test.")
     return [SPLIT_NAMES[name] for name in names]
 
 

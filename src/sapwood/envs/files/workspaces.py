@@ -16,13 +16,14 @@ from sapwood.core.task import Split
 from sapwood.core.versioned import parse_versioned
 from sapwood.envs.files.rows import bad_file, read_text
 
-SHARED, MANIFEST = "__shared__", "task.json"
-_LITTER = re.compile(r"(^|/)(\.|__pycache__/)")
+SHARED = "__shared__"  # the folder of the shared files, beside those of the tasks
+MANIFEST = "task.json"
+_IGNORED = re.compile(r"(^|/)(\.|__pycache__/)")
 
 
 @dataclass(frozen=True, order=True)
 class LineEdit:
-    """`text` takes the place of the lines from `start` up to `end`, counted from 0."""
+    """An edit in which `text` takes the place of the lines from `start` up to `end`, counted from 0."""
 
     path: str
     start: int
@@ -32,6 +33,8 @@ class LineEdit:
 
 @dataclass(frozen=True)
 class TaskManifest:
+    """A task's task.json."""
+
     __pydantic_config__ = ConfigDict(extra="forbid")
 
     format: Literal[1]
@@ -49,8 +52,9 @@ def read_manifest(path: Path) -> TaskManifest:
 
 
 def apply_edits(files: Mapping[str, bytes], edits: Iterable[LineEdit]) -> dict[str, bytes]:
+    """A copy of the files with the edits made."""
     result = dict(files)
-    for edit in sorted(edits, reverse=True):
+    for edit in sorted(edits, reverse=True):  # from the end, so that the earlier lines keep their numbers
         lines = result.get(edit.path, b"").splitlines(keepends=True)
         lines[edit.start : edit.end] = [edit.text.encode()]
         result[edit.path] = b"".join(lines)
@@ -58,6 +62,7 @@ def apply_edits(files: Mapping[str, bytes], edits: Iterable[LineEdit]) -> dict[s
 
 
 def read_files(folder: Path, max_bytes: int) -> dict[str, bytes]:
+    """Every file under a folder, by its relative path. Links are left out."""
     paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
     if sum(path.stat().st_size for path in paths) > max_bytes:
         raise InputError(f"The files of {folder} do not fit the sandbox. Raise env.sandbox.disk_mb.", "tasks")
@@ -70,9 +75,12 @@ def files_digest(files: Mapping[str, bytes]) -> str:
 
 @functools.lru_cache(maxsize=4)
 def shared_files(folder: Path, expected: str, max_bytes: int) -> Mapping[str, bytes]:
-    """Edits go by line, so in other files than they were made for they could leave an answer standing."""
+    """The shared files, which must have the `expected` digest.
+
+    Edits go by line, so in other files than they were made for they could leave an answer standing.
+    """
     # Running the code leaves bytecode there, which holds what the edits take out.
-    files = {name: data for name, data in read_files(folder, max_bytes).items() if not _LITTER.search(name)}
+    files = {name: data for name, data in read_files(folder, max_bytes).items() if not _IGNORED.search(name)}
     if files_digest(files) != expected:
         raise bad_file(
             folder, "it is missing, or has changed since the tasks were made. Put it back as it was."

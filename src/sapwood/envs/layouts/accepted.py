@@ -8,57 +8,64 @@ from typing import Any
 from sapwood.envs.files.columns import ColumnValues, TaskTable, decoded, is_empty
 from sapwood.envs.files.rows import plain_name
 
-_INNER = ("target", "text", "value", "answer", "spans", "number", "aliases")  # fields of an answer
-_ONLY_OF_AN_ANSWER = {"aliases", "answer_start", "spans"}
+_ANSWER_FIELDS = ("target", "text", "value", "answer", "spans", "number", "aliases")
+_FIELDS_ONLY_OF_ANSWERS = {"aliases", "answer_start", "spans"}
 _PLURAL = re.compile(r"(?:answers|truths|targets|aliases|spans)(?:\.\w+)?$")
 _IN_PARTS = re.compile("multi.?span|^list", re.I)
 _YES_OR_NO = re.compile(
     r"(?:^|[.?!:\n]\s*)(?:is|are|was|were|do|does|did|can|could|has|have|had|will|would|should)\b[^.?!\n]*\??\s*$",
     re.I,
 )
+_SEARCHED_CHARACTERS = 1000  # at the end of a question
 _TRUTHS = {"true": ["yes"], "false": ["no"]}
 _BITS = {"1": ["yes", "true"], "0": ["no", "false"]}
 
 
 def right_answers(column: ColumnValues) -> ColumnValues:
-    """A list among other texts, as in a column of a program's outputs, is one answer and stays as it is."""
+    """Each row's answer, or its list of answers of which any is right."""
+    # A list among other texts, as in a column of a program's outputs, is one answer and stays as it is.
     if _PLURAL.search(column.name) or column.mostly(lambda value: not isinstance(_out_of_cell(value), str)):
         column = column.mapped(_out_of_cell)
     return column.mapped(lambda value: value if _are_numbers(value) else any_of(value))
 
 
 def any_of(value: Any) -> Any:
-    """One answer, or a list of which any is right."""
+    """One answer, or a list of which any is right, or None if the value holds none."""
     answers: list[Any] = []
-    for one in _flattened(value):
-        if one not in answers:
-            answers.append(one)
-    return answers[0] if len(answers) == 1 else answers or None
+    for answer in _flattened(value):
+        if answer not in answers:
+            answers.append(answer)
+    if len(answers) == 1:
+        return answers[0]
+    return answers or None
 
 
 def as_a_whole(value: Any) -> Any:
+    """A list as the one text that a reply has to give."""
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list) else value
 
 
-def with_lists_settled(table: TaskTable, answers: ColumnValues, verifier: str) -> ColumnValues:
-    """Where a list is the parts of one answer, none of them is right alone."""
-    if not (stored := table.column(answers.name)):
+def with_lists_resolved(table: TaskTable, answers: ColumnValues, verifier: str) -> ColumnValues:
+    """Join each list that is the parts of one answer, and refuse the file if a list may mean either."""
+    stored = table.column(answers.name)
+    if not stored:
         return answers
     values = list(answers.values)
-    for row, (cell, is_in_parts) in enumerate(zip(stored.values, _in_parts(table), strict=True)):
-        if is_in_parts and isinstance(parts := decoded(cell), list):
-            values[row] = as_a_whole(parts) if _are_numbers(parts) else ", ".join(map(str, parts))
-        elif _may_be_whole(cell, values[row], verifier) and not _PLURAL.search(stored.name):
+    for index, (row, cell) in enumerate(zip(table.rows, stored.values, strict=True)):
+        parts = decoded(cell) if _has_several_parts(row) else None
+        if isinstance(parts, list):
+            values[index] = as_a_whole(parts) if _are_numbers(parts) else ", ".join(map(str, parts))
+        elif _may_be_whole(cell, values[index], verifier) and not _PLURAL.search(stored.name):
             raise table.refusal(
                 f"the column {stored.name} may hold one answer that is a list, or several answers of which "
-                f"any is right: {table.places[row]} has {cell!r:.60}. "
+                f"any is right: {table.places[index]} has {cell!r:.60}. "
                 f"Set env.columns.answer_whole={stored.name} or env.columns.answer_any_of={stored.name}."
             )
     return ColumnValues(values, answers.sources)
 
 
 def with_yes_and_no(answers: ColumnValues, questions: ColumnValues) -> ColumnValues:
-    """A table has true and false as text, and SuperGLUE has them as 1 and 0."""
+    """Accept yes and no too. A table has true and false as text, and SuperGLUE has them as 1 and 0."""
 
     def spelled(answer: Any) -> str:
         return str(answer).strip().lower()
@@ -66,50 +73,56 @@ def with_yes_and_no(answers: ColumnValues, questions: ColumnValues) -> ColumnVal
     if all(spelled(answer) in _TRUTHS for answer in answers.filled):
         return answers.mapped(lambda answer: [answer, *_TRUTHS[spelled(answer)]])
     are_bits = all(spelled(answer) in _BITS for answer in answers.filled)
-    if are_bits and questions.mostly(lambda question: _YES_OR_NO.search(str(question)[-1000:])):
+    if are_bits and questions.mostly(_asks_yes_or_no):
         return answers.mapped(lambda answer: [*_BITS[spelled(answer)], spelled(answer)])
     return answers
 
 
-def _in_parts(table: TaskTable) -> list[bool]:
-    """For each row, whether the file says that its answer has several parts."""
-    return [
-        bool(_IN_PARTS.search(str(row.get("answer_type"))))
-        or str(row.get("is_multiple_answer")).lower() == "true"
-        for row in table.rows
-    ]
+def _asks_yes_or_no(question: Any) -> bool:
+    return bool(_YES_OR_NO.search(str(question)[-_SEARCHED_CHARACTERS:]))
 
 
-def _may_be_whole(cell: Any, read: Any, verifier: str) -> bool:
+def _has_several_parts(row: Mapping[str, Any]) -> bool:
+    """Whether the file says that this row's answer has several parts."""
+    if _IN_PARTS.search(str(row.get("answer_type"))):
+        return True
+    return str(row.get("is_multiple_answer")).lower() == "true"
+
+
+def _may_be_whole(cell: Any, answer: Any, verifier: str) -> bool:
     if _are_numbers(cell):  # to the other verifiers it is one value
         return verifier == "exact"
-    return isinstance(cell, str) and isinstance(read, list) and isinstance(decoded(cell), list)
+    return isinstance(cell, str) and isinstance(answer, list) and isinstance(decoded(cell), list)
 
 
 def _are_numbers(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 1 and all(isinstance(one, int | float) for one in value)
+    return isinstance(value, list) and len(value) > 1 and all(isinstance(item, int | float) for item in value)
 
 
 def _out_of_cell(value: Any) -> Any:
-    """Only quoted texts and answers with their fields: [1, 2] may be an interval."""
-    held = decoded(value)
-    entries = held if isinstance(held, list) else [held]
-    return held if entries and all(map(_is_an_answer, entries)) else value
+    """Parse a cell that holds quoted texts or answers with their fields. [1, 2] may be an interval."""
+    parsed = decoded(value)
+    entries = parsed if isinstance(parsed, list) else [parsed]
+    return parsed if entries and all(map(_is_an_answer, entries)) else value
 
 
 def _is_an_answer(value: Any) -> bool:
-    return isinstance(value, str) or (isinstance(value, Mapping) and bool(value.keys() & _ONLY_OF_AN_ANSWER))
+    if isinstance(value, Mapping):
+        return not _FIELDS_ONLY_OF_ANSWERS.isdisjoint(value)
+    return isinstance(value, str)
 
 
 def _flattened(value: Any) -> list[Any]:
+    """All the answers within a value, which may be a list or an object."""
     if isinstance(value, list):
-        return [one for part in value for one in _flattened(part)]
+        return [answer for item in value for answer in _flattened(item)]
     if isinstance(value, Mapping):
         fields = {plain_name(str(name)): inner for name, inner in value.items()}
-        if not fields.keys() & set(_INNER):
+        if fields.keys().isdisjoint(_ANSWER_FIELDS):
             return [value]  # the verifier asks for the name of its field
-        names = [name for name in _INNER if _flattened(fields.get(name))]
-        return [one for name in names if name in (names[0], "aliases") for one in _flattened(fields[name])]
+        filled = [name for name in _ANSWER_FIELDS if _flattened(fields.get(name))]
+        used = [name for name in filled if name in (filled[0], "aliases")]
+        return [answer for name in used for answer in _flattened(fields[name])]
     if isinstance(value, bool):
         return ["yes", "true"] if value else ["no", "false"]
     if isinstance(value, float) and value.is_integer():

@@ -1,4 +1,4 @@
-"""Chats in the forms that files give them, as messages with a role and a content."""
+"""Converts chats, in the forms that files give them, to messages with a role and a content."""
 
 import re
 from collections.abc import Mapping
@@ -27,6 +27,7 @@ def as_message(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_chat(value: Any) -> Chat | None:
+    """A copy of the messages in a cell, or None if it holds something else."""
     entries = decoded(value)
     if not (entries and isinstance(entries, list)):
         return None
@@ -40,9 +41,9 @@ def unrendered(text: str) -> Chat | None:
     chat: Chat = []
     position = 0
     while turn := _CHATML_TURN.match(text, position):
-        if "<|im_start|>" in turn[2]:
-            return None
         role, content, is_closed = turn.groups()
+        if "<|im_start|>" in content:
+            return None
         if is_closed or role != "assistant":
             chat.append({"role": role, "content": content.strip()})
         position = turn.end()

@@ -5,11 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sapwood.envs.files.columns import MAX_FAULTY_SHARE, MEANINGS, ColumnValues, TaskTable, decoded
+from sapwood.envs.files.columns import (
+    MAX_FAULTY_SHARE,
+    MEANINGS,
+    ColumnValues,
+    TaskTable,
+    decoded,
+    is_majority,
+)
 from sapwood.envs.files.rows import plain_name
 from sapwood.envs.layouts.answers import WITHHELD
 from sapwood.envs.layouts.chats import as_chat
-from sapwood.envs.layouts.options import Offer, Options, offers, shuffled, written_in
+from sapwood.envs.layouts.options import (
+    OptionsCandidate,
+    QuestionOptions,
+    option_candidates,
+    shuffled,
+    written_in,
+)
 from sapwood.verifiers.answers import final_answer
 from sapwood.verifiers.choices import LETTERS
 
@@ -47,17 +60,23 @@ KEYS = (
 _NAMED_A_KEY = re.compile(r"(?:correct|right|gold)_?(?:op|ans|choice|letter|ind|idx|label)\w*|ans")
 _SEVERAL_LETTERS = re.compile(r"[A-Z](?:[ ,;]*[A-Z])+")
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*(.+)", re.S)
+_STARTS_WITH_LETTERS = re.compile(r"\s*\(?[A-Z]+(?:[).:]|\s*$)")
+_MAX_BARE_LETTER = len("(A)")  # a longer answer may be a solution that ends in its letter
+_MAX_LABEL = 29  # characters
 
 Picked = tuple[int, ...] | None  # the indices of the options that an answer names
 
 
 @dataclass(frozen=True)
 class Choices:
+    """The options of each row, and its answer in their letters."""
+
     options: ColumnValues  # each row's texts, in the order of their letters
     answers: ColumnValues | None  # a letter; "AC" if both are needed; a list of letters if any one is right
 
     @property
     def takes_several(self) -> bool:
+        """Whether any question needs several letters for its answer."""
         if not self.answers:
             return False
         pairs = zip(self.options.values, self.answers.values, strict=True)
@@ -65,35 +84,41 @@ class Choices:
 
 
 def find_choices(table: TaskTable, questions: ColumnValues, *, is_strict: bool) -> Choices | None:
-    """Unless `is_strict`, an answer that cannot be told is no reason to refuse."""
-    for offer in offers(table, is_strict=is_strict):
-        if not offer.found.filled:
+    """The file's options and answers. Unless `is_strict`, an unclear answer is no reason to refuse it."""
+    for candidate in option_candidates(table, is_strict=is_strict):
+        if not candidate.options.filled:
             continue
-        if offer.found.mostly(lambda options: options.right):
-            return _marked(table, offer.found, questions)
-        if _are_withheld(table):
-            offer = replace(offer, is_certain=offer.is_certain or offer.found.name != "answers")
-        answers = _answers(table, offer, questions, is_strict=is_strict)
-        if answers or offer.is_certain:
-            return Choices(_texts(table, offer.found), answers)
+        if candidate.options.mostly(lambda options: options.right):
+            return _from_marked_options(table, candidate.options, questions)
+        if _are_withheld(table) and candidate.options.name != "answers":
+            candidate = replace(candidate, is_certain=True)  # no answer can confirm it
+        answers = _find_letters(table, candidate, questions, is_strict=is_strict)
+        if answers or candidate.is_certain:
+            return Choices(_option_texts(table, candidate.options), answers)
     return None
 
 
 def in_the_questions(questions: ColumnValues, answers: ColumnValues) -> Choices | None:
-    """Where a question lists its own options and its answer is a letter, so that "B) plum" is right too."""
-    listed: list[list[str] | None] = []
+    """The options that questions list themselves, if the answer is a letter, so that "B) plum" is right."""
+    texts: list[list[str] | None] = []
     letters = []
     for question, answer in zip(questions.values, answers.values, strict=True):
-        starts_with_a_letter = isinstance(answer, str) and re.match(r"\s*\(?[A-Z]+(?:[).:]|\s*$)", answer)
-        options = written_in(_last_text(question)) if starts_with_a_letter else None
-        picked = options and _by_label(answer, options)
-        listed.append(list(options.texts) if options and picked else None)
-        letters.append("".join(LETTERS[index] for index in picked) if picked else answer)
-    return (
-        Choices(ColumnValues(listed, questions.sources), ColumnValues(letters, answers.sources))
-        if any(listed)
-        else None
-    )
+        is_a_letter = isinstance(answer, str) and _STARTS_WITH_LETTERS.match(answer)
+        options = written_in(_last_text(question)) if is_a_letter else None
+        picked = _by_label(answer, options) if options else None
+        if options and picked:
+            texts.append(list(options.texts))
+            letters.append(_letters(picked))
+        else:
+            texts.append(None)
+            letters.append(answer)
+    if not any(texts):
+        return None
+    return Choices(ColumnValues(texts, questions.sources), ColumnValues(letters, answers.sources))
+
+
+def _letters(picked: Sequence[int]) -> str:
+    return "".join(LETTERS[index] for index in picked)
 
 
 def _are_withheld(table: TaskTable) -> bool:
@@ -106,177 +131,204 @@ def _last_text(question: Any) -> str:
     return str(chat[-1].get("content") if chat else question)
 
 
-def _texts(table: TaskTable, found: ColumnValues) -> ColumnValues:
-    for place, options in zip(table.places, found.values, strict=True):
+def _option_texts(table: TaskTable, column: ColumnValues) -> ColumnValues:
+    for place, options in zip(table.places, column.values, strict=True):
         if options and len(options.texts) > len(LETTERS):
             raise table.refusal(
                 f"{place} has {len(options.texts)} options, and there are {len(LETTERS)} letters. "
                 "Write them into the question, and set env.columns.choices=none."
             )
-    return found.mapped(lambda options: list(options.texts))
+    return column.mapped(lambda options: list(options.texts))
 
 
-def _marked(table: TaskTable, found: ColumnValues, questions: ColumnValues) -> Choices:
-    if all(options.right[:1] == (0,) for options in found.filled):  # or the answer would always be A
-        pairs = zip(found.values, questions.values, strict=True)
-        found = ColumnValues(
-            [options and shuffled(options, question) for options, question in pairs], found.sources
-        )
+def _from_marked_options(table: TaskTable, column: ColumnValues, questions: ColumnValues) -> Choices:
+    """The choices of a file whose options say themselves which of them are right."""
+    if all(options.right[:1] == (0,) for options in column.filled):  # or the answer would always be A
+        pairs = zip(column.values, questions.values, strict=True)
+        values = [shuffled(options, question) if options else None for options, question in pairs]
+        column = ColumnValues(values, column.sources)
 
-    def answer(options: Options) -> str | list[str] | None:
+    def answer(options: QuestionOptions) -> str | list[str] | None:
         letters = [LETTERS[index] for index in options.right]
-        return letters[0] if len(letters) == 1 else letters or None
+        if len(letters) == 1:
+            return letters[0]
+        return letters or None
 
-    return Choices(_texts(table, found), found.mapped(answer))
+    return Choices(_option_texts(table, column), column.mapped(answer))
 
 
-def _answers(
-    table: TaskTable, offer: Offer, questions: ColumnValues, *, is_strict: bool
+def _find_letters(
+    table: TaskTable, candidate: OptionsCandidate, questions: ColumnValues, *, is_strict: bool
 ) -> ColumnValues | None:
-    """From the first column in which every answer names an option, when all are read in one way."""
-    forced = {way: found for way in _WAYS if (found := table.chosen(f"answer_{way}"))}
-    if chosen := [*forced.values(), *filter(None, [table.chosen("answer")])]:
-        keys = chosen[:1]
-    else:
-        others = [name for name in table.names if _NAMED_A_KEY.fullmatch(name) and name not in KEYS]
-        keys = [key for key in table.each([*KEYS, *others]) if key.name not in offer.found.sources]
-    nearest: tuple[int, ColumnValues, int] | None = (
-        None  # the misses, the column, and the first row that is one
-    )
-    asked = [index for index, options in enumerate(offer.found.values) if options]
+    """The answers of the first column in which nearly all name an option, when they are read in one way."""
+    forced_way, keys = _answer_keys(table, candidate)
+    rows = [row for row, options in enumerate(candidate.options.values) if options]
+    near_misses = []  # each column that does not fit, with the rows that name no option
     for key in keys:
-        answered = [index for index in asked if key.values[index] is not None]
-        if 2 * len(answered) < len(asked):
+        answered = [row for row in rows if key.values[row] is not None]
+        if 2 * len(answered) < len(rows):
             continue
-        ways = list(forced)[:1] or _ways(offer, key, questions)
-        readings = {way: _read(_WAYS[way], key, offer.found) for way in ways}
-        misses = {way: [row for row in answered if picked[row] is None] for way, picked in readings.items()}
+        ways = [forced_way] if forced_way else _possible_ways(candidate, key, questions)
+        readings = {way: _read_column(way, key, candidate.options) for way in ways}
+        misses = {way: [row for row in answered if picks[row] is None] for way, picks in readings.items()}
         fewest = min(misses.values(), key=len)
         if len(fewest) <= MAX_FAULTY_SHARE * len(answered):
-            fitting = {way: picked for way, picked in readings.items() if len(misses[way]) == len(fewest)}
-            way = _only_reading(table, offer, key, fitting, is_strict=is_strict)
-            return replace(_as_letters(table, key, offer.found, fitting[way]), meaning=way)
-        if is_strict and not forced and _may_be_terms(offer, questions):
-            _refuse_positions(table, offer, key)
-        if nearest is None or len(fewest) < nearest[0]:
-            nearest = len(fewest), key, fewest[0]
-    if is_strict and nearest and (offer.is_certain or forced or 2 * nearest[0] < len(asked)):
-        _, key, row = nearest
+            fitting = {way: picks for way, picks in readings.items() if len(misses[way]) == len(fewest)}
+            way = _choose_way(table, candidate, key, fitting, is_strict=is_strict)
+            return replace(_as_letters(table, key, candidate.options, fitting[way]), meaning=way)
+        if is_strict and not forced_way and _may_be_terms(candidate, questions):
+            _refuse_positions(table, candidate, key)
+        near_misses.append((key, fewest))
+    if not is_strict or not near_misses:
+        return None
+
+    # Columns that no answer fits are simply no options, unless something else says that they are.
+    key, missed = min(near_misses, key=lambda pair: len(pair[1]))
+    if candidate.is_certain or forced_way or 2 * len(missed) < len(rows):
+        row = missed[0]
         raise table.refusal(
             f"{table.places[row]} has the {key.name} {key.values[row]!r:.40}, which is none of its "
-            f"options in {', '.join(offer.found.sources)}. Mend it, name another column with "
+            f"options in {', '.join(candidate.options.sources)}. Fix it, name another column with "
             "env.columns.answer=..., or set env.columns.choices=none if they are no options."
         )
     return None
 
 
-def _may_be_terms(offer: Offer, questions: ColumnValues) -> bool:
-    """Columns `a` and `b` may be two things to compare, and numbers that the question holds a sum's terms."""
-    if offer.found.name != "a":
+def _answer_keys(table: TaskTable, candidate: OptionsCandidate) -> tuple[str | None, list[ColumnValues]]:
+    """The way of reading that `env.columns` asks for, if any, and the columns that may hold the answer."""
+    # All are looked up, as that refuses a name which the file lacks.
+    chosen: dict[str | None, ColumnValues | None] = {way: table.chosen(f"answer_{way}") for way in _WAYS}
+    chosen[None] = table.chosen("answer")
+    for way, column in chosen.items():
+        if column:
+            return way, [column]
+    others = [name for name in table.names if _NAMED_A_KEY.fullmatch(name) and name not in KEYS]
+    return None, [key for key in table.each([*KEYS, *others]) if key.name not in candidate.options.sources]
+
+
+def _may_be_terms(candidate: OptionsCandidate, questions: ColumnValues) -> bool:
+    """Whether columns `a`, `b` and so on may be two things to compare, or the terms of a sum."""
+    if candidate.options.name != "a":
         return False
-    if len(offer.found.sources) < 3:
+    if len(candidate.options.sources) <= 2:
         return True
-    pairs = zip(offer.found.values, questions.values, strict=True)
-    held = [
+    pairs = zip(candidate.options.values, questions.values, strict=True)
+    are_in_question = [
         _are_numbers(options) and all(text.lstrip("-") in str(question) for text in options.texts)
         for options, question in pairs
         if options
     ]
-    return 2 * sum(held) > len(held)
+    return is_majority(sum(are_in_question), len(are_in_question))
 
 
-def _refuse_positions(table: TaskTable, offer: Offer, key: ColumnValues) -> None:
-    """If every answer would also fit as the position of one of the columns."""
+def _refuse_positions(table: TaskTable, candidate: OptionsCandidate, key: ColumnValues) -> None:
+    """Refuse the file if every answer would also fit as the position of one of the columns."""
     for way in ("index", "number"):
-        picks = _read(_WAYS[way], key, offer.found)
+        picks = _read_column(way, key, candidate.options)
         if None not in picks and len(set(picks)) > 1:
             raise table.refusal(
                 f"the column {key.name} may be the answer itself, or {MEANINGS[way]} that picks one of the "
-                f"options {', '.join(offer.found.sources)}. "
+                f"options {', '.join(candidate.options.sources)}. "
                 f"Set env.columns.choices=none or env.columns.answer_{way}={key.name}."
             )
 
 
-def _ways(offer: Offer, key: ColumnValues, questions: ColumnValues) -> Sequence[str]:
-    """Where the options are in doubt, only the readings that would not fit by chance."""
-    if _may_be_terms(offer, questions):
+def _possible_ways(candidate: OptionsCandidate, key: ColumnValues, questions: ColumnValues) -> Sequence[str]:
+    """The ways to read the answers. Where the options are in doubt, only those that no chance would fit."""
+    if _may_be_terms(candidate, questions):
         return ["label"]
-    are_numbers = not offer.is_certain and offer.found.mostly(_are_numbers)
-    if offer.found.name == "answers" and key.name != "correct_answer":  # they may all be right
+    are_numbers = not candidate.is_certain and candidate.options.mostly(_are_numbers)
+    if candidate.options.name == "answers" and key.name != "correct_answer":  # they may all be right
         return ["label"] if are_numbers and key.name == "answer" else ["label", "index", "number"]
     return list(_WAYS)
 
 
-def _are_numbers(options: Options) -> bool:
+def _are_numbers(options: QuestionOptions) -> bool:
     return all(re.fullmatch(r"-?[\d.]+", text) for text in options.texts)
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
+def _read_column(way: str, key: ColumnValues, column: ColumnValues) -> list[Picked]:
+    pairs = zip(key.values, column.values, strict=True)
+    return [_read_answer(way, value, options) for value, options in pairs]
 
 
-def _read(way: Callable[[Any, Options], Picked], key: ColumnValues, options: ColumnValues) -> list[Picked]:
-    def picked(value: Any, offered: Options) -> Picked:
-        if not isinstance(listed := decoded(value), list):
-            return way(value, offered)
-        if whole := way(value, offered):  # an option may itself look like a list
-            return whole
-        parts = [way(part, offered) for part in listed]
-        if not parts or None in parts:
-            return None
-        return tuple(sorted({index for part in parts for index in part or ()}))
+def _read_answer(way: str, value: Any, options: QuestionOptions | None) -> Picked:
+    """The options that an answer names. One that is a list names all that its items do."""
+    if value is None or options is None:
+        return None
+    read = _WAYS[way]
+    picked = read(value, options)
+    if picked:  # an option may itself look like a list
+        return picked
+    items = decoded(value)
+    if not isinstance(items, list):
+        return None
+    picks = [read(item, options) for item in items]
+    if not picks or None in picks:
+        return None
+    return tuple(sorted({index for picked in picks for index in picked or ()}))
 
-    pairs = zip(key.values, options.values, strict=True)
-    return [None if value is None or offered is None else picked(value, offered) for value, offered in pairs]
 
-
-def _only_reading(
-    table: TaskTable, offer: Offer, key: ColumnValues, fitting: Mapping[str, list[Picked]], *, is_strict: bool
+def _choose_way(
+    table: TaskTable,
+    candidate: OptionsCandidate,
+    key: ColumnValues,
+    fitting: Mapping[str, list[Picked]],
+    *,
+    is_strict: bool,
 ) -> str:
-    fitting = dict(fitting)
-    if "label" in fitting and offer.found.mostly(lambda options: options.labels):
+    """The likeliest of the ways that fit. If `is_strict`, two that pick different options refuse the file."""
+    if "label" in fitting and candidate.options.mostly(lambda options: options.labels):
         return "label"
-    if "index" in fitting and not offer.counts_from_one:
-        fitting.pop("number", None)
-    if "index" in fitting and not key.mostly(_is_text):
-        fitting.pop("text", None)
-    (way, picks), *others = fitting.items()
-    for other_way, other_picks in others if is_strict else ():
-        for row, (ours, theirs) in enumerate(zip(picks, other_picks, strict=True)):
-            if ours and theirs and ours != theirs:
-                texts = offer.found.values[row].texts
+    likely = dict(fitting)
+    if "index" in likely and not candidate.counts_from_one:
+        likely.pop("number", None)
+    if "index" in likely and not key.mostly(lambda value: isinstance(value, str)):
+        likely.pop("text", None)
+    way, *other_ways = likely
+    if not is_strict:
+        return way
+    for other_way in other_ways:
+        for row, (picked, other_picked) in enumerate(zip(likely[way], likely[other_way], strict=True)):
+            if picked and other_picked and picked != other_picked:
+                texts = candidate.options.values[row].texts
                 raise table.refusal(
                     f"the column {key.name} may hold {MEANINGS[way]} or {MEANINGS[other_way]}: "
                     f"{table.places[row]} has {key.values[row]!r:.40}, which means the option "
-                    f"{texts[ours[0]]!r:.40} or {texts[theirs[0]]!r:.40}. "
+                    f"{texts[picked[0]]!r:.40} or {texts[other_picked[0]]!r:.40}. "
                     f"Set env.columns.answer_{way}={key.name} or env.columns.answer_{other_way}={key.name}."
                 )
     return way
 
 
 def _as_letters(
-    table: TaskTable, key: ColumnValues, options: ColumnValues, picks: Sequence[Picked]
+    table: TaskTable, key: ColumnValues, column: ColumnValues, picks: Sequence[Picked]
 ) -> ColumnValues:
-    """A row without options keeps its answer."""
-    texts = _texts(table, options)
-    values = [
-        value if offered is None else picked and "".join(LETTERS[index] for index in picked)
-        for value, offered, picked in zip(key.values, texts.values, picks, strict=True)
-    ]
+    texts = _option_texts(table, column)
+    values = []
+    for value, options, picked in zip(key.values, texts.values, picks, strict=True):
+        if options is None:  # a row without options keeps its answer
+            values.append(value)
+        else:
+            values.append(_letters(picked) if picked else None)
     return ColumnValues(values, key.sources)
 
 
-def _by_label(value: Any, options: Options) -> Picked:
+def _by_label(value: Any, options: QuestionOptions) -> Picked:
+    """Read an answer as the file's own label, a letter with its text, or one or more letters."""
     if isinstance(value, Mapping | list):
         return None
-    text = final_answer(value) if len(str(value)) > 3 else str(value).strip()
-    if len(text) < 30 and (label := plain_name(text).strip("().")) in options.labels:
-        return (options.labels.index(label),)
+    text = final_answer(value) if len(str(value)) > _MAX_BARE_LETTER else str(value).strip()
+    if len(text) <= _MAX_LABEL:
+        label = plain_name(text).strip("().")
+        if label in options.labels:
+            return (options.labels.index(label),)
     text = re.sub(r"^(?:option|choice)[ _]*", "", text, flags=re.I)
     letters = LETTERS[: len(options.texts)]
-    if both := _LETTER_AND_TEXT.fullmatch(text):
-        index = letters.find(both[1].upper())
-        if index >= 0 and index in (_by_text(both[2], options) or ()):
+    letter_and_text = _LETTER_AND_TEXT.fullmatch(text)
+    if letter_and_text:
+        index = letters.find(letter_and_text[1].upper())
+        if _by_text(letter_and_text[2], options) == (index,):
             return (index,)
     are_several = _SEVERAL_LETTERS.fullmatch(text)
     named = re.findall("[A-Z]", text) if are_several else [text.strip("(). ").upper()]
@@ -285,27 +337,30 @@ def _by_label(value: Any, options: Options) -> Picked:
     return tuple(sorted(set(map(letters.index, named))))
 
 
-def _by_index(value: Any, options: Options, first: int = 0) -> Picked:
-    if not (digits := re.fullmatch(r"\s*(\d{1,2})(?:\.0)?\s*", str(value))):
+def _by_index(value: Any, options: QuestionOptions, first: int = 0) -> Picked:
+    digits = re.fullmatch(r"\s*(\d{1,2})(?:\.0)?\s*", str(value))
+    if not digits:
         return None
     index = int(digits[1]) - first
     return (index,) if 0 <= index < len(options.texts) else None
 
 
-def _by_number(value: Any, options: Options) -> Picked:
+def _by_number(value: Any, options: QuestionOptions) -> Picked:
     return _by_index(value, options, first=1)
 
 
-def _by_text(value: Any, options: Options) -> Picked:
+def _by_text(value: Any, options: QuestionOptions) -> Picked:
+    """Read an answer as an option's text, exactly or else but for case and a full stop."""
     text = str(value).strip()
     if text in options.texts:
         return (options.texts.index(text),)
-    loose = [one.casefold().removesuffix(".") for one in options.texts]
-    text = text.casefold().removesuffix(".")
-    return (loose.index(text),) if text in loose else None
+    loose_texts = [option.casefold().removesuffix(".") for option in options.texts]
+    loose_text = text.casefold().removesuffix(".")
+    return (loose_texts.index(loose_text),) if loose_text in loose_texts else None
 
 
-_WAYS: Mapping[str, Callable[[Any, Options], Picked]] = {
+# The ways in which an answer may name an option, the surest first. The keys are those of `MEANINGS`.
+_WAYS: Mapping[str, Callable[[Any, QuestionOptions], Picked]] = {
     "label": _by_label,
     "index": _by_index,
     "number": _by_number,

@@ -1,9 +1,9 @@
-"""Passages, in the forms that files give them."""
+"""Reads passages, in the forms that files give them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from sapwood.envs.files.columns import decoded
+from sapwood.envs.files.columns import decoded, first_value
 from sapwood.envs.files.rows import plain_name
 
 NAMES = (
@@ -36,7 +36,7 @@ _TITLES = ("title", "wikipedia_title", "name")
 
 
 def passages_in(value: Any) -> list[str] | None:
-    """Each as "title: text", if it has a title. None if `value` holds something else."""
+    """The passages in a value, each as "title: text" if it has a title, or None for anything else."""
     if isinstance(value, str):
         return [value]
     if isinstance(value, Mapping):
@@ -49,7 +49,8 @@ def passages_in(value: Any) -> list[str] | None:
 
 def out_of_cell(value: Any) -> Any:
     """A table's cell may hold a list of passages that was written as text."""
-    return listed if passages_in(listed := decoded(value)) else value
+    parsed = decoded(value)
+    return parsed if passages_in(parsed) else value
 
 
 def _in_columns(value: Mapping[Any, Any]) -> list[str] | None:
@@ -82,9 +83,7 @@ def _passage(entry: Any) -> str | None:
 
 def _fields(entry: Mapping[Any, Any]) -> tuple[Any, Any]:
     fields = {plain_name(str(name)): value for name, value in entry.items() if value is not None}
-    title = next((fields[name] for name in _TITLES if name in fields), None)
-    text = next((fields[name] for name in _TEXTS if name in fields), None)
-    return title, text
+    return first_value(fields, _TITLES), first_value(fields, _TEXTS)
 
 
 def _joined(sentences: list[str]) -> str:

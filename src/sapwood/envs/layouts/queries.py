@@ -1,4 +1,4 @@
-"""Questions that are answered by SQL, as Spider and BIRD give them."""
+"""The layout of questions that are answered by SQL, as Spider and BIRD give them."""
 
 import re
 
@@ -11,17 +11,29 @@ _STATEMENT = re.compile(r"(?:\s|\(|--.*\n)*(?:select|with|values)\b", re.I)
 
 
 def sql_layout(table: TaskTable) -> dict[str, ColumnValues]:
-    """`query` is the SQL in one file and the question in the next, so the values decide."""
-    found = {}
-    queries = table.chosen("query") or next(filter(_holds_sql, table.each(_QUERIES)), None)
+    """The columns `query`, `question` and `db_id`, as far as the file has them."""
+    columns = {}
+    queries = _find_queries(table)
     if queries:
-        found["query"] = queries
+        columns["query"] = queries
     questions = table.find("question", (name for name in _QUESTIONS if not queries or name != queries.name))
     if questions:
-        found["question"] = with_evidence(table, questions)
-    if database := table.find("db_id", ("db_id", "db", "db_name", "database", "database_id")):
-        found["db_id"] = database
-    return found
+        columns["question"] = with_evidence(table, questions)
+    databases = table.find("db_id", ("db_id", "db", "db_name", "database", "database_id"))
+    if databases:
+        columns["db_id"] = databases
+    return columns
+
+
+def _find_queries(table: TaskTable) -> ColumnValues | None:
+    """`query` is the SQL in one file and the question in the next, so the values decide."""
+    chosen = table.chosen("query")
+    if chosen:
+        return chosen
+    for column in table.each(_QUERIES):
+        if _holds_sql(column):
+            return column
+    return None
 
 
 def _holds_sql(column: ColumnValues) -> bool:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sapwood.envs.files.columns import ColumnValues, TaskTable
+from sapwood.envs.files.columns import ColumnValues, TaskTable, is_majority
 from sapwood.envs.layouts import accepted, answers, choices, options, prompts
 from sapwood.envs.layouts.chats import as_chat
 from sapwood.envs.layouts.classes import classification
@@ -38,6 +38,8 @@ _OF_A_PASSAGE = re.compile(
     re.I,
 )
 _SHORT = 200  # characters of a question, which so has no passage in it
+_SEARCHED_CHARACTERS = 1000  # of a cell, for words
+_MIN_QUESTION_WORDS = 3  # fewer in a column `problem` are a name, and no second question
 HEADER_NAMES = {*_QUESTIONS, *answers.NAMES, *options.NAMES, "answerkey", "context", "passage"}
 # What a reward function gets as `answer`, unconverted.
 _PLAIN_ANSWERS = (
@@ -54,89 +56,106 @@ _PLAIN_ANSWERS = (
 
 @dataclass(frozen=True)
 class QuestionLayout:
+    """Finds the columns `question` and `answer`, and any options, for one verifier."""
+
     verifier: str = "exact"
     shows_passages: bool = True  # or the environment has the model search them
 
     def __call__(self, table: TaskTable) -> dict[str, ColumnValues]:
-        asked = _question(table, is_strict=self.verifier != OWN)
-        if asked is None and (classified := classification(table)):
-            return classified
-        if asked is None and "answer" in table.names:
-            asked = table.first(_VAGUE)
-        if asked is None:
+        stored = _find_questions(table, is_strict=self.verifier != OWN)
+        if stored is None:
+            classified = classification(table)
+            if classified:
+                return classified
+        if stored is None and "answer" in table.names:
+            stored = table.first(_VAGUE)
+        if stored is None:
             return {}
-        read = self._for_a_function if self.verifier == OWN else self._for_a_verifier
-        found = read(table, *_apart_from_replies(asked))
-        return {name: column for name, column in found.items() if column}
+        bare, replies = _split_off_replies(stored)
+        if self.verifier == OWN:
+            columns = self._for_a_function(table, bare, replies)
+        else:
+            columns = self._for_a_verifier(table, bare, replies)
+        return {name: column for name, column in columns.items() if column}
 
     def _for_a_function(
-        self, table: TaskTable, asked: ColumnValues, replies: ColumnValues | None
+        self, table: TaskTable, bare: ColumnValues, replies: ColumnValues | None
     ) -> dict[str, ColumnValues | None]:
         """A user's function reads the columns itself, and says how the answer is to be written."""
-        is_complete = asked.name == "prompt"  # TRL and verl show it as it is
-        questions, offered = asked, None
+        is_complete = bare.name == "prompt"  # TRL and verl show it as it is
+        questions = bare
+        offered = None
         if not is_complete or "context" in table.mapping:
-            questions = self._with_material(table, asked)
+            questions = self._with_material(table, bare)
         if not is_complete or "choices" in table.mapping:
-            offered = choices.find_choices(table, asked, is_strict=False)
+            offered = choices.find_choices(table, bare, is_strict=False)
         if offered:
-            questions = prompts.with_options(questions, offered, is_own=True)
+            questions = prompts.with_options(questions, offered, asks_for_letter=False)
         right = table.find("answer", _PLAIN_ANSWERS) or replies
         return {"question": questions, "answer": right, LETTERED: offered.options if offered else None}
 
     def _for_a_verifier(
-        self, table: TaskTable, asked: ColumnValues, replies: ColumnValues | None
+        self, table: TaskTable, bare: ColumnValues, replies: ColumnValues | None
     ) -> dict[str, ColumnValues | None]:
-        questions = self._with_material(table, asked)
-        if offered := choices.find_choices(table, asked, is_strict=True):
-            if not offered.answers and "answer" in table.required:
+        questions = self._with_material(table, bare)
+        offered = choices.find_choices(table, bare, is_strict=True)
+        right = offered.answers if offered else answers.find_answers(table, self.verifier, replies)
+        if offered:
+            if not right and "answer" in table.required:
                 raise table.lacking("answer", "answer")
-            right = offered.answers
-            questions = prompts.with_options(questions, offered, is_own=False)
-        elif right := answers.find_answers(table, self.verifier, replies):
-            if abstaining := answers.with_unanswerable(table, right):
-                right = abstaining
+            questions = prompts.with_options(questions, offered, asks_for_letter=True)
+        elif right:
+            with_abstentions = answers.with_unanswerable(table, right)
+            if with_abstentions:
+                right = with_abstentions
                 questions = prompts.with_way_to_abstain(questions)
-            if offered := choices.in_the_questions(asked, right):
+            offered = choices.in_the_questions(bare, right)
+            if offered:
                 right = offered.answers
             elif self.verifier != "numeric":
-                right = accepted.with_yes_and_no(right, asked)
+                right = accepted.with_yes_and_no(right, bare)
         if right:
             questions = prompts.with_unit(table, questions, right)
         if right and self.shows_passages:
-            _refuse_a_part_of_the_question(table, questions, right)
+            _refuse_incomplete_questions(table, questions, right)
         questions = prompts.with_system(table, questions)
         return {"question": questions, "answer": right, LETTERED: offered.options if offered else None}
 
-    def _with_material(self, table: TaskTable, asked: ColumnValues) -> ColumnValues:
-        questions = prompts.with_instruction(table, asked)
+    def _with_material(self, table: TaskTable, bare: ColumnValues) -> ColumnValues:
+        questions = prompts.with_instruction(table, bare)
         if not self.shows_passages:
             return questions
         questions = prompts.with_passages(table, questions, is_strict=self.verifier != OWN)
         return prompts.with_evidence(table, questions) if "db_id" in table.names else questions
 
 
-def _refuse_a_part_of_the_question(table: TaskTable, questions: ColumnValues, right: ColumnValues) -> None:
-    """Where what would be shown cannot be the whole task, and a column of an unknown name may be the rest."""
+def _refuse_incomplete_questions(table: TaskTable, questions: ColumnValues, right: ColumnValues) -> None:
+    """Refuse the file if its questions cannot be the whole task, and an unknown column may be the rest."""
     if table.mapping.keys() & {"question", "context"}:
         return
-    shown = list(map(str, questions.values))
-    answered = set(zip(shown, map(str, right.values), strict=True))
-    if len(set(shown)) < len(answered) / 2:
-        reason = "the same question has different answers"
-    elif questions.sources == ("input",) and not questions.mostly(_is_prose) and "code" in table.names:
-        reason = "its input has no words"
-    elif len(questions.sources) == 1 and questions.mostly(_speaks_of_a_passage):
-        reason = "its questions speak of a passage that they do not hold"
-    else:
+    reason = _sign_of_missing_part(table, questions, right)
+    if not reason:
         return
-    others = table.each(name for name in table.names if name not in (*questions.sources, *right.sources))
-    others = [one for one in others if one.name not in answers.NAMES and one.mostly(_is_prose)]
-    if other := max(others, key=lambda one: len(set(map(str, one.values))), default=None):
+    unread = table.each(name for name in table.names if name not in (*questions.sources, *right.sources))
+    prose = [column for column in unread if column.name not in answers.NAMES and column.mostly(_is_prose)]
+    if prose:
+        other = max(prose, key=lambda column: len(set(map(str, column.values))))
         raise table.refusal(
             f"the task may be the column {questions.name} alone, or that with the column {other.name}, as "
             f"{reason}. Set env.columns.context=none or env.columns.context={other.name}."
         )
+
+
+def _sign_of_missing_part(table: TaskTable, questions: ColumnValues, right: ColumnValues) -> str | None:
+    texts = list(map(str, questions.values))
+    pairs = set(zip(texts, map(str, right.values), strict=True))
+    if len(set(texts)) < len(pairs) / 2:
+        return "the same question has different answers"
+    if questions.sources == ("input",) and not questions.mostly(_is_prose) and "code" in table.names:
+        return "its input has no words"
+    if len(questions.sources) == 1 and questions.mostly(_speaks_of_a_passage):
+        return "its questions speak of a passage that they do not hold"
+    return None
 
 
 def _speaks_of_a_passage(question: Any) -> bool:
@@ -144,58 +163,72 @@ def _speaks_of_a_passage(question: Any) -> bool:
 
 
 def _is_prose(value: Any) -> bool:
-    return len(re.findall(r"(?<!\S)[^\W\d_]{2,}(?!\S)", str(value)[:1000])) >= 2
+    words = re.findall(r"(?<!\S)[^\W\d_]{2,}(?!\S)", str(value)[:_SEARCHED_CHARACTERS])
+    return len(words) > 1
 
 
-def _question(table: TaskTable, *, is_strict: bool) -> ColumnValues | None:
-    if chosen := table.chosen("question"):
+def _find_questions(table: TaskTable, *, is_strict: bool) -> ColumnValues | None:
+    chosen = table.chosen("question")
+    if chosen:
         return chosen
-    found = table.first(_QUESTIONS)
-    if found is None:
-        return table.first(_STEMS) if next(options.offers(table), None) else None
-    if found.name == "prompt":
-        return _filled_template(table, found) or found
-    if all(value in ("cause", "effect") for value in found.filled):  # COPA's
-        return found.mapped("What is the more plausible {}?".format)
-    if is_strict and found.name == "question" and (problem := table.column("problem")):
-        _refuse_two_questions(table, found, problem)
-    return found
+    column = table.first(_QUESTIONS)
+    if column is None:
+        has_options = any(options.option_candidates(table))
+        return table.first(_STEMS) if has_options else None
+    if column.name == "prompt":
+        return _filled_template(table, column) or column
+    if all(value in ("cause", "effect") for value in column.filled):  # COPA's
+        return column.mapped("What is the more plausible {}?".format)
+    if is_strict and column.name == "question":
+        _refuse_two_questions(table, column)
+    return column
 
 
-def _filled_template(table: TaskTable, leads: ColumnValues) -> ColumnValues | None:
+def _filled_template(table: TaskTable, templates: ColumnValues) -> ColumnValues | None:
     """A `prompt` that many different questions share is an instruction, and not the task."""
     questions = table.first(("question", "problem"))
-    if not questions or not all(isinstance(text, str) for text in (*leads.filled, *questions.filled)):
+    if not questions or not all(isinstance(text, str) for text in (*templates.filled, *questions.filled)):
         return None
-    if 2 * len(set(leads.filled)) > len(set(questions.filled)):
+    if is_majority(len(set(templates.filled)), len(set(questions.filled))):
         return None
-    gap = f"{{{questions.name}}}"
-    return prompts.edited(
-        questions, leads, lambda text, lead: lead.replace(gap, text) if gap in lead else f"{lead}\n\n{text}"
-    )
+    placeholder = f"{{{questions.name}}}"
+
+    def fill(question: str, template: str) -> str:
+        if placeholder in template:
+            return template.replace(placeholder, question)
+        return f"{template}\n\n{question}"
+
+    return prompts.edited(questions, templates, fill)
 
 
-def _refuse_two_questions(table: TaskTable, first: ColumnValues, second: ColumnValues) -> None:
-    def are_unrelated(ours: Any, theirs: Any) -> bool:
-        if not (isinstance(ours, str) and isinstance(theirs, str)) or len(theirs.split()) < 3:
+def _refuse_two_questions(table: TaskTable, questions: ColumnValues) -> None:
+    """Refuse the file if it also has a column `problem`, which mostly says something else."""
+
+    def are_unrelated(question: Any, problem: Any) -> bool:
+        if not (isinstance(question, str) and isinstance(problem, str)):
             return False
-        return theirs.strip() not in ours
+        return len(problem.split()) >= _MIN_QUESTION_WORDS and problem.strip() not in question
 
-    pairs = enumerate(zip(first.values, second.values, strict=True))
+    problems = table.column("problem")
+    if not problems:
+        return
+    pairs = enumerate(zip(questions.values, problems.values, strict=True))
     differing = [row for row, pair in pairs if are_unrelated(*pair)]
-    if 2 * len(differing) > len(table.rows):
-        raise table.undecided("question", first, second, differing[0])
+    if is_majority(len(differing), len(table.rows)):
+        raise table.undecided("question", questions, problems, differing[0])
 
 
-def _apart_from_replies(asked: ColumnValues) -> tuple[ColumnValues, ColumnValues | None]:
+def _split_off_replies(column: ColumnValues) -> tuple[ColumnValues, ColumnValues | None]:
     """A whole conversation ends with the reply that is wanted, which the model must not see."""
-    questions, replies = [], []
-    for value in asked.values:
+    questions = []
+    replies = []
+    for value in column.values:
         chat = as_chat(value)
-        ends_in_reply = asked.name != "prompt" and chat and len(chat) > 1 and chat[-1]["role"] == "assistant"
-        replies.append(chat.pop().get("content") if chat and ends_in_reply else None)
+        reply = None
+        if column.name != "prompt" and chat and len(chat) > 1 and chat[-1]["role"] == "assistant":
+            reply = chat.pop().get("content")
         questions.append(chat or value)
+        replies.append(reply)
     has_replies = any(reply is not None for reply in replies)
-    return ColumnValues(questions, asked.sources), ColumnValues(
-        replies, asked.sources
-    ) if has_replies else None
+    reply_column = ColumnValues(replies, column.sources) if has_replies else None
+    return ColumnValues(questions, column.sources), reply_column

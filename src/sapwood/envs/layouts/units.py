@@ -1,8 +1,8 @@
-"""The unit that a numeric answer is in, told from the unit of a course that a question belongs to."""
+"""Finds the unit that a numeric answer is in, and tells it from the unit of a course."""
 
 import re
 
-from sapwood.envs.files.columns import ColumnValues, TaskTable
+from sapwood.envs.files.columns import ColumnValues, TaskTable, is_majority
 
 _OF_A_COURSE = re.compile(r"(?:unit|chapter|module|lesson|week)\b.*|[\d.]+|\d+\W+\w{4,}.*", re.I)
 _SYMBOLS = re.compile(r"[\\/^$%°€£¥²³]|^\w{1,3}(?:[ .·*]+\w{1,3})*\.?$")
@@ -17,6 +17,7 @@ _MEASURES = re.compile(
 
 
 def find_units(table: TaskTable, questions: ColumnValues, answers: ColumnValues) -> ColumnValues | None:
+    """The unit of each row's answer, if the file has a column of them."""
     if "unit" in table.mapping:
         return table.chosen("unit")
     units = table.first(("unit", "answer_unit", "scale"))
@@ -29,7 +30,7 @@ def find_units(table: TaskTable, questions: ColumnValues, answers: ColumnValues)
         return None
     pairs = zip(units.values, questions.values, strict=True)
     unknown = [unit for unit, question in pairs if unit and not _is_a_measure(unit, str(question))]
-    if 2 * len(unknown) <= len(units.filled):
+    if not is_majority(len(unknown), len(units.filled)):
         return units
     if all(unit[0].isupper() for unit in unknown):  # titles
         return None
