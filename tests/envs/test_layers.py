@@ -25,7 +25,8 @@ LINK = {"kind": "link"}
 
 
 def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, task=0, **overrides):
-    with open_run(recipe := recipe_for(env, layers=layers, **overrides)) as run:
+    recipe = recipe_for(env, layers=layers, **overrides)
+    with open_run(recipe) as run:
         (loaded_env,) = run.envs
         harness = local_harness(loaded_env, recipe.harness, tokenizer_for("qwen2_5"), Scripted(replies), 4096)
         runner = Runner({"": harness}, run.pools, recipe.rollout, stacks=run.stacks)
@@ -157,17 +158,14 @@ def test_training_has_its_layers_forks_replay_them_and_evaluation_has_none(recip
     train(
         recipe, out=tmp_path / "run", overrides={"layers": layers, "algorithm.name": "tree_grpo", "steps": 2}
     )
-    episodes, line = all_episodes(tmp_path / "run"), metrics_of(tmp_path / "run")[0]
-    assert (
-        all(e.score for e in episodes)
-        and any(e.branch for e in episodes)
-        and largest_gap(tmp_path / "run") < 1e-3
-    )
-    assert line["layers/0.start"] == 1 and 0 < line["actions/tool_error"] < 1
-    assert (
-        '"layers":[]' in (text := (tmp_path / "run/episodes/after.jsonl").read_text())
-        and "0.start" not in text
-    )
+    episodes = all_episodes(tmp_path / "run")
+    assert all(episode.score for episode in episodes)
+    assert any(episode.branch for episode in episodes)
+    assert largest_gap(tmp_path / "run") < 1e-3
+    metrics = metrics_of(tmp_path / "run")[0]
+    assert metrics["layers/0.start"] == 1 and 0 < metrics["actions/tool_error"] < 1
+    evaluated = (tmp_path / "run/episodes/after.jsonl").read_text()
+    assert '"layers":[]' in evaluated and "0.start" not in evaluated
     assert load_recipe(tmp_path / "run/recipe.yaml").layers == load_recipe(recipe, {"layers": layers}).layers
 
 
@@ -201,7 +199,7 @@ def test_the_gate_scores_no_candidate_under_its_own_layers(toy_model):
     ],
     ids=str,
 )
-def test_a_layer_that_cannot_work_is_refused_with_its_mend(recipe, layer, message):
+def test_a_layer_that_cannot_work_is_refused_with_its_fix(recipe, layer, message):
     with pytest.raises(InputError, match=re.escape(message)):
         dry_run(recipe, overrides={"env.name": f"{ENVS}:Tools", "layers": [layer]})
 
@@ -211,11 +209,14 @@ def test_weaning_imitates_without_the_help_what_was_solved_with_it(lock, tmp_pat
     layers = [{"kind": "note", "text": "again again", "wean": wean}]
     train(lock, out=tmp_path / "run", overrides={"layers": layers, "env.length": 1, "steps": 1})
     episodes = all_episodes(tmp_path / "run")
-    lessons = {e.id: e for e in episodes if e.layers == ("weaned",)}
-    solved = [e for e in episodes if e.layers == ("0.note",) and e.solved]
-    assert 0 < len(solved) < 16 and len(lessons) == len(solved) * wean
+    unaided = {episode.id: episode for episode in episodes if episode.layers == ("weaned",)}
+    solved = [episode for episode in episodes if episode.layers == ("0.note",) and episode.solved]
+    distilled = solved if wean else []
+    assert 0 < len(solved) < 16 and len(unaided) == len(distilled)
     assert ("weaning/loss" in metrics_of(tmp_path / "run")[0]) == wean
-    for helped in solved * wean:
-        (ours,), (theirs,) = lessons[f"{helped.id}.0"].turns, helped.turns
-        assert ours.reply == theirs.reply
-        assert ["again again" in str(turn.observation) for turn in (ours, theirs)] == [False, True]
+    for helped in distilled:
+        (unaided_turn,) = unaided[f"{helped.id}.0"].turns
+        (helped_turn,) = helped.turns
+        assert unaided_turn.reply == helped_turn.reply
+        assert "again again" not in str(unaided_turn.observation)
+        assert "again again" in str(helped_turn.observation)

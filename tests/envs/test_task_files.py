@@ -30,7 +30,8 @@ def read(path, **mapping):
 
 
 def table(cells=PAIRS, header=("question", "answer"), above=(), **dialect):
-    csv.writer(text := io.StringIO(), lineterminator="\n", **dialect).writerows([*above, header, *cells])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows([*above, header, *cells])
     return text.getvalue()
 
 
@@ -70,7 +71,8 @@ def test_every_spelling_gives_the_same_tasks(tmp_path, name, encoding, newline):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_any_cells_survive_a_table(tmp_path, delimiter):
-    rng, bits = random.Random(0), [",", ";", "\t", '"', "\n", "|", " ", "0", "é", "question"]
+    rng = random.Random(0)
+    bits = [",", ";", "\t", '"', "\n", "|", " ", "0", "é", "question"]
     for _ in range(50):
         cells = [tuple(f"x{''.join(rng.choices(bits, k=4))}" for _ in "qa") for _ in range(rng.randint(1, 5))]
         (tmp_path / "t.csv").write_text(table(cells, delimiter=delimiter), encoding="utf-8")
@@ -141,12 +143,14 @@ def test_the_size_limit_holds_for_what_a_file_unpacks_to(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_split_keeps_near_duplicates_together_whatever_their_order(seed):
-    rng, tasks = random.Random(seed), []
+    rng = random.Random(seed)
+    tasks = []
     for n in range(200):
         words = [f"w{rng.randrange(5000)}" for _ in range(30)]
         spellings = [" ".join(words), " ".join(words).upper() + "?", " ".join([*words[:-1], "other"])]
         text = "Read this with great care, and then give your answer: {}"
-        tasks += [Task(f"{n}.{i}", {"question": text.format(one)}) for i, one in enumerate(spellings)]
+        for index, spelling in enumerate(spellings):
+            tasks.append(Task(f"{n}.{index}", {"question": text.format(spelling)}))
     splits = {task.id: task.split for task in split_tasks(tasks, [QUESTION])}
     assert all(splits[f"{n}.0"] == splits[f"{n}.1"] == splits[f"{n}.2"] for n in range(200))
     assert list(splits.values()).count("test") == 120
@@ -158,9 +162,9 @@ def test_a_table_of_options_needs_no_header(tmp_path):
     (tmp_path / "t.csv").write_text(
         '"Which one, then?",input,output,label,target,B\nWhich is it?,1,2,3,None,D\n'
     )
-    (first, one), (second, other) = read(tmp_path / "t.csv")
+    (first, first_answer), (second, second_answer) = read(tmp_path / "t.csv")
     assert first.startswith("Which one, then?\n\nA. input\nB. output\n") and "D. None" in second
-    assert (one, other) == ("B", "D")
+    assert (first_answer, second_answer) == ("B", "D")
 
 
 def test_two_columns_of_questions_and_answers_need_no_header(tmp_path):

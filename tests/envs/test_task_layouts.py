@@ -64,7 +64,7 @@ def test_a_rendered_chat_becomes_its_messages_again(read):
         "<|im_start|>assistant\nLet me see.\n<think>"
     )
     plain = "A conversation between User and Assistant.\nUser: Make 9.\nAssistant: <think>"
-    rows = [{"prompt": [{"role": "user", "content": one}], "answer": "9"} for one in (text, plain)]
+    rows = [{"prompt": [{"role": "user", "content": content}], "answer": "9"} for content in (text, plain)]
     rendered, base = read(*rows, verifier="own")
     assert as_opening(rendered) == [
         {"role": "system", "content": "Think first."},
@@ -242,7 +242,9 @@ def test_several_right_options_are_all_needed(read):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_letter_of_the_answer_stands_before_the_right_text(read, seed):
-    rng, rows, rights = random.Random(seed), [], []
+    rng = random.Random(seed)
+    rows = []
+    rights = []
     for n in range(30):
         texts = [f"w{number}" for number in rng.sample(range(100), rng.randint(2, 10))]
         right = rng.randrange(len(texts))
@@ -601,9 +603,10 @@ def test_a_test_that_lacks_a_package_is_no_failure_of_the_code():
 def test_demonstrations_are_read_in_their_publishers_layouts(tmp_path, row):
     write_jsonl(tmp_path / "d.jsonl", [row])
     (example,) = read_examples(str(tmp_path / "d.jsonl"))
-    said = [(one.speaker, one.content, one.trained) for one in example.chosen]
-    assert said == [("system", "S", False), ("user", "Q", False), ("assistant", "yes", True)]
-    assert [one.content for one in example.rejected] == ["S", "Q", "no"] * ("rejected" in row)
+    chosen = [(message.speaker, message.content, message.trained) for message in example.chosen]
+    assert chosen == [("system", "S", False), ("user", "Q", False), ("assistant", "yes", True)]
+    rejected = [message.content for message in example.rejected]
+    assert rejected == (["S", "Q", "no"] if "rejected" in row else [])
 
 
 def test_sharegpts_calls_and_their_results_are_read(tmp_path):

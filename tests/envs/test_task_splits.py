@@ -147,7 +147,8 @@ def test_the_first_version_reads_and_splits_as_it_always_did(tmp_path):
 
 
 def test_a_recipe_that_was_stored_without_a_version_has_the_first(tmp_path):
-    recipe, stored = load_recipe("math"), tmp_path / "recipe.yaml"
+    recipe = load_recipe("math")
+    stored = tmp_path / "recipe.yaml"
     assert with_stored_tasks(recipe, stored).tasks_version == 2
     write_recipe(stored, recipe)
     assert load_recipe(stored).tasks_version == 2

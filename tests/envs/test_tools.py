@@ -24,7 +24,8 @@ class Box(ToolEnv):
     functions = (double,)
 
     def reset(self, task, seed):
-        self.items, self.gate = [], asyncio.Event()
+        self.items = []
+        self.gate = asyncio.Event()
 
     def verify(self, task):
         return 0
@@ -58,7 +59,8 @@ class Box(ToolEnv):
 
 
 def step(*calls):
-    (box := Box()).reset(None, 0)
+    box = Box()
+    box.reset(None, 0)
     return box.step(Action("", tuple(ToolCall(*call) for call in calls)))
 
 

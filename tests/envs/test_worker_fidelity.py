@@ -12,8 +12,8 @@ from sapwood.envs.catalog import find_env
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
 from sapwood.envs.workers.fingerprint import env_digests
-from tests.envs.test_workers import play
 from tests.support.isolated import Plain
+from tests.support.workers import play
 
 HEADER = """
 import asyncio, decimal, functools, random, sqlite3, threading, time, uuid
@@ -40,7 +40,8 @@ DRAWN = """
 
 
 def written(tmp_path, code):
-    (file := tmp_path / f"{tmp_path.name}.py").write_text(HEADER + textwrap.dedent(code))
+    file = tmp_path / f"{tmp_path.name}.py"
+    file.write_text(HEADER + textwrap.dedent(code))
     return file
 
 

@@ -15,16 +15,7 @@ from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
 from sapwood.runtime import lifecycle
 from sapwood.train import check
-from tests.support import chat
-
-ISOLATED = chat.ENVS.with_name("isolated.py")
-
-
-def play(name, replies=("echo", "done"), count=4, file=ISOLATED, **overrides):
-    default = RolloutSettings().isolation
-    return chat.play(
-        "", replies, count=count, env__name=f"{file}:{name}", rollout__isolation=default, **overrides
-    )
+from tests.support.workers import ISOLATED, play
 
 
 def broken(name, how, tmp_path):
@@ -104,7 +95,8 @@ def test_tasks_that_cannot_be_pickled_are_played_on_threads(caplog):
 
 
 def test_code_that_loads_only_once_is_played_on_threads(tmp_path, caplog):
-    (file := tmp_path / "once.py").write_text(
+    file = tmp_path / "once.py"
+    file.write_text(
         f"open({str(tmp_path / 'lock')!r}, 'x').close()\nfrom tests.support.isolated import Plain"
     )
     assert [episode.reward for episode in play("Plain", count=2, file=file)] == [1, 1]
@@ -143,7 +135,8 @@ GRADERS = """
 
 @pytest.mark.integration
 def test_graders_keep_their_state_and_overlap_once_they_prove_to_wait(tmp_path):
-    (file := tmp_path / "graders.py").write_text(textwrap.dedent(GRADERS))
+    file = tmp_path / "graders.py"
+    file.write_text(textwrap.dedent(GRADERS))
     source = find_env(EnvSettings(name=f"{file}:Graders"))
 
     async def grade_all():
@@ -180,15 +173,18 @@ def test_graders_keep_their_state_and_overlap_once_they_prove_to_wait(tmp_path):
     ],
 )
 def test_check_sees_what_is_shared_within_a_worker(name, finding, evidence, tmp_path):
-    (recipe := tmp_path / "r.toml").write_text(f"env.name = '{ISOLATED}:{name}'\ncheck.tasks = 4")
-    assert evidence in {one.id: one.evidence for one in check(recipe).findings}[finding]
+    recipe = tmp_path / "r.toml"
+    recipe.write_text(f"env.name = '{ISOLATED}:{name}'\ncheck.tasks = 4")
+    evidence_by_id = {found.id: found.evidence for found in check(recipe).findings}
+    assert evidence in evidence_by_id[finding]
 
 
 @pytest.mark.integration
 def test_on_ray_the_next_call_ends_the_one_that_timed_out(tmp_path, monkeypatch):
     env_workers = pytest.importorskip("sapwood.runtime.cluster.env_workers")
     monkeypatch.setattr(env_workers, "redact_streams", lambda: None)
-    (journal := tmp_path / "journal").write_text("1\n2\n3\n")
+    journal = tmp_path / "journal"
+    journal.write_text("1\n2\n3\n")
     settings = EnvSettings(name=f"{ISOLATED}:Breaks", how="loops", journal=str(journal))
 
     async def as_an_actor():

@@ -16,11 +16,15 @@ from typing import NamedTuple
 import pytest
 from pydantic.alias_generators import to_snake
 
+import sapwood
 from sapwood import Action, ToolCall, ToolEnv
+from sapwood.core.user_code import is_user_file
 from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
 from tests.support.chat import play
 
-ROOMS, FLOORS, TICKETS = {"amber": "loft"}, {"attic": 3}, ["amber", "coral"]
+ROOMS = {"amber": "loft"}
+FLOORS = {"attic": 3}
+TICKETS = ["amber", "coral"]
 OPERATORS = {ast.Div: operator.truediv}
 
 
@@ -118,7 +122,8 @@ async def grouped(text: str):
         group.create_task(fetch(text))
 
 
-BOARD, LOOK_UP = [[0] * 3] * 3, "SELECT name FROM {} WHERE name = '{}'"
+BOARD = [[0] * 3] * 3
+LOOK_UP = "SELECT name FROM {} WHERE name = '{}'"
 
 
 class Square(NamedTuple):
@@ -269,6 +274,12 @@ def test_an_error_goes_to_whoever_caused_it(fault, text, function):
     is_bug = fault == "bug"
     assert step.status == ("invalid" if fault == "invalid" else "tool_error"), step.observation
     assert (isinstance(step, ToolBugStep), step.observation[0].endswith(BUG_NOTE)) == (is_bug, is_bug)
+
+
+def test_only_sapwoods_own_folder_is_taken_for_sapwood():
+    folder = Path(sapwood.__file__).parent
+    assert not is_user_file(str(folder / "envs" / "tools.py"))
+    assert is_user_file(str(folder.with_name("sapwood_envs") / "tools.py"))
 
 
 def test_without_its_source_a_tool_is_judged_by_the_errors_words():

@@ -86,13 +86,15 @@ def test_a_result_keeps_its_ends_in_memory_that_does_not_follow_its_size(shape, 
 
 
 def test_an_object_is_measured_by_what_it_shows(huge):
-    assert truncate(row := Row(huge), MAX_RESULT) is row
+    row = Row(huge)
+    assert truncate(row, MAX_RESULT) is row
     assert truncate(row, 100) == cut(str(row), 100)
 
 
 def test_a_large_image_is_not_taken_for_text():
     image = Image.of(PIL.Image.frombytes("RGB", (700, 700), random.Random(0).randbytes(3 * 700 * 700)))
-    assert truncate(result := ["A photo.", image], MAX_RESULT) is result
+    result = ["A photo.", image]
+    assert truncate(result, MAX_RESULT) is result
 
 
 def test_an_environments_own_error_is_cut_too(huge):
@@ -113,13 +115,15 @@ def random_value(rng, depth=0):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_what_fits_is_left_alone_and_what_does_not_is_still_json(seed):
-    size = len(json.dumps(value := random_value(random.Random(seed))))
+    value = random_value(random.Random(seed))
+    size = len(json.dumps(value))
     assert truncate(value, 2 * size) is value
     assert len(json.dumps(truncate(value, 4_000))) <= min(size + 500, 30_000)
 
 
 def test_a_list_that_holds_itself_is_cut():
-    (loop := []).append(loop)
+    loop = []
+    loop.append(loop)
     assert "cut" in json.dumps(truncate(loop, 100))
 
 
@@ -129,7 +133,8 @@ def test_a_second_cut_counts_what_the_first_took():
 
 @pytest.mark.parametrize("isolation", ["thread", "auto"])
 def test_only_the_ends_of_an_observation_are_tokenised_or_stored(isolation, monkeypatch):
-    sizes, count = [], ChatTemplate.count
+    sizes = []
+    count = ChatTemplate.count
     monkeypatch.setattr(
         ChatTemplate, "count", lambda self, text: sizes.append(len(text)) or count(self, text)
     )
