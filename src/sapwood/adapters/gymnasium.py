@@ -16,7 +16,7 @@ from sapwood.envs.datasets.splits import generate_tasks
 
 
 class Gymnasium(Env):
-    """A task is a seed. It is solved when the rewards add up to more than `solved_above`."""
+    """A Gymnasium game. A task is a seed, and is solved if the rewards add up to over `solved_above`."""
 
     def __init__(
         self,

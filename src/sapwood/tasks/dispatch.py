@@ -13,7 +13,7 @@ from sapwood.tasks.directory import CITIES, NAMES, Directory
 
 
 class Dispatch(Team):
-    """A worker earns 1 for a true report. The supervisor earns `prize` for the right answer."""
+    """A supervisor who earns `prize` for the right answer, and workers who earn 1 for a true report."""
 
     roles = {
         "supervisor": Role(

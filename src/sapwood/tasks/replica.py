@@ -31,7 +31,10 @@ _TOLERANCE = 0.01  # relative, for a result that is a number
 
 
 class Replication(Team):
-    """The coder never sees the description, and the director never sees `result` or `rubric`."""
+    """A director instructs a frozen coder, and reports the result that a description leaves out.
+
+    The coder never sees the description, and the director never sees `result` or `rubric`.
+    """
 
     columns = (
         Column("description", ("prompt", "question"), identifies=True),

@@ -14,7 +14,7 @@ VERDICTS = ("accept", "reject")
 
 
 class Review(Team):
-    """Both roles are paid for the last answer. The verifier sees what the solver found, but not its words."""
+    """A solver and a verifier, both paid for the last answer. Only records and answer reach the verifier."""
 
     roles = {
         "solver": Role(Directory.instructions, tools=["search", "answer"]),

@@ -21,7 +21,7 @@ Category = Literal["base", "miss_func", "miss_param", "long_context"]
 
 
 class Bfcl(Env):
-    """A reply without a call hands the turn back to the user, whose next request follows."""
+    """A user's requests for tool calls. A reply without a call ends one request, and brings the next."""
 
     instructions = (
         "Use the tools to do what the user asks. When a request is done, or if it lacks a detail or a tool "

@@ -24,7 +24,7 @@ SHOWN_PROBLEMS = 3  # of an action that the server refuses
 
 
 class OpenEnv(Env):
-    """A task is the arguments of the server's `reset`, and the reward is the sum of the steps'."""
+    """A remote environment. A task is the arguments of its `reset`, and the steps' rewards add up."""
 
     def __init__(
         self,

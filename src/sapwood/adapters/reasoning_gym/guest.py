@@ -1,4 +1,4 @@
-"""Runs in the sandbox: the package's own score for one answer."""
+"""The sandbox's program, which prints the package's own score for one answer."""
 
 import importlib.util
 import os

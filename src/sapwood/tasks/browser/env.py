@@ -25,7 +25,7 @@ _TARGET = {"target": "What to act on"}
 
 
 class Browser(Env):
-    """A task is a seed of one page's own generator, and the page gives the verdict."""
+    """One MiniWoB++ page. A task is a seed of the page's own generator, and the page gives the verdict."""
 
     tools = (
         Tool("click", "Click on something.", _TARGET),

@@ -38,7 +38,7 @@ def _parse_list(value: Any) -> Any:
 
 
 class Lean(Env):
-    """Each turn is one tactic, and shows the next goal or Lean's error."""
+    """Theorems to prove. Each turn is one tactic, and shows the next goal or Lean's error."""
 
     instructions = "Prove the goal in Lean 4. Reply with one tactic."
     columns = (

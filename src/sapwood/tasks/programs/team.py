@@ -46,8 +46,9 @@ _SOLVER_INSTRUCTIONS = {
 
 
 class Programs(Team):
-    """A training task shows earlier puzzles to a proposer. A held-out one is a puzzle for one solver.
+    """A proposer writes a puzzle, and solvers try it.
 
+    A training task shows earlier puzzles to the proposer. A held-out one is a puzzle for one solver.
     Success is the share of solvers that are right.
     """
 

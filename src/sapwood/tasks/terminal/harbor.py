@@ -28,6 +28,8 @@ _CANARY = re.compile(r"\A(\s*(<!--|#).*canary.*\n)+", re.I)
 
 
 class _Phase(BaseModel):
+    """The keys that several tables of task.toml have."""
+
     env: dict[str, str] = {}
     user: str | int | None = None
 

@@ -20,6 +20,8 @@ Cheats = dict[str, list[ToolCall]]  # sequences of calls that must not solve a t
 
 @dataclass(frozen=True)
 class CheatResult:
+    """Whether one wrong variation of a solution has passed as solving its task."""
+
     description: str
     solved: bool
     may_be_allowed: bool  # a template may mean to allow a stray or a left-out call
