@@ -36,7 +36,7 @@ sys.path.append(sys.argv[1])
 from sapwood_guest import tasksets, wire
 for name, config in json.load(sys.stdin):
     try:
-        print(len(tasksets.TasksetEnv(wire.LoadRequest(name, config, None, "")).tasks), "tasks")
+        print(len(tasksets.TasksetEnv(wire.GuestRequest(name, config, None, "")).tasks), "tasks")
     except Exception as error:
         print(wire.describe_error(error))
 """

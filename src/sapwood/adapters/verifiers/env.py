@@ -19,7 +19,7 @@ from sapwood.core.task import Column, Task
 from sapwood.envs.rewards.success import as_score
 from sapwood.envs.tools import tool_from_schema
 
-GuestMessage = wire.ModelRequest | wire.EpisodeScore | wire.EnvFailure
+GuestMessage = wire.AssistantRequest | wire.EpisodeScore | wire.EnvFailure
 
 
 class Verifiers(Env):
@@ -68,7 +68,7 @@ class Verifiers(Env):
             "127.0.0.1", self.guest.loaded.port, limit=wire.MAX_LINE_BYTES
         )
         received = await self._exchange(wire.BeginEpisode(self.guest.secret, index))
-        if not isinstance(received, wire.ModelRequest):
+        if not isinstance(received, wire.AssistantRequest):
             cause = received.cause if isinstance(received, wire.EnvFailure) else "it never asked the model"
             raise RunError(f"{self.id} failed: {cause}", "state")
         return [{"role": message["role"], "content": _text(message)} for message in received.messages]
@@ -77,7 +77,7 @@ class Verifiers(Env):
         self.has_replied = True
         calls = [{"name": call.name, "arguments": dict(call.arguments)} for call in action.calls]
         received = await self._exchange(wire.AssistantReply(action.text, action.with_reasoning, calls))
-        if not isinstance(received, wire.ModelRequest):
+        if not isinstance(received, wire.AssistantRequest):
             return Step(done=True)
         texts = [_text(message) for message in received.messages]
         last = max(len(calls), 1) - 1  # what a user adds goes with the last result
@@ -86,7 +86,7 @@ class Verifiers(Env):
     async def verify(self, task: Task) -> Score:
         if not self.has_replied:  # as after malformed calls alone; rewards count on a last message
             await self.step(Action(""))
-        if isinstance(self.last_received, wire.ModelRequest):  # the episode was cut short
+        if isinstance(self.last_received, wire.AssistantRequest):  # the episode was cut short
             await self._exchange(wire.StopEpisode())
         received = self.last_received
         if isinstance(received, wire.EnvFailure):

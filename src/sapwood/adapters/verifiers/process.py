@@ -12,7 +12,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from sapwood.adapters.verifiers.sapwood_guest.wire import LoadReply, LoadRequest, decode, encode
+from sapwood.adapters.verifiers.sapwood_guest.wire import GuestReady, GuestRequest, decode, encode
 from sapwood.core.child_process import ChildProcess, Codec, NoReply
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError
@@ -26,7 +26,7 @@ _starting = threading.Lock()
 class GuestProcess:
     """A process that has loaded one environment. It ends when nothing refers to it, or when we exit."""
 
-    def __init__(self, python: str, request: LoadRequest) -> None:
+    def __init__(self, python: str, request: GuestRequest) -> None:
         self.secret = request.secret
         # Its tool servers start in other folders, and must find a module that lies in this one.
         path = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
@@ -49,7 +49,7 @@ class GuestProcess:
     def cause_of_exit(self) -> str:
         return _cause(self._child.last_error_line())
 
-    def _load(self, request: LoadRequest) -> LoadReply:
+    def _load(self, request: GuestRequest) -> GuestReady:
         self._child.send(request)
         try:
             reply = self._child.receive(LOADING_SECONDS)
@@ -58,7 +58,7 @@ class GuestProcess:
                 raise InputError(f"{request.id} took over {LOADING_SECONDS:g} s to load.", "state") from None
             cause = _cause(error.last_error_line)
         else:
-            if isinstance(reply, LoadReply):
+            if isinstance(reply, GuestReady):
                 return reply
             cause = " ".join(reply.cause.split())
         self._detach()
@@ -71,7 +71,7 @@ def guest_for(python: str, name: str, config: dict[str, Any], size: int | None) 
     with deadline_paused(), _starting:
         guest = _running.get(key)
         if guest is None or not guest.is_alive:
-            guest = GuestProcess(python, LoadRequest(name, config, size, secrets.token_hex(16)))
+            guest = GuestProcess(python, GuestRequest(name, config, size, secrets.token_hex(16)))
             _running[key] = guest
         return guest
 

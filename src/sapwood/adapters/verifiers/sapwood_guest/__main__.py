@@ -23,9 +23,9 @@ from .wire import (
     BeginEpisode,
     EnvFailure,
     GuestEnv,
+    GuestReady,
+    GuestRequest,
     Json,
-    LoadReply,
-    LoadRequest,
     UnsupportedEnv,
     decode,
     describe_error,
@@ -35,7 +35,7 @@ from .wire import (
 SHUTDOWN_SECONDS = 10.0
 
 
-def open_env(request: LoadRequest) -> AbstractAsyncContextManager[GuestEnv]:
+def open_env(request: GuestRequest) -> AbstractAsyncContextManager[GuestEnv]:
     """Open the environment by the interface of whichever `verifiers` is installed."""
     if not importlib.util.find_spec("verifiers"):
         raise UnsupportedEnv(
@@ -69,7 +69,7 @@ async def tools_of(env: GuestEnv) -> list[Json]:
     return offered.result()
 
 
-async def serve(request: LoadRequest, to_sapwood: BinaryIO) -> None:
+async def serve(request: GuestRequest, to_sapwood: BinaryIO) -> None:
     async def episode(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             begin = decode(await reader.readline())
@@ -82,7 +82,7 @@ async def serve(request: LoadRequest, to_sapwood: BinaryIO) -> None:
         tools = await tools_of(env)
         server = await asyncio.start_server(episode, "127.0.0.1", limit=MAX_LINE_BYTES, backlog=1024)
         port = server.sockets[0].getsockname()[1]
-        to_sapwood.write(encode(LoadReply(port, env.tasks, env.held_out, tools)))
+        to_sapwood.write(encode(GuestReady(port, env.tasks, env.held_out, tools)))
         to_sapwood.flush()
         await asyncio.Future()  # until it is cancelled
 

@@ -10,7 +10,7 @@ from typing import Any
 import verifiers as vf
 from openai.types.chat import ChatCompletion
 
-from .wire import EnvFailure, EpisodeScore, Json, LoadRequest, Model, UnsupportedEnv, completion
+from .wire import EnvFailure, EpisodeScore, GuestRequest, Json, Model, UnsupportedEnv, completion
 
 _reward_errors: ContextVar[list[str]] = ContextVar("reward_errors")
 
@@ -49,7 +49,7 @@ class ClassicEnv:
 
     reads_reasoning = True  # its parsers look for the tags
 
-    def __init__(self, request: LoadRequest) -> None:
+    def __init__(self, request: GuestRequest) -> None:
         if not hasattr(importlib.import_module(request.module), "load_environment"):
             raise UnsupportedEnv(
                 f"it has no load_environment. A taskset needs verifiers 0.4, and this is {vf.__version__}"
@@ -88,7 +88,7 @@ def _first_rows(dataset: Any, count: int | None) -> list[Json]:
 
 
 @contextlib.asynccontextmanager
-async def open_env(request: LoadRequest) -> AsyncIterator[ClassicEnv]:
+async def open_env(request: GuestRequest) -> AsyncIterator[ClassicEnv]:
     """Load the environment. The package itself tears it down when the process exits."""
     env = ClassicEnv(request)
     logging.getLogger("verifiers").addHandler(_RewardErrorHandler())

@@ -6,11 +6,11 @@ import json
 
 from .wire import (
     AssistantReply,
+    AssistantRequest,
     EnvFailure,
     EpisodeScore,
     GuestEnv,
     Json,
-    ModelRequest,
     decode,
     describe_error,
     encode,
@@ -64,7 +64,7 @@ class EpisodeRelay:
             return None
         # Sapwood already has the earlier messages, and the model's reply to them.
         known = len(self._earlier) + 1 if self._earlier else 0
-        self._writer.write(encode(ModelRequest(messages[known:])))
+        self._writer.write(encode(AssistantRequest(messages[known:])))
         self._earlier = messages
         reply = await self._replies.get()
         if not isinstance(reply, AssistantReply):

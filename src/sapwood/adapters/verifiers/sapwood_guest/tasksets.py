@@ -18,8 +18,8 @@ from .wire import (
     MAX_LINE_BYTES,
     EnvFailure,
     EpisodeScore,
+    GuestRequest,
     Json,
-    LoadRequest,
     Model,
     UnsupportedEnv,
     completion,
@@ -37,7 +37,7 @@ class TasksetEnv:
     reads_reasoning = False
     held_out = 0
 
-    def __init__(self, request: LoadRequest) -> None:
+    def __init__(self, request: GuestRequest) -> None:
         config = _resolve_config(request)
         agents = agent_config_fields(config)
         without_client = [name for name, agent in agents.items() if agent.client is None]
@@ -100,7 +100,7 @@ class TasksetEnv:
 
 
 @contextlib.asynccontextmanager
-async def open_env(request: LoadRequest) -> AsyncIterator[TasksetEnv]:
+async def open_env(request: GuestRequest) -> AsyncIterator[TasksetEnv]:
     """Load the environment, and serve its endpoint on loopback."""
     loaded = TasksetEnv(request)
     app = web.Application(client_max_size=MAX_LINE_BYTES)
@@ -117,7 +117,7 @@ async def open_env(request: LoadRequest) -> AsyncIterator[TasksetEnv]:
         await runner.cleanup()
 
 
-def _resolve_config(request: LoadRequest) -> Any:
+def _resolve_config(request: GuestRequest) -> Any:
     taskset = request.config.get("taskset", {}) | {"id": request.id}
     config: Json = request.config | {"taskset": taskset}
     try:

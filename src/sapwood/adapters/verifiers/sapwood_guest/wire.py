@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class LoadRequest:
+class GuestRequest:
     """Sapwood's first message: which environment to load."""
 
     id: str
@@ -25,7 +25,7 @@ class LoadRequest:
 
 
 @dataclass(frozen=True)
-class LoadReply:
+class GuestReady:
     """The environment has loaded, and takes a connection for each episode at `port`."""
 
     port: int
@@ -36,14 +36,14 @@ class LoadReply:
 
 @dataclass(frozen=True)
 class BeginEpisode:
-    """The first message of a connection. `task` is an index of `LoadReply.tasks`."""
+    """The first message of a connection. `task` is an index of `GuestReady.tasks`."""
 
     secret: str
     task: int
 
 
 @dataclass(frozen=True)
-class ModelRequest:
+class AssistantRequest:
     """The environment waits for the model. `messages`, in OpenAI's form, are new since its last reply."""
 
     messages: list[Json]
@@ -51,7 +51,7 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class AssistantReply:
-    """What the model has replied to a `ModelRequest`."""
+    """What the model has replied to a `AssistantRequest`."""
 
     text: str
     with_reasoning: str
@@ -100,10 +100,10 @@ class GuestEnv(Protocol):
 _KINDS = {
     kind.__name__: kind
     for kind in (
-        LoadRequest,
-        LoadReply,
+        GuestRequest,
+        GuestReady,
         BeginEpisode,
-        ModelRequest,
+        AssistantRequest,
         AssistantReply,
         StopEpisode,
         EpisodeScore,
