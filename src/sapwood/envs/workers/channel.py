@@ -14,7 +14,7 @@ from typing import Any
 
 from sapwood.chat.models import ChatModel
 from sapwood.core.message import Message
-from sapwood.envs.workers.messages import HEADER_BYTES, LogMessage, ModelReply, ModelRequest, frame_message
+from sapwood.envs.workers.messages import HEADER_BYTES, CallModel, LogMessage, ModelReply, frame_message
 
 call_number: ContextVar[int | None] = ContextVar("call_number", default=None)
 
@@ -56,7 +56,7 @@ class ParentChannel:
         request_id = next(self._request_ids)
         reply: Future[bytes] = Future()
         self._model_replies[request_id] = reply
-        self.send(ModelRequest(call_number.get(), request_id, option, *arguments))
+        self.send(CallModel(call_number.get(), request_id, option, *arguments))
         return reply
 
     def deliver(self, reply: ModelReply) -> None:

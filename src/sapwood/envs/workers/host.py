@@ -17,7 +17,7 @@ from sapwood.envs.catalog import EnvSource
 from sapwood.envs.errors.tool_errors import BUG_NOTE, ToolBugStep
 from sapwood.envs.hosts import MAX_WORKER_LOSSES, EnvError, WorkerLost
 from sapwood.envs.workers.fingerprint import EnvFingerprint
-from sapwood.envs.workers.messages import OPEN, CallEnded, LoadRequest
+from sapwood.envs.workers.messages import OPEN, CallEnded, LoadEnv
 from sapwood.envs.workers.worker import CallDisplaced, WorkerProcess
 
 GROWTH = 4  # of the number of shared workers, each time that one fails
@@ -57,7 +57,7 @@ class WorkerPool:
             least_busy = min(available, key=lambda worker: worker.instance_count)
             if is_full or least_busy.instance_count == 0:
                 return least_busy
-        request = LoadRequest(
+        request = LoadEnv(
             settings=self._source.settings,
             secrets=remembered(),
             fingerprint=self.fingerprint,

@@ -38,7 +38,7 @@ class CallRequest:
 
 
 @dataclass(frozen=True)
-class LoadRequest:
+class LoadEnv:
     """The argument of a worker's first call, which imports the user's code."""
 
     settings: EnvSettings
@@ -64,7 +64,7 @@ class DropInstance:
 
 @dataclass(frozen=True)
 class ModelReply:
-    """The answer to a `ModelRequest`."""
+    """The answer to a `CallModel`."""
 
     request_id: int
     result: bytes  # text, or an exception
@@ -103,7 +103,7 @@ class DeadlinePaused:
 
 
 @dataclass(frozen=True)
-class ModelRequest:
+class CallModel:
     """The user's code calls the model in one of its options."""
 
     number: int | None  # of the call that asks

@@ -38,7 +38,7 @@ from sapwood.envs.workers.messages import (
     CallRequest,
     CancelCall,
     DropInstance,
-    LoadRequest,
+    LoadEnv,
     ModelReply,
     Ping,
 )
@@ -155,7 +155,7 @@ class WorkerServer:
         kept = self._tasks.get(request.instance, task)
         return kept if kept.id == task.id else task
 
-    def _load(self, load: LoadRequest) -> set[str]:
+    def _load(self, load: LoadEnv) -> set[str]:
         """Import the user's code, and give the names of the irreversible tools."""
         remember(*load.secrets)
         if load.fingerprint:
@@ -175,7 +175,7 @@ class WorkerServer:
         tools = self._listing_env.tools if self._listing_env else ()
         return {tool.name for tool in tools if tool.irreversible}
 
-    def _list_tasks(self, load: LoadRequest) -> None:
+    def _list_tasks(self, load: LoadEnv) -> None:
         """List the tasks as the training process did: episodes may count on what that loads or caches."""
         if load.fingerprint:
             random.setstate(load.fingerprint.before_tasks)

@@ -76,7 +76,7 @@ class WorkerProcess:
     `ChildProcess`, as that blocks: a stalled worker must not hold up the training process's event loop.
     """
 
-    def __init__(self, source: EnvSource, timeout: float, request: messages.LoadRequest) -> None:
+    def __init__(self, source: EnvSource, timeout: float, request: messages.LoadEnv) -> None:
         self._source = source
         self._timeout = timeout
         self._is_shared = request.is_shared
@@ -147,7 +147,7 @@ class WorkerProcess:
         for task in self._tasks:
             task.cancel()
 
-    async def _load(self, request: messages.LoadRequest) -> EnvError | None:
+    async def _load(self, request: messages.LoadEnv) -> EnvError | None:
         command = [sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)]
         try:
             self._process = await asyncio.create_subprocess_exec(
@@ -232,7 +232,7 @@ class WorkerProcess:
                 call.ended.set_result(message)
             case messages.DeadlinePaused() if call:
                 call.count_pause(message.change)
-            case messages.ModelRequest():
+            case messages.CallModel():
                 # In the context of the call, which has its episode's meter and the run's spending limit.
                 task = self._spawn(self._call_model(message), call.context.copy() if call else None)
                 if call:
@@ -244,7 +244,7 @@ class WorkerProcess:
                 self._stall = None
                 self._stalling_call = None
 
-    async def _call_model(self, request: messages.ModelRequest) -> None:
+    async def _call_model(self, request: messages.CallModel) -> None:
         model = self._source.options[request.option]
         # This stands if the task is cancelled, as the worker's thread still waits for a reply.
         result: str | Exception = TimeoutError("the call that asked the model is over")
