@@ -190,7 +190,7 @@ def flags_table() -> str:
     for name, command in commands().items():
         for flag in filter(is_flag, command.params):
             usage = f"{flag.opts[0]} {flag.metavar or ''}".strip()
-            users.setdefault((usage, flag.help), []).append(f"`{name}`")
+            users.setdefault((usage, flag.help or ""), []).append(f"`{name}`")
     rows = [(f"`{usage}`", ", ".join(names), text) for (usage, text), names in sorted(users.items())]
     return table(("Flag", "Commands", "Meaning"), rows)
 

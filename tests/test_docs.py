@@ -156,6 +156,16 @@ def test_every_recipe_key_is_in_exactly_one_table():
     assert sorted(listed) == sorted(generate.recipe_fields())
 
 
+def test_every_key_flag_public_name_and_environment_is_described():
+    tables = [
+        generate.keys_table(*generate.recipe_fields()),
+        generate.flags_table(),
+        generate.environments_table(),
+    ]
+    tables += map(generate.api_table, PUBLIC)
+    assert [row for row in "".join(tables).splitlines() if row.endswith("|  |")] == []
+
+
 def test_every_public_package_has_a_table():
     assert sorted(package for (package,) in generated_arguments("api")) == sorted(PUBLIC)
 

@@ -37,8 +37,8 @@ Assignments = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Set a key, and may be repeated. The value is JSON, or else text. "
-        "A number in the key picks from a list, as in stages.0.steps.",
+        help="Set a key. The value is JSON, or else text. "
+        "A number in the key picks from a list, as in stages.0.steps. May be repeated.",
     ),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue from the run's last checkpoint.")]

@@ -1,4 +1,4 @@
-"""The environment `qa`: one question from a file, one reply, and a verifier."""
+"""One question from a file, one reply, and a verifier."""
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace

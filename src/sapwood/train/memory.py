@@ -27,7 +27,7 @@ CACHE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Memory:
-    """Gigabytes on a learner's device, if every context is full. Learning and sampling take turns."""
+    """An estimate of the gigabytes on a learner's device, if every context is full. Learning and sampling take turns."""
 
     parameters: int
     context_tokens: int
