@@ -46,10 +46,16 @@ BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 PIECES = ("plan", "credit", "loss")
 # Users only receive the other public classes, so their constructors are not part of the API.
 CONSTRUCTED_BY_USERS = set(
-    "Ask Column Credited Exercise Group Proposal Role Sandbox Score Step Task Tool ToolCall".split()
+    """
+    Ask Column Credited Exercise Group Needs Preset Proposal Role Sandbox Score Step Task Tool ToolCall
+    """.split()
 )
 # A type alias cannot have a docstring.
-ALIASES = {"Script": "The return type of `Team.play`."}
+ALIASES = {
+    "FileName": "The type of an option that names a file, whose path is relative to the recipe.",
+    "ModelName": "The type of an option that names a model, which may be a folder relative to the recipe.",
+    "Script": "The return type of `Team.play`.",
+}
 
 
 def keys_table(*patterns: str) -> str:
@@ -224,6 +230,9 @@ def parameters_of(function: Any) -> Iterator[str]:
         if parameter.kind == parameter.VAR_POSITIONAL:
             is_after_star = True
             yield f"*{parameter.name}"
+            continue
+        if parameter.kind == parameter.VAR_KEYWORD:
+            yield f"**{parameter.name}"
             continue
         if parameter.kind == parameter.KEYWORD_ONLY and not is_after_star:
             is_after_star = True

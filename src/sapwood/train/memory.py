@@ -27,7 +27,10 @@ CACHE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Memory:
-    """An estimate of the gigabytes on a learner's device, if every context is full. Learning and sampling take turns."""
+    """An estimate of the gigabytes on a learner's device, if every context is full.
+
+    Learning and sampling take turns.
+    """
 
     parameters: int
     context_tokens: int

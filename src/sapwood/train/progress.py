@@ -8,7 +8,10 @@ from sapwood.core.errors import RunError
 
 @dataclass(frozen=True)
 class StepReport:
-    """A step's number and metrics, which `on_step` gets once the step is logged. `metrics` is its line of metrics.jsonl."""
+    """A step's number and metrics, which `on_step` gets once the step is logged.
+
+    `metrics` is its line of metrics.jsonl.
+    """
 
     step: int
     steps: int
