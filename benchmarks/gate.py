@@ -17,6 +17,9 @@ from sapwood.evolve import confirm, gate
 from sapwood.stats.gate import Gate, Pair, has_fallen_behind
 from sapwood.train import train
 
+TASKS = 100  # on which a simulated run is scored
+TRIALS = 1000
+REAL_TRIALS = 40
 TINY = {"model.name": "tiny"}
 # With the baseline's seed it would repeat the baseline, and could never be confirmed.
 PLACEBO = {"placebo": {"learner.weight_decay": 0.01, "seed": 1}}
@@ -31,7 +34,10 @@ CAUSES: dict[str, tuple[str, dict[str, Any], int]] = {
 
 @dataclass(frozen=True)
 class Case:
-    """A run's success varies with its seed. A share of the candidate's runs end at 0."""
+    """A simulated comparison. A run's success varies with its seed.
+
+    A share of the candidate's runs end at 0.
+    """
 
     base: float
     gain: float  # of the runs that do not collapse
@@ -58,7 +64,6 @@ class Case:
         return int(rng.binomial(TASKS, rate)) / TASKS
 
 
-TASKS, TRIALS = 100, 1000
 CASES = [
     Case(0.4, 0.0),
     Case(0.5, 0.1, 0.2),
@@ -74,17 +79,21 @@ CASES = [
 
 
 def trials_of(case: Case, seeds: int) -> dict[str, Any]:
-    """After a provisional verdict, one more run stands for the real one, and is checked once."""
-    rng, counts = default_rng(0), Counter[str]()
+    """Count the gate's verdicts on a case, and what becomes of the provisional ones."""
+    rng = default_rng(0)
+    counts = Counter[str]()
     for _ in range(TRIALS):
         pairs = list(itertools.islice(case.pairs(rng), seeds))
         verdict = Gate("seed", seeds).compare(pairs).verdict
         counts[verdict] += 1
         if verdict == "provisional":
+            # One more run stands for the real one, and is checked once.
             solved = round(TASKS * case.candidate(rng))
             scores = [1.0] * solved + [0.0] * (TASKS - solved)
             is_undone = has_fallen_behind(scores, fmean(pair.baseline or 0 for pair in pairs))
-            counts[f"{'sound' if solved else 'collapsed'} and {'undone' if is_undone else 'kept'}"] += 1
+            state = "sound" if solved else "collapsed"
+            fate = "undone" if is_undone else "kept"
+            counts[f"{state} and {fate}"] += 1
     return {**asdict(case), "true_gain": round(case.true_gain, 3), "seeds": seeds, **counts}
 
 
@@ -93,10 +102,11 @@ def simulated() -> list[dict[str, Any]]:
 
 
 def real() -> dict[str, Any]:
-    """The same seed would repeat the baseline to the token, so the unchanged candidate has another."""
+    """Count the verdicts on a candidate that trains as its baseline does."""
     verdicts = Counter[str]()
-    for trial in range(40):
+    for trial in range(REAL_TRIALS):
         settings = TINY | {"seed": 2 * trial, "eval.tasks": 50}
+        # The same seed would repeat the baseline to the token, so the candidate has another.
         report = gate(
             "quickstart", {"unchanged": {"seed": 2 * trial + 1}}, overrides=settings, steps=8, budget=4
         )
@@ -105,6 +115,7 @@ def real() -> dict[str, Any]:
 
 
 def confirmed(cause: str) -> dict[str, Any]:
+    """Train a run with this fault, and test the doctor's fixes and a placebo on it."""
     recipe, settings, steps = CAUSES[cause]
     with tempfile.TemporaryDirectory() as out:
         train(recipe, overrides=settings, out=out)
@@ -118,7 +129,12 @@ def main() -> None:
     parser.add_argument("part", choices=["simulated", "real", *CAUSES])
     part = parser.parse_args().part
     logging.getLogger("sapwood").setLevel(logging.ERROR)
-    print(json.dumps(simulated() if part == "simulated" else real() if part == "real" else confirmed(part)))
+    if part == "simulated":
+        print(json.dumps(simulated()))
+    elif part == "real":
+        print(json.dumps(real()))
+    else:
+        print(json.dumps(confirmed(part)))
 
 
 if __name__ == "__main__":

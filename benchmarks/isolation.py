@@ -39,7 +39,7 @@ async def play(pool: EnvPool) -> None:
 
 
 def processor_seconds() -> float:
-    """Of this process and its workers."""
+    """Return the processor time of this process and its workers."""
     workers = [sum(child.cpu_times()[:2]) for child in psutil.Process().children()]
     return time.process_time() + sum(workers)
 
@@ -47,16 +47,16 @@ def processor_seconds() -> float:
 async def measure(isolation: str) -> None:
     source = find_env(EnvSettings(name=f"{__file__}:Echo"))
     pool = EnvPool(source, RolloutSettings.model_validate({"isolation": isolation}))
-    began = processor_seconds()
-    await play(pool)
-    started = processor_seconds()
+    at_start = processor_seconds()
+    await play(pool)  # the first episode starts the workers
+    when_ready = processor_seconds()
     for _ in range(ROUNDS):
         await gather(play(pool) for _ in range(EPISODES))
-    each = (processor_seconds() - started) / (ROUNDS * EPISODES)
+    per_episode = (processor_seconds() - when_ready) / (ROUNDS * EPISODES)
     memory = sum(child.memory_info().rss for child in psutil.Process().children())
     await pool.close()
     print(
-        f"{isolation}: {started - began:.2f} s to start, {1000 * each:.1f} ms an episode, "
+        f"{isolation}: {when_ready - at_start:.2f} s to start, {1000 * per_episode:.1f} ms an episode, "
         f"{memory / 1e6:.0f} MB in workers"
     )
 

@@ -23,24 +23,26 @@ def main() -> None:
     parser.add_argument("recipe")
     recipe = parser.parse_args().recipe
     path = RESULTS / f"{recipe}.json"
-    results = (
-        json.loads(path.read_text())
-        if path.exists()
-        else {"baselines": floors(load_recipe(recipe)), "runs": []}
-    )
+    if path.exists():
+        results = json.loads(path.read_text())
+    else:
+        results = {"baselines": floors(load_recipe(recipe)), "runs": []}
     for seed in SEEDS[len(results["runs"]) :]:
-        results["runs"].append(run(recipe, seed, max(results["baselines"].values())))
+        results["runs"].append(train_seed(recipe, seed, max(results["baselines"].values())))
         path.write_text(json.dumps(results) + "\n")
     plot(results, path.with_suffix(".svg"))
 
 
-def run(recipe: str, seed: int, floor: float) -> dict[str, Any]:
+def train_seed(recipe: str, seed: int, floor: float) -> dict[str, Any]:
+    """Train once, and return the curves and the gain over the better of the start and `floor`."""
     reports: list[StepReport] = []
     overrides = {"seed": seed, "eval.every": load_recipe(recipe).steps // POINTS}
     with tempfile.TemporaryDirectory() as out:
         summary = train(recipe, overrides=overrides, out=out, on_step=reports.append)
-    before, after = summary.before.success or 0.0, summary.after.success or 0.0
-    tracked = [(r.step, r.metrics["eval/success"]) for r in reports if "eval/success" in r.metrics]
+    before = summary.before.success or 0.0
+    after = summary.after.success or 0.0
+    evaluated = [report for report in reports if "eval/success" in report.metrics]
+    held_out = [(report.step, report.metrics["eval/success"]) for report in evaluated]
     return {
         "seed": seed,
         "seconds": round(summary.seconds),
@@ -48,7 +50,7 @@ def run(recipe: str, seed: int, floor: float) -> dict[str, Any]:
         "after": after,
         "interval": summary.after.interval,
         "gain": after - max(before, floor),
-        "held_out": [(0, before), *tracked],
+        "held_out": [(0, before), *held_out],
         "training": [(report.step, report.metrics["channel/success"]) for report in reports],
     }
 
@@ -58,9 +60,9 @@ def plot(results: dict[str, Any], path: Path) -> None:
 
     rcParams["svg.fonttype"] = "none"
     figure, (training, held_out) = pyplot.subplots(1, 2, figsize=(9, 3.2), sharey=True, layout="constrained")
-    for one in results["runs"]:
-        training.plot(*zip(*one["training"], strict=True), linewidth=1)
-        held_out.plot(*zip(*one["held_out"], strict=True), marker="o", label=f"seed {one['seed']}")
+    for run in results["runs"]:
+        training.plot(*zip(*run["training"], strict=True), linewidth=1)
+        held_out.plot(*zip(*run["held_out"], strict=True), marker="o", label=f"seed {run['seed']}")
     for (name, level), style in zip(results["baselines"].items(), ("--", ":"), strict=True):
         held_out.axhline(level, color="grey", linestyle=style, label=name)
     training.set(title="Training tasks, sampled", xlabel="step", ylabel="success", ylim=(0, 1.02))

@@ -16,40 +16,51 @@ from sapwood.train import train
 GIGABYTE = 10**9
 
 
-def timed(path: Path) -> dict[str, Any]:
-    """The whole command, as a user waits for it."""
+def time_doctor(path: Path) -> dict[str, Any]:
+    """Time the whole command, as a user waits for it."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "sapwood", "doctor", str(path), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
         diagnosis = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    findings = [f"{f['severity']} {f['id']}, step {f['onset_step']}" for f in diagnosis["findings"]]
-    figures = {"seconds": round(time.perf_counter() - started, 2), "peak_mb": usage.ru_maxrss // 1000}
-    return {"log": path.name, "episodes": diagnosis["episodes"], **figures, "findings": findings}
+        _, _, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    return {
+        "log": path.name,
+        "episodes": diagnosis["episodes"],
+        "seconds": round(seconds, 2),
+        "peak_mb": usage.ru_maxrss // 1000,
+        "findings": [
+            f"{finding['severity']} {finding['id']}, step {finding['onset_step']}"
+            for finding in diagnosis["findings"]
+        ],
+    }
 
 
-def grown(path: Path) -> Path:
-    """A real run, with its steps repeated under new task ids. Short episodes cost the most for their size."""
+def write_large_run(path: Path) -> None:
+    """Train a real run, and repeat its steps under new task ids until they fill a gigabyte."""
+    # Its episodes are short, which costs the doctor the most for their size.
     train("quickstart", overrides={"model.name": "tiny", "steps": 10}, out=path)
-    folder, size, step = RunFolder(path), 0, 0
+    folder = RunFolder(path)
     text = "".join(file.read_text("utf-8") for file in folder.step_episodes().values())
+    size = 0
+    step = 0
     while size < GIGABYTE:
         step += 1
         size += folder.episodes_path(step).write_text(text.replace('"train-', f'"train-{step}-'), "utf-8")
-    return path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     for path in sorted(parser.parse_args().folder.glob("*/*")):
-        print(json.dumps(timed(path)), flush=True)
+        print(json.dumps(time_doctor(path)), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         # In a process of its own, or the doctor's peak would count the memory that it was forked from.
-        code = "import sys; from benchmarks.logs import Path, grown; grown(Path(sys.argv[1]))"
-        subprocess.run([sys.executable, "-c", code, run := Path(scratch, "gigabyte")], check=True)
-        print(json.dumps(timed(run)))
+        code = "import sys; from benchmarks import logs; logs.write_large_run(logs.Path(sys.argv[1]))"
+        run = Path(scratch, "gigabyte")
+        subprocess.run([sys.executable, "-c", code, run], check=True)
+        print(json.dumps(time_doctor(run)))
 
 
 if __name__ == "__main__":

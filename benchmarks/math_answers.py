@@ -15,11 +15,11 @@ import math_verify
 from sapwood import RunError, verifiers
 from sapwood.verifiers.answers import final_answer
 
-MOST_ALIKE = 6  # answers with the same digits that are compared with each other
+MAX_SIMILAR = 6  # answers with the same digits that are compared with each other
 
 
 def answers_in(path: Path) -> list[str]:
-    """Each different one."""
+    """Read a file's distinct final answers."""
     answers = []
     for line in path.read_text(encoding="utf-8").splitlines():
         row = json.loads(line)
@@ -34,13 +34,13 @@ def boxed(answer: str) -> str:
 
 
 def respelt(answer: str) -> str:
-    """The same to a reader, but another text."""
+    """Write an answer in another way that means the same to a reader."""
     answer = answer.replace(r"\frac", r"\dfrac").replace(r"\left(", "(").replace(r"\right)", ")")
     return re.sub(r"(?<=\S)([+=])", r" \1 ", answer)
 
 
-def alike(answers: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Pairs that are easily mistaken: with the same digits, or differing only in the last digit."""
+def similar_pairs(answers: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield pairs that are easily mistaken: with the same digits, or differing only in the last digit."""
     by_digits = defaultdict(list)
     for answer in answers:
         by_digits["".join(sorted(re.findall(r"\d", answer)))].append(answer)
@@ -48,34 +48,41 @@ def alike(answers: Iterable[str]) -> Iterator[tuple[str, str]]:
         if changed != answer:
             yield changed, answer
     for group in by_digits.values():
-        yield from itertools.combinations(sorted(group, key=len)[:MOST_ALIKE], 2)
+        yield from itertools.combinations(sorted(group, key=len)[:MAX_SIMILAR], 2)
 
 
-def ours(reply: str, expected: str) -> bool:
+def sapwood_accepts(reply: str, expected: str) -> bool:
     try:
         return verifiers.math(reply, expected).success == 1
     except RunError:
         return False
 
 
-def library(answer: str, expected: str) -> bool:
+def library_accepts(answer: str, expected: str) -> bool:
     return math_verify.verify(math_verify.parse(boxed(expected)), math_verify.parse(boxed(answer)))
 
 
-def measured(path: Path) -> dict[str, Any]:
+def measure(path: Path) -> dict[str, Any]:
     answers = answers_in(path)
-    others = [answer for answer in answers if respelt(answer) != answer]
-    verdicts = {pair: (ours(boxed(pair[0]), pair[1]), library(*pair)) for pair in alike(answers)}
+    respellable = [answer for answer in answers if respelt(answer) != answer]
+    verdicts = {
+        (answer, expected): (sapwood_accepts(boxed(answer), expected), library_accepts(answer, expected))
+        for answer, expected in similar_pairs(answers)
+    }
     return {
         "answers": len(answers),
-        "unequal_bare": [answer for answer in answers if not ours(answer, answer)],
-        "unequal_boxed": [answer for answer in answers if not ours(boxed(answer), answer)],
-        "respelt": len(others),
-        "unequal_respelt": [answer for answer in others if not ours(boxed(respelt(answer)), answer)],
+        "unequal_bare": [answer for answer in answers if not sapwood_accepts(answer, answer)],
+        "unequal_boxed": [answer for answer in answers if not sapwood_accepts(boxed(answer), answer)],
+        "respelt": len(respellable),
+        "unequal_respelt": [
+            answer for answer in respellable if not sapwood_accepts(boxed(respelt(answer)), answer)
+        ],
         "pairs": len(verdicts),
-        "equal_by_both": [pair for pair, said in verdicts.items() if said == (True, True)],
-        "equal_by_ours_alone": [pair for pair, said in verdicts.items() if said == (True, False)],
-        "equal_by_the_library_alone": [pair for pair, said in verdicts.items() if said == (False, True)],
+        "equal_by_both": [pair for pair, verdict in verdicts.items() if verdict == (True, True)],
+        "equal_by_ours_alone": [pair for pair, verdict in verdicts.items() if verdict == (True, False)],
+        "equal_by_the_library_alone": [
+            pair for pair, verdict in verdicts.items() if verdict == (False, True)
+        ],
     }
 
 
@@ -84,7 +91,7 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     logging.disable(logging.WARNING)
     for path in parser.parse_args().files:
-        print(json.dumps({"file": path.name, **measured(path)}), flush=True)
+        print(json.dumps({"file": path.name, **measure(path)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from sapwood.tasks.browser.installed import pages
 MOVES = 3
 
 
-async def played(page: str) -> list[object]:
-    """What is seen while the first, second and third allowed actions are taken in turn."""
+async def observations(page: str) -> list[object]:
+    """Return what is seen while the first, second and third allowed actions are taken in turn."""
     env = Browser(page)
     try:
         seen: list[object] = [await env.reset(Task(page, {"seed": 0}), 0)]
@@ -27,10 +27,13 @@ async def played(page: str) -> list[object]:
 
 
 async def main() -> None:
-    repeats, start = dict[str, bool](), time.perf_counter()
+    repeats: dict[str, bool] = {}
+    start = time.perf_counter()
     for page in pages():
         with contextlib.suppress(RunError):
-            repeats[page] = await played(page) == await played(page)
+            first = await observations(page)
+            second = await observations(page)
+            repeats[page] = first == second
     seconds = (time.perf_counter() - start) / (2 * len(pages()))
     await Browser().close()
     print(f"{len(repeats)} of {len(pages())} pages play, in {seconds:.2f} s an episode.")

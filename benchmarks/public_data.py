@@ -35,7 +35,7 @@ def main() -> None:
 
 
 def agreement(path: Path) -> dict[str, Any]:
-    """With the publisher's right or wrong label on each model's solution."""
+    """Compare the math verifier with the publisher's label, right or wrong, on each model's solution."""
     verdicts = [
         (verifiers.math(attempt["solution"], row["ground_truth"]).success == 1, attempt["is_correct"])
         for row in map(json.loads, path.read_text(encoding="utf-8").splitlines())

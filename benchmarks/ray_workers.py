@@ -16,7 +16,7 @@ STEPS = 3
 
 
 def episodes_a_second(workers: int, model: str) -> float:
-    """Over whole steps of 256 episodes, with their updates."""
+    """Measure the throughput over whole steps of 256 episodes, with their updates."""
     settings = {
         "steps": STEPS,
         "model.name": model,
@@ -34,12 +34,15 @@ def episodes_a_second(workers: int, model: str) -> float:
     reports: list[StepReport] = []
     with tempfile.TemporaryDirectory() as folder:
         train("quickstart", overrides=settings, out=Path(folder, "run"), on_step=reports.append)
-    episodes, seconds = (sum(r.metrics[key] or 0 for r in reports) for key in ("episodes/count", "time/step"))
+    episodes = sum(report.metrics["episodes/count"] or 0 for report in reports)
+    seconds = sum(report.metrics["time/step"] or 0 for report in reports)
     return episodes / seconds
 
 
 if __name__ == "__main__":
     logging.getLogger("sapwood").setLevel(logging.ERROR)
     model = tiny_from("quickstart", TINY, (0.25, 0.35))()
-    one, eight = (episodes_a_second(workers, model) for workers in (1, 8))
-    print(json.dumps({"one": round(one, 2), "eight": round(eight, 2), "ratio": round(eight / one, 2)}))
+    on_one = episodes_a_second(1, model)
+    on_eight = episodes_a_second(8, model)
+    rates = {"one": on_one, "eight": on_eight, "ratio": on_eight / on_one}
+    print(json.dumps({name: round(value, 2) for name, value in rates.items()}))

@@ -12,11 +12,14 @@ import pyarrow.parquet
 
 from sapwood.train import dry_run
 
-TASKS, WORDS = 100_000, 40
+TASKS = 100_000
+WORDS = 40
+VOCABULARY = 20_000
 
 
 def main() -> None:
-    rng, words = random.Random(0), [f"word{n}" for n in range(20_000)]
+    rng = random.Random(0)
+    words = [f"word{n}" for n in range(VOCABULARY)]
     rows = [{"question": " ".join(rng.choices(words, k=WORDS)), "answer": f"{n:06d}"} for n in range(TASKS)]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -6,7 +6,7 @@ It writes benchmarks/results/real-job.json and real-job.svg, and skips the runs 
 import argparse
 from pathlib import Path
 
-from benchmarks.real_job import report, running
+from benchmarks.real_job import report, runner
 from benchmarks.real_job.job import RECIPE, Job
 from sapwood.config.loader import load_recipe
 
@@ -23,14 +23,14 @@ def main() -> None:
     options = parser.parse_args()
     job = Job(options.train.resolve(), options.test.resolve(), seed=0, steps=load_recipe(RECIPE).steps)
     if options.time:
-        running.time_steps(job)
+        runner.time_steps(job)
     elif options.replay:
-        running.replay_steps(job)
+        runner.replay_steps(job)
     else:
-        running.run_missing(job, options.arm or list(report.ARMS), options.seed or report.SEEDS)
-    results = running.load()
+        runner.run_missing(job, options.arm or list(report.ARMS), options.seed or report.SEEDS)
+    results = runner.load()
     if report.is_complete(results):
-        report.plot(results, running.RESULTS.with_suffix(".svg"))
+        report.plot(results, runner.RESULTS.with_suffix(".svg"))
         print(report.as_text(results))
     if "timing" in results:
         print(report.timing(results))

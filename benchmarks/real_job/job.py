@@ -20,6 +20,8 @@ Chat = list[dict[str, str]]
 
 @dataclass(frozen=True)
 class Job:
+    """One seed of the job, on GSM8K's two files."""
+
     train_file: Path
     test_file: Path
     seed: int
@@ -32,11 +34,11 @@ class Job:
     def training_tasks(self) -> list[Task]:
         return _read(self.train_file, "")
 
-    def dealt_tasks(self) -> list[Task]:
-        """Those that the seed trains on, in Sapwood's order."""
+    def tasks_in_order(self) -> list[Task]:
+        """Return the tasks that the seed trains on, in Sapwood's order."""
         tasks = self.training_tasks()
         count = self.steps * self.recipe.algorithm.tasks_per_step
-        return [tasks[shuffled_index(self.seed, dealt, len(tasks))] for dealt in range(count)]
+        return [tasks[shuffled_index(self.seed, position, len(tasks))] for position in range(count)]
 
     def held_out_tasks(self) -> list[Task]:
         return sample_tasks(_read(self.test_file, "test/"), self.recipe.eval.tasks)
@@ -61,7 +63,7 @@ def reward_functions() -> dict[str, Callable[..., list[float]]]:
 
 
 def prompts_digest(prompt_ids: Iterable[Sequence[int]]) -> str:
-    """Of the tokens that a step's rollouts started from, to prove that both trainers had the same."""
+    """Hash the tokens that a step's rollouts started from, to prove that both trainers had the same."""
     return digest(sorted(list(ids) for ids in prompt_ids))
 
 

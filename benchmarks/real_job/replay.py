@@ -1,4 +1,4 @@
-"""Are the settings really matched? TRL trains on Sapwood's rollouts, and must arrive at the same weights."""
+"""A check that the settings match: TRL trains on Sapwood's rollouts, and must reach the same weights."""
 
 import math
 import os
@@ -14,11 +14,12 @@ from benchmarks.real_job.trl_arm import train_trl
 
 
 def replay(job: Job, scratch: Path) -> float:
-    """The distance between the two trainers' weights, over the distance that TRL's have moved."""
+    """Return the distance between the two trainers' weights, over the distance that TRL's have moved."""
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
-    ours, theirs = scratch / "sapwood", scratch / "trl"
-    train_sapwood(job, ours, evaluates=False)
-    steps = sampled_turns(ours)
+    sapwood_out = scratch / "sapwood"
+    trl_out = scratch / "trl"
+    train_sapwood(job, sapwood_out, evaluates=False)
+    steps = sampled_turns(sapwood_out)
 
     def rollout(prompts: list[Any], trainer: Any) -> dict[str, Any]:
         turns = steps[trainer.state.global_step]
@@ -28,13 +29,16 @@ def replay(job: Job, scratch: Path) -> float:
             "logprobs": None,
         }
 
-    train_trl(job, theirs, rollout)
-    return _distance(ours / "model", theirs / "model") / _distance(job.recipe.model.name, theirs / "model")
+    train_trl(job, trl_out, rollout)
+    difference = _distance(sapwood_out / "model", trl_out / "model")
+    movement = _distance(job.recipe.model.name, trl_out / "model")
+    return difference / movement
 
 
 @torch.no_grad()
-def _distance(one: str | Path, other: str | Path) -> float:
+def _distance(first_model: str | Path, second_model: str | Path) -> float:
     load = transformers.AutoModelForCausalLM.from_pretrained
-    first, second = load(one, dtype=torch.float32), load(other, dtype=torch.float32)
+    first = load(first_model, dtype=torch.float32)
+    second = load(second_model, dtype=torch.float32)
     pairs = zip(first.parameters(), second.parameters(), strict=True)
     return math.sqrt(sum((a - b).square().sum().item() for a, b in pairs))

@@ -15,12 +15,14 @@ Results = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether Sapwood gains in every seed, and on average at least `TARGET` of what TRL does."""
+
     gains: dict[str, list[float]]  # in held-out total reward, by arm and seed
     same_prompts: bool  # to the token, at every step of every seed
 
     @property
     def share(self) -> float | None:
-        """Our mean gain over TRL's. There is none if TRL gained nothing."""
+        """Sapwood's mean gain over TRL's. There is none if TRL gained nothing."""
         theirs = fmean(self.gains["trl"])
         return fmean(self.gains["sapwood"]) / theirs if theirs > 0 else None
 
@@ -42,22 +44,24 @@ def verdict(results: Results) -> Verdict:
 
 
 def as_text(results: Results) -> str:
-    found = verdict(results)
-    ours, theirs = fmean(found.gains["sapwood"]), fmean(found.gains["trl"])
-    share = "" if found.share is None else f", which is {found.share:.0%}"
+    result = verdict(results)
+    ours = fmean(result.gains["sapwood"])
+    theirs = fmean(result.gains["trl"])
+    share = "" if result.share is None else f", which is {result.share:.0%}"
     return "\n\n".join(
         [
             rewards_table(results),
             times_table(results),
             f"Sapwood's mean gain is {ours:.3f} and TRL's {theirs:.3f}{share}. "
-            f"The prompts were {'the same' if found.same_prompts else 'NOT the same'}. "
-            f"The target is {'met' if found.is_met else 'missed'}.",
+            f"The prompts were {'the same' if result.same_prompts else 'NOT the same'}. "
+            f"The target is {'met' if result.is_met else 'missed'}.",
         ]
     )
 
 
 def rewards_table(results: Results) -> str:
-    before, gains = results["before"], verdict(results).gains
+    before = results["before"]
+    gains = verdict(results).gains
 
     def cells(scores: Results) -> list[str]:
         return [f"{value:.2f}" for value in (*scores["rewards"].values(), _total(scores))]
@@ -81,15 +85,17 @@ def times_table(results: Results) -> str:
 
 
 def timing(results: Results) -> str:
-    """The first step warms the memory, and is left out."""
+    """Compare the times of a step. The first warms the memory, and is left out."""
     seconds = results["timing"]["step_seconds"]
-    ours, theirs = fmean(seconds["sapwood"][1:]), fmean(seconds["trl"][1:])
+    ours = fmean(seconds["sapwood"][1:])
+    theirs = fmean(seconds["trl"][1:])
     ratio = theirs / ours
     return f"A step takes {ours:.1f} s in Sapwood and {theirs:.1f} s in TRL, or {ratio:.1f} times as long."
 
 
 def agreement(results: Results) -> str:
-    steps, distance = results["replay"]["steps"], results["replay"]["relative_distance"]
+    steps = results["replay"]["steps"]
+    distance = results["replay"]["relative_distance"]
     return f"After {steps} steps on the same rollouts, the weights differ by {distance:.2%} of their change."
 
 
@@ -121,7 +127,7 @@ def _total(scores: Results) -> float:
 
 
 def _listed(seconds: Iterable[float]) -> str:
-    return ", ".join(f"{one:.0f}" for one in seconds)
+    return ", ".join(f"{value:.0f}" for value in seconds)
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -10,7 +10,7 @@ from benchmarks.real_job.job import RECIPE, Job, Training, prompts_digest, rewar
 
 
 def train_sapwood(job: Job, out: Path, *, evaluates: bool = True) -> Training:
-    """The weights go to `out/model`."""
+    """Run `sapwood train` on the job. The weights go to `out/model`."""
     settings = {
         "env.tasks": job.train_file,
         "env.test_tasks": job.test_file,
@@ -33,7 +33,7 @@ def train_sapwood(job: Job, out: Path, *, evaluates: bool = True) -> Training:
 
 
 def sampled_turns(out: Path) -> list[list[dict[str, Any]]]:
-    """For each step, the one turn of each episode, group by group."""
+    """Return, for each step, the one turn of each episode, group by group."""
     steps = [_lines(path) for path in sorted(out.glob("episodes/step-*.jsonl"))]
     by_group = [sorted(episodes, key=lambda episode: episode["group_id"]) for episodes in steps]
     return [[episode["turns"][0] for episode in episodes] for episodes in by_group]

@@ -17,13 +17,13 @@ from sapwood.model.cpu.heap import keep_freed_memory
 MICRO_BATCH = 8
 
 
-class Recorder(GRPOTrainer):
+class RecordingTrainer(GRPOTrainer):
     """Notes each step's prompt tokens and seconds, and changes nothing."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        self.clock = Clock()
+        self.timer = StepTimer()
         self.prompt_digests: list[str] = []
-        super().__init__(*arguments, callbacks=[self.clock], **options)
+        super().__init__(*arguments, callbacks=[self.timer], **options)
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         batch = super()._generate_and_score_completions(inputs)
@@ -32,7 +32,9 @@ class Recorder(GRPOTrainer):
         return batch
 
 
-class Clock(transformers.TrainerCallback):
+class StepTimer(transformers.TrainerCallback):
+    """Times each training step."""
+
     def __init__(self) -> None:
         self.seconds: list[float] = []
 
@@ -44,11 +46,13 @@ class Clock(transformers.TrainerCallback):
 
 
 def train_trl(job: Job, out: Path, rollout_func: Callable[..., Any] | None = None) -> Training:
-    """The weights go to `out/model`."""
+    """Run TRL on the job. The weights go to `out/model`."""
     keep_freed_memory()  # as Sapwood does, which saves TRL its page faults too
-    recipe, tasks, functions = job.recipe, job.dealt_tasks(), reward_functions()
+    recipe = job.recipe
+    tasks = job.tasks_in_order()
+    functions = reward_functions()
     columns = {"prompt": job.prompts(tasks), "answer": [task.data["answer"] for task in tasks]}
-    trainer = Recorder(
+    trainer = RecordingTrainer(
         transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32),
         reward_funcs=list(functions.values()),
         args=matched_config(recipe, out),
@@ -59,11 +63,13 @@ def train_trl(job: Job, out: Path, rollout_func: Callable[..., Any] | None = Non
     trainer.save_model(str(out / "model"))
     steps = [line for line in trainer.state.log_history if "reward" in line]
     rewards = {name: [line[f"rewards/{name}/mean"] for line in steps] for name in functions}
-    return Training(rewards, trainer.clock.seconds, trainer.prompt_digests)
+    return Training(rewards, trainer.timer.seconds, trainer.prompt_digests)
 
 
 def matched_config(recipe: Recipe, out: Path) -> GRPOConfig:
-    algorithm, learner = recipe.algorithm, recipe.learner
+    """Translate the recipe into TRL's settings."""
+    algorithm = recipe.algorithm
+    learner = recipe.learner
     return GRPOConfig(
         output_dir=str(out),
         seed=recipe.seed,

@@ -13,6 +13,8 @@ agents.set_tracing_disabled(True)  # or it sends every episode to OpenAI
 
 
 async def solve(client: AsyncOpenAI, puzzle: Puzzle) -> bool:
+    """Run the agent on a puzzle, and return whether it was right. Nothing here knows of training."""
+
     @agents.function_tool
     def search(name: str) -> str:
         """Look up a person's city and boss."""
@@ -32,21 +34,30 @@ async def solve(client: AsyncOpenAI, puzzle: Puzzle) -> bool:
         model_settings=agents.ModelSettings(max_tokens=100),
     )
     try:
-        return (await agents.Runner.run(agent, puzzle.question, max_turns=4)).final_output == puzzle.answer
+        result = await agents.Runner.run(agent, puzzle.question, max_turns=4)
     except agents.MaxTurnsExceeded:
         return False
+    return result.final_output == puzzle.answer
+
+
+async def rollout(server: AsyncOpenAI, url: str, puzzle: Puzzle) -> None:
+    """Play one training episode. All that training adds is a base URL for the episode, and its reward."""
+    client = server.with_options(base_url=f"{url}/tasks/{puzzle.name}/episodes/{uuid.uuid4()}/v1")
+    reward = await solve(client, puzzle)
+    await client.post("/reward", body={"reward": reward}, cast_to=object)
 
 
 async def main(url: str = "http://127.0.0.1:8600") -> None:
-    async def practise(puzzle: Puzzle) -> None:
-        client = server.with_options(base_url=f"{url}/tasks/{puzzle.name}/episodes/{uuid.uuid4()}/v1")
-        await client.post("/reward", body={"reward": await solve(client, puzzle)}, cast_to=object)
-
+    puzzles = (Puzzle(f"train-{number}") for number in itertools.count())
     async with AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as server:
-        puzzles = (Puzzle(f"train-{n}") for n in itertools.count())
-        while not (status := await server.get("/status", cast_to=object))["finished"]:
+        while True:
+            status = await server.get("/status", cast_to=object)
+            if status["finished"]:
+                return
+            # The episodes of one task are a group, whose rewards are compared with each other.
             batch = itertools.islice(puzzles, status["tasks_per_step"])
-            await asyncio.gather(*(practise(puzzle) for puzzle in batch for _ in range(status["group_size"])))
+            rollouts = [rollout(server, url, puzzle) for puzzle in batch for _ in range(status["group_size"])]
+            await asyncio.gather(*rollouts)
 
 
 if __name__ == "__main__":

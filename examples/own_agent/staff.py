@@ -1,42 +1,53 @@
 """The directory task: where does someone's boss live?"""
 
 import random
-from dataclasses import dataclass
 
 NAMES = (
     "Alice Ben Clara David Emma Frank Grace Henry Julia Kevin Laura Mark Nina Oscar Paul Rose Sam "
     "Tom Victor Wendy"
-)
+).split()
 CITIES = (
     "Paris London Rome Berlin Madrid Vienna Dublin Athens Tokyo Cairo Sydney Boston Chicago "
     "Moscow Delhi Toronto"
-)
+).split()
+STAFF_SIZE = 4
 INSTRUCTIONS = "Answer the question. Reply with one line: search NAME to look a person up, or answer CITY."
 
 
-@dataclass
 class Puzzle:
-    """Four people in a ring, each the boss of the one before. It follows from its name."""
+    """Four people in a ring, each the boss of the one before. The same name always gives the same puzzle."""
 
-    name: str
-
-    def __post_init__(self) -> None:
-        rng = random.Random(self.name)
-        self.people, self.cities = rng.sample(NAMES.split(), 4), rng.sample(CITIES.split(), 4)
-        self.question, self.answer = f"Where does the boss of {self.people[0]} live?", self.cities[1]
+    def __init__(self, name: str) -> None:
+        rng = random.Random(name)
+        self.name = name
+        self.people = rng.sample(NAMES, STAFF_SIZE)
+        self.cities = rng.sample(CITIES, STAFF_SIZE)
+        self.question = f"Where does the boss of {self.people[0]} live?"
+        self.answer = self.cities[1]
 
     def search(self, name: str) -> str:
         if name not in self.people:
             return "Nobody has that name."
-        at = self.people.index(name)
-        return f"{name} lives in {self.cities[at]}. The boss of {name} is {self.people[(at + 1) % 4]}."
+        index = self.people.index(name)
+        boss = self.people[(index + 1) % STAFF_SIZE]
+        return f"{name} lives in {self.cities[index]}. The boss of {name} is {boss}."
 
 
-def worked_examples() -> list[dict[str, str]]:
-    one, two = Puzzle("example-1"), Puzzle("example-2")
-    texts = [f"Where does {one.people[0]} live?", f"search {one.people[0]}", one.search(one.people[0])]
-    texts += [f"answer {one.cities[0]}", two.question]
-    for name in two.people[:2]:
-        texts += [f"search {name}", two.search(name)]
-    texts += [f"answer {two.answer}"]
-    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+def few_shot_examples() -> list[dict[str, str]]:
+    """Return two solved questions as chat messages, of which one takes one search and the other two."""
+    easy = Puzzle("example-1")
+    person = easy.people[0]
+    hard = Puzzle("example-2")
+    employee, boss = hard.people[:2]
+    return [
+        {"role": "user", "content": f"Where does {person} live?"},
+        {"role": "assistant", "content": f"search {person}"},
+        {"role": "user", "content": easy.search(person)},
+        {"role": "assistant", "content": f"answer {easy.cities[0]}"},
+        {"role": "user", "content": hard.question},
+        {"role": "assistant", "content": f"search {employee}"},
+        {"role": "user", "content": hard.search(employee)},
+        {"role": "assistant", "content": f"search {boss}"},
+        {"role": "user", "content": hard.search(boss)},
+        {"role": "assistant", "content": f"answer {hard.answer}"},
+    ]

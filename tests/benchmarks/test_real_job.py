@@ -63,8 +63,8 @@ def test_trl_gets_the_questions_in_sapwoods_order(tmp_path):
     path = tmp_path / "train.jsonl"
     path.write_text("".join(json.dumps({"question": f"{n}?", "answer": "1"}) + "\n" for n in range(7)))
     job = Job(path, path, seed=3, steps=5)
-    dealt = task_stream([TaskDataset(job.training_tasks())], seed=3, start=0)
-    assert job.dealt_tasks() == [next(dealt)[1] for _ in range(10)]
+    stream = task_stream([TaskDataset(job.training_tasks())], seed=3, start=0)
+    assert job.tasks_in_order() == [next(stream)[1] for _ in range(10)]
 
 
 def test_prompts_are_compared_by_their_tokens_in_any_order():

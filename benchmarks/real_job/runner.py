@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
+from benchmarks.real_job.evaluator import score
 from benchmarks.real_job.job import Job, Training
 from benchmarks.real_job.replay import replay
 from benchmarks.real_job.sapwood_arm import train_sapwood
-from benchmarks.real_job.scoring import score
 from benchmarks.real_job.trl_arm import train_trl
 from benchmarks.step_time.isolated import run_isolated
 
@@ -43,7 +43,7 @@ def run_missing(job: Job, arms: Sequence[str], seeds: Sequence[int]) -> None:
 
 
 def time_steps(job: Job) -> None:
-    """The first steps of each trainer, one after the other."""
+    """Time the first steps of each trainer, one after the other."""
     job = replace(job, steps=TIMED_STEPS)
     with tempfile.TemporaryDirectory() as scratch:
         ours = train_sapwood(job, Path(scratch, "sapwood"), evaluates=False)
@@ -62,7 +62,8 @@ def _run(job: Job, arm: str) -> dict[str, Any]:
     train = {"sapwood": train_sapwood, "trl": _train_trl}[arm]
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "run")
-        started, cpu_started = time.perf_counter(), _cpu_seconds_of_children()
+        started = time.perf_counter()
+        cpu_started = _cpu_seconds_of_children()
         training = train(job, out)
         return asdict(training) | {
             "wall_seconds": time.perf_counter() - started,

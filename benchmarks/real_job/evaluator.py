@@ -15,6 +15,8 @@ KEPT_REPLIES = 5
 
 @dataclass(frozen=True)
 class Scores:
+    """How a model does on the held-out questions."""
+
     rewards: dict[str, float]  # each function's mean
     right: int
     different_replies: int
@@ -22,7 +24,7 @@ class Scores:
 
 
 def score(job: Job, weights: str) -> Scores:
-    """One reply to each held-out question, sampled as in training."""
+    """Sample one reply to each held-out question, as in training, and score it."""
     tasks = sorted(job.held_out_tasks(), key=lambda task: len(task.data["question"]))  # for less padding
     replies = _sample(job, weights, job.prompts(tasks))
     completions = [[{"role": "assistant", "content": reply}] for reply in replies]
