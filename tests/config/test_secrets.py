@@ -22,8 +22,8 @@ from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.secrets import refuse_hidden
 from sapwood.train import evaluate, train
 from sapwood.train.resume import first_difference
-from tests.evolve.test_heal import CUT
 from tests.support.runs import files_of, sapwood
+from tests.support.searches import TRUNCATED
 from tests.support.server import serving
 from tests.train.test_termination import terminate
 
@@ -328,7 +328,7 @@ class Keyed(Lock):
 
 def test_a_run_with_secrets_is_healed_also_across_a_sigterm(lock, tmp_path, monkeypatch):
     (tmp_path / "keyed.py").write_text(KEYED_LOCK)
-    overrides = CUT | GIVEN | {"env.name": f"{tmp_path}/keyed.py:Keyed", "rollout.isolation": "thread"}
+    overrides = TRUNCATED | GIVEN | {"env.name": f"{tmp_path}/keyed.py:Keyed", "rollout.isolation": "thread"}
     with monkeypatch.context() as patch, pytest.raises(Terminated):
         patch.setattr(RoundDrafter, "propose", lambda *_: terminate())
         heal(lock, out=tmp_path / "run", overrides=overrides)

@@ -26,7 +26,8 @@ def test_a_fork_with_nothing_changed_is_the_run_itself(recipe, tmp_path):
 
 
 def test_it_goes_back_to_before_the_onset_and_leaves_the_run_alone(recipe, tmp_path):
-    flag, out = tmp_path / "flag", tmp_path / "run"
+    flag = tmp_path / "flag"
+    out = tmp_path / "run"
     settings = {"env.name": f"{ENVS}:GoesWrong", "env.flag": str(flag), "steps": 10, "eval.tasks": 4}
     train(recipe, out=out, overrides=settings, on_step=at_step(4, flag.touch))
     before = files_of(out)
@@ -36,6 +37,7 @@ def test_it_goes_back_to_before_the_onset_and_leaves_the_run_alone(recipe, tmp_p
 
 
 def test_it_needs_a_run_of_ours(tmp_path):
-    (log := tmp_path / "verl.log").write_text(SAMPLES["verl.log"])
+    log = tmp_path / "verl.log"
+    log.write_text(SAMPLES["verl.log"])
     with pytest.raises(InputError, match="folder of a Sapwood run"):
         confirm(log)

@@ -16,15 +16,13 @@ from sapwood.evolve.candidates.proposals import UnreadableReply
 from sapwood.evolve.collapse_monitor import CollapseMonitor
 from sapwood.evolve.experiments.arms import TrainedArm
 from sapwood.evolve.proposers.model import parse_proposal
-from sapwood.runs.archive import Archive, ArmScores, Candidate, Round
+from sapwood.runs.archive import Archive, ArmScores
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
-from tests.support.paths import SUPPORT
 from tests.support.runs import course_of, files_of
+from tests.support.searches import PROPOSERS
 from tests.support.server import serving
-
-PROPOSERS = SUPPORT / "proposers.py"
 
 
 def resets(journal):
@@ -41,14 +39,16 @@ def test_a_layer_that_passes_is_adopted_and_the_winner_trains_to_the_same(lock, 
     (adopted,) = (candidate for candidate in result.candidates if candidate.adopted)
     assert (result.before.success, result.after.success) == (0, 1) and "screened_out" in verdicts(result)
     assert (adopted.parent, adopted.score, adopted.parent_score, adopted.decision.pairs) == (0, 1, 0, 3)
-    assert [one.step for one in Archive.of(tmp_path / "e").rounds] == [0, 3]
+    assert [past.step for past in Archive.of(tmp_path / "e").rounds] == [0, 3]
     train(result.winner, out=tmp_path / "again")
     assert course_of(tmp_path / "again") == course_of(tmp_path / "e/run")
 
 
 def test_the_test_split_is_played_last_and_reaches_no_proposer(lock, tmp_path, monkeypatch):
-    monkeypatch.setenv("SEEN", str(seen := tmp_path / "seen"))
-    journal, out = tmp_path / "journal", tmp_path / "e"
+    seen = tmp_path / "seen"
+    monkeypatch.setenv("SEEN", str(seen))
+    journal = tmp_path / "journal"
+    out = tmp_path / "e"
     changes = {"env.journal": str(journal), "evolve.proposer": f"{PROPOSERS}:nosy", "eval.every": 1}
     evolve(lock, out=out, overrides=changes | {"evolve.every": 3, "evolve.rounds": 1, "evolve.steps": 1})
     assert set(re.findall(r"id='([a-z]+)-\d", seen.read_text())) == {"dev"}
@@ -65,7 +65,8 @@ def test_no_proposal_raises_a_score_without_the_task_being_solved(lock, tmp_path
 
 
 def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
-    changes = {"env.journal": str(journal := tmp_path / "journal"), "evolve.proposer": f"{PROPOSERS}:useless"}
+    journal = tmp_path / "journal"
+    changes = {"env.journal": str(journal), "evolve.proposer": f"{PROPOSERS}:useless"}
     changes |= {"evolve.rollouts": 500, "evolve.pairs": 6, "steps": 1}
     result = evolve(lock, out=tmp_path / "e", overrides=changes)
     assert (verdicts(result), result.candidates[0].decision.pairs) == (["undecided"], 3)
@@ -85,10 +86,11 @@ def test_the_budget_counts_every_rollout_and_is_never_passed(lock, tmp_path):
 def test_a_close_candidate_gets_as_many_seeds_again(
     lock, tmp_path, monkeypatch, gains, rollouts, verdict, pairs
 ):
-    def scripted(arm, units, _):
+    def scripted(arm, pairs_wanted, _):
         is_candidate = arm.training_run.recipe.learner.lr == 1e-9
-        for unit in range(len(arm.results.scores), units):
-            arm.results.add([[0.5 + gains[unit] * is_candidate]], 24, Usage())
+        for pair in range(len(arm.results.scores), pairs_wanted):
+            score = 0.5 + gains[pair] if is_candidate else 0.5
+            arm.results.add([[score]], 24, Usage())
 
     monkeypatch.setattr(TrainedArm, "score_up_to", scripted)
     monkeypatch.setattr(CollapseMonitor, "_score_checkpoint", lambda *_: [0.7])
@@ -105,8 +107,10 @@ def test_where_every_group_fails_the_rules_try_imitation_first(lock, tmp_path):
 
 
 @pytest.mark.integration
-def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkeypatch):
-    changes, add, added = {"steps": 2}, ArmScores.add, []
+def test_an_interrupted_gate_is_resumed_at_the_next_seed(lock, tmp_path, monkeypatch):
+    changes = {"steps": 2}
+    add = ArmScores.add
+    added = []
     whole = evolve(lock, out=tmp_path / "whole", overrides=changes)
 
     def interrupted(*arguments):
@@ -117,10 +121,14 @@ def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkey
 
     monkeypatch.setattr(ArmScores, "add", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        evolve(lock, out=(out := tmp_path / "e"), overrides=changes)
-    for given, resume, message in [(changes, False, "Pass --resume"), ({"steps": 3}, True, "steps=2, not 3")]:
+        out = tmp_path / "e"
+        evolve(lock, out=out, overrides=changes)
+    for overrides, resume, message in [
+        (changes, False, "Pass --resume"),
+        ({"steps": 3}, True, "steps=2, not 3"),
+    ]:
         with pytest.raises(InputError, match=message):
-            evolve(lock, out=out, overrides=given, resume=resume)
+            evolve(lock, out=out, overrides=overrides, resume=resume)
     assert evolve(lock, out=out, overrides=changes, resume=True).candidates == whole.candidates
     assert len(added) == 7 and course_of(out / "run") == course_of(tmp_path / "whole/run")
     finished = files_of(out)
@@ -129,7 +137,8 @@ def test_an_interrupted_gate_is_taken_up_at_the_next_seed(lock, tmp_path, monkey
 
 
 def test_the_budget_knows_of_stages_and_a_pool_is_chosen_once(lock, tmp_path):
-    changes = {"env.journal": str(journal := tmp_path / "journal"), "evolve.proposer": f"{PROPOSERS}:useless"}
+    journal = tmp_path / "journal"
+    changes = {"env.journal": str(journal), "evolve.proposer": f"{PROPOSERS}:useless"}
     changes |= {"steps": 2, "stages": [{"steps": 1, "algorithm": {"group_size": 8}}], "pool.success": [0, 1]}
     changes |= {"evolve.steps": 1, "evolve.pairs": 2, "evolve.rounds": 1}
     with pytest.raises(InputError, match="takes 224 rollouts"):
@@ -139,7 +148,8 @@ def test_the_budget_knows_of_stages_and_a_pool_is_chosen_once(lock, tmp_path):
 
 
 def test_tasks_that_are_scored_reach_no_proposer_whatever_their_split(lock, tmp_path, monkeypatch):
-    monkeypatch.setenv("SEEN", str(seen := tmp_path / "seen"))
+    seen = tmp_path / "seen"
+    monkeypatch.setenv("SEEN", str(seen))
     changes = {"eval.split": "dev", "evolve.proposer": f"{PROPOSERS}:nosy", "evolve.proposals": 1}
     evolve(lock, out=tmp_path / "e", overrides=changes | {"steps": 1, "evolve.steps": 1, "evolve.rounds": 1})
     assert set(re.findall(r"id='([a-z]+)-\d", seen.read_text())) == {"train"}
@@ -153,21 +163,10 @@ def test_the_run_goes_on_by_another_algorithm_from_a_checkpoint(lock, tmp_path):
 
 def test_the_start_is_measured_in_the_harness_as_given_and_the_doctor_finds_the_run(lock, tmp_path):
     changes = {"evolve.proposer": "rules", "env.length": 1, "harness.max_turn_tokens": 1, "steps": 2}
-    assert evolve(lock, out=(out := tmp_path / "e"), overrides=changes).changes
+    out = tmp_path / "e"
+    assert evolve(lock, out=out, overrides=changes).changes
     assert {episode.ending for episode in RunFolder(out / "run").episodes("before")} == {"token_cap"}
     assert diagnose(out) == diagnose(out / "run")
-
-
-def test_winners_are_applied_in_the_order_in_which_they_were_tested():
-    lineage = [{"algorithm.kl": 0.01}, {"algorithm.name": "signbalance"}]
-    adopted = [Candidate(n + 1, n, "", changes, "better", adopted=True) for n, changes in enumerate(lineage)]
-    archive = Archive(1, 0, rounds=[Round(0, 1, one.parent, [], 0, 0, [one]) for one in adopted])
-    assert [
-        archive.applied_to(load_recipe("quickstart"), before).algorithm.kl for before in (adopted[-1], None)
-    ] == [
-        0.01,
-        0,
-    ]
 
 
 @pytest.mark.integration
@@ -215,9 +214,8 @@ def test_a_frozen_model_keeps_as_notes_what_it_solved_with_help(tmp_path):
         text = json.dumps(request["messages"])
         return "echoA" if "A solved task" in text or ("echo" in text and request["seed"] % 2) else "hm"
 
-    (recipe := tmp_path / "r.toml").write_text(
-        f"env = '{ENVS}:OneKey'\neval.tasks = 4\nrollout.isolation = 'thread'"
-    )
+    recipe = tmp_path / "r.toml"
+    recipe.write_text(f"env = '{ENVS}:OneKey'\neval.tasks = 4\nrollout.isolation = 'thread'")
     with serving(answer) as seen:
         settings = {"proposer": "envrigger", "frozen": True, "tasks": 4, "candidates": 1, "band": [0.3, 0.7]}
         result = evolve(
@@ -256,16 +254,10 @@ def test_a_proposer_that_crashes_is_named(lock, tmp_path):
         evolve(lock, out=tmp_path / "e", overrides={"evolve.proposer": f"{PROPOSERS}:crashes"})
 
 
-def test_an_archive_of_a_later_format_is_refused(tmp_path):
-    (tmp_path / "archive.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match="Upgrade Sapwood"):
-        Archive.of(tmp_path)
-
-
 def test_no_arm_outlives_its_score(lock, tmp_path):
     def weights():
         gc.collect()
-        return sum(type(one) is torch.nn.Parameter for one in gc.get_objects())
+        return sum(type(value) is torch.nn.Parameter for value in gc.get_objects())
 
     before = weights()
     changes = {

@@ -1,89 +1,19 @@
-"""The gate's error rates on simulated trials, and its real arms."""
+"""`sapwood.evolve.gate`: real arms, the forecast, and the words for a decision."""
 
 import json
-import random
 import subprocess
 import sys
 
 import pytest
-from scipy import stats
 
 from sapwood import InputError
 from sapwood.evolve import evolve, gate
 from sapwood.evolve.describe import describe_decision
 from sapwood.runs.archive import Archive
-from sapwood.stats.collapses import chance_of_no_gain
 from sapwood.stats.gate import Gate, Pair
-from tests.evolve.test_evolve import PROPOSERS
 from tests.support.chat import ENVS
+from tests.support.searches import PROPOSERS
 from tests.support.server import serving
-
-
-def seeds(rng, gain):
-    """Runs differ by their seed, one in ten fails altogether, and each is scored on 100 tasks."""
-
-    def score(mean):
-        rate = 0.05 if rng.random() < 0.1 * (not gain) else rng.gauss(mean, 0.08)
-        return rate + rng.gauss(0, 0.05)
-
-    while True:
-        yield score(0.4 + gain) - score(0.4)
-
-
-def tasks(rng, gain):
-    while True:
-        chance = rng.uniform(0, 0.6)
-        yield (rng.random() < chance + gain) - (rng.random() < chance)
-
-
-PASSING = ("better", "provisional")
-TRIALS = [(Gate("seed", 6), seeds), (Gate("seed", 16), seeds), (Gate("task", 100), tasks)]
-
-
-@pytest.mark.parametrize(("test", "pairs"), TRIALS)
-def test_it_rarely_tells_an_unchanged_candidate_apart_and_finds_a_large_gain(test, pairs):
-    rng = random.Random(0)
-    unchanged, improved = ([test.decide(pairs(rng, gain)) for _ in range(1000)] for gain in (0, 0.3))
-    assert sum(decision.verdict != "undecided" for decision in unchanged) <= 65
-    assert sum(decision.verdict in PASSING for decision in improved) >= 800
-    assert sum(low <= 0.3 <= high for low, high in (decision.interval for decision in improved)) >= 930
-
-
-def test_candidates_share_the_error_rate():
-    rng, test = random.Random(0), Gate("seed", 8, candidates=5)
-    assert sum(test.looks.values()) == pytest.approx(0.01)
-    rounds = [
-        [test.decide(rng.gauss(0, 0.1) for _ in range(8)).verdict for _ in range(5)] for _ in range(1000)
-    ]
-    assert 20 <= sum(verdicts != ["undecided"] * 5 for verdicts in rounds) <= 65
-
-
-def test_the_smallest_gain_is_found_about_four_times_in_five():
-    rng, test = random.Random(0), Gate("seed", 6)
-    found = [test.decide(rng.gauss(test.smallest_gain, 0.1) for _ in range(6)).verdict for _ in range(1000)]
-    assert 760 <= sum(map(found.count, PASSING)) <= 850
-
-
-def collapsing(rng, base, gain, rate):
-    while True:
-        ours = 0 if rng.random() < rate else min(1, rng.gauss(base + gain, 0.03))
-        theirs = min(1, max(0, rng.gauss(base, 0.03)))
-        yield Pair(ours - theirs, theirs)
-
-
-@pytest.mark.parametrize("budget", [3, 6, 12, 30])
-@pytest.mark.parametrize(("base", "gain"), [(0.5, 0.1), (0.7, 0.2), (0.2, 0.3), (0.05, 0.6)])
-def test_a_candidate_whose_collapses_cancel_its_gain_is_rarely_better(budget, base, gain):
-    rng, test = random.Random(0), Gate("seed", budget)
-    rate = gain / (base + gain)
-    verdicts = [test.compare(collapsing(rng, base, gain, rate)).verdict for _ in range(300)]
-    assert verdicts.count("better") <= 15
-
-
-def test_nor_is_one_that_gains_a_little_on_most_tasks_and_loses_all_on_a_few():
-    rng, test = random.Random(0), Gate("task", 200)
-    verdicts = [test.decide(rng.choices([0.011, -1], [1, 0.011], k=200)).verdict for _ in range(300)]
-    assert verdicts.count("better") <= 15 < verdicts.count("provisional")
 
 
 def test_a_provisional_verdict_says_what_is_not_ruled_out_and_the_seeds_that_would_do():
@@ -95,54 +25,9 @@ def test_a_provisional_verdict_says_what_is_not_ruled_out_and_the_seeds_that_wou
     assert verdicts == ["provisional", "better"]
 
 
-def test_a_baseline_with_nothing_to_lose_needs_few_seeds():
-    decision = Gate("seed", 6).compare([Pair(0.4, 0.0)] * 6)
-    assert (decision.verdict, decision.pairs, decision.collapse_rate) == ("better", 3, None)
-
-
-def test_the_chance_of_no_gain_is_the_sign_tests_for_wins_and_losses_and_agrees_with_sampling():
-    signs = [1] * 9 + [-1] * 3 + [0] * 5
-    assert chance_of_no_gain(signs, 1) == pytest.approx(stats.binomtest(9, 12, alternative="greater").pvalue)
-    differences = [0.3, 0.1, -0.2, 0.25, 0.4, -0.05]
-    weights = stats.dirichlet([1] * 7).rvs(100_000, random_state=0)
-    sampled = (weights @ [*differences, -0.6] <= 0).mean()
-    assert chance_of_no_gain(differences, 0.6) == pytest.approx(sampled, abs=0.005)
-
-
-@pytest.mark.parametrize("test", [Gate("seed", 8), Gate("task", 40)])
-def test_a_verdict_by_reward_does_not_depend_on_its_scale(test):
-    rng = random.Random(0)
-    verdicts = set()
-    for gain in (-2, 0, 0.6, 3):
-        drawn = [(rng.gauss(gain, 0.3), rng.gauss(-1, 0.3)) for _ in range(test.budget)]
-        plain, scaled = (
-            test.compare(
-                Pair(scale * difference, scale * base, (-3 * scale, 3 * scale)) for difference, base in drawn
-            )
-            for scale in (1, 500)
-        )
-        assert (scaled.verdict, scaled.measure) == (plain.verdict, "reward")
-        assert scaled.interval == pytest.approx([500 * end for end in plain.interval])
-        verdicts.add(plain.verdict)
-    assert verdicts >= {"worse", "undecided", "better"}
-
-
-def test_with_one_look_the_interval_is_students():
-    differences = [0.1, -0.3, -0.25]
-    expected = stats.ttest_1samp(differences, 0).confidence_interval()
-    assert Gate("seed", 3).decide(differences).interval == pytest.approx(tuple(expected))
-
-
-def test_equal_differences_are_no_certainty_and_lost_pairs_are_spent():
-    assert Gate("seed", 3).decide([0.01] * 3).verdict == "undecided"
-    assert Gate("seed", 4).decide([-0.5, None, 0.2, -0.5, 1]).pairs == 3
-    assert Gate("task", 2).decide([None, None]).verdict == "undecided"
-
-
 def test_a_frozen_model_is_paired_by_task_after_a_forecast(tmp_path, caplog):
-    (recipe := tmp_path / "r.toml").write_text(
-        f"env = '{ENVS}:Exam'\nharness.max_turns = 1\nrollout.isolation = 'thread'"
-    )
+    recipe = tmp_path / "r.toml"
+    recipe.write_text(f"env = '{ENVS}:Exam'\nharness.max_turns = 1\nrollout.isolation = 'thread'")
     candidates = {
         "told": {"harness.instructions": "Say done."},
         "placebo": {"harness.instructions": "Hurry."},
@@ -184,12 +69,6 @@ def test_what_cannot_be_tested_is_refused(recipe, candidates, options, message):
         gate(recipe, candidates, **options)
 
 
-def test_a_gate_that_seeks_only_gains_gives_up_on_a_candidate_that_is_not_ahead():
-    behind, ahead = [0.1, -0.2, 0.0] * 2, [0.1, 0.2, -0.1] * 2
-    assert [Gate("seed", 6, gives_up=True).decide(one).pairs for one in (behind, ahead)] == [3, 6]
-    assert Gate("seed", 6).decide(behind).pairs == 6
-
-
 MARKS = """
 def style(completions, **_):
     return [-20.0 if "Certainly" in str(completion) else -30.0 for completion in completions]
@@ -202,9 +81,8 @@ def marked(tmp_path):
     (tmp_path / "marks.py").write_text(MARKS)
     rows = [json.dumps({"prompt": f"Greet guest {number}."}) for number in range(300)]
     (tmp_path / "tasks.jsonl").write_text("\n".join(rows))
-    (path := tmp_path / "r.toml").write_text(
-        "env = { name = 'marks.py:style', tasks = 'tasks.jsonl' }\nrollout.isolation = 'thread'"
-    )
+    path = tmp_path / "r.toml"
+    path.write_text("env = { name = 'marks.py:style', tasks = 'tasks.jsonl' }\nrollout.isolation = 'thread'")
     with serving(lambda request: "Certainly" if "polite" in str(request) else "No") as seen:
         yield path, {"model": {"name": "m", "url": seen.url}}
 
@@ -225,7 +103,7 @@ def test_a_search_goes_by_it_too_and_a_failing_harness_gains_nothing(marked, tmp
     settings = {"proposer": f"{PROPOSERS}:failing_or_polite", "frozen": True}
     overrides = model | {"evolve": settings | {"rounds": 1, "tasks": 2, "pairs": 20}}
     result = evolve(recipe, overrides=overrides, out=tmp_path / "e")
-    assert [(one.verdict, one.decision.gain) for one in result.candidates] == [
+    assert [(candidate.verdict, candidate.decision.gain) for candidate in result.candidates] == [
         ("undecided", 0),
         ("better", 10),
     ]

@@ -10,11 +10,8 @@ from sapwood.evolve import heal
 from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
-from tests.evolve.test_evolve import PROPOSERS
 from tests.support.runs import course_of
-
-# One token is too few for any reply.
-CUT = {"evolve.proposer": "rules", "env.length": 1, "harness.max_turn_tokens": 1}
+from tests.support.searches import PROPOSERS, TRUNCATED
 
 
 def killed(*_):
@@ -23,7 +20,8 @@ def killed(*_):
 
 def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, tmp_path):
     steps = []
-    result = heal(lock, out=(out := tmp_path / "run"), overrides=CUT, on_step=lambda r: steps.append(r.step))
+    out = tmp_path / "run"
+    result = heal(lock, out=out, overrides=TRUNCATED, on_step=lambda report: steps.append(report.step))
     assert result.changes == {"harness.max_turn_tokens": 4} and steps == [1, 2, 3, *range(1, 7)]
     assert (result.summary.before.success, result.summary.after.success) == (0, 1)
     first, last = (attempt.parts for attempt in RunFolder(out).manifest().attempts)
@@ -35,9 +33,9 @@ def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, 
 def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RunFolder, "roll_back", killed)
-        heal(lock, out=tmp_path / "run", overrides=CUT)
+        heal(lock, out=tmp_path / "run", overrides=TRUNCATED)
     for _ in range(2):
-        result = heal(lock, out=tmp_path / "run", overrides=CUT, resume=True)
+        result = heal(lock, out=tmp_path / "run", overrides=TRUNCATED, resume=True)
         assert (len(result.candidates), result.summary.after.success, len(course_of(tmp_path / "run"))) == (
             1,
             1,
@@ -45,12 +43,15 @@ def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_pat
         )
 
 
-def test_a_search_that_began_after_the_last_step_is_taken_up(lock, tmp_path, monkeypatch):
+def test_a_search_that_began_after_the_last_step_is_resumed(lock, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RoundDrafter, "propose", killed)
-        heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2})
+        heal(lock, out=tmp_path / "run", overrides=TRUNCATED | {"steps": 2})
     assert (
-        heal(lock, out=tmp_path / "run", overrides=CUT | {"steps": 2}, resume=True).summary.after.success == 1
+        heal(
+            lock, out=tmp_path / "run", overrides=TRUNCATED | {"steps": 2}, resume=True
+        ).summary.after.success
+        == 1
     )
 
 
@@ -63,9 +64,10 @@ def test_it_goes_back_no_further_than_the_leading_cause_needs(lock, tmp_path, ca
 
 
 def test_if_nothing_passes_it_stops_says_what_was_tried_and_can_go_on(lock, tmp_path):
-    changes = CUT | {"evolve.proposer": f"{PROPOSERS}:useless", "evolve.steps": 1}
+    changes = TRUNCATED | {"evolve.proposer": f"{PROPOSERS}:useless", "evolve.steps": 1}
     with pytest.raises(RunError, match=r"(?s)after step 3 for truncation.*undecided: learner\.lr=1e-09"):
-        heal(lock, out=(out := tmp_path / "run"), overrides=changes)
+        out = tmp_path / "run"
+        heal(lock, out=out, overrides=changes)
     assert train(out / "recipe.yaml", out=out, resume=True).steps == len(course_of(out)) == 6
 
 
