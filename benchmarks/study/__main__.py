@@ -18,13 +18,15 @@ def main() -> None:
     parser.add_argument("--arm", action="append", help="run only this arm; may be repeated")
     arguments = parser.parse_args()
     study, path = STUDIES[arguments.name], RESULTS / f"{arguments.name}.json"
-    if unknown := [arm for arm in arguments.arm or () if arm not in study.arms]:
+    unknown = [arm for arm in arguments.arm or () if arm not in study.arms]
+    if unknown:
         parser.error(f"{study.name} has no arm {unknown[0]!r}. Choose from: {'; '.join(study.arms)}")
     results = complete(study, path, arguments.workers, arguments.arm or study.arms)
     if not finished(study, results):
         raise SystemExit(f"The runs are saved. For a table, run the baseline too: {study.baseline}")
     plot(study, results, path.with_suffix(".svg"))
-    print(text := table(study, results))
+    text = table(study, results)
+    print(text)
     PAGE.write_text(with_table(PAGE.read_text(encoding="utf-8"), study.name, text), encoding="utf-8")
 
 

@@ -72,7 +72,8 @@ def frozen(study: Study, arm: str, settings: Settings, out: Path) -> Outcome:
     """`before` is of the study's own harness, and `after` of the arm's."""
     own = {**{key: settings[key] for key in settings if key not in study.arms[arm]}, **study.settings}
     changes, searched = dict[str, Any](), 0
-    if rival := study.rivals.get(arm):
+    rival = study.rivals.get(arm)
+    if rival:
         keys, searched = contest(rival, load_recipe(study.recipe, settings))
         changes = json.loads(json.dumps({f"harness.{key}": value for key, value in keys.items()}))
     elif evolves(settings):

@@ -56,6 +56,7 @@ class Study:
     grid: Sequence[Settings] = ()  # each arm gets the best of these on the dev tasks, in `TUNING_SEEDS`
     seeds: range = range(8)
     start: partial[str] | None = None  # makes the model that all arms begin with
+    teachers: Mapping[str, partial[str]] = field(default_factory=dict)  # makes an arm's `algorithm.teacher`
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
     totals: Mapping[str, Callable[[Course], float]] = field(default_factory=dict)

@@ -57,6 +57,24 @@ def lately(key: str) -> Callable[[Course], float]:
     return lambda course: fmean(step.get(key, 0) for step in course[-len(course) // 4 :])
 
 
+def episodes_until(success: float) -> Callable[[Course], float]:
+    """The episodes trained on until an evaluation first reaches `success`, or all of them if none does."""
+
+    def count(course: Course) -> float:
+        episodes = 0
+        for step in course:
+            episodes += step["episodes/count"]
+            if (step.get("eval/success") or 0) >= success:
+                break
+        return episodes
+
+    return count
+
+
+def reaches(success: float) -> Callable[[Course], float]:
+    return lambda course: float(any((step.get("eval/success") or 0) >= success for step in course))
+
+
 def staleness(course: Course) -> float:
     return fmean(step.get("staleness/mean", 0) for step in course)
 

@@ -25,31 +25,42 @@ def table(study: Study, results: Results) -> str:
     worst = max if study.headline and study.headline.lower_is_better else min
     against = [run.after for run in arms[study.baseline]] if study.baseline else [floor] * len(study.seeds)
     measures = list(results.runs[0].measures)
-    lines = [["Arm", study.title, "Worst seed", f"Points over {study.baseline or 'the start'}"]]
     costs = {"Episodes": lambda run: run.episodes, "Tokens drawn": lambda run: run.tokens}
     costs = {name: cost for name, cost in costs.items() if any(map(cost, results.runs))}
-    lines[0] += [*measures, *costs, *["Tuned"] * bool(study.grid)]
-    lines.append(["---"] * len(lines[0]))
+    header = [
+        "Arm",
+        study.title,
+        "Worst seed",
+        f"Points over {study.baseline or 'the start'}",
+        *measures,
+        *costs,
+    ]
+    if study.grid:
+        header.append("Tuned")
+    lines = [header, ["---"] * len(header)]
     for arm, runs in arms.items():
         differences = [run.after - theirs for run, theirs in zip(runs, against, strict=True)]
-        lines.append(
-            [
-                arm,
-                f"{fmean(run.after for run in runs):.2f}",
-                f"{worst(run.after for run in runs):.2f}",
-                "" if arm == study.baseline else _in_points(differences),
-                *(f"{fmean(run.measures[name] for run in runs):.2f}" for name in measures),
-                *(f"{fmean(map(cost, runs)):,.0f}" for cost in costs.values()),
-                *[", ".join(f"{key}={value}" for key, value in runs[0].tuned.items())] * bool(study.grid),
-            ]
-        )
-    floors = ", ".join(f"{name} {value:.2f}" for name, value in results.floors.items())
+        cells = [
+            arm,
+            f"{fmean(run.after for run in runs):.2f}",
+            f"{worst(run.after for run in runs):.2f}",
+            "" if arm == study.baseline else _in_points(differences),
+            *(f"{fmean(run.measures[name] for run in runs):.2f}" for name in measures),
+            *(f"{fmean(map(cost, runs)):,.0f}" for cost in costs.values()),
+        ]
+        if study.grid:
+            cells.append(", ".join(f"{key}={value}" for key, value in runs[0].tuned.items()))
+        lines.append(cells)
     rows = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    left = "; ".join(arm for arm in study.arms if arm not in arms)
-    footing = (
-        f"{len(study.seeds)} seeds. The starting model scores {start:.2f}{'; ' * bool(floors)}{floors}.\n"
-    )
-    return f"{rows}\n\n{footing}" + f"Not run in every seed: {left}.\n" * bool(left)
+
+    scores = f"The starting model scores {start:.2f}"
+    if results.floors:
+        scores += "; " + ", ".join(f"{name} {value:.2f}" for name, value in results.floors.items())
+    text = f"{rows}\n\n{len(study.seeds)} seeds. {scores}.\n"
+    unfinished = "; ".join(arm for arm in study.arms if arm not in arms)
+    if unfinished:
+        text += f"Not run in every seed: {unfinished}.\n"
+    return text
 
 
 def with_table(page: str, name: str, text: str) -> str:

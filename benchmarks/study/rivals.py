@@ -91,7 +91,7 @@ def gepa(contest: Contest) -> HarnessKeys:
 
 
 def _keys_of(texts: Mapping[str, str]) -> HarnessKeys:
-    return {"instructions": texts["instructions"], "notes": [texts["note"]] * bool(texts["note"])}
+    return {"instructions": texts["instructions"], "notes": [texts["note"]] if texts["note"] else []}
 
 
 @dataclass

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -16,6 +17,8 @@ from benchmarks.floors import floors
 from benchmarks.study.arms import frozen, trained
 from benchmarks.study.design import OWN_CODE, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
 from sapwood.config.loader import load_recipe
+from sapwood.config.options import changed_keys
+from sapwood.config.settings import Recipe
 from sapwood.core.digest import digest
 from sapwood.core.user_code import source_digest
 from sapwood.runs import atomic
@@ -38,12 +41,24 @@ class Job:
     @property
     def digest(self) -> str:
         """Of the recipe as it resolves, the starting model's making, and any task of the studies' own."""
-        recipe = load_recipe(self.study.recipe, self.settings).model_dump(exclude_defaults=True)
+        settings = dict(self.settings)
+        teacher = self.study.teachers.get(self.arm)
+        if teacher:
+            settings["algorithm.teacher"] = json.dumps(teacher.args)  # its folder differs between machines
+        recipe = _without_defaults(load_recipe(self.study.recipe, settings))
         made_of = json.dumps([recipe, self.study.start and self.study.start.args], sort_keys=True)
         own = next((source_digest(file) for file in OWN_CODE if file.name in made_of), None)
-        if rival := self.study.rivals.get(self.arm):
+        rival = self.study.rivals.get(self.arm)
+        if rival:
             own = rival.__name__
         return digest(made_of.replace(json.dumps(f"{TASKS.parent}{os.sep}")[1:-1], ""), own)
+
+
+def _without_defaults(recipe: Recipe) -> dict[str, Any]:
+    """So that a new key, which has its default, does not make every stored run obsolete."""
+    values = recipe.model_dump(exclude_defaults=True, exclude={"algorithm"})
+    algorithm = changed_keys(recipe.algorithm)
+    return values | {"algorithm": algorithm} if algorithm else values
 
 
 def load(path: Path) -> Results:
@@ -102,6 +117,8 @@ def _run(job: Job) -> Run:
     study, settings = job.study, {**job.settings, "checkpoint.every": 10**6}
     if study.start:
         settings["model.name"] = study.start()
+    if job.arm in study.teachers:
+        settings["algorithm.teacher"] = study.teachers[job.arm]()
     with tempfile.TemporaryDirectory() as out:  # which takes the weights with it
         folder = Path(out)
         outcome = (
@@ -113,7 +130,8 @@ def _run(job: Job) -> Run:
     measures |= {name: total(outcome.course) for name, total in study.totals.items()} | outcome.measures
 
     def curve(key: str) -> list[float | None]:
-        return [None if (value := step.get(key)) is None else round(value, 3) for step in outcome.course]
+        values = [step.get(key) for step in outcome.course]
+        return [None if value is None else round(value, 3) for value in values]
 
     return Run(
         *(job.arm, job.seed, dict(job.tuned), job.digest, outcome.before, outcome.after),

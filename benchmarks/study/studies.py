@@ -1,6 +1,6 @@
 """The studies. docs/results.md has their questions and their results."""
 
-from benchmarks.study import browser, lean, teams, vision
+from benchmarks.study import browser, distillation, lean, teams, vision
 from benchmarks.study.design import (
     DIARIES,
     LATENCY,
@@ -396,5 +396,5 @@ _STUDIES = [
         curves=TRAINING,
     ),
 ]
-_OTHERS = (*teams.STUDIES, *vision.STUDIES, *browser.STUDIES, *lean.STUDIES)
+_OTHERS = (*teams.STUDIES, *vision.STUDIES, *browser.STUDIES, *lean.STUDIES, *distillation.STUDIES)
 STUDIES = {study.name: study for study in (*_STUDIES, *_OTHERS)}

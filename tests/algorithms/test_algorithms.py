@@ -55,8 +55,9 @@ def test_it_changes_the_weights_and_resumes_as_if_unbroken(recipe, toy_model, tm
 
 
 def test_an_outage_leaves_no_mark_on_a_plans_state_or_the_weights(recipe, tmp_path):
+    outage = tmp_path / "outage"
     env = {
-        "env": {"name": f"{METHODS}:Unsteady", "outage": str(outage := tmp_path / "outage")},
+        "env": {"name": f"{METHODS}:Unsteady", "outage": str(outage)},
         "eval.tasks": 0,
     }
     method = {
@@ -118,7 +119,8 @@ def test_stages_follow_each_other_each_with_its_own_rate_and_reference(recipe, t
 
 def test_steps_are_the_sum_of_the_stages_and_shares_follow_the_steps(tmp_path):
     def spans(text, **overrides):
-        (path := tmp_path / "r.toml").write_text(f"model = 'tiny'\nenv = 'directory'\n{text}")
+        path = tmp_path / "r.toml"
+        path.write_text(f"model = 'tiny'\nenv = 'directory'\n{text}")
         stages = stages_of(load_recipe(path, overrides))
         return [(stage.recipe.algorithm.name, len(stage.steps)) for stage in stages if stage.steps]
 
@@ -129,7 +131,8 @@ def test_steps_are_the_sum_of_the_stages_and_shares_follow_the_steps(tmp_path):
 
 
 def test_a_resume_cannot_move_the_stages(recipe, tmp_path):
-    train(recipe, overrides=(eto := SMALL | {"algorithm.name": "eto"}), out=tmp_path / "run")
+    eto = SMALL | {"algorithm.name": "eto"}
+    train(recipe, overrides=eto, out=tmp_path / "run")
     with pytest.raises(InputError, match="shares of its 4 steps"):
         train(recipe, overrides=eto | {"steps": 8}, out=tmp_path / "run", resume=True)
 
@@ -229,7 +232,8 @@ def test_a_pool_drops_unsound_tasks_and_a_resume_keeps_it(recipe, tmp_path):
         "env.name": f"{METHODS}:Mixed",
         "pool": {"solvable": True, "strong_verifier": True, "tasks": 3},
     }
-    train(recipe, overrides=overrides, out=(out := tmp_path / "run"))
+    out = tmp_path / "run"
+    train(recipe, overrides=overrides, out=out)
     pool = RunFolder(out).pool()
     assert (pool.dropped["solvable"], pool.dropped["strong_verifier"]) == (("broken4",), ("lax5", "free6"))
     assert len(pool.kept) == 3 and pool.variety == pytest.approx(3)

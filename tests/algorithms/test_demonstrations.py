@@ -35,7 +35,8 @@ HELLO, GOOD, BAD = said("user", "hello"), said("assistant", "done"), said("assis
 @pytest.fixture
 def written(tmp_path):
     def write(*lines):
-        (path := tmp_path / "examples.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        path = tmp_path / "examples.jsonl"
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines))
         return str(path)
 
     return write

@@ -72,7 +72,8 @@ TOO_KIND = {"templates": [{"name": "return", "ignored": ["loans"]}]}
 
 @pytest.fixture(scope="module")
 def worlds(tmp_path_factory):
-    (path := tmp_path_factory.mktemp("worlds") / "worlds.py").write_text(WORLDS)
+    path = tmp_path_factory.mktemp("worlds") / "worlds.py"
+    path.write_text(WORLDS)
     return lambda name, *patches: {"env.name": f"{path}:{name}", "env.patches": list(patches)}
 
 
@@ -87,7 +88,8 @@ def patched(*patches, moves):
 
 
 def test_a_patchs_tool_runs_in_the_sandbox_on_the_episodes_state(tmp_path):
-    (secret := tmp_path / "secret").write_text("key")
+    secret = tmp_path / "secret"
+    secret.write_text("key")
     code = f'''{STRICT}
 def peek(self, path: str = {str(secret)!r}):
     """Read a file."""

@@ -39,7 +39,8 @@ def imagined(replies, journal, replay_share=0):
 
 
 def test_the_real_environment_plays_only_the_reference(tmp_path):
-    agent, simulator, metrics = imagined(["echoA", "again", "echoA"], journal := tmp_path / "journal")
+    journal = tmp_path / "journal"
+    agent, simulator, metrics = imagined(["echoA", "again", "echoA"], journal)
     assert (agent.kind, agent.results[0], agent.solved, metrics) == ("imagined", "again", True, {})
     assert ([turn.role for turn in simulator.turns], simulator.reward) == (["environment"], 1)
     shown = [message.text for message in simulator.turns[0].observation]
@@ -83,10 +84,11 @@ def test_only_a_simulator_that_is_the_policy_is_trained(lock, simulator, tmp_pat
     }
     harness = {"allowed_actions": False, "max_turns": 2}
     changes = {"algorithm": algorithm, "harness": harness, "steps": 1, "env.name": f"{ENVS}:AnyKey"}
-    train(lock, out=(out := tmp_path / "run"), overrides=changes)
+    out = tmp_path / "run"
+    train(lock, out=out, overrides=changes)
     assert {episode.kind for episode in all_episodes(out)} == {
         "imagined",
-        *["prediction"] * (simulator == "policy"),
+        *(["prediction"] if simulator == "policy" else []),
     }
     assert largest_gap(out) < 1e-3 and metrics_of(out)[0]["imagined/similarity"] < 1
 

@@ -82,7 +82,8 @@ def test_dpo_is_the_textbook_loss_of_a_pair_whatever_its_lengths(logprobs, margi
 
 def test_a_value_that_has_moved_too_far_towards_its_target_is_held():
     values = torch.tensor([0.1, 0.9, -0.9], requires_grad=True)
-    (losses := value_losses(values, torch.zeros(3), torch.ones(3), 0.5)).sum().backward()
+    losses = value_losses(values, torch.zeros(3), torch.ones(3), 0.5)
+    losses.sum().backward()
     assert losses.tolist() == near([0.405, 0.125, 1.805]) and values.grad.tolist() == near([-0.9, 0, -1.9])
 
 

@@ -89,7 +89,8 @@ def test_a_copy_outside_the_package_trains_and_resumes_to_the_same_weights(recip
     inside, outside = (
         load_file(tmp_path / name / "model/model.safetensors") for name in ("inside", "outside")
     )
-    torch.testing.assert_close(outside, inside)
+    # The sampler's log-probs, and so the advantages, vary in their last bits with how requests are batched.
+    torch.testing.assert_close(outside, inside, rtol=0, atol=1e-4)
     assert all(line["distillation/reverse_kl"] > 0 for line in metrics_of(tmp_path / "outside"))
 
 

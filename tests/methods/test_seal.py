@@ -58,7 +58,8 @@ def labelled(**counts):
 
 
 def test_a_weight_moves_a_quarter_of_the_way_to_its_clipped_target():
-    (seal := Seal()).update(labelled(state_mismatch=16, empty_turn_model_response=40, pass_=8))
+    seal = Seal()
+    seal.update(labelled(state_mismatch=16, empty_turn_model_response=40, pass_=8))
     # 1 + 1/4 * 1/2, and 1.5 * (1 + 5/8), which is clipped to 2
     assert seal.weights["state_mismatch"] == 0.75 + 0.25 * 1.125
     assert seal.weights["empty_turn_model_response"] == 0.75 * 1.5 + 0.25 * 2
@@ -66,7 +67,8 @@ def test_a_weight_moves_a_quarter_of_the_way_to_its_clipped_target():
 
 
 def test_guidelines_are_for_failures_that_are_many_and_common():
-    (seal := Seal()).update(
+    seal = Seal()
+    seal.update(
         labelled(
             state_mismatch=30, response_mismatch=50, instance_mismatch=9, spurious_tool_call=7, pass_=900
         )
@@ -75,7 +77,8 @@ def test_guidelines_are_for_failures_that_are_many_and_common():
 
 
 def test_a_run_weighs_by_label_and_has_guidelines_in_training_alone(lock, tmp_path):
-    train(lock, out=(out := tmp_path / "run"), overrides={"algorithm.plan": "seal", "steps": 2})
+    out = tmp_path / "run"
+    train(lock, out=out, overrides={"algorithm.plan": "seal", "steps": 2})
     first, *_, last = all_episodes(out)
     guideline = GUIDELINES[last.label]
     assert [guideline in e.turns[0].observation[0].text for e in (first, last)] == [False, True]

@@ -162,7 +162,8 @@ def test_the_exact_strategy_is_the_one_that_was_sampled(tmp_path):
         "algorithm.group_size": 4,
     }
     train("spiral", overrides=settings, out=tmp_path)
-    strategy, seen = strategy_of(folder := RunFolder(tmp_path)), set()
+    folder = RunFolder(tmp_path)
+    strategy, seen = strategy_of(folder), set()
     for episode in folder.episodes(1):
         for at, turn in enumerate(episode.turns):
             key = episode.task.data["cards"][at % 2], tuple(t.reply for t in episode.turns[:at])
@@ -238,9 +239,8 @@ def test_a_text_without_spaces_loses_only_its_share(text):
 
 
 def test_a_replica_from_a_csv_file_has_its_files_and_a_result_in_words(tmp_path):
-    (tasks := tmp_path / "t.csv").write_text(
-        'description,result,files,code\nWho?,Ada,"{""a.txt"": ""Ada""}",x\n'
-    )
+    tasks = tmp_path / "t.csv"
+    tasks.write_text('description,result,files,code\nWho?,Ada,"{""a.txt"": ""Ada""}",x\n')
     moves = ["instruct Show a.txt.", "print(open('a.txt').read())", "report Ada."]
     played = play_moves("replica", moves, env__tasks=str(tasks))
     assert played.exchanges[2].ask.text == "Ada" and played.solved
@@ -254,8 +254,9 @@ def planned(recipe, answer, steps, **overrides):
             "harness.allowed_actions": False,
             "harness.examples": False,
         }
+        loaded = load_recipe(recipe, settings | overrides)
         with (
-            open_run(loaded := load_recipe(recipe, settings | overrides)) as run,
+            open_run(loaded) as run,
             open_agent(run, loaded.model) as agent,
         ):
             method = Method(stages_of(loaded)[0])

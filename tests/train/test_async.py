@@ -68,9 +68,8 @@ def test_sao_brings_its_critics_schedule_and_keeps_the_budget(overrides):
 
 
 def test_naming_sao_again_changes_nothing(tmp_path):
-    (path := tmp_path / "r.toml").write_text(
-        "model = 'tiny'\nenv = 'directory'\nalgorithm = { name = 'sao', tasks_per_step = 16 }"
-    )
+    path = tmp_path / "r.toml"
+    path.write_text("model = 'tiny'\nenv = 'directory'\nalgorithm = { name = 'sao', tasks_per_step = 16 }")
     assert load_recipe(path, {"algorithm.name": "sao"}) == load_recipe(path)
 
 
@@ -121,15 +120,17 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch
 @pytest.mark.parametrize("seed", range(10))
 def test_the_buffer_gives_out_nothing_too_old_or_twice_and_counts_the_rest(seed):
     rng, version, put, taken, dropped = random.Random(seed), 0, 0, [], 0
-    buffer = RolloutBuffer(bound := rng.randrange(3))
+    bound = rng.randrange(3)
+    buffer = RolloutBuffer(bound)
     for _ in range(30):
-        buffer.advance(version := version + 2 * rng.randrange(2))
+        version = version + 2 * rng.randrange(2)
+        buffer.advance(version)
         while len(buffer) < 2 or rng.random() < 0.5:
-            episode = episode_of(0, id=str(put := put + 1))
+            put = put + 1
+            episode = episode_of(0, id=str(put))
             turn = replace(episode.turns[0], policy_version=max(0, version - 2 * rng.randrange(4)))
-            buffer.put(
-                RolloutBatch([episode := replace(episode, turns=(turn,))], [Group(episode.id, (episode,))])
-            )
+            episode = replace(episode, turns=(turn,))
+            buffer.put(RolloutBatch([episode], [Group(episode.id, (episode,))]))
         batch = buffer.take(2)
         taken, dropped = (
             taken + [episode.id for episode in batch.episodes],

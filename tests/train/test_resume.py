@@ -24,7 +24,8 @@ def crash():
 
 
 def assert_like_an_unbroken_run(out, recipe, overrides=None):
-    train(recipe, out=(unbroken := out.with_name("unbroken")), overrides=overrides)
+    unbroken = out.with_name("unbroken")
+    train(recipe, out=unbroken, overrides=overrides)
     assert course_of(out) == course_of(unbroken)
     assert [line["grad_norm"] for line in metrics_of(out)] == pytest.approx(
         [line["grad_norm"] for line in metrics_of(unbroken)], rel=1e-4
@@ -43,7 +44,8 @@ def crashed(recipe, tmp_path):
 @pytest.mark.parametrize("step", [1, 3])
 def test_a_resumed_run_is_the_unbroken_one(recipe, tmp_path, overrides, step):
     with pytest.raises(Crash):
-        train(recipe, out=(out := tmp_path / "run"), overrides=overrides, on_step=at_step(step, crash))
+        out = tmp_path / "run"
+        train(recipe, out=out, overrides=overrides, on_step=at_step(step, crash))
     assert not (out / "summary.json").exists()
     assert train(recipe, out=out, overrides=overrides, resume=True).steps == 4
     assert_like_an_unbroken_run(out, recipe, overrides)
@@ -69,7 +71,8 @@ def test_ctrl_c_during_an_update_finishes_the_step_and_saves_it(recipe, tmp_path
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Learner, "learn", interrupted)
-        train(recipe, out=(out := tmp_path / "run"))
+        out = tmp_path / "run"
+        train(recipe, out=out)
     assert list(RunFolder(out).checkpoints()) == [1]
     train(recipe, out=out, resume=True)
     assert_like_an_unbroken_run(out, recipe)
@@ -95,7 +98,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(recipe, tmp_path):
 
 def test_a_finished_run_is_left_alone_or_made_longer(recipe, tmp_path):
     overrides = {"learner.schedule": "constant"}
-    first = train(recipe, out=(out := tmp_path / "run"), overrides=overrides | {"steps": 3})
+    out = tmp_path / "run"
+    first = train(recipe, out=out, overrides=overrides | {"steps": 3})
     before = files_of(out)
     assert train(recipe, out=out, overrides=overrides | {"steps": 3}, resume=True) == first
     assert files_of(out) == before
@@ -117,7 +121,8 @@ def test_a_changed_recipe_is_refused(recipe, crashed, overrides, message):
 def test_changed_tasks_are_refused(recipe, crashed, tmp_path):
     from tests.support.chat import ENVS
 
-    (edited := tmp_path / "edited.py").write_text(ENVS.read_text().replace('{"n": n}', '{"n": -n}'))
+    edited = tmp_path / "edited.py"
+    edited.write_text(ENVS.read_text().replace('{"n": n}', '{"n": -n}'))
     with pytest.raises(InputError, match="tasks have changed"):
         train(recipe, out=crashed, overrides={"env.name": f"{edited}:Parity"}, resume=True)
 
@@ -163,7 +168,8 @@ def test_any_damage_to_any_file_of_a_checkpoint_is_noticed(recipe, tmp_path):
 
 def test_the_checkpoint_before_a_damaged_one_is_used_and_nothing_is_lost(recipe, tmp_path, caplog):
     longer = {"learner.schedule": "constant", "steps": 5}
-    train(recipe, out=(out := tmp_path / "run"), overrides=longer | {"steps": 4})
+    out = tmp_path / "run"
+    train(recipe, out=out, overrides=longer | {"steps": 4})
     flip(out / "checkpoints/step-000004/weights.safetensors", -1)
     damaged = files_of(out / "checkpoints/step-000004")
     train(recipe, out=out, overrides=longer, resume=True)
@@ -194,7 +200,8 @@ def test_before_and_after_are_scored_by_the_same_grader(recipe, tmp_path, change
     for name, text in GRADED.items():
         (tmp_path / name).write_text(text)
     overrides = {"env.name": f"{tmp_path}/judged.py:Judged", "steps": 1, "rollout.isolation": "thread"}
-    first = train(recipe, out=(out := tmp_path / "run"), overrides=overrides)
+    out = tmp_path / "run"
+    first = train(recipe, out=out, overrides=overrides)
     played = (out / "episodes/before.jsonl").read_bytes()
     if changed:
         (tmp_path / changed).write_text(GRADED[changed].replace("0.125", "0.5"))
@@ -211,7 +218,8 @@ def test_before_and_after_are_scored_by_the_same_grader(recipe, tmp_path, change
 def test_a_run_of_tiny_keeps_its_start_and_needs_no_cache(recipe, toy_model, tmp_path, monkeypatch):
     overrides = {"model.name": "tiny", "steps": 1, "eval.tasks": 0}
     monkeypatch.setattr(tiny_cache, "tiny_model", lambda run: toy_model)
-    train(recipe, out=(out := tmp_path / "run"), overrides=overrides)
+    out = tmp_path / "run"
+    train(recipe, out=out, overrides=overrides)
     assert files_of(out / "start") == files_of(toy_model)
     monkeypatch.setattr(tiny_cache, "tiny_model", lambda run: crash())
     assert train(recipe, out=out, overrides=overrides | {"steps": 2}, resume=True).steps == 2

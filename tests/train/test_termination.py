@@ -49,7 +49,8 @@ def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner,
     with monkeypatch.context() as patch, pytest.raises(Terminated):
         terminate_in(patch, owner, name, call=2)
         terminate_in(patch, recorder, "save_checkpoint", call=int(saved < 4))
-        train(recipe, out=(out := tmp_path / "run"), overrides=RARELY)
+        out = tmp_path / "run"
+        train(recipe, out=out, overrides=RARELY)
     assert RunFolder(out).last_intact_checkpoint() == saved
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     train(recipe, out=out, overrides=RARELY, resume=True)
@@ -60,7 +61,8 @@ def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner,
 def test_an_evaluation_between_steps_does_not_delay_the_checkpoint(recipe, tmp_path, monkeypatch):
     terminate_in(monkeypatch, Evaluator, "track", call=2)
     with pytest.raises(Terminated):
-        train(recipe, out=(out := tmp_path / "run"), overrides=RARELY | {"eval.every": 1})
+        out = tmp_path / "run"
+        train(recipe, out=out, overrides=RARELY | {"eval.every": 1})
     assert RunFolder(out).last_intact_checkpoint() == 2
     assert ["eval/success" in line for line in metrics_of(out)] == [True, False]
 

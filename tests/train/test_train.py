@@ -17,9 +17,8 @@ from tests.support.runs import at_step, course_of, files_of, metrics_of, sapwood
 
 
 def test_the_run_folder_holds_everything(recipe, tmp_path):
-    summary = train(
-        recipe, out=(out := tmp_path / "run"), overrides={"checkpoint.every": 1, "checkpoint.keep": 3}
-    )
+    out = tmp_path / "run"
+    summary = train(recipe, out=out, overrides={"checkpoint.every": 1, "checkpoint.keep": 3})
     assert (summary.steps, summary.before.tasks, summary.model) == (4, 4, str(out / "model"))
     assert load_recipe(out / "recipe.yaml") == load_recipe(
         recipe, {"checkpoint.every": 1, "checkpoint.keep": 3}
@@ -80,7 +79,8 @@ def test_a_hybrid_trains_on_flat_rows_and_says_so(recipe, tmp_path, caplog):
 
 
 def test_a_slow_environment_holds_up_only_its_own_episode(recipe, tmp_path):
-    (journal := tmp_path / "journal").touch()
+    journal = tmp_path / "journal"
+    journal.touch()
     slow = {"env.name": f"{ENVS}:WaitsForTheOthers", "env.journal": str(journal), "rollout.call_timeout": 10}
     batch = {"steps": 1, "eval.tasks": 0, "algorithm.tasks_per_step": 8, "algorithm.group_size": 2}
     train(recipe, out=tmp_path / "run", overrides=slow | batch)

@@ -36,7 +36,11 @@ def with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(table, dict) or not isinstance(table.get("name", ""), str):
         return dict(values)
     name = _chosen(table, "name")
-    completed = {**values, "algorithm": _with_options(preset_keys(name, table) | table)}
+    of_preset = preset_keys(name, table)
+    # The table may have replaced one of the preset's pieces, whose own options then go too.
+    for key in chosen_keys({"name": name}) - chosen_keys(table) - PUBLIC_KEYS:
+        of_preset.pop(key, None)
+    completed = {**values, "algorithm": _with_options(of_preset | table)}
     critic = values.get("critic", {})
     if isinstance(critic, dict):
         completed["critic"] = {**find_preset(name).critic, **critic}
@@ -72,6 +76,12 @@ def model_names(settings: AlgorithmSettings) -> list[str]:
 def keys_that_may_change(table: Table) -> set[str]:
     """Return the options that say of themselves that they may differ on a resume."""
     return {key for options in _known_options(table) for key in options.may_change_on_resume}
+
+
+def changed_keys(settings: AlgorithmSettings) -> dict[str, Any]:
+    """Return the keys that differ from their defaults, for a digest that a later new key does not change."""
+    defaults = {key: field.default for key, field in public_fields().items()}
+    return {key: value for key, value in settings if value != defaults.get(key)}
 
 
 def default_table(name: str) -> dict[str, Any]:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sapwood.algorithms.method import Method
-from sapwood.config.algorithms import AlgorithmSettings
-from sapwood.config.options import public_fields
+from sapwood.config.options import changed_keys
 from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.runs.records import PartDigests, RunAttempt
@@ -27,7 +26,9 @@ def describe_attempt(
         state=run.state_digest,
         verifier=digest([env.tasks.source.verifier_digest() for env in run.envs]),
         harness=agent.harness_digest,
-        algorithm=digest([(_changed_keys(method.settings), method.code_digests) for method in methods]),
+        algorithm=digest(
+            [(changed_keys(without_secrets(method.settings)), method.code_digests) for method in methods]
+        ),
         configuration=digest(without_secrets(run.recipe).model_dump()),
         model=digest(agent.policy.digest, roles) if roles else agent.policy.digest,
     )
@@ -47,12 +48,6 @@ def tasks_digest(run: RunContext, methods: Sequence[Method]) -> str:
     data = [value for method in methods for piece in method.pieces.values() for value in piece.data.values()]
     data_digests = [value.digest for value in data if hasattr(value, "digest")]
     return digest(run.tasks_digest, data_digests) if data_digests else run.tasks_digest
-
-
-def _changed_keys(settings: AlgorithmSettings) -> dict[str, Any]:
-    """Leave the defaults out, so that a later version's new key does not change the digest."""
-    defaults = {key: field.default for key, field in public_fields().items()}
-    return {key: value for key, value in without_secrets(settings) if value != defaults.get(key)}
 
 
 def _describe_layout(agent: "LocalAgent") -> str:
