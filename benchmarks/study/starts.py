@@ -24,11 +24,6 @@ def tiny_trained(recipe: str, settings: Settings) -> partial[str]:
     return partial(_trained, recipe, settings)
 
 
-def result_of(recipe: str, settings: Settings) -> partial[str]:
-    """The model that a run of this recipe ends with."""
-    return partial(_result, recipe, settings)
-
-
 def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> str:
     from sapwood.runtime.tiny_cache import tiny_model
 
@@ -38,11 +33,7 @@ def _warm_start(recipe: str, settings: Settings, band: tuple[float, float]) -> s
 
 def _trained(recipe: str, settings: Settings) -> str:
     untrained = _warm_start(recipe, settings, (0, 1))
-    return _result(recipe, settings, {"model.name": untrained})
-
-
-def _result(recipe: str, settings: Settings, start: Settings | None = None) -> str:
     run = cache_folder("studies") / digest(recipe, json.dumps(settings), *map(source_digest, OWN_CODE))
-    overrides = {**settings, **(start or {}), "checkpoint.every": 10**6}
+    overrides = {**settings, "model.name": untrained, "checkpoint.every": 10**6}
     with filelock.FileLock(run.with_suffix(".lock")):
         return train(recipe, overrides=overrides, out=run, resume=run.exists()).model
