@@ -22,6 +22,9 @@ def test_it_is_trained_on_exact_tokens_and_a_limit_is_an_ending(recipe, tmp_path
     episodes = episodes_of(tmp_path / "run")[2]
     assert {(len(episode.turns), episode.ending) for episode in episodes} == {(2, "turn_cap")}
     assert {episode.reward for episode in episodes} == {0, 1}
+    assert {
+        (episode.usage.calls, episode.usage.reply_tokens - episode.reply_tokens) for episode in episodes
+    } == {(2, 0)}
     assert all(line["logprob_gap/max"] < 1e-3 for line in metrics_of(tmp_path / "run"))
 
 

@@ -1,5 +1,6 @@
 """The requests of an agent that keeps its own history, recorded as the turns of one episode."""
 
+import contextvars
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -62,6 +63,8 @@ class RequestRecorder:
         self._sampled_texts: dict[str, str] = {}
         self._request_numbers = itertools.count()
         self._in_flight = 0
+        # A request is answered in one of the server's tasks, and its usage must count for this episode.
+        self._episode_context = contextvars.copy_context()
 
     @property
     def ending(self) -> Ending:
@@ -96,7 +99,7 @@ class RequestRecorder:
         finally:
             self._in_flight -= 1
             self.idle_since = time.monotonic()
-        yield self._record(pending, reason, stop_at)
+        yield self._episode_context.run(self._record, pending, reason, stop_at)
 
     def _prepare(self, request: ChatRequest) -> _PendingReply:
         """Check the request against the episode's limits, and tokenise it."""
