@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from dataclasses import asdict, dataclass
 
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.config.loader import load_recipe
 from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.evolve.candidates.proposer_model import open_proposer_model
@@ -42,7 +42,7 @@ def count_proposals(recipe_name: str, proposer_model: str) -> ProposalCounts:
     with open_run(recipe) as run, open_agent(run, recipe.model) as agent, open_proposer_model(run) as model:
         drafter = RoundDrafter(agent, Archive(FORMAT, 0), step=0, proposer_model=model)
         findings = drafter.diagnose()
-        proposals = drafter.propose(Hook.find("evolve.proposer", "model", PROPOSERS), findings)
+        proposals = drafter.propose(RecipeFunction.find("evolve.proposer", "model", PROPOSERS), findings)
         first_round = drafter.admit_and_screen(proposals, findings, steps=0)
 
     invalid = [candidate for candidate in first_round.candidates if candidate.verdict == "invalid"]

@@ -26,10 +26,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sapwood.cli.app import app
+from sapwood.config.algorithm_table import default_table
 from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.config.layers import Advice
 from sapwood.config.listings import listings
-from sapwood.config.options import default_table
 from sapwood.config.patches import Patch
 from sapwood.config.registry import builtin
 from sapwood.config.roles import RoleSettings

@@ -21,12 +21,12 @@ from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.tiny_cache import starting_policy
 from sapwood.train.buffer import RolloutBatch
-from sapwood.train.groups import trainable_groups
-from sapwood.train.learner import SHARED
+from sapwood.train.callbacks import LoopCallbacks
 from sapwood.train.loop import train_loop
 from sapwood.train.metrics import UpdateResult
-from sapwood.train.recorder import Recorder
+from sapwood.train.stage_learner import SHARED
 from sapwood.train.state import TrainState
+from sapwood.train.trainable import trainable_groups
 
 WARM_UP_STEP = 100
 
@@ -50,7 +50,7 @@ class SapwoodRun:
         return f"{self.total('time/step') / len(self.steps):.1f} s a step, {self.peak_gb:.2f} GB"
 
 
-class _StepLog(Recorder):
+class _StepLog(LoopCallbacks):
     """Keeps each step, and measures the machine between steps, as a shared machine's speed drifts."""
 
     def __init__(self) -> None:

@@ -16,8 +16,8 @@ from pydantic import TypeAdapter
 from benchmarks.floors import floors
 from benchmarks.study.arms import frozen, trained
 from benchmarks.study.design import OWN_CODE, TASKS, TUNING_SEEDS, Results, Run, Settings, Study
+from sapwood.config.algorithm_table import changed_keys
 from sapwood.config.loader import load_recipe
-from sapwood.config.options import changed_keys
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import digest
 from sapwood.core.user_code import source_digest

@@ -7,8 +7,8 @@ import pytest
 
 from sapwood import InputError
 from sapwood.algorithms.method import methods_of
+from sapwood.config.algorithm_table import PUBLIC_KEYS
 from sapwood.config.loader import load_recipe
-from sapwood.config.options import PUBLIC_KEYS
 from sapwood.config.pieces import PIECE_KINDS
 from sapwood.config.registry import builtin
 from sapwood.config.stages import stages_of
@@ -46,7 +46,7 @@ def by_path(tmp_path_factory):
 def facts(method):
     objective = method.objective
     needs = [(piece.needs, piece.keys_read) for piece in method.pieces.values()]
-    return needs, objective.tokenwise, objective.importance, list(method.estimators), method.temperature
+    return needs, objective.tokenwise, objective.importance, list(method.critics), method.temperature
 
 
 @pytest.mark.parametrize(

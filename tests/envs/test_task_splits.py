@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from sapwood import InputError, Task
-from sapwood.config.loader import load_recipe, with_stored_tasks
+from sapwood.config.loader import load_recipe, with_stored_tasks_version
 from sapwood.config.settings import EnvSettings
 from sapwood.envs.catalog import find_env
 from sapwood.envs.datasets.splits import split_tasks
@@ -149,10 +149,10 @@ def test_the_first_version_reads_and_splits_as_it_always_did(tmp_path):
 def test_a_recipe_that_was_stored_without_a_version_has_the_first(tmp_path):
     recipe = load_recipe("math")
     stored = tmp_path / "recipe.yaml"
-    assert with_stored_tasks(recipe, stored).tasks_version == 2
+    assert with_stored_tasks_version(recipe, stored).tasks_version == 2
     write_recipe(stored, recipe)
     assert load_recipe(stored).tasks_version == 2
     values = yaml.safe_load(stored.read_text())
     del values["tasks_version"]
     stored.write_text(yaml.safe_dump(values))
-    assert load_recipe(stored).tasks_version == with_stored_tasks(recipe, stored).tasks_version == 1
+    assert load_recipe(stored).tasks_version == with_stored_tasks_version(recipe, stored).tasks_version == 1

@@ -18,7 +18,7 @@ from sapwood.core.episode import Row
 from sapwood.core.tree import TokenTree
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective, Tokens, kl_k3
+from sapwood.learn.objective import Objective, Tokens, kl_k3
 from sapwood.learn.packing import pack
 from sapwood.learn.schedule import learning_rate
 from sapwood.methods.dpo import dpo

@@ -13,7 +13,7 @@ from sapwood import RunError
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective
+from sapwood.learn.objective import Objective
 from sapwood.learn.packing import pack
 from sapwood.learn.ranks.group import Rendezvous
 from sapwood.learn.ranks.launch import leading, local_followers

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sapwood import Credited, Group, Score
-from sapwood.algorithms.baselines import centre
+from sapwood.algorithms.baselines import normalise
 from sapwood.algorithms.gae import token_rewards
 from sapwood.algorithms.placebo import with_shuffled_rewards
 from sapwood.core.episode import Branch
@@ -47,7 +47,7 @@ def walk(rewards, observations=None, id="e", **columns):
 def test_grpo(inputs, expected):
     options = {"divide_by_std": inputs["divide_by_std"], "singleton": inputs["singleton"]}
     if inputs["ddof"] == 0:  # which only separate channels use
-        assert centre(inputs["rewards"], ddof=0, **options) == near(expected["advantages"])
+        assert normalise(inputs["rewards"], ddof=0, **options) == near(expected["advantages"])
     else:
         assert advantages("grpo", scored(inputs["rewards"], inputs["group"]), **options) == near(
             expected["advantages"]
@@ -197,7 +197,7 @@ def test_a_turns_weight_multiplies_any_rules_advantage():
 )
 @pytest.mark.parametrize("divide_by_std", [True, False])
 def test_a_flat_group_has_exactly_no_advantage(rewards, divide_by_std):
-    assert centre(rewards, divide_by_std=divide_by_std) == [0.0] * len(rewards)
+    assert normalise(rewards, divide_by_std=divide_by_std) == [0.0] * len(rewards)
 
 
 @pytest.mark.parametrize("rule", ["grpo", "turns", "rloo", "gigpo", "tree", "signbalance"])

@@ -11,7 +11,7 @@ from sapwood.algorithms.gae import value_losses
 from sapwood.algorithms.losses import clipped
 from sapwood.core.episode import Credited
 from sapwood.learn.batches import minibatches, weighted_rows
-from sapwood.learn.losses import Tokens, kl_k3
+from sapwood.learn.objective import Tokens, kl_k3
 from sapwood.learn.packing import pack
 from sapwood.methods.cispo import cispo
 from sapwood.methods.dpo import dpo

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from sapwood import Group, InputError, Score
-from sapwood.algorithms.groups import is_mixed
+from sapwood.algorithms.groups import has_mixed_outcomes
 from sapwood.config.loader import load_recipe
 from sapwood.methods.canopy import SuccessCount, group_size_for, mixed_chance
 from sapwood.methods.dpo import first_bad_turns
@@ -101,7 +101,7 @@ def test_failures_are_tried_again_from_their_first_bad_turn(state_for):
 def test_tied_groups_are_replaced_until_the_batch_is_full(state_for):
     state = state_for("Counter", name="dapo", group_size=2, tasks_per_step=4, refills=9)
     batch = state.collect_rollouts(1)
-    assert len(batch.groups) == 4 and all(map(is_mixed, batch.groups)) and len(batch.episodes) > 8
+    assert len(batch.groups) == 4 and all(map(has_mixed_outcomes, batch.groups)) and len(batch.episodes) > 8
     assert [group.rewards for group in state.collect_rollouts(1).groups] == [
         group.rewards for group in batch.groups
     ]

@@ -5,13 +5,13 @@ import inspect
 from types import SimpleNamespace
 
 from sapwood.algorithms.method import Method
-from sapwood.config.options import chosen_keys, default_table
+from sapwood.config.algorithm_table import chosen_keys, default_table
 from sapwood.config.pieces import annotated_options
 from sapwood.config.registry import builtin
 from sapwood.config.stages import stages_of
 from sapwood.rollout.task_order import group_by_id
+from sapwood.train.callbacks import LoopCallbacks
 from sapwood.train.loop import train_loop
-from sapwood.train.recorder import Recorder
 from sapwood.train.state import TrainState
 
 # The presets that run with no further key.
@@ -33,10 +33,10 @@ def learn_from(state, batch, step=1):
     async def collect(step, version):
         return batch
 
-    recorder = Recorder()
-    recorder.log_step = lambda batch, update, metrics: updates.append(update)
+    callbacks = LoopCallbacks()
+    callbacks.log_step = lambda batch, update, metrics: updates.append(update)
     state.source = SimpleNamespace(collect=collect)
-    train_loop(state, range(step, step + 1), recorder)
+    train_loop(state, range(step, step + 1), callbacks)
     return updates[0]
 
 

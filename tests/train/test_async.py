@@ -15,7 +15,7 @@ from sapwood.config.stages import stages_of
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Row
 from sapwood.learn.learner import Learner
-from sapwood.learn.losses import Objective, Tokens, importance_weights
+from sapwood.learn.objective import Objective, Tokens, importance_weights
 from sapwood.methods.sao import gated
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.scalar import ScalarModel

@@ -23,8 +23,8 @@ from sapwood.runtime.models import open_agent
 from sapwood.runtime.placement import placed_agent
 from sapwood.serve import serve
 from sapwood.train import dry_run, evaluate, train
-from sapwood.train.groups import trainable_groups
-from sapwood.train.learner import SHARED
+from sapwood.train.stage_learner import SHARED
+from sapwood.train.trainable import trainable_groups
 from tests.support.chat import ENVS
 from tests.support.runs import at_step, course_of, largest_gap, metrics_of
 from tests.support.server import serving

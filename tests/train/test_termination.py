@@ -13,7 +13,8 @@ from sapwood.core.termination import Terminated, stopping_on_sigterm
 from sapwood.eval.evaluator import Evaluator
 from sapwood.learn.learner import Learner
 from sapwood.runs.folder import RunFolder
-from sapwood.train import recorder, train
+from sapwood.train import callbacks as callbacks
+from sapwood.train import train
 from sapwood.train.state import TrainState
 from tests.support.runs import SAPWOOD, course_of, metrics_of
 
@@ -48,7 +49,7 @@ def terminate_in(patch, owner, name, call):
 def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner, name, saved):
     with monkeypatch.context() as patch, pytest.raises(Terminated):
         terminate_in(patch, owner, name, call=2)
-        terminate_in(patch, recorder, "save_checkpoint", call=int(saved < 4))
+        terminate_in(patch, callbacks, "save_checkpoint", call=int(saved < 4))
         out = tmp_path / "run"
         train(recipe, out=out, overrides=RARELY)
     assert RunFolder(out).last_intact_checkpoint() == saved

@@ -12,7 +12,7 @@ from sapwood.stats.rewards import is_flat
 STD_EPSILON = 1e-6
 
 
-def centre(
+def normalise(
     rewards: Sequence[float], *, divide_by_std: bool, singleton: Singleton = "zero", ddof: int = 1
 ) -> list[float]:
     """Return each reward minus their mean, and divided by their standard deviation if asked."""
@@ -28,18 +28,18 @@ def centre(
     return [(reward - mean) / scale for reward in rewards]
 
 
-def centre_within(
+def normalise_within(
     keys: Sequence[Hashable], rewards: Sequence[float], *, divide_by_std: bool, singleton: Singleton = "zero"
 ) -> list[float]:
     """Centre each reward among those that have the same key, and keep their order."""
     rewards_by_key: dict[Hashable, list[float]] = {}
     for key, reward in zip(keys, rewards, strict=True):
         rewards_by_key.setdefault(key, []).append(reward)
-    centred = {
-        key: iter(centre(members, divide_by_std=divide_by_std, singleton=singleton))
+    normalised = {
+        key: iter(normalise(members, divide_by_std=divide_by_std, singleton=singleton))
         for key, members in rewards_by_key.items()
     }
-    return [next(centred[key]) for key in keys]
+    return [next(normalised[key]) for key in keys]
 
 
 def discounted(rewards: Sequence[float], factor: float) -> list[float]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sapwood.algorithms.extras import Estimator, Models
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
+from sapwood.config.algorithm_table import PUBLIC_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
-from sapwood.config.options import PUBLIC_KEYS
 from sapwood.config.pieces import (
     Declaration,
     Function,
@@ -35,7 +35,7 @@ _PUBLIC_EXTRAS = ("values", "progress")
 Pieces = Mapping[PieceKind, "Piece"]
 
 
-class Piece:
+class BoundPiece:
     """A plan, an advantage estimator, a loss or an auxiliary objective, as the recipe names it."""
 
     def __init__(self, kind: PieceKind, name: str, settings: AlgorithmSettings) -> None:
@@ -57,8 +57,8 @@ class Piece:
         extras |= self._declaration.extras
         self.hook = self._hook(function, {*_OFFERED[kind], *extras, *self._declaration.data})
         self.data: dict[str, Any] = {}
-        self.estimators: dict[str, type[Estimator]] = {}
-        self._openers: dict[str, Hook] = {}
+        self.critics: dict[str, type[Estimator]] = {}
+        self._openers: dict[str, RecipeFunction] = {}
         self._opened: dict[str, Any] = {}
         for parameter, extra in extras.items():
             if parameter in self.hook.parameters:
@@ -115,17 +115,17 @@ class Piece:
         if not (isinstance(extra, type) and issubclass(extra, Estimator)):
             self._openers[parameter] = self._hook(extra)
         elif self.kind == "credit":
-            self.estimators[parameter] = extra
+            self.critics[parameter] = extra
         else:
             raise InputError(f"{self} has an Estimator, which only algorithm.credit can use.", "algorithm")
 
-    def _hook(self, function: Function, offered: Collection[str] = ()) -> Hook:
+    def _hook(self, function: Function, offered: Collection[str] = ()) -> RecipeFunction:
         names = {*PUBLIC_KEYS, *offered}
         if annotated_options(function):
             names.add("options")
-        return Hook(f"algorithm.{self.kind}", self.name, function, names)
+        return RecipeFunction(f"algorithm.{self.kind}", self.name, function, names)
 
-    def _call(self, hook: Hook, subject: Any, offered: Mapping[str, Any]) -> Any:
+    def _call(self, hook: RecipeFunction, subject: Any, offered: Mapping[str, Any]) -> Any:
         options = self._options.get(annotated_options(hook.function))
         return hook(subject, {**self._keys, "options": options, **offered})
 

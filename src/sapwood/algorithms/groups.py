@@ -10,6 +10,6 @@ async def groups(table: Table, *, tasks_per_step: int, group_size: int) -> list[
     return await table.play_each(table.deal(tasks_per_step), group_size)
 
 
-def is_mixed(group: Group) -> bool:
+def has_mixed_outcomes(group: Group) -> bool:
     """Return whether the group's outcomes differ. If they all tie, it gives no gradient."""
     return len({episode.outcome for episode in group.episodes if episode.score}) > 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from sapwood.config.pieces import Needs, Options, piece
-from sapwood.learn.losses import Tokens, weighted_log_likelihood
+from sapwood.learn.objective import Tokens, weighted_log_likelihood
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,18 +6,18 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sapwood.algorithms.bound_piece import Piece
+from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.algorithms.extras import Estimator
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.algorithms.transitions import Exercise
+from sapwood.config.algorithm_table import default_table
 from sapwood.config.base import is_user_code
-from sapwood.config.options import default_table
 from sapwood.config.pieces import PIECE_KINDS, PieceKind
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import Stage, stages_of
 from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.metrics import Estimates, Metrics
-from sapwood.learn.losses import Objective, Tokens
+from sapwood.learn.objective import Objective, Tokens
 from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Table
 
@@ -28,17 +28,17 @@ class Method:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.settings = stage.recipe.algorithm
-        self.pieces: dict[PieceKind, Piece] = {}
+        self.pieces: dict[PieceKind, BoundPiece] = {}
         for kind in PIECE_KINDS:
             name = getattr(self.settings, kind)
             if name is not None:
-                self.pieces[kind] = Piece(kind, name, self.settings)
+                self.pieces[kind] = BoundPiece(kind, name, self.settings)
 
-        self._reward_rules: dict[str, Hook] = {}
+        self._reward_rules: dict[str, RecipeFunction] = {}
         for key in ("process", "turn_weights"):
             name = getattr(stage.recipe.reward, key)
             if is_user_code(name):
-                self._reward_rules[key] = Hook.find(f"reward.{key}", name, {})
+                self._reward_rules[key] = RecipeFunction.find(f"reward.{key}", name, {})
         rules = {key: rule.function for key, rule in self._reward_rules.items()}
         self.shaper = RewardShaper(stage.recipe, rules)
 
@@ -106,9 +106,9 @@ class Method:
             return piece.hook.as_list(piece(episodes, rng=rng), Exercise)
 
     @property
-    def estimators(self) -> Mapping[str, type[Estimator]]:
+    def critics(self) -> Mapping[str, type[Estimator]]:
         """The critics that learn beside the policy, by the parameter that gets their estimates."""
-        return self.pieces["credit"].estimators
+        return self.pieces["credit"].critics
 
     @property
     def is_async(self) -> bool:
@@ -148,7 +148,7 @@ def methods_of(recipe: Recipe) -> list[Method]:
     return [Method(stage) for stage in stages_of(recipe) if stage.steps]
 
 
-def _check_advantage(entry: Credited, hook: Hook) -> None:
+def _check_advantage(entry: Credited, hook: RecipeFunction) -> None:
     tokens = entry.episode.sampled_tokens
     try:
         is_finite = all(map(math.isfinite, entry.token_advantages))

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from sapwood.config.algorithm_table import model_names
 from sapwood.config.files import builtin_names, read_recipe
 from sapwood.config.loader import load_recipe
-from sapwood.config.options import model_names
 from sapwood.config.settings import TINY
 from sapwood.config.stages import stages_of
 

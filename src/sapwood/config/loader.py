@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sapwood.config.algorithm_table import as_table, chosen_keys, with_preset
 from sapwood.config.base import Settings, replace_keys
 from sapwood.config.errors import explain
 from sapwood.config.files import builtin_names, read_recipe
-from sapwood.config.options import as_table, chosen_keys, with_preset
 from sapwood.config.overrides import change_method
 from sapwood.config.paths import anchor_paths
 from sapwood.config.registry import builtin
@@ -57,7 +57,7 @@ def read_stored_recipe(path: Path) -> Recipe:
     return recipe
 
 
-def with_stored_tasks(recipe: Recipe, stored: Path) -> Recipe:
+def with_stored_tasks_version(recipe: Recipe, stored: Path) -> Recipe:
     """Make a resumed run read and split its tasks as it did at its start. `stored` is its recipe's path."""
     if not stored.is_file():
         return recipe

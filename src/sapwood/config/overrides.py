@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from sapwood.config.algorithm_table import PUBLIC_KEYS, Section, as_table, chosen_keys, default_table
 from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
-from sapwood.config.options import PUBLIC_KEYS, Table, as_table, chosen_keys, default_table
 from sapwood.config.registry import builtin, find_preset
 from sapwood.core.errors import InputError
 from sapwood.core.user_code import named_parameters
@@ -17,7 +17,7 @@ _OF_THE_RUN = frozenset(
 )
 
 
-def change_method(values: dict[str, Any], changes: Table) -> list[str]:
+def change_method(values: dict[str, Any], changes: Section) -> list[str]:
     """Remove from a recipe's plain values what belongs to the method that `changes` replace.
 
     `changes` are keys of `[algorithm]`, which the caller applies afterwards. Returns the keys that were
@@ -41,7 +41,7 @@ def change_method(values: dict[str, Any], changes: Table) -> list[str]:
     return sorted(key for key in removed if old[key] != defaults.get(key))
 
 
-def _kept_for(name: str, old: Table) -> dict[str, Any]:
+def _kept_for(name: str, old: Section) -> dict[str, Any]:
     preset = find_preset(name)
     # The auxiliary objective stays, and so do its options. Those of the new method stay if only it has them.
     kept = (
@@ -57,14 +57,14 @@ def _kept_for(name: str, old: Table) -> dict[str, Any]:
     return new
 
 
-def _auxiliary_keys(table: Table) -> set[str]:
+def _auxiliary_keys(table: Section) -> set[str]:
     keys = chosen_keys({"auxiliary": table.get("auxiliary")}) - chosen_keys({})
     for function in builtin().pieces["auxiliary"].values():
         keys.update(named_parameters(function))
     return keys
 
 
-def _own_critic(critic: Table, old: Table, name: str) -> dict[str, Any]:
+def _own_critic(critic: Section, old: Section, name: str) -> dict[str, Any]:
     """Return `[critic]` without the values that came with the old preset."""
     old_preset = find_preset(_defaults_of(old)["name"]).critic
     if not (old_preset or find_preset(name).critic):
@@ -73,7 +73,7 @@ def _own_critic(critic: Table, old: Table, name: str) -> dict[str, Any]:
     return {key: value for key, value in critic.items() if key not in defaults or value != defaults[key]}
 
 
-def _defaults_of(table: Table) -> Mapping[str, Any]:
+def _defaults_of(table: Section) -> Mapping[str, Any]:
     default_name = AlgorithmSettings.model_fields["name"].default
     try:
         return default_table(str(table.get("name", default_name)))

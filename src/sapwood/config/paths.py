@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sapwood.config.options import path_keys
+from sapwood.config.algorithm_table import path_keys
 from sapwood.config.pieces import PIECE_KINDS, FileName, ModelName
 from sapwood.config.settings import TINY
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from sapwood.config.algorithm_table import PUBLIC_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
-from sapwood.config.options import PUBLIC_KEYS
 from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
 from sapwood.core.secret_places import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
 from sapwood.core.secrets import (

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sapwood.config.options import with_preset
+from sapwood.config.algorithm_table import with_preset
 from sapwood.config.overrides import change_method
 from sapwood.config.registry import find_preset
 from sapwood.config.settings import Recipe, StageSettings

@@ -15,9 +15,9 @@ from sapwood.runs.archive import RUN
 from sapwood.runs.folder import RunFolder, write_recipe
 from sapwood.runs.records import Summary
 from sapwood.runtime.lifecycle import agent_for
-from sapwood.train.grader import forget_other_graders
-from sapwood.train.pool import choose_pool
+from sapwood.train.grader_changes import supersede_if_grader_changed
 from sapwood.train.progress import OnStep, Pause, StepReport
+from sapwood.train.task_pool import choose_pool
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _choose_pool(run_folder: RunFolder, recipe: Recipe) -> None:
 def _evaluate_before(run_folder: RunFolder, recipe: Recipe) -> None:
     """Score the starting model in the recipe as it was given. The run would use the winner's harness."""
     with agent_for(recipe) as agent:
-        forget_other_graders(run_folder, agent.run)
+        supersede_if_grader_changed(run_folder, agent.run)
         evaluator = Evaluator(agent, run_folder)
         evaluator.held_out("before")
         evaluator.out_of_domain("before")

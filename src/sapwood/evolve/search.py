@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.chat.models import ChatModel
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
@@ -27,7 +27,7 @@ from sapwood.runtime.agent import Agent
 from sapwood.runtime.examples import without_examples
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.stats.gate import LEVEL, Decision
-from sapwood.train.grader import grader_digest
+from sapwood.train.grader_changes import grader_digest
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class RecipeSearch:
         self._folder = folder
         # Repairs have a loop of their own, so under `--heal` such a recipe is searched by the rules.
         proposer = "rules" if recipe.evolve.repairs else recipe.evolve.proposer
-        self._proposer = Hook.find("evolve.proposer", proposer, PROPOSERS)
+        self._proposer = RecipeFunction.find("evolve.proposer", proposer, PROPOSERS)
         self._given_lessons = given_lessons(recipe, folder)
 
         with open_run(recipe if uses_gate else without_examples(recipe)) as run:

@@ -17,7 +17,7 @@ from torch import Tensor
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.batches import WeightedRow
-from sapwood.learn.losses import IMITATION, Objective, Tokens, importance_weights, kl_k3
+from sapwood.learn.objective import IMITATION, Objective, Tokens, importance_weights, kl_k3
 from sapwood.learn.packing import MicroBatch
 from sapwood.learn.passes import backpropagate, infer
 from sapwood.learn.replica import LocalReplica, MakeReplica

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pydantic import Field
 
 from sapwood.algorithms import Needs, Options, piece
-from sapwood.algorithms.baselines import centre_within
+from sapwood.algorithms.baselines import normalise_within
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.config.base import Count
 from sapwood.config.settings import Recipe
@@ -85,4 +85,4 @@ def within_batch(groups: Sequence[Group], *, divide_by_std: bool, per_role: bool
     episodes = [episode for group in groups for episode in group.episodes]
     rewards = [reward for group in groups for reward in group.rewards]
     roles = [role_of(episode) if per_role else "" for episode in episodes]
-    return map(Credited, episodes, centre_within(roles, rewards, divide_by_std=divide_by_std))
+    return map(Credited, episodes, normalise_within(roles, rewards, divide_by_std=divide_by_std))

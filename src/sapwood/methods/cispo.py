@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sapwood.algorithms import Needs, Preset, piece
 from sapwood.algorithms.losses import clip_range
-from sapwood.learn.losses import Tokens, weighted_log_likelihood
+from sapwood.learn.objective import Tokens, weighted_log_likelihood
 
 if TYPE_CHECKING:
     from torch import Tensor

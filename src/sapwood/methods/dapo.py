@@ -1,7 +1,7 @@
 """DAPO: GRPO with dynamic sampling, a higher upper clip, and a penalty for overlong replies."""
 
 from sapwood.algorithms import Needs, Preset, piece
-from sapwood.algorithms.groups import is_mixed
+from sapwood.algorithms.groups import has_mixed_outcomes
 from sapwood.core.episode import Group
 from sapwood.rollout.table import Table
 
@@ -12,7 +12,7 @@ async def refill(table: Table, *, tasks_per_step: int, group_size: int, refills:
     kept: list[Group] = []
     for extra in range(1 + refills):
         groups = await table.play_each(table.deal(tasks_per_step, extra=extra), group_size)
-        kept += filter(is_mixed, groups)
+        kept += filter(has_mixed_outcomes, groups)
         if len(kept) >= tasks_per_step:
             break
     return kept[:tasks_per_step]

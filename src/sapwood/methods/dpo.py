@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from sapwood.algorithms import Needs, Options, Preset, piece
-from sapwood.algorithms.bound_piece import Piece
+from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.config.base import Positive, Whole
 from sapwood.config.settings import Recipe
 from sapwood.core.background import gather
@@ -18,7 +18,7 @@ from sapwood.core.episode import Credited, Episode, Group
 from sapwood.core.errors import InputError
 from sapwood.core.metrics import Metrics
 from sapwood.core.tree import shared_length
-from sapwood.learn.losses import Tokens, sum_within
+from sapwood.learn.objective import Tokens, sum_within
 from sapwood.rollout.shaping import PROCESS_CHANNEL
 from sapwood.rollout.table import Slot, Table
 from sapwood.stats.rewards import is_flat
@@ -90,7 +90,7 @@ def _reward(episode: Episode) -> float:
     return episode.reward or 0.0
 
 
-def _require_pairs(recipe: Recipe, *, pieces: Mapping[str, Piece]) -> None:
+def _require_pairs(recipe: Recipe, *, pieces: Mapping[str, BoundPiece]) -> None:
     loss = f"algorithm.loss={recipe.algorithm.loss}"
     credit = pieces["credit"]
     if credit.is_declared and not credit.needs.gives_pairs:

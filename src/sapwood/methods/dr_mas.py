@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sapwood.algorithms import Needs, piece
-from sapwood.algorithms.baselines import centre, credit_turns, for_each_turn, penalised
+from sapwood.algorithms.baselines import credit_turns, for_each_turn, normalise, penalised
 from sapwood.algorithms.options import Singleton
 from sapwood.core.episode import Credited, Group
 
@@ -16,5 +16,5 @@ def dr_mas(
     for group in groups:
         turns = [turn for episode in group.episodes for turn in episode.turns]
         rewards = penalised(for_each_turn(group.episodes, group.rewards), turns, invalid_penalty)
-        advantages = centre(rewards, divide_by_std=divide_by_std, singleton=singleton)
+        advantages = normalise(rewards, divide_by_std=divide_by_std, singleton=singleton)
         yield from credit_turns(group.episodes, advantages)

@@ -11,8 +11,8 @@ from typing import Literal
 from pydantic import Field
 
 from sapwood.algorithms import Models, Needs, Options, piece
-from sapwood.algorithms.baselines import centre_within, credit_turns, for_each_turn
-from sapwood.algorithms.bound_piece import Piece
+from sapwood.algorithms.baselines import credit_turns, for_each_turn, normalise_within
+from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.chat.models import ChatModel
 from sapwood.config.base import Share
 from sapwood.config.settings import Recipe
@@ -52,7 +52,7 @@ class _Replay:
     real_success: float
 
 
-def _check_recipe(recipe: Recipe, *, pieces: Mapping[str, Piece]) -> None:
+def _check_recipe(recipe: Recipe, *, pieces: Mapping[str, BoundPiece]) -> None:
     plan = f"The plan {recipe.algorithm.plan}"
     credit = pieces["credit"]
     if credit.is_declared and not credit.needs.separates_roles:
@@ -188,4 +188,4 @@ def within_roles(groups: Sequence[Group], *, divide_by_std: bool) -> Iterator[Cr
     for group in groups:
         roles = [turn.role for episode in group.episodes for turn in episode.turns]
         rewards = for_each_turn(group.episodes, group.rewards)
-        yield from credit_turns(group.episodes, centre_within(roles, rewards, divide_by_std=divide_by_std))
+        yield from credit_turns(group.episodes, normalise_within(roles, rewards, divide_by_std=divide_by_std))

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from sapwood.algorithms import Needs, Options, Preset, piece
 from sapwood.algorithms.baselines import (
-    centre,
-    centre_within,
     credit_turns,
     discounted,
     for_each_turn,
+    normalise,
+    normalise_within,
     penalised,
 )
 from sapwood.config.base import NonNegative, Share
@@ -51,17 +51,17 @@ def gigpo(
         # The episode-level advantage, repeated for each of the episode's turns.
         if options.episode_statistics == "per_step":
             rewards = penalised(for_each_turn(group.episodes, group.rewards), turns, invalid_penalty)
-            episode_advantages = centre(rewards, divide_by_std=divide_by_std)
+            episode_advantages = normalise(rewards, divide_by_std=divide_by_std)
         else:
-            centred = centre(group.rewards, divide_by_std=divide_by_std)
-            episode_advantages = for_each_turn(group.episodes, centred)
+            normalised = normalise(group.rewards, divide_by_std=divide_by_std)
+            episode_advantages = for_each_turn(group.episodes, normalised)
 
         # The step-level advantage: a turn's return, against the returns of the turns with its anchor.
         returns = [value for episode in group.episodes for value in discounted(episode.turn_rewards, gamma)]
         returns = penalised(returns, turns, invalid_penalty)
         texts = anchor_texts([turn.seen for turn in turns], options.anchor_similarity)
         anchors = [(text, turn.seen_images) for text, turn in zip(texts, turns, strict=True)]
-        step_advantages = centre_within(anchors, returns, divide_by_std=divide_by_std)
+        step_advantages = normalise_within(anchors, returns, divide_by_std=divide_by_std)
 
         advantages = [
             of_episode + options.step_weight * of_step

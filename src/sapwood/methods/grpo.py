@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from sapwood.algorithms import Needs, Preset, piece
-from sapwood.algorithms.baselines import centre, credit_turns
+from sapwood.algorithms.baselines import credit_turns, normalise
 from sapwood.algorithms.options import Singleton
 from sapwood.core.episode import Credited, Episode, Group
 
@@ -23,9 +23,9 @@ def grpo(
         if separate_channels:
             rewards = [episode.channels for episode in group.episodes]
             weights = channel_weights[group.episodes[0].env]
-            advantages = centre_by_channel(rewards, weights, divide_by_std=divide_by_std)
+            advantages = normalise_by_channel(rewards, weights, divide_by_std=divide_by_std)
         else:
-            advantages = centre(group.rewards, divide_by_std=divide_by_std, singleton=singleton)
+            advantages = normalise(group.rewards, divide_by_std=divide_by_std, singleton=singleton)
         for episode, advantage in zip(group.episodes, advantages, strict=True):
             yield Credited(episode, advantage)
 
@@ -43,21 +43,23 @@ def grpo_over_turns(
         rewards = [channels for episode in group.episodes for channels in _turn_channels(episode)]
         if separate_channels:
             weights = channel_weights[group.episodes[0].env]
-            advantages = centre_by_channel(rewards, weights, divide_by_std=divide_by_std)
+            advantages = normalise_by_channel(rewards, weights, divide_by_std=divide_by_std)
         else:
             totals = [sum(channels.values()) for channels in rewards]
-            advantages = centre(totals, divide_by_std=divide_by_std)
+            advantages = normalise(totals, divide_by_std=divide_by_std)
         yield from credit_turns(group.episodes, advantages)
 
 
-def centre_by_channel(rewards: Sequence[Channels], weights: Channels, *, divide_by_std: bool) -> list[float]:
+def normalise_by_channel(
+    rewards: Sequence[Channels], weights: Channels, *, divide_by_std: bool
+) -> list[float]:
     """Normalise each channel by itself, and weight it afterwards, where no deviation cancels the weight."""
     successes = [channels.get("success", 0.0) for channels in rewards]
-    totals = centre(successes, divide_by_std=divide_by_std)
+    totals = normalise(successes, divide_by_std=divide_by_std)
     names = {name for channels in rewards for name in channels} - {"success"}
     for name in sorted(names):
         values = [channels.get(name, 0.0) for channels in rewards]
-        normalised = centre(values, divide_by_std=True, ddof=0)
+        normalised = normalise(values, divide_by_std=True, ddof=0)
         weight = abs(weights.get(name, 1.0))  # its sign is in the rewards already
         totals = [total + weight * value for total, value in zip(totals, normalised, strict=True)]
     return totals

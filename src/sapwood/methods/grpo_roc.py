@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from sapwood.algorithms import Needs, Options, Preset, piece
-from sapwood.algorithms.groups import is_mixed
+from sapwood.algorithms.groups import has_mixed_outcomes
 from sapwood.config.base import Count
 from sapwood.core.episode import Episode, Group
 from sapwood.rollout.table import Table
@@ -23,7 +23,7 @@ async def resample_on_correct(
     table: Table, *, tasks_per_step: int, group_size: int, options: RocOptions
 ) -> list[Group]:
     groups = await table.play_each(table.deal(tasks_per_step), group_size * options.oversample)
-    return [downsample(group, group_size) for group in groups if is_mixed(group)]
+    return [downsample(group, group_size) for group in groups if has_mixed_outcomes(group)]
 
 
 def downsample(group: Group, size: int) -> Group:

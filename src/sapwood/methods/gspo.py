@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sapwood.algorithms import Needs, Preset, piece
 from sapwood.algorithms.losses import clipped_surrogate
-from sapwood.learn.losses import Tokens, sum_within
+from sapwood.learn.objective import Tokens, sum_within
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sapwood.algorithms import Needs, Preset, piece
-from sapwood.algorithms.baselines import centre
+from sapwood.algorithms.baselines import normalise
 from sapwood.algorithms.options import Singleton
 from sapwood.core.episode import Credited, Group
 
@@ -12,8 +12,8 @@ from sapwood.core.episode import Credited, Group
 def rloo(groups: Sequence[Group], *, singleton: Singleton) -> Iterator[Credited]:
     for group in groups:
         size = len(group.episodes)
-        centred = centre(group.rewards, divide_by_std=False, singleton=singleton)
-        for episode, difference in zip(group.episodes, centred, strict=True):
+        normalised = normalise(group.rewards, divide_by_std=False, singleton=singleton)
+        for episode, difference in zip(group.episodes, normalised, strict=True):
             # R - mean(others) equals (R - mean(all)) * n / (n - 1).
             yield Credited(episode, difference * size / max(1, size - 1))
 

@@ -13,7 +13,7 @@ from sapwood.config.settings import Recipe
 from sapwood.core.episode import Credited, Group
 from sapwood.core.errors import InputError
 from sapwood.core.metrics import Estimates
-from sapwood.learn.losses import MAX_LOG_RATIO, Tokens, weighted_log_likelihood
+from sapwood.learn.objective import MAX_LOG_RATIO, Tokens, weighted_log_likelihood
 
 if TYPE_CHECKING:
     from torch import Tensor

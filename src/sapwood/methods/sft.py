@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from sapwood.algorithms import FileName, Needs, Options, Preset, piece
-from sapwood.algorithms.bound_piece import Piece
+from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.algorithms.demonstrations import as_turns, first_bad_call
 from sapwood.config.base import Count
 from sapwood.config.settings import Recipe
@@ -45,7 +45,9 @@ def _needs(options: DemonstrationOptions) -> Needs:
     )
 
 
-def _require_losers(recipe: Recipe, *, pieces: Mapping[str, Piece], options: DemonstrationOptions) -> None:
+def _require_losers(
+    recipe: Recipe, *, pieces: Mapping[str, BoundPiece], options: DemonstrationOptions
+) -> None:
     if pieces["credit"].needs.gives_pairs and not options.demonstrations:
         raise InputError(
             "Reference solutions have no losers; name a file of preferences in algorithm.demonstrations.",
@@ -54,7 +56,11 @@ def _require_losers(recipe: Recipe, *, pieces: Mapping[str, Piece], options: Dem
 
 
 def _read_file(
-    recipe: Recipe, *, envs: Mapping[str, Env], pieces: Mapping[str, Piece], options: DemonstrationOptions
+    recipe: Recipe,
+    *,
+    envs: Mapping[str, Env],
+    pieces: Mapping[str, BoundPiece],
+    options: DemonstrationOptions,
 ) -> DemonstrationFile | None:
     if not options.demonstrations:
         return None

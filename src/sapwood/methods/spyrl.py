@@ -13,7 +13,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from sapwood.algorithms import Needs, Options, piece
-from sapwood.algorithms.baselines import centre, moving_average
+from sapwood.algorithms.baselines import moving_average, normalise
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.config.base import Share, Whole
 from sapwood.config.settings import Recipe
@@ -140,7 +140,7 @@ class SpyAdvantages:
         rewards_by_role: dict[str, list[float]] = {}
         for group in groups:
             votes = Group(group.id, tuple(vote for vote in group.episodes if role_of(vote) == DETECTOR))
-            yield from map(Credited, votes.episodes, centre(votes.rewards, divide_by_std=True))
+            yield from map(Credited, votes.episodes, normalise(votes.rewards, divide_by_std=True))
             for episode, reward in zip(group.episodes, group.rewards, strict=True):
                 role = role_of(episode)
                 if role == DETECTOR:

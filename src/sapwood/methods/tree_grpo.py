@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import Field
 
 from sapwood.algorithms import Needs, Options, Preset, piece
-from sapwood.algorithms.baselines import centre, centre_within
-from sapwood.algorithms.bound_piece import Piece
+from sapwood.algorithms.baselines import normalise, normalise_within
+from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.algorithms.options import Singleton
 from sapwood.config.base import Count
 from sapwood.config.settings import Recipe
@@ -85,7 +85,7 @@ def _nodes(leaves: Sequence[Episode]) -> list[tuple[Episode, int]]:
     return nodes
 
 
-def _require_forks(recipe: Recipe, *, pieces: Mapping[str, Piece]) -> None:
+def _require_forks(recipe: Recipe, *, pieces: Mapping[str, BoundPiece]) -> None:
     plan = pieces["plan"]
     if plan.is_declared and not plan.needs.forks:
         raise InputError(
@@ -101,8 +101,8 @@ def tree_advantages(
 ) -> Iterator[Credited]:
     for group in groups:
         roots = [episode.branch.root if episode.branch else episode.id for episode in group.episodes]
-        within = centre_within(roots, group.rewards, divide_by_std=divide_by_std, singleton=singleton)
-        across = centre(group.rewards, divide_by_std=divide_by_std, singleton=singleton)
+        within = normalise_within(roots, group.rewards, divide_by_std=divide_by_std, singleton=singleton)
+        across = normalise(group.rewards, divide_by_std=divide_by_std, singleton=singleton)
         for episode, within_tree, across_trees in zip(group.episodes, within, across, strict=True):
             yield Credited(episode, within_tree + across_trees)
 

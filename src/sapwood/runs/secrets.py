@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sapwood.config.options import PUBLIC_KEYS
+from sapwood.config.algorithm_table import PUBLIC_KEYS
 from sapwood.config.secrets import HIDDEN_IN_TEXT, TABLES_OF_OPTIONS, option_without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError

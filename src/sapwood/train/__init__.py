@@ -9,7 +9,7 @@ from sapwood.core.finding import Finding
 from sapwood.eval.check import check
 from sapwood.eval.check_report import CheckReport
 from sapwood.eval.evaluation import evaluate
-from sapwood.learn.losses import Tokens
+from sapwood.learn.objective import Tokens
 from sapwood.proxy.harness import EnvHandle
 from sapwood.rollout.table import Table
 from sapwood.runs.evaluations import EvalReport, Evaluation

@@ -20,7 +20,7 @@ from sapwood.learn.replica import ReplicaState
 from sapwood.runs.checksums import FORMAT, STATE
 from sapwood.runs.folder import INHERITED
 from sapwood.runs.records import to_json
-from sapwood.train.learner import SHARED
+from sapwood.train.stage_learner import SHARED
 from sapwood.train.state import TrainState, method_at
 
 _FIX = "Move that checkpoint away to resume from the one before."
@@ -126,7 +126,7 @@ def _files(state: TrainState, owner: str, replica: ReplicaState) -> dict[str, Te
     """Return the tensors that belong to one set of weights, by the name of their file."""
     files = {"weights": replica.weights, "optimizer": replica.moments}
     if owner == SHARED:
-        for name, estimator in state.learner.estimators.items():
+        for name, estimator in state.learner.critics.items():
             files[f"{name}-weights"] = estimator.model.optimiser.weights
             files[f"{name}-optimizer"] = estimator.model.optimiser.named_moments
     # The reference model of the first stage is the starting model, which a resume loads anyway.

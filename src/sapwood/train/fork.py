@@ -7,13 +7,13 @@ from sapwood.core.errors import RunError
 from sapwood.runs.records import Pool
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
+from sapwood.train.callbacks import LoopCallbacks
 from sapwood.train.checkpoints import restore_weights
 from sapwood.train.loop import train_loop
 from sapwood.train.models import open_for_training
-from sapwood.train.pool import datasets_of
 from sapwood.train.preflight import checked_methods
-from sapwood.train.recorder import Recorder
 from sapwood.train.state import TrainState, method_at
+from sapwood.train.task_pool import datasets_of
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def fork(run: RunContext, steps: range, checkpoint: Path | None, pool: Pool | No
         if checkpoint:
             restore_weights(checkpoint, state, strict=False)
         try:
-            train_loop(state, steps, Recorder())
+            train_loop(state, steps, LoopCallbacks())
         except RunError as error:
             if not state.learner.is_diverging:
                 raise

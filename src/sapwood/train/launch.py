@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.config.base import replace_keys
-from sapwood.config.loader import load_recipe, with_stored_tasks
+from sapwood.config.loader import load_recipe, with_stored_tasks_version
 from sapwood.config.placement import ClusterSettings
 from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
@@ -19,7 +19,7 @@ from sapwood.train.preflight import check_environments, check_recipe
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import tasks_digest
 from sapwood.train.resume import check_folder, check_tasks
-from sapwood.train.sources import OutsideRollouts
+from sapwood.train.sources import ExternalRollouts
 
 
 def train(
@@ -43,29 +43,29 @@ def train_loaded(
     out: str | Path | None,
     resume: bool,
     on_step: OnStep | None,
-    outside: OutsideRollouts | None = None,
+    external: ExternalRollouts | None = None,
 ) -> Summary:
     """Lock the run's folder, and train in it. Without `out`, the folder is named after `name`."""
     folder = RunFolder.named(out, name, resume=resume)
-    recipe = with_stored_tasks(recipe, folder.recipe)
+    recipe = with_stored_tasks_version(recipe, folder.recipe)
     check_folder(folder, recipe, resume=resume)
     with folder.locked():
         check_folder(folder, recipe, resume=resume)  # another process may have had it until now
-        return train_in(folder, recipe, on_step, outside)
+        return train_in(folder, recipe, on_step, external)
 
 
 def train_in(
     folder: RunFolder,
     recipe: Recipe,
     on_step: OnStep | None,
-    outside: OutsideRollouts | None = None,
+    external: ExternalRollouts | None = None,
     *,
     same_tasks: bool = True,
 ) -> Summary:
     """Train in a folder that the caller has locked. After a repair of the tasks, `same_tasks` is off."""
     started = time.monotonic()
     methods = check_recipe(recipe)
-    with open_run(recipe, needs_env=not outside) as run:
+    with open_run(recipe, needs_env=not external) as run:
         check_environments(methods, run)
         if same_tasks:
             check_tasks(folder, tasks_digest(run, methods))
@@ -78,7 +78,7 @@ def train_in(
 
         from sapwood.train.run import run_training  # loads torch, so only once the input has passed
 
-        return run_training(run, methods, folder, on_step, outside, started)
+        return run_training(run, methods, folder, on_step, external, started)
 
 
 def dry_run(recipe: str | Path, *, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:

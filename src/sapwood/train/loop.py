@@ -5,17 +5,17 @@ import time
 
 from sapwood.core.digest import derive_seed
 from sapwood.core.metrics import Metrics
-from sapwood.train.groups import is_lost, trainable_groups
+from sapwood.train.callbacks import LoopCallbacks
 from sapwood.train.metrics import UpdateResult, step_metrics
-from sapwood.train.recorder import Recorder
 from sapwood.train.state import TrainState
+from sapwood.train.trainable import is_lost, trainable_groups
 
 
-def train_loop(state: TrainState, steps: range, recorder: Recorder) -> None:
-    """Take `steps`. `state` holds all that they change, and `recorder` logs them and saves checkpoints."""
+def train_loop(state: TrainState, steps: range, callbacks: LoopCallbacks) -> None:
+    """Take `steps`. `state` holds all that they change, and `callbacks` logs them and saves checkpoints."""
     for step in steps:
         # A new stage brings its own method, new optimisers, and any reference model or critic.
-        with recorder.uninterrupted():
+        with callbacks.uninterrupted():
             state.enter_stage_of(step)
         method = state.method
 
@@ -24,7 +24,7 @@ def train_loop(state: TrainState, steps: range, recorder: Recorder) -> None:
         batch = state.collect_rollouts(step)
 
         # From here on the weights change, so Ctrl-C waits until there is a whole step to save.
-        with recorder.uninterrupted():
+        with callbacks.uninterrupted():
             started = time.perf_counter()
             rng = random.Random(derive_seed(method.stage.recipe.seed, "learn", step))
             metrics: Metrics = {}
@@ -38,7 +38,7 @@ def train_loop(state: TrainState, steps: range, recorder: Recorder) -> None:
 
             # Update any critic, then the policy by the method's loss (such as algorithms/losses.py), and
             # then by any supervised objective.
-            metrics |= state.learner.update_estimators(credited, estimates)
+            metrics |= state.learner.update_critics(credited, estimates)
             stats = state.learner.update_policy(credited, step, rng)
             lost = is_lost(batch.episodes, credited, stats, method)
             if not lost:
@@ -55,8 +55,8 @@ def train_loop(state: TrainState, steps: range, recorder: Recorder) -> None:
                 lost=lost,
                 seconds=time.perf_counter() - started,
             )
-            metrics = step_metrics(batch, update, metrics) | recorder.evaluate_if_due(step)
-            recorder.log_step(batch, update, metrics)
-            recorder.checkpoint_if_due(state, step)
+            metrics = step_metrics(batch, update, metrics) | callbacks.evaluate_if_due(step)
+            callbacks.log_step(batch, update, metrics)
+            callbacks.checkpoint_if_due(state, step)
 
-        recorder.report(batch, update, metrics)
+        callbacks.report(batch, update, metrics)

@@ -9,7 +9,7 @@ import psutil
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
 from sapwood.algorithms.method import methods_of
-from sapwood.config.options import model_names
+from sapwood.config.algorithm_table import model_names
 from sapwood.config.settings import TINY, Recipe
 from sapwood.model import adapter_folder
 
@@ -124,7 +124,7 @@ class _DeviceLoad:
         moments = ADAM_MOMENTS * trained
         needs_reference = any(method.objective.needs_reference for method in self._methods)
         reference = trained if needs_reference else 0
-        critics = max(len(method.estimators) for method in self._methods)
+        critics = max(len(method.critics) for method in self._methods)
 
         sharded = (model + moments + reference) / learners
         # Sampling and critics work on a whole model, beside the shard.

@@ -17,7 +17,7 @@ from sapwood.learn.learner import UpdateStats
 from sapwood.rollout.task_order import group_by_id
 from sapwood.stats.rewards import is_flat
 from sapwood.train.buffer import RolloutBatch
-from sapwood.train.groups import is_dropped_as_truncated
+from sapwood.train.trainable import is_dropped_as_truncated
 
 # Rewards of different kinds of episode do not mix, so a step reports on the first of these that it has.
 _KINDS_BY_PRIORITY: Sequence[EpisodeKind] = ("imagined", "prediction", "play", "demonstration")

@@ -31,7 +31,7 @@ def open_for_training(
             for piece in method.pieces.values():
                 piece.open_extras(models)
 
-        has_critic = any(method.estimators for method in methods)
+        has_critic = any(method.critics for method in methods)
         with placed_agent(run, trains=True, has_critic=has_critic, checkpoint=checkpoint) as agent:
             for scorer in models.scorers.values():
                 for policy in (agent.policy, *agent.role_policies.trained.values()):

@@ -8,9 +8,9 @@ import logging
 from collections.abc import Sequence
 
 from sapwood.algorithms.method import Method, methods_of
+from sapwood.config.algorithm_table import default_table
 from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.config.layers import LayerSettings
-from sapwood.config.options import default_table
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.env import Env
@@ -162,8 +162,8 @@ def _check_teams(method: Method, run: RunContext) -> None:
         raise InputError(
             "Every role is frozen, so nothing would learn. Set roles.NAME.weights=shared for one."
         )
-    if own_weights and (method.estimators or method.settings.staleness):
-        feature = "A critic" if method.estimators else "algorithm.staleness"
+    if own_weights and (method.critics or method.settings.staleness):
+        feature = "A critic" if method.critics else "algorithm.staleness"
         raise InputError(
             f"{feature} follows one set of weights, and the role {own_weights[0]} trains its own. "
             f"Do without it, or set roles.{own_weights[0]}.weights=shared.",
@@ -223,7 +223,7 @@ def _warn_of_unused_keys(method: Method) -> None:
     recipe = method.stage.recipe
     settings = method.settings
     is_only_stage = len(method.stage.steps) == recipe.steps  # else another may have the critic
-    if recipe.critic != CriticSettings() and is_only_stage and not method.estimators:
+    if recipe.critic != CriticSettings() and is_only_stage and not method.critics:
         log.warning("[critic] has no effect, as the credit rule %s uses none.", settings.credit)
 
     used = set(AlgorithmSettings.model_fields)

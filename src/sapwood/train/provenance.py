@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from sapwood.algorithms.method import Method
-from sapwood.config.options import changed_keys
+from sapwood.config.algorithm_table import changed_keys
 from sapwood.config.secrets import without_secrets
 from sapwood.core.digest import digest
 from sapwood.runs.records import PartDigests, RunAttempt

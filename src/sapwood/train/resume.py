@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Set
 
+from sapwood.config.algorithm_table import keys_that_may_change
 from sapwood.config.loader import load_recipe
-from sapwood.config.options import keys_that_may_change
 from sapwood.config.secrets import without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
@@ -121,7 +121,7 @@ def check_tasks(folder: RunFolder, tasks_digest: str) -> None:
         )
 
 
-def check_parts(folder: RunFolder, now: PartDigests) -> None:
+def check_part_digests(folder: RunFolder, now: PartDigests) -> None:
     """Refuse another starting model, and warn of other parts that have changed since the last attempt."""
     if not folder.holds_run:
         return

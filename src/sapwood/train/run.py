@@ -15,18 +15,18 @@ from sapwood.runs.records import Summary
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.tiny_cache import with_stored_tiny
+from sapwood.train.callbacks import RunCallbacks
 from sapwood.train.checkpoints import method_to_resume, restore_checkpoint
 from sapwood.train.exports import exporting
-from sapwood.train.grader import forget_other_graders
+from sapwood.train.grader_changes import supersede_if_grader_changed
 from sapwood.train.loop import train_loop
 from sapwood.train.models import open_for_training
-from sapwood.train.pool import choose_pool, datasets_of
 from sapwood.train.progress import OnStep
 from sapwood.train.provenance import describe_attempt
-from sapwood.train.recorder import FolderRecorder
-from sapwood.train.resume import check_parts
-from sapwood.train.sources import OutsideRollouts, own_rollouts
+from sapwood.train.resume import check_part_digests
+from sapwood.train.sources import ExternalRollouts, own_rollouts
 from sapwood.train.state import TrainState
+from sapwood.train.task_pool import choose_pool, datasets_of
 from sapwood.train.weight_check import WeightCheck
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def run_training(
     methods: Sequence[Method],
     folder: RunFolder,
     on_step: OnStep | None,
-    outside: OutsideRollouts | None,
+    external: ExternalRollouts | None,
     started: float,
 ) -> Summary:
     """Train from the folder's last checkpoint, if it has one. `started` is when the command began."""
@@ -48,19 +48,19 @@ def run_training(
 
     with contextlib.ExitStack() as stack:
         agent = stack.enter_context(open_for_training(run, methods, checkpoint))
-        make_source = stack.enter_context(outside(agent)) if outside else own_rollouts
+        make_source = stack.enter_context(external(agent)) if external else own_rollouts
 
         # Nothing is written until all that can refuse the run has been tried.
         weight_check = WeightCheck(agent)
-        attempt = describe_attempt(agent, methods, steps_done, served=outside is not None)
-        check_parts(folder, attempt.parts)
+        attempt = describe_attempt(agent, methods, steps_done, served=external is not None)
+        check_part_digests(folder, attempt.parts)
         log.info(
             "%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path
         )
         pool = folder.pool() or choose_pool(agent)
         first = method_to_resume(checkpoint, methods) if checkpoint else methods[0]
         state = TrainState(agent, methods, datasets_of(pool, run), make_source, first)
-        forget_other_graders(folder, run)
+        supersede_if_grader_changed(folder, run)
         if not checkpoint:
             folder.begin(recipe, attempt, pool)
 
@@ -76,9 +76,9 @@ def run_training(
             folder.save_start_model(Path(agent.policy.settings.name))
 
         with exporting(recipe, folder, steps_done) as export:
-            recorder = FolderRecorder(agent, folder, weight_check, export, on_step)
-            with recorder.checkpoint_on_stop(state):
-                train_loop(state, range(steps_done + 1, recipe.steps + 1), recorder)
+            callbacks = RunCallbacks(agent, folder, weight_check, export, on_step)
+            with callbacks.checkpoint_on_stop(state):
+                train_loop(state, range(steps_done + 1, recipe.steps + 1), callbacks)
         state.close()
         if not weight_check.has_moved:
             log.warning(

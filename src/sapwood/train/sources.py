@@ -31,7 +31,7 @@ class RolloutSource(Protocol):
 
 MakeSource = Callable[[Method, Sequence[TaskDataset], Runner], RolloutSource]
 # For an outside agent's episodes. It is entered once the model has loaded, and left once that is saved.
-OutsideRollouts = Callable[["LocalAgent"], AbstractContextManager[MakeSource]]
+ExternalRollouts = Callable[["LocalAgent"], AbstractContextManager[MakeSource]]
 
 
 def own_rollouts(method: Method, datasets: Sequence[TaskDataset], runner: Runner) -> RolloutSource:

@@ -12,8 +12,8 @@ from sapwood.envs.rewards.inputs import TrainerState
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.train.buffer import RolloutBatch
-from sapwood.train.learner import StageLearner
 from sapwood.train.sources import MakeSource, own_rollouts
+from sapwood.train.stage_learner import StageLearner
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.config.loader import amended, with_harness
 from sapwood.config.settings import Recipe
 from sapwood.core.digest import derive_seed
@@ -93,7 +93,7 @@ class Bench:
                 "Set evolve.frozen=true, and leave out env.mix and eval.split."
             )
         evolver = recipe.bench.evolver
-        self._evolver = Hook.find("bench.evolver", evolver, {}) if evolver else None
+        self._evolver = RecipeFunction.find("bench.evolver", evolver, {}) if evolver else None
 
         # The survey is costly, so a fault in the reference harness or in the search is reported before it.
         reference = self._with_reference_harness(recipe)

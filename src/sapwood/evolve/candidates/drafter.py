@@ -7,7 +7,7 @@ import random
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.chat.models import ChatModel
 from sapwood.config.layers import VariantLayer
 from sapwood.core.digest import derive_seed
@@ -124,7 +124,7 @@ class RoundDrafter:
             lists_actions=type(env).allowed_actions is not Env.allowed_actions,
         )
 
-    def propose(self, proposer: Hook, findings: Sequence[Finding]) -> Proposals:
+    def propose(self, proposer: RecipeFunction, findings: Sequence[Finding]) -> Proposals:
         """Yield the proposer's proposals. It runs only as far as they are drawn, since each may be costly."""
         with proposer.attribute_errors(OutOfRollouts):
             for proposal in proposer(self.evidence(findings), {}):

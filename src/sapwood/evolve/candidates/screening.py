@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sapwood.algorithms.groups import is_mixed
+from sapwood.algorithms.groups import has_mixed_outcomes
 from sapwood.core.episode import Episode
 from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.rollout.task_order import group_by_id
@@ -15,7 +15,7 @@ MIN_MIXED_SHARE = 1 / 3
 def screening_of(episodes: Sequence[Episode]) -> Screening:
     """Summarize the episodes that were played under a candidate's layers."""
     groups = group_by_id(episodes)
-    mixed_share = sum(map(is_mixed, groups)) / len(groups)
+    mixed_share = sum(map(has_mixed_outcomes, groups)) / len(groups)
     return Screening(success=mean_outcome(episodes), mixed=mixed_share, episodes=len(episodes))
 
 

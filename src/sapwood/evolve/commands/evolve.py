@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.chat.response_cache import CALLS_FILE, ResponseCache
-from sapwood.config.loader import load_recipe, with_stored_tasks
+from sapwood.config.loader import load_recipe, with_stored_tasks_version
 from sapwood.config.settings import Recipe
 from sapwood.core.usage import Usage
 from sapwood.eval.evaluation import evaluate_in
@@ -65,7 +65,7 @@ def evolve(
     started = time.monotonic()
     user_recipe = load_recipe(recipe, overrides)
     folder = RunFolder.named(out, f"{Path(recipe).stem}-evolve", resume=resume)
-    user_recipe = with_stored_tasks(user_recipe, folder.recipe)
+    user_recipe = with_stored_tasks_version(user_recipe, folder.recipe)
     check_evolution_folder(folder, user_recipe, resume=resume)
     refuse_teams(user_recipe.env, "`sapwood evolve`")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sapwood.chat.response_cache import CALLS_FILE, ResponseCache
-from sapwood.config.loader import amended, load_recipe, with_stored_tasks
+from sapwood.config.loader import amended, load_recipe, with_stored_tasks_version
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError, RunError
 from sapwood.core.finding import Finding
@@ -61,7 +61,7 @@ def heal(
     if not user_recipe.evolve.trains_at_the_gate:
         raise InputError("--heal trains the model at the gate. Leave out evolve.frozen, and evolve.steps=0.")
     folder = RunFolder.named(out, Path(recipe).stem, resume=resume)
-    user_recipe = with_stored_tasks(user_recipe, folder.recipe)
+    user_recipe = with_stored_tasks_version(user_recipe, folder.recipe)
     check_folder(folder, _with_stored_fixes(user_recipe, folder), resume=resume)
 
     with folder.locked(), ResponseCache(folder.path / CALLS_FILE, user_recipe.evolve.spend).activated():

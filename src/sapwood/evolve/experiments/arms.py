@@ -18,7 +18,7 @@ from sapwood.runs.records import Pool
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import open_agent
-from sapwood.train.pool import choose_pool
+from sapwood.train.task_pool import choose_pool
 
 PILOT_TASKS = 8
 PILOT_SEED = -1  # no real pair has it

@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from sapwood.algorithms.hook import Hook
+from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.chat.models import ChatModel
 from sapwood.config.evolve import Strategy
 from sapwood.config.loader import amended
@@ -71,7 +71,7 @@ class Population:
         self._save = save
         self._ranking_tasks, self._proposer_datasets = _divide_tasks(self._run)
 
-    def evolve(self, proposer: Hook, lessons: Callable[[], Sequence[EditGain]]) -> Round:
+    def evolve(self, proposer: RecipeFunction, lessons: Callable[[], Sequence[EditGain]]) -> Round:
         """Run the ranked rounds, and return a round that takes the best versions to the gate."""
         try:
             self._score(self._root, self._agent, len(self._ranking_tasks))
@@ -90,7 +90,7 @@ class Population:
         self._decline_if_sparse(after_rounds=1)
         return self._final_round()
 
-    def _draft_round(self, proposer: Hook, lessons: Sequence[EditGain]) -> None:
+    def _draft_round(self, proposer: RecipeFunction, lessons: Sequence[EditGain]) -> None:
         """Pick a parent, and add a round of its children to the archive."""
         # A round is of use only if at least one child can finish its race.
         self._require_rollouts(self._settings.tasks + len(self._ranking_tasks) * self._recipe.eval.samples)

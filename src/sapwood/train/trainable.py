@@ -32,7 +32,7 @@ def is_lost(
     episodes: Sequence[Episode], credited: Sequence[Credited], stats: UpdateStats, method: Method
 ) -> bool:
     """Return whether failures left the step nothing to learn from. A resume takes such a step again."""
-    has_learnt = stats.grad_norms or (method.estimators and credited)
+    has_learnt = stats.grad_norms or (method.critics and credited)
     if has_learnt or all(episode.score for episode in episodes):
         return False
     # A group that had two scores and merely tied is a result, and would tie again.

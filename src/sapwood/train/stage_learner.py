@@ -37,9 +37,9 @@ class StageLearner:
         for role, policy in agent.role_policies.trained.items():
             self.by_owner[role] = Learner(policy, settings, method.temperature)
 
-        self.estimators: dict[str, Estimator] = {
+        self.critics: dict[str, Estimator] = {
             name: estimator(ValueModel(agent.policy, self._recipe.critic, settings))
-            for name, estimator in method.estimators.items()
+            for name, estimator in method.critics.items()
         }
         # The steps in which only the estimators learn, as advantages from a new critic are noise.
         self.warmup_steps = self._count_warmup_steps(task_count)
@@ -52,13 +52,13 @@ class StageLearner:
         episodes = [episode for group in groups for episode in group.episodes]
         if not episodes:
             return {}
-        return {name: estimator.estimate(episodes) for name, estimator in self.estimators.items()}
+        return {name: estimator.estimate(episodes) for name, estimator in self.critics.items()}
 
-    def update_estimators(self, credited: Sequence[Credited], estimates: Mapping[str, Estimates]) -> Metrics:
+    def update_critics(self, credited: Sequence[Credited], estimates: Mapping[str, Estimates]) -> Metrics:
         metrics: Metrics = {}
         for name, values in estimates.items():
             with self._method.pieces["credit"].hook.attribute_errors():
-                metrics |= self.estimators[name].fit(credited, values)
+                metrics |= self.critics[name].fit(credited, values)
         return metrics
 
     def update_policy(self, credited: Sequence[Credited], step: int, rng: random.Random) -> UpdateStats:
@@ -107,7 +107,7 @@ class StageLearner:
         for learner in self.by_owner.values():
             learner.policy.reference = {}
         self.by_owner = {}
-        self.estimators = {}
+        self.critics = {}
 
     def _auxiliary_update(self, episodes: Sequence[Episode], rng: random.Random, lr: float) -> float | None:
         played = [episode for episode in episodes if episode.kind != "prediction"]
@@ -146,7 +146,7 @@ class StageLearner:
         return LORA_LR_FACTOR if has_lora else 1 / LORA_LR_FACTOR
 
     def _count_warmup_steps(self, task_count: int) -> int:
-        if not self.estimators:
+        if not self.critics:
             return 0
         steps = self._recipe.critic.warmup_steps
         if steps == "epoch":

@@ -24,7 +24,7 @@ PUBLIC_OPTIONS = """
 """.split()
 PUBLIC_KEYS = frozenset([*AlgorithmSettings.model_fields, *PUBLIC_OPTIONS])
 
-Table = Mapping[str, Any]
+Section = Mapping[str, Any]
 
 
 def with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,16 +52,16 @@ def as_table(algorithm: Any) -> Any:
     return {"name": algorithm} if isinstance(algorithm, str) else algorithm
 
 
-def chosen_options(table: Table) -> list[type[Options]]:
+def chosen_options(table: Section) -> list[type[Options]]:
     """Return the option classes of the pieces that a table chooses, itself or through its preset."""
     return _find_options(table)[0]
 
 
-def chosen_keys(table: Table) -> set[str]:
+def chosen_keys(table: Section) -> set[str]:
     return {key for options in chosen_options(table) for key in options.model_fields}
 
 
-def path_keys(table: Table, annotation: Any) -> set[str]:
+def path_keys(table: Section, annotation: Any) -> set[str]:
     """Return the options that hold a `FileName`, or those that hold a `ModelName`."""
     return {key for options in _known_options(table) for key in keys_of_type(options, annotation)}
 
@@ -73,7 +73,7 @@ def model_names(settings: AlgorithmSettings) -> list[str]:
     return [table[key] for key in keys if table.get(key)]
 
 
-def keys_that_may_change(table: Table) -> set[str]:
+def keys_that_may_change(table: Section) -> set[str]:
     """Return the options that say of themselves that they may differ on a resume."""
     return {key for options in _known_options(table) for key in options.may_change_on_resume}
 
@@ -100,15 +100,15 @@ def public_fields() -> Mapping[str, FieldInfo]:
     return {**AlgorithmSettings.model_fields, **options}
 
 
-def _known_options(table: Table) -> set[type[Options]]:
+def _known_options(table: Section) -> set[type[Options]]:
     return {*builtin().options.values(), *chosen_options(table)}
 
 
-def _chosen(table: Table, key: str) -> Any:
+def _chosen(table: Section, key: str) -> Any:
     return table.get(key, AlgorithmSettings.model_fields[key].default)
 
 
-def _find_options(table: Table) -> tuple[list[type[Options]], bool]:
+def _find_options(table: Section) -> tuple[list[type[Options]], bool]:
     """Return the option classes of the chosen pieces, and whether all of the user's pieces were found.
 
     A piece that cannot be found is no error here. Training reports it, and `sapwood eval` does without it.
@@ -158,7 +158,7 @@ def _refuse_two_defaults(classes: list[type[Options]]) -> None:
                 )
 
 
-def _validated(options: type[Options], values: Table) -> Options:
+def _validated(options: type[Options], values: Section) -> Options:
     # Validated under the section's name, so that an error has the key's whole path.
     return _section_adapter(options).validate_python({"algorithm": values})["algorithm"]
 

@@ -21,7 +21,7 @@ from sapwood.train.state import TrainState
 from sapwood.train.weight_check import WeightCheck
 
 
-class Recorder:
+class LoopCallbacks:
     """The loop's callbacks. This base keeps nothing, which suits a fork that trains in memory."""
 
     def uninterrupted(self) -> contextlib.AbstractContextManager[None]:
@@ -41,7 +41,7 @@ class Recorder:
         """Tell others of a step that is safely logged. It may raise to stop the run."""
 
 
-class FolderRecorder(Recorder):
+class RunCallbacks(LoopCallbacks):
     """Keeps a run in its folder."""
 
     def __init__(

@@ -17,7 +17,7 @@ from sapwood.core.user_code import describe_error, named_digest, named_parameter
 T = TypeVar("T")
 
 
-class Hook:
+class RecipeFunction:
     """The function that the recipe's `key` calls `name`, which may ask for any of the `offered` names.
 
     A hook that keeps state is a dataclass with `__call__`. Its fields go into every checkpoint.

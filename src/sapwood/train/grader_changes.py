@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _PLACES_OF_TASKS = {"tasks", "test_tasks", "splits"}
 
 
-def forget_other_graders(folder: RunFolder, run: RunContext) -> None:
+def supersede_if_grader_changed(folder: RunFolder, run: RunContext) -> None:
     """Set aside the evaluations that another grader may have scored, so that they are played again."""
     was = folder.grader()
     now = grader_digest(run)
