@@ -59,7 +59,7 @@ class _StepLog(LoopCallbacks):
         self.rates: list[float] = []
         self.plain_rates: list[float] = []
 
-    def report(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
+    def after_step(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
         self.batches.append(batch)
         self.metrics.append(metrics)
         self.rates += _matmul_rates(matmul)

@@ -7,7 +7,7 @@ import pytest
 
 from sapwood import InputError
 from sapwood.algorithms.method import methods_of
-from sapwood.config.algorithm_table import PUBLIC_KEYS
+from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.loader import load_recipe
 from sapwood.config.pieces import PIECE_KINDS
 from sapwood.config.registry import builtin
@@ -120,9 +120,9 @@ def test_a_users_preset_options_data_and_estimator_are_stored_and_resumed(recipe
 
 
 def test_a_piece_adds_its_own_keys_to_the_table_and_no_others(recipe):
-    assert dry_run(recipe)["algorithm"].keys() == PUBLIC_KEYS and len(PUBLIC_KEYS) == 63
+    assert dry_run(recipe)["algorithm"].keys() == BARE_KEYS and len(BARE_KEYS) == 63
     table = dry_run(recipe, overrides={"algorithm.credit": f"{OWN}:with_bonus"})["algorithm"]
-    own = {key: value for key, value in table.items() if key not in PUBLIC_KEYS}
+    own = {key: value for key, value in table.items() if key not in BARE_KEYS}
     assert own == {"bonus": 0.5, "words": None, "api_key": "", "verbose": False}
 
 

@@ -83,7 +83,7 @@ def test_a_copy_outside_the_package_trains_and_resumes_to_the_same_weights(recip
     overrides = distilling(teacher) | {"algorithm.name": f"{copy}:OPD"}
     with pytest.raises(KeyboardInterrupt):
         train(recipe, overrides=overrides, out=tmp_path / "outside", on_step=at_step(1, stop))
-    assert load_recipe(tmp_path / "outside/recipe.yaml").algorithm.credit == f"{copy}:reverse_kl"
+    assert load_recipe(tmp_path / "outside/recipe.yaml").algorithm.credit == f"{copy}:opd_advantages"
     train(tmp_path / "outside/recipe.yaml", out=tmp_path / "outside", resume=True)
 
     inside, outside = (

@@ -52,6 +52,13 @@ class Guided(Saved):
         return float(self.turns == 2 or self.total % 2)
 
 
+class Brittle(Counter):
+    """Its verifier raises on every wrong answer."""
+
+    def verify(self, task):
+        return 1 / (self.total % 2)
+
+
 class Mailer(ToolEnv):
     tasks = Counter.tasks
 

@@ -23,7 +23,7 @@ from sapwood.model.tree_decoder import TreeDecoder
 from sapwood.train import train
 from sapwood.train.buffer import RolloutBatch, RolloutBuffer
 from tests.methods.test_losses import assert_matches
-from tests.support.chat import ENVS, episode_of
+from tests.support.chat import ENVS, METHODS, episode_of
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
 from tests.support.runs import all_episodes, largest_gap, metrics_of
 from tests.support.sampling import request
@@ -180,3 +180,14 @@ def test_a_plan_that_cannot_go_task_by_task_is_refused(recipe, tmp_path):
     for plan, message in [("adaptive", "whole step"), (f"{tmp_path}/plan.py:whole", "tasks_per_step")]:
         with pytest.raises(InputError, match=message):
             train(recipe, out=tmp_path / "run", overrides=STALE | {"algorithm.plan": plan})
+
+
+def test_a_reply_that_crashes_the_verifier_is_trained_as_a_failure_though_it_was_played_alone(
+    recipe, tmp_path
+):
+    algorithm = {"name": "reinforce", "staleness": 1, "tasks_per_step": 12, "group_size": 1}
+    overrides = {"env.name": f"{METHODS}:Brittle", "algorithm": algorithm, "steps": 1, "eval.tasks": 0}
+    train(recipe, overrides=overrides, out=tmp_path / "run")
+    (line,) = metrics_of(tmp_path / "run")
+    assert 0 < line["episodes/verifier_errors"] < 12
+    assert (line["episodes/unscored"], line["episodes/credited"]) == (0, 12)

@@ -1,11 +1,22 @@
-"""One piece of a method, bound to a recipe's settings."""
+"""One piece of a method, bound to a recipe's settings.
+
+A piece is called with one positional argument, such as the groups. Its other parameters are filled by name,
+and a later row of this table wins over an earlier one:
+
+    a key of `[algorithm]`   the loop's keys, and `BARE_OPTIONS`, such as `gamma`
+    `options`                the piece's own keys, if the parameter is annotated with a class of `Options`
+    its `data`, its `extras` what `@piece` declares: files to load, and models to load
+    what the loop offers     `_OFFERED`, and the estimates of a critic
+
+A new method declares its own keys as `Options`, and asks by bare name for those that exist already.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sapwood.algorithms.extras import Estimator, Models
 from sapwood.algorithms.recipe_function import RecipeFunction
-from sapwood.config.algorithm_table import PUBLIC_KEYS
+from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.config.pieces import (
     Declaration,
@@ -22,85 +33,88 @@ from sapwood.config.settings import Recipe
 from sapwood.core.env import Env
 from sapwood.core.errors import InputError
 
-# What the loop offers to each kind of piece, beside the keys of `[algorithm]`.
 _OFFERED: Mapping[PieceKind, Collection[str]] = {
     "plan": (),
     "credit": ("channel_weights", "metrics"),
     "loss": ("reference",),
     "auxiliary": ("rng",),
 }
-# Built-in extras that any advantage estimator gets by naming them. The list is closed, as `PUBLIC_KEYS` is.
-_PUBLIC_EXTRAS = ("values", "progress")
+# Built-in critics that any advantage estimator gets by naming them. The list is closed, as `BARE_OPTIONS` is.
+_BARE_EXTRAS = ("values", "progress")
 
-Pieces = Mapping[PieceKind, "Piece"]
+Pieces = Mapping[PieceKind, "BoundPiece"]
 
 
-class BoundPiece:
+class BoundPiece(RecipeFunction):
     """A plan, an advantage estimator, a loss or an auxiliary objective, as the recipe names it."""
 
     def __init__(self, kind: PieceKind, name: str, settings: AlgorithmSettings) -> None:
         function = find_piece(kind, name)
         declaration = declaration_of(function)
         self.kind = kind
-        self.name = name
         self.is_declared = declaration is not None  # if not, nothing is known about what it gives
         self._declaration = declaration or Declaration(kind, name)
+
+        extras = _bare_extras() if kind == "credit" else {}
+        extras |= self._declaration.extras
+        offered = {*_OFFERED[kind], *extras, *self._declaration.data}
+        super().__init__(f"algorithm.{kind}", name, function, _names_for(function, offered))
 
         self._keys = dict(settings)
         self._options: dict[type[Options] | None, Options] = {}
         for cls in option_classes(function):
-            self._options[cls] = cls.model_validate(
-                {key: value for key, value in settings if key in cls.model_fields}
-            )
+            values = {key: value for key, value in settings if key in cls.model_fields}
+            self._options[cls] = cls.model_validate(values)
 
-        extras = _public_extras() if kind == "credit" else {}
-        extras |= self._declaration.extras
-        self.hook = self._hook(function, {*_OFFERED[kind], *extras, *self._declaration.data})
+        # Each of these is by the name of the parameter that gets it.
         self.data: dict[str, Any] = {}
         self.critics: dict[str, type[Estimator]] = {}
-        self._openers: dict[str, RecipeFunction] = {}
-        self._opened: dict[str, Any] = {}
+        self._model_loaders: dict[str, RecipeFunction] = {}
+        self._models: dict[str, Any] = {}
         for parameter, extra in extras.items():
-            if parameter in self.hook.parameters:
+            if parameter in self.parameters:
                 self._add_extra(parameter, extra)
+        self._checks = [self._helper(check, ("pieces", "envs")) for check in self._declaration.checks]
 
     def __str__(self) -> str:
-        return f"{self.hook.key}={self.name}"
+        return f"{self.key}={self.name}"
 
-    def __call__(self, subject: Any, **offered: Any) -> Any:
-        return self._call(self.hook, subject, {**self.data, **self._opened, **offered})
+    def __call__(self, subject: Any, offered: Mapping[str, Any] | None = None) -> Any:
+        values = {**self._settings_for(self), **self.data, **self._models, **(offered or {})}
+        return super().__call__(subject, values)
 
     @property
     def needs(self) -> Needs:
         needs = self._declaration.needs
         if isinstance(needs, Needs):
             return needs
-        with self.hook.attribute_errors():
+        with self.attribute_errors():
             return needs(self._options.get(annotated_options(needs)))
 
     @property
     def keys_read(self) -> set[str]:
         """The keys of `[algorithm]` that reach this piece."""
-        return self.hook.parameters.union(*(type(options).model_fields for options in self._options.values()))
+        return self.parameters.union(*(type(options).model_fields for options in self._options.values()))
 
-    def check(self, recipe: Recipe, pieces: Pieces, envs: Mapping[str, Env] | None = None) -> None:
-        """Run the piece's own checks: those that ask for `envs` if they are given, and else the others."""
-        for function in self._declaration.checks:
-            check = self._hook(function, ("pieces", "envs"))
-            if ("envs" in check.parameters) == (envs is not None):
-                with check.attribute_errors():
-                    self._call(check, recipe, {"pieces": pieces, "envs": envs})
+    def check_recipe(self, recipe: Recipe, pieces: Pieces) -> None:
+        """Run those of the piece's own checks that need no environment."""
+        for check in self._checks:
+            if "envs" not in check.parameters:
+                self._call_helper(check, recipe, pieces=pieces)
+
+    def check_envs(self, recipe: Recipe, pieces: Pieces, envs: Mapping[str, Env]) -> None:
+        for check in self._checks:
+            if "envs" in check.parameters:
+                self._call_helper(check, recipe, pieces=pieces, envs=envs)
 
     def load_data(self, recipe: Recipe, pieces: Pieces, envs: Mapping[str, Env]) -> None:
         for parameter, function in self._declaration.data.items():
-            load = self._hook(function, ("pieces", "envs"))
-            with load.attribute_errors():
-                self.data[parameter] = self._call(load, recipe, {"pieces": pieces, "envs": envs})
+            loader = self._helper(function, ("pieces", "envs"))
+            self.data[parameter] = self._call_helper(loader, recipe, pieces=pieces, envs=envs)
 
     def open_extras(self, models: Models) -> None:
-        for parameter, opener in self._openers.items():
-            with opener.attribute_errors():
-                self._opened[parameter] = self._call(opener, models, {})
+        for parameter, loader in self._model_loaders.items():
+            self._models[parameter] = self._call_helper(loader, models)
 
     def alternatives(self, suits: Callable[[Needs], bool]) -> list[str]:
         """Return the built-in pieces of its kind whose needs suit a run, for an error's advice."""
@@ -113,27 +127,36 @@ class BoundPiece:
 
     def _add_extra(self, parameter: str, extra: Function) -> None:
         if not (isinstance(extra, type) and issubclass(extra, Estimator)):
-            self._openers[parameter] = self._hook(extra)
+            self._model_loaders[parameter] = self._helper(extra)
         elif self.kind == "credit":
             self.critics[parameter] = extra
         else:
             raise InputError(f"{self} has an Estimator, which only algorithm.credit can use.", "algorithm")
 
-    def _hook(self, function: Function, offered: Collection[str] = ()) -> RecipeFunction:
-        names = {*PUBLIC_KEYS, *offered}
-        if annotated_options(function):
-            names.add("options")
-        return RecipeFunction(f"algorithm.{self.kind}", self.name, function, names)
+    def _helper(self, function: Function, offered: Collection[str] = ()) -> RecipeFunction:
+        """Wrap one of the piece's checks or loaders, so that its errors name the piece."""
+        return RecipeFunction(self.key, self.name, function, _names_for(function, offered))
 
-    def _call(self, hook: RecipeFunction, subject: Any, offered: Mapping[str, Any]) -> Any:
-        options = self._options.get(annotated_options(hook.function))
-        return hook(subject, {**self._keys, "options": options, **offered})
+    def _call_helper(self, helper: RecipeFunction, subject: Any, **offered: Any) -> Any:
+        with helper.attribute_errors():
+            return helper(subject, self._settings_for(helper) | offered)
+
+    def _settings_for(self, called: RecipeFunction) -> dict[str, Any]:
+        return self._keys | {"options": self._options.get(annotated_options(called.function))}
 
 
-def _public_extras() -> dict[str, Function]:
+def _names_for(function: Function, offered: Collection[str]) -> set[str]:
+    """Return the names that a function may ask for. A plain parameter called `options` is left alone."""
+    names = {*BARE_KEYS, *offered}
+    if annotated_options(function):
+        names.add("options")
+    return names
+
+
+def _bare_extras() -> dict[str, Function]:
     extras: dict[str, Function] = {}
     for function in builtin().pieces["credit"].values():
         declaration = declaration_of(function)
         if declaration:
             extras |= declaration.extras
-    return {name: extras[name] for name in _PUBLIC_EXTRAS}
+    return {name: extras[name] for name in _BARE_EXTRAS}

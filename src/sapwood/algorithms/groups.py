@@ -11,5 +11,5 @@ async def groups(table: Table, *, tasks_per_step: int, group_size: int) -> list[
 
 
 def has_mixed_outcomes(group: Group) -> bool:
-    """Return whether the group's outcomes differ. If they all tie, it gives no gradient."""
+    """Return whether the group's episodes differ in success. Shaping is ignored."""
     return len({episode.outcome for episode in group.episodes if episode.score}) > 1

@@ -33,6 +33,7 @@ def clipped(tokens: Tokens, *, clip: float, clip_high: float | None, options: Cl
     return losses.where(tokens.advantages >= 0, bounded)
 
 
+# It corrects nothing: a supervised loss simply has no use for importance weights.
 @piece("loss", "likelihood", needs=Needs(tokenwise=True, corrects_off_policy=True))
 def likelihood(tokens: Tokens) -> Tensor:
     """The supervised loss, with each token weighted by its advantage."""

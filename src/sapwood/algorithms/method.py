@@ -6,10 +6,10 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sapwood.algorithms.auxiliary import Exercise
 from sapwood.algorithms.bound_piece import BoundPiece
 from sapwood.algorithms.extras import Estimator
 from sapwood.algorithms.recipe_function import RecipeFunction
-from sapwood.algorithms.transitions import Exercise
 from sapwood.config.algorithm_table import default_table
 from sapwood.config.base import is_user_code
 from sapwood.config.pieces import PIECE_KINDS, PieceKind
@@ -45,13 +45,13 @@ class Method:
     async def plan(self, table: Table, **changed_keys: Any) -> list[Group]:
         """Play a step's episodes, and return the groups to learn from."""
         piece = self.pieces["plan"]
-        with piece.hook.attribute_errors():
-            planning = piece(table, **changed_keys)
+        with piece.attribute_errors():
+            planning = piece(table, changed_keys)
             if not inspect.isawaitable(planning):
-                raise piece.hook.fault("is not async. Write `async def`")
-            groups = piece.hook.as_list(await planning, Group)
+                raise piece.fault("is not async. Write `async def`")
+            groups = piece.as_list(await planning, Group)
         if not table.episodes:
-            raise piece.hook.fault("played no episode. Use table.play")
+            raise piece.fault("played no episode. Use table.play")
         return groups
 
     def advantages(
@@ -62,15 +62,15 @@ class Method:
             return []
         piece = self.pieces["credit"]
         env = self.stage.recipe.env
-        # Served episodes belong to no member of a mix, and have the empty label.
-        channel_weights = {label: member.channels for label, member in ({"": env} | env.members).items()}
+        channel_weights = {label: member.channels for label, member in env.members.items()}
+        channel_weights.setdefault("", env.channels)  # for served episodes, which belong to no environment
         own_metrics: dict[str, Any] = {}
-        with piece.hook.attribute_errors():
-            result = piece(groups, **estimates, channel_weights=channel_weights, metrics=own_metrics)
-            credited = piece.hook.as_list(result, Credited)
+        with piece.attribute_errors():
+            result = piece(groups, {**estimates, "channel_weights": channel_weights, "metrics": own_metrics})
+            credited = piece.as_list(result, Credited)
             metrics.update({str(key): float(value) for key, value in own_metrics.items()})
         for entry in credited:
-            _check_advantage(entry, piece.hook)
+            _check_advantage(entry, piece)
         return credited
 
     @property
@@ -85,7 +85,7 @@ class Method:
         return Objective(
             loss=self._loss,
             kl=self.settings.kl,
-            takes_reference="reference" in piece.hook.parameters,
+            takes_reference="reference" in piece.parameters,
             tokenwise=piece.needs.tokenwise and importance != "sequence",
             importance=importance,
             importance_cap=self.settings.importance_cap,
@@ -93,17 +93,17 @@ class Method:
 
     def _loss(self, tokens: Tokens, **reference: Any) -> Any:
         piece = self.pieces["loss"]
-        with piece.hook.attribute_errors():
-            losses = piece(tokens, **reference)
+        with piece.attribute_errors():
+            losses = piece(tokens, reference)
         if getattr(losses, "shape", None) != tokens.advantages.shape or not losses.requires_grad:
-            raise piece.hook.fault("must give a tensor with a loss for each token, from learner_logprobs")
+            raise piece.fault("must give a tensor with a loss for each token, from learner_logprobs")
         return losses
 
     def exercises(self, episodes: Sequence[Episode], rng: random.Random) -> list[Exercise]:
         """Return the supervised examples of the auxiliary objective."""
         piece = self.pieces["auxiliary"]
-        with piece.hook.attribute_errors():
-            return piece.hook.as_list(piece(episodes, rng=rng), Exercise)
+        with piece.attribute_errors():
+            return piece.as_list(piece(episodes, {"rng": rng}), Exercise)
 
     @property
     def critics(self) -> Mapping[str, type[Estimator]]:
@@ -130,17 +130,16 @@ class Method:
 
     @property
     def code_digests(self) -> list[str]:
-        hooks = [piece.hook for piece in self.pieces.values()]
-        return [hook.digest for hook in (*hooks, *self._reward_rules.values())]
+        return [function.digest for function in (*self.pieces.values(), *self._reward_rules.values())]
 
     def state(self) -> dict[str, Any]:
         """Return the state of the pieces that keep any, by their key in the recipe."""
-        states = {piece.hook.key: piece.hook.state() for piece in self.pieces.values()}
+        states = {piece.key: piece.state() for piece in self.pieces.values()}
         return {key: state for key, state in states.items() if state is not None}
 
     def restore(self, states: Mapping[str, Any]) -> None:
         for piece in self.pieces.values():
-            piece.hook.restore(states.get(piece.hook.key))
+            piece.restore(states.get(piece.key))
 
 
 def methods_of(recipe: Recipe) -> list[Method]:
@@ -148,16 +147,16 @@ def methods_of(recipe: Recipe) -> list[Method]:
     return [Method(stage) for stage in stages_of(recipe) if stage.steps]
 
 
-def _check_advantage(entry: Credited, hook: RecipeFunction) -> None:
+def _check_advantage(entry: Credited, piece: BoundPiece) -> None:
     tokens = entry.episode.sampled_tokens
     try:
         is_finite = all(map(math.isfinite, entry.token_advantages))
     except (TypeError, ValueError):  # it is no number, or a list of another length
         is_finite = False
     if not is_finite:
-        raise hook.fault(
+        raise piece.fault(
             f"gave episode {entry.episode.id} the advantage {entry.advantage!r:.80}. "
             f"Give one finite number, or one for each of its {tokens} sampled tokens"
         )
     if len(entry.returns) not in (0, tokens):
-        raise hook.fault("must give one of `returns` for each sampled token, or none")
+        raise piece.fault("must give one of `returns` for each sampled token, or none")

@@ -1,4 +1,8 @@
-"""The keys of `[algorithm]` that several methods read. A piece asks for one by a parameter of its name."""
+"""The keys of `[algorithm]` that several methods read.
+
+These are all among `BARE_OPTIONS`, so a piece asks for one by a parameter of its name. A new key would reach
+a piece only through its `options`.
+"""
 
 from typing import Annotated, Literal
 
@@ -56,8 +60,8 @@ class SharedOptions(Options):
     )
     invalid_penalty: NonNegative = Field(
         default=0.01,
-        description="The penalty for a malformed or invalid turn. It is subtracted from R and g of that "
-        "turn alone, or with `per_episode` only from g.",
+        description="The penalty for a malformed or invalid turn, which lowers the reward and the return of "
+        "that turn alone. With `per_episode`, `gigpo` lowers only the return.",
     )
 
     clip: Positive = Field(default=0.2, description="The ratio is clipped below at 1 minus this value.")

@@ -1,4 +1,4 @@
-"""A function that a recipe names. It gets its subject, and then whatever its other parameters ask for."""
+"""A function that a recipe names, called with one positional argument and with keywords filled by name."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class RecipeFunction:
     """The function that the recipe's `key` calls `name`, which may ask for any of the `offered` names.
 
-    A hook that keeps state is a dataclass with `__call__`. Its fields go into every checkpoint.
+    One that keeps state is a dataclass with `__call__`. Its fields go into every checkpoint.
     """
 
     def __init__(self, key: str, name: str, function: Function, offered: Collection[str] = ()) -> None:
@@ -35,7 +35,7 @@ class RecipeFunction:
 
     @classmethod
     def find(cls, key: str, name: str, builtin: Mapping[str, Function]) -> Self:
-        """Return the hook for one of the `builtin` functions, or for a user's as `file.py:name`."""
+        """Find one of the `builtin` functions, or a user's as `file.py:name`."""
         return cls(key, name, find_function(key, name, builtin))
 
     def __call__(self, subject: Any, offered: Mapping[str, Any] | None = None) -> Any:
@@ -44,7 +44,7 @@ class RecipeFunction:
 
     @contextlib.contextmanager
     def attribute_errors(self, *expected: type[Exception]) -> Iterator[None]:
-        """Turn an exception in a user's code into a message that names the hook. Ours pass as they are."""
+        """Turn an exception in a user's code into an error that names the function. Ours pass unchanged."""
         try:
             yield
         except Exception as error:

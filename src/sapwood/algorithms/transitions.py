@@ -1,29 +1,9 @@
 """What followed an action, as something for the model to predict."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from sapwood.algorithms.auxiliary import Exercise
 from sapwood.core.episode import Episode
-from sapwood.core.message import Message
-
-
-@dataclass(frozen=True)
-class Exercise:
-    """A supervised example: a question that follows an episode's reply at `turn`, and its answer."""
-
-    episode: Episode
-    turn: int
-    question: str
-    answer: str
-
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        """The conversation up to that reply, and then the question."""
-        history: list[Message] = []
-        for turn in self.episode.turns[: self.turn + 1]:
-            if turn.purpose == "action":
-                history += [*turn.observation, Message.of("assistant", turn.reply)]
-        return (*history, Message.of("user", self.question))
 
 
 def transitions_in(episodes: Iterable[Episode], question: str) -> Iterator[Exercise]:

@@ -13,16 +13,17 @@ from sapwood.config.pieces import PIECE_KINDS, ModelName, Options, keys_of_type,
 from sapwood.config.registry import builtin, find_piece, find_preset, preset_keys
 from sapwood.core.errors import InputError
 
-# These options are in every `[algorithm]`, and any piece may ask for one by a parameter of its name. The list
-# is closed: a new key would overwrite the default of a user's parameter that happened to have its name.
-PUBLIC_OPTIONS = """
+# The options of format 1. Every stored recipe holds them, and the manual lets any piece ask for one by a
+# parameter of its name. Their types and defaults are in their methods' modules. The list is closed: a new
+# key would overwrite the default of a user's parameter that happened to have its name.
+BARE_OPTIONS = """
     anchor_similarity baseline_decay beta clip clip_high demonstrations detect_again detect_until
     divide_by_std dual_clip embedder episode_statistics fork_rounds gamma grounding guidelines if_unfit
     invalid_penalty keep_easy keep_per_task keep_residual label_weights lam max_distance max_group_size
     oversample phase_steps prediction_prompt prediction_tokens probes refills replay_share segment_turns
     separate_channels shown shuffle_labels simulator singleton step_weight trees useful_share whiten
 """.split()
-PUBLIC_KEYS = frozenset([*AlgorithmSettings.model_fields, *PUBLIC_OPTIONS])
+BARE_KEYS = frozenset([*AlgorithmSettings.model_fields, *BARE_OPTIONS])
 
 Section = Mapping[str, Any]
 
@@ -38,7 +39,7 @@ def with_preset(values: Mapping[str, Any]) -> dict[str, Any]:
     name = _chosen(table, "name")
     of_preset = preset_keys(name, table)
     # The table may have replaced one of the preset's pieces, whose own options then go too.
-    for key in chosen_keys({"name": name}) - chosen_keys(table) - PUBLIC_KEYS:
+    for key in chosen_keys({"name": name}) - chosen_keys(table) - BARE_KEYS:
         of_preset.pop(key, None)
     completed = {**values, "algorithm": _with_options(of_preset | table)}
     critic = values.get("critic", {})
@@ -80,23 +81,23 @@ def keys_that_may_change(table: Section) -> set[str]:
 
 def changed_keys(settings: AlgorithmSettings) -> dict[str, Any]:
     """Return the keys that differ from their defaults, for a digest that a later new key does not change."""
-    defaults = {key: field.default for key, field in public_fields().items()}
+    defaults = {key: field.default for key, field in bare_fields().items()}
     return {key: value for key, value in settings if value != defaults.get(key)}
 
 
 def default_table(name: str) -> dict[str, Any]:
     """Return every key of `[algorithm]` that has a default, as the preset `name` leaves it."""
     table = {"name": name} | preset_keys(name)
-    definitions = dict(public_fields())
+    definitions = dict(bare_fields())
     for options in chosen_options(table):
         definitions |= options.model_fields
     return {key: field.default for key, field in definitions.items() if not field.is_required()} | table
 
 
 @functools.cache
-def public_fields() -> Mapping[str, FieldInfo]:
-    """Return the definition of each of `PUBLIC_KEYS`."""
-    options = {key: builtin().options[key].model_fields[key] for key in PUBLIC_OPTIONS}
+def bare_fields() -> Mapping[str, FieldInfo]:
+    """Return the definition of each of `BARE_KEYS`."""
+    options = {key: builtin().options[key].model_fields[key] for key in BARE_OPTIONS}
     return {**AlgorithmSettings.model_fields, **options}
 
 
@@ -134,11 +135,11 @@ def _with_options(table: dict[str, Any]) -> dict[str, Any]:
     classes, is_complete = _find_options(table)
     _refuse_two_defaults(classes)
     if is_complete:
-        known = PUBLIC_KEYS.union(builtin().options, *(options.model_fields for options in classes))
+        known = BARE_KEYS.union(builtin().options, *(options.model_fields for options in classes))
         unknown = {key: value for key, value in table.items() if key not in known}
         _validated(Options, unknown)  # it has no fields, so it refuses each of these
     completed = dict(table)
-    for options in (_public_options(), *classes):
+    for options in (_bare_options(), *classes):
         given = {key: table[key] for key in options.model_fields if key in table}
         completed |= _validated(options, given).model_dump(mode="json")
     return completed
@@ -146,7 +147,7 @@ def _with_options(table: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_two_defaults(classes: list[type[Options]]) -> None:
     """The table is flat, so one piece's default would silently become another's."""
-    definitions = dict(public_fields())
+    definitions = dict(bare_fields())
     for options in classes:
         for key, field in options.model_fields.items():
             default = definitions.setdefault(key, field).default
@@ -169,8 +170,8 @@ def _section_adapter(options: type[Options]) -> TypeAdapter[dict[str, Options]]:
 
 
 @functools.cache
-def _public_options() -> type[Options]:
+def _bare_options() -> type[Options]:
     fields: dict[str, Any] = {
-        key: (public_fields()[key].annotation, public_fields()[key]) for key in PUBLIC_OPTIONS
+        key: (bare_fields()[key].annotation, bare_fields()[key]) for key in BARE_OPTIONS
     }
-    return create_model("PublicOptions", __base__=Options, **fields)
+    return create_model("BareOptions", __base__=Options, **fields)

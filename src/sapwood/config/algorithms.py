@@ -85,13 +85,14 @@ class AlgorithmSettings(Settings):
     )
     overdue: Literal["drop", "wait"] = Field(
         default="drop",
-        description="What happens to a task that is still running when it reaches that age. `wait` holds "
-        "the step for it, which may make that step larger.",
+        description="What happens to a task that is still running after `staleness` steps. `wait` holds the "
+        "step for it, which may make that step larger.",
     )
     importance: Literal["auto", "token", "sequence", "none"] = Field(
         default="auto",
-        description="Whether the loss of each `token` or each `sequence` is multiplied by the importance "
-        "weight min(p / q, cap).",
+        description="Whether the loss of each `token` or each `sequence` is multiplied by min(p / q, cap), "
+        "where p is the learner's probability and q the sampler's. `auto` is `token` with "
+        "`staleness` or an inference server, unless the loss needs no such weights.",
     )
     importance_cap: Annotated[float, Field(ge=1)] = Field(
         default=2.0, description="The cap on an importance weight."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sapwood.config.algorithm_table import PUBLIC_KEYS, Section, as_table, chosen_keys, default_table
+from sapwood.config.algorithm_table import BARE_KEYS, Section, as_table, chosen_keys, default_table
 from sapwood.config.algorithms import AlgorithmSettings, CriticSettings
 from sapwood.config.registry import builtin, find_preset
 from sapwood.core.errors import InputError
@@ -31,8 +31,8 @@ def change_method(values: dict[str, Any], changes: Section) -> list[str]:
         new = _kept_for(changes["name"], old)
         if isinstance(values.get("critic"), dict):
             values["critic"] = _own_critic(values["critic"], old, changes["name"])
-    # Unlike the public keys, a piece's own options exist only while that piece is chosen.
-    for key in chosen_keys(old) - chosen_keys({**new, **changes}) - PUBLIC_KEYS:
+    # Unlike the bare keys, a piece's own options exist only while that piece is chosen.
+    for key in chosen_keys(old) - chosen_keys({**new, **changes}) - BARE_KEYS:
         new.pop(key, None)
     values["algorithm"] = new
 
@@ -44,9 +44,7 @@ def change_method(values: dict[str, Any], changes: Section) -> list[str]:
 def _kept_for(name: str, old: Section) -> dict[str, Any]:
     preset = find_preset(name)
     # The auxiliary objective stays, and so do its options. Those of the new method stay if only it has them.
-    kept = (
-        _OF_THE_RUN | _auxiliary_keys(old) | set(preset.keeps) | (chosen_keys({"name": name}) - PUBLIC_KEYS)
-    )
+    kept = _OF_THE_RUN | _auxiliary_keys(old) | set(preset.keeps) | (chosen_keys({"name": name}) - BARE_KEYS)
     new = {key: value for key, value in old.items() if key in kept}
     if preset.keys.get("group_size") == 1:
         # The step keeps its number of episodes, and each is of another task.

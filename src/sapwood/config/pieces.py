@@ -37,7 +37,7 @@ class Options(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    """What a piece requires of a run, and what the trainer may assume about it."""
+    """Facts about a piece: requirements that a run must meet, and properties that the trainer may rely on."""
 
     # Requirements. A run that does not meet one is refused before a model loads.
     compares_episodes: bool = False  # a group has at least two episodes

@@ -8,8 +8,9 @@ class Preset:
     """The keys of `[algorithm]` that a name stands for. A piece is given as its function or by its name.
 
     `critic` holds keys of `[critic]`, and `stages` the stages of a recipe that lists none. `keeps` names
-    options that a recipe keeps when it changes to this preset. `if_given` maps an option to further keys,
-    which apply only if the recipe sets that option.
+    built-in keys that a recipe keeps when it changes to this preset, as `sft` keeps `demonstrations`.
+    `if_given` maps a key to further keys, which apply only if the recipe sets it: given `demonstrations`,
+    `dpo` changes its plan.
     """
 
     def __init__(

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from sapwood.config.base import is_user_code
 from sapwood.config.pieces import PIECE_KINDS, Function, Options, PieceKind, declaration_of
@@ -14,6 +14,8 @@ from sapwood.config.presets import Preset
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.plugins import installed, load_installed
 from sapwood.core.user_code import FILE_MODULE_PREFIX, import_named
+
+T = TypeVar("T")
 
 # Searched by name on first use, so that a new module there needs no entry anywhere. None imports torch.
 _PACKAGES = ("sapwood.algorithms", "sapwood.methods")
@@ -35,12 +37,19 @@ def builtin() -> Registry:
         for value in vars(module).values():
             declaration = declaration_of(value)
             if declaration:
-                registry.pieces[declaration.kind][declaration.name] = value
+                _add(registry.pieces[declaration.kind], declaration.name, value)
             elif isinstance(value, Preset):
-                registry.presets[value.name] = value
+                _add(registry.presets, value.name, value)
             elif isinstance(value, type) and issubclass(value, Options):
-                registry.options.update(dict.fromkeys(value.model_fields, value))
+                for key in value.model_fields:
+                    _add(registry.options, key, value)
     return registry
+
+
+def _add(entries: dict[str, T], name: str, value: T) -> None:
+    # A module also holds what it imports, so the same object may come twice.
+    if entries.setdefault(name, value) is not value:
+        raise RuntimeError(f"Two built-in modules declare {name}: {entries[name]!r} and {value!r}.")
 
 
 def _builtin_modules() -> Iterator[ModuleType]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from sapwood.config.algorithm_table import PUBLIC_KEYS
+from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
 from sapwood.core.secret_places import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
@@ -110,8 +110,8 @@ class _Redactor:
         return redact_setting(without(value, places, HIDDEN_IN_TEXT), HIDDEN_IN_TEXT)
 
     def _algorithm_key(self, name: str, value: Any) -> Any:
-        """Any key but the public ones may be an option that a user's method has named."""
-        return self._field(name, value) if name in PUBLIC_KEYS else self.option(name, value)
+        """Any key but the built-in ones may be an option that a user's method has named."""
+        return self._field(name, value) if name in BARE_KEYS else self.option(name, value)
 
     def _table(self, name: str, table: dict[str, Any]) -> dict[str, Any]:
         # Kubernetes and others write a variable or a header as {name, value}.

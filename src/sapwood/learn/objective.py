@@ -25,11 +25,13 @@ class Tokens:
     """
 
     learner_logprobs: Tensor  # under the present weights; only these carry a gradient
-    behaviour_logprobs: Tensor  # the learner's, before the step's first update
+    # The learner's, before the step's first update: verl's `old_log_probs`, TRL's `old_per_token_logps`.
+    # Off-policy, these are not those of the policy that sampled, which are `sampler_logprobs`.
+    behaviour_logprobs: Tensor
     advantages: Tensor
     episodes: Tensor  # a number for each token's episode
     groups: Tensor  # a number for each token's group
-    drawn_logprobs: Tensor | None = None
+    drawn_logprobs: Tensor | None = None  # behind `sampler_logprobs`; None if they are the behaviour's
 
     @property
     def sampler_logprobs(self) -> Tensor:

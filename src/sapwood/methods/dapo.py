@@ -18,4 +18,5 @@ async def refill(table: Table, *, tasks_per_step: int, group_size: int, refills:
     return kept[:tasks_per_step]
 
 
+# `overlong` is a key of the loop, and its penalty is in rollout/shaping.py.
 DAPO = Preset("dapo", plan=refill, clip_high=0.28, dual_clip=3.0, overlong=0.2, minibatches=2)

@@ -94,7 +94,7 @@ async def imagine(
     replays: list[_Replay] = []
 
     async def play(slot: Slot) -> Group:
-        reference = await table.reference(slot)
+        reference = await table.play_reference_solution(slot)
         if reference is None or not reference.solved:
             return Group(slot.id, (table.record_bad_reference(slot, "imagined", reference),))
         simulator = Simulator(

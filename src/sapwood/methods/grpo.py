@@ -19,6 +19,11 @@ def grpo(
     separate_channels: bool,
     channel_weights: Mapping[str, Channels],
 ) -> Iterator[Credited]:
+    """A = (R - mean) / (std + 1e-6), over the episodes of one task.
+
+    The keyword arguments are keys of `[algorithm]` (algorithms/options.py), apart from `channel_weights`,
+    which is `env.channels` for each environment.
+    """
     for group in groups:
         if separate_channels:
             rewards = [episode.channels for episode in group.episodes]
@@ -59,6 +64,7 @@ def normalise_by_channel(
     names = {name for channels in rewards for name in channels} - {"success"}
     for name in sorted(names):
         values = [channels.get(name, 0.0) for channels in rewards]
+        # A shaping channel is always scaled, by its population deviation, so only its weight sets its size.
         normalised = normalise(values, divide_by_std=True, ddof=0)
         weight = abs(weights.get(name, 1.0))  # its sign is in the rewards already
         totals = [total + weight * value for total, value in zip(totals, normalised, strict=True)]
@@ -68,9 +74,9 @@ def normalise_by_channel(
 def _turn_channels(episode: Episode) -> Iterator[Channels]:
     """Yield each turn's reward: the episode's outcome, plus that turn's own shaping."""
     assert episode.score
-    outcome = episode.score.channels
+    of_score = episode.score.channels
     for turn in episode.turns:
-        yield outcome | {name: outcome.get(name, 0.0) + value for name, value in turn.shaping.items()}
+        yield of_score | {name: of_score.get(name, 0.0) + value for name, value in turn.shaping.items()}
 
 
 GRPO = Preset("grpo", credit=grpo)

@@ -1,7 +1,8 @@
 """On-policy distillation: the student samples, and a teacher scores each of the student's own tokens.
 
 A token's advantage is minus its reverse KL, log teacher(token) - log student(token). That is a signal for
-every token, where a reward is one number for a whole episode, so the method needs no reward and no group.
+every token, where a reward is one number for a whole episode, so the reward is not used, and a group may have
+one episode.
 
 This file uses public names alone. A copy of it works from anywhere, as `algorithm.name=opd.py:OPD`.
 """
@@ -27,29 +28,30 @@ def load_teacher(models: Models, *, options: DistillationOptions) -> FrozenModel
     return models.frozen(options.teacher)
 
 
-@piece("credit", "opd", needs=Needs(own_samples=True), extras={"teacher": load_teacher})
-def reverse_kl(
-    groups: Sequence[Group], *, teacher: FrozenModel, metrics: MutableMapping[str, float]
+@piece("credit", "opd", needs=Needs(own_samples=True), extras={"teacher_model": load_teacher})
+def opd_advantages(
+    groups: Sequence[Group], *, teacher_model: FrozenModel, metrics: MutableMapping[str, float]
 ) -> Iterator[Credited]:
     episodes = [episode for group in groups for episode in group.episodes]
-    teacher_logprobs = teacher.logprobs(episodes)
+    teacher_logprobs = teacher_model.logprobs(episodes)
 
     divergences: list[float] = []
     for episode in episodes:
-        pairs = zip(student_logprobs(episode), teacher_logprobs[episode.id], strict=True)
+        pairs = zip(sampler_logprobs(episode), teacher_logprobs[episode.id], strict=True)
         # The student drew the token, so this difference is a one-sample estimate of KL(student || teacher).
         token_kls = [of_student - of_teacher for of_student, of_teacher in pairs]
         divergences += token_kls
-        # A token answers only for itself. Later tokens' terms would remove a bias, and add much variance.
+        # The discount is 0. Adding the KL of later tokens would remove a bias, and add much variance.
         yield Credited(episode, [-kl for kl in token_kls])
 
     if divergences:
         metrics["distillation/reverse_kl"] = fmean(divergences)
 
 
-def student_logprobs(episode: Episode) -> list[float]:
+def sampler_logprobs(episode: Episode) -> list[float]:
     # A token that the harness wrote has no log-prob, and is not trained.
     return [logprob for turn in episode.turns for logprob in turn.sampler_logprobs if logprob is not None]
 
 
-OPD = Preset("opd", credit=reverse_kl)
+# With one update on a batch the ratio is 1, so this loss gives the plain policy gradient.
+OPD = Preset("opd", credit=opd_advantages, loss="clip")

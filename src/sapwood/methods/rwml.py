@@ -8,7 +8,8 @@ from typing import Protocol
 from pydantic import Field
 
 from sapwood.algorithms import ModelName, Models, Needs, Options, piece
-from sapwood.algorithms.transitions import Exercise, transitions_in
+from sapwood.algorithms.auxiliary import Exercise
+from sapwood.algorithms.transitions import transitions_in
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.config.base import Positive, Share
 from sapwood.core.background import gather

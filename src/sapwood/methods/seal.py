@@ -152,7 +152,7 @@ class Seal:
 async def _play_and_label(table: Table, slot: Slot, count: int, advice: str) -> Group:
     wrap = functools.partial(_with_advice, advice) if advice else None
     group = await table.play_wrapped(slot, count, wrap)
-    reference = await table.reference(slot)
+    reference = await table.play_reference_solution(slot)
     harness = table.harness(slot.env)
     labelled = (replace(episode, label=label_of(episode, reference, harness)) for episode in group.episodes)
     return Group(group.id, tuple(labelled))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sapwood.algorithms import piece
-from sapwood.algorithms.transitions import Exercise, transitions_in
+from sapwood.algorithms.auxiliary import Exercise
+from sapwood.algorithms.transitions import transitions_in
 from sapwood.core.episode import Episode
 
 

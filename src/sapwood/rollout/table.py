@@ -44,7 +44,8 @@ class _Forkable:
 class Table:
     """The rollout interface that a sampling plan uses for one step.
 
-    The sampler keeps its KV cache for the whole step, so a fork computes only its own tokens.
+    It is named for a card table, at which tasks are dealt and played. The sampler keeps its KV cache for the
+    whole step, so a fork computes only its own tokens. docs/own-method.md lists the public members.
     """
 
     def __init__(
@@ -54,15 +55,15 @@ class Table:
         runner: Runner,
         shaper: RewardShaper,
         step: int,
-        number: int | None = None,
+        task_number: int | None = None,
     ) -> None:
-        """Tasks, ids and seeds follow from `number`, for a step with several tables, and else from `step`."""
+        """Off-policy, each task has a table, whose ids and seeds follow from `task_number` and not `step`."""
         self.step = step
         self.recipe = stage.recipe
         self.datasets = datasets
         self.metrics: Metrics = {}  # the plan's own, which join the step's
         self.episodes_started = 0
-        self._number = number or step
+        self._number = task_number or step
         self.rng = random.Random(derive_seed(self.recipe.seed, "plan", self._number))
         self._stage_index = stage.index
         self._runner = runner
@@ -140,14 +141,14 @@ class Table:
 
     async def demonstrate(self, slot: Slot) -> Episode:
         """Play the task's reference solution in the environment, and score it as any episode is scored."""
-        reference = await self.reference(slot)
+        reference = await self.play_reference_solution(slot)
         if reference is None or reference.failure:
             return self.record_bad_reference(slot, "demonstration", reference)
         turns = self.harness(slot.env).for_task(slot.task).demonstration_turns(reference)
         episode = self.record(slot, "demonstration", turns, reference.score)
         return self.log(await self._shaper.shape(episode))
 
-    async def reference(self, slot: Slot) -> ScriptedEpisode | None:
+    async def play_reference_solution(self, slot: Slot) -> ScriptedEpisode | None:
         """Play the task's reference solution without recording it. Returns None if there is none."""
         return await play_reference(slot.task, self.env(slot.env), self.pool(slot.env))
 

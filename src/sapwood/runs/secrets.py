@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sapwood.config.algorithm_table import PUBLIC_KEYS
+from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.secrets import HIDDEN_IN_TEXT, TABLES_OF_OPTIONS, option_without_secrets
 from sapwood.config.settings import Recipe
 from sapwood.core.errors import InputError
@@ -70,5 +70,5 @@ def _hidden_keys(key: str, value: Any) -> Iterator[str]:
 def _is_an_option(key: str) -> bool:
     parts = key.split(".")
     is_of_an_env = key.startswith(("env.", "eval.ood.")) and "patches" not in parts
-    is_of_a_method = "algorithm" in parts[:-1] and parts[-1] not in PUBLIC_KEYS
+    is_of_a_method = "algorithm" in parts[:-1] and parts[-1] not in BARE_KEYS
     return is_of_an_env or is_of_a_method or any(part in TABLES_OF_OPTIONS for part in parts)

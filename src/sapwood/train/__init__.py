@@ -4,7 +4,7 @@ Start with `loop.py`, which is the training loop. `launch.py` checks a recipe, a
 and calls that loop.
 """
 
-from sapwood.algorithms.transitions import Exercise
+from sapwood.algorithms.auxiliary import Exercise
 from sapwood.core.finding import Finding
 from sapwood.eval.check import check
 from sapwood.eval.check_report import CheckReport

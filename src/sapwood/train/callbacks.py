@@ -22,7 +22,7 @@ from sapwood.train.weight_check import WeightCheck
 
 
 class LoopCallbacks:
-    """The loop's callbacks. This base keeps nothing, which suits a fork that trains in memory."""
+    """The loop's callbacks. These do nothing, which suits the gate's trial runs (fork.py)."""
 
     def uninterrupted(self) -> contextlib.AbstractContextManager[None]:
         """Return a block in which a request to stop waits."""
@@ -37,12 +37,12 @@ class LoopCallbacks:
     def checkpoint_if_due(self, state: TrainState, step: int) -> None:
         pass
 
-    def report(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
-        """Tell others of a step that is safely logged. It may raise to stop the run."""
+    def after_step(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
+        """Report a step that is safely logged, and check the run's health. It may raise to stop the run."""
 
 
 class RunCallbacks(LoopCallbacks):
-    """Keeps a run in its folder."""
+    """Keeps a run in its folder, lets it stop only between steps, and stops it if it is wasted."""
 
     def __init__(
         self,
@@ -77,15 +77,15 @@ class RunCallbacks(LoopCallbacks):
         if step % self._recipe.checkpoint.every == 0 or step == self._recipe.steps:
             self._checkpoint(state)
 
-    def report(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
+    def after_step(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
         is_last = update.step == self._recipe.steps
         self._export(update.step, metrics)
-        self._monitor.check(update.step, batch.episodes, metrics, lost=update.lost)
+        self._monitor.check(update.step, batch.episodes, metrics, too_few_scores=update.too_few_scores)
         self._sampler.check_step(update.stats.logprob_gaps)
         self._weight_check.check(metrics, is_last=is_last)
         if self._on_step:
             self._on_step(StepReport(update.step, self._recipe.steps, metrics))
-        if is_last and update.lost:
+        if is_last and update.too_few_scores:
             raise NothingScored(batch.episodes, "of the last step")
 
     @contextlib.contextmanager

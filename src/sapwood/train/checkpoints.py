@@ -42,7 +42,7 @@ class _StateFile(_UpdateCounts):
     step: int
     stage: int = 0
     pieces: dict[str, Any] = field(default_factory=dict)  # of those that keep state, by their key
-    dealt: int = 0  # the tasks that asynchronous rollouts have started
+    dealt: int = 0  # the source's `tasks_started`
     roles: dict[str, _UpdateCounts] = field(default_factory=dict)  # that train weights of their own
 
 
@@ -82,7 +82,7 @@ def restore_checkpoint(folder: Path, state: TrainState) -> None:
     restore_weights(folder, state, strict=is_own)
     state.step = record.step
     for owner, learner in state.learner.by_owner.items():
-        counts = record.roles.get(owner, record)
+        counts = record if owner == SHARED else record.roles.get(owner, _UpdateCounts())
         learner.policy.version = counts.policy_version
         learner.optimiser.skipped_in_a_row = counts.skipped_in_a_row if is_own else 0
     if is_own:
@@ -94,13 +94,14 @@ def restore_checkpoint(folder: Path, state: TrainState) -> None:
 def restore_weights(folder: Path, state: TrainState, *, strict: bool) -> None:
     """Restore weights and optimisers. Unless `strict`, what another method did not save starts anew."""
     for owner, learner in state.learner.by_owner.items():
-        replica = learner.replica.state()
-        for name, tensors in _files(state, owner, replica).items():
-            is_required = strict or tensors is replica.weights
+        replica_state = learner.replica.state()
+        for name, tensors in _files(state, owner, replica_state).items():
+            is_required = strict or name == _file_name(owner, "weights")
             if is_required or (folder / name).exists():
                 _fill(tensors, folder / name)
-        learner.replica.restore(replica)
-        learner.policy.version += 1  # so that samplers elsewhere fetch them
+        learner.replica.restore(replica_state)
+        # So that a trial run's samplers fetch these weights. A resume then sets the saved version.
+        learner.policy.version += 1
 
 
 def _read_state(folder: Path) -> _StateFile:
@@ -108,7 +109,10 @@ def _read_state(folder: Path) -> _StateFile:
 
 
 def _is_inherited(folder: Path) -> bool:
-    """Return whether a search has changed the method since. The run then goes on as the winning fork did."""
+    """Return whether `sapwood evolve` or `--heal` changed the method after this checkpoint was saved.
+
+    The run then goes on as the winning trial run did: it keeps what it can use, and the rest starts anew.
+    """
     return (folder / INHERITED).exists()
 
 
@@ -126,11 +130,14 @@ def _files(state: TrainState, owner: str, replica: ReplicaState) -> dict[str, Te
     """Return the tensors that belong to one set of weights, by the name of their file."""
     files = {"weights": replica.weights, "optimizer": replica.moments}
     if owner == SHARED:
-        for name, estimator in state.learner.critics.items():
-            files[f"{name}-weights"] = estimator.model.optimiser.weights
-            files[f"{name}-optimizer"] = estimator.model.optimiser.named_moments
+        for name, critic in state.learner.critics.items():
+            files[f"{name}-weights"] = critic.model.optimiser.weights
+            files[f"{name}-optimizer"] = critic.model.optimiser.named_moments
     # The reference model of the first stage is the starting model, which a resume loads anyway.
     if replica.reference and state.method.stage.steps[0] > 1:
         files["reference"] = replica.reference
-    prefix = "" if owner == SHARED else f"role.{owner}."
-    return {f"{prefix}{name}.safetensors": tensors for name, tensors in files.items()}
+    return {_file_name(owner, name): tensors for name, tensors in files.items()}
+
+
+def _file_name(owner: str, contents: str) -> str:
+    return f"{contents}.safetensors" if owner == SHARED else f"role.{owner}.{contents}.safetensors"

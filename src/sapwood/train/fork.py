@@ -1,4 +1,4 @@
-"""Training on from a checkpoint for a few steps, in memory, to see where other settings lead."""
+"""A trial run: training from a checkpoint for a few steps, in memory, to see where other settings lead."""
 
 import logging
 from pathlib import Path

@@ -71,9 +71,8 @@ def train_in(
             check_tasks(folder, tasks_digest(run, methods))
         summary = folder.summary()
         if summary and summary.steps == recipe.steps:
-            return replace(
-                summary, model=str(folder.model), out=str(folder.path)
-            )  # the folder may have moved
+            # The folder may have moved since the run finished.
+            return replace(summary, model=str(folder.model), out=str(folder.path))
         prepare_helpers(run)
 
         from sapwood.train.run import run_training  # loads torch, so only once the input has passed

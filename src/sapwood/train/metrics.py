@@ -32,12 +32,12 @@ class UpdateResult:
     credited: Sequence[Credited]
     stats: UpdateStats
     lr: float
-    lost: bool  # failures left nothing to learn from, so it changed nothing
+    too_few_scores: bool  # an outage left nothing to learn from, so the step changed nothing
     seconds: float
 
 
 def step_metrics(batch: RolloutBatch, update: UpdateResult, method_metrics: Metrics) -> Metrics:
-    """Return all of a step's metrics. `method_metrics` are those of its pieces and estimators."""
+    """Return all of a step's metrics. `method_metrics` are those of its pieces and critics."""
     kind = min((episode.kind for episode in batch.episodes), key=_KINDS_BY_PRIORITY.index)
     episodes = [episode for episode in batch.episodes if episode.kind == kind]
     settings = update.stage.recipe.algorithm

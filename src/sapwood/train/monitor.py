@@ -13,7 +13,7 @@ from sapwood.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-MAX_LOST_STEPS = 3
+MAX_UNSCORED_STEPS = 3
 MAX_IDLE_STEPS = 5
 CHANNEL_STEPS = 5  # after which a reward channel that has not appeared is probably misspelt
 
@@ -30,15 +30,17 @@ class RunMonitor:
         self._scored_steps = 0
         self._warnings: set[str] = set()
         # Each of these counts steps in a row.
-        self._lost_steps = 0
+        self._unscored_steps = 0
         self._idle_steps = 0
         self._steps_without_advantage = 0
 
-    def check(self, step: int, episodes: Sequence[Episode], metrics: Metrics, *, lost: bool) -> None:
+    def check(
+        self, step: int, episodes: Sequence[Episode], metrics: Metrics, *, too_few_scores: bool
+    ) -> None:
         """Log warnings, or raise `RunError` if the run should stop."""
-        self._lost_steps = self._lost_steps + 1 if lost else 0
-        if self._lost_steps == MAX_LOST_STEPS:
-            raise NothingScored(episodes, f"in {MAX_LOST_STEPS} steps")
+        self._unscored_steps = self._unscored_steps + 1 if too_few_scores else 0
+        if self._unscored_steps == MAX_UNSCORED_STEPS:
+            raise NothingScored(episodes, f"in {MAX_UNSCORED_STEPS} steps")
         self._run_doctor(step, metrics)
         self._check_updates(metrics)
         self._check_advantages(metrics)
@@ -68,7 +70,8 @@ class RunMonitor:
         if self._idle_steps == MAX_IDLE_STEPS:
             self._warn_once(
                 f"For {MAX_IDLE_STEPS} steps nothing has reached an update. "
-                "Some plans and credit rules read success alone, and need some. Try algorithm.name=grpo."
+                "Some plans and advantage estimators read success alone, and need some. "
+                "Try algorithm.name=grpo."
             )
 
     def _check_advantages(self, metrics: Metrics) -> None:

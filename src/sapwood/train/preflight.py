@@ -42,7 +42,7 @@ def check_recipe(recipe: Recipe) -> list[Method]:
     for method in methods:
         _check_group_size(method)
         for piece in method.pieces.values():
-            piece.check(method.stage.recipe, method.pieces)
+            piece.check_recipe(method.stage.recipe, method.pieces)
         _check_demonstrations(method)
         _check_minibatches(method)
         _check_staleness(method)
@@ -61,7 +61,7 @@ def check_environments(methods: Sequence[Method], run: RunContext) -> None:
     for method in methods:
         _check_teams(method, run)
         for piece in method.pieces.values():
-            piece.check(method.stage.recipe, method.pieces, envs)
+            piece.check_envs(method.stage.recipe, method.pieces, envs)
             piece.load_data(method.stage.recipe, method.pieces, envs)
         for env in run.envs:
             irreversible = irreversible_tools(run.recipe.harness, env.tasks.env.tools)
@@ -104,7 +104,7 @@ def _check_demonstrations(method: Method) -> None:
             suitable = " or ".join(piece.alternatives(lambda needs: not needs.own_samples))
             raise InputError(
                 f"{piece} is for the model's own samples, and the plan {plan.name} gives demonstrations; "
-                f"set {piece.hook.key} to {suitable}.",
+                f"set {piece.key} to {suitable}.",
                 "algorithm",
             )
 
@@ -127,7 +127,7 @@ def _check_staleness(method: Method) -> None:
             f"The plan {plan.name} works on a whole step's episodes at once; set algorithm.staleness=0.",
             "algorithm",
         )
-    if method.is_async and "tasks_per_step" not in plan.hook.parameters:
+    if method.is_async and "tasks_per_step" not in plan.parameters:
         raise InputError(
             "With algorithm.staleness, a plan is called for one task at a time. "
             f"Give {plan.name} the parameter tasks_per_step, or set algorithm.staleness=0.",
@@ -224,7 +224,7 @@ def _warn_of_unused_keys(method: Method) -> None:
     settings = method.settings
     is_only_stage = len(method.stage.steps) == recipe.steps  # else another may have the critic
     if recipe.critic != CriticSettings() and is_only_stage and not method.critics:
-        log.warning("[critic] has no effect, as the credit rule %s uses none.", settings.credit)
+        log.warning("[critic] has no effect, as the advantage estimator %s uses none.", settings.credit)
 
     used = set(AlgorithmSettings.model_fields)
     if not settings.auxiliary:
@@ -235,7 +235,7 @@ def _warn_of_unused_keys(method: Method) -> None:
     for key, value in settings:
         if key not in used and value != defaults.get(key):
             log.warning(
-                "algorithm.%s has no effect with the plan %s, the credit rule %s and the loss %s.",
+                "algorithm.%s has no effect with the plan %s, the advantage estimator %s and the loss %s.",
                 key,
                 settings.plan,
                 settings.credit,

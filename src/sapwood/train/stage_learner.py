@@ -22,7 +22,7 @@ SHARED = ""  # the owner of the weights that belong to no one role
 
 
 class StageLearner:
-    """Starts from the weights as they are, with new optimisers. Those weights are its reference model."""
+    """Owns one stage's learners and critics. The weights with which it starts are the reference model."""
 
     def __init__(self, agent: LocalAgent, method: Method, task_count: int) -> None:
         self._agent = agent
@@ -38,26 +38,26 @@ class StageLearner:
             self.by_owner[role] = Learner(policy, settings, method.temperature)
 
         self.critics: dict[str, Estimator] = {
-            name: estimator(ValueModel(agent.policy, self._recipe.critic, settings))
-            for name, estimator in method.critics.items()
+            name: critic(ValueModel(agent.policy, self._recipe.critic, settings))
+            for name, critic in method.critics.items()
         }
-        # The steps in which only the estimators learn, as advantages from a new critic are noise.
+        # The steps in which only the critics learn, as advantages from a new critic are noise.
         self.warmup_steps = self._count_warmup_steps(task_count)
         if method.objective.needs_reference:
             for learner in self.by_owner.values():
                 learner.replica.freeze_reference()
 
-    def estimate(self, groups: Sequence[Group]) -> dict[str, Estimates]:
-        """Return each estimator's values for the groups' episodes, by the parameter that gets them."""
+    def predict_values(self, groups: Sequence[Group]) -> dict[str, Estimates]:
+        """Return each critic's values for the groups' episodes, by the parameter that gets them."""
         episodes = [episode for group in groups for episode in group.episodes]
         if not episodes:
             return {}
-        return {name: estimator.estimate(episodes) for name, estimator in self.critics.items()}
+        return {name: critic.estimate(episodes) for name, critic in self.critics.items()}
 
     def update_critics(self, credited: Sequence[Credited], estimates: Mapping[str, Estimates]) -> Metrics:
         metrics: Metrics = {}
         for name, values in estimates.items():
-            with self._method.pieces["credit"].hook.attribute_errors():
+            with self._method.pieces["credit"].attribute_errors():
                 metrics |= self.critics[name].fit(credited, values)
         return metrics
 
@@ -71,7 +71,9 @@ class StageLearner:
         for owner, learner in self.by_owner.items():
             updates = [self.weighted_rows(self._owned_by(owner, batch)) for batch in batches]
             lr = self.learning_rate(step) * self._lr_factor(owner)
-            stats.add(learner.learn(updates * settings.epochs, lr, self._method.objective))
+            # Every epoch has the same minibatches, in the same order.
+            all_epochs = updates * settings.epochs
+            stats.add(learner.learn(all_epochs, lr, self._method.objective))
         return stats
 
     def update_supervised(self, episodes: Sequence[Episode], step: int, rng: random.Random) -> Metrics:
@@ -103,7 +105,7 @@ class StageLearner:
         return any(learner.optimiser.skipped_in_a_row for learner in self.by_owner.values())
 
     def release(self) -> None:
-        """Free the memory of the optimisers, the estimators and the reference model."""
+        """Free the memory of the optimisers, the critics and the reference model."""
         for learner in self.by_owner.values():
             learner.policy.reference = {}
         self.by_owner = {}

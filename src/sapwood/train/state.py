@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from sapwood.algorithms.method import Method
+from sapwood.core.episode import Episode, Group
 from sapwood.envs.rewards.inputs import TrainerState
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runtime.local_agent import LocalAgent
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 class TrainState:
     """The present stage's method, learner and source of rollouts, and the last step that was finished.
 
-    `methods` has one for each stage. It starts in the stage of `first`, and by default in the first stage.
+    It also makes the step's rollouts. `methods` has one for each stage. It starts in the stage of `first`,
+    and by default in the first stage.
     """
 
     def __init__(
@@ -54,18 +56,22 @@ class TrainState:
         self._tell_reward_functions(steps_done=step - 1)
         collecting = self.source.collect(step, agent.policy.version)
         batch = agent.run_until_complete(agent.runner.with_watchdog(collecting))
-        # This compares episodes across the whole step, whose groups may have been played apart.
-        episodes = agent.runner.score_verifier_errors(batch.episodes)
+        # A reply that made the verifier raise gets the lowest score of the others. If its group was played
+        # apart and had no other, only the whole step can give it one.
+        batch = _with_scores(batch, agent.runner.score_verifier_errors(batch.episodes))
         usage = agent.sampler.usage
         metrics = batch.metrics | {
             "tokens/sampler": usage.computed_tokens,
             "tokens/evicted": usage.evicted_tokens,
         }
-        return replace(batch, episodes=episodes, metrics=metrics, seconds=time.perf_counter() - started)
+        return replace(batch, metrics=metrics, seconds=time.perf_counter() - started)
 
-    def finish_step(self, step: int, *, lost: bool) -> None:
-        """Count the step. A lost one leaves no mark, so that a resume takes it as if for the first time."""
-        if lost:
+    def finish_step(self, step: int, *, is_void: bool) -> None:
+        """Count the step, or undo what a void one did to the pieces' state.
+
+        The loop goes on after a void step. If the run stops before another succeeds, a resume takes it again.
+        """
+        if is_void:
             self.method.restore(self.piece_states)
         else:
             self.step = step
@@ -101,6 +107,21 @@ class TrainState:
                     epoch=steps_done * epochs_per_step,
                     num_train_epochs=math.ceil(recipe.steps * epochs_per_step),
                 )
+
+
+def _with_scores(batch: RolloutBatch, episodes: list[Episode]) -> RolloutBatch:
+    """Give the groups the scores that `episodes` have gained, and keep all else that the plan did to them."""
+    gained = {
+        new.id: new.score
+        for old, new in zip(batch.episodes, episodes, strict=True)
+        if new.score and not old.score
+    }
+
+    def scored(episode: Episode) -> Episode:
+        return replace(episode, score=gained[episode.id]) if episode.id in gained else episode
+
+    groups = [Group(group.id, tuple(map(scored, group.episodes))) for group in batch.groups]
+    return replace(batch, episodes=episodes, groups=groups)
 
 
 def method_at(step: int, methods: Sequence[Method]) -> Method:

@@ -28,12 +28,13 @@ def is_dropped_as_truncated(episode: Episode, settings: AlgorithmSettings) -> bo
     return episode.truncated and settings.truncated == "drop"
 
 
-def is_lost(
+def has_too_few_scores(
     episodes: Sequence[Episode], credited: Sequence[Credited], stats: UpdateStats, method: Method
 ) -> bool:
-    """Return whether failures left the step nothing to learn from. A resume takes such a step again."""
-    has_learnt = stats.grad_norms or (method.critics and credited)
-    if has_learnt or all(episode.score for episode in episodes):
+    """Return whether it was for want of scores, after an outage, that nothing was learnt."""
+    has_updated_policy = bool(stats.grad_norms)
+    has_updated_critic = bool(method.critics and credited)
+    if has_updated_policy or has_updated_critic or all(episode.score for episode in episodes):
         return False
     # A group that had two scores and merely tied is a result, and would tie again.
     sizes = Counter(episode.group_id for episode in episodes if _is_trainable(episode, method.settings))
