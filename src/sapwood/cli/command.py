@@ -25,7 +25,7 @@ TERMINATED = 143
 
 @dataclass(frozen=True)
 class CommandResult:
-    """What a command came to, in both of its forms."""
+    """A command's result, as data and as text, with its exit code."""
 
     data: Any  # for --json
     show: Callable[[], None]  # for a person

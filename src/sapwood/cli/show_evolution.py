@@ -1,4 +1,4 @@
-"""The output of `sapwood evolve` and of `sapwood train --heal`: what was tried, and what came of it."""
+"""The output of `sapwood evolve` and of `sapwood train --heal`: the candidates and their results."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
 from sapwood.core.redaction import HIDDEN, redact_setting, remember, values_in, without
-from sapwood.core.secret_places import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
+from sapwood.core.secret_spans import SecretSpan, secrets_in, secrets_in_result, unmistakable_in
 from sapwood.core.secrets import (
     Secrecy,
     is_about_a_secret,

@@ -151,5 +151,5 @@ class Env(ABC):
         return None
 
     def _verifier_digest(self) -> str | None:
-        """A hash of any data that decides the score, beside the source of `verify`."""
+        """Return a hash of any data that decides the score, beside the source of `verify`."""
         return None

@@ -217,7 +217,7 @@ class Episode:
     branch: Branch | None = None
     expected: str | None = None  # the right answer, if the environment names one
     layers: tuple[str, ...] = ()  # those that it was played under, by place in the recipe and kind
-    label: str | None = None  # a method's own word for how it went
+    label: str | None = None  # a method's own classification of the episode
     usage: Usage = field(default_factory=Usage)  # of all models that were called for it
 
     # Rewards.

@@ -27,6 +27,11 @@ class RunError(SapwoodError):
     """A run started and could not go on."""
 
 
+def first_line(error: BaseException | str) -> str:
+    """Return the start of a library's message, to be quoted within one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
 def refuse_near_misses(prefix: str, given: Iterable[str], known: Collection[str]) -> None:
     """In a table that takes new keys, refuse one that is so near a known key that it is likely a typo."""
     for name in given:

@@ -13,8 +13,8 @@ from sapwood.core.extras import optional
 
 MAX_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")  # some others are read by running a program
-_PLACE_BITS = 14  # of an image token's id, for its place in the image
-MAX_TOKENS = 1 << _PLACE_BITS
+_POSITION_BITS = 14  # of an image token's id, for its position in the image
+MAX_TOKENS = 1 << _POSITION_BITS
 _16_TO_8_BITS = 257  # 65535 / 255
 
 
@@ -70,16 +70,16 @@ def data_url(file: bytes) -> str:
     return f"data:image/{_file_type(file)};base64,{base64.b64encode(file).decode()}"
 
 
-def image_token(digest: str, place: int) -> int:
+def image_token(digest: str, position: int) -> int:
     """Return an id for one of an image's tokens, where a model's own would be the same for all images.
 
     It is negative, so no word has it. The token tree, which is keyed by ids, then tells images apart.
     """
-    return ~(int(digest[:12], 16) << _PLACE_BITS | place)
+    return ~(int(digest[:12], 16) << _POSITION_BITS | position)
 
 
-def place_in_image(token: int) -> int:
-    """Return the `place` that was given to `image_token`."""
+def position_in_image(token: int) -> int:
+    """Return the `position` that was given to `image_token`."""
     return ~token % MAX_TOKENS
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 from urllib.parse import unquote
 
-from sapwood.core.secret_places import (
+from sapwood.core.secret_spans import (
     SecretSpan,
     secrets_in_error,
     secrets_in_result,
@@ -70,9 +70,9 @@ def remembered() -> Remembered:
     return Remembered(_given.union(os.environ.get(name, "") for name in _named_variables), _doubtful)
 
 
-def values_in(text: str, places: Iterable[SecretSpan]) -> Iterator[str]:
-    """Yield the secrets at these places."""
-    for start, end, user, _ in places:
+def values_in(text: str, spans: Iterable[SecretSpan]) -> Iterator[str]:
+    """Yield the secrets in these spans."""
+    for start, end, user, _ in spans:
         yield text[start:end]
         if user:  # a password also travels with its user, in HTTP's basic authentication
             yield _base64(unquote(f"{user}:{text[start:end]}"))
@@ -109,8 +109,8 @@ def redact_result(text: str, status: str, seen: Sequence[str] = ()) -> str:
         text = _without_pieces(_without_words(text, known), known, seen)
     else:
         text = _redact(text, known)
-    places = secrets_in_result(text, has_failed=status != "ok")
-    return without(text, [place for place in places if not _is_in(seen, text[place.start : place.end])])
+    spans = secrets_in_result(text, has_failed=status != "ok")
+    return without(text, [span for span in spans if not _is_in(seen, text[span.start : span.end])])
 
 
 def redact_values(value: Any) -> Any:
@@ -123,11 +123,11 @@ def may_hold_secret(text: str) -> bool:
     return any(secret.anchor in text and secret.anywhere.search(text) for secret in _known())
 
 
-def without(text: str, places: Iterable[SecretSpan], mark: str = HIDDEN) -> str:
-    """Replace these places with `mark`. Those that overlap get one mark."""
+def without(text: str, spans: Iterable[SecretSpan], mark: str = HIDDEN) -> str:
+    """Replace these spans with `mark`. Those that overlap get one mark."""
     parts: list[str] = []
     position = 0
-    for start, end, *_ in sorted(places):
+    for start, end, *_ in sorted(spans):
         if start >= position:
             parts += [text[position:start], mark]
         position = max(position, end)

@@ -90,7 +90,7 @@ class Attempt:
         return self._harness.parse_reply(turn.reply, self._conversation.prefill, turn.reply_ids)
 
     async def step(self, turn: Turn, action: Action | BadCall) -> Ending | None:
-        """Step the environment and record what came of it. Returns None if the attempt goes on."""
+        """Step the environment and record the result. Returns None if the attempt goes on."""
         self._trace.turns.append(turn)
         self._trace.last_observation = ()
         try:

@@ -68,7 +68,8 @@ class BaseHarness:
         """The instructions, the few-shot examples, and the episode's opening with the notes that fit it."""
         notes = relevant_notes(self.settings.notes, opening, self.settings.notes_shown)
         shown = self._format_opening(opening, fields)
-        shown = with_note(with_note(shown, note), notes)
+        shown = with_note(shown, note)
+        shown = with_note(shown, notes)
         system = self.prompt.system_text(opening)
         system_messages = [Message.of("system", system)] if system else []
         return (*system_messages, *self._example_messages, *shown)

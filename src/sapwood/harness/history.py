@@ -16,7 +16,7 @@ from sapwood.harness.conversation import Conversation
 
 @dataclass(frozen=True)
 class Transition:
-    """An action, and what came of it."""
+    """An action, with the observation that followed it."""
 
     turn_index: int  # in the trace
     line: str  # the action in the line format

@@ -73,9 +73,7 @@ class SimulatedEnv:
     opening: Sequence[Message]
     checklist: Sequence[Move] = ()
     actions: list[Action] = field(default_factory=list)
-    results: list[str] = field(
-        default_factory=list
-    )  # one for each action, but for one that ended the episode
+    results: list[str] = field(default_factory=list)  # an action that ended the episode has none
     _checked_off: int = 0
 
     @property

@@ -57,15 +57,16 @@ class Optimiser:
         squares = torch.stack([gradient.flatten() @ gradient.flatten() for gradient in gradients])
         norm = math.sqrt(self._total(squares).item())
 
-        self.skipped_in_a_row = 0 if math.isfinite(norm) else self.skipped_in_a_row + 1
-        if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise RunError(
-                f"The gradient was not finite {self.skipped_in_a_row} times in a row. "
-                "Lower learner.lr, scale the rewards down, or set model.dtype=float32.",
-                "algorithm",
-            )
-        if self.skipped_in_a_row:
+        if not math.isfinite(norm):  # one such step would ruin the weights and Adam's moments for good
+            self.skipped_in_a_row += 1
+            if self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+                raise RunError(
+                    f"The gradient was not finite {self.skipped_in_a_row} times in a row. "
+                    "Lower learner.lr, scale the rewards down, or set model.dtype=float32.",
+                    "algorithm",
+                )
             return norm
+        self.skipped_in_a_row = 0
 
         self._adam.param_groups[0]["lr"] = lr
         clip_divisor = max(1.0, norm / self._max_grad_norm)

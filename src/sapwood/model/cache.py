@@ -55,6 +55,7 @@ class TreeCache:
         self._reserved -= 1
 
     def release(self, path: Sequence[int], unused_growth: int) -> None:
+        """Let go of a held path, and give back the room that its job did not use. Its nodes stay cached."""
         self._reserved -= unused_growth
         self._clock += 1
         for node in path:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 import transformers
 
-from sapwood.core.errors import InputError
-from sapwood.model.loader import first_line, quiet_transformers
+from sapwood.core.errors import InputError, first_line
+from sapwood.model.loader import quiet_transformers
 
 BATCH = 64
 MAX_TOKENS = 256

@@ -90,9 +90,8 @@ def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[Sampli
     # A race among blocks of tokens, then one within the winner, takes 2 * sqrt(vocabulary) random numbers.
     vocabulary = probabilities.shape[1]
     side = math.isqrt(vocabulary) + 1
-    blocks = pad(probabilities, (0, side * side - vocabulary)).unflatten(
-        1, (side, side)
-    )  # [rows, side, side]
+    padded = pad(probabilities, (0, side * side - vocabulary))
+    blocks = padded.unflatten(1, (side, side))  # [rows, side, side]
     draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
     noise = torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE).to(probabilities.device)
     block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]

@@ -14,7 +14,7 @@ import transformers
 
 from sapwood.config.models import ModelSettings
 from sapwood.core.digest import digest
-from sapwood.core.errors import InputError
+from sapwood.core.errors import InputError, first_line
 from sapwood.core.extras import require
 from sapwood.model import adapter_folder
 from sapwood.model.adapter_folder import Adapter, read_adapter
@@ -158,11 +158,6 @@ def _failing_as(problem: str, fix: str) -> Iterator[None]:
         raise
     except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
         raise InputError(f"model.name: {problem}: {first_line(error)}. {fix}", "model") from error
-
-
-def first_line(error: BaseException) -> str:
-    """Return the start of a library's message, to be quoted within one of ours."""
-    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 @contextlib.contextmanager

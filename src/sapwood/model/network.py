@@ -117,7 +117,8 @@ class Network:
     ) -> tuple[Tensor, Paths]:
         # A causal model never sees padding on the right, so it needs no mask.
         length = max(map(len, sequences))
-        ids = self.tensor([[*ids, *[ids[-1]] * (length - len(ids))] for ids in sequences])
+        padded = [list(sequence) + [sequence[-1]] * (length - len(sequence)) for sequence in sequences]
+        ids = self.tensor(padded)
         hidden = self._call_model(**self.inputs(ids, images), attention_mask=torch.ones_like(ids))
         paths: Paths = [range(index * length, (index + 1) * length) for index in range(len(ids))]
         return hidden.flatten(0, 1), paths
@@ -150,9 +151,8 @@ class Network:
         log_mass = torch.zeros_like(is_constrained, dtype=table.dtype)
         log_mass = log_mass.index_put((is_constrained,), table.logsumexp(1))
         constrained_entropy = torch.special.entr(table.detach().softmax(1)).sum(1)
-        return logprobs[:sampled] - log_mass, entropy[:sampled].index_put(
-            (is_constrained,), constrained_entropy
-        )
+        entropy = entropy[:sampled].index_put((is_constrained,), constrained_entropy)
+        return logprobs[:sampled] - log_mass, entropy
 
 
 def inputs_of(row: Row) -> list[int]:

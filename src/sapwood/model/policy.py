@@ -79,6 +79,7 @@ class Policy:
             use_upcast_linears(model)
 
     def clear_gradients(self) -> None:
+        """Free the gradients, but for those of the embedding and the head, which are set to zero."""
         # The vocabulary's gradients are large, so they stay, and each micro-batch adds to them in place.
         model = self.network.model
         kept = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}

@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from sapwood.chat.images import ImageMarks
-from sapwood.core.errors import InputError
+from sapwood.core.errors import InputError, first_line
 from sapwood.core.image import Image
 from sapwood.model.attention import IMPLEMENTATION, NotATree
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
-from sapwood.model.loader import first_line
 from sapwood.model.network import Network
 from sapwood.model.vision import Vision
 

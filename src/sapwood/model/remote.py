@@ -27,6 +27,7 @@ class RemoteEngine(ABC):
         """Send the policy's weights as they are."""
 
     def sync_weights(self) -> None:
+        """Publish the weights, unless the samplers have them already."""
         if self._loaded != self._policy.key:
             self.publish()
             self._loaded = self._policy.key

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sapwood.core.errors import RunError
-from sapwood.core.image import Image, image_token, place_in_image
+from sapwood.core.image import Image, image_token, position_in_image
 from sapwood.model.hardware import Hardware
 
 CACHE_BYTES = 1 << 30
@@ -35,7 +35,7 @@ class Vision:
         """Return the vector of each of these tokens of `images`: [tokens, width]."""
         # An image's tokens count down from its first, so the first token identifies the image.
         by_first_token = {image_token(image.digest, 0): image for image in images}
-        positions = [place_in_image(token) for token in tokens]
+        positions = [position_in_image(token) for token in tokens]
         first_tokens = [token + position for token, position in zip(tokens, positions, strict=True)]
         needed = set(first_tokens)
         if not needed <= by_first_token.keys():

@@ -1,4 +1,4 @@
-"""What played episodes came to: their scores by task, their mean success, or the lack of any score."""
+"""The scores of played episodes by task, their mean success, and the error for when none has a score."""
 
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean

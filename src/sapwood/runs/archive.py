@@ -1,4 +1,4 @@
-"""archive.json: every candidate of a search, and what became of it. docs/evolve.md describes the format."""
+"""archive.json: every candidate of a search, with its verdict. docs/evolve.md describes the format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -86,7 +86,7 @@ class Screening:
 
 @dataclass
 class Candidate:
-    """A change to a recipe that a search has tried, and what became of it."""
+    """A change to a recipe that a search has tried, with its scores and its verdict."""
 
     id: int
     parent: int
@@ -108,7 +108,7 @@ class Candidate:
 
 @dataclass
 class Round:
-    """One diagnosis, and the candidates that came of it."""
+    """One diagnosis, and the candidates that were proposed for it."""
 
     step: int  # whose weights they start from
     steps: int  # that each trains at the gate

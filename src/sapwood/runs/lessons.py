@@ -1,4 +1,4 @@
-"""lessons.json: what each kind of edit brought. It holds no harness, and so serves in another run too."""
+"""lessons.json: the gain of each kind of edit. It holds no harness, and so serves in another run too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

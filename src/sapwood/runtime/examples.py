@@ -34,7 +34,7 @@ async def play_solution(env: LoadedEnv, task: Task) -> ScriptedEpisode:
     """Play the task's reference solution, and insist that it earns full success if that can be known."""
     played = await play_reference(task, env.tasks.env, env.pool)
     if not played:
-        problem = "is missing: worked examples and model.name=tiny need reference(task)"
+        problem = "is missing: few-shot examples and model.name=tiny need reference(task)"
     elif played.solved or is_guessed(task, env.pool) or played.has_no_success:
         return played
     else:

@@ -69,6 +69,7 @@ class LocalAgent(Agent):
         return LocalAgent(run, self.policy, role_policies=role_policies)
 
     def run_until_complete(self, rollouts: Coroutine[Any, Any, T]) -> T:
+        """Bring the sampler's weights up to date, and then run `rollouts` as any agent does."""
         try:
             self.sampler.sync_weights()
         except BaseException:

@@ -1,7 +1,7 @@
 """Opens a model, local or behind a URL.
 
-Importing torch takes seconds, and a model behind a URL needs none of it. So this file imports
-`local_models`, the one entry to the files that load torch, only when a local model is asked for.
+Importing torch takes seconds, and a model behind a URL needs none of it. So this file imports the files that
+load torch only when a local model is asked for.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ def open_agent(run: RunContext, model: ModelSettings) -> contextlib.AbstractCont
     """Open a model that plays the run's environments, and does not train."""
     if model.url:
         return _open_endpoint_agent(run, model)
-    from sapwood.runtime.local_models import open_local_agent
+    from sapwood.runtime.placement import open_local_agent
 
     return open_local_agent(run, model)
 

@@ -19,7 +19,7 @@ from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.role_policies import RolePolicies
 from sapwood.runtime.roles import ROLES_FOLDER, local_role_models
-from sapwood.runtime.tiny_cache import starting_model
+from sapwood.runtime.tiny_cache import starting_model, starting_policy
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,18 @@ def placed_agent(
         sampler = None if samples_here else _start_samplers(policy, model, run, stack)
         role_policies = load_role_policies(run, start, policy, checkpoint)
         yield LocalAgent(run, policy, sampler, make_replica, role_policies)
+
+
+@contextlib.contextmanager
+def open_local_agent(run: RunContext, model: ModelSettings) -> Iterator[LocalAgent]:
+    """Load the recipe's model, or another such as `eval.against`, to play and not to train."""
+    if model is run.recipe.model:
+        with placed_agent(run) as agent:
+            yield agent
+    else:
+        # Any samplers on Ray or on servers hold the recipe's model, so another model samples here.
+        policy = starting_policy(run, model)
+        yield LocalAgent(run, policy, role_policies=load_role_policies(run, model, policy))
 
 
 def load_role_policies(

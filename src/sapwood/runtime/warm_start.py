@@ -85,9 +85,8 @@ def warm_start(run: RunContext, target: Band) -> Policy:
     demonstrations = []
     for script in scripts:
         harness = agent.harnesses[script.env.label].for_task(script.task)
-        demonstrations.append(
-            Credited(demonstration_episode(harness.demonstration_turns(script.episode)), 1.0)
-        )
+        turns = harness.demonstration_turns(script.episode)
+        demonstrations.append(Credited(demonstration_episode(turns), advantage=1.0))
     probe = _probe_requests(run)
     learner = Learner(policy, LearnerSettings(micro_batch_tokens=MICRO_BATCH_TOKENS))
 

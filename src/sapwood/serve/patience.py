@@ -1,4 +1,4 @@
-"""How long a silent client is waited for. Silence never shows that it is dead, only that it is late."""
+"""How long a silent client is waited for. It may be dead, or only slow."""
 
 import contextlib
 import time

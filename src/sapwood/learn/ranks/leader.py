@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
-from sapwood.core.errors import RunError
+from sapwood.core.errors import RunError, first_line
 from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.packing import Packer, pack
 from sapwood.learn.ranks.group import RankGroup
@@ -163,7 +163,7 @@ class Leader:
 
 
 def _learner_failure(cause: str) -> RunError:
-    quoted = cause.strip().partition("\n")[0][:MAX_QUOTED].rstrip(".")
+    quoted = first_line(cause)[:MAX_QUOTED].rstrip(".")
     return RunError(
         f"A learner failed: {quoted}. If it lacked memory, lower learner.micro_batch_tokens. "
         "Pass --resume, with any number of cluster.learners."

@@ -129,9 +129,10 @@ class Shard:
         """Fill our slices from rank 0's `full_tensors`."""
         for name, like in self._sharded.items():
             local = self._shard_of(kind, name)
-            full = (
-                local.new_empty(like.shape) if full_tensors is None else full_tensors[name].detach().to(local)
-            )
+            if full_tensors is None:  # `distribute_tensor` takes its values from rank 0
+                full = local.new_empty(like.shape)
+            else:
+                full = full_tensors[name].detach().to(local)
             local.copy_(distribute_tensor(full, like.device_mesh, like.placements).to_local())
 
     def set_adam_steps(self, steps: dict[str, float]) -> None:

@@ -40,9 +40,9 @@ class Sglang(InferenceServer):
         if snapshot.is_adapter:
             body["lora_path"] = snapshot.name
         reply = await self.call("/generate", body, retries=RETRIES)
-        return Generation(
-            reply["output_ids"], [entry[0] for entry in reply["meta_info"]["output_token_logprobs"]]
-        )
+        ids = reply["output_ids"]
+        entries = reply["meta_info"]["output_token_logprobs"]  # each starts with the log-prob
+        return Generation(ids, [entry[0] for entry in entries])
 
     async def load(self, snapshot: WeightSnapshot) -> None:
         name = snapshot.name
