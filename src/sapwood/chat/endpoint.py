@@ -143,6 +143,7 @@ class Endpoint(ChatModel):
     async def prepare(self) -> None:
         try:
             await self.ask("Hello", max_tokens=PROBE_TOKENS)
+            # The plain request worked, so if the next is rejected, it is for this field.
             self._sampling_fields = _FORCE_SAMPLING
             try:
                 await self.ask("Hello", max_tokens=PROBE_TOKENS)

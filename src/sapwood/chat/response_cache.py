@@ -111,6 +111,7 @@ class ResponseCache:
     async def _send(
         self, request: str, max_cost: float, send: Callable[[], Awaitable[tuple[Completion, float]]]
     ) -> None:
+        # Its highest cost is booked first, so that concurrent requests cannot pass the limit together.
         self._append(_CacheLine(request, max_cost))
         self._in_flight[request] = asyncio.get_running_loop().create_future()
         try:

@@ -107,7 +107,7 @@ class ChatTemplate:
     def _encode(self, text: str) -> list[int]:
         ids: list[int] = []
         for index, piece in enumerate(self._controls.split(text)):
-            if index % 2:
+            if index % 2:  # an escaped control token
                 ids += self._spell(piece.replace(BREAK, ""))
             elif piece:
                 ids += self._cached_encode(piece)
@@ -152,6 +152,7 @@ class ChatTemplate:
             if message.speaker not in ("system", "user"):
                 in_opening = False
             escaped.append(message.with_text(self._escape(message, in_opening=in_opening)))
+        # Some templates drop or refuse a system message, so its text goes into the first message.
         if not self._takes_system and escaped[0].speaker == "system":
             system, first, *rest = escaped
             merged = Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in([system, first]))
@@ -163,7 +164,7 @@ class ChatTemplate:
 
         Instructions may name the tags, and a task may ask for reasoning in them. Results may not.
         """
-        if message.speaker == "assistant":
+        if message.speaker == "assistant":  # it must render as it was sampled, for its ids to be kept
             return message.text
         text = _without_surrogates(message.text)
         if message.speaker == "system":

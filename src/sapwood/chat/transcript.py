@@ -57,8 +57,10 @@ class Transcript:
         if self._earlier_reasoning == "keep" and self._pieces:
             # The template might drop the reasoning, so it writes only what follows the last reply.
             after_reply = self._template.text_after_reply(self._messages[:-1], messages)
+            # The template writes the end of the turn, which the model has sampled already.
             new_text = after_reply.removeprefix(self._stop_text)
         else:
+            # The whole conversation is rendered anew, as a template may rewrite earlier turns.
             rendered = self._template.render([*self._messages, *messages])
             new_text = self._keep_matching_pieces(rendered)
         self._messages += messages
@@ -73,6 +75,7 @@ class Transcript:
         text = decoded.removeprefix(self._template.reply_prefix)
         remembered = without_reasoning(text, self.prefill) if self._earlier_reasoning == "drop" else text
         self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
+        # The piece's text includes the stop token, so that it matches what the template will render.
         self._pieces.append(_EncodedText(decoded + self._stop_text, tuple(ids), sampled=True))
         self.ids += tuple(ids)
         self._messages.append(Message.of("assistant", remembered))

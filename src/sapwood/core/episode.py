@@ -329,6 +329,7 @@ class Episode:
         images = self.images
         for turn in self.turns:
             row = open_rows.get(turn.player)
+            # A turn that keeps less than the whole row saw a rewritten history, and cannot extend it.
             if row is None or turn.kept < len(row.ids):
                 # The prefix is only context here. Its sampled tokens are trained in the earlier row.
                 prefix = row.ids[: turn.kept] if row else []

@@ -50,6 +50,7 @@ class Evaluator:
         try:
             episodes = play_watched(self._agent, requests, self._settings.sampling_temperature, finished)
         except (KeyboardInterrupt, NothingScored):
+            # They go under another name, so that a resumed run does not take them for the whole evaluation.
             if finished:
                 self._folder.write_episodes(f"{name}-unfinished", list(finished))
             raise

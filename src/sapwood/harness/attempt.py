@@ -40,7 +40,7 @@ class Attempt:
         self._settings = harness.settings
         self._env = env
         self._trace = trace
-        self._conversation = point.conversation.copy()
+        self._conversation = point.conversation.copy()  # other attempts may go on from the same point
         self._conversation_messages = point.conversation_messages
         _, new = self.history.context(self._settings)
         trace.last_observation = tuple(new)
@@ -63,6 +63,7 @@ class Attempt:
         """What the model sees now. Allowed actions whose lines are in `avoid` are only a last resort."""
         trace = self._trace
         self.history = await summarise_if_due(self.history, self._harness, trace)
+        # After any summary, so that forks share it and do not each write their own.
         if trace.fork_points is not None:
             trace.fork_points[len(trace.turns)] = await self.fork_point()
         past, new = self.history.context(self._settings)
@@ -75,6 +76,7 @@ class Attempt:
         # Going on with the conversation keeps its sampled tokens. A window or a retry changes the past.
         if tuple(past) != self._conversation_messages:
             self._conversation = self._harness.client.new_conversation(past)
+        # A search may sample at another temperature than its episode. The copy shares the list of turns.
         turn = await self._conversation.reply(new, replace(self._trace, temperature=temperature), choices)
         self._conversation_messages = (*past, *new)
         if turn:
@@ -91,6 +93,7 @@ class Attempt:
 
     async def step(self, turn: Turn, action: Action | BadCall) -> Ending | None:
         """Step the environment and record the result. Returns None if the attempt goes on."""
+        # The turn is recorded first, so that it is kept if the environment fails or a guard stops it.
         self._trace.turns.append(turn)
         self._trace.last_observation = ()
         try:
@@ -98,6 +101,7 @@ class Attempt:
         except GuardStop:
             return "guard"
         transition = self.history.transitions[-1]
+        # A reply that was cut short ends the attempt, unless the environment took its text and goes on.
         if turn.finish_reason == "length" and (step.done or isinstance(transition.action, BadCall)):
             return "context_limit" if self._conversation.out_of_room else "token_cap"
         self._trace.last_observation = transition.observation
@@ -111,6 +115,7 @@ class Attempt:
     ) -> "Attempt":
         """Reset the environment, and write the first messages. Raises `GuardStop` if a guard forbids them."""
         settings = harness.settings
+        # The history keeps the environment's own opening too, which a replay must reproduce.
         env_opening = await env.reset(trace.seed)
         opening = [await harness.guards.filter_message(message) for message in env_opening]
         if settings.memory:
@@ -165,7 +170,7 @@ class Attempt:
     async def _take_action(self, turn: Turn, action: Action | BadCall) -> Step:
         """Step the environment, unless the action is refused, and add the transition to the history."""
         line = self._line_of(turn, action)
-        taken = None
+        taken = None  # stays None if the harness refuses the action, so that a replay skips it
         try:
             action = await self._redact(turn, action)
             await self._check_permitted(action, line)
@@ -181,6 +186,7 @@ class Attempt:
             turn = replace(turn, status=step.status, shaping=step.shaping, weight=turn_weight(step))
         self._trace.turns[-1] = turn
 
+        # Under `harness.retries` a bad action costs no turn, and leaves the context once a retry succeeds.
         has_retries_left = len(self.history.open_retries) < self._settings.retries
         transition = Transition(
             turn_index=len(self._trace.turns) - 1,

@@ -47,6 +47,7 @@ class BaseHarness:
         if names is None:
             return self
         shown = frozenset(names)
+        # Cached, since other tools need another `ChatTemplate`, and making one takes several renderings.
         if shown not in self._by_shown_tools:
             prompt = self.prompt.showing(shown)
             client = self.client.with_tools(prompt.call_format)
@@ -112,6 +113,7 @@ class BaseHarness:
             replies = {index for index in after_first if messages[index].speaker == "assistant"}
             return client.tokenize_demonstration(messages, replies)
 
+        # A window moves with every turn, so each reply is tokenised in a context of its own.
         turns: list[Turn] = []
         for index, (reply, *_) in enumerate(exchanges):
             window = exchanges[max(0, index - settings.window) : index]

@@ -20,6 +20,7 @@ class SamplingContext:
     @property
     def last_ids(self) -> list[int]:
         """The token ids of the last turn's context and reply."""
+        # A turn stores only what differs from the one before, so the ids are rebuilt from the first on.
         ids: list[int] = []
         for turn in self.turns:
             ids[turn.kept :] = turn.added_ids + turn.reply_ids

@@ -49,6 +49,7 @@ class ReplyBuilder:
         reason = await self.sample(min(self.room, thinking_budget or self.room))
         if reason == "stop" or self.room == 0:
             return reason
+        # Only the thinking budget stopped it, so a second request samples the rest of the reply.
         closing = self._template.encode(FORCED_CLOSE)
         if is_thinking(self._prefill + self._template.decode(self.ids)) and len(closing) < self.room:
             self._insert(closing)
@@ -60,12 +61,14 @@ class ReplyBuilder:
         A token is sampled only where the trie branches, so only those tokens are trained.
         """
         closing = FORCED_CLOSE if is_thinking(self._prefill) else ""
+        # Each path ends with the token that ends a turn, so no choice is a prefix of another.
         paths = [self._template.encode_reply(closing + choice) for choice in choices]
         while len(self.ids) < min(map(len, paths)):
             if self.room == 0:
                 return "length"
             depth = len(self.ids)
             allowed_ids = tuple(sorted({path[depth] for path in paths}))
+            # The learner needs these to renormalise its log-probs as the sampler does.
             self._allowed_ids.append(allowed_ids)
             if len(allowed_ids) == 1:
                 self._insert(allowed_ids)

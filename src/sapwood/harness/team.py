@@ -186,6 +186,7 @@ class _TeamEpisode:
     def _player_trace(self, player: str) -> Trace:
         team = self._trace
         turns = [turn for turn in team.turns if turn.player == player]
+        # With a seed and turns of its own, a player's draws do not depend on how often the others have acted.
         return Trace(derive_seed(team.seed, player), team.temperature, turns, team.group_id)
 
     def _record_turns(self, player: _Player) -> None:

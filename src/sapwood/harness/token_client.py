@@ -113,6 +113,7 @@ class TokenClient:
 
     def _longest_fit(self, max_tokens: int, window: int, part: Callable[[int], str]) -> int:
         """The most characters, up to `window`, that make a `part` of at most `max_tokens`."""
+        # Doubling finds a bound first, so that the bisection tokenises little more text than fits.
         upper_bound = max_tokens
         while upper_bound < window and self.count(part(upper_bound)) <= max_tokens:
             upper_bound *= 2
@@ -149,6 +150,8 @@ class TokenConversation:
             reason = await builder.choose(choices)
         else:
             reason = await builder.generate(client.settings.thinking_budget)
+        # The sampled ids join the transcript as they are, so the next turn's context extends this one's and
+        # is in the sampler's cache.
         text = transcript.reply(builder.ids, stopped=reason == "stop")
         return builder.finish(messages, kept, text, reason)
 

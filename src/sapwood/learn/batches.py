@@ -36,6 +36,7 @@ def weighted_rows(
     group_numbers: dict[str, int] = {}
     rows = []
     for episode_number, (entry, episode_tokens) in enumerate(trainable):
+        # Every token counts the same, or every episode does, or (Dr. GRPO) no length changes the weight.
         denominators = {
             "token_mean": total_tokens,
             "sequence_mean": len(trainable) * episode_tokens,

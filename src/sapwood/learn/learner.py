@@ -84,6 +84,7 @@ class Learner:
         self, updates: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
     ) -> UpdateStats:
         """Take one optimiser step for each set of rows. A set comes once for each epoch."""
+        # An update without any gradient takes no step, so not even Adam's momentum moves the weights.
         filtered = (_rows_with_gradient(rows, objective) for rows in updates)
         minibatches = [rows for rows in filtered if rows]
         inputs = self._prepare(minibatches, objective)
@@ -112,6 +113,7 @@ class Learner:
     def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> UpdateInputs:
         """Compute the log-probs that must not follow the weights as they change."""
         inputs = UpdateInputs(objective, self.policy.version)
+        # With several epochs a row is in several updates, and is computed only once here.
         distinct_rows = list(dict.fromkeys(row for rows in updates for row in rows))
         # A single update needs no pass for these: its own log-probs, detached, are the behaviour's.
         if len(updates) > 1:
@@ -181,6 +183,7 @@ class Learner:
             advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
             episodes=tensor([entry.episode for entry in row_of_token]),
             groups=tensor([entry.group for entry in row_of_token]),
+            # No sampler drew a demonstration's tokens, so their importance weight comes out as 1.
             drawn_logprobs=sampler_logprobs.where(is_sampled, behaviour),
         )
 

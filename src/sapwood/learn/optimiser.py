@@ -54,6 +54,7 @@ class Optimiser:
     def step(self, lr: float) -> float:
         """Return the gradient's norm before clipping, and take a step unless that is not finite."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+        # The squares are summed before the root is taken, so that shards on several ranks add up.
         squares = torch.stack([gradient.flatten() @ gradient.flatten() for gradient in gradients])
         norm = math.sqrt(self._total(squares).item())
 

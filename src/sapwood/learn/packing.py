@@ -71,6 +71,7 @@ class Packer:
             rows, self._budget or default_budget, as_tree=self._network.on_tree, multiple=self._ranks
         )
 
+        # `pack` has made a share for each rank, and they run side by side as one micro-batch.
         batches = []
         for start in range(0, len(shares), self._ranks):
             rank_shares = shares[start : start + self._ranks]
@@ -81,6 +82,7 @@ class Packer:
     def _shrink(self, batches: Sequence[MicroBatch[R]]) -> None:
         longest_row = max(len(inputs_of(entry.row)) for batch in batches for entry in batch.rows)
         largest_batch = max(batch.tokens for batch in batches)
+        # A row cannot be split, so no budget would make this pass smaller.
         if largest_batch <= longest_row:
             raise RunError(
                 f"Memory ran out on one row of {longest_row} tokens. Set learner.gradient_checkpointing=true "
@@ -116,6 +118,7 @@ def pack(rows: Sequence[R], budget: int, *, as_tree: bool, multiple: int = 1) ->
         width = 0
         for index, shared_tokens in zip(order, shared, strict=True):
             cost = len(inputs[index]) - shared_tokens if as_tree else width
+            # A row that adds no token joins even a micro-batch that is over the limit.
             if batches and (batches[-1].tokens + cost <= limit or cost == 0):
                 batches[-1].rows.append(rows[index])
                 batches[-1].tokens += cost

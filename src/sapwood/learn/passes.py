@@ -37,7 +37,7 @@ def backpropagate(
         total = 0.0
         for batch in batches:
             batch_loss = loss(batch.rows, forward(_rows_of(batch)))
-            batch_loss.backward()
+            batch_loss.backward()  # at once, so that only one micro-batch has its activations in memory
             total += batch_loss.item()
             after(batch)
         return total

@@ -66,6 +66,7 @@ class TreePass:
 
         `query` and the result are [rows, heads, head_dim]. `key` and `value` are [rows, kv_heads, head_dim].
         """
+        # The layers call in order, so the count of calls says whose keys these are.
         if self._store:
             key, value = self._store.exchange(self._layer, key, value)  # [nodes, kv_heads, head_dim]
         self._layer += 1
@@ -75,6 +76,7 @@ class TreePass:
                 self._sparse_masks[window] = tree_mask(self.chains, window, query.device)
             return attend_sparsely(query, key, value, self._sparse_masks[window], scale)
 
+        # Planning runs in Python, so the first layer does it for all that have its window.
         if window not in self._layouts:
             heads_per_key = query.shape[1] // key.shape[1]
             self._layouts[window] = _BucketLayout(plan_buckets(self.chains, window), query, heads_per_key)
@@ -153,7 +155,7 @@ class _SlidingWindow:
 
 def _mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> _SlidingWindow:
     """The function that `transformers` calls where it would build a causal mask."""
-    if use_vmap:
+    if use_vmap:  # which `transformers` sets when a model passes a mask function of its own
         raise NotATree("it adds rules of its own to the causal mask")
     return _SlidingWindow(local_size)
 
@@ -174,7 +176,8 @@ def _attention(
     for name, feature in _UNSUPPORTED.items():
         if options.get(name) is not None:
             raise NotATree(f"it uses {feature}")
-    # [1, heads, rows, head_dim] -> [rows, heads, head_dim]
+    # [1, heads, rows, head_dim] -> [rows, heads, head_dim]. Under autocast, rotary embeddings may have left
+    # the queries and the keys in float32.
     query, key, value = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
     output = tree.attend(query, key, value, attention_mask.size, scaling)
     return output[None], None  # and no attention weights

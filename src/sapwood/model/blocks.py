@@ -120,6 +120,7 @@ def _is_worth_padding(bucket: Sequence[_QueryBlock], block: _QueryBlock) -> bool
 
 
 def _padded_cost(blocks: Sequence[_QueryBlock]) -> int:
+    # Every block is padded to the most queries, which the first has, and to the most keys.
     return len(blocks) * (blocks[0].queries + KEY_COST) * max(block.keys for block in blocks)
 
 

@@ -35,6 +35,7 @@ class TreeCache:
         Reserving the room up front means that a job, once started, never has to be preempted.
         """
         path = self.tree.match(ids)
+        # Released nodes can be evicted, so only the held and the reserved ones count against the capacity.
         newly_held = len(ids) - sum(node in self._holders for node in path)
         if len(self._holders) + self._reserved + newly_held + growth > self.capacity:
             return None
@@ -74,6 +75,7 @@ class TreeCache:
 
     def write(self, name: object, values: Tensor) -> Tensor:
         """Store a row for each node of this pass, and return the rows of all nodes."""
+        # Before the first write, an empty tensor of the same shape and type stands in.
         stored = self._tensors.get(name, values[:0])
         needed = len(self.tree.tokens)
         if len(stored) < needed:
@@ -100,6 +102,7 @@ class TreeCache:
         def is_evictable(node: int) -> bool:
             return node != ROOT and node not in self._holders and self.tree.is_leaf(node)
 
+        # `hold` has checked that enough nodes are released. Removing a leaf may make its parent one.
         leaves = [(time, node) for node, time in self._released_at.items() if is_evictable(node)]
         heapq.heapify(leaves)
         for _ in range(count):

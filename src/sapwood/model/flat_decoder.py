@@ -54,6 +54,7 @@ class FlatDecoder:
             chosen = self._network.tensor([job.ids[-1:] or [_PADDING] for job in jobs])
             return torch.zeros_like(logits).scatter_(1, chosen, 1.0)
 
+        # `generate` goes on feeding the rows that are done, until this stops them all together.
         def all_done(*_: Any, **__: Any) -> Tensor:
             return self._network.tensor([all(job.done for job in jobs)] * len(jobs))
 

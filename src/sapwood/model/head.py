@@ -133,7 +133,7 @@ class _TiledLogprobs(torch.autograd.Function):
         gradient = gradient * (head.scale / temperature)
         softmax_factor = torch.zeros_like(log_normaliser).index_add_(0, state_index, gradient).neg_()[:, None]
 
-        hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)
+        hidden_gradient = torch.zeros_like(hidden, dtype=torch.float32)  # a sum over many tiles
         accumulated = head.layer.weight.grad
         weight_gradient = None
         if ctx.needs_input_grad[1]:

@@ -65,6 +65,7 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], polic
         member_jobs = [jobs[index] for index in members]
         member_rows = torch.tensor([rows[index] for index in members], device=logits.device)
 
+        # A greedy token is given its log-prob at temperature 1.
         scaled = logits if temperature in (0, 1) else logits / temperature
         logprobs = scaled.log_softmax(-1)
         if logprobs[:, 0].isnan().any():  # one NaN among the logits spreads to its whole row

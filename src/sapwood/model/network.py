@@ -60,6 +60,7 @@ class Network:
         predictors = [
             path[position - 1] for row, path in zip(rows, paths, strict=True) for position in row.sampled
         ]
+        # The head is costly, so it runs once for each distinct state, and never for the prompt.
         needed, state_index = self.tensor(predictors).unique(return_inverse=True)
         return hidden[needed].to(self.hardware.dtype), state_index
 
@@ -78,6 +79,7 @@ class Network:
         hidden = self._call_model(
             **self.inputs(ids, images),
             position_ids=self.tensor([depths]),
+            # Without a mask, `transformers` would read each jump in the positions as a new sequence.
             attention_mask=torch.ones_like(ids),
             tree=tree_pass,  # the model passes this on to its attention layers
         )
@@ -90,6 +92,7 @@ class Network:
         is_image = ids < 0
         if not is_image.any():
             return {"input_ids": ids}
+        # An image's tokens are embedded as token 0, and then replaced by the encoder's vectors.
         embedded = self.model.get_input_embeddings()(ids.clamp(min=0))
         vectors = self.vision.vectors(ids[is_image].tolist(), images)
         return {"inputs_embeds": embedded.index_put((is_image,), vectors.to(embedded))}
@@ -148,6 +151,7 @@ class Network:
         is_constrained = counts > 0
         per_position = list(logprobs[sampled:].split(counts[is_constrained].tolist()))
         table = pad_sequence(per_position, batch_first=True, padding_value=-torch.inf)  # [constrained, most]
+        # The log of the probability that the allowed tokens have together. It is 0 where any may come.
         log_mass = torch.zeros_like(is_constrained, dtype=table.dtype)
         log_mass = log_mass.index_put((is_constrained,), table.logsumexp(1))
         constrained_entropy = torch.special.entr(table.detach().softmax(1)).sum(1)

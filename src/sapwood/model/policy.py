@@ -72,6 +72,7 @@ class Policy:
         too_large = InputError(f"{settings.name} does not fit the device. Set model.lora_rank=16.", "model")
         with if_out_of_memory(too_large):
             model.to(self.hardware.device)
+        # Its checks run the model, so this comes after the adapters and the move to the device.
         self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             tune_for_cpu(model)

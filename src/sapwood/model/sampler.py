@@ -70,6 +70,7 @@ class LocalSampler:
         self._policy = policy
         network = policy.network
         cache_bytes = cache_gb * BYTES_PER_GB if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
+        # The cache is sized in tokens, and what a token takes depends on the model and its layout.
         token_bytes = bytes_per_token(network) if network.on_tree else bytes_per_flat_token(network)
         self.capacity = int(cache_bytes / token_bytes)
         self.usage = SamplerUsage()
@@ -81,6 +82,7 @@ class LocalSampler:
             raise ValueError("a request needs a context, and room for at least one token")
         job = SamplingJob(request)
         self._queue.put(job)
+        # If the episode is cancelled, so is this future, and the decoder drops the job.
         return await asyncio.wrap_future(job.result)
 
     def sync_weights(self) -> None:
@@ -99,6 +101,7 @@ class LocalSampler:
         policy = self._policy
         weights_key = policy.key
         decoder = self._new_decoder()
+        # The loop below may be waiting on an empty queue when the last episode ends.
         work.add_done_callback(lambda _: self._queue.put(None))
         out_of_memory = RunError(
             "Memory ran out in sampling. Lower rollout.cache_gb, and pass --resume.", "model"
@@ -120,6 +123,7 @@ class LocalSampler:
                         expects_requests = decoder.advance()
         finally:
             work.cancel()  # if sampling failed, its episodes must not wait for ever
+            # Unfinished jobs go back into the queue, with their tokens so far as context.
             for job in decoder.jobs:
                 job.suspend()
                 self._queue.put(job)

@@ -87,6 +87,7 @@ def _walk(chains: Sequence[Chain], tile: int) -> tuple[list[int], list[int], lis
 
     # `sizes` and `next_free` have one more entry, for the root: ROOT is -1, which indexes the last.
     sizes = [1] * (len(parents) + 1)  # of each node's subtree
+    # Backwards, so that a subtree is complete before it is added to its parent.
     for node in reversed(range(len(parents))):
         sizes[parents[node]] += sizes[node]
 

@@ -57,6 +57,7 @@ class TreeDecoder:
         if ready:
             self._draw(ready)
 
+        # These include the jobs whose episodes have cancelled them.
         finished = [job for job in self._running if job.done]
         for job in finished:
             path = self._running.pop(job)
@@ -71,7 +72,7 @@ class TreeDecoder:
             path = self._cache.hold(request.context, request.max_tokens)
             if path is not None:
                 self._running[self._waiting.popleft()] = path
-            elif self._running:
+            elif self._running:  # later jobs wait too, or short ones could keep a long one out for ever
                 return
             else:
                 raise RunError("One context outgrows the sampler's cache. Raise rollout.cache_gb.")
@@ -82,6 +83,7 @@ class TreeDecoder:
         computed = self._cache.computed
         budget = self._network.hardware.tokens_per_pass
         for path in self._running.values():
+            # The computed nodes are always a prefix of a path, so what is missing is its end.
             start = len(path)
             while start and path[start - 1] not in computed:
                 start -= 1
@@ -110,6 +112,7 @@ class TreeDecoder:
         with self._network.hardware.autocast():
             logits = self._network.head.logits(self._cache.read(_HIDDEN)[nodes])
         draw(logits, rows.tolist(), jobs, self._version)
+        # A drawn token becomes a node that the next pass computes. A reply's last token needs none yet.
         for job in jobs:
             if not job.done:
                 self._cache.grow(self._running[job], job.ids[-1])

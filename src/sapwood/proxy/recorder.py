@@ -89,6 +89,7 @@ class RequestRecorder:
                 text = decode(builder.ids[:-1] if reason == "stop" else builder.ids)
                 stop_at = _find_stop(text, request.stop)
                 if stop_at is not None:
+                    # The chunk may have run past the stop string, and the agent never sees those tokens.
                     builder.truncate(_tokens_through_stop(builder.ids, decode, request.stop))
                     break
                 if reason == "stop" or builder.room == 0:
@@ -105,6 +106,7 @@ class RequestRecorder:
         """Check the request against the episode's limits, and tokenise it."""
         settings = self._client.settings
         context_limit = self._client.context_limit
+        # Requests in flight count too, or an agent that sends many at once could pass the limit.
         if len(self.trace.turns) + self._in_flight >= settings.max_turns:
             self.limit = "turn_cap"
             problem = f"The episode has had its {settings.max_turns} turns (harness.max_turns)."

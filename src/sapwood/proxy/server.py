@@ -32,6 +32,7 @@ class ProxyServer:
     """Hands each episode an OpenAI client, and routes that client's requests to the episode's recorder."""
 
     def __init__(self) -> None:
+        # Other programs of this machine can reach the port, so it takes a key that only our clients have.
         key = secrets.token_urlsafe()
         routes = chat_routes(RequestGuard(key, MAX_REQUEST_BYTES), "/{episode}/v1", "sapwood", self._answer)
         self._listener = Listener(make_app(routes), listening_socket("127.0.0.1", 0))

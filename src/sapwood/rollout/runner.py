@@ -73,6 +73,7 @@ class Runner:
             async with self._semaphore:
                 self.episodes_played += 1
                 episode, reply = await self._play_with_retries(request, temperature)
+            # The semaphore is free again here, so a slow judge in `postprocess` holds up no other episode.
             if reply:
                 episodes[request.id] = episode
                 ungraded[request.id] = reply
@@ -107,6 +108,7 @@ class Runner:
                 on_episode(episode)
             return episode
 
+        # All batches play at once. A batch only decides which replies reward functions get together.
         playing = gather(
             self.play_batch(batch, temperature, report) for batch in evaluation_batches(requests)
         )
@@ -157,6 +159,8 @@ class Runner:
                 lost_workers += 1
             else:
                 self.log_first_failure(episode.failure, request.task)
+                # Only an outage is worth another try. A prompt that is too long, or a reply that the verifier
+                # raised on, is final.
                 if episode.ending != "failure" or retries == self._settings.retries:
                     break
                 retries += 1
@@ -165,6 +169,7 @@ class Runner:
 
     async def _play_once(self, request: RolloutRequest, temperature: float) -> _PlayResult:
         layered = self._apply_layers(request)
+        # The trace is made here, so that an episode that fails or times out still has its turns.
         trace = Trace(
             request.seed,
             temperature,
@@ -180,6 +185,7 @@ class Runner:
             with metered(usage):
                 async with asyncio.timeout(self._settings.episode_timeout):
                     harness = self.harnesses[request.env].for_task(layered.task)
+                    # The harness opens the environment itself, since a search needs several instances.
                     ending, result = await harness.run(lambda: layered.opener(layered.task), trace)
             if result is None:  # the model never got to reply
                 result = _STOPPED_BEFORE_REPLY if ending == "guard" else PROMPT_TOO_LONG
@@ -192,7 +198,7 @@ class Runner:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             result = Failure("harness", summary)
             ending = "failure"
-        raise_cache_error()
+        raise_cache_error()  # a spending limit stops the run, and is no outage of this episode
 
         episode = Episode(
             id=request.id,

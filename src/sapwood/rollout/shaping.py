@@ -79,6 +79,7 @@ class RewardShaper:
                 replace(turn, weight=turn.weight * weight)
                 for turn, weight in zip(turns, weights, strict=True)
             ]
+        # The other turns stay in the context, and a weight of 0 takes their advantage away.
         if settings.only_for:
             turns = [
                 turn if turn.purpose in settings.only_for else replace(turn, weight=0.0) for turn in turns

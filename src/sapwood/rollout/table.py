@@ -77,6 +77,7 @@ class Table:
 
     def deal(self, count: int, *, extra: int = 0) -> list[Slot]:
         """Draw this step's `count` tasks. Each `extra` round of them comes from an order of its own."""
+        # The position follows from the step, so a resumed run needs no state to go on in the same order.
         tasks = task_stream(self.datasets, self.order_seed(extra), (self._number - 1) * count)
         return [self.add_slot(task, env) for env, task in itertools.islice(tasks, count)]
 
@@ -128,6 +129,7 @@ class Table:
             )
         root = episode.branch.root if episode.branch else episode.id
         fork = Fork(Branch(episode.id, turn, root), parent.episode.turns, parent.points[turn])
+        # The fork can itself be forked at the turns that it shares with its parent.
         inherited_points = {earlier: point for earlier, point in parent.points.items() if earlier < turn}
         request = self._request(self._slots[episode.group_id], fork, inherited_points)
         (forked,) = await self._run([request])
@@ -240,6 +242,7 @@ class Table:
 
     async def _postprocess(self, request: RolloutRequest, episode: Episode) -> Episode:
         """Add the recipe's own rewards to an episode that the environment has scored."""
+        # Kept before shaping, or a fork would inherit the rewards that were added to the shared turns.
         if request.fork_points is not None:
             self._forkable[episode.id] = _Forkable(episode, request.fork_points)
         demonstration = await unaided_demonstration(

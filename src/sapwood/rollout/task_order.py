@@ -94,6 +94,7 @@ def _interleave(weights: Sequence[float], start: int) -> Iterator[tuple[int, int
 
     A dataset's nth task is due at (n + 1/2) / its share, so any stretch of the mix is close to the weights.
     """
+    # In exact fractions, the order does not depend on the position at which it is entered.
     total = sum(map(Fraction, weights))
     shares = [Fraction(weight) / total for weight in weights]
     # Jump to shortly before `start`, so that a late step costs no more than an early one.

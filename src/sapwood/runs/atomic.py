@@ -14,11 +14,13 @@ PARTIAL = ".partial"
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which takes the name `target` once it is on the disk."""
+    # Beside the target, since a rename is atomic only within one file system.
     draft = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
     try:
         with reporting_failure(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             yield draft
+            # The contents reach the disk before the name does, or a crash could leave an empty file under it.
             for path in [*draft.rglob("*"), draft]:
                 _flush(path)
             if target.is_dir():  # a rename cannot replace a folder that has files

@@ -44,6 +44,7 @@ class Agent(ABC):
         self._recipe = run.recipe
         self.harnesses = {env.label: self._harness(env) for env in run.all_envs}
         cluster = self._recipe.cluster
+        # With environments on Ray, their room takes the place of `rollout.concurrency`.
         remote_slots = cluster.env_workers * cluster.episodes_per_worker
         self.runner = Runner(self.harnesses, run.pools, self._recipe.rollout, remote_slots, run.stacks)
 
@@ -86,6 +87,7 @@ class Agent(ABC):
             return self._shared_harness(env, self._recipe.harness)
         roles = {name: self._role_harness(replace(env, role=name)) for name in env.team.roles}
         frozen = {name for name in roles if self.run.roles[name].weights == "frozen"}
+        # Each role plays in its own harness. The team's needs a prompt and a client too, and borrows them.
         first = next(iter(roles.values()))
         prompt = replace(first.prompt, env=env.team)
         return TeamHarness(self._recipe.harness, prompt, first.client, roles, frozen)

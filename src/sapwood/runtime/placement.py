@@ -35,6 +35,7 @@ def placed_agent(
     """
     recipe = run.recipe
     cluster = recipe.cluster
+    # `auto` is resolved here, so that every other process gets the same device and number type.
     start = with_resolved_hardware(starting_model(run, recipe.model))
     model = _with_lora_targets_of(checkpoint, "weights.safetensors", start)
 

@@ -73,6 +73,7 @@ class _ScriptedTask:
 
 def warm_start(run: RunContext, target: Band) -> Policy:
     """Make a tokenizer and a model for the run's environments, and train it until success is in `target`."""
+    # The run's seed is not used, so that runs with any seed can share one cached model.
     rng = random.Random(0)
     scripts = run.wait(_play_scripts(run, rng))
     tokenizer = fit_tokenizer(map(redact, _texts(run.envs, run.recipe.harness, scripts)))
@@ -167,6 +168,7 @@ def _train_to_target(
     steps = 0
     success = 0.0
     while success < low and steps < MAX_STEPS:
+        # These are the last weights known to be under the target, from which a bisection would start.
         below = [weight.detach().clone() for weight in weights]
         stride = max(MIN_STEPS_PER_PROBE, steps // STEPS_PER_PROBE_DIVISOR)
         for _ in range(stride):

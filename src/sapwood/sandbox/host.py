@@ -92,6 +92,7 @@ class Sandbox:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write files, by their paths from the sandbox's home folder."""
+        # The messages are JSON, which has no bytes.
         in_hex = {name: data.hex() for name, data in files.items()}
         failure = self._request("write", [in_hex], self.settings.seconds)
         if failure:

@@ -78,6 +78,7 @@ class EpisodeQueue:
             raise ApiError(404, "unknown_episode", message)
         open_episode.mark_active(self._patience.now)
         self._patience.record_pause(open_episode.longest_pause)
+        # It is closed before shaping, which may wait for a judge, so that a client's retry finds it closed.
         episode = self._close(open_episode, outcome)
         with self._in_flight(open_episode):
             episode = await self.method.shaper.shape(episode)

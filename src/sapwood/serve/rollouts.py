@@ -42,6 +42,7 @@ class ServedRollouts:
         codec = MessageCodec(agent.client)
 
         def make_source(method: Method, *_: object) -> RolloutSource:
+            # Each stage asks for a source. They share one queue, as open episodes outlast a stage.
             if self._queue is None:
                 self._queue = EpisodeQueue(recipe, codec, method)
                 self._app = ServeApp(recipe, codec, self._queue, self._key)

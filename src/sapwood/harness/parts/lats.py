@@ -57,6 +57,7 @@ async def lats(searcher: Searcher) -> None:
         if searcher.is_over or (root.is_exhausted and settings.allowed_actions):
             return
 
+        # The expansion may have ended attempts too, and the best of this iteration is backed up.
         feedback = max(result.feedback for result in searcher.results[earlier_results:])
         reward = 2 * feedback - 1  # from -1 for a failure to 1
         for node in path:

@@ -11,7 +11,7 @@ from sapwood.harness.trace import Trace
 log = logging.getLogger(__name__)
 
 TOP_RATING = 9
-UNRATED = 0.5
+UNRATED = 0.5  # for a reply without a digit, which says nothing either way
 _DIGITS = [str(digit) for digit in range(TOP_RATING + 1)]
 _SCALE = re.compile(r"\b0\b(?: \(not\))? ?(?:to|-) ?9\b|(?:/|out of) ?\d+")  # as in "0 to 9" or "out of 10"
 _RATING = re.compile(r"\b(?:10|[0-9])\b")

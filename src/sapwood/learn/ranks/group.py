@@ -36,6 +36,7 @@ class RankGroup:
     def __init__(self, rank: int, ranks: int, timeout: timedelta) -> None:
         self.rank = rank
         self.ranks = ranks
+        # Gloo needs no GPU, and only rank 0 times out: a follower cannot know how long sampling takes.
         self._channel = distributed.new_group(backend="gloo", timeout=FOLLOWER_TIMEOUT if rank else timeout)
 
     def broadcast(self, value: Any = None) -> Any:

@@ -48,6 +48,7 @@ def local_followers(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
             f"cluster.learners={rendezvous.ranks} needs as many CUDA devices. "
             "Lower it, or set model.device=cpu."
         )
+    # The ranks share this machine's cores.
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // rendezvous.ranks))}
     followers: list[subprocess.Popen[bytes]] = []
     with on_this_machine(rendezvous) as rendezvous:

@@ -134,6 +134,7 @@ class Leader:
 
     def _call_all(self, method: str, *arguments: Any, **rank_0_only: Any) -> Any:
         """Call a method of the shard on every rank, and return our own result."""
+        # The learner does not say when its backward pass is over, so the next call finishes it.
         self._finish_backward()
         if self.broken:
             raise _learner_failure("they are out of step")

@@ -53,6 +53,8 @@ class Shard:
         }
         for layer in self._policy.layers:
             fully_shard(layer, **options)
+        # The root has the weights that are in no layer. They stay gathered for the backward pass, which
+        # begins with them.
         self._root: Any = fully_shard(_RootModule(self.network), reshard_after_forward=False, **options)
         self._output: Tensor | None = None
         self.forward([], 1.0, with_gradient=False)  # FSDP settles where its shards lie on the first pass

@@ -58,6 +58,7 @@ class ServerEngine(RemoteEngine):
     async def sample_on(self, server: InferenceServer, request: Request) -> Sample:
         while not self._accepting.is_set():  # it may be clear again by the time that we wake
             await self._accepting.wait()
+        # The count keeps these weights on the servers until the reply has ended.
         snapshot = self._snapshots[-1]
         snapshot.requests += 1
         try:

@@ -47,6 +47,7 @@ class PooledActor:
         try:
             return await reference
         except ray.exceptions.RayTaskError as error:
+            # Ray wraps the method's exception, and callers handle the original.
             raise error.cause from None
         except _DEATHS:
             self.kill()
@@ -132,7 +133,7 @@ class ActorPool:
                 failed_starts = 0
                 self._members = [*self.ready, member]
                 self.notify()
-                await member.call("wait_forever")
+                await member.call("wait_forever")  # which ends only by raising `WorkerLost`
             except WorkerLost:
                 log.warning("A %s was lost. Another takes its place, and its work is done again.", self._what)
                 if failed_starts == MAX_FAILED_STARTS:

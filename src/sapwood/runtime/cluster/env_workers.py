@@ -107,5 +107,6 @@ class _RemoteHost:
     async def release(self) -> None:
         if self._member:
             self._workers.release(self._member)
+            # It is not awaited, so an actor that is stuck cannot hold up the episode's end.
             if not self._member.lost:
                 self._member.actor.release.remote(self._number)
