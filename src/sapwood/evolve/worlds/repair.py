@@ -136,8 +136,12 @@ class _WorldRepairer:
             messages = retry_prompt(prompt, reply, candidates[-1].problem or "The fault is still there.")
 
     def _remaining_faults(self) -> Iterator[Fault]:
-        """Yield the present faults, but skip any that a patch has repaired by the time its turn comes."""
-        return filter(self._still_has, self._inspection.visible_faults)
+        """Yield each fault as it stands when its turn comes, unless a patch has repaired it by then."""
+        for fault in self._inspection.visible_faults:
+            # A patch that was kept meanwhile may have removed tasks that `fault` names, so look it up again.
+            present = {other.evidence: other for other in self._inspection.visible_faults}
+            if fault.evidence in present:
+                yield present[fault.evidence]
 
     def _still_has(self, fault: Fault) -> bool:
         return any(other.evidence == fault.evidence for other in self._inspection.depth.faults)
