@@ -233,6 +233,10 @@ def test_a_frozen_model_keeps_as_notes_what_it_solved_with_help(tmp_path):
         ({"evolve.proposer": "envriger"}, "Did you mean envrigger?"),
         ({"evolve.proposer": "model"}, "set evolve.model"),
         ({"evolve.proposer": "envgen"}, "set evolve.variants"),
+        (
+            {"evolve.proposer": "envgen", "evolve.variants.length": [1], "evolve.steps": 0},
+            "Raise evolve.steps",
+        ),
         ({"evolve.proposer": "hsi", "evolve.parts": ["instructions"]}, "no edit for evolve.parts"),
         ({"evolve.variants.lenght": [1]}, "Did you mean env.length?"),
         ({"evolve.variants.name": ["rooms"]}, "own options"),

@@ -138,18 +138,9 @@ class EvolveSettings(Settings):
     )
 
     @model_validator(mode="after")
-    def _check_the_proposer(self) -> Self:
+    def _check_band_and_variants(self) -> Self:
         if self.band[0] >= self.band[1]:
             raise ValueError("evolve.band is the lowest and then the highest success, as in [0.3, 0.7]")
-        if self.proposer == "model" and not self.model:
-            raise ValueError("evolve.proposer=model needs a language model; set evolve.model")
-        if self.proposer == "envgen" and not self.variants:
-            raise ValueError(
-                "envgen chooses among an environment's options; set evolve.variants.hops=[1,2], say"
-            )
-        if not self.trains_at_the_gate and self.proposer in ("model", "envgen"):
-            fix = "leave evolve.frozen out" if self.frozen else "raise evolve.steps"
-            raise ValueError(f"{self.proposer} proposes layers, which only train; {fix}")
         if math.prod(map(len, self.variants.values())) > MAX_VARIANTS:
             raise ValueError(f"evolve.variants may have {MAX_VARIANTS} combinations; list fewer values")
         return self

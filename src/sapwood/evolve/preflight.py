@@ -5,7 +5,6 @@ import logging
 from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposer_model import open_proposer_model
 from sapwood.evolve.experiments.eval_set import scoring_split
-from sapwood.evolve.proposers.hsi import allowed_edits
 from sapwood.runtime.checks import check_endpoint
 from sapwood.runtime.context import RunContext
 from sapwood.train.preflight import check_splits, checked_methods
@@ -23,11 +22,6 @@ def check_search(run: RunContext) -> None:
     check_endpoint(recipe.harness, recipe.model)
     if settings.repairs and (recipe.env.mix or not isinstance(run.envs[0].tasks.env, World)):
         raise InputError("echoverse repairs one world. Name one in env.name, or set evolve.proposer=rules.")
-    if settings.proposer == "hsi" and not recipe.bench.evolver and not allowed_edits(recipe):
-        raise InputError(
-            "hsi has no edit for evolve.parts. List others, or for instructions, tools, notes and code, "
-            "set evolve.model."
-        )
 
     envs_call_models = any(loaded_env.tasks.source.models for loaded_env in run.all_envs)
     if settings.spend and envs_call_models and not recipe.has_envs_in_process:

@@ -20,7 +20,7 @@ from sapwood.evolve.experiments.start_point import StartPoint, open_agent_at
 from sapwood.evolve.experiments.trial import open_trial
 from sapwood.evolve.harnesses.population import Population
 from sapwood.evolve.preflight import check_search, warn_about_eval_set
-from sapwood.evolve.proposers import PROPOSERS
+from sapwood.evolve.proposers import CHECKS, PROPOSERS
 from sapwood.runs.archive import FORMAT, Archive, Candidate, Round
 from sapwood.runs.lessons import LESSONS, EditGain, given_lessons, lessons_of, write_lessons
 from sapwood.runtime.agent import Agent
@@ -45,6 +45,8 @@ class RecipeSearch:
         # Repairs have a loop of their own, so under `--heal` such a recipe is searched by the rules.
         proposer = "rules" if recipe.evolve.repairs else recipe.evolve.proposer
         self._proposer = RecipeFunction.find("evolve.proposer", proposer, PROPOSERS)
+        if proposer in CHECKS:
+            CHECKS[proposer](recipe)
         self._given_lessons = given_lessons(recipe, folder)
 
         with open_run(recipe if uses_gate else without_examples(recipe)) as run:

@@ -238,9 +238,7 @@ class Bench:
 def _random_harnesses(evidence: Evidence) -> Iterator[dict[str, Any]]:
     """Yield no changes first, and then those of distinct harnesses that are a few random edits away."""
     # The survey must not depend on the evolver's model, nor on which parts that evolver may edit.
-    recipe = amended(
-        evidence.recipe, {"evolve.model": None, "evolve.proposer": "rules", "evolve.parts": None}
-    )
+    recipe = amended(evidence.recipe, {"evolve.model": None, "evolve.parts": None})
     seen = [recipe.harness]
     yield {}
     for _ in range(MAX_HARNESS_DRAWS):

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sapwood.config.settings import Recipe
+from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposals import Evidence, Proposal
 from sapwood.evolve.experiments.outcomes import normalized_outcome
+from sapwood.evolve.proposers.layers import require_training
 
 # The least weight of a skill that is seldom solved, since it may come within reach before the next search.
 MIN_HARD_WEIGHT = 0.05
@@ -27,6 +30,15 @@ class Skill:
     def __str__(self) -> str:
         options = " ".join(f"{key}={value}" for key, value in self.options.items())
         return f"{options}: {self.success:.0%}"
+
+
+def check(recipe: Recipe) -> None:
+    """Raise `InputError` unless there are options to mix, and a model that trains on the mix."""
+    if not recipe.evolve.variants:
+        raise InputError(
+            "envgen chooses among an environment's options; set evolve.variants.hops=[1,2], say."
+        )
+    require_training(recipe.evolve)
 
 
 def envgen(evidence: Evidence) -> Iterator[Proposal]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sapwood.config.loader import amended
 from sapwood.config.settings import Recipe
+from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.admission import why_forbidden
 from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 from sapwood.evolve.proposers import edits, rewrites
@@ -19,6 +20,16 @@ EXPLORATION_NOISE = 0.03  # the standard deviation of what is added to each expe
 MAX_RANDOM_EDITS = 3
 
 EDITS: Sequence[HarnessEdit] = (*edits.EDITS, *rewrites.EDITS)
+
+
+def check(recipe: Recipe) -> None:
+    """Raise `InputError` if the recipe leaves no edit to make."""
+    # A benchmark's own evolver runs in this proposer's place.
+    if not recipe.bench.evolver and not allowed_edits(recipe):
+        raise InputError(
+            "hsi has no edit for evolve.parts. List others, or for instructions, tools, notes and code, "
+            "set evolve.model."
+        )
 
 
 def hsi(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from sapwood.config.evolve import EvolveSettings
+from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposals import Evidence, Layers
 
 MANY_MISTAKES = 0.1  # as a share of the turns
@@ -22,6 +24,13 @@ class LayerProposal:
         # Each layer draws its groups for itself, so their shares multiply.
         each = round(share ** (1 / len(self.layers)), 2)
         return [{**layer, "share": max(each, MIN_SHARE)} for layer in self.layers]
+
+
+def require_training(settings: EvolveSettings) -> None:
+    """Raise `InputError` if a proposer of layers alone is chosen, and no model trains at the gate."""
+    if not settings.trains_at_the_gate:
+        fix = "Leave evolve.frozen out" if settings.frozen else "Raise evolve.steps"
+        raise InputError(f"{settings.proposer} proposes layers, which only train. {fix}.")
 
 
 def easier_layers(evidence: Evidence) -> Iterator[LayerProposal]:
@@ -46,7 +55,7 @@ def format_layers(evidence: Evidence) -> Iterator[LayerProposal]:
     mistake_rate = fmean(turn.is_bad for turn in turns) if turns else 0.0
     if mistake_rate >= MANY_MISTAKES and evidence.tools:
         yield LayerProposal(
-            f"{mistake_rate:.0%} of actions are malformed or invalid. Say how to mend them.",
+            f"{mistake_rate:.0%} of actions are malformed or invalid. Say how to fix them.",
             [{"kind": "hints", "wean": evidence.may_replay}],
         )
     if _could_add_example(evidence):

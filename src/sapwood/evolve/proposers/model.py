@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from sapwood.chat.calls import usage
 from sapwood.config.layers import KINDS, Advice
+from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
+from sapwood.core.errors import InputError
 from sapwood.core.message import Message
 from sapwood.evolve.candidates.proposals import Evidence, Proposal, UnreadableReply
 from sapwood.evolve.experiments.outcomes import mean_outcome
 from sapwood.evolve.proposers.envgen import measure_skills
+from sapwood.evolve.proposers.layers import require_training
 from sapwood.verifiers.blocks import NoJsonObject, json_object
 
 SHOWN_EPISODES = 2
@@ -34,6 +37,13 @@ _EXAMPLE_REQUEST = "Instructions: Put things away.\nThe agent solves 100% of its
 _EXAMPLE_REPLY = (
     '{"reason": "It solves everything, so it has nothing left to learn.", "layer": {"kind": "link"}}'
 )
+
+
+def check(recipe: Recipe) -> None:
+    """Raise `InputError` unless there is a model to ask, and one that trains on its layers."""
+    if not recipe.evolve.model:
+        raise InputError("evolve.proposer=model needs a language model; set evolve.model.")
+    require_training(recipe.evolve)
 
 
 def model(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
