@@ -36,7 +36,7 @@ def play(layers, replies, *, env="Tools", step=1, groups=1, size=1, task=0, **ov
             for g in range(groups)
             for n in range(size)
         ]
-        return run.wait(runner.play(plan, 1.0))
+        return run.wait(runner.play_evaluation(plan, 1.0))
 
 
 def test_a_start_is_history_that_is_not_trained_and_takes_no_turn():

@@ -39,7 +39,9 @@ def test_a_label_comes_from_what_was_called_and_seen(directory, replies, label):
     sampler = Scripted([reply.format(*task.data["people"]) for reply in replies])
     harness = local_harness(loaded_env, recipe.harness, tokenizer_for("qwen2_5"), sampler, 4096)
     runner = Runner({"": harness}, directory.pools, recipe.rollout)
-    (episode,) = directory.wait(runner.play(evaluation_requests([TaskDataset([task])], seed=0), 1.0))
+    (episode,) = directory.wait(
+        runner.play_evaluation(evaluation_requests([TaskDataset([task])], seed=0), 1.0)
+    )
     reference = directory.wait(play_solution(loaded_env, task))
     assert label_of(episode, reference, harness) == label
     assert label_of(episode, replace(reference, score=Score(0)), harness) is None

@@ -13,8 +13,9 @@ from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.learner import Learner
-from sapwood.model.jobs import SamplingJob, draw
+from sapwood.model.jobs import SamplingJob
 from sapwood.model.sampler import LocalSampler
+from sapwood.model.token_sampling import draw
 from sapwood.model.tree_decoder import bytes_per_token
 from tests.support.models import (
     ARCHITECTURES,

@@ -93,7 +93,9 @@ def play(env, replies, *, template="qwen2_5", count=1, context_limit=4096, **ove
         harness = local_harness(loaded_env, recipe.harness, tokenizer_for(template), sampler, context_limit)
         runner = Runner({"": harness}, {"": loaded_env.pool}, recipe.rollout)
         return run.wait(
-            runner.play(evaluation_requests([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0)
+            runner.play_evaluation(
+                evaluation_requests([TaskDataset(loaded_env.tasks.tasks[:count])], seed=0), 1.0
+            )
         )
 
 

@@ -108,6 +108,6 @@ def relative_error(ours, expected):
 def serve(sampler, coroutine):
     loop = BackgroundLoop()
     try:
-        return sampler.serve(loop.submit(coroutine))
+        return sampler.sample_until_done(loop.submit(coroutine))
     finally:
         loop.close()

@@ -45,7 +45,7 @@ class Length(Estimator):
             return (outputs - 1).square().sum()
 
         episodes = [entry.episode for entry in credited]
-        return {"length/loss": self.model.fit(episodes, self.positions, loss, separable=True)}
+        return {"length/loss": self.model.fit(episodes, self.positions, loss, tokenwise=True)}
 
 
 @piece(

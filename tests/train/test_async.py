@@ -107,9 +107,9 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch
         policy_of(),
     )
     reply = loop.submit(sampler.sample(asked))
-    sampler.serve(pause)
+    sampler.sample_until_done(pause)
     Learner(policy, LearnerSettings()).learn([random_rows(0)], 1e-2)
-    sample = sampler.serve(reply)
+    sample = sampler.sample_until_done(reply)
     loop.close()
     row = Row([*asked.context, *sample.ids], [len(asked.context) + n for n in range(8)])
     before, after = (one.network.logprobs([row], asked.temperature)[0].tolist() for one in (old, policy))

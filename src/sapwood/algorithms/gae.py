@@ -40,7 +40,7 @@ class Critic(Estimator):
             return losses.sum() / len(targets)
 
         return {
-            "critic/loss": self.model.fit(episodes, self.positions, loss, separable=True),
+            "critic/loss": self.model.fit(episodes, self.positions, loss, tokenwise=True),
             "critic/explained_variance": explained_variance(old_values, targets),
         }
 

@@ -162,7 +162,7 @@ def active_cache() -> ResponseCache | None:
     return _active.get()
 
 
-def raise_cache_error() -> None:
+def raise_if_cache_stopped() -> None:
     """Raise the error with which the active cache stopped, if it has.
 
     An environment that calls a model may have caught that error, and its episode must not count.

@@ -93,7 +93,9 @@ class Failure:
     part: Part  # the part of the run at fault
     summary: str
     traceback: str = ""
-    is_of_reply: bool = False  # the verifier raised on this reply, so the episode counts as failed
+    # Whether the model's reply is to blame, as the verifier raised on it. Such an episode is not played
+    # again: it counts as failed, or a model would gain by writing what the verifier cannot read.
+    is_of_reply: bool = False
 
 
 @dataclass(frozen=True)
@@ -380,13 +382,13 @@ class Group:
 
     @property
     def rewards(self) -> list[float]:
-        """The rewards of its scored episodes. A credit rule is given no others."""
+        """The rewards of its scored episodes. An advantage estimator is given no others."""
         return [reward for episode in self.episodes if (reward := episode.reward) is not None]
 
 
 @dataclass(frozen=True)
 class Credited:
-    """A trajectory with its advantages: what a credit rule gives, and what the learner trains on."""
+    """A trajectory with its advantages, as an advantage estimator gives it and the learner trains on it."""
 
     episode: Episode
     advantage: float | Sequence[float]  # one for the whole episode, or one for each sampled token

@@ -1,7 +1,7 @@
 """Splitting a multi-agent episode into one single-agent episode for each player.
 
-Credit rules and the learner see only these player episodes, so none of them needs to know of teams. The id
-of one is that of the team's episode, a slash, and the player's name.
+Advantage estimators and the learner see only these player episodes, so none of them needs to know of teams.
+The id of one is that of the team's episode, a slash, and the player's name.
 """
 
 from collections.abc import Iterable
@@ -17,8 +17,7 @@ def split_by_player(episode: Episode) -> list[Episode]:
 
     A single-agent episode, or one that has been split already, comes back as it is.
     """
-    is_split = "/" in episode.id
-    if is_split or not is_multi_agent(episode):
+    if _is_player_episode(episode) or not is_multi_agent(episode):
         return [episode]
     players = dict.fromkeys(turn.player for turn in episode.turns)
     return [_player_episode(episode, player) for player in players]
@@ -53,6 +52,11 @@ def groups_for_credit(groups: Iterable[Group], *, per_role: bool) -> list[Group]
                     members.setdefault(group_id, []).append(replace(episode, group_id=group_id))
         regrouped += [Group(group_id, tuple(episodes)) for group_id, episodes in members.items()]
     return regrouped
+
+
+def _is_player_episode(episode: Episode) -> bool:
+    """Only `_player_episode` puts a slash into an id."""
+    return "/" in episode.id
 
 
 def _player_episode(episode: Episode, player: str) -> Episode:
@@ -93,7 +97,7 @@ def _player_turns(episode: Episode, player: str) -> tuple[Turn, ...]:
 
 
 def _player_score(score: Score, turn: Turn, *, is_demonstration: bool) -> Score:
-    """Put the player's own reward in the place of success, for the rules that read success alone."""
+    """Put the player's own reward in the place of success, for the estimators that read success alone."""
     reward = own_reward(score.own, turn.role, turn.seat)
     if reward is None or is_demonstration:  # a reference solution is right for every player
         return replace(score, own={})

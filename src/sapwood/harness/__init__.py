@@ -3,7 +3,7 @@
 The path from a rollout request to a sampled token is:
 
     Runner.play_batch         rollout/runner.py   plays many episodes at once, and retries after an outage
-    Harness.run               harness.py          opens the environment, plays, and then verifies
+    Harness.play_and_verify   harness.py          opens the environment, plays, and then verifies
     Attempt.run               attempt.py          is the agent loop: observe, sample, parse, step
     TokenConversation.reply   token_client.py     turns the new messages into token ids
     ReplyBuilder.sample       reply_builder.py    sends the request to the sampler

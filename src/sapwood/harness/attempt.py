@@ -84,7 +84,7 @@ class Attempt:
         return turn
 
     def parse(self, turn: Turn) -> Action | BadCall:
-        """The action of a reply. One that was cut short is none, unless the environment takes such text."""
+        """Parse a reply. A truncated one is a bad call, unless the environment takes it."""
         prompt = self._harness.prompt
         takes_cut_text = prompt.call_format is None and prompt.env.accepts_cut_replies
         if turn.finish_reason == "length" and not takes_cut_text:

@@ -21,7 +21,7 @@ VerifierResult = Score | Reply | Failure
 class Harness(BaseHarness):
     """Plays episodes of one model in one environment. A subclass may `play` them in another way."""
 
-    async def run(self, open_env: OpenEnv, trace: Trace) -> tuple[Ending, VerifierResult | None]:
+    async def play_and_verify(self, open_env: OpenEnv, trace: Trace) -> tuple[Ending, VerifierResult | None]:
         """Play an episode into `trace`, and verify it. There is no result if the model never got to reply."""
         if self.settings.search:
             search = lats if self.settings.search == "lats" else sequential_search

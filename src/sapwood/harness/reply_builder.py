@@ -24,12 +24,12 @@ class ReplyBuilder:
         template: ChatTemplate,
         sampler: Sampler,
         transcript: Transcript,
-        context: SamplingContext,
+        sampling: SamplingContext,
         max_tokens: int,
     ) -> None:
         self._template = template
         self._sampler = sampler
-        self._context = context
+        self._sampling = sampling
         self._images = transcript.images
         self._prefill = transcript.prefill
         self._max_tokens = max_tokens
@@ -79,16 +79,16 @@ class ReplyBuilder:
 
     async def sample(self, max_tokens: int, allowed_ids: tuple[int, ...] | None = None) -> FinishReason:
         """Extend the reply by one request to the sampler."""
-        context = self._context
+        sampling = self._sampling
         request = Request(
             context=(*self.prompt_ids, *self.ids),
             max_tokens=max_tokens,
             stop_ids=self._template.stop_ids,
-            temperature=context.temperature,
+            temperature=sampling.temperature,
             # The seed depends only on the place in the episode, so timing cannot change what is drawn.
-            seed=derive_seed(context.seed, len(context.turns), len(self.ids)),
+            seed=derive_seed(sampling.seed, len(sampling.turns), len(self.ids)),
             allowed_ids=allowed_ids,
-            group=context.group_id,
+            group=sampling.group_id,
             images=self._images,
         )
         sample = await self._sampler.sample(request)
@@ -126,7 +126,7 @@ class ReplyBuilder:
         for version in reversed(self._versions):
             if version is not None:
                 return version
-        turns = self._context.turns
+        turns = self._sampling.turns
         return turns[-1].policy_version if turns else 0
 
     def _insert(self, ids: Sequence[int]) -> None:

@@ -31,8 +31,8 @@ class TeamHarness(Harness):
     roles: Mapping[str, Harness]
     frozen: Collection[str]  # the roles that are not trained
 
-    async def run(self, open_env: OpenEnv, trace: Trace) -> tuple[Ending, VerifierResult | None]:
-        ending, result = await super().run(open_env, trace)
+    async def play_and_verify(self, open_env: OpenEnv, trace: Trace) -> tuple[Ending, VerifierResult | None]:
+        ending, result = await super().play_and_verify(open_env, trace)
         if isinstance(result, Score):
             for player in result.own:
                 role, _, _ = player.partition(".")

@@ -1,4 +1,4 @@
-"""Splits a step's credited episodes into updates, and turns those into weighted rows."""
+"""Splits a step's credited episodes into minibatches, and turns those into weighted rows."""
 
 import itertools
 import random
@@ -15,18 +15,18 @@ class WeightedRow:
 
     row: Row
     advantages: Sequence[float]  # of its sampled tokens
-    weight: float  # each such token's share of the whole update's loss
-    episode: int = 0  # these two are numbered within the update
+    weight: float  # each such token's share of the whole minibatch's loss
+    episode: int = 0  # these two are numbered within the minibatch
     group: int = 0
-    sampled: bool = True  # by the model, as against a demonstration
+    is_demonstration: bool = False  # if so, no sampler drew its tokens
 
 
 def weighted_rows(
     batch: Sequence[Credited], aggregation: Aggregation = "token_mean", max_sampled_tokens: int = 0
 ) -> list[WeightedRow]:
-    """Return the rows of one update, each with its share of the loss.
+    """Return the rows of one minibatch, each with its share of the loss.
 
-    Denominators come from the whole update, and from episodes, not rows. So no split into micro-batches or
+    Denominators come from the whole minibatch, and from episodes, not rows. So no split into micro-batches or
     among ranks can change the loss.
     """
     token_counts = [entry.episode.sampled_tokens for entry in batch]
@@ -55,20 +55,20 @@ def weighted_rows(
                     weight=1 / denominators[aggregation],
                     episode=episode_number,
                     group=group_number,
-                    sampled=episode.kind != "demonstration",
+                    is_demonstration=episode.kind == "demonstration",
                 )
                 rows.append(weighted)
     return rows
 
 
 def minibatches(batch: Sequence[Credited], count: int, rng: random.Random) -> list[list[Credited]]:
-    """Split a batch at random into `count` updates.
+    """Split a batch at random into `count` minibatches.
 
     Groups stay whole, because their episodes are compared with each other and share their tokens.
     """
     group_ids = list(dict.fromkeys(entry.episode.group_id for entry in batch))
     shuffled = rng.sample(group_ids, len(group_ids))
-    update_of = {group_id: position % count for position, group_id in enumerate(shuffled)}
+    minibatch_of = {group_id: position % count for position, group_id in enumerate(shuffled)}
     return [
-        [entry for entry in batch if update_of[entry.episode.group_id] == index] for index in range(count)
+        [entry for entry in batch if minibatch_of[entry.episode.group_id] == index] for index in range(count)
     ]

@@ -1,4 +1,6 @@
-"""Updates the policy: for each update, a gradient summed over micro-batches, and then an optimiser step.
+"""Updates the policy: for each minibatch, a gradient summed over micro-batches, and then an optimiser step.
+
+A *minibatch* is the data, and an *update* is the optimiser step that is taken on it.
 
 Three sets of log-probs meet in the loss. The *learner's* are under the weights as they are, and carry the
 gradient. The *behaviour* log-probs are the learner's own before its first update on this batch, and are what
@@ -81,11 +83,11 @@ class Learner:
         self._temperature = temperature  # that of sampling, so that log-probs are of the same distribution
 
     def learn(
-        self, updates: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
+        self, minibatches: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
     ) -> UpdateStats:
-        """Take one optimiser step for each set of rows. A set comes once for each epoch."""
-        # An update without any gradient takes no step, so not even Adam's momentum moves the weights.
-        filtered = (_rows_with_gradient(rows, objective) for rows in updates)
+        """Make one update for each minibatch. The caller repeats a minibatch for each epoch."""
+        # A minibatch without any gradient is left out, so not even Adam's momentum moves the weights.
+        filtered = (_rows_with_gradient(rows, objective) for rows in minibatches)
         minibatches = [rows for rows in filtered if rows]
         inputs = self._prepare(minibatches, objective)
 
@@ -106,17 +108,17 @@ class Learner:
         return stats
 
     def backward(self, rows: Sequence[WeightedRow], objective: Objective = IMITATION) -> UpdateStats:
-        """Leave the gradient of the rows' loss on the weights, and take no step."""
+        """Leave the loss's gradient on the weights, and take no step. It is for tests and benchmarks."""
         rows = _rows_with_gradient(rows, objective)
         return self._backward(rows, self._prepare([rows], objective))
 
-    def _prepare(self, updates: Sequence[Sequence[WeightedRow]], objective: Objective) -> UpdateInputs:
+    def _prepare(self, minibatches: Sequence[Sequence[WeightedRow]], objective: Objective) -> UpdateInputs:
         """Compute the log-probs that must not follow the weights as they change."""
         inputs = UpdateInputs(objective, self.policy.version)
-        # With several epochs a row is in several updates, and is computed only once here.
-        distinct_rows = list(dict.fromkeys(row for rows in updates for row in rows))
+        # With several epochs a row is in several minibatches, and is computed only once here.
+        distinct_rows = list(dict.fromkeys(row for rows in minibatches for row in rows))
         # A single update needs no pass for these: its own log-probs, detached, are the behaviour's.
-        if len(updates) > 1:
+        if len(minibatches) > 1:
             inputs.behaviour = self._infer_logprobs(distinct_rows)
         if objective.needs_reference:
             with self.replica.as_reference():
@@ -160,47 +162,24 @@ class Learner:
         self.replica.clear_gradients()
         if batches:
             loss = functools.partial(self._loss, inputs, stats)
-            separable = inputs.objective.tokenwise
-            total = backpropagate(batches, forward, loss, separable=separable, after=record_role_norm)
+            tokenwise = inputs.objective.tokenwise
+            total = backpropagate(batches, forward, loss, tokenwise=tokenwise, after=record_role_norm)
             stats.losses.append(total)
         return stats
 
     def _loss(
         self, inputs: UpdateInputs, stats: UpdateStats, rows: Sequence[WeightedRow], logprobs: Tensor
     ) -> Tensor:
-        """Return the rows' share of the update's loss, and add to `stats` what it shows."""
-        tensor = self.policy.network.tensor
+        """Return the rows' share of the minibatch's loss, and add to `stats` what it shows."""
         objective = inputs.objective
-        row_of_token = [entry for entry in rows for _ in entry.row.sampled]
-
-        # The objective's inputs, each of [sampled].
-        behaviour = _concatenated(inputs.behaviour, rows) if inputs.behaviour else logprobs.detach()
-        is_sampled = tensor([entry.sampled for entry in row_of_token])  # and not demonstrated
-        sampler_logprobs = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
-        tokens = Tokens(
-            learner_logprobs=logprobs.clone(),  # its own node, whose gradient is the objective's alone
-            behaviour_logprobs=behaviour,
-            advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
-            episodes=tensor([entry.episode for entry in row_of_token]),
-            groups=tensor([entry.group for entry in row_of_token]),
-            # No sampler drew a demonstration's tokens, so their importance weight comes out as 1.
-            drawn_logprobs=sampler_logprobs.where(is_sampled, behaviour),
-        )
-
-        # A token counts as clipped if it has an advantage and gets no gradient, which holds for any loss.
-        # A hook that named `tokens` would hold the graph that holds it, and the weights, for good.
-        has_advantage = tokens.advantages != 0
-        tokens.learner_logprobs.register_hook(
-            lambda gradient: stats.clipped.extend((gradient[has_advantage] == 0).tolist())
-        )
-        # The sampler and the learner should agree only on tokens that the same weights drew.
-        is_on_policy = tensor([flag for entry in rows for flag in _drawn_by(inputs.version, entry.row)])
-        stats.logprob_gaps += (behaviour - sampler_logprobs)[is_sampled & is_on_policy].abs().tolist()
+        tokens = self._tokens(inputs, rows, logprobs)
+        _record_clipping(stats, tokens)
+        stats.logprob_gaps += self._logprob_gaps(rows, tokens, inputs.version)
 
         # Each token's loss: the objective, times any off-policy correction, plus any KL penalty.
         reference = _concatenated(inputs.reference, rows) if objective.needs_reference else None
-        options = {"reference": reference} if objective.takes_reference else {}
-        losses = objective.loss(tokens, **options)
+        loss_kwargs = {"reference": reference} if objective.takes_reference else {}
+        losses = objective.loss(tokens, **loss_kwargs)
         if objective.importance != "none":
             by_episode = objective.importance == "sequence"
             importance = importance_weights(tokens, objective.importance_cap, by_episode=by_episode)
@@ -211,12 +190,54 @@ class Learner:
             stats.kls += kl.tolist()
             losses = losses + objective.kl * kl
 
-        # The weights hold the denominator of the whole update, so micro-batches simply add up.
-        return (losses * tensor([entry.weight for entry in row_of_token])).sum()
+        # The weights hold the denominator of the whole minibatch, so micro-batches simply add up.
+        weights = self.policy.network.tensor([entry.weight for entry in _row_of_each_token(rows)])
+        return (losses * weights).sum()
+
+    def _tokens(self, inputs: UpdateInputs, rows: Sequence[WeightedRow], logprobs: Tensor) -> Tokens:
+        """Gather the objective's inputs, each of [sampled]."""
+        tensor = self.policy.network.tensor
+        row_of_token = _row_of_each_token(rows)
+        behaviour = _concatenated(inputs.behaviour, rows) if inputs.behaviour else logprobs.detach()
+        is_demonstrated = tensor([entry.is_demonstration for entry in row_of_token])
+        sampler_logprobs = tensor([logprob for entry in rows for logprob in entry.row.sampler_logprobs])
+        return Tokens(
+            learner_logprobs=logprobs.clone(),  # its own node, whose gradient is the objective's alone
+            behaviour_logprobs=behaviour,
+            advantages=tensor([float(advantage) for entry in rows for advantage in entry.advantages]),
+            episodes=tensor([entry.episode for entry in row_of_token]),
+            groups=tensor([entry.group for entry in row_of_token]),
+            # No sampler drew a demonstration's tokens, so their importance weight comes out as 1.
+            drawn_logprobs=torch.where(is_demonstrated, behaviour, sampler_logprobs),
+        )
+
+    def _logprob_gaps(self, rows: Sequence[WeightedRow], tokens: Tokens, version: int) -> list[float]:
+        """Compare the sampler with the learner. They should agree only on tokens that these weights drew."""
+        is_on_policy = [flag for entry in rows for flag in _drawn_by(version, entry)]
+        gaps = (tokens.behaviour_logprobs - tokens.sampler_logprobs).abs()
+        return gaps[self.policy.network.tensor(is_on_policy)].tolist()
 
 
-def _drawn_by(version: int, row: Row) -> list[bool]:
+def _record_clipping(stats: UpdateStats, tokens: Tokens) -> None:
+    """Have the backward pass note which tokens have an advantage and get no gradient, under any loss."""
+    has_advantage = tokens.advantages != 0
+
+    # Do not capture `tokens` here: the reference cycle would leak the graph, and the weights with it.
+    def record(gradient: Tensor) -> None:
+        stats.clipped.extend((gradient[has_advantage] == 0).tolist())
+
+    tokens.learner_logprobs.register_hook(record)
+
+
+def _row_of_each_token(rows: Sequence[WeightedRow]) -> list[WeightedRow]:
+    return [entry for entry in rows for _ in entry.row.sampled]
+
+
+def _drawn_by(version: int, entry: WeightedRow) -> list[bool]:
     """Say for each sampled token whether these weights drew it. A row without versions counts as theirs."""
+    row = entry.row
+    if entry.is_demonstration:
+        return [False] * len(row.sampled)
     if not row.versions:
         return [True] * len(row.sampled)
     return [token_version == version for token_version in row.versions]

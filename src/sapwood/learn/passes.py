@@ -26,14 +26,14 @@ def backpropagate(
     forward: Forward,
     loss: Callable[[Sequence[R], Tensor], Tensor],
     *,
-    separable: bool,
+    tokenwise: bool,
     after: Callable[[MicroBatch[R]], None] = lambda _: None,
 ) -> float:
     """Add the loss's gradient to the weights', and return the loss. `after` follows each backward pass.
 
-    A `separable` loss is a sum over micro-batches. Either way, their size cannot change the result.
+    A `tokenwise` loss is a sum over micro-batches. Either way, their size cannot change the result.
     """
-    if separable or len(batches) == 1:
+    if tokenwise or len(batches) == 1:
         total = 0.0
         for batch in batches:
             batch_loss = loss(batch.rows, forward(_rows_of(batch)))

@@ -35,11 +35,11 @@ class ValueModel:
         return read_outputs(episodes, _rows(episodes, positions), self._packer, self._model)
 
     def fit(
-        self, episodes: Sequence[Episode], positions: Positions, loss: Loss, *, separable: bool
+        self, episodes: Sequence[Episode], positions: Positions, loss: Loss, *, tokenwise: bool
     ) -> float | None:
         """Make `critic.epochs` updates, and return their mean loss, or None if there is nothing to fit.
 
-        A `separable` loss is a sum over outputs, so it can be given one micro-batch at a time.
+        A `tokenwise` loss is a sum over outputs, so it can be given one micro-batch at a time.
         """
         rows = _rows(episodes, positions)
         if not rows:
@@ -50,7 +50,7 @@ class ValueModel:
 
         def compute_gradient(batches: Sequence[MicroBatch[EpisodeRow]]) -> float:
             self._model.clear_gradients()  # a pass that ran out of memory may have left some
-            return backpropagate(batches, self._model, loss_of_rows, separable=separable)
+            return backpropagate(batches, self._model, loss_of_rows, tokenwise=tokenwise)
 
         losses = []
         for _ in range(self.settings.epochs):

@@ -47,7 +47,7 @@ class ProgressEstimator(Estimator):
 
         old_totals = [sum(estimates[episode.id]) for episode in episodes]
         return {
-            "progress/loss": self.model.fit(episodes, self.positions, loss, separable=False),
+            "progress/loss": self.model.fit(episodes, self.positions, loss, tokenwise=False),
             "progress/explained_variance": explained_variance(old_totals, rewards),
         }
 

@@ -8,9 +8,10 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from sapwood.core.image import Image
-from sapwood.model.jobs import SamplingJob, draw
+from sapwood.model.jobs import SamplingJob
 from sapwood.model.network import Network
 from sapwood.model.probe import is_close
+from sapwood.model.token_sampling import draw
 
 MAX_ROWS = 64
 DEFAULT_LAYERS = 32  # for a model whose configuration does not say

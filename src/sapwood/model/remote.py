@@ -35,7 +35,7 @@ class RemoteEngine(ABC):
     def check_step(self, gaps: Sequence[float]) -> None:  # noqa: B027
         """Do nothing, since samplers that run our own code, in the learner's number type, cannot drift."""
 
-    def serve(self, work: Future[T]) -> T:
+    def sample_until_done(self, work: Future[T]) -> T:
         try:
             return work.result()
         finally:

@@ -1,7 +1,7 @@
 """The in-process sampler.
 
 Episodes run on an event loop in a background thread, and put their requests in a queue. The model runs on
-the thread that calls `serve`, which is the one that also trains it.
+the thread that calls `sample_until_done`, which is the one that also trains it.
 """
 
 import asyncio
@@ -47,12 +47,12 @@ class Engine(Sampler, Protocol):
     """A sampler of the policy in training, here or elsewhere."""
 
     capacity: int  # the longest context, in tokens
-    usage: SamplerUsage  # of the last `serve`
+    usage: SamplerUsage  # of the last `sample_until_done`
 
     def sync_weights(self) -> None:
         """From now on, sample from the policy's present weights, with no cache of older ones."""
 
-    def serve(self, work: Future[T]) -> T:
+    def sample_until_done(self, work: Future[T]) -> T:
         """Answer requests at least until `work` is done, and return its result."""
 
     def check_step(self, gaps: Sequence[float]) -> None:
@@ -69,13 +69,14 @@ class LocalSampler:
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
         self._policy = policy
         network = policy.network
-        cache_bytes = cache_gb * BYTES_PER_GB if cache_gb else MEMORY_SHARE * policy.hardware.memory_bytes
+        cache_bytes = (cache_gb or default_cache_gb(policy.hardware)) * BYTES_PER_GB
         # The cache is sized in tokens, and what a token takes depends on the model and its layout.
         token_bytes = bytes_per_token(network) if network.on_tree else bytes_per_flat_token(network)
         self.capacity = int(cache_bytes / token_bytes)
         self.usage = SamplerUsage()
         self._can_pad = not network.on_tree and ignores_left_padding(network)
-        self._queue: queue.SimpleQueue[SamplingJob | None] = queue.SimpleQueue()  # None only wakes `serve`
+        # A None in the queue only wakes `sample_until_done`.
+        self._queue: queue.SimpleQueue[SamplingJob | None] = queue.SimpleQueue()
 
     async def sample(self, request: Request) -> Sample:
         if not request.context or request.max_tokens < 1:
@@ -92,7 +93,7 @@ class LocalSampler:
         """Do nothing, since it computes as the learner does and cannot drift."""
 
     @torch.inference_mode()
-    def serve(self, work: Future[T]) -> T:
+    def sample_until_done(self, work: Future[T]) -> T:
         """Answer requests until `work` is done, and return its result.
 
         The cache lives for this call only. It cannot outlive an update, and the learner gets its memory.

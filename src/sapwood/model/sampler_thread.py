@@ -11,7 +11,7 @@ from sapwood.model.sampler import LocalSampler
 
 
 class SamplerThread:
-    """Keeps a `LocalSampler` serving. It must be made and used on one event loop."""
+    """Keeps a `LocalSampler` sampling. It must be made and used on one event loop."""
 
     def __init__(self, sampler: LocalSampler, name: str) -> None:
         self._sampler = sampler
@@ -33,7 +33,7 @@ class SamplerThread:
 
     async def change_weights(self, change: Callable[[], None]) -> None:
         """Call `change` between two forward passes. Replies that are under way go on afterwards."""
-        # The one thread takes these in order: the old `serve` ends, `change` runs, and a new `serve` starts.
+        # The one thread takes these in order: sampling ends, `change` runs, and sampling starts again.
         self._pause()
         changing = self._thread.submit(change)
         self._resume()
@@ -41,21 +41,22 @@ class SamplerThread:
 
     async def close(self) -> None:
         self._pause()
-        await asyncio.wait([self._serving])
+        await asyncio.wait([self._sampling])
         self._thread.shutdown(wait=False)
 
     def _pause(self) -> None:
-        if self._stop.set_running_or_notify_cancel():  # false if a failed `serve` has cancelled it
+        if self._stop.set_running_or_notify_cancel():  # false if a sampler that failed has cancelled it
             self._stop.set_result(None)
 
     def _resume(self) -> None:
         self._stop: Future[None] = Future()
-        self._serving = asyncio.wrap_future(self._thread.submit(self._sampler.serve, self._stop))
-        self._serving.add_done_callback(self._record_failure)
+        on_thread = self._thread.submit(self._sampler.sample_until_done, self._stop)
+        self._sampling = asyncio.wrap_future(on_thread)
+        self._sampling.add_done_callback(self._record_failure)
 
-    def _record_failure(self, serving: asyncio.Future[None]) -> None:
-        if serving.cancelled() or self._failure.done():
+    def _record_failure(self, sampling: asyncio.Future[None]) -> None:
+        if sampling.cancelled() or self._failure.done():
             return
-        error = serving.exception()
+        error = sampling.exception()
         if error:
             self._failure.set_result(error)

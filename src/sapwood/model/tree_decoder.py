@@ -13,8 +13,9 @@ from sapwood.core.errors import RunError
 from sapwood.model.attention import TreePass
 from sapwood.model.blocks import Chain
 from sapwood.model.cache import TreeCache
-from sapwood.model.jobs import SamplingJob, draw
+from sapwood.model.jobs import SamplingJob
 from sapwood.model.network import Network
+from sapwood.model.token_sampling import draw
 
 _HIDDEN = "hidden"  # the name under which the cache keeps the last hidden states, beside keys and values
 

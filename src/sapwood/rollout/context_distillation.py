@@ -10,7 +10,9 @@ from sapwood.envs.scripted import ScriptedEpisode, play_moves
 from sapwood.harness.harness import Harness
 from sapwood.harness.parts.guards import GuardRefusal, GuardStop
 
-UNAIDED_LAYER = "weaned"  # what such a demonstration has for its `layers`
+# The method is context distillation, and a layer's key `wean` turns it on. Its product is an unaided
+# demonstration: the model's own actions, without the layer's help. That has this name for its `layers`.
+UNAIDED_LAYER = "weaned"
 
 
 async def unaided_demonstration(

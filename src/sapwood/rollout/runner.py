@@ -1,12 +1,13 @@
 """Playing many episodes at once, each with its own deadline and retries."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from sapwood.chat.response_cache import raise_cache_error
+from sapwood.chat.response_cache import raise_if_cache_stopped
 from sapwood.config.settings import RolloutSettings
 from sapwood.core.background import gather
 from sapwood.core.episode import Ending, Episode, Failure, Score
@@ -69,7 +70,7 @@ class Runner:
         episodes: dict[str, Episode] = {}
         ungraded: dict[str, Reply] = {}
 
-        async def play(request: RolloutRequest) -> None:
+        async def play_request(request: RolloutRequest) -> None:
             async with self._semaphore:
                 self.episodes_played += 1
                 episode, reply = await self._play_with_retries(request, temperature)
@@ -89,7 +90,7 @@ class Runner:
                 episode = replace(episode, score=grade)
             episodes[request.id] = await postprocess(request, episode)
 
-        await gather(map(play, requests))
+        await gather(map(play_request, requests))
         # Reward functions get all of an environment's replies in one call, as they do in TRL.
         for label, pool in self.pools.items():
             waiting = [request for request in requests if request.env == label and request.id in ungraded]
@@ -98,7 +99,7 @@ class Runner:
                 await gather(map(add_grade, waiting, grades))
         return [episodes[request.id] for request in requests]
 
-    async def play(
+    async def play_evaluation(
         self, requests: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
         """Play an evaluation of any size, and return its episodes in the order of the requests."""
@@ -186,7 +187,8 @@ class Runner:
                 async with asyncio.timeout(self._settings.episode_timeout):
                     harness = self.harnesses[request.env].for_task(layered.task)
                     # The harness opens the environment itself, since a search needs several instances.
-                    ending, result = await harness.run(lambda: layered.opener(layered.task), trace)
+                    open_env = functools.partial(layered.opener, layered.task)
+                    ending, result = await harness.play_and_verify(open_env, trace)
             if result is None:  # the model never got to reply
                 result = _STOPPED_BEFORE_REPLY if ending == "guard" else PROMPT_TOO_LONG
         except Outage as outage:
@@ -198,7 +200,7 @@ class Runner:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             result = Failure("harness", summary)
             ending = "failure"
-        raise_cache_error()  # a spending limit stops the run, and is no outage of this episode
+        raise_if_cache_stopped()  # a spending limit stops the run, and is no outage of this episode
 
         episode = Episode(
             id=request.id,

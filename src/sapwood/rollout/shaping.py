@@ -173,7 +173,10 @@ def overlong_penalty(episode: Episode, cap: int, share: float) -> float:
 
 
 def turn_weights(draws: Sequence[Sequence[float]], tokens: Sequence[int]) -> list[float]:
-    """Faraday's turn weights. Each draw is scaled to a mean of 1 over tokens, so it only moves credit."""
+    """Scale each draw of turn weights to a mean of 1 over the tokens, and average the draws.
+
+    So the weights move credit among an episode's turns, and leave its total as it is. Faraday does the same.
+    """
 
     def normalised(weights: Sequence[float]) -> list[float]:
         total = sum(weight * count for weight, count in zip(weights, tokens, strict=True))

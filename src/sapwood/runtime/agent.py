@@ -32,7 +32,7 @@ class LocalRoles(Protocol):
 
     def harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness: ...
 
-    def serve(self, work: Future[T], serve_shared: Callable[[Future[T]], T]) -> T: ...
+    def sample_until_done(self, work: Future[T], sample_shared: Callable[[Future[T]], T]) -> T: ...
 
 
 class Agent(ABC):
@@ -56,14 +56,14 @@ class Agent(ABC):
         self, requests: Sequence[RolloutRequest], temperature: float, on_episode: OnEpisode | None = None
     ) -> list[Episode]:
         """Play an episode for each request, and block until all have ended."""
-        return self.run_until_complete(self.runner.play(requests, temperature, on_episode))
+        return self.run_until_complete(self.runner.play_evaluation(requests, temperature, on_episode))
 
     def run_until_complete(self, rollouts: Coroutine[Any, Any, T]) -> T:
         """Run `rollouts` on the event loop, while this thread answers their requests for tokens."""
         work = self.run.loop.submit(rollouts)
         if self._local_roles:
-            return self._local_roles.serve(work, self._serve)
-        return self._serve(work)
+            return self._local_roles.sample_until_done(work, self._sample_until_done)
+        return self._sample_until_done(work)
 
     def in_harness(self, settings: HarnessSettings) -> "Agent":
         """Return the same model in another harness, without loading or reaching it again."""
@@ -79,7 +79,7 @@ class Agent(ABC):
     def _shared_harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness:
         """Build a harness for the agent's own model, which roles share unless they have another."""
 
-    def _serve(self, work: Future[T]) -> T:
+    def _sample_until_done(self, work: Future[T]) -> T:
         return work.result()
 
     def _harness(self, env: LoadedEnv) -> Harness:

@@ -80,8 +80,8 @@ class LocalAgent(Agent):
     def _with_context(self, run: RunContext) -> Agent:
         return LocalAgent(run, self.policy, self.sampler, self.make_replica, self.role_policies)
 
-    def _serve(self, work: Future[T]) -> T:
-        return self.sampler.serve(work)
+    def _sample_until_done(self, work: Future[T]) -> T:
+        return self.sampler.sample_until_done(work)
 
     def _shared_harness(self, env: LoadedEnv, settings: HarnessSettings) -> Harness:
         policy = self.policy

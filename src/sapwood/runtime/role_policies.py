@@ -43,14 +43,16 @@ class RolePolicies:
         context_limit = min(policy.context_limit, sampler.capacity)
         return local_harness(env, settings, policy.processor, sampler, context_limit, policy.stop_ids)
 
-    def serve(self, work: Future[T], serve_shared: Callable[[Future[T]], T]) -> T:
+    def sample_until_done(self, work: Future[T], sample_shared: Callable[[Future[T]], T]) -> T:
         """Sample until `work` is done: each role on a thread of its own, and the shared model on this one."""
         if not self._samplers:
-            return serve_shared(work)
+            return sample_shared(work)
         with ThreadPoolExecutor(len(self._samplers), "sapwood-role") as threads:
-            role_threads = [threads.submit(sampler.serve, work) for sampler in self._samplers.values()]
+            role_threads = [
+                threads.submit(sampler.sample_until_done, work) for sampler in self._samplers.values()
+            ]
             try:
-                return serve_shared(work)
+                return sample_shared(work)
             except CancelledError:
                 # A sampler that fails cancels the work, so report its error and not the cancellation.
                 for thread in role_threads:

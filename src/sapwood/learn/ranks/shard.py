@@ -86,7 +86,7 @@ class Shard:
         """Finish the last `forward`, given the loss's gradient at each rank's log-probs."""
         assert self._output is not None
         gradient = self._output.new_tensor(self._own(gradients) or [0.0])
-        # FSDP takes the mean over ranks, but the loss already has the whole update's denominator.
+        # FSDP takes the mean over ranks, but the loss already has the whole minibatch's denominator.
         self._output.backward(gradient * self._group.ranks)
         self._output = None
 

@@ -1,0 +1,74 @@
+"""Draws each job's next token from the logits. Both decoders sample through `draw`."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from sapwood.core.errors import RunError
+from sapwood.model.jobs import SamplingJob
+
+_MIN_NOISE = 1e-30  # it is a divisor
+
+
+def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], policy_version: int) -> None:
+    """Give each job a token from its row of `logits`, which is [rows, vocabulary]. Jobs may share a row."""
+    if any(job.request.allowed_ids for job in jobs):
+        # Jobs that share a row may allow different tokens, so each gets a copy.
+        logits = _mask_disallowed(logits[list(rows)], jobs)
+        rows = range(len(jobs))
+
+    for temperature in {job.request.temperature for job in jobs}:
+        members = [index for index, job in enumerate(jobs) if job.request.temperature == temperature]
+        member_jobs = [jobs[index] for index in members]
+        member_rows = torch.tensor([rows[index] for index in members], device=logits.device)
+
+        # A greedy token is given its log-prob at temperature 1.
+        scaled = logits if temperature in (0, 1) else logits / temperature
+        logprobs = scaled.log_softmax(-1)
+        if logprobs[:, 0].isnan().any():  # one NaN among the logits spreads to its whole row
+            raise RunError(
+                "The model's outputs are not finite. Lower learner.lr, or set model.dtype=float32.", "model"
+            )
+        if temperature == 0:
+            tokens = logprobs.argmax(-1)[member_rows]
+        else:
+            tokens = _exponential_race(logprobs.exp(), member_rows, member_jobs)
+
+        token_logprobs = logprobs[member_rows, tokens]
+        for job, token, logprob in zip(member_jobs, tokens.tolist(), token_logprobs.tolist(), strict=True):
+            job.accept(token, logprob, policy_version)
+
+
+def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:
+    """Draw a token for each job as the argmax of probability / Exp(1) noise: the Gumbel-max trick.
+
+    Rounding changes that only at a near tie. A point on the cumulative sum would land on another rare token
+    whenever a common one's last bits changed.
+    """
+    # A race among blocks of tokens, then one within the winner, takes 2 * sqrt(vocabulary) random numbers.
+    vocabulary = probabilities.shape[1]
+    side = math.isqrt(vocabulary) + 1
+    padded = pad(probabilities, (0, side * side - vocabulary))
+    blocks = padded.unflatten(1, (side, side))  # [rows, side, side]
+    draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
+    noise = torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE).to(probabilities.device)
+    block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]
+
+    block = (blocks.sum(-1)[rows] / block_noise).argmax(-1)
+    offset = (blocks[rows, block] / token_noise).argmax(-1)
+    return block * side + offset
+
+
+def _mask_disallowed(logits: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:
+    """Rule out, in place, every token that a job's request does not allow. Each job has a row."""
+    for row, job in zip(logits, jobs, strict=True):
+        if job.request.allowed_ids:
+            allowed = list(job.request.allowed_ids)
+            allowed_logits = row[allowed]
+            row.fill_(-torch.inf)
+            row[allowed] = allowed_logits
+    return logits
