@@ -91,7 +91,7 @@ class AlgorithmSettings(Settings):
     importance: Literal["auto", "token", "sequence", "none"] = Field(
         default="auto",
         description="Whether the loss of each `token` or each `sequence` is multiplied by min(p / q, cap), "
-        "where p is the learner's probability and q the sampler's. `auto` is `token` with "
+        "where p is the learner's probability before the step and q the sampler's. `auto` is `token` with "
         "`staleness` or an inference server, unless the loss needs no such weights.",
     )
     importance_cap: Annotated[float, Field(ge=1)] = Field(

@@ -349,7 +349,9 @@ class DoctorSettings(Settings):
 
     live: bool = Field(default=True, description="Whether to warn of the doctor's findings during training.")
     stop_after: Count | None = Field(
-        default=None, description="Stop after this many steps in a row in which no episode has an advantage."
+        default=None,
+        description="Save a checkpoint and stop after this many steps in a row in which no episode has "
+        "an advantage.",
     )
 
 
