@@ -111,7 +111,7 @@ class TextWorld(Env):
                 source = self.textworld.generator.inform7.generate_inform7_source(game)
                 game.save(str(path.with_suffix(".json")))
             self.textworld.generator.inform7.compile_inform7_game(source, str(draft))
-            draft.replace(path)
+            draft.replace(path)  # last, since other episodes take the file as the sign that it is whole
 
 
 def _tidy(feedback: str) -> str:

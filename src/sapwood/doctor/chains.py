@@ -43,6 +43,7 @@ def in_chains(findings: Sequence[Finding], slack: int) -> list[Finding]:
     """
     linked: list[Finding] = []
     for finding in findings:
+        # The detectors run from cause to effect, so the last of the possible causes is the most direct.
         causes = [earlier.id for earlier in linked if _can_cause(earlier, finding, slack)]
         nearest = causes[-1] if causes else None
         linked.append(replace(finding, caused_by=nearest))

@@ -16,7 +16,9 @@ from sapwood.envs.truncation import error_text, error_trace, shorten_messages, t
 from sapwood.envs.workers.thread_errors import ThreadErrors, watch_thread_errors
 
 MAX_WORKER_LOSSES = 5  # of workers under one episode or request: by then it is likely what kills them
-APPLY = "inspecting"  # in the place of a method: call the first argument with the instance, where that lives
+# In the place of a method: call the first argument with the instance, where that lives.
+# Errors show it as a method's name, as in "inspecting raised KeyError".
+APPLY = "inspecting"
 
 
 class WorkerLost(Exception):
@@ -126,6 +128,7 @@ class ThreadHost:
             raise
         try:
             return await result if inspect.isawaitable(result) else result
+        # A `sys.exit` in the user's code must fail its call, and not end the training.
         except (Exception, SystemExit) as error:
             raise EnvError.of(error) from None
 

@@ -173,6 +173,7 @@ class LiveEnv:
 
     async def call(self, method: str, *arguments: Any) -> Any:
         part: Part = "verifier" if method == "verify" else "state"
+        # The pool reads this, to say which call a slow run is waiting for.
         self.pending = CallInProgress(method, time.monotonic())
         try:
             async with deadline(self._timeout):

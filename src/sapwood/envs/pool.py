@@ -33,6 +33,7 @@ class EnvPool:
         self._live: set[LiveEnv] = set()
         self._workers = _workers_for(source, settings)
         self._thread_host = ThreadHost
+        # Only "auto" may fall back to threads.
         self._has_tried_workers = settings.isolation != "auto"
         self._profiles = defaultdict[str, CallProfile](CallProfile)
         self._reward_locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
@@ -49,6 +50,7 @@ class EnvPool:
     @contextlib.asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[LiveEnv]:
         """A new instance for one episode of `task`."""
+        # On a cluster no local worker is used, so none is started.
         if self.plays_in_workers and self.make_host == self._local_host:
             await self._try_workers()
         host = self.make_host()
@@ -56,6 +58,7 @@ class EnvPool:
         env = LiveEnv(host, task, self._settings.call_timeout, self._source.settings.channels, grade)
         self._live.add(env)
         try:
+            # Like any other call, the constructor gets a deadline, and its error becomes an outage.
             await env.call("__init__")
             try:
                 yield env
@@ -77,6 +80,7 @@ class EnvPool:
         profile = self._profiles[name]
         host: Host
         if self._workers:
+            # Read the profile under the lock, so that each queued call sees what earlier ones recorded.
             async with self._reward_locks[name]:
                 if keeps_state or not profile.should_overlap:
                     host = WorkerHost(self._workers, profile, on_main_thread=True)

@@ -100,6 +100,7 @@ def same_result(actual: QueryResult, expected: QueryResult, *, ordered: bool) ->
     ]
     reorderings = itertools.islice(itertools.product(*candidates), MAX_REORDERINGS)
     for order in [range(len(columns)), *reorderings]:
+        # Two columns with the same values are candidates for both places, and each may fill only one.
         if len(set(order)) < len(order):
             continue
         if collect(zip(*(columns[index] for index in order), strict=True)) == expected_rows:
@@ -110,6 +111,7 @@ def same_result(actual: QueryResult, expected: QueryResult, *, ordered: bool) ->
 def orders_its_rows(sql: str) -> bool:
     """Whether the statement has an ORDER BY of its own, outside strings and subqueries."""
     outer = re.sub(r"'[^']*'|\"[^\"]*\"", "", sql)
+    # Remove the innermost brackets until none is left.
     while (shorter := re.sub(r"\([^()]*\)", "", outer)) != outer:
         outer = shorter
     return bool(re.search(r"\border\s+by\b", outer, re.I))

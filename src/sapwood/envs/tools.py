@@ -117,6 +117,7 @@ class ToolEnv(Env):
         except ValidationError as error:
             return Step(_validation_message(error), status="invalid")
         fields = function.arguments.model_fields
+        # Only what the model gave is passed, so that the function's own defaults apply.
         arguments = {str(fields[key].alias): getattr(checked, key) for key in checked.model_fields_set}
         instance = [self] if function.is_method else []
         try:

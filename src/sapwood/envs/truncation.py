@@ -25,7 +25,7 @@ _REDACTION_MARGIN = 4
 _MIN_ITEM_SIZE = 3  # the characters that an item takes, with its separator
 _MAX_DEPTH = 50
 _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, array.array)
-_BITS_PER_DIGIT = 3
+_BITS_PER_DIGIT = 3  # an estimate, as `str` refuses a very large integer
 
 
 def truncate_step(step: Any) -> Any:

@@ -64,6 +64,7 @@ def _files_used_by(path: Path) -> Iterator[Path]:
             for alias in node.names:
                 yield from _module_files(alias.name, search_path)
         elif isinstance(node, ast.ImportFrom):
+            # A relative import has one folder to look in. As a slice, too many dots give none and no error.
             folders = list(path.parents[node.level - 1 : node.level]) if node.level else search_path
             for alias in node.names:
                 yield from _module_files(f"{node.module or ''}.{alias.name}".lstrip("."), folders)

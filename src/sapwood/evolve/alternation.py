@@ -50,6 +50,7 @@ def _run_to_the_end(
     repairs = recipe.evolve.repairs  # a repair changes the tasks, which a resume would otherwise refuse
     for search_step in search.budget.search_steps:
         steps_done = run_folder.last_intact_checkpoint()
+        # Train up to this search.
         if steps_done < search_step:
             unevaluated = amended(search.winner, _WITHOUT_EVALUATION)
             with contextlib.suppress(Pause):
@@ -58,6 +59,7 @@ def _run_to_the_end(
         if steps_done > search_step or run_folder.episodes_path("before").exists():
             continue
 
+        # The search must not build on a provisional change that has collapsed.
         monitor.check()
         if repairs:
             _repair_at(search_step, search, run_folder)
@@ -65,10 +67,11 @@ def _run_to_the_end(
             _search_at(search_step, search, run_folder)
 
         write_recipe(evolution_folder.winner, search.winner)
+        # Hand the winner to the run. No step is lost here, as the run stands at `search_step`.
         if run_folder.holds_run:
             run_folder.roll_back(search_step, search.winner)
         elif search.winner.pool != recipe.pool:
-            run_folder.write_pool(None)
+            run_folder.write_pool(None)  # it was chosen under other settings, so the run chooses again
 
     winner = search.winner
     if not repairs and (winner.harness, winner.model) != (recipe.harness, recipe.model):
@@ -77,6 +80,7 @@ def _run_to_the_end(
 
 
 def _search_at(step: int, search: RecipeSearch, run_folder: RunFolder) -> None:
+    # A search that found its winner before an interruption is not run again.
     has_winner = any(past.step == step for past, _ in search.archive.lineage)
     if has_winner:
         return

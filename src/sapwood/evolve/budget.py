@@ -93,6 +93,7 @@ class Budget:
         recipes = {of_round.parent: parent}
         recipes |= {candidate.id: amended(parent, candidate.changes) for candidate in candidates}
         prices = {arm: self._rollouts_per_pair(recipe, step, steps) for arm, recipe in recipes.items()}
+        # An arm pays only for the pairs that it has not played yet, so this is no simple division.
         for pairs in range(limit, 0, -1):
             cost = sum(price * self._unplayed_pairs(arm, step, steps, pairs) for arm, price in prices.items())
             if cost <= self._rollouts_left:
@@ -105,7 +106,7 @@ class Budget:
             new_round.pairs = self.affordable_pairs(waiting, new_round, self.max_pairs)
             if new_round.pairs >= self.min_pairs:
                 return
-            mark_untested(waiting[-1])
+            mark_untested(waiting[-1])  # proposers give their most promising ideas first
 
     def _unplayed_pairs(self, arm: int, step: int, steps: int, pairs: int) -> int:
         played = len(self.archive.gate_scores(arm, step, steps).scores)
@@ -114,6 +115,7 @@ class Budget:
     def _rollouts_per_pair(self, recipe: Recipe, step: int, steps: int) -> int:
         """Return what one arm spends on a pair, if it trains for `steps` from `step` and is then scored."""
         last_step = step + steps
+        # The gate may train past the end of the run, and each stage has its own number of episodes per step.
         stages = stages_of(amended(recipe, {"steps": max(recipe.steps, last_step)}))
         training = sum(
             stage.recipe.algorithm.episodes_per_step
@@ -141,4 +143,4 @@ class Budget:
 def mark_untested(candidate: Candidate) -> None:
     """Record that the budget ran out before this candidate's turn."""
     candidate.verdict = "untested"
-    candidate.problem = "evolve.rollouts does not reach to its test."
+    candidate.problem = "evolve.rollouts does not cover its test."

@@ -78,6 +78,7 @@ class CollapseMonitor:
         if not provisional:
             return
         step = step or self._steps_done
+        # The scores are stored with the newest winner, which need not be the provisional one.
         winner_round, winner = self._archive.lineage[-1]
         if step <= winner_round.step or step in winner.watched:
             return
@@ -107,6 +108,7 @@ class CollapseMonitor:
         for _, candidate in undone:
             candidate.adopted = False
         for _, candidate in self._archive.lineage:
+            # The later steps will be trained again, and must then be scored again.
             watched = candidate.watched
             candidate.watched = {step: score for step, score in watched.items() if step <= start.step}
         # The archive is saved only after the rollback, so a kill in between leaves this to be done again.
@@ -117,12 +119,14 @@ class CollapseMonitor:
 
     def _undo(self, candidate: Candidate, evidence: str) -> None:
         log.warning("Undoing candidate %d. %s", candidate.id, evidence)
+        # Ids grow with time, so the winners with higher ones were tested on top of this change.
         for _, adopted in self._archive.lineage:
             if adopted.id > candidate.id:
                 adopted.verdict = "undone"
                 adopted.problem = f"It built on candidate {candidate.id}."
         candidate.verdict = "undone"
         candidate.problem = evidence
+        # The verdicts are saved before the rollback, so that a resume finds it still to be done.
         self._search.save()
         self.finish_undoing()
 

@@ -23,6 +23,7 @@ def check_search(run: RunContext) -> None:
     if settings.repairs and (recipe.env.mix or not isinstance(run.envs[0].tasks.env, World)):
         raise InputError("echoverse repairs one world. Name one in env.name, or set evolve.proposer=rules.")
 
+    # The limit is kept in this process, and does not see a call that a cluster's worker makes.
     envs_call_models = any(loaded_env.tasks.source.models for loaded_env in run.all_envs)
     if settings.spend and envs_call_models and not recipe.has_envs_in_process:
         raise InputError(

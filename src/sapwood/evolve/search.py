@@ -113,6 +113,7 @@ class RecipeSearch:
             # change's layers, and drops it if they leave nothing to learn. What is left waits for the gate.
             new_round = drafter.admit_and_screen(proposals, findings, steps)
 
+        # Adding the round fits it to the budget, which may leave none of its candidates to be tested.
         had_candidates = bool(new_round.waiting)
         self._add_round(new_round)
         log_candidates(new_round.candidates)
@@ -164,11 +165,13 @@ class RecipeSearch:
             rounds = [past for past in rounds if past.parent == parent]
         # A round that the budget cut short does not count, so that a resume with more can repeat it.
         rounds = [past for past in rounds if not _has_untested(past)]
-        proposer_has_run_dry = bool(rounds) and not rounds[-1].candidates
-        return len(rounds) < self._settings.rounds and not proposer_has_run_dry
+        proposer_is_exhausted = bool(rounds) and not rounds[-1].candidates
+        return len(rounds) < self._settings.rounds and not proposer_is_exhausted
 
     def _rank_harnesses(self, start: StartPoint) -> None:
         """Run rounds whose candidates are ranked among each other, and add one that has the best of them."""
+        # Only the round of finalists has no strategy. If it is there, the ranking ended before an
+        # interruption.
         has_finalists = any(past.step == start.step and not past.strategy for past in self.archive.rounds)
         if has_finalists:
             return
@@ -192,6 +195,7 @@ class RecipeSearch:
         decisions = []
         # A pair of training runs is costly, so a candidate that is not ahead at an early look is given up.
         with open_trial(recipes, start, steps, pairs, level, gives_up=steps > 0) as trial:
+            # The arms write straight into the archive's records, so each `save` keeps what they have played.
             trial.baseline.results = self.archive.gate_scores(of_round.parent, of_round.step, steps)
             for candidate, arm in zip(candidates, trial.candidates, strict=True):
                 arm.results = self.archive.gate_scores(candidate.id, of_round.step, steps)

@@ -101,7 +101,7 @@ class SandboxExecutor:
     def try_imports(self, modules: Sequence[Module]) -> list[ImportResult]:
         names = [module.name for module in modules]
         try:
-            results = self._request(list[ImportResult | None], "imports", None, names, stage="import")
+            results = self._request(list[ImportResult | None], "try_imports", None, names, stage="import")
         except UnitRejected as rejection:
             if len(modules) > 1:  # one of them killed the guest, and only that one should fail
                 return [self.try_imports([module])[0] for module in modules]
@@ -119,7 +119,7 @@ class SandboxExecutor:
             batch = files[start : start + FILES_PER_REQUEST]
             with contextlib.suppress(UnitRejected):
                 calls_by_file += self._request(
-                    list[list[CapturedCall]], "overhear", None, batch, keys, stage="inputs"
+                    list[list[CapturedCall]], "capture_calls", None, batch, keys, stage="inputs"
                 )
         return [call for calls in calls_by_file for call in calls]
 
@@ -150,13 +150,15 @@ class SandboxExecutor:
         """Run the tests on each of these versions of the unit, with so many `seconds` for a call."""
         subject = _subject(unit, imports)
         return self._request(
-            list[SuiteResult], "challenge", subject, tests, versions, seconds, stage="mutants"
+            list[SuiteResult], "run_tests", subject, tests, versions, seconds, stage="mutants"
         )
 
     def find_equivalents(self, unit: Unit, imports: Sequence[str], tests: Tests) -> list[str]:
         """Name the other functions that pass all the tests once the unit is a stub."""
         stub = UnitVersions(unit).stub()
-        return self._request(list[str], "twins", _subject(unit, imports), tests, stub, stage="leak")
+        return self._request(
+            list[str], "find_equivalents", _subject(unit, imports), tests, stub, stage="leak"
+        )
 
     def installed_copies(self, packages: Sequence[str]) -> dict[str, str]:
         """Return the sources that a solver could read outside the workspace, under these packages' names."""

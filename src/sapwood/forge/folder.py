@@ -50,7 +50,7 @@ def staging_folder(out: Path, sources: Sequence[Path]) -> Iterator[Path]:
             if out.resolve().is_relative_to(source.resolve()):
                 raise InputError(f"{out} lies in {source}, which forge never changes. Choose another --out.")
         if staging.exists():  # it is hidden, so `out` looks empty to the user
-            raise InputError(f"Another forging is filling {staging}, or was killed. Wait, or delete it.")
+            raise InputError(f"Another run of forge is filling {staging}, or was killed. Wait, or delete it.")
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
         created = [folder for folder in (out, *out.parents) if not folder.exists()]

@@ -130,6 +130,7 @@ def _stable_cases(
     unit: Unit, imports: Sequence[str], recordings: Mapping[CallSource, Recording], executor: SandboxExecutor
 ) -> list[Case]:
     """Keep the calls that give the same comparable result every time."""
+    # Dropping only those calls would leave tests that pass a solution which forgets that state.
     if any(recording.fault == "private" for recording in recordings.values()):
         raise UnitRejected("inputs", "it changes private attributes, which no test can see")
 

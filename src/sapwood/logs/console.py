@@ -15,6 +15,7 @@ from sapwood.logs.values import lookup, to_count, to_dict, to_finite, to_list, t
 MAX_PRINTED = 100_000  # characters of one line that are looked at
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _VERL_LINE = re.compile(r"(?<![\w/])step:(\d{1,12})( - .*)")  # step:3 - name:0.5 - other:np.float64(1.0)
+# A number, perhaps in quotes or within NumPy's or PyTorch's repr, as in np.float64(0.5).
 _NUMBER = r"""(?:np\.\w{1,12}\(|tensor\()?['"]?([-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf))"""
 _VERL_VALUE = re.compile(rf"([^:]+(?::[^:]+)?):{_NUMBER}(?:\)|,[^:]*)?", re.I)
 _TRL_VALUE = re.compile(rf"""['"]([^'"{{}}]{{1,200}})['"]: {_NUMBER}""", re.I)

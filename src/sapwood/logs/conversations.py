@@ -20,6 +20,8 @@ _ERROR_PATTERNS: dict[ActionStatus, re.Pattern[str]] = {
         re.I,
     ),
     "invalid": re.compile(r"\W*(error\W+)?((invalid|illegal) (action|move|guess)|nothing happens)", re.I),
+    # In turn: the name of an exception or an errno, a word such as "error", an HTTP status, "request failed"
+    # and the like, and JSON that reports a failure.
     "tool_error": re.compile(
         r"\W*(\w+(Error|Exception)\b|E[A-Z]{4,}:)"
         r"|(?i:\W*(error|exception|traceback|exit code [1-9]\d*|failed to)\b(?!\W+(null|none|false))"

@@ -117,6 +117,7 @@ def parse_metrics(framework: Framework, step: int, logged: Mapping[str, Any]) ->
         channels = {
             match[1]: value for key, value in values.items() if (match := re.fullmatch(dialect.channel, key))
         }
+    # verl logs one score for each data source, and they are averaged.
     held_out = [value for key, value in values.items() if re.fullmatch(dialect.held_out, key)]
     if framework == "sapwood" and not held_out and "eval/reward" in values:
         held_out = [values["eval/reward"]]

@@ -71,6 +71,7 @@ def _open_files(paths: Sequence[Path], fields: Mapping[str, str]) -> Log:
     # The episodes may not fit in memory. Only a sample is read now, without its text.
     kind = _episode_kind(files)
     read = functools.partial(_read_rollouts, kind, files, fields, reward_names)
+    # The sample has notes of its own, or its damaged lines would be counted twice.
     sample = [replace(rollout, prompt="", moves=()) for rollout in itertools.islice(read(Counter()), SAMPLE)]
     if not (metrics or sample):
         raise InputError(f"{paths[0]} holds no log that Sapwood can read. It reads:\n{READABLE_FORMATS}")

@@ -60,6 +60,7 @@ def read_completions(
 
 def _batch_hash(path: Path) -> int:
     texts = (repr((row.get("prompt"), row["completion"])) for row in _rows(path, Counter()))
+    # Each text is hashed by itself, so that the table is never in memory whole.
     return hash(tuple(map(hash, texts)))
 
 

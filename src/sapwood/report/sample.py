@@ -68,6 +68,7 @@ class EpisodeSample:
     def heat_map(self) -> HeatMap:
         """Return the map of the tasks that came most often, the hardest first."""
         curves = {task: series.curve() for task, series in self._task_success.items()}
+        # A hash breaks ties, so that the rows are not simply the first tasks of the log.
         commonest = sorted(curves, key=lambda task: (-len(curves[task]), _unit_hash((0, task))))[:MAX_ROWS]
         tasks = sorted(commonest, key=lambda task: (curves[task].mean, curves[task].steps[0]))
 

@@ -23,6 +23,7 @@ def thumbnails(groups: Sequence[Sequence[Rollout]], folder: Path) -> dict[str, s
     if not files:
         return urls
     size = 0
+    # In a random order, so that the room does not all go to the first steps.
     for group in random.Random(0).sample(groups, len(groups)):
         digests = {digest for rollout in group for digest in rollout.images}
         digests |= {digest for rollout in group for move in rollout.moves for digest in move.images}

@@ -100,6 +100,7 @@ class Gate:
     @property
     def looks(self) -> dict[int, float]:
         """The error rate that each look may spend, by the number of pairs after which it is taken."""
+        # Bonferroni's bound: the error rates of all looks at all candidates add up to `self.level`.
         level = self.level / self.candidates
         quarters = {self.budget * quarter // 4 for quarter in (1, 2, 3)}
         early = sorted(pairs for pairs in quarters if pairs >= FIRST_LOOK[self.unit])
@@ -163,7 +164,7 @@ class Gate:
     def _interval(
         self, differences: Sequence[float], measure: Measure, span: float, level: float
     ) -> Interval:
-        if len(differences) < 2:
+        if len(differences) < 2:  # there is no spread, so nothing is ruled out
             return -span, span
         if self.unit == "task" and measure == "success":
             return paired(differences, level)

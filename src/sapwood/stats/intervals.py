@@ -42,6 +42,7 @@ def paired(differences: Sequence[float], level: float = 0.05) -> Interval:
     Half a win, half a loss and a tie are added, so that a few tasks which happen to agree do not give an
     interval of no width.
     """
+    # The added pairs weigh 2 in all. They add nothing to the sum, and 1 to the sum of squares.
     count = len(differences) + 2
     centre = sum(differences) / count
     mean_square = (sum(difference * difference for difference in differences) + 1) / count

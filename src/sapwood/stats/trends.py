@@ -76,6 +76,7 @@ class Curve:
     def noise(self) -> float:
         """The deviation of a point, from the differences of neighbours, which a trend does not swell."""
         squares = [(later - earlier) ** 2 for earlier, later in itertools.pairwise(self.values)]
+        # The difference of two independent points has twice the variance of one.
         return math.sqrt(math.fsum(squares) / (2 * len(squares))) if squares else 0.0
 
     @cached_property
@@ -93,6 +94,7 @@ class Curve:
         starts = range(len(self) - 2 * width + 1)  # of the stretches that end before the last one begins
         best = max(starts, key=lambda start: sums[start + width] - sums[start])
         shift = _between(self[best : best + width], self[-width:], self)
+        # `fell` tests against `CLEAR` errors, so the stricter bar is set by widening the error.
         return Shift(shift.before, shift.after, shift.error * _CLEAR_FROM_BEST / CLEAR)
 
     def by_step(self) -> dict[int, float]:
@@ -118,6 +120,7 @@ class Curve:
 
         def separation(split: int) -> float:
             difference = (sums[-1] - sums[split]) / (size - split) - sums[split] / split
+            # The weight is that of a two-sample test, so a split near either end needs a larger difference.
             return direction * difference * math.sqrt(split * (size - split))
 
         split = max(range(1, size), key=separation, default=0)

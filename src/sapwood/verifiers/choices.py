@@ -10,15 +10,18 @@ from sapwood.verifiers.extraction import MAX_ANSWER, TAIL, marked_answers
 LETTERS = string.ascii_uppercase
 
 _MARKUP = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}")
+# Words before a pick, as in "So the correct option is B".
 _LEAD = re.compile(
     r"(?:(?:so|thus|therefore),? )?(?:the )?(?:(?:correct|right|best) )?"
     r"(?:options?|choices?)(?: is| are)?:? ",
     re.I,
 )
 _ONLY_LETTERS = re.compile(r"[(\[]?[A-Z][)\]]?(?:(?:,? and |[ ,;]*)[(\[]?[A-Z][)\]]?)*")
+# A letter with more after it, as in "B) plum" and "B, because it is ripe".
 _LEADING_LETTER = re.compile(
     r"\(?([A-Z])(?:[).:]|,? (?=because\b|since\b|is (?:correct|right)\b|[-(]))\s*(.*)"
 )
+# A second pick within that rest, as in "or maybe C".
 _OTHER_LETTER = re.compile(r"\bor (?:maybe |perhaps )?\(?[A-Z]\b(?!')|(?<!\w)\(?[A-Z][).:](?: |$)")
 
 

@@ -55,6 +55,7 @@ def run_tests(
 
     failures = [report["failure"] for report in reports]
     unfinished = f"stopped at the limit on {outcome.limit}" if outcome.limit else "the tests did not finish"
+    # The grader reports after each test, so any that it did not reach are missing at the end.
     return (failures + [unfinished] * len(tests))[: len(tests)]
 
 

@@ -8,6 +8,7 @@ TAIL = 20_000  # an answer is looked for in so many characters at a reply's end
 
 _BLANK = re.compile(r"\\phantom\{[^{}]*\}")  # a box to fill in, as a question may have
 _HEADING = r"[ *]*(?:[^\W\d]|\d+[.)] ).*\n\s*\S"  # in Markdown, which also begins with ####
+# What may stand before an answer: "####", "A:" at the start of a line, a tag, or "answer is" and the like.
 _MARKER = re.compile(
     rf"####(?!#|{_HEADING})|(?<![^\n])A:|<answer>|\banswer\b[*_ ]*(?:is\b|would be\b|will be\b|[:=]):?", re.I
 )
@@ -15,6 +16,7 @@ _MARKER = re.compile(
 THOUSANDS = r"(?: ?\{,\}(?:\\!)? ?|, ?(?:\\! ?)+|(?<!,) ?\\[,;: ] ?|[~\u2009\u202f\xa0])"
 _DIGITS = rf"(?:\d{{1,3}}(?:(?:,|{THOUSANDS})\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _SIGNS = r"(?:\\?[$€£¥₹]\s?)?"
+# A minus counts only if no word or closing bracket is before it, so 5-3 holds no -3.
 NUMBER = re.compile(
     rf"(?:(?<![\w)])(?P<sign>[-\u2212]))?{_SIGNS}(?<![\w.])(?P<minus>(?<=[$€£¥₹])-)?"
     rf"(?P<digits>{_DIGITS})(?P<exponent>[eE][-+]?\d{{1,3}}\b)?(?:/(?P<divisor>\d+)\b)?"
@@ -25,6 +27,7 @@ _EQUALS = re.compile(r"(?<![<>!])=")
 _RELATION = r"\s*(?:[<>]=?|!=|[≤≥≠⩽⩾])\s*"
 _VARIABLE_BEFORE = re.compile(rf"(?<![<>/a-zA-Z])[a-zA-Z][)|]?{_RELATION}$")  # and no tag, such as <b>
 _VARIABLE_AFTER = re.compile(rf"{_RELATION}[a-zA-Z]\b(?!>)")
+# The text between two numbers that are both offered, as in "3, 4", "3 to 4" and "3 or maybe 4".
 _JOINS_ALTERNATIVES = re.compile(r"[^\w=+*/×^-]*(?:and|to)?[^\w=+*/×^-]*|[^=]*\b(?:or|maybe|perhaps)\b[^=]*")  # noqa: RUF001
 _LEADING_NUMBER = re.compile(r"\W*(?:(?:about|approximately|exactly|text)\W+)?\d")
 _STARTS_A_REASON = re.compile(r"\b(?:because|since|as|which|given)\b| \(")
@@ -113,6 +116,8 @@ def _offered(sentence: str, *, is_marked: bool) -> list[Fraction]:
         sentence = last_side
 
     numbers = list(NUMBER.finditer(sentence))
+    # Start from the number that is the answer, and take in its neighbours for as long as they are
+    # alternatives.
     if not (is_marked and _LEADING_NUMBER.match(sentence)):
         numbers.reverse()
     chosen = numbers[:1]

@@ -12,7 +12,10 @@ from sapwood.verifiers.extraction import (
     marked_answers,
 )
 
+# Signs of more than a number: a LaTeX command that is no mere markup, a power, a root, π, or a product such
+# as 2x.
 _SYMBOLS = re.compile(r"\\(?![$%,! ]|text|mbox|mathrm|[()\[\]])|[\^√π]|\d[a-z]\b")
+# What may stand around a plain number: markup for text, spaces, braces, and words such as a unit.
 _WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm|mathbf)|\\[,;:! ]|[{}]|(?<!\\)\b[^\W\d_]{3,}\b\.?")
 _INLINE_MATH = re.compile(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]")
 _GROUPED = re.compile(rf"(?<![\d.])\d{{1,3}}(?:{THOUSANDS}\d{{3}})+(?!\d)")

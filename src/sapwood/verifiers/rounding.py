@@ -23,6 +23,7 @@ def is_same_or_rounded(first: Fraction, second: Fraction) -> bool:
 
 def _last_place(number: Fraction) -> Fraction:
     """Return the value of its last decimal place, or 0 if its decimals never end."""
+    # Its decimals end where the denominator divides a power of 10, which takes fewer places than it has bits.
     for places in range(number.denominator.bit_length()):
         if pow(10, places, number.denominator) == 0:
             return Fraction(1, 10**places)

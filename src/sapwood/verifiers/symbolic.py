@@ -31,6 +31,7 @@ def equal(answer: str, expected: str) -> bool | None:
     An answer that takes too long to compare is the model's fault, and counts as wrong.
     """
     require("math_verify", "math")
+    # The worker takes one pair at a time, and the wait behind other episodes is no fault of this one.
     with deadline_paused(), _lock:
         worker = _idle_workers.pop() if _idle_workers else _start()
         worker.send([answer, expected])

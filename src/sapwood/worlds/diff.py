@@ -75,6 +75,7 @@ def changes(before: DbImage, after: DbImage, ignored: Collection[str] = ()) -> C
         db.execute("ATTACH ':memory:' AS earlier")
         db.deserialize(before, name="earlier")
         schema = _schema(db, "main")
+        # A table whose definition differs is one change, as its rows cannot be compared column by column.
         altered = {name for name, _ in set(schema) ^ set(_schema(db, "earlier"))}
         table_diffs = [
             _diff_table(db, table, ignored)

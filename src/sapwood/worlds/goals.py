@@ -73,6 +73,7 @@ def goal_of(template: Template, values: Values, start: DbImage, ignored: Collect
     if template.allowed:
         with reporting_bad_sql(owner, "allowed"):
             permitted = changes(start, run_script(end, template.allowed, values), ignored)
+            # `allowed` runs on top of `required`, so the required changes must all still be there.
             if required - permitted:
                 raise BadSql("it changes what `required` wrote. To leave a column free, list it in `ignored`")
         allowed = permitted - required

@@ -96,6 +96,7 @@ def run_patch(image: DbImage, script: str) -> DbImage:
     nondeterministic = _NONDETERMINISTIC.search(script)
     if nondeterministic:
         raise BadSql(f"{nondeterministic[0]} differs each time. Write a fixed value")
+    # SQLite's own random() cannot be seeded, so ours takes its place.
     rng = random.Random(script)
     return run_script(image, script, draw=lambda: rng.getrandbits(63) - 2**62)
 
@@ -105,7 +106,7 @@ def query(image: DbImage, sql: str, values: Values | None = None) -> list[Row]:
         cursor = db.execute(sql, dict(values or {}))
         if cursor.description is None:
             raise BadSql("it is no query")
-        rows = cursor.fetchmany(MAX_ROWS + 1)
+        rows = cursor.fetchmany(MAX_ROWS + 1)  # one more shows that there are too many
         if len(rows) > MAX_ROWS:
             raise BadSql(f"it gives over {MAX_ROWS:,} rows")
         return [dict(row) for row in rows]

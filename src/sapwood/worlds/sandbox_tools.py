@@ -53,6 +53,7 @@ def call(
             return Step(str(result), status="invalid"), state
         if status != "ok":
             return ToolBugStep(f"{result} {BUG_NOTE}"), state
+        # The size is limited, since a few bytes can unpack to any length.
         new_state = zlib.decompressobj().decompress(base64.b64decode(packed_state), images.MAX_BYTES)
         if not images.query(new_state, "SELECT 1 FROM sqlite_master"):
             raise BadSql("it has no table")

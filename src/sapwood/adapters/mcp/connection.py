@@ -53,6 +53,7 @@ class Connection:
         """Open the client and later close it, which the package requires of one and the same task."""
         holder = asyncio.current_task()
 
+        # If `open` is cancelled or times out, a server that never answers must not keep this task alive.
         def cancel_if_abandoned(_: object) -> None:
             if ready.cancelled() and holder:
                 holder.cancel()

@@ -60,6 +60,7 @@ class ConnectionLimit:
         return time.monotonic() < max(since, self.last_closed) + FULL_SECONDS
 
 
+# The loop is part of the key, since an asyncio lock belongs to one loop.
 @functools.lru_cache(maxsize=64)
 def _connection_limit(url: str, loop: asyncio.AbstractEventLoop) -> ConnectionLimit:
     return ConnectionLimit()
@@ -92,7 +93,7 @@ class Session:
                         "or lower rollout.concurrency",
                         "state",
                     )
-                with deadline_paused():
+                with deadline_paused():  # waiting for a place is no slowness of the environment
                     await asyncio.sleep(RETRY_SECONDS)
             return result
         finally:
@@ -120,6 +121,7 @@ class Session:
     ) -> StepResult | None:
         """Connect and send the first request. Return None if the server is full."""
         self._socket = await self._websockets.connect(
+            # This makes ws of http, and wss of https.
             f"ws{self._url.removeprefix('http')}/ws",
             max_size=MAX_MESSAGE_BYTES,
             ping_interval=None,  # a slow step may block the server, and each call has a deadline

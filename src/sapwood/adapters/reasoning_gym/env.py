@@ -87,6 +87,7 @@ class ReasoningGym(Env):
         score = _SCORE.search(outcome.output)
         if outcome.ok and score:
             return float(score[1])
+        # The guest prints that before it scores, which tells our fault from that of the answer.
         if "loaded\n" not in outcome.output:
             cause = " ".join(str(outcome).splitlines()[-2:])
             raise RunError(f"reasoning-gym's scorer does not start in the sandbox: {cause}", "verifier")

@@ -18,6 +18,7 @@ from sapwood.core.deadlines import deadline_paused
 from sapwood.core.errors import InputError
 
 LOADING_SECONDS = 1800.0  # it may download a data set
+# Our folder goes last on the path, so that its env.py and process.py hide no module of the user's.
 _LAUNCH = "import runpy, sys; sys.path.append(sys.argv.pop()); runpy.run_module('sapwood_guest')"
 _running: weakref.WeakValueDictionary[str, "GuestProcess"] = weakref.WeakValueDictionary()
 _starting = threading.Lock()
@@ -81,4 +82,4 @@ def as_key(value: object) -> str:
 
 
 def _cause(last_error_line: str) -> str:
-    return f"{last_error_line:.300}" or "it ended without a word"
+    return f"{last_error_line:.300}" or "it exited with no error message"

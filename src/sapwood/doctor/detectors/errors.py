@@ -216,6 +216,7 @@ def _is_outage(stats: RunStats) -> bool:
         return False
     records = stats.tally.tasks.records.values()
     lost = sum(record.unscored for record in records)
+    # One lost episode may be chance, so a task counts as failing only after two, with none scored.
     on_failing_tasks = sum(record.unscored for record in records if not record.scored and record.unscored > 1)
     has_lost_last_steps = stats.curves["unscored"][-2:].mean == 1
     return 2 * on_failing_tasks < lost or has_lost_last_steps

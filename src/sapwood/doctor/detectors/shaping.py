@@ -32,6 +32,7 @@ def dense_reward_collapse(stats: RunStats) -> Detection | None:
     shaped_share = groups.shaped.curve().mean if groups.shaped else 0.0
     advantage = groups.shaped_advantage.mean
     usual = groups.mixed_advantage.mean
+    # Shaping is amplified if it alone gives advantages at least half as large as success does.
     is_amplified = shaped_share >= SHAPED_GROUPS and advantage is not None and advantage >= (usual or 0) / 2
     signs = [sign for sign in (fall, rising, is_amplified) if sign]
     if len(signs) < 2 or stats.is_learning:

@@ -64,6 +64,7 @@ class GroupTally:
         if len(members) < MAX_MEMBERS:
             members.append(_member(rollout, rollout.reward, transcript))
             self._held += 1
+        # No log marks the end of a group, so one is closed only for lack of room, or when the stats are read.
         while self._held > MAX_HELD:
             self._close_oldest()
 

@@ -38,6 +38,7 @@ class Moments:
     def rms_about(self, centre: float) -> float:
         """Return the root mean square distance from `centre`."""
         mean_square = (self.squares - 2 * centre * self.total) / self.count + centre**2
+        # Rounding can take the difference of the sums just below 0.
         return math.sqrt(max(0.0, mean_square))
 
     @property

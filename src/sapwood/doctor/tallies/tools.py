@@ -39,6 +39,7 @@ class ToolTally:
 
     def add(self, rollout: Rollout) -> None:
         group = (rollout.step, rollout.task)
+        # Another task may answer the same history otherwise, so calls are compared only within a group.
         if group != self._group or len(self._failed) > MAX_HISTORIES:
             self._group = group
             self._failed = {}

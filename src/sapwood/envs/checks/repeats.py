@@ -113,7 +113,8 @@ async def _replay(
 
 
 async def _changes_its_task(checker: EnvChecker, task: Task, moves: Sequence[Move]) -> bool:
-    """Episodes on threads share their task, and in a worker each has a copy, so the runs would differ."""
+    """Whether an episode writes to its task's data."""
+    # Episodes on threads share their task, and in a worker each has a copy, so the runs would differ.
     try:
         async with checker.pool.open(task) as live:
             before = await live.call(APPLY, _digest_of_data, task)
@@ -136,7 +137,8 @@ async def _shared_state(checker: EnvChecker) -> dict[str, str]:
 
 
 async def _play_interleaved(checker: EnvChecker, script: TaskMoves, other: TaskMoves) -> ScriptedEpisode:
-    """In training, episodes overlap. Shared state that `reset` clears shows only then."""
+    """Play a script, with all of another one between its reset and its first move."""
+    # In training, episodes overlap. Shared state that `reset` clears shows only then.
     task, moves = script
     other_task, other_moves = other
     return await play_moves(

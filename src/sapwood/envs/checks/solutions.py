@@ -96,6 +96,7 @@ async def check_references(checker: EnvChecker, harness: HarnessSettings) -> Pla
     _check_tool_errors(checker, played)
     _check_turn_limit(checker, played, harness.max_turns)
 
+    # The examples come last in `episodes`, so the shorter list cuts them off.
     without_examples = zip(checker.tasks, episodes, strict=False)
     return [(task, episode) for task, episode in without_examples if episode and task.id not in inconclusive]
 
@@ -293,7 +294,7 @@ def _commonest_answers(checker: EnvChecker) -> list[list[Move]]:
 
 
 def _moves_that_answer(checker: EnvChecker, reference: list[Move], answer: str | None) -> list[Move]:
-    """Where a task has one answer, the last reply of its reference gives it. Elsewhere it takes them all."""
+    """The moves that give a task's answer: the last of its reference, or all if it has no one answer."""
     if isinstance(checker.env, Team):  # each reply needs those before it
         return reference if answer is not None else []
     if answer is None:

@@ -145,6 +145,7 @@ def _trigrams(texts: Sequence[Sequence[int]]) -> tuple[_Indices, _Hashes]:
     owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
     words = np.fromiter(itertools.chain.from_iterable(texts), np.uint64, len(owners))
     hashes = _mix(_mix(_mix(words[:-2]) ^ words[1:-1]) ^ words[2:])
+    # The words of all texts were hashed in one row, so drop the trigrams that span two texts.
     is_within_text = owners[:-2] == owners[2:]
     return owners[2:][is_within_text], hashes[is_within_text]
 

@@ -159,6 +159,7 @@ def resplit(tasks: Sequence[Task], path: Path) -> list[Task]:
 
 def generate_tasks(draw: Callable[[random.Random], Mapping[str, Any]], count: int) -> Iterator[Task]:
     """Draw data until there are `count` different tasks, the same on every call. They have no splits yet."""
+    # The seed is fixed, so that the tasks do not depend on a run's seed.
     rng = random.Random(0)
     seen = set[str]()
     while len(seen) < count:

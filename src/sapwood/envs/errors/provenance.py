@@ -316,6 +316,7 @@ def _adds_to(name: str, call: ast.Call) -> bool:
 def _locate(entry: TracebackType) -> tuple[ast.AST | None, ast.AST | None]:
     """The expression that raised, and the function around it."""
     code = entry.tb_frame.f_code
+    # `co_positions` has an entry for each instruction, and `tb_lasti` is an offset in bytes.
     position = next(itertools.islice(code.co_positions(), entry.tb_lasti // _INSTRUCTION_BYTES, None))
     line, last_line, column, last_column = position
     source = "".join(linecache.getlines(code.co_filename, entry.tb_frame.f_globals))

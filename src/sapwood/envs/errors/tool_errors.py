@@ -121,7 +121,7 @@ def _is_refused_argument(error: BaseException, site: ErrorSite | None, arguments
 
 
 def _has_only_own_operands(site: ErrorSite) -> bool:
-    """If so, a word that the error shares with an argument is a coincidence."""
+    """Whether the failing expression has none of the model's values, even if its message quotes one."""
     node = site.node
     if isinstance(node, ast.Subscript):
         operands = [node.slice]

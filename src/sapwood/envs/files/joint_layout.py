@@ -35,7 +35,8 @@ def _columns_read(columns: LaidOutColumns) -> set[str]:
 def _as_one_file(
     tables: Sequence[TaskTable], names: Sequence[str], layout: FileLayout
 ) -> list[LaidOutColumns] | None:
-    """None if no one layout fits them all, as when one has letters for answers and another has texts."""
+    """Lay out all the rows together, or return None if no one layout fits them."""
+    # That happens if one file has letters for answers, say, and another has texts.
     joined = replace(
         tables[0],
         places=[place for table in tables for place in table.places],
@@ -60,7 +61,7 @@ def _as_one_file(
 
 
 def _refuse_two_meanings(tables: Sequence[TaskTable], separate: Sequence[LaidOutColumns]) -> None:
-    """A letter cannot be taken for anything else, but an integer can."""
+    """Refuse files whose integer answers name options in different ways, such as from 0 and from 1."""
     integer_answers = []
     for table, columns in zip(tables, separate, strict=True):
         answers = columns.get("answer")

@@ -42,6 +42,7 @@ def read_table(path: Path, known: Callable[[str], bool]) -> list[Record]:
     `known` says whether a name is one of the columns looked for, which tells the header from a title.
     """
     text = read_text(path)
+    # The module's default refuses a cell of over 128 KB. The limit is global, so it is never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     headers = []
     for delimiter in _DELIMITERS:
@@ -91,6 +92,7 @@ def _possible_headers(
             continue
         known_count = sum(map(known, names))
         fits = len(names) > 1 and _fits_rows_below(cells, rows[index + 1 :])
+        # The most known names win, then the shape of a header, and then the earliest row.
         rank = (known_count, fits, -index, len(names))
         headers.append(_Header(delimiter, start=index + 1, cells=cells, rank=rank))
     return headers

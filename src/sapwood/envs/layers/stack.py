@@ -145,7 +145,7 @@ class LayerStack:
         return [*self._choose_variant(variants, group), *starts[-1:], *others, *examples[-1:]]
 
     def _choose_variant(self, variants: Sequence[int], group: str) -> list[int]:
-        """At most one, as variants share the groups out. What their shares leave goes to the original."""
+        """Choose at most one variant. What their shares leave goes to the original environment."""
         shares = [self._layers[number].share for number in variants]
         rest = max(0, 1 - sum(shares))
         (variant,) = self._rng("variant", group).choices([*variants, None], [*shares, rest])
@@ -210,7 +210,8 @@ class LayerStack:
 async def _open_started(
     base: _BaseEnv, unused: list[StartLayer], seed: int, render: RenderExchange, task: Task
 ) -> AsyncIterator[EpisodeEnv]:
-    """Only the first opening takes the layer from `unused`: a task that is linked on can have no history."""
+    """Open the task with the moves of a start layer, which is taken out of `unused`."""
+    # A link layer opens its second task with this too, and that one can have no history.
     moves = await base.start_moves.choose(unused.pop(), task, seed) if unused else ()
     async with base.pool.open(task) as live:
         yield StartWrapper(live, base.env, moves, render)

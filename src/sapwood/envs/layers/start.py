@@ -40,8 +40,8 @@ class StartMoves:
         self._has_warned = False
 
     async def choose(self, settings: StartLayer, task: Task, seed: int) -> Sequence[Move]:
-        """The moves are first tried in an instance of their own, with the episode's seed."""
-        moves = settings.moves or reference_of(task, self._env)[: -(settings.leave or 0)]
+        """Return the moves to make, once they have been tried in an instance of their own."""
+        moves = reference_of(task, self._env)[: -settings.leave] if settings.leave else settings.moves
         if not moves:
             return ()
         async with self._opener(task) as live:

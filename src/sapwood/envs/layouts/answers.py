@@ -135,7 +135,7 @@ def _without_nouns(answers: ColumnValues) -> ColumnValues:
 def _without_worked_solutions(
     table: TaskTable, ranks: list[list[ColumnValues]], verifier: str
 ) -> list[list[ColumnValues]]:
-    """A worked solution with no marked answer can be matched by nothing but a copy of it."""
+    """Drop the columns of worked solutions that mark no answer, which only a copy would match."""
     first = ranks[0][0]
     if not first.mostly(_is_unmarked_solution):
         return ranks

@@ -17,7 +17,8 @@ _CHATML_TURN = re.compile(r"\s*<\|im_start\|>(system|user|assistant)\n(.*?)(<\|i
 
 
 def as_message(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """ShareGPT has `from` and `value` for `role` and `content`, and its own names for the speakers."""
+    """Convert a message to OpenAI's keys and roles."""
+    # ShareGPT has `from` and `value` for `role` and `content`, and its own names for the speakers.
     speaker = entry.get("role") or entry.get("from")
     message = {name: value for name, value in entry.items() if name not in ("from", "value")}
     message["role"] = _ROLES.get(str(speaker).strip().lower(), speaker)

@@ -46,7 +46,8 @@ def _text_fields(table: TaskTable) -> list[ColumnValues]:
 
 
 def _are_classes(column: ColumnValues) -> bool:
-    """The classes must have names, as a number does not tell the model what it stands for."""
+    """Whether the column holds a few names of classes."""
+    # A number would not tell the model what it stands for.
     if not all(isinstance(label, str) for label in column.filled):
         return False
     names = {label.strip() for label in column.filled} - {_UNDECIDED}

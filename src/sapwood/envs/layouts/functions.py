@@ -71,7 +71,7 @@ def code_layout(table: TaskTable) -> dict[str, ColumnValues]:
 
 
 def _further_tests(table: TaskTable, tests: ColumnValues) -> list[ColumnValues]:
-    """MBPP+ has more tests in a column `test`, beside those of `test_list`."""
+    """The column `test`, if it has more tests beside those of `test_list`, as in MBPP+."""
     if "test" in table.mapping or tests.name != "test_list":
         return []
     return [column for column in table.each(["test"]) if column.mostly(lambda test: "assert" in str(test))]

@@ -87,6 +87,7 @@ def _fields(entry: Mapping[Any, Any]) -> tuple[Any, Any]:
 
 
 def _joined(sentences: list[str]) -> str:
-    """HotpotQA's sentences bring their own spaces, and those of 2WikiMultihopQA do not."""
+    """Join sentences with one space between them."""
+    # HotpotQA's sentences bring their own spaces, and those of 2WikiMultihopQA do not.
     spaced = (text if text[:1].isspace() else f" {text}" for text in sentences[1:])
     return "".join([*sentences[:1], *spaced])

@@ -26,7 +26,8 @@ def sql_layout(table: TaskTable) -> dict[str, ColumnValues]:
 
 
 def _find_queries(table: TaskTable) -> ColumnValues | None:
-    """`query` is the SQL in one file and the question in the next, so the values decide."""
+    """Find the column of reference queries."""
+    # `query` is the SQL in one file and the question in the next, so the values decide.
     chosen = table.chosen("query")
     if chosen:
         return chosen

@@ -185,7 +185,7 @@ def _find_questions(table: TaskTable, *, is_strict: bool) -> ColumnValues | None
 
 
 def _filled_template(table: TaskTable, templates: ColumnValues) -> ColumnValues | None:
-    """A `prompt` that many different questions share is an instruction, and not the task."""
+    """Put each question into its `prompt`, if many share one and so it is only an instruction."""
     questions = table.first(("question", "problem"))
     if not questions or not all(isinstance(text, str) for text in (*templates.filled, *questions.filled)):
         return None
@@ -219,7 +219,7 @@ def _refuse_two_questions(table: TaskTable, questions: ColumnValues) -> None:
 
 
 def _split_off_replies(column: ColumnValues) -> tuple[ColumnValues, ColumnValues | None]:
-    """A whole conversation ends with the reply that is wanted, which the model must not see."""
+    """Part each conversation from its last reply, which is the answer and must not be shown."""
     questions = []
     replies = []
     for value in column.values:

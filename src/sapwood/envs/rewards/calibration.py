@@ -80,7 +80,7 @@ async def calibrate(rewards: Rewards, tasks: Sequence[Task], score_replies: Scor
     tasks = tasks[:CALIBRATION_TASKS]
     places = _places(rewards, tasks[0])
     (plain,) = await _try([AnswerForm(places[0])], InputFormat(), tasks, score_replies)
-    if plain.is_outage:
+    if plain.is_outage:  # other forms would fail alike, each after its time-out
         return Calibration(tasks, plain, plain)
     best = await _search(rewards, places, tasks, score_replies)
     replies = [_reply(task, text) for text in (NONSENSE, "") for task in tasks]
@@ -96,12 +96,14 @@ async def _search(
     forms = [AnswerForm(place, before, after) for place in places for before, after in affixes]
 
     async def best_form(input_format: InputFormat) -> FormTrial:
+        # One answer sifts the many forms, and only the best few are tried on every task.
         promising = await _promising(forms, input_format, tasks[0], score_replies)
         trials = await _try(promising, input_format, tasks, score_replies)
         return max(trials, key=_rank)
 
     best = await best_form(InputFormat())
     expected = _expected_formats(rewards)
+    # A format that the code looks for wins even a tie against the default.
     for input_format in expected:
         trial = await best_form(input_format)
         if _rank(trial) > _rank(best) or (_rank(trial) == _rank(best) and best.input_format not in expected):
@@ -133,7 +135,7 @@ def _places(rewards: Rewards, task: Task) -> list[str]:
 
 
 def _expected_formats(rewards: Rewards) -> list[InputFormat]:
-    """Those with the prompt in a format whose marker the code looks for, as TinyZero's graders do."""
+    """The input formats whose chat marker the code looks for, as TinyZero's graders do."""
     if not rewards.uses_convention(VerlSignature):
         return []
     operands = [text.replace("\\", "") for text in rewards.sought_strings]
@@ -149,9 +151,8 @@ def _other_formats(rewards: Rewards, task: Task) -> list[InputFormat]:
     others = []
     if rewards.uses_convention(TrlSignature):
         others.append(InputFormat(as_messages=not has_chat_prompt(task)))
-    if rewards.uses_convention(
-        VerlSignature
-    ):  # Search-R1's grader counts on the example answer in its prompt
+    # Search-R1's grader counts on the example answer in its prompt.
+    if rewards.uses_convention(VerlSignature):
         others.append(InputFormat(prompt_format=PROMPT_FORMATS[0]))
     return others
 

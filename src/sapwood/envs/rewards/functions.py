@@ -58,7 +58,8 @@ class RewardFunction:
     signature: Signature
 
     def __call__(self, call: RewardCall) -> CallResult | Awaitable[CallResult]:
-        """A plain function runs here, and not on an event loop, as it may block or need the main thread."""
+        """Call the function."""
+        # This is no coroutine, since a plain function may block or need the main thread.
         logged = TrlLog()
         try:
             with _muted() if call.is_trial else contextlib.nullcontext():
@@ -178,14 +179,15 @@ class Rewards:
 
 
 def _muted() -> contextlib.AbstractContextManager[Any]:
-    """Many graders print each reply, and those of calibration would pass for the model's."""
+    """Discard what a function prints during calibration."""
+    # Many graders print each reply, and those of calibration would pass for the model's.
     if threading.current_thread() is threading.main_thread():
         return contextlib.redirect_stdout(io.StringIO())
     return contextlib.nullcontext()  # threads share their standard output
 
 
 def _instance(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A class stands for an instance of it."""
+    """Return the function, or an instance of it if it is a class."""
     if not isinstance(function, type):
         return function
     try:

@@ -132,7 +132,7 @@ class RewardGrader:
     async def _call_on_batch(
         self, function: RewardFunction, replies: Sequence[Reply], input_format: InputFormat
     ) -> Sequence[RewardValue | Failure]:
-        """If the call fails, find the replies that it fails on, and score the others together."""
+        """Score a batch. If that fails, find the replies at fault, and score the others together."""
         if len(replies) == 1:
             return [await self._call_on_one(function, replies[0], input_format)]
         batch_result = await self._call(function, replies, input_format)
@@ -166,7 +166,8 @@ class RewardGrader:
     async def _call_on_one(
         self, function: RewardFunction, reply: Reply, input_format: InputFormat
     ) -> RewardValue | Failure:
-        """The same reply is tried again. A new one in its place would give the model a second chance."""
+        """Score one reply, with retries."""
+        # The same reply is tried again, since a new one in its place would give the model a second chance.
         result = await self._call(function, [reply], input_format)
         if isinstance(result, Failure) and result.is_of_reply and function.signature.takes_batch:
             # A function that compares replies may need a whole group, which is the least that TRL gives it.
@@ -188,6 +189,7 @@ class RewardGrader:
             is_trial=self._input_format is None,
         )
         timeout = self._settings.call_timeout * math.ceil(len(replies) / REPLIES_PER_TIMEOUT)
+        # A function of batches may keep state from one to the next, and then needs them in order.
         keeps_state = function.signature.takes_batch
         try:
             result = await self._call_grader(

@@ -22,7 +22,8 @@ class Reply:
 
     @property
     def token_ids(self) -> list[int]:
-        """An endpoint gives no ids. Stand-ins of the right number keep a reward for length right."""
+        """The reply's token ids, or as many stand-ins if an endpoint gave none."""
+        # Their number keeps a reward for length right.
         if self.action.token_ids:
             return list(self.action.token_ids)
         estimate = len(self.action.with_reasoning) // CHARACTERS_PER_TOKEN + 1

@@ -32,6 +32,7 @@ COMMON_FORMS: tuple[Affixes, ...] = (
     (f"<reasoning>\n{_THOUGHT}\n</reasoning>\n<answer>\n", "\n</answer>\n"),
 )
 
+# Every digit and letter becomes another. No digit becomes 0, which could start a number.
 _ROTATED = str.maketrans(
     string.digits + string.ascii_lowercase + string.ascii_uppercase,
     "4567891234" + "bcdefghijklmnopqrstuvwxyza" + "BCDEFGHIJKLMNOPQRSTUVWXYZA",

@@ -44,6 +44,7 @@ class RewardStats:
                     skipped.add((function, task.id))
                 else:
                     scored.add((function, task.id))
+        # A function that both scored and skipped one task goes by the reply, and not by the kind of task.
         self.skip_bad_replies.update(function for function, _ in scored & skipped)
 
     def learn_from(self, calibration: Calibration, *, reads_answer: bool) -> None:
@@ -51,6 +52,7 @@ class RewardStats:
         best = calibration.best
         results = [*best.right, *best.wrong, *calibration.nonsense, *calibration.empty]
         rounds = len(results) // len(calibration.tasks)
+        # Each of those lists has one result for each task, in the same order.
         self.observe([*calibration.tasks] * rounds, results)
         for source in self.highest:
             right = _numbers_by_task(source, best.right)
@@ -103,7 +105,8 @@ def _numbers_by_task(source: str, results: Sequence[ReplyResult]) -> dict[int, f
 
 
 def _pays_for_any_words(source: str, calibration: Calibration) -> bool:
-    """Then its 1 is a low mark. One that pays for an empty reply too is broken, which `check` must see."""
+    """Whether the source gives 1 or more to any reply that is not empty, so that 1 is no success."""
+    # One that pays for an empty reply too is broken, which `check` must see.
     for_wrong = min(_numbers_by_task(source, calibration.best.wrong).values(), default=0.0)
     for_nonsense = min(_numbers_by_task(source, calibration.nonsense).values(), default=0.0)
     for_nothing = max(_numbers_by_task(source, calibration.empty).values(), default=0.0)

@@ -19,7 +19,7 @@ from sapwood.envs.workers.thread_errors import ThreadErrors, watch_thread_errors
 
 
 class _CallCancelled(SystemExit):
-    """Raised within a call that has passed its deadline."""
+    """Raised within a call that has passed its deadline. `except Exception` does not catch it."""
 
 
 class RunningCall:
@@ -79,6 +79,7 @@ class RunningCall:
                 result = self._function()
         except BaseException as error:
             result = EnvError.of(error)
+        # Both change under the lock, so `cancel` cannot miss a call between its plain and its async part.
         with self._lock:
             self._thread = None
             if inspect.isawaitable(result):
@@ -124,6 +125,7 @@ class RunningCall:
 
 def _pickled(method: str, result: Any) -> bytes:
     try:
+        # A huge observation is cut here, before it is copied through the pipe.
         return pickle.dumps(truncate_result(method, result))
     except Exception as error:
         if method == "snapshot":  # without one, a fork replays the moves

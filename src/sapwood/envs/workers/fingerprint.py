@@ -72,6 +72,7 @@ class _Digests:
         if value is None or isinstance(value, str | bytes | float):
             return ascii(value)
         if isinstance(value, int):
+            # `str` refuses a very large integer, and `hex` does not.
             return hex(value)
         if id(value) not in self._known:
             # The value is kept too, so that no other can get its id.
@@ -97,4 +98,5 @@ def _pickled_state(value: Any) -> list[Any]:
         return [getattr(value, "__qualname__", type(value).__qualname__)]
     if isinstance(reduced, str):
         return [reduced]
+    # The parts are a constructor, its arguments, the state, and iterators over list items and dict items.
     return [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]

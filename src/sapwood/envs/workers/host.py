@@ -50,6 +50,7 @@ class WorkerPool:
     def choose(self) -> WorkerProcess:
         """An idle worker, or else a new one, or the least busy if there may be no more."""
         available = [worker for worker in self._workers if not (worker.has_ended or worker.is_retired)]
+        # Workers that have ended stay in the list, so this counts every failure of the run.
         failures = sum(worker.has_failed for worker in self._workers)
         is_shared = self._max_shared > 0
         is_full = is_shared and len(available) >= min(self._max_shared, GROWTH**failures)
@@ -155,6 +156,7 @@ class WorkerHost:
                     await self._join_worker()
                 return await self._call_here(method, data)
             except CallDisplaced as displaced:
+                # Count only the crashes that this call may have caused, and not those of other calls.
                 if displaced.is_suspect:
                     suspected_crashes += 1
             except _WrongThread:
@@ -171,17 +173,18 @@ class WorkerHost:
         if kind is None or kind in self._profile.fails_anywhere:
             return ended
         other = WorkerHost(self._workers, self._profile, on_main_thread=True)
-        other._history = self._history
+        other._history = self._history  # which its new instance replays
         restart_deadline()
         try:
             retried = ended
             with contextlib.suppress(WorkerLost, EnvError):
                 retried = await other._call_anywhere(method, data)
+            # Whichever instance is left in `other` after this is closed.
             if _kind_of_error(retried.result) is None:
                 self._swap_instances(other)
                 ended = retried
             else:
-                self._profile.fails_anywhere.add(kind)
+                self._profile.fails_anywhere.add(kind)  # so that no other episode pays for a second try
             with contextlib.suppress(EnvError):
                 await other._close()
         finally:
@@ -201,6 +204,7 @@ class WorkerHost:
         self._worker = worker
         self._instance = next(self._workers.instance_ids)
         with deadline_paused():
+            # Importing the user's code may be slow, and is no part of this call.
             await worker.loaded()
         self._irreversible_tools = worker.irreversible_tools
         self._on_main_thread |= self._profile.needs_main_thread
@@ -208,7 +212,7 @@ class WorkerHost:
             ended = await self._call_here(past.method, past.arguments)
             if past.seen_result and pickle.loads(ended.result) != pickle.loads(past.seen_result):
                 raise WorkerLost  # the episode cannot go on from a state that the model did not see
-            restart_deadline()
+            restart_deadline()  # each replayed call gets the time that it had at first
 
     def _leave_worker(self) -> None:
         if self._worker:
@@ -224,6 +228,7 @@ class WorkerHost:
         async with self._thread_turn():
             ended = await self._worker.call(self._instance, self._on_main_thread, method, data)
         if method == OPEN:
+            # If the constructor raised, the result is its error, and there is no instance to close.
             self._is_open = pickle.loads(ended.result) is None
         if ended.needs_main_thread:
             self._profile.needs_main_thread = True
@@ -263,7 +268,7 @@ class WorkerHost:
         """Whether the history, and a call with these arguments, can be made again without doing harm."""
         if not self._can_replay:
             return False
-        if not self._irreversible_tools:
+        if not self._irreversible_tools:  # the usual case, which need not unpickle the arguments
             return True
         return not any(map(self._is_irreversible, pickle.loads(data)))
 

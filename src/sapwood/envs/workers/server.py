@@ -67,6 +67,7 @@ class WorkerServer:
     def run(self) -> None:
         threading.Thread(target=self._listen, name="sapwood-listen", daemon=True).start()
         while True:
+            # `_on_main_thread` stops the loop whenever there is a job.
             self._loop.run_forever()
             while self._main_jobs:
                 job = self._main_jobs.popleft()
@@ -102,6 +103,7 @@ class WorkerServer:
         forget = functools.partial(self._calls.pop, request.number, None)
         call = RunningCall(request, function, self._channel, self._loop, on_end=forget)
         self._calls[request.number] = call
+        # Each call has a copy, so that the context variables which it sets reach no other call.
         job = functools.partial(self._context.copy().run, call.run)
         if request.on_main_thread:
             self._on_main_thread(job)

@@ -73,6 +73,7 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
             thread_errors.lacks_a_loop = False
     if not code.co_exceptiontable:  # it has no `try` or `with`, so it hides nothing
         return None
+    # Only exceptions matter, and an event for each line would slow the call.
     frame.f_trace_lines = False
     return _on_event
 

@@ -117,6 +117,8 @@ class WorkerProcess:
             raise
         finally:
             del self._calls[number]
+            # The worker may not end the pauses that it began, so end them here, or the caller's
+            # deadline never runs again.
             if call.pauses:
                 call.count_pause(-call.pauses)
             for request in call.model_requests:
@@ -133,11 +135,11 @@ class WorkerProcess:
         """End the worker, which gets a moment to flush the user's files and run their exit handlers."""
         self._loading.cancel()
         await asyncio.wait([self._loading])
-        if not hasattr(self, "_process"):
+        if not hasattr(self, "_process"):  # it never started
             return
         assert self._process.stdin
         self.has_ended = True
-        self._process.stdin.close()
+        self._process.stdin.close()  # the worker exits at the end of its input
         try:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
@@ -148,6 +150,7 @@ class WorkerProcess:
             task.cancel()
 
     async def _load(self, request: messages.LoadEnv) -> EnvError | None:
+        # Unbuffered, so that what the user's code printed is not lost if the worker is killed.
         command = [sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)]
         try:
             self._process = await asyncio.create_subprocess_exec(
@@ -179,7 +182,7 @@ class WorkerProcess:
             self._kill()
             return result
         self.irreversible_tools = result
-        if self._is_shared:
+        if self._is_shared:  # in a worker of its own, a call can hold up no other
             self._spawn(self._watch_for_stalls())
         return None
 
@@ -270,11 +273,12 @@ class WorkerProcess:
                 self._heard_at = time.monotonic()
                 self._send(messages.Ping())
             for call in self._calls.values():
+                # A call that is queued, or that waits behind the one at fault, must not run out of time.
                 if not call.started or self._stalling_call not in (None, call):
                     call.context.run(restart_deadline)
 
     def _find_stalling_call(self) -> None:
-        """It is the call whose thread computes, or else the last to start on the main thread."""
+        """Find the call that holds the worker up: one that computes, or else the last on the main thread."""
         now = time.monotonic()
         running = self._running_calls()
         if not running:
@@ -282,6 +286,7 @@ class WorkerProcess:
                 self._end_stall("Code that outlived its call")
             return
         cpu_seconds = self._thread_cpu_seconds()
+        # It takes two readings of the threads' times to see which of them computes.
         if self._stall is None:
             self._stall = _Stall(now, cpu_seconds)
             return

@@ -114,6 +114,7 @@ class Bench:
 
         task_ids: dict[Split, list[str]] = {
             "train": [task.id for task in tasks.values() if task.split == "train"],
+            # The visible tasks are ordered by stratum, so taking every other one keeps both halves alike.
             "dev": self._visible[::2],
             "validation": self._visible[1::2],
             "test": self._hidden,
@@ -189,6 +190,7 @@ class Bench:
                 f"The tasks have changed since {self._folder.path} was started. Restore them.", "tasks"
             )
 
+        # The scores are saved after each harness, so a resume goes on with the first that has none.
         surveyed_tasks = [tasks[task_id] for task_id in survey.tasks]
         for changes in survey.harnesses[len(survey.scores) :]:
             log.info("Surveying harness %d of %d.", len(survey.scores) + 1, len(survey.harnesses))

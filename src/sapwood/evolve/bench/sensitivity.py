@@ -16,6 +16,7 @@ def sensitivities(scores: ScoreTable) -> dict[str, float]:
     totals = [math.fsum(column) for column in zip(*scores.values(), strict=True)]
 
     def sensitivity(row: Sequence[float]) -> float:
+        # The task is left out of the total, or it would correlate with itself.
         others = [round(total - score, DECIMALS) for total, score in zip(totals, row, strict=True)]
         both_vary = len(set(row)) > 1 and len(set(others)) > 1
         return statistics.correlation(row, others) if both_vary else 0.0

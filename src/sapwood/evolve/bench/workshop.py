@@ -78,6 +78,7 @@ class Workshop:
         changes = self._admitted_changes(harness)
         rollouts = self.visible * self.recipe.eval.samples
         agent = self._agent_with(changes, rollouts)
+        # An episode that this harness breaks gets the lowest score of any harness so far.
         floor = floor_of(results.floor for results in self._archive.sheets.values())
         with metered(Usage()) as usage:
             scores = score_tasks(agent, [("", task) for task in self._visible_tasks], "ranking", floor)

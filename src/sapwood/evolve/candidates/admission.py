@@ -64,6 +64,7 @@ class Admission:
             layers = [*self._inherited_layers(), *self.layers(proposal.layers)]
             changes["layers"] = [_as_written(layer) for layer in layers]
 
+        # Check the child like any other recipe, so that a bad one fails now and not at the gate.
         child = amended(parent, changes)
         if child == parent:
             raise InputError("It changes nothing.")

@@ -77,6 +77,7 @@ class RoundDrafter:
         ]
 
         settings = self._recipe.evolve
+        # The seed depends only on the archive, so a round that was interrupted is drafted with the same one.
         seed = derive_seed(self._recipe.seed, "round", len(archive.rounds))
         self._rng = random.Random(seed)
         self._probe = AgentProbe(agent, seed, settings.rollouts - archive.rollouts - self._spec.reserve)
@@ -148,6 +149,7 @@ class RoundDrafter:
                         continue
                     if candidate.verdict == "waiting" and isinstance(proposal, Proposal):
                         self._screen(candidate, proposal)
+                # A repeat is no candidate, so what it cost counts only for the round.
                 candidate.drafting = usage
                 new_round.candidates.append(candidate)
 
@@ -209,7 +211,7 @@ class RoundDrafter:
         return any(
             (other.parent, other.changes) == (candidate.parent, candidate.changes)
             for other in (*self._tried, *new_round.candidates)
-            if other.verdict != "untested"
+            if other.verdict != "untested"  # it may come again once there is a larger budget
         )
 
     def _screen(self, candidate: Candidate, proposal: Proposal) -> None:
@@ -228,6 +230,7 @@ class RoundDrafter:
         # Only the round's own tasks are played, whichever a proposer names.
         chosen_tasks = [task for task in self._tasks if task in tasks] or self._tasks
         user_layers = self._recipe.layers[: self._archive.own_layers]
+        # The user's layers that evaluation has too are part of the task, so proposed ones go on top.
         permanent_layers = [layer for layer in user_layers if not layer.train_only]
         all_layers = [*permanent_layers, *self._admission.layers(layers)]
         return self._probe.play_with_layers(self._env.label, all_layers, chosen_tasks[:SCREENED_TASKS])

@@ -107,6 +107,7 @@ class AgentProbe:
         harness = self._agent.harnesses[episode.env]
         replay = await replay_valid_actions(episode, harness, self._run.pools[episode.env])
         opening = "\n".join(message.text for message in replay.opening if message.speaker != "system")
+        # An example ends with the last reply, so the result of that is left out.
         observations = [opening, *("\n".join(exchange.results) for exchange in replay.exchanges[:-1])]
         call_format = HermesFormat(()) if harness.prompt.schemas else harness.prompt.call_format
         replies = [as_reply(exchange.move, call_format) for exchange in replay.exchanges]
@@ -118,6 +119,7 @@ class AgentProbe:
             observations = [await harness.guards.filter_input(text) for text in observations]
         except (GuardStop, Outage):
             return None
+        # `harness.worked` takes observations and replies in turn.
         return tuple(itertools.chain.from_iterable(zip(observations, replies, strict=True)))
 
     def _requests(self, datasets: Sequence[TaskDataset], samples: int) -> list[RolloutRequest]:

@@ -53,12 +53,14 @@ def confirm(
     if steps is not None and steps < 1:
         raise InputError("--steps must be 1 or more.")
 
+    # Fixing a cause should remove its effects, so only the causes are tested.
     causes = [
         finding for finding in diagnosis.findings if finding.severity != "info" and not finding.caused_by
     ]
     fixable = [finding for finding in causes if finding.settings][:MAX_FIXES]
     all_fixes = {finding.id: finding.settings for finding in fixable} | dict(fixes or {})
 
+    # All fixes share one baseline, so they all start before the earliest onset.
     onset = min((finding.onset_step or 1 for finding in fixable or causes), default=1)
     start = StartPoint.before(onset, folder)
     steps = steps or start.steps_to_reproduce(onset, diagnosis.steps)

@@ -80,6 +80,7 @@ def evolve(
 
         repairs = start_recipe.evolve.repairs
         search = RecipeSearch(start_recipe, folder.path, uses_gate=not repairs)
+        # A resumed search has spent some of its budget, and simply ends where that runs out.
         if not repairs and not search.archive.rounds:
             search.budget.check(search.budget.gate_steps(0))
         search.save()
@@ -142,6 +143,7 @@ def _repair_frozen(search: RecipeSearch, folder: RunFolder) -> Evaluation:
 
 def _evaluate_once(search: RecipeSearch, folder: RunFolder, recipe: Recipe) -> Evaluation:
     """Evaluate the recipe in `folder`, unless that holds a finished evaluation by the same grader."""
+    # Scores by another grader cannot be compared with new ones. They are moved aside, and not deleted.
     if folder.evaluation() and folder.grader() not in (None, search.grader):
         superseded = folder.path.with_name("superseded")
         superseded.mkdir(exist_ok=True)

@@ -90,6 +90,7 @@ def _train_to_the_end(
     has_given_up = False  # no fix passed at the last step, so the run ends as it is
     while True:
         recipe = search.winner
+        # A search has adopted a fix that the run does not have yet, perhaps before an interruption.
         if archive.lineage and not _runs_the_winner(folder, archive):
             adopted_in, winner = archive.lineage[-1]
             folder.roll_back(adopted_in.step, recipe)
@@ -112,6 +113,7 @@ def _train_to_the_end(
             if fault_monitor.step >= recipe.steps or not _has_critical(fault_monitor.findings):
                 raise
 
+        # Search for a fix from before the fault began, as later weights have already been harmed by it.
         findings = fault_monitor.findings
         onset = _onset(findings)
         start = StartPoint.before(onset, folder)
@@ -121,6 +123,7 @@ def _train_to_the_end(
         search.run_rounds(start, steps, findings)
 
         has_given_up = archive.winner == parent
+        # A run that has all its steps is finished even without a fix, and reports the findings that stand.
         if has_given_up and fault_monitor.step < recipe.steps:
             raise _unhealed(findings, fault_monitor.step, archive, folder)
 
@@ -130,6 +133,7 @@ def _resume_search(search: RecipeSearch, folder: RunFolder) -> None:
     if not search.archive.rounds:
         return
     last_round = search.archive.rounds[-1]
+    # That search had a winner, which was undone later.
     if any(candidate.verdict == "undone" for candidate in last_round.candidates):
         return
     start = StartPoint.before(last_round.step + 1, folder)
@@ -172,6 +176,7 @@ class _FaultMonitor:
         self.findings = findings
         self._critical_in_a_row = self._critical_in_a_row + 1 if _has_critical(findings) else 0
         if self._critical_in_a_row >= PATIENCE and report.step > self._grace_until:
+            # Pausing writes a checkpoint, which must not push out the one that the search will start from.
             self._folder.pin_checkpoint_before(_onset(findings))
             raise Pause
 

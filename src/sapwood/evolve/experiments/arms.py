@@ -67,6 +67,7 @@ class FrozenArm:
         cost = PairCost()
         tasks = self.eval_set.tasks[:PILOT_TASKS]
         run = self.scoring_run
+        # The model loads before the clock starts, as that cost does not grow with the pairs.
         with open_agent(run, run.recipe.model) as agent, cost.measuring(scale=1 / len(tasks)):
             scores = score_tasks(agent, tasks, "pilot")
         return cost, scores
@@ -120,13 +121,14 @@ class TrainedArm:
             return
         with open_agent(run, run.recipe.model) as agent, metered(Usage()) as usage:
             self.pool = choose_pool(agent)
-        self.results.add([], agent.runner.episodes_played, usage)
+        self.results.add([], agent.runner.episodes_played, usage)  # it costs rollouts, and scores no pair
 
     def _train(self, pair: int, steps: range) -> tuple[Agent, int]:
         """Train with the pair's seed. Return the agent, ready to be scored, and the rollouts that it took."""
         from sapwood.train.fork import fork  # loads torch
 
         recipe = self.training_run.recipe
+        # The seed depends on the pair and not on the arm, which is what makes the runs a pair.
         seeded = recipe.model_copy(update={"seed": derive_seed(recipe.seed, "gate", pair)})
         trained = fork(replace(self.training_run, recipe=seeded), steps, self.checkpoint, self.pool)
         return trained.in_run(self.scoring_run), trained.runner.episodes_played

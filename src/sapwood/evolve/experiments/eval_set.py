@@ -31,6 +31,7 @@ class EvalSet:
         require_split(baseline.envs, split, " or validation")
         tasks = [(dataset.env, task) for dataset in baseline.datasets(split) for task in dataset.tasks]
         seed = derive_seed(baseline.recipe.seed, "gate")
+        # A frozen arm plays them from the front and may stop early, so any prefix must be a fair sample.
         return cls(random.Random(seed).sample(tasks, len(tasks)), seed)
 
     def sample(self, number: int, size: int) -> list[EnvTask]:

@@ -23,6 +23,7 @@ def penalize_harness_failures(episodes: Sequence[Episode], floor: float = 0.0) -
     `floor` is the lowest reward of the arms that these episodes are compared with.
     """
     floor = floor_of([floor, *outcomes_of(episodes)])
+    # If another arm has scored below 0, it goes by reward, and a success of 0 would not be the lowest.
     goes_by_success = measure_of(episodes) == "success" and floor == 0
     lowest = Score(0.0) if goes_by_success else Score(None, {HARNESS_ERROR: floor})
     return [

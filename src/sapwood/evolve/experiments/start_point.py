@@ -31,6 +31,7 @@ class StartPoint:
 
     def steps_to_reproduce(self, onset: int, last_step: int) -> int:
         """Return how long to train to see a fault that began at `onset`, in a run of `last_step` steps."""
+        # The arms must train some way past the onset, even beyond the run's end or the usual limit.
         steps_before_onset = onset - self.step - 1
         steps_left = last_step - self.step
         return max(steps_before_onset + MIN_STEPS_FROM_ONSET, min(MAX_GATE_STEPS, steps_left))

@@ -41,6 +41,7 @@ class GateTrial:
         baseline = self.baseline
         done = 0
         for look in self.gate.looks:
+            # The baseline plays first, as its lowest score is what the candidate's broken episodes get.
             baseline.score_up_to(look, save)
             arm.floor = baseline.results.floor
             arm.score_up_to(look, save)
@@ -71,7 +72,9 @@ def open_trial(
         unit: Unit = "seed" if steps else "task"
         budget = pairs or DEFAULT_PAIRS[unit]
         if unit == "task":
+            # There are always more seeds, but a task can be a pair only once.
             budget = min(budget, task_count)
+        # A seed's success moves in steps of one task, so the gate takes no spread to be smaller than that.
         tasks_per_seed = min(task_count, recipes[0].eval.tasks or 1)
         gate = Gate(
             unit=unit,
@@ -119,6 +122,8 @@ def _open_arms(
             arms.append(FrozenArm(scoring_run=scoring_run, eval_set=eval_set, start=start))
             continue
         checked_methods(training_run)
+        # The run's pool of training tasks holds only for the settings and the environment that it was chosen
+        # with.
         shares_pool = (recipe.pool, recipe.env) == (baseline.pool, baseline.env)
         arm = TrainedArm(
             training_run=training_run,

@@ -37,6 +37,7 @@ def by_rule(strategy: Strategy, initial: Strategy, best_scores: Sequence[float])
     if has_stalled:
         margin = min(initial.margin, WIDE_MARGIN)
         wide = Strategy(parents="pareto", caution=initial.caution, commits=WIDE_COMMITS, margin=margin)
+        # It has widened already, so there is nothing new to report.
         if wide == strategy:
             return wide, None
         return wide, f"No new best in {PATIENCE} rounds, so the search widens."

@@ -81,12 +81,11 @@ class Population:
                 self._draft_round(proposer, lessons())
                 self._race_last_round()
         except OutOfRollouts:
-            log.warning(
-                "evolve.rollouts reaches to %d of %d rounds.", len(self._rounds), self._settings.rounds
-            )
+            log.warning("evolve.rollouts covers %d of %d rounds.", len(self._rounds), self._settings.rounds)
         for past in self._rounds:
             for candidate in past.waiting:
                 mark_untested(candidate)
+        # No further round can bring rewards now, so one is enough to judge by.
         self._decline_if_sparse(after_rounds=1)
         return self._final_round()
 
@@ -128,7 +127,7 @@ class Population:
                     finishers.append(candidate)
                 else:
                     candidate.verdict = "dropped"
-        except OutOfRollouts:
+        except OutOfRollouts:  # the children that did finish still count
             self._keep_best(finishers, strategy)
             raise
         self._keep_best(finishers, strategy)
@@ -148,6 +147,7 @@ class Population:
             candidate.testing = child.usage
             candidate.measure = parent.measure
 
+            # Dividing by the span lets one margin serve for success and for rewards on any scale.
             difference = fmean(child_mean - parent_mean for child_mean, parent_mean in pairs)
             gain = round(difference / parent.span, GAIN_DECIMALS)
             # The first of several looks is too short to hold a tie against the child.
@@ -210,7 +210,7 @@ class Population:
             finalist = Candidate(
                 id=candidate_id,
                 parent=self._root,
-                reason=f"Candidate {version} with its forebears. It has {score} on the ranking tasks.",
+                reason=f"Candidate {version} with its ancestors. It has {score} on the ranking tasks.",
                 changes=self._changes_from_root(version),
                 verdict="waiting",
             )
@@ -233,6 +233,7 @@ class Population:
     def _decline_if_sparse(self, after_rounds: int) -> None:
         results = [self._results(version) for version in self._versions()]
         floor = min(result.floor for result in results)
+        # A task counts as rewarded if a version scored above the floor there.
         rewarded_tasks = max(
             sum(mean not in (None, floor) for mean in task_means(result.scores)) for result in results
         )

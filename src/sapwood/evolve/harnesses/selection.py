@@ -67,6 +67,6 @@ def _known(attempts: Scores) -> list[float]:
 
 
 def _lowered_mean(values: Sequence[float], caution: float) -> float:
-    if len(values) < 2:
+    if len(values) < 2:  # there is no deviation to measure
         return fmean(values)
     return fmean(values) - caution * stdev(values) / math.sqrt(len(values))

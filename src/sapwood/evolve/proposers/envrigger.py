@@ -38,6 +38,8 @@ def envrigger(evidence: Evidence) -> Iterator[Proposal]:
     for option in options:
         reason = f"{diagnosis} {option.reason}"
         if settings.trains_at_the_gate:
+            # A proposed layer cannot name tasks, so it gets a share of all groups in proportion to those that
+            # need it.
             share = settings.share * len(tasks) / len(rates)
             yield Proposal(reason, option.with_share(share), tasks=tasks)
             continue

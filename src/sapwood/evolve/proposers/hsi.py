@@ -35,6 +35,7 @@ def check(recipe: Recipe) -> None:
 def hsi(evidence: Evidence) -> Iterator[Proposal | UnreadableReply]:
     """Propose each edit that suits, in the order of its expected gain, which its reason states."""
     gains = {edit.name: expected_gain(edit, evidence.lessons) for edit in EDITS}
+    # Without the noise, edits with the same expected gain would always come in the order of their list.
     priorities = {name: gain + evidence.rng.gauss(0, EXPLORATION_NOISE) for name, gain in gains.items()}
     for edit in sorted(allowed_edits(evidence.recipe), key=lambda edit: -priorities[edit.name]):
         proposal = edit.proposal(evidence, remark=f"{100 * gains[edit.name]:+.0f} points are expected.")

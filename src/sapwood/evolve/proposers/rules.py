@@ -73,6 +73,7 @@ def _imitate_first(evidence: Evidence) -> Proposal | None:
     if evidence.step:  # the steps that are done stay as they were
         stages.append({"steps": evidence.step})
     algorithm = {"name": "sft", "minibatches": IMITATION_MINIBATCHES}
+    # Three digits, so that the recipe shows no rounding error.
     lr = float(f"{IMITATION_LR_FACTOR * recipe.learner.lr:.3g}")
     stages.append({"steps": steps, "algorithm": algorithm, "learner": {"lr": lr}})
     return Proposal("Imitate the reference solutions first.", settings={"stages": stages})

@@ -87,6 +87,7 @@ class _WorldRepairer:
                     break
                 reason, patch = proposal
                 if isinstance(patch, Patch):
+                    # The same rule may answer several faults with the same patch.
                     if patch in tried:
                         continue
                     tried.add(patch)
@@ -111,6 +112,7 @@ class _WorldRepairer:
 
         for fault in self._remaining_faults():
             for proposal in rule_based_patches(fault, self._inspection):
+                # The caller tries each patch before it asks for the next, so an earlier one may have worked.
                 if self._still_has(fault):
                     yield proposal
 
@@ -144,6 +146,7 @@ class _WorldRepairer:
                 yield present[fault.evidence]
 
     def _still_has(self, fault: Fault) -> bool:
+        # Faults have no ids, so their evidence tells them apart.
         return any(other.evidence == fault.evidence for other in self._inspection.depth.faults)
 
     def _try_patch(self, reason: str, patch: Patch | InputError, new_round: Round) -> Candidate:

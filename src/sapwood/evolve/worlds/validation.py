@@ -40,6 +40,7 @@ def why_not_a_repair(old: Inspection, new: Inspection) -> str | None:
     ):
         for problem in check(old, new):
             return problem
+    # Tuples compare in order, so fewer failing claims count for more than any number of faulty tasks.
     if _fault_counts(new) < _fault_counts(old):
         return None
     return "It mends nothing."

@@ -45,7 +45,7 @@ def map_in_child(
         finally:
             os._exit(0)  # whatever was raised, the child must not return into its parent's code
 
-    os.close(write_end)
+    os.close(write_end)  # or the read below would never see the end of the pipe
     with os.fdopen(read_end) as pipe:
         results = [json.loads(line) for line in pipe if line.endswith("\n")]  # a death may cut the last
     os.waitpid(child, 0)

@@ -179,8 +179,8 @@ def _nested_codes(code: CodeType) -> Iterator[CodeType]:
 _BY_REQUEST: dict[str, Callable[..., Any]] = {
     "record": Experiments.record,
     "repeat": Experiments.repeat,
-    "challenge": Experiments.run_tests,
-    "twins": Experiments.find_equivalents,
+    "run_tests": Experiments.run_tests,
+    "find_equivalents": Experiments.find_equivalents,
 }
 
 
@@ -189,9 +189,9 @@ def main() -> None:
     experiment, subject, arguments = json.load(sys.stdin)
     output = private_output()
     sys.path[0] = os.getcwd()  # noqa: PTH109 (pathlib is slow to import)
-    if experiment == "imports":
+    if experiment == "try_imports":
         reply = try_imports(*arguments)
-    elif experiment == "overhear":
+    elif experiment == "capture_calls":
         from .call_capture import capture_calls  # its imports are slow
 
         reply = capture_calls(*arguments)

@@ -13,6 +13,7 @@ from sapwood.envs.files.rows import bad_file, read_text
 CONTEXT = "/.context"  # where the script finds the files beside the Dockerfile
 _PLAIN_IMAGE = re.compile(r"(docker\.io/)?(library/)?(ubuntu|debian|python)([:@]\S+)?")
 _SYSTEM_FOLDERS = set("/ /bin /dev /etc /home /lib /lib32 /lib64 /opt /proc /root /sbin /sys /usr".split())
+# Package managers, commands that act as root, and downloads from anywhere but this machine.
 _NEEDS_NETWORK_OR_ROOT = re.compile(
     r"\b((apt(-get)?|apk|yum|dnf|pip3?|conda|npm|gem|cargo)( +-\S+)* +(install|update|add|ci)"
     r"|uv +(add|sync|tool)|uvx|npx|git +clone|sudo|useradd|adduser|chown"

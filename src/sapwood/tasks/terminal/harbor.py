@@ -24,6 +24,7 @@ from sapwood.tasks.terminal.dockerfile import (
 )
 
 CONFIG = "task.toml"
+# Comment lines at the top that mark a benchmark for filters of training data. They are no part of the task.
 _CANARY = re.compile(r"\A(\s*(<!--|#).*canary.*\n)+", re.I)
 
 

@@ -118,6 +118,7 @@ async def audit_world(
         *_blame_shared_rows(group_faults(faulty), tasks),
         *_grading_faults(cheats, tasks),
     ]
+    # Random calls could report a known fault a second time, so only a world that seems sound gets them.
     if not faults:
         problem = await try_random_calls(traces, runner, invariants)
         if problem:
@@ -216,6 +217,7 @@ def _world_faults(
     locator: FaultLocator, results: Sequence[ClaimResult], ineffective: IneffectiveTools
 ) -> Iterator[Fault]:
     """Yield the faults that belong to no task: bad rows, failing claims and ineffective tools."""
+    # In reverse, so that the first row of each invariant is the one that stays.
     first_by_invariant = {violation.invariant: violation for violation in reversed(locator.bad_rows)}
     for violation in first_by_invariant.values():
         yield Fault("data", f"In the first state, {violation}")

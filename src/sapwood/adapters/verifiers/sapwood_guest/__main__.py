@@ -73,6 +73,7 @@ async def serve(request: GuestRequest, to_sapwood: BinaryIO) -> None:
     async def episode(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             begin = decode(await reader.readline())
+            # Any program on this machine can reach the port, so a connection has to know the secret.
             if isinstance(begin, BeginEpisode) and hmac.compare_digest(begin.secret, request.secret):
                 await EpisodeRelay(reader, writer, tools, env.reads_reasoning).play(env, begin.task)
 

@@ -42,7 +42,9 @@ class Chat(vf.Harness[vf.HarnessConfig]):
             # Every call goes through the package, which records it and applies the task's hooks.
             http = await stack.enter_async_context(
                 aiohttp.ClientSession(
-                    headers={"Authorization": f"Bearer {secret}"}, timeout=aiohttp.ClientTimeout()
+                    # An empty time-out lifts aiohttp's five-minute limit, as a reply may take longer.
+                    headers={"Authorization": f"Bearer {secret}"},
+                    timeout=aiohttp.ClientTimeout(),
                 )
             )
             while True:

@@ -43,7 +43,7 @@ class EpisodeRelay:
             while line := await self._reader.readline():
                 self._replies.put_nowait(decode(line))
         finally:
-            self._replies.put_nowait(None)
+            self._replies.put_nowait(None)  # wakes a call of the model that still waits for its reply
             playing.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await playing
@@ -54,6 +54,7 @@ class EpisodeRelay:
             outcome = await env.play(task, self._model)
         except Exception as error:
             outcome = EnvFailure(describe_error(error))
+        # After a failure of ours the package scores a stopped episode, and that score must not count.
         self._writer.write(encode(self._failure or outcome))
 
     async def _model(self, messages: list[Json], tools: list[Json]) -> Json | None:
