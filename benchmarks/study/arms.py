@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.floors import floors
-from benchmarks.study.design import Course, Settings, Study, evolves
+from benchmarks.study.design import Settings, StepMetrics, Study, evolves
 from benchmarks.study.rivals import contest
 from sapwood import Episode
 from sapwood.config.loader import load_recipe
@@ -32,15 +32,15 @@ class Outcome:
     held_out: Sequence[Episode]
     episodes: int  # of training and of any search
     changes: Settings
-    course: Course = ()
+    steps: StepMetrics = ()
     measures: dict[str, float] = field(default_factory=dict)
 
 
 def trained(study: Study, settings: Settings, out: Path) -> Outcome:
-    course, folder, searched, changes = list[dict[str, Any]](), RunFolder(out), 0, {}
+    steps, folder, searched, changes = list[dict[str, Any]](), RunFolder(out), 0, {}
 
     def note(report: StepReport) -> None:
-        course.append({**report.metrics, "clock": time.perf_counter()})
+        steps.append({**report.metrics, "clock": time.perf_counter()})
 
     if evolves(settings):
         evolution = evolve(study.recipe, overrides=settings, out=out, on_step=note)
@@ -58,14 +58,14 @@ def trained(study: Study, settings: Settings, out: Path) -> Outcome:
         before = _played(study, own, out / "start")
         after = _played(study, own | {"model.name": summary.model}, out / "end")
         successes = summarise(before).success or 0.0, summarise(after).success or 0.0
-        return Outcome(*successes, after, played, changes, course, {IN_ITS_OWN: summary.after.success or 0.0})
+        return Outcome(*successes, after, played, changes, steps, {IN_ITS_OWN: summary.after.success or 0.0})
     successes = summary.before.success or 0.0, summary.after.success or 0.0
     if study.headline:
         measures["Held-out success"], successes = successes[1], study.headline.before_and_after(folder)
     if study.findings:
         named = {finding.id for finding in diagnose(folder.path).findings}
         measures |= {f"Doctor names `{name}`": float(name in named) for name in study.findings}
-    return Outcome(*successes, folder.episodes("after") or [], played, changes, course, measures)
+    return Outcome(*successes, folder.episodes("after") or [], played, changes, steps, measures)
 
 
 def frozen(study: Study, arm: str, settings: Settings, out: Path) -> Outcome:

@@ -11,7 +11,7 @@ from sapwood import Episode
 from sapwood.runs.folder import RunFolder
 
 Settings = Mapping[str, Any]  # a recipe's, by dotted key
-Course = Sequence[Mapping[str, Any]]  # each step's metrics, and the `clock` at its end
+StepMetrics = Sequence[Mapping[str, Any]]  # each step's metrics, and the `clock` at its end
 
 FORMAT = 1
 TASKS = Path(__file__).with_name("tasks.py")
@@ -59,7 +59,7 @@ class Study:
     teachers: Mapping[str, partial[str]] = field(default_factory=dict)  # makes an arm's `algorithm.teacher`
     measures: Mapping[str, Callable[[Sequence[Episode]], float]] = field(default_factory=dict)  # held out
     curves: Mapping[str, str] = field(default_factory=dict)  # metrics, by the title of their plot
-    totals: Mapping[str, Callable[[Course], float]] = field(default_factory=dict)
+    totals: Mapping[str, Callable[[StepMetrics], float]] = field(default_factory=dict)
     frozen: bool = False  # no arm is trained
     rivals: Mapping[str, Rival] = field(default_factory=dict)  # what evolves an arm's harness, in our place
     headline: Headline | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from benchmarks.study.design import Course
+from benchmarks.study.design import StepMetrics
 from benchmarks.study.tasks import comes_closer
 from sapwood import Episode
 from sapwood.runs.folder import RunFolder
@@ -38,31 +38,31 @@ def guesses(episodes: Sequence[Episode]) -> float:
     return sum(not any(city in turn.seen for turn in e.turns) for city, e in answers) / len(episodes)
 
 
-def seconds(course: Course) -> float:
+def seconds(steps: StepMetrics) -> float:
     """From the start of the first step to the end of the last."""
-    return course[-1]["clock"] - course[0]["clock"] + course[0]["time/step"]
+    return steps[-1]["clock"] - steps[0]["clock"] + steps[0]["time/step"]
 
 
-def dropped(course: Course) -> float:
-    late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in course)
-    return late / (late + sum(step["episodes/count"] for step in course))
+def dropped(steps: StepMetrics) -> float:
+    late = sum(step.get("dropped/stale", 0) + step.get("dropped/overdue", 0) for step in steps)
+    return late / (late + sum(step["episodes/count"] for step in steps))
 
 
-def mixed(course: Course) -> float:
-    return fmean(1 - step["groups/flat"] for step in course)
+def mixed(steps: StepMetrics) -> float:
+    return fmean(1 - step["groups/flat"] for step in steps)
 
 
-def lately(key: str) -> Callable[[Course], float]:
+def lately(key: str) -> Callable[[StepMetrics], float]:
     """A metric's mean over the last quarter of the steps. 0 for an arm that does not have it."""
-    return lambda course: fmean(step.get(key, 0) for step in course[-len(course) // 4 :])
+    return lambda steps: fmean(step.get(key, 0) for step in steps[-len(steps) // 4 :])
 
 
-def episodes_until(success: float) -> Callable[[Course], float]:
+def episodes_until(success: float) -> Callable[[StepMetrics], float]:
     """The episodes trained on until an evaluation first reaches `success`, or all of them if none does."""
 
-    def count(course: Course) -> float:
+    def count(steps: StepMetrics) -> float:
         episodes = 0
-        for step in course:
+        for step in steps:
             episodes += step["episodes/count"]
             if (step.get("eval/success") or 0) >= success:
                 break
@@ -71,12 +71,12 @@ def episodes_until(success: float) -> Callable[[Course], float]:
     return count
 
 
-def reaches(success: float) -> Callable[[Course], float]:
-    return lambda course: float(any((step.get("eval/success") or 0) >= success for step in course))
+def reaches(success: float) -> Callable[[StepMetrics], float]:
+    return lambda steps: float(any((step.get("eval/success") or 0) >= success for step in steps))
 
 
-def staleness(course: Course) -> float:
-    return fmean(step.get("staleness/mean", 0) for step in course)
+def staleness(steps: StepMetrics) -> float:
+    return fmean(step.get("staleness/mean", 0) for step in steps)
 
 
 def fact_recall(folder: RunFolder) -> tuple[float, float]:
@@ -95,6 +95,6 @@ def fact_recall(folder: RunFolder) -> tuple[float, float]:
     return recall("before"), recall("after")
 
 
-def overall(key: str) -> Callable[[Course], float]:
+def overall(key: str) -> Callable[[StepMetrics], float]:
     """A metric's mean over the steps that have it."""
-    return lambda course: fmean([step[key] for step in course if step.get(key) is not None] or [0])
+    return lambda steps: fmean([step[key] for step in steps if step.get(key) is not None] or [0])

@@ -127,10 +127,10 @@ def _run(job: Job) -> Run:
     measures = {name: measure(outcome.held_out) for name, measure in study.measures.items()}
     if study.searches:
         measures["Changed"] = bool(outcome.changes)
-    measures |= {name: total(outcome.course) for name, total in study.totals.items()} | outcome.measures
+    measures |= {name: total(outcome.steps) for name, total in study.totals.items()} | outcome.measures
 
     def curve(key: str) -> list[float | None]:
-        values = [step.get(key) for step in outcome.course]
+        values = [step.get(key) for step in outcome.steps]
         return [None if value is None else round(value, 3) for value in values]
 
     return Run(

@@ -375,7 +375,7 @@ _STUDIES = [
         baseline=None,
         seeds=range(3),
         curves=TRAINING,
-        totals={"After the warm start": lambda course: course[_WARM_STEPS - 1]["eval/success"]},
+        totals={"After the warm start": lambda steps: steps[_WARM_STEPS - 1]["eval/success"]},
     ),
     Study(
         "echoverse",

@@ -12,7 +12,7 @@ STUDIES = [
         {"imitation, then grpo": {}},
         baseline=None,
         seeds=range(3),
-        totals={"After imitation alone": lambda course: course[IMITATED - 1]["eval/success"]},
+        totals={"After imitation alone": lambda steps: steps[IMITATED - 1]["eval/success"]},
         curves={"Loss": "loss"},
     )
 ]

@@ -12,7 +12,7 @@ from sapwood.config.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, METHODS
-from tests.support.runs import at_step, course_of, metrics_of
+from tests.support.runs import at_step, history_of, metrics_of
 from tests.support.training import COMPLETE_PRESETS
 
 SMALL = {"env.name": f"{METHODS}:Guided", "harness.max_turns": 3, "eval.tasks": 0, "critic.warmup_steps": 1}
@@ -45,7 +45,7 @@ def test_it_changes_the_weights_and_resumes_as_if_unbroken(recipe, toy_model, tm
     with pytest.raises(KeyboardInterrupt):
         train(recipe, overrides=overrides, out=broken, on_step=at_step(3, stop))
     train(broken / "recipe.yaml", out=broken, resume=True)
-    assert course_of(broken) == course_of(whole)
+    assert history_of(broken) == history_of(whole)
     for key in ("loss", "kl", "critic/loss"):
         assert metrics_of(broken)[-1].get(key) == pytest.approx(metrics_of(whole)[-1].get(key), abs=1e-4)
     start, ours, theirs = load_file(toy_model / "model.safetensors"), weights_of(whole), weights_of(broken)
@@ -70,7 +70,7 @@ def test_an_outage_leaves_no_mark_on_a_plans_state_or_the_weights(recipe, tmp_pa
         train(recipe, overrides=env | method, out=tmp_path / "broken", on_step=at_step(1, outage.touch))
     outage.unlink()
     train(recipe, overrides=env | method, out=tmp_path / "broken", resume=True)
-    assert course_of(tmp_path / "broken") == course_of(tmp_path / "whole")
+    assert history_of(tmp_path / "broken") == history_of(tmp_path / "whole")
 
 
 def test_a_run_whose_plan_keeps_nothing_says_so(recipe, tmp_path, caplog):

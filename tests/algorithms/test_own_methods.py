@@ -4,8 +4,10 @@ import inspect
 import shutil
 
 import pytest
+from pydantic import Field, SecretStr, create_model
 
 from sapwood import InputError
+from sapwood.algorithms import Options
 from sapwood.algorithms.method import methods_of
 from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.loader import load_recipe
@@ -137,12 +139,44 @@ def test_a_piece_adds_its_own_keys_to_the_table_and_no_others(recipe):
         ({"algorithm.credit": f"{OWN}:own_gamma"}, "algorithm.gamma, which already has the default 1.0"),
         ({"algorithm.plan": f"{OWN}:with_bonus"}, "Give it in algorithm.credit"),
         ({"algorithm.name": f"{OWN}:with_bonus"}, "is no Preset"),
+        ({"algorithm.name": f"{OWN}:bonus"}, "Did you mean BONUS"),
+        ({"algorithm.name": str(OWN)}, "Name the Preset in it"),
+        ({"algorithm.name": f"{OWN}:NAMELESS"}, "Assign it to a name"),
+        ({"algorithm.name": f"{OWN}:MISSPELT"}, "the stages of .*MISSPELT: unknown key step"),
+        ({"algorithm.credit": f"{OWN}:unannotated"}, "Annotate that parameter"),
+        ({"algorithm.credit": f"{OWN}:unfit"}, "has no method fit"),
+        ({"algorithm.credit": f"{OWN}:picky", "algorithm.gamma": 0}, "cannot start: ZeroDivisionError"),
+        (
+            {"algorithm.credit": f"{OWN}:picky", "algorithm.verbose": True, "algorithm.staleness": 1},
+            "staleness=0",
+        ),
         ({"algorithm.credit": "absent.py:rule", "algorithm.bonus": 1}, "absent.py is not a Python file"),
     ],
 )
 def test_a_mistake_is_named_before_a_model_loads(recipe, overrides, message):
     with pytest.raises(InputError, match=message):
         dry_run(recipe, overrides=overrides | {"model.name": "no/such-model"})
+
+
+def test_a_preset_stores_the_very_functions_that_it_was_given(recipe):
+    stages = stages_of(load_recipe(recipe, {"algorithm.name": f"{OWN}:WRAPPED"}))
+    assert [stage.recipe.algorithm.credit for stage in stages] == [f"{OWN}:with_less_gamma", f"{OWN}:wrapped"]
+
+
+def test_a_key_that_only_a_check_reads_has_an_effect_and_an_empty_auxiliary_is_none(recipe, caplog):
+    dry_run(
+        recipe,
+        overrides={"algorithm.credit": f"{OWN}:picky", "algorithm.gamma": 0.5, "algorithm.auxiliary": ""},
+    )
+    assert "no effect" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default"), [(SecretStr, ""), (float, Field(default=1, alias="lambda"))]
+)
+def test_an_option_that_would_not_survive_being_stored_is_refused(annotation, default):
+    with pytest.raises(InputError, match=r"Mine\.key"):
+        create_model("Mine", __base__=Options, key=(annotation, default))
 
 
 def test_a_pieces_options_go_when_it_does(recipe, tmp_path, caplog):

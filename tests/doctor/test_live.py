@@ -12,7 +12,7 @@ from sapwood.logs.loader import open_log
 from sapwood.runs.folder import RunFolder
 from sapwood.train import evaluate, train
 from tests.support.chat import ENVS
-from tests.support.runs import SAPWOOD, at_step, course_of, metrics_of
+from tests.support.runs import SAPWOOD, at_step, history_of, metrics_of
 from tests.support.server import serving
 
 CUT = {"env.name": f"{ENVS}:Chat", "steps": 8}
@@ -41,7 +41,7 @@ def test_a_run_without_signal_can_be_stopped_and_resumed(recipe, tmp_path):
 def test_a_run_with_signal_is_neither_stopped_nor_changed(recipe, tmp_path):
     for name, doctor in {"watched": {"stop_after": 2}, "alone": {"live": False}}.items():
         train(recipe, out=tmp_path / name, overrides={"doctor": doctor})
-    assert course_of(tmp_path / "watched") == course_of(tmp_path / "alone")
+    assert history_of(tmp_path / "watched") == history_of(tmp_path / "alone")
 
 
 def test_a_fault_in_the_doctor_does_not_cost_the_run(recipe, tmp_path, monkeypatch, caplog):
@@ -81,7 +81,7 @@ def test_episodes_are_logged_with_their_advantages_and_answers(recipe, tmp_path)
 
 def test_evaluations_in_two_harnesses_can_be_joined(tmp_path):
     recipe = tmp_path / "r.toml"
-    recipe.write_text(f"env = '{ENVS}:Exam'\neval.split = 'validation'\nharness.max_turns = 1")
+    recipe.write_text(f"env = '{ENVS}:Arithmetic'\neval.split = 'validation'\nharness.max_turns = 1")
     with serving(lambda request: "done" if "Say done" in str(request) else "hm") as seen:
         for name in ("Say done", "Hurry"):
             settings = {

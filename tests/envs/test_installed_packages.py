@@ -51,7 +51,7 @@ def test_a_package_adds_an_environment_and_an_algorithm(plugin, recipe, tmp_path
         ("env.name", "rotten", "from the package orchard, cannot be loaded"),
         ("env.name", "pear", "Did you mean pears"),
         ("env.name", "orchard:Plums", "has no Plums"),
-        ("algorithm.name", "odd", "is no dict of keys"),
+        ("algorithm.name", "odd", "no dict of keys"),
     ]:
         with pytest.raises(InputError, match=message):
             dry_run(recipe, overrides={key: name})

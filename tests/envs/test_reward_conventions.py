@@ -211,7 +211,7 @@ IF_A_NUMBER = "[c == a if c.isdigit() else None for c, a in zip(completions, ans
          "def sums(reply, answer): return answer in reply\nreward = [answer_reward, sums]", [None, None]),
         (f"def fmt(reply): return 1\ndef accuracy(completions, answer): return {IF_A_NUMBER}\n"
          "reward = [fmt, accuracy]", [1, 0]),
-        (FORMAT + "def correct(reply, answer): return 0.8 * (reply == answer)\n"
+        (FORMAT + "def correct(reply, answer): return 0.8 if reply == answer else 0.0\n"
          "reward = [tidy_format, correct]", [1, 0]),
     ],
 )  # fmt: skip

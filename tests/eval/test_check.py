@@ -89,7 +89,9 @@ def test_a_sound_environment_passes_every_check(checked):
         (
             "answer_in_prompt",
             ["7"],
-            ["def reset(s, t, _): return super().reset(t, 0) + f' Answer: {s.expected(t)}' * (t.id == '7')"],
+            [
+                "def reset(s, t, _): return super().reset(t, 0) + (f' Answer: {s.expected(t)}' if t.id == '7' else '')"
+            ],
         ),
         ("answer_in_prompt", 40, ["def reset(s, t, _): return super().reset(t, 0) + f' ({s.expected(t)})'"]),
     ],

@@ -11,7 +11,7 @@ from sapwood.evolve.experiments.arms import TrainedArm
 from sapwood.runs.archive import Archive
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
-from tests.support.runs import course_of
+from tests.support.runs import history_of
 from tests.support.searches import PROPOSERS, TRUNCATED
 
 # Its one proposal stops all learning.
@@ -45,7 +45,7 @@ def test_a_run_that_collapses_ends_as_it_would_have_without_the_change(lock, tmp
         load_recipe(out / "winner.yaml").learner.lr == load_recipe(out / "run/recipe.yaml").learner.lr == 3e-3
     )
     train(lock, out=tmp_path / "plain", overrides=changes)
-    assert course_of(out / "run") == course_of(tmp_path / "plain")
+    assert history_of(out / "run") == history_of(tmp_path / "plain")
 
 
 def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock, tmp_path, monkeypatch):
@@ -57,7 +57,7 @@ def test_a_run_that_holds_is_checked_ever_more_seldom_and_keeps_the_change(lock,
         True,
         [1, 2, 4, 5],
     )
-    assert len(course_of(tmp_path / "e/run")) == 5
+    assert len(history_of(tmp_path / "e/run")) == 5
 
 
 def test_a_late_collapse_goes_back_to_where_the_change_began(lock, tmp_path, monkeypatch):

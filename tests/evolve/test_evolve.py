@@ -20,7 +20,7 @@ from sapwood.runs.archive import Archive, ArmScores
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
-from tests.support.runs import course_of, files_of
+from tests.support.runs import files_of, history_of
 from tests.support.searches import PROPOSERS
 from tests.support.server import serving
 
@@ -41,7 +41,7 @@ def test_a_layer_that_passes_is_adopted_and_the_winner_trains_to_the_same(lock, 
     assert (adopted.parent, adopted.score, adopted.parent_score, adopted.decision.pairs) == (0, 1, 0, 3)
     assert [past.step for past in Archive.of(tmp_path / "e").rounds] == [0, 3]
     train(result.winner, out=tmp_path / "again")
-    assert course_of(tmp_path / "again") == course_of(tmp_path / "e/run")
+    assert history_of(tmp_path / "again") == history_of(tmp_path / "e/run")
 
 
 def test_the_test_split_is_played_last_and_reaches_no_proposer(lock, tmp_path, monkeypatch):
@@ -130,7 +130,7 @@ def test_an_interrupted_gate_is_resumed_at_the_next_seed(lock, tmp_path, monkeyp
         with pytest.raises(InputError, match=message):
             evolve(lock, out=out, overrides=overrides, resume=resume)
     assert evolve(lock, out=out, overrides=changes, resume=True).candidates == whole.candidates
-    assert len(added) == 7 and course_of(out / "run") == course_of(tmp_path / "whole/run")
+    assert len(added) == 7 and history_of(out / "run") == history_of(tmp_path / "whole/run")
     finished = files_of(out)
     assert evolve(lock, out=out, overrides=changes, resume=True).after == whole.after
     assert files_of(out) == finished

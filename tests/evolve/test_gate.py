@@ -27,7 +27,7 @@ def test_a_provisional_verdict_says_what_is_not_ruled_out_and_the_seeds_that_wou
 
 def test_a_frozen_model_is_paired_by_task_after_a_forecast(tmp_path, caplog):
     recipe = tmp_path / "r.toml"
-    recipe.write_text(f"env = '{ENVS}:Exam'\nharness.max_turns = 1\nrollout.isolation = 'thread'")
+    recipe.write_text(f"env = '{ENVS}:Arithmetic'\nharness.max_turns = 1\nrollout.isolation = 'thread'")
     candidates = {
         "told": {"harness.instructions": "Say done."},
         "placebo": {"harness.instructions": "Hurry."},
@@ -48,7 +48,7 @@ def test_a_frozen_model_is_paired_by_task_after_a_forecast(tmp_path, caplog):
 
 
 def test_a_candidate_cannot_win_by_an_easier_environment(recipe):
-    exam = {"env.name": f"{ENVS}:Exam", "eval.tasks": 4}
+    exam = {"env.name": f"{ENVS}:Arithmetic", "eval.tasks": 4}
     easier = {"easier": {"env.pays_for_anything": True}}
     decision = gate(recipe, easier, overrides=exam, steps=1, budget=2).decisions["easier"]
     assert (decision.verdict, decision.gain, decision.pairs) == ("undecided", 0, 2)

@@ -10,7 +10,7 @@ from sapwood.evolve import heal
 from sapwood.evolve.candidates.drafter import RoundDrafter
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
-from tests.support.runs import course_of
+from tests.support.runs import history_of
 from tests.support.searches import PROPOSERS, TRUNCATED
 
 
@@ -27,7 +27,7 @@ def test_it_goes_back_and_on_with_the_fix_and_changes_no_verifier_or_task(lock, 
     first, last = (attempt.parts for attempt in RunFolder(out).manifest().attempts)
     assert (first.verifier, first.tasks, first.state) == (last.verifier, last.tasks, last.state)
     assert load_recipe(out / "recipe.yaml").harness.max_turn_tokens == 4
-    assert len(course_of(out / "superseded/attempt-1")) == 3
+    assert len(history_of(out / "superseded/attempt-1")) == 3
 
 
 def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_path, monkeypatch):
@@ -36,7 +36,7 @@ def test_a_kill_between_the_verdict_and_the_way_back_loses_nothing(lock, tmp_pat
         heal(lock, out=tmp_path / "run", overrides=TRUNCATED)
     for _ in range(2):
         result = heal(lock, out=tmp_path / "run", overrides=TRUNCATED, resume=True)
-        assert (len(result.candidates), result.summary.after.success, len(course_of(tmp_path / "run"))) == (
+        assert (len(result.candidates), result.summary.after.success, len(history_of(tmp_path / "run"))) == (
             1,
             1,
             6,
@@ -68,11 +68,11 @@ def test_if_nothing_passes_it_stops_says_what_was_tried_and_can_go_on(lock, tmp_
     with pytest.raises(RunError, match=r"(?s)after step 3 for truncation.*undecided: learner\.lr=1e-09"):
         out = tmp_path / "run"
         heal(lock, out=out, overrides=changes)
-    assert train(out / "recipe.yaml", out=out, resume=True).steps == len(course_of(out)) == 6
+    assert train(out / "recipe.yaml", out=out, resume=True).steps == len(history_of(out)) == 6
 
 
 def test_a_sound_run_is_left_as_it_would_have_been(lock, tmp_path):
     result = heal(lock, out=tmp_path / "healed", overrides={"env.length": 1})
     train(lock, out=tmp_path / "plain", overrides={"env.length": 1})
     assert (result.candidates, result.rollouts) == ((), 0)
-    assert course_of(tmp_path / "healed") == course_of(tmp_path / "plain")
+    assert history_of(tmp_path / "healed") == history_of(tmp_path / "plain")

@@ -22,7 +22,7 @@ from sapwood.model.policy import load_policy
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.models import gradient_of, plain_model, random_rows, relative_error
-from tests.support.runs import at_step, course_of, metrics_of
+from tests.support.runs import at_step, history_of, metrics_of
 from tests.support.training import with_keys
 
 pytestmark = pytest.mark.integration
@@ -127,7 +127,7 @@ def test_a_run_outlives_a_dead_learner_and_resumes_on_any_number_of_ranks(recipe
     with pytest.raises(RunError, match="A learner failed"):
         run(overrides=settings | {"cluster.learners": 3}, on_step=at_step(5, kill_a_follower))
     run(overrides=settings)
-    assert course_of(tmp_path / "many") == course_of(tmp_path / "one")
+    assert history_of(tmp_path / "many") == history_of(tmp_path / "one")
     assert metrics_of(tmp_path / "many")[-1]["kl"] == pytest.approx(
         metrics_of(tmp_path / "one")[-1]["kl"], rel=1e-2
     )

@@ -11,13 +11,16 @@ from transformers import AutoModelForCausalLM
 
 from sapwood import InputError
 from sapwood.config.loader import load_recipe
+from sapwood.doctor import diagnose
+from sapwood.evolve import Proposal
+from sapwood.evolve.candidates.admission import Admission
 from sapwood.methods import opd
 from sapwood.runtime.lifecycle import open_run
 from sapwood.train import dry_run, estimate_memory, train
 from sapwood.train.models import open_for_training
 from sapwood.train.preflight import checked_methods
 from sapwood.train.state import TrainState
-from tests.support.chat import tokenizer_for
+from tests.support.chat import METHODS, tokenizer_for
 from tests.support.models import plain_model
 from tests.support.runs import at_step, metrics_of
 from tests.support.training import learn_from
@@ -126,3 +129,29 @@ def test_the_teachers_weights_count_in_the_estimate_of_memory(recipe, tmp_path):
     (tmp_path / "large/config.json").write_text(json.dumps(shape))
     overrides = distilling(tmp_path / "large") | {"model.device": "cpu"}
     assert estimate_memory(recipe, overrides=overrides).weights == 4.0  # a billion weights in float32
+
+
+def test_a_run_folder_as_the_teacher_is_named_by_its_key(recipe, tmp_path):
+    (tmp_path / "earlier").mkdir()
+    (tmp_path / "earlier/run.json").write_text("{}")
+    with pytest.raises(InputError, match=r"algorithm\.teacher: .* is a run folder\. Name its model"):
+        train(recipe, overrides=distilling(tmp_path / "earlier"), out=tmp_path / "run")
+
+
+def test_groups_that_all_fail_are_a_fault_only_where_rewards_give_the_advantages(recipe, teacher, tmp_path):
+    hopeless = {"env.name": f"{METHODS}:Careless", "algorithm.tasks_per_step": 16, "harness.max_turns": 3}
+    found = {}
+    for name, overrides in {"grpo": QUICK, "opd": distilling(teacher)}.items():
+        train(recipe, overrides=overrides | hopeless | {"steps": 2}, out=tmp_path / name)
+        found[name] = "all_fail_groups" in {finding.id for finding in diagnose(tmp_path / name).findings}
+    assert found == {"grpo": True, "opd": False}
+    with pytest.raises(InputError, match="is no control"):
+        dry_run(recipe, overrides=distilling(teacher) | {"algorithm.shuffle_rewards": True})
+
+
+def test_a_proposal_cannot_bring_in_a_teacher(recipe, teacher):
+    with open_run(load_recipe(recipe, distilling(teacher))) as run:
+        admission = Admission(run, env_label="", step=0, user_layer_count=0)
+        assert admission.changes(Proposal("Slower.", settings={"learner.lr": 1e-4})) == {"learner.lr": 1e-4}
+        with pytest.raises(InputError, match=r"cannot change algorithm\.teacher"):
+            admission.changes(Proposal("Another.", settings={"algorithm.teacher": "some/model"}))

@@ -21,7 +21,7 @@ class Stride(Action):
     steps: int = 1
 
 
-class Place(Observation):
+class Position(Observation):
     at: int
     goal: int
 
@@ -38,13 +38,13 @@ class Line(Environment):
 
     def reset(self, split="train", index=0, goal=None):
         self.at, self.goal = 0, goal or index + {"train": 1, "test": 11}[split]
-        return Place(at=0, goal=self.goal, metadata={"hint": "secret"})
+        return Position(at=0, goal=self.goal, metadata={"hint": "secret"})
 
     def step(self, action):
         if action.steps > 99:
             raise OSError("the floor gave way")
         self.at += action.steps if action.side == "right" else -action.steps
-        return Place(
+        return Position(
             at=self.at, goal=self.goal, done=self.at == self.goal, reward=2 if self.at == self.goal else -0.5
         )
 
@@ -83,7 +83,7 @@ if __name__ == "__main__":
 
     server = FastAPI()
     server.mount("/echo", echo)
-    server.mount("/line", create_app(Line, Stride, Place, env_name="line", max_concurrent_envs=8))
+    server.mount("/line", create_app(Line, Stride, Position, env_name="line", max_concurrent_envs=8))
     server.mount("/safe", create_app(Safe, CallToolAction, CallToolObservation, max_concurrent_envs=8))
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)

@@ -11,7 +11,7 @@ from sapwood.rollout.task_order import TaskDataset, task_stream
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
-from tests.support.runs import course_of, files_of, metrics_of
+from tests.support.runs import files_of, history_of, metrics_of
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -63,4 +63,6 @@ def test_a_mixed_run_reports_each_part_tracks_another_domain_and_resumes(recipe,
 
     train(recipe, overrides=settings | {"steps": 2}, out=tmp_path / "broken")
     resumed = train(recipe, overrides=settings, out=tmp_path / "broken", resume=True)
-    assert course_of(tmp_path / "broken") == course_of(folder.path) and resumed.ood_after == summary.ood_after
+    assert (
+        history_of(tmp_path / "broken") == history_of(folder.path) and resumed.ood_after == summary.ood_after
+    )

@@ -8,7 +8,7 @@ from sapwood import InputError
 from sapwood.train import train
 from tests.support.chat import ENVS
 from tests.support.ray_run import in_own_network
-from tests.support.runs import course_of, episodes_of, largest_gap, metrics_of
+from tests.support.runs import episodes_of, history_of, largest_gap, metrics_of
 
 pytestmark = pytest.mark.integration
 
@@ -27,7 +27,7 @@ def test_a_run_survives_a_worker_a_sampler_and_a_node_with_every_group_whole_and
     assert in_own_network("with_losses", recipe, tmp_path / "ray", settings | cluster) == [2, 3, 4]
     train(recipe, out=tmp_path / "alone", overrides=settings | {"env.seconds": 0})
 
-    assert course_of(tmp_path / "ray") == course_of(tmp_path / "alone")
+    assert history_of(tmp_path / "ray") == history_of(tmp_path / "alone")
     for step, episodes in episodes_of(tmp_path / "ray").items():
         assert [e.id for e in episodes if e.score] == [
             f"{step}.{slot}.{n}" for slot in (0, 1) for n in range(4)

@@ -12,7 +12,7 @@ from sapwood import InputError
 from sapwood.runs.folder import RunFolder
 from sapwood.train import train
 from tests.support.chat import ENVS
-from tests.support.runs import SAPWOOD, course_of, files_of, metrics_of, sapwood, sapwood_here
+from tests.support.runs import SAPWOOD, files_of, history_of, metrics_of, sapwood, sapwood_here
 
 TINY = ["train", "quickstart", "--set", "model.name=tiny", "--set", "checkpoint.every=3", "--set", "steps=10"]
 TINY += ["--set", "eval.tasks=20"]
@@ -55,7 +55,7 @@ def test_a_killed_run_resumes_to_the_same_rewards(unbroken, tmp_path, signal_num
     assert process.returncode == code and len(metrics_of(tmp_path)) < len(metrics_of(unbroken))
     resumed = sapwood(*TINY, "--out", tmp_path, "--resume")
     assert "Resuming after step" in resumed.stderr
-    assert course_of(tmp_path) == course_of(unbroken)
+    assert history_of(tmp_path) == history_of(unbroken)
     assert RunFolder(tmp_path).summary().after == RunFolder(unbroken).summary().after
 
 

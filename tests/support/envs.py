@@ -176,7 +176,7 @@ class Menu(Parity):
         return len("".join(self.replies)) % 7 / 7
 
 
-class Exam(Chat):
+class Arithmetic(Chat):
     """With validation tasks."""
 
     def __init__(self, pays_for_anything: bool = False):
@@ -194,7 +194,7 @@ class Exam(Chat):
         return 1.0 if self.pays_for_anything else super().verify(task)
 
 
-class GoesWrong(Exam):
+class GoesWrong(Arithmetic):
     """Once `flag` exists, it refuses every action."""
 
     accepts_cut_replies = True

@@ -1,5 +1,6 @@
 """A user's method that has every power of a built-in one."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,4 +79,42 @@ def own_gamma(groups, *, options: GammaOptions):
 def with_defaults(groups, *, metrics, teacher=3, options=4, gamma=5):
     """Only `gamma` is a key that every `[algorithm]` has."""
     metrics.update(teacher=teacher, options=options, gamma=gamma)
+    return []
+
+
+def plain(groups):
+    return []
+
+
+def wrapping(function):
+    @functools.wraps(function)
+    def wrapper(groups):
+        return function(groups)
+
+    return wrapper
+
+
+wrapped = wrapping(plain)
+with_less_gamma = functools.partial(with_defaults, teacher=0)
+WRAPPED = Preset("wrapped", credit=wrapped, stages=[{"steps": 1, "algorithm": {"credit": with_less_gamma}}])
+NAMELESS = Preset("nameless", credit=lambda groups: [])
+MISSPELT = Preset("misspelt", stages=[{"step": 1}])
+
+
+@piece(
+    "credit",
+    "picky",
+    needs=lambda options: Needs(whole_step=options.verbose),
+    checks=[lambda recipe, gamma: 1 / gamma],
+)
+def picky(groups, *, options: "BonusOptions | None" = None):
+    return []
+
+
+def unannotated(groups, options):
+    return []
+
+
+@piece("credit", "unfit", extras={"ends": Estimator})
+def unfit(groups, ends):
     return []

@@ -14,7 +14,7 @@ def metrics_of(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def course_of(folder):
+def history_of(folder):
     """What must be the same in two runs that did the same."""
     return [
         (line["step"], line["reward/mean"], line["tokens/tree"], line["lr"]) for line in metrics_of(folder)

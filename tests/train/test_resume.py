@@ -12,7 +12,7 @@ from sapwood.learn.learner import Learner
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime import tiny_cache
 from sapwood.train import train
-from tests.support.runs import at_step, course_of, files_of, metrics_of
+from tests.support.runs import at_step, files_of, history_of, metrics_of
 
 
 class Crash(Exception):
@@ -26,7 +26,7 @@ def crash():
 def assert_like_an_unbroken_run(out, recipe, overrides=None):
     unbroken = out.with_name("unbroken")
     train(recipe, out=unbroken, overrides=overrides)
-    assert course_of(out) == course_of(unbroken)
+    assert history_of(out) == history_of(unbroken)
     assert [line["grad_norm"] for line in metrics_of(out)] == pytest.approx(
         [line["grad_norm"] for line in metrics_of(unbroken)], rel=1e-4
     )

@@ -26,7 +26,7 @@ from sapwood.train import dry_run, evaluate, train
 from sapwood.train.stage_learner import SHARED
 from sapwood.train.trainable import trainable_groups
 from tests.support.chat import ENVS
-from tests.support.runs import at_step, course_of, largest_gap, metrics_of
+from tests.support.runs import at_step, history_of, largest_gap, metrics_of
 from tests.support.server import serving
 from tests.support.teams import TEAMS
 from tests.support.training import learn_from, state_of
@@ -177,7 +177,8 @@ def test_roles_with_their_own_weights_are_saved_resumed_and_loaded(coins, toy_mo
         train(coins, overrides=settings, out=tmp_path / "run", on_step=at_step(2, stop))
     train(coins, overrides=settings, out=tmp_path / "run", resume=True)
     assert (
-        course_of(tmp_path / "run") == course_of(tmp_path / "whole") and largest_gap(tmp_path / "run") < 1e-3
+        history_of(tmp_path / "run") == history_of(tmp_path / "whole")
+        and largest_gap(tmp_path / "run") < 1e-3
     )
     start = load_file(toy_model / "model.safetensors")
     for role in ("odd", "even"):

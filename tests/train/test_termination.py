@@ -16,7 +16,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.train import callbacks as callbacks
 from sapwood.train import train
 from sapwood.train.state import TrainState
-from tests.support.runs import SAPWOOD, course_of, metrics_of
+from tests.support.runs import SAPWOOD, history_of, metrics_of
 
 RARELY = {"checkpoint.every": 100, "eval.tasks": 2}
 
@@ -56,7 +56,7 @@ def test_sigterm_saves_the_last_whole_step(recipe, tmp_path, monkeypatch, owner,
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     train(recipe, out=out, overrides=RARELY, resume=True)
     train(recipe, out=tmp_path / "unbroken", overrides=RARELY)
-    assert course_of(out) == course_of(tmp_path / "unbroken")
+    assert history_of(out) == history_of(tmp_path / "unbroken")
 
 
 def test_an_evaluation_between_steps_does_not_delay_the_checkpoint(recipe, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from sapwood.runs.records import read_episodes
 from sapwood.train import train
 from tests.support.chat import ENVS, tokenizer_for
 from tests.support.models import plain_logprobs, plain_model
-from tests.support.runs import at_step, course_of, files_of, metrics_of, sapwood, sapwood_here
+from tests.support.runs import at_step, files_of, history_of, metrics_of, sapwood, sapwood_here
 
 
 def test_the_run_folder_holds_everything(recipe, tmp_path):
@@ -156,7 +156,7 @@ def test_resuming_after_an_outage_does_the_lost_steps_again(recipe, tmp_path):
     outage.unlink()
     train(recipe, out=out, overrides=overrides, resume=True)
     train(recipe, out=tmp_path / "unbroken", overrides=overrides)
-    assert course_of(out) == course_of(tmp_path / "unbroken")
+    assert history_of(out) == history_of(tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize(("treatment", "dropped"), [("score", 0), ("drop", 8)])

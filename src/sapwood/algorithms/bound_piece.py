@@ -11,13 +11,16 @@ and a later row of this table wins over an earlier one:
 A new method declares its own keys as `Options`, and asks by bare name for those that exist already.
 """
 
-from collections.abc import Callable, Collection, Mapping
+import contextlib
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from sapwood.algorithms.extras import Estimator, Models
 from sapwood.algorithms.recipe_function import RecipeFunction
 from sapwood.config.algorithm_table import BARE_KEYS
 from sapwood.config.algorithms import AlgorithmSettings
+from sapwood.config.base import is_user_code
 from sapwood.config.pieces import (
     Declaration,
     Function,
@@ -31,7 +34,8 @@ from sapwood.config.pieces import (
 from sapwood.config.registry import builtin, find_piece
 from sapwood.config.settings import Recipe
 from sapwood.core.env import Env
-from sapwood.core.errors import InputError
+from sapwood.core.errors import InputError, SapwoodError
+from sapwood.core.user_code import user_error
 
 _OFFERED: Mapping[PieceKind, Collection[str]] = {
     "plan": (),
@@ -75,6 +79,10 @@ class BoundPiece(RecipeFunction):
             if parameter in self.parameters:
                 self._add_extra(parameter, extra)
         self._checks = [self._helper(check, ("pieces", "envs")) for check in self._declaration.checks]
+        self._data_loaders = {
+            parameter: self._helper(loader, ("pieces", "envs"))
+            for parameter, loader in self._declaration.data.items()
+        }
 
     def __str__(self) -> str:
         return f"{self.key}={self.name}"
@@ -88,13 +96,20 @@ class BoundPiece(RecipeFunction):
         needs = self._declaration.needs
         if isinstance(needs, Needs):
             return needs
-        with self.attribute_errors():
-            return needs(self._options.get(annotated_options(needs)))
+        # A lambda has no annotation, and gets the piece's own options.
+        own_options = next(iter(self._options.values()), None)
+        with self._refusing_errors():
+            declared = needs(self._options.get(annotated_options(needs), own_options))
+        if not isinstance(declared, Needs):
+            raise InputError(f"{self} gives {declared!r:.60} as its needs. Return Needs(...).", "algorithm")
+        return declared
 
     @property
     def keys_read(self) -> set[str]:
         """The keys of `[algorithm]` that reach this piece."""
-        return self.parameters.union(*(type(options).model_fields for options in self._options.values()))
+        functions = [self, *self._checks, *self._data_loaders.values(), *self._model_loaders.values()]
+        by_name = {parameter for function in functions for parameter in function.parameters}
+        return by_name.union(*(type(options).model_fields for options in self._options.values()))
 
     def check_recipe(self, recipe: Recipe, pieces: Pieces) -> None:
         """Run those of the piece's own checks that need no environment."""
@@ -108,8 +123,7 @@ class BoundPiece(RecipeFunction):
                 self._call_helper(check, recipe, pieces=pieces, envs=envs)
 
     def load_data(self, recipe: Recipe, pieces: Pieces, envs: Mapping[str, Env]) -> None:
-        for parameter, function in self._declaration.data.items():
-            loader = self._helper(function, ("pieces", "envs"))
+        for parameter, loader in self._data_loaders.items():
             self.data[parameter] = self._call_helper(loader, recipe, pieces=pieces, envs=envs)
 
     def open_extras(self, models: Models) -> None:
@@ -128,18 +142,32 @@ class BoundPiece(RecipeFunction):
     def _add_extra(self, parameter: str, extra: Function) -> None:
         if not (isinstance(extra, type) and issubclass(extra, Estimator)):
             self._model_loaders[parameter] = self._helper(extra)
-        elif self.kind == "credit":
-            self.critics[parameter] = extra
-        else:
+        elif self.kind != "credit":
             raise InputError(f"{self} has an Estimator, which only algorithm.credit can use.", "algorithm")
+        elif inspect.isabstract(extra):
+            raise InputError(
+                f"{self}: the Estimator {extra.__name__} has no method fit. Define it.", "algorithm"
+            )
+        else:
+            self.critics[parameter] = extra
 
     def _helper(self, function: Function, offered: Collection[str] = ()) -> RecipeFunction:
         """Wrap one of the piece's checks or loaders, so that its errors name the piece."""
         return RecipeFunction(self.key, self.name, function, _names_for(function, offered))
 
     def _call_helper(self, helper: RecipeFunction, subject: Any, **offered: Any) -> Any:
-        with helper.attribute_errors():
+        with self._refusing_errors():
             return helper(subject, self._settings_for(helper) | offered)
+
+    @contextlib.contextmanager
+    def _refusing_errors(self) -> Iterator[None]:
+        """Before the first step there is nothing to resume, so an error in a user's code refuses the run."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, SapwoodError) or not is_user_code(self.name):
+                raise
+            raise user_error(f"{self} cannot start", error, "algorithm") from error
 
     def _settings_for(self, called: RecipeFunction) -> dict[str, Any]:
         return self._keys | {"options": self._options.get(annotated_options(called.function))}

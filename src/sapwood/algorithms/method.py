@@ -31,7 +31,7 @@ class Method:
         self.pieces: dict[PieceKind, BoundPiece] = {}
         for kind in PIECE_KINDS:
             name = getattr(self.settings, kind)
-            if name is not None:
+            if name or kind != "auxiliary":
                 self.pieces[kind] = BoundPiece(kind, name, self.settings)
 
         self._reward_rules: dict[str, RecipeFunction] = {}
@@ -64,6 +64,8 @@ class Method:
         env = self.stage.recipe.env
         channel_weights = {label: member.channels for label, member in env.members.items()}
         channel_weights.setdefault("", env.channels)  # for served episodes, which belong to no environment
+        if piece.needs.ignores_rewards:
+            metrics["credit/ignores_rewards"] = 1  # for the doctor
         own_metrics: dict[str, Any] = {}
         with piece.attribute_errors():
             result = piece(groups, {**estimates, "channel_weights": channel_weights, "metrics": own_metrics})

@@ -31,6 +31,17 @@ class RecipeFunction:
         parameters = list(named_parameters(self.function).values())
         if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
             raise InputError(f"{key}: {name} takes nothing to work on. See docs/own-method.md.", "algorithm")
+        for parameter in parameters[1:]:
+            if (
+                parameter.name == "options"
+                and "options" not in offered
+                and parameter.default is parameter.empty
+            ):
+                raise InputError(
+                    f"{key}: {name} takes options. Annotate that parameter with a subclass of "
+                    "sapwood.algorithms.Options, which is defined at the top level of a module.",
+                    "algorithm",
+                )
         self.parameters = requested_names(parameters[1:], offered, f"{key}: {name}", "algorithm")
 
     @classmethod

@@ -67,11 +67,11 @@ def path_keys(table: Section, annotation: Any) -> set[str]:
     return {key for options in _known_options(table) for key in keys_of_type(options, annotation)}
 
 
-def model_names(settings: AlgorithmSettings) -> list[str]:
-    """Return the models that the options of the chosen pieces name."""
+def model_options(settings: AlgorithmSettings) -> dict[str, str]:
+    """Return the models that the options of the chosen pieces name, by key."""
     table = dict(settings)
     keys = [key for options in chosen_options(table) for key in keys_of_type(options, ModelName)]
-    return [table[key] for key in keys if table.get(key)]
+    return {key: table[key] for key in keys if table.get(key)}
 
 
 def keys_that_may_change(table: Section) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from sapwood.config.algorithm_table import model_names
+from sapwood.config.algorithm_table import model_options
 from sapwood.config.files import builtin_names, read_recipe
 from sapwood.config.loader import load_recipe
 from sapwood.config.settings import TINY
@@ -91,7 +91,7 @@ def _listing(name: str, timing: Timing | None) -> Listing:
     models = (recipe.model, recipe.reward.judge, *(role.model for role in recipe.roles.values()))
     names = {model.name for model in models if model}
     for stage in stages_of(recipe):
-        names.update(model_names(stage.recipe.algorithm))
+        names.update(model_options(stage.recipe.algorithm).values())
     return Listing(
         name=name,
         command="evolve" if "evolve" in read_recipe(name) else "train",

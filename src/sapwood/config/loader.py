@@ -112,8 +112,10 @@ def _recipe_of(
 
     if isinstance(values.get("format"), int):
         refuse_later_format(source, values["format"], FORMAT)
-    with _explaining(str(source), values):
-        recipe = Recipe.model_validate(with_preset(values)).resolved()
+    with _explain_errors(str(source), values):
+        completed = with_preset(values)
+        anchor_paths(completed, Path.cwd())  # for the paths in the preset
+        recipe = Recipe.model_validate(completed).resolved()
     remember_secrets(recipe)
     _check_variations(recipe, source, values)
     return recipe
@@ -131,7 +133,7 @@ def _drop_what_is_replaced(values: dict[str, Any], source: str | Path, overrides
     for key, value in overrides.items():
         if key.startswith("algorithm."):
             changes[key.removeprefix("algorithm.")] = value
-    with _explaining(str(source), values):
+    with _explain_errors(str(source), values):
         dropped = change_method(values, changes)
     level = logging.DEBUG if source == _AMENDED else logging.INFO  # a search amends recipes all the time
     for key in dropped:
@@ -142,19 +144,21 @@ def _drop_what_is_replaced(values: dict[str, Any], source: str | Path, overrides
 def _check_variations(recipe: Recipe, source: str | Path, values: Mapping[str, Any]) -> None:
     """Check the tables that change a section for a while, so that none fails in the middle of a run."""
     for index, stage in enumerate(recipe.stages):
-        with _explaining(f"{source}, stages.{index}", values):
+        with _explain_errors(f"{source}, stages.{index}", values):
             staged(recipe, stage)
-    stages_of(recipe)
+    where = source if recipe.stages else f"{source}, the stages of {recipe.algorithm.name}"
+    with _explain_errors(str(where), values):
+        stages_of(recipe)
     harnesses = {f"eval.harnesses.{name}": keys for name, keys in recipe.eval.harnesses.items()}
     harnesses |= {f"roles.{name}.harness": role.harness for name, role in recipe.roles.items()}
     harnesses["bench.reference"] = recipe.bench.reference or {}
     for where, keys in harnesses.items():
-        with _explaining(f"{source}, {where}", values):
+        with _explain_errors(f"{source}, {where}", values):
             with_harness(recipe, keys)
 
 
 @contextlib.contextmanager
-def _explaining(source: str, values: Mapping[str, Any]) -> Iterator[None]:
+def _explain_errors(source: str, values: Mapping[str, Any]) -> Iterator[None]:
     """Turn a refusal into one sentence that begins with where the recipe came from."""
     try:
         yield

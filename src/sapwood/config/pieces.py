@@ -5,10 +5,14 @@ auxiliary objective. Each is a function. `@piece` only attaches facts to it, so 
 recipe gives its name or a path to it.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_type_hints
+
+from pydantic import ConfigDict, SecretBytes, SecretStr
 
 from sapwood.config.base import Settings
 from sapwood.core.errors import InputError
@@ -32,7 +36,22 @@ class Options(Settings):
     A function gets an instance by annotating a parameter `options` with a subclass.
     """
 
+    model_config = ConfigDict(validate_default=True)
+
     may_change_on_resume: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        # Options are stored as plain values under their own names, and are read back from those.
+        for key, definition in cls.model_fields.items():
+            types = {definition.annotation, *get_args(definition.annotation)}
+            if definition.alias or definition.validation_alias:
+                raise InputError(f"{cls.__name__}.{key} has an alias, which a recipe cannot use. Remove it.")
+            if types & {SecretStr, SecretBytes}:
+                raise InputError(
+                    f"{cls.__name__}.{key} is a secret, and options are stored with the run. "
+                    "Read it from an environment variable."
+                )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +75,7 @@ class Needs:
 
     # Facts about an advantage estimator.
     gives_pairs: bool = False  # each group that it gives is a winner at 1 and a loser at -1
+    ignores_rewards: bool = False  # its advantages come from elsewhere, so groups that tie are no fault
     separates_roles: bool = False  # the roles within one group have baselines of their own
 
     # Facts about a loss.
@@ -93,6 +113,8 @@ def piece(
     """
     if kind not in PIECE_KINDS:
         raise InputError(f"@piece cannot declare a {kind!r}. Use one of: {', '.join(PIECE_KINDS)}.")
+    if not (needs is None or isinstance(needs, Needs) or inspect.isfunction(needs)):
+        raise InputError(f"@piece: the needs of {name} are {needs!r:.60}. Give Needs(...), or a function.")
     declaration = Declaration(kind, name, needs or Needs(), tuple(checks), data or {}, extras or {})
 
     def declare(function: F) -> F:
@@ -104,6 +126,8 @@ def piece(
 
 def declaration_of(function: Any) -> Declaration | None:
     """Return what `@piece` has attached, or None for a plain function."""
+    while isinstance(function, functools.partial) and not hasattr(function, _ATTRIBUTE):
+        function = function.func
     declaration = getattr(function, _ATTRIBUTE, None)
     return declaration if isinstance(declaration, Declaration) else None
 
@@ -122,18 +146,29 @@ def option_classes(function: Function) -> list[type[Options]]:
 
 def annotated_options(function: Function) -> type[Options] | None:
     """Return the subclass of `Options` that annotates a function's parameter `options`, if there is one."""
-    if not inspect.isroutine(function):  # a stateful piece: a class, or an instance of one
+    function = _plain_function(function)
+    if function is None or "options" not in function.__annotations__:
+        return None
+    # Only this annotation is evaluated, as another may name what is imported only for type checkers.
+    alone = SimpleNamespace(__annotations__={"options": function.__annotations__["options"]})
+    try:
+        annotation = get_type_hints(alone, function.__globals__)["options"]
+    except (NameError, AttributeError):
+        return None
+    for candidate in (annotation, *get_args(annotation)):  # it may be optional
+        if isinstance(candidate, type) and issubclass(candidate, Options):
+            return candidate
+    return None
+
+
+def _plain_function(function: Any) -> Any:
+    """Return the Python function behind a partial, a decorator, a method or a stateful piece, or None."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
         function = inspect.getattr_static(function, "__call__", None)
     function = inspect.unwrap(getattr(function, "__func__", function))
-    if not inspect.isfunction(function):
-        return None
-    annotation = function.__annotations__.get("options")
-    if isinstance(annotation, str):
-        # Evaluating all annotations would fail on a name that is imported only for type checkers.
-        annotation = function.__globals__.get(annotation)
-    if isinstance(annotation, type) and issubclass(annotation, Options):
-        return annotation
-    return None
+    return function if inspect.isfunction(function) else None
 
 
 def keys_of_type(options: type[Options], annotation: Any) -> list[str]:

@@ -13,7 +13,7 @@ from sapwood.config.pieces import PIECE_KINDS, Function, Options, PieceKind, dec
 from sapwood.config.presets import Preset
 from sapwood.core.errors import InputError, suggest
 from sapwood.core.plugins import installed, load_installed
-from sapwood.core.user_code import FILE_MODULE_PREFIX, import_named
+from sapwood.core.user_code import FILE_MODULE_PREFIX, import_location, import_named
 
 T = TypeVar("T")
 
@@ -97,6 +97,8 @@ def find_preset(name: str) -> Preset:
         found = load_installed("algorithms", name)
     elif is_user_code(name):
         found = import_named(name)
+    elif name.endswith(".py"):
+        raise InputError(f"algorithm.name={name} is only a file. Name the Preset in it, as {name}:NAME.")
     else:
         raise InputError(f"there is no algorithm {name}. {suggest(name.lower(), preset_names())}")
     if isinstance(found, Preset):
@@ -115,18 +117,47 @@ def preset_keys(name: str, table: Mapping[str, Any] | None = None) -> dict[str, 
     for option, further_keys in preset.if_given.items():
         if table and table.get(option):
             keys |= further_keys
+    return _with_piece_names(keys, name)
+
+
+def preset_stages(name: str) -> list[dict[str, Any]]:
+    """Return a preset's stages as a recipe would list them."""
+    stages = [dict(stage) for stage in find_preset(name).stages]
+    for stage in stages:
+        if isinstance(stage.get("algorithm"), Mapping):
+            stage["algorithm"] = _with_piece_names(stage["algorithm"], name)
+    return stages
+
+
+def _with_piece_names(keys: Mapping[str, Any], preset_name: str) -> dict[str, Any]:
+    named = dict(keys)
     for kind in PIECE_KINDS:
         if callable(keys.get(kind)):
-            keys[kind] = _name_of(keys[kind], kind, name)
-    return keys
+            named[kind] = _name_of(keys[kind], kind, preset_name)
+    return named
 
 
 def _name_of(function: Function, kind: PieceKind, preset_name: str) -> str:
-    """Return the name or the path by which a stored recipe finds a preset's piece again."""
-    declaration = declaration_of(function)
-    if declaration and builtin().pieces[kind].get(declaration.name) is function:
-        return declaration.name
+    """Return the name or the path by which a stored recipe finds this very function again.
+
+    It is looked up by identity, because a wrapper may have the `__name__` of the function inside it.
+    """
+    for name, known in builtin().pieces[kind].items():
+        if known is function:
+            return name
+    locations = [preset_name.rpartition(":")[0]]
+    if preset_name in installed("algorithms"):
+        locations = [installed("algorithms")[preset_name].module]
     # A module that was loaded from a file has no name that another process could import.
-    file = preset_name.rpartition(":")[0]
-    is_beside_preset = function.__module__.startswith(FILE_MODULE_PREFIX)
-    return f"{file if is_beside_preset else function.__module__}:{function.__name__}"
+    own_module = getattr(function, "__module__", None) or ""
+    if not own_module.startswith(FILE_MODULE_PREFIX):
+        locations.append(own_module)
+    for location in filter(None, locations):
+        for name, value in vars(import_location(location)).items():
+            if value is function:
+                return f"{location}:{name}"
+    raise InputError(
+        f"The {kind} of the preset {preset_name} has no name that a recipe could store. "
+        "Assign it to a name at the top level of that file.",
+        "algorithm",
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sapwood.config.algorithm_table import with_preset
 from sapwood.config.overrides import change_method
-from sapwood.config.registry import find_preset
+from sapwood.config.registry import preset_stages
 from sapwood.config.settings import Recipe, StageSettings
 from sapwood.core.errors import InputError
 
@@ -21,8 +21,7 @@ class Stage:
 
 def stages_of(recipe: Recipe) -> list[Stage]:
     """Return the listed stages, and a last one for the steps that remain. A stage may have no steps."""
-    preset = find_preset(recipe.algorithm.name)
-    listed = recipe.stages or [StageSettings.model_validate(stage) for stage in preset.stages]
+    listed = recipe.stages or list(map(StageSettings.model_validate, preset_stages(recipe.algorithm.name)))
     stages = []
     start = 1
     planned = 0.0  # shares are added up before they are rounded, so that no step is lost to rounding

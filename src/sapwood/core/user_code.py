@@ -39,10 +39,18 @@ def import_named(spec: str) -> Any:
         key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__
     ]
     defined += getattr(module, "__all__", ())
+    same_but_for_case = [key for key in vars(module) if key.lower() == name.lower()]
+    if same_but_for_case:
+        raise InputError(f"{module.__file__} has no {name}. Did you mean {same_but_for_case[0]}?")
     fix = "Define a subclass of sapwood.Env, or a reward function, there."
     if defined:
         fix = suggest(name, defined)
     raise InputError(f"{module.__file__} has no {name}. {fix}")
+
+
+def import_location(location: str) -> ModuleType:
+    """Return the module of a spec's first half: a file's path, or a module's name."""
+    return _module_of(f"{location}:")
 
 
 def named_file(spec: str) -> Path:

@@ -42,6 +42,7 @@ DIALECTS: dict[Framework, Dialect] = {
             "kl": "kl",
             "grad_norm": "grad_norm",
             "logprob_gap/mean": "logprob_gap",
+            "credit/ignores_rewards": "ignores_rewards",
         },
         channel=r"channel/(.+)",
         held_out=r"eval/success",

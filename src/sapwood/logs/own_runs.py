@@ -19,7 +19,7 @@ from sapwood.logs.values import to_count, to_dict, to_finite
 from sapwood.runs.folder import RunFolder
 
 # The rest of a step's metrics are counted anew from its episodes.
-_NOT_IN_EPISODES = {"entropy", "kl", "grad_norm", "not_finite", "logprob_gap", "held_out"}
+_NOT_IN_EPISODES = {"entropy", "kl", "grad_norm", "ignores_rewards", "not_finite", "logprob_gap", "held_out"}
 _ROLE_NORM = re.compile(r"role/(.+)/grad_norm")
 _OWN_FILES = ("run.json", "recipe.yaml", "episodes")
 _MAX_RECIPE = 1_000_000  # characters

@@ -39,6 +39,7 @@ Signal = Literal[
     "entropy",
     "kl",
     "grad_norm",
+    "ignores_rewards",  # 1 if the step's advantages did not come from its rewards
     "not_finite",
     "logprob_gap",
     "prob_gap",

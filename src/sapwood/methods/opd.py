@@ -28,7 +28,12 @@ def load_teacher(models: Models, *, options: DistillationOptions) -> FrozenModel
     return models.frozen(options.teacher)
 
 
-@piece("credit", "opd", needs=Needs(own_samples=True), extras={"teacher_model": load_teacher})
+@piece(
+    "credit",
+    "opd",
+    needs=Needs(own_samples=True, ignores_rewards=True),
+    extras={"teacher_model": load_teacher},
+)
 def opd_advantages(
     groups: Sequence[Group], *, teacher_model: FrozenModel, metrics: MutableMapping[str, float]
 ) -> Iterator[Credited]:

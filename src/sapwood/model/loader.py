@@ -37,6 +37,10 @@ class LoadedModel:
 def load_model(settings: ModelSettings, dtype: torch.dtype) -> LoadedModel:
     """Load `model.name`. If that is an adapter, load its base and merge it in."""
     name = settings.name
+    if Path(name, "run.json").is_file() and not Path(name, "config.json").exists():
+        raise InputError(
+            f"model.name: {name} is a run folder. Name its model, {Path(name, 'model')}.", "model"
+        )
     adapters = _adapters_beneath(name)
     if not adapters:
         with _failing_as(f"cannot load {name} as a causal language model", _ANY_MODEL):

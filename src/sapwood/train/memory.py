@@ -9,7 +9,7 @@ import psutil
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
 from sapwood.algorithms.method import methods_of
-from sapwood.config.algorithm_table import model_names
+from sapwood.config.algorithm_table import model_options
 from sapwood.config.settings import TINY, Recipe
 from sapwood.model import adapter_folder
 
@@ -170,7 +170,7 @@ class _DeviceLoad:
     @property
     def _frozen_models(self) -> float:
         """The weights of the models that the methods' options name, such as a teacher."""
-        names = {name for method in self._methods for name in model_names(method.settings)}
+        names = {name for method in self._methods for name in model_options(method.settings).values()}
         shapes = filter(None, map(_shape_of, names))
         return sum(self._width * shape.parameters for shape in shapes)
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from sapwood.algorithms.method import Method
 from sapwood.chat.models import ChatModel
+from sapwood.config.algorithm_table import model_options
 from sapwood.config.base import replace_keys
 from sapwood.config.models import ModelSettings
+from sapwood.core.errors import InputError
 from sapwood.envs.options import open_model
 from sapwood.learn.frozen import FrozenScorer
 from sapwood.model.policy import load_policy
@@ -23,7 +25,7 @@ def open_for_training(
     run: RunContext, methods: Sequence[Method], checkpoint: Path | None = None
 ) -> Iterator[LocalAgent]:
     """Yield the agent to train. Every stage's models open first, so that a wrong name costs no steps."""
-    with contextlib.closing(RunModels(run)) as models:
+    with contextlib.closing(RunModels(run, methods)) as models:
         for method in methods:
             judge = method.stage.recipe.reward.judge
             if judge:
@@ -42,16 +44,26 @@ def open_for_training(
 class RunModels:
     """The `Models` that extras are given. Stages that ask for the same model share it."""
 
-    def __init__(self, run: RunContext) -> None:
+    def __init__(self, run: RunContext, methods: Sequence[Method]) -> None:
         self.scorers: dict[str, FrozenScorer] = {}
         self._run = run
+        self._keys_by_model = {
+            name: f"algorithm.{key}"
+            for method in methods
+            for key, name in model_options(method.settings).items()
+        }
         self._chat_models: dict[ModelSettings, ChatModel] = {}
 
     def frozen(self, name: str) -> FrozenScorer:
         if name not in self.scorers:
             recipe = self._run.recipe
             settings = replace_keys(recipe.model, {"name": name, "lora_rank": 0})
-            model = load_policy(starting_model(self._run, settings), frozen=True)
+            try:
+                model = load_policy(starting_model(self._run, settings), frozen=True)
+            except InputError as error:
+                # The loader takes every model for the recipe's own.
+                key = self._keys_by_model.get(name, "a frozen model")
+                raise InputError(str(error).replace("model.name", key), error.part) from error
             self.scorers[name] = FrozenScorer(model, recipe.learner, recipe.rollout.temperature)
         return self.scorers[name]
 

@@ -46,6 +46,7 @@ def check_recipe(recipe: Recipe) -> list[Method]:
         _check_demonstrations(method)
         _check_minibatches(method)
         _check_staleness(method)
+        _check_shuffled_rewards(method)
         _check_harness(method)
     return methods
 
@@ -121,16 +122,26 @@ def _check_minibatches(method: Method) -> None:
 
 
 def _check_staleness(method: Method) -> None:
+    for piece in method.pieces.values():
+        if method.settings.staleness and piece.needs.whole_step:
+            raise InputError(
+                f"{piece} works on a whole step's episodes at once; set algorithm.staleness=0.", "algorithm"
+            )
     plan = method.pieces["plan"]
-    if method.settings.staleness and plan.needs.whole_step:
-        raise InputError(
-            f"The plan {plan.name} works on a whole step's episodes at once; set algorithm.staleness=0.",
-            "algorithm",
-        )
     if method.is_async and "tasks_per_step" not in plan.parameters:
         raise InputError(
             "With algorithm.staleness, a plan is called for one task at a time. "
             f"Give {plan.name} the parameter tasks_per_step, or set algorithm.staleness=0.",
+            "algorithm",
+        )
+
+
+def _check_shuffled_rewards(method: Method) -> None:
+    credit = method.pieces["credit"]
+    if method.settings.shuffle_rewards and credit.needs.ignores_rewards:
+        raise InputError(
+            f"{credit} reads no rewards, so to shuffle them is no control. "
+            "Leave algorithm.shuffle_rewards out.",
             "algorithm",
         )
 

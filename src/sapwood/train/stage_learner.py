@@ -37,10 +37,12 @@ class StageLearner:
         for role, policy in agent.role_policies.trained.items():
             self.by_owner[role] = Learner(policy, settings, method.temperature)
 
-        self.critics: dict[str, Estimator] = {
-            name: critic(ValueModel(agent.policy, self._recipe.critic, settings))
-            for name, critic in method.critics.items()
-        }
+        self._credit = method.pieces["credit"]  # whose module the critics are from
+        self.critics: dict[str, Estimator] = {}
+        for name, critic in method.critics.items():
+            model = ValueModel(agent.policy, self._recipe.critic, settings)
+            with self._credit.attribute_errors():
+                self.critics[name] = critic(model)
         # The steps in which only the critics learn, as advantages from a new critic are noise.
         self.warmup_steps = self._count_warmup_steps(task_count)
         if method.objective.needs_reference:
@@ -52,13 +54,15 @@ class StageLearner:
         episodes = [episode for group in groups for episode in group.episodes]
         if not episodes:
             return {}
-        return {name: critic.estimate(episodes) for name, critic in self.critics.items()}
+        with self._credit.attribute_errors():
+            return {name: critic.estimate(episodes) for name, critic in self.critics.items()}
 
     def update_critics(self, credited: Sequence[Credited], estimates: Mapping[str, Estimates]) -> Metrics:
         metrics: Metrics = {}
         for name, values in estimates.items():
-            with self._method.pieces["credit"].attribute_errors():
-                metrics |= self.critics[name].fit(credited, values)
+            with self._credit.attribute_errors():
+                measured = self.critics[name].fit(credited, values)
+                metrics |= {key: None if value is None else float(value) for key, value in measured.items()}
         return metrics
 
     def update_policy(self, credited: Sequence[Credited], step: int, rng: random.Random) -> UpdateStats:

@@ -75,6 +75,8 @@ def _truncated_by(stats: RunStats, cap: Signal, curve: Curve) -> Detection:
 
 def all_fail_groups(stats: RunStats) -> Detection | None:
     """Find tasks that are too hard for any episode of a group to succeed."""
+    if _now_ignores_rewards(stats):
+        return None
     ties = _too_many_ties(stats, "all_fail", ALL_FAIL)
     if ties is None:
         return _one_env_fails(stats)
@@ -109,6 +111,8 @@ def _one_env_fails(stats: RunStats) -> Detection | None:
 
 def all_pass_groups(stats: RunStats) -> Detection | None:
     """Find tasks that are too easy. That is a warning only if they were so from the start."""
+    if _now_ignores_rewards(stats):
+        return None
     ties = _too_many_ties(stats, "all_pass", ALL_PASS)
     if ties is None:
         return None
@@ -126,6 +130,13 @@ def all_pass_groups(stats: RunStats) -> Detection | None:
         numbers={"groups": ties.share.tail.mean},
         examples=stats.examples("solved"),
     )
+
+
+def _now_ignores_rewards(stats: RunStats) -> bool:
+    """Return whether the latest update had its advantages from elsewhere, as from a teacher."""
+    ignoring = stats.curves.get("ignores_rewards")
+    updates = stats.curves.get("grad_norm")
+    return bool(ignoring and updates and ignoring.steps[-1] == updates.steps[-1])
 
 
 def _too_many_ties(stats: RunStats, kind: Literal["all_fail", "all_pass"], limit: float) -> _Ties | None:

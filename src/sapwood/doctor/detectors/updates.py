@@ -99,8 +99,10 @@ def _norms_of_real_updates(stats: RunStats) -> dict[int, float]:
     norms = stats.require("gradients", "grad_norm").by_step()
     flat = stats.curves.get("flat") or stats.curves.get("tied_batch")
     if flat:
-        tied_share = flat.by_step()
-        norms = {step: norm for step, norm in norms.items() if tied_share.get(step) != 1}
+        tied_steps = {step for step, share in flat.by_step().items() if share == 1}
+        if "ignores_rewards" in stats.curves:
+            tied_steps -= set(stats.curves["ignores_rewards"].steps)
+        norms = {step: norm for step, norm in norms.items() if step not in tied_steps}
     if not norms:
         return {}
     # A log may not say which steps tied, so those with next to no gradient go too.

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sapwood.config.algorithm_table import BARE_KEYS, path_keys
 from sapwood.config.harness import SHAPING_THE_PROMPT
 from sapwood.config.layers import LayerSettings, VariantLayer
 from sapwood.config.loader import amended
+from sapwood.config.pieces import FileName, ModelName
 from sapwood.config.settings import TINY, Recipe
+from sapwood.config.stages import stages_of
 from sapwood.core.errors import InputError
 from sapwood.evolve.candidates.proposals import Layers, Proposal
 from sapwood.runtime.checks import check_endpoint, check_harness
@@ -68,6 +71,10 @@ class Admission:
         child = amended(parent, changes)
         if child == parent:
             raise InputError("It changes nothing.")
+        brought_in = _outside_inputs(child) - _outside_inputs(parent)
+        if brought_in:
+            key, _ = min(brought_in)
+            raise InputError(f"A proposal cannot change algorithm.{key}, which names a file or a model.")
         child_run = replace(self.run, recipe=child)
         check_endpoint(child.harness, child.model)
         check_harness(child_run)
@@ -161,3 +168,13 @@ def _plain_copy(values: Mapping[str, Any]) -> dict[str, Any]:
         return json.loads(json.dumps(dict(values), allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"A proposal holds only plain values: {error}.") from None
+
+
+def _outside_inputs(recipe: Recipe) -> set[tuple[str, str]]:
+    """Return the files and models, such as a teacher, that the methods' own options name, with their keys."""
+    inputs = set()
+    for stage in stages_of(recipe):
+        table = dict(stage.recipe.algorithm)
+        keys = path_keys(table, FileName) | path_keys(table, ModelName)
+        inputs |= {(key, table[key]) for key in keys - BARE_KEYS if table.get(key)}
+    return inputs
