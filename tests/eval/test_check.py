@@ -90,7 +90,8 @@ def test_a_sound_environment_passes_every_check(checked):
             "answer_in_prompt",
             ["7"],
             [
-                "def reset(s, t, _): return super().reset(t, 0) + (f' Answer: {s.expected(t)}' if t.id == '7' else '')"
+                "def reset(s, t, _): return super().reset(t, 0) + "
+                "(f' Answer: {s.expected(t)}' if t.id == '7' else '')"
             ],
         ),
         ("answer_in_prompt", 40, ["def reset(s, t, _): return super().reset(t, 0) + f' ({s.expected(t)})'"]),
