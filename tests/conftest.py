@@ -82,7 +82,8 @@ def recipe(toy_model, tmp_path):
     """A recipe file for four quick steps, which cross the end of an epoch."""
     from tests.support.chat import ENVS
 
-    (path := tmp_path / "toy.toml").write_text(
+    path = tmp_path / "toy.toml"
+    path.write_text(
         f"""
         steps = 4
         model.name = '{toy_model}'
@@ -102,7 +103,8 @@ def lock(toy_model, tmp_path):
     """A recipe that never meets a success, and that learns in three steps once it does."""
     from tests.support.chat import ENVS
 
-    (path := tmp_path / "lock.toml").write_text(
+    path = tmp_path / "lock.toml"
+    path.write_text(
         f"""
         steps = 6
         model.name = '{toy_model}'

@@ -27,7 +27,8 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    unknown = set(arguments.cases) - set(CASES)
+    if unknown:
         parser.error(f"there is no case {min(unknown)}. The cases are: {' '.join(CASES)}")
     torch.set_num_threads(1)  # the order of a sum depends on the number of threads
     logging.getLogger("sapwood").setLevel(logging.ERROR)

@@ -17,7 +17,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1, help="runs at once, each on one thread")
     parser.add_argument("--arm", action="append", help="run only this arm; may be repeated")
     arguments = parser.parse_args()
-    study, path = STUDIES[arguments.name], RESULTS / f"{arguments.name}.json"
+    study = STUDIES[arguments.name]
+    path = RESULTS / f"{arguments.name}.json"
     unknown = [arm for arm in arguments.arm or () if arm not in study.arms]
     if unknown:
         parser.error(f"{study.name} has no arm {unknown[0]!r}. Choose from: {'; '.join(study.arms)}")

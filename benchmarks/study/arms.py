@@ -37,17 +37,23 @@ class Outcome:
 
 
 def trained(study: Study, settings: Settings, out: Path) -> Outcome:
-    steps, folder, searched, changes = list[dict[str, Any]](), RunFolder(out), 0, {}
+    steps = list[dict[str, Any]]()
+    folder = RunFolder(out)
+    searched = 0
+    changes = {}
 
     def note(report: StepReport) -> None:
         steps.append({**report.metrics, "clock": time.perf_counter()})
 
     if evolves(settings):
         evolution = evolve(study.recipe, overrides=settings, out=out, on_step=note)
-        folder, searched, changes = RunFolder(out / RUN), evolution.rollouts, evolution.changes
+        folder = RunFolder(out / RUN)
+        searched = evolution.rollouts
+        changes = evolution.changes
     else:
         train(study.recipe, overrides=settings, out=out, on_step=note)
-    summary, measures = folder.summary(), {}
+    summary = folder.summary()
+    measures = {}
     assert summary
     if summary.ood_before and summary.ood_after:
         measures[f"{OUT_OF_DOMAIN}, at the start"] = summary.ood_before.success or 0.0
@@ -61,7 +67,8 @@ def trained(study: Study, settings: Settings, out: Path) -> Outcome:
         return Outcome(*successes, after, played, changes, steps, {IN_ITS_OWN: summary.after.success or 0.0})
     successes = summary.before.success or 0.0, summary.after.success or 0.0
     if study.headline:
-        measures["Held-out success"], successes = successes[1], study.headline.before_and_after(folder)
+        measures["Held-out success"] = successes[1]
+        successes = study.headline.before_and_after(folder)
     if study.findings:
         named = {finding.id for finding in diagnose(folder.path).findings}
         measures |= {f"Doctor names `{name}`": float(name in named) for name in study.findings}
@@ -71,14 +78,16 @@ def trained(study: Study, settings: Settings, out: Path) -> Outcome:
 def frozen(study: Study, arm: str, settings: Settings, out: Path) -> Outcome:
     """`before` is of the study's own harness, and `after` of the arm's."""
     own = {**{key: settings[key] for key in settings if key not in study.arms[arm]}, **study.settings}
-    changes, searched = dict[str, Any](), 0
+    changes = dict[str, Any]()
+    searched = 0
     rival = study.rivals.get(arm)
     if rival:
         keys, searched = contest(rival, load_recipe(study.recipe, settings))
         changes = json.loads(json.dumps({f"harness.{key}": value for key, value in keys.items()}))
     elif evolves(settings):
         evolution = evolve(study.recipe, overrides=settings, out=out)
-        changes, searched = evolution.changes, evolution.rollouts
+        changes = evolution.changes
+        searched = evolution.rollouts
     final = {**settings, **changes}
     before = _played(study, own, out / "before")
     after = before if final == own or (searched and not changes) else _played(study, final, out / RUN)

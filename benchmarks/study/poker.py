@@ -25,7 +25,8 @@ def exploitability(strategy: Strategy) -> float:
         if history not in CHOICES:
             deals = {other: (other, card) if seat else (card, other) for other in beliefs}
             return (-1) ** seat * sum(p * payoff(deals[other], history) for other, p in beliefs.items())
-        values, is_ours = [], len(history) % 2 == seat
+        values = []
+        is_ours = len(history) % 2 == seat
         for is_bold, move in enumerate(CHOICES[history][1]):
             odds = {c: 1.0 if is_ours else abs(1 - is_bold - strategy(c, history)) for c in beliefs}
             values.append(value(seat, card, {c: p * odds[c] for c, p in beliefs.items()}, (*history, move)))
@@ -54,7 +55,8 @@ def before_and_after(folder: RunFolder) -> tuple[float, float]:
 
 def _row(team: TeamHarness, card: str, history: History) -> Row:
     """Up to the token that decides on the bold move."""
-    harness, earlier = team.roles[SEATS[len(history) % 2]], list[Message]()
+    harness = team.roles[SEATS[len(history) % 2]]
+    earlier = list[Message]()
     if len(history) == 2:
         earlier = [Message.of("user", question(card, ())), Message.of("assistant", history[0])]
     messages = harness.first_messages([*earlier, Message.of("user", question(card, history))])
@@ -64,6 +66,7 @@ def _row(team: TeamHarness, card: str, history: History) -> Row:
         )[0]
         for move in CHOICES[history][1]
     )
-    fork, place = (passive.reply_ids[0], bold.reply_ids[0]), len(bold.added_ids)
+    fork = (passive.reply_ids[0], bold.reply_ids[0])
+    place = len(bold.added_ids)
     assert fork[0] != fork[1]
     return Row([*bold.added_ids, fork[1]], [place], allowed_ids={place: fork})

@@ -76,7 +76,8 @@ def plot(study: Study, results: Results, path: Path) -> None:
     from matplotlib import pyplot, rcParams
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": study.name, "font.size": 9})
-    arms, count = finished(study, results), 1 + len(study.curves)
+    arms = finished(study, results)
+    count = 1 + len(study.curves)
     size = (2 + 3 * max(count, 2), max(2.8, 0.2 * len(arms)))
     figure, (row,) = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)
     for place, runs in enumerate(arms.values()):
@@ -101,7 +102,8 @@ def _start(arms: Mapping[str, Sequence[Run]]) -> float:
 
 def _in_points(differences: Sequence[float]) -> str:
     """With Student's 95% interval over the seeds."""
-    mean, count = 100 * fmean(differences), len(differences)
+    mean = 100 * fmean(differences)
+    count = len(differences)
     margin = 100 * t.ppf(0.975, count - 1) * stdev(differences) / math.sqrt(count)
     return f"{mean:+.1f} ({mean - margin:+.1f} to {mean + margin:+.1f})"
 

@@ -34,7 +34,7 @@ class Contest:
             episodes = self.workshop.play(keys, tasks)
         except InputError:  # a text that no harness takes
             return [], [0.0] * len(tasks)
-        return episodes, [one.score.success if one.score else 0.0 for one in episodes]
+        return episodes, [episode.score.success if episode.score else 0.0 for episode in episodes]
 
 
 Rival = Callable[[Contest], HarnessKeys]
@@ -42,14 +42,17 @@ Rival = Callable[[Contest], HarnessKeys]
 
 def contest(rival: Rival, recipe: Recipe) -> tuple[HarnessKeys, int]:
     """The harness that it chooses, and the rollouts that it took."""
-    rng, archive = random.Random(recipe.seed), Archive(FORMAT, 0)
+    rng = random.Random(recipe.seed)
+    archive = Archive(FORMAT, 0)
     with (
         open_run(recipe) as run,
         open_agent(run, recipe.model) as agent,
         open_proposer_model(run) as model,
     ):
-        workshop, (dataset,) = Workshop(agent, archive, model, lambda: None), run.datasets("train")
-        tasks, count = rng.sample(workshop.tasks, len(workshop.tasks)), recipe.evolve.ranking_tasks
+        workshop = Workshop(agent, archive, model, lambda: None)
+        (dataset,) = run.datasets("train")
+        tasks = rng.sample(workshop.tasks, len(workshop.tasks))
+        count = recipe.evolve.ranking_tasks
 
         def diagnose() -> Evidence:
             draft = RoundDrafter(
@@ -63,7 +66,8 @@ def contest(rival: Rival, recipe: Recipe) -> tuple[HarnessKeys, int]:
 
 def best_of_random_edits(contest: Contest) -> HarnessKeys:
     """The edits of `hsi`, one to three at a time and always from the start."""
-    evidence, tried = contest.diagnose(), [dict[str, Any]()]
+    evidence = contest.diagnose()
+    tried = [dict[str, Any]()]
     for _ in range(contest.workshop.rollouts_left // len(contest.ranking) - 1):
         tried.append({key.removeprefix("harness."): value for key, value in random_edits(evidence).items()})
     return max(tried, key=lambda keys: fmean(contest.scores(keys, contest.ranking)[1]))
@@ -110,11 +114,14 @@ class _Adapter:
     ) -> dict[str, list[dict[str, str]]]:
         """As many failures as our own proposer is shown, and a success if there is one."""
         episodes: list[Episode] = eval_batch.trajectories
-        shown = [one for one in episodes if not one.solved][:SHOWN_EPISODES]
-        shown += [one for one in episodes if one.solved][:1]
+        shown = [episode for episode in episodes if not episode.solved][:SHOWN_EPISODES]
+        shown += [episode for episode in episodes if episode.solved][:1]
         records = [
-            {"Episode": transcript(one), "Feedback": "Solved." if one.solved else f"Failed: {one.ending}."}
-            for one in shown
+            {
+                "Episode": transcript(episode),
+                "Feedback": "Solved." if episode.solved else f"Failed: {episode.ending}.",
+            }
+            for episode in shown
         ]
         return dict.fromkeys(components_to_update, records)
 

@@ -22,7 +22,8 @@ from sapwood.runs.atomic import replacing
 from sapwood.tasks.directory import CITIES
 from sapwood.tasks.spy import Spy, draw_facts
 
-BATCH, LR = 32, 3e-3
+BATCH = 32
+LR = 3e-3
 _SHAPE = {"num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 16}
 
 Chat = tuple[str, str, str]  # the instructions, the ask and the reply
@@ -30,10 +31,8 @@ Chat = tuple[str, str, str]  # the instructions, the ask and the reply
 
 def sloppy_player(facts: int, slips: float, steps: int) -> str:
     """Its folder. `slips` is the share of cities that are replaced by one that the text lacks."""
-    folder, rng = (
-        cache_folder("studies") / digest(facts, slips, steps, source_digest(__file__)),
-        random.Random(0),
-    )
+    folder = cache_folder("studies") / digest(facts, slips, steps, source_digest(__file__))
+    rng = random.Random(0)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             return str(folder)
@@ -62,11 +61,9 @@ def sloppy_player(facts: int, slips: float, steps: int) -> str:
 
 def _game(rng: random.Random, facts: int, slips: float) -> tuple[Chat, Chat]:
     """One of its performances, and a vote."""
-    env, task, chats = (
-        Spy(masked=max(1, facts - 1) / facts),
-        Task(str(rng.random()), draw_facts(rng, facts)),
-        list[Chat](),
-    )
+    env = Spy(masked=max(1, facts - 1) / facts)
+    task = Task(str(rng.random()), draw_facts(rng, facts))
+    chats = list[Chat]()
     others = [city for city in CITIES if city not in task.data["drawn_cities"]]
     env.reset(task, 0)
     for move in (env.reference(task) or ())[: env.players + 1]:
@@ -84,7 +81,8 @@ def _loss(model: Any, tokenizer: Any, chats: Sequence[Chat], of_asks: float) -> 
     texts = [f"<|system|>{a}<|end|><|user|>{b}<|end|><|assistant|>{c}<|end|>" for a, b, c in chats]
     rows = [torch.tensor(row) for row in tokenizer(texts)["input_ids"]]
     padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
-    ids, following = padded[:, :-1].clamp(min=0), padded[:, 1:]
+    ids = padded[:, :-1].clamp(min=0)
+    following = padded[:, 1:]
     asked, replying = (
         ((ids == token).cumsum(1) > 0) & (following >= 0)
         for token in tokenizer.convert_tokens_to_ids(["<|user|>", "<|assistant|>"])

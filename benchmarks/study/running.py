@@ -114,7 +114,8 @@ def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
 
 def _run(job: Job) -> Run:
     logging.getLogger("sapwood").setLevel(logging.ERROR)
-    study, settings = job.study, {**job.settings, "checkpoint.every": 10**6}
+    study = job.study
+    settings = {**job.settings, "checkpoint.every": 10**6}
     if study.start:
         settings["model.name"] = study.start()
     if job.arm in study.teachers:

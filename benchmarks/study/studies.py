@@ -58,7 +58,9 @@ _CORRECTIONS = {
     "stale grpo, importance weights": _STALE,
     "stale grpo, gate": _STALE | algorithm(loss="gated", clip=0.3, clip_high=5.0),
 }
-_SMALL, _MIDDLE, _LARGE = "GoToObjS4-v0", "GoToObjS6-v1", "GoToObj-v0"
+_SMALL = "GoToObjS4-v0"
+_MIDDLE = "GoToObjS6-v1"
+_LARGE = "GoToObj-v0"
 _WALKING = {**TINY, "harness.examples": False, "harness.max_turns": 10, "learner.lr": 5e-4}
 _NO_HINTS = {"layers": []} | algorithm(guidelines=0)
 _NO_WEIGHTS = algorithm(label_weights=False)

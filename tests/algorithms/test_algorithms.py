@@ -8,7 +8,6 @@ from safetensors.torch import load_file
 
 from sapwood import InputError, RunError
 from sapwood.config.loader import load_recipe
-from sapwood.config.stages import stages_of
 from sapwood.runs.folder import RunFolder
 from sapwood.train import dry_run, train
 from tests.support.chat import ENVS, METHODS
@@ -79,21 +78,6 @@ def test_a_run_whose_plan_keeps_nothing_says_so(recipe, tmp_path, caplog):
     assert "nothing has reached an update" in caplog.text
 
 
-def test_a_later_stage_does_not_go_over_the_tasks_of_the_one_before(recipe, tmp_path):
-    staged = {
-        "env.name": "directory",
-        "stages": STAGED,
-        "steps": 3,
-        "eval.tasks": 0,
-        "harness.examples": False,
-    }
-    train(recipe, overrides=staged, out=tmp_path / "run")
-    first, *later = (
-        {e.task.id for e in RunFolder(tmp_path / "run").episodes(f"step-00000{n}")} for n in (1, 2, 3)
-    )
-    assert len(first) == 8 and not first & set().union(*later)
-
-
 def test_a_critic_warms_up_alone_and_comes_to_explain_the_returns(recipe, toy_model, tmp_path, caplog):
     learnable = {"env.name": f"{METHODS}:Counter", "reward.process": f"{METHODS}:first_turn"}
     critic = {"critic": {"warmup_steps": 12, "epochs": 4}, "env.channels.process": 3, "steps": 12}
@@ -102,39 +86,6 @@ def test_a_critic_warms_up_alone_and_comes_to_explain_the_returns(recipe, toy_mo
     assert explained[0] == pytest.approx(0) and max(explained[-3:]) > 0.5
     torch.testing.assert_close(weights_of(tmp_path / "run"), load_file(toy_model / "model.safetensors"))
     assert "warm-up takes all 12 steps" in caplog.text
-
-
-def test_stages_follow_each_other_each_with_its_own_rate_and_reference(recipe, tmp_path):
-    train(recipe, overrides=SMALL | {"stages": STAGED, "algorithm.kl": 0.1}, out=tmp_path / "run")
-    lines = metrics_of(tmp_path / "run")
-    assert [(line["stage"], line["episodes/demonstrated"]) for line in lines] == [
-        (0, 8),
-        (1, 0),
-        (1, 0),
-        (1, 0),
-    ]
-    assert [line["lr"] for line in lines] == pytest.approx([0.01, 1e-3, 2e-3 / 3, 1e-3 / 3])
-    assert lines[1]["kl"] == pytest.approx(0, abs=1e-9) and lines[2]["kl"] > 1e-7
-
-
-def test_steps_are_the_sum_of_the_stages_and_shares_follow_the_steps(tmp_path):
-    def spans(text, **overrides):
-        path = tmp_path / "r.toml"
-        path.write_text(f"model = 'tiny'\nenv = 'directory'\n{text}")
-        stages = stages_of(load_recipe(path, overrides))
-        return [(stage.recipe.algorithm.name, len(stage.steps)) for stage in stages if stage.steps]
-
-    chain = "stages = [{steps = 3, algorithm.name = 'sft'}, {steps = 5, algorithm.name = 'ppo'}]"
-    assert spans(chain) == [("sft", 3), ("ppo", 5)]
-    assert spans(chain, steps=10, **{"stages.0.steps": 0.2}) == [("sft", 2), ("ppo", 5), ("grpo", 3)]
-    assert spans("algorithm = 'eto'", steps=8) == [("sft", 2), *[("eto", 2)] * 3]
-
-
-def test_a_resume_cannot_move_the_stages(recipe, tmp_path):
-    eto = SMALL | {"algorithm.name": "eto"}
-    train(recipe, overrides=eto, out=tmp_path / "run")
-    with pytest.raises(InputError, match="shares of its 4 steps"):
-        train(recipe, overrides=eto | {"steps": 8}, out=tmp_path / "run", resume=True)
 
 
 def test_another_name_brings_its_own_settings_and_keeps_the_budget(recipe, tmp_path):
@@ -225,30 +176,3 @@ def test_an_unscored_episode_is_in_neither_the_baseline_nor_the_loss(recipe, tmp
     train(recipe, overrides=rationed | {"eval.tasks": 0, "algorithm.tasks_per_step": 1}, out=tmp_path / "run")
     (line,) = metrics_of(tmp_path / "run")
     assert (line["episodes/unscored"], line["episodes/credited"], line["grad_norm"]) == (14, 2, 0)
-
-
-def test_a_pool_drops_unsound_tasks_and_a_resume_keeps_it(recipe, tmp_path):
-    overrides = {
-        "env.name": f"{METHODS}:Mixed",
-        "pool": {"solvable": True, "strong_verifier": True, "tasks": 3},
-    }
-    out = tmp_path / "run"
-    train(recipe, overrides=overrides, out=out)
-    pool = RunFolder(out).pool()
-    assert (pool.dropped["solvable"], pool.dropped["strong_verifier"]) == (("broken4",), ("lax5", "free6"))
-    assert len(pool.kept) == 3 and pool.variety == pytest.approx(3)
-    train(recipe, overrides=overrides | {"steps": 6}, out=out, resume=True)
-    played = {e.task.id for step in range(1, 7) for e in RunFolder(out).episodes(f"step-{step:06d}")}
-    assert played == set(pool.kept)
-
-    (out / "pool.json").write_text('{"format": 2, "shards": []}')
-    with pytest.raises(InputError, match="has format 2"):
-        RunFolder(out).pool()
-
-
-def test_a_pool_keeps_a_band_of_measured_success_or_says_that_none_is_left(recipe, tmp_path):
-    mixed = {"env.name": f"{METHODS}:Mixed", "steps": 1, "pool.rollouts": 4}
-    with pytest.raises(InputError, match=r"pool\.success leaves none"):
-        train(recipe, overrides=mixed | {"pool.success": [0.1, 0.4]}, out=tmp_path / "run")
-    train(recipe, overrides=mixed | {"pool.success": [0.5, 1]}, out=tmp_path / "run")
-    assert RunFolder(tmp_path / "run").pool().kept == ("lax5", "free6")

@@ -84,7 +84,7 @@ def test_magrpo_compares_the_returns_of_siblings_and_trains_each_node_once():
     leaves = (leaf("a", 1, 4), leaf("b", 0, 1), leaf("c", 1, 0, "a"), leaf("d", 0, 1, "b"))
     # The first actions return 1 + 0.9 * 2 and 0 + 0.9 * 1.
     given = [entry.token_advantages for entry in magrpo([Group("g", leaves)], gamma=0.9)]
-    assert given == [near(one) for one in ([0.95, 2], [-0.95, 0], [0, -2], [0, 0])]
+    assert given == [near(entry) for entry in ([0.95, 2], [-0.95, 0], [0, -2], [0, 0])]
     unforked = [entry.token_advantages for entry in magrpo([Group("g", leaves[:2])], gamma=0.5)]
     assert unforked == [near([1.25, 1.25]), near([-1.25, -1.25])]
     assert [entry.episode.id for entry in magrpo([Group("g", leaves[1:])], gamma=1)] == ["b", "d"]
@@ -370,9 +370,11 @@ def test_proposers_are_shown_only_earlier_valid_proposals():
         return f"def f(x): return 6 // x\nf({next(numbers)})" if "new" in instructions else "1"
 
     steps, algorithm = planned("absolute-zero", answer, 2, **{"env.tries": 1, "algorithm.tasks_per_step": 3})
-    first, second = ([one for g in groups for one in g.episodes[0].task.data["shown"]] for groups, _ in steps)
-    assert {one["inputs"] for one in first} == {("[1, 2, 3]",)}
-    assert {one["inputs"] for one in second} == {("[1, 2, 3]",), ("1",)}
+    first, second = (
+        [entry for g in groups for entry in g.episodes[0].task.data["shown"]] for groups, _ in steps
+    )
+    assert {entry["inputs"] for entry in first} == {("[1, 2, 3]",)}
+    assert {entry["inputs"] for entry in second} == {("[1, 2, 3]",), ("1",)}
     assert [metrics["proposals/kept"] for _, metrics in steps] == [2, 4]
     assert len(algorithm.state()["algorithm.plan"]["puzzles"]) == 4
 

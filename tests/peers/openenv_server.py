@@ -54,7 +54,8 @@ class Safe(MCPEnvironment):
     state = State()
 
     def __init__(self):
-        super().__init__(tools := FastMCP("safe"))
+        tools = FastMCP("safe")
+        super().__init__(tools)
         self.is_open = False
 
         @tools.tool

@@ -44,7 +44,8 @@ class Inference:
         while len(ids) < most and not {*ids[-1:]} & {*options["stop_token_ids"]}:
             raw = model(torch.tensor([(prompt + ids)[-1:]]), cache=cache).logits[0, -1].float()
             logits = raw / (temperature or 1)
-            if (top_k := options.get("top_k", 20)) > 0:
+            top_k = options.get("top_k", 20)
+            if top_k > 0:
                 logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
             drawn = logits.softmax(0).multinomial(1, generator=generator) if temperature else logits.argmax()
             ids.append(int(drawn))

@@ -18,7 +18,8 @@ FILES = Path(__file__).parent.parent / "peers"
 
 
 def python_with(name):
-    if not (python := PEERS / name / "bin" / "python").exists():
+    python = PEERS / name / "bin" / "python"
+    if not python.exists():
         lacking(f"{python}, which `make test` installs")
     return str(python)
 
@@ -26,7 +27,8 @@ def python_with(name):
 def from_the_docs(name, folder):
     """An example that needs one of these Pythons, and so cannot run with the rest of its page."""
     page = (FILES.parent.parent / "docs" / "adapters.md").read_text()
-    (file := folder / name).write_text(re.search(rf"^# {name}\n(.*?)^```", page, re.M | re.S)[1])
+    file = folder / name
+    file.write_text(re.search(rf"^# {name}\n(.*?)^```", page, re.M | re.S)[1])
     return file
 
 
@@ -42,7 +44,8 @@ def openenv_server(folder):
 
 
 def install(pins):
-    venv.create(folder := PEERS / pins.stem, clear=True, symlinks=True)
+    folder = PEERS / pins.stem
+    venv.create(folder, clear=True, symlinks=True)
     (next(folder.glob("lib/*/site-packages")) / "ours.pth").write_text(sysconfig.get_path("purelib"))
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
     subprocess.run([*pip, "install", "--quiet", "--no-deps", "--requirement", pins], check=True)

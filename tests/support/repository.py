@@ -96,7 +96,8 @@ def test_advance(items, count):
 
 def write_files(folder, files):
     for name, content in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return folder
 

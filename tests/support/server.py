@@ -59,7 +59,10 @@ def serving(answer, *, shows_tools=True, greet=lambda request: "Hi"):
             if isinstance(result, Refusal):
                 return self.send(result.status, {"error": {"message": result.message}}, result.headers)
             message = {"role": "assistant"} | ({"content": result} if isinstance(result, str) else result)
-            usage = {"prompt_tokens": 10 + 5 * ("tools" in request and shows_tools), "completion_tokens": 3}
+            usage = {
+                "prompt_tokens": 15 if "tools" in request and shows_tools else 10,
+                "completion_tokens": 3,
+            }
             usage["total_tokens"] = sum(usage.values())
             choice = {"index": 0, "message": message, "finish_reason": message.pop("finish_reason", "stop")}
             head = {"id": "c", "object": "chat.completion", "created": 0, "model": request["model"]}

@@ -13,13 +13,15 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (path := config.getoption("--only-skipped")):
+    path = config.getoption("--only-skipped")
+    if not path:
         return
     listed = set(path.read_text().splitlines())
     # A module that skips as a whole is listed by its file.
     items[:] = [item for item in items if listed & {item.nodeid, item.nodeid.partition("::")[0]}]
     found = {item.nodeid for item in items}
-    if lost := [name for name in listed - found if "::" in name]:
+    lost = [name for name in listed - found if "::" in name]
+    if lost:
         raise pytest.UsageError(f"These tests were skipped, and now have other ids: {lost}")
 
 
@@ -28,7 +30,8 @@ def pytest_sessionfinish(session):
         return
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     skipped = terminal.stats.get("skipped", [])
-    if path := session.config.getoption("--write-skipped"):
+    path = session.config.getoption("--write-skipped")
+    if path:
         with path.open("a") as file:
             file.writelines(f"{report.nodeid}\n" for report in skipped)
     unexcused = [report.nodeid for report in skipped if "CUDA GPU" not in report.longrepr[2]]

@@ -112,7 +112,7 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_says_which(monkeypatch
     sample = sampler.sample_until_done(reply)
     loop.close()
     row = Row([*asked.context, *sample.ids], [len(asked.context) + n for n in range(8)])
-    before, after = (one.network.logprobs([row], asked.temperature)[0].tolist() for one in (old, policy))
+    before, after = (model.network.logprobs([row], asked.temperature)[0].tolist() for model in (old, policy))
     assert sample.versions == (0,) * 3 + (1,) * 5
     assert sample.logprobs == pytest.approx(before[:3] + after[3:], abs=1e-4) != before
 
