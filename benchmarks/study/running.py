@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import cloudpickle
 from pydantic import TypeAdapter
 
 from benchmarks.floors import floors
@@ -109,7 +110,12 @@ def _each(jobs: Sequence[Job], workers: int) -> Iterator[Run]:
         return
     os.environ["OMP_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool(workers) as pool:
-        yield from pool.imap_unordered(_run, jobs)
+        # A study's measures are closures, which the pool's own pickle cannot send.
+        yield from pool.imap_unordered(_run_pickled, map(cloudpickle.dumps, jobs))
+
+
+def _run_pickled(job: bytes) -> Run:
+    return _run(cloudpickle.loads(job))
 
 
 def _run(job: Job) -> Run:
