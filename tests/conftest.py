@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from sapwood.core import redaction
-from tests.support.optional import MAY_SKIP, need_one_of
+from tests.support.optional import MAY_SKIP, lacking, need_one_of
 
 pytest_plugins = ["tests.support.skips"]
 
@@ -118,3 +118,12 @@ def lock(toy_model, tmp_path):
         """
     )
     return path
+
+
+@pytest.fixture
+def with_kernels():
+    """For a test of the CPU's compiled kernels."""
+    from sapwood.model.cpu import kernels
+
+    if not kernels.are_available():
+        lacking("a C compiler with OpenMP")

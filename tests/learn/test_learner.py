@@ -19,11 +19,12 @@ from sapwood.core.tree import TokenTree
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
 from sapwood.learn.objective import Objective, Tokens, kl_k3
-from sapwood.learn.packing import pack
+from sapwood.learn.packing import MicroBatch, pack
+from sapwood.learn.passes import backpropagate
 from sapwood.learn.schedule import learning_rate
 from sapwood.methods.dpo import dpo
 from sapwood.methods.gspo import gspo
-from sapwood.model import head
+from sapwood.model import head, prefixes
 from sapwood.model.network import inputs_of
 from sapwood.model.policy import Policy
 from tests.support.models import (
@@ -78,10 +79,11 @@ def weighted(row):
     return WeightedRow(row, [1.0] * len(row.sampled), 1.0)
 
 
+@pytest.mark.parametrize("layout", ["auto", "blocks"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture):
+def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture, layout):
     plain = plain_model(architecture)
-    policy = policy_of(architecture)
+    policy = policy_of(architecture, layout=layout)
     for seed, temperature in enumerate([1.0, 0.7, 1.0]):
         rows = random_rows(seed, length=90 if seed == 2 else 14)
         assert max(len(entry.row.ids) for entry in rows) > 2 * WINDOW
@@ -306,6 +308,41 @@ def test_micro_batches_hold_every_row_once_within_a_budget_of_unique_tokens(seed
     for batch in batches:
         inputs = [inputs_of(entry.row) for entry in batch.rows]
         assert batch.tokens == len(TokenTree(inputs)) <= max(budget, *map(len, inputs))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("min_pass", [1, 8, 1000])
+@pytest.mark.parametrize(("seed", "budget"), [(0, 1), (1, 1), (2, 40), (3, 60), (4, 100)])
+def test_each_node_is_computed_once_at_any_micro_batch(monkeypatch, seed, budget, min_pass, checkpointing):
+    policy = policy_of()
+    rows = random_rows(seed, count=24)
+    passes = []
+    policy.network.model.base_model.register_forward_hook(lambda _, __, out: passes.append(out[0].shape[1]))
+    monkeypatch.setattr(prefixes, "MIN_PASS", min_pass)
+    update = learner_of(policy, micro_batch_tokens=budget, gradient_checkpointing=checkpointing).backward(
+        rows
+    )
+    assert update.micro_batches > 1
+    assert sum(passes) == update.computed_tokens == len(TokenTree(inputs_of(entry.row) for entry in rows))
+    _, gradient = plain_backward(plain_model("llama"), rows, likelihood)
+    assert relative_error(gradient_of(policy.network.model), gradient) < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_prefixes_are_shared_rightly_even_between_micro_batches_in_no_order(seed):
+    policy = policy_of()
+    rows = random_rows(seed, count=24)
+    batches = [MicroBatch(rows[start : start + 4], 0) for start in range(0, len(rows), 4)]
+    policy.clear_gradients()
+    backpropagate(
+        batches,
+        lambda some, shared: policy.network.logprobs(some, 1.0, shared)[0],
+        lambda _, logprobs: logprobs.sum(),
+        tokenwise=True,
+    )
+    plain = plain_model("llama")
+    sum(plain_logprobs(plain, entry.row).sum() for entry in rows).backward()
+    assert relative_error(gradient_of(policy.network.model), gradient_of(plain)) < 1e-5
 
 
 def test_a_prompt_longer_than_a_usual_pass_is_still_shared():

@@ -14,13 +14,16 @@ from tests.support.models import plain_model, relative_error
 @pytest.mark.parametrize("onednn", sorted({False, matmul.HAS_ONEDNN}))
 @pytest.mark.parametrize("shape", [(1, 5, 7), (33, 1, 64), (17, 130, 1), (70, 96, 40)])
 def test_matmuls_equal_torchs_in_every_layout(monkeypatch, onednn, shape):
-    monkeypatch.setattr(matmul, "PREFERS_ONEDNN", onednn)
+    monkeypatch.setattr(matmul, "prefers_onednn", lambda: onednn)
     torch.manual_seed(0)
     left = torch.randn(shape[:2])
     right = torch.randn(shape[1:])
     for ours in (left, left.T.contiguous().T, left.repeat(1, 2)[:, : shape[1]]):
         for theirs in (right, right.T.contiguous().T):
             assert relative_error(matmul.matmul(ours, theirs), left @ right) < 1e-5
+            total = torch.ones(shape[0], shape[2])
+            matmul.add_matmul(total, ours, theirs)
+            assert relative_error(total, 1 + left @ right) < 1e-5
 
 
 @pytest.mark.parametrize("length", [1, 40])
@@ -40,7 +43,7 @@ def test_upcast_layers_equal_bfloat16s_own(monkeypatch, length):
 
 def test_only_modules_that_compute_the_same_are_replaced():
     def replaced(model):
-        use_lean_layers(model)
+        use_lean_layers(model, with_kernels=False)
         return {type(module).__name__ for module in model.modules() if "forward" in vars(module)}
 
     assert replaced(plain_model("llama")) == {"LlamaRMSNorm", "LlamaMLP"}

@@ -3,14 +3,18 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.tree import TokenTree
+from sapwood.learn import optimiser
 from sapwood.learn.learner import Learner
-from sapwood.model.blocks import Chain
+from sapwood.learn.packing import pack
+from sapwood.learn.passes import infer
+from sapwood.model.chain import Chain
 from sapwood.model.network import Network
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.sparse import tree_mask
@@ -34,8 +38,18 @@ def chains_of(sequences):
         before = len(tree)
         path = tree.insert(ids)
         if len(tree) > before:
-            chains.append(Chain(path, len(tree) - before))
+            chains.append(Chain(np.array(path, np.int32), len(tree) - before))
     return chains
+
+
+def with_trunk(rows, length=300):
+    """After so long a prompt there are full tiles, in which the kernel skips the mask."""
+    trunk = [n % 11 for n in range(length)]
+
+    def longer(row):
+        return replace(row, ids=trunk + row.ids, sampled=[length + position for position in row.sampled])
+
+    return [replace(entry, row=longer(entry.row)) for entry in rows]
 
 
 def tiles_of(counts, columns):
@@ -51,8 +65,8 @@ def as_the_kernel_sees(mask, tile):
         tiles_of(*lists).repeat_interleave(tile, 0).repeat_interleave(tile, 1)
         for lists in [(mask.kv_num_blocks, mask.kv_indices), (mask.full_kv_num_blocks, mask.full_kv_indices)]
     )
-    nodes = torch.arange(len(full))
-    return full | (partial & mask.mask_mod(0, 0, nodes[:, None], nodes))
+    queries, keys = map(torch.arange, full.shape)
+    return full | (partial & mask.mask_mod(0, 0, queries[:, None], keys))
 
 
 @pytest.mark.parametrize("window", [None, 3, 11])
@@ -60,12 +74,14 @@ def as_the_kernel_sees(mask, tile):
 def test_the_sparse_mask_shows_each_token_its_root_path_alone(seed, window):
     sequences = [entry.row.ids for entry in random_rows(seed, length=30)]
     chains = chains_of(sorted(sequences) if seed % 2 else sequences)
+    chains = chains[seed % 3 :]  # the nodes of the others are then those of earlier passes
     seen = as_the_kernel_sees(tree_mask(chains, window, torch.device("cpu"), tile=4), 4)
-    expected = torch.eye(len(seen), dtype=torch.bool)
-    for path in (chain.path for chain in chains):
-        for depth, node in enumerate(path):
-            expected[node, path[max(0, depth + 1 - window) if window else 0 : depth + 1]] = True
-    assert torch.equal(seen, expected)
+    lengths = [
+        (chain.path, len(chain.path) - back) for chain in chains for back in reversed(range(chain.count))
+    ]
+    for row, (path, length) in zip(seen, lengths, strict=False):
+        assert row.nonzero().flatten().tolist() == path[:length][-(window or length) :].tolist()
+    assert seen.any(1).all()  # padding too
 
 
 def test_the_sparse_mask_skips_other_branches():
@@ -77,11 +93,19 @@ def test_the_sparse_mask_skips_other_branches():
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @pytest.mark.parametrize("architecture", ["qwen3", "gemma3"])
 def test_sparse_attention_gives_the_plain_logprobs(architecture):
-    rows = [entry.row for entry in random_rows(1, length=60)]
+    rows = with_trunk(random_rows(1, length=40))
     model = plain_model(architecture)
-    with torch.no_grad():
-        ours, _ = replace(policy_of(architecture).network, sparse=True).logprobs(rows, 1.0)
-        assert relative_error(ours, torch.cat([plain_logprobs(model, row) for row in rows])) < 1e-5
+    network = replace(policy_of(architecture, layout="blocks").network, sparse=True)
+    batches = pack(rows, 400, as_tree=True)
+    assert len(batches) > 1
+    ours = infer(batches, lambda some, prefixes: network.logprobs(some, 1.0, prefixes)[0])
+    for entry in rows:
+        assert relative_error(ours[entry], plain_logprobs(model, entry.row)) < 1e-5
+
+
+def test_a_gradients_norm_is_summed_in_slices(monkeypatch):
+    monkeypatch.setattr(optimiser, "MAX_DOT_ELEMENTS", 4)
+    assert optimiser.sum_of_squares(torch.arange(10.0).view(2, 5)) == 285
 
 
 @pytest.mark.gpu
@@ -92,7 +116,7 @@ def test_sparse_attention_gives_the_gradient_of_dense_blocks(checkpointing):
         policy = policy_of("wide_qwen2", device="cuda", dtype="float32", layout=layout)
         assert policy.network.sparse == (layout == "auto")
         Learner(policy, LearnerSettings(gradient_checkpointing=checkpointing)).backward(
-            random_rows(2, length=90)
+            with_trunk(random_rows(2, length=90))
         )
         gradients.append(gradient_of(policy.network.model))
     assert relative_error(*gradients) < 1e-3

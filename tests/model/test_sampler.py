@@ -11,12 +11,11 @@ from scipy.stats import chisquare
 
 from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
-from sapwood.core.episode import Row
 from sapwood.learn.learner import Learner
 from sapwood.model.jobs import SamplingJob
+from sapwood.model.passes import bytes_per_token
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.token_sampling import draw
-from sapwood.model.tree_decoder import bytes_per_token
 from tests.support.models import (
     ARCHITECTURES,
     VOCABULARY,
@@ -26,32 +25,14 @@ from tests.support.models import (
     random_rows,
     serve,
 )
-from tests.support.sampling import PROMPT, ask, request
-
-
-def converse(sampler, *, temperature=1.0, episodes=6, delay=lambda: 0):
-    """Episodes of three turns, on two prompts."""
-
-    async def episode(index):
-        row = Row(PROMPT + [index % 2] * (1 + index % 2))
-        for turn in range(3):
-            await asyncio.sleep(delay())
-            sample = await sampler.sample(request(row.ids, 5, range(40), temperature, 10 * index + turn))
-            row.sampled += range(len(row.ids), len(row.ids) + len(sample.ids))
-            row.sampler_logprobs += sample.logprobs
-            row.ids += [*sample.ids, *[7] * (1 + index)]
-        return row
-
-    async def all_at_once():
-        return await asyncio.gather(*map(episode, range(episodes)))
-
-    return serve(sampler, all_at_once())
+from tests.support.sampling import PROMPT, ask, converse, request
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("layout", ["auto", "blocks"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_sampler_learner_and_the_plain_model_agree(architecture, device):
-    policy = policy_of(architecture, device=device, dtype="float32")
+def test_sampler_learner_and_the_plain_model_agree(architecture, layout, device):
+    policy = policy_of(architecture, device=device, dtype="float32", layout=layout)
     plain = plain_model(architecture)
     for temperature in (1.0, 0.7):
         rows = converse(LocalSampler(policy), temperature=temperature)

@@ -5,9 +5,11 @@ import random
 import numpy as np
 import pytest
 
+from sapwood.core.sampling import token_ids
 from sapwood.core.tree import TokenTree
-from sapwood.model.blocks import Chain, plan_buckets
+from sapwood.model.blocks import plan_buckets
 from sapwood.model.cache import TreeCache
+from sapwood.model.chain import Chain
 from tests.support.models import random_rows
 
 
@@ -18,7 +20,7 @@ def chains_of(sequences):
         before = len(tree)
         path = tree.insert(ids)
         if len(tree) > before:
-            chains.append(Chain(path, len(tree) - before))
+            chains.append(Chain(np.array(path, np.int32), len(tree) - before))
     return chains
 
 
@@ -49,26 +51,35 @@ def test_the_cache_keeps_within_its_capacity_and_never_drops_a_held_path(seed):
     rng = random.Random(seed)
     cache = TreeCache(40)
     held = []
-    for _ in range(300):
-        ids = [rng.randrange(3) for _ in range(rng.randint(1, 12))]
+    last_ids = {}
+    for _ in range(600):
+        # A conversation goes on from a part of its last path, of which eviction may have taken any.
+        conversation = rng.choice("abc")
+        ids = last_ids.get(conversation, [])[: rng.randint(0, 12)]
+        ids += [rng.randrange(3) for _ in range(rng.randint(1, 6))]
         growth = rng.randint(0, 4)
-        path = cache.hold(ids, growth) if rng.random() < 0.6 else None
+        wants_one = rng.random() < 0.6
+        path = cache.hold(token_ids(ids), growth, conversation) if wants_one else None
         if path is not None:
-            used = rng.randint(0, growth)
-            for _ in range(used):
+            for _ in range(rng.randint(0, growth)):
                 ids.append(rng.randrange(3))
                 cache.grow(path, ids[-1])
-            held.append((ids, path, growth - used))
+            held.append((ids, path))
+            last_ids[conversation] = ids
         elif held:
-            _, path, unused = held.pop(rng.randrange(len(held)))
-            cache.release(path, unused)
+            if wants_one:  # it is refused only if the held paths really leave no room
+                reserved = growth + sum(len(path.table) - len(ids) for ids, path in held)
+                assert len(TokenTree([ids, *(ids for ids, _ in held)])) + reserved > 40
+            cache.release(held.pop(rng.randrange(len(held)))[1])
+        else:
+            assert not wants_one
         assert len(cache.tree.tokens) <= 40
-        assert all(cache.tree.match(ids) == path for ids, path, _ in held)
+        assert all(cache.tree.match(ids) == path.nodes.tolist() for ids, path in held)
     assert cache.evicted
 
 
 def test_the_cache_evicts_what_was_used_longest_ago():
     cache = TreeCache(6)
     for ids in ([1, 1, 1], [2, 2, 2], [1, 1, 1], [3, 3]):
-        cache.release(cache.hold(ids, 0), 0)
+        cache.release(cache.hold(token_ids(ids), 0))
     assert [len(cache.tree.match([token] * 3)) for token in (1, 2, 3)] == [3, 1, 2]

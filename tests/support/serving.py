@@ -12,7 +12,7 @@ import openai
 
 from sapwood.config.loader import load_recipe
 from sapwood.core.background import BackgroundLoop
-from sapwood.core.sampling import Sample
+from sapwood.core.sampling import Sample, token_ids
 from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.codec import MessageCodec
@@ -43,7 +43,7 @@ class SpellingSampler:
             self.left = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
         ids = tuple(self.left[: request.max_tokens])
         self.left = self.left[request.max_tokens :]
-        self.reached = request.context + ids
+        self.reached = request.context + token_ids(ids)
         return Sample(ids, (-0.5,) * len(ids), "length" if self.left else "stop", 0)
 
 

@@ -49,6 +49,7 @@ class ChatTemplate:
             self._options["tools"] = list(tools)
         self.source = _template_source(tokenizer, tools)
         self._controls = ControlTokens(tokenizer, self.source)
+        self.special_ids = self._controls.special_ids
         self._anchor: str = tokenizer.eos_token or ""
         self._takes_system = self._shows_system_messages()
         self._check_options(options or {}, tools)
@@ -195,7 +196,7 @@ class ChatTemplate:
     def _find_end_of_turn(self) -> int:
         """The token that ends a reply. Many models have one that their generation settings do not list."""
         after_reply = self.encode(self.text_after_reply([_GREETING], [_GREETING]).lstrip())
-        if after_reply and after_reply[0] in self._controls.special_ids:
+        if after_reply and after_reply[0] in self.special_ids:
             return after_reply[0]
         eos_id: int = self.tokenizer.eos_token_id
         return eos_id

@@ -4,27 +4,33 @@ Sampled ids are never encoded again while the template leaves their text alone. 
 history, the transcript keeps what still matches and encodes the rest, which starts a branch of the tree.
 """
 
+import bisect
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from sapwood.chat.reasoning import without_reasoning
+from sapwood.chat.rendering import Rendering, shortened
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.image import Image
 from sapwood.core.message import Message, images_in
+from sapwood.core.sampling import TokenIds, token_ids
 from sapwood.core.tree import shared_length
 
 EarlierReasoning = Literal["template", "keep", "drop"]
 
 
 @dataclass(frozen=True)
-class _EncodedText:
-    """A sampled reply, or what the template wrote between two replies."""
+class _Piece:
+    """A sampled reply, or what the template wrote between two replies, by where it ends in the transcript."""
 
-    text: str
-    ids: tuple[int, ...]
+    text_end: int
+    ids_end: int
     sampled: bool = False
+
+
+_START = _Piece(0, 0)
 
 
 class Transcript:
@@ -39,34 +45,31 @@ class Transcript:
         self._template = template
         self._earlier_reasoning = earlier_reasoning
         self._messages = list(past)
-        self._pieces: list[_EncodedText] = []
+        self._rendering = Rendering(template)
+        self._pieces = [_START]
+        self._text = ""
         self._stop_text = ""  # of the token that ended the last reply
-        self.ids: tuple[int, ...] = ()
-
-    @property
-    def images(self) -> tuple[Image, ...]:
-        return images_in(self._messages)
-
-    @property
-    def prefill(self) -> str:
-        """The last line of the context, where a template may have opened the reasoning."""
-        return self._pieces[-1].text.rstrip().rpartition("\n")[2]
+        self.ids: TokenIds = token_ids()  # replaced at each change, so that others may keep it
+        self.images: tuple[Image, ...] = images_in(past)
+        self.prefill = ""  # the last line of the context, where a template may have opened the reasoning
 
     def observe(self, messages: Sequence[Message]) -> int:
         """Add messages and open the next reply. Returns how many of the earlier `ids` are unchanged."""
-        if self._earlier_reasoning == "keep" and self._pieces:
+        earlier_ids = self.ids
+        if self._earlier_reasoning == "keep" and self._text:
             # The template might drop the reasoning, so it writes only what follows the last reply.
-            after_reply = self._template.text_after_reply(self._messages[:-1], messages)
+            before_reply = shortened(self._template, self._messages[:-1])
+            after_reply = self._template.text_after_reply(before_reply, messages)
             # The template writes the end of the turn, which the model has sampled already.
             new_text = after_reply.removeprefix(self._stop_text)
         else:
-            # The whole conversation is rendered anew, as a template may rewrite earlier turns.
-            rendered = self._template.render([*self._messages, *messages])
-            new_text = self._keep_matching_pieces(rendered)
+            self._rendering = self._rendering.of([*self._messages, *messages])
+            self._keep_what_matches(self._rendering.text)
+            new_text = self._rendering.text[len(self._text) :]
         self._messages += messages
-        self._pieces.append(_EncodedText(new_text, tuple(self._template.encode(new_text))))
-        earlier_ids = self.ids
-        self.ids = tuple(token for piece in self._pieces for token in piece.ids)
+        self.images += images_in(messages)
+        self.prefill = new_text.rstrip().rpartition("\n")[2]
+        self._append(new_text, self._template.encode(new_text))
         return shared_length(earlier_ids, self.ids)
 
     def reply(self, ids: Sequence[int], *, stopped: bool) -> str:
@@ -76,8 +79,7 @@ class Transcript:
         remembered = without_reasoning(text, self.prefill) if self._earlier_reasoning == "drop" else text
         self._stop_text = self._template.decode(ids[-1:]) if stopped else ""
         # The piece's text includes the stop token, so that it matches what the template will render.
-        self._pieces.append(_EncodedText(decoded + self._stop_text, tuple(ids), sampled=True))
-        self.ids += tuple(ids)
+        self._append(decoded + self._stop_text, ids, sampled=True)
         self._messages.append(Message.of("assistant", remembered))
         return text
 
@@ -92,20 +94,41 @@ class Transcript:
         """A transcript with no messages yet, which reuses these tokens as far as its text is the same."""
         branch = Transcript(template)
         branch._pieces = list(self._pieces)
+        branch._text = self._text
+        branch.ids = self.ids
         return branch
 
-    def _keep_matching_pieces(self, rendered: str) -> str:
-        """Drop the pieces that `rendered` no longer starts with, and return its text after the rest."""
-        count = 0
-        offset = 0
-        for piece in self._pieces:
-            if not rendered.startswith(piece.text, offset):
-                # The text before a rewritten reply may merge with what now follows it: encode it again.
-                if piece.sampled:
-                    count -= 1
-                    offset -= len(self._pieces[count].text)
-                break
-            count += 1
-            offset += len(piece.text)
+    def _append(self, text: str, ids: Sequence[int], *, sampled: bool = False) -> None:
+        self._text += text
+        self.ids = self.ids + token_ids(ids)
+        self._pieces.append(_Piece(len(self._text), len(self.ids), sampled))
+
+    def _keep_what_matches(self, rendered: str) -> None:
+        """Drop the pieces that `rendered` no longer starts with."""
+        matching = shared_length(self._text, rendered)
+        count = bisect.bisect_right(self._pieces, matching, key=lambda piece: piece.text_end)
+        if count == len(self._pieces):
+            return
+        # The text before a rewritten reply may merge with what now follows it, so it is encoded again.
+        if self._pieces[count].sampled:
+            count -= 1
+        # But only from its last special token on, or a template that rewrites every reply would have the
+        # whole conversation encoded again at every turn.
+        head = self._up_to_last_special(self._pieces[count - 1], self._pieces[count])
         del self._pieces[count:]
-        return rendered[offset:]
+        if head and head.text_end < matching:
+            self._pieces.append(head)
+        self._text = self._text[: self._pieces[-1].text_end]
+        self.ids = self.ids[: self._pieces[-1].ids_end]
+
+    def _up_to_last_special(self, before: _Piece, piece: _Piece) -> _Piece | None:
+        """Return the part of a piece that lies before its last special token, if the rest encodes alone."""
+        for ids_end in range(piece.ids_end - 1, before.ids_end, -1):
+            if self.ids[ids_end] in self._template.special_ids:
+                rest_ids = self.ids[ids_end : piece.ids_end].tolist()
+                rest = self._template.decode(rest_ids)
+                ends_so = self._text.endswith(rest, before.text_end, piece.text_end)
+                if ends_so and self._template.encode(rest) == rest_ids:
+                    return _Piece(piece.text_end - len(rest), ids_end)
+                break
+        return None

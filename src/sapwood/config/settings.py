@@ -271,6 +271,12 @@ class LearnerSettings(Settings):
     gradient_checkpointing: bool = Field(
         default=False, description="Whether to save memory at the cost of one more forward pass."
     )
+    reuse_gb: NonNegative | None = Field(
+        default=None,
+        description="The gigabytes in which a CPU keeps the sampler's activations, so that the update need "
+        "not compute them again. It changes memory and speed, and no result. By default it is 2.5 times the "
+        "weights, and at most a third of the free memory.",
+    )
 
 
 class EvalSettings(Settings):

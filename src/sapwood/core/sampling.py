@@ -1,19 +1,30 @@
 """The sampler's interface: token ids in, and token ids with their log-probs out."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from sapwood.core.image import Image
 
 FinishReason = Literal["stop", "length"]
+
+# A context is copied and compared at every turn. An array does both as blocks of memory, and a tuple item by item.
+if TYPE_CHECKING:
+    TokenIds = array[int]
+else:
+    TokenIds = array
+
+
+def token_ids(ids: Iterable[int] = ()) -> TokenIds:
+    return array("i", ids)
 
 
 @dataclass(frozen=True)
 class Request:
     """A request for one completion of a context."""
 
-    context: tuple[int, ...]
+    context: Sequence[int]
     max_tokens: int
     stop_ids: frozenset[int]
     temperature: float  # 0 is greedy
@@ -21,6 +32,7 @@ class Request:
     allowed_ids: tuple[int, ...] | None = None  # sample among these alone, renormalised
     group: str = ""  # requests of one group begin alike, so they should meet one cache
     images: tuple[Image, ...] = ()  # those whose tokens are in the context
+    conversation: str = ""  # a hint that its context begins much like that of the last with this name
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ class TokenTree:
     cache, or the rows of the learner's forward pass.
     """
 
+    room_to_branch = 0  # numbers that a new path may take, beyond one for each of its nodes
+
     def __init__(self, sequences: Iterable[Sequence[int]] = ()) -> None:
         self.tokens: list[int] = []  # by node
         self.parents: list[int] = []  # by node
@@ -28,10 +30,14 @@ class TokenTree:
     def __len__(self) -> int:
         return len(self._children)
 
-    def match(self, ids: Sequence[int]) -> list[int]:
-        """Return the nodes of the longest prefix of `ids` that is in the tree."""
+    @property
+    def room_taken(self) -> int:
+        """How many numbers are not free for any new node."""
+        return len(self._children)
+
+    def match(self, ids: Sequence[int], node: int = ROOT) -> list[int]:
+        """Return the nodes of the longest prefix of `ids` that is in the tree, below `node`."""
         path: list[int] = []
-        node = ROOT
         for token in ids:
             child = self._children.get((node, token))
             if child is None:
@@ -39,6 +45,10 @@ class TokenTree:
             path.append(child)
             node = child
         return path
+
+    def find(self, parent: int, token: int) -> int | None:
+        """Return the node for `token` after `parent`, if there is one."""
+        return self._children.get((parent, token))
 
     def insert(self, ids: Sequence[int]) -> list[int]:
         """Return the node of each token of `ids`, adding those that are missing."""
@@ -54,15 +64,9 @@ class TokenTree:
         node = self._children.get((parent, token))
         if node is not None:
             return node
-        if self._free:
-            node = self._free.pop()
-            self.tokens[node] = token
-            self.parents[node] = parent
-        else:
-            node = len(self.tokens)
-            self.tokens.append(token)
-            self.parents.append(parent)
-            self._child_counts.append(0)
+        node = self._take_number(parent)
+        self.tokens[node] = token
+        self.parents[node] = parent
         self._children[parent, token] = node
         if parent != ROOT:
             self._child_counts[parent] += 1
@@ -75,14 +79,38 @@ class TokenTree:
         """Remove a node that has no children, and free its number."""
         parent = self.parents[leaf]
         del self._children[parent, self.tokens[leaf]]
-        self._free.append(leaf)
+        self._free_number(leaf)
         if parent != ROOT:
             self._child_counts[parent] -= 1
+
+    def _take_number(self, parent: int) -> int:
+        if self._free:
+            return self._free.pop()
+        self._add_numbers(1)
+        return len(self.tokens) - 1
+
+    def _free_number(self, node: int) -> None:
+        self._free.append(node)
+
+    def _add_numbers(self, count: int) -> None:
+        self.tokens += [0] * count
+        self.parents += [ROOT] * count
+        self._child_counts += [0] * count
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """Return the length of the common prefix of two sequences."""
-    for position, (ours, theirs) in enumerate(zip(first, second, strict=False)):
-        if ours != theirs:
-            return position
-    return min(len(first), len(second))
+    if type(first) is not type(second):
+        first = tuple(first)
+        second = tuple(second)
+    # Bisect on whole slices, which are compared far faster than their items are in a loop.
+    shared = 0
+    most = min(len(first), len(second))
+    end = most  # one is often a prefix of the other
+    while shared < most:
+        if first[shared:end] == second[shared:end]:
+            shared = end
+        else:
+            most = end - 1
+        end = (shared + most + 1) // 2
+    return shared

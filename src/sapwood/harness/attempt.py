@@ -199,7 +199,7 @@ class Attempt:
             is_retried=turn.is_bad and not step.done and has_retries_left,
         )
         # The transition is added first, so that it counts even if a guard stops at its observation.
-        self.history = replace(self.history, transitions=(*self.history.transitions, transition))
+        self.history = self.history.with_next(transition)
         await self._write_observation(action, done=step.done)
         return step
 
@@ -223,7 +223,8 @@ class Attempt:
         harness = self._harness
         last = self.history.transitions[-1]
         results = [await harness.guards.filter_input(text) for text in last.results]
-        lines = [transition.line for transition in self.history.counted]
+        shown = self.history.counted if "{history}" in self._settings.observation_format else ()
+        lines = [transition.line for transition in shown]
         actions = [] if done else await _listed_actions(harness, self._env)
         messages = harness.observation_messages(action, results, last.images)
         observation = harness.formatter.frame(messages, FrameFields(self.history.task, lines, actions))

@@ -6,6 +6,15 @@ from typing import Protocol
 
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
+from sapwood.core.sampling import TokenIds, token_ids
+
+
+@dataclass
+class _RebuiltIds:
+    """The ids after the first so many turns."""
+
+    turns: int = 0
+    ids: TokenIds = field(default_factory=token_ids)
 
 
 @dataclass
@@ -16,15 +25,18 @@ class SamplingContext:
     temperature: float
     turns: list[Turn] = field(default_factory=list)  # their number is part of the next reply's seed
     group_id: str = ""  # the requests of a group begin alike, so they go to the same KV cache
+    conversation: str = ""  # by which that cache finds the last request's path; by default, the seed
+    rebuilt: _RebuiltIds = field(default_factory=_RebuiltIds, repr=False, compare=False)
 
     @property
-    def last_ids(self) -> list[int]:
+    def last_ids(self) -> TokenIds:
         """The token ids of the last turn's context and reply."""
-        # A turn stores only what differs from the one before, so the ids are rebuilt from the first on.
-        ids: list[int] = []
-        for turn in self.turns:
-            ids[turn.kept :] = turn.added_ids + turn.reply_ids
-        return ids
+        # A turn stores only what differs from the one before, and `turns` only grows.
+        rebuilt = self.rebuilt
+        for turn in self.turns[rebuilt.turns :]:
+            rebuilt.ids = rebuilt.ids[: turn.kept] + token_ids(turn.added_ids + turn.reply_ids)
+        rebuilt.turns = len(self.turns)
+        return rebuilt.ids
 
 
 class Conversation(Protocol):

@@ -28,6 +28,10 @@ class Transition:
     is_retried: bool  # if so, it costs no turn, and is shown only until a retry succeeds
     observation: tuple[Message, ...] = ()  # the results as the model is shown them
 
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return (self.reply, *self.observation)
+
 
 @dataclass(frozen=True)
 class History:
@@ -42,11 +46,9 @@ class History:
     reflections: tuple[str, ...] = ()
     summary: str = ""
     summarised: int = 0  # how many of the counted transitions the summary replaces
-
-    @property
-    def counted(self) -> list[Transition]:
-        """The transitions that cost a turn, which are all that were not retried."""
-        return [transition for transition in self.transitions if not transition.is_retried]
+    # These follow from `transitions`. They are kept up with them, so that no turn goes through all before it.
+    counted: tuple[Transition, ...] = ()  # those that cost a turn, which are all that were not retried
+    counted_messages: tuple[Message, ...] = ()
 
     @property
     def open_retries(self) -> Sequence[Transition]:
@@ -56,9 +58,22 @@ class History:
             start -= 1
         return self.transitions[start:]
 
+    def with_next(self, transition: Transition) -> "History":
+        """The history with one more transition."""
+        history = replace(self, transitions=(*self.transitions, transition))
+        if transition.is_retried:
+            return history
+        messages = (*self.counted_messages, *transition.messages)
+        return replace(history, counted=(*self.counted, transition), counted_messages=messages)
+
     def with_last(self, transition: Transition) -> "History":
         """The history with another transition in the place of its last."""
-        return replace(self, transitions=(*self.transitions[:-1], transition))
+        last = self.transitions[-1]
+        history = replace(self, transitions=self.transitions[:-1])
+        if not last.is_retried:
+            messages = self.counted_messages[: -len(last.messages)]
+            history = replace(history, counted=self.counted[:-1], counted_messages=messages)
+        return history.with_next(transition)
 
     def context(self, settings: HarnessSettings) -> tuple[list[Message], list[Message]]:
         """The messages that the model is to see now: the past, and what it has yet to answer."""
@@ -67,8 +82,11 @@ class History:
         else:
             recent = self.counted[self.summarised :]
         messages = self._annotated_first_messages()
-        for transition in (*recent, *self.open_retries):
-            messages += (transition.reply, *transition.observation)
+        if len(recent) == len(self.counted):
+            messages += self.counted_messages
+        else:
+            messages += [message for transition in recent for message in transition.messages]
+        messages += [message for transition in self.open_retries for message in transition.messages]
         if not self.transitions:
             return [], messages
         first_new = len(messages) - len(self.transitions[-1].observation)

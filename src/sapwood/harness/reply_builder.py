@@ -8,7 +8,7 @@ from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.core.sampling import FinishReason, Request, Sampler, versions_if_mixed
+from sapwood.core.sampling import FinishReason, Request, Sampler, token_ids, versions_if_mixed
 from sapwood.core.usage import count_call
 from sapwood.harness.conversation import SamplingContext
 
@@ -81,7 +81,7 @@ class ReplyBuilder:
         """Extend the reply by one request to the sampler."""
         sampling = self._sampling
         request = Request(
-            context=(*self.prompt_ids, *self.ids),
+            context=self.prompt_ids + token_ids(self.ids),
             max_tokens=max_tokens,
             stop_ids=self._template.stop_ids,
             temperature=sampling.temperature,
@@ -90,6 +90,7 @@ class ReplyBuilder:
             allowed_ids=allowed_ids,
             group=sampling.group_id,
             images=self._images,
+            conversation=sampling.conversation or str(sampling.seed),
         )
         sample = await self._sampler.sample(request)
         self.ids += sample.ids
@@ -111,7 +112,7 @@ class ReplyBuilder:
         return Turn(
             observation=tuple(observation),
             kept=kept,
-            added_ids=self.prompt_ids[kept:],
+            added_ids=tuple(self.prompt_ids[kept:]),
             reply_ids=tuple(self.ids),
             sampler_logprobs=tuple(self._logprobs),
             reply=text,

@@ -76,7 +76,7 @@ class TokenClient:
                 observation.append(message)
                 continue
             kept = transcript.observe(observation)
-            added_ids = transcript.ids[kept:]
+            added_ids = tuple(transcript.ids[kept:])
             # Reasoning that the template opened is closed, or the whole reply would count as reasoning.
             closing = FORCED_CLOSE if is_thinking(transcript.prefill + message.text) else ""
             reply_ids = tuple(self.template.encode_reply(closing + message.text))

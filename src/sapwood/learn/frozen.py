@@ -11,6 +11,7 @@ from sapwood.core.metrics import Estimates
 from sapwood.learn.episode_rows import episode_rows, read_outputs
 from sapwood.learn.packing import Packer
 from sapwood.model.policy import Policy
+from sapwood.model.prefixes import SharedPrefixes
 
 
 class FrozenScorer:
@@ -22,8 +23,8 @@ class FrozenScorer:
         self._temperature = temperature
 
     def logprobs(self, episodes: Sequence[Episode]) -> Estimates:
-        def forward(rows: Sequence[Row]) -> Tensor:
-            logprobs, _ = self.model.network.logprobs(rows, self._temperature)
+        def forward(rows: Sequence[Row], prefixes: SharedPrefixes) -> Tensor:
+            logprobs, _ = self.model.network.logprobs(rows, self._temperature, prefixes)
             return logprobs
 
         return read_outputs(episodes, episode_rows(episodes), self._packer, forward)

@@ -24,6 +24,7 @@ from sapwood.learn.packing import MicroBatch
 from sapwood.learn.passes import backpropagate, infer
 from sapwood.learn.replica import LocalReplica, MakeReplica
 from sapwood.model.policy import Policy
+from sapwood.model.prefixes import SharedPrefixes
 
 Logprobs = Mapping[WeightedRow, Tensor]
 
@@ -82,6 +83,10 @@ class Learner:
         self.optimiser = self.replica.optimiser
         self._temperature = temperature  # that of sampling, so that log-probs are of the same distribution
 
+    def expect_rollouts(self) -> None:
+        """Say that the next sampling is of what `learn` will get, so that its forward pass may be kept."""
+        self.replica.keep_activations(self._temperature)
+
     def learn(
         self, minibatches: Iterable[Sequence[WeightedRow]], lr: float, objective: Objective = IMITATION
     ) -> UpdateStats:
@@ -126,8 +131,8 @@ class Learner:
         return inputs
 
     def _infer_logprobs(self, rows: Sequence[WeightedRow]) -> Logprobs:
-        def forward(rows: Sequence[Row]) -> Tensor:
-            logprobs, _ = self.replica.logprobs(rows, self._temperature)
+        def forward(rows: Sequence[Row], prefixes: SharedPrefixes) -> Tensor:
+            logprobs, _ = self.replica.logprobs(rows, self._temperature, prefixes)
             return logprobs
 
         return self.replica.packer.with_micro_batches(rows, lambda batches: infer(batches, forward))
@@ -141,11 +146,11 @@ class Learner:
     ) -> UpdateStats:
         """Sum the gradient over the micro-batches. If memory runs out, the packer calls this again."""
         stats = UpdateStats(
-            micro_batches=len(batches), computed_tokens=sum(batch.tokens for batch in batches)
+            micro_batches=len(batches), computed_tokens=sum(batch.new_tokens for batch in batches)
         )
 
-        def forward(rows: Sequence[Row]) -> Tensor:
-            logprobs, entropy = self.replica.logprobs(rows, self._temperature)
+        def forward(rows: Sequence[Row], prefixes: SharedPrefixes) -> Tensor:
+            logprobs, entropy = self.replica.logprobs(rows, self._temperature, prefixes)
             if torch.is_grad_enabled():  # a loss that is not tokenwise also makes a pass without
                 stats.entropies += entropy.tolist()
             return logprobs

@@ -11,6 +11,12 @@ from sapwood.core.errors import InputError, RunError
 from sapwood.model.hardware import if_out_of_memory
 
 MAX_SKIPPED_IN_A_ROW = 3
+MAX_DOT_ELEMENTS = 1 << 30  # CUDA's dot product refuses 2^31, and an embedding can have more
+
+
+def sum_of_squares(tensor: Tensor) -> Tensor:
+    parts = tensor.flatten().split(MAX_DOT_ELEMENTS)
+    return sum((part @ part for part in parts[1:]), start=parts[0] @ parts[0])
 
 
 class Optimiser:
@@ -55,7 +61,7 @@ class Optimiser:
         """Return the gradient's norm before clipping, and take a step unless that is not finite."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
         # The squares are summed before the root is taken, so that shards on several ranks add up.
-        squares = torch.stack([gradient.flatten() @ gradient.flatten() for gradient in gradients])
+        squares = torch.stack([sum_of_squares(gradient) for gradient in gradients])
         norm = math.sqrt(self._total(squares).item())
 
         if not math.isfinite(norm):  # one such step would ruin the weights and Adam's moments for good

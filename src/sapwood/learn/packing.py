@@ -1,4 +1,4 @@
-"""Packs rows into micro-batches, each within a budget of the tokens that it really computes.
+"""Packs rows into micro-batches, each within a budget of the tokens whose activations it holds.
 
 On the tree, a prefix that several rows of a micro-batch share is computed once, and so counts once. On flat
 rows, every row counts as long as the longest, to which it is padded.
@@ -37,7 +37,12 @@ class MicroBatch(Generic[R]):
     """The rows of one forward and backward pass."""
 
     rows: list[R]
-    tokens: int  # that the pass computes
+    tokens: int  # whose activations it holds
+    inherited: int = 0  # those of them that an earlier micro-batch has computed
+
+    @property
+    def new_tokens(self) -> int:
+        return self.tokens - self.inherited
 
 
 class Packer:
@@ -70,6 +75,8 @@ class Packer:
         shares = pack(
             rows, self._budget or default_budget, as_tree=self._network.on_tree, multiple=self._ranks
         )
+        if self._ranks == 1:
+            return shares
 
         # `pack` has made a share for each rank, and they run side by side as one micro-batch.
         batches = []
@@ -124,7 +131,7 @@ def pack(rows: Sequence[R], budget: int, *, as_tree: bool, multiple: int = 1) ->
                 batches[-1].tokens += cost
             else:
                 width = len(inputs[index])
-                batches.append(MicroBatch([rows[index]], width))
+                batches.append(MicroBatch([rows[index]], width, shared_tokens if as_tree else 0))
         return batches
 
     # Bisect for the smallest limit that needs no more passes. That evens them out, and lowers peak memory.

@@ -10,9 +10,17 @@ from torch import Tensor
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
-from sapwood.learn.optimiser import Optimiser
+from sapwood.learn.optimiser import Optimiser, sum_of_squares
 from sapwood.learn.packing import Packer
+from sapwood.model.activations import Activations, reserve
+from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
+from sapwood.model.prefixes import SharedPrefixes
+
+# By default the sampler's activations take at most this multiple of the weights, and this share of free memory.
+REUSE_IN_WEIGHTS = 2.5
+REUSE_SHARE = 1 / 3
+MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class GradientMeter:
             previous = self._previous.get(name)
             # The difference is taken in place, with a sign that the norm does not see.
             change = gradient if previous is None else previous.sub_(gradient)
-            squares += (change.flatten() @ change.flatten()).item()
+            squares += sum_of_squares(change).item()
             self._previous[name] = gradient.clone() if previous is None else previous.copy_(gradient)
         return math.sqrt(squares)
 
@@ -52,8 +60,13 @@ class Replica(Protocol):
     optimiser: Optimiser
     packer: Packer
 
-    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+    def logprobs(
+        self, rows: Sequence[Row], temperature: float, prefixes: SharedPrefixes
+    ) -> tuple[Tensor, Tensor]:
         """Do as `Network.logprobs` does. At most one backward pass follows, before the next call."""
+
+    def keep_activations(self, temperature: float) -> None:
+        """Have the policy's next sampling keep what would save `logprobs` time, if anything would."""
 
     def clear_gradients(self) -> None: ...
 
@@ -91,9 +104,25 @@ class LocalReplica:
         self._policy = policy
         self.optimiser = Optimiser(policy.trained, settings)
         self.packer = Packer(policy.network, settings)
+        reuse_bytes = _reuse_bytes(policy, settings) if policy.reusable_outputs else 0
+        self._reuse_memory = reserve(reuse_bytes) if reuse_bytes else None
+        self._last_nodes = 0  # in the sampler's tree, which is about as large at each step
 
-    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
-        return self._policy.network.logprobs(rows, temperature)
+    def logprobs(
+        self, rows: Sequence[Row], temperature: float, prefixes: SharedPrefixes
+    ) -> tuple[Tensor, Tensor]:
+        activations = self._policy.activations
+        if activations and not activations.are_current:  # as under the reference model
+            activations = None
+        return self._policy.network.logprobs(rows, temperature, prefixes, activations)
+
+    def keep_activations(self, temperature: float) -> None:
+        policy = self._policy
+        if self._reuse_memory is not None:
+            self._drop_activations()
+            model = policy.network.model
+            shapes = policy.reusable_outputs
+            policy.activations = Activations(model, shapes, self._reuse_memory, self._last_nodes, temperature)
 
     def clear_gradients(self) -> None:
         self._policy.clear_gradients()
@@ -102,6 +131,7 @@ class LocalReplica:
         return GradientMeter(self._policy.trained)
 
     def step(self, lr: float) -> float:
+        self._drop_activations()
         return self.optimiser.step(lr)
 
     def freeze_reference(self) -> None:
@@ -118,3 +148,20 @@ class LocalReplica:
 
     def restore(self, state: ReplicaState) -> None:
         """Do nothing, since the tensors that were filled are the live ones."""
+
+    def _drop_activations(self) -> None:
+        if self._policy.activations:
+            self._last_nodes = self._policy.activations.nodes
+        self._policy.activations = None
+
+
+def _reuse_bytes(policy: Policy, settings: LearnerSettings) -> float:
+    """Return the memory that the sampler's activations may take."""
+    if settings.reuse_gb is not None:
+        return settings.reuse_gb * BYTES_PER_GB
+    if settings.gradient_checkpointing:  # which says that memory is short
+        return 0
+    weights = sum(weight.nbytes for weight in policy.network.model.parameters())
+    # Gradients and a micro-batch are yet to come, and each takes about as much as the weights.
+    spare = available_memory_bytes() - 2 * weights
+    return max(0, min(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare))

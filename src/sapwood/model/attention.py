@@ -7,19 +7,12 @@ to nothing else, it gets the hidden state that it would have in any of the seque
 Shapes name `rows` for the nodes that a pass computes, and `nodes` for all whose keys it may read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
-
-from sapwood.model.blocks import Bucket, Chain, plan_buckets
-from sapwood.model.recompute import recomputable
-from sapwood.model.sparse import attend_sparsely, tree_mask
 
 IMPLEMENTATION = "sapwood_tree"
 _UNSUPPORTED = {
@@ -27,7 +20,6 @@ _UNSUPPORTED = {
     "s_aux": "attention sinks",
     "position_bias": "a position bias",
 }
-_FEW_QUERIES = 16  # in a block, as when decoding
 
 
 class NotATree(Exception):
@@ -35,115 +27,46 @@ class NotATree(Exception):
 
 
 class KeyValueStore(Protocol):
-    """A KV cache that is indexed by the nodes of a tree."""
+    """The keys and values of earlier passes, indexed by the nodes of a tree."""
 
-    def exchange(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Store this pass's keys and values, and return those of every node."""
+    def exchange(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Take this pass's keys and values, and return those of every node."""
+
+
+class Attention(Protocol):
+    """One way to compute tree attention, planned for the chains of one pass and for one sliding window."""
+
+    def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        """Return [rows, heads, head_dim], like `query`. The other two are [nodes, kv_heads, head_dim]."""
+
+
+PlanAttention = Callable[[int | None], Attention]  # for one pass, given the window
 
 
 class TreePass:
-    """One forward pass over some chains of a tree. The model hands it to each attention layer in turn.
+    """One forward pass over some chains of a tree. The model hands it to each attention layer in turn."""
 
-    The sampler gives it a store, which has the keys of earlier passes. The learner gives none: it computes
-    the whole tree at once, so node numbers are row numbers.
-    """
-
-    def __init__(
-        self, chains: Sequence[Chain], store: KeyValueStore | None = None, *, sparse: bool = False
-    ) -> None:
-        self.chains = chains
-        self._store = store
-        self._sparse = sparse
-        self._layer = 0
+    def __init__(self, store: KeyValueStore, plan: PlanAttention) -> None:
+        self.store = store
+        self._plan = plan
         # By sliding window, as a model may mix layers that have one with layers that have none.
-        self._sparse_masks: dict[int | None, Any] = {}
-        self._layouts: dict[int | None, _BucketLayout] = {}
+        self._attentions: dict[int | None, Attention] = {}
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, window: int | None, scale: float | None
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, window: int | None, scale: float
     ) -> Tensor:
         """Compute one layer's attention.
 
         `query` and the result are [rows, heads, head_dim]. `key` and `value` are [rows, kv_heads, head_dim].
         """
-        # The layers call in order, so the count of calls says whose keys these are.
-        if self._store:
-            key, value = self._store.exchange(self._layer, key, value)  # [nodes, kv_heads, head_dim]
-        self._layer += 1
+        keys, values = self.store.exchange(layer, key, value)
+        return self.attention(window)(layer, query, keys, values, scale)
 
-        if self._sparse:
-            if window not in self._sparse_masks:
-                self._sparse_masks[window] = tree_mask(self.chains, window, query.device)
-            return attend_sparsely(query, key, value, self._sparse_masks[window], scale)
-
+    def attention(self, window: int | None) -> Attention:
         # Planning runs in Python, so the first layer does it for all that have its window.
-        if window not in self._layouts:
-            heads_per_key = query.shape[1] // key.shape[1]
-            self._layouts[window] = _BucketLayout(plan_buckets(self.chains, window), query, heads_per_key)
-        layout = self._layouts[window]
-
-        # Gather each bucket's queries, keys and values. A shared key is copied for every block that sees
-        # it, so the backward pass gathers them again instead of keeping the copies.
-        if layout.rows is not None:
-            query = recomputable(torch.index_select, query, 0, layout.rows)
-        buckets = zip(
-            query.split(layout.row_counts),
-            recomputable(torch.index_select, key, 0, layout.keys).split(layout.key_counts),
-            recomputable(torch.index_select, value, 0, layout.keys).split(layout.key_counts),
-            layout.masks,
-            strict=True,
-        )
-        outputs = [_attend_bucket(*bucket, scale) for bucket in buckets]
-        return recomputable(layout.in_row_order, *outputs)
-
-
-class _BucketLayout:
-    """The indices and masks of the buckets as tensors, made once for all the layers of a pass."""
-
-    def __init__(self, buckets: Sequence[Bucket], query: Tensor, heads_per_key: int) -> None:
-        def on_device(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(query.device)
-
-        rows = np.concatenate([bucket.rows.ravel() for bucket in buckets])
-        is_in_order = np.array_equal(rows, np.arange(len(query)))
-        self.rows = None if is_in_order else on_device(rows)
-        # Padding repeats rows. The first copy of each is the one whose output counts.
-        _, first_copies = np.unique(rows, return_index=True)
-        self._first_copies = on_device(first_copies)
-        self.keys = on_device(np.concatenate([bucket.keys.ravel() for bucket in buckets]))
-        self.row_counts = [bucket.rows.size for bucket in buckets]
-        self.key_counts = [bucket.keys.size for bucket in buckets]
-
-        self.masks = []  # each is added to the scores: [blocks, 1, queries, keys]
-        for bucket in buckets:
-            mask = torch.where(on_device(bucket.visible), 0.0, -torch.inf).to(query.dtype)[:, None]
-            if bucket.rows.shape[1] <= _FEW_QUERIES:  # `_attend_bucket` then folds heads into the queries
-                mask = mask.repeat(1, 1, heads_per_key, 1)
-            self.masks.append(mask)
-
-    def in_row_order(self, *outputs: Tensor) -> Tensor:
-        """Join the buckets' outputs, drop the padding, and restore the order of the rows."""
-        output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-        return output if self.rows is None else output.index_select(0, self._first_copies)
-
-
-def _attend_bucket(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    """Attend within each block of a bucket, with the blocks as the batch of one kernel call."""
-    blocks = len(mask)
-    heads = query.shape[1]
-    kv_heads = key.shape[1]
-    # [blocks * length, heads, head_dim] -> [blocks, heads, length, head_dim]
-    query, key, value = (x.unflatten(0, (blocks, -1)).transpose(1, 2) for x in (query, key, value))
-    queries = query.shape[2]
-    if queries <= _FEW_QUERIES:
-        # The heads that share a key become further queries, so that the key is read once.
-        query = query.reshape(blocks, kv_heads, -1, query.shape[3])
-    elif query.device.type != "cpu":  # where masked attention over shared keys has no fast kernel
-        key, value = (x.repeat_interleave(heads // kv_heads, dim=1) for x in (key, value))
-    shares_keys = query.shape[1] != key.shape[1]
-    output = scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=shares_keys)
-    # Back to [blocks * queries, heads, head_dim].
-    return output.reshape(blocks, heads, queries, -1).transpose(1, 2).flatten(0, 1)
+        if window not in self._attentions:
+            self._attentions[window] = self._plan(window)
+        return self._attentions[window]
 
 
 @dataclass(frozen=True)
@@ -161,7 +84,7 @@ def _mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) ->
 
 
 def _attention(
-    module: torch.nn.Module,
+    module: nn.Module,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -179,7 +102,8 @@ def _attention(
     # [1, heads, rows, head_dim] -> [rows, heads, head_dim]. Under autocast, rotary embeddings may have left
     # the queries and the keys in float32.
     query, key, value = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
-    output = tree.attend(query, key, value, attention_mask.size, scaling)
+    scale = query.shape[2] ** -0.5 if scaling is None else scaling
+    output = tree.attend(module, query, key, value, attention_mask.size, scale)
     return output[None], None  # and no attention weights
 
 

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sapwood.model.chain import Chain
+
 Indices = NDArray[np.int64]
 
 # Costs in query-key pairs, as measured on a CPU.
@@ -23,19 +25,6 @@ CALL_COST = 6000  # calling the kernel
 # A chain is cut into segments of this length, or of a quarter of the keys before them if that is more.
 MIN_SEGMENT = 64
 KEYS_PER_QUERY = 4
-
-
-@dataclass(frozen=True)
-class Chain:
-    """The last `count` nodes of a root path, which are to be computed."""
-
-    path: Sequence[int]
-    count: int
-
-    @property
-    def depths(self) -> range:
-        """The position of each of those nodes in its sequence."""
-        return range(len(self.path) - self.count, len(self.path))
 
 
 @dataclass(frozen=True)
@@ -65,7 +54,7 @@ class _QueryBlock:
 
 def plan_buckets(chains: Sequence[Chain], window: int | None) -> list[Bucket]:
     """Cover the chains' nodes, numbered as rows in the order given. Depth-first order shares the most."""
-    nodes = 1 + max(max(chain.path) for chain in chains)
+    nodes = 1 + max(int(chain.path.max()) for chain in chains)
     blocks = _merge(_cut(chains, window), nodes)
     # Largest first, so that a bucket's first block has its most queries.
     blocks.sort(key=lambda block: (block.queries, block.keys), reverse=True)

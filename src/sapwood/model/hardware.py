@@ -1,8 +1,9 @@
 """The device and the number type, chosen from the machine."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -10,6 +11,10 @@ import torch
 
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError, SapwoodError
+
+BYTES_PER_GB = 1e9
+# Where a container finds its limit of memory, under version 2 of Linux's control groups and under version 1.
+_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,15 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.dtype_name}"
+
+
+def available_memory_bytes() -> int:
+    """Return how much more main memory this process could take, within any container's limit."""
+    available = psutil.virtual_memory().available
+    for file in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            available = min(available, int(file.read_text()) - psutil.Process().memory_info().rss)
+    return available
 
 
 def is_out_of_memory(error: BaseException) -> bool:

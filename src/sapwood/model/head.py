@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from sapwood.model.cpu.matmul import matmul
+from sapwood.model.cpu.matmul import add_matmul, matmul
 
 TILE_ELEMENTS = {"cpu": 1 << 19}  # logits held at once: few enough for a CPU's cache
 DEFAULT_TILE_ELEMENTS = 1 << 25
@@ -37,17 +37,11 @@ class Head:
     def logits(self, hidden: Tensor) -> Tensor:
         """Return all logits, [states, vocabulary]. It is for sampling, where the states are few."""
         # With the weights on the left, a CPU multiplies a few rows twice as fast.
-        raw = matmul(self.layer.weight, hidden.T).T.contiguous()
-        if self.layer.bias is not None:
-            raw = raw + self.layer.bias
-        return self._scale_and_cap(raw)
+        return self.from_products(matmul(self.layer.weight, hidden.T).T.contiguous(), slice(None))
 
     def tile_logits(self, hidden: Tensor, span: slice) -> Tensor:
         """Return the logits of one span of the vocabulary, [states, span]."""
-        raw = matmul(hidden, self.layer.weight[span].to(hidden.dtype).T)
-        if self.layer.bias is not None:
-            raw = raw + self.layer.bias[span]
-        return self._scale_and_cap(raw)
+        return self.from_products(matmul(hidden, self.layer.weight[span].to(hidden.dtype).T), span)
 
     def logprobs(
         self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
@@ -56,7 +50,36 @@ class Head:
         layer = self.layer
         return _TiledLogprobs.apply(hidden, layer.weight, layer.bias, state_index, tokens, self, temperature)
 
-    def _scale_and_cap(self, raw: Tensor) -> Tensor:
+    def summarise(
+        self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each token's logit, and each state's log-sum-exp and entropy, all at the temperature."""
+        # Of each tile keep three numbers a state: its largest logit m, and with z = logit - m, the sums of
+        # exp(z) and of z * exp(z).
+        token_logits = hidden.new_empty(len(tokens), dtype=torch.float32)
+        peaks = []
+        masses = []
+        moments = []
+        for tile in _split_vocabulary(hidden, len(self.layer.weight), state_index, tokens):
+            logits = self.tile_logits(hidden, tile.span).div_(temperature)
+            token_logits[tile.token_index] = logits[tile.cells]
+            peaks.append(logits.amax(1))
+            shifted = logits.sub_(peaks[-1][:, None])
+            odds = shifted.exp()
+            masses.append(odds.sum(1))
+            moments.append(odds.mul_(shifted).sum(1))
+        peak, mass, moment = map(torch.stack, (peaks, masses, moments))  # [tiles, states]
+
+        # Within a tile, log p = z + offset, and the entropy is the sum of -p * log p over all tiles.
+        log_normaliser = (peak + mass.log()).logsumexp(0)  # [states]
+        offset = peak - log_normaliser
+        entropy = -(offset.exp() * (moment + offset * mass)).sum(0)
+        return token_logits, log_normaliser, entropy
+
+    def from_products(self, raw: Tensor, tokens: slice | Tensor) -> Tensor:
+        """Turn the products of hidden states with some tokens' weights into their logits."""
+        if self.layer.bias is not None:
+            raw = raw + self.layer.bias[tokens]
         logits = raw.float() if self.scale == 1 else raw.float() * self.scale
         return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
 
@@ -95,36 +118,15 @@ class _TiledLogprobs(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.head = head
         ctx.temperature = temperature
-        ctx.tiles = _split_vocabulary(hidden, len(weight), state_index, tokens)
-
-        # Of each tile keep three numbers a state: its largest logit m, and with z = logit - m, the sums of
-        # exp(z) and of z * exp(z).
-        token_logits = hidden.new_empty(len(tokens), dtype=torch.float32)
-        peaks = []
-        masses = []
-        moments = []
-        for tile in ctx.tiles:
-            logits = head.tile_logits(hidden, tile.span).div_(temperature)
-            token_logits[tile.token_index] = logits[tile.cells]
-            peaks.append(logits.amax(1))
-            shifted = logits.sub_(peaks[-1][:, None])
-            odds = shifted.exp()
-            masses.append(odds.sum(1))
-            moments.append(odds.mul_(shifted).sum(1))
-        peak, mass, moment = map(torch.stack, (peaks, masses, moments))  # [tiles, states]
-
-        # Within a tile, log p = z + offset, and the entropy is the sum of -p * log p over all tiles.
-        log_normaliser = (peak + mass.log()).logsumexp(0)  # [states]
-        offset = peak - log_normaliser
-        entropy = -(offset.exp() * (moment + offset * mass)).sum(0)[state_index]
-
-        ctx.save_for_backward(hidden, weight, bias, state_index, log_normaliser)
+        token_logits, log_normaliser, entropy = head.summarise(hidden, state_index, tokens, temperature)
+        entropy = entropy[state_index]
+        ctx.save_for_backward(hidden, weight, bias, state_index, tokens, log_normaliser)
         ctx.mark_non_differentiable(entropy)
         return token_logits - log_normaliser[state_index], entropy
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, state_index, log_normaliser = ctx.saved_tensors
+        hidden, weight, bias, state_index, tokens, log_normaliser = ctx.saved_tensors
         head = ctx.head
         temperature = ctx.temperature
 
@@ -141,7 +143,7 @@ class _TiledLogprobs(torch.autograd.Function):
             weight_gradient = torch.zeros_like(weight) if accumulated is None else accumulated
         bias_gradient = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
 
-        for tile in ctx.tiles:
+        for tile in _split_vocabulary(hidden, len(weight), state_index, tokens):
             logits = head.tile_logits(hidden, tile.span)
             cap_slope = None if head.cap is None else 1 - (logits / head.cap).square()  # that of tanh
             # In place, the logits become log-probs, then probabilities, then their own gradient.
@@ -152,9 +154,9 @@ class _TiledLogprobs(torch.autograd.Function):
                 logit_gradient = logit_gradient * cap_slope
             logit_gradient = logit_gradient.to(hidden.dtype)
 
-            hidden_gradient += matmul(logit_gradient, weight[tile.span].to(hidden.dtype))
+            add_matmul(hidden_gradient, logit_gradient, weight[tile.span].to(hidden.dtype))
             if weight_gradient is not None:
-                weight_gradient[tile.span] += matmul(logit_gradient.T, hidden)
+                add_matmul(weight_gradient[tile.span], logit_gradient.T, hidden)
             if bias_gradient is not None:
                 bias_gradient[tile.span] = logit_gradient.sum(0)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sapwood.core.sampling import FinishReason, Request, Sample
+from sapwood.core.sampling import FinishReason, Request, Sample, token_ids
 
 
 class SamplingJob:
     """A request with the tokens drawn for it so far. Its episode waits on `result`."""
 
     def __init__(self, request: Request) -> None:
-        self.request = request
+        self.request = replace(request, context=token_ids(request.context))
         self.result: Future[Sample] = Future()
         self.ids: list[int] = []
         self.logprobs: list[float] = []
@@ -40,6 +40,5 @@ class SamplingJob:
     def suspend(self) -> None:
         """Turn what it has drawn into context, so that other weights can go on from there."""
         original = self._original
-        self.request = replace(
-            original, context=(*original.context, *self.ids), max_tokens=original.max_tokens - len(self.ids)
-        )
+        context = token_ids(original.context) + token_ids(self.ids)
+        self.request = replace(original, context=context, max_tokens=original.max_tokens - len(self.ids))

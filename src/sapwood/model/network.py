@@ -4,7 +4,8 @@ In shapes, `sampled` counts the sampled tokens of all rows, end to end. `states`
 states that predict them, which are fewer when rows share a prefix.
 """
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from sapwood.core.episode import Row
 from sapwood.core.image import Image
-from sapwood.core.tree import TokenTree
-from sapwood.model.attention import TreePass
-from sapwood.model.blocks import Chain
+from sapwood.model.activations import Activations, hooked
+from sapwood.model.attention import Attention, KeyValueStore, TreePass
+from sapwood.model.block_attention import BlockAttention
+from sapwood.model.chain import Chain, Nodes, depths_of
+from sapwood.model.cpu.head import KernelHead
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
+from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
+from sapwood.model.sparse import SparseAttention
 from sapwood.model.vision import Vision
 
 Paths = list[Sequence[int]]  # for each sequence, the index of each of its tokens among the hidden states
@@ -35,27 +40,42 @@ class Network:
     why_flat: str | None  # None if it runs on the tree
     sparse: bool = False  # whether the learner's attention is FlexAttention
     vision: Vision | None = None
+    # Where there is no FlexAttention, this is the attention of both the sampler and the learner.
+    dense_attention: Callable[[Sequence[Chain], int | None], Attention] = BlockAttention
 
     @property
     def on_tree(self) -> bool:
         return self.why_flat is None
 
-    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+    def logprobs(
+        self,
+        rows: Sequence[Row],
+        temperature: float,
+        prefixes: SharedPrefixes | None = None,
+        activations: Activations | None = None,
+    ) -> tuple[Tensor, Tensor]:
         """Return the log-prob of every sampled token of the rows, and the entropy there. Both are [sampled].
 
-        A token that several rows share is computed once and handed out to each of them.
+        A token that several rows share is computed once and handed out to each of them. With `prefixes`,
+        the rows are its present micro-batch. `activations` are the sampler's, under these very weights.
         """
-        hidden, state_index = self.hidden_states(rows)
+        hidden, state_index = self.hidden_states(rows, prefixes, activations)
+        head = self.head.knowing(activations) if isinstance(self.head, KernelHead) else self.head
         tokens = [row.ids[position] for row in rows for position in row.sampled]
         allowed = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
         if any(allowed):
-            return self._constrained_logprobs(allowed, hidden, state_index, tokens, temperature)
-        return self.head.logprobs(hidden, state_index, self.tensor(tokens), temperature)
+            return self._constrained_logprobs(head, allowed, hidden, state_index, tokens, temperature)
+        return head.logprobs(hidden, state_index, self.tensor(tokens), temperature)
 
-    def hidden_states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+    def hidden_states(
+        self,
+        rows: Sequence[Row],
+        prefixes: SharedPrefixes | None = None,
+        activations: Activations | None = None,
+    ) -> tuple[Tensor, Tensor]:
         """Return the states that predict a sampled token, [states, width], and each token's, [sampled]."""
         images = {image for row in rows for image in row.images}
-        hidden, paths = self.forward([inputs_of(row) for row in rows], images)
+        hidden, paths = self.forward([inputs_of(row) for row in rows], images, prefixes, activations)
         # The state at one position predicts the token at the next.
         predictors = [
             path[position - 1] for row, path in zip(rows, paths, strict=True) for position in row.sampled
@@ -65,29 +85,34 @@ class Network:
         return hidden[needed].to(self.hardware.dtype), state_index
 
     def forward(
-        self, sequences: Sequence[Sequence[int]], images: Iterable[Image] = ()
+        self,
+        sequences: Sequence[Sequence[int]],
+        images: Collection[Image] = (),
+        prefixes: SharedPrefixes | None = None,
+        activations: Activations | None = None,
     ) -> tuple[Tensor, Paths]:
         """Return the hidden states of the sequences' tokens, and where each sequence's are among them."""
         if self.on_tree:
-            return self._forward_tree(sequences, images)
+            return self._forward_tree(prefixes or SharedPrefixes([sequences]), images, activations)
         return self._forward_rows(sequences, images)
 
-    def run_pass(self, tokens: Sequence[int], tree_pass: TreePass, images: Iterable[Image] = ()) -> Tensor:
-        """Return the hidden states of the pass's nodes, whose tokens are `tokens`: [nodes, width]."""
-        depths = [depth for chain in tree_pass.chains for depth in chain.depths]
-        ids = self.tensor([tokens])  # a batch of one sequence
+    def run_pass(
+        self, tokens: Tensor, depths: Tensor, tree_pass: TreePass, images: Iterable[Image] | None
+    ) -> Tensor:
+        """Return the hidden states of the pass's rows, [rows, width], given their tokens and positions."""
+        ids = tokens[None]  # a batch of one sequence
         hidden = self._call_model(
             **self.inputs(ids, images),
-            position_ids=self.tensor([depths]),
+            position_ids=depths[None],
             # Without a mask, `transformers` would read each jump in the positions as a new sequence.
             attention_mask=torch.ones_like(ids),
             tree=tree_pass,  # the model passes this on to its attention layers
         )
         return hidden.squeeze(0)
 
-    def inputs(self, ids: Tensor, images: Iterable[Image]) -> dict[str, Tensor]:
+    def inputs(self, ids: Tensor, images: Iterable[Image] | None) -> dict[str, Tensor]:
         """Return the model's argument for `ids`, among which an image's tokens are the negative ones."""
-        if not self.vision:
+        if not self.vision or images is None:  # then the host need not wait to see whether there are any
             return {"input_ids": ids}
         is_image = ids < 0
         if not is_image.any():
@@ -97,23 +122,25 @@ class Network:
         vectors = self.vision.vectors(ids[is_image].tolist(), images)
         return {"inputs_embeds": embedded.index_put((is_image,), vectors.to(embedded))}
 
-    def tensor(self, values: Sequence[Any]) -> Tensor:
-        return torch.tensor(values, device=self.hardware.device)
+    def tensor(self, values: Any) -> Tensor:
+        # A plain copy to a GPU would wait for all the work that is queued there.
+        device = self.hardware.device
+        return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
     def _forward_tree(
-        self, sequences: Sequence[Sequence[int]], images: Iterable[Image]
+        self, prefixes: SharedPrefixes, images: Collection[Image], activations: Activations | None
     ) -> tuple[Tensor, Paths]:
-        tree = TokenTree()
-        paths: Paths = []
-        chains = []
-        for ids in sequences:
-            known_nodes = len(tree)
-            path = tree.insert(ids)
-            paths.append(path)
-            # What a sequence adds to the tree is the end of its path.
-            if len(tree) > known_nodes:
-                chains.append(Chain(path, len(tree) - known_nodes))
-        return self.run_pass(tree.tokens, TreePass(chains, sparse=self.sparse), images), paths
+        tree = prefixes.tree
+        plan = SparseAttention if self.sparse else self.dense_attention
+
+        def run(nodes: Nodes, chains: Sequence[Chain], store: KeyValueStore) -> Tensor:
+            tokens = self.tensor([tree.tokens[node] for node in nodes.tolist()])
+            tree_pass = TreePass(store, functools.partial(plan, chains))
+            with hooked(activations.replaying(tree, nodes) if activations else None):
+                return self.run_pass(tokens, self.tensor(depths_of(chains)), tree_pass, images)
+
+        hidden, paths = prefixes.forward(run)
+        return hidden, [path.tolist() for path in paths]
 
     def _forward_rows(
         self, sequences: Sequence[Sequence[int]], images: Iterable[Image]
@@ -134,6 +161,7 @@ class Network:
 
     def _constrained_logprobs(
         self,
+        head: Head | OwnLogits,
         allowed: Sequence[Sequence[int]],
         hidden: Tensor,
         state_index: Tensor,
@@ -146,7 +174,7 @@ class Network:
         counts = self.tensor([len(choices) for choices in allowed])  # [sampled], 0 where any token may come
         all_tokens = self.tensor([*tokens, *(token for choices in allowed for token in choices)])
         all_index = torch.cat([state_index, state_index.repeat_interleave(counts)])
-        logprobs, entropy = self.head.logprobs(hidden, all_index, all_tokens, temperature)
+        logprobs, entropy = head.logprobs(hidden, all_index, all_tokens, temperature)
 
         is_constrained = counts > 0
         per_position = list(logprobs[sampled:].split(counts[is_constrained].tolist()))

@@ -14,7 +14,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from sapwood.chat.images import tokenizer_of
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
-from sapwood.model.cpu import tune_for_cpu
+from sapwood.model.activations import Activations, Shapes
+from sapwood.model.cpu.tuning import fuse_layers_if_exact, reusable_outputs, tune_for_cpu
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
 from sapwood.model.loader import load_model, quiet_transformers, weights_digest
@@ -56,6 +57,8 @@ class Policy:
         self.digest = digest or weights_digest(model)
         self.merged_adapters = merged_adapters  # that `model.name` had on top of its base
         self.reference: dict[str, torch.Tensor] = {}  # the reference model's trained weights, if it has one
+        self.reusable_outputs: Shapes = {}  # what the sampler can keep of a forward pass
+        self.activations: Activations | None = None  # where it keeps that, if an update will follow
 
         vision = None
         if processor is not self.tokenizer:  # then it takes images too
@@ -75,7 +78,9 @@ class Policy:
         # Its checks run the model, so this comes after the adapters and the move to the device.
         self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
-            tune_for_cpu(model)
+            self.network = tune_for_cpu(self.network, with_kernels=settings.layout != "blocks")
+            fuse_layers_if_exact(self.network, self.layers)
+            self.reusable_outputs = reusable_outputs(self.network, self.layers)
         elif tuned and self.hardware.is_cpu and EMULATES_BFLOAT16:
             use_upcast_linears(model)
 
@@ -152,7 +157,7 @@ class Policy:
         """Cast the linear layers' float32 master weights once for sampling, or every pass would cast them."""
         masters = {
             module: module.weight
-            for layer in self.layers
+            for layer in (*self.layers, self.network.model.get_output_embeddings())
             for module in layer.modules()
             if isinstance(module, torch.nn.Linear) and module.weight.dtype != self.hardware.dtype
         }

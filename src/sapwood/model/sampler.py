@@ -19,14 +19,16 @@ from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample, Sampler
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
-from sapwood.model.hardware import Hardware, if_out_of_memory
+from sapwood.model.hardware import BYTES_PER_GB, Hardware, if_out_of_memory
 from sapwood.model.jobs import SamplingJob
+from sapwood.model.paged.passes import PagedPasses
+from sapwood.model.passes import TreePasses, bytes_per_token
 from sapwood.model.policy import Policy
-from sapwood.model.tree_decoder import TreeDecoder, bytes_per_token
+from sapwood.model.probe import pages_are_exact
+from sapwood.model.tree_decoder import TreeDecoder
 
 T = TypeVar("T")
 
-BYTES_PER_GB = 1e9
 MEMORY_SHARE = 0.25  # of the device's memory, for a cache whose size is not set
 
 # A quick environment's next request is worth a short wait: missing a pass costs its episode a whole one.
@@ -72,7 +74,11 @@ class LocalSampler:
         cache_bytes = (cache_gb or default_cache_gb(policy.hardware)) * BYTES_PER_GB
         # The cache is sized in tokens, and what a token takes depends on the model and its layout.
         token_bytes = bytes_per_token(network) if network.on_tree else bytes_per_flat_token(network)
-        self.capacity = int(cache_bytes / token_bytes)
+        self._cache_tokens = int(cache_bytes / token_bytes)
+        self._is_paged = network.sparse and pages_are_exact(policy.network, self._cache_tokens)
+        self.capacity = (
+            PagedPasses.longest_context(self._cache_tokens) if self._is_paged else self._cache_tokens
+        )
         self.usage = SamplerUsage()
         self._can_pad = not network.on_tree and ignores_left_padding(network)
         # A None in the queue only wakes `sample_until_done`.
@@ -133,9 +139,17 @@ class LocalSampler:
 
     def _new_decoder(self) -> TreeDecoder | FlatDecoder:
         policy = self._policy
-        if policy.network.on_tree:
-            return TreeDecoder(policy.network, self.capacity, policy.version)
-        return FlatDecoder(policy.network, self.capacity, policy.version, can_pad=self._can_pad)
+        network = policy.network
+        if not network.on_tree:
+            return FlatDecoder(network, self.capacity, policy.version, can_pad=self._can_pad)
+        if self._is_paged:
+            return TreeDecoder(network, PagedPasses(network, self._cache_tokens), policy.version)
+        activations = policy.activations
+        if activations and activations.is_started:  # an earlier call has filled them, and had another cache
+            activations = None
+        return TreeDecoder(
+            network, TreePasses(network, self.capacity, activations), policy.version, activations
+        )
 
     def _take_requests(self, decoder: TreeDecoder | FlatDecoder, *, wait: bool) -> None:
         """Move queued jobs to the decoder. With `wait`, go on for as long as more keep arriving."""

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from sapwood.core.episode import Row
 from sapwood.model.network import Network
+from sapwood.model.prefixes import SharedPrefixes
 
 HEAD_STEP = 0.1  # about the most that one update of the head moves an estimate
 
@@ -39,9 +40,9 @@ class ScalarModel:
         named = [*self.network.model.named_parameters(), *self._head.named_parameters("scalar_head")]
         self.trained = {name: weight for name, weight in named if weight.requires_grad}
 
-    def __call__(self, rows: Sequence[Row]) -> Tensor:
+    def __call__(self, rows: Sequence[Row], prefixes: SharedPrefixes | None = None) -> Tensor:
         """Return a number for each sampled position of the rows, from the tokens before it: [sampled]."""
-        hidden, state_index = self.network.hidden_states(rows)
+        hidden, state_index = self.network.hidden_states(rows, prefixes)
         features = self._gain * normalize(hidden.float(), dim=1)
         return self._head(features).squeeze(1)[state_index]
 

@@ -9,81 +9,111 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import pad
 
 from sapwood.core.tree import ROOT
-from sapwood.model.blocks import Chain
+from sapwood.model.chain import Chain, nodes_of
 
 TILE = 128
+
+
+class SparseAttention:
+    """An `Attention` for the learner, in which a parent's number is lower than its children's."""
+
+    def __init__(self, chains: Sequence[Chain], window: int | None) -> None:
+        self._chains = chains
+        self._window = window
+        self._mask: BlockMask | None = None
+
+    def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        if self._mask is None:
+            self._mask = tree_mask(self._chains, self._window, query.device)
+        output = flex(query)(
+            *map(in_whole_tiles, (query, keys, values)), block_mask=self._mask, scale=scale, enable_gqa=True
+        )
+        return output[0, :, : len(query)].transpose(0, 1)
 
 
 def tree_mask(
     chains: Sequence[Chain], window: int | None, device: torch.device, tile: int = TILE
 ) -> BlockMask:
-    """Build the mask over the chains' nodes, padded to whole tiles with nodes that see only themselves."""
+    """Build the mask of the chains' nodes as queries, and all nodes as keys. Both fill whole tiles."""
     enter, leave, depth = (torch.tensor(values, device=device) for values in _walk(chains, tile))  # [nodes]
+    nodes = nodes_of(chains)
+    # The last query is repeated as padding, since a softmax over no visible key is not defined.
+    queries = torch.from_numpy(np.pad(nodes, (0, padding_of(len(nodes), tile)), "edge")).to(device)
+    query_enter = enter[queries]
+    query_depth = depth[queries]
     reach = torch.tensor(window or len(depth), device=device)  # a tensor, or each value would compile anew
 
     def visible(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-        on_path = (enter[key] <= enter[query]) & (enter[query] < leave[key])
-        return on_path & (depth[query] - depth[key] < reach)
+        on_path = (enter[key] <= query_enter[query]) & (query_enter[query] < leave[key])
+        return on_path & (query_depth[query] - depth[key] < reach)
 
     # The same test on each tile's extremes tells the kernel which tiles to skip and which need no mask.
-    min_enter, max_enter = enter.view(-1, tile).aminmax(dim=1)  # [tiles]
+    min_enter, max_enter = enter.view(-1, tile).aminmax(dim=1)  # [key tiles]
     min_leave, max_leave = leave.view(-1, tile).aminmax(dim=1)
     min_depth, max_depth = depth.view(-1, tile).aminmax(dim=1)
+    first, last = query_enter.view(-1, tile).aminmax(dim=1, keepdim=True)  # [query tiles, 1]
+    shallowest, deepest = query_depth.view(-1, tile).aminmax(dim=1, keepdim=True)
     # Both are [query tiles, key tiles]. The first may hold an empty tile, which costs time and nothing else.
-    any_visible = (
-        (min_enter <= max_enter[:, None])
-        & (min_enter[:, None] < max_leave)
-        & (min_depth[:, None] - max_depth < reach)
-    )
-    all_visible = (
-        (max_enter <= min_enter[:, None])
-        & (max_enter[:, None] < min_leave)
-        & (max_depth[:, None] - min_depth < reach)
-    )
-    partial_tiles = _counts_and_columns(any_visible & ~all_visible)
-    full_tiles = _counts_and_columns(all_visible)
-    return BlockMask.from_kv_blocks(*partial_tiles, *full_tiles, BLOCK_SIZE=tile, mask_mod=visible)
+    any_visible = (min_enter <= last) & (first < max_leave) & (shallowest - max_depth < reach)
+    all_visible = (max_enter <= first) & (last < min_leave) & (deepest - min_depth < reach)
+    partial_tiles = counts_and_columns(any_visible & ~all_visible)
+    full_tiles = counts_and_columns(all_visible)
+    lists = [tensor[None, None] for tensor in (*partial_tiles, *full_tiles)]  # for any batch and any head
+    return BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=tile, mask_mod=visible)
 
 
-def attend_sparsely(
-    query: Tensor, key: Tensor, value: Tensor, mask: BlockMask, scale: float | None
-) -> Tensor:
-    """Attend under a `tree_mask`. The three inputs and the result are [rows, heads, head_dim]."""
-    rows = len(query)
-    padding = _padding(rows, TILE)
-    # To [1, heads, rows + padding, head_dim].
-    query, key, value = (
-        pad(x.transpose(0, 1), (0, 0, 0, padding)).contiguous()[None] for x in (query, key, value)
-    )
-    kernel: Any = _compiled() if query.is_cuda else flex_attention
-    output = kernel(query, key, value, block_mask=mask, scale=scale, enable_gqa=True)
-    return output[0, :, :rows].transpose(0, 1)
+def flex(query: Tensor, *, fixed_shapes: bool = False) -> Callable[..., Any]:
+    """Return FlexAttention: compiled on a GPU, and elsewhere in its slow form, which serves tests."""
+    return _compiled(fixed_shapes) if query.is_cuda else flex_attention
+
+
+def counts_and_columns(tiles: Tensor) -> tuple[Tensor, Tensor]:
+    """List a matrix of tiles for `BlockMask`: for each row how many are set, and their columns first."""
+    columns = tiles.int().argsort(dim=-1, descending=True, stable=True)
+    return tiles.sum(-1).int(), columns.int()
+
+
+def in_whole_tiles(x: Tensor) -> Tensor:
+    """Turn [length, heads, head_dim] into [1, heads, length with padding, head_dim]."""
+    return pad(x.transpose(0, 1), (0, 0, 0, padding_of(len(x)))).contiguous()[None]
 
 
 @functools.cache
-def _compiled() -> Callable[..., Any]:
-    return torch.compile(flex_attention, dynamic=True)
+def _compiled(fixed_shapes: bool) -> Callable[..., Any]:
+    if not fixed_shapes:
+        return torch.compile(flex_attention, dynamic=True)
+
+    # The kernel for decoding needs a fixed batch. A function of its own has its own limit of compilations.
+    def decode(*tensors: Tensor, **options: Any) -> Any:
+        return flex_attention(*tensors, **options)  # type: ignore[arg-type]
+
+    return torch.compile(decode, dynamic=False)
 
 
-def _padding(nodes: int, tile: int) -> int:
+def padding_of(nodes: int, tile: int = TILE) -> int:
     """Count the nodes that are missing to fill whole tiles."""
     # Two tiles at least: a single one is compiled apart, and the check at the start has few nodes.
     return max(-nodes % tile, 2 * tile - nodes)
 
 
 def _walk(chains: Sequence[Chain], tile: int) -> tuple[list[int], list[int], list[int]]:
-    """Return each node's `enter`, `leave` and depth. Among the chains, a parent comes before its children."""
-    depths = [depth for chain in chains for depth in chain.depths]
-    parents = [chain.path[depth - 1] if depth else ROOT for chain in chains for depth in chain.depths]
-    padding = _padding(len(parents), tile)
-    depths += [0] * padding
-    parents += [ROOT] * padding
+    """Return each node's `enter`, `leave` and depth. The chains' own nodes have the highest numbers."""
+    nodes = 1 + int(nodes_of(chains).max())
+    nodes += padding_of(nodes, tile)
+    # A node that is on none of the paths stands alone, so that no query sees it.
+    parent_of = np.full(nodes, ROOT)
+    depths = np.zeros(nodes, int)
+    for chain in chains:
+        parent_of[chain.path[1:]] = chain.path[:-1]
+        depths[chain.path] = np.arange(len(chain.path))
+    parents = parent_of.tolist()
 
     # `sizes` and `next_free` have one more entry, for the root: ROOT is -1, which indexes the last.
     sizes = [1] * (len(parents) + 1)  # of each node's subtree
@@ -99,10 +129,4 @@ def _walk(chains: Sequence[Chain], tile: int) -> tuple[list[int], list[int], lis
         next_free[node] = enter[node] + 1
         next_free[parent] += sizes[node]
     leave = [start + size for start, size in zip(enter, sizes, strict=False)]
-    return enter, leave, depths
-
-
-def _counts_and_columns(tiles: Tensor) -> tuple[Tensor, Tensor]:
-    """List a matrix of tiles for `BlockMask`: for each row how many are set, and their columns first."""
-    columns = tiles.int().argsort(dim=1, descending=True, stable=True)
-    return tiles.sum(1).int()[None, None], columns.int()[None, None]
+    return enter, leave, depths.tolist()

@@ -24,22 +24,23 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], polic
     for temperature in {job.request.temperature for job in jobs}:
         members = [index for index, job in enumerate(jobs) if job.request.temperature == temperature]
         member_jobs = [jobs[index] for index in members]
-        member_rows = torch.tensor([rows[index] for index in members], device=logits.device)
+        member_rows = _beside(torch.tensor([rows[index] for index in members]), logits)
 
         # A greedy token is given its log-prob at temperature 1.
         scaled = logits if temperature in (0, 1) else logits / temperature
         logprobs = scaled.log_softmax(-1)
-        if logprobs[:, 0].isnan().any():  # one NaN among the logits spreads to its whole row
-            raise RunError(
-                "The model's outputs are not finite. Lower learner.lr, or set model.dtype=float32.", "model"
-            )
         if temperature == 0:
             tokens = logprobs.argmax(-1)[member_rows]
         else:
             tokens = _exponential_race(logprobs.exp(), member_rows, member_jobs)
 
-        token_logprobs = logprobs[member_rows, tokens]
-        for job, token, logprob in zip(member_jobs, tokens.tolist(), token_logprobs.tolist(), strict=True):
+        # Only here does the host wait for a GPU, which has been busy while the noise was drawn.
+        token_logprobs = logprobs[member_rows, tokens.clamp(max=logits.shape[1] - 1)].tolist()
+        if any(map(math.isnan, token_logprobs)):  # one NaN among the logits spreads to its whole row
+            raise RunError(
+                "The model's outputs are not finite. Lower learner.lr, or set model.dtype=float32.", "model"
+            )
+        for job, token, logprob in zip(member_jobs, tokens.tolist(), token_logprobs, strict=True):
             job.accept(token, logprob, policy_version)
 
 
@@ -55,12 +56,17 @@ def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[Sampli
     padded = pad(probabilities, (0, side * side - vocabulary))
     blocks = padded.unflatten(1, (side, side))  # [rows, side, side]
     draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
-    noise = torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE).to(probabilities.device)
+    noise = _beside(torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE), probabilities)
     block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]
 
     block = (blocks.sum(-1)[rows] / block_noise).argmax(-1)
     offset = (blocks[rows, block] / token_noise).argmax(-1)
     return block * side + offset
+
+
+def _beside(tensor: Tensor, other: Tensor) -> Tensor:
+    """Copy a tensor to another's device, without waiting for the work that is queued on a GPU."""
+    return tensor.to(other.device, non_blocking=other.is_cuda)
 
 
 def _mask_disallowed(logits: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:

@@ -59,7 +59,7 @@ class RequestRecorder:
         self._codec = codec
         self._client = codec.client
         self._histories: list[_RecordedHistory] = []
-        self._last_ids: tuple[int, ...] = ()
+        self._last_ids: Sequence[int] = ()
         self._sampled_texts: dict[str, str] = {}
         self._request_numbers = itertools.count()
         self._in_flight = 0
@@ -136,7 +136,9 @@ class RequestRecorder:
         max_tokens = min(room, settings.max_turn_tokens, requested_tokens)
         # Each request has a seed of its own, or those that are sent together would draw alike.
         seed = derive_seed(self.trace.seed, next(self._request_numbers))
-        context = SamplingContext(seed, self.trace.temperature, group_id=self.trace.group_id)
+        context = SamplingContext(
+            seed, self.trace.temperature, group_id=self.trace.group_id, conversation=str(self.trace.seed)
+        )
         builder = ReplyBuilder(template, self._client.sampler, transcript, context, max_tokens)
         return _PendingReply(request, request_format, messages, parent, transcript, builder)
 

@@ -37,6 +37,7 @@ MAY_CHANGE = frozenset(
         "export.wandb",
         "learner.gradient_checkpointing",
         "learner.micro_batch_tokens",
+        "learner.reuse_gb",
         "model.device",
         "model.dtype",
         "model.concurrency",

@@ -49,6 +49,11 @@ class StageLearner:
             for learner in self.by_owner.values():
                 learner.replica.freeze_reference()
 
+    def expect_rollouts(self) -> None:
+        """Let the sampler of the shared weights keep its forward pass for their update."""
+        if SHARED in self.by_owner:
+            self.by_owner[SHARED].expect_rollouts()
+
     def predict_values(self, groups: Sequence[Group]) -> dict[str, Estimates]:
         """Return each critic's values for the groups' episodes, by the parameter that gets them."""
         episodes = [episode for group in groups for episode in group.episodes]
@@ -112,6 +117,7 @@ class StageLearner:
         """Free the memory of the optimisers, the critics and the reference model."""
         for learner in self.by_owner.values():
             learner.policy.reference = {}
+            learner.policy.activations = None
         self.by_owner = {}
         self.critics = {}
 

@@ -54,6 +54,7 @@ class TrainState:
         started = time.perf_counter()
         agent = self._agent
         self._tell_reward_functions(steps_done=step - 1)
+        self.learner.expect_rollouts()
         collecting = self.source.collect(step, agent.policy.version)
         batch = agent.run_until_complete(agent.runner.with_watchdog(collecting))
         # A reply that made the verifier raise gets the lowest score of the others. If its group was played

@@ -10,6 +10,8 @@ ALREADY_TRIED = "You have tried that already. Do something else."
 
 def forbidden_repeats(history: History, rule: str) -> set[str]:
     """The lines of the actions that may not be taken again now."""
+    if rule == "allow":  # the default, under which no turn goes through all before it
+        return set()
     taken = [transition for transition in history.transitions if transition.action]
     opening_texts = [message.text for message in history.opening]
     observations = [(*opening_texts, *images_in(history.opening))]

@@ -20,6 +20,7 @@ from sapwood.learn.ranks.shard import Shard, TensorKind
 from sapwood.learn.replica import ReplicaState
 from sapwood.model.hardware import is_out_of_memory
 from sapwood.model.policy import Policy
+from sapwood.model.prefixes import SharedPrefixes
 
 MOMENTS: tuple[TensorKind, ...] = ("exp_avg", "exp_avg_sq")
 MAX_QUOTED = 200  # characters of another error's message
@@ -61,7 +62,10 @@ class Leader:
         self.packer = Packer(self._shard.network, settings, self._group.ranks)
         return self
 
-    def logprobs(self, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+    def logprobs(
+        self, rows: Sequence[Row], temperature: float, prefixes: SharedPrefixes
+    ) -> tuple[Tensor, Tensor]:
+        # Each rank gathers a layer's weights for one pass at a time, so no pass is kept for later ones.
         ends = itertools.accumulate(len(row.sampled) for row in rows)
         indexed = [
             _IndexedRow(row, range(end - len(row.sampled), end)) for row, end in zip(rows, ends, strict=True)
@@ -80,6 +84,9 @@ class Leader:
         if torch.is_grad_enabled():
             self._pending = _PendingBackward(logprobs.requires_grad_(), rank_indices)
         return logprobs, entropy
+
+    def keep_activations(self, temperature: float) -> None:
+        """Do nothing, since the sampler's activations are on none of the other ranks."""
 
     def clear_gradients(self) -> None:
         self._call_all("clear_gradients")

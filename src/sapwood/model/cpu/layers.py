@@ -3,7 +3,7 @@
 A module is recognised by what it computes, not by its class: one that differs keeps its own code.
 """
 
-import types
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +11,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from sapwood.model.cpu import kernels
 from sapwood.model.recompute import recomputable
 
 _TOLERANCE = 1e-5
 
 
-def use_lean_layers(model: nn.Module) -> None:
+def use_lean_layers(model: nn.Module, *, with_kernels: bool) -> None:
+    """Replace what can be, by our own kernels or else by torch's."""
+    rms_norm = functools.partial(_rms_norm, _KernelRMSNorm if with_kernels else _RMSNorm)
+    gated_mlp = functools.partial(_gated_mlp, _KernelSiluGate if with_kernels else _SiluGate)
     for module in model.modules():
-        if type(module).__name__.endswith("RMSNorm") and _computes(module, _rms_norm, "weight"):
-            module.forward = types.MethodType(_rms_norm, module)
-        elif type(module).__name__.endswith("MLP") and _computes(module, _gated_mlp, "gate_proj.weight"):
-            module.forward = types.MethodType(_gated_mlp, module)
+        if type(module).__name__.endswith("RMSNorm") and _computes(module, rms_norm, "weight"):
+            module.forward = functools.partial(rms_norm, module)
+        elif type(module).__name__.endswith("MLP") and _computes(module, gated_mlp, "gate_proj.weight"):
+            module.forward = functools.partial(gated_mlp, module)
+
+
+def is_lean(module: nn.Module) -> bool:
+    return getattr(module.forward, "func", None) in (_rms_norm, _gated_mlp)
 
 
 @torch.no_grad()
@@ -41,12 +49,36 @@ def _computes(module: nn.Module, forward: Callable[[Any, Tensor], Tensor], first
         return False
 
 
-def _gated_mlp(mlp: Any, x: Tensor) -> Tensor:
-    return mlp.down_proj(recomputable(_SiluGate.apply, mlp.gate_proj(x), mlp.up_proj(x)))
+def _gated_mlp(gate: Any, mlp: Any, x: Tensor) -> Tensor:
+    return mlp.down_proj(recomputable(gate.apply, mlp.gate_proj(x), mlp.up_proj(x)))
 
 
-def _rms_norm(norm: Any, x: Tensor) -> Tensor:
-    return recomputable(_RMSNorm.apply, x, norm.weight, norm.variance_epsilon)
+def _rms_norm(normalise: Any, norm: Any, x: Tensor) -> Tensor:
+    return recomputable(normalise.apply, x, norm.weight, norm.variance_epsilon)
+
+
+class _KernelSiluGate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
+        ctx.save_for_backward(gate, up)
+        return kernels.silu_gate(gate, up)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return kernels.silu_gate_backward(gradient, *ctx.saved_tensors)
+
+
+class _KernelRMSNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        ctx.epsilon = epsilon
+        ctx.save_for_backward(x, weight)
+        return kernels.rms_norm(x, weight, epsilon)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        return *kernels.rms_norm_backward(gradient, x, weight, ctx.epsilon), None
 
 
 class _SiluGate(torch.autograd.Function):

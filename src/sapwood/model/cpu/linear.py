@@ -1,4 +1,4 @@
-"""Linear layers that multiply through `matmul.py`."""
+"""Linear layers that multiply through our own kernel, or else through `matmul.py`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,21 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sapwood.model.cpu.matmul import HAS_ONEDNN, matmul, pack_weight, packed_matmul
+from sapwood.model.activations import reusable
+from sapwood.model.cpu import kernels
+from sapwood.model.cpu.matmul import HAS_ONEDNN, add_matmul, matmul, pack_weight, packed_matmul
 
 LARGE_WEIGHT = 1 << 16  # below this, the call costs more than the arithmetic
 
 
-def use_fast_linears(model: Any) -> None:
+def use_fast_linears(model: Any, *, with_kernels: bool) -> None:
     for module in model.base_model.modules():
-        if type(module) is nn.Linear and module.weight.numel() >= LARGE_WEIGHT:
-            module.__class__ = _FastLinear
+        if type(module) is not nn.Linear:
+            continue
+        if with_kernels:  # small ones too, as they must all be batch-invariant
+            module.__class__ = KernelLinear
+        elif module.weight.numel() >= LARGE_WEIGHT:
+            module.__class__ = _LibraryLinear
 
 
 @contextlib.contextmanager
 def packed_weights(model: nn.Module) -> Iterator[None]:
-    """Keep a copy of the weights in oneDNN's own layout while sampling, when they do not change."""
-    layers = [module for module in model.modules() if HAS_ONEDNN and isinstance(module, _FastLinear)]
+    """Keep a copy of the weights in oneDNN's own layout while sampling, as MKL is slow on a few rows."""
+    layers = [module for module in model.modules() if HAS_ONEDNN and isinstance(module, _LibraryLinear)]
     if any(weight.requires_grad for weight in model.parameters()):
         # The copies borrow the room that gradients will need. A frozen weight beneath an adapter has none.
         layers = [layer for layer in layers if layer.weight.requires_grad]
@@ -35,27 +41,48 @@ def packed_weights(model: nn.Module) -> Iterator[None]:
 
 
 class _FastLinear(nn.Linear):
-    packed: Tensor | None = None
-
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, self.in_features)
-        y = _Matmul.apply(rows, self.weight) if self.packed is None else packed_matmul(rows, self.packed)
+        y = _Linear.apply(rows, self.weight, self) if torch.is_grad_enabled() else self.multiply(rows)
         if self.bias is not None:
             y = y + self.bias
         return y.view(*x.shape[:-1], self.out_features)
 
+    def multiply(self, rows: Tensor) -> Tensor:
+        """Return `rows @ weight.T`, outside autograd."""
+        raise NotImplementedError
 
-class _Matmul(torch.autograd.Function):
+
+class KernelLinear(_FastLinear):
+    def multiply(self, rows: Tensor) -> Tensor:
+        (y,) = reusable(self, lambda some: (kernels.linear(rows[some], self.weight),))
+        return y
+
+
+class _LibraryLinear(_FastLinear):
+    packed: Tensor | None = None
+
+    def multiply(self, rows: Tensor) -> Tensor:
+        return matmul(rows, self.weight.T) if self.packed is None else packed_matmul(rows, self.packed)
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, layer: _FastLinear) -> Tensor:
+        ctx.layer = layer
         # Only the weight's gradient needs the input.
         ctx.save_for_backward(rows if weight.requires_grad else None, weight)
-        return matmul(rows, weight.T)
+        return layer.multiply(rows)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         rows, weight = ctx.saved_tensors
-        return (
-            matmul(gradient, weight) if ctx.needs_input_grad[0] else None,
-            matmul(gradient.T, rows) if ctx.needs_input_grad[1] else None,
-        )
+        rows_gradient = matmul(gradient, weight) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return rows_gradient, None, None
+        accumulated = ctx.layer.weight.grad
+        if accumulated is None:
+            return rows_gradient, matmul(gradient.T, rows), None
+        # Adding straight into `.grad` saves two passes over memory as large as the weights.
+        add_matmul(accumulated, gradient.T, rows)
+        return rows_gradient, None, None

@@ -1,27 +1,59 @@
 """Matrix products through the faster of torch's two libraries.
 
-torch multiplies with MKL, which is slow on a few rows, and on any number on AMD. oneDNN is neither. The
-choice follows from the processor and never from a timing, so that a run repeats exactly.
+torch multiplies with MKL, which on some processors has half the speed of oneDNN. Which is faster is measured
+once for each processor and then cached, as the two round differently and a run must repeat exactly.
 """
 
+import functools
 import platform
+import time
+from collections.abc import Callable
 
 import torch
+from filelock import FileLock
 from torch import Tensor
+
+from sapwood.core.cache import cache_folder
+from sapwood.core.digest import digest
+from sapwood.core.errors import InputError
 
 HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
 PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-PREFERS_ONEDNN = HAS_ONEDNN and "AMD" in PROCESSOR.get("cpu_name", "")
 _TYPICAL_ROWS = 64
+# The two are either about as fast or far apart. Between these cases, no noise in a timing flips the choice.
+_CLEAR_LEAD = 1.4
+_TIMINGS = 8
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right`, for matrices, outside autograd."""
-    if not (PREFERS_ONEDNN and left.is_cpu and left.dtype == right.dtype == torch.float32):
+    if not _suits_onednn(left, right):
         return left @ right
     if not left.is_contiguous():
         left = _transposed(left.T)  # a contiguous copy
     return _onednn(left, right.T)
+
+
+def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """Add `left @ right` to `total`, and where the library can, without a tensor for the product."""
+    if total.dtype == left.dtype == right.dtype and not _suits_onednn(left, right):
+        total.addmm_(left, right)
+    else:
+        total += matmul(left, right)
+
+
+@functools.cache
+def prefers_onednn() -> bool:
+    if not HAS_ONEDNN:
+        return False
+    try:
+        choice = cache_folder("matmul") / digest(dict(PROCESSOR), platform.processor(), torch.__version__)
+        with FileLock(choice.with_suffix(".lock")):
+            if not choice.exists():
+                choice.write_text("onednn" if _onednn_leads() else "mkl")
+            return choice.read_text() == "onednn"
+    except (InputError, OSError):  # a choice that cannot be kept might differ next time
+        return False
 
 
 def pack_weight(weight: Tensor) -> Tensor:
@@ -31,6 +63,33 @@ def pack_weight(weight: Tensor) -> Tensor:
 
 def packed_matmul(rows: Tensor, packed: Tensor) -> Tensor:
     return _onednn(rows, packed)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    return left.is_cpu and left.dtype == right.dtype == torch.float32 and prefers_onednn()
+
+
+def _onednn_leads() -> bool:
+    """Time a typical product on one thread, by that thread's own clock, which a busy machine does not slow."""
+    rows = torch.ones(256, 512)
+    weight = torch.ones(512, 512)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _seconds(lambda: rows @ weight.T) > _CLEAR_LEAD * _seconds(lambda: _onednn(rows, weight))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _seconds(multiply: Callable[[], Tensor]) -> float:
+    # Windows counts a thread's time in ticks of 16 ms, which is longer than a product takes.
+    clock = time.perf_counter if platform.system() == "Windows" else time.thread_time
+    timings = []
+    for _ in range(_TIMINGS):
+        started = clock()
+        multiply()
+        timings.append(clock() - started)
+    return min(timings)
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Tensor:

@@ -1,0 +1,194 @@
+"""What the sampler has computed, kept for the update, which would else repeat that forward pass.
+
+The learner still runs the model, to build its graph, but a costly module looks its output up. The kernels are
+batch-invariant, so that output is the very one that it would compute. Keeping more or less therefore changes
+the time of a step, and no bit of its result.
+"""
+
+import contextlib
+import contextvars
+import hashlib
+import math
+import mmap
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from sapwood.core.tree import ROOT, TokenTree
+from sapwood.model.chain import Nodes
+
+Rows = slice | NDArray[np.int64]  # some of the rows of a pass
+Floats = NDArray[np.float32]
+Outputs = tuple[Tensor, ...]  # each is [rows, ...]
+Compute = Callable[[Rows], Outputs]
+Shapes = Mapping[nn.Module, Sequence[torch.Size]]  # of one row of each of a module's outputs
+
+_ALL = slice(None)
+_MISSING = -2
+
+
+class PassHook(Protocol):
+    """Stands between the costly modules of one pass and their arithmetic."""
+
+    def outputs(self, module: nn.Module, compute: Compute) -> Outputs: ...
+
+
+_hook: contextvars.ContextVar[PassHook | None] = contextvars.ContextVar("pass_hook", default=None)
+
+
+def reserve(size_bytes: float) -> Floats:
+    """Return memory for activations, of which only the pages that get written to are really taken."""
+    # It is mapped apart from the heap, whose pages are in use already and which it would fragment.
+    mapped = mmap.mmap(-1, max(int(size_bytes), mmap.PAGESIZE), flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not every one
+        mapped.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapped, np.float32, len(mapped) // np.float32().nbytes)
+
+
+def reusable(module: nn.Module, compute: Compute) -> Outputs:
+    """Return a module's outputs for all rows of the pass, of which `compute` gives any."""
+    hook = _hook.get()
+    return hook.outputs(module, compute) if hook else compute(_ALL)
+
+
+def recorded_in() -> "Activations | None":
+    """Return where this pass's outputs are to be kept, for code that does not go through `reusable`."""
+    hook = _hook.get()
+    return hook.activations if isinstance(hook, _Recording) else None
+
+
+@contextlib.contextmanager
+def hooked(hook: PassHook | None) -> Iterator[None]:
+    """Put a hook in force, or with None leave things as they are."""
+    token = _hook.set(hook or _hook.get())
+    try:
+        yield
+    finally:
+        _hook.reset(token)
+
+
+class Activations:
+    """The outputs of the costliest modules, with a row for each node of the sampler's tree that has room."""
+
+    def __init__(
+        self, model: nn.Module, shapes: Shapes, memory: Floats, expected_nodes: int, temperature: float
+    ) -> None:
+        """`shapes` has the modules in the order of how much time a byte of their outputs saves."""
+        self.temperature = temperature
+        self.summaries: dict[bytes, tuple[float, float]] = {}  # of the softmax, by `state_keys`
+        self.is_started = False
+        self._tree = TokenTree()
+        self._computed: set[int] = set()
+        self._model = model
+        self._weights = _fingerprint(model)
+        self._matched: tuple[TokenTree, Nodes] | None = None
+
+        # Take as many modules as fit for the expected nodes. Room that is left over goes to further nodes.
+        spans: dict[nn.Module, list[tuple[int, torch.Size]]] = {}
+        width = 0
+        for module, module_shapes in shapes.items():
+            if spans and (width + sum(map(math.prod, module_shapes))) * expected_nodes > len(memory):
+                break
+            for shape in module_shapes:
+                spans.setdefault(module, []).append((width, shape))
+                width += math.prod(shape)
+
+        # A node's outputs lie together, so memory past the last node is never touched and stays free.
+        self.width = width
+        self.capacity = len(memory) // width
+        rows = memory[: self.capacity * width].reshape(self.capacity, width)
+        self.arrays = {
+            module: [
+                rows[:, start : start + math.prod(shape)].reshape(-1, *shape) for start, shape in outputs
+            ]
+            for module, outputs in spans.items()
+        }
+        self.addresses = {
+            module: [array.ctypes.data for array in arrays] for module, arrays in self.arrays.items()
+        }
+
+    def follow(self, tree: TokenTree, computed: set[int]) -> None:
+        """Start to record. `tree` and `computed` are those of the sampler's cache, which goes on changing."""
+        self.is_started = True
+        self._tree = tree
+        self._computed = computed
+
+    @property
+    def nodes(self) -> int:
+        """How many the sampler's tree has, with or without room here."""
+        return len(self._tree.tokens)
+
+    @property
+    def are_current(self) -> bool:
+        """Whether the model still has the weights that computed them."""
+        return self._weights == _fingerprint(self._model)
+
+    def recording(self, nodes: Nodes) -> PassHook:
+        """Return the hook of a sampler's pass over these nodes."""
+        fitting = np.flatnonzero(nodes < self.capacity)
+        rows = _ALL if len(fitting) == len(nodes) else fitting
+        return _Recording(self, rows, nodes[rows].astype(np.intp))
+
+    def replaying(self, tree: TokenTree, nodes: Nodes) -> PassHook:
+        """Return the hook of a learner's pass over these nodes of its own tree."""
+        if self._matched is None or self._matched[0] is not tree:
+            self._matched = (tree, self._match(tree))
+        ours = self._matched[1][nodes]
+        is_missing = (ours == _MISSING) | (ours >= self.capacity)
+        return _Replaying(self, torch.from_numpy(np.where(is_missing, 0, ours)), np.flatnonzero(is_missing))
+
+    def _match(self, tree: TokenTree) -> Nodes:
+        """Return our node for each of the tree's, in which a parent comes before its children."""
+        ours: list[int] = []
+        for parent, token in zip(tree.parents, tree.tokens, strict=True):
+            node = self._tree.find(ROOT if parent == ROOT else ours[parent], token)
+            ours.append(node if node is not None and node in self._computed else _MISSING)
+        return np.array(ours, np.int32)
+
+
+def state_keys(hidden: Tensor, temperature: float) -> list[bytes]:
+    """Return a key for the softmax of each hidden state, by the state's bits."""
+    states = hidden.detach().contiguous().numpy()
+    salt = struct.pack("d", temperature)
+    return [hashlib.blake2b(state, digest_size=16, salt=salt).digest() for state in states]
+
+
+@dataclass(frozen=True)
+class _Recording:
+    activations: Activations
+    rows: Rows  # those for which there is room
+    nodes: NDArray[np.intp]  # of those rows
+
+    def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
+        outputs = compute(_ALL)
+        for stored, output in zip(self.activations.arrays.get(module, ()), outputs, strict=False):
+            stored[self.nodes] = output.numpy()[self.rows]  # several times as fast as torch on a few rows
+        return outputs
+
+
+@dataclass(frozen=True)
+class _Replaying:
+    activations: Activations
+    nodes: Tensor  # of each row; any for one that is missing
+    missing: NDArray[np.int64]  # the rows that the sampler has not left
+
+    def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
+        stored = self.activations.arrays.get(module)
+        if not stored or len(self.missing) == len(self.nodes):
+            return compute(_ALL)
+        outputs = tuple(torch.from_numpy(array).index_select(0, self.nodes) for array in stored)
+        if len(self.missing):
+            for output, computed in zip(outputs, compute(self.missing), strict=True):
+                output.numpy()[self.missing] = computed.numpy()
+        return outputs
+
+
+def _fingerprint(model: nn.Module) -> list[tuple[int, int]]:
+    # Torch counts the changes that are made in place, and swapping a tensor changes its address.
+    return [(weight.data_ptr(), weight._version) for weight in model.parameters()]

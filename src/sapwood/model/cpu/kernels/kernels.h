@@ -1,0 +1,19 @@
+// The kernels that others build on. Each returns 0, or 1 if memory ran out.
+
+#include "vector.h"
+
+typedef struct {
+    const float *query;    // [rows, heads, head_dim]
+    const float *keys;     // [nodes, kv_heads, head_dim]
+    const float *values;   // likewise
+    const int32_t *const *paths;  // for each row
+    const int32_t *depths;        // of each row
+    Size rows, heads, kv_heads, head_dim;
+    Size window;  // how many keys a row sees, counting back from its own
+    double scale;
+} Attention;
+
+int attention(const Attention *p, float *output, float *log_sums, int threads);
+int linear(float *y, const float *x, const float *weight, Size tokens, Size inputs, Size outputs, int threads);
+int rms_norm(float *y, const float *x, const float *weight, double epsilon, Size rows, Size width, int threads);
+int silu_gate(float *y, const float *gate, const float *up, Size rows, Size width, int threads);

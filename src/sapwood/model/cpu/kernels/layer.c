@@ -1,0 +1,135 @@
+// A whole layer of a model like Llama, for the sampler, with the arithmetic of the modules that it stands for.
+
+#include "kernels.h"
+
+typedef struct {
+    const float *weight;  // NULL if the model has no such norm
+    double epsilon;
+} Norm;
+
+typedef struct {
+    const float *weight, *bias;
+    Size inputs, outputs;
+    float *kept;  // where the learner will look for its outputs, or NULL
+} Linear;
+
+typedef struct {
+    Norm attention_norm, query_norm, key_norm, mlp_norm;
+    Linear query, key, value, output, gate, up, down;
+    float *kept_attention, *kept_log_sums;
+    Size kept_nodes, kept_stride;  // how many nodes have room for what is kept, and how far apart they lie
+} Layer;
+
+typedef struct {
+    const Layer *layer;
+    const int64_t *nodes;  // of each row
+    Size rows;
+    int threads;
+} Pass;
+
+static int threads_by_row(Pass pass, Size width) {
+    return threads_for(ELEMENT_COST * pass.rows * width, pass.threads);
+}
+
+// Copies each row to its node's place, if that is among the first `nodes`.
+static void scatter(Pass pass, float *to, Size stride, Size nodes, const float *from, Size width) {
+#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, width))
+    for (Size row = 0; row < pass.rows; row++)
+        if (pass.nodes[row] < nodes) memcpy(to + pass.nodes[row] * stride, from + row * width, width * sizeof(float));
+}
+
+static void keep(Pass pass, float *kept, const float *outputs, Size width) {
+    if (kept) scatter(pass, kept, pass.layer->kept_stride, pass.layer->kept_nodes, outputs, width);
+}
+
+// sum = x + other, where `other` has a stride of 0 if it is one row for all.
+static void add(Pass pass, float *sum, const float *x, const float *other, Size stride, Size width) {
+#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, width))
+    for (Size row = 0; row < pass.rows; row++) {
+        for (Size at = 0; at < width; at += LANES) {
+            Size left = width - at;
+            store(sum + row * width + at, load(x + row * width + at, left) + load(other + row * stride + at, left), left);
+        }
+    }
+}
+
+static int project(Pass pass, Linear layer, float *y, const float *x) {
+    if (linear(y, x, layer.weight, pass.rows, layer.inputs, layer.outputs, pass.threads)) return 1;
+    keep(pass, layer.kept, y, layer.outputs);
+    if (layer.bias) add(pass, y, y, layer.bias, 0, layer.outputs);
+    return 0;
+}
+
+static void normalise(Pass pass, Norm norm, float *y, const float *x, Size rows, Size width) {
+    if (norm.weight) rms_norm(y, x, norm.weight, norm.epsilon, rows, width, pass.threads);
+}
+
+// The rotary embedding, in place. `x` is [rows, heads, head_dim], and `cos` and `sin` are [rows, head_dim].
+static void rotate(Pass pass, float *x, const float *cos, const float *sin, Size heads, Size head_dim) {
+    Size half = head_dim / 2;
+#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, heads * head_dim))
+    for (Size head = 0; head < pass.rows * heads; head++) {
+        for (Size at = 0; at < half; at += LANES) {
+            Size left = half - at;
+            Size angle = head / heads * head_dim + at;
+            float *pair = x + head * head_dim + at;
+            Vector first = load(pair, left);
+            Vector second = load(pair + half, left);
+            store(pair, first * load(cos + angle, left) - second * load(sin + angle, left), left);
+            store(pair + half, second * load(cos + angle + half, left) + first * load(sin + angle + half, left), left);
+        }
+    }
+}
+
+// `y` and `x` are [rows, width]. `cached` has the cache's keys and values, to which those of `nodes` are added.
+int decoder_layer(float *y, const float *x, const Layer *layer, const Attention *cached, const int64_t *nodes,
+                  const float *cos, const float *sin, int threads) {
+    Attention p = *cached;
+    Pass pass = {layer, nodes, p.rows, threads};
+    Size width = layer->query.inputs;
+    Size query_width = layer->query.outputs;
+    Size key_width = layer->key.outputs;
+    Size inner_width = layer->gate.outputs;
+
+    float *allocation = allocate(p.rows * (2 * (width + query_width + key_width + inner_width) + p.heads));
+    if (!allocation) return 1;
+    float *scratch = allocation;
+    float *normed = take(&scratch, p.rows * width);
+    float *update = take(&scratch, p.rows * width);
+    float *query = take(&scratch, p.rows * query_width);
+    float *attended = take(&scratch, p.rows * query_width);
+    float *key = take(&scratch, p.rows * key_width);
+    float *value = take(&scratch, p.rows * key_width);
+    float *gate = take(&scratch, p.rows * inner_width);
+    float *up = take(&scratch, p.rows * inner_width);
+    float *log_sums = take(&scratch, p.rows * p.heads);
+    int failed = 0;
+
+    normalise(pass, layer->attention_norm, normed, x, p.rows, width);
+    failed |= project(pass, layer->query, query, normed);
+    failed |= project(pass, layer->key, key, normed);
+    failed |= project(pass, layer->value, value, normed);
+    normalise(pass, layer->query_norm, query, query, p.rows * p.heads, p.head_dim);
+    normalise(pass, layer->key_norm, key, key, p.rows * p.kv_heads, p.head_dim);
+    rotate(pass, query, cos, sin, p.heads, p.head_dim);
+    rotate(pass, key, cos, sin, p.kv_heads, p.head_dim);
+    scatter(pass, (float *)p.keys, key_width, INT64_MAX, key, key_width);
+    scatter(pass, (float *)p.values, key_width, INT64_MAX, value, key_width);
+
+    p.query = query;
+    failed |= attention(&p, attended, log_sums, threads);
+    keep(pass, layer->kept_attention, attended, query_width);
+    keep(pass, layer->kept_log_sums, log_sums, p.heads);
+    failed |= project(pass, layer->output, update, attended);
+    add(pass, y, x, update, width, width);
+
+    normalise(pass, layer->mlp_norm, normed, y, p.rows, width);
+    failed |= project(pass, layer->gate, gate, normed);
+    failed |= project(pass, layer->up, up, normed);
+    silu_gate(gate, gate, up, p.rows, inner_width, threads);
+    failed |= project(pass, layer->down, update, gate);
+    add(pass, y, y, update, width, width);
+
+    free(allocation);
+    return failed;
+}

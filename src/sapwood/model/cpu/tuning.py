@@ -1,0 +1,98 @@
+"""Gives a network the CPU's own layers, and finds out whether its learner may reuse the sampler's work."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import nn
+
+from sapwood.model.activations import Compute, Outputs, Shapes, hooked
+from sapwood.model.cpu import kernels
+from sapwood.model.cpu.attention import KernelAttention
+from sapwood.model.cpu.fused import fuse_layers, unfuse_layers
+from sapwood.model.cpu.head import KernelHead
+from sapwood.model.cpu.heap import keep_freed_memory
+from sapwood.model.cpu.layers import is_lean, use_lean_layers
+from sapwood.model.cpu.linear import KernelLinear, use_fast_linears
+from sapwood.model.head import Head
+from sapwood.model.network import Network
+from sapwood.model.passes import TreePasses, hidden_states
+from sapwood.model.probe import computes_the_same, probe_logits
+
+log = logging.getLogger(__name__)
+
+_TOKENS = list(range(5, 24))  # more than fill a vector, and no multiple of its width
+
+
+def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
+    """Swap in the faster allocator, norms, MLPs, linear layers, attention and output layer."""
+    model = network.model
+    with_kernels = with_kernels and kernels.are_available()
+    keep_freed_memory()
+    # Else each pass would fill a gradient as large as the vocabulary, for the few tokens that it saw.
+    model.get_input_embeddings().sparse = True
+    use_lean_layers(model, with_kernels=with_kernels)
+    use_fast_linears(model, with_kernels=with_kernels)
+    if not with_kernels:
+        return network
+
+    tuned = network
+    if isinstance(network.head, Head):
+        tuned = replace(tuned, head=KernelHead(**vars(network.head)))
+    if network.on_tree:
+        tuned = replace(tuned, dense_attention=KernelAttention)
+    # The attention kernel lacks some shapes, such as values that are narrower than the keys.
+    return tuned if computes_the_same(tuned, probe_logits(network)) else network
+
+
+def fuse_layers_if_exact(network: Network, layers: list[nn.Module]) -> None:
+    """Have the sampler run each layer in one call, if that gives the very bits of the layer's own code."""
+    if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
+        return
+    expected = hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS)])
+    fuse_layers(layers)
+    if not torch.equal(hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS)]), expected):
+        unfuse_layers(layers)
+
+
+def reusable_outputs(network: Network, layers: list[nn.Module]) -> Shapes:
+    """Return the modules whose outputs are worth keeping, best first, or none if a pass could change them."""
+    if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
+        return {}
+    survey = _Survey()
+    with hooked(survey), torch.no_grad():
+        together, _ = network.forward([_TOKENS])
+    apart = hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS) - 1, 1])
+    if not (survey.is_tokenwise and torch.equal(together, apart)):
+        return {}
+
+    # A number that a linear layer gives has cost a product with each input. Attention's cost grows with the
+    # context, and is the highest beyond a few hundred tokens.
+    def cost(module: nn.Module) -> float:
+        return module.in_features if isinstance(module, nn.Linear) else torch.inf
+
+    return {module: survey.shapes[module] for module in sorted(survey.shapes, key=cost, reverse=True)}
+
+
+def _is_all_ours(layer: nn.Module) -> bool:
+    """Say whether our kernels do all of a layer's sums and activations. Torch's may round by the batch."""
+    modules = list(layer.modules())
+    with_weights = [module for module in modules if list(module.parameters(recurse=False))]
+    mlps = [module for module in modules if type(module).__name__.endswith("MLP")]
+    are_ours = [isinstance(module, KernelLinear) or is_lean(module) for module in (*with_weights, *mlps)]
+    return bool(mlps) and all(are_ours)
+
+
+@dataclass
+class _Survey:
+    """A `PassHook` that notes what each module gives for a token."""
+
+    shapes: dict[nn.Module, list[torch.Size]] = field(default_factory=dict)
+    is_tokenwise: bool = True  # whether each is called once, with a row for each token
+
+    def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
+        outputs = compute(slice(None))
+        if module in self.shapes or len(outputs[0]) != len(_TOKENS):
+            self.is_tokenwise = False
+        self.shapes[module] = [output.shape[1:] for output in outputs]
+        return outputs

@@ -1,0 +1,143 @@
+"""Our own CPU kernels, against torch in float64, and against themselves in other batches."""
+
+import logging
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import rms_norm, silu
+
+from sapwood.config.settings import LearnerSettings
+from sapwood.core.tree import TokenTree
+from sapwood.learn.learner import Learner
+from sapwood.model.chain import Chain
+from sapwood.model.cpu import kernels
+from sapwood.model.cpu.attention import KernelAttention
+from sapwood.model.cpu.kernels.library import library
+from tests.support.models import gradient_of, policy_of, random_rows, relative_error
+
+pytestmark = pytest.mark.usefixtures("with_kernels")
+
+
+@pytest.fixture(params=[1, 3], autouse=True)
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    torch.manual_seed(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def doubles(*tensors):
+    return [tensor.detach().double().requires_grad_() for tensor in tensors]
+
+
+def assert_close(ours, expected):
+    for one, other in zip(ours, expected, strict=True):
+        assert relative_error(one, other) < 3e-6
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 5), (16, 64, 48), (33, 130, 101), (150, 2100, 50)])
+def test_a_linear_layer_is_right_and_gives_a_token_the_same_bits_in_any_batch(shape):
+    tokens, inputs, outputs = shape
+    x = torch.randn(tokens, inputs)
+    weight = torch.randn(outputs, inputs)
+    whole = kernels.linear(x, weight)
+    assert_close([whole], [x.double() @ weight.double().T])
+    for size in (1, 5, 17):
+        assert torch.equal(torch.cat([kernels.linear(part, weight) for part in x.split(size)]), whole)
+    assert torch.equal(kernels.linear(x, weight[outputs // 2 :]), whole[:, outputs // 2 :])
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (5, 16), (2, 70, 203)])
+def test_the_norm_and_the_gate_are_right_both_ways(shape):
+    x, up, slope = (torch.randn(shape) * 3 for _ in range(3))
+    weight = torch.randn(shape[-1])
+
+    plain = doubles(x, weight)
+    y = rms_norm(plain[0], shape[-1:], plain[1], 0.1)
+    assert_close([kernels.rms_norm(x, weight, 0.1)], [y])
+    assert_close(kernels.rms_norm_backward(slope, x, weight, 0.1), torch.autograd.grad(y, plain, slope))
+
+    plain = doubles(x, up)
+    y = silu(plain[0]) * plain[1]
+    assert_close([kernels.silu_gate(x, up)], [y])
+    assert_close(kernels.silu_gate_backward(slope, x, up), torch.autograd.grad(y, plain, slope))
+
+
+def test_the_gate_is_right_far_from_zero_and_passes_on_what_is_not_finite():
+    x = torch.tensor([[-1e4, -100, -59, -20, 0, 20, 61, 100, 1e4, torch.nan]])
+    ours = kernels.silu_gate(x, torch.ones_like(x))
+    torch.testing.assert_close(ours, silu(x), rtol=1e-6, atol=1e-20, equal_nan=True)
+
+
+@pytest.mark.parametrize("width", [1, 13, 50_001])
+def test_a_softmaxs_summary_is_right(width):
+    logits = torch.randn(9, width) * torch.arange(1, 10)[:, None] - 30
+    entropy = torch.distributions.Categorical(logits=logits.double()).entropy()
+    expected = torch.stack([logits.double().logsumexp(1), entropy], 1)
+    torch.testing.assert_close(kernels.softmax_summary(logits), expected.float(), rtol=1e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize("window", [None, 1, 5, 64, 100])
+@pytest.mark.parametrize(("heads", "kv_heads", "head_dim"), [(9, 3, 64), (2, 2, 6), (4, 1, 20)])
+def test_attention_is_right_both_ways_and_gives_a_row_the_same_bits_in_any_pass(
+    heads, kv_heads, head_dim, window
+):
+    tree = TokenTree()
+    paths = {}
+    for entry in random_rows(heads, length=110):
+        path = np.array(tree.insert([1] * 40 + entry.row.ids), np.int32)
+        paths |= {node: path[: depth + 1] for depth, node in enumerate(path.tolist())}
+    assert max(map(len, paths.values())) > 128
+    inputs = [
+        torch.randn(len(tree), count, head_dim, requires_grad=True) for count in (heads, kv_heads, kv_heads)
+    ]
+
+    def attend(nodes):
+        chains = [Chain(paths[node], 1) for node in nodes]
+        return KernelAttention(chains, window)(None, inputs[0][nodes], *inputs[1:], 0.3)
+
+    visible = torch.zeros(len(tree), len(tree), dtype=torch.bool)
+    for node, path in paths.items():
+        visible[node, path[-(window or len(path)) :]] = True
+    plain = doubles(*inputs)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(x.transpose(0, 1) for x in plain), visible, scale=0.3, enable_gqa=True
+    ).transpose(0, 1)
+    whole = attend(list(range(len(tree))))
+    assert_close([whole], [expected])
+    slope = torch.randn_like(whole)
+    gradients = torch.autograd.grad(whole, inputs, slope), torch.autograd.grad(expected, plain, slope)
+    for ours, theirs in zip(*gradients, strict=True):
+        torch.testing.assert_close(ours, theirs.float(), rtol=1e-4, atol=1e-4)
+
+    for count in (1, 7, 50):
+        nodes = random.Random(count).sample(range(len(tree)), count)
+        assert torch.equal(attend(nodes), whole[nodes])
+
+
+def test_a_tensor_of_another_kind_or_shape_never_reaches_a_kernel():
+    with pytest.raises(TypeError, match="float32"):
+        kernels.linear(torch.ones(2, 3).bfloat16(), torch.ones(4, 3))
+    with pytest.raises(TypeError, match="shape"):
+        kernels.linear(torch.ones(2, 3), torch.ones(4, 5))
+
+
+@pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
+def test_without_a_compiler_torchs_kernels_give_the_same_gradient(monkeypatch, caplog, compiler):
+    policies = [policy_of("wide_qwen2")]
+    monkeypatch.setenv("CC", compiler)
+    library.cache_clear()
+    try:
+        with caplog.at_level(logging.INFO):
+            policies.append(policy_of("wide_qwen2"))
+    finally:
+        monkeypatch.undo()
+        library.cache_clear()
+    assert "C compiler" in caplog.text
+    assert [bool(policy.reusable_outputs) for policy in policies] == [True, False]
+    for policy in policies:
+        Learner(policy, LearnerSettings()).backward(random_rows(0))
+    assert relative_error(*(gradient_of(policy.network.model) for policy in policies)) < 1e-5
