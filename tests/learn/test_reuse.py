@@ -5,15 +5,15 @@ import random
 import pytest
 import torch
 
+from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
 from sapwood.learn import replica
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
 from sapwood.learn.objective import Objective
-from sapwood.model.cpu import fused, kernels
-from sapwood.model.policy import Policy
-from sapwood.config.models import ModelSettings
+from sapwood.model.cpu import kernels, llama
 from sapwood.model.passes import bytes_per_token
+from sapwood.model.policy import Policy
 from sapwood.model.sampler import LocalSampler
 from tests.support.models import gradient_of, plain_model, policy_of, random_rows
 from tests.support.sampling import converse
@@ -73,18 +73,18 @@ def test_any_budget_and_any_timing_give_the_same_weights(architecture, lora_rank
 
 
 @pytest.mark.parametrize("architecture", ["llama", "wide_qwen2", "qwen3", "mistral"])
-def test_fused_layers_sample_the_same_bits(architecture):
+def test_our_own_layers_sample_the_same_bits(architecture):
     policy = policy_of(architecture)
-    assert all(map(fused.is_fused, policy.layers))
+    assert all(map(llama.is_own, policy.layers))
     rows = converse(LocalSampler(policy), prompt=list(range(200)))
-    fused.unfuse_layers(policy.layers)
+    llama.restore_layers(policy.layers)
     assert converse(LocalSampler(policy), prompt=list(range(200))) == rows
 
 
-def test_a_layer_that_does_more_than_its_name_says_is_not_fused():
+def test_a_layer_that_does_more_than_its_name_says_keeps_its_own_code():
     model = plain_model("llama")
     model.model.layers[0].mlp.register_forward_hook(lambda _, __, y: y * 1.0001)
-    assert not any(map(fused.is_fused, Policy(model, None, ModelSettings(name="x", device="cpu")).layers))
+    assert not any(map(llama.is_own, Policy(model, None, ModelSettings(name="x", device="cpu")).layers))
 
 
 def test_rows_that_the_sampler_never_saw_are_computed():

@@ -8,6 +8,7 @@ the time of a step, and no bit of its result.
 import contextlib
 import contextvars
 import hashlib
+import itertools
 import math
 import mmap
 import struct
@@ -31,6 +32,8 @@ Shapes = Mapping[nn.Module, Sequence[torch.Size]]  # of one row of each of a mod
 
 _ALL = slice(None)
 _MISSING = -2
+_SPARE = 1.05  # room for a tree that is a little larger than expected
+_GROWTH = 1.25  # and for one that has outgrown that
 
 
 class PassHook(Protocol):
@@ -63,9 +66,15 @@ def recorded_in() -> "Activations | None":
     return hook.activations if isinstance(hook, _Recording) else None
 
 
+def replay_with(module: nn.Module) -> "Replay | None":
+    """Return the hook of this pass, if it is a learner's and has the module's outputs for every row."""
+    hook = _hook.get()
+    return hook if isinstance(hook, Replay) and hook.has(module) else None
+
+
 @contextlib.contextmanager
 def hooked(hook: PassHook | None) -> Iterator[None]:
-    """Put a hook in force, or with None leave things as they are."""
+    """Put a hook in force. None leaves things as they are."""
     token = _hook.set(hook or _hook.get())
     try:
         yield
@@ -74,12 +83,15 @@ def hooked(hook: PassHook | None) -> Iterator[None]:
 
 
 class Activations:
-    """The outputs of the costliest modules, with a row for each node of the sampler's tree that has room."""
+    """The outputs of the costliest modules, with a row for each node of the sampler's tree.
+
+    As the tree outgrows the memory, the cheapest modules are dropped.
+    """
 
     def __init__(
         self, model: nn.Module, shapes: Shapes, memory: Floats, expected_nodes: int, temperature: float
     ) -> None:
-        """`shapes` has the modules in the order of how much time a byte of their outputs saves."""
+        """`shapes` has the modules in the order of how much a byte of their outputs saves."""
         self.temperature = temperature
         self.summaries: dict[bytes, tuple[float, float]] = {}  # of the softmax, by `state_keys`
         self.is_started = False
@@ -88,40 +100,13 @@ class Activations:
         self._model = model
         self._weights = _fingerprint(model)
         self._matched: tuple[TokenTree, Nodes] | None = None
-
-        # Take as many modules as fit for the expected nodes. Room that is left over goes to further nodes.
-        spans: dict[nn.Module, list[tuple[int, torch.Size]]] = {}
-        width = 0
-        for module, module_shapes in shapes.items():
-            if spans and (width + sum(map(math.prod, module_shapes))) * expected_nodes > len(memory):
-                break
-            for shape in module_shapes:
-                spans.setdefault(module, []).append((width, shape))
-                width += math.prod(shape)
-
-        # A node's outputs lie together, so memory past the last node is never touched and stays free.
-        self.width = width
-        self.capacity = len(memory) // width
-        rows = memory[: self.capacity * width].reshape(self.capacity, width)
-        self.arrays = {
-            module: [
-                rows[:, start : start + math.prod(shape)].reshape(-1, *shape) for start, shape in outputs
-            ]
-            for module, outputs in spans.items()
-        }
-        self.addresses = {
-            module: [array.ctypes.data for array in arrays] for module, arrays in self.arrays.items()
-        }
-
-    def follow(self, tree: TokenTree, computed: set[int]) -> None:
-        """Start to record. `tree` and `computed` are those of the sampler's cache, which goes on changing."""
-        self.is_started = True
-        self._tree = tree
-        self._computed = computed
+        self._shapes = shapes
+        self._memory = memory
+        self._lay_out(int(expected_nodes * _SPARE))
 
     @property
     def nodes(self) -> int:
-        """How many the sampler's tree has, with or without room here."""
+        """How many the sampler's tree has."""
         return len(self._tree.tokens)
 
     @property
@@ -129,19 +114,49 @@ class Activations:
         """Whether the model still has the weights that computed them."""
         return self._weights == _fingerprint(self._model)
 
+    def follow(self, tree: TokenTree, computed: set[int]) -> None:
+        """Start to record. `tree` and `computed` are those of the sampler's cache, which goes on changing."""
+        self.is_started = True
+        self._tree = tree
+        self._computed = computed
+
     def recording(self, nodes: Nodes) -> PassHook:
         """Return the hook of a sampler's pass over these nodes."""
-        fitting = np.flatnonzero(nodes < self.capacity)
-        rows = _ALL if len(fitting) == len(nodes) else fitting
-        return _Recording(self, rows, nodes[rows].astype(np.intp))
+        if self.arrays and self.nodes > len(self._rows):
+            old_rows = self._rows
+            self._lay_out(int(self.nodes * _GROWTH))
+            # Rows only get narrower, so none is overwritten before it has moved.
+            for old, new in zip(old_rows, self._rows, strict=False):
+                new[:] = old[: self.width]
+        return _Recording(self, nodes.astype(np.intp))
 
     def replaying(self, tree: TokenTree, nodes: Nodes) -> PassHook:
         """Return the hook of a learner's pass over these nodes of its own tree."""
         if self._matched is None or self._matched[0] is not tree:
             self._matched = (tree, self._match(tree))
         ours = self._matched[1][nodes]
-        is_missing = (ours == _MISSING) | (ours >= self.capacity)
-        return _Replaying(self, torch.from_numpy(np.where(is_missing, 0, ours)), np.flatnonzero(is_missing))
+        return Replay(self, torch.from_numpy(ours.clip(min=0)), np.flatnonzero(ours == _MISSING))
+
+    def _lay_out(self, nodes: int) -> None:
+        """Take as many modules as fit for so many nodes."""
+        starts: dict[nn.Module, list[int]] = {}
+        self.width = 0
+        for module, shapes in self._shapes.items():
+            sizes = [math.prod(shape) for shape in shapes]
+            if (self.width + sum(sizes)) * max(nodes, 1) > len(self._memory):
+                break
+            *starts[module], self.width = itertools.accumulate(sizes, initial=self.width)
+
+        # A node's outputs lie together, so memory past the last node is never touched and stays free.
+        capacity = len(self._memory) // self.width if starts else 0
+        self._rows = self._memory[: capacity * self.width].reshape(capacity, self.width)
+        self.arrays: dict[nn.Module, list[Floats]] = {}
+        self.addresses: dict[nn.Module, list[int]] = {}  # of the arrays
+        for module, module_starts in starts.items():
+            outputs = zip(module_starts, self._shapes[module], strict=True)
+            arrays = [self._rows[:, at : at + math.prod(shape)].reshape(-1, *shape) for at, shape in outputs]
+            self.arrays[module] = arrays
+            self.addresses[module] = [array.ctypes.data for array in arrays]
 
     def _match(self, tree: TokenTree) -> Nodes:
         """Return our node for each of the tree's, in which a parent comes before its children."""
@@ -162,27 +177,35 @@ def state_keys(hidden: Tensor, temperature: float) -> list[bytes]:
 @dataclass(frozen=True)
 class _Recording:
     activations: Activations
-    rows: Rows  # those for which there is room
-    nodes: NDArray[np.intp]  # of those rows
+    nodes: NDArray[np.intp]  # of each row
 
     def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
         outputs = compute(_ALL)
         for stored, output in zip(self.activations.arrays.get(module, ()), outputs, strict=False):
-            stored[self.nodes] = output.numpy()[self.rows]  # several times as fast as torch on a few rows
+            stored[self.nodes] = output.numpy()  # several times as fast as torch on a few rows
         return outputs
 
 
 @dataclass(frozen=True)
-class _Replaying:
+class Replay:
     activations: Activations
     nodes: Tensor  # of each row; any for one that is missing
     missing: NDArray[np.int64]  # the rows that the sampler has not left
+    unneeded: nn.Module | None = None  # a linear layer whose output nothing will read
+
+    def has(self, module: nn.Module) -> bool:
+        return module in self.activations.arrays and not len(self.missing)
+
+    def look_up(self, module: nn.Module) -> Outputs:
+        arrays = self.activations.arrays[module]
+        return tuple(torch.from_numpy(array).index_select(0, self.nodes) for array in arrays)
 
     def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
-        stored = self.activations.arrays.get(module)
-        if not stored or len(self.missing) == len(self.nodes):
+        if isinstance(module, nn.Linear) and module is self.unneeded:
+            return (torch.zeros(len(self.nodes), module.out_features),)
+        if module not in self.activations.arrays or len(self.missing) == len(self.nodes):
             return compute(_ALL)
-        outputs = tuple(torch.from_numpy(array).index_select(0, self.nodes) for array in stored)
+        outputs = self.look_up(module)
         if len(self.missing):
             for output, computed in zip(outputs, compute(self.missing), strict=True):
                 output.numpy()[self.missing] = computed.numpy()

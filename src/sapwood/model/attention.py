@@ -70,17 +70,17 @@ class TreePass:
 
 
 @dataclass(frozen=True)
-class _SlidingWindow:
+class SlidingWindow:
     """Stands in for a mask. The model hands each layer the right one, so no window has to be guessed."""
 
     size: int | None  # None for full attention
 
 
-def _mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> _SlidingWindow:
+def _mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> SlidingWindow:
     """The function that `transformers` calls where it would build a causal mask."""
     if use_vmap:  # which `transformers` sets when a model passes a mask function of its own
         raise NotATree("it adds rules of its own to the causal mask")
-    return _SlidingWindow(local_size)
+    return SlidingWindow(local_size)
 
 
 def _attention(
@@ -88,13 +88,13 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: _SlidingWindow,
+    attention_mask: SlidingWindow,
     scaling: float | None = None,
     tree: TreePass | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The function that `transformers` calls in each attention layer."""
-    if tree is None or not isinstance(attention_mask, _SlidingWindow):
+    if tree is None or not isinstance(attention_mask, SlidingWindow):
         raise NotATree("it does not pass its arguments on to its attention")
     for name, feature in _UNSUPPORTED.items():
         if options.get(name) is not None:

@@ -1,51 +1,24 @@
-"""Runs a whole layer in one call of our kernels, for the sampler.
+"""Runs a whole layer like Llama's in one call of our kernels, for the sampler.
 
-A pass that decodes a few tokens would else spend as long in Python as in its arithmetic. Only the layers named
-here are fused, as one with a rule for long contexts could pass any short test.
+A pass that decodes a few tokens would else spend as long in Python as in its arithmetic.
 """
 
 import ctypes
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from sapwood.model.activations import Activations, recorded_in
-from sapwood.model.attention import TreePass
 from sapwood.model.cache import TreeCache
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
 
-_LAYERS = {"LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer"}
 
-
-def fuse_layers(layers: Sequence[nn.Module]) -> None:
-    for layer in layers:
-        # An adapter is more than a linear layer.
-        has_adapters = any(hasattr(module, "base_layer") for module in layer.modules())
-        if type(layer).__name__ in _LAYERS and not has_adapters:
-            layer.forward = functools.partial(_forward, layer)
-
-
-def unfuse_layers(layers: Sequence[nn.Module]) -> None:
-    for layer in filter(is_fused, layers):
-        del layer.forward
-
-
-def is_fused(layer: nn.Module) -> bool:
-    return getattr(layer.forward, "func", None) is _forward
-
-
-def _forward(layer: Any, hidden: Tensor, *arguments: Any, **options: Any) -> Tensor:
-    tree: TreePass | None = options.get("tree")
-    if tree is None or not isinstance(tree.store, TreeCache):
-        return type(layer).forward(layer, hidden, *arguments, **options)
-    planned = tree.attention(options["attention_mask"].size)
-    assert isinstance(planned, KernelAttention)
-
+def run_fused(
+    layer: Any, hidden: Tensor, cache: TreeCache, planned: KernelAttention, angles: tuple[Tensor, Tensor]
+) -> Tensor:
+    """Return the layer's output, and store its keys and values. `angles` are the rotary cosines and sines."""
     attention = layer.self_attn
-    cache = tree.store
     heads = attention.q_proj.out_features // attention.head_dim
     kv_heads = attention.k_proj.out_features // attention.head_dim
     # The kernel makes the query and the keys itself. These only give their shapes.
@@ -58,7 +31,7 @@ def _forward(layer: Any, hidden: Tensor, *arguments: Any, **options: Any) -> Ten
     output = hidden.new_empty(hidden.shape)
     structs = map(ctypes.byref, (_layer(layer, recorded_in()), cached))
     nodes = cache.pass_nodes.data_ptr()
-    kernels.call("decoder_layer", output, hidden, *structs, nodes, *options["position_embeddings"])
+    kernels.call("decoder_layer", output, hidden, *structs, nodes, *angles)
     return output
 
 
@@ -79,8 +52,8 @@ class _Layer(ctypes.Structure):
     _fields_ = [
         *((name, _Norm) for name in ("attention_norm", "query_norm", "key_norm", "mlp_norm")),
         *((name, _Linear) for name in ("query", "key", "value", "output", "gate", "up", "down")),
-        *((name, ctypes.c_void_p) for name in ("kept_attention", "kept_log_sums")),
-        *((name, ctypes.c_int64) for name in ("kept_nodes", "kept_stride")),
+        *((name, ctypes.c_void_p) for name in ("kept_attention", "kept_log_sums", "kept_output")),
+        ("kept_stride", ctypes.c_int64),
     ]
 
 
@@ -101,5 +74,5 @@ def _layer(layer: Any, activations: Activations | None) -> _Layer:
     norms = [layer.input_layernorm, *head_norms, layer.post_attention_layernorm]
     projections = [attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj]
     linears = [*projections, mlp.gate_proj, mlp.up_proj, mlp.down_proj]
-    room = (activations.capacity, activations.width) if activations else (0, 0)
-    return _Layer(*map(norm, norms), *map(linear, linears), *addresses.get(attention, [None, None]), *room)
+    kept = [*addresses.get(attention, [None, None]), *addresses.get(layer, [None])]
+    return _Layer(*map(norm, norms), *map(linear, linears), *kept, activations.width if activations else 0)

@@ -1,25 +1,22 @@
 """Gives a network the CPU's own layers, and finds out whether its learner may reuse the sampler's work."""
 
-import logging
 from dataclasses import dataclass, field, replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sapwood.model.activations import Compute, Outputs, Shapes, hooked
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
-from sapwood.model.cpu.fused import fuse_layers, unfuse_layers
 from sapwood.model.cpu.head import KernelHead
 from sapwood.model.cpu.heap import keep_freed_memory
 from sapwood.model.cpu.layers import is_lean, use_lean_layers
 from sapwood.model.cpu.linear import KernelLinear, use_fast_linears
+from sapwood.model.cpu.llama import is_own, last_product, restore_layers, use_own_layers
 from sapwood.model.head import Head
 from sapwood.model.network import Network
 from sapwood.model.passes import TreePasses, hidden_states
 from sapwood.model.probe import computes_the_same, probe_logits
-
-log = logging.getLogger(__name__)
 
 _TOKENS = list(range(5, 24))  # more than fill a vector, and no multiple of its width
 
@@ -45,33 +42,43 @@ def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
     return tuned if computes_the_same(tuned, probe_logits(network)) else network
 
 
-def fuse_layers_if_exact(network: Network, layers: list[nn.Module]) -> None:
-    """Have the sampler run each layer in one call, if that gives the very bits of the layer's own code."""
+def use_own_layers_if_exact(network: Network, layers: list[nn.Module]) -> None:
+    """Replace whole layers that we know, if that gives the very bits of their own code."""
     if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
         return
-    expected = hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS)])
-    fuse_layers(layers)
-    if not torch.equal(hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS)]), expected):
-        unfuse_layers(layers)
+    expected = _hidden_states_both_ways(network)
+    use_own_layers(layers)
+    if not torch.equal(_hidden_states_both_ways(network), expected):
+        restore_layers(layers)
 
 
 def reusable_outputs(network: Network, layers: list[nn.Module]) -> Shapes:
     """Return the modules whose outputs are worth keeping, best first, or none if a pass could change them."""
     if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
         return {}
+    learners, samplers = _hidden_states_both_ways(network)
     survey = _Survey()
     with hooked(survey), torch.no_grad():
-        together, _ = network.forward([_TOKENS])
-    apart = hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS) - 1, 1])
-    if not (survey.is_tokenwise and torch.equal(together, apart)):
+        network.forward([_TOKENS])
+    if not (survey.is_tokenwise and torch.equal(learners, samplers)):
         return {}
+    for layer in filter(is_own, layers):
+        del survey.shapes[last_product(layer)]  # the layer's own output serves in its place
 
-    # A number that a linear layer gives has cost a product with each input. Attention's cost grows with the
-    # context, and is the highest beyond a few hundred tokens.
-    def cost(module: nn.Module) -> float:
-        return module.in_features if isinstance(module, nn.Linear) else torch.inf
+    # With a whole layer's output, the learner holds none of its activations. Attention's cost grows with the
+    # context. A number that a linear layer gives has cost a product with each input.
+    def worth(module: nn.Module) -> tuple[bool, float]:
+        return is_own(module), module.in_features if isinstance(module, nn.Linear) else torch.inf
 
-    return {module: survey.shapes[module] for module in sorted(survey.shapes, key=cost, reverse=True)}
+    return {module: survey.shapes[module] for module in sorted(survey.shapes, key=worth, reverse=True)}
+
+
+@torch.no_grad()
+def _hidden_states_both_ways(network: Network) -> Tensor:
+    """Return those of `_TOKENS` as the learner computes them, and as the sampler does in two passes."""
+    in_one_pass, _ = network.forward([_TOKENS])
+    in_two = hidden_states(TreePasses(network, len(_TOKENS)), _TOKENS, [len(_TOKENS) - 1, 1])
+    return torch.stack([in_one_pass, in_two])
 
 
 def _is_all_ours(layer: nn.Module) -> bool:

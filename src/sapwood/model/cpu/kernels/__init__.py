@@ -24,6 +24,7 @@ _SIGNATURES = {
     "linear": "pppnnn",
     "rms_norm": "pppxnn",
     "rms_norm_backward": "pppppxnnn",
+    "rotate": "ppppnnn",
     "silu_gate": "pppnn",
     "silu_gate_backward": "pppppnn",
     "softmax_summary": "ppnn",
@@ -62,6 +63,15 @@ def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, epsilon: floa
     sizes = (*_rows_and_width(x), _NORM_PARTS)
     call("rms_norm_backward", x_gradient, by_part, gradient, x, weight, epsilon, *sizes)
     return x_gradient, by_part.sum(0)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply the rotary embedding to [rows, heads, head_dim]. `cos` and `sin` are [1, rows, head_dim]."""
+    rows, _, head_dim = x.shape
+    _check_shape(cos, (1, rows, head_dim))
+    y = x.new_empty(x.shape)
+    call("rotate", y, x, cos, sin, *x.shape)
+    return y
 
 
 def silu_gate(gate: Tensor, up: Tensor) -> Tensor:

@@ -16,4 +16,6 @@ typedef struct {
 int attention(const Attention *p, float *output, float *log_sums, int threads);
 int linear(float *y, const float *x, const float *weight, Size tokens, Size inputs, Size outputs, int threads);
 int rms_norm(float *y, const float *x, const float *weight, double epsilon, Size rows, Size width, int threads);
+int rotate(float *y, const float *x, const float *cos, const float *sin, Size rows, Size heads, Size head_dim,
+           int threads);
 int silu_gate(float *y, const float *gate, const float *up, Size rows, Size width, int threads);

@@ -16,8 +16,8 @@ typedef struct {
 typedef struct {
     Norm attention_norm, query_norm, key_norm, mlp_norm;
     Linear query, key, value, output, gate, up, down;
-    float *kept_attention, *kept_log_sums;
-    Size kept_nodes, kept_stride;  // how many nodes have room for what is kept, and how far apart they lie
+    float *kept_attention, *kept_log_sums, *kept_output;
+    Size kept_stride;  // from one node to the next
 } Layer;
 
 typedef struct {
@@ -31,15 +31,15 @@ static int threads_by_row(Pass pass, Size width) {
     return threads_for(ELEMENT_COST * pass.rows * width, pass.threads);
 }
 
-// Copies each row to its node's place, if that is among the first `nodes`.
-static void scatter(Pass pass, float *to, Size stride, Size nodes, const float *from, Size width) {
+// Copies each row to its node's place.
+static void scatter(Pass pass, float *to, Size stride, const float *from, Size width) {
 #pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, width))
     for (Size row = 0; row < pass.rows; row++)
-        if (pass.nodes[row] < nodes) memcpy(to + pass.nodes[row] * stride, from + row * width, width * sizeof(float));
+        memcpy(to + pass.nodes[row] * stride, from + row * width, width * sizeof(float));
 }
 
 static void keep(Pass pass, float *kept, const float *outputs, Size width) {
-    if (kept) scatter(pass, kept, pass.layer->kept_stride, pass.layer->kept_nodes, outputs, width);
+    if (kept) scatter(pass, kept, pass.layer->kept_stride, outputs, width);
 }
 
 // sum = x + other, where `other` has a stride of 0 if it is one row for all.
@@ -62,23 +62,6 @@ static int project(Pass pass, Linear layer, float *y, const float *x) {
 
 static void normalise(Pass pass, Norm norm, float *y, const float *x, Size rows, Size width) {
     if (norm.weight) rms_norm(y, x, norm.weight, norm.epsilon, rows, width, pass.threads);
-}
-
-// The rotary embedding, in place. `x` is [rows, heads, head_dim], and `cos` and `sin` are [rows, head_dim].
-static void rotate(Pass pass, float *x, const float *cos, const float *sin, Size heads, Size head_dim) {
-    Size half = head_dim / 2;
-#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, heads * head_dim))
-    for (Size head = 0; head < pass.rows * heads; head++) {
-        for (Size at = 0; at < half; at += LANES) {
-            Size left = half - at;
-            Size angle = head / heads * head_dim + at;
-            float *pair = x + head * head_dim + at;
-            Vector first = load(pair, left);
-            Vector second = load(pair + half, left);
-            store(pair, first * load(cos + angle, left) - second * load(sin + angle, left), left);
-            store(pair + half, second * load(cos + angle + half, left) + first * load(sin + angle + half, left), left);
-        }
-    }
 }
 
 // `y` and `x` are [rows, width]. `cached` has the cache's keys and values, to which those of `nodes` are added.
@@ -111,10 +94,10 @@ int decoder_layer(float *y, const float *x, const Layer *layer, const Attention 
     failed |= project(pass, layer->value, value, normed);
     normalise(pass, layer->query_norm, query, query, p.rows * p.heads, p.head_dim);
     normalise(pass, layer->key_norm, key, key, p.rows * p.kv_heads, p.head_dim);
-    rotate(pass, query, cos, sin, p.heads, p.head_dim);
-    rotate(pass, key, cos, sin, p.kv_heads, p.head_dim);
-    scatter(pass, (float *)p.keys, key_width, INT64_MAX, key, key_width);
-    scatter(pass, (float *)p.values, key_width, INT64_MAX, value, key_width);
+    rotate(query, query, cos, sin, p.rows, p.heads, p.head_dim, threads);
+    rotate(key, key, cos, sin, p.rows, p.kv_heads, p.head_dim, threads);
+    scatter(pass, (float *)p.keys, key_width, key, key_width);
+    scatter(pass, (float *)p.values, key_width, value, key_width);
 
     p.query = query;
     failed |= attention(&p, attended, log_sums, threads);
@@ -129,6 +112,7 @@ int decoder_layer(float *y, const float *x, const Layer *layer, const Attention 
     silu_gate(gate, gate, up, p.rows, inner_width, threads);
     failed |= project(pass, layer->down, update, gate);
     add(pass, y, y, update, width, width);
+    keep(pass, layer->kept_output, y, width);
 
     free(allocation);
     return failed;

@@ -1,4 +1,5 @@
-// What works on one token at a time, each in a single pass over memory: RMS norm, the SiLU gate and softmax.
+// What works on one token at a time, each in a single pass over memory: RMS norm, the rotary
+// embedding, the SiLU gate and softmax.
 
 #include "kernels.h"
 
@@ -46,6 +47,26 @@ int rms_norm_backward(float *x_gradient, float *weight_gradient, const float *y_
                 Vector weighted = load(slope + at, left) * load(weight + at, left);
                 store(x_gradient + row * width + at, (weighted - load(input + at, left) * projection) * scale, left);
             }
+        }
+    }
+    return 0;
+}
+
+// `y` and `x` are [rows, heads, head_dim], and may be the same. `cos` and `sin` are [rows, head_dim].
+int rotate(float *y, const float *x, const float *cos, const float *sin, Size rows, Size heads, Size head_dim,
+           int threads) {
+    Size half = head_dim / 2;
+#pragma omp parallel for schedule(guided) num_threads(threads_for(ELEMENT_COST * rows * heads * head_dim, threads))
+    for (Size head = 0; head < rows * heads; head++) {
+        EACH_VECTOR(column, half) {
+            Size left = half - column;
+            Size at = head * head_dim + column;
+            Size angle = head / heads * head_dim + column;
+            Vector first = load(x + at, left);
+            Vector second = load(x + at + half, left);
+            store(y + at, first * load(cos + angle, left) - second * load(sin + angle, left), left);
+            angle += half;
+            store(y + at + half, second * load(cos + angle, left) + first * load(sin + angle, left), left);
         }
     }
     return 0;
