@@ -1,25 +1,30 @@
-"""python -m benchmarks.step_time [--json] [--workload NAME]... [--model NAME]"""
+"""python -m benchmarks.step_time [--json] [--only NAME]... [--model NAME] [--steps N] [--trl-from FILE]"""
 
 import argparse
 import json
 import platform
 from importlib.metadata import version
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
-from benchmarks.step_time.compare import compare, scaling
+from benchmarks.step_time.compare import compare
+from benchmarks.step_time.conditions import CONDITIONS
 from benchmarks.step_time.workloads import WORKLOADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time whole steps of Sapwood and of TRL on the CPU.")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--only", action="append", choices=[*WORKLOADS, *CONDITIONS], help="default: all")
     parser.add_argument("--model", help="a Hugging Face id or a folder; default: quickstart's")
+    parser.add_argument("--steps", type=int, help="of each workload; default: its own one to three")
+    parser.add_argument("--trl-from", type=Path, help="an earlier --json result, whose TRL side is kept")
     options = parser.parse_args()
-    chosen = options.workload or list(WORKLOADS)
+    chosen = options.only or [*WORKLOADS, *CONDITIONS]
+    kept = json.loads(options.trl_from.read_text())["workloads"] if options.trl_from else {}
     results: dict[str, Any] = {
         "machine": {
             "platform": f"{platform.system()} {platform.machine()}",
@@ -27,10 +32,13 @@ def main() -> None:
             "threads": torch.get_num_threads(),
             "versions": {name: version(name) for name in ("torch", "transformers", "trl")},
         },
-        "workloads": {name: compare(name, options.model) for name in chosen},
+        "workloads": {
+            name: compare(name, options.model, options.steps, kept.get(name, {}).get("trl"))
+            for name in WORKLOADS
+            if name in chosen
+        },
+        "conditions": {name: run(options.model) for name, run in CONDITIONS.items() if name in chosen},
     }
-    if "shared" in chosen:
-        results["scaling"] = scaling("shared", options.model)
     print(json.dumps(results, indent=2) if options.json else as_text(results))
 
 
@@ -43,11 +51,11 @@ def as_text(results: dict[str, Any]) -> str:
             f"workloads.{name}.speedup {row['speedup']:.2f} ({fmean(ours['step_seconds']):.1f} s a step "
             f"against {fmean(theirs['step_seconds']):.1f} in {row['trl_fastest']})",
             f"workloads.{name}.memory_ratio {row['memory_ratio']:.2f} ({ours['peak_gb']:.1f} GB against "
-            f"{theirs['peak_gb']:.1f}; {row['trl_leanest_gb']:.1f} at TRL's leanest)",
+            f"{theirs['peak_gb']:.1f})",
+            f"workloads.{name}.limit_share {row['limit_share']:.2f}",
             f"workloads.{name}.tree_share {row['tree_share']:.2f}",
-            f"workloads.{name}.matmul_share {row['matmul_share']:.2f}",
         ]
-    lines += [f"scaling.{key}.ratio {row['ratio']:.2f}" for key, row in results.get("scaling", {}).items()]
+    lines += [f"conditions.{name}.ratio {row['ratio']:.2f}" for name, row in results["conditions"].items()]
     return "\n".join(lines)
 
 

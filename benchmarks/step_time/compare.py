@@ -1,6 +1,8 @@
 """Both sides of a workload, with TRL tuned first, and the metrics that follow."""
 
 import sys
+from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,48 +14,47 @@ from benchmarks.step_time.workloads import WORKLOADS
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 
-SCALE = 10
 MAX_SLOWDOWN = 1.05  # over the best micro-batch so far, at which tuning stops
 
 
-def compare(name: str, model: str | None) -> dict[str, Any]:
-    recipe = WORKLOADS[name].recipe(model)
-    steps = WORKLOADS[name].steps
-    ours = measure(f"{name}: Sapwood", run_sapwood, recipe, steps, True)
-    trl = {}
-    for dtype in trl_dtypes():
-        tuning = tune_trl(recipe, dtype, ours.first_episodes)
-        settings = TrlSettings(min(tuning, key=tuning.__getitem__), dtype)
-        run = measure(f"{name}: {settings}", run_trl, recipe, settings, ours.first_episodes, steps)
-        trl[dtype] = vars(run) | {
-            "micro_batch": settings.micro_batch,
-            "tuning_seconds_per_episode": tuning,
-            "speedup": sum(run.step_seconds) / ours.total("time/step"),
-            "memory_ratio": ours.peak_gb / run.peak_gb,
-        }
-    fastest = min(trl, key=lambda dtype: trl[dtype]["speedup"])
-    lean = TrlSettings(1, fastest, gradient_checkpointing=True)
-    possible_gflop = ours.total("time/update") * ours.matmul_gflops
+def compare(
+    name: str, model: str | None, steps: int | None = None, kept_trl: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Time both sides, or with `kept_trl`, which is `trl` of an earlier result, Sapwood alone."""
+    workload = WORKLOADS[name]
+    recipe = workload.recipe(model)
+    steps = steps or workload.steps
+    ours = measure(f"{name}: Sapwood", run_sapwood, recipe, steps)
+    trl = kept_trl or {
+        dtype: time_trl(name, recipe, dtype, ours.first_episodes, steps) for dtype in trl_dtypes()
+    }
+    fastest = min(trl, key=lambda dtype: fmean(trl[dtype]["step_seconds"]))
     return {
-        "speedup": trl[fastest]["speedup"],
-        "memory_ratio": trl[fastest]["memory_ratio"],
+        "speedup": fmean(trl[fastest]["step_seconds"]) / (ours.total("time/step") / steps),
+        "memory_ratio": ours.peak_gb / trl[fastest]["peak_gb"],
+        "limit_share": ours.limit_share,
         "tree_share": ours.total("tokens/tree") / ours.total("tokens/flat"),
-        "matmul_share": ours.update_gflop / possible_gflop,
-        "matmul_share_without_attention": (ours.update_gflop - ours.attention_gflop) / possible_gflop,
-        "matmul_share_of_torch_mm": ours.update_gflop / ours.total("time/update") / ours.torch_mm_gflops,
-        "matmul_gflops": ours.matmul_gflops,
-        "torch_mm_gflops": ours.torch_mm_gflops,
+        "best_gflops": ours.best_gflops,
         "turns": ours.total("episodes/turns") / steps,
         "sapwood": {
             "step_seconds": [step["time/step"] for step in ours.steps],
             "sample_seconds": [step["time/sample"] for step in ours.steps],
+            "tree_tokens": [step["tokens/tree"] for step in ours.steps],
             "flat_tokens": [step["tokens/flat"] for step in ours.steps],
             "peak_gb": ours.peak_gb,
         },
         "trl": trl,
         "trl_fastest": fastest,
-        "trl_leanest_gb": measure(f"{name}: {lean}", run_trl, recipe, lean, ours.first_episodes, 1).peak_gb,
+        "trl_was_kept": bool(kept_trl),
     }
+
+
+def time_trl(name: str, recipe: Recipe, dtype: str, episodes: list[Episode], steps: int) -> dict[str, Any]:
+    fixed = WORKLOADS[name].trl_micro_batch
+    tuning = {} if fixed else tune_trl(recipe, dtype, episodes)
+    settings = TrlSettings(fixed or min(tuning, key=tuning.__getitem__), dtype)
+    run = measure(f"{name}: {settings}", run_trl, recipe, settings, episodes, steps)
+    return vars(run) | {"micro_batch": settings.micro_batch, "tuning_seconds_per_episode": tuning}
 
 
 def trl_dtypes() -> list[str]:
@@ -79,30 +80,6 @@ def tune_trl(recipe: Recipe, dtype: str, episodes: list[Episode]) -> dict[int, f
             break
         size *= 2
     return seconds
-
-
-def scaling(name: str, model: str | None) -> dict[str, Any]:
-    """Repeat the steps with a batch ten times as large. A ratio of 1 is flat."""
-    workload = WORKLOADS[name]
-    small, large = (
-        measure(
-            f"{name}: {scale} x the batch", run_sapwood, workload.recipe(model, scale), workload.steps, False
-        )
-        for scale in (1, SCALE)
-    )
-
-    def pair(first: float, second: float) -> dict[str, float]:
-        return {"small": first, "large": second, "ratio": second / first}
-
-    def per_token(seconds: str, tokens: str) -> dict[str, float]:
-        return pair(*(1000 * run.total(seconds) / run.total(tokens) for run in (small, large)))
-
-    return {
-        "step_ms_per_flat_token": per_token("time/step", "tokens/flat"),
-        "sampler_ms_per_token": per_token("time/sample", "tokens/sampler"),
-        "update_ms_per_token": per_token("time/update", "tokens/learner"),
-        "peak_gb": pair(small.peak_gb, large.peak_gb),
-    }
 
 
 def measure(label: str, *call: Any) -> Any:

@@ -1,10 +1,16 @@
 """Environments of a fixed shape, whatever the model replies, so that both trainers do the same work."""
 
+import itertools
+import json
 import random
 from collections.abc import Iterator
 
 from sapwood import Action, Env, Step, Task
 from sapwood.tasks.directory import CITIES, NAMES
+
+AUDIT_TOOLS = 36  # which make a prompt of about 2,000 tokens
+AUDIT_TURNS = 12
+AUDIT_ROWS = 5  # which make a result of about 125 tokens
 
 
 class Quiz(Env):
@@ -47,6 +53,48 @@ def _records(task: Task, seed: int) -> list[tuple[str, str]]:
         (old, new) = rng.sample(CITIES, 2)
         records.append((f"{name} left {old} to join {other} in {new}. Where is {name} now?", new))
     return records
+
+
+class Audit(Env):
+    """An agent's episode: a long prompt that lists tools, and then a long result of a tool at every turn."""
+
+    accepts_cut_replies = True
+    instructions = (
+        "You audit a register of residents. Think, and then call one of these tools.\n"
+        + "\n".join(
+            json.dumps(
+                {
+                    "name": f"list_{city.lower()}",
+                    "description": f"List who lives in {city}, and where each of them lived before.",
+                    "parameters": {"page": {"type": "integer", "description": "The page, counted from 1."}},
+                }
+            )
+            for city in itertools.islice(itertools.cycle(CITIES), AUDIT_TOOLS)
+        )
+    )
+
+    def tasks(self) -> Iterator[Task]:
+        return (Task(name, {"name": name}) for name in NAMES)
+
+    def reset(self, task: Task, seed: int) -> str:
+        self.rng = random.Random(seed)
+        self.turns = 0
+        return f"Find every move of {task.data['name']}."
+
+    def step(self, action: Action) -> Step:
+        self.turns += 1
+        rows = [
+            {
+                "name": self.rng.choice(NAMES),
+                "from": self.rng.choice(CITIES),
+                "year": self.rng.randint(1990, 2025),
+            }
+            for _ in range(AUDIT_ROWS)
+        ]
+        return Step(json.dumps(rows), done=self.turns == AUDIT_TURNS)
+
+    def verify(self, task: Task) -> float:
+        return self.rng.random()  # it differs within every group, so no episode is skipped
 
 
 class Essay(Env):

@@ -1,19 +1,22 @@
 """Each measurement runs in a new process, so that the peak of memory is its own."""
 
+import contextlib
 import math
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import psutil
 import torch
 
 T = TypeVar("T")
 
+DEFAULT_SPINS = 300_000  # of GCC's OpenMP
 MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 12  # a GPU sets its own
 
 
@@ -22,7 +25,8 @@ def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_send_result, args=(theirs, function, arguments))
-    process.start()
+    with _environment_for(function):
+        process.start()
     theirs.close()
     try:
         while not ours.poll(0.25):
@@ -32,6 +36,16 @@ def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
     finally:
         process.kill()
         process.join()
+
+
+@contextlib.contextmanager
+def _environment_for(function: Callable[..., Any]) -> Iterator[None]:
+    """Give TRL the spinning that its users have. Importing Sapwood shortens that, unless it is set."""
+    if not function.__module__.endswith("trl_arm") or "OMP_WAIT_POLICY" in os.environ:
+        yield
+        return
+    with mock.patch.dict(os.environ, GOMP_SPINCOUNT=str(DEFAULT_SPINS)):
+        yield
 
 
 def peak_gb() -> float:

@@ -1,22 +1,15 @@
 """Sapwood's side: the steps that `sapwood train` takes, with its default settings."""
 
-import math
 import random
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
-from typing import Any
-
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.step_time.isolated import peak_gb
+from benchmarks.step_time.limit import best_gflops, step_gflop
 from sapwood.algorithms.method import methods_of
 from sapwood.config.settings import Recipe
-from sapwood.core.episode import Credited, Episode
+from sapwood.core.episode import Episode
 from sapwood.core.metrics import Metrics
-from sapwood.model.cpu.matmul import matmul
+from sapwood.model.policy import Policy
 from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.tiny_cache import starting_policy
@@ -30,97 +23,55 @@ from sapwood.train.trainable import trainable_groups
 
 WARM_UP_STEP = 100
 
-aten = torch.ops.aten
-
 
 @dataclass(frozen=True)
 class SapwoodRun:
     steps: list[Metrics]
     peak_gb: float
     first_episodes: list[Episode]
-    matmul_gflops: float  # through the library that the update uses
-    torch_mm_gflops: float  # through `torch.mm`, which on AMD is far slower
-    update_gflop: float
-    attention_gflop: float  # the part of `update_gflop` that is attention
+    gflop: float  # that the steps need at least
+    best_gflops: float  # the machine's best rate
 
     def total(self, key: str) -> float:
         return sum(step[key] or 0 for step in self.steps)
 
+    @property
+    def limit_share(self) -> float:
+        return self.gflop / self.best_gflops / self.total("time/step")
+
     def __str__(self) -> str:
-        return f"{self.total('time/step') / len(self.steps):.1f} s a step, {self.peak_gb:.2f} GB"
+        seconds = self.total("time/step") / len(self.steps)
+        return f"{seconds:.1f} s a step, {self.peak_gb:.2f} GB, {self.limit_share:.2f} of the limit"
 
 
 class _StepLog(LoopCallbacks):
     """Keeps each step, and measures the machine between steps, as a shared machine's speed drifts."""
 
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self.batches: list[RolloutBatch] = []
         self.metrics: list[Metrics] = []
-        self.rates: list[float] = []
-        self.plain_rates: list[float] = []
+        self.rates = [best_gflops(policy)]
+        self.gflop = 0.0
 
     def after_step(self, batch: RolloutBatch, update: UpdateResult, metrics: Metrics) -> None:
         self.batches.append(batch)
         self.metrics.append(metrics)
-        self.rates += _matmul_rates(matmul)
-        self.plain_rates += _matmul_rates(torch.mm)
+        self.rates.append(best_gflops(self._policy))
+        self.gflop += step_gflop(self._policy, batch.episodes, update.credited)
 
 
-def run_sapwood(recipe: Recipe, steps: int, count_operations: bool) -> SapwoodRun:
+def run_sapwood(recipe: Recipe, steps: int) -> SapwoodRun:
     with open_run(recipe) as run:
         agent = LocalAgent(run, starting_policy(run, recipe.model))
         state = TrainState(agent, methods_of(recipe), run.datasets("train"))
         # As TRL's, the warm-up is untimed and changes no weights.
         warm_up = state.collect_rollouts(WARM_UP_STEP)
-        rows = state.learner.weighted_rows(_advantages(state, warm_up))
+        groups = trainable_groups(warm_up.groups, state.method.settings, random.Random(0))
+        rows = state.learner.weighted_rows(state.method.advantages(groups, {}, {}))
         state.learner.by_owner[SHARED].backward(rows, state.method.objective)
         agent.policy.clear_gradients()
 
-        log = _StepLog()
+        log = _StepLog(agent.policy)
         train_loop(state, range(1, steps + 1), log)
-        peak = peak_gb()
-        total, attention = _count_update(state, log.batches) if count_operations else (0, 0)
-    return SapwoodRun(
-        steps=log.metrics,
-        peak_gb=peak,
-        first_episodes=log.batches[0].episodes,
-        matmul_gflops=median(log.rates),
-        torch_mm_gflops=median(log.plain_rates),
-        update_gflop=total / 1e9,
-        attention_gflop=attention / 1e9,
-    )
-
-
-def _advantages(state: TrainState, batch: RolloutBatch) -> list[Credited]:
-    groups = trainable_groups(batch.groups, state.method.settings, random.Random(0))
-    return state.method.advantages(groups, {}, {})
-
-
-def _matmul_rates(multiply: Callable[[torch.Tensor, torch.Tensor], object], size: int = 2048) -> list[float]:
-    matrix = torch.randn(size, size)
-    rates = []
-    for _ in range(10):
-        started = time.perf_counter()
-        multiply(matrix, matrix)
-        rates.append(2 * size**3 / (time.perf_counter() - started) / 1e9)
-    return rates[1:]
-
-
-def _count_update(state: TrainState, batches: list[RolloutBatch]) -> tuple[int, int]:
-    """Repeat the updates, untimed, counting the matrix products that torch is asked for."""
-
-    def attention(products: int, query_at: int) -> Any:
-        return lambda *shapes, **_: 2 * products * math.prod(shapes[query_at]) * shapes[query_at + 1][2]
-
-    forward = aten._scaled_dot_product_flash_attention_for_cpu
-    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
-    formulas = {
-        torch.ops.mkldnn._linear_pointwise: lambda rows, weight, *_, **__: 2 * math.prod(rows) * weight[0],
-        forward: attention(2, 0),
-        backward: attention(5, 1),
-    }
-    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        for step, batch in enumerate(batches, 1):
-            state.learner.update_policy(_advantages(state, batch), step, random.Random(0))
-    counts = counter.get_flop_counts().get("Global", {})
-    return sum(counts.values()), counts.get(forward, 0) + counts.get(backward, 0)
+    return SapwoodRun(log.metrics, peak_gb(), log.batches[0].episodes, log.gflop, max(log.rates))

@@ -36,7 +36,6 @@ QUIET_SECONDS = 0.02
 class TrlSettings:
     micro_batch: int
     dtype: str  # of the arithmetic; the weights are float32 on both sides
-    gradient_checkpointing: bool = False
 
 
 @dataclass(frozen=True)
@@ -139,9 +138,9 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
     with open_run(recipe) as run, tempfile.TemporaryDirectory() as scratch:
         (loaded_env,) = run.envs
         sampler = GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
-        harness = local_harness(
-            loaded_env, recipe.harness, tokenizer, sampler, model.config.max_position_embeddings
-        )
+        # TRL needs a history that only grows. That also makes an episode one row, and not one for each turn.
+        keeping = recipe.harness.model_copy(update={"earlier_reasoning": "keep"})
+        harness = local_harness(loaded_env, keeping, tokenizer, sampler, model.config.max_position_embeddings)
 
         async def play(step: int) -> list[Episode]:
             """The tasks and seeds that Sapwood has at that step."""
@@ -164,7 +163,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             output_dir=scratch,
             use_cpu=recipe.model.device == "cpu",
             bf16=settings.dtype == "bfloat16",
-            gradient_checkpointing=settings.gradient_checkpointing,
+            gradient_checkpointing=False,
             per_device_train_batch_size=settings.micro_batch,
             gradient_accumulation_steps=size // settings.micro_batch,
             num_generations=algorithm.group_size,
@@ -203,12 +202,15 @@ def _merged_rows(episodes: Sequence[Episode]) -> dict[str, Any]:
     completions = []
     masks = []
     for episode in episodes:
-        (row,) = episode.rows()
-        start = row.sampled[0]
-        sampled = set(row.sampled)
-        prompts.append(row.ids[:start])
-        completions.append(row.ids[start:])
-        masks.append([int(position in sampled) for position in range(start, len(row.ids))])
+        first, *later = episode.turns
+        completion = list(first.reply_ids)
+        mask = [1] * len(completion)
+        for turn in later:
+            completion += [*turn.added_ids, *turn.reply_ids]
+            mask += [0] * len(turn.added_ids) + [1] * len(turn.reply_ids)
+        prompts.append(list(first.added_ids))
+        completions.append(completion)
+        masks.append(mask)
     scores = [episode.reward for episode in episodes]
     return {
         "prompt_ids": prompts,

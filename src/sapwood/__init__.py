@@ -11,6 +11,7 @@ from sapwood.core.errors import InputError, RunError, SapwoodError
 from sapwood.core.image import Image
 from sapwood.core.message import Message
 from sapwood.core.task import Column, Task
+from sapwood.core.threads import shorten_spinning
 from sapwood.envs.teams import Ask, Role, Script, Team
 from sapwood.envs.tools import ToolEnv, tool
 from sapwood.worlds.definitions import Claim, Template
@@ -45,3 +46,5 @@ __all__ = [
     "World",
     "tool",
 ]
+
+shorten_spinning()

@@ -102,7 +102,8 @@ class Activations:
         self._matched: tuple[TokenTree, Nodes] | None = None
         self._shapes = shapes
         self._memory = memory
-        self._lay_out(int(expected_nodes * _SPARE))
+        self.expected_nodes = int(expected_nodes * _SPARE)
+        self._lay_out(self.expected_nodes)
 
     @property
     def nodes(self) -> int:

@@ -17,6 +17,7 @@ from sapwood.core.tree import ROOT, TokenTree, shared_length
 from sapwood.model.chain import Nodes
 
 MAX_CONVERSATIONS = 4096  # whose last paths are remembered
+GROWTH = 1.5
 
 
 @dataclass(eq=False)
@@ -52,6 +53,7 @@ class TreeCache:
         self.tree = TokenTree() if tree is None else tree
         self.computed: set[int] = set()  # the nodes whose rows have been written
         self.evicted = 0
+        self.expected_nodes = 0  # if known, so that the tensors need not grow
         self._holders: Counter[int] = Counter()  # for each held tip, how many jobs hold it
         self._reserved = 0  # nodes that running jobs may still add
         self._released: OrderedDict[int, None] = OrderedDict()  # tips, the oldest first
@@ -131,7 +133,7 @@ class TreeCache:
             self._tensors[name] = stored
         elif stored is None or len(stored) < needed:
             # Tensors grow on demand, so a step with short episodes never takes the whole capacity.
-            size = min(self.capacity, max(2 * needed, needed + self._reserved))
+            size = min(self.capacity, max(int(GROWTH * needed), needed + self._reserved, self.expected_nodes))
             grown = values.new_empty((size, *values.shape[1:]))
             if stored is not None:
                 grown[: len(stored)] = stored

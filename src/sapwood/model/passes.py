@@ -40,6 +40,7 @@ class TreePasses:
         self._activations = activations
         if activations:
             activations.follow(self.cache.tree, self.cache.computed)
+            self.cache.expected_nodes = activations.expected_nodes
 
     def plan(self, chains: Sequence[Chain], paths: Sequence[HeldPath]) -> Run:
         network = self._network
