@@ -8,10 +8,6 @@ from collections.abc import Iterator
 from sapwood import Action, Env, Step, Task
 from sapwood.tasks.directory import CITIES, NAMES
 
-AUDIT_TOOLS = 36  # which make a prompt of about 2,000 tokens
-AUDIT_TURNS = 12
-AUDIT_ROWS = 5  # which make a result of about 125 tokens
-
 
 class Quiz(Env):
     """A question each turn. Only the first is the task's: after it, every episode gets its own."""
@@ -56,45 +52,53 @@ def _records(task: Task, seed: int) -> list[tuple[str, str]]:
 
 
 class Audit(Env):
-    """An agent's episode: a long prompt that lists tools, and then a long result of a tool at every turn."""
+    """An agent's episode: a prompt that lists tools, and then the result of a tool at every turn.
+
+    A tool takes about 55 of SmolLM2's tokens, and a row of a result about 27.
+    """
 
     accepts_cut_replies = True
-    instructions = (
-        "You audit a register of residents. Think, and then call one of these tools.\n"
-        + "\n".join(
-            json.dumps(
-                {
-                    "name": f"list_{city.lower()}",
-                    "description": f"List who lives in {city}, and where each of them lived before.",
-                    "parameters": {"page": {"type": "integer", "description": "The page, counted from 1."}},
-                }
-            )
-            for city in itertools.islice(itertools.cycle(CITIES), AUDIT_TOOLS)
+
+    def __init__(self, tools: int, turns: int, rows: int) -> None:
+        self.turns_left = turns
+        self.rows = rows
+        schemas = map(_tool_schema, itertools.islice(itertools.cycle(CITIES), tools))
+        self.instructions = "\n".join(
+            ["You audit a register of residents. Think, and then call a tool.", *schemas]
         )
-    )
 
     def tasks(self) -> Iterator[Task]:
         return (Task(name, {"name": name}) for name in NAMES)
 
     def reset(self, task: Task, seed: int) -> str:
         self.rng = random.Random(seed)
-        self.turns = 0
         return f"Find every move of {task.data['name']}."
 
     def step(self, action: Action) -> Step:
-        self.turns += 1
-        rows = [
-            {
-                "name": self.rng.choice(NAMES),
-                "from": self.rng.choice(CITIES),
-                "year": self.rng.randint(1990, 2025),
-            }
-            for _ in range(AUDIT_ROWS)
-        ]
-        return Step(json.dumps(rows), done=self.turns == AUDIT_TURNS)
+        self.turns_left -= 1
+        return Step(json.dumps([_move(self.rng) for _ in range(self.rows)]), done=not self.turns_left)
 
     def verify(self, task: Task) -> float:
         return self.rng.random()  # it differs within every group, so no episode is skipped
+
+
+def _tool_schema(city: str) -> str:
+    schema = {
+        "name": f"list_{city.lower()}",
+        "description": f"List who lives in {city}, and where each of them lived before.",
+        "parameters": {"page": {"type": "integer", "description": "The page, counted from 1."}},
+    }
+    return json.dumps(schema)
+
+
+def _move(rng: random.Random) -> dict[str, object]:
+    return {"name": rng.choice(NAMES), "from": rng.choice(CITIES), "year": rng.randint(1990, 2025)}
+
+
+def sample_texts() -> list[str]:
+    """Return texts like those of `Audit`, to fit a tokenizer to."""
+    rng = random.Random(0)
+    return [*map(_tool_schema, CITIES), *(json.dumps(_move(rng)) for _ in range(1000))]
 
 
 class Essay(Env):

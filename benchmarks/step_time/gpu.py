@@ -1,49 +1,150 @@
-"""python -m benchmarks.step_time.gpu: whole steps on the tree, on flat rows and in TRL, on one GPU."""
+"""python -m benchmarks.step_time.gpu: gradients, the sampler, and whole steps against TRL, on one GPU.
+
+It needs no download, as the models have random weights. It starts no measurement that might end after
+`--minutes`, and lists those that it has left out.
+"""
 
 import argparse
 import json
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
-from benchmarks.step_time.compare import measure, tune_trl
+from benchmarks.random_models import SHAPES, save_random_model
+from benchmarks.sampler.decoding import random_prompts, sample_all
+from benchmarks.sampler.planning import long_contexts
+from benchmarks.step_time.compare import log
+from benchmarks.step_time.envs import sample_texts
+from benchmarks.step_time.isolated import run_isolated
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.trl_arm import TrlSettings, run_trl
-from benchmarks.step_time.workloads import WORKLOADS
+from benchmarks.step_time.workloads import Workload, audit
+from sapwood.config.models import ModelSettings
+from sapwood.config.settings import LearnerSettings
+from sapwood.core.episode import Row
+from sapwood.learn.batches import WeightedRow
+from sapwood.learn.learner import Learner
+from sapwood.model.policy import load_policy
+from sapwood.model.sampler import LocalSampler
 
-LAYOUTS = {"tree": "auto", "tree in dense blocks": "blocks", "flat": "flat"}
+# A random model solves nothing, so these have the shapes of the CPU's workloads, and random rewards.
+WORKLOADS = {
+    "shared": audit(tools=8, turns=3, rows=1, reply_tokens=8, tasks=8, group_size=8),
+    "long": audit(tools=1, turns=16, rows=1, reply_tokens=8, tasks=4, group_size=8),
+    "unshared": audit(tools=0, turns=1, rows=1, reply_tokens=128, tasks=8, group_size=8),
+}
+LORA_RANKS = {"Qwen3-4B": 16}  # all its weights, with AdamW's state, would fill 80 GB
+TRL_MICRO_BATCH = 16
+NEW_TOKENS = 128
 
 
-def compare(name: str, model: str | None, device: str, scale: int) -> dict[str, Any]:
-    workload = WORKLOADS[name]
-    rows = {}
-    for label, layout in LAYOUTS.items():
-        recipe = workload.recipe(model, scale, {"model.device": device, "model.layout": layout})
-        ours = measure(f"{name}: {label}", run_sapwood, recipe, workload.steps, False)
-        rows[label] = {"step_seconds": ours.total("time/step") / workload.steps, "peak_gb": ours.peak_gb}
-    dtype = "bfloat16" if device == "cuda" else "float32"
-    tuning = tune_trl(recipe, dtype, ours.first_episodes)
-    settings = TrlSettings(min(tuning, key=tuning.__getitem__), dtype)
-    theirs = measure(f"{name}: {settings}", run_trl, recipe, settings, ours.first_episodes, workload.steps)
-    rows["trl"] = {"step_seconds": fmean(theirs.step_seconds), "peak_gb": theirs.peak_gb}
-    fastest = rows["tree"]["step_seconds"]
-    return {label: row | {"times_the_tree": row["step_seconds"] / fastest} for label, row in rows.items()}
+@dataclass(frozen=True)
+class Model:
+    folder: str
+    device: str
+    lora_rank: int
+
+    def settings(self, layout: Any = "auto") -> ModelSettings:
+        return ModelSettings(name=self.folder, device=self.device, lora_rank=self.lora_rank, layout=layout)
+
+
+def gradient_error(model: Model) -> dict[str, Any]:
+    """Compare the tree's gradient, over several micro-batches, with that of flat rows."""
+    trunk, *branches = random_prompts(9, 300)
+    rows = [Row(trunk + branch, list(range(300, 600)), [0.0] * 300) for branch in branches]
+    weighted = [WeightedRow(row, [index - 3.5] * 300, 1e-3) for index, row in enumerate(rows)]
+    gradients = []
+    for layout in ("flat", "auto"):
+        policy = load_policy(model.settings(layout))
+        Learner(policy, LearnerSettings(micro_batch_tokens=1500)).backward(weighted)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in policy.trained.values()]))
+    flat, tree = gradients
+    return {"relative_error": ((tree - flat).norm() / flat.norm()).item(), "sparse": policy.network.sparse}
+
+
+def sampler_rates(model: Model) -> dict[str, float]:
+    """Return the tokens decoded in a second, without the time of reading the prompts."""
+    sampler = LocalSampler(load_policy(model.settings()))
+    batches = {"128 x 16": random_prompts(128, 16)}
+    if model.device == "cuda":
+        batches["128 x 4000"] = long_contexts()
+
+    def seconds(prompts: Any, tokens: int) -> float:
+        started = time.perf_counter()
+        sample_all(sampler, prompts, tokens, 1.0)
+        return time.perf_counter() - started
+
+    seconds(batches["128 x 16"], 4)  # which compiles
+    return {
+        name: len(prompts) * NEW_TOKENS / (seconds(prompts, NEW_TOKENS + 1) - seconds(prompts, 1))
+        for name, prompts in batches.items()
+    }
+
+
+def against_trl(model: Model, workload: Workload) -> dict[str, Any] | None:
+    recipe = workload.recipe(
+        model.folder, 1, {"model.device": model.device, "model.lora_rank": model.lora_rank}
+    )
+    ours = run_isolated(run_sapwood, recipe, workload.steps)
+    settings = TrlSettings(TRL_MICRO_BATCH, "bfloat16" if model.device == "cuda" else "float32")
+    theirs = ours and run_isolated(run_trl, recipe, settings, ours.first_episodes, workload.steps)
+    if not theirs:
+        return None
+    seconds = ours.total("time/step") / workload.steps
+    return {
+        "speedup": fmean(theirs.step_seconds) / seconds,
+        "limit_share": ours.limit_share,
+        "step_seconds": {"sapwood": seconds, "trl": fmean(theirs.step_seconds)},
+        "peak_gb": {"sapwood": ours.peak_gb, "trl": theirs.peak_gb},
+    }
+
+
+def measurements(model: Model, workloads: list[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    yield "gradient", lambda: run_isolated(gradient_error, model)
+    yield "sampler", lambda: run_isolated(sampler_rates, model)
+    for name in workloads:
+        yield name, lambda name=name: against_trl(model, WORKLOADS[name])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", action="append", choices=SHAPES, help="default: both of Qwen3")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--model", help="a Hugging Face id or a folder; default: quickstart's")
-    parser.add_argument("--scale", type=int, default=4, help="of the batch, against the CPU's benchmark")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--minutes", type=float, default=8)
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("torch finds no GPU. Pass --device cpu to try the command without one.")
-    chosen = options.workload or WORKLOADS
-    results = {name: compare(name, options.model, options.device, options.scale) for name in chosen}
-    device = torch.cuda.get_device_name() if options.device == "cuda" else "cpu"
-    print(json.dumps({"device": device, "workloads": results}, indent=2))
+        parser.error("torch finds no GPU. Pass --device cpu --shape toy to try the command without one.")
+
+    deadline = time.monotonic() + 60 * options.minutes
+    longest = 0.0  # of the measurements so far, which the next might take too
+    results: dict[str, Any] = {
+        "device": torch.cuda.get_device_name() if options.device == "cuda" else "cpu",
+        "trl_samples_with": "generate",
+        "vllm_is_installed": bool(find_spec("vllm")),
+        "left_out": [],
+    }
+    for shape in options.shape or ["Qwen3-0.6B", "Qwen3-4B"]:
+        results[shape] = {}
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = run_isolated(save_random_model, Path(scratch), shape, sample_texts())
+            model = Model(folder, options.device, LORA_RANKS.get(shape, 0))
+            for name, measure in measurements(model, options.workload or list(WORKLOADS)):
+                started = time.monotonic()
+                if started + longest > deadline:
+                    results["left_out"].append(f"{shape}: {name}")
+                    continue
+                results[shape][name] = measure() or "out of memory"
+                log(f"{shape}, {name}: {results[shape][name]}")
+                longest = max(longest, time.monotonic() - started)
+    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

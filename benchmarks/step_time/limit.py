@@ -17,7 +17,7 @@ _TIMINGS = 12
 
 
 def step_gflop(policy: Policy, episodes: Sequence[Episode], credited: Sequence[Credited]) -> float:
-    """Count the matrix products. A backward pass takes two for each, and episodes without advantage need none."""
+    """Count the matrix products. The backward pass has twice as many, for episodes with an advantage."""
     trained = [entry.episode for entry in credited if any(entry.token_advantages)]
     return (_forward_operations(policy, episodes) + 2 * _forward_operations(policy, trained)) / 1e9
 

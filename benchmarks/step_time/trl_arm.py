@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import peft
 import torch
 import transformers
 from datasets import Dataset
@@ -123,7 +124,11 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
     size = algorithm.tasks_per_step * algorithm.group_size if steps else len(known)
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=torch.float32)
+    rank = recipe.model.lora_rank
+    # As in Sapwood, only weights that stay frozen are held in bfloat16.
+    dtype = getattr(torch, settings.dtype) if rank else torch.float32
+    model = transformers.AutoModelForCausalLM.from_pretrained(recipe.model.name, dtype=dtype)
+    lora = peft.LoraConfig(r=rank, target_modules="all-linear") if rank else None
     timings = TrlRun([], [], [], 0.0)
 
     class Clock(transformers.TrainerCallback):
@@ -187,6 +192,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             train_dataset=Dataset.from_dict({"prompt": ["played by rollout"] * ((1 + (steps or 1)) * size)}),
             processing_class=tokenizer,
             rollout_func=rollout,
+            peft_config=lora,
             callbacks=[Clock()],
         ).train()
     return TrlRun(timings.step_seconds[1:], timings.sample_seconds, timings.flat_tokens, peak_gb())

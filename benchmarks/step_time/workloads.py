@@ -1,7 +1,7 @@
 """The steps that are timed: with long shared prefixes, many turns, almost nothing shared, and an agent's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,15 @@ def quiz(turns: int, tasks: int = 2, group_size: int = 8, steps: int = 2) -> Wor
     return Workload(steps, tasks, "Quiz", changes, {"questions": turns})
 
 
+def audit(*, tools: int, turns: int, rows: int, reply_tokens: int, tasks: int, group_size: int) -> Workload:
+    changes = {
+        "harness.max_turns": turns,
+        "harness.max_turn_tokens": reply_tokens,
+        "algorithm.group_size": group_size,
+    }
+    return Workload(2, tasks, "Audit", changes, {"tools": tools, "turns": turns, "rows": rows})
+
+
 WORKLOADS = {
     "shared": Workload(steps=3, tasks_per_step=4),
     "long": quiz(turns=16),
@@ -75,11 +84,9 @@ WORKLOADS = {
         env="Essay",
         changes={"harness.max_turns": 1, "harness.max_turn_tokens": 128},
     ),
-    "agent": Workload(
+    "agent": replace(
+        audit(tools=36, turns=12, rows=5, reply_tokens=24, tasks=1, group_size=4),
         steps=1,
-        tasks_per_step=1,
-        env="Audit",
-        changes={"harness.max_turns": 12, "harness.max_turn_tokens": 24, "algorithm.group_size": 4},
         template=REASONING_TEMPLATE,
         trl_micro_batch=1,  # one row is thousands of tokens, and two would pass the limit of memory
     ),

@@ -1,8 +1,9 @@
 """Renders a long conversation turn by turn, at a cost that does not grow with its length.
 
-A template may rewrite earlier turns, as Qwen3's does by dropping their reasoning, so new messages cannot simply
-be rendered alone. Instead the template gets the opening, one stand-in reply, and the last few exchanges, both
-before and after the new messages. If the text up to the stand-in stays as it was, so has all that it stands for.
+A template may rewrite earlier turns, as Qwen3's does by dropping their reasoning, so new messages cannot be
+rendered alone. Instead the template gets the opening, one stand-in reply and the last few exchanges, both
+without and with the new messages. If the text up to the stand-in stays the same, so do the turns that it
+stands for.
 """
 
 import weakref
@@ -80,7 +81,7 @@ def _extended(template: ChatTemplate, text: str, messages: Sequence[Message], kn
 
 
 def _window(messages: Sequence[Message], start: int) -> list[Message] | None:
-    """Put the stand-in in the place of the last reply up to `start`, and of all between it and the opening."""
+    """Put the stand-in for the last reply up to `start`, and for all between the opening and that reply."""
     opening = _opening_length(messages)
     for index in range(start, opening, -1):
         if messages[index].speaker == "assistant":
@@ -94,7 +95,7 @@ def _opening_length(messages: Sequence[Message]) -> int:
 
 
 def _passes_trial(template: ChatTemplate, speaker: Speaker) -> bool:
-    """Try the short way on a made-up conversation, which shows a template that counts turns from either end."""
+    """Try the short way on a made-up conversation, which shows up a template that counts turns."""
     messages = [Message.of("user", "Hello")]
     for turn in range(_TRIAL_EXCHANGES):
         messages.append(Message.of("assistant", f"{OPEN}\nthought {turn}\n{CLOSE}\n\nreply {turn}"))

@@ -9,7 +9,8 @@ from sapwood.core.image import Image
 
 FinishReason = Literal["stop", "length"]
 
-# A context is copied and compared at every turn. An array does both as blocks of memory, and a tuple item by item.
+# A context is copied and compared at every turn. An array does that as a block of memory, many times as fast
+# as a tuple does.
 if TYPE_CHECKING:
     TokenIds = array[int]
 else:

@@ -17,7 +17,7 @@ from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
 from sapwood.model.prefixes import SharedPrefixes
 
-# By default the sampler's activations take at most this multiple of the weights, and this share of free memory.
+# By default, activations take at most this multiple of the weights, and this share of the free memory.
 REUSE_IN_WEIGHTS = 2.5
 REUSE_SHARE = 1 / 3
 MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing

@@ -1,8 +1,8 @@
 """Our own code for the layers of Llama and its close kin, with the same arithmetic as theirs.
 
-The sampler runs such a layer in one call. Where it has left the layer's output, the learner puts the whole layer
-off until the backward pass, and so holds the activations of one layer at a time. Only the layers named here are
-replaced, as one with a rule for long contexts could pass any short test.
+The sampler runs such a layer in one call. Where it has left the layer's output, the learner puts the layer
+off until the backward pass, and so holds the activations of one layer at a time. Only the layers named here
+are replaced, as one with a rule for long contexts could pass any short test.
 """
 
 import functools
@@ -42,7 +42,7 @@ def is_own(layer: nn.Module) -> bool:
 
 
 def last_product(layer: Any) -> nn.Module:
-    """Return the linear layer whose output is only added to the layer's, so that no gradient depends on it."""
+    """Return the linear layer whose output is only added to the layer's, so that no gradient needs it."""
     down = layer.mlp.down_proj
     return getattr(down, "base_layer", down)
 

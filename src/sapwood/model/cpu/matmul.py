@@ -70,7 +70,7 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
 
 
 def _onednn_leads() -> bool:
-    """Time a typical product on one thread, by that thread's own clock, which a busy machine does not slow."""
+    """Time a typical product on one thread, by that thread's own clock, which other work does not slow."""
     rows = torch.ones(256, 512)
     weight = torch.ones(512, 512)
     threads = torch.get_num_threads()

@@ -77,7 +77,7 @@ class PagedPasses:
 
 
 class _Graph:
-    """Work on one tensor of inputs, which on a GPU is captured at its first run, and launched whole after it."""
+    """Work on one tensor of inputs. A GPU captures it at its first run, and then launches it whole."""
 
     def __init__(self, work: Callable[[Tensor], None], inputs: Tensor) -> None:
         self._work = work
