@@ -123,9 +123,10 @@ def test_a_model_with_arithmetic_of_torchs_keeps_nothing(architecture):
 @pytest.mark.parametrize(
     ("free_bytes", "checkpointing", "keeps"), [(1e9, False, True), (1e5, False, False), (1e9, True, False)]
 )
-def test_it_gives_way_where_memory_is_short(monkeypatch, free_bytes, checkpointing, keeps):
+@pytest.mark.parametrize("reuse_gb", [None, 1e6])
+def test_it_gives_way_where_memory_is_short(monkeypatch, free_bytes, checkpointing, keeps, reuse_gb):
     monkeypatch.setattr(replica, "available_memory_bytes", lambda: free_bytes)
-    learner = Learner(policy_of(), LearnerSettings(gradient_checkpointing=checkpointing))
+    learner = Learner(policy_of(), LearnerSettings(gradient_checkpointing=checkpointing, reuse_gb=reuse_gb))
     rows = sampled_rows(learner)
     assert bool(learner.policy.activations) == keeps
     learner.learn([rows], 1e-3)

@@ -1,5 +1,6 @@
 """The sampler's paged cache for a GPU, checked on the CPU, where FlexAttention runs in its slow form."""
 
+import gc
 import random
 from dataclasses import replace
 
@@ -87,7 +88,6 @@ def test_a_context_whose_prefix_lies_in_many_pages_still_fits():
 
 
 @pytest.mark.usefixtures("quick_kernel")
-@torch.inference_mode()
 def test_every_decoding_pass_is_the_same_operations_and_never_waits_for_the_device():
     class Trace(TorchDispatchMode):
         def __init__(self):
@@ -102,7 +102,8 @@ def test_every_decoding_pass_is_the_same_operations_and_never_waits_for_the_devi
     decoder = TreeDecoder(network, PagedPasses(network, 24 * PAGE), 0)
     for seed in range(5):
         decoder.add(SamplingJob(request([seed] * (PAGE - 3), max_tokens=3 + seed, seed=seed)))
-    decoder.advance()
+    advance = torch.inference_mode()(decoder.advance)
+    advance()
     traces = []
     plan = decoder.plan
 
@@ -116,10 +117,23 @@ def test_every_decoding_pass_is_the_same_operations_and_never_waits_for_the_devi
 
     decoder.plan = traced_plan
     while decoder.busy:
-        decoder.advance()
+        advance()
     assert len(traces) == 6 and all(trace == traces[0] for trace in traces)
     waits = ("_local_scalar_dense", "nonzero", "unique", "aten.item", "is_nonzero", "aten.equal")
     assert not [name for name, _ in traces[0] if any(wait in name for wait in waits)]
+
+
+@pytest.mark.usefixtures("quick_kernel")
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_the_cache_is_freed_as_soon_as_sampling_ends(is_paged):
+    policy = policy_of(layout="blocks")
+    gc.collect()
+    gc.disable()
+    try:
+        converse(sampler_of(policy, 24) if is_paged else LocalSampler(policy))
+        assert not [cache for cache in gc.get_objects() if type(cache) is TreeCache]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -126,6 +126,8 @@ class Transcript:
         for ids_end in range(piece.ids_end - 1, before.ids_end, -1):
             if self.ids[ids_end] in self._template.special_ids:
                 rest_ids = self.ids[ids_end : piece.ids_end].tolist()
+                if min(rest_ids) < 0:  # an image's, which have no text
+                    break
                 rest = self._template.decode(rest_ids)
                 ends_so = self._text.endswith(rest, before.text_end, piece.text_end)
                 if ends_so and self._template.encode(rest) == rest_ids:

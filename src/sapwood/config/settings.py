@@ -275,7 +275,7 @@ class LearnerSettings(Settings):
         default=None,
         description="The gigabytes in which a CPU keeps the sampler's activations, so that the update need "
         "not compute them again. It changes memory and speed, and no result. By default it is 2.5 times the "
-        "weights, and at most a third of the free memory.",
+        "weights, and at most a third of the free memory. Gradient checkpointing turns it off.",
     )
 
 

@@ -18,7 +18,7 @@ else:
 
 
 def token_ids(ids: Iterable[int] = ()) -> TokenIds:
-    return array("i", ids)
+    return array("q", ids)  # of 64 bits, as an image's ids are made from its digest
 
 
 @dataclass(frozen=True)

@@ -157,11 +157,11 @@ class LocalReplica:
 
 def _reuse_bytes(policy: Policy, settings: LearnerSettings) -> float:
     """Return the memory that the sampler's activations may take."""
-    if settings.reuse_gb is not None:
-        return settings.reuse_gb * BYTES_PER_GB
-    if settings.gradient_checkpointing:  # which says that memory is short
+    if settings.gradient_checkpointing:  # which computes each layer again, and says that memory is short
         return 0
     weights = sum(weight.nbytes for weight in policy.network.model.parameters())
     # Gradients and a micro-batch are yet to come, and each takes about as much as the weights.
-    spare = available_memory_bytes() - 2 * weights
-    return max(0, min(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare))
+    spare = max(0, available_memory_bytes() - 2 * weights)
+    if settings.reuse_gb is not None:
+        return min(settings.reuse_gb * BYTES_PER_GB, spare)
+    return min(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)

@@ -63,13 +63,13 @@ def reusable(module: nn.Module, compute: Compute) -> Outputs:
 def recorded_in() -> "Activations | None":
     """Return where this pass's outputs are to be kept, for code that does not go through `reusable`."""
     hook = _hook.get()
-    return hook.activations if isinstance(hook, _Recording) else None
+    return hook.activations if isinstance(hook, _RecordHook) else None
 
 
-def replay_with(module: nn.Module) -> "Replay | None":
+def replay_with(module: nn.Module) -> "ReplayHook | None":
     """Return the hook of this pass, if it is a learner's and has the module's outputs for every row."""
     hook = _hook.get()
-    return hook if isinstance(hook, Replay) and hook.has(module) else None
+    return hook if isinstance(hook, ReplayHook) and hook.has(module) else None
 
 
 @contextlib.contextmanager
@@ -129,14 +129,14 @@ class Activations:
             # Rows only get narrower, so none is overwritten before it has moved.
             for old, new in zip(old_rows, self._rows, strict=False):
                 new[:] = old[: self.width]
-        return _Recording(self, nodes.astype(np.intp))
+        return _RecordHook(self, nodes.astype(np.intp))
 
     def replaying(self, tree: TokenTree, nodes: Nodes) -> PassHook:
         """Return the hook of a learner's pass over these nodes of its own tree."""
         if self._matched is None or self._matched[0] is not tree:
             self._matched = (tree, self._match(tree))
         ours = self._matched[1][nodes]
-        return Replay(self, torch.from_numpy(ours.clip(min=0)), np.flatnonzero(ours == _MISSING))
+        return ReplayHook(self, torch.from_numpy(ours.clip(min=0)), np.flatnonzero(ours == _MISSING))
 
     def _lay_out(self, nodes: int) -> None:
         """Take as many modules as fit for so many nodes."""
@@ -176,7 +176,7 @@ def state_keys(hidden: Tensor, temperature: float) -> list[bytes]:
 
 
 @dataclass(frozen=True)
-class _Recording:
+class _RecordHook:
     activations: Activations
     nodes: NDArray[np.intp]  # of each row
 
@@ -188,7 +188,7 @@ class _Recording:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayHook:
     activations: Activations
     nodes: Tensor  # of each row; any for one that is missing
     missing: NDArray[np.int64]  # the rows that the sampler has not left

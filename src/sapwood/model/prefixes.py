@@ -166,7 +166,7 @@ class _Pass:
     def backward(self) -> None:
         reached = [name for name, leaf in self.leaves.items() if leaf.grad is not None]
         outputs = [self._outputs[name] for name in reached]
-        torch.autograd.backward(outputs, [self.leaves[name].grad for name in reached])  # type: ignore[misc]
+        torch.autograd.backward(outputs, [self.leaves[name].grad for name in reached])
         self.free()
 
     def free(self) -> None:

@@ -19,6 +19,7 @@ from sapwood.core.tree import ROOT
 from sapwood.model.chain import Chain, nodes_of
 
 TILE = 128
+MAX_COMPILATIONS = 128  # one for each batch size, model and size of cache
 
 
 class SparseAttention:
@@ -63,15 +64,17 @@ def tree_mask(
     # Both are [query tiles, key tiles]. The first may hold an empty tile, which costs time and nothing else.
     any_visible = (min_enter <= last) & (first < max_leave) & (shallowest - max_depth < reach)
     all_visible = (max_enter <= first) & (last < min_leave) & (deepest - min_depth < reach)
-    partial_tiles = counts_and_columns(any_visible & ~all_visible)
-    full_tiles = counts_and_columns(all_visible)
-    lists = [tensor[None, None] for tensor in (*partial_tiles, *full_tiles)]  # for any batch and any head
-    return BlockMask.from_kv_blocks(*lists, BLOCK_SIZE=tile, mask_mod=visible)
+    # The two leading axes say that it holds for any batch and any head.
+    partial_tiles = counts_and_columns((any_visible & ~all_visible)[None, None])
+    full_tiles = counts_and_columns(all_visible[None, None])
+    return BlockMask.from_kv_blocks(*partial_tiles, *full_tiles, BLOCK_SIZE=tile, mask_mod=visible)
 
 
 def flex(query: Tensor, *, fixed_shapes: bool = False) -> Callable[..., Any]:
     """Return FlexAttention: compiled on a GPU, and elsewhere in its slow form, which serves tests."""
-    return _compiled(fixed_shapes) if query.is_cuda else flex_attention
+    if query.is_cuda:
+        return _compiled(fixed_shapes)
+    return flex_attention
 
 
 def counts_and_columns(tiles: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,14 +90,15 @@ def in_whole_tiles(x: Tensor) -> Tensor:
 
 @functools.cache
 def _compiled(fixed_shapes: bool) -> Callable[..., Any]:
-    if not fixed_shapes:
-        return torch.compile(flex_attention, dynamic=True)
+    # The kernel for decoding needs a fixed batch. Torch keeps compilations by function, so it has its own.
+    def decode(query: Tensor, keys: Tensor, values: Tensor, **options: Any) -> Any:
+        return flex_attention(query, keys, values, **options)
 
-    # The kernel for decoding needs a fixed batch. A function of its own has its own limit of compilations.
-    def decode(*tensors: Tensor, **options: Any) -> Any:
-        return flex_attention(*tensors, **options)  # type: ignore[arg-type]
-
-    return torch.compile(decode, dynamic=False)
+    compiled = (
+        torch.compile(decode, dynamic=False) if fixed_shapes else torch.compile(flex_attention, dynamic=True)
+    )
+    # Past its limit of compilations, torch would go over to the slow form, which needs far more memory.
+    return torch._dynamo.config.patch(cache_size_limit=MAX_COMPILATIONS)(compiled)
 
 
 def padding_of(nodes: int, tile: int = TILE) -> int:

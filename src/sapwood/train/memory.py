@@ -161,7 +161,9 @@ class _DeviceLoad:
         episodes = min(settings.concurrency, episodes_per_step)
         per_token = self._width * (2 * shape.key_size * shape.num_hidden_layers + shape.hidden_size)
         cache: float = episodes * self.context * per_token
-        if settings.cache_gb:
+        if settings.cache_gb and self._on_gpu:  # where the sampler takes it whole
+            cache = settings.cache_gb * GB
+        elif settings.cache_gb:
             cache = min(cache, settings.cache_gb * GB)
         elif self._width == FLOAT32_BYTES:
             cache = min(cache, CACHE_SHARE * psutil.virtual_memory().total)

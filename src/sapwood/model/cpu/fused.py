@@ -26,7 +26,7 @@ def run_fused(
     key = hidden.new_empty((0, kv_heads, attention.head_dim))
     keys = cache.rows_for(("keys", attention), key)
     values = cache.rows_for(("values", attention), key)
-    cached = kernels.Attention.of(planned.queries(attention.scaling), query, keys, values)
+    cached = kernels.AttentionStruct.of(planned.queries(attention.scaling), query, keys, values)
 
     output = hidden.new_empty(hidden.shape)
     structs = map(ctypes.byref, (_layer(layer, recorded_in()), cached))
@@ -36,11 +36,11 @@ def run_fused(
 
 
 # The structs of layer.c.
-class _Norm(ctypes.Structure):
+class _NormStruct(ctypes.Structure):
     _fields_ = [("weight", ctypes.c_void_p), ("epsilon", ctypes.c_double)]
 
 
-class _Linear(ctypes.Structure):
+class _LinearStruct(ctypes.Structure):
     _fields_ = [
         *((name, ctypes.c_void_p) for name in ("weight", "bias")),
         *((name, ctypes.c_int64) for name in ("inputs", "outputs")),
@@ -48,25 +48,29 @@ class _Linear(ctypes.Structure):
     ]
 
 
-class _Layer(ctypes.Structure):
+class _LayerStruct(ctypes.Structure):
     _fields_ = [
-        *((name, _Norm) for name in ("attention_norm", "query_norm", "key_norm", "mlp_norm")),
-        *((name, _Linear) for name in ("query", "key", "value", "output", "gate", "up", "down")),
+        *((name, _NormStruct) for name in ("attention_norm", "query_norm", "key_norm", "mlp_norm")),
+        *((name, _LinearStruct) for name in ("query", "key", "value", "output", "gate", "up", "down")),
         *((name, ctypes.c_void_p) for name in ("kept_attention", "kept_log_sums", "kept_output")),
         ("kept_stride", ctypes.c_int64),
     ]
 
 
-def _layer(layer: Any, activations: Activations | None) -> _Layer:
+def _layer(layer: Any, activations: Activations | None) -> _LayerStruct:
     addresses = activations.addresses if activations else {}
 
-    def norm(module: Any) -> _Norm:
-        return _Norm(kernels.address(module.weight), module.variance_epsilon) if module else _Norm()
+    def norm(module: Any) -> _NormStruct:
+        return (
+            _NormStruct(kernels.address(module.weight), module.variance_epsilon) if module else _NormStruct()
+        )
 
-    def linear(module: nn.Linear) -> _Linear:
+    def linear(module: nn.Linear) -> _LinearStruct:
         bias = None if module.bias is None else kernels.address(module.bias)
         (kept,) = addresses.get(module, [None])
-        return _Linear(kernels.address(module.weight), bias, module.in_features, module.out_features, kept)
+        return _LinearStruct(
+            kernels.address(module.weight), bias, module.in_features, module.out_features, kept
+        )
 
     attention = layer.self_attn
     mlp = layer.mlp
@@ -75,4 +79,6 @@ def _layer(layer: Any, activations: Activations | None) -> _Layer:
     projections = [attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj]
     linears = [*projections, mlp.gate_proj, mlp.up_proj, mlp.down_proj]
     kept = [*addresses.get(attention, [None, None]), *addresses.get(layer, [None])]
-    return _Layer(*map(norm, norms), *map(linear, linears), *kept, activations.width if activations else 0)
+    return _LayerStruct(
+        *map(norm, norms), *map(linear, linears), *kept, activations.width if activations else 0
+    )

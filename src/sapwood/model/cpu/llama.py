@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sapwood.model.activations import Replay, hooked, replay_with, reusable
+from sapwood.model.activations import ReplayHook, hooked, replay_with, reusable
 from sapwood.model.attention import SlidingWindow, TreePass
 from sapwood.model.cache import TreeCache
 from sapwood.model.cpu import kernels
@@ -119,7 +119,7 @@ class _PutOff(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, layer: nn.Module, rest: Callable[..., Tensor], replay: Replay, *inputs: Tensor
+        ctx: Any, layer: nn.Module, rest: Callable[..., Tensor], replay: ReplayHook, *inputs: Tensor
     ) -> Tensor:
         ctx.rest = rest
         ctx.replay = replace(replay, unneeded=last_product(layer))

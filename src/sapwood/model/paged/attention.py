@@ -1,5 +1,6 @@
 """FlexAttention over the cache's pages, by tables that stay on the device and are only appended to."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from sapwood.model.paged.tree import PAGE
 from sapwood.model.sparse import TILE, counts_and_columns, flex, in_whole_tiles, padding_of
 
 PADDING_ROW = 0  # of the tables. It sees only the first node of the last page, which no path uses.
-_FIRST_ROWS = 256
+_FIRST_ROWS = 1024
 
 
 @dataclass
@@ -100,18 +101,25 @@ class PagedAttention:
         reads = (used[rows] > 0) & in_reach  # [queries, pages]
         # To [batch, heads, query tiles, pages].
         tiles = reads[:, None, None] if decoding else reads.unflatten(0, (-1, TILE)).any(1)[None, None]
-        self._mask = BlockMask.from_kv_blocks(
+        self._block_mask = functools.partial(
+            BlockMask.from_kv_blocks,
             *counts_and_columns(tiles),
             BLOCK_SIZE=TILE,
             mask_mod=visible,
-            seq_lengths=(1 if decoding else len(rows), nodes),
             compute_q_blocks=False,  # only a backward pass needs them
         )
+        self._masks: dict[int, BlockMask] = {}  # by the number of queries in a sequence
 
     def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        nodes, kv_heads, _ = keys.shape
         # Views of [1, kv_heads, nodes, head_dim], which all sequences of the batch share.
         keys, values = (x.transpose(0, 1)[None] for x in (keys, values))
-        queries = query[:, :, None].contiguous() if self._decoding else in_whole_tiles(query)
+        # In decoding, the heads that share a key become the queries of one sequence. The fast kernel would do
+        # that itself, but only if their number is a power of two.
+        queries = query.unflatten(1, (kv_heads, -1)).contiguous() if self._decoding else in_whole_tiles(query)
+        length = queries.shape[2]
+        if length not in self._masks:
+            self._masks[length] = self._block_mask(seq_lengths=(length, nodes))
         kernel = flex(query, fixed_shapes=self._decoding)
-        output = kernel(queries, keys, values, block_mask=self._mask, scale=scale, enable_gqa=True)
-        return output[:, :, 0] if self._decoding else output[0, :, : len(query)].transpose(0, 1)
+        output = kernel(queries, keys, values, block_mask=self._masks[length], scale=scale, enable_gqa=True)
+        return output.flatten(1, 2) if self._decoding else output[0, :, : len(query)].transpose(0, 1)

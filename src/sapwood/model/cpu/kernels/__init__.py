@@ -113,7 +113,7 @@ def attention(queries: Queries, query: Tensor, keys: Tensor, values: Tensor) -> 
     """
     output = query.new_empty(query.shape)
     log_sums = query.new_empty(query.shape[:2])
-    call("attention", ctypes.byref(Attention.of(queries, query, keys, values)), output, log_sums)
+    call("attention", ctypes.byref(AttentionStruct.of(queries, query, keys, values)), output, log_sums)
     return output, log_sums
 
 
@@ -128,12 +128,12 @@ def attention_backward(
     query_gradient = query.new_empty(query.shape)
     key_gradients, value_gradients = keys.new_zeros(2, parts, *keys.shape)
     gradients = (query_gradient, key_gradients, value_gradients)
-    problem = ctypes.byref(Attention.of(queries, *inputs))
+    problem = ctypes.byref(AttentionStruct.of(queries, *inputs))
     call("attention_backward", problem, *outputs, gradient, *gradients, parts, nodes)
     return query_gradient, key_gradients.sum(0), value_gradients.sum(0)
 
 
-class Attention(ctypes.Structure):
+class AttentionStruct(ctypes.Structure):
     """The struct `Attention` of kernels.h."""
 
     _fields_ = [
