@@ -140,6 +140,9 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
                 torch.cuda.synchronize()
             timings.step_seconds.append(time.perf_counter() - self.started)
 
+    # TRL calls an environment in its own process, and each step here has an event loop of its own.
+    in_process = recipe.rollout.model_copy(update={"isolation": "thread"})
+    recipe = recipe.model_copy(update={"rollout": in_process})
     with open_run(recipe) as run, tempfile.TemporaryDirectory() as scratch:
         (loaded_env,) = run.envs
         sampler = GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
