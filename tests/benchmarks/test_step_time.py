@@ -8,8 +8,8 @@ from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.workloads import audit
 
 DROPS_REASONING = (
-    "{% for message in messages %}<|{{ message.role }}|>{{ message.content.rpartition('</think>')[2] }}<|end|>"
-    "{% endfor %}<|assistant|><think>\n"
+    "{% for message in messages %}<|{{ message.role }}|>{{ message.content.rpartition('</think>')[2] }}"
+    "<|end|>{% endfor %}<|assistant|><think>\n"
 )
 
 
