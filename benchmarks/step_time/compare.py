@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from benchmarks.step_time.isolated import MEMORY_LIMIT_GB, run_isolated
+from benchmarks.step_time.isolated import run_isolated
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.trl_arm import TrlSettings, run_trl
 from benchmarks.step_time.workloads import WORKLOADS
 from sapwood.config.settings import Recipe
 from sapwood.core.episode import Episode
 
+MAX_TUNED_GB = 12  # a micro-batch that takes more is not chosen
 MAX_SLOWDOWN = 1.05  # over the best micro-batch so far, at which tuning stops
 
 
@@ -72,7 +73,7 @@ def tune_trl(recipe: Recipe, dtype: str, episodes: list[Episode]) -> dict[int, f
     while len(episodes) % size == 0:
         replay = episodes[: max(size, recipe.algorithm.group_size)]
         run = run_isolated(run_trl, recipe, TrlSettings(size, dtype), replay, None)
-        if run is None or run.peak_gb > MEMORY_LIMIT_GB:
+        if run is None or run.peak_gb > MAX_TUNED_GB:
             break
         seconds[size] = run.step_seconds[0] / len(replay)
         log(f"tuning {dtype}, micro-batch {size}: {seconds[size]:.2f} s an episode, {run.peak_gb:.1f} GB")
@@ -86,7 +87,7 @@ def measure(label: str, *call: Any) -> Any:
     log(label)
     run = run_isolated(*call)
     if run is None:
-        sys.exit(f"{label} ran out of memory. On a GPU, lower --scale.")
+        sys.exit(f"{label} ran out of memory.")
     log(f"  {run}")
     return run
 

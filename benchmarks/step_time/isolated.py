@@ -17,7 +17,8 @@ import torch
 T = TypeVar("T")
 
 DEFAULT_SPINS = 300_000  # of GCC's OpenMP
-MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 12  # a GPU sets its own
+# A GPU sets its own.
+MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 0.85 * psutil.virtual_memory().total / 1e9
 
 
 def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:

@@ -1,12 +1,14 @@
 """Our own CPU kernels, against torch in float64, and against themselves in other batches."""
 
 import logging
+import os
 import random
 
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import rms_norm, silu
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.tree import TokenTree
@@ -20,13 +22,25 @@ from tests.support.models import gradient_of, policy_of, random_rows, relative_e
 pytestmark = pytest.mark.usefixtures("with_kernels")
 
 
-@pytest.fixture(params=[1, 3], autouse=True)
-def threads(request):
+def forget_the_library():
+    library.cache_clear()
+    kernels._kernel.cache_clear()
+
+
+@pytest.fixture(params=[(1, None), (3, None), (2, 4), (2, 16)], ids=str, autouse=True)
+def threads_and_lanes(request, monkeypatch):
+    """This processor's own vectors, and emulated ones of the widths of NEON and AVX-512."""
+    threads, lanes = request.param
+    if lanes:
+        monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -DEMULATED_LANES={lanes}")
+        forget_the_library()
     before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    torch.manual_seed(request.param)
+    torch.set_num_threads(threads)
+    torch.manual_seed(threads)
     yield
     torch.set_num_threads(before)
+    if lanes:
+        forget_the_library()
 
 
 def doubles(*tensors):
@@ -64,6 +78,14 @@ def test_the_norm_and_the_gate_are_right_both_ways(shape):
     y = silu(plain[0]) * plain[1]
     assert_close([kernels.silu_gate(x, up)], [y])
     assert_close(kernels.silu_gate_backward(slope, x, up), torch.autograd.grad(y, plain, slope))
+
+
+@pytest.mark.parametrize("head_dim", [2, 20, 64])
+def test_the_rotary_embedding_has_the_bits_of_transformers(head_dim):
+    x = torch.randn(7, 3, head_dim)
+    cos, sin = torch.randn(2, 1, 7, head_dim)
+    expected, _ = apply_rotary_pos_emb(x[None], x[None], cos, sin, unsqueeze_dim=2)
+    assert torch.equal(kernels.rotate(x, cos, sin), expected[0])
 
 
 def test_the_gate_is_right_far_from_zero_and_passes_on_what_is_not_finite():

@@ -274,8 +274,9 @@ class LearnerSettings(Settings):
     reuse_gb: NonNegative | None = Field(
         default=None,
         description="The gigabytes in which a CPU keeps the sampler's activations, so that the update need "
-        "not compute them again. It changes memory and speed, and no result. By default it is 2.5 times the "
-        "weights, and at most a third of the free memory. Gradient checkpointing turns it off.",
+        "not compute them again. It changes memory and speed, and no result. By default it is 1.25 times the "
+        "weights plus all the activations of the longest row, and at most a third of the free memory. "
+        "Gradient checkpointing turns it off.",
     )
 
 

@@ -12,13 +12,13 @@ from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.learn.optimiser import Optimiser, sum_of_squares
 from sapwood.learn.packing import Packer
-from sapwood.model.activations import Activations, reserve
+from sapwood.model.activations import ActivationMemory, Activations
 from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
 from sapwood.model.prefixes import SharedPrefixes
 
-# By default, activations take at most this multiple of the weights, and this share of the free memory.
-REUSE_IN_WEIGHTS = 2.5
+# By default, activations take one row's and this multiple of the weights, within this share of free memory.
+REUSE_IN_WEIGHTS = 1.25
 REUSE_SHARE = 1 / 3
 MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing
 
@@ -104,9 +104,7 @@ class LocalReplica:
         self._policy = policy
         self.optimiser = Optimiser(policy.trained, settings)
         self.packer = Packer(policy.network, settings)
-        reuse_bytes = _reuse_bytes(policy, settings) if policy.reusable_outputs else 0
-        self._reuse_memory = reserve(reuse_bytes) if reuse_bytes else None
-        self._last_nodes = 0  # in the sampler's tree, which is about as large at each step
+        self._memory = _activation_memory(policy, settings)
 
     def logprobs(
         self, rows: Sequence[Row], temperature: float, prefixes: SharedPrefixes
@@ -118,11 +116,10 @@ class LocalReplica:
 
     def keep_activations(self, temperature: float) -> None:
         policy = self._policy
-        if self._reuse_memory is not None:
-            self._drop_activations()
-            model = policy.network.model
-            shapes = policy.reusable_outputs
-            policy.activations = Activations(model, shapes, self._reuse_memory, self._last_nodes, temperature)
+        if self._memory:
+            policy.activations = Activations(
+                policy.network.model, policy.reusable_outputs, self._memory, temperature
+            )
 
     def clear_gradients(self) -> None:
         self._policy.clear_gradients()
@@ -131,7 +128,7 @@ class LocalReplica:
         return GradientMeter(self._policy.trained)
 
     def step(self, lr: float) -> float:
-        self._drop_activations()
+        self._policy.activations = None
         return self.optimiser.step(lr)
 
     def freeze_reference(self) -> None:
@@ -149,19 +146,17 @@ class LocalReplica:
     def restore(self, state: ReplicaState) -> None:
         """Do nothing, since the tensors that were filled are the live ones."""
 
-    def _drop_activations(self) -> None:
-        if self._policy.activations:
-            self._last_nodes = self._policy.activations.nodes
-        self._policy.activations = None
 
-
-def _reuse_bytes(policy: Policy, settings: LearnerSettings) -> float:
-    """Return the memory that the sampler's activations may take."""
-    if settings.gradient_checkpointing:  # which computes each layer again, and says that memory is short
-        return 0
+def _activation_memory(policy: Policy, settings: LearnerSettings) -> ActivationMemory | None:
+    # Checkpointing computes each layer again, and says that memory is short.
+    if not policy.reusable_outputs or settings.gradient_checkpointing or settings.reuse_gb == 0:
+        return None
     weights = sum(weight.nbytes for weight in policy.network.model.parameters())
     # Gradients and a micro-batch are yet to come, and each takes about as much as the weights.
-    spare = max(0, available_memory_bytes() - 2 * weights)
-    if settings.reuse_gb is not None:
-        return min(settings.reuse_gb * BYTES_PER_GB, spare)
-    return min(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)
+    spare = available_memory_bytes() - 2 * weights
+    if spare <= 0:
+        return None
+    if settings.reuse_gb:
+        asked = min(settings.reuse_gb * BYTES_PER_GB, spare)
+        return ActivationMemory(asked, asked)
+    return ActivationMemory(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)

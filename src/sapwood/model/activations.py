@@ -32,6 +32,7 @@ Shapes = Mapping[nn.Module, Sequence[torch.Size]]  # of one row of each of a mod
 
 _ALL = slice(None)
 _MISSING = -2
+_FLOAT_BYTES = 4
 _SPARE = 1.05  # room for a tree that is a little larger than expected
 _GROWTH = 1.25  # and for one that has outgrown that
 
@@ -43,15 +44,6 @@ class PassHook(Protocol):
 
 
 _hook: contextvars.ContextVar[PassHook | None] = contextvars.ContextVar("pass_hook", default=None)
-
-
-def reserve(size_bytes: float) -> Floats:
-    """Return memory for activations, of which only the pages that get written to are really taken."""
-    # It is mapped apart from the heap, whose pages are in use already and which it would fragment.
-    mapped = mmap.mmap(-1, max(int(size_bytes), mmap.PAGESIZE), flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not every one
-        mapped.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(mapped, np.float32, len(mapped) // np.float32().nbytes)
 
 
 def reusable(module: nn.Module, compute: Compute) -> Outputs:
@@ -82,6 +74,29 @@ def hooked(hook: PassHook | None) -> Iterator[None]:
         _hook.reset(token)
 
 
+@dataclass(frozen=True)
+class TreeSize:
+    nodes: int = 0
+    depth: int = 0
+
+
+class ActivationMemory:
+    """Where a learner's activations are kept, step after step. Only pages that get written to are taken."""
+
+    def __init__(self, usual_bytes: float, most_bytes: float) -> None:
+        # It is mapped apart from the heap, whose pages are in use already and which it would fragment.
+        mapped = mmap.mmap(-1, max(int(most_bytes), mmap.PAGESIZE), flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not every one
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+        self.floats: Floats = np.frombuffer(mapped, np.float32, len(mapped) // _FLOAT_BYTES)
+        self.last_tree = TreeSize()  # which is about as large at each step
+        self._usual_floats = int(usual_bytes / _FLOAT_BYTES)
+
+    def room(self, row_floats: int) -> int:
+        """Return how many floats may be used. Any trainer holds those of one row, so they come on top."""
+        return min(len(self.floats), self._usual_floats + row_floats)
+
+
 class Activations:
     """The outputs of the costliest modules, with a row for each node of the sampler's tree.
 
@@ -89,7 +104,7 @@ class Activations:
     """
 
     def __init__(
-        self, model: nn.Module, shapes: Shapes, memory: Floats, expected_nodes: int, temperature: float
+        self, model: nn.Module, shapes: Shapes, memory: ActivationMemory, temperature: float
     ) -> None:
         """`shapes` has the modules in the order of how much a byte of their outputs saves."""
         self.temperature = temperature
@@ -101,14 +116,11 @@ class Activations:
         self._weights = _fingerprint(model)
         self._matched: tuple[TokenTree, Nodes] | None = None
         self._shapes = shapes
+        self._token_floats = sum(math.prod(shape) for outputs in shapes.values() for shape in outputs)
+        self._depth = 0
         self._memory = memory
-        self.expected_nodes = int(expected_nodes * _SPARE)
-        self._lay_out(self.expected_nodes)
-
-    @property
-    def nodes(self) -> int:
-        """How many the sampler's tree has."""
-        return len(self._tree.tokens)
+        self.expected_nodes = int(memory.last_tree.nodes * _SPARE)
+        self._lay_out(TreeSize(self.expected_nodes, memory.last_tree.depth))
 
     @property
     def are_current(self) -> bool:
@@ -121,11 +133,14 @@ class Activations:
         self._tree = tree
         self._computed = computed
 
-    def recording(self, nodes: Nodes) -> PassHook:
-        """Return the hook of a sampler's pass over these nodes."""
-        if self.arrays and self.nodes > len(self._rows):
+    def recording(self, nodes: Nodes, depth: int) -> PassHook:
+        """Return the hook of a sampler's pass over these nodes, of which the deepest lies at `depth`."""
+        self._depth = max(self._depth, depth)
+        size = TreeSize(len(self._tree.tokens), self._depth)
+        self._memory.last_tree = size
+        if self.arrays and size.nodes > len(self._rows):
             old_rows = self._rows
-            self._lay_out(int(self.nodes * _GROWTH))
+            self._lay_out(TreeSize(int(size.nodes * _GROWTH), size.depth))
             # Rows only get narrower, so none is overwritten before it has moved.
             for old, new in zip(old_rows, self._rows, strict=False):
                 new[:] = old[: self.width]
@@ -138,19 +153,21 @@ class Activations:
         ours = self._matched[1][nodes]
         return ReplayHook(self, torch.from_numpy(ours.clip(min=0)), np.flatnonzero(ours == _MISSING))
 
-    def _lay_out(self, nodes: int) -> None:
-        """Take as many modules as fit for so many nodes."""
+    def _lay_out(self, size: TreeSize) -> None:
+        """Keep as many of the modules as fit for such a tree."""
+        room = self._memory.room(size.depth * self._token_floats)
         starts: dict[nn.Module, list[int]] = {}
         self.width = 0
         for module, shapes in self._shapes.items():
             sizes = [math.prod(shape) for shape in shapes]
-            if (self.width + sum(sizes)) * max(nodes, 1) > len(self._memory):
+            if (self.width + sum(sizes)) * max(size.nodes, 1) > room:
                 break
             *starts[module], self.width = itertools.accumulate(sizes, initial=self.width)
 
         # A node's outputs lie together, so memory past the last node is never touched and stays free.
-        capacity = len(self._memory) // self.width if starts else 0
-        self._rows = self._memory[: capacity * self.width].reshape(capacity, self.width)
+        self._shapes = {module: self._shapes[module] for module in starts}
+        capacity = room // self.width if starts else 0
+        self._rows = self._memory.floats[: capacity * self.width].reshape(capacity, self.width)
         self.arrays: dict[nn.Module, list[Floats]] = {}
         self.addresses: dict[nn.Module, list[int]] = {}  # of the arrays
         for module, module_starts in starts.items():

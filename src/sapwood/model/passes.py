@@ -47,11 +47,12 @@ class TreePasses:
         nodes = nodes_of(chains)
         tokens = network.tensor([self.cache.tree.tokens[node] for node in nodes.tolist()])
         depths = network.tensor(depths_of(chains))
+        deepest = max(len(chain.path) for chain in chains)
         tree_pass = TreePass(self.cache, functools.partial(network.dense_attention, chains))
 
         def run(images: Iterable[Image]) -> None:
             self.cache.begin_pass(network.tensor(nodes).long())
-            with hooked(self._activations.recording(nodes) if self._activations else None):
+            with hooked(self._activations.recording(nodes, deepest) if self._activations else None):
                 hidden = network.run_pass(tokens, depths, tree_pass, images)
             self.cache.write(HIDDEN, hidden)
 

@@ -11,7 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__AVX512F__)
+#if defined(EMULATED_LANES)  // so that tests can try the width of another processor
+#define LANES EMULATED_LANES
+#elif defined(__AVX512F__)
 #include <immintrin.h>
 #define LANES 16
 #define multiply_add _mm512_fmadd_ps
@@ -37,6 +39,18 @@
 typedef int64_t Size;
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#ifdef EMULATED_LANES
+static Vector multiply_add(Vector a, Vector b, Vector c) {
+    for (int lane = 0; lane < LANES; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+}
+
+static Vector larger(Vector a, Vector b) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] = MAX(a[lane], b[lane]);
+    return a;
+}
+#endif
 
 INLINE Size divide_up(Size size, Size unit) { return (size + unit - 1) / unit; }
 INLINE Size round_up(Size size, Size unit) { return divide_up(size, unit) * unit; }
