@@ -3,14 +3,10 @@
 import pytest
 
 from benchmarks.random_models import save_random_model
+from benchmarks.sampler.turns import TEMPLATES
 from benchmarks.step_time.envs import sample_texts
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.workloads import audit
-
-DROPS_REASONING = (
-    "{% for message in messages %}<|{{ message.role }}|>{{ message.content.rpartition('</think>')[2] }}"
-    "<|end|>{% endfor %}<|assistant|><think>\n"
-)
 
 
 @pytest.mark.integration
@@ -18,7 +14,7 @@ DROPS_REASONING = (
 def test_both_trainers_take_the_same_steps_of_an_agent(tmp_path, lora_rank):
     from benchmarks.step_time.trl_arm import TrlSettings, run_trl
 
-    model = save_random_model(tmp_path, "toy", sample_texts(), DROPS_REASONING)
+    model = save_random_model(tmp_path, "toy", sample_texts(), TEMPLATES["dropping reasoning"])
     workload = audit(tools=2, turns=3, rows=1, reply_tokens=4, tasks=1, group_size=2)
     recipe = workload.recipe(model, more={"model.lora_rank": lora_rank})
     ours = run_sapwood(recipe, 2)

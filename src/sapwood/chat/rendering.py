@@ -67,8 +67,11 @@ def _is_long(template: ChatTemplate, messages: Sequence[Message]) -> bool:
 def _extended(template: ChatTemplate, text: str, messages: Sequence[Message], known: int) -> str | None:
     """Return the text of all messages, given that of the `known` first, or None if it takes them all."""
     size = _FIRST_WINDOW
-    while window := _window(messages, known - size):
-        new_count = len(messages) - known
+    new_count = len(messages) - known
+    while True:
+        window = _window(messages, known - size)
+        if window is None:
+            return None
         try:
             head, found, tail = template.render(window[: len(window) - new_count]).partition(_MARK)
             new_head, still_found, new_tail = template.render(window).partition(_MARK)
@@ -77,7 +80,6 @@ def _extended(template: ChatTemplate, text: str, messages: Sequence[Message], kn
         if found and still_found and head == new_head and text.endswith(tail):
             return text.removesuffix(tail) + new_tail
         size *= 2  # the rewriting reaches further back
-    return None
 
 
 def _window(messages: Sequence[Message], start: int) -> list[Message] | None:

@@ -162,7 +162,8 @@ class Activations:
             sizes = [math.prod(shape) for shape in shapes]
             if (self.width + sum(sizes)) * max(size.nodes, 1) > room:
                 break
-            *starts[module], self.width = itertools.accumulate(sizes, initial=self.width)
+            starts[module] = list(itertools.accumulate(sizes[:-1], initial=self.width))
+            self.width += sum(sizes)
 
         # A node's outputs lie together, so memory past the last node is never touched and stays free.
         self._shapes = {module: self._shapes[module] for module in starts}

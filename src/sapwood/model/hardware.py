@@ -50,6 +50,11 @@ class Hardware:
         return f"{self.device.type}, {self.dtype_name}"
 
 
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor from the host, without waiting for the work that is queued on a GPU."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def available_memory_bytes() -> int:
     """Return how much more main memory this process could take, within any container's limit."""
     available = psutil.virtual_memory().available

@@ -20,7 +20,7 @@ from sapwood.model.attention import Attention, KeyValueStore, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
 from sapwood.model.cpu.head import KernelHead
-from sapwood.model.hardware import Hardware
+from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
@@ -123,9 +123,7 @@ class Network:
         return {"inputs_embeds": embedded.index_put((is_image,), vectors.to(embedded))}
 
     def tensor(self, values: Any) -> Tensor:
-        # A plain copy to a GPU would wait for all the work that is queued there.
-        device = self.hardware.device
-        return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
+        return to_device(torch.as_tensor(values), self.hardware.device)
 
     def _forward_tree(
         self, prefixes: SharedPrefixes, images: Collection[Image], activations: Activations | None

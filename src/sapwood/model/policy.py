@@ -15,7 +15,7 @@ from sapwood.chat.images import tokenizer_of
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.model.activations import Activations, Shapes
-from sapwood.model.cpu.tuning import reusable_outputs, tune_for_cpu, use_own_layers_if_exact
+from sapwood.model.cpu.tuning import tune_for_cpu, tune_layers
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
 from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
 from sapwood.model.loader import load_model, quiet_transformers, weights_digest
@@ -79,8 +79,7 @@ class Policy:
         self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
             self.network = tune_for_cpu(self.network, with_kernels=settings.layout != "blocks")
-            use_own_layers_if_exact(self.network, self.layers)
-            self.reusable_outputs = reusable_outputs(self.network, self.layers)
+            self.reusable_outputs = tune_layers(self.network, self.layers)
         elif tuned and self.hardware.is_cpu and EMULATES_BFLOAT16:
             use_upcast_linears(model)
 

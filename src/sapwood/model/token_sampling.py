@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sapwood.core.errors import RunError
+from sapwood.model.hardware import to_device
 from sapwood.model.jobs import SamplingJob
 
 _MIN_NOISE = 1e-30  # it is a divisor
@@ -24,7 +25,7 @@ def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], polic
     for temperature in {job.request.temperature for job in jobs}:
         members = [index for index, job in enumerate(jobs) if job.request.temperature == temperature]
         member_jobs = [jobs[index] for index in members]
-        member_rows = _beside(torch.tensor([rows[index] for index in members]), logits)
+        member_rows = to_device(torch.tensor([rows[index] for index in members]), logits.device)
 
         # A greedy token is given its log-prob at temperature 1.
         scaled = logits if temperature in (0, 1) else logits / temperature
@@ -56,17 +57,12 @@ def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[Sampli
     padded = pad(probabilities, (0, side * side - vocabulary))
     blocks = padded.unflatten(1, (side, side))  # [rows, side, side]
     draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
-    noise = _beside(torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE), probabilities)
+    noise = to_device(torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE), probabilities.device)
     block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]
 
     block = (blocks.sum(-1)[rows] / block_noise).argmax(-1)
     offset = (blocks[rows, block] / token_noise).argmax(-1)
     return block * side + offset
-
-
-def _beside(tensor: Tensor, other: Tensor) -> Tensor:
-    """Copy a tensor to another's device, without waiting for the work that is queued on a GPU."""
-    return tensor.to(other.device, non_blocking=other.is_cuda)
 
 
 def _mask_disallowed(logits: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:

@@ -21,13 +21,13 @@ def use_fast_linears(model: Any, *, with_kernels: bool) -> None:
         if with_kernels:  # small ones too, as they must all be batch-invariant
             module.__class__ = KernelLinear
         elif module.weight.numel() >= LARGE_WEIGHT:
-            module.__class__ = _LibraryLinear
+            module.__class__ = _FastLinear
 
 
 @contextlib.contextmanager
 def packed_weights(model: nn.Module) -> Iterator[None]:
     """Keep a copy of the weights in oneDNN's own layout while sampling, as MKL is slow on a few rows."""
-    layers = [module for module in model.modules() if HAS_ONEDNN and isinstance(module, _LibraryLinear)]
+    layers = [module for module in model.modules() if HAS_ONEDNN and type(module) is _FastLinear]
     if any(weight.requires_grad for weight in model.parameters()):
         # The copies borrow the room that gradients will need. A frozen weight beneath an adapter has none.
         layers = [layer for layer in layers if layer.weight.requires_grad]
@@ -41,6 +41,8 @@ def packed_weights(model: nn.Module) -> Iterator[None]:
 
 
 class _FastLinear(nn.Linear):
+    packed: Tensor | None = None
+
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, self.in_features)
         y = _Linear.apply(rows, self.weight, self) if torch.is_grad_enabled() else self.multiply(rows)
@@ -50,20 +52,13 @@ class _FastLinear(nn.Linear):
 
     def multiply(self, rows: Tensor) -> Tensor:
         """Return `rows @ weight.T`, outside autograd."""
-        raise NotImplementedError
+        return matmul(rows, self.weight.T) if self.packed is None else packed_matmul(rows, self.packed)
 
 
 class KernelLinear(_FastLinear):
     def multiply(self, rows: Tensor) -> Tensor:
         (y,) = reusable(self, lambda some: (kernels.linear(rows[some], self.weight),))
         return y
-
-
-class _LibraryLinear(_FastLinear):
-    packed: Tensor | None = None
-
-    def multiply(self, rows: Tensor) -> Tensor:
-        return matmul(rows, self.weight.T) if self.packed is None else packed_matmul(rows, self.packed)
 
 
 class _Linear(torch.autograd.Function):

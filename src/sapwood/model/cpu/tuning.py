@@ -42,25 +42,26 @@ def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
     return tuned if computes_the_same(tuned, probe_logits(network)) else network
 
 
-def use_own_layers_if_exact(network: Network, layers: list[nn.Module]) -> None:
-    """Replace whole layers that we know, if that gives the very bits of their own code."""
+def tune_layers(network: Network, layers: list[nn.Module]) -> Shapes:
+    """Replace whole layers that we know, if that gives the very bits of their own code.
+
+    Returns the modules whose outputs are worth keeping, best first, or none if a pass could change them.
+    """
     if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
-        return
+        return {}
     expected = _hidden_states_both_ways(network)
     use_own_layers(layers)
     if not torch.equal(_hidden_states_both_ways(network), expected):
         restore_layers(layers)
+    learners, samplers = expected
+    return _outputs_worth_keeping(network, layers) if torch.equal(learners, samplers) else {}
 
 
-def reusable_outputs(network: Network, layers: list[nn.Module]) -> Shapes:
-    """Return the modules whose outputs are worth keeping, best first, or none if a pass could change them."""
-    if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
-        return {}
-    learners, samplers = _hidden_states_both_ways(network)
+def _outputs_worth_keeping(network: Network, layers: list[nn.Module]) -> Shapes:
     survey = _Survey()
     with hooked(survey), torch.no_grad():
         network.forward([_TOKENS])
-    if not (survey.is_tokenwise and torch.equal(learners, samplers)):
+    if not survey.is_tokenwise:
         return {}
     for layer in filter(is_own, layers):
         del survey.shapes[last_product(layer)]  # the layer's own output serves in its place

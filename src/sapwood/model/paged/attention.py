@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask
 
 from sapwood.model.cache import HeldPath
+from sapwood.model.hardware import to_device
 from sapwood.model.paged.tree import PAGE
 from sapwood.model.sparse import TILE, counts_and_columns, flex, in_whole_tiles, padding_of
 
@@ -49,7 +50,7 @@ class PageTables:
         is_last = np.ones(len(pages), bool)
         is_last[:-1] = (pages[1:] != pages[:-1]) | (rows[1:] != rows[:-1])
         changes = np.stack([rows, pages, places + 1, depths - places])[:, is_last]
-        row, page, used, first_depth = torch.from_numpy(changes).to(self.used.device, non_blocking=True)
+        row, page, used, first_depth = to_device(torch.from_numpy(changes), self.used.device)
         self.used[row, page] = used.int()
         self.first_depths[page] = first_depth.int()
         return [entry.row for entry in listed]
