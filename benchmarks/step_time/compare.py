@@ -38,6 +38,7 @@ def compare(
         "best_gflops": ours.best_gflops,
         "turns": ours.total("episodes/turns") / steps,
         "sapwood": {
+            "dtype": ours.dtype,
             "step_seconds": [step["time/step"] for step in ours.steps],
             "sample_seconds": [step["time/sample"] for step in ours.steps],
             "tree_tokens": [step["tokens/tree"] for step in ours.steps],

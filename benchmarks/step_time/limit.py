@@ -9,6 +9,7 @@ import torch
 from sapwood.core.episode import Credited, Episode
 from sapwood.core.tree import TokenTree
 from sapwood.model.cpu import kernels, matmul
+from sapwood.model.cpu.kernels import int16
 from sapwood.model.network import inputs_of
 from sapwood.model.policy import Policy
 
@@ -47,7 +48,7 @@ def best_gflops(policy: Policy) -> float:
     matrix = torch.randn(size, size, dtype=hardware.dtype, device=hardware.device)
     libraries: list[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = [torch.mm, matmul.matmul]
     if hardware.is_cpu and hardware.dtype == torch.float32 and kernels.are_available():
-        libraries.append(kernels.linear)
+        libraries.append(int16.matmul if hardware.is_int16 else kernels.linear)
 
     def seconds(multiply: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
         started = time.perf_counter()

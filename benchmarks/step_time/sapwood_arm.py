@@ -11,8 +11,7 @@ from sapwood.core.episode import Episode
 from sapwood.core.metrics import Metrics
 from sapwood.model.policy import Policy
 from sapwood.runtime.lifecycle import open_run
-from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.tiny_cache import starting_policy
+from sapwood.runtime.placement import placed_agent
 from sapwood.train.buffer import RolloutBatch
 from sapwood.train.callbacks import LoopCallbacks
 from sapwood.train.loop import train_loop
@@ -31,6 +30,7 @@ class SapwoodRun:
     first_episodes: list[Episode]
     gflop: float  # that the steps need at least
     best_gflops: float  # the machine's best rate
+    dtype: str
 
     def total(self, key: str) -> float:
         return sum(step[key] or 0 for step in self.steps)
@@ -62,8 +62,7 @@ class _StepLog(LoopCallbacks):
 
 
 def run_sapwood(recipe: Recipe, steps: int) -> SapwoodRun:
-    with open_run(recipe) as run:
-        agent = LocalAgent(run, starting_policy(run, recipe.model))
+    with open_run(recipe) as run, placed_agent(run, trains=True) as agent:
         state = TrainState(agent, methods_of(recipe), run.datasets("train"))
         # As TRL's, the warm-up is untimed and changes no weights.
         warm_up = state.collect_rollouts(WARM_UP_STEP)
@@ -74,4 +73,5 @@ def run_sapwood(recipe: Recipe, steps: int) -> SapwoodRun:
 
         log = _StepLog(agent.policy)
         train_loop(state, range(1, steps + 1), log)
-    return SapwoodRun(log.metrics, peak_gb(), log.batches[0].episodes, log.gflop, max(log.rates))
+    dtype = agent.policy.hardware.dtype_name
+    return SapwoodRun(log.metrics, peak_gb(), log.batches[0].episodes, log.gflop, max(log.rates), dtype)

@@ -35,8 +35,10 @@ class ModelSettings(Settings):
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
         default="auto", description="The device. `auto` takes CUDA, else MPS, else the CPU."
     )
-    dtype: Literal["auto", "float32", "bfloat16"] = Field(
-        default="auto", description="The type in which the model computes."
+    dtype: Literal["auto", "float32", "bfloat16", "int16"] = Field(
+        default="auto",
+        description="The [type in which the model computes](architecture.md#number-types). "
+        "`int16` is for a CPU.",
     )
     layout: Literal["auto", "blocks", "flat"] = Field(
         default="auto",

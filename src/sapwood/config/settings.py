@@ -457,6 +457,15 @@ class Recipe(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_int16(self) -> Self:
+        if self.model.dtype == "int16" and not self.computes_here:
+            raise ValueError(
+                "model.dtype=int16 needs the sampler and the one learner in the same process; "
+                "leave out cluster.learners, cluster.samplers and [sampler], or set model.dtype=auto"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_layers_name_members(self) -> Self:
         for number, layer in enumerate(self.layers):
             if layer.env is not None and layer.env not in self.env.mix:
@@ -464,6 +473,11 @@ class Recipe(Settings):
                     f"env.mix has no member {layer.env}; fix layers.{number}.env, or leave it out"
                 )
         return self
+
+    @property
+    def computes_here(self) -> bool:
+        """Whether the training process does all of the policy's sampling and learning."""
+        return self.cluster.learners == 1 and not self.cluster.samplers and not self.sampler.server
 
     @property
     def has_envs_in_process(self) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.errors import InputError, RunError
+from sapwood.model.cpu.kernels.adam import compact_step
 from sapwood.model.hardware import if_out_of_memory
 
 MAX_SKIPPED_IN_A_ROW = 3
@@ -27,12 +28,18 @@ class Optimiser:
         weights: Mapping[str, torch.nn.Parameter],
         settings: LearnerSettings,
         total: Callable[[Tensor], Tensor] = torch.sum,
+        *,
+        is_compact: bool = False,
     ) -> None:
-        """If the weights are one rank's shards, `total` sums over all ranks."""
+        """If the weights are one rank's shards, `total` sums over all ranks.
+
+        A compact one has its moments in bfloat16, and needs the CPU's kernels.
+        """
         self._total = total
         self.weights = weights
         self.skipped_in_a_row = 0
-        self._max_grad_norm = settings.max_grad_norm
+        self._settings = settings
+        self._is_compact = is_compact
         self._adam = torch.optim.AdamW(
             weights.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
@@ -41,11 +48,12 @@ class Optimiser:
         # A model that is too large to train should say so now, not after a step's sampling.
         fix = "Set model.lora_rank=16, or raise cluster.learners."
         with if_out_of_memory(InputError(f"The optimiser's state does not fit the device. {fix}", "model")):
+            dtype = torch.bfloat16 if is_compact else None
             for weight in weights.values():
                 self.moments[weight] = {
                     "step": weight.new_zeros((), dtype=torch.float32),
-                    "exp_avg": torch.zeros_like(weight),
-                    "exp_avg_sq": torch.zeros_like(weight),
+                    "exp_avg": torch.zeros_like(weight, dtype=dtype),
+                    "exp_avg_sq": torch.zeros_like(weight, dtype=dtype),
                 }
 
     @property
@@ -76,11 +84,17 @@ class Optimiser:
         self.skipped_in_a_row = 0
 
         self._adam.param_groups[0]["lr"] = lr
-        clip_divisor = max(1.0, norm / self._max_grad_norm)
+        clip_divisor = max(1.0, norm / self._settings.max_grad_norm)
+        if self._is_compact:
+            compact_step(self._adam, clip_divisor)
+        else:
+            self._fused_step(gradients, clip_divisor)
+        return norm
+
+    def _fused_step(self, gradients: list[Tensor], clip_divisor: float) -> None:
         device = gradients[0].device
         if device.type == "mps":  # where some versions of torch ignore `grad_scale`
             torch._foreach_div_(gradients, clip_divisor)
         else:  # the fused step divides by it as it reads the gradient, which clips for free
             self._adam.grad_scale = torch.tensor(clip_divisor, device=device)  # type: ignore[attr-defined]
         self._adam.step()
-        return norm

@@ -17,8 +17,9 @@ from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
 from sapwood.model.prefixes import SharedPrefixes
 
-# By default, activations take one row's and this multiple of the weights, within this share of free memory.
+# By default, activations take two rows' and this multiple of the weights, within this share of free memory.
 REUSE_IN_WEIGHTS = 1.25
+INT16_REUSE_IN_WEIGHTS = 2  # as the optimiser's state is half as large
 REUSE_SHARE = 1 / 3
 MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing
 
@@ -102,7 +103,7 @@ class LocalReplica:
         policy.clear_gradients()
         policy.checkpoint_layers(settings.gradient_checkpointing)
         self._policy = policy
-        self.optimiser = Optimiser(policy.trained, settings)
+        self.optimiser = Optimiser(policy.trained, settings, is_compact=policy.hardware.is_int16)
         self.packer = Packer(policy.network, settings)
         self._memory = _activation_memory(policy, settings)
 
@@ -159,4 +160,5 @@ def _activation_memory(policy: Policy, settings: LearnerSettings) -> ActivationM
     if settings.reuse_gb:
         asked = min(settings.reuse_gb * BYTES_PER_GB, spare)
         return ActivationMemory(asked, asked)
-    return ActivationMemory(max(REUSE_IN_WEIGHTS * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)
+    multiple = INT16_REUSE_IN_WEIGHTS if policy.hardware.is_int16 else REUSE_IN_WEIGHTS
+    return ActivationMemory(max(multiple * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)

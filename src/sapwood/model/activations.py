@@ -9,12 +9,11 @@ import contextlib
 import contextvars
 import hashlib
 import itertools
-import math
 import mmap
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -25,14 +24,14 @@ from sapwood.core.tree import ROOT, TokenTree
 from sapwood.model.chain import Nodes
 
 Rows = slice | NDArray[np.int64]  # some of the rows of a pass
-Floats = NDArray[np.float32]
 Outputs = tuple[Tensor, ...]  # each is [rows, ...]
 Compute = Callable[[Rows], Outputs]
-Shapes = Mapping[nn.Module, Sequence[torch.Size]]  # of one row of each of a module's outputs
+OutputRows = Mapping[nn.Module, Sequence[NDArray[Any]]]  # a row of each of a module's outputs, as an example
 
 _ALL = slice(None)
 _MISSING = -2
-_FLOAT_BYTES = 4
+_ALIGNMENT = 4  # in bytes, which suits any number type here
+_FREE_ROWS = 2  # any trainer holds all activations of one row, which are more than twice what is kept
 _SPARE = 1.05  # room for a tree that is a little larger than expected
 _GROWTH = 1.25  # and for one that has outgrown that
 
@@ -88,13 +87,13 @@ class ActivationMemory:
         mapped = mmap.mmap(-1, max(int(most_bytes), mmap.PAGESIZE), flags=mmap.MAP_PRIVATE)
         with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not every one
             mapped.madvise(mmap.MADV_HUGEPAGE)
-        self.floats: Floats = np.frombuffer(mapped, np.float32, len(mapped) // _FLOAT_BYTES)
+        self.bytes = np.frombuffer(mapped, np.uint8)
         self.last_tree = TreeSize()  # which is about as large at each step
-        self._usual_floats = int(usual_bytes / _FLOAT_BYTES)
+        self._usual_bytes = int(usual_bytes)
 
-    def room(self, row_floats: int) -> int:
-        """Return how many floats may be used. Any trainer holds those of one row, so they come on top."""
-        return min(len(self.floats), self._usual_floats + row_floats)
+    def room(self, row_bytes: int) -> int:
+        """Return how many bytes may be used. `row_bytes` are the outputs of the longest row."""
+        return min(len(self.bytes), self._usual_bytes + _FREE_ROWS * row_bytes)
 
 
 class Activations:
@@ -104,9 +103,9 @@ class Activations:
     """
 
     def __init__(
-        self, model: nn.Module, shapes: Shapes, memory: ActivationMemory, temperature: float
+        self, model: nn.Module, examples: OutputRows, memory: ActivationMemory, temperature: float
     ) -> None:
-        """`shapes` has the modules in the order of how much a byte of their outputs saves."""
+        """`examples` has the modules in the order of how much a byte of their outputs saves."""
         self.temperature = temperature
         self.summaries: dict[bytes, tuple[float, float]] = {}  # of the softmax, by `state_keys`
         self.is_started = False
@@ -115,8 +114,8 @@ class Activations:
         self._model = model
         self._weights = _fingerprint(model)
         self._matched: tuple[TokenTree, Nodes] | None = None
-        self._shapes = shapes
-        self._token_floats = sum(math.prod(shape) for outputs in shapes.values() for shape in outputs)
+        self._examples = examples
+        self._token_bytes = sum(row.nbytes for rows in examples.values() for row in rows)
         self._depth = 0
         self._memory = memory
         self.expected_nodes = int(memory.last_tree.nodes * _SPARE)
@@ -143,7 +142,7 @@ class Activations:
             self._lay_out(TreeSize(int(size.nodes * _GROWTH), size.depth))
             # Rows only get narrower, so none is overwritten before it has moved.
             for old, new in zip(old_rows, self._rows, strict=False):
-                new[:] = old[: self.width]
+                new[:] = old[: self.node_bytes]
         return _RecordHook(self, nodes.astype(np.intp))
 
     def replaying(self, tree: TokenTree, nodes: Nodes) -> PassHook:
@@ -155,27 +154,29 @@ class Activations:
 
     def _lay_out(self, size: TreeSize) -> None:
         """Keep as many of the modules as fit for such a tree."""
-        room = self._memory.room(size.depth * self._token_floats)
+        room = self._memory.room(size.depth * self._token_bytes)
         starts: dict[nn.Module, list[int]] = {}
-        self.width = 0
-        for module, shapes in self._shapes.items():
-            sizes = [math.prod(shape) for shape in shapes]
-            if (self.width + sum(sizes)) * max(size.nodes, 1) > room:
+        self.node_bytes = 0
+        for module, rows in self._examples.items():
+            sizes = [row.nbytes + -row.nbytes % _ALIGNMENT for row in rows]
+            if (self.node_bytes + sum(sizes)) * max(size.nodes, 1) > room:
                 break
-            starts[module] = list(itertools.accumulate(sizes[:-1], initial=self.width))
-            self.width += sum(sizes)
+            starts[module] = list(itertools.accumulate(sizes[:-1], initial=self.node_bytes))
+            self.node_bytes += sum(sizes)
 
         # A node's outputs lie together, so memory past the last node is never touched and stays free.
-        self._shapes = {module: self._shapes[module] for module in starts}
-        capacity = room // self.width if starts else 0
-        self._rows = self._memory.floats[: capacity * self.width].reshape(capacity, self.width)
-        self.arrays: dict[nn.Module, list[Floats]] = {}
+        self._examples = {module: self._examples[module] for module in starts}
+        capacity = room // self.node_bytes if starts else 0
+        self._rows = self._memory.bytes[: capacity * self.node_bytes].reshape(capacity, self.node_bytes)
+        self.arrays: dict[nn.Module, list[NDArray[Any]]] = {}
         self.addresses: dict[nn.Module, list[int]] = {}  # of the arrays
         for module, module_starts in starts.items():
-            outputs = zip(module_starts, self._shapes[module], strict=True)
-            arrays = [self._rows[:, at : at + math.prod(shape)].reshape(-1, *shape) for at, shape in outputs]
+            arrays = list(map(self._columns_like, self._examples[module], module_starts))
             self.arrays[module] = arrays
             self.addresses[module] = [array.ctypes.data for array in arrays]
+
+    def _columns_like(self, row: NDArray[Any], start: int) -> NDArray[Any]:
+        return self._rows[:, start : start + row.nbytes].view(row.dtype).reshape(-1, *row.shape)
 
     def _match(self, tree: TokenTree) -> Nodes:
         """Return our node for each of the tree's, in which a parent comes before its children."""

@@ -46,8 +46,14 @@ class TreeCache:
     As only leaves go, it is enough to hold the tip of a path.
     """
 
-    def __init__(self, capacity: int, tree: TokenTree | None = None, fixed_rows: int = 0) -> None:
-        """With `fixed_rows`, each tensor has that many from the start, and so never moves."""
+    def __init__(
+        self, capacity: int, tree: TokenTree | None = None, fixed_rows: int = 0, *, by_head: bool = False
+    ) -> None:
+        """With `fixed_rows`, each tensor has that many from the start, and so never moves.
+
+        With `by_head`, each head's rows lie together in memory.
+        """
+        self._by_head = by_head
         self._fixed_rows = fixed_rows
         self.capacity = capacity  # in nodes
         self.tree = TokenTree() if tree is None else tree
@@ -134,7 +140,10 @@ class TreeCache:
         elif stored is None or len(stored) < needed:
             # Tensors grow on demand, so a step with short episodes never takes the whole capacity.
             size = min(self.capacity, max(int(GROWTH * needed), needed + self._reserved, self.expected_nodes))
-            grown = values.new_empty((size, *values.shape[1:]))
+            if self._by_head:
+                grown = values.new_empty((*values.shape[1:-1], size, values.shape[-1])).movedim(-2, 0)
+            else:
+                grown = values.new_empty((size, *values.shape[1:]))
             if stored is not None:
                 grown[: len(stored)] = stored
             self._tensors[name] = grown

@@ -23,6 +23,7 @@ class Hardware:
 
     device: torch.device
     dtype: torch.dtype  # of the arithmetic; weights that are trained stay in float32
+    is_int16: bool = False  # whether a CPU rounds the factors of its large matrix products to 16 bits
 
     def autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
@@ -34,6 +35,8 @@ class Hardware:
     @property
     def tokens_per_pass(self) -> int:
         """The tokens of one forward pass: enough to keep the device busy, as more would only cost memory."""
+        if self.is_int16:  # each pass rounds the weights anew, and the optimiser has left room
+            return 1536
         return 768 if self.is_cpu else 4096
 
     @property
@@ -44,7 +47,7 @@ class Hardware:
 
     @property
     def dtype_name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return "int16" if self.is_int16 else str(self.dtype).removeprefix("torch.")
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.dtype_name}"
@@ -95,6 +98,10 @@ def choose_hardware(settings: ModelSettings) -> Hardware:
         device = next(name for name in present if present[name])
     if not present[device]:
         raise InputError(f"model.device is {device}, but torch finds none here. Set model.device=auto.")
+    if settings.dtype == "int16":
+        if device != "cpu":
+            raise InputError(f"model.dtype=int16 is for a CPU, not {device}. Set model.dtype=auto.")
+        return Hardware(torch.device(device), torch.float32, is_int16=True)
     if settings.dtype != "auto":
         return Hardware(torch.device(device), getattr(torch, settings.dtype))
     # Most CPUs, and GPUs before Ampere, only emulate bfloat16, and are several times slower in it.

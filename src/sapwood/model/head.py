@@ -43,6 +43,10 @@ class Head:
         """Return the logits of one span of the vocabulary, [states, span]."""
         return self.from_products(matmul(hidden, self.layer.weight[span].to(hidden.dtype).T), span)
 
+    def add_matmul(self, total: Tensor, left: Tensor, right: Tensor) -> None:
+        """Add one of the products of the backward pass to its sum."""
+        add_matmul(total, left, right)
+
     def logprobs(
         self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
     ) -> tuple[Tensor, Tensor]:
@@ -154,9 +158,9 @@ class _TiledLogprobs(torch.autograd.Function):
                 logit_gradient = logit_gradient * cap_slope
             logit_gradient = logit_gradient.to(hidden.dtype)
 
-            add_matmul(hidden_gradient, logit_gradient, weight[tile.span].to(hidden.dtype))
+            head.add_matmul(hidden_gradient, logit_gradient, weight[tile.span].to(hidden.dtype))
             if weight_gradient is not None:
-                add_matmul(weight_gradient[tile.span], logit_gradient.T, hidden)
+                head.add_matmul(weight_gradient[tile.span], logit_gradient.T, hidden)
             if bias_gradient is not None:
                 bias_gradient[tile.span] = logit_gradient.sum(0)
 

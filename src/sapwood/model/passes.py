@@ -13,6 +13,7 @@ from sapwood.model.activations import Activations, hooked
 from sapwood.model.attention import TreePass
 from sapwood.model.cache import HeldPath, TreeCache
 from sapwood.model.chain import Chain, depths_of, nodes_of
+from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.network import Network
 
 # The cache keeps the last hidden states under this name, so that a job which comes to a node needs no pass.
@@ -35,7 +36,8 @@ class TreePasses:
     """`Passes` on a cache with any node in any row, which grows as it fills."""
 
     def __init__(self, network: Network, capacity: int, activations: Activations | None = None) -> None:
-        self.cache = TreeCache(capacity)
+        # Our kernel reads one head at a time, and a processor that reads ahead would fetch the others too.
+        self.cache = TreeCache(capacity, by_head=network.dense_attention is KernelAttention)
         self._network = network
         self._activations = activations
         if activations:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,22 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from sapwood.chat.images import tokenizer_of
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
-from sapwood.model.activations import Activations, Shapes
+from sapwood.model.activations import Activations, OutputRows
+from sapwood.model.cpu.rounding import MIN_SIDE, in_int16
 from sapwood.model.cpu.tuning import tune_for_cpu, tune_layers
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
-from sapwood.model.hardware import Hardware, choose_hardware, if_out_of_memory
+from sapwood.model.hardware import choose_hardware, if_out_of_memory
 from sapwood.model.loader import load_model, quiet_transformers, weights_digest
 from sapwood.model.lora import add_lora
 from sapwood.model.probe import build_network
 from sapwood.model.vision import Vision, freeze_encoder
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
+_NO_INT16 = (
+    "This model cannot compute in int16 here, which model.dtype names or the run was started in. That needs "
+    "a C compiler, a model.layout other than blocks, linear layers that are at least "
+    f"{MIN_SIDE} wide, and outputs that bear the rounding. Set model.dtype=float32."
+)
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,11 @@ class Policy:
         seed: int = 0,
         *,
         tuned: bool = True,
+        prefers_int16: bool = False,
         digest: str | None = None,
         merged_adapters: Sequence[str] = (),
     ) -> None:
+        """With `prefers_int16`, float32 on a CPU gives way to int16 if the model would gain by it."""
         self.settings = settings
         self.hardware = choose_hardware(settings)
         self.processor = processor
@@ -57,7 +65,7 @@ class Policy:
         self.digest = digest or weights_digest(model)
         self.merged_adapters = merged_adapters  # that `model.name` had on top of its base
         self.reference: dict[str, torch.Tensor] = {}  # the reference model's trained weights, if it has one
-        self.reusable_outputs: Shapes = {}  # what the sampler can keep of a forward pass
+        self.reusable_outputs: OutputRows = {}  # what the sampler can keep of a forward pass
         self.activations: Activations | None = None  # where it keeps that, if an update will follow
 
         vision = None
@@ -76,12 +84,24 @@ class Policy:
         with if_out_of_memory(too_large):
             model.to(self.hardware.device)
         # Its checks run the model, so this comes after the adapters and the move to the device.
-        self.network = build_network(model, self.hardware, settings.layout, vision)
-        if tuned and self.hardware == Hardware(torch.device("cpu"), torch.float32):
-            self.network = tune_for_cpu(self.network, with_kernels=settings.layout != "blocks")
-            self.reusable_outputs = tune_layers(self.network, self.layers)
-        elif tuned and self.hardware.is_cpu and EMULATES_BFLOAT16:
-            use_upcast_linears(model)
+        # They are made in float32, where a fault cannot hide in the rounding of int16.
+        self.network = build_network(model, replace(self.hardware, is_int16=False), settings.layout, vision)
+        if tuned and self.hardware.is_cpu:
+            self._tune_for_cpu(prefers_int16)
+
+    def _tune_for_cpu(self, prefers_int16: bool) -> None:
+        if self.hardware.dtype != torch.float32:
+            if EMULATES_BFLOAT16:
+                use_upcast_linears(self.network.model)
+            return
+        self.network = tune_for_cpu(self.network, with_kernels=self.settings.layout != "blocks")
+        if self.hardware.is_int16 or prefers_int16:
+            rounded = in_int16(self.network, self.layers)
+            if self.hardware.is_int16 and not rounded:
+                raise InputError(_NO_INT16, "model")
+            self.network = rounded or self.network
+            self.hardware = self.network.hardware
+        self.reusable_outputs = tune_layers(self.network, self.layers)
 
     def clear_gradients(self) -> None:
         """Free the gradients, but for those of the embedding and the head, which are set to zero."""
@@ -235,7 +255,12 @@ class Policy:
 
 
 def load_policy(
-    settings: ModelSettings, seed: int = 0, *, frozen: bool = False, tuned: bool = True
+    settings: ModelSettings,
+    seed: int = 0,
+    *,
+    frozen: bool = False,
+    tuned: bool = True,
+    prefers_int16: bool = False,
 ) -> Policy:
     """Load a policy. A `frozen` one only samples. One that is not `tuned` for a CPU keeps its layers."""
     # Small updates vanish in bfloat16, so only weights that stay frozen are held in it.
@@ -247,6 +272,7 @@ def load_policy(
         settings,
         seed,
         tuned=tuned,
+        prefers_int16=prefers_int16,
         digest=loaded.digest,
         merged_adapters=loaded.merged_adapters,
     )

@@ -82,7 +82,7 @@ def build_network(
 
 def is_close(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
     """Say whether two results differ by no more than the rounding of the hardware's number type."""
-    tolerance = _FLOAT32_TOLERANCE if hardware.dtype == torch.float32 else _HALF_PRECISION_TOLERANCE
+    tolerance = _FLOAT32_TOLERANCE if hardware.dtype_name == "float32" else _HALF_PRECISION_TOLERANCE
     return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
 
 

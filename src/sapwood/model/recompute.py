@@ -25,10 +25,13 @@ def recomputable(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     # A view, or an argument that is passed through, has no memory of its own to free.
     if result._base is None and all(result is not argument for argument in arguments):
         thunks = [_as_thunk(argument) for argument in arguments]
-        # The cache dies with the last part of the graph that needs it.
-        recompute = functools.cache(lambda: function(*(thunk() for thunk in thunks)))
-        setattr(result, _ATTRIBUTE, (recompute, result._version))
+        mark_recomputable(result, lambda: function(*(thunk() for thunk in thunks)))
     return result
+
+
+def mark_recomputable(result: Tensor, recompute: Thunk) -> None:
+    # The cache dies with the last part of the graph that needs it.
+    setattr(result, _ATTRIBUTE, (functools.cache(recompute), result._version))
 
 
 def recomputing_in_backward() -> AbstractContextManager[None]:

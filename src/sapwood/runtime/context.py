@@ -37,6 +37,7 @@ class RunContext:
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # of the roles that have one
     loader: EnvLoader = field(default_factory=EnvLoader)
     tiny: Path | None = None  # the start of a resumed run, which may not be the `tiny` that is made now
+    stored_dtype: str | None = None  # the type in which a resumed run has computed, for `model.dtype=auto`
     answers: dict[tuple[str, str], str | None] = field(default_factory=dict)  # the cache of `with_answers`
 
     @property

@@ -51,8 +51,8 @@ class LocalAgent(Agent):
             "workers": cluster.env_workers,
             f"{recipe.sampler.server} servers": len(recipe.sampler.urls),
         }
-        # Not the policy's own hardware: the policy here may be only a copy in main memory.
-        device = str(choose_hardware(recipe.model))
+        # The policy here may be only a copy in main memory, but has the number type of the rest.
+        device = f"{choose_hardware(recipe.model).device.type}, {self.policy.hardware.dtype_name}"
         return ", ".join([device, *(f"{kind}: {count}" for kind, count in counts.items() if count)])
 
     @property

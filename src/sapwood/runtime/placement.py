@@ -17,6 +17,7 @@ from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.number_type import prefers_int16
 from sapwood.runtime.role_policies import RolePolicies
 from sapwood.runtime.roles import ROLES_FOLDER, local_role_models
 from sapwood.runtime.tiny_cache import starting_model, starting_policy
@@ -38,6 +39,8 @@ def placed_agent(
     # `auto` is resolved here, so that every other process gets the same device and number type.
     start = with_resolved_hardware(starting_model(run, recipe.model))
     model = _with_lora_targets_of(checkpoint, "weights.safetensors", start)
+    if run.stored_dtype:
+        model = replace_keys(model, {"dtype": run.stored_dtype})
 
     is_sharded = trains and cluster.learners > 1
     learners_on_ray = is_sharded and bool(cluster.address or cluster.samplers)
@@ -58,7 +61,9 @@ def placed_agent(
         # samplers, and so can stay in main memory.
         only_relays = is_sharded and not samples_here and not has_critic
         local_copy = replace_keys(model, {"device": "cpu"}) if only_relays else model
-        policy = load_policy(local_copy, recipe.seed, frozen=not run.trains_shared_weights)
+        is_frozen = not run.trains_shared_weights
+        may_round = trains and not is_frozen and not run.stored_dtype and prefers_int16(recipe)
+        policy = load_policy(local_copy, recipe.seed, frozen=is_frozen, prefers_int16=may_round)
         if trains:
             _log_trained_weights(policy)
 

@@ -14,6 +14,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
+from sapwood.runtime.number_type import with_stored_dtype
 from sapwood.runtime.tiny_cache import with_stored_tiny
 from sapwood.train.callbacks import RunCallbacks
 from sapwood.train.checkpoints import method_to_resume, restore_checkpoint
@@ -45,6 +46,7 @@ def run_training(
     steps_done = folder.last_intact_checkpoint()
     checkpoint = folder.checkpoints().get(steps_done)
     run = with_stored_tiny(run, folder)
+    run = with_stored_dtype(run, folder)
 
     with contextlib.ExitStack() as stack:
         agent = stack.enter_context(open_for_training(run, methods, checkpoint))

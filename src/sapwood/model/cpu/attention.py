@@ -24,7 +24,10 @@ class KernelAttention:
         self._window = window
 
     def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        inputs = (query.contiguous(), keys.contiguous(), values.contiguous())
+        if not all(x.transpose(0, 1).is_contiguous() for x in (keys, values)):  # as they are in a cache
+            keys = keys.contiguous()
+            values = values.contiguous()
+        inputs = (query.contiguous(), keys, values)
         if torch.is_grad_enabled():
             return _Attend.apply(self, layer, scale, *inputs)
         output, _ = self.forward(layer, scale, *inputs)

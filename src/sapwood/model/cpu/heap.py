@@ -5,14 +5,30 @@ glibc hands large freed blocks back to the kernel, and every pass would fault th
 
 import ctypes
 import functools
+import math
 import mmap
 import platform
 
+import numpy as np
 import psutil
+import torch
 
 # The numbers of two options of glibc's `mallopt`.
 _TRIM_THRESHOLD = -1
 _MMAP_MAX = -4
+_CACHE_LINE = 64  # in bytes
+
+
+def empty(*shape: int) -> torch.Tensor:
+    """Return a float32 tensor whose memory, once freed, can hold the next one of its size.
+
+    Torch has glibc align its tensors, which takes a little more room than a freed one leaves. The holes that
+    this makes came to a twentieth of a step's memory.
+    """
+    size = math.prod(shape) * torch.float32.itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return torch.from_numpy(np.ndarray(shape, np.float32, memory, start))
 
 
 @functools.cache

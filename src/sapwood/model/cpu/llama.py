@@ -19,6 +19,7 @@ from sapwood.model.cache import TreeCache
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.cpu.fused import run_fused
+from sapwood.model.recompute import mark_recomputable
 
 Angles = tuple[Tensor, Tensor]  # the rotary embedding's cosines and sines
 
@@ -26,15 +27,18 @@ _LAYERS = {"LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwe
 
 
 def use_own_layers(layers: Sequence[nn.Module]) -> None:
-    for layer in layers:
-        if type(layer).__name__ in _LAYERS:
-            has_adapters = any(hasattr(module, "base_layer") for module in layer.modules())
-            layer.forward = functools.partial(_forward, layer, not has_adapters)
+    for layer in filter(is_known, layers):
+        has_adapters = any(hasattr(module, "base_layer") for module in layer.modules())
+        layer.forward = functools.partial(_forward, layer, not has_adapters)
 
 
 def restore_layers(layers: Sequence[nn.Module]) -> None:
     for layer in filter(is_own, layers):
         del layer.forward
+
+
+def is_known(layer: nn.Module) -> bool:
+    return type(layer).__name__ in _LAYERS
 
 
 def is_own(layer: nn.Module) -> bool:
@@ -73,7 +77,9 @@ def _forward(
     rest = functools.partial(_rest_of_layer, layer, planned, position_embeddings)
     replay = replay_with(layer)
     if replay:
-        return _PutOff.apply(layer, rest, replay, x, normed, keys, values)[None]
+        output = _PutOff.apply(layer, rest, replay, x, normed, keys, values)
+        mark_recomputable(output, lambda: replay.look_up(layer)[0])  # so that the next layer holds no copy
+        return output[None]
     output = rest(x, normed, keys, values)
     if not torch.is_grad_enabled():  # so that a sampler keeps it
         (output,) = reusable(layer, lambda rows: (output[rows],))

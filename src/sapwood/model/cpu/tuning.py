@@ -1,23 +1,26 @@
 """Gives a network the CPU's own layers, and finds out whether its learner may reuse the sampler's work."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sapwood.model.activations import Compute, Outputs, Shapes, hooked
+from sapwood.model.activations import Compute, OutputRows, Outputs, hooked
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.cpu.head import KernelHead
 from sapwood.model.cpu.heap import keep_freed_memory
 from sapwood.model.cpu.layers import is_lean, use_lean_layers
-from sapwood.model.cpu.linear import KernelLinear, use_fast_linears
+from sapwood.model.cpu.linear import Int16Linear, KernelLinear, use_fast_linears
 from sapwood.model.cpu.llama import is_own, last_product, restore_layers, use_own_layers
 from sapwood.model.head import Head
 from sapwood.model.network import Network
 from sapwood.model.passes import TreePasses, hidden_states
 from sapwood.model.probe import computes_the_same, probe_logits
 
+_OUR_LINEARS = (KernelLinear, Int16Linear)
 _TOKENS = list(range(5, 24))  # more than fill a vector, and no multiple of its width
 
 
@@ -42,7 +45,7 @@ def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
     return tuned if computes_the_same(tuned, probe_logits(network)) else network
 
 
-def tune_layers(network: Network, layers: list[nn.Module]) -> Shapes:
+def tune_layers(network: Network, layers: list[nn.Module]) -> OutputRows:
     """Replace whole layers that we know, if that gives the very bits of their own code.
 
     Returns the modules whose outputs are worth keeping, best first, or none if a pass could change them.
@@ -57,21 +60,23 @@ def tune_layers(network: Network, layers: list[nn.Module]) -> Shapes:
     return _outputs_worth_keeping(network, layers) if torch.equal(learners, samplers) else {}
 
 
-def _outputs_worth_keeping(network: Network, layers: list[nn.Module]) -> Shapes:
+def _outputs_worth_keeping(network: Network, layers: list[nn.Module]) -> OutputRows:
     survey = _Survey()
     with hooked(survey), torch.no_grad():
         network.forward([_TOKENS])
     if not survey.is_tokenwise:
         return {}
     for layer in filter(is_own, layers):
-        del survey.shapes[last_product(layer)]  # the layer's own output serves in its place
+        del survey.rows[last_product(layer)]  # the layer's own output serves in its place
 
     # With a whole layer's output, the learner holds none of its activations. Attention's cost grows with the
     # context. A number that a linear layer gives has cost a product with each input.
     def worth(module: nn.Module) -> tuple[bool, float]:
-        return is_own(module), module.in_features if isinstance(module, nn.Linear) else torch.inf
+        if isinstance(module, nn.Linear):
+            return False, module.in_features / survey.rows[module][0].itemsize
+        return is_own(module), torch.inf
 
-    return {module: survey.shapes[module] for module in sorted(survey.shapes, key=worth, reverse=True)}
+    return {module: survey.rows[module] for module in sorted(survey.rows, key=worth, reverse=True)}
 
 
 @torch.no_grad()
@@ -87,7 +92,7 @@ def _is_all_ours(layer: nn.Module) -> bool:
     modules = list(layer.modules())
     with_weights = [module for module in modules if list(module.parameters(recurse=False))]
     mlps = [module for module in modules if type(module).__name__.endswith("MLP")]
-    are_ours = [isinstance(module, KernelLinear) or is_lean(module) for module in (*with_weights, *mlps)]
+    are_ours = [isinstance(module, _OUR_LINEARS) or is_lean(module) for module in (*with_weights, *mlps)]
     return bool(mlps) and all(are_ours)
 
 
@@ -95,12 +100,12 @@ def _is_all_ours(layer: nn.Module) -> bool:
 class _Survey:
     """A `PassHook` that notes what each module gives for a token."""
 
-    shapes: dict[nn.Module, list[torch.Size]] = field(default_factory=dict)
+    rows: dict[nn.Module, list[NDArray[Any]]] = field(default_factory=dict)
     is_tokenwise: bool = True  # whether each is called once, with a row for each token
 
     def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
         outputs = compute(slice(None))
-        if module in self.shapes or len(outputs[0]) != len(_TOKENS):
+        if module in self.rows or len(outputs[0]) != len(_TOKENS):
             self.is_tokenwise = False
-        self.shapes[module] = [output.shape[1:] for output in outputs]
+        self.rows[module] = [output[0].numpy().copy() for output in outputs]
         return outputs

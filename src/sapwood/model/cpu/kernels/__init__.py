@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sapwood.model.cpu.heap import empty
 from sapwood.model.cpu.kernels.library import library
 
 _NORM_PARTS = 32  # into which the rows are cut, to sum the gradient of a norm's weight
@@ -31,6 +32,9 @@ _SIGNATURES = {
     "attention": "ppp",
     "attention_backward": "pppppppnn",
     "decoder_layer": "ppppppp",
+    "int16_round": "pp",
+    "int16_product": "pppnn",
+    "adam": "pppppn",
 }
 
 
@@ -42,23 +46,23 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
     """Return `x @ weight.T`, for matrices."""
     outputs, inputs = weight.shape
     tokens = x.shape[0]
-    _check_shape(x, (tokens, inputs))
-    y = x.new_empty((tokens, outputs))
+    check_shape(x, (tokens, inputs))
+    y = empty(tokens, outputs)
     if tokens:
         call("linear", y, x, weight, tokens, inputs, outputs)
     return y
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    _check_shape(weight, x.shape[-1:])
-    y = x.new_empty(x.shape)
+    check_shape(weight, x.shape[-1:])
+    y = empty(*x.shape)
     call("rms_norm", y, x, weight, epsilon, *_rows_and_width(x))
     return y
 
 
 def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """Return the gradients of `x` and of `weight`."""
-    x_gradient = x.new_empty(x.shape)
+    x_gradient = empty(*x.shape)
     by_part = x.new_zeros(_NORM_PARTS, len(weight))
     sizes = (*_rows_and_width(x), _NORM_PARTS)
     call("rms_norm_backward", x_gradient, by_part, gradient, x, weight, epsilon, *sizes)
@@ -68,30 +72,30 @@ def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, epsilon: floa
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Apply the rotary embedding to [rows, heads, head_dim]. `cos` and `sin` are [1, rows, head_dim]."""
     rows, _, head_dim = x.shape
-    _check_shape(cos, (1, rows, head_dim))
-    y = x.new_empty(x.shape)
+    check_shape(cos, (1, rows, head_dim))
+    y = empty(*x.shape)
     call("rotate", y, x, cos, sin, *x.shape)
     return y
 
 
 def silu_gate(gate: Tensor, up: Tensor) -> Tensor:
     """Return `silu(gate) * up`."""
-    _check_shape(up, gate.shape)
-    y = gate.new_empty(gate.shape)
+    check_shape(up, gate.shape)
+    y = empty(*gate.shape)
     call("silu_gate", y, gate, up, *_rows_and_width(gate))
     return y
 
 
 def silu_gate_backward(gradient: Tensor, gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
-    gate_gradient = gate.new_empty(gate.shape)
-    up_gradient = up.new_empty(up.shape)
+    gate_gradient = empty(*gate.shape)
+    up_gradient = empty(*up.shape)
     call("silu_gate_backward", gate_gradient, up_gradient, gradient, gate, up, *_rows_and_width(gate))
     return gate_gradient, up_gradient
 
 
 def softmax_summary(logits: Tensor) -> Tensor:
     """Return each row's log-sum-exp and the entropy of its softmax: [rows, 2]."""
-    summary = logits.new_empty(len(logits), 2)
+    summary = empty(len(logits), 2)
     call("softmax_summary", summary, logits, *_rows_and_width(logits))
     return summary
 
@@ -109,10 +113,11 @@ class Queries:
 def attention(queries: Queries, query: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """Return the output, [rows, heads, head_dim], and each softmax's log-sum-exp, [rows, heads].
 
-    `keys` and `values` are [nodes, kv_heads, head_dim]. All three must be contiguous.
+    `keys` and `values` are [nodes, kv_heads, head_dim]. All three must be contiguous, but for that in those
+    two, each head's rows may lie together.
     """
-    output = query.new_empty(query.shape)
-    log_sums = query.new_empty(query.shape[:2])
+    output = empty(*query.shape)
+    log_sums = empty(*query.shape[:2])
     call("attention", ctypes.byref(AttentionStruct.of(queries, query, keys, values)), output, log_sums)
     return output, log_sums
 
@@ -125,12 +130,13 @@ def attention_backward(
     nodes, kv_heads, _ = keys.shape
     # Each part of the rows adds to a copy of its own, and there are enough to give every thread two.
     parts = math.ceil(2 * torch.get_num_threads() / kv_heads)
-    query_gradient = query.new_empty(query.shape)
-    key_gradients, value_gradients = keys.new_zeros(2, parts, *keys.shape)
-    gradients = (query_gradient, key_gradients, value_gradients)
+    query_gradient = empty(*query.shape)
+    by_part = keys.new_zeros(2, parts, keys.numel())
+    gradients = (query_gradient, *by_part)
     problem = ctypes.byref(AttentionStruct.of(queries, *inputs))
     call("attention_backward", problem, *outputs, gradient, *gradients, parts, nodes)
-    return query_gradient, key_gradients.sum(0), value_gradients.sum(0)
+    key_gradient, value_gradient = (part.sum(0).as_strided(keys.shape, keys.stride()) for part in by_part)
+    return query_gradient, key_gradient, value_gradient
 
 
 class AttentionStruct(ctypes.Structure):
@@ -138,7 +144,8 @@ class AttentionStruct(ctypes.Structure):
 
     _fields_ = [
         *((name, ctypes.c_void_p) for name in ("query", "keys", "values", "paths", "depths")),
-        *((name, ctypes.c_int64) for name in ("rows", "heads", "kv_heads", "head_dim", "window")),
+        *((name, ctypes.c_int64) for name in ("rows", "heads", "kv_heads", "head_dim")),
+        *((name, ctypes.c_int64) for name in ("node_stride", "head_stride", "window")),
         ("scale", ctypes.c_double),
     ]
 
@@ -146,16 +153,18 @@ class AttentionStruct(ctypes.Structure):
     def of(cls, queries: Queries, query: Tensor, keys: Tensor, values: Tensor) -> Self:
         _, heads, head_dim = query.shape
         nodes, kv_heads, _ = keys.shape
-        _check_shape(query, (len(queries.depths), heads // kv_heads * kv_heads, head_dim))
-        _check_shape(keys, (nodes, kv_heads, head_dim))
-        _check_shape(values, keys.shape)
-        addresses = (
-            *map(address, (query, keys, values)),
-            queries.paths.ctypes.data,
-            queries.depths.ctypes.data,
-        )
-        sizes = (len(query), heads, kv_heads, head_dim, queries.window or _NO_WINDOW)
-        return cls(*addresses, *sizes, queries.scale)
+        check_shape(query, (len(queries.depths), heads // kv_heads * kv_heads, head_dim))
+        check_shape(keys, (nodes, kv_heads, head_dim))
+        check_shape(values, keys.shape)
+        strides = (kv_heads * head_dim, head_dim)
+        if not keys.is_contiguous():
+            keys = keys.transpose(0, 1)
+            values = values.transpose(0, 1)
+            strides = (head_dim, nodes * head_dim)
+        tensors = map(address, (query, keys, values))
+        tables = (queries.paths.ctypes.data, queries.depths.ctypes.data)
+        sizes = (len(query), heads, kv_heads, head_dim)
+        return cls(*tensors, *tables, *sizes, *strides, queries.window or _NO_WINDOW, queries.scale)
 
 
 def call(name: str, *arguments: Any) -> None:
@@ -175,15 +184,13 @@ def _kernel(name: str) -> Any:
 
 
 # A kernel gets bare addresses, so a tensor of another kind or shape would corrupt memory.
-def address(tensor: Tensor) -> int:
-    if not (tensor.dtype is torch.float32 and tensor.is_cpu and tensor.is_contiguous()):
-        raise TypeError(
-            f"the kernels take contiguous float32 on a CPU, not {tensor.dtype} on {tensor.device}"
-        )
+def address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> int:
+    if not (tensor.dtype is dtype and tensor.is_cpu and tensor.is_contiguous()):
+        raise TypeError(f"a kernel takes contiguous {dtype} on a CPU, not {tensor.dtype} on {tensor.device}")
     return tensor.data_ptr()
 
 
-def _check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
+def check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
         raise TypeError(f"a kernel needs a shape of {tuple(shape)}, not {tuple(tensor.shape)}")
 

@@ -10,12 +10,11 @@
 enum {
     BLOCK = 64,
     TILE_LANES = 96,
-    AHEAD = 12,       // keys, as their places in the cache follow no pattern that the processor could guess
-    CACHE_LINE = 16,  // floats
 };
 
 typedef struct {
     Size first_row, end_row, kv_head;
+    Size deepest;  // of its rows
     Size group;   // the heads that share a key, which are neighbouring lanes
     Size lanes;   // in use
     Size stride;  // the lanes that there is room for
@@ -28,6 +27,7 @@ typedef struct {
     Size keys;
     Size first_lane, end_lane;  // of its rows
     Size offset, vectors;       // the whole vectors that cover those lanes
+    bool is_unmasked;           // whether every lane of those sees every key
 } Run;
 
 static Size lanes_for(const Attention *p, Size tile_rows) {
@@ -39,6 +39,7 @@ static Tile tile_at(const Attention *p, Size index, Size tile_rows, Size kv_head
     tile.end_row = MIN(p->rows, tile.first_row + tile_rows);
     tile.lanes = (tile.end_row - tile.first_row) * tile.group;
     tile.stride = lanes_for(p, tile_rows);
+    for (Size row = tile.first_row; row < tile.end_row; row++) tile.deepest = MAX(tile.deepest, p->depths[row]);
     return tile;
 }
 
@@ -51,70 +52,74 @@ static bool sees_block(const Attention *p, Size row, Size start) {
     return start <= p->depths[row] && p->depths[row] - p->window < start + BLOCK - 1;
 }
 
-// Moves `run` on to the tile's next run, in this block or a deeper one. Start with one that is all zeros.
-static bool next_run(const Attention *p, Tile tile, Run *run) {
-    Size deepest = 0;
-    for (Size row = tile.first_row; row < tile.end_row; row++) deepest = MAX(deepest, p->depths[row]);
-
-    Size row = MAX(run->end_row, tile.first_row);
-    while (row == tile.end_row || !sees_block(p, row, run->start)) {
+// Returns the tile's next run, in this block or a deeper one, or else one without keys. Start with all zeros.
+static Run run_after(const Attention *p, Tile tile, Run run) {
+    Size row = MAX(run.end_row, tile.first_row);
+    while (row == tile.end_row || !sees_block(p, row, run.start)) {
         if (row < tile.end_row) {
             row++;
             continue;
         }
-        run->start += BLOCK;
-        if (run->start > deepest) return false;
+        run.start += BLOCK;
+        if (run.start > tile.deepest) return (Run){0};
         row = tile.first_row;
     }
 
-    run->first_row = row;
-    run->keys = 0;
-    for (; row < tile.end_row && sees_block(p, row, run->start); row++) {
-        const int32_t *nodes = p->paths[row] + run->start;
-        Size keys = MIN(BLOCK, p->depths[row] - run->start + 1);
+    run.first_row = row;
+    run.keys = 0;
+    run.is_unmasked = true;
+    for (; row < tile.end_row && sees_block(p, row, run.start); row++) {
+        const int32_t *nodes = p->paths[row] + run.start;
+        Size keys = MIN(BLOCK, p->depths[row] - run.start + 1);
         // In a tree, two paths that agree in one node agree in all before it.
-        Size common = MIN(keys, run->keys);
-        if (common && nodes[common - 1] != run->nodes[common - 1]) break;
-        if (keys > run->keys) {
-            run->nodes = nodes;
-            run->keys = keys;
+        Size common = MIN(keys, run.keys);
+        if (common && nodes[common - 1] != run.nodes[common - 1]) break;
+        if (keys > run.keys) {
+            run.nodes = nodes;
+            run.keys = keys;
+        }
+        run.is_unmasked &= keys == BLOCK && p->depths[row] - p->window < run.start;
+    }
+    run.end_row = row;
+    run.first_lane = (run.first_row - tile.first_row) * tile.group;
+    run.end_lane = (run.end_row - tile.first_row) * tile.group;
+    run.offset = run.first_lane / LANES * LANES;
+    run.vectors = divide_up(run.end_lane - run.offset, LANES);
+    run.is_unmasked &= run.first_lane % LANES == 0 && run.end_lane % LANES == 0;
+    return run;
+}
+
+// Sets a score of [keys, lanes] to minus infinity wherever its lane does not see its key, or is outside the run.
+static void mask_scores(const Attention *p, Tile tile, const Run *run, float *scores) {
+    if (run->is_unmasked) return;
+    for (Size at = run->offset; at < run->end_lane; at += LANES) {
+        Mask from = {0};
+        Mask to = {0};
+        for (Size lane = MAX(at, run->first_lane); lane < MIN(at + LANES, run->end_lane); lane++) {
+            to[lane - at] = p->depths[tile.first_row + (int)lane / (int)tile.group] - run->start + 1;
+            from[lane - at] = MAX(0, to[lane - at] - p->window);
+        }
+        for (int32_t key = 0; key < run->keys; key++) {
+            Vector *score = (Vector *)(scores + key * tile.stride + at);
+            *score = choose((from <= key) & (to > key), *score, broadcast(-INFINITY));
         }
     }
-    run->end_row = row;
-    run->first_lane = (run->first_row - tile.first_row) * tile.group;
-    run->end_lane = (run->end_row - tile.first_row) * tile.group;
-    run->offset = run->first_lane / LANES * LANES;
-    run->vectors = divide_up(run->end_lane - run->offset, LANES);
-    return true;
 }
 
-// The keys of the block that each lane of a vector sees: `from` up to `to`. Lanes outside the run see none.
-typedef struct {
-    Mask from, to;
-} Visible;
-
-static Visible visible_to(const Attention *p, Tile tile, const Run *run, Size offset) {
-    Visible visible = {{0}, {0}};
-    for (Size lane = MAX(offset, run->first_lane); lane < MIN(offset + LANES, run->end_lane); lane++) {
-        Size to = p->depths[tile.first_row + (int)lane / (int)tile.group] - run->start + 1;
-        visible.to[lane - offset] = to;
-        visible.from[lane - offset] = MAX(0, to - p->window);
-    }
-    return visible;
+// The run's rows of a tensor of [nodes, kv_heads, head_dim].
+static Upcoming rows_of(const Attention *p, Tile tile, const Run *run, const float *tensor) {
+    return (Upcoming){tensor + tile.kv_head * p->head_stride, p->node_stride, p->head_dim, run->nodes, run->keys};
 }
-
-INLINE Mask sees_key(Visible visible, int32_t key) { return (visible.from <= key) & (visible.to > key); }
 
 // Copies the run's keys or values into [keys, head_dim].
 static void gather_block(const Attention *p, Tile tile, const Run *run, const float *from, float *to) {
     Size width = p->head_dim;
     for (Size key = 0; key < run->keys; key++) {
-        const float *row = from + (run->nodes[key] * p->kv_heads + tile.kv_head) * width;
-        if (key + AHEAD < run->keys) {
-            const float *later = from + (run->nodes[key + AHEAD] * p->kv_heads + tile.kv_head) * width;
-            for (Size at = 0; at < width; at += CACHE_LINE) __builtin_prefetch(later + at);
-        }
-        memcpy(to + key * width, row, width * sizeof(float));
+        const float *row = from + run->nodes[key] * p->node_stride + tile.kv_head * p->head_stride;
+        // Neighbours in a path often lie together, and are copied together.
+        Size first = key;
+        while (p->node_stride == width && key + 1 < run->keys && run->nodes[key + 1] == run->nodes[key] + 1) key++;
+        memcpy(to + first * width, row, (key + 1 - first) * width * sizeof(float));
     }
 }
 
@@ -131,7 +136,7 @@ static void gather_tile(const Attention *p, Tile tile, const float *from, float 
 
 // by_key[key][lane] = the sum over d of block[key][d] * across[d][lane]
 static void multiply_over_width(const Attention *p, Tile tile, const Run *run, float *by_key, const float *block,
-                                const float *across) {
+                                const float *across, Upcoming upcoming) {
     Product product = {
         .c = by_key + run->offset,
         .c_stride = tile.stride,
@@ -141,13 +146,14 @@ static void multiply_over_width(const Attention *p, Tile tile, const Run *run, f
         .b = across + run->offset,
         .b_stride = tile.stride,
         .depth = p->head_dim,
+        .upcoming = upcoming,
     };
     multiply(product, run->keys, run->vectors);
 }
 
 // across[d][lane] += the sum over keys of block[key][d] * by_key[key][lane]
 static void add_over_keys(const Attention *p, Tile tile, const Run *run, float *across, const float *block,
-                          const float *by_key) {
+                          const float *by_key, Upcoming upcoming) {
     Product product = {
         .c = across + run->offset,
         .c_stride = tile.stride,
@@ -158,6 +164,7 @@ static void add_over_keys(const Attention *p, Tile tile, const Run *run, float *
         .b_stride = tile.stride,
         .depth = run->keys,
         .adds = true,
+        .upcoming = upcoming,
     };
     multiply(product, p->head_dim, run->vectors);
 }
@@ -175,10 +182,11 @@ static void add_over_lanes(const Attention *p, Tile tile, const Run *run, float 
         .b = by_lane + run->first_lane * width,
         .b_stride = width,
         .depth = run->end_lane - run->first_lane,
+        .upcoming = rows_of(p, tile, run, gradient),
     };
     multiply(product, run->keys, width / LANES);
     for (Size key = 0; key < run->keys; key++) {
-        float *row = gradient + (run->nodes[key] * p->kv_heads + tile.kv_head) * p->head_dim;
+        float *row = gradient + run->nodes[key] * p->node_stride + tile.kv_head * p->head_stride;
         for (Size at = 0; at < width; at += LANES) {
             Size left = p->head_dim - at;
             store(row + at, load(row + at, left) + *(Vector *)(scratch + key * width + at), left);
@@ -186,7 +194,8 @@ static void add_over_lanes(const Attention *p, Tile tile, const Run *run, float 
     }
 }
 
-static Size scratch_floats(const Attention *p, Size lanes) {
+static Size scratch_floats(const Attention *p, Size tile_rows) {
+    Size lanes = lanes_for(p, tile_rows);
     Size width = round_up(p->head_dim, LANES);
     return 5 * lanes * width + 3 * BLOCK * width + 2 * BLOCK * lanes + 2 * lanes;
 }
@@ -211,21 +220,18 @@ static void forward_tile(const Attention *p, Tile tile, float *output, float *lo
         sums[lane] = 0;
     }
 
-    for (Run run = {0}; next_run(p, tile, &run);) {
+    for (Run run = run_after(p, tile, (Run){0}), next; run.keys; run = next) {
+        next = run_after(p, tile, run);
         gather_block(p, tile, &run, p->keys, keys);
         gather_block(p, tile, &run, p->values, values);
-        multiply_over_width(p, tile, &run, scores, keys, queries);
+        multiply_over_width(p, tile, &run, scores, keys, queries, rows_of(p, tile, &next, p->keys));
+        mask_scores(p, tile, &run, scores);
 
         // The online softmax. For a lane that sees none of these keys, it multiplies by 1 and adds 0.
         for (Size at = run.offset; at < run.end_lane; at += LANES) {
-            Visible visible = visible_to(p, tile, &run, at);
             Vector old_peak = *(Vector *)(peaks + at);
             Vector peak = old_peak;
-            for (Size key = 0; key < run.keys; key++) {
-                Vector *score = (Vector *)(scores + key * stride + at);
-                *score = choose(sees_key(visible, key), *score, broadcast(-INFINITY));
-                peak = larger(*score, peak);
-            }
+            for (Size key = 0; key < run.keys; key++) peak = larger(*(Vector *)(scores + key * stride + at), peak);
             Vector rescale = exponential(old_peak - peak);
             Vector sum = *(Vector *)(sums + at) * rescale;
             for (Size key = 0; key < run.keys; key++) {
@@ -238,7 +244,7 @@ static void forward_tile(const Attention *p, Tile tile, float *output, float *lo
             for (Size d = 0; d < p->head_dim; d++) *(Vector *)(weighted + d * stride + at) *= rescale;
         }
 
-        add_over_keys(p, tile, &run, weighted, values, scores);
+        add_over_keys(p, tile, &run, weighted, values, scores, rows_of(p, tile, &next, p->values));
     }
 
     transpose(by_lane, width, weighted, stride, p->head_dim, tile.lanes);
@@ -257,22 +263,44 @@ static Size operations(const Attention *p) {
     return 4 * pairs * p->heads * p->head_dim;
 }
 
+typedef struct {
+    const Attention *p;
+    Size tile_rows;
+    float *scratch;  // for each thread
+} Tiling;
+
+static Tiling tiling_with(const Attention *p, Size tile_rows, int threads) {
+    return (Tiling){p, tile_rows, allocate(threads * scratch_floats(p, tile_rows))};
+}
+
+static float *scratch_of(Tiling tiling, int thread) {
+    return tiling.scratch + thread * scratch_floats(tiling.p, tiling.tile_rows);
+}
+
+typedef struct {
+    Tiling tiling;
+    float *output, *log_sums;
+} Forward;
+
+// An item is a tile of one head of keys.
+static void forward_tiles(const void *arguments, Size first, Size end, int thread) {
+    const Forward *f = arguments;
+    const Attention *p = f->tiling.p;
+    Size tiles = divide_up(p->rows, f->tiling.tile_rows);
+    for (Size item = first; item < end; item++) {
+        Tile tile = tile_at(p, item % tiles, f->tiling.tile_rows, item / tiles);
+        forward_tile(p, tile, f->output, f->log_sums, scratch_of(f->tiling, thread));
+    }
+}
+
 // `output` is [rows, heads, head_dim]. `log_sums` is [rows, heads]: the log of each softmax's denominator.
 int attention(const Attention *p, float *output, float *log_sums, int threads) {
-    threads = threads_for(operations(p), threads);
     // With few rows, as in decoding, smaller tiles give every thread some work.
-    Size tile_rows = MIN(most_tile_rows(p), divide_up(p->rows, threads));
-    Size tiles = divide_up(p->rows, tile_rows);
-    Size floats = scratch_floats(p, lanes_for(p, tile_rows));
-    float *scratch = allocate(threads * floats);
-    if (!scratch) return 1;
-
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (Size item = 0; item < tiles * p->kv_heads; item++) {
-        Tile tile = tile_at(p, item % tiles, tile_rows, item / tiles);
-        forward_tile(p, tile, output, log_sums, scratch + omp_get_thread_num() * floats);
-    }
-    free(scratch);
+    Tiling tiling = tiling_with(p, MIN(most_tile_rows(p), divide_up(p->rows, threads)), threads);
+    if (!tiling.scratch) return 1;
+    Size items = divide_up(p->rows, tiling.tile_rows) * p->kv_heads;
+    share(forward_tiles, &(Forward){tiling, output, log_sums}, items, operations(p) / items, threads);
+    free(tiling.scratch);
     return 0;
 }
 
@@ -310,25 +338,26 @@ static void backward_tile(const Attention *p, Tile tile, Gradients g, float *scr
         means[lane] = dot(g.output + head * p->head_dim, slopes_by_lane + lane * width, p->head_dim);
     }
 
-    for (Run run = {0}; next_run(p, tile, &run);) {
+    for (Run run = run_after(p, tile, (Run){0}), next; run.keys; run = next) {
+        next = run_after(p, tile, run);
         gather_block(p, tile, &run, p->keys, keys);
         gather_block(p, tile, &run, p->values, values);
-        multiply_over_width(p, tile, &run, probabilities, keys, queries);
-        multiply_over_width(p, tile, &run, score_gradient, values, slopes);
+        multiply_over_width(p, tile, &run, probabilities, keys, queries, rows_of(p, tile, &next, p->keys));
+        multiply_over_width(p, tile, &run, score_gradient, values, slopes, rows_of(p, tile, &next, p->values));
+        mask_scores(p, tile, &run, probabilities);
 
         for (Size at = run.offset; at < run.end_lane; at += LANES) {
-            Visible visible = visible_to(p, tile, &run, at);
             Vector log_sum = *(Vector *)(log_sums + at);
             Vector mean = *(Vector *)(means + at);
             for (Size key = 0; key < run.keys; key++) {
                 Vector *probability = (Vector *)(probabilities + key * stride + at);
                 Vector *gradient = (Vector *)(score_gradient + key * stride + at);
-                *probability = choose(sees_key(visible, key), exponential(*probability - log_sum), broadcast(0));
+                *probability = exponential(*probability - log_sum);
                 *gradient = *probability * (*gradient - mean);
             }
         }
 
-        add_over_keys(p, tile, &run, query_gradient, keys, score_gradient);
+        add_over_keys(p, tile, &run, query_gradient, keys, score_gradient, (Upcoming){0});
         add_over_lanes(p, tile, &run, g.key_gradient, score_gradient, queries_by_lane, block);
         add_over_lanes(p, tile, &run, g.value_gradient, probabilities, slopes_by_lane, block);
     }
@@ -340,25 +369,37 @@ static void backward_tile(const Attention *p, Tile tile, Gradients g, float *scr
     }
 }
 
+typedef struct {
+    Tiling tiling;
+    Gradients gradients;
+    Size parts, nodes;
+} Backward;
+
+// An item is one part's tiles of one head of keys.
+static void backward_parts(const void *arguments, Size first, Size end, int thread) {
+    const Backward *b = arguments;
+    const Attention *p = b->tiling.p;
+    for (Size item = first; item < end; item++) {
+        Size part = item % b->parts;
+        Size copy = part * b->nodes * p->kv_heads * p->head_dim;
+        Gradients g = b->gradients;
+        g.key_gradient += copy;
+        g.value_gradient += copy;
+        for (Size index = part; index * b->tiling.tile_rows < p->rows; index += b->parts)
+            backward_tile(p, tile_at(p, index, b->tiling.tile_rows, item / b->parts), g, scratch_of(b->tiling, thread));
+    }
+}
+
 // Many tiles add to one key's gradient. So the tiles are dealt into parts, each of which adds to its own copy in
-// a fixed order. The gradients of keys and values are [parts, nodes, kv_heads, head_dim], and start at zero.
+// a fixed order. For each part, the gradients of keys and values lie as these do, and start at zero.
 int attention_backward(const Attention *p, const float *output, const float *log_sums, const float *output_gradient,
                        float *query_gradient, float *key_gradient, float *value_gradient, Size parts, Size nodes,
                        int threads) {
-    threads = threads_for(operations(p), threads);
-    Size tile_rows = MIN(most_tile_rows(p), p->rows);
-    Size floats = scratch_floats(p, lanes_for(p, tile_rows));
-    float *scratch = allocate(threads * floats);
-    if (!scratch) return 1;
-
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (Size item = 0; item < parts * p->kv_heads; item++) {
-        Size part = item % parts;
-        Size copy = part * nodes * p->kv_heads * p->head_dim;
-        Gradients g = {output, log_sums, output_gradient, query_gradient, key_gradient + copy, value_gradient + copy};
-        for (Size index = part; index * tile_rows < p->rows; index += parts)
-            backward_tile(p, tile_at(p, index, tile_rows, item / parts), g, scratch + omp_get_thread_num() * floats);
-    }
-    free(scratch);
+    Tiling tiling = tiling_with(p, MIN(most_tile_rows(p), p->rows), threads);
+    if (!tiling.scratch) return 1;
+    Gradients gradients = {output, log_sums, output_gradient, query_gradient, key_gradient, value_gradient};
+    Size items = parts * p->kv_heads;
+    share(backward_parts, &(Backward){tiling, gradients, parts, nodes}, items, operations(p) / items, threads);
+    free(tiling.scratch);
     return 0;
 }

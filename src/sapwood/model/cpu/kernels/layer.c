@@ -9,15 +9,17 @@ typedef struct {
 
 typedef struct {
     const float *weight, *bias;
+    const float *rounded;  // the weight from `int16_round`, or NULL to multiply in float32
     Size inputs, outputs;
-    float *kept;  // where the learner will look for its outputs, or NULL
+    Size gives_float16;
+    char *kept;  // where the learner will look for its outputs, or NULL
 } Linear;
 
 typedef struct {
     Norm attention_norm, query_norm, key_norm, mlp_norm;
     Linear query, key, value, output, gate, up, down;
-    float *kept_attention, *kept_log_sums, *kept_output;
-    Size kept_stride;  // from one node to the next
+    char *kept_attention, *kept_log_sums, *kept_output;
+    Size kept_stride;  // in bytes, from one node to the next
 } Layer;
 
 typedef struct {
@@ -27,37 +29,63 @@ typedef struct {
     int threads;
 } Pass;
 
-static int threads_by_row(Pass pass, Size width) {
-    return threads_for(ELEMENT_COST * pass.rows * width, pass.threads);
+// What is done to each row of [rows, width] outputs, in this order, in one pass over them.
+typedef struct {
+    Pass pass;
+    float *outputs;
+    Size width;
+    const float *residual;  // is added, if it is there
+    bool rounds;            // to float16, whether or not they are kept
+    char *kept;             // they are copied to their nodes' places here, if it is there
+    const float *bias;      // is added, if it is there
+} Finish;
+
+static void add_to(float *row, const float *other, Size width) {
+    for (Size at = 0; at < width; at += LANES)
+        store(row + at, load(row + at, width - at) + load(other + at, width - at), width - at);
 }
 
-// Copies each row to its node's place.
-static void scatter(Pass pass, float *to, Size stride, const float *from, Size width) {
-#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, width))
-    for (Size row = 0; row < pass.rows; row++)
-        memcpy(to + pass.nodes[row] * stride, from + row * width, width * sizeof(float));
-}
-
-static void keep(Pass pass, float *kept, const float *outputs, Size width) {
-    if (kept) scatter(pass, kept, pass.layer->kept_stride, outputs, width);
-}
-
-// sum = x + other, where `other` has a stride of 0 if it is one row for all.
-static void add(Pass pass, float *sum, const float *x, const float *other, Size stride, Size width) {
-#pragma omp parallel for schedule(guided) num_threads(threads_by_row(pass, width))
-    for (Size row = 0; row < pass.rows; row++) {
-        for (Size at = 0; at < width; at += LANES) {
-            Size left = width - at;
-            store(sum + row * width + at, load(x + row * width + at, left) + load(other + row * stride + at, left), left);
-        }
+static void round_to_float16(float *row, uint16_t *kept, Size width) {
+    for (Size at = 0; at < width; at += LANES) {
+        Halves rounded = to_float16(load(row + at, width - at));
+        store(row + at, from_float16(rounded), width - at);
+        if (kept) store_halves(kept + at, rounded, width - at);
     }
 }
 
+static void finish_rows(const void *arguments, Size first, Size end, int thread) {
+    const Finish f = *(const Finish *)arguments;
+    for (Size index = first; index < end; index++) {
+        float *row = f.outputs + index * f.width;
+        void *kept = f.kept ? f.kept + f.pass.nodes[index] * f.pass.layer->kept_stride : NULL;
+        if (f.residual) add_to(row, f.residual + index * f.width, f.width);
+        if (f.rounds) round_to_float16(row, kept, f.width);
+        else if (kept) memcpy(kept, row, f.width * sizeof(float));
+        if (f.bias) add_to(row, f.bias, f.width);
+    }
+}
+
+static void finish(Finish f) {
+    if (f.residual || f.rounds || f.kept || f.bias)
+        share(finish_rows, &f, f.pass.rows, ELEMENT_COST * f.width, f.pass.threads);
+}
+
 static int project(Pass pass, Linear layer, float *y, const float *x) {
-    if (linear(y, x, layer.weight, pass.rows, layer.inputs, layer.outputs, pass.threads)) return 1;
-    keep(pass, layer.kept, y, layer.outputs);
-    if (layer.bias) add(pass, y, y, layer.bias, 0, layer.outputs);
-    return 0;
+    Lines rows = {.data = x, .count = pass.rows, .depth = layer.inputs, .stride = layer.inputs, .step = 1};
+    int failed = layer.rounded ? int16_product(y, &rows, layer.rounded, layer.outputs, false, pass.threads)
+                               : linear(y, x, layer.weight, pass.rows, layer.inputs, layer.outputs, pass.threads);
+    finish((Finish){pass, y, layer.outputs, .rounds = layer.gives_float16, .kept = layer.kept, .bias = layer.bias});
+    return failed;
+}
+
+// Copies each row of keys or values to its node's place in the cache.
+static void store_in_cache(Pass pass, const Attention *p, const float *cache, const float *from) {
+    for (Size row = 0; row < pass.rows; row++) {
+        for (Size head = 0; head < p->kv_heads; head++) {
+            float *to = (float *)cache + pass.nodes[row] * p->node_stride + head * p->head_stride;
+            memcpy(to, from + (row * p->kv_heads + head) * p->head_dim, p->head_dim * sizeof(float));
+        }
+    }
 }
 
 static void normalise(Pass pass, Norm norm, float *y, const float *x, Size rows, Size width) {
@@ -78,7 +106,7 @@ int decoder_layer(float *y, const float *x, const Layer *layer, const Attention 
     if (!allocation) return 1;
     float *scratch = allocation;
     float *normed = take(&scratch, p.rows * width);
-    float *update = take(&scratch, p.rows * width);
+    float *halfway = take(&scratch, p.rows * width);  // the hidden states after attention
     float *query = take(&scratch, p.rows * query_width);
     float *attended = take(&scratch, p.rows * query_width);
     float *key = take(&scratch, p.rows * key_width);
@@ -96,23 +124,22 @@ int decoder_layer(float *y, const float *x, const Layer *layer, const Attention 
     normalise(pass, layer->key_norm, key, key, p.rows * p.kv_heads, p.head_dim);
     rotate(query, query, cos, sin, p.rows, p.heads, p.head_dim, threads);
     rotate(key, key, cos, sin, p.rows, p.kv_heads, p.head_dim, threads);
-    scatter(pass, (float *)p.keys, key_width, key, key_width);
-    scatter(pass, (float *)p.values, key_width, value, key_width);
+    store_in_cache(pass, &p, p.keys, key);
+    store_in_cache(pass, &p, p.values, value);
 
     p.query = query;
     failed |= attention(&p, attended, log_sums, threads);
-    keep(pass, layer->kept_attention, attended, query_width);
-    keep(pass, layer->kept_log_sums, log_sums, p.heads);
-    failed |= project(pass, layer->output, update, attended);
-    add(pass, y, x, update, width, width);
+    finish((Finish){pass, attended, query_width, .kept = layer->kept_attention});
+    finish((Finish){pass, log_sums, p.heads, .kept = layer->kept_log_sums});
+    failed |= project(pass, layer->output, halfway, attended);
+    finish((Finish){pass, halfway, width, .residual = x});
 
-    normalise(pass, layer->mlp_norm, normed, y, p.rows, width);
+    normalise(pass, layer->mlp_norm, normed, halfway, p.rows, width);
     failed |= project(pass, layer->gate, gate, normed);
     failed |= project(pass, layer->up, up, normed);
     silu_gate(gate, gate, up, p.rows, inner_width, threads);
-    failed |= project(pass, layer->down, update, gate);
-    add(pass, y, y, update, width, width);
-    keep(pass, layer->kept_output, y, width);
+    failed |= project(pass, layer->down, y, gate);
+    finish((Finish){pass, y, width, .residual = halfway, .kept = layer->kept_output});
 
     free(allocation);
     return failed;

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _FOLDER = Path(__file__).parent
 # Without contraction, the compiler fuses no arithmetic by itself, which could differ from loop to loop.
-_FLAGS = ["-O2", "-march=native", "-ffp-contract=off", "-fopenmp"]
+_FLAGS = ["-O2", "-march=native", "-ffp-contract=off", "-pthread"]
 _COMPILE_SECONDS = 120
 
 
@@ -30,7 +30,7 @@ def library() -> ctypes.CDLL | None:
         cause = first_line(error.stderr)
     except (OSError, subprocess.TimeoutExpired, InputError) as error:
         cause = first_line(error)
-    log.info("Steps would be faster with a C compiler that has OpenMP, such as GCC 12. (%s)", cause)
+    log.info("Steps would be faster with a C compiler, such as GCC 12. (%s)", cause)
     return None
 
 

@@ -4,8 +4,9 @@
 // the pass and however many threads there are. That is because a token keeps to one lane of a vector or to one
 // row, and each of its sums runs in one fixed order. The compiler must not fuse or reorder any arithmetic.
 
+#pragma once
+
 #include <math.h>
-#include <omp.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -18,16 +19,19 @@
 #define LANES 16
 #define multiply_add _mm512_fmadd_ps
 #define larger _mm512_max_ps
+#define square_root _mm512_sqrt_ps
 #elif defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
 #define LANES 8
 #define multiply_add _mm256_fmadd_ps
 #define larger _mm256_max_ps
+#define square_root _mm256_sqrt_ps
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define LANES 4
 #define multiply_add(a, b, c) vfmaq_f32(c, a, b)
 #define larger vmaxq_f32
+#define square_root vsqrtq_f32
 #else
 #error "the kernels need AVX2, AVX-512 or NEON"
 #endif
@@ -39,6 +43,7 @@
 typedef int64_t Size;
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 #ifdef EMULATED_LANES
 static Vector multiply_add(Vector a, Vector b, Vector c) {
@@ -50,18 +55,19 @@ static Vector larger(Vector a, Vector b) {
     for (int lane = 0; lane < LANES; lane++) a[lane] = MAX(a[lane], b[lane]);
     return a;
 }
+
+static Vector square_root(Vector a) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] = sqrtf(a[lane]);
+    return a;
+}
 #endif
 
 INLINE Size divide_up(Size size, Size unit) { return (size + unit - 1) / unit; }
 INLINE Size round_up(Size size, Size unit) { return divide_up(size, unit) * unit; }
 
-// Waking a thread costs about as much as this many multiplications.
-INLINE int threads_for(Size operations, int threads) { return operations < 200000 ? 1 : threads; }
+enum { CACHE_LINE = 16 };  // in floats
 
-// An element that is not part of a matrix product costs about as much as this many of them.
-enum { ELEMENT_COST = 8 };
-
-INLINE float *allocate(Size floats) { return aligned_alloc(64, round_up(floats * sizeof(float), 64)); }
+INLINE float *allocate(Size floats) { return aligned_alloc(64, round_up(MAX(floats, 1) * sizeof(float), 64)); }
 
 // Hands out the next part of an allocation.
 INLINE float *take(float **scratch, Size floats) {
@@ -76,13 +82,13 @@ INLINE Vector choose(Mask mask, Vector yes, Vector no) { return (Vector)((mask &
 INLINE Vector load(const float *from, Size left) {
     if (left >= LANES) return *(const Vector *)from;
     Vector vector = {0};
-    memcpy(&vector, from, left * sizeof(float));
+    if (left > 0) memcpy(&vector, from, left * sizeof(float));
     return vector;
 }
 
 INLINE void store(float *to, Vector vector, Size left) {
     if (left >= LANES) *(Vector *)to = vector;
-    else memcpy(to, &vector, left * sizeof(float));
+    else if (left > 0) memcpy(to, &vector, left * sizeof(float));
 }
 
 INLINE float sum_of_lanes(Vector vector) {
@@ -91,7 +97,7 @@ INLINE float sum_of_lanes(Vector vector) {
     return sum;
 }
 
-static float dot(const float *left, const float *right, Size width) {
+static inline float dot(const float *left, const float *right, Size width) {
     Vector sums = broadcast(0);
     for (Size at = 0; at < width; at += LANES)
         sums = multiply_add(load(left + at, width - at), load(right + at, width - at), sums);
@@ -115,7 +121,7 @@ INLINE Vector exponential(Vector x) {
 }
 
 // to[column][row] = from[row][column]
-static void transpose(float *to, Size to_stride, const float *from, Size from_stride, Size rows, Size columns) {
+static inline void transpose(float *to, Size to_stride, const float *from, Size from_stride, Size rows, Size columns) {
     typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
     Size row = 0;
     for (; row + 4 <= rows; row += 4) {
@@ -144,6 +150,21 @@ static void transpose(float *to, Size to_stride, const float *from, Size from_st
             to[column * to_stride + row] = from[row * from_stride + column];
 }
 
+// Rows of a table that will be needed next, and whose places follow no pattern that the processor could guess.
+typedef struct {
+    const float *table;
+    Size stride, width;
+    const int32_t *rows;
+    Size count;
+} Upcoming;
+
+INLINE void fetch_some(Upcoming *upcoming, Size count) {
+    for (; count && upcoming->count; count--, upcoming->count--) {
+        const float *row = upcoming->table + *upcoming->rows++ * upcoming->stride;
+        for (Size at = 0; at < upcoming->width; at += CACHE_LINE) __builtin_prefetch(row + at, 0, 2);
+    }
+}
+
 // c[row][lane] = sum over k of a[row][k] * b[k][lane], in the order of k. `a` may lie either way round.
 typedef struct {
     float *c;
@@ -156,10 +177,12 @@ typedef struct {
     Size depth;      // how many k there are
     bool adds;       // whether the sums start from `c`, and not from zero
     bool streams_a;  // whether `a` comes from main memory, so that its next rows should be fetched ahead
+    Upcoming upcoming;  // is fetched a little with each tile, so that memory works while the arithmetic runs
 } Product;
 
 // The sums of one tile stay in registers. `rows` and `vectors` are constants wherever this is inlined.
-INLINE void multiply_tile(const Product *p, Size first_row, Size first_vector, int rows, int vectors) {
+INLINE void multiply_tile(Product *p, Size first_row, Size first_vector, int rows, int vectors, Size fetched) {
+    fetch_some(&p->upcoming, fetched);
     float *c = p->c + first_row * p->c_stride + first_vector * LANES;
     const float *a = p->a + first_row * p->a_stride;
     const float *b = p->b + first_vector * LANES;
@@ -191,16 +214,17 @@ INLINE void multiply_tile(const Product *p, Size first_row, Size first_vector, i
 
 // Six rows of two vectors fill the sixteen registers of AVX2. A single vector needs eight rows to be as busy.
 INLINE void multiply(Product p, Size rows, Size vectors) {
+    Size fetched = divide_up(p.upcoming.count, divide_up(rows, 8) * divide_up(vectors, 2));
     Size v = 0;
     for (; v + 2 <= vectors; v += 2) {
         Size row = 0;
-        for (; row + 6 <= rows; row += 6) multiply_tile(&p, row, v, 6, 2);
-        for (; row + 4 <= rows; row += 4) multiply_tile(&p, row, v, 4, 2);
-        for (; row < rows; row++) multiply_tile(&p, row, v, 1, 2);
+        for (; row + 6 <= rows; row += 6) multiply_tile(&p, row, v, 6, 2, fetched);
+        for (; row + 4 <= rows; row += 4) multiply_tile(&p, row, v, 4, 2, fetched);
+        for (; row < rows; row++) multiply_tile(&p, row, v, 1, 2, fetched);
     }
     if (v < vectors) {
         Size row = 0;
-        for (; row + 8 <= rows; row += 8) multiply_tile(&p, row, v, 8, 1);
-        for (; row < rows; row++) multiply_tile(&p, row, v, 1, 1);
+        for (; row + 8 <= rows; row += 8) multiply_tile(&p, row, v, 8, 1, fetched);
+        for (; row < rows; row++) multiply_tile(&p, row, v, 1, 1, fetched);
     }
 }
