@@ -21,22 +21,27 @@ POINTS = 4  # of a held-out curve, after its start
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe")
-    recipe = parser.parse_args().recipe
-    path = RESULTS / f"{recipe}.json"
+    parser.add_argument(
+        "--dtype", default="auto", help="model.dtype, which is then added to the files' names"
+    )
+    options = parser.parse_args()
+    recipe = options.recipe
+    name = recipe if options.dtype == "auto" else f"{recipe}-{options.dtype}"
+    path = RESULTS / f"{name}.json"
     if path.exists():
         results = json.loads(path.read_text())
     else:
         results = {"baselines": floors(load_recipe(recipe)), "runs": []}
     for seed in SEEDS[len(results["runs"]) :]:
-        results["runs"].append(train_seed(recipe, seed, max(results["baselines"].values())))
+        results["runs"].append(train_seed(recipe, seed, options.dtype, max(results["baselines"].values())))
         path.write_text(json.dumps(results) + "\n")
     plot(results, path.with_suffix(".svg"))
 
 
-def train_seed(recipe: str, seed: int, floor: float) -> dict[str, Any]:
+def train_seed(recipe: str, seed: int, dtype: str, floor: float) -> dict[str, Any]:
     """Train once, and return the curves and the gain over the better of the start and `floor`."""
     reports: list[StepReport] = []
-    overrides = {"seed": seed, "eval.every": load_recipe(recipe).steps // POINTS}
+    overrides = {"seed": seed, "model.dtype": dtype, "eval.every": load_recipe(recipe).steps // POINTS}
     with tempfile.TemporaryDirectory() as out:
         summary = train(recipe, overrides=overrides, out=out, on_step=reports.append)
     before = summary.before.success or 0.0

@@ -126,4 +126,4 @@ def with_kernels():
     from sapwood.model.cpu import kernels
 
     if not kernels.are_available():
-        lacking("a C compiler with OpenMP")
+        lacking("a C compiler")

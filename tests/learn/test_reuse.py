@@ -12,6 +12,7 @@ from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
 from sapwood.learn.objective import Objective
 from sapwood.model.cpu import kernels, llama
+from sapwood.model.cpu.linear import Int16Linear
 from sapwood.model.passes import bytes_per_token
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import LocalSampler
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("with_kernels")
 
 @pytest.fixture
 def products(monkeypatch):
-    """The number of tokens in each product with a whole layer's weights."""
+    """The number of tokens in each product with a whole layer's weights, or 1 for one in int16."""
     counts = []
 
     def linear(x, weight, linear=kernels.linear):
@@ -31,7 +32,12 @@ def products(monkeypatch):
             counts.append(len(x))
         return linear(x, weight)
 
+    def rounded_weight(layer, rounded_weight=Int16Linear.rounded_weight):
+        counts.append(1)
+        return rounded_weight(layer)
+
     monkeypatch.setattr(kernels, "linear", linear)
+    monkeypatch.setattr(Int16Linear, "rounded_weight", rounded_weight)
     return counts
 
 
@@ -44,13 +50,19 @@ def sampled_rows(learner, cache_tokens=1000, **options):
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
-@pytest.mark.parametrize("architecture", ["llama", "wide_qwen2", "qwen3", "mistral", "granite"])
-def test_any_budget_and_any_timing_give_the_same_weights(architecture, lora_rank, products):
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [
+        *((name, "auto") for name in ("llama", "wide_qwen2", "qwen3", "mistral", "granite")),
+        ("wide_qwen2", "int16"),
+    ],
+)
+def test_any_budget_and_any_timing_give_the_same_weights(architecture, dtype, lora_rank, products):
     rng = random.Random(0)
     results = []
     work = []
-    shapes = policy_of(architecture, lora_rank=lora_rank).reusable_outputs.values()
-    token_gb = 4e-9 * sum(shape.numel() for outputs in shapes for shape in outputs)
+    examples = policy_of(architecture, dtype=dtype, lora_rank=lora_rank).reusable_outputs.values()
+    token_gb = 1e-9 * sum(row.nbytes for rows in examples for row in rows)
     for reuse_gb, options in [
         (0, {}),
         (1, {}),
@@ -58,7 +70,7 @@ def test_any_budget_and_any_timing_give_the_same_weights(architecture, lora_rank
         (1, {"cache_tokens": 80}),
         (60 * token_gb, {}),
     ]:
-        policy = policy_of(architecture, lora_rank=lora_rank)
+        policy = policy_of(architecture, dtype=dtype, lora_rank=lora_rank)
         learner = Learner(policy, LearnerSettings(reuse_gb=reuse_gb, micro_batch_tokens=60), 0.7)
         for _ in range(2):  # the second step knows how large a tree to expect
             rows = sampled_rows(learner, temperature=0.7, **options)

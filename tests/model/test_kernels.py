@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.tree import TokenTree
 from sapwood.learn.learner import Learner
+from sapwood.learn.optimiser import Optimiser
 from sapwood.model.chain import Chain
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
+from sapwood.model.cpu.kernels import int16
 from sapwood.model.cpu.kernels.library import library
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
 
@@ -62,6 +65,83 @@ def test_a_linear_layer_is_right_and_gives_a_token_the_same_bits_in_any_batch(sh
     for size in (1, 5, 17):
         assert torch.equal(torch.cat([kernels.linear(part, weight) for part in x.split(size)]), whole)
     assert torch.equal(kernels.linear(x, weight[outputs // 2 :]), whole[:, outputs // 2 :])
+
+
+def both_layouts(matrix):
+    return matrix, matrix.T.contiguous().T
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 5, 3), (13, 257, 200), (100, 513, 70), (197, 256, 33)])
+def test_a_product_in_int16_is_close_and_gives_a_token_the_same_bits_in_any_batch(shape):
+    tokens, inputs, outputs = shape
+    # Each line has a scale of its own, so one that is far smaller than the others is no less exact.
+    x = torch.randn(tokens, inputs) * 10 ** torch.linspace(-9, 6, tokens)[:, None]
+    weight = torch.randn(outputs, inputs) * 10 ** torch.linspace(3, -3, outputs)[:, None]
+    exact = x.double() @ weight.double().T
+    lengths = x.norm(dim=1)[:, None] * weight.norm(dim=1)
+    for left in both_layouts(x):
+        for right in both_layouts(weight.T):
+            total = exact.float()
+            int16.add_matmul(total, left, right)
+            for error in (int16.matmul(left, right) - exact, total - 2 * exact):
+                assert (error / lengths).abs().max() < 7e-5
+
+    whole = int16.matmul(x, weight.T)
+    rounded = int16.rounded(weight.T)
+    for size in (1, 5, 17):
+        assert torch.equal(torch.cat([int16.matmul(part, rounded) for part in x.split(size)]), whole)
+    assert torch.equal(int16.matmul(x, weight[outputs // 2 :].T), whole[:, outputs // 2 :])
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e-22, 1e-18, 1, 1e17])
+def test_no_sum_in_int16_overflows(size):
+    # A line with itself gives the largest sum, and one with a single number has the largest number.
+    x = size * torch.stack([torch.ones(600), -torch.eye(600)[7], torch.randn(600), torch.zeros(600)])
+    for left in both_layouts(x):
+        expected = x.double() @ x.double().T / size
+        torch.testing.assert_close(
+            int16.matmul(left, left.T / size), expected.float(), rtol=1e-3, atol=1e-2 * size + 1e-16
+        )
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e30])
+def test_int16_passes_on_what_is_not_finite_and_spares_other_rows(value):
+    x = torch.randn(3, 300)
+    x[1, 290] = value
+    for left in both_layouts(x):
+        assert int16.matmul(left, torch.randn(300, 5)).isfinite().any(1).tolist() == [True, False, True]
+
+
+def test_adam_in_bfloat16_follows_torchs_and_repeats():
+    # The gradient shrinks, so the second moment falls by less at each step than bfloat16 can tell.
+    slopes = torch.randn(400, 1101) + 0.3
+    slopes[50:] *= 0.1
+
+    def run(is_compact):
+        weight = torch.nn.Parameter(torch.ones(1101))
+        unused = torch.nn.Parameter(torch.ones(3))
+        settings = LearnerSettings(weight_decay=0.1, max_grad_norm=20, betas=(0.9, 0.999))
+        optimiser = Optimiser({"weight": weight, "unused": unused}, settings, is_compact=is_compact)
+        for slope in slopes:
+            weight.grad = slope.clone()
+            optimiser.step(1e-3)
+        assert unused.tolist() == [1, 1, 1] and weight._version >= is_compact * len(slopes)
+        return weight.detach() - 1, optimiser.moments[weight]["exp_avg_sq"]
+
+    (change, squares), (plain_change, plain_squares) = run(True), run(False)
+    assert squares.dtype == torch.bfloat16
+    assert relative_error(change, plain_change) < 0.01
+    assert squares.float().mean().item() == pytest.approx(plain_squares.mean().item(), rel=0.005)
+    assert torch.equal(run(True)[0], change)
+
+
+def test_threads_of_the_caller_can_use_the_kernels_at_once():
+    threads = torch.get_num_threads()
+    weight = torch.randn(300, 200)
+    inputs = [torch.randn(count, 200) for count in range(1, 120)]
+    with ThreadPoolExecutor(3, initializer=torch.set_num_threads, initargs=[threads]) as pool:
+        results = list(pool.map(lambda x: kernels.linear(x, weight), inputs))
+    assert all(torch.equal(y, kernels.linear(x, weight)) for x, y in zip(inputs, results, strict=True))
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (5, 16), (2, 70, 203)])
@@ -138,6 +218,12 @@ def test_attention_is_right_both_ways_and_gives_a_row_the_same_bits_in_any_pass(
     for count in (1, 7, 50):
         nodes = random.Random(count).sample(range(len(tree)), count)
         assert torch.equal(attend(nodes), whole[nodes])
+
+    # As in the sampler's cache, where each head's rows lie together.
+    inputs[1:] = [x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs[1:]]
+    by_head = attend(list(range(len(tree))))
+    assert torch.equal(by_head, whole)
+    assert all(map(torch.equal, torch.autograd.grad(by_head, inputs, slope), gradients[0]))
 
 
 def test_a_tensor_of_another_kind_or_shape_never_reaches_a_kernel():
