@@ -50,6 +50,7 @@ class Model:
     folder: str
     device: str
     lora_rank: int
+    trl_uses_vllm: bool
 
     def settings(self, layout: Any = "auto") -> ModelSettings:
         return ModelSettings(name=self.folder, device=self.device, lora_rank=self.lora_rank, layout=layout)
@@ -93,7 +94,8 @@ def against_trl(model: Model, workload: Workload) -> dict[str, Any] | None:
         model.folder, 1, {"model.device": model.device, "model.lora_rank": model.lora_rank}
     )
     ours = run_isolated(run_sapwood, recipe, workload.steps)
-    settings = TrlSettings(TRL_MICRO_BATCH, "bfloat16" if model.device == "cuda" else "float32")
+    dtype = "bfloat16" if model.device == "cuda" else "float32"
+    settings = TrlSettings(TRL_MICRO_BATCH, dtype, model.trl_uses_vllm)
     theirs = ours and run_isolated(run_trl, recipe, settings, ours.first_episodes, workload.steps)
     if not theirs:
         return None
@@ -119,23 +121,26 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--no-vllm", action="store_true", help="TRL samples with generate, even beside vLLM")
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU. Pass --device cpu --shape toy to try the command without one.")
 
+    has_vllm = bool(find_spec("vllm"))
+    uses_vllm = has_vllm and options.device == "cuda" and not options.no_vllm
     deadline = time.monotonic() + 60 * options.minutes
     longest = 0.0  # of the measurements so far, which the next might take too
     results: dict[str, Any] = {
         "device": torch.cuda.get_device_name() if options.device == "cuda" else "cpu",
-        "trl_samples_with": "generate",
-        "vllm_is_installed": bool(find_spec("vllm")),
+        "trl_samples_with": "vllm" if uses_vllm else "generate",
+        "vllm_is_installed": has_vllm,
         "left_out": [],
     }
     for shape in options.shape or ["Qwen3-0.6B", "Qwen3-4B"]:
         results[shape] = {}
         with tempfile.TemporaryDirectory() as scratch:
             folder = run_isolated(save_random_model, Path(scratch), shape, sample_texts())
-            model = Model(folder, options.device, LORA_RANKS.get(shape, 0))
+            model = Model(folder, options.device, LORA_RANKS.get(shape, 0), uses_vllm)
             for name, measure in measurements(model, options.workload or list(WORKLOADS)):
                 started = time.monotonic()
                 if started + longest > deadline:

@@ -1,4 +1,4 @@
-"""TRL's side: `GRPOTrainer` with a `rollout_func` that calls `generate` once a turn, as TRL's tool loop does.
+"""TRL's side: `GRPOTrainer` with a `rollout_func` that samples once a turn, as TRL's tool loop does.
 
 Episodes go through Sapwood's harness, so tasks, prompts and limits are the same to the token.
 """
@@ -19,24 +19,26 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.step_time.isolated import peak_gb
+from benchmarks.step_time.trl_samplers import TurnSampler, with_generate, with_vllm
 from sapwood.algorithms.groups import groups
 from sapwood.config.settings import Recipe
 from sapwood.config.stages import stages_of
 from sapwood.core.episode import Episode
-from sapwood.core.sampling import Request, Sample
+from sapwood.core.sampling import Request
 from sapwood.rollout.harnesses import local_harness
 from sapwood.rollout.runner import Runner
 from sapwood.rollout.shaping import RewardShaper
 from sapwood.rollout.table import Table
 from sapwood.runtime.lifecycle import open_run
 
-QUIET_SECONDS = 0.02
+VLLM_CONTEXT = 4096  # longer than any episode of the GPU's workloads
 
 
 @dataclass(frozen=True)
 class TrlSettings:
     micro_batch: int
     dtype: str  # of the arithmetic; the weights are float32 on both sides
+    uses_vllm: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,57 +50,6 @@ class TrlRun:
 
     def __str__(self) -> str:
         return f"{fmean(self.step_seconds):.1f} s a step, {self.peak_gb:.2f} GB"
-
-
-class GenerateSampler:
-    """Gathers the turn of every live episode into one left-padded call of `generate`."""
-
-    def __init__(self, model: Any, pad_id: int, dtype: str) -> None:
-        self._model = model
-        self._pad_id = pad_id
-        self._dtype = dtype
-        self._waiting: list[tuple[Request, asyncio.Future[Sample]]] = []
-
-    async def sample(self, request: Request) -> Sample:
-        result: asyncio.Future[Sample] = asyncio.get_running_loop().create_future()
-        entry = (request, result)
-        self._waiting.append(entry)
-        await asyncio.sleep(QUIET_SECONDS)
-        # The request that came last, with none after it for a while, samples for all.
-        if self._waiting and self._waiting[-1] is entry:
-            waiting = self._waiting
-            self._waiting = []
-            samples = self._generate([request for request, _ in waiting])
-            for (_, future), sample in zip(waiting, samples, strict=True):
-                future.set_result(sample)
-        return await result
-
-    @torch.no_grad()
-    def _generate(self, requests: Sequence[Request]) -> list[Sample]:
-        width = max(len(request.context) for request in requests)
-        first = requests[0]
-        ids = torch.tensor([[self._pad_id] * (width - len(r.context)) + list(r.context) for r in requests])
-        mask = torch.tensor([[0] * (width - len(r.context)) + [1] * len(r.context) for r in requests])
-        ids = ids.to(self._model.device)
-        mask = mask.to(self._model.device)
-        config = transformers.GenerationConfig(
-            max_new_tokens=first.max_tokens,
-            do_sample=True,
-            temperature=first.temperature,
-            top_k=0,
-            use_cache=True,
-            eos_token_id=list(first.stop_ids),
-            pad_token_id=self._pad_id,
-        )
-        # Around the whole call, or the trainer's own autocast would convert the weights for every token.
-        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._dtype == "bfloat16"):
-            replies = self._model.generate(ids, attention_mask=mask, generation_config=config)[:, width:]
-        samples = []
-        for reply in replies.tolist():
-            stops = [index for index, token in enumerate(reply) if token in first.stop_ids]
-            kept = tuple(reply[: stops[0] + 1] if stops else reply)
-            samples.append(Sample(kept, (0.0,) * len(kept), "stop" if stops else "length", policy_version=0))
-        return samples
 
 
 class ShortWarmUp(GRPOTrainer):
@@ -145,7 +96,13 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
     recipe = recipe.model_copy(update={"rollout": in_process})
     with open_run(recipe) as run, tempfile.TemporaryDirectory() as scratch:
         (loaded_env,) = run.envs
-        sampler = GenerateSampler(model, tokenizer.pad_token_id, settings.dtype)
+
+        def generate(requests: Sequence[Request]) -> list[list[int]]:
+            if settings.uses_vllm:
+                return with_vllm(trainer.vllm_generation.llm, requests)
+            return with_generate(model, tokenizer.pad_token_id, settings.dtype, requests)
+
+        sampler = TurnSampler(generate)
         # TRL needs a history that only grows. That also makes an episode one row, and not one for each turn.
         keeping = recipe.harness.model_copy(update={"earlier_reasoning": "keep"})
         harness = local_harness(loaded_env, keeping, tokenizer, sampler, model.config.max_position_embeddings)
@@ -171,6 +128,10 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             output_dir=scratch,
             use_cpu=recipe.model.device == "cpu",
             bf16=settings.dtype == "bfloat16",
+            use_vllm=settings.uses_vllm,
+            vllm_mode="colocate",
+            vllm_max_model_length=VLLM_CONTEXT,
+            vllm_importance_sampling_correction=False,  # which would cost TRL a forward pass
             gradient_checkpointing=False,
             per_device_train_batch_size=settings.micro_batch,
             gradient_accumulation_steps=size // settings.micro_batch,
@@ -188,7 +149,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             report_to="none",
             disable_tqdm=True,
         )
-        ShortWarmUp(
+        trainer = ShortWarmUp(
             model,
             reward_funcs=_given_score,
             args=config,
@@ -197,7 +158,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             rollout_func=rollout,
             peft_config=lora,
             callbacks=[Clock()],
-        ).train()
+        )
+        trainer.train()
     return TrlRun(timings.step_seconds[1:], timings.sample_seconds, timings.flat_tokens, peak_gb())
 
 

@@ -3,23 +3,21 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
-from sapwood.core.tree import TokenTree
 from sapwood.learn import optimiser
 from sapwood.learn.learner import Learner
 from sapwood.learn.packing import pack
 from sapwood.learn.passes import infer
-from sapwood.model.chain import Chain
 from sapwood.model.network import Network
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.sparse import tree_mask
 from sapwood.train import train
 from tests.support.models import (
+    chains_of,
     gradient_of,
     plain_logprobs,
     plain_model,
@@ -29,17 +27,6 @@ from tests.support.models import (
 )
 from tests.support.runs import metrics_of
 from tests.support.sampling import ask, request
-
-
-def chains_of(sequences):
-    tree = TokenTree()
-    chains = []
-    for ids in sequences:
-        before = len(tree)
-        path = tree.insert(ids)
-        if len(tree) > before:
-            chains.append(Chain(np.array(path, np.int32), len(tree) - before))
-    return chains
 
 
 def with_trunk(rows, length=300):

@@ -83,6 +83,17 @@ def test_a_model_whose_outputs_overflow_float16_stays_in_float32():
         policy("int16")
 
 
+@pytest.mark.parametrize(
+    ("architecture", "dtype"), [("granite", "int16"), ("gemma3", "float32"), ("lfm2", "float32")]
+)
+def test_only_a_model_whose_runs_would_repeat_takes_int16_by_itself(architecture, dtype):
+    settings = ModelSettings(name=architecture, device="cpu")
+    assert (
+        Policy(plain_model(architecture, **WIDE), None, settings, prefers_int16=True).hardware.dtype_name
+        == dtype
+    )
+
+
 @pytest.fixture
 def wide(tmp_path, monkeypatch):
     """The overrides that give `recipe` a model that is wide enough."""

@@ -9,19 +9,7 @@ from sapwood.core.sampling import token_ids
 from sapwood.core.tree import TokenTree
 from sapwood.model.blocks import plan_buckets
 from sapwood.model.cache import TreeCache
-from sapwood.model.chain import Chain
-from tests.support.models import random_rows
-
-
-def chains_of(sequences):
-    tree = TokenTree()
-    chains = []
-    for ids in sequences:
-        before = len(tree)
-        path = tree.insert(ids)
-        if len(tree) > before:
-            chains.append(Chain(np.array(path, np.int32), len(tree) - before))
-    return chains
+from tests.support.models import chains_of, random_rows
 
 
 @pytest.mark.parametrize("window", [None, 1, 7, 100])

@@ -2,13 +2,16 @@
 
 import random
 
+import numpy as np
 import torch
 import transformers
 
 from sapwood.config.models import ModelSettings
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Row
+from sapwood.core.tree import TokenTree
 from sapwood.learn.batches import WeightedRow
+from sapwood.model.chain import Chain
 from sapwood.model.policy import Policy
 
 VOCABULARY = 300
@@ -95,6 +98,17 @@ def random_rows(seed, count=9, length=14):
         advantages, row = [rng.uniform(-1, 1)] * len(sampled), Row(ids, sampled, [0.0] * len(sampled))
         rows.append(WeightedRow(row, advantages, rng.uniform(0.1, 1), len(rows) // 2, len(rows) // 4))
     return rows
+
+
+def chains_of(sequences):
+    tree = TokenTree()
+    chains = []
+    for ids in sequences:
+        before = len(tree)
+        path = tree.insert(ids)
+        if len(tree) > before:
+            chains.append(Chain(np.array(path, np.int32), len(tree) - before))
+    return chains
 
 
 def gradient_of(model):

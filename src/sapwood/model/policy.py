@@ -16,7 +16,7 @@ from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.model.activations import Activations, OutputRows
 from sapwood.model.cpu.rounding import MIN_SIDE, in_int16
-from sapwood.model.cpu.tuning import tune_for_cpu, tune_layers
+from sapwood.model.cpu.tuning import is_batch_invariant, tune_for_cpu, tune_layers
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
 from sapwood.model.hardware import choose_hardware, if_out_of_memory
 from sapwood.model.loader import load_model, quiet_transformers, weights_digest
@@ -95,7 +95,8 @@ class Policy:
                 use_upcast_linears(self.network.model)
             return
         self.network = tune_for_cpu(self.network, with_kernels=self.settings.layout != "blocks")
-        if self.hardware.is_int16 or prefers_int16:
+        # Rounding would magnify last bits that depend on the batch, and such a run would not repeat.
+        if self.hardware.is_int16 or (prefers_int16 and is_batch_invariant(self.network, self.layers)):
             rounded = in_int16(self.network, self.layers)
             if self.hardware.is_int16 and not rounded:
                 raise InputError(_NO_INT16, "model")

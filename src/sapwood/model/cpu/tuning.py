@@ -45,12 +45,17 @@ def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
     return tuned if computes_the_same(tuned, probe_logits(network)) else network
 
 
+def is_batch_invariant(network: Network, layers: list[nn.Module]) -> bool:
+    """Say whether our kernels do all of a tuned network's sums."""
+    return network.dense_attention is KernelAttention and all(map(_is_all_ours, layers))
+
+
 def tune_layers(network: Network, layers: list[nn.Module]) -> OutputRows:
     """Replace whole layers that we know, if that gives the very bits of their own code.
 
     Returns the modules whose outputs are worth keeping, best first, or none if a pass could change them.
     """
-    if network.dense_attention is not KernelAttention or not all(map(_is_all_ours, layers)):
+    if not is_batch_invariant(network, layers):
         return {}
     expected = _hidden_states_both_ways(network)
     use_own_layers(layers)
