@@ -264,9 +264,9 @@ class LearnerSettings(Settings):
     )
     micro_batch_tokens: Count | None = Field(
         default=None,
-        description="The most unique tokens in one pass. It changes memory and speed, and never the "
-        "gradient. By default it is 768 on a CPU and 4096 elsewhere, and at least 1.5 times the longest "
-        "row.",
+        description="The most unique tokens in one pass. It changes memory and speed, and the gradient only "
+        "by rounding. By default it is 768 on a CPU, 1536 in int16 and 4096 elsewhere, and at least 1.5 "
+        "times the longest row.",
     )
     gradient_checkpointing: bool = Field(
         default=False, description="Whether to save memory at the cost of one more forward pass."
@@ -275,8 +275,8 @@ class LearnerSettings(Settings):
         default=None,
         description="The gigabytes in which a CPU keeps the sampler's activations, so that the update need "
         "not compute them again. It changes memory and speed, and no result. By default it is 1.25 times the "
-        "weights plus all the activations of the longest row, and at most a third of the free memory. "
-        "Gradient checkpointing turns it off.",
+        "weights, or twice in int16, plus what two of the longest rows need, and at most a third of the free "
+        "memory. Gradient checkpointing turns it off.",
     )
 
 
