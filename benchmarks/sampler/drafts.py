@@ -1,6 +1,6 @@
 """python -m benchmarks.sampler.drafts: how often speculative decoding could guess a sampled token.
 
-A draft is what last followed the longest match of the context's end, anywhere in what the step has seen so far.
+A draft is what last followed the longest match of the context's end, in all that the step has seen.
 A wrong draft costs a token's arithmetic, and a right one saves only reading the weights and the cache again.
 """
 

@@ -1,5 +1,9 @@
 """The CPU's own layers against torch's. tests/learn/test_learner.py checks them again inside whole models."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -83,3 +87,19 @@ def test_the_device_and_the_number_type_follow_the_machine(monkeypatch, cuda, na
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert str(hardware.choose_hardware(ModelSettings(name="x"))) == expected
+
+
+@pytest.mark.usefixtures("with_kernels")
+def test_the_kernels_threads_get_other_cores_when_openmp_binds_the_caller_to_one():
+    program = """
+import os, psutil, torch
+from sapwood.model.cpu import kernels
+x = torch.ones(512, 512) + 1
+before = {thread.id for thread in psutil.Process().threads()}
+kernels.linear(x, x)
+(helper,) = {thread.id for thread in psutil.Process().threads()} - before
+print(len(os.sched_getaffinity(0) | os.sched_getaffinity(helper)))
+"""
+    bound = os.environ | {"OMP_PROC_BIND": "true", "OMP_NUM_THREADS": "2"}
+    cores = subprocess.check_output([sys.executable, "-c", program], env=bound, text=True)
+    assert int(cores) >= min(2, len(os.sched_getaffinity(0)))

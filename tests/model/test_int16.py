@@ -1,6 +1,7 @@
 """Whole models in int16, against float32, and the choice of it for a run."""
 
 import platform
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,12 +11,15 @@ from sapwood import InputError
 from sapwood.config.loader import load_recipe
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
+from sapwood.evolve.experiments.start_point import StartPoint, open_agent_at
 from sapwood.learn.learner import Learner
 from sapwood.model.cpu import llama
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import LocalSampler
 from sapwood.runs.folder import RunFolder
+from sapwood.runtime.lifecycle import open_run
 from sapwood.runtime.number_type import prefers_int16
+from sapwood.runtime.tiny_cache import starting_policy
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.models import ARCHITECTURES, gradient_of, plain_model, random_rows, relative_error
@@ -69,18 +73,27 @@ def test_updates_that_are_too_small_for_int16_add_up():
     assert relative_error(*changes) < 0.05
 
 
-def test_a_model_whose_outputs_overflow_float16_stays_in_float32():
-    def policy(dtype):
-        model = plain_model("llama", **WIDE)
-        with torch.no_grad():
-            model.model.layers[1].self_attn.o_proj.weight.mul_(1e6)
-        return Policy(model, None, ModelSettings(name="x", device="cpu", dtype=dtype), prefers_int16=True)
+def rescaled_policy(dtype, factor):
+    """The same function at any factor, with larger or smaller values in its attention."""
+    model = plain_model("llama", **WIDE)
+    attention = model.model.layers[1].self_attn
+    with torch.no_grad():
+        attention.v_proj.weight.mul_(factor)
+        attention.o_proj.weight.div_(factor)
+    return Policy(model, None, ModelSettings(name="odd", device="cpu", dtype=dtype), prefers_int16=True)
 
-    gave_way, plain = policy("auto"), policy("float32")
+
+def test_outputs_that_could_overflow_float16_are_not_rounded_to_it():
+    attention = rescaled_policy("int16", 5e3).layers[1].self_attn  # no test input reaches the limit
+    assert [attention.v_proj.gives_float16, attention.k_proj.gives_float16] == [False, True]
+
+
+def test_a_model_that_rounding_would_change_stays_in_float32():
+    gave_way, plain = rescaled_policy("auto", 1e-7), rescaled_policy("float32", 1e-7)
     assert str(gave_way.hardware) == "cpu, float32"
     assert converse(LocalSampler(gave_way)) == converse(LocalSampler(plain))
-    with pytest.raises(InputError, match=r"Set model\.dtype=float32"):
-        policy("int16")
+    with pytest.raises(InputError, match="odd cannot compute in int16: rounding changes its logits"):
+        rescaled_policy("int16", 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -156,9 +169,32 @@ def test_a_narrow_model_stays_in_float32(recipe, tmp_path):
     assert types_of(tmp_path / "run") == ["float32"]
 
 
+@pytest.mark.parametrize("layout", ["flat", "blocks"])
+def test_a_resume_that_rules_int16_out_goes_on_and_says_so(recipe, wide, tmp_path, caplog, layout):
+    types = stop_and_resume(recipe, tmp_path / "run", wide, wide | {"model.layout": layout})
+    assert types == ["int16", "float32"]
+    assert "It goes on in float32" in caplog.text
+
+
+@pytest.mark.parametrize(("dtype", "others"), [("float32",) * 2, ("bfloat16",) * 2, ("int16", "float32")])
+def test_trial_runs_and_other_models_keep_the_runs_type(recipe, wide, tmp_path, dtype, others):
+    train(recipe, out=tmp_path / "run", overrides=wide | {"model.dtype": dtype, "steps": 2})
+    start = StartPoint.before(3, RunFolder(tmp_path / "run"))
+    with open_run(load_recipe(recipe, wide)) as run, open_agent_at(start, run) as agent:
+        assert agent.policy.hardware.dtype_name == dtype
+        assert starting_policy(agent.run, run.recipe.model).hardware.dtype_name == others
+
+
+def test_a_teacher_does_not_take_int16_from_its_student(recipe, wide, toy_model, tmp_path):
+    distilling = {"algorithm.name": "opd", "algorithm.teacher": str(toy_model), "model.dtype": "int16"}
+    train(recipe, out=tmp_path / "run", overrides=wide | distilling | {"steps": 1})
+    assert types_of(tmp_path / "run") == ["int16"]
+
+
 @pytest.mark.parametrize("change", [{"cluster.learners": 2}, {"cluster.samplers": 1}], ids=str)
 def test_int16_is_for_one_process(recipe, wide, change):
-    assert prefers_int16(load_recipe(recipe))
-    assert not prefers_int16(load_recipe(recipe, change))
+    with open_run(load_recipe(recipe)) as run:
+        assert prefers_int16(run)
+        assert not prefers_int16(replace(run, recipe=load_recipe(recipe, change)))
     with pytest.raises(InputError, match="same process"):
         load_recipe(recipe, change | {"model.dtype": "int16"})

@@ -458,6 +458,10 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _check_int16(self) -> Self:
+        if self.model.dtype == "int16" and self.model.layout == "blocks":
+            raise ValueError(
+                "model.dtype=int16 needs the kernels that model.layout=blocks turns off; drop one"
+            )
         if self.model.dtype == "int16" and not self.computes_here:
             raise ValueError(
                 "model.dtype=int16 needs the sampler and the one learner in the same process; "

@@ -88,7 +88,8 @@ def if_out_of_memory(replacement: SapwoodError) -> Iterator[None]:
 def with_resolved_hardware(settings: ModelSettings) -> ModelSettings:
     """Replace `auto` by this machine's choices, for a process that might choose otherwise."""
     hardware = choose_hardware(settings)
-    return settings.model_copy(update={"device": hardware.device.type, "dtype": hardware.dtype_name})
+    dtype = hardware.dtype_name if settings.dtype == "auto" else settings.dtype
+    return settings.model_copy(update={"device": hardware.device.type, "dtype": dtype})
 
 
 def choose_hardware(settings: ModelSettings) -> Hardware:
@@ -101,7 +102,7 @@ def choose_hardware(settings: ModelSettings) -> Hardware:
     if settings.dtype == "int16":
         if device != "cpu":
             raise InputError(f"model.dtype=int16 is for a CPU, not {device}. Set model.dtype=auto.")
-        return Hardware(torch.device(device), torch.float32, is_int16=True)
+        return Hardware(torch.device(device), torch.float32)  # until the model has passed its checks in that
     if settings.dtype != "auto":
         return Hardware(torch.device(device), getattr(torch, settings.dtype))
     # Most CPUs, and GPUs before Ampere, only emulate bfloat16, and are several times slower in it.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from sapwood.chat.images import tokenizer_of
 from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.model.activations import Activations, OutputRows
-from sapwood.model.cpu.rounding import MIN_SIDE, in_int16
+from sapwood.model.cpu.rounding import UnfitForInt16, in_int16
 from sapwood.model.cpu.tuning import is_batch_invariant, tune_for_cpu, tune_layers
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
 from sapwood.model.hardware import choose_hardware, if_out_of_memory
@@ -25,11 +25,6 @@ from sapwood.model.probe import build_network
 from sapwood.model.vision import Vision, freeze_encoder
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
-_NO_INT16 = (
-    "This model cannot compute in int16 here, which model.dtype names or the run was started in. That needs "
-    "a C compiler, a model.layout other than blocks, linear layers that are at least "
-    f"{MIN_SIDE} wide, and outputs that bear the rounding. Set model.dtype=float32."
-)
 
 
 @dataclass(frozen=True)
@@ -84,8 +79,7 @@ class Policy:
         with if_out_of_memory(too_large):
             model.to(self.hardware.device)
         # Its checks run the model, so this comes after the adapters and the move to the device.
-        # They are made in float32, where a fault cannot hide in the rounding of int16.
-        self.network = build_network(model, replace(self.hardware, is_int16=False), settings.layout, vision)
+        self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware.is_cpu:
             self._tune_for_cpu(prefers_int16)
 
@@ -95,12 +89,15 @@ class Policy:
                 use_upcast_linears(self.network.model)
             return
         self.network = tune_for_cpu(self.network, with_kernels=self.settings.layout != "blocks")
+        is_named = self.settings.dtype == "int16"
         # Rounding would magnify last bits that depend on the batch, and such a run would not repeat.
-        if self.hardware.is_int16 or (prefers_int16 and is_batch_invariant(self.network, self.layers)):
-            rounded = in_int16(self.network, self.layers)
-            if self.hardware.is_int16 and not rounded:
-                raise InputError(_NO_INT16, "model")
-            self.network = rounded or self.network
+        if is_named or (prefers_int16 and is_batch_invariant(self.network, self.layers)):
+            try:
+                self.network = in_int16(self.network, self.layers)
+            except UnfitForInt16 as error:
+                if is_named:
+                    problem = f"{self.settings.name} cannot compute in int16: {error}"
+                    raise InputError(f"{problem}. Set model.dtype=auto.", "model") from error
             self.hardware = self.network.hardware
         self.reusable_outputs = tune_layers(self.network, self.layers)
 

@@ -36,8 +36,7 @@ _TRUNK = np.random.default_rng(0).integers(5, 15, 300).tolist()
 _LONG_SEQUENCES = [_TRUNK + _LEFT * 17, _TRUNK + _RIGHT * 17]
 
 _TREE_LAYERS = {"full_attention", "sliding_attention"}
-_FLOAT32_TOLERANCE = 1e-4
-_HALF_PRECISION_TOLERANCE = 5e-2
+_TOLERANCES = {"float32": 1e-4, "int16": 1e-2, "bfloat16": 5e-2}
 
 
 def build_network(
@@ -82,7 +81,7 @@ def build_network(
 
 def is_close(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
     """Say whether two results differ by no more than the rounding of the hardware's number type."""
-    tolerance = _FLOAT32_TOLERANCE if hardware.dtype_name == "float32" else _HALF_PRECISION_TOLERANCE
+    tolerance = _TOLERANCES[hardware.dtype_name]
     return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
 
 

@@ -232,6 +232,9 @@ class RunFolder:
         """Return each step's file of episodes, in order."""
         return _by_step(self._episodes)
 
+    def last_attempt(self) -> RunAttempt | None:
+        return self.manifest().attempts[-1] if self.holds_run else None
+
     def pool(self) -> Pool | None:
         return read_versioned(Pool, self._pool, POOL_FORMAT, _RESTORE) if self._pool.exists() else None
 

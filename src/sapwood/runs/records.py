@@ -38,10 +38,18 @@ class RunAttempt:
     started: str
     from_step: int
     parts: PartDigests
-    hardware: str
+    hardware: str  # the device, the number type and any other processes, with ", " between them
     layout: str
     versions: dict[str, str]
     served: bool = False  # whether an outside agent played
+
+    @property
+    def device(self) -> str:
+        return self.hardware.split(", ")[0]
+
+    @property
+    def dtype(self) -> str:
+        return self.hardware.split(", ")[1]
 
 
 @dataclass(frozen=True)

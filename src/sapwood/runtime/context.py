@@ -17,6 +17,7 @@ from sapwood.envs.layers.stack import LayerStack
 from sapwood.envs.pool import EnvPool
 from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.task_order import TaskDataset
+from sapwood.runs.records import RunAttempt
 from sapwood.runtime.env_loader import EnvLoader
 from sapwood.runtime.roles import roles_of
 
@@ -37,7 +38,7 @@ class RunContext:
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # of the roles that have one
     loader: EnvLoader = field(default_factory=EnvLoader)
     tiny: Path | None = None  # the start of a resumed run, which may not be the `tiny` that is made now
-    stored_dtype: str | None = None  # the type in which a resumed run has computed, for `model.dtype=auto`
+    earlier_attempt: RunAttempt | None = None  # of the run that this one resumes, or is a trial run of
     answers: dict[tuple[str, str], str | None] = field(default_factory=dict)  # the cache of `with_answers`
 
     @property

@@ -1,29 +1,50 @@
-"""Chooses the number type of a run that trains, where `model.dtype` leaves that open."""
+"""The number type of each of a run's models, where `model.dtype` leaves it open.
 
+float32 and bfloat16 hold for all of them. int16 is only for the shared weights, and a run that has not named
+it takes it where it can, each time that it starts.
+"""
+
+import logging
 import platform
-from dataclasses import replace
 
-from sapwood.config.settings import Recipe
+from sapwood.config.base import replace_keys
+from sapwood.config.models import ModelSettings
 from sapwood.model.hardware import choose_hardware
-from sapwood.runs.folder import RunFolder
+from sapwood.runs.records import RunAttempt
 from sapwood.runtime.context import RunContext
 
-
-def with_stored_dtype(run: RunContext, folder: RunFolder) -> RunContext:
-    """Let a run that resumes on the same kind of device keep the type in which it has computed."""
-    model = run.recipe.model
-    if model.dtype != "auto" or not folder.holds_run:
-        return run
-    device, dtype, *_ = folder.manifest().attempts[-1].hardware.split(", ")
-    if device != choose_hardware(model).device.type:
-        return run
-    if dtype == "int16" and not run.recipe.computes_here:
-        return run
-    return replace(run, stored_dtype=dtype)
+log = logging.getLogger(__name__)
 
 
-def prefers_int16(recipe: Recipe) -> bool:
-    """Say whether a model that starts to train on a CPU should multiply in int16, if it is large enough."""
+def with_earlier_dtype(run: RunContext, settings: ModelSettings) -> ModelSettings:
+    """Let a run that goes on from an earlier attempt, on the same kind of device, keep its type."""
+    earlier = run.earlier_attempt
+    if settings.dtype != "auto" or not earlier or earlier.dtype == "int16":
+        return settings
+    is_same_device = earlier.device == choose_hardware(settings).device.type
+    return replace_keys(settings, {"dtype": earlier.dtype}) if is_same_device else settings
+
+
+def without_int16(settings: ModelSettings) -> ModelSettings:
+    """Return the settings that a role's model or a teacher takes over from the shared model."""
+    return replace_keys(settings, {"dtype": "auto"}) if settings.dtype == "int16" else settings
+
+
+def prefers_int16(run: RunContext) -> bool:
+    """Say whether shared weights that train on a CPU should multiply in int16, if the model suits it."""
+    recipe = run.recipe
+    is_open = with_earlier_dtype(run, recipe.model).dtype == "auto"
     is_faster = platform.machine().lower() in ("x86_64", "amd64")
-    # Under LoRA, the sampler's rounded copy of the weights has no gradient's room to borrow.
-    return recipe.model.dtype == "auto" and is_faster and recipe.computes_here and not recipe.model.lora_rank
+    # The sampler's rounded copy of the weights borrows the room of their gradients.
+    has_room = run.trains_shared_weights and not recipe.model.lora_rank
+    return is_open and is_faster and has_room and recipe.computes_here
+
+
+def warn_of_new_dtype(run: RunContext, attempt: RunAttempt) -> None:
+    earlier = run.earlier_attempt
+    if earlier and earlier.dtype != attempt.dtype and run.recipe.model.dtype == "auto":
+        log.warning(
+            "The run was in %s, which these settings or this machine rule out. It goes on in %s.",
+            earlier.dtype,
+            attempt.dtype,
+        )

@@ -17,7 +17,7 @@ from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.number_type import prefers_int16
+from sapwood.runtime.number_type import prefers_int16, without_int16
 from sapwood.runtime.role_policies import RolePolicies
 from sapwood.runtime.roles import ROLES_FOLDER, local_role_models
 from sapwood.runtime.tiny_cache import starting_model, starting_policy
@@ -39,8 +39,6 @@ def placed_agent(
     # `auto` is resolved here, so that every other process gets the same device and number type.
     start = with_resolved_hardware(starting_model(run, recipe.model))
     model = _with_lora_targets_of(checkpoint, "weights.safetensors", start)
-    if run.stored_dtype:
-        model = replace_keys(model, {"dtype": run.stored_dtype})
 
     is_sharded = trains and cluster.learners > 1
     learners_on_ray = is_sharded and bool(cluster.address or cluster.samplers)
@@ -62,8 +60,9 @@ def placed_agent(
         only_relays = is_sharded and not samples_here and not has_critic
         local_copy = replace_keys(model, {"device": "cpu"}) if only_relays else model
         is_frozen = not run.trains_shared_weights
-        may_round = trains and not is_frozen and not run.stored_dtype and prefers_int16(recipe)
-        policy = load_policy(local_copy, recipe.seed, frozen=is_frozen, prefers_int16=may_round)
+        policy = load_policy(
+            local_copy, recipe.seed, frozen=is_frozen, prefers_int16=trains and prefers_int16(run)
+        )
         if trains:
             _log_trained_weights(policy)
 
@@ -97,7 +96,8 @@ def load_role_policies(
 
     policies: dict[str, Policy] = {}
     frozen_policies: dict[ModelSettings, Policy] = {}
-    for name, role_model in local_role_models(run.roles, model, recipe.model).items():
+    role_models = local_role_models(run.roles, without_int16(model), without_int16(recipe.model))
+    for name, role_model in role_models.items():
         start = starting_model(run, role_model)
         settings = _with_lora_targets_of(checkpoint, f"role.{name}.weights.safetensors", start)
         is_frozen = not run.roles[name].trains_its_own

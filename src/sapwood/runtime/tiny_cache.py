@@ -17,6 +17,7 @@ from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.checks import require_split
 from sapwood.runtime.context import RunContext
+from sapwood.runtime.number_type import with_earlier_dtype
 from sapwood.runtime.roles import local_role_models
 from sapwood.runtime.warm_start import TARGET, VERSION, Band, min_probe_tasks, role_prompt_keys, warm_start
 
@@ -26,7 +27,8 @@ def starting_policy(run: RunContext, settings: ModelSettings) -> Policy:
 
 
 def starting_model(run: RunContext, settings: ModelSettings) -> ModelSettings:
-    """Return the settings with a folder in the place of the name `tiny`."""
+    """Return the settings with a folder in the place of the name `tiny`, and a resumed run's number type."""
+    settings = with_earlier_dtype(run, settings)
     if settings.name != TINY:
         return settings
     return replace_keys(settings, {"name": str(run.tiny or tiny_model(run))})

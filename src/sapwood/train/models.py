@@ -16,6 +16,7 @@ from sapwood.model.policy import load_policy
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
 from sapwood.runtime.models import local_helper
+from sapwood.runtime.number_type import without_int16
 from sapwood.runtime.placement import placed_agent
 from sapwood.runtime.tiny_cache import starting_model
 
@@ -57,7 +58,7 @@ class RunModels:
     def frozen(self, name: str) -> FrozenScorer:
         if name not in self.scorers:
             recipe = self._run.recipe
-            settings = replace_keys(recipe.model, {"name": name, "lora_rank": 0})
+            settings = replace_keys(without_int16(recipe.model), {"name": name, "lora_rank": 0})
             try:
                 model = load_policy(starting_model(self._run, settings), frozen=True)
             except InputError as error:
@@ -68,7 +69,7 @@ class RunModels:
         return self.scorers[name]
 
     def starting_model(self) -> ChatModel:
-        return self.chat(starting_model(self._run, self._run.recipe.model))
+        return self.chat(starting_model(self._run, without_int16(self._run.recipe.model)))
 
     def chat(self, settings: ModelSettings) -> ChatModel:
         if settings not in self._chat_models:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sapwood.algorithms.method import Method
@@ -14,7 +15,7 @@ from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
-from sapwood.runtime.number_type import with_stored_dtype
+from sapwood.runtime.number_type import warn_of_new_dtype
 from sapwood.runtime.tiny_cache import with_stored_tiny
 from sapwood.train.callbacks import RunCallbacks
 from sapwood.train.checkpoints import method_to_resume, restore_checkpoint
@@ -46,7 +47,7 @@ def run_training(
     steps_done = folder.last_intact_checkpoint()
     checkpoint = folder.checkpoints().get(steps_done)
     run = with_stored_tiny(run, folder)
-    run = with_stored_dtype(run, folder)
+    run = replace(run, earlier_attempt=folder.last_attempt())
 
     with contextlib.ExitStack() as stack:
         agent = stack.enter_context(open_for_training(run, methods, checkpoint))
@@ -56,6 +57,7 @@ def run_training(
         weight_check = WeightCheck(agent)
         attempt = describe_attempt(agent, methods, steps_done, served=external is not None)
         check_part_digests(folder, attempt.parts)
+        warn_of_new_dtype(run, attempt)
         log.info(
             "%s on %s; %s. Writing to %s.", recipe.model.name, attempt.hardware, attempt.layout, folder.path
         )

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sapwood.runs.folder import RunFolder
-from sapwood.runs.records import Pool
+from sapwood.runs.records import Pool, RunAttempt
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.models import open_agent
@@ -22,12 +22,13 @@ class StartPoint:
     step: int = 0
     checkpoint: Path | None = None
     pool: Pool | None = None
+    attempt: RunAttempt | None = None  # the run's last, whose number type the arms keep
 
     @classmethod
     def before(cls, step: int, folder: RunFolder) -> "StartPoint":
         """Find the last checkpoint before `step`, or else the starting model."""
         start = folder.last_intact_checkpoint(before=step)
-        return cls(start, folder.checkpoints().get(start), folder.pool())
+        return cls(start, folder.checkpoints().get(start), folder.pool(), folder.last_attempt())
 
     def steps_to_reproduce(self, onset: int, last_step: int) -> int:
         """Return how long to train to see a fault that began at `onset`, in a run of `last_step` steps."""
@@ -40,6 +41,7 @@ class StartPoint:
 @contextlib.contextmanager
 def open_agent_at(start: StartPoint, run: RunContext) -> Iterator[Agent]:
     """Open the run's agent with the weights at `start`."""
+    run = replace(run, earlier_attempt=start.attempt)
     if not start.checkpoint:
         with open_agent(run, run.recipe.model) as agent:
             yield agent

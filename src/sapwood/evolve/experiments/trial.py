@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from sapwood.config.loader import amended
@@ -126,7 +126,7 @@ def _open_arms(
         # with.
         shares_pool = (recipe.pool, recipe.env) == (baseline.pool, baseline.env)
         arm = TrainedArm(
-            training_run=training_run,
+            training_run=replace(training_run, earlier_attempt=start.attempt),
             scoring_run=scoring_run,
             eval_set=eval_set,
             steps=steps,

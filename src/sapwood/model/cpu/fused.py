@@ -82,6 +82,7 @@ class _LayerStruct(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ("kept_attention", "kept_log_sums", "kept_output")),
         ("kept_stride", ctypes.c_int64),
     ]
+    keeps_alive: list[Tensor]
 
 
 def _layer(layer: Any, activations: Activations | None) -> _LayerStruct:
@@ -114,5 +115,5 @@ def _layer(layer: Any, activations: Activations | None) -> _LayerStruct:
     kept = [*addresses.get(attention, [None, None]), *addresses.get(layer, [None])]
     kept_stride = activations.node_bytes if activations else 0
     struct = _LayerStruct(*map(norm, norms), *map(linear, linears), *kept, kept_stride)
-    struct.owned = rounded_weights  # which may have been made for this call, and must outlive it
+    struct.keeps_alive = rounded_weights  # which it only has the addresses of
     return struct

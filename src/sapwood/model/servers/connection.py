@@ -9,7 +9,6 @@ from pathlib import Path
 from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.errors import InputError, RunError
-from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import Policy
 from sapwood.model.servers.agreement import AgreementCheck
 from sapwood.model.servers.engine import ServerEngine
@@ -28,7 +27,7 @@ def open_servers(policy: Policy, recipe: Recipe, loop: BackgroundLoop) -> Iterat
     with tempfile.TemporaryDirectory(prefix="sapwood-weights-", dir=settings.folder) as folder:
         if settings.folder:
             Path(folder).chmod(0o755)  # the servers may run as another user
-        engine = ServerEngine(policy, settings, Path(folder), choose_hardware(recipe.model).dtype, loop)
+        engine = ServerEngine(policy, settings, Path(folder), policy.hardware.dtype, loop)
         try:
             _connect(engine, loop)
             agreement = AgreementCheck(engine, policy, recipe, loop)

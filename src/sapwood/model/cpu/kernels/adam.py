@@ -20,7 +20,7 @@ def compact_step(optimiser: torch.optim.AdamW, clip_divisor: float) -> None:
         for moment in moments:
             check_shape(moment, weight.shape)
         addresses = [address(weight), *(address(moment, torch.bfloat16) for moment in moments)]
-        struct = _AdamStruct(*constants, int(state["step"]), index)
+        struct = _AdamStruct(*constants, step=int(state["step"]), seed=index)
         call("adam", *addresses, weight.grad, ctypes.byref(struct), weight.numel())
         torch.autograd.graph.increment_version(weight)  # torch has not seen the change
 

@@ -62,6 +62,7 @@ class _LinesStruct(ctypes.Structure):
         ("data", ctypes.c_void_p),
         *((name, ctypes.c_int64) for name in ("count", "depth", "stride", "step")),
     ]
+    keeps_alive: Tensor
 
     @classmethod
     def of(cls, rows: Tensor) -> Any:
@@ -71,5 +72,5 @@ class _LinesStruct(ctypes.Structure):
             return ctypes.byref(cls(address(rows.T), count, depth, 1, count))
         contiguous = rows.contiguous()
         lines = cls(address(contiguous), count, depth, depth, 1)
-        lines.owner = contiguous  # which may be a copy, and must outlive the call
+        lines.keeps_alive = contiguous  # which may be a copy
         return ctypes.byref(lines)

@@ -31,14 +31,18 @@ typedef struct {
 
 // What is done to each row of [rows, width] outputs, in this order, in one pass over them.
 typedef struct {
-    Pass pass;
-    float *outputs;
-    Size width;
     const float *residual;  // is added, if it is there
     bool rounds;            // to float16, whether or not they are kept
     char *kept;             // they are copied to their nodes' places here, if it is there
     const float *bias;      // is added, if it is there
 } Finish;
+
+typedef struct {
+    Pass pass;
+    float *outputs;
+    Size width;
+    Finish finish;
+} Finishing;
 
 static void add_to(float *row, const float *other, Size width) {
     for (Size at = 0; at < width; at += LANES)
@@ -54,27 +58,28 @@ static void round_to_float16(float *row, uint16_t *kept, Size width) {
 }
 
 static void finish_rows(const void *arguments, Size first, Size end, int thread) {
-    const Finish f = *(const Finish *)arguments;
+    const Finishing p = *(const Finishing *)arguments;
+    const Finish f = p.finish;
     for (Size index = first; index < end; index++) {
-        float *row = f.outputs + index * f.width;
-        void *kept = f.kept ? f.kept + f.pass.nodes[index] * f.pass.layer->kept_stride : NULL;
-        if (f.residual) add_to(row, f.residual + index * f.width, f.width);
-        if (f.rounds) round_to_float16(row, kept, f.width);
-        else if (kept) memcpy(kept, row, f.width * sizeof(float));
-        if (f.bias) add_to(row, f.bias, f.width);
+        float *row = p.outputs + index * p.width;
+        void *kept = f.kept ? f.kept + p.pass.nodes[index] * p.pass.layer->kept_stride : NULL;
+        if (f.residual) add_to(row, f.residual + index * p.width, p.width);
+        if (f.rounds) round_to_float16(row, kept, p.width);
+        else if (kept) memcpy(kept, row, p.width * sizeof(float));
+        if (f.bias) add_to(row, f.bias, p.width);
     }
 }
 
-static void finish(Finish f) {
+static void finish(Pass pass, float *outputs, Size width, Finish f) {
     if (f.residual || f.rounds || f.kept || f.bias)
-        share(finish_rows, &f, f.pass.rows, ELEMENT_COST * f.width, f.pass.threads);
+        share(finish_rows, &(Finishing){pass, outputs, width, f}, pass.rows, ELEMENT_COST * width, pass.threads);
 }
 
 static int project(Pass pass, Linear layer, float *y, const float *x) {
     Lines rows = {.data = x, .count = pass.rows, .depth = layer.inputs, .stride = layer.inputs, .step = 1};
     int failed = layer.rounded ? int16_product(y, &rows, layer.rounded, layer.outputs, false, pass.threads)
                                : linear(y, x, layer.weight, pass.rows, layer.inputs, layer.outputs, pass.threads);
-    finish((Finish){pass, y, layer.outputs, .rounds = layer.gives_float16, .kept = layer.kept, .bias = layer.bias});
+    finish(pass, y, layer.outputs, (Finish){.rounds = layer.gives_float16, .kept = layer.kept, .bias = layer.bias});
     return failed;
 }
 
@@ -129,17 +134,17 @@ int decoder_layer(float *y, const float *x, const Layer *layer, const Attention 
 
     p.query = query;
     failed |= attention(&p, attended, log_sums, threads);
-    finish((Finish){pass, attended, query_width, .kept = layer->kept_attention});
-    finish((Finish){pass, log_sums, p.heads, .kept = layer->kept_log_sums});
+    finish(pass, attended, query_width, (Finish){.kept = layer->kept_attention});
+    finish(pass, log_sums, p.heads, (Finish){.kept = layer->kept_log_sums});
     failed |= project(pass, layer->output, halfway, attended);
-    finish((Finish){pass, halfway, width, .residual = x});
+    finish(pass, halfway, width, (Finish){.residual = x});
 
     normalise(pass, layer->mlp_norm, normed, halfway, p.rows, width);
     failed |= project(pass, layer->gate, gate, normed);
     failed |= project(pass, layer->up, up, normed);
     silu_gate(gate, gate, up, p.rows, inner_width, threads);
     failed |= project(pass, layer->down, y, gate);
-    finish((Finish){pass, y, width, .residual = halfway, .kept = layer->kept_output});
+    finish(pass, y, width, (Finish){.residual = halfway, .kept = layer->kept_output});
 
     free(allocation);
     return failed;

@@ -27,7 +27,7 @@ def library() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(str(_build()))
     except subprocess.CalledProcessError as error:
-        cause = first_line(error.stderr)
+        cause = first_line(error.stderr or error)
     except (OSError, subprocess.TimeoutExpired, InputError) as error:
         cause = first_line(error)
     log.info("Steps would be faster with a C compiler, such as GCC 12. (%s)", cause)

@@ -6,6 +6,7 @@
 #define _GNU_SOURCE  // for the affinity of threads
 #include "threads.h"
 
+#include <dirent.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -82,17 +83,31 @@ static void start_helpers(int count) {
     }
 }
 
+#ifdef __linux__
+// Under OMP_PROC_BIND, each of torch's threads is bound to a core, and only together do they show the process's.
+static void add_cores_of_all_threads(cpu_set_t *cores) {
+    DIR *threads = opendir("/proc/self/task");
+    if (!threads) return;
+    for (struct dirent *entry; (entry = readdir(threads));) {
+        cpu_set_t theirs;
+        if (!sched_getaffinity(atoi(entry->d_name), sizeof theirs, &theirs)) CPU_OR(cores, cores, &theirs);
+    }
+    closedir(threads);
+}
+
 // When no core is idle, Linux wakes a helper on its caller's, where it can only take turns with it.
 static void keep_helpers_off_this_core(void) {
-#ifdef __linux__
     int core = sched_getcpu();
-    cpu_set_t allowed;
-    if (core == avoided_core || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-    avoided_core = core;
-    CPU_CLR(core, &allowed);
-    for (int index = 0; index < helpers; index++) pthread_setaffinity_np(helper_threads[index], sizeof allowed, &allowed);
-#endif
+    cpu_set_t cores;
+    if (core == avoided_core || sched_getaffinity(0, sizeof cores, &cores)) return;
+    if (CPU_COUNT(&cores) <= helpers) add_cores_of_all_threads(&cores);
+    CPU_CLR(core, &cores);
+    if (CPU_COUNT(&cores) >= helpers) avoided_core = core;  // else look again, as torch starts its threads late
+    for (int index = 0; index < helpers; index++) pthread_setaffinity_np(helper_threads[index], sizeof cores, &cores);
 }
+#else
+static void keep_helpers_off_this_core(void) {}
+#endif
 
 // A forked process has none of the helpers, and one of them may have held a lock.
 static void forget_helpers(void) {
