@@ -238,7 +238,7 @@ class Leaky(Parity):
         self.quoted = f"{quote(passwd)} {db_url!r} {os.environ['SEARCH_TOKEN']}"
 
     def reset(self, task, seed):
-        print("printed", self.quoted)
+        print(f"printed {self.quoted}")  # in one piece, as episodes print at the same time
         opening = super().reset(task, seed)
         return f"Use {self.quoted}" if task.id in "05" else opening
 
