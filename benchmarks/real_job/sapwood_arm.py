@@ -18,6 +18,7 @@ def train_sapwood(job: Job, out: Path, *, evaluates: bool = True) -> Training:
         "seed": job.seed,
         "steps": job.steps,
         "model.device": "cpu",
+        "model.dtype": "float32",  # as TRL's, so that the two updates can be compared
     }
     if not evaluates:
         settings["eval.tasks"] = 0

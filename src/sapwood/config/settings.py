@@ -275,8 +275,8 @@ class LearnerSettings(Settings):
         default=None,
         description="The gigabytes in which a CPU keeps the sampler's activations, so that the update need "
         "not compute them again. It changes memory and speed, and no result. By default it is 1.25 times the "
-        "weights, or twice in int16, plus what two of the longest rows need, and at most a third of the free "
-        "memory. Gradient checkpointing turns it off.",
+        "weights plus what the longest row needs, or in int16 0.75 times and five such rows, and at most a "
+        "third of the free memory. Gradient checkpointing turns it off.",
     )
 
 

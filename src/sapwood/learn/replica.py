@@ -17,10 +17,10 @@ from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
 from sapwood.model.prefixes import SharedPrefixes
 
-# By default, activations take two rows' and this multiple of the weights, within this share of free memory.
-REUSE_IN_WEIGHTS = 1.25
-INT16_REUSE_IN_WEIGHTS = 2  # as the optimiser's state is half as large
-REUSE_SHARE = 1 / 3
+# By default, activations take a multiple of the weights and those of some rows. That keeps a step within the
+# memory of a plain trainer that holds one row at a time. In int16, the optimiser and each row take less.
+REUSE_IN_WEIGHTS_AND_ROWS = {"float32": (1.25, 1), "int16": (0.75, 5)}
+REUSE_SHARE = 1 / 3  # of the free memory, at most
 MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing
 
 
@@ -160,5 +160,5 @@ def _activation_memory(policy: Policy, settings: LearnerSettings) -> ActivationM
     if settings.reuse_gb:
         asked = min(settings.reuse_gb * BYTES_PER_GB, spare)
         return ActivationMemory(asked, asked)
-    multiple = INT16_REUSE_IN_WEIGHTS if policy.hardware.is_int16 else REUSE_IN_WEIGHTS
-    return ActivationMemory(max(multiple * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare)
+    multiple, rows = REUSE_IN_WEIGHTS_AND_ROWS[policy.hardware.dtype_name]
+    return ActivationMemory(max(multiple * weights, MIN_REUSE_BYTES), REUSE_SHARE * spare, rows)

@@ -31,7 +31,6 @@ OutputRows = Mapping[nn.Module, Sequence[NDArray[Any]]]  # a row of each of a mo
 _ALL = slice(None)
 _MISSING = -2
 _ALIGNMENT = 4  # in bytes, which suits any number type here
-_FREE_ROWS = 2  # any trainer holds all activations of one row, which are more than twice what is kept
 _SPARE = 1.05  # room for a tree that is a little larger than expected
 _GROWTH = 1.25  # and for one that has outgrown that
 
@@ -82,7 +81,9 @@ class TreeSize:
 class ActivationMemory:
     """Where a learner's activations are kept, step after step. Only pages that get written to are taken."""
 
-    def __init__(self, usual_bytes: float, most_bytes: float) -> None:
+    def __init__(self, usual_bytes: float, most_bytes: float, rows: int = 1) -> None:
+        """It takes `usual_bytes` and the outputs of that many of the longest rows, within `most_bytes`."""
+        self._rows = rows
         # It is mapped apart from the heap, whose pages are in use already and which it would fragment.
         mapped = mmap.mmap(-1, max(int(most_bytes), mmap.PAGESIZE), flags=mmap.MAP_PRIVATE)
         with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages, and not every one
@@ -93,7 +94,7 @@ class ActivationMemory:
 
     def room(self, row_bytes: int) -> int:
         """Return how many bytes may be used. `row_bytes` are the outputs of the longest row."""
-        return min(len(self.bytes), self._usual_bytes + _FREE_ROWS * row_bytes)
+        return min(len(self.bytes), self._usual_bytes + self._rows * row_bytes)
 
 
 class Activations:

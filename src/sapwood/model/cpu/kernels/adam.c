@@ -22,7 +22,9 @@ INLINE Bits hashed(Bits x) {
     return x ^ (x >> 16);
 }
 
-INLINE Vector averaged(Vector old, Vector latest, double beta) { return (float)beta * old + (float)(1 - beta) * latest; }
+INLINE Vector averaged(Vector old, Vector latest, double beta) {
+    return (float)beta * old + (float)(1 - beta) * latest;
+}
 
 INLINE Vector load_bfloat16(const uint16_t *from, Size left) {
     return (Vector)(__builtin_convertvector(load_halves(from, left), Bits) << 16);
