@@ -17,7 +17,7 @@ from sapwood.model.hardware import BYTES_PER_GB, available_memory_bytes
 from sapwood.model.policy import Policy
 from sapwood.model.prefixes import SharedPrefixes
 
-# By default, activations take a multiple of the weights and those of some rows. That keeps a step within the
+# By default, activations take a multiple of the weights and those of some rows. That keeps a step near the
 # memory of a plain trainer that holds one row at a time. In int16, the optimiser and each row take less.
 REUSE_IN_WEIGHTS_AND_ROWS = {"float32": (1.25, 1), "int16": (0.75, 5)}
 REUSE_SHARE = 1 / 3  # of the free memory, at most
