@@ -32,6 +32,12 @@ def no_secrets_of_earlier_tests(monkeypatch):
     monkeypatch.setattr(redaction, "_named_variables", frozenset())
 
 
+def pytest_configure():
+    """Without a GPU, its kernels run in Triton's interpreter."""
+    if not shutil.which("nvidia-smi"):
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 def pytest_collection_modifyitems(items):
     """The longest files go first, or one worker would be left to finish them alone."""
     longest = ("test_docs.py", "test_ray.py", "test_tiny.py", "test_world_checks.py")

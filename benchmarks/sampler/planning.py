@@ -14,13 +14,11 @@ from benchmarks.random_models import save_random_model
 from benchmarks.sampler.decoding import random_prompts
 from sapwood.config.models import ModelSettings
 from sapwood.core.sampling import Request
-from sapwood.model.attention import TreePass
+from sapwood.model.attention import Pass, TreePass
 from sapwood.model.block_attention import BlockAttention
-from sapwood.model.cache import TreeCache
 from sapwood.model.jobs import SamplingJob
 from sapwood.model.network import Network
-from sapwood.model.paged.passes import PagedPasses
-from sapwood.model.passes import TreePasses
+from sapwood.model.passes import Passes, TreePasses
 from sapwood.model.policy import load_policy
 from sapwood.model.tree_decoder import TreeDecoder
 
@@ -35,24 +33,24 @@ CAPACITY = SEQUENCES * (CONTEXT + 1000)
 class _WithoutModel(Network):
     """Plans a pass's attention, as the model's first layer would, and computes nothing."""
 
-    def run_pass(self, tokens: torch.Tensor, depths: Any, tree_pass: TreePass, images: Any) -> torch.Tensor:
-        store = tree_pass.store
-        is_paged = isinstance(store, TreeCache) and store.tree.room_to_branch
-        # A GPU does a paged pass's share of this itself, within the graph.
-        if len(tokens) == SEQUENCES and not is_paged:
+    def run_pass(self, tokens: torch.Tensor, depths: Any, tree_pass: Pass, images: Any) -> torch.Tensor:
+        # A GPU's pass has been planned whole by now.
+        if len(tokens) == SEQUENCES and isinstance(tree_pass, TreePass):
             tree_pass.attention(None)
         return torch.zeros(len(tokens), self.model.config.hidden_size)
 
 
 def planning() -> dict[str, Any]:
     """`planning_ms` is the slower of the two default ways. Blocks serve where neither can run."""
+    from sapwood.model.gpu.passes import PassRunner  # which needs Triton
+
     with tempfile.TemporaryDirectory() as scratch:
         name = save_random_model(Path(scratch), "toy", ["a"])
         network = _WithoutModel(**vars(load_policy(ModelSettings(name=name, device="cpu")).network))
     in_blocks = replace(network, dense_attention=BlockAttention)
     by_path = {
         "cpu": _milliseconds(network, TreePasses(network, CAPACITY)),
-        "gpu": _milliseconds(network, PagedPasses(network, CAPACITY)),
+        "gpu": _milliseconds(network, PassRunner(network).passes(CAPACITY)),
         "blocks": _milliseconds(in_blocks, TreePasses(in_blocks, CAPACITY)),
     }
     return {"planning_ms": max(by_path["cpu"], by_path["gpu"]), "planning_ms_by_path": by_path}
@@ -64,7 +62,7 @@ def long_contexts() -> list[Sequence[int]]:
 
 
 @torch.inference_mode()
-def _milliseconds(network: Network, passes: TreePasses | PagedPasses) -> float:
+def _milliseconds(network: Network, passes: Passes) -> float:
     decoder = TreeDecoder(network, passes, 0)
     jobs = [SamplingJob(Request(ids, PASSES + 2, frozenset(), 1.0, 0)) for ids in long_contexts()]
     for job in jobs:

@@ -67,7 +67,10 @@ def gradient_error(model: Model) -> dict[str, Any]:
         Learner(policy, LearnerSettings(micro_batch_tokens=1500)).backward(weighted)
         gradients.append(torch.cat([weight.grad.flatten() for weight in policy.trained.values()]))
     flat, tree = gradients
-    return {"relative_error": ((tree - flat).norm() / flat.norm()).item(), "sparse": policy.network.sparse}
+    return {
+        "relative_error": ((tree - flat).norm() / flat.norm()).item(),
+        "sparse": bool(policy.network.sparse_attention),
+    }
 
 
 def sampler_rates(model: Model) -> dict[str, float]:

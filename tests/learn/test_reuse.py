@@ -13,7 +13,6 @@ from sapwood.learn.learner import Learner
 from sapwood.learn.objective import Objective
 from sapwood.model.cpu import kernels, llama
 from sapwood.model.cpu.linear import Int16Linear
-from sapwood.model.passes import bytes_per_token
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import LocalSampler
 from tests.support.models import gradient_of, plain_model, policy_of, random_rows
@@ -43,7 +42,7 @@ def products(monkeypatch):
 
 def sampled_rows(learner, cache_tokens=1000, **options):
     policy = learner.policy
-    sampler = LocalSampler(policy, cache_tokens * bytes_per_token(policy.network) / 1e9)
+    sampler = LocalSampler(policy, cache_tokens * LocalSampler(policy).bytes_per_token() / 1e9)
     learner.expect_rollouts()
     rows = converse(sampler, **options)
     return [WeightedRow(row, [index - 2.5] * len(row.sampled), 1.0) for index, row in enumerate(rows)]

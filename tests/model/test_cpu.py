@@ -10,7 +10,8 @@ import torch
 from sapwood.config.models import ModelSettings
 from sapwood.model import hardware
 from sapwood.model.cpu import matmul, upcast
-from sapwood.model.cpu.layers import use_lean_layers
+from sapwood.model.cpu.rows import TORCH_KERNELS
+from sapwood.model.lean import use_lean_layers
 from sapwood.model.recompute import recomputable, recomputing_in_backward
 from tests.support.models import plain_model, relative_error
 
@@ -47,12 +48,12 @@ def test_upcast_layers_equal_bfloat16s_own(monkeypatch, length):
 
 def test_only_modules_that_compute_the_same_are_replaced():
     def replaced(model):
-        use_lean_layers(model, with_kernels=False)
+        use_lean_layers(model, TORCH_KERNELS)
         return {type(module).__name__ for module in model.modules() if "forward" in vars(module)}
 
     assert replaced(plain_model("llama")) == {"LlamaRMSNorm", "LlamaMLP"}
     assert replaced(plain_model("llama", hidden_act="gelu")) == {"LlamaRMSNorm"}
-    assert replaced(plain_model("gemma3")) == set()
+    assert replaced(plain_model("gemma3")) == {"Gemma3RMSNorm"}
 
 
 def test_a_recomputable_tensor_is_made_once_more_and_gives_the_same_gradient():

@@ -15,6 +15,7 @@ from sapwood.config.settings import LearnerSettings
 from sapwood.core.tree import TokenTree
 from sapwood.learn.learner import Learner
 from sapwood.learn.optimiser import Optimiser
+from sapwood.model.attention import Scoring
 from sapwood.model.chain import Chain
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
@@ -199,7 +200,7 @@ def test_attention_is_right_both_ways_and_gives_a_row_the_same_bits_in_any_pass(
 
     def attend(nodes):
         chains = [Chain(paths[node], 1) for node in nodes]
-        return KernelAttention(chains, window)(None, inputs[0][nodes], *inputs[1:], 0.3)
+        return KernelAttention(chains, window)(None, inputs[0][nodes], *inputs[1:], Scoring(0.3))
 
     visible = torch.zeros(len(tree), len(tree), dtype=torch.bool)
     for node, path in paths.items():

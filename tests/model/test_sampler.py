@@ -13,7 +13,6 @@ from sapwood import RunError
 from sapwood.config.settings import LearnerSettings
 from sapwood.learn.learner import Learner
 from sapwood.model.jobs import SamplingJob
-from sapwood.model.passes import bytes_per_token
 from sapwood.model.sampler import LocalSampler
 from sapwood.model.token_sampling import draw
 from tests.support.models import (
@@ -101,7 +100,7 @@ def test_neither_arrival_order_nor_the_batch_changes_an_episodes_draws(layout):
 
 def test_a_small_cache_evicts_and_changes_nothing():
     policy = policy_of("gemma3")
-    small = LocalSampler(policy, cache_gb=80 * bytes_per_token(policy.network) / 1e9)
+    small = LocalSampler(policy, cache_gb=80 * LocalSampler(policy).bytes_per_token() / 1e9)
     assert [row.ids for row in converse(small)] == [row.ids for row in converse(LocalSampler(policy))]
     assert small.usage.evicted_tokens > 0
     with pytest.raises(RunError, match=r"rollout\.cache_gb"):

@@ -52,10 +52,11 @@ ARCHITECTURES = {
     "mistral": ("mistral", _COMMON | {"sliding_window": WINDOW}),
     "gemma3": ("gemma3_text", _COMMON | _MIXED | {"final_logit_softcapping": 3.0}),
     "granite": ("granite", _COMMON | {"logits_scaling": 2.0}),
-    "gemma2": ("gemma2", _COMMON | _MIXED),
+    "gemma2": ("gemma2", _COMMON | _MIXED | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 4}),
+    "gpt_oss": ("gpt_oss", _COMMON | _MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "lfm2": ("lfm2", _COMMON | {"layer_types": ["conv", "full_attention"]}),
 }
-FLAT = {"gemma2": "soft-capped attention", "lfm2": "conv layers"}
+FLAT = {"lfm2": "conv layers"}
 
 
 def plain_model(architecture, **changes):
@@ -64,6 +65,8 @@ def plain_model(architecture, **changes):
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(kind, **options | changes)
     )
+    if architecture == "gemma2":
+        model.set_attn_implementation("eager")  # the default leaves its soft cap out
     with torch.no_grad():  # norms start at one and biases at zero, which would hide their misuse
         for weight in model.parameters():
             if weight.dim() == 1:
@@ -71,10 +74,9 @@ def plain_model(architecture, **changes):
     return model.eval()
 
 
-def policy_of(architecture="llama", **settings):
-    return Policy(
-        plain_model(architecture), None, ModelSettings(**{"name": architecture, "device": "cpu"} | settings)
-    )
+def policy_of(architecture="llama", *, tuned=True, **settings):
+    model_settings = ModelSettings(**{"name": architecture, "device": "cpu"} | settings)
+    return Policy(plain_model(architecture), None, model_settings, tuned=tuned)
 
 
 def plain_logprobs(model, row, temperature=1.0):

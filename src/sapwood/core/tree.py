@@ -16,8 +16,6 @@ class TokenTree:
     cache, or the rows of the learner's forward pass.
     """
 
-    room_to_branch = 0  # numbers that a new path may take, beyond one for each of its nodes
-
     def __init__(self, sequences: Iterable[Sequence[int]] = ()) -> None:
         self.tokens: list[int] = []  # by node
         self.parents: list[int] = []  # by node
@@ -28,11 +26,6 @@ class TokenTree:
             self.insert(ids)
 
     def __len__(self) -> int:
-        return len(self._children)
-
-    @property
-    def room_taken(self) -> int:
-        """How many numbers are not free for any new node."""
         return len(self._children)
 
     def match(self, ids: Sequence[int], node: int = ROOT) -> list[int]:
@@ -64,7 +57,7 @@ class TokenTree:
         node = self._children.get((parent, token))
         if node is not None:
             return node
-        node = self._take_number(parent)
+        node = self._take_number()
         self.tokens[node] = token
         self.parents[node] = parent
         self._children[parent, token] = node
@@ -79,23 +72,17 @@ class TokenTree:
         """Remove a node that has no children, and free its number."""
         parent = self.parents[leaf]
         del self._children[parent, self.tokens[leaf]]
-        self._free_number(leaf)
+        self._free.append(leaf)
         if parent != ROOT:
             self._child_counts[parent] -= 1
 
-    def _take_number(self, parent: int) -> int:
+    def _take_number(self) -> int:
         if self._free:
             return self._free.pop()
-        self._add_numbers(1)
+        self.tokens.append(0)
+        self.parents.append(ROOT)
+        self._child_counts.append(0)
         return len(self.tokens) - 1
-
-    def _free_number(self, node: int) -> None:
-        self._free.append(node)
-
-    def _add_numbers(self, count: int) -> None:
-        self.tokens += [0] * count
-        self.parents += [ROOT] * count
-        self._child_counts += [0] * count
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:

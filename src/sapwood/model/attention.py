@@ -15,15 +15,23 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
 IMPLEMENTATION = "sapwood_tree"
-_UNSUPPORTED = {
-    "softcap": "soft-capped attention",
-    "s_aux": "attention sinks",
-    "position_bias": "a position bias",
-}
 
 
 class NotATree(Exception):
     """The model does something that tree attention would get wrong."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How the products of queries and keys become the logits of attention's softmax."""
+
+    scale: float
+    cap: float | None = None  # a soft cap: `cap * tanh(logit / cap)`
+    sinks: Tensor | None = None  # [heads]: one more logit for each head, which takes weight and has no value
+
+    @property
+    def is_plain(self) -> bool:
+        return self.cap is None and self.sinks is None
 
 
 class KeyValueStore(Protocol):
@@ -36,15 +44,35 @@ class KeyValueStore(Protocol):
 class Attention(Protocol):
     """One way to compute tree attention, planned for the chains of one pass and for one sliding window."""
 
-    def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    def __call__(
+        self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
+    ) -> Tensor:
         """Return [rows, heads, head_dim], like `query`. The other two are [nodes, kv_heads, head_dim]."""
 
 
 PlanAttention = Callable[[int | None], Attention]  # for one pass, given the window
 
 
-class TreePass:
+class Pass(Protocol):
     """One forward pass over some chains of a tree. The model hands it to each attention layer in turn."""
+
+    def attend(
+        self,
+        layer: nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        window: int | None,
+        scoring: Scoring,
+    ) -> Tensor:
+        """Compute one layer's attention.
+
+        `query` and the result are [rows, heads, head_dim]. `key` and `value` are [rows, kv_heads, head_dim].
+        """
+
+
+class TreePass:
+    """A `Pass` that gets the keys of all nodes from a store, and plans its attention on the host."""
 
     def __init__(self, store: KeyValueStore, plan: PlanAttention) -> None:
         self.store = store
@@ -53,14 +81,16 @@ class TreePass:
         self._attentions: dict[int | None, Attention] = {}
 
     def attend(
-        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, window: int | None, scale: float
+        self,
+        layer: nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        window: int | None,
+        scoring: Scoring,
     ) -> Tensor:
-        """Compute one layer's attention.
-
-        `query` and the result are [rows, heads, head_dim]. `key` and `value` are [rows, kv_heads, head_dim].
-        """
         keys, values = self.store.exchange(layer, key, value)
-        return self.attention(window)(layer, query, keys, values, scale)
+        return self.attention(window)(layer, query, keys, values, scoring)
 
     def attention(self, window: int | None) -> Attention:
         # Planning runs in Python, so the first layer does it for all that have its window.
@@ -74,6 +104,10 @@ class SlidingWindow:
     """Stands in for a mask. The model hands each layer the right one, so no window has to be guessed."""
 
     size: int | None  # None for full attention
+
+    def __getitem__(self, index: object) -> "SlidingWindow":
+        """Gemma 4 cuts its masks down to the rows that it keeps, which here are all."""
+        return self
 
 
 def _mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> SlidingWindow:
@@ -90,20 +124,20 @@ def _attention(
     value: Tensor,
     attention_mask: SlidingWindow,
     scaling: float | None = None,
-    tree: TreePass | None = None,
+    tree: Pass | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The function that `transformers` calls in each attention layer."""
     if tree is None or not isinstance(attention_mask, SlidingWindow):
         raise NotATree("it does not pass its arguments on to its attention")
-    for name, feature in _UNSUPPORTED.items():
-        if options.get(name) is not None:
-            raise NotATree(f"it uses {feature}")
+    if options.get("position_bias") is not None:
+        raise NotATree("it uses a position bias")
     # [1, heads, rows, head_dim] -> [rows, heads, head_dim]. Under autocast, rotary embeddings may have left
     # the queries and the keys in float32.
     query, key, value = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
     scale = query.shape[2] ** -0.5 if scaling is None else scaling
-    output = tree.attend(module, query, key, value, attention_mask.size, scale)
+    scoring = Scoring(scale, options.get("softcap"), options.get("s_aux"))
+    output = tree.attend(module, query, key, value, attention_mask.size, scoring)
     return output[None], None  # and no attention weights
 
 

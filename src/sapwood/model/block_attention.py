@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
+from sapwood.model.attention import Scoring
 from sapwood.model.blocks import Bucket, plan_buckets
 from sapwood.model.chain import Chain
 from sapwood.model.recompute import recomputable
@@ -21,7 +23,9 @@ class BlockAttention:
         self._buckets = plan_buckets(chains, window)
         self._layouts: dict[int, _BucketLayout] = {}  # by the heads that share a key
 
-    def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    def __call__(
+        self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
+    ) -> Tensor:
         heads_per_key = query.shape[1] // keys.shape[1]
         if heads_per_key not in self._layouts:
             self._layouts[heads_per_key] = _BucketLayout(self._buckets, query, heads_per_key)
@@ -38,7 +42,7 @@ class BlockAttention:
             layout.masks,
             strict=True,
         )
-        outputs = [_attend_bucket(*bucket, scale) for bucket in buckets]
+        outputs = [_attend_bucket(*bucket, scoring) for bucket in buckets]
         return recomputable(layout.in_row_order, *outputs)
 
 
@@ -72,7 +76,7 @@ class _BucketLayout:
         return output if self.rows is None else output.index_select(0, self._first_copies)
 
 
-def _attend_bucket(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+def _attend_bucket(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
     """Attend within each block of a bucket, with the blocks as the batch of one kernel call."""
     blocks = len(mask)
     heads = query.shape[1]
@@ -83,9 +87,29 @@ def _attend_bucket(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scal
     if queries <= _FEW_QUERIES:
         # The heads that share a key become further queries, so that the key is read once.
         query = query.reshape(blocks, kv_heads, -1, query.shape[3])
-    elif query.device.type != "cpu":  # where masked attention over shared keys has no fast kernel
+    elif query.device.type != "cpu" or not scoring.is_plain:  # else a kernel can mask shared keys
         key, value = (x.repeat_interleave(heads // kv_heads, dim=1) for x in (key, value))
-    shares_keys = query.shape[1] != key.shape[1]
-    output = scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=shares_keys)
+    if scoring.is_plain:
+        shares_keys = query.shape[1] != key.shape[1]
+        output = scaled_dot_product_attention(
+            query, key, value, mask, scale=scoring.scale, enable_gqa=shares_keys
+        )
+    else:  # the backward pass computes the logits again, as they are far larger than their inputs
+        output = checkpoint(
+            _attend_by_logits, query, key, value, mask, scoring, use_reentrant=False, preserve_rng_state=False
+        )
     # Back to [blocks * queries, heads, head_dim].
     return output.reshape(blocks, heads, queries, -1).transpose(1, 2).flatten(0, 1)
+
+
+def _attend_by_logits(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+    """Attend with a soft cap or with sinks, which torch's kernel lacks."""
+    logits = (query @ key.mT).float() * scoring.scale
+    if scoring.cap is not None:
+        logits = scoring.cap * torch.tanh(logits / scoring.cap)
+    logits = logits + mask
+    log_sums = logits.logsumexp(-1)
+    if scoring.sinks is not None:
+        by_head = log_sums.view(len(query), len(scoring.sinks), -1)
+        log_sums = torch.logaddexp(by_head, scoring.sinks.float()[:, None]).view_as(log_sums)
+    return (logits - log_sums[..., None]).exp().to(value.dtype) @ value

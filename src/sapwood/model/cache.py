@@ -46,17 +46,11 @@ class TreeCache:
     As only leaves go, it is enough to hold the tip of a path.
     """
 
-    def __init__(
-        self, capacity: int, tree: TokenTree | None = None, fixed_rows: int = 0, *, by_head: bool = False
-    ) -> None:
-        """With `fixed_rows`, each tensor has that many from the start, and so never moves.
-
-        With `by_head`, each head's rows lie together in memory.
-        """
+    def __init__(self, capacity: int, *, by_head: bool = False) -> None:
+        """With `by_head`, each head's rows lie together in memory."""
         self._by_head = by_head
-        self._fixed_rows = fixed_rows
         self.capacity = capacity  # in nodes
-        self.tree = TokenTree() if tree is None else tree
+        self.tree = TokenTree()
         self.computed: set[int] = set()  # the nodes whose rows have been written
         self.evicted = 0
         self.expected_nodes = 0  # if known, so that the tensors need not grow
@@ -113,10 +107,6 @@ class TreeCache:
         if len(self._last_paths) > MAX_CONVERSATIONS:
             self._last_paths.popitem(last=False)
 
-    def clear(self) -> None:
-        """Evict all that is not held."""
-        self._make_room(self.capacity)
-
     def begin_pass(self, nodes: Tensor) -> None:
         """Name the nodes to which the rows of the next forward pass belong."""
         self.pass_nodes = nodes
@@ -133,11 +123,7 @@ class TreeCache:
         """Return the rows of all nodes, with room for those of this pass, which are like `values`."""
         stored = self._tensors.get(name)
         needed = len(self.tree.tokens)
-        if stored is None and self._fixed_rows:
-            # Zeros, since a kernel reads whole pages, and a weight of 0 would not cancel a NaN.
-            stored = values.new_zeros((self._fixed_rows, *values.shape[1:]))
-            self._tensors[name] = stored
-        elif stored is None or len(stored) < needed:
+        if stored is None or len(stored) < needed:
             # Tensors grow on demand, so a step with short episodes never takes the whole capacity.
             size = min(self.capacity, max(int(GROWTH * needed), needed + self._reserved, self.expected_nodes))
             if self._by_head:
@@ -177,7 +163,7 @@ class TreeCache:
 
         Only leaves go, since a node's keys are of no use without its prefix's.
         """
-        while self.tree.room_taken + nodes > self.capacity:
+        while len(self.tree) + nodes > self.capacity:
             if not self._released:
                 return False
             # A tip that is held or has children is passed over. It comes back when it is a released leaf.
@@ -195,7 +181,7 @@ class TreeCache:
         return True
 
     def _room_of(self, path: HeldPath) -> int:
-        return len(path.table) - len(path.ids) + self.tree.room_to_branch
+        return len(path.table) - len(path.ids)
 
     def _let_go(self, tip: int) -> None:
         self._holders[tip] -= 1

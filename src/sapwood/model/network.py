@@ -16,7 +16,7 @@ from torch import Tensor
 from sapwood.core.episode import Row
 from sapwood.core.image import Image
 from sapwood.model.activations import Activations, hooked
-from sapwood.model.attention import Attention, KeyValueStore, TreePass
+from sapwood.model.attention import Attention, KeyValueStore, Pass, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
 from sapwood.model.cpu.head import KernelHead
@@ -24,10 +24,10 @@ from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
-from sapwood.model.sparse import SparseAttention
 from sapwood.model.vision import Vision
 
 Paths = list[Sequence[int]]  # for each sequence, the index of each of its tokens among the hidden states
+AttentionOfChains = Callable[[Sequence[Chain], int | None], Attention]  # given the window
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Network:
     head: Head | OwnLogits
     hardware: Hardware
     why_flat: str | None  # None if it runs on the tree
-    sparse: bool = False  # whether the learner's attention is FlexAttention
     vision: Vision | None = None
-    # Where there is no FlexAttention, this is the attention of both the sampler and the learner.
-    dense_attention: Callable[[Sequence[Chain], int | None], Attention] = BlockAttention
+    dense_attention: AttentionOfChains = BlockAttention
+    # A GPU's learner takes this instead, and its sampler then has a kernel of its own too.
+    sparse_attention: AttentionOfChains | None = None
 
     @property
     def on_tree(self) -> bool:
@@ -97,7 +97,7 @@ class Network:
         return self._forward_rows(sequences, images)
 
     def run_pass(
-        self, tokens: Tensor, depths: Tensor, tree_pass: TreePass, images: Iterable[Image] | None
+        self, tokens: Tensor, depths: Tensor, tree_pass: Pass, images: Iterable[Image] | None
     ) -> Tensor:
         """Return the hidden states of the pass's rows, [rows, width], given their tokens and positions."""
         ids = tokens[None]  # a batch of one sequence
@@ -129,7 +129,7 @@ class Network:
         self, prefixes: SharedPrefixes, images: Collection[Image], activations: Activations | None
     ) -> tuple[Tensor, Paths]:
         tree = prefixes.tree
-        plan = SparseAttention if self.sparse else self.dense_attention
+        plan = self.sparse_attention or self.dense_attention
 
         def run(nodes: Nodes, chains: Sequence[Chain], store: KeyValueStore) -> Tensor:
             tokens = self.tensor([tree.tokens[node] for node in nodes.tolist()])

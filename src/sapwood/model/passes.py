@@ -64,9 +64,8 @@ class TreePasses:
         pass
 
 
-def bytes_per_token(network: Network) -> int:
+def bytes_per_token(passes: Passes) -> int:
     """Measure what one token takes in the cache, by running one through the model."""
-    passes = TreePasses(network, capacity=1)
     hidden_states(passes, [0], [1])
     return passes.cache.bytes_per_node
 

@@ -21,6 +21,7 @@ from sapwood.model.activations import Activations, OutputRows
 from sapwood.model.cpu.rounding import UnfitForInt16, in_int16
 from sapwood.model.cpu.tuning import is_batch_invariant, tune_for_cpu, tune_layers
 from sapwood.model.cpu.upcast import EMULATES_BFLOAT16, use_upcast_linears
+from sapwood.model.gpu.tuning import tune_for_gpu
 from sapwood.model.hardware import choose_hardware, if_out_of_memory
 from sapwood.model.loader import load_model, weights_digest
 from sapwood.model.lora import add_lora
@@ -68,6 +69,8 @@ class Policy:
         self.reusable_outputs: OutputRows = {}  # what the sampler can keep of a forward pass
         self.activations: Activations | None = None  # where it keeps that, if an update will follow
 
+        self._cast_weights: dict[torch.nn.Module, torch.nn.Parameter] = {}
+
         vision = None
         if processor is not self.tokenizer:  # then it takes images too
             vision = Vision(model, processor, self.hardware)
@@ -87,6 +90,8 @@ class Policy:
         self.network = build_network(model, self.hardware, settings.layout, vision)
         if tuned and self.hardware.is_cpu:
             self._tune_for_cpu(prefers_int16)
+        if self.hardware.device.type == "cuda" and settings.layout == "auto":
+            self.network = tune_for_gpu(self.network, with_layers=tuned)
 
     def _tune_for_cpu(self, prefers_int16: bool) -> None:
         if self.hardware.dtype != torch.float32:
@@ -185,9 +190,14 @@ class Policy:
             and module.weight.dtype != self.hardware.dtype
             and not is_quantized(module)
         }
+        # CUDA graphs read the copies by their addresses, so there they stay from one sampling to the next.
+        copies = self._cast_weights if self.network.sparse_attention else {}
         try:
             for linear, master in masters.items():
-                linear.weight = torch.nn.Parameter(master.to(self.hardware.dtype), requires_grad=False)
+                if linear not in copies:
+                    copy = torch.empty_like(master, dtype=self.hardware.dtype)
+                    copies[linear] = torch.nn.Parameter(copy, requires_grad=False)
+                linear.weight = copies[linear].copy_(master.detach())
             yield
         finally:
             for linear, master in masters.items():
@@ -261,6 +271,7 @@ class Policy:
     def export(self, folder: Path, *, keep_sampling: bool = True) -> None:
         """Save for plain `transformers`. Adapters are merged in for good, so this ends training."""
         model = self.network.model
+        self._cast_weights.clear()
         if any(map(is_quantized, model.modules())):
             save_merged(model, folder)
             self.processor.save_pretrained(folder)

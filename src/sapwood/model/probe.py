@@ -4,7 +4,6 @@ A wrong tree raises no error, so nothing is assumed: whatever fails a check runs
 """
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -20,23 +19,18 @@ from sapwood.model.attention import IMPLEMENTATION, NotATree
 from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.network import Network
-from sapwood.model.paged.passes import PagedPasses
 from sapwood.model.passes import TreePasses, hidden_states
 from sapwood.model.vision import Vision
 
-log = logging.getLogger(__name__)
-
-# The smallest tree that can go wrong: a shared prefix and two branches, of arbitrary tokens.
-_PREFIX = [5, 9, 6, 11]
-_LEFT = [7, 12, 8]
-_RIGHT = [10, 13, 14]
-_SEQUENCES = [_PREFIX + _LEFT, _PREFIX + _RIGHT]
-# One that is long enough for whole tiles, in which a sparse kernel skips the mask.
-_TRUNK = np.random.default_rng(0).integers(5, 15, 300).tolist()
-_LONG_SEQUENCES = [_TRUNK + _LEFT * 17, _TRUNK + _RIGHT * 17]
+# The smallest tree that can go wrong: a shared prefix and two branches, of these lengths.
+_PREFIX = 4
+_BRANCH = 3
+# A vocabulary starts with special tokens, on which a model can magnify rounding a hundredfold.
+_ORDINARY_TOKENS = range(1100, 2000)
 
 _TREE_LAYERS = {"full_attention", "sliding_attention"}
-_TOLERANCES = {"float32": 1e-4, "int16": 1e-2, "bfloat16": 5e-2}
+# In bfloat16, a pretrained model's hidden states are off by up to 4%.
+_TOLERANCES = {"float32": 1e-4, "int16": 1e-2, "bfloat16": 0.1}
 
 
 def build_network(
@@ -45,13 +39,15 @@ def build_network(
     """Put `model` on the tree if that is exact for it, and otherwise on flat rows, with the reason.
 
     Each faster way must give the logits of the model's own forward pass. In turn these are our output
-    layer, tree attention, and on a GPU its sparse kernel.
+    layer and tree attention.
     """
     if hardware.device.type == "cuda":
         # cuDNN builds a graph for each new shape, and ours change with every pass. The switch is global and
         # samplers have threads of their own, so it is set once and left.
         torch.backends.cuda.enable_cudnn_sdp(False)
     model.eval()  # for good: dropout would make the learner's distribution differ from the sampler's
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # the default leaves the cap out
     plain = Network(model, OwnLogits(), hardware, why_flat="model.layout is flat", vision=vision)
     if vision:
         _check_vision(plain, vision)
@@ -73,46 +69,25 @@ def build_network(
         model.set_attn_implementation(own_attention)
         reason = str(error) if isinstance(error, NotATree) else f"it cannot run on a tree ({error!r:.120})"
         return replace(flat, why_flat=reason)
-
-    if layout == "auto" and hardware.device.type == "cuda":
-        return _sparse_if_exact(tree, expected)
     return tree
 
 
-def is_close(ours: Tensor, expected: Tensor, hardware: Hardware) -> bool:
-    """Say whether two results differ by no more than the rounding of the hardware's number type."""
-    tolerance = _TOLERANCES[hardware.dtype_name]
+def probe_sequences(network: Network, prefix: int = _PREFIX, branch: int = _BRANCH) -> list[list[int]]:
+    """Return two sequences of arbitrary tokens, which share a prefix and then part."""
+    vocabulary = network.model.get_input_embeddings().num_embeddings
+    tokens = [token % vocabulary for token in _ORDINARY_TOKENS[:vocabulary]]
+    ids = np.resize(np.random.default_rng(0).permutation(tokens), prefix + 2 * branch).tolist()
+    return [ids[: prefix + branch], ids[:prefix] + ids[prefix + branch :]]
+
+
+def is_close(ours: Tensor, expected: Tensor, hardware: Hardware, slack: float = 1) -> bool:
+    """Say whether two results differ by no more than `slack` times the rounding of the number type."""
+    tolerance = slack * _TOLERANCES[hardware.dtype_name]
     return ours.shape == expected.shape and bool((ours - expected).norm() <= tolerance * expected.norm())
 
 
-def pages_are_exact(network: Network, capacity: int) -> bool:
-    """Say whether a paged cache of this size gives the hidden states of a plain one, from a graph too."""
-    ids = _LONG_SEQUENCES[0]
-    if PagedPasses.longest_context(capacity) < len(ids):
-        return False
-    expected = hidden_states(TreePasses(network, len(ids)), ids, [len(ids)])
-    try:
-        paged = hidden_states(PagedPasses(network, capacity), ids, [len(ids) - 3, 1, 1, 1])
-    except Exception as error:  # it is compiled, and older versions of torch lack some of its options
-        log.info("The sampler gathers its keys, as paged attention failed: %.200r", error)
-        return False
-    # The last rows are compared apart, or the many others would hide a fault in decoding.
-    return all(
-        is_close(paged[rows], expected[rows], network.hardware) for rows in (slice(-3), slice(-3, None))
-    )
-
-
-def _long_gradient(network: Network) -> Tensor:
-    """Return the gradient of some function of the hidden states of `_LONG_SEQUENCES`, at their embeddings."""
-    with _tracking_embeddings(network) as embedded:
-        hidden, _ = network.forward(_LONG_SEQUENCES)
-        weights = torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0)).to(hidden.device)
-        (gradient,) = torch.autograd.grad((hidden.float() * weights).sum(), embedded[0])
-    return gradient
-
-
 @contextlib.contextmanager
-def _tracking_embeddings(network: Network) -> Iterator[list[Tensor]]:
+def tracking_embeddings(network: Network) -> Iterator[list[Tensor]]:
     """Make the embeddings of each pass a leaf of autograd, and list them."""
     embedded: list[Tensor] = []
 
@@ -124,22 +99,10 @@ def _tracking_embeddings(network: Network) -> Iterator[list[Tensor]]:
         yield embedded
 
 
-def _sparse_if_exact(tree: Network, expected: Tensor) -> Network:
-    sparse = replace(tree, sparse=True)
-    try:
-        _check_tree(sparse, expected)
-        if not is_close(_long_gradient(sparse), _long_gradient(tree), tree.hardware):
-            raise NotATree("its gradient differs from that of dense blocks")
-    except Exception as error:  # it is compiled, which takes a compiler and a shape of head that it knows
-        log.info("Attention runs in dense blocks, as FlexAttention failed: %.200r", error)
-        return tree
-    return sparse
-
-
 @torch.no_grad()
 def probe_logits(network: Network) -> Tensor:
-    """Return the logits at every token of `_SEQUENCES`, end to end."""
-    hidden, paths = network.forward(_SEQUENCES)
+    """Return the logits at every token of the `probe_sequences`, end to end."""
+    hidden, paths = network.forward(probe_sequences(network))
     with network.hardware.autocast():
         return network.head.logits(hidden[[index for path in paths for index in path]])
 
@@ -187,16 +150,16 @@ def _check_configuration(model: Any) -> None:
 def _check_tree(network: Network, expected: Tensor) -> None:
     # In the tree's one sequence the right branch follows the left, and must not depend on it. A leak can
     # hide within any tolerance on values, but the gradient across branches has to be exactly zero.
-    with _tracking_embeddings(network) as embedded:
-        hidden, _ = network.forward(_SEQUENCES)
-        right_branch = hidden[-len(_RIGHT) :].float().sin().sum()
+    left, right = probe_sequences(network)
+    with tracking_embeddings(network) as embedded:
+        hidden, _ = network.forward([left, right])
+        right_branch = hidden[-_BRANCH:].float().sin().sum()
         (gradient,) = torch.autograd.grad(right_branch, embedded[0])  # [1, nodes, width]
-    if gradient[0, len(_PREFIX) : len(_PREFIX) + len(_LEFT)].any():
+    if gradient[0, _PREFIX : len(left)].any():
         raise NotATree("it mixes neighbouring tokens outside attention")
     if not is_close(probe_logits(network), expected, network.hardware):
         raise NotATree("its outputs on a tree differ from those on rows")
     # The cache keeps keys by layer, which would go wrong for a layer that runs twice in a pass.
-    passes = TreePasses(network, len(_SEQUENCES[0]))
-    in_two_passes = hidden_states(passes, _SEQUENCES[0], [len(_PREFIX), len(_LEFT)])
+    in_two_passes = hidden_states(TreePasses(network, len(left)), left, [_PREFIX, _BRANCH])
     if not is_close(in_two_passes, hidden[: len(in_two_passes)].detach(), network.hardware):
         raise NotATree("its outputs change when it reads keys from a cache")

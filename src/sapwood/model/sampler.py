@@ -18,14 +18,14 @@ import torch
 from sapwood.core import main_thread
 from sapwood.core.errors import RunError
 from sapwood.core.sampling import Request, Sample, Sampler
+from sapwood.model.activations import Activations
 from sapwood.model.cpu.linear import packed_weights
 from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignores_left_padding
+from sapwood.model.gpu.tuning import pass_runner
 from sapwood.model.hardware import BYTES_PER_GB, Hardware, if_out_of_memory
 from sapwood.model.jobs import SamplingJob
-from sapwood.model.paged.passes import PagedPasses
-from sapwood.model.passes import TreePasses, bytes_per_token
+from sapwood.model.passes import Passes, TreePasses, bytes_per_token
 from sapwood.model.policy import Policy
-from sapwood.model.probe import pages_are_exact
 from sapwood.model.tree_decoder import TreeDecoder
 
 T = TypeVar("T")
@@ -73,17 +73,22 @@ class LocalSampler:
         self._policy = policy
         network = policy.network
         cache_bytes = (cache_gb or default_cache_gb(policy.hardware)) * BYTES_PER_GB
-        # The cache is sized in tokens, and what a token takes depends on the model and its layout.
-        token_bytes = bytes_per_token(network) if network.on_tree else bytes_per_flat_token(network)
-        self._cache_tokens = int(cache_bytes / token_bytes)
-        self._is_paged = network.sparse and pages_are_exact(policy.network, self._cache_tokens)
-        self.capacity = (
-            PagedPasses.longest_context(self._cache_tokens) if self._is_paged else self._cache_tokens
-        )
+        self._runner = None
+        if network.sparse_attention:
+            with torch.inference_mode(), policy.in_compute_dtype():
+                self._runner = pass_runner(network)
+        self.capacity = int(cache_bytes / self.bytes_per_token())
         self.usage = SamplerUsage()
         self._can_pad = not network.on_tree and ignores_left_padding(network)
         # A None in the queue only wakes `sample_until_done`.
         self._queue: queue.SimpleQueue[SamplingJob | None] = queue.SimpleQueue()
+
+    @torch.inference_mode()
+    def bytes_per_token(self) -> int:
+        """Measure what a token takes in the cache, which depends on the model and its layout."""
+        network = self._policy.network
+        with self._policy.in_compute_dtype() if self._runner else contextlib.nullcontext():
+            return bytes_per_token(self._passes(1)) if network.on_tree else bytes_per_flat_token(network)
 
     async def sample(self, request: Request) -> Sample:
         if not request.context or request.max_tokens < 1:
@@ -106,9 +111,6 @@ class LocalSampler:
         The cache lives for this call only. It cannot outlive an update, and the learner gets its memory.
         Replies that are under way wait for the next call, and go on under the weights as they are then.
         """
-        policy = self._policy
-        weights_key = policy.key
-        decoder = self._new_decoder()
         # The loop below may be waiting on an empty queue when the last episode ends.
         work.add_done_callback(lambda _: self._queue.put(None))
         out_of_memory = RunError(
@@ -117,43 +119,50 @@ class LocalSampler:
         try:
             with (
                 if_out_of_memory(out_of_memory),
-                packed_weights(policy.network.model),
-                policy.in_compute_dtype(),
-                main_thread.serving(lambda: self._queue.put(None)) as run_jobs,
+                packed_weights(self._policy.network.model),
+                self._policy.in_compute_dtype(),
             ):
+                self._decode_until_done(self._new_decoder(), work)
+        finally:
+            work.cancel()  # if sampling failed, its episodes must not wait for ever
+        return work.result()
+
+    def _decode_until_done(self, decoder: TreeDecoder | FlatDecoder, work: Future[T]) -> None:
+        weights_key = self._policy.key
+        try:
+            with main_thread.serving(lambda: self._queue.put(None)) as run_jobs:
                 # Requests are due at the start, and whenever a reply has just gone back to its episode.
                 expects_requests = True
                 while not work.done():
                     with torch.inference_mode(False):  # they are the user's code
                         run_jobs()
                     self._take_requests(decoder, wait=expects_requests or not decoder.busy)
-                    if policy.key != weights_key:
+                    if self._policy.key != weights_key:
                         raise RuntimeError("the weights changed under the sampler's cache")
                     expects_requests = False
                     if decoder.busy and not work.done():
                         expects_requests = decoder.advance()
         finally:
-            work.cancel()  # if sampling failed, its episodes must not wait for ever
             # Unfinished jobs go back into the queue, with their tokens so far as context.
             for job in decoder.jobs:
                 job.suspend()
                 self._queue.put(job)
             self.usage = SamplerUsage(decoder.computed_tokens, decoder.evicted_tokens)
-        return work.result()
 
     def _new_decoder(self) -> TreeDecoder | FlatDecoder:
         policy = self._policy
         network = policy.network
         if not network.on_tree:
             return FlatDecoder(network, self.capacity, policy.version, can_pad=self._can_pad)
-        if self._is_paged:
-            return TreeDecoder(network, PagedPasses(network, self._cache_tokens), policy.version)
         activations = policy.activations
         if activations and activations.is_started:  # an earlier call has filled them, and had another cache
             activations = None
-        return TreeDecoder(
-            network, TreePasses(network, self.capacity, activations), policy.version, activations
-        )
+        return TreeDecoder(network, self._passes(self.capacity, activations), policy.version, activations)
+
+    def _passes(self, capacity: int, activations: Activations | None = None) -> Passes:
+        if self._runner:
+            return self._runner.passes(capacity)
+        return TreePasses(self._policy.network, capacity, activations)
 
     def _take_requests(self, decoder: TreeDecoder | FlatDecoder, *, wait: bool) -> None:
         """Move queued jobs to the decoder. With `wait`, go on for as long as more keep arriving."""

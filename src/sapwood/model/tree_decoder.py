@@ -95,8 +95,6 @@ class TreeDecoder:
                 bisect.insort(self._running, job, key=lambda job: self._paths[job].ids)
             elif self._running:  # later jobs wait too, or short ones could keep a long one out for ever
                 self._has_room = False
-            elif len(self._cache.tree):  # its cached prefix may lie in more pages than a new one would
-                self._cache.clear()
             else:
                 raise RunError("One context outgrows the sampler's cache. Raise rollout.cache_gb.")
 

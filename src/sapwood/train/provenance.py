@@ -58,4 +58,4 @@ def _describe_layout(agent: "LocalAgent") -> str:
     network = agent.policy.network
     if network.why_flat:
         return f"flat rows, as {network.why_flat}"
-    return "token tree, block-sparse" if network.sparse else "token tree"
+    return "token tree, block-sparse" if network.sparse_attention else "token tree"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sapwood.model.activations import Rows, reusable
+from sapwood.model.attention import Scoring
 from sapwood.model.chain import Chain, depths_of
 from sapwood.model.cpu import kernels
 
@@ -23,14 +24,18 @@ class KernelAttention:
         self._depths = depths_of(chains).astype(np.int32)
         self._window = window
 
-    def __call__(self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    def __call__(
+        self, layer: nn.Module, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
+    ) -> Tensor:
+        if not scoring.is_plain:
+            raise NotImplementedError("the kernel has neither soft caps nor sinks")
         if not all(x.transpose(0, 1).is_contiguous() for x in (keys, values)):  # as they are in a cache
             keys = keys.contiguous()
             values = values.contiguous()
         inputs = (query.contiguous(), keys, values)
         if torch.is_grad_enabled():
-            return _Attend.apply(self, layer, scale, *inputs)
-        output, _ = self.forward(layer, scale, *inputs)
+            return _Attend.apply(self, layer, scoring.scale, *inputs)
+        output, _ = self.forward(layer, scoring.scale, *inputs)
         return output
 
     def queries(self, scale: float) -> kernels.Queries:

@@ -14,14 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from sapwood.model.activations import ReplayHook, hooked, replay_with, reusable
-from sapwood.model.attention import SlidingWindow, TreePass
+from sapwood.model.attention import Scoring, SlidingWindow, TreePass
 from sapwood.model.cache import TreeCache
-from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.cpu.fused import run_fused
+from sapwood.model.cpu.rows import ROW_KERNELS
+from sapwood.model.lean import Angles, rotated_heads
 from sapwood.model.recompute import mark_recomputable
-
-Angles = tuple[Tensor, Tensor]  # the rotary embedding's cosines and sines
 
 _LAYERS = {"LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer"}
 
@@ -70,7 +69,7 @@ def _forward(
     attention = layer.self_attn
     x = hidden.squeeze(0)
     normed = layer.input_layernorm(x)
-    key = _rotated_heads(attention, attention.k_proj(normed), "k_norm", position_embeddings)
+    key = rotated_heads(ROW_KERNELS, attention, attention.k_proj(normed), "k_norm", position_embeddings)
     value = attention.v_proj(normed).unflatten(1, (-1, attention.head_dim))
     keys, values = tree.store.exchange(attention, key, value)
 
@@ -97,28 +96,10 @@ def _rest_of_layer(
     values: Tensor,
 ) -> Tensor:
     attention = layer.self_attn
-    query = _rotated_heads(attention, attention.q_proj(normed), "q_norm", angles)
-    attended = planned(attention, query, keys, values, attention.scaling)
+    query = rotated_heads(ROW_KERNELS, attention, attention.q_proj(normed), "q_norm", angles)
+    attended = planned(attention, query, keys, values, Scoring(attention.scaling))
     x = x + attention.o_proj(attended.flatten(1))
     return x + layer.mlp(layer.post_attention_layernorm(x))
-
-
-def _rotated_heads(attention: Any, projected: Tensor, norm_name: str, angles: Angles) -> Tensor:
-    heads = projected.unflatten(1, (-1, attention.head_dim))
-    norm = getattr(attention, norm_name, None)
-    return _Rotate.apply(norm(heads) if norm else heads, *angles)
-
-
-class _Rotate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.angles = (cos, sin)
-        return kernels.rotate(x, cos, sin)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.angles
-        return kernels.rotate(gradient, cos, -sin), None, None
 
 
 class _PutOff(torch.autograd.Function):

@@ -12,10 +12,11 @@ from sapwood.model.activations import Compute, OutputRows, Outputs, hooked
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.cpu.head import KernelHead
-from sapwood.model.cpu.layers import is_lean, use_lean_layers
 from sapwood.model.cpu.linear import Int16Linear, KernelLinear, use_fast_linears
 from sapwood.model.cpu.llama import is_own, last_product, restore_layers, use_own_layers
+from sapwood.model.cpu.rows import ROW_KERNELS, TORCH_KERNELS
 from sapwood.model.head import Head
+from sapwood.model.lean import is_lean, use_lean_layers
 from sapwood.model.network import Network
 from sapwood.model.passes import TreePasses, hidden_states
 from sapwood.model.probe import computes_the_same, probe_logits
@@ -31,7 +32,7 @@ def tune_for_cpu(network: Network, *, with_kernels: bool) -> Network:
     keep_freed_memory()
     # Else each pass would fill a gradient as large as the vocabulary, for the few tokens that it saw.
     model.get_input_embeddings().sparse = True
-    use_lean_layers(model, with_kernels=with_kernels)
+    use_lean_layers(model, ROW_KERNELS if with_kernels else TORCH_KERNELS)
     use_fast_linears(model, with_kernels=with_kernels)
     if not with_kernels:
         return network
