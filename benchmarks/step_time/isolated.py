@@ -16,14 +16,25 @@ import torch
 
 T = TypeVar("T")
 
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or a process that has looked for a GPU could not fork
 DEFAULT_SPINS = 300_000  # of GCC's OpenMP
 # A GPU sets its own.
 MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 0.85 * psutil.virtual_memory().total / 1e9
 
 
+_start_method = "spawn"
+
+
+def import_once(modules: list[str]) -> None:
+    """Fork each later process from one that has these modules. A GPU's peak does not depend on that."""
+    global _start_method
+    _start_method = "forkserver"
+    multiprocessing.set_forkserver_preload(modules)
+
+
 def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
     """Return the function's result, or None if it went over the memory limit."""
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context(_start_method)
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_send_result, args=(theirs, function, arguments))
     with _environment_for(function):

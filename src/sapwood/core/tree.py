@@ -43,14 +43,14 @@ class TokenTree:
         """Return the node for `token` after `parent`, if there is one."""
         return self._children.get((parent, token))
 
-    def insert(self, ids: Sequence[int]) -> list[int]:
-        """Return the node of each token of `ids`, adding those that are missing."""
-        path: list[int] = []
-        node = ROOT
-        for token in ids:
-            node = self.child(node, token)
+    def insert(self, ids: Sequence[int], node: int = ROOT) -> list[int]:
+        """Return the node of each token of `ids`, below `node`, adding those that are missing."""
+        path = self.match(ids, node)
+        node = path[-1] if path else node
+        while self._free and len(path) < len(ids):
+            node = self.child(node, ids[len(path)])
             path.append(node)
-        return path
+        return path + self._append(node, ids[len(path) :])
 
     def child(self, parent: int, token: int) -> int:
         """Return the node for `token` after `parent`, adding it if it is missing."""
@@ -75,6 +75,20 @@ class TokenTree:
         self._free.append(leaf)
         if parent != ROOT:
             self._child_counts[parent] -= 1
+
+    def _append(self, parent: int, ids: Sequence[int]) -> list[int]:
+        """Add a new branch under new numbers. A prompt is long, so there is no loop in Python."""
+        nodes = list(range(len(self.tokens), len(self.tokens) + len(ids)))
+        if not nodes:
+            return nodes
+        parents = [parent, *nodes[:-1]]
+        self.tokens += ids
+        self.parents += parents
+        self._children.update(zip(zip(parents, ids, strict=True), nodes, strict=True))
+        self._child_counts += [1] * (len(nodes) - 1) + [0]
+        if parent != ROOT:
+            self._child_counts[parent] += 1
+        return nodes
 
     def _take_number(self) -> int:
         if self._free:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+import torch
+
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
 from sapwood.core.errors import RunError
@@ -21,6 +23,9 @@ from sapwood.model.network import Network, inputs_of
 log = logging.getLogger(__name__)
 
 MIN_BUDGET_IN_ROWS = 1.5  # the default budget, at least, in lengths of the longest row
+MAX_GPU_BUDGET = 16384
+_BUDGET_STEP = 2048
+_ACTIVATIONS_IN_WIDTHS = 18  # the numbers that a layer keeps for a token
 
 
 class HasRow(Protocol):
@@ -52,6 +57,9 @@ class Packer:
         self._network = network
         self._budget = settings.micro_batch_tokens
         self._ranks = ranks
+        self._default_budget = network.hardware.tokens_per_pass
+        if network.hardware.device.type == "cuda" and ranks == 1:
+            self._default_budget = max(self._default_budget, _tokens_that_fit_a_gpu(network))
 
     def with_micro_batches(self, rows: Sequence[R], work: Callable[[list[MicroBatch[R]]], T]) -> T:
         """Call `work` on the rows' micro-batches.
@@ -71,7 +79,7 @@ class Packer:
     def _micro_batches(self, rows: Sequence[R]) -> list[MicroBatch[R]]:
         # By default there is room beside the longest row, or rows with a long prompt could not share it.
         longest = max((len(entry.row.ids) for entry in rows), default=0)
-        default_budget = max(self._network.hardware.tokens_per_pass, int(longest * MIN_BUDGET_IN_ROWS))
+        default_budget = max(self._default_budget, int(longest * MIN_BUDGET_IN_ROWS))
         shares = pack(
             rows, self._budget or default_budget, as_tree=self._network.on_tree, multiple=self._ranks
         )
@@ -98,6 +106,20 @@ class Packer:
             )
         self._budget = max(longest_row, largest_batch // 2)
         log.warning("Memory ran out, so learner.micro_batch_tokens is %d from here on.", self._budget)
+
+
+def _tokens_that_fit_a_gpu(network: Network) -> int:
+    """A pass of any size costs the host the same, and a fast GPU waits for it. So take half the room."""
+    config = network.model.config.get_text_config()
+    token_bytes = (
+        _ACTIVATIONS_IN_WIDTHS
+        * config.hidden_size
+        * config.num_hidden_layers
+        * network.hardware.dtype.itemsize
+    )
+    gradient_bytes = sum(weight.nbytes for weight in network.model.parameters() if weight.requires_grad)
+    spare = network.hardware.memory_bytes - torch.cuda.memory_allocated() - 2 * gradient_bytes
+    return min(MAX_GPU_BUDGET, spare // 2 // token_bytes // _BUDGET_STEP * _BUDGET_STEP)
 
 
 def _by_role(rows: Sequence[R]) -> list[list[R]]:

@@ -35,7 +35,7 @@ class HeldPath:
 
     @property
     def tip(self) -> int:
-        return int(self.table[len(self.ids) - 1]) if self.ids else ROOT
+        return self.table.item(len(self.ids) - 1) if self.ids else ROOT
 
 
 class TreeCache:
@@ -76,8 +76,7 @@ class TreeCache:
         if not self._make_room(self._reserved):
             self.release(path)
             return None
-        for token in ids[cached:]:
-            self.grow(path, token)
+        self._extend(path, ids[cached:])
         return path
 
     def grow(self, path: HeldPath, token: int) -> None:
@@ -142,6 +141,18 @@ class TreeCache:
     @property
     def bytes_per_node(self) -> int:
         return sum(tensor[0].nbytes for tensor in self._tensors.values())
+
+    def _extend(self, path: HeldPath, ids: TokenIds) -> None:
+        """Do as `grow` does, for many tokens that the tree lacks."""
+        parent = path.tip
+        nodes = self.tree.insert(ids, parent)
+        self._added += len(nodes)
+        self._added_at.update(dict.fromkeys(nodes, self._added))
+        path.table[len(path.ids) : len(path.ids) + len(nodes)] = nodes
+        path.ids += ids
+        self._let_go(parent)
+        self._holders[path.tip] += 1
+        self._reserved -= len(nodes)
 
     def _match(self, ids: TokenIds, conversation: str, table: Nodes) -> int:
         """Fill in the nodes of the longest prefix of `ids` that is cached, and return its length."""

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sapwood.core.tree import TokenTree
+from sapwood.core.tree import ROOT, TokenTree, shared_length
 from sapwood.model.attention import KeyValueStore
 from sapwood.model.chain import Chain, Nodes, nodes_of
 from sapwood.model.recompute import recomputable
@@ -99,10 +99,17 @@ class _Layout:
         self.tree = TokenTree()
         self.paths: list[list[Nodes]] = [[] for _ in batches]
         self._chains: list[list[Chain]] = [[] for _ in batches]
+        last_ids: Sequence[int] = []
+        path = np.empty(0, np.int32)
         for sequences, paths, chains in zip(batches, self.paths, self._chains, strict=True):
             for ids in sequences:
                 known_nodes = len(self.tree)
-                paths.append(np.array(self.tree.insert(ids), np.int32))
+                # Neighbours share most of their tokens, which need no second walk.
+                shared = shared_length(ids, last_ids)
+                rest = self.tree.insert(ids[shared:], int(path[shared - 1]) if shared else ROOT)
+                path = np.concatenate([path[:shared], np.array(rest, np.int32)])
+                last_ids = ids
+                paths.append(path)
                 # What a sequence adds to the tree is the end of its path.
                 if len(self.tree) > known_nodes:
                     chains.append(Chain(paths[-1], len(self.tree) - known_nodes))

@@ -62,7 +62,7 @@ def _exponential_race(probabilities: Tensor, rows: Tensor, jobs: Sequence[Sampli
     padded = pad(probabilities, (0, side * side - vocabulary))
     blocks = padded.unflatten(1, (side, side))  # [rows, side, side]
     draws = np.stack([job.random.standard_exponential((2, side)) for job in jobs])
-    noise = to_device(torch.from_numpy(draws).float().clamp_(min=_MIN_NOISE), probabilities.device)
+    noise = to_device(torch.from_numpy(draws.astype(np.float32).clip(_MIN_NOISE)), probabilities.device)
     block_noise, token_noise = noise.unbind(1)  # each is [jobs, side]
 
     block = (blocks.sum(-1)[rows] / block_noise).argmax(-1)

@@ -12,7 +12,7 @@ from sapwood.core.errors import RunError
 from sapwood.core.sampling import token_ids
 from sapwood.model.activations import Activations
 from sapwood.model.cache import HeldPath
-from sapwood.model.chain import Chain
+from sapwood.model.chain import Chain, Nodes
 from sapwood.model.cpu.head import KernelHead
 from sapwood.model.jobs import SamplingJob
 from sapwood.model.network import Network
@@ -107,9 +107,7 @@ class TreeDecoder:
         for job, path in self._paths.items():
             # The computed nodes are always a prefix of a path, so what is missing is its end.
             nodes = path.nodes
-            start = len(nodes)
-            while budget and start and nodes.item(start - 1) not in computed:
-                start -= 1
+            start = _computed_length(nodes, computed)
             count = min(budget, len(nodes) - start)
             if count:
                 chains[job] = Chain(nodes[: start + count], count)
@@ -133,3 +131,9 @@ class TreeDecoder:
         for job in jobs:
             if not job.done:
                 self._cache.grow(self._paths[job], job.ids[-1])
+
+
+def _computed_length(nodes: Nodes, computed: set[int]) -> int:
+    if len(nodes) > 1 and nodes.item(-2) in computed:  # as in decoding
+        return len(nodes) - (nodes.item(-1) not in computed)
+    return bisect.bisect_left(nodes, True, key=lambda node: node not in computed)
