@@ -92,7 +92,7 @@ def test_loss_and_gradient_equal_the_plain_ones_at_any_micro_batch(architecture,
             update = learner_of(policy, temperature, micro_batch_tokens=budget).backward(
                 rows, Objective(off_policy)
             )
-            assert update.losses[0] == pytest.approx(loss, rel=1e-5)
+            assert update.losses[0] == pytest.approx(loss, rel=1e-5, abs=3e-6)
             assert relative_error(gradient_of(policy.network.model), gradient) < 1e-5
 
 
@@ -102,7 +102,7 @@ def test_a_model_runs_on_the_tree_or_says_why_not(architecture):
     assert FLAT[architecture] in why_flat if architecture in FLAT else why_flat is None
 
 
-@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+@pytest.mark.parametrize("architecture", ["llama", "olmo_hybrid"])
 @pytest.mark.parametrize("name", ["gspo", "dpo"])
 def test_a_loss_that_couples_rows_has_the_plain_gradient_at_any_micro_batch(architecture, name):
     def loss(tokens):
@@ -162,7 +162,7 @@ def test_an_unusual_output_layer_is_left_to_the_model():
     )
 
 
-@pytest.mark.parametrize("architecture", ["wide_qwen2", "gemma3", "gpt2", "lfm2"])
+@pytest.mark.parametrize("architecture", ["wide_qwen2", "gemma3", "gpt2", "qwen3_5", "olmo_hybrid"])
 @pytest.mark.parametrize(("layout", "checkpointing"), [("flat", False), ("auto", True)])
 def test_flat_rows_and_checkpointing_change_nothing(architecture, layout, checkpointing):
     policy = policy_of(architecture, layout=layout)

@@ -42,7 +42,7 @@ def products(monkeypatch):
 
 def sampled_rows(learner, cache_tokens=1000, **options):
     policy = learner.policy
-    sampler = LocalSampler(policy, cache_tokens * LocalSampler(policy).bytes_per_token() / 1e9)
+    sampler = LocalSampler(policy, cache_tokens * LocalSampler(policy).token_bytes / 1e9)
     learner.expect_rollouts()
     rows = converse(sampler, **options)
     return [WeightedRow(row, [index - 2.5] * len(row.sampled), 1.0) for index, row in enumerate(rows)]

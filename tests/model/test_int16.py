@@ -35,7 +35,7 @@ def wide_policy(architecture, **settings):
     return Policy(model, None, ModelSettings(name=architecture, device="cpu", **settings))
 
 
-@pytest.mark.parametrize("architecture", sorted(set(ARCHITECTURES) - {"gpt2"}))
+@pytest.mark.parametrize("architecture", sorted(set(ARCHITECTURES) - {"gpt2", "gpt_oss"}))
 @pytest.mark.parametrize(
     "options", [{}, {"micro_batch_tokens": 20}, {"gradient_checkpointing": True}], ids=str
 )

@@ -41,7 +41,7 @@ def test_sampler_learner_and_the_plain_model_agree(architecture, layout, device)
         assert (sampled - expected).abs().max() < 1e-3
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2", "qwen3_5", "olmo_hybrid"])
 def test_greedy_sampling_equals_generate(architecture):
     (sample,) = ask(LocalSampler(policy_of(architecture)), request(max_tokens=12, temperature=0))
     plain = plain_model(architecture).generate(torch.tensor([PROMPT]), max_new_tokens=12, eos_token_id=None)
@@ -100,7 +100,7 @@ def test_neither_arrival_order_nor_the_batch_changes_an_episodes_draws(layout):
 
 def test_a_small_cache_evicts_and_changes_nothing():
     policy = policy_of("gemma3")
-    small = LocalSampler(policy, cache_gb=80 * LocalSampler(policy).bytes_per_token() / 1e9)
+    small = LocalSampler(policy, cache_gb=80 * LocalSampler(policy).token_bytes / 1e9)
     assert [row.ids for row in converse(small)] == [row.ids for row in converse(LocalSampler(policy))]
     assert small.usage.evicted_tokens > 0
     with pytest.raises(RunError, match=r"rollout\.cache_gb"):

@@ -30,6 +30,14 @@ _COMMON = {
     "eos_token_id": 0,
 }
 _MIXED = {"head_dim": 8, "sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+DELTA_NET = {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 12,
+}
 ARCHITECTURES = {
     "llama": ("llama", _COMMON),
     # Wide enough for the CPU's own linear layers, and with biases and tied embeddings.
@@ -55,8 +63,10 @@ ARCHITECTURES = {
     "gemma2": ("gemma2", _COMMON | _MIXED | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 4}),
     "gpt_oss": ("gpt_oss", _COMMON | _MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "lfm2": ("lfm2", _COMMON | {"layer_types": ["conv", "full_attention"]}),
+    "qwen3_5": ("qwen3_5_text", _COMMON | DELTA_NET),
+    "olmo_hybrid": ("olmo_hybrid", _COMMON | {"layer_types": DELTA_NET["layer_types"]}),
 }
-FLAT = {"lfm2": "conv layers"}
+FLAT = {"olmo_hybrid": "linear_attention layers"}
 
 
 def plain_model(architecture, **changes):
@@ -71,6 +81,9 @@ def plain_model(architecture, **changes):
         for weight in model.parameters():
             if weight.dim() == 1:
                 weight += 0.1 * torch.randn_like(weight)
+        for module in model.modules():
+            if hasattr(module, "A_log"):  # or its state would fade within a token or two
+                module.A_log -= 6
     return model.eval()
 
 

@@ -70,11 +70,11 @@ def test_the_saved_model_loads_in_plain_transformers_and_is_the_trained_one(
 
 def test_a_hybrid_trains_on_flat_rows_and_says_so(recipe, tmp_path, caplog):
     tokenizer = tokenizer_for("qwen2_5")
-    for part in (tokenizer, plain_model("lfm2", vocab_size=len(tokenizer))):
+    for part in (tokenizer, plain_model("olmo_hybrid", vocab_size=len(tokenizer))):
         part.save_pretrained(tmp_path / "hybrid")
     with caplog.at_level("INFO"):
         train(recipe, out=tmp_path / "run", overrides={"model.name": str(tmp_path / "hybrid"), "steps": 2})
-    assert "flat rows, as it has conv layers" in caplog.text
+    assert "flat rows, as it has linear_attention layers" in caplog.text
     assert all(line["logprob_gap/max"] < 1e-3 for line in metrics_of(tmp_path / "run"))
 
 

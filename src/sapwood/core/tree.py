@@ -68,6 +68,9 @@ class TokenTree:
     def is_leaf(self, node: int) -> bool:
         return self._child_counts[node] == 0
 
+    def is_fork(self, node: int) -> bool:
+        return self._child_counts[node] > 1
+
     def remove(self, leaf: int) -> None:
         """Remove a node that has no children, and free its number."""
         parent = self.parents[leaf]

@@ -9,10 +9,13 @@ Shapes name `rows` for the nodes that a pass computes, and `nodes` for all whose
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
+
+if TYPE_CHECKING:
+    from sapwood.model.recurrent.scan import Scan
 
 IMPLEMENTATION = "sapwood_tree"
 
@@ -40,6 +43,9 @@ class KeyValueStore(Protocol):
     def exchange(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Take this pass's keys and values, and return those of every node."""
 
+    def write(self, name: object, values: Tensor) -> Tensor:
+        """Do the same for any other tensor with a row for each node."""
+
 
 class Attention(Protocol):
     """One way to compute tree attention, planned for the chains of one pass and for one sliding window."""
@@ -55,6 +61,8 @@ PlanAttention = Callable[[int | None], Attention]  # for one pass, given the win
 
 class Pass(Protocol):
     """One forward pass over some chains of a tree. The model hands it to each attention layer in turn."""
+
+    scan: "Scan | None"  # for the model's recurrent layers, if it has any
 
     def attend(
         self,
@@ -74,8 +82,9 @@ class Pass(Protocol):
 class TreePass:
     """A `Pass` that gets the keys of all nodes from a store, and plans its attention on the host."""
 
-    def __init__(self, store: KeyValueStore, plan: PlanAttention) -> None:
+    def __init__(self, store: KeyValueStore, plan: PlanAttention, scan: "Scan | None" = None) -> None:
         self.store = store
+        self.scan = scan
         self._plan = plan
         # By sliding window, as a model may mix layers that have one with layers that have none.
         self._attentions: dict[int | None, Attention] = {}

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sapwood.core.sampling import TokenIds
 from sapwood.core.tree import ROOT, TokenTree, shared_length
 from sapwood.model.chain import Nodes
+from sapwood.model.recurrent.states import STATES_PER_PATH, States
 
 MAX_CONVERSATIONS = 4096  # whose last paths are remembered
 GROWTH = 1.5
@@ -46,11 +47,12 @@ class TreeCache:
     As only leaves go, it is enough to hold the tip of a path.
     """
 
-    def __init__(self, capacity: int, *, by_head: bool = False) -> None:
-        """With `by_head`, each head's rows lie together in memory."""
+    def __init__(self, capacity: int, states: int = 0, *, by_head: bool = False) -> None:
+        """`states` is the room for those of recurrent layers. `by_head` keeps each head's rows together."""
         self._by_head = by_head
         self.capacity = capacity  # in nodes
         self.tree = TokenTree()
+        self.states = States(self.tree, states) if states else None
         self.computed: set[int] = set()  # the nodes whose rows have been written
         self.evicted = 0
         self.expected_nodes = 0  # if known, so that the tensors need not grow
@@ -68,6 +70,8 @@ class TreeCache:
 
         Reserving the room up front means that a job, once started, never has to be preempted.
         """
+        if self.states and STATES_PER_PATH * (self._holders.total() + 1) > self.states.capacity:
+            return None
         table = np.empty(len(ids) + growth, np.int32)
         cached = self._match(ids, conversation, table)
         path = HeldPath(ids[:cached], table, conversation)
@@ -184,6 +188,8 @@ class TreeCache:
             parent = self.tree.parents[node]
             self.tree.remove(node)
             self.computed.discard(node)
+            if self.states:
+                self.states.forget(node)
             del self._added_at[node]
             self.evicted += 1
             if parent != ROOT and parent not in self._released:

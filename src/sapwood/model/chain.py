@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sapwood.core.tree import ROOT
+
 Nodes = NDArray[np.int32]
 
 
@@ -19,6 +21,11 @@ class Chain:
     @property
     def nodes(self) -> Nodes:
         return self.path[len(self.path) - self.count :]
+
+    @property
+    def parent(self) -> int:
+        """The node before the first of them."""
+        return self.path.item(-self.count - 1) if self.count < len(self.path) else ROOT
 
 
 def nodes_of(chains: Sequence[Chain]) -> Nodes:

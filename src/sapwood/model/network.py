@@ -24,6 +24,7 @@ from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
+from sapwood.model.recurrent.scan import ScanFromRoot
 from sapwood.model.vision import Vision
 
 Paths = list[Sequence[int]]  # for each sequence, the index of each of its tokens among the hidden states
@@ -38,6 +39,7 @@ class Network:
     head: Head | OwnLogits
     hardware: Hardware
     why_flat: str | None  # None if it runs on the tree
+    is_recurrent: bool = False  # whether some of its layers are, and run on the tree
     vision: Vision | None = None
     dense_attention: AttentionOfChains = BlockAttention
     # A GPU's learner takes this instead, and its sampler then has a kernel of its own too.
@@ -133,7 +135,8 @@ class Network:
 
         def run(nodes: Nodes, chains: Sequence[Chain], store: KeyValueStore) -> Tensor:
             tokens = self.tensor([tree.tokens[node] for node in nodes.tolist()])
-            tree_pass = TreePass(store, functools.partial(plan, chains))
+            scan = ScanFromRoot(chains, store, self.hardware.device) if self.is_recurrent else None
+            tree_pass = TreePass(store, functools.partial(plan, chains), scan)
             with hooked(activations.replaying(tree, nodes) if activations else None):
                 return self.run_pass(tokens, self.tensor(depths_of(chains)), tree_pass, images)
 

@@ -15,6 +15,7 @@ from sapwood.model.cache import HeldPath, TreeCache
 from sapwood.model.chain import Chain, depths_of, nodes_of
 from sapwood.model.cpu.attention import KernelAttention
 from sapwood.model.network import Network
+from sapwood.model.recurrent.states import STATES_PER_PATH
 
 # The cache keeps the last hidden states under this name, so that a job which comes to a node needs no pass.
 HIDDEN = "hidden"
@@ -35,9 +36,16 @@ class Passes(Protocol):
 class TreePasses:
     """`Passes` on a cache with any node in any row, which grows as it fills."""
 
-    def __init__(self, network: Network, capacity: int, activations: Activations | None = None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        capacity: int,
+        activations: Activations | None = None,
+        states: int = STATES_PER_PATH,
+    ) -> None:
         # Our kernel reads one head at a time, and a processor that reads ahead would fetch the others too.
-        self.cache = TreeCache(capacity, by_head=network.dense_attention is KernelAttention)
+        by_head = network.dense_attention is KernelAttention
+        self.cache = TreeCache(capacity, states if network.is_recurrent else 0, by_head=by_head)
         self._network = network
         self._activations = activations
         if activations:
@@ -50,7 +58,8 @@ class TreePasses:
         tokens = network.tensor([self.cache.tree.tokens[node] for node in nodes.tolist()])
         depths = network.tensor(depths_of(chains))
         deepest = max(len(chain.path) for chain in chains)
-        tree_pass = TreePass(self.cache, functools.partial(network.dense_attention, chains))
+        scan = self.cache.states.scan(chains, network.hardware.device) if self.cache.states else None
+        tree_pass = TreePass(self.cache, functools.partial(network.dense_attention, chains), scan)
 
         def run(images: Iterable[Image]) -> None:
             self.cache.begin_pass(network.tensor(nodes).long())
@@ -64,10 +73,11 @@ class TreePasses:
         pass
 
 
-def bytes_per_token(passes: Passes) -> int:
-    """Measure what one token takes in the cache, by running one through the model."""
+def cache_bytes(passes: Passes) -> tuple[int, int]:
+    """Measure what a token and a recurrent state take in the cache, by running one through the model."""
     hidden_states(passes, [0], [1])
-    return passes.cache.bytes_per_node
+    cache = passes.cache
+    return cache.bytes_per_node, cache.states.bytes_per_state if cache.states else 0
 
 
 @torch.inference_mode()

@@ -162,7 +162,7 @@ class _Pass:
                 earlier.last_until(last_use)
 
     def exchange(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        return self._after_earlier(("keys", layer), keys), self._after_earlier(("values", layer), values)
+        return self.write(("keys", layer), keys), self.write(("values", layer), values)
 
     def keep(self, name: object, output: Tensor) -> None:
         # Under gradient checkpointing a layer runs again, and the first outputs are those in the graph.
@@ -181,9 +181,9 @@ class _Pass:
         self._outputs.clear()
         self.leaves.clear()
 
-    def _after_earlier(self, name: object, own: Tensor) -> Tensor:
-        self.keep(name, own)
-        return recomputable(_joined, *(earlier.leaves[name] for earlier in self._earlier), own)
+    def write(self, name: object, values: Tensor) -> Tensor:
+        self.keep(name, values)
+        return recomputable(_joined, *(earlier.leaves[name] for earlier in self._earlier), values)
 
 
 def _joined(*parts: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from sapwood.model.hardware import Hardware
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.network import Network
 from sapwood.model.passes import TreePasses, hidden_states
+from sapwood.model.recurrent.layers import LAYER_TYPES, put_on_the_tree
 from sapwood.model.vision import Vision
 
 # The smallest tree that can go wrong: a shared prefix and two branches, of these lengths.
@@ -59,14 +60,17 @@ def build_network(
     if layout == "flat":
         return flat
 
-    tree = replace(flat, why_flat=None)
+    recurrent_layers = put_on_the_tree(model)
+    tree = replace(flat, why_flat=None, is_recurrent=bool(recurrent_layers))
     own_attention = model.config._attn_implementation
     try:
-        _check_configuration(model)
+        _check_configuration(model, is_known_hybrid=bool(recurrent_layers))
         model.set_attn_implementation({"text_config": IMPLEMENTATION} if vision else IMPLEMENTATION)
         _check_tree(tree, expected)
     except Exception as error:  # foreign code on inputs it was not written for can raise anything
         model.set_attn_implementation(own_attention)
+        for layer in recurrent_layers:
+            del layer.forward
         reason = str(error) if isinstance(error, NotATree) else f"it cannot run on a tree ({error!r:.120})"
         return replace(flat, why_flat=reason)
     return tree
@@ -136,14 +140,15 @@ def computes_the_same(network: Network, expected: Tensor) -> bool:
         return False
 
 
-def _check_configuration(model: Any) -> None:
+def _check_configuration(model: Any, *, is_known_hybrid: bool) -> None:
+    known_layers = _TREE_LAYERS | LAYER_TYPES if is_known_hybrid else _TREE_LAYERS
     config = model.config.get_text_config()
-    other_layers = set(getattr(config, "layer_types", None) or ()) - _TREE_LAYERS
+    other_layers = set(getattr(config, "layer_types", None) or ()) - known_layers
     if other_layers:
         raise NotATree(f"it has {' and '.join(sorted(other_layers))} layers")
     if getattr(config, "attention_chunk_size", None):  # a short test would never reach a second chunk
         raise NotATree("it has chunked attention")
-    if not model._supports_attention_backend:
+    if not model._supports_attention_backend and not is_known_hybrid:
         raise NotATree("its attention cannot be replaced")
 
 

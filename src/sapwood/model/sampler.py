@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import torch
 
@@ -24,13 +24,18 @@ from sapwood.model.flat_decoder import FlatDecoder, bytes_per_flat_token, ignore
 from sapwood.model.gpu.tuning import pass_runner
 from sapwood.model.hardware import BYTES_PER_GB, Hardware, if_out_of_memory
 from sapwood.model.jobs import SamplingJob
-from sapwood.model.passes import Passes, TreePasses, bytes_per_token
+from sapwood.model.passes import Passes, TreePasses, cache_bytes
 from sapwood.model.policy import Policy
+from sapwood.model.recurrent.states import STATES_PER_PATH
 from sapwood.model.tree_decoder import TreeDecoder
+
+if TYPE_CHECKING:
+    from sapwood.model.gpu.passes import PassRunner
 
 T = TypeVar("T")
 
 MEMORY_SHARE = 0.25  # of the device's memory, for a cache whose size is not set
+MAX_STATES = 2048  # of recurrent layers, which take up to half of the cache
 
 # A quick environment's next request is worth a short wait: missing a pass costs its episode a whole one.
 QUIET_SECONDS = 0.004  # stop waiting when no request has come for this long
@@ -72,23 +77,17 @@ class LocalSampler:
     def __init__(self, policy: Policy, cache_gb: float | None = None) -> None:
         self._policy = policy
         network = policy.network
-        cache_bytes = (cache_gb or default_cache_gb(policy.hardware)) * BYTES_PER_GB
-        self._runner = None
-        if network.sparse_attention:
-            with torch.inference_mode(), policy.in_compute_dtype():
-                self._runner = pass_runner(network)
-        self.capacity = int(cache_bytes / self.bytes_per_token())
+        self._runner: PassRunner | None = None
+        self._states = STATES_PER_PATH  # that the cache has room for, if the model has recurrent layers
+        self.token_bytes, state_bytes = self._measure()
+        room = (cache_gb or default_cache_gb(policy.hardware)) * BYTES_PER_GB
+        if state_bytes:
+            self._states = max(self._states, min(MAX_STATES, int(room / 2 / state_bytes)))
+        self.capacity = int(max(room / 2, room - self._states * state_bytes) / self.token_bytes)
         self.usage = SamplerUsage()
         self._can_pad = not network.on_tree and ignores_left_padding(network)
         # A None in the queue only wakes `sample_until_done`.
         self._queue: queue.SimpleQueue[SamplingJob | None] = queue.SimpleQueue()
-
-    @torch.inference_mode()
-    def bytes_per_token(self) -> int:
-        """Measure what a token takes in the cache, which depends on the model and its layout."""
-        network = self._policy.network
-        with self._policy.in_compute_dtype() if self._runner else contextlib.nullcontext():
-            return bytes_per_token(self._passes(1)) if network.on_tree else bytes_per_flat_token(network)
 
     async def sample(self, request: Request) -> Sample:
         if not request.context or request.max_tokens < 1:
@@ -127,6 +126,18 @@ class LocalSampler:
             work.cancel()  # if sampling failed, its episodes must not wait for ever
         return work.result()
 
+    @torch.inference_mode()
+    def _measure(self) -> tuple[int, int]:
+        """Check a GPU's kernels, and return what a token and a recurrent state take in the cache."""
+        network = self._policy.network
+        if not network.on_tree:
+            return bytes_per_flat_token(network), 0
+        if not network.sparse_attention:
+            return cache_bytes(self._passes(1))
+        with self._policy.in_compute_dtype():
+            self._runner = pass_runner(network)
+            return cache_bytes(self._passes(1))
+
     def _decode_until_done(self, decoder: TreeDecoder | FlatDecoder, work: Future[T]) -> None:
         weights_key = self._policy.key
         try:
@@ -161,8 +172,8 @@ class LocalSampler:
 
     def _passes(self, capacity: int, activations: Activations | None = None) -> Passes:
         if self._runner:
-            return self._runner.passes(capacity)
-        return TreePasses(self._policy.network, capacity, activations)
+            return self._runner.passes(capacity, self._states)
+        return TreePasses(self._policy.network, capacity, activations, self._states)
 
     def _take_requests(self, decoder: TreeDecoder | FlatDecoder, *, wait: bool) -> None:
         """Move queued jobs to the decoder. With `wait`, go on for as long as more keep arriving."""

@@ -101,6 +101,7 @@ class TreeDecoder:
     def _next_chains(self) -> dict[SamplingJob, Chain]:
         """Choose the nodes of the next pass: those that the jobs lack, up to the budget of a pass."""
         chains = {}
+        in_pass: set[int] = set()
         computed = self._cache.computed
         budget = self._network.hardware.tokens_per_pass
         # The oldest jobs are served first, so that later ones cannot keep them waiting.
@@ -108,12 +109,17 @@ class TreeDecoder:
             # The computed nodes are always a prefix of a path, so what is missing is its end.
             nodes = path.nodes
             start = _computed_length(nodes, computed)
+            if not budget or start == len(nodes):
+                continue
+            if self._cache.states:
+                start = self._cache.states.known_length(nodes[:start], in_pass)
             count = min(budget, len(nodes) - start)
-            if count:
-                chains[job] = Chain(nodes[: start + count], count)
-                # Marked already now, so that a node which several jobs lack is taken once.
-                computed.update(chains[job].nodes.tolist())
-                budget -= count
+            chains[job] = Chain(nodes[: start + count], count)
+            # Marked already now, so that a node which several jobs lack is taken once.
+            new_nodes = chains[job].nodes.tolist()
+            computed.update(new_nodes)
+            in_pass.update(new_nodes)
+            budget -= count
         return chains
 
     def _draw(self, jobs: Sequence[SamplingJob]) -> None:

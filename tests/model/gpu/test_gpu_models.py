@@ -56,16 +56,15 @@ def test_the_kernels_give_the_gradient_of_flat_rows(lora_rank, checkpointing, de
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("cache_tokens", [70, 1000])
-def test_the_sampler_draws_the_same_while_its_cache_and_tables_move(cache_tokens, device, monkeypatch):
+@pytest.mark.parametrize(("architecture", "is_tight"), [("mistral", True), ("qwen3_5", False)])
+def test_the_sampler_draws_the_same_while_its_cache_moves(architecture, is_tight, device, monkeypatch):
     monkeypatch.setattr(tables, "_MIN_ENTRIES", 1)
-    policy = policy_with_kernels("mistral", device)
-    sampler = LocalSampler(policy)
-    sampler.capacity = cache_tokens
+    sampler = LocalSampler(policy_with_kernels(architecture, device))
     assert sampler._runner
     episodes = 3 if device == "cpu" else 40
-    expected = converse(LocalSampler(policy_of("mistral")), episodes=episodes)
-    sampler.capacity = max(cache_tokens, *(len(row.ids) for row in expected)) - 5
+    expected = converse(LocalSampler(policy_of(architecture)), episodes=episodes)
+    if is_tight:
+        sampler.capacity = max(len(row.ids) for row in expected) + 5
     gc.collect()
     gc.disable()
     try:
@@ -75,7 +74,7 @@ def test_the_sampler_draws_the_same_while_its_cache_and_tables_move(cache_tokens
         ]  # the learner has its memory
     finally:
         gc.enable()
-    assert sampler.usage.evicted_tokens or cache_tokens > 70
+    assert bool(sampler.usage.evicted_tokens) == is_tight
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -15,13 +15,15 @@ from torch import Tensor, nn
 from sapwood.core.image import Image
 from sapwood.model.attention import Scoring
 from sapwood.model.cache import HeldPath, TreeCache
-from sapwood.model.chain import Chain, depths_of, nodes_of
+from sapwood.model.chain import Chain, Nodes, depths_of, nodes_of
 from sapwood.model.gpu.graphs import Graphs, waits_for_the_device
 from sapwood.model.gpu.kernels import cached
 from sapwood.model.gpu.kernels.softmax import in_one_width
 from sapwood.model.gpu.tables import PathTables
 from sapwood.model.network import Network
 from sapwood.model.passes import HIDDEN, Run
+from sapwood.model.recurrent.scan import Scan
+from sapwood.model.recurrent.states import STATES_PER_PATH
 
 # A GPU multiplies a few more rows for free, so the small sizes lie further apart.
 SIZES = (8, 32, 64, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096)
@@ -41,14 +43,16 @@ class PassRunner:
         # For each layer, the addresses of its keys and of its values, and an empty tensor in their shape.
         self.layers: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
-    def passes(self, capacity: int) -> "GpuPasses":
+    def passes(self, capacity: int, states: int = STATES_PER_PATH) -> "GpuPasses":
         """Start a cache. That of an earlier call must not be used again."""
         if self.graphs:
             self.graphs.follow_weights()
-        return GpuPasses(self, capacity)
+        return GpuPasses(self, TreeCache(capacity, states if self.network.is_recurrent else 0))
 
     @torch.inference_mode()
     def use_graphs_if_possible(self) -> None:
+        if self.network.is_recurrent:  # the shapes of a scan follow those of the tree
+            return
         passes = self.passes(1)
         inputs = self.network.tensor(passes.inputs([], []))
         passes.forward(inputs)  # which compiles
@@ -59,8 +63,8 @@ class PassRunner:
 class GpuPasses:
     """`Passes` whose attention reads the cache in place, so that the host's work is that of the new rows."""
 
-    def __init__(self, runner: PassRunner, capacity: int) -> None:
-        self.cache = TreeCache(capacity)
+    def __init__(self, runner: PassRunner, cache: TreeCache) -> None:
+        self.cache = cache
         self._runner = runner
         self._network = runner.network
         self._tables = PathTables(runner.network.hardware.device)
@@ -68,7 +72,9 @@ class GpuPasses:
 
     def plan(self, chains: Sequence[Chain], paths: Sequence[HeldPath]) -> Run:
         inputs = self.inputs(chains, self._tables.addresses(paths))
-        return functools.partial(self._run, torch.from_numpy(inputs), nodes_of(chains))
+        states = self.cache.states
+        scan = states.scan(chains, self._network.hardware.device) if states else None
+        return functools.partial(self._run, torch.from_numpy(inputs), nodes_of(chains), scan)
 
     def forget(self, path: HeldPath) -> None:
         self._tables.forget(path)
@@ -76,7 +82,8 @@ class GpuPasses:
     def inputs(self, chains: Sequence[Chain], tables: Sequence[int]) -> NDArray[np.int64]:
         """Lay out the rows' fields, and after them the blocks."""
         used = sum(chain.count for chain in chains)
-        size = next((size for size in SIZES if size >= used), used)
+        sizes = SIZES if self._runner.graphs else ()
+        size = next((size for size in sizes if size >= used), max(1, used))
         rows = np.repeat([[0], [0], [_NO_NODE]], size, axis=1)
         if chains:
             nodes = nodes_of(chains)
@@ -86,11 +93,13 @@ class GpuPasses:
         blocks = cached.lay_out_blocks(chains, tables, size, self._runner.block_rows)
         return np.concatenate([rows.ravel(), blocks])
 
-    def forward(self, inputs: Tensor, images: Iterable[Image] | None = None) -> Tensor:
+    def forward(
+        self, inputs: Tensor, images: Iterable[Image] | None = None, scan: Scan | None = None
+    ) -> Tensor:
         size = len(inputs) // (_ROW_FIELDS + cached.BLOCK_FIELDS.value)
         tokens, depths, nodes = inputs[: _ROW_FIELDS * size].view(_ROW_FIELDS, size)
         blocks = cached.Blocks(inputs[_ROW_FIELDS * size :], self._runner.block_rows)
-        return self._network.run_pass(tokens, depths, _Pass(self, nodes, blocks), images)
+        return self._network.run_pass(tokens, depths, _Pass(self, nodes, blocks, scan), images)
 
     def addresses(self, layer: nn.Module, key: Tensor) -> Tensor:
         """Return the addresses of a layer's keys and values. Its first pass shows what shape they have."""
@@ -100,7 +109,7 @@ class GpuPasses:
             self._make_room(layer)
         return layers[layer][0]
 
-    def _run(self, inputs: Tensor, nodes: NDArray[np.int32], images: Iterable[Image]) -> None:
+    def _run(self, inputs: Tensor, nodes: Nodes, scan: Scan | None, images: Iterable[Image]) -> None:
         if len(self.cache.tree.tokens) > self._room:
             self._room = min(map(self._make_room, self._runner.layers), default=0)
         graphs = self._runner.graphs
@@ -108,7 +117,7 @@ class GpuPasses:
         if graphs and not has_images and len(nodes) <= SIZES[-1]:
             hidden = graphs.run(self.forward, inputs)
         else:
-            hidden = self.forward(self._network.tensor(inputs), images if has_images else None)
+            hidden = self.forward(self._network.tensor(inputs), images if has_images else None, scan)
         self.cache.begin_pass(self._network.tensor(nodes.astype(np.int64)))
         self.cache.write(HIDDEN, hidden[: len(nodes)])
 
@@ -122,7 +131,8 @@ class GpuPasses:
 
 
 class _Pass:
-    def __init__(self, passes: GpuPasses, nodes: Tensor, blocks: cached.Blocks) -> None:
+    def __init__(self, passes: GpuPasses, nodes: Tensor, blocks: cached.Blocks, scan: Scan | None) -> None:
+        self.scan = scan
         self._passes = passes
         self._nodes = nodes
         self._blocks = blocks
