@@ -5,6 +5,7 @@ It needs no download, as the models have random weights. It starts no measuremen
 """
 
 import argparse
+import gc
 import json
 import tempfile
 import time
@@ -22,15 +23,16 @@ from benchmarks.sampler.decoding import random_prompts, sample_all
 from benchmarks.sampler.planning import long_contexts
 from benchmarks.step_time.compare import log
 from benchmarks.step_time.envs import sample_texts
-from benchmarks.step_time.isolated import run_isolated
+from benchmarks.step_time.isolated import import_once, run_isolated
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.trl_arm import TrlSettings, run_trl
 from benchmarks.step_time.workloads import Workload, audit
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import LearnerSettings
-from sapwood.core.episode import Row
+from sapwood.core.episode import Episode, Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
+from sapwood.model.hardware import choose_hardware
 from sapwood.model.policy import load_policy
 from sapwood.model.sampler import LocalSampler
 
@@ -41,36 +43,39 @@ WORKLOADS = {
     "unshared": audit(tools=0, turns=1, rows=1, reply_tokens=128, tasks=8, group_size=8),
 }
 LORA_RANKS = {"Qwen3-4B": 16}  # all its weights, with AdamW's state, would fill 80 GB
-TRL_MICRO_BATCH = 16
+TRL_BYTES_IN_WIDTHS = 100  # about what TRL's update holds for each token in each layer
 NEW_TOKENS = 128
 
 
 @dataclass(frozen=True)
 class Model:
+    shape: str
     folder: str
     device: str
     lora_rank: int
     trl_uses_vllm: bool
 
-    def settings(self, layout: Any = "auto") -> ModelSettings:
-        return ModelSettings(name=self.folder, device=self.device, lora_rank=self.lora_rank, layout=layout)
+    def settings(self, **more: Any) -> ModelSettings:
+        return ModelSettings(name=self.folder, device=self.device, lora_rank=self.lora_rank, **more)
 
 
-def gradient_error(model: Model) -> dict[str, Any]:
-    """Compare the tree's gradient, over several micro-batches, with that of flat rows."""
+def gradient_error(model: Model) -> dict[str, float]:
+    """Measure how far the gradients of the tree and of flat rows lie from that of flat rows in float32."""
     trunk, *branches = random_prompts(9, 300)
     rows = [Row(trunk + branch, list(range(300, 600)), [0.0] * 300) for branch in branches]
     weighted = [WeightedRow(row, [index - 3.5] * 300, 1e-3) for index, row in enumerate(rows)]
-    gradients = []
-    for layout in ("flat", "auto"):
-        policy = load_policy(model.settings(layout))
+
+    def gradient(**settings: Any) -> torch.Tensor:
+        policy = load_policy(model.settings(**settings))
         Learner(policy, LearnerSettings(micro_batch_tokens=1500)).backward(weighted)
-        gradients.append(torch.cat([weight.grad.flatten() for weight in policy.trained.values()]))
-    flat, tree = gradients
-    return {
-        "relative_error": ((tree - flat).norm() / flat.norm()).item(),
-        "sparse": bool(policy.network.sparse_attention),
-    }
+        return torch.cat([weight.grad.flatten() for weight in policy.trained.values()])
+
+    exact = gradient(layout="flat", dtype="float32")
+    errors = {}
+    for name, layout in {"tree": "auto", "flat_rows": "flat"}.items():
+        gc.collect()  # the last model
+        errors[name] = ((gradient(layout=layout) - exact).norm() / exact.norm()).item()
+    return errors
 
 
 def sampler_rates(model: Model) -> dict[str, float]:
@@ -85,7 +90,7 @@ def sampler_rates(model: Model) -> dict[str, float]:
         sample_all(sampler, prompts, tokens, 1.0)
         return time.perf_counter() - started
 
-    seconds(batches["128 x 16"], 4)  # which compiles
+    seconds(batches["128 x 16"], 4)  # which captures the graphs
     return {
         name: len(prompts) * NEW_TOKENS / (seconds(prompts, NEW_TOKENS + 1) - seconds(prompts, 1))
         for name, prompts in batches.items()
@@ -97,10 +102,14 @@ def against_trl(model: Model, workload: Workload) -> dict[str, Any] | None:
         model.folder, 1, {"model.device": model.device, "model.lora_rank": model.lora_rank}
     )
     ours = run_isolated(run_sapwood, recipe, workload.steps)
+    if not ours:
+        return None
     dtype = "bfloat16" if model.device == "cuda" else "float32"
-    settings = TrlSettings(TRL_MICRO_BATCH, dtype, model.trl_uses_vllm)
-    theirs = ours and run_isolated(run_trl, recipe, settings, ours.first_episodes, workload.steps)
-    if not theirs:
+    for micro_batch in _trl_micro_batches(model, ours.first_episodes):
+        settings = TrlSettings(micro_batch, dtype, model.trl_uses_vllm)
+        if theirs := run_isolated(run_trl, recipe, settings, ours.first_episodes, workload.steps):
+            break
+    else:
         return None
     seconds = ours.total("time/step") / workload.steps
     return {
@@ -108,7 +117,21 @@ def against_trl(model: Model, workload: Workload) -> dict[str, Any] | None:
         "limit_share": ours.limit_share,
         "step_seconds": {"sapwood": seconds, "trl": fmean(theirs.step_seconds)},
         "peak_gb": {"sapwood": ours.peak_gb, "trl": theirs.peak_gb},
+        "trl_micro_batch": micro_batch,
     }
+
+
+def _trl_micro_batches(model: Model, episodes: list[Episode]) -> list[int]:
+    """List those that may fit the device, the largest first."""
+    shape = SHAPES[model.shape]
+    longest = max(len(row.ids) for episode in episodes for row in episode.rows())
+    row_bytes = TRL_BYTES_IN_WIDTHS * shape["hidden_size"] * shape["num_hidden_layers"] * longest
+    memory = choose_hardware(model.settings()).memory_bytes
+    return [
+        size
+        for size in (64, 32, 16, 8, 4, 2, 1)
+        if size <= len(episodes) and size * row_bytes < 0.85 * memory
+    ]
 
 
 def measurements(model: Model, workloads: list[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -129,6 +152,7 @@ def main() -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU. Pass --device cpu --shape toy to try the command without one.")
 
+    import_once([run_sapwood.__module__, run_trl.__module__, "transformers.models.qwen3.modeling_qwen3"])
     has_vllm = bool(find_spec("vllm"))
     uses_vllm = has_vllm and options.device == "cuda" and not options.no_vllm
     deadline = time.monotonic() + 60 * options.minutes
@@ -143,7 +167,7 @@ def main() -> None:
         results[shape] = {}
         with tempfile.TemporaryDirectory() as scratch:
             folder = run_isolated(save_random_model, Path(scratch), shape, sample_texts())
-            model = Model(folder, options.device, LORA_RANKS.get(shape, 0), uses_vllm)
+            model = Model(shape, folder, options.device, LORA_RANKS.get(shape, 0), uses_vllm)
             for name, measure in measurements(model, options.workload or list(WORKLOADS)):
                 started = time.monotonic()
                 if started + longest > deadline:

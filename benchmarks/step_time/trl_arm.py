@@ -71,6 +71,8 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
     First comes an untimed update on them without advantages, which changes no weights and warms the memory.
     """
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    # On a recent GPU torch would choose cuDNN, which builds a graph for each new length that `generate` has.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     algorithm = recipe.algorithm
     size = algorithm.tasks_per_step * algorithm.group_size if steps else len(known)
     tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model.name)
