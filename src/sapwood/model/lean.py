@@ -109,7 +109,7 @@ class _SiluGate(torch.autograd.Function):
         return kernels.silu_gate(gate, up)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, *ctx.kernels.silu_gate_backward(gradient, *ctx.saved_tensors)
 
 
@@ -124,7 +124,7 @@ class _RMSNorm(torch.autograd.Function):
         return kernels.rms_norm(x, weight, epsilon)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor | None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, *ctx.kernels.rms_norm_backward(gradient, *ctx.saved_tensors, ctx.epsilon), None
 
 

@@ -64,7 +64,8 @@ class Scan(abc.ABC):
             query, key, value, gates = (
                 pad(x.float(), (0, 0, 0, 0, 0, 1))[self._rows].transpose(1, 2) for x in inputs
             )
-            outputs, ends = delta_rule(query, key, value, *gates.split(1, 3), states, self._level_parents)
+            log_alpha, beta = gates.split(1, 3)
+            outputs, ends = delta_rule(query, key, value, log_alpha, beta, states, self._level_parents)
         if len(self._kept_segments):
             self._keep(name, (torch.cat(ends) if len(ends) > 1 else ends[0])[self._kept_segments])
         return outputs.transpose(1, 2).flatten(0, 1)[self._cells].to(inputs[2].dtype)
