@@ -16,6 +16,11 @@ class ModelSettings(Settings):
         min_length=1,
         description="A Hugging Face id, a model folder, a `peft` adapter, a run's checkpoint, or `tiny`.",
     )
+    revision: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The [branch, tag or commit](models.md#revisions) of a Hugging Face id.",
+    )
     tokenizer: str | None = Field(
         default=None, description="A Hugging Face id or a folder, whose tokenizer replaces the model's own."
     )
@@ -81,7 +86,8 @@ class ModelSettings(Settings):
 
     def with_name(self, name: str) -> "ModelSettings":
         """Return the settings of another model that runs as this one does, and is not trained."""
-        return self.model_copy(update={"name": name, "tokenizer": None, "lora_rank": 0, "adapter": None})
+        own = {"name": name, "revision": None, "tokenizer": None, "lora_rank": 0, "adapter": None}
+        return self.model_copy(update=own)
 
     def __hash__(self) -> int:
         # The hash of a frozen model covers all fields, and `processor` is a dict, which has none.

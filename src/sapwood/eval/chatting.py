@@ -26,6 +26,7 @@ from sapwood.rollout.task_order import RolloutRequest
 from sapwood.runs.checkpoint_paths import checkpoint_at, path_of_run, run_of_checkpoint
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.checks import refuse_teams
+from sapwood.runtime.commits import at_its_commit
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.lifecycle import open_run, prepare_helpers
 from sapwood.runtime.models import open_agent
@@ -133,7 +134,7 @@ def _recipe_for(path: Path, overrides: Mapping[str, Any]) -> Recipe:
             f"{folder.path} trained an agent of your own. Give that agent the model in {folder.model}."
         )
     if recipe.model.quantization and weights == folder.model:  # which is several times as large
-        model = replace_keys(recipe.model, {"adapter": str(folder.adapter)})
+        model = replace_keys(at_its_commit(recipe.model, folder.commits()), {"adapter": str(folder.adapter)})
     else:
         model = replace_keys(recipe.model.with_name(str(weights)), _UNQUANTIZED)
     return replace_keys(recipe, {"model": model, "cluster": ClusterSettings(), "sampler": SamplerSettings()})

@@ -18,6 +18,7 @@ from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluat
 from sapwood.runs.folder import HARNESS, RunFolder
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.checks import check_endpoint, require_split
+from sapwood.runtime.commits import Commits, commit_of
 from sapwood.runtime.lifecycle import agent_for, open_run, prepare_helpers
 from sapwood.runtime.models import open_agent, with_tiny_of
 
@@ -62,7 +63,7 @@ def evaluate_in(folder: RunFolder, settings: Recipe) -> EvalReport:
                     )
             ours, episodes = _evaluate_model("model", settings.model, agent, folder)
         harnesses = {
-            name: _evaluate_harness(name, with_tiny_of(run, variant), episodes, folder)
+            name: _evaluate_harness(name, with_tiny_of(run, variant), run.commits, episodes, folder)
             for name, variant in variants.items()
         }
 
@@ -94,6 +95,7 @@ def _evaluate_model(
     evaluation = ModelEvaluation(
         **vars(summarise(episodes)),
         model=model.name,
+        commit=commit_of(model, run.commits),
         harness=agent.harness_digest,
         tool_formats=formats,
         ood=ood,
@@ -102,10 +104,10 @@ def _evaluate_model(
 
 
 def _evaluate_harness(
-    name: str, recipe: Recipe, baseline: list[Episode], folder: RunFolder
+    name: str, recipe: Recipe, commits: Commits, baseline: list[Episode], folder: RunFolder
 ) -> HarnessEvaluation:
     """Evaluate one of `eval.harnesses`, and compare it with the episodes in the recipe's own harness."""
-    with agent_for(recipe) as agent:
+    with agent_for(recipe, commits) as agent:
         try:
             episodes = Evaluator(agent, folder).episodes(f"{HARNESS}{name}", agent.run.eval_datasets())
         except NothingScored:  # a harness that does not work is a result, and the others still count

@@ -19,6 +19,7 @@ class Adapter:
 
     name: str  # a folder or a Hugging Face id
     config: dict[str, Any]
+    revision: str | None = None  # its own. The one in `config` is that of its base
 
     @property
     def holds_its_base(self) -> bool:
@@ -70,7 +71,7 @@ def trainable_adapter(folder: str) -> Adapter:
     return adapter
 
 
-def read_adapter(name: str, file: Path) -> Adapter:
+def read_adapter(name: str, file: Path, revision: str | None = None) -> Adapter:
     """Read the adapter `name`, whose adapter_config.json is at `file`."""
     try:
         config = json.loads(file.read_text(encoding="utf-8-sig"))
@@ -78,4 +79,4 @@ def read_adapter(name: str, file: Path) -> Adapter:
         raise InputError(f"model.name: cannot read {file}: {error}. Restore it.", "model") from None
     if not isinstance(config, dict):
         raise InputError(f"model.name: {file} is not the configuration of an adapter. Restore it.", "model")
-    return Adapter(name, config)
+    return Adapter(name, config, revision)

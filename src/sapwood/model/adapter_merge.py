@@ -19,7 +19,7 @@ def merge_adapter(model: Any, adapter: Adapter) -> tuple[Any, str]:
     """Return the merged model, and a digest of the adapter."""
     import peft  # slow to import, and most runs do without
 
-    config = peft.PeftConfig.from_pretrained(adapter.name)
+    config = peft.PeftConfig.from_pretrained(adapter.name, revision=adapter.revision)
     if config.is_prompt_learning or config.is_adaption_prompt:
         raise InputError(
             f"model.name: {adapter.name} is a learnt prompt, which cannot be merged into weights. "
@@ -28,13 +28,15 @@ def merge_adapter(model: Any, adapter: Adapter) -> tuple[Any, str]:
         )
     if Path(adapter.name).is_dir() and not any(Path(adapter.name).glob("adapter_model.*")):
         raise InputError(f"model.name: {adapter.name} has no adapter_model.safetensors. Restore it.", "model")
-    stored = peft.load_peft_weights(adapter.name, device="cpu")
+    stored = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
     # peft freezes the whole base, so note which weights were frozen before, to restore that at the end.
     frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
     with torch.random.fork_rng(devices=[]):  # new layers draw initial weights
         _fit_vocabulary(model, stored)
         adapted = peft.PeftModel(model, config)
-    loaded = adapted.load_adapter(adapter.name, adapted.active_adapter, torch_device="cpu")
+    loaded = adapted.load_adapter(
+        adapter.name, adapted.active_adapter, torch_device="cpu", revision=adapter.revision
+    )
     unexpected = [key for key in loaded.unexpected_keys if not key.endswith(_SPARE_COPIES)]
     mismatched = [*unexpected, *loaded.missing_keys]
     if mismatched:

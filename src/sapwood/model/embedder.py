@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 import transformers
 
-from sapwood.core.errors import InputError, first_line
+from sapwood.core.errors import InputError
 from sapwood.core.quiet import quiet_transformers
+from sapwood.model.hub import explain_failure
 
 BATCH = 64
 MAX_TOKENS = 256
@@ -24,11 +25,8 @@ class Embedder:
                 self._model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False).eval()
             self.similarities(["one"], ["the other"])  # a model that cannot embed should fail now
         except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
-            cause = first_line(error)
-            raise InputError(
-                f"algorithm.embedder: cannot load {name}: {cause}. Give a Hugging Face id, or a folder.",
-                "model",
-            ) from error
+            cause = explain_failure(error, name, "Give a Hugging Face id, or a folder.")
+            raise InputError(f"algorithm.embedder: cannot load {name}: {cause}", "model") from error
 
     @torch.inference_mode()
     def similarities(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[float]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 import transformers
 
@@ -16,13 +15,14 @@ from sapwood.config.models import ModelSettings
 from sapwood.config.objects.files import shown
 from sapwood.core.allocator import mapping_large_blocks
 from sapwood.core.digest import digest
-from sapwood.core.errors import InputError, first_line
+from sapwood.core.errors import InputError
 from sapwood.core.extras import require
 from sapwood.core.quiet import quiet_transformers
 from sapwood.model import adapter_folder
 from sapwood.model.adapter_folder import Adapter, read_adapter
 from sapwood.model.adapter_merge import merge_adapter
-from sapwood.model.quantization import compute_alike, loading_options
+from sapwood.model.hub import Source, explain_failure
+from sapwood.model.quantization import finish_loading, loading_options, stored_quantization
 
 _ANY_MODEL = "Give a Hugging Face id, a folder, or tiny, which needs no download."
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -47,44 +47,45 @@ def load_model(settings: ModelSettings, dtype: torch.dtype) -> LoadedModel:
         )
     if Path(name, "state.json").is_file() and Path(name, "weights.safetensors").is_file():
         raise InputError(f"{name} is a checkpoint. Make a model of it with `sapwood export`.", "model")
-    adapters = _adapters_beneath(name)
+    source = Source(name, settings.revision)
+    adapters = _adapters_beneath(source)
     if adapters and settings.quantization:
         raise InputError(
             f"model.name: the adapter {name} cannot be merged into 4-bit weights. "
             "Name its base there, and give the adapter as model.adapter.",
             "model",
         )
+    tokenizer_from = _tokenizer_source(settings, adapters)
     if not adapters:
-        with _failing_as(f"cannot load {name} as a causal language model", _ANY_MODEL):
-            model, processor = _load(settings, dtype, name, tokenizer_from=settings.tokenizer or name)
+        with _failing_as(f"cannot load {name} as a causal language model", _ANY_MODEL, name):
+            model, processor = _load(settings, dtype, source, tokenizer_from)
         return LoadedModel(model, processor, weights_digest(model))
 
     lowest = adapters[-1]
-    tokenizer_from = settings.tokenizer or _tokenizer_source(adapters)
     problem = f"{lowest.name} is an adapter, and its base {lowest.base} cannot be loaded"
-    with _failing_as(problem, lowest.fix), _without_adapter(lowest) as base:
-        model, processor = _load(settings, dtype, base, tokenizer_from, lowest.config.get("revision"))
+    with _failing_as(problem, lowest.fix, lowest.base), _without_adapter(lowest) as base:
+        model, processor = _load(settings, dtype, base, tokenizer_from)
 
     # The digest is of the parts. A merge's last bits depend on the machine and the number type, and a
     # resume may change those.
     digests = [weights_digest(model)]
     for adapter in reversed(adapters):
         fix = f"Check that its files are whole, and that it was trained on {adapter.base}."
-        with _failing_as(f"cannot merge the adapter {adapter.name} into its base", fix):
+        with _failing_as(f"cannot merge the adapter {adapter.name} into its base", fix, adapter.name):
             model, adapter_digest = merge_adapter(model, adapter)
-            if _has_file(adapter.name, ["generation_config.json"]):
-                model.generation_config = transformers.GenerationConfig.from_pretrained(adapter.name)
+            if file := Source(adapter.name, adapter.revision).find("generation_config.json"):
+                model.generation_config = transformers.GenerationConfig.from_pretrained(file.parent)
         digests.append(adapter_digest)
     return LoadedModel(model, processor, digest(digests), tuple(adapter.name for adapter in adapters))
 
 
 def load_processor(settings: ModelSettings) -> Any:
     """Load the processor that `load_model` would, and no weights."""
-    adapters = _adapters_beneath(settings.name)
-    base = adapters[-1].base if adapters else settings.name
-    source = settings.tokenizer or (_tokenizer_source(adapters) if adapters else base)
-    with _failing_as(f"cannot load the tokenizer of {settings.name}", _ANY_MODEL):
-        return _load_processor(settings, base, source, {"trust_remote_code": False})
+    source = Source(settings.name, settings.revision)
+    adapters = _adapters_beneath(source)
+    base = _base_of(adapters[-1]) if adapters else source
+    with _failing_as(f"cannot load the tokenizer of {settings.name}", _ANY_MODEL, base.name):
+        return _load_processor(settings, base, _tokenizer_source(settings, adapters))
 
 
 def weights_digest(model: Any) -> str:
@@ -99,57 +100,59 @@ def weights_digest(model: Any) -> str:
 
 
 def _load(
-    settings: ModelSettings, dtype: torch.dtype, name: str, tokenizer_from: str, revision: str | None = None
+    settings: ModelSettings, dtype: torch.dtype, source: Source, tokenizer_from: Source
 ) -> tuple[Any, Any]:
-    options: dict[str, Any] = {"trust_remote_code": False, "revision": revision or "main"}
+    name = source.name
     if Path(name).is_absolute() and not Path(name).exists():
         raise FileNotFoundError("there is no such folder")
-    needs_download = not Path(name).exists() and not _is_cached(name)
-    processor = _load_processor(settings, name, tokenizer_from, options)
-    takes_images = _is_vision_language(name)
+    needs_download = source.needs_download
+    config = transformers.AutoConfig.from_pretrained(name, **source.options)
+    stored = stored_quantization(config)
+    options = source.options | loading_options(settings, dtype, stored)
+    processor = _load_processor(settings, source, tokenizer_from)
+    takes_images = _is_vision_language(source)
     kind = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
     # Quantizing makes several temporary copies of each weight.
     allocating = mapping_large_blocks() if settings.quantization else contextlib.nullcontext()
     with quiet_transformers(keep_bars=needs_download), allocating:
-        model, report = kind.from_pretrained(
-            name, dtype=dtype, output_loading_info=True, **options, **loading_options(settings, dtype)
-        )
-    if report["missing_keys"]:  # `transformers` has filled them with random numbers
-        raise InputError(
-            f"model.name: {shown(name)} lacks the weight {min(report['missing_keys'])}. "
-            "Name a whole causal language model.",
-            "model",
-        )
-    compute_alike(model, dtype)
+        model, report = kind.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
+        if report["missing_keys"]:  # `transformers` has filled them with random numbers
+            raise InputError(
+                f"model.name: {shown(name)} lacks the weight {min(report['missing_keys'])}. "
+                "Name a whole causal language model.",
+                "model",
+            )
+        finish_loading(model, settings, dtype, stored)
     return model, processor
 
 
-def _load_processor(settings: ModelSettings, name: str, source: str, options: dict[str, Any]) -> Any:
-    if _is_vision_language(name):
-        return _image_processor(source if _has_file(source, _PROCESSOR_FILES) else name, settings)
+def _load_processor(settings: ModelSettings, model: Source, source: Source) -> Any:
+    if _is_vision_language(model):
+        return _image_processor(source if source.has_any(_PROCESSOR_FILES) else model, settings)
     if settings.processor:
         raise InputError(f"{settings.name} takes no images here. Remove model.processor.", "model")
+    name = source.name
     if (
-        Path(source, "config.json").is_file()
-        and not any(Path(source).glob("*token*"))
-        and not _has_file(source, _TOKENIZER_FILES)
+        Path(name, "config.json").is_file()
+        and not any(Path(name).glob("*token*"))
+        and not source.has_any(_TOKENIZER_FILES)
     ):
-        raise InputError(f"There is no tokenizer in {shown(source)}. Give one as model.tokenizer.", "model")
-    if source == name:
-        return transformers.AutoTokenizer.from_pretrained(name, **options)
+        raise InputError(f"There is no tokenizer in {shown(name)}. Give one as model.tokenizer.", "model")
+    if source == model:
+        return transformers.AutoTokenizer.from_pretrained(name, **source.options)
     if settings.tokenizer:
-        with _failing_as(f"cannot load the tokenizer {source}", "Check model.tokenizer."):
-            return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        with _failing_as(f"cannot load the tokenizer {name}", "Check model.tokenizer.", name):
+            return transformers.AutoTokenizer.from_pretrained(name, **source.options)
     # An adapter has no configuration, from which the tokenizer's class may follow.
-    config = transformers.AutoConfig.from_pretrained(name, **options)
-    return transformers.AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
+    config = transformers.AutoConfig.from_pretrained(model.name, **model.options)
+    return transformers.AutoTokenizer.from_pretrained(name, config=config, **source.options)
 
 
-def _adapters_beneath(name: str) -> list[Adapter]:
-    """List the adapters from `name` down to the one on a whole model. A whole model has none."""
+def _adapters_beneath(source: Source) -> list[Adapter]:
+    """List the adapters from `source` down to the one on a whole model. A whole model has none."""
     adapters: list[Adapter] = []
-    while file := _find_file(name, adapter_folder.CONFIG):
-        adapter = read_adapter(name, file)
+    while file := source.find(adapter_folder.CONFIG):
+        adapter = read_adapter(source.name, file, source.revision)
         adapters.append(adapter)
         if adapter.holds_its_base:
             break
@@ -159,62 +162,54 @@ def _adapters_beneath(name: str) -> list[Adapter]:
                 f"others, or on itself. {adapters[0].fix}",
                 "model",
             )
-        name = adapter.base
+        source = _base_of(adapter)
     return adapters
 
 
-def _tokenizer_source(adapters: Sequence[Adapter]) -> str:
-    """Prefer the tokenizer of the topmost adapter that has one, as it may have added tokens."""
+def _base_of(adapter: Adapter) -> Source:
+    return Source(adapter.base, adapter.config.get("revision"))
+
+
+def _tokenizer_source(settings: ModelSettings, adapters: Sequence[Adapter]) -> Source:
+    """Prefer `model.tokenizer`, and then that of the topmost adapter with one, which may have new tokens."""
+    if settings.tokenizer and settings.tokenizer != settings.name:
+        return Source(settings.tokenizer)
     for adapter in adapters:
-        if _has_file(adapter.name, _TOKENIZER_FILES):
-            return adapter.name
-    return adapters[-1].base
+        source = Source(adapter.name, adapter.revision)
+        if source.has_any(_TOKENIZER_FILES):
+            return source
+    return _base_of(adapters[-1]) if adapters else Source(settings.name, settings.revision)
 
 
 @contextlib.contextmanager
-def _without_adapter(adapter: Adapter) -> Iterator[str]:
-    """Yield a name under which the adapter's base loads alone."""
+def _without_adapter(adapter: Adapter) -> Iterator[Source]:
+    """Yield a source from which the adapter's base loads alone."""
     if not adapter.holds_its_base:
-        yield adapter.base
+        yield _base_of(adapter)
         return
     # `transformers` would load an adapter that lies beside the weights, and freeze both.
     with tempfile.TemporaryDirectory(prefix="sapwood-base-") as links:
         for file in Path(adapter.name).resolve().iterdir():
             if file.name != adapter_folder.CONFIG:
                 Path(links, file.name).symlink_to(file)
-        yield links
-
-
-def _find_file(name: str, file: str) -> Path | None:
-    """Find a file in a folder or on the hub. If `name` is neither, loading it will say so."""
-    try:
-        return Path(transformers.utils.cached_file(name, file))
-    except Exception:  # the hub has errors of its own
-        return None
-
-
-def _has_file(name: str, files: Sequence[str]) -> bool:
-    return any(_find_file(name, file) for file in files)
+        yield Source(links)
 
 
 @contextlib.contextmanager
-def _failing_as(problem: str, fix: str) -> Iterator[None]:
+def _failing_as(problem: str, fix: str, name: str) -> Iterator[None]:
+    """`name` is what the block loads. If the Hub refuses it, the steps for that replace `fix`."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:  # each of the hub, the tokenizers and safetensors has errors of its own
-        raise InputError(f"model.name: {problem}: {first_line(error)}. {fix}", "model") from error
+        raise InputError(f"model.name: {problem}: {explain_failure(error, name, fix)}", "model") from error
 
 
-def _is_cached(name: str) -> bool:
-    return isinstance(huggingface_hub.try_to_load_from_cache(name, "generation_config.json"), str)
-
-
-def _is_vision_language(name: str) -> bool:
+def _is_vision_language(source: Source) -> bool:
     """Say whether it takes images. One that also loads as a text model, like Gemma 3, is used as that."""
     try:
-        kind = type(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False))
+        kind = type(transformers.AutoConfig.from_pretrained(source.name, **source.options))
     except (OSError, ValueError):  # the fault shows in loading
         return False
     return (
@@ -223,10 +218,10 @@ def _is_vision_language(name: str) -> bool:
     )
 
 
-def _image_processor(name: str, settings: ModelSettings) -> Any:
+def _image_processor(source: Source, settings: ModelSettings) -> Any:
     require("PIL", "vision")
     processor = transformers.AutoProcessor.from_pretrained(
-        name, trust_remote_code=False, **settings.processor
+        source.name, **source.options, **settings.processor
     )
     known = {*processor.to_dict(), *processor.image_processor.to_dict()}
     unknown = sorted(settings.processor.keys() - known)

@@ -257,6 +257,7 @@ class Policy:
     def export_adapter(self, folder: Path, base: str) -> None:
         """Save the adapter for plain `peft`, with the name under which its base is found."""
         self._adapters.active_peft_config.base_model_name_or_path = base
+        self._adapters.active_peft_config.revision = self.settings.revision
         self._adapters.save_pretrained(folder, save_embedding_layers=False)
         self.processor.save_pretrained(folder)
 

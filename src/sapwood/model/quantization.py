@@ -1,6 +1,10 @@
-"""Frozen weights in 4 bits, through `bitsandbytes`."""
+"""Frozen weights in 4 bits, through `bitsandbytes`, and models that are stored quantized.
+
+Only `model.quantization` says how weights are held. Without it, a quantized model is expanded as it loads.
+"""
 
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,31 +14,92 @@ import transformers
 from safetensors.torch import save_file
 
 from sapwood.config.models import ModelSettings
+from sapwood.core.errors import InputError
 from sapwood.core.extras import require
 from sapwood.model.hardware import choose_hardware
 
+log = logging.getLogger(__name__)
+
 _SHARD_BYTES = 500_000_000
+_FOUR_BITS = ("nf4", "fp4")
+_OF_BITSANDBYTES = (*_FOUR_BITS, "int8")  # these are expanded once they are loaded
+_EXPANDED_AS_READ = {"mxfp4": "Mxfp4Config", "fp8": "FineGrainedFP8Config"}  # with the class that asks for it
+_NAME_THE_ORIGINAL = "name the unquantized model that it was made from, which its page gives as its base"
 
 
-def loading_options(settings: ModelSettings, dtype: torch.dtype) -> dict[str, Any]:
-    """Return the arguments of `from_pretrained` that quantize the linear layers as they are read."""
-    if not settings.quantization:
+def stored_quantization(config: Any) -> str | None:
+    """The format of the weights that go with a model's configuration, if they are quantized."""
+    stored = getattr(config, "quantization_config", None)
+    stored = stored or getattr(config.get_text_config(), "quantization_config", None)
+    if not stored:
+        return None
+    if stored.get("load_in_4bit"):
+        return stored.get("bnb_4bit_quant_type", "fp4")
+    return "int8" if stored.get("load_in_8bit") else stored.get("quant_method", "an unnamed format")
+
+
+def loading_options(settings: ModelSettings, dtype: torch.dtype, stored: str | None) -> dict[str, Any]:
+    """Return the arguments of `from_pretrained` that quantize or expand the weights as they are read."""
+    if stored:
+        _check_stored(settings, stored)
+    if stored in _EXPANDED_AS_READ:
+        return {"quantization_config": getattr(transformers, _EXPANDED_AS_READ[stored])(dequantize=True)}
+    if not stored and not settings.quantization:
         return {}
     require("bitsandbytes", "quantization")
+    device = choose_hardware(settings).device if settings.quantization else "cpu"
+    if stored:
+        return {"device_map": {"": device}}
     config = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type=settings.quantization,
         bnb_4bit_use_double_quant=settings.double_quantization,
         bnb_4bit_compute_dtype=dtype,
     )
-    return {"quantization_config": config, "device_map": {"": choose_hardware(settings).device}}
+    return {"quantization_config": config, "device_map": {"": device}}
+
+
+def finish_loading(model: Any, settings: ModelSettings, dtype: torch.dtype, stored: str | None) -> None:
+    """Do what the arguments of `loading_options` could not ask for."""
+    if settings.quantization:
+        _compute_alike(model, dtype)
+    elif stored:
+        _expand(model, dtype, stored)
+        keep = f" To keep it in 4 bits, set model.quantization={stored}." if stored in _FOUR_BITS else ""
+        gigabytes = sum(weight.nbytes for weight in model.parameters()) / 1e9
+        log.info("%s is stored in %s, and is expanded to %.1f GB.%s", settings.name, stored, gigabytes, keep)
 
 
 def is_quantized(module: torch.nn.Module) -> bool:
     return hasattr(getattr(module, "weight", None), "quant_state")
 
 
-def compute_alike(model: Any, dtype: torch.dtype) -> None:
+def _check_stored(settings: ModelSettings, stored: str) -> None:
+    problem = f"model.name: {settings.name} is quantized with {stored!s:.40}"
+    if stored not in (*_OF_BITSANDBYTES, *_EXPANDED_AS_READ):
+        raise InputError(
+            f"{problem}, which Sapwood cannot load. Instead, {_NAME_THE_ORIGINAL}. To hold that in 4 bits, "
+            "set model.quantization=nf4 and model.lora_rank=16.",
+            "model",
+        )
+    if settings.quantization and settings.quantization != stored:
+        fix = f"Set it to {stored}" if stored in _FOUR_BITS else "Leave it out"
+        raise InputError(
+            f"{problem}, and model.quantization is {settings.quantization}. {fix}, or {_NAME_THE_ORIGINAL}.",
+            "model",
+        )
+
+
+def _expand(model: Any, dtype: torch.dtype, stored: str) -> None:
+    if stored in _OF_BITSANDBYTES:
+        model.dequantize(dtype)
+    for weight in model.parameters():
+        if weight.dtype != torch.float32:  # an expanded weight may be in bfloat16, whatever was asked for
+            weight.data = weight.data.to(dtype)
+    model.requires_grad_(True)
+
+
+def _compute_alike(model: Any, dtype: torch.dtype) -> None:
     """Have each 4-bit layer compute in the same way for the sampler as for the learner."""
     for module in filter(is_quantized, model.modules()):
         module.compute_dtype = dtype

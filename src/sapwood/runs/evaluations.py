@@ -66,6 +66,7 @@ class ModelEvaluation(Evaluation):
     """An evaluation that names its model and harness, with the one on out-of-domain tasks if any."""
 
     model: str
+    commit: str | None = None  # of a model from the Hub
     harness: str
     tool_formats: dict[str, str | None] = field(default_factory=dict)  # by environment
     ood: Evaluation | None = None

@@ -239,6 +239,11 @@ class RunFolder:
     def last_attempt(self) -> RunAttempt | None:
         return self.manifest().attempts[-1] if self.holds_run else None
 
+    def commits(self) -> dict[str, str]:
+        """Return the commits at which the run's models were loaded from the Hub."""
+        attempt = self.last_attempt()
+        return dict(attempt.commits) if attempt else {}
+
     def pool(self) -> Pool | None:
         return read_versioned(Pool, self._pool, POOL_FORMAT, _RESTORE) if self._pool.exists() else None
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class RunAttempt:
     layout: str
     versions: dict[str, str]
     served: bool = False  # whether an outside agent played
+    commits: dict[str, str] = field(default_factory=dict)  # of its models from the Hub, by name@revision
 
     @property
     def device(self) -> str:

@@ -15,6 +15,7 @@ from sapwood.model.policy import Policy, load_policy
 from sapwood.runs.checkpoint_paths import run_of_checkpoint
 from sapwood.runs.checksums import STATE, weights_file
 from sapwood.runs.folder import RunFolder
+from sapwood.runtime.commits import Commits, at_its_commit
 from sapwood.runtime.roles import ROLES_FOLDER, local_role_models
 
 
@@ -31,10 +32,11 @@ def load_checkpoint(checkpoint: Path) -> CheckpointPolicies:
     start = replace_keys(recipe.model, {"name": starting_name(folder, recipe.model)})
     roles = {name: role.resolved(frozen=False) for name, role in recipe.roles.items()}
     role_models = local_role_models(roles, start, start)
+    commits = folder.commits()
     policies = CheckpointPolicies(
-        shared=_with_weights(start, checkpoint / weights_file()),
+        shared=_with_weights(start, checkpoint / weights_file(), commits),
         roles={
-            name: _with_weights(model, checkpoint / weights_file(name))
+            name: _with_weights(model, checkpoint / weights_file(name), commits)
             for name, model in role_models.items()
             if roles[name].is_saved
         },
@@ -77,8 +79,9 @@ def _temporary_model(checkpoint: Path, state: bytes) -> Path:
     return object_files.write("checkpoint", "", fill)
 
 
-def _with_weights(settings: ModelSettings, file: Path) -> Policy:
-    on_cpu = replace_keys(as_model(settings), {"device": "cpu", "dtype": "float32", "layout": "flat"})
+def _with_weights(settings: ModelSettings, file: Path, commits: Commits) -> Policy:
+    start = at_its_commit(as_model(settings), commits)
+    on_cpu = replace_keys(start, {"device": "cpu", "dtype": "float32", "layout": "flat"})
     policy = load_policy(with_targets_of(file, on_cpu), tuned=False)
     if file.exists():  # or these weights were frozen
         policy.load_trained(file)

@@ -20,6 +20,7 @@ from sapwood.envs.pool import EnvPool
 from sapwood.rollout.loaded_env import LoadedEnv
 from sapwood.rollout.task_order import TaskDataset
 from sapwood.runs.records import RunAttempt
+from sapwood.runtime.commits import Commits
 from sapwood.runtime.env_loader import EnvLoader
 from sapwood.runtime.roles import roles_of
 
@@ -41,6 +42,7 @@ class RunContext:
     loader: EnvLoader = field(default_factory=EnvLoader)
     tiny: Path | None = None  # the start of a resumed run, which may not be the `tiny` that is made now
     earlier_attempt: RunAttempt | None = None  # of the run that this one resumes, or is a trial run of
+    commits: Commits = field(default_factory=dict)  # at which its models from the Hub are loaded
     answers: dict[tuple[str, str], str | None] = field(default_factory=dict)  # the cache of `with_answers`
 
     @property

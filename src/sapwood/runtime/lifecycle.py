@@ -16,6 +16,7 @@ from sapwood.runs.secrets import refuse_hidden
 from sapwood.runtime.agent import Agent
 from sapwood.runtime.checks import check_harness
 from sapwood.runtime.cluster.connection import connected
+from sapwood.runtime.commits import Commits
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.env_loader import EnvLoader
 from sapwood.runtime.examples import with_examples
@@ -24,14 +25,16 @@ from sapwood.runtime.process import restoring_process
 
 
 @contextlib.contextmanager
-def open_run(recipe: Recipe, *, needs_env: bool = True) -> Iterator[RunContext]:
-    """Load and check the recipe's environments. No model loads yet."""
+def open_run(
+    recipe: Recipe, *, needs_env: bool = True, commits: Commits | None = None
+) -> Iterator[RunContext]:
+    """Load and check the recipe's environments. No model loads yet. `commits` are those to keep to."""
     refuse_hidden(recipe)
     if not recipe.env.members and (needs_env or recipe.model.name == TINY):
         reason = "Only `sapwood serve` runs without one" if needs_env else "model.name=tiny is made from one"
         raise InputError(f"The recipe has no environment. {reason}. Set env.name.")
 
-    run = _load(recipe)
+    run = _load(recipe, dict(commits or {}))
     with restoring_process(), contextlib.ExitStack() as stack:
         try:
             check_harness(run)
@@ -58,15 +61,15 @@ def prepare_helpers(run: RunContext) -> None:
 
 
 @contextlib.contextmanager
-def agent_for(recipe: Recipe) -> Iterator[Agent]:
+def agent_for(recipe: Recipe, commits: Commits | None = None) -> Iterator[Agent]:
     """Open the recipe's model in a run of its own, ready to play."""
-    with open_run(recipe) as run, open_agent(run, recipe.model) as agent:
+    with open_run(recipe, commits=commits) as run, open_agent(run, recipe.model) as agent:
         prepare_helpers(run)
         yield agent
 
 
-def _load(recipe: Recipe) -> RunContext:
-    loader = EnvLoader(local_helper)
+def _load(recipe: Recipe, commits: Commits) -> RunContext:
+    loader = EnvLoader(functools.partial(local_helper, commits=commits))
     envs = [loader.load(label, settings, recipe) for label, settings in recipe.env.members.items()]
     ood_members = recipe.eval.ood.members if recipe.eval.ood else {}
     ood = [
@@ -75,7 +78,7 @@ def _load(recipe: Recipe) -> RunContext:
     endpoints = {
         name: open_endpoint(role.model) for name, role in recipe.roles.items() if role.model and role.url
     }
-    return RunContext(recipe, envs, ood, BackgroundLoop(), endpoints, loader)
+    return RunContext(recipe, envs, ood, BackgroundLoop(), endpoints, loader, commits=commits)
 
 
 def _start_env_workers(run: RunContext) -> None:

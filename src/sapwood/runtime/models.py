@@ -13,6 +13,7 @@ from sapwood.config.models import ModelSettings
 from sapwood.config.settings import TINY, Recipe
 from sapwood.envs.options import open_endpoint
 from sapwood.runtime.agent import Agent, EndpointAgent
+from sapwood.runtime.commits import Commits, at_its_commit
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.roles import local_role_models
 
@@ -26,11 +27,11 @@ def open_agent(run: RunContext, model: ModelSettings) -> contextlib.AbstractCont
     return open_local_agent(run, model)
 
 
-def local_helper(settings: ModelSettings) -> ChatModel:
+def local_helper(settings: ModelSettings, commits: Commits | None = None) -> ChatModel:
     """Make a frozen local model that an environment or a method consults. It loads on first use."""
     from sapwood.model.helper import LocalHelper
 
-    return LocalHelper(settings)
+    return LocalHelper(settings if commits is None else at_its_commit(settings, commits))
 
 
 def with_tiny_of(run: RunContext, recipe: Recipe) -> Recipe:

@@ -17,6 +17,7 @@ from sapwood.runs.atomic import replacing
 from sapwood.runs.folder import RunFolder
 from sapwood.runtime.checkpoint_models import as_model
 from sapwood.runtime.checks import require_split
+from sapwood.runtime.commits import at_its_commit
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.number_type import with_earlier_dtype
 from sapwood.runtime.roles import local_role_models
@@ -28,10 +29,11 @@ def starting_policy(run: RunContext, settings: ModelSettings) -> Policy:
 
 
 def starting_model(run: RunContext, settings: ModelSettings) -> ModelSettings:
-    """Return the settings with a folder in the place of `tiny` or a checkpoint, and a resumed run's type."""
+    """Return the settings with a folder for `tiny` or a checkpoint, a commit, and a resumed run's type."""
     settings = with_earlier_dtype(run, as_model(settings))
     if settings.name != TINY:
-        return settings
+        run.commits.update(run.earlier_attempt.commits if run.earlier_attempt else {})
+        return at_its_commit(settings, run.commits)
     return replace_keys(settings, {"name": str(run.tiny or tiny_model(run))})
 
 

@@ -71,7 +71,7 @@ def train_in(
     """Train in a folder that the caller has locked. After a repair of the tasks, `same_tasks` is off."""
     started = time.monotonic()
     methods = check_recipe(recipe)
-    with open_run(recipe, needs_env=not external) as run:
+    with open_run(recipe, needs_env=not external, commits=folder.commits()) as run:
         check_environments(methods, run)
         if same_tasks:
             check_tasks(folder, tasks_digest(run, methods))

@@ -1,6 +1,7 @@
 """Opens the models of a training run: the policy, a judge of rewards, and the extras of its methods."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -72,7 +73,8 @@ class RunModels:
 
     def chat(self, settings: ModelSettings) -> ChatModel:
         if settings not in self._chat_models:
-            self._chat_models[settings] = open_model("judge", settings, local_helper)
+            load_local = functools.partial(local_helper, commits=self._run.commits)
+            self._chat_models[settings] = open_model("judge", settings, load_local)
             self._run.wait(self._chat_models[settings].prepare())
         return self._chat_models[settings]
 

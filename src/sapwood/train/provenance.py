@@ -40,6 +40,7 @@ def describe_attempt(
         layout=_describe_layout(agent),
         versions={name: version(name) for name in ("sapwood", "torch", "transformers")},
         served=served,
+        commits=dict(run.commits),
     )
 
 

@@ -60,7 +60,17 @@ MAY_CHANGE = frozenset(
 )
 PLACEMENT = ("cluster.", "evolve.", "sampler.", "serve.")
 # These may have moved; their hashes tell whether they are the same.
-PLACES = frozenset({"model.name", "model.tokenizer", "env.name", "env.tasks", "env.test_tasks", "env.splits"})
+PLACES = frozenset(
+    {
+        "model.name",
+        "model.revision",
+        "model.tokenizer",
+        "env.name",
+        "env.tasks",
+        "env.test_tasks",
+        "env.splits",
+    }
+)
 
 
 def check_folder(folder: RunFolder, recipe: Recipe, *, resume: bool) -> None:
@@ -151,7 +161,8 @@ def check_part_digests(folder: RunFolder, now: PartDigests) -> None:
     if was.model != now.model:
         raise InputError(
             f"{folder.path} was started from another model. Give the model.name in {folder.recipe}, "
-            "or choose another --out.",
+            "and if that has changed on the Hub, its earlier commit as model.revision. "
+            "Or choose another --out.",
             "model",
         )
     if not folder.manifest().is_current:

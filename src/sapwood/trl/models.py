@@ -10,6 +10,7 @@ import transformers
 
 from sapwood.chat.template import has_option
 from sapwood.core.errors import InputError, first_line
+from sapwood.model.hub import explain_failure
 from sapwood.model.policy import Policy
 from sapwood.trl.config import GRPOConfig
 
@@ -122,9 +123,8 @@ def _from_name(name: str, args: GRPOConfig, quantization_config: Any) -> Any:
         kind = transformers.AutoModelForCausalLM if is_text else transformers.AutoModelForImageTextToText
         return kind.from_pretrained(name, **options)
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot load the model {name}: {first_line(error)}. Check its name.", "model"
-        ) from error
+        cause = explain_failure(error, name, "Check its name.")
+        raise InputError(f"Cannot load the model {name}: {cause}", "model") from error
 
 
 def _check_model(model: Any, args: GRPOConfig) -> None:
