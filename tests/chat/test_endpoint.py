@@ -1,11 +1,10 @@
 """What an endpoint's finish reason, refusal or error means for the episode."""
 
-import asyncio
 
 import pytest
 
 from sapwood import InputError, RunError
-from sapwood.chat import endpoint
+from sapwood.chat import retries
 from sapwood.chat.response_cache import ResponseCache
 from sapwood.envs.simulated_user import user_reply
 from sapwood.runs.records import read_episodes
@@ -13,7 +12,7 @@ from sapwood.train import evaluate
 from sapwood.verifiers import judge
 from tests.support.chat import ENVS
 from tests.support.files import write_jsonl
-from tests.support.server import Refusal, serving
+from tests.support.server import Refusal, serving, with_endpoint
 
 REFUSAL = {"content": None, "refusal": "I cannot help."}
 ALL_REASONING = {"content": None, "reasoning_content": "Hm", "finish_reason": "length"}
@@ -22,7 +21,7 @@ FILTERED = {"content": None, "finish_reason": "content_filter"}
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0)
 
 
 def evaluated(tmp_path, answer_to_second):
@@ -39,19 +38,6 @@ def evaluated(tmp_path, answer_to_second):
     (file,) = (tmp_path / "out" / "episodes").iterdir()
     (second,) = (episode for episode in read_episodes(file) if not episode.solved)
     return report, second
-
-
-def with_endpoint(server, work):
-    async def run():
-        model = endpoint.Endpoint(
-            "m", server.url, key_env=None, concurrency=2, timeout=20, retries=1, prices=(1e6, 1e6)
-        )
-        try:
-            return await work(model)
-        finally:
-            await model.close()
-
-    return asyncio.run(run())
 
 
 @pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource", "content_filter"])

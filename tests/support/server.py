@@ -1,5 +1,6 @@
 """A stand-in for an OpenAI-compatible server, on loopback."""
 
+import asyncio
 import contextlib
 import json
 import threading
@@ -7,12 +8,16 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from sapwood.config.models import ModelSettings
+from sapwood.envs.options import open_endpoint
+
 
 @dataclass
 class Refusal:
     status: int
     message: str = "no"
     headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)  # of the error, beside its message
 
 
 @dataclass
@@ -47,7 +52,7 @@ def on_loopback(handler):
 def serving(answer, *, shows_tools=True, greet=lambda request: "Hi"):
     """`answer(request)` gives text, a message or a `Refusal`, and `greet` does so for the probes.
 
-    A message may hold the choice's `finish_reason`.
+    A message may hold the choice's `finish_reason`, and fields of the `usage`.
     """
     seen, lock = Seen(), threading.Lock()
 
@@ -57,13 +62,16 @@ def serving(answer, *, shows_tools=True, greet=lambda request: "Hi"):
             is_probe = request["messages"][0]["content"] == "Hello"
             result = greet(request) if is_probe else self.counted(request)
             if isinstance(result, Refusal):
-                return self.send(result.status, {"error": {"message": result.message}}, result.headers)
+                return self.send(
+                    result.status, {"error": {"message": result.message} | result.fields}, result.headers
+                )
             message = {"role": "assistant"} | ({"content": result} if isinstance(result, str) else result)
             usage = {
                 "prompt_tokens": 15 if "tools" in request and shows_tools else 10,
                 "completion_tokens": 3,
             }
             usage["total_tokens"] = sum(usage.values())
+            usage |= message.pop("usage", {})
             choice = {"index": 0, "message": message, "finish_reason": message.pop("finish_reason", "stop")}
             head = {"id": "c", "object": "chat.completion", "created": 0, "model": request["model"]}
             self.send(200, head | {"choices": [choice], "usage": usage}, {})
@@ -92,3 +100,15 @@ def serving(answer, *, shows_tools=True, greet=lambda request: "Hi"):
     with on_loopback(Handler) as url:
         seen.url = f"{url}/v1"
         yield seen
+
+
+def with_endpoint(server, work, **changes):
+    async def run():
+        settings = {"concurrency": 2, "timeout": 20, "retries": 1, "prices": (1e6, 1e6), "rate_limit_wait": 0}
+        model = open_endpoint(ModelSettings(name="m", url=server.url, **settings | changes))
+        try:
+            return await work(model)
+        finally:
+            await model.close()
+
+    return asyncio.run(run())

@@ -1,17 +1,30 @@
-"""Any OpenAI-compatible server, with bounded concurrency, time-outs, and retries that honour Retry-After."""
+"""Any OpenAI-compatible server, with bounded concurrency, time-outs, and retries."""
 
 import asyncio
 import json
 import logging
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from sapwood.chat.endpoint_errors import (
+    CapSpent,
+    ContextTooLong,
+    Filtered,
+    NoCredit,
+    RateLimited,
+    Rejected,
+    Transient,
+    classify_status,
+    retry_after,
+)
 from sapwood.chat.finish_reasons import classify_finish
 from sapwood.chat.models import ChatModel, NoAnswer, extract_answer
-from sapwood.chat.openai_format import openai_messages, reasoning_text, reply_text
+from sapwood.chat.openai_format import fields_to_return, openai_messages, reasoning_text, reply_text
+from sapwood.chat.reasoning import without_reasoning
+from sapwood.chat.request_fields import RequestFields
 from sapwood.chat.response_cache import Completion, FailedRequest, active_cache
+from sapwood.chat.retries import Retries
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.digest import digest
 from sapwood.core.errors import InputError, RunError
@@ -25,32 +38,14 @@ log = logging.getLogger(__name__)
 E = TypeVar("E", bound=RunError)
 
 MAX_QUOTED = 300  # characters of a server's error
-FIRST_PAUSE_SECONDS = 0.5  # before a reply that was aborted is asked for again
-LONGEST_PAUSE_SECONDS = 8.0
 TEMPLATE_TOKENS = 1024  # the most that a server is taken to add to a request
 PROBE_TOKENS = 16  # of a reply that only shows what the server accepts
+MIN_REASONING_TOKENS = 256  # less room than this is not worth another request
 TOKENS_PER_PRICE = 1e6
 
 # Without this, `transformers serve` is greedy at any temperature, unless the model's own settings sample.
 _FORCE_SAMPLING = {"generation_config": '{"do_sample": true, "top_k": 0}'}
-_TOO_LONG_PHRASES = ("context length", "context_length", "context size", "context window", "max-model-len")
-_REJECTED_STATUSES = (400, 422)  # those that are about the request, and not about the moment or the key
-
-
-class ContextTooLong(FailedRequest):
-    """The messages do not fit into the model's context."""
-
-
-class Rejected(FailedRequest):
-    """The server does not take such a request."""
-
-
-class ReplyAborted(FailedRequest):
-    """The server answered with status 200, but ended the reply for a reason of its own."""
-
-
-class Filtered(FailedRequest):
-    """A content filter withheld the reply, or part of it."""
+_HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def read_api_key(variable: str | None, server: str) -> str | None:
@@ -82,6 +77,9 @@ class Endpoint(ChatModel):
         timeout: float,
         retries: int,
         prices: tuple[float, float] | None = None,
+        rate_limit_wait: float = 0,
+        reasoning_tokens: int = 0,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         import openai  # slow to import, and most runs do without
 
@@ -89,14 +87,15 @@ class Endpoint(ChatModel):
         self._name = name
         self._url = url
         self._prices = prices
-        self._timeout = timeout
-        self._client = openai.AsyncOpenAI(
-            base_url=url, api_key=key or "none", timeout=timeout, max_retries=retries
-        )
+        self._reasoning_tokens = reasoning_tokens
+        self._extra_body = dict(extra_body or {})
+        self._client = openai.AsyncOpenAI(base_url=url, api_key=key or "none", timeout=timeout, max_retries=0)
         self._semaphore = asyncio.Semaphore(concurrency)
-        self._max_tokens_field = "max_completion_tokens" if "api.openai.com" in url else "max_tokens"
+        self._retries = Retries(name, retries, rate_limit_wait)
+        self._fields = RequestFields(name, url)
         self._sampling_fields: dict[str, Any] = {}  # chosen by `prepare`
-        self._announced_line_format = False
+        self._reasons = False  # whether any reply so far has had reasoning
+        self._announced: set[str] = set()
 
     async def complete(
         self,
@@ -109,14 +108,15 @@ class Endpoint(ChatModel):
         template_options: Mapping[str, Any] | None = None,
     ) -> Completion:
         """Request a chat completion for messages in OpenAI's format."""
-        extra_body = dict(self._sampling_fields)
+        extra_body = self._sampling_fields | self._extra_body
         if template_options:
-            extra_body["chat_template_kwargs"] = dict(template_options)
+            own_options = extra_body.get("chat_template_kwargs", {})
+            extra_body["chat_template_kwargs"] = {**own_options, **template_options}
         request: dict[str, Any] = {
             "temperature": temperature,
             "top_p": 1,
             "seed": seed,
-            self._max_tokens_field: max_tokens,
+            self._fields.cap: max_tokens,
             "model": self._name,
             "messages": messages,
             "extra_body": extra_body,
@@ -124,45 +124,52 @@ class Endpoint(ChatModel):
         if tools:
             request["tools"] = tools
 
-        # The client library retries by the status alone, and an aborted reply has status 200.
-        for retry in range(self._client.max_retries):
-            try:
-                return await self._complete_once(request, max_tokens)
-            except ReplyAborted:
-                await asyncio.sleep(min(FIRST_PAUSE_SECONDS * 2**retry, LONGEST_PAUSE_SECONDS))
-        return await self._complete_once(request, max_tokens)
+        completion = await self._retries.run(lambda: self._complete_once(request, max_tokens))
+        self._reasons |= _has_reasoned(completion)
+        return completion
 
     async def reply(self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int) -> str:
+        """The caller's cap is for the answer, and the server's covers reasoning too. So that gets more."""
+        converted = openai_messages(messages)
+        room = self._room_to_reason
         with deadline_paused():
-            completion = await self.complete(openai_messages(messages), max_tokens, temperature, seed)
+            completion, cap = await self._with_room(room, converted, max_tokens, temperature, seed)
+            if completion.finish_reason == "length" and room < self._room_to_reason:  # it has just shown
+                room = self._room_to_reason
+                completion, cap = await self._with_room(room, converted, max_tokens, temperature, seed)
         if completion.refused:
             return NoAnswer.because(f"it refused, with {completion.text!r:.200}", completion.text)
-        cut_at = max_tokens if completion.finish_reason == "length" else None
-        return extract_answer(completion.text, cut_at)
+        answer = extract_answer(completion.text, cap if completion.finish_reason == "length" else None)
+        if isinstance(answer, NoAnswer):
+            return NoAnswer.because(f"{answer.cause}; raise its reasoning_tokens, or have it reason less")
+        return answer
 
     async def prepare(self) -> None:
         try:
-            await self.ask("Hello", max_tokens=PROBE_TOKENS)
+            await self._probe()
             # The plain request worked, so if the next is rejected, it is for this field.
             self._sampling_fields = _FORCE_SAMPLING
             try:
-                await self.ask("Hello", max_tokens=PROBE_TOKENS)
+                await self._probe()
             except Rejected:  # a server that refuses the field has no need of it
                 self._sampling_fields = {}
+        except (NoCredit, RateLimited) as error:  # these have their own advice
+            raise InputError(f"{error}.", "model") from None
         except RunError as error:
-            raise InputError(
-                f"{error}. Check that the server is up and serves {self._name}, that the url ends as "
-                "the server's does (often in /v1), and that key_env names any key it needs.",
-                "model",
-            ) from None
+            advice = (
+                f"Check that the server is up and serves {self._name}, that the url ends as "
+                "the server's does (often in /v1), and that key_env names any key it needs."
+            )
+            if isinstance(error, Rejected) and self._extra_body:
+                advice = f"Check that {self._name} takes all of extra_body: {', '.join(self._extra_body)}."
+            raise InputError(f"{error}. {advice}", "model") from None
 
     async def why_no_tools(self, tools: Sequence[Mapping[str, Any]]) -> str | None:
         """Why the server does not show tools to its model, or None if it does. An outage raises."""
-        hello = [{"role": "user", "content": "Hello"}]
         try:
-            without_tools = await self.complete(hello, PROBE_TOKENS, temperature=0, seed=0)
+            without_tools = await self._probe()
             try:
-                with_tools = await self.complete(hello, PROBE_TOKENS, temperature=0, seed=0, tools=tools)
+                with_tools = await self._probe(tools)
             except Rejected as error:
                 return str(error)
         except RunError as error:
@@ -176,25 +183,47 @@ class Endpoint(ChatModel):
             return f"{self._url} counts as many prompt tokens with tools as without"
         return None
 
+    def announce(self, news: str) -> None:
+        """Warn of something about this model, once. `news` follows its name."""
+        if news not in self._announced:
+            self._announced.add(news)
+            log.warning("%s %s", self._name, news)
+
     def announce_line_format(self, cause: str) -> None:
-        """Warn, once, that this model gets its tools in the line format."""
-        if not self._announced_line_format:
-            self._announced_line_format = True
-            log.warning("%s gets its tools in the line format, as it takes no others: %s.", self._name, cause)
+        self.announce(f"gets its tools in the line format, as it takes no others: {cause}.")
 
     async def close(self) -> None:
         await self._client.close()
 
+    @property
+    def _room_to_reason(self) -> int:
+        return self._reasoning_tokens if self._reasons else 0
+
+    async def _probe(self, tools: Sequence[Mapping[str, Any]] = ()) -> Completion:
+        return await self.complete(_HELLO, PROBE_TOKENS, temperature=0, seed=0, tools=tools)
+
+    async def _with_room(
+        self, room: int, messages: Sequence[Mapping[str, Any]], max_tokens: int, temperature: float, seed: int
+    ) -> tuple[Completion, int]:
+        """A completion and its cap, which has as much of `room` added as the context allows."""
+        while room:
+            try:
+                return await self.complete(messages, max_tokens + room, temperature, seed), max_tokens + room
+            except ContextTooLong:
+                room = room // 2 if room > MIN_REASONING_TOKENS else 0
+        return await self.complete(messages, max_tokens, temperature, seed), max_tokens
+
     async def _complete_once(self, request: Mapping[str, Any], max_tokens: int) -> Completion:
         async with self._semaphore:
+            await self._retries.wait_out_rate_limit()
             cache = active_cache()
             if cache:
                 cache.require_prices(self._prices, self._name)
                 max_prompt_tokens = len(json.dumps(request)) + TEMPLATE_TOKENS  # a token has a byte at least
                 max_cost = self._cost(max_prompt_tokens, max_tokens)
-                max_tries = 1 + self._client.max_retries
+                # It is stored by the request as asked, so a resume finds it whatever has been refused since.
                 completion = await cache.get_or_send(
-                    digest(self._url, request), max_cost * max_tries, lambda: self._send(request, max_cost)
+                    digest(self._url, request), max_cost, lambda: self._send(request, max_cost)
                 )
             else:
                 completion, _ = await self._send(request, max_cost=0)
@@ -202,47 +231,45 @@ class Endpoint(ChatModel):
         return completion
 
     async def _send(self, request: Mapping[str, Any], max_cost: float) -> tuple[Completion, float]:
-        """The completion and its cost. `max_cost` is the most for one of the client library's tries."""
+        """The completion and its cost, which is `max_cost` where the server does not tell."""
+        try:
+            return await self._fields.send(request, lambda fitted: self._post(fitted, max_cost))
+        except CapSpent:
+            return Completion("", "length", prompt_tokens=None, tokens=None), max_cost
+
+    async def _post(self, request: Mapping[str, Any], max_cost: float) -> tuple[Completion, float]:
         import openai
 
         Endpoint.requests += 1
-        started = time.monotonic()
         try:
-            raw = await self._client.chat.completions.with_raw_response.create(**request)
-            return self._read(raw.parse(), max_cost, tries=1 + raw.retries_taken)
-        except openai.OpenAIError as error:
-            failure = self._classify_error(error)
-            if isinstance(failure, FailedRequest):
-                # A try that timed out may have been billed, and there was time for this many.
-                timed_out_tries = (time.monotonic() - started) // self._timeout
-                failure.cost = max_cost * timed_out_tries
+            return self._read(await self._client.chat.completions.create(**request), max_cost)
+        except openai.APIStatusError as error:
+            raise self._status_failure(error) from None
+        except openai.APIConnectionError as error:
+            failure = self._failure(Transient, str(error))
+            if type(error.__cause__).__name__ != "ConnectError":  # it may have arrived, and been billed
+                failure.cost = max_cost
             raise failure from None
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
             raise RunError(f"{self._url} answered, but not with a chat completion", "model") from None
 
-    def _classify_error(self, error: Exception) -> RunError:
-        """The client library's error as a `FailedRequest`, or as a `RunError` if its cost is unknown."""
-        import openai
+    def _status_failure(self, error: Any) -> FailedRequest:
+        body = str(error.body)  # the library's own message may leave the reason out
+        kind = classify_status(error.status_code, body)
+        failure = self._failure(kind, f"status {error.status_code}, {body}")
+        if isinstance(failure, Rejected):
+            failure.reason = body
+        elif isinstance(failure, Transient):
+            failure.retry_after = retry_after(error.response.headers, body)
+        elif isinstance(failure, NoCredit):
+            return NoCredit(f"{failure}. Add credit to the account, or raise its limit on spending", "model")
+        return failure
 
-        cause = str(error)
-        kind = RunError
-        if isinstance(error, openai.APIStatusError):
-            cause = f"status {error.status_code}, {error.body}"  # its own message may leave the reason out
-            kind = Rejected if error.status_code in _REJECTED_STATUSES else FailedRequest
-        elif type(error.__cause__).__name__ == "ConnectError":
-            kind = FailedRequest
-        if any(phrase in cause.lower() for phrase in _TOO_LONG_PHRASES):
-            kind = ContextTooLong
-        return self._failure(kind, cause)
-
-    def _read(self, response: Any, max_cost: float, tries: int) -> tuple[Completion, float]:
-        """The completion in a response, and the cost of all its tries, since each may have been billed."""
-        prompt_tokens = response.usage.prompt_tokens if response.usage else None
-        reply_tokens = response.usage.completion_tokens if response.usage else None
-        if prompt_tokens is None or reply_tokens is None:
-            cost = tries * max_cost
-        else:
-            cost = tries * self._cost(prompt_tokens, reply_tokens)
+    def _read(self, response: Any, max_cost: float) -> tuple[Completion, float]:
+        """The completion in a response, and its cost."""
+        prompt_tokens, reply_tokens, reasoning_tokens = _token_counts(response.usage)
+        is_counted = prompt_tokens is not None and reply_tokens is not None
+        cost = self._cost(prompt_tokens or 0, reply_tokens or 0) if is_counted else max_cost
 
         choice: Any = response.choices[0] if response.choices else None
         try:
@@ -257,19 +284,21 @@ class Endpoint(ChatModel):
             tokens=reply_tokens,
             refused=bool(choice.message.refusal) or choice.finish_reason == "refusal",
             reasoning=reasoning_text(choice.message),
+            reasoning_tokens=reasoning_tokens,
+            to_return=fields_to_return(choice.message),
         )
         return completion, cost
 
     def _finish_reason(self, response: Any, choice: Any) -> FinishReason:
-        """Why the model's reply ended. Raises `ReplyAborted` or `Filtered` if the server ended it."""
+        """Why the model's reply ended. Raises `Transient` or `Filtered` if the server ended it."""
         # Some routers pass a provider's error on with status 200.
         error = getattr(choice, "error", None) or getattr(response, "error", None)
         if error:
-            raise self._failure(ReplyAborted, f"it broke the reply off with {error}")
+            raise self._failure(Transient, f"it broke the reply off with {error}")
         reason = choice.finish_reason
         finish = classify_finish(reason)
         if finish == "aborted":
-            raise self._failure(ReplyAborted, f"it broke the reply off, with the finish reason {reason}")
+            raise self._failure(Transient, f"it broke the reply off, with the finish reason {reason}")
         if finish == "filtered":
             cause = f"its content filter withheld the reply, with the finish reason {reason}"
             raise self._failure(Filtered, cause)
@@ -282,3 +311,21 @@ class Endpoint(ChatModel):
     def _failure(self, kind: type[E], cause: str) -> E:
         quoted = redact_error(cause)[:MAX_QUOTED].rstrip(".")
         return kind(f"{self._url} failed: {quoted}", "model")
+
+
+def _token_counts(usage: Any) -> tuple[int | None, int | None, int]:
+    """The tokens of the prompt, those of the reply with its reasoning, and those of the reasoning alone."""
+    prompt = getattr(usage, "prompt_tokens", None)
+    reply = getattr(usage, "completion_tokens", None)
+    reasoning = getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", None) or 0
+    if prompt is None or reply is None:
+        return prompt, reply, reasoning
+    # Gemini and Grok bill reasoning, and count it in the total alone.
+    unlisted = max(0, (usage.total_tokens or 0) - prompt - reply)
+    return prompt, reply + unlisted, max(reasoning, unlisted)
+
+
+def _has_reasoned(completion: Completion) -> bool:
+    is_cut_before_answer = completion.finish_reason == "length" and not completion.text.strip()
+    has_tags = without_reasoning(completion.text).strip() != completion.text.strip()
+    return bool(completion.reasoning or completion.reasoning_tokens or has_tags or is_cut_before_answer)

@@ -5,9 +5,9 @@ import contextlib
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,9 +21,9 @@ CALLS_FILE = "calls.jsonl"
 
 
 class FailedRequest(RunError):
-    """A request whose last try was turned down, reached nobody, or gave no reply worth keeping."""
+    """A request that was turned down, reached nobody, or gave no reply worth keeping."""
 
-    cost = 0.0  # the most that all its tries can have cost
+    cost = 0.0  # the most that it can have cost
 
 
 class SpendLimitReached(SapwoodError):
@@ -40,6 +40,8 @@ class Completion:
     tokens: int | None
     refused: bool = False
     reasoning: str = ""  # if the server has split it off the text
+    reasoning_tokens: int = 0  # among `tokens`, if the server tells
+    to_return: dict[str, Any] = field(default_factory=dict)  # what the server wants back with its calls
 
 
 @dataclass(frozen=True)

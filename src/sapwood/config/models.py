@@ -8,6 +8,8 @@ from sapwood.config.base import Count, KeyEnv, NonNegative, Positive, Settings, 
 
 LoraTargets = Literal["dense", "experts", "all"] | Annotated[tuple[str, ...], Field(min_length=1)]
 
+_OWN_FIELDS = {"model", "messages", "tools", "stream", "n", "max_tokens", "max_completion_tokens"}
+
 
 class ModelSettings(Settings):
     """A local model, or with `url` one behind an OpenAI-compatible server."""
@@ -41,6 +43,18 @@ class ModelSettings(Settings):
     )
     timeout: Positive = Field(default=120.0, description="The time limit of one request, in seconds.")
     retries: Whole = Field(default=4, description="How often a failed request is sent again.")
+    rate_limit_wait: NonNegative = Field(
+        default=300.0, description="The most seconds that a request waits for a rate limit to pass."
+    )
+    reasoning_tokens: Whole = Field(
+        default=8192,
+        description="What is added to the cap in tokens of a judge, a simulated user or a proposer behind a "
+        "URL, once it has been seen to reason.",
+    )
+    extra_body: dict[str, JsonValue] = Field(
+        default_factory=dict,
+        description="More fields for every request to the server, such as `reasoning_effort`.",
+    )
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
         default="auto", description="The device. `auto` takes CUDA, else MPS, else the CPU."
     )
@@ -117,6 +131,16 @@ class ModelSettings(Settings):
             )
         if self.quantization and self.dtype == "int16":
             raise ValueError("4-bit weights do not compute in int16; set dtype=auto")
+        return self
+
+    @model_validator(mode="after")
+    def _check_extra_body(self) -> Self:
+        if self.extra_body and not self.url:
+            raise ValueError("extra_body is for a server; set url, or leave it out")
+        if own := _OWN_FIELDS & self.extra_body.keys():
+            raise ValueError(f"extra_body cannot hold {min(own)}, which Sapwood decides; leave it out")
+        if not isinstance(self.extra_body.get("chat_template_kwargs", {}), dict):
+            raise ValueError("extra_body.chat_template_kwargs must be a table")
         return self
 
     @model_validator(mode="after")

@@ -26,7 +26,7 @@ Section = TypeVar("Section", bound=BaseModel)
 
 # The marker in Sapwood's own keys. Those hold prompts, which may well mention a tag <hidden>.
 HIDDEN_IN_TEXT = "<hidden secret>"
-TABLES_OF_OPTIONS = ("options", "processor", "template_options", "variants")
+TABLES_OF_OPTIONS = ("extra_body", "options", "processor", "template_options", "variants")
 _HEADERS = re.compile(r"headers?$", re.I)
 _PLAIN_HEADER = re.compile(r"accept|content|cache|user.agent|host|origin|refere|title|version|language", re.I)
 _VARIABLE = re.compile(r"(.*?)_?(env|env_?var|variable)", re.I)

@@ -46,6 +46,7 @@ def open_endpoint(model: ModelSettings) -> Endpoint:
     """The client of a model that has a URL."""
     assert model.url
     keys = {"key_env", "concurrency", "timeout", "retries", "prices"}
+    keys |= {"rate_limit_wait", "reasoning_tokens", "extra_body"}
     return Endpoint(model.name, model.url, **model.model_dump(include=keys))
 
 

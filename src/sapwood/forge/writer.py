@@ -10,7 +10,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from sapwood.chat.endpoint import ContextTooLong
+from sapwood.chat.endpoint_errors import ContextTooLong
 from sapwood.chat.models import ChatModel
 from sapwood.config.models import ModelSettings
 from sapwood.core.background import BackgroundLoop

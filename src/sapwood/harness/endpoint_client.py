@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import CallFormat
-from sapwood.chat.endpoint import ContextTooLong, Endpoint
+from sapwood.chat.endpoint import Endpoint
+from sapwood.chat.endpoint_errors import ContextTooLong
 from sapwood.chat.models import CHARACTERS_PER_TOKEN
-from sapwood.chat.openai_format import openai_messages
+from sapwood.chat.openai_format import EndpointReply, openai_messages
 from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
 from sapwood.chat.response_cache import Completion
 from sapwood.config.harness import HarnessSettings
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
-from sapwood.core.message import Message
+from sapwood.core.message import Message, Text
 from sapwood.core.text import cut
 from sapwood.envs.live import Outage
 from sapwood.harness.conversation import SamplingContext
@@ -78,10 +79,12 @@ class EndpointConversation:
         if settings.max_context_tokens and (completion.prompt_tokens or 0) >= settings.max_context_tokens:
             return None
 
-        remembered = completion.text
-        if settings.earlier_reasoning == "drop":
-            remembered = without_reasoning(remembered)
-        self._messages += [*messages, Message.of("assistant", remembered)]
+        if completion.finish_reason == "length" and not without_reasoning(completion.text).strip():
+            self._client.endpoint.announce(
+                "spent all of harness.max_turn_tokens on reasoning, and such a turn is scored as it is. "
+                "Raise that, or have it reason less."
+            )
+        self._messages += [*messages, _remembered(completion, settings)]
         return Turn(
             observation=tuple(messages),
             kept=0,
@@ -96,6 +99,17 @@ class EndpointConversation:
 
     def copy(self) -> "EndpointConversation":
         return EndpointConversation(self._client, self._messages)
+
+
+def _remembered(completion: Completion, settings: HarnessSettings) -> EndpointReply:
+    """The reply as later requests hold it."""
+    text = completion.text
+    to_return = completion.to_return
+    if settings.earlier_reasoning == "drop":
+        text = without_reasoning(text)
+        if "reasoning_content" in to_return:  # a server may insist on the field
+            to_return = to_return | {"reasoning_content": ""}
+    return EndpointReply("assistant", (Text(text),), to_return)
 
 
 def _with_reasoning(completion: Completion) -> str:

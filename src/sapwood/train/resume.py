@@ -48,6 +48,7 @@ MAY_CHANGE = frozenset(
         "model.concurrency",
         "model.layout",
         "model.prices",
+        "model.rate_limit_wait",
         "model.retries",
         "model.timeout",
         "rollout.cache_gb",

@@ -5,7 +5,7 @@ import functools
 import random
 from collections.abc import Iterator, Sequence
 
-from sapwood.chat.endpoint import Filtered
+from sapwood.chat.endpoint_errors import Filtered
 from sapwood.chat.models import ChatModel
 from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop, gather
