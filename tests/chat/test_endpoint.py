@@ -1,6 +1,5 @@
 """What an endpoint's finish reason, refusal or error means for the episode."""
 
-
 import pytest
 
 from sapwood import InputError, RunError

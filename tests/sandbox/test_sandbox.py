@@ -155,9 +155,8 @@ def test_without_a_sandbox_it_refuses_and_says_how_to_install_one(monkeypatch):
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
-def test_a_container_is_asked_for_every_limit_and_no_mount(engine, monkeypatch):
-    monkeypatch.setattr(backends.shutil, "which", lambda name: name)
-    argv = backends.launch(SandboxSettings(backend=engine), backends.SandboxLayout(), "").argv
+def test_a_container_is_asked_for_every_limit_and_no_mount(engine):
+    argv = backends.launch(engine, SandboxSettings(), backends.SandboxLayout(), "").argv
     options = {part.partition("=")[0] for part in argv[: argv.index("--")]}
     assert options >= {"--read-only", "--pids-limit", "--memory", "--tmpfs", "--user", "--cap-drop", "--rm"}
     assert "--network=none" in argv and not options & {"-v", "--volume", "--mount", "--privileged"}
@@ -182,7 +181,7 @@ os.execve(sys.executable, [sys.executable, *guest], variables)
 
 
 def variables_in(backend, folder):
-    command = backends.launch(SandboxSettings(backend=backend), backends.SandboxLayout(), str(folder))
+    command = backends.launch(backend, SandboxSettings(), backends.SandboxLayout(), str(folder))
     show = ["run", [["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"], "", 20]]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command.argv, env=command.environment, cwd=folder, **pipes) as guest:
@@ -191,7 +190,9 @@ def variables_in(backend, folder):
         return json.loads(json.loads(guest.stdout.readline())["output"])
 
 
-@pytest.mark.parametrize("backend", ["auto", "podman", "unisolated"])
+@pytest.mark.parametrize(
+    "backend", [pytest.param("bubblewrap", marks=pytest.mark.program("bwrap")), "podman", "unisolated"]
+)
 def test_code_gets_one_thread_and_no_proxy(backend, podman, tmp_path, monkeypatch):
     for name in ("HTTPS_PROXY", "http_proxy", "Socks_Proxy"):
         monkeypatch.setenv(name, "http://me:hunter2@127.0.0.1:1")

@@ -15,8 +15,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from sapwood.core.errors import InputError
-
 Backend = Literal["auto", "bubblewrap", "docker", "podman", "unisolated"]
 
 HOME = "/work"
@@ -39,11 +37,6 @@ _ONE_THREAD = {
 }
 # Podman copies these in from our environment, and Docker from its configuration. They may hold a password.
 _PROXIES = ["all_proxy", "ftp_proxy", "http_proxy", "https_proxy", "no_proxy"]
-_INSTALL = (
-    "On Linux, install bubblewrap: `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. "
-    "On macOS or Windows, install Docker or Podman. To run the model's code with all your own rights "
-    "instead, set env.sandbox.backend=unisolated."
-)
 
 
 class SandboxSettings(BaseModel):
@@ -79,32 +72,30 @@ class Launch:
     environment: dict[str, str] | None  # None is ours, which a container engine needs
 
 
-def choose_backend(settings: SandboxSettings) -> str:
-    """The backend that the settings name, or for `auto` the first that is installed."""
+def installed_backends(settings: SandboxSettings) -> list[Backend]:
+    """The backend that the settings name, or for `auto` each that is installed, the best first."""
     if settings.backend == "unisolated":
-        return settings.backend
+        return [settings.backend]
+    candidates: list[Backend]
     if settings.backend != "auto":
-        candidates: list[str] = [settings.backend]
+        candidates = [settings.backend]
     elif sys.platform == "linux":
-        candidates = ["bubblewrap"]
+        candidates = ["bubblewrap", "docker", "podman"]
     else:
         candidates = ["docker", "podman"]
-    for backend in candidates:
-        if shutil.which(_PROGRAMS[backend]):
-            return backend
-    needed = "a sandbox" if settings.backend == "auto" else settings.backend
-    raise InputError(f"Model-written code needs {needed}, and none is installed. {_INSTALL}")
+    return [backend for backend in candidates if shutil.which(_PROGRAMS[backend])]
 
 
-def launch(settings: SandboxSettings, layout: SandboxLayout, folder: str) -> Launch:
+def launch(backend: Backend, settings: SandboxSettings, layout: SandboxLayout, folder: str) -> Launch:
     """The command that starts a guest. `folder` is its home, and is used only without isolation."""
-    backend = choose_backend(settings)
     # The kernel limits processes by user, and never root's, so each sandbox gets a user of its own.
     user = random.SystemRandom().randrange(*_SPARE_USERS)
     drops_root = backend == "bubblewrap" and os.geteuid() == 0
     # The kernel's limit lies above ours, so that the guest sees ours passed and can name it.
     backstop = 2 * settings.processes + 2
     limits = settings.model_dump() | {"user": user if drops_root else None, "process_backstop": backstop}
+    if backend == "bubblewrap" and not _sizes_folders(_bwrap()):
+        limits["unsized_folders"] = _writable_folders(layout)
     source = (resources.files("sapwood.sandbox") / "guest.py").read_text(encoding="utf-8")
     guest = ["-I", "-S", "-c", source, json.dumps(limits)]
     # A virtual environment's Python is a link to this one, and the sandbox does not see that environment.
@@ -126,7 +117,7 @@ def launch(settings: SandboxSettings, layout: SandboxLayout, folder: str) -> Lau
 def _bubblewrap(
     settings: SandboxSettings, layout: SandboxLayout, python: Path, drops_root: bool
 ) -> list[str]:
-    argv = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
+    argv = [_bwrap(), "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
     argv += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
     if drops_root:  # the guest needs these to become its own user
         argv += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
@@ -156,9 +147,27 @@ def _bubblewrap(
 
     # Only these folders are writable, each up to its own size.
     argv += ["--proc", "/proc", "--dev", "/dev"]
-    for folder in dict.fromkeys([HOME, "/tmp", "/dev/shm", *layout.folders]):
-        argv += ["--perms", "1777", "--size", str(settings.disk_mb * _MEGABYTE), "--tmpfs", folder]
+    size = ["--size", str(settings.disk_mb * _MEGABYTE)]
+    if not _sizes_folders(_bwrap()):
+        size = []
+        argv += ["--cap-add", "CAP_SYS_ADMIN"]  # the guest mounts them anew, and then gives this up
+    for folder in _writable_folders(layout):
+        argv += ["--perms", "1777", *size, "--tmpfs", folder]
     return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", HOME, str(python)]
+
+
+def _bwrap() -> str:
+    return shutil.which("bwrap") or "bwrap"
+
+
+@functools.cache
+def _sizes_folders(bwrap: str) -> bool:
+    """Whether it has --size, which came in 0.7. Ubuntu 22.04 has 0.6.1, and there the guest does it."""
+    return b"--size " in subprocess.run([bwrap, "--help"], capture_output=True).stdout
+
+
+def _writable_folders(layout: SandboxLayout) -> list[str]:
+    return list(dict.fromkeys([HOME, "/tmp", "/dev/shm", *layout.folders]))
 
 
 def _project_folders(python: Path) -> list[Path]:

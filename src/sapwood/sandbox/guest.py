@@ -27,6 +27,10 @@ MEGABYTE = 1 << 20
 CHUNK_BYTES = 1 << 16
 STATUS_BYTES = 64
 PR_SET_DUMPABLE = 4
+CLONE_NEWNS = 0x20000
+MS_NOSUID = 2
+MS_NODEV = 4
+CAPABILITY_VERSION = 0x20080522
 HOST_INPUT = 0  # the file descriptor on which the host's requests come
 CANNOT_EXECUTE = 126  # the shell's exit code for that
 
@@ -191,12 +195,40 @@ class Guest:
                 os.kill(-group, number)
 
 
+def call_libc(function: str, *arguments: Any) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise OSError(f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def mount_with_size(folders: list[str], megabytes: int) -> None:
+    """Do what an old bubblewrap cannot: cover each folder with an empty one that has a size."""
+    home = Path.cwd()
+    call_libc("unshare", CLONE_NEWNS)  # bubblewrap's own mounts may belong to an outer user namespace
+    flags = ctypes.c_ulong(MS_NOSUID | MS_NODEV)
+    options = f"mode=1777,size={megabytes}m".encode()
+    for folder in folders:
+        Path(folder).mkdir(parents=True, exist_ok=True)  # it may lie in one that was just covered
+        call_libc("mount", b"tmpfs", os.fsencode(folder), b"tmpfs", flags, options)
+    os.chdir(home)
+
+
+def drop_capabilities() -> None:
+    """Empty this process's sets. Bubblewrap has seen to it that no program can gain any."""
+    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0)
+    call_libc("capset", header, (ctypes.c_uint32 * 6)())
+
+
 def main(limits: dict[str, Any]) -> None:
+    unsized_folders = limits.get("unsized_folders")
+    if unsized_folders:
+        mount_with_size(unsized_folders, limits["disk_mb"])
     user = limits["user"]
     if user:
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)
+    if unsized_folders:
+        drop_capabilities()
     if sys.platform == "linux":  # so that no command can read our memory or write to our pipes
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     for name in list(os.environ):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import tempfile
 import threading
@@ -13,7 +14,10 @@ from sapwood.core.child_process import ChildProcess, NoReply
 from sapwood.core.deadlines import deadline_paused
 from sapwood.core.env import Step
 from sapwood.core.errors import InputError, RunError
-from sapwood.sandbox.backends import SandboxLayout, SandboxSettings, choose_backend, launch
+from sapwood.sandbox.backends import Backend, SandboxLayout, SandboxSettings, installed_backends, launch
+from sapwood.sandbox.steps import INSTALL, steps_to_mend
+
+log = logging.getLogger(__name__)
 
 Limit = Literal["time", "memory", "processes", "output"]
 
@@ -65,7 +69,7 @@ class Sandbox:
         self._layout = _layout or SandboxLayout()
         self._guest: ChildProcess | None = None
         self._cleanup = contextlib.ExitStack()
-        _check_backend(self.settings)
+        self._backend = choose_backend(self.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -110,22 +114,22 @@ class Sandbox:
     def _request(self, method: str, arguments: list[Any], seconds: float) -> dict[str, Any]:
         """Call a method of the guest, which enforces the limit of `seconds` itself."""
         with deadline_paused(), _CORES:
-            guest = self._guest or _start_guest(self.settings, self._layout, self._cleanup)
+            guest = self._guest or _start_guest(self._backend, self.settings, self._layout, self._cleanup)
             self._guest = guest
             guest.send([method, arguments])
             return _receive(guest, seconds + GRACE_SECONDS)
 
 
 def _start_guest(
-    settings: SandboxSettings, layout: SandboxLayout, cleanup: contextlib.ExitStack
+    backend: Backend, settings: SandboxSettings, layout: SandboxLayout, cleanup: contextlib.ExitStack
 ) -> ChildProcess:
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sapwood-", ignore_cleanup_errors=True))
-    command = launch(settings, layout, folder)
+    command = launch(backend, settings, layout, folder)
     # The guest exits at the end of its input, and the kernel then ends the rest of its namespace.
     guest = ChildProcess(command.argv, env=command.environment, cwd=folder, exit_seconds=GRACE_SECONDS)
     cleanup.callback(guest.close)
     greeting = _receive(guest, GRACE_SECONDS)
-    if not greeting["isolated"] and settings.backend != "unisolated":
+    if not greeting["isolated"] and backend != "unisolated":
         raise RunError("The sandbox has no process namespace of its own", "state")
     return guest
 
@@ -139,20 +143,29 @@ def _receive(guest: ChildProcess, seconds: float) -> dict[str, Any]:
 
 
 @functools.cache
-def _check_backend(settings: SandboxSettings) -> None:
-    """Start a guest once, since a sandbox that cannot start should say so before a model loads."""
-    backend = choose_backend(settings)
-    try:
-        with contextlib.ExitStack() as cleanup:
-            _start_guest(settings, SandboxLayout(), cleanup)
-    except (RunError, OSError) as error:
-        if backend == "bubblewrap":
-            fix = (
-                "It needs bubblewrap 0.7 or newer, and the right to make user namespaces; "
-                "or set env.sandbox.backend=docker."
-            )
-        elif backend == "unisolated":
-            fix = "It needs Linux or macOS."
-        else:
-            fix = f"Start {backend}, and run `{backend} pull {settings.image}`."
-        raise InputError(f"{str(error).rstrip('.')}. {fix}", "state") from None
+def choose_backend(settings: SandboxSettings) -> Backend:
+    """The first backend in which a guest starts. A sandbox that cannot should say so before a model loads."""
+    backends = installed_backends(settings)
+    failures = []
+    for backend in backends:
+        try:
+            with contextlib.ExitStack() as cleanup:
+                _start_guest(backend, settings, SandboxLayout(), cleanup)
+        except (RunError, OSError) as error:
+            cause = str(error).rstrip(".")
+            failures.append(f"{backend} does not start. {cause}. {steps_to_mend(backend, settings, cause)}")
+            continue
+        if failures:
+            _warn_once(f"The sandbox uses {backend}, as {failures[0]}")
+        return backend
+
+    if settings.backend in backends or "bubblewrap" in backends:
+        raise InputError("\n".join(failures), "state")
+    needed = "a sandbox" if settings.backend == "auto" else settings.backend
+    lack = "none works" if failures else "none is installed"
+    raise InputError("\n".join([f"Model-written code needs {needed}, and {lack}. {INSTALL}", *failures]))
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)

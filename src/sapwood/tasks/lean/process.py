@@ -12,7 +12,8 @@ from typing import Any
 
 from sapwood.core.errors import InputError, RunError
 from sapwood.sandbox import Outcome, Sandbox, SandboxSettings
-from sapwood.sandbox.backends import SandboxLayout, choose_backend
+from sapwood.sandbox.backends import SandboxLayout
+from sapwood.sandbox.host import choose_backend
 
 START_SECONDS = 300.0
 MAX_IMPORT_LISTS = 3  # each takes up to a gigabyte or so, for as long as Lean lives
