@@ -14,7 +14,7 @@ from benchmarks.random_models import save_random_model
 from benchmarks.sampler.decoding import random_prompts
 from sapwood.config.models import ModelSettings
 from sapwood.core.sampling import Request
-from sapwood.model.attention import Pass, TreePass
+from sapwood.model.attention import ForwardPass, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.jobs import SamplingJob
 from sapwood.model.network import Network
@@ -33,7 +33,9 @@ CAPACITY = SEQUENCES * (CONTEXT + 1000)
 class _WithoutModel(Network):
     """Plans a pass's attention, as the model's first layer would, and computes nothing."""
 
-    def run_pass(self, tokens: torch.Tensor, depths: Any, tree_pass: Pass, images: Any) -> torch.Tensor:
+    def run_pass(
+        self, tokens: torch.Tensor, depths: Any, tree_pass: ForwardPass, images: Any
+    ) -> torch.Tensor:
         # A GPU's pass has been planned whole by now.
         if len(tokens) == SEQUENCES and isinstance(tree_pass, TreePass):
             tree_pass.attention(None)

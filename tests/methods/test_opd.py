@@ -124,7 +124,7 @@ def test_a_teacher_that_would_misread_the_student_is_refused_before_anything_is_
 
 def test_the_teachers_weights_count_in_the_estimate_of_memory(recipe, tmp_path):
     shape = {"hidden_size": 1000, "intermediate_size": 1000, "num_hidden_layers": 100, "vocab_size": 150_000}
-    shape |= {"num_attention_heads": 10, "max_position_embeddings": 2048}
+    shape |= {"model_type": "llama", "num_attention_heads": 10, "max_position_embeddings": 2048}
     (tmp_path / "large").mkdir()
     (tmp_path / "large/config.json").write_text(json.dumps(shape))
     overrides = distilling(tmp_path / "large") | {"model.device": "cpu"}

@@ -9,13 +9,12 @@ Shapes name `rows` for the nodes that a pass computes, and `nodes` for all whose
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-if TYPE_CHECKING:
-    from sapwood.model.recurrent.scan import Scan
+from sapwood.model.recurrent.scan import Scan
 
 IMPLEMENTATION = "sapwood_tree"
 
@@ -59,10 +58,10 @@ class Attention(Protocol):
 PlanAttention = Callable[[int | None], Attention]  # for one pass, given the window
 
 
-class Pass(Protocol):
+class ForwardPass(Protocol):
     """One forward pass over some chains of a tree. The model hands it to each attention layer in turn."""
 
-    scan: "Scan | None"  # for the model's recurrent layers, if it has any
+    scan: Scan | None  # for the model's recurrent layers, if it has any
 
     def attend(
         self,
@@ -80,9 +79,9 @@ class Pass(Protocol):
 
 
 class TreePass:
-    """A `Pass` that gets the keys of all nodes from a store, and plans its attention on the host."""
+    """A `ForwardPass` that gets the keys of all nodes from a store, and plans its attention on the host."""
 
-    def __init__(self, store: KeyValueStore, plan: PlanAttention, scan: "Scan | None" = None) -> None:
+    def __init__(self, store: KeyValueStore, plan: PlanAttention, scan: Scan | None = None) -> None:
         self.store = store
         self.scan = scan
         self._plan = plan
@@ -133,7 +132,7 @@ def _attention(
     value: Tensor,
     attention_mask: SlidingWindow,
     scaling: float | None = None,
-    tree: Pass | None = None,
+    tree: ForwardPass | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The function that `transformers` calls in each attention layer."""

@@ -26,13 +26,7 @@ def add_lora(model: Any, language_model: Any, settings: ModelSettings, seed: int
     """Put the adapters into `model`, and return `peft`'s handle on them."""
     import peft  # slow to import, and most runs do without
 
-    if settings.adapter:
-        config = _config_in(settings.adapter)
-    else:
-        targets = _targets(model, language_model, settings.lora_targets)
-        config = peft.LoraConfig(
-            task_type="CAUSAL_LM", r=settings.lora_rank, lora_alpha=settings.lora_alpha, **targets
-        )
+    config = lora_config(model, language_model, settings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         try:
@@ -44,6 +38,17 @@ def add_lora(model: Any, language_model: Any, settings: ModelSettings, seed: int
     if settings.adapter and any(Path(settings.adapter).glob("adapter_model.*")):
         _load_weights(adapters, settings.adapter)
     return adapters
+
+
+def lora_config(model: Any, language_model: Any, settings: ModelSettings) -> Any:
+    import peft
+
+    if settings.adapter:
+        return _config_in(settings.adapter)
+    targets = _targets(model, language_model, settings.lora_targets)
+    return peft.LoraConfig(
+        task_type="CAUSAL_LM", r=settings.lora_rank, lora_alpha=settings.lora_alpha, **targets
+    )
 
 
 def _config_in(folder: str) -> Any:

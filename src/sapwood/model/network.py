@@ -16,7 +16,7 @@ from torch import Tensor
 from sapwood.core.episode import Row
 from sapwood.core.image import Image
 from sapwood.model.activations import Activations, hooked
-from sapwood.model.attention import Attention, KeyValueStore, Pass, TreePass
+from sapwood.model.attention import Attention, ForwardPass, KeyValueStore, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
 from sapwood.model.cpu.head import KernelHead
@@ -24,7 +24,7 @@ from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
-from sapwood.model.recurrent.scan import ScanFromRoot
+from sapwood.model.recurrent.from_root import ScanFromRoot
 from sapwood.model.vision import Vision
 
 Paths = list[Sequence[int]]  # for each sequence, the index of each of its tokens among the hidden states
@@ -99,7 +99,7 @@ class Network:
         return self._forward_rows(sequences, images)
 
     def run_pass(
-        self, tokens: Tensor, depths: Tensor, tree_pass: Pass, images: Iterable[Image] | None
+        self, tokens: Tensor, depths: Tensor, tree_pass: ForwardPass, images: Iterable[Image] | None
     ) -> Tensor:
         """Return the hidden states of the pass's rows, [rows, width], given their tokens and positions."""
         ids = tokens[None]  # a batch of one sequence

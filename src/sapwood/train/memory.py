@@ -1,17 +1,20 @@
-"""What a run will need on each device, by arithmetic on the model's configuration. It loads no weights."""
+"""What a run will need on each device, by arithmetic on the model's shape. It loads no weights."""
 
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
 from sapwood.algorithms.method import methods_of
 from sapwood.config.algorithm_table import model_options
+from sapwood.config.models import ModelSettings
 from sapwood.config.settings import TINY, Recipe
 from sapwood.model import adapter_folder
+
+if TYPE_CHECKING:
+    from sapwood.model.shape import ModelShape
 
 GB = 1e9
 LIBRARIES_GB = 1.5
@@ -24,6 +27,7 @@ ADAM_MOMENTS = 2
 GPU_PASS_TOKENS = 4096
 CPU_PASS_TOKENS = 768
 CACHE_SHARE = 0.25
+STATES_PER_PATH = 2
 
 
 @dataclass(frozen=True)
@@ -49,56 +53,10 @@ class Memory:
         )
 
 
-class _ModelShape(BaseModel):
-    """The config.json of a dense model like Llama."""
-
-    hidden_size: PositiveInt
-    intermediate_size: PositiveInt
-    num_hidden_layers: PositiveInt
-    num_attention_heads: PositiveInt
-    vocab_size: PositiveInt
-    max_position_embeddings: PositiveInt
-    num_key_value_heads: PositiveInt | None = None
-    head_dim: PositiveInt | None = None
-    tie_word_embeddings: bool = False
-    # Any value is refused, so that a mixture of experts gets no estimate instead of a wrong one.
-    experts: None = Field(
-        None, validation_alias=AliasChoices("num_experts", "num_local_experts", "n_routed_experts")
-    )
-
-    @property
-    def query_size(self) -> int:
-        return self.num_attention_heads * self.head_dim if self.head_dim else self.hidden_size
-
-    @property
-    def key_size(self) -> int:
-        head_size = self.query_size // self.num_attention_heads
-        return head_size * (self.num_key_value_heads or self.num_attention_heads)
-
-    @property
-    def linears(self) -> list[tuple[int, int]]:
-        """The two sides of every linear layer."""
-        attention = [
-            self.query_size,
-            self.query_size,
-            self.key_size,
-            self.key_size,
-        ]  # query, output, key, value
-        mlp = [self.intermediate_size] * 3  # gate, up, down
-        return [(self.hidden_size, width) for width in attention + mlp] * self.num_hidden_layers
-
-    @property
-    def parameters(self) -> int:
-        embeddings = 1 if self.tie_word_embeddings else 2
-        return embeddings * self.vocab_size * self.hidden_size + sum(
-            rows * columns for rows, columns in self.linears
-        )
-
-
 class _DeviceLoad:
     """What a recipe puts on a learner's device, in bytes."""
 
-    def __init__(self, recipe: Recipe, shape: _ModelShape) -> None:
+    def __init__(self, recipe: Recipe, shape: "ModelShape") -> None:
         model = recipe.model
         self._recipe = recipe
         self._shape = shape
@@ -107,17 +65,13 @@ class _DeviceLoad:
         self._on_gpu = model.device == "cuda" or (model.device == "auto" and bool(shutil.which("nvidia-smi")))
         is_bfloat16 = model.dtype == "bfloat16" or (model.dtype == "auto" and self._on_gpu)
         self._width = BFLOAT16_BYTES if is_bfloat16 else FLOAT32_BYTES  # of a number in the arithmetic
-        rank = (
-            adapter_folder.trainable_adapter(model.adapter).config["r"] if model.adapter else model.lora_rank
-        )
-        lora_parameters = sum(rank * (rows + columns) for rows, columns in shape.linears)
-        self._trained = lora_parameters or shape.parameters
+        self._trained = shape.adapters or shape.parameters
         # Trained weights are kept in float32, so arithmetic in bfloat16 needs a copy of them.
-        self._bfloat16_copy = BFLOAT16_BYTES * shape.parameters if is_bfloat16 and not rank else 0
+        self._bfloat16_copy = BFLOAT16_BYTES * shape.parameters if is_bfloat16 and not shape.adapters else 0
 
         harness = recipe.harness
         longest = harness.max_turns * (harness.max_turn_tokens + harness.max_observation_tokens)
-        self.context = min(harness.max_context_tokens or longest, shape.max_position_embeddings)
+        self.context = min(harness.max_context_tokens or longest, shape.context_limit)
 
     @property
     def weights(self) -> float:
@@ -132,7 +86,8 @@ class _DeviceLoad:
         sharded = (model + moments + reference) / learners
         # Sampling and critics work on a whole model, beside the shard.
         whole_copy = model if learners > 1 and (self._samples_here or critics) else 0
-        return sharded + whole_copy + critics * (trained + moments) + self._frozen_models
+        samplers_copy = self._bfloat16_copy if self._samples_here else 0
+        return sharded + whole_copy + samplers_copy + critics * (trained + moments) + self._frozen_models
 
     @property
     def learning(self) -> float:
@@ -142,16 +97,18 @@ class _DeviceLoad:
         default_tokens = max(GPU_PASS_TOKENS if self._on_gpu else CPU_PASS_TOKENS, self.context * 3 // 2)
         tokens = max(self.context, settings.micro_batch_tokens or default_tokens)
 
-        # The activations of one token in one layer. Those of its two norms are in float32.
-        attention = 3 * (shape.hidden_size + shape.query_size + shape.key_size)
-        mlp = 4 * shape.intermediate_size
-        layer = self._width * (attention + mlp) + 2 * FLOAT32_BYTES * shape.hidden_size
-        kept = FLOAT32_BYTES * shape.hidden_size if settings.gradient_checkpointing else layer
-        activations = tokens * (kept * shape.num_hidden_layers + 2 * layer)
+        # A layer keeps its products' outputs, as much again for their inputs, and its norms' in float32.
+        norms = 2 * FLOAT32_BYTES * shape.width
+        layers = [tokens * (2 * self._width * outputs + norms) for outputs in shape.layer_outputs]
+        rebuilt_experts = self._width * shape.adapted_experts
+        activations: float = sum(layers) + rebuilt_experts
+        if settings.gradient_checkpointing:
+            activations = tokens * FLOAT32_BYTES * shape.width * len(layers) + activations / len(layers)
+        activations += max(layers)  # the gradients of one
 
         gradients = FLOAT32_BYTES * self._trained / learners
         if learners > 1:  # the largest tensor that is gathered whole, and its gradient
-            return gradients + activations + 2 * FLOAT32_BYTES * shape.vocab_size * shape.hidden_size
+            return gradients + activations + 2 * FLOAT32_BYTES * shape.embedding
         return gradients + activations + self._bfloat16_copy
 
     @property
@@ -162,21 +119,20 @@ class _DeviceLoad:
         settings = self._recipe.rollout
         episodes_per_step = max(method.settings.episodes_per_step for method in self._methods)
         episodes = min(settings.concurrency, episodes_per_step)
-        per_token = self._width * (2 * shape.key_size * shape.num_hidden_layers + shape.hidden_size)
-        cache: float = episodes * self.context * per_token
-        if settings.cache_gb and self._on_gpu:  # where the sampler takes it whole
-            cache = settings.cache_gb * GB
-        elif settings.cache_gb:
-            cache = min(cache, settings.cache_gb * GB)
-        elif self._width == FLOAT32_BYTES:
-            cache = min(cache, CACHE_SHARE * psutil.virtual_memory().total)
-        return cache + self._bfloat16_copy
+        per_token = self._width * (shape.keys_and_values + shape.width)
+        states = STATES_PER_PATH * FLOAT32_BYTES * shape.recurrent_state
+        cache: float = episodes * (self.context * per_token + states)
+        if settings.cache_gb:
+            return min(cache, settings.cache_gb * GB)
+        if self._on_gpu:  # whose memory is not known here
+            return cache
+        return min(cache, CACHE_SHARE * psutil.virtual_memory().total)
 
     @property
     def _beneath_lora(self) -> float:
         model = self._recipe.model
         shape = self._shape
-        quantized = sum(rows * columns for rows, columns in shape.linears) if model.quantization else 0
+        quantized = shape.quantizable if model.quantization else 0
         whole = self._width * (shape.parameters - quantized) + QUANTIZED_BYTES * quantized
         return whole if model.has_lora else 0
 
@@ -189,8 +145,8 @@ class _DeviceLoad:
 
 
 def estimate(recipe: Recipe) -> Memory | None:
-    """Return None for `tiny`, or if the configuration cannot be had or is not that of a model like Llama."""
-    shape = _shape_of(recipe.model.name)
+    """Return None for `tiny`, or if the configuration cannot be had."""
+    shape = _shape_of(recipe.model.name, recipe.model)
     if shape is None:
         return None
     load = _DeviceLoad(recipe, shape)
@@ -206,12 +162,13 @@ def estimate(recipe: Recipe) -> Memory | None:
     )
 
 
-def _shape_of(name: str) -> _ModelShape | None:
+def _shape_of(name: str, settings: ModelSettings | None = None) -> "ModelShape | None":
     if name == TINY:
         return None
+    from sapwood.model.shape import shape_of  # which loads torch
+
     try:
-        config = json.loads(_config_of(name).read_text(encoding="utf-8-sig"))
-        return _ModelShape.model_validate(config | config.get("text_config", {}))
+        return shape_of(_config_of(name), settings)
     except Exception:  # the hub has errors of its own, and an estimate is only a courtesy
         return None
 

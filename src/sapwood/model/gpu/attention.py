@@ -30,11 +30,11 @@ class SparseAttention:
         if side not in self._tiles:
             tables = plan_tiles(self._chains, len(keys), self._window, side)
             self._tiles[side] = [to_device(torch.from_numpy(table), query.device) for table in tables]
-        output = _Attend.apply(self._tiles[side], self._window, scoring, scoring.sinks, *inputs)
+        output = _AttendInTiles.apply(self._tiles[side], self._window, scoring, scoring.sinks, *inputs)
         return output[:, :, : values.shape[2]]
 
 
-class _Attend(torch.autograd.Function):
+class _AttendInTiles(torch.autograd.Function):
     """`sinks` are those of `scoring`. They are an argument so that autograd knows of them."""
 
     @staticmethod

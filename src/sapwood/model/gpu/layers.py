@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sapwood.model.attention import Pass, Scoring, SlidingWindow
+from sapwood.model.attention import ForwardPass, Scoring, SlidingWindow
 from sapwood.model.head import Head
 from sapwood.model.lean import Angles, RotaryKernels, rotated_heads
 
@@ -47,7 +47,7 @@ def _attention(
     *,
     position_embeddings: Angles,
     attention_mask: SlidingWindow,
-    tree: Pass,
+    tree: ForwardPass,
     **_: Any,
 ) -> tuple[Tensor, None]:
     x = hidden_states.squeeze(0)

@@ -99,7 +99,7 @@ class GpuPasses:
         size = len(inputs) // (_ROW_FIELDS + cached.BLOCK_FIELDS.value)
         tokens, depths, nodes = inputs[: _ROW_FIELDS * size].view(_ROW_FIELDS, size)
         blocks = cached.Blocks(inputs[_ROW_FIELDS * size :], self._runner.block_rows)
-        return self._network.run_pass(tokens, depths, _Pass(self, nodes, blocks, scan), images)
+        return self._network.run_pass(tokens, depths, _CachedPass(self, nodes, blocks, scan), images)
 
     def addresses(self, layer: nn.Module, key: Tensor) -> Tensor:
         """Return the addresses of a layer's keys and values. Its first pass shows what shape they have."""
@@ -130,7 +130,7 @@ class GpuPasses:
         return len(keys)
 
 
-class _Pass:
+class _CachedPass:
     def __init__(self, passes: GpuPasses, nodes: Tensor, blocks: cached.Blocks, scan: Scan | None) -> None:
         self.scan = scan
         self._passes = passes

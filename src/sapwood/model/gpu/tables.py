@@ -13,7 +13,7 @@ _MIN_ENTRIES = 1 << 20
 
 
 @dataclass
-class _Table:
+class _PathTable:
     start: int  # in the pool
     length: int = 0  # of the path, as far as the device has it
 
@@ -24,7 +24,7 @@ class PathTables:
     def __init__(self, device: torch.device) -> None:
         self._pool = torch.empty(0, dtype=torch.int32, device=device)
         self._used = 0
-        self._tables: dict[HeldPath, _Table] = {}
+        self._tables: dict[HeldPath, _PathTable] = {}
 
     def addresses(self, paths: Sequence[HeldPath]) -> list[int]:
         """Return where each path's table lies, after entering the nodes that the path has gained."""
@@ -53,5 +53,5 @@ class PathTables:
             self._pool = self._pool.new_empty(max(_MIN_ENTRIES, 2 * sum(len(path.table) for path in new)))
             self._used = 0
         for path in new:
-            self._tables[path] = _Table(self._used)
+            self._tables[path] = _PathTable(self._used)
             self._used += len(path.table)

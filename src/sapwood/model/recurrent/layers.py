@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
-from sapwood.model.attention import Pass
+from sapwood.model.attention import ForwardPass
 
 LAYER_TYPES = {"conv", "linear_attention"}  # as a model's configuration calls them
 _NORM_EPSILON = 1e-6
@@ -21,7 +21,7 @@ def put_on_the_tree(model: nn.Module) -> list[nn.Module]:
     return layers
 
 
-def _short_convolution(layer: Any, hidden_states: Tensor, *, tree: Pass, **_: Any) -> Tensor:
+def _short_convolution(layer: Any, hidden_states: Tensor, *, tree: ForwardPass, **_: Any) -> Tensor:
     scan = tree.scan
     assert scan
     input_gate, output_gate, x = layer.in_proj(hidden_states.squeeze(0)).chunk(3, 1)
@@ -29,7 +29,7 @@ def _short_convolution(layer: Any, hidden_states: Tensor, *, tree: Pass, **_: An
     return layer.out_proj(output_gate * convolved)[None]
 
 
-def _gated_delta_net(layer: Any, hidden_states: Tensor, *, tree: Pass, **_: Any) -> Tensor:
+def _gated_delta_net(layer: Any, hidden_states: Tensor, *, tree: ForwardPass, **_: Any) -> Tensor:
     scan = tree.scan
     assert scan
     mixed, output_gate, beta, step = _projections(layer, hidden_states)

@@ -1,7 +1,6 @@
 """One pass's convolutions and delta rules, from wherever the states before it can be had."""
 
 import abc
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from sapwood.model.attention import KeyValueStore
-from sapwood.model.chain import Chain, nodes_of
 from sapwood.model.hardware import to_device
 from sapwood.model.recurrent.delta_rule import delta_rule
-from sapwood.model.recurrent.segments import Segments, back_to_the_root, cut
+from sapwood.model.recurrent.segments import Segments
 
 
 class Scan(abc.ABC):
@@ -94,34 +91,6 @@ class Scan(abc.ABC):
     @abc.abstractmethod
     def _keep(self, name: object, states: Tensor) -> None:
         """Take the states at the kept nodes."""
-
-
-class ScanFromRoot(Scan):
-    """The learner's. It scans the nodes of earlier passes again, and so needs only their inputs.
-
-    A scan is a few percent of a layer's work, and the gradient reaches those inputs as it does keys.
-    """
-
-    def __init__(self, chains: Sequence[Chain], store: KeyValueStore, device: torch.device) -> None:
-        whole = back_to_the_root(chains)
-        super().__init__(cut(whole), device)
-        self._store = store
-        nodes = nodes_of(whole)
-        order = nodes.argsort()
-        self._nodes = self._tensor(nodes)
-        self._own_rows = self._tensor(order[nodes[order].searchsorted(nodes_of(chains))])
-
-    def scanned(self, name: object, x: Tensor) -> Tensor:
-        return self._store.write(name, x).index_select(0, self._nodes)
-
-    def own(self, y: Tensor) -> Tensor:
-        return y.index_select(0, self._own_rows)
-
-    def _starts(self, name: object, like: Tensor) -> Tensor:
-        return like.new_zeros((1, *like.shape[1:]))
-
-    def _keep(self, name: object, states: Tensor) -> None:
-        """Do nothing, since it keeps no node."""
 
 
 def _weighted_sum(inputs: Tensor, windows: Tensor, taps: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ MAX_LENGTH = 64  # a segment costs the square of its length, and each costs a st
 Indices = NDArray[np.int64]
 
 
-class _Segment(NamedTuple):
+class _Run(NamedTuple):
     first_row: int
     length: int
     parent: int  # among the segments of the level before, or in the first level among the starts
@@ -47,7 +47,7 @@ def cut(chains: Sequence[Chain], kept: Collection[int] = ()) -> Segments:
     # A segment ends wherever its state is needed: at a fork, at the end of a chain, and at a kept node.
     needed = [row_of[node] + 1 for node in (*parents, *kept) if node in row_of]
     ends = sorted({*needed, *first_rows})
-    levels: list[list[_Segment]] = []
+    levels: list[list[_Run]] = []
     place_after: dict[int, tuple[int, int]] = {}  # the level and the index of a segment, by its last row
     for index in sorted(range(len(chains)), key=lambda index: len(chains[index].path) - chains[index].count):
         row = first_rows[index]
@@ -59,7 +59,7 @@ def cut(chains: Sequence[Chain], kept: Collection[int] = ()) -> Segments:
             if level == len(levels):
                 levels.append([])
             place_after[end - 1] = (level, len(levels[level]))
-            levels[level].append(_Segment(row, end - row, parent))
+            levels[level].append(_Run(row, end - row, parent))
             row = end
 
     firsts, lengths, segment_parents = np.array([segment for level in levels for segment in level]).T
