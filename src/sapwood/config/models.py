@@ -47,7 +47,7 @@ class ModelSettings(Settings):
     layout: Literal["auto", "blocks", "flat"] = Field(
         default="auto",
         description="How attention is computed. `flat` turns the token tree off, and `blocks` turns off "
-        "FlexAttention on a GPU and Sapwood's own kernels on a CPU.",
+        "Sapwood's own kernels, on a CPU or a GPU.",
     )
     lora_rank: Whole = Field(
         default=0, description="The rank of the LoRA adapters. With 0, all weights are trained."

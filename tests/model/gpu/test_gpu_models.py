@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sapwood.config.settings import LearnerSettings
+from sapwood.core.episode import Row
 from sapwood.learn.learner import Learner
 from sapwood.model.cache import TreeCache
 from sapwood.model.gpu import tables
@@ -16,7 +17,7 @@ from sapwood.model.lean import is_lean
 from sapwood.model.sampler import LocalSampler
 from tests.support.gpu import DEVICES, IS_INTERPRETED, policy_with_kernels
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
-from tests.support.sampling import ask, converse, request
+from tests.support.sampling import PROMPT, ask, converse, request
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +66,8 @@ def test_the_sampler_draws_the_same_while_its_cache_moves(architecture, is_tight
     expected = converse(LocalSampler(policy_of(architecture)), episodes=episodes)
     if is_tight:
         sampler.capacity = max(len(row.ids) for row in expected) + 5
+    if device == "cuda":
+        converse(sampler, episodes=episodes)  # Triton's compiler leaves its callers in cycles
     gc.collect()
     gc.disable()
     try:
@@ -113,19 +116,17 @@ def test_graphs_outlast_an_update_and_follow_weights_that_move(lora_rank):
         (reply,) = ask(sampler, request(max_tokens=20))
         return reply, len(runs)
 
-    def is_as_in_blocks(reply):
-        in_blocks = LocalSampler(policy)
-        in_blocks._runner = None
-        (expected,) = ask(in_blocks, request(max_tokens=20))
-        return reply.ids[:3] == expected.ids[:3] and reply.logprobs[:3] == pytest.approx(
-            expected.logprobs[:3], abs=0.05
-        )
+    def gap_to_the_learner(reply):
+        row = Row(PROMPT + list(reply.ids), range(len(PROMPT), len(PROMPT) + len(reply.ids)))
+        with torch.no_grad():
+            logprobs, _ = policy.network.logprobs([row], 1.0)
+        return (logprobs.cpu() - torch.tensor(reply.logprobs)).abs().mean()
 
     before, _ = sample()
     policy.freeze_reference()
     Learner(policy, LearnerSettings()).learn([random_rows(0)], 0.02)
     after, python_runs = sample()
-    assert not python_runs and after.logprobs != before.logprobs and is_as_in_blocks(after)
+    assert not python_runs and 5 * gap_to_the_learner(after) < gap_to_the_learner(before)
     with policy.as_reference():
         assert sample()[0].logprobs == before.logprobs
     assert sample()[0].logprobs == after.logprobs
