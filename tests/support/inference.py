@@ -4,10 +4,15 @@ It shares no code with Sapwood's sampler. Like the real ones it truncates unless
 prefix cache, which its `fault` can leave stale.
 """
 
+import argparse
 import contextlib
 import copy
 import json
+import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import peft
 import torch
@@ -31,10 +36,11 @@ class Inference:
     def __init__(self, folder, fault=None):
         self.fault, self.model, self.adapters, self.prefixes = fault, load(folder, fault), {}, {}
         self.prompts, self.url, self.paused = [], "", False
+        self.asleep = False
 
     def generate(self, prompt, adapter, salt, most, options):
         model, temperature = self.adapters[adapter] if adapter else self.model, options["temperature"]
-        assert not self.paused
+        assert not self.paused and not self.asleep
         self.prompts.append(prompt)
         key = tuple(prompt) if self.fault == "stale cache" else (tuple(prompt), adapter, salt)
         if key not in self.prefixes:
@@ -89,6 +95,12 @@ class Inference:
                 self.model = self.model if self.fault == "deaf" else model
             case "/pause" | "/resume":
                 self.paused = path == "/pause"
+            case "/sleep" | "/wake_up":
+                assert self.asleep == (path == "/wake_up")
+                self.asleep = path == "/sleep"
+                print(path, flush=True)
+            case "/health":
+                pass
             case "/server_info":
                 return {"max_req_input_len": 506}
             case _:
@@ -97,13 +109,14 @@ class Inference:
 
 
 @contextlib.contextmanager
-def inference_server(folder, fault=None):
+def inference_server(folder, fault=None, port=0, key=None):
     state = Inference(folder, fault)
 
     class Handler(Quiet):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
             try:
+                assert not key or self.path == "/health" or self.headers["Authorization"] == f"Bearer {key}"
                 with torch.no_grad():
                     status, reply = 200, state.answer(self.path.partition("?")[0], body)
             except (AssertionError, LookupError) as error:
@@ -118,5 +131,22 @@ def inference_server(folder, fault=None):
 
         do_GET = do_POST
 
-    with on_loopback(Handler) as state.url:
+    with on_loopback(Handler, port) as state.url:
         yield state
+
+
+def serve_as_a_program():
+    """Stand in for either server's own module. It has a worker, as they do, and notes both in a journal."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--model", "--model-path")
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--config")
+    parser.add_argument("--journal", type=Path)
+    options, _ = parser.parse_known_args()
+    keys = json.loads(Path(options.config).read_text()) if options.config else {}
+    key = keys.get("admin-api-key") or os.environ["VLLM_API_KEY"]
+    worker = subprocess.Popen(["sleep", "600"])
+    options.journal.write_text(json.dumps({"pids": [os.getpid(), worker.pid], "key": key, "argv": sys.argv}))
+    with inference_server(options.model, port=options.port, key=key):
+        worker.wait()
+    raise MemoryError(f"the worker with the key {key} is gone")

@@ -31,11 +31,11 @@ class Quiet(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def on_loopback(handler):
+def on_loopback(handler, port=0):
     class Server(ThreadingHTTPServer):
         request_queue_size = 128
 
-    with Server(("127.0.0.1", 0), handler) as server:
+    with Server(("127.0.0.1", port), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -60,7 +60,16 @@ class SamplerSettings(Settings):
         description="The kind of inference server that samples in place of the built-in sampler.",
     )
     urls: tuple[str, ...] = Field(
-        default=(), description="The URL of one server, or a list of them. A group stays with one server."
+        default=(),
+        description="The URL of a running server, or a list of them. A group stays with one server. Without "
+        "any, the run starts a server of its own.",
+    )
+    python: str | None = Field(
+        default=None,
+        description="The Python that runs a server which the run starts. By default it is Sapwood's own.",
+    )
+    flags: tuple[str, ...] = Field(
+        default=(), description="More arguments for a server that the run starts. They override Sapwood's."
     )
     key_env: KeyEnv | None = Field(
         default=None, description="The environment variable that holds the servers' key."
@@ -82,10 +91,19 @@ class SamplerSettings(Settings):
     def _accept_a_single_url(cls, urls: Any) -> Any:
         return [urls] if isinstance(urls, str) else urls
 
+    @property
+    def is_started_here(self) -> bool:
+        return bool(self.server) and not self.urls
+
     @model_validator(mode="after")
     def _check_server_and_urls(self) -> Self:
-        if bool(self.server) != bool(self.urls):
-            raise ValueError("sampler.server (vllm or sglang) and sampler.urls go together; set both")
+        if self.urls and not self.server:
+            raise ValueError("sampler.urls needs the kind of server; set sampler.server to vllm or sglang")
+        if (self.python or self.flags) and not self.is_started_here:
+            raise ValueError(
+                "sampler.python and sampler.flags are for a server that the run starts; "
+                "set sampler.server, and leave sampler.urls out"
+            )
         if not all(map(is_plain_url, self.urls)):
             raise ValueError(
                 "sampler.urls look like http://localhost:8000, with no key in them; "

@@ -494,6 +494,10 @@ class Recipe(Settings):
     def _check_the_sampler(self) -> Self:
         if self.sampler.server and self.cluster.samplers:
             raise ValueError("sampler.server takes the place of cluster.samplers; leave one of them out")
+        if self.sampler.is_started_here and self.model.quantization:
+            raise ValueError(
+                "a server would not have the weights of model.quantization; leave one of them out"
+            )
         if self.sampler.server and self.harness.allowed_actions:
             raise ValueError("harness.allowed_actions needs Sapwood's own sampler; leave [sampler] out")
         if self.sampler.server and self.rollout.truncation:

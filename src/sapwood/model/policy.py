@@ -137,6 +137,14 @@ class Policy:
         }
 
     @property
+    def lora_rank(self) -> int:
+        """The highest rank of any adapter, or 0 without LoRA."""
+        if not self._adapters:
+            return 0
+        config = self._adapters.active_peft_config
+        return max([config.r, *config.rank_pattern.values()])
+
+    @property
     def layers(self) -> list[Any]:
         """The transformer blocks of the language model."""
         modules = self._language_model.modules()

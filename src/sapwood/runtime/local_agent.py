@@ -51,7 +51,8 @@ class LocalAgent(Agent):
             "learners": cluster.learners if cluster.learners > 1 else 0,
             "samplers": cluster.samplers,
             "workers": cluster.env_workers,
-            f"{recipe.sampler.server} servers": len(recipe.sampler.urls),
+            f"{recipe.sampler.server} servers": len(recipe.sampler.urls)
+            or int(recipe.sampler.is_started_here),
         }
         # The policy here may be only a copy in main memory, but has the number type of the rest.
         device = f"{choose_hardware(recipe.model).device.type}, {self.policy.hardware.dtype_name}"

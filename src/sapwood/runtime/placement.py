@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import torch
+
 from sapwood.config.base import replace_keys
 from sapwood.config.models import ModelSettings
 from sapwood.config.placement import ClusterSettings
@@ -13,6 +15,7 @@ from sapwood.model.hardware import with_resolved_hardware
 from sapwood.model.lora import with_targets_of
 from sapwood.model.policy import Policy, load_policy
 from sapwood.model.sampler import Engine
+from sapwood.model.servers.launch import check_installed
 from sapwood.runs.checksums import weights_file
 from sapwood.runtime.context import RunContext
 from sapwood.runtime.local_agent import LocalAgent
@@ -35,6 +38,8 @@ def placed_agent(
     """
     recipe = run.recipe
     cluster = recipe.cluster
+    if recipe.sampler.is_started_here:
+        check_installed(recipe.sampler)
     # `auto` is resolved here, so that every other process gets the same device and number type.
     start = with_resolved_hardware(starting_model(run, recipe.model))
     model = with_targets_of(checkpoint / weights_file(), start) if checkpoint else start
@@ -130,7 +135,7 @@ def _start_samplers(
     if run.recipe.sampler.server:
         from sapwood.model.servers.connection import open_servers
 
-        return stack.enter_context(open_servers(policy, run.recipe, run.loop))
+        return stack.enter_context(open_servers(policy, run.recipe, run.loop, torch.device(model.device)))
     from sapwood.runtime.cluster.samplers import ray_samplers  # needs the extra `ray`
 
     return stack.enter_context(ray_samplers(policy, model, run.recipe, run.loop))

@@ -42,7 +42,7 @@ def _check_placement(recipe: Recipe, jobs: int, on_ray: bool) -> None:
         raise InputError(
             "--ray gives each run one node, and [cluster] spreads a run over Ray. Leave one of them out."
         )
-    if recipe.sampler.server and jobs > 1:
+    if recipe.sampler.urls and jobs > 1:
         raise InputError(
             "Runs that train at once would overwrite each other's weights in sampler.server. Set --jobs 1."
         )

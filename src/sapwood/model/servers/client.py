@@ -1,22 +1,32 @@
 """What the clients of the two kinds of inference server have in common."""
 
+import asyncio
 import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import openai
 
-from sapwood.chat.endpoint import MAX_QUOTED, read_api_key
-from sapwood.config.placement import SamplerSettings
+from sapwood.chat.endpoint import MAX_QUOTED
 from sapwood.core.errors import RunError
 from sapwood.core.redaction import redact_error
 from sapwood.core.sampling import Request
+from sapwood.model.servers.process import ServerProcess
 
 RETRIES = 4
+_EXIT_SECONDS = 5  # that a server may take to exit, after its engine has failed a request
+
+
+@dataclass(frozen=True)
+class ServerAddress:
+    url: str
+    key: str | None = field(repr=False)
+    process: ServerProcess | None = None  # if this run has started it
+    sleeps: bool = False  # during updates, to leave the learner their GPU
 
 
 @dataclass(eq=False)
@@ -46,11 +56,11 @@ class InferenceServer(ABC):
     flags_for_weights: str
     flags_for_temperature: str  # so that its log-probs are those that it samples by
 
-    def __init__(self, url: str, settings: SamplerSettings) -> None:
-        self.url = url.rstrip("/").removesuffix("/v1")
-        key = read_api_key(settings.key_env, url)
+    def __init__(self, address: ServerAddress, timeout: float) -> None:
+        self.url = address.url.rstrip("/").removesuffix("/v1")
+        self._address = address
         # For its pool of connections, and its retries that honour Retry-After.
-        self._http = openai.AsyncOpenAI(base_url=self.url, api_key=key or "none", timeout=settings.timeout)
+        self._http = openai.AsyncOpenAI(base_url=self.url, api_key=address.key or "none", timeout=timeout)
         self.model = ""
         self.context_limit = sys.maxsize
 
@@ -73,6 +83,9 @@ class InferenceServer(ABC):
     async def unload(self, snapshot: WeightSnapshot) -> None:
         """Drop an adapter. Whole weights are only ever replaced."""
 
+    async def sleep(self) -> None:  # noqa: B027
+        """Give up the GPU's memory until the next request, if it shares that with the learner and can."""
+
     async def call(self, path: str, body: dict[str, Any] | None = None, *, retries: int = 0) -> Any:
         """POST `body`, or GET if there is none. Return the reply's JSON, or its text if it is no JSON."""
         options: openai.RequestOptions = {"max_retries": retries}
@@ -81,9 +94,10 @@ class InferenceServer(ABC):
                 text = await self._http.get(path, cast_to=str, options=options)
             else:
                 text = await self._http.post(path, body=body, cast_to=str, options=options)
-        except openai.APIStatusError as error:
-            raise self.failure(path, f"status {error.status_code}, {error.body}") from None
         except openai.OpenAIError as error:
+            await self._raise_if_stopped()
+            if isinstance(error, openai.APIStatusError):
+                raise self.failure(path, f"status {error.status_code}, {error.body}") from None
             raise self.failure(path, str(error)) from None
         try:
             return json.loads(text)
@@ -96,3 +110,8 @@ class InferenceServer(ABC):
 
     async def close(self) -> None:
         await self._http.close()
+
+    async def _raise_if_stopped(self) -> None:
+        process = self._address.process
+        if process and (cause := await asyncio.to_thread(process.why_stopped, _EXIT_SECONDS)):
+            raise RunError(f"{cause} Pass --resume.", "model") from None

@@ -6,7 +6,9 @@ import math
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -17,9 +19,11 @@ from sapwood.core.sampling import FinishReason, Request, Sample
 from sapwood.model.affinity import Affinity
 from sapwood.model.policy import Policy
 from sapwood.model.remote import RemoteEngine
-from sapwood.model.servers.client import InferenceServer, WeightSnapshot
+from sapwood.model.servers.client import InferenceServer, ServerAddress, WeightSnapshot
 from sapwood.model.servers.sglang import Sglang
 from sapwood.model.servers.vllm import Vllm
+
+T = TypeVar("T")
 
 KINDS: dict[str | None, type[InferenceServer]] = {"vllm": Vllm, "sglang": Sglang}
 
@@ -31,12 +35,13 @@ class ServerEngine(RemoteEngine):
         self,
         policy: Policy,
         settings: SamplerSettings,
+        addresses: Sequence[ServerAddress],
         folder: Path,
         dtype: torch.dtype,
         loop: BackgroundLoop,
     ) -> None:
         super().__init__(policy, loaded=None)
-        self.servers = [KINDS[settings.server](url, settings) for url in settings.urls]
+        self.servers = [KINDS[settings.server](address, settings.timeout) for address in addresses]
         self.on_step: Callable[[Sequence[float]], None] = lambda gaps: None
         self._folder = folder
         self._dtype = dtype
@@ -79,6 +84,11 @@ class ServerEngine(RemoteEngine):
         reason: FinishReason = "stop" if ids[-1] in request.stop_ids else "length"
         return Sample(ids, logprobs, reason, snapshot.version)
 
+    def sample_until_done(self, work: Future[T]) -> T:
+        result = super().sample_until_done(work)
+        self._loop.submit(self._sleep_if_idle()).result()
+        return result
+
     def publish(self) -> None:
         self._publish(self._policy.save_trained, is_adapter=self._policy.settings.has_lora)
 
@@ -106,6 +116,12 @@ class ServerEngine(RemoteEngine):
                 f"Could not write {snapshot.folder}: {error}. Make room, or set sampler.folder."
             ) from error
         self._loop.submit(self._switch_to(snapshot)).result()
+
+    async def _sleep_if_idle(self) -> None:
+        """Off-policy training has replies in flight during an update, and then the servers stay awake."""
+        for server in self.servers:
+            if not any(snapshot.requests for snapshot in self._snapshots):
+                await server.sleep()
 
     async def _switch_to(self, snapshot: WeightSnapshot) -> None:
         # Every reply must come from one version. Adapters stand side by side, so replies in flight can end on

@@ -5,12 +5,14 @@ from typing import Any
 from sapwood.core.sampling import Request
 from sapwood.model.servers.client import RETRIES, Generation, InferenceServer, WeightSnapshot
 
+_ADMIN_KEY = "an --admin-api-key that is the key in sampler.key_env"
+
 
 class Sglang(InferenceServer):
     flags_for_adapters = (
-        "--enable-lora, a --max-lora-rank that fits, --lora-target-modules all and --dp-size 1"
+        f"--enable-lora, a --max-lora-rank that fits, --lora-target-modules all, --dp-size 1 and {_ADMIN_KEY}"
     )
-    flags_for_weights = "the model in model.name"
+    flags_for_weights = f"the model in model.name and {_ADMIN_KEY}"
     flags_for_temperature = "without SGLANG_RETURN_ORIGINAL_LOGPROB"
 
     async def connect(self) -> None:

@@ -1,7 +1,11 @@
 """The client of a vLLM server."""
 
+import asyncio
+
+import torch
+
 from sapwood.core.sampling import Request
-from sapwood.model.servers.client import RETRIES, Generation, InferenceServer, WeightSnapshot
+from sapwood.model.servers.client import RETRIES, Generation, InferenceServer, ServerAddress, WeightSnapshot
 
 
 class Vllm(InferenceServer):
@@ -11,7 +15,19 @@ class Vllm(InferenceServer):
     flags_for_weights = "VLLM_SERVER_DEV_MODE=1"
     flags_for_temperature = "with --logprobs-mode processed_logprobs"
 
+    def __init__(self, address: ServerAddress, timeout: float) -> None:
+        super().__init__(address, timeout)
+        self._is_asleep = False
+        self._changing_state = asyncio.Lock()
+
+    async def sleep(self) -> None:
+        async with self._changing_state:
+            if self._address.sleeps and not self._is_asleep:
+                await self.call("/sleep?level=1", {})  # its weights wait in main memory
+                self._is_asleep = True
+
     async def generate(self, request: Request, snapshot: WeightSnapshot) -> Generation:
+        await self._wake()
         body = {
             "model": snapshot.name if snapshot.is_adapter else self.model,
             "prompt": list(request.context),
@@ -34,6 +50,7 @@ class Vllm(InferenceServer):
         return Generation(choice["token_ids"], choice["logprobs"]["token_logprobs"])
 
     async def load(self, snapshot: WeightSnapshot) -> None:
+        await self._wake()
         if snapshot.is_adapter:
             await self.call(
                 "/v1/load_lora_adapter", {"lora_name": snapshot.name, "lora_path": str(snapshot.folder)}
@@ -49,3 +66,10 @@ class Vllm(InferenceServer):
     async def unload(self, snapshot: WeightSnapshot) -> None:
         if snapshot.is_adapter:
             await self.call("/v1/unload_lora_adapter", {"lora_name": snapshot.name})
+
+    async def _wake(self) -> None:
+        async with self._changing_state:
+            if self._is_asleep:
+                torch.cuda.empty_cache()  # or this process would keep the memory that the update took
+                await self.call("/wake_up", {})
+                self._is_asleep = False
