@@ -21,7 +21,7 @@ class ModelSettings(Settings):
     revision: str | None = Field(
         default=None,
         min_length=1,
-        description="The [branch, tag or commit](models.md#revisions) of a Hugging Face id.",
+        description="The [branch, tag or commit](loading.md#revisions) of a Hugging Face id.",
     )
     tokenizer: str | None = Field(
         default=None, description="A Hugging Face id or a folder, whose tokenizer replaces the model's own."
