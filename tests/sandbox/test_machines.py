@@ -1,5 +1,6 @@
 """Machines that are not like ours: an old bubblewrap, a kernel that refuses it, and container engines."""
 
+import os
 import shutil
 
 import pytest
@@ -52,13 +53,15 @@ def test_a_bubblewrap_without_size_gives_the_same_limits_and_no_more_rights(inst
         ({"kernel/apparmor_restrict_unprivileged_userns": 0}, "outside the container"),
     ],
 )
-def test_a_refused_bubblewrap_gets_the_steps_for_this_kernel(install, tmp_path, kernel, step):
+def test_a_refused_bubblewrap_gets_the_steps_for_this_kernel(install, tmp_path, monkeypatch, kernel, step):
     for name, value in kernel.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"{value}\n")
     install(bwrap=REFUSED)
-    with pytest.raises(InputError, match=f"RTM_NEWADDR.*\n?.*{step}"):
-        Sandbox()
+    for user, expected in [(1000, step), (0, "outside the container")]:
+        monkeypatch.setattr(os, "geteuid", lambda user=user: user)
+        with pytest.raises(InputError, match=f"RTM_NEWADDR.*\n?.*{expected}"):
+            Sandbox()
 
 
 def test_auto_goes_on_to_an_engine_that_starts_and_says_so(install, caplog):

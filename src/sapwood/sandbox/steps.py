@@ -1,5 +1,6 @@
 """What to do when a sandbox does not start on this machine."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -18,6 +19,10 @@ _LOAD_THE_PROFILE = """AppArmor keeps it from using a user namespace, as on Ubun
     sudo apt install bubblewrap apparmor-profiles
     sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
     sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
+_IN_A_CONTAINER = (
+    "It needs the right to make namespaces and mounts, which a container does not have by default. "
+    "Run Sapwood outside the container, or install Docker or Podman."
+)
 # Settings that forbid user namespaces when they are 0, with a value that allows them.
 _SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
 _NO_IMAGE = re.compile(r"no such image|image not known|unable to find image", re.I)
@@ -37,6 +42,8 @@ def steps_to_mend(backend: Backend, settings: SandboxSettings, cause: str) -> st
 def _for_bubblewrap(cause: str) -> str:
     if "Unknown option" in cause:
         return "Install bubblewrap 0.5 or newer, or else Docker or Podman."
+    if os.geteuid() == 0:  # root makes no user namespace, so the kernel's settings for them do not apply
+        return _IN_A_CONTAINER
     for name, value in _SWITCHES.items():
         if _kernel_setting(name) == "0":
             return f"User namespaces are turned off. To allow them, run `sudo sysctl {name}={value}`."
@@ -45,10 +52,7 @@ def _for_bubblewrap(cause: str) -> str:
         if Path(program).resolve() == Path(_PROFILED_PROGRAM):
             return _LOAD_THE_PROFILE
         return f"{_LOAD_THE_PROFILE}\nThat holds for {_PROFILED_PROGRAM}, so take {program} off the PATH."
-    return (
-        "It needs the right to make namespaces and mounts, which a container does not have by default. "
-        "Run Sapwood outside the container, or install Docker or Podman."
-    )
+    return _IN_A_CONTAINER
 
 
 def _kernel_setting(name: str) -> str | None:
