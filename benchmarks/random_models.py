@@ -29,7 +29,9 @@ SHAPES = {
 }
 
 
-def save_random_model(folder: Path, shape: str, texts: Iterable[str], template: str | None = None) -> str:
+def save_random_model(
+    folder: Path, shape: str, texts: Iterable[str], template: str | None = None, seed: int = 0
+) -> str:
     """Save a model whose tokenizer is fitted to `texts`, and return its name for a recipe."""
     tokenizer = fit_tokenizer(texts)
     tokenizer.model_max_length = CONTEXT
@@ -41,7 +43,7 @@ def save_random_model(folder: Path, shape: str, texts: Iterable[str], template: 
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     # Billions of random numbers take a CPU a minute.
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

@@ -102,15 +102,17 @@ def test_a_server_and_its_workers_end_when_the_run_is_killed(tmp_path):
 import pathlib, time
 from {ServerProcess.__module__} import ServerProcess
 log = pathlib.Path({str(tmp_path / "log")!r})
-server = ServerProcess("x", ["sh", "-c", "sleep 600 & echo $$ $!; wait"], {{}}, log)
+command = ["sh", "-c", "sleep 600 & echo $$ $!; wait"]
+server = ServerProcess("x", command, {{}}, log.with_name("weights"), log)
 time.sleep(600)
 """
     (tmp_path / "log").touch()
+    (tmp_path / "weights").mkdir()
     with subprocess.Popen([sys.executable, "-c", run]) as process:
         while not (pids := (tmp_path / "log").read_text().split()) and process.poll() is None:
             time.sleep(0.05)
         process.kill()
-    assert len(pids) == 2 and have_ended(list(map(int, pids)))
+    assert len(pids) == 2 and have_ended(list(map(int, pids))) and not (tmp_path / "weights").exists()
 
 
 def test_vllms_unguarded_routes_are_open_only_where_they_are_needed():

@@ -99,14 +99,14 @@ class EnvSource:
     def code_digest(self) -> str:
         return source_digest(self.file)
 
-    def files_digest(self) -> str:
+    def files_digest(self, pattern: str = "*") -> str:
         """A hash of the user's own code, with the modules that it imports and the files that it names."""
         roots = [self.file]
         if not self.is_live:  # or that file has its bases too
             roots += [Path(inspect.getfile(base)) for base in self.kind.__mro__ if issubclass(base, Env)]
         roots += [file for rewards in self.rewards for file in rewards.files]
         roots += files_named_in(self.settings.options)
-        return digest(sorted(NamedFile(path).digest for path in user_files(roots)))
+        return digest(sorted(NamedFile(path).digest for path in user_files(roots) if path.match(pattern)))
 
     def verifier_digest(self) -> str:
         """A hash of all that turns an episode into a score."""

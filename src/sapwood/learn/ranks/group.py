@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+import psutil
 import torch
 from torch import distributed
 
@@ -57,8 +60,8 @@ def joined(rendezvous: Rendezvous, rank: int) -> Iterator[RankGroup]:
     """Join the process group, and afterwards leave this process as it was."""
     backend = "nccl" if choose_hardware(rendezvous.model).device.type == "cuda" else "gloo"
     timeout = timedelta(seconds=rendezvous.timeout)
-    loopback = _loopback_variables() if rendezvous.url.startswith("file:") else {}
-    os.environ.update(loopback)
+    interfaces = _interface_variables(rendezvous.url)
+    os.environ.update(interfaces)
     hook = sys.excepthook  # which torch replaces
     try:
         distributed.init_process_group(backend, rendezvous.url, timeout, rendezvous.ranks, rank)
@@ -71,16 +74,26 @@ def joined(rendezvous: Rendezvous, rank: int) -> Iterator[RankGroup]:
         if distributed.is_initialized():
             distributed.destroy_process_group()
         sys.excepthook = hook
-        for name in loopback:
+        for name in interfaces:
             del os.environ[name]
 
 
-def _loopback_variables() -> dict[str, str]:
-    """Return the environment variables that keep the ranks on loopback, but for any that the user has set."""
-    interface = "lo0" if sys.platform == "darwin" else "lo"
-    return {
-        name: interface for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ
-    }
+def _interface_variables(url: str) -> dict[str, str]:
+    """Name the network interface that leads to rank 0, unless the user has.
+
+    Gloo would go by the machine's name, which often stands for a loopback address.
+    """
+    parts = urlsplit(url)
+    if parts.scheme == "file":
+        names = {"lo0" if sys.platform == "darwin" else "lo"}
+    else:
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.connect((parts.hostname, parts.port))  # which sends nothing, and only chooses a route
+            own_address = probe.getsockname()[0]
+        interfaces = psutil.net_if_addrs().items()
+        names = {name for name, entries in interfaces for entry in entries if entry.address == own_address}
+    variables = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys()
+    return dict.fromkeys(variables, min(names))
 
 
 @contextlib.contextmanager

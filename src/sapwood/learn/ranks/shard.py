@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Row
+from sapwood.core.errors import InputError
 from sapwood.learn.optimiser import Optimiser
 from sapwood.learn.ranks.group import RankGroup, Rendezvous
 from sapwood.model.network import Network
@@ -42,6 +43,10 @@ class Shard:
     def __init__(self, rendezvous: Rendezvous, group: RankGroup) -> None:
         self._group = group
         self._policy = load_policy(rendezvous.model, rendezvous.seed, tuned=False)
+        if len(set(group.gather(self._policy.digest))) > 1:
+            raise InputError(
+                f"{rendezvous.model.name} is not the same model on every learner's host. Copy it anew."
+            )
         self.network = self._policy.network
         hardware = self._policy.hardware
         precision = MixedPrecisionPolicy(

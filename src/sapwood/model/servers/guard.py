@@ -1,30 +1,33 @@
 """Runs a server, and ends it with all its children when standard input closes, as it does if a run is killed.
 
-It is a script of its own, and must lead its process group. Its arguments are the server's command.
+It is a script of its own, and must lead its process group. Its arguments are the folder of the server's
+weights, which it then removes, and the server's command.
 """
 
 import contextlib
 import os
+import select
+import shutil
 import signal
 import subprocess
 import sys
-import threading
 
+POLL_SECONDS = 0.1
 EXIT_SECONDS = 15
 
 
 def main() -> None:
-    server = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
-
-    def stop_when_input_closes() -> None:
-        sys.stdin.buffer.read()
-        server.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            server.wait(EXIT_SECONDS)
-        os.killpg(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=stop_when_input_closes, daemon=True).start()
-    print(f"The server exited with status {server.wait()}.", flush=True)
+    folder, *command = sys.argv[1:]
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    while server.poll() is None:
+        is_closed, _, _ = select.select([sys.stdin], [], [], POLL_SECONDS)  # as nothing is ever written
+        if is_closed:
+            server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(EXIT_SECONDS)
+            shutil.rmtree(folder, ignore_errors=True)
+            break
+    print(f"The server exited with status {server.returncode}.", flush=True)
     os.killpg(os.getpid(), signal.SIGKILL)  # its workers would keep the GPU's memory
 
 

@@ -76,7 +76,7 @@ def started_server(
     environment = command.environment | ({"CUDA_VISIBLE_DEVICES": own_gpu} if own_gpu else {})
     log_file = cache_folder("servers") / f"{kind}-{os.getpid()}-{needs.port}.log"
     log.info("Starting %s. Its log is %s.", kind, log_file)
-    with contextlib.closing(ServerProcess(kind, arguments, environment, log_file)) as process:
+    with contextlib.closing(ServerProcess(kind, arguments, environment, folder, log_file)) as process:
         process.wait_until_up(needs.port)
         yield ServerAddress(f"http://{LOOPBACK}:{needs.port}", needs.key, process, needs.sleeps)
 

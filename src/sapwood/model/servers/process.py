@@ -22,13 +22,16 @@ _ERROR = re.compile(r"\b\w*(?:Error|Exception|error): .*")
 
 
 class ServerProcess:
-    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Path
+    ) -> None:
+        """`folder` has its weights, and is removed with it."""
         self._name = name
         self._log = log
         log.touch(mode=0o600)
         with log.open("wb") as output:
             self._guard = subprocess.Popen(
-                [sys.executable, "-I", guard.__file__, *command],
+                [sys.executable, "-I", guard.__file__, folder, *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

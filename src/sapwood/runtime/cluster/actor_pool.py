@@ -38,6 +38,7 @@ class PooledActor:
     actor: Any
     load: int = 0  # the episodes that it hosts
     lost: bool = False
+    node: tuple[str, int] | None = None  # the address of its Ray node, where that is watched
 
     async def call(self, method: str, *arguments: Any) -> Any:
         """Call a method of the actor. Raises what the method raises, or `WorkerLost` if the actor is dead."""

@@ -5,13 +5,17 @@ import itertools
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+import ray
+
 from sapwood.config.settings import EnvSettings, Recipe, RolloutSettings
-from sapwood.core.deadlines import deadline_paused
+from sapwood.core.deadlines import deadline_paused, restart_deadline
+from sapwood.core.errors import InputError
 from sapwood.core.redaction import Remembered, redact_streams, remember, remembered
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
 from sapwood.runtime.cluster.actor_pool import ActorBase, ActorPool, PooledActor
+from sapwood.runtime.cluster.reachability import CONNECT_SECONDS, answers, loopback_addresses
 
 
 class EnvWorker(ActorBase):
@@ -25,6 +29,23 @@ class EnvWorker(ActorBase):
         self._pools = {label: EnvPool(find_env(env), settings) for label, env in envs.items()}
         self._hosts: dict[int, Host] = {}
         self._calls: dict[int, asyncio.Task[Any]] = {}  # the last of each host
+
+    async def check_host(
+        self, envs: Mapping[str, EnvSettings], digests: Mapping[str, str]
+    ) -> tuple[str, int]:
+        """Refuse a host on which an episode would go otherwise. Return the address of its Ray node."""
+        for label, env in envs.items():
+            if await asyncio.to_thread(_code_digest, env) != digests[label]:
+                raise InputError(f"its host has another version of the code of {env.name}")
+            for host, port in loopback_addresses(repr(env.options)):
+                if not await answers(host, port):
+                    raise InputError(
+                        f"[env] names {host}:{port}, where nothing listens on the worker's own host. "
+                        "Give an address that every node reaches"
+                    )
+        own_id = ray.get_runtime_context().get_node_id()
+        (node,) = (node for node in ray.nodes() if node["NodeID"] == own_id)
+        return node["NodeManagerAddress"], node["NodeManagerPort"]
 
     async def open(self, number: int, label: str) -> None:
         self._hosts[number] = self._pools[label].make_host()
@@ -56,10 +77,14 @@ class EnvWorkers:
     """The pool of `EnvWorker` actors, each with room for `cluster.episodes_per_worker` episodes."""
 
     def __init__(self, envs: Mapping[str, EnvSettings], recipe: Recipe) -> None:
+        settings = recipe.cluster
+        digests = {label: _code_digest(env) for label, env in envs.items() if settings.address}
+
         async def prepare(member: PooledActor) -> None:
             await member.call("prepare", envs, recipe.rollout, remembered())
+            if settings.address:
+                member.node = await member.call("check_host", envs, digests)
 
-        settings = recipe.cluster
         self._max_load = settings.episodes_per_worker
         self.actors = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
         self._numbers = itertools.count()
@@ -93,12 +118,11 @@ class _RemoteHost:
     async def open(self) -> None:
         with deadline_paused():  # waiting for a free worker is no fault of the environment
             self._member = await self._workers.acquire()
-        await self._member.call("open", self._number, self._label)
+        await self._call_worker("open", self._label)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        assert self._member
         try:
-            return await self._member.call("call", self._number, method, *arguments)
+            return await self._call_worker("call", method, *arguments)
         except WorkerLost:
             if method != "close":  # which has nothing left to do
                 raise
@@ -110,3 +134,24 @@ class _RemoteHost:
             # It is not awaited, so an actor that is stuck cannot hold up the episode's end.
             if not self._member.lost:
                 self._member.actor.release.remote(self._number)
+
+    async def _call_worker(self, method: str, *arguments: Any) -> Any:
+        assert self._member
+        watching = asyncio.create_task(_excuse_outages(self._member.node)) if self._member.node else None
+        try:
+            return await self._member.call(method, self._number, *arguments)
+        finally:
+            if watching:
+                watching.cancel()
+
+
+async def _excuse_outages(node: tuple[str, int]) -> None:
+    """Keep a call from timing out while its host is cut off. Ray takes a minute to give a node up."""
+    while True:
+        await asyncio.sleep(CONNECT_SECONDS)
+        if not await answers(*node):
+            restart_deadline()
+
+
+def _code_digest(env: EnvSettings) -> str:
+    return find_env(env).files_digest("*.py")  # of its other files, it may write some

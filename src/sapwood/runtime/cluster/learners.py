@@ -1,6 +1,7 @@
 """Learners on Ray, which then accounts for every GPU of the run."""
 
 import contextlib
+import itertools
 import os
 import socket
 from collections.abc import Iterator
@@ -55,10 +56,13 @@ def own_gpu(needed: int, timeout: float) -> Iterator[None]:
 def ray_followers(rendezvous: Rendezvous, *, across_nodes: bool) -> Iterator[Rendezvous]:
     """Start the followers as actors, and yield the rendezvous with its URL."""
     gpus = 1 if rendezvous.model.device == "cuda" else 0
-    kind = ray.remote(_Follower).options(num_gpus=gpus, num_cpus=0)
+    kind: Any = ray.remote(num_gpus=gpus, num_cpus=0)(_Follower)
     with_url = _on_this_node if across_nodes else on_this_machine
     with with_url(rendezvous) as rendezvous:
-        followers: list[Any] = [kind.remote() for _ in range(1, rendezvous.ranks)]
+        places = itertools.repeat("DEFAULT") if gpus else _node_by_node()
+        followers: list[Any] = [
+            kind.options(scheduling_strategy=next(places)).remote() for _ in range(1, rendezvous.ranks)
+        ]
         try:
             for rank, follower in enumerate(followers, 1):
                 follower.follow.remote(rendezvous, rank)
@@ -66,6 +70,13 @@ def ray_followers(rendezvous: Rendezvous, *, across_nodes: bool) -> Iterator[Ren
         finally:
             for follower in followers:
                 ray.kill(follower)
+
+
+def _node_by_node() -> Iterator[Any]:
+    """Ranks on one node's CPUs would only share its cores, so this node's turn comes last."""
+    here = ray.get_runtime_context().get_node_id()
+    nodes = sorted((node["NodeID"] for node in ray.nodes() if node["Alive"]), key=lambda node: node == here)
+    return (NodeAffinitySchedulingStrategy(node, soft=True) for node in itertools.cycle(nodes))
 
 
 @contextlib.contextmanager

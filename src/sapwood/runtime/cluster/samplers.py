@@ -12,7 +12,7 @@ import torch
 from sapwood.config.models import ModelSettings
 from sapwood.config.settings import Recipe
 from sapwood.core.background import BackgroundLoop, gather
-from sapwood.core.errors import RunError
+from sapwood.core.errors import InputError, RunError
 from sapwood.core.sampling import Request, Sample
 from sapwood.envs.hosts import MAX_WORKER_LOSSES, WorkerLost
 from sapwood.model.affinity import Affinity
@@ -36,9 +36,11 @@ class _SharedWeights:
 class SamplerWorker(ActorBase):
     """The actor, with a frozen copy of the policy and a sampler of its own."""
 
-    async def prepare(self, model: ModelSettings, seed: int, cache_gb: float | None) -> int:
+    async def prepare(self, model: ModelSettings, digest: str, seed: int, cache_gb: float | None) -> int:
         """Load the model, and return the capacity of its cache."""
         self._policy = await asyncio.to_thread(load_policy, model, seed, frozen=True)
+        if self._policy.digest != digest:
+            raise InputError(f"its host has another model under the name {model.name}")
         sampler = LocalSampler(self._policy, cache_gb)
         self._sampler = SamplerThread(sampler, "A sampler")
         return sampler.capacity
@@ -104,7 +106,10 @@ class RaySamplers(RemoteEngine):
         await gather(map(load, self.actors.ready))
 
     async def _prepare(self, member: PooledActor) -> None:
-        capacity = await member.call("prepare", self._model, self._recipe.seed, self._recipe.rollout.cache_gb)
+        recipe = self._recipe
+        capacity = await member.call(
+            "prepare", self._model, self._policy.digest, recipe.seed, recipe.rollout.cache_gb
+        )
         self.capacity = min(capacity, self.capacity or capacity)
         loaded = None
         while loaded is not self._weights:  # newer ones may come meanwhile

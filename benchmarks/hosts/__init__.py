@@ -1,0 +1,1 @@
+"""A run over several hosts, whose links are slow and get cut."""
