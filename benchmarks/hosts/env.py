@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from sapwood import Env, Step, Task
+from sapwood import Action, Env, Step, Task
 
 
 class Parity(Env):
@@ -18,10 +18,10 @@ class Parity(Env):
     def reset(self, task: Task, seed: int) -> str:
         return f"Say something about {task.data['number']}."
 
-    def step(self, action: str) -> Step:
+    def step(self, action: Action) -> Step:
         self._journal.touch()
         time.sleep(0.5)
-        self._reply = action
+        self._reply = action.text
         return Step("", done=True)
 
     def verify(self, task: Task) -> float:

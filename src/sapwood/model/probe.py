@@ -78,7 +78,7 @@ def build_network(
 
 def probe_sequences(network: Network, prefix: int = _PREFIX, branch: int = _BRANCH) -> list[list[int]]:
     """Return two sequences of arbitrary tokens, which share a prefix and then part."""
-    vocabulary = network.model.get_input_embeddings().num_embeddings
+    vocabulary = network.model.config.get_text_config().vocab_size
     tokens = [token % vocabulary for token in _ORDINARY_TOKENS[:vocabulary]]
     ids = np.resize(np.random.default_rng(0).permutation(tokens), prefix + 2 * branch).tolist()
     return [ids[: prefix + branch], ids[:prefix] + ids[prefix + branch :]]
