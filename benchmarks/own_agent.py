@@ -1,5 +1,6 @@
-"""python -m benchmarks.own_agent SEED...: train examples/own_agent/agent.py through `sapwood serve`."""
+"""python -m benchmarks.own_agent [--agent FILE] SEED...: train an example agent through `sapwood serve`."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -9,26 +10,34 @@ from pathlib import Path
 from sapwood.serve import serve
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "own_agent"
+AGENTS = ("agent.py", "agents_sdk.py", "anthropic_agent.py")
 DEFAULT_SEEDS = (0, 1, 2)
 
 
-def held_out_success(seed: int) -> dict[str, float]:
+def held_out_success(script: str, seed: int) -> dict[str, float]:
     """Serve the example's recipe to its agent, and return the success that the agent prints."""
     agents: list[subprocess.Popen[str]] = []
 
     def start_agent(url: str) -> None:
-        command = [sys.executable, EXAMPLE / "agent.py", url]
+        command = [sys.executable, EXAMPLE / script, url]
         agents.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
 
     with tempfile.TemporaryDirectory() as out:
         summary = serve(
             EXAMPLE / "recipe.toml", overrides={"seed": seed, "serve.port": 0}, out=out, on_ready=start_agent
         )
+        steps = map(json.loads, (Path(out) / "metrics.jsonl").read_text().splitlines())
+        gaps = [step["logprob_gap/max"] or 0.0 for step in steps]
     output, _ = agents[0].communicate()
     lines = map(str.split, output.splitlines())
-    return {"seed": seed, "seconds": round(summary.seconds)} | {name: float(value) for name, value in lines}
+    run = {"seed": seed, "seconds": round(summary.seconds), "largest_gap": max(gaps, default=0.0)}
+    return run | {name: float(value) for name, value in lines}
 
 
 if __name__ == "__main__":
-    for seed in map(int, sys.argv[1:] or DEFAULT_SEEDS):
-        print(json.dumps(held_out_success(seed)), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agent", choices=AGENTS, default=AGENTS[0])
+    parser.add_argument("seeds", type=int, nargs="*", default=DEFAULT_SEEDS)
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        print(json.dumps(held_out_success(arguments.agent, seed)), flush=True)

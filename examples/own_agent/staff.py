@@ -32,22 +32,28 @@ class Puzzle:
         boss = self.people[(index + 1) % STAFF_SIZE]
         return f"{name} lives in {self.cities[index]}. The boss of {name} is {boss}."
 
+    def is_solved_by(self, reply: str) -> bool:
+        return reply.strip().rstrip(".") == f"answer {self.answer}"
 
-def few_shot_examples() -> list[dict[str, str]]:
-    """Return two solved questions as chat messages, of which one takes one search and the other two."""
+
+def solved_examples() -> list[tuple[str, dict[str, str], str]]:
+    """Return two questions, each with the results of its searches by name, and with its last reply."""
     easy = Puzzle("example-1")
     person = easy.people[0]
     hard = Puzzle("example-2")
-    employee, boss = hard.people[:2]
     return [
-        {"role": "user", "content": f"Where does {person} live?"},
-        {"role": "assistant", "content": f"search {person}"},
-        {"role": "user", "content": easy.search(person)},
-        {"role": "assistant", "content": f"answer {easy.cities[0]}"},
-        {"role": "user", "content": hard.question},
-        {"role": "assistant", "content": f"search {employee}"},
-        {"role": "user", "content": hard.search(employee)},
-        {"role": "assistant", "content": f"search {boss}"},
-        {"role": "user", "content": hard.search(boss)},
-        {"role": "assistant", "content": f"answer {hard.answer}"},
+        (f"Where does {person} live?", {person: easy.search(person)}, f"answer {easy.cities[0]}"),
+        (hard.question, {name: hard.search(name) for name in hard.people[:2]}, f"answer {hard.answer}"),
     ]
+
+
+def few_shot_examples() -> list[dict[str, str]]:
+    """Return the solved questions as chat messages of plain text."""
+    messages = []
+    for question, searches, answer in solved_examples():
+        messages.append({"role": "user", "content": question})
+        for name, result in searches.items():
+            messages.append({"role": "assistant", "content": f"search {name}"})
+            messages.append({"role": "user", "content": result})
+        messages.append({"role": "assistant", "content": answer})
+    return messages

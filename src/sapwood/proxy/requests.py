@@ -1,16 +1,31 @@
 """The requests that a client may send, and the errors with which the others are refused."""
 
+import itertools
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from sapwood.chat.openai_message import ApiModel, ChatMessage
+from sapwood.chat.openai_message import ApiModel, ChatMessage, ChatToolCall
 from sapwood.core.env import Tool
 
 MAX_ERROR_CHARACTERS = 500  # an error may quote the request
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 
 Body = TypeVar("Body", bound=ApiModel)
+
+
+def _join_text_parts(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise ValueError("only text is read, and no images or files")
+    return "".join(part["text"] for part in content)
+
+
+JoinedText = Annotated[str, BeforeValidator(_join_text_parts)]
+TokenCount = Annotated[int, Field(ge=1)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+StopStrings = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(max_length=16)]
 
 
 class ApiError(Exception):
@@ -72,28 +87,81 @@ class StreamOptions(ApiModel):
     include_usage: bool = False
 
 
-class TextResponseFormat(ApiModel):
-    type: Literal["text"]
+class NamedSchema(ApiModel):
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+
+
+class ResponseFormat(ApiModel):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema = NamedSchema()
+
+    @model_validator(mode="after")
+    def _have_a_schema(self) -> Self:
+        if self.type == "json_schema" and self.json_schema.schema_ is None:
+            raise ValueError("the type json_schema needs a schema")
+        return self
+
+
+class IdentifiedCall(ChatToolCall):
+    id: str = ""
+
+
+class RequestMessage(ChatMessage):
+    """A message with the ids that pair a result with its call."""
+
+    tool_calls: tuple[IdentifiedCall, ...] = ()
+    tool_call_id: str = ""
 
 
 class ChatRequest(ApiModel):
-    """The body of a request for a chat completion."""
+    """The body of a request for a chat completion. Those of the other APIs are translated into it."""
 
-    messages: tuple[ChatMessage, ...]
+    messages: tuple[RequestMessage, ...]
     model: str = "sapwood"
     tools: tuple[ToolDefinition, ...] = ()
     tool_choice: Literal["auto", "none", "required"] | ToolDefinition = "auto"
-    max_tokens: Annotated[int, Field(ge=1)] | None = None
-    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat = ResponseFormat()
+    max_tokens: TokenCount | None = None
+    max_completion_tokens: TokenCount | None = None
+    temperature: Temperature | None = None
     seed: int | None = None
-    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(max_length=16)] = ()
+    stop: StopStrings = ()
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     # Other values of these would change the response, so they are refused and not ignored.
     n: Literal[1] = 1
     logprobs: Literal[False] = False
-    response_format: TextResponseFormat | None = None
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def callable_functions(self) -> list[FunctionDefinition]:
+        """The functions that `tool_choice` lets the reply call."""
+        functions = [tool.function for tool in self.tools]
+        if isinstance(self.tool_choice, ToolDefinition):
+            return [function for function in functions if function.name == self.tool_choice.function.name]
+        return [] if self.tool_choice == "none" else functions
+
+    @property
+    def reply_schema(self) -> dict[str, Any] | None:
+        """The JSON schema that a reply without calls must fit."""
+        if self.response_format.type == "json_schema":
+            return self.response_format.json_schema.schema_
+        return {"type": "object"} if self.response_format.type == "json_object" else None
+
+    @field_validator("messages")
+    @classmethod
+    def _order_results_as_calls(cls, messages: tuple[RequestMessage, ...]) -> tuple[RequestMessage, ...]:
+        """The model sees no ids, so only the order tells it which result answers which call."""
+        ordered: list[RequestMessage] = []
+        for is_result, run in itertools.groupby(messages, lambda message: message.role == "tool"):
+            calls = ordered[-1].tool_calls if is_result and ordered else ()
+            places = {call.id: place for place, call in enumerate(calls)}
+            ordered += sorted(run, key=lambda message: places.get(message.tool_call_id, len(calls)))
+        return tuple(ordered)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -106,15 +174,33 @@ class ChatRequest(ApiModel):
             raise ValueError("messages needs one from the user")
         return self
 
+    @model_validator(mode="after")
+    def _have_the_chosen_tool(self) -> Self:
+        if self.must_call and not self.callable_functions:
+            raise ValueError("tool_choice asks for a call of a tool that is not among the tools")
+        return self
+
 
 def parse_body(kind: type[Body], data: bytes) -> Body:
     """Read a request's JSON, or raise an `ApiError` that names its first problem."""
     try:
         return kind.model_validate_json(data)
     except ValidationError as error:
-        problem = error.errors()[0]
-        param = ".".join(map(str, problem["loc"])) or None
-        code = "invalid_json" if problem["type"] == "json_invalid" else "invalid_value"
-        cause = problem["msg"].removeprefix("Value error, ")
-        message = f"{param or 'The body'}: {cause}."
-        raise ApiError(400, code, message[:MAX_ERROR_CHARACTERS], param) from None
+        raise _refusal(error) from None
+
+
+def chat_request(**fields: Any) -> ChatRequest:
+    """Make the chat request that another API's amounts to, or raise as `parse_body` does."""
+    try:
+        return ChatRequest.model_validate(fields)
+    except ValidationError as error:
+        raise _refusal(error) from None
+
+
+def _refusal(error: ValidationError) -> ApiError:
+    problem = error.errors()[0]
+    param = ".".join(map(str, problem["loc"])) or None
+    code = "invalid_json" if problem["type"] == "json_invalid" else "invalid_value"
+    cause = problem["msg"].removeprefix("Value error, ")
+    message = f"{param or 'The body'}: {cause}."
+    return ApiError(400, code, message[:MAX_ERROR_CHARACTERS], param)

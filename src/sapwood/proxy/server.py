@@ -11,8 +11,8 @@ from starlette.requests import Request
 from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.listener import Listener
 from sapwood.proxy.recorder import RequestRecorder
+from sapwood.proxy.replies import ReplyStream
 from sapwood.proxy.requests import ApiError, ChatRequest
-from sapwood.proxy.responses import ReplyStream
 from sapwood.proxy.routes import RequestGuard, chat_routes, make_app
 
 MAX_REQUEST_BYTES = 64_000_000
@@ -34,7 +34,8 @@ class ProxyServer:
     def __init__(self) -> None:
         # Other programs of this machine can reach the port, so it takes a key that only our clients have.
         key = secrets.token_urlsafe()
-        routes = chat_routes(RequestGuard(key, MAX_REQUEST_BYTES), "/{episode}/v1", "sapwood", self._answer)
+        guard = RequestGuard(key, MAX_REQUEST_BYTES)
+        routes = chat_routes(guard, "/{episode}/v1", "sapwood", self._answer, self._count_tokens)
         self._listener = Listener(make_app(routes), listening_socket("127.0.0.1", 0))
         # An HTTP proxy that the machine's environment names must not get these requests.
         self._http = _SharedHttpClient(trust_env=False)
@@ -60,8 +61,14 @@ class ProxyServer:
         await self._listener.close()
 
     def _answer(self, request: Request, chat: ChatRequest) -> ReplyStream:
+        return self._recorder_of(request).answer(chat)
+
+    def _count_tokens(self, request: Request, chat: ChatRequest) -> int:
+        return self._recorder_of(request).count_tokens(chat)
+
+    def _recorder_of(self, request: Request) -> RequestRecorder:
         recorder = self._recorders.get(request.path_params["episode"])
         if recorder is None:
             message = "This episode is over. Use the client that the next is given."
             raise ApiError(410, "episode_closed", message)
-        return recorder.answer(chat)
+        return recorder

@@ -18,8 +18,8 @@ from sapwood.core.episode import Failure, Score
 from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.recorder import RequestRecorder
-from sapwood.proxy.requests import ApiError, ChatRequest
-from sapwood.proxy.responses import ReplyStream
+from sapwood.proxy.replies import ReplyStream
+from sapwood.proxy.requests import ApiError, ChatRequest, parse_body
 from sapwood.proxy.routes import RequestGuard, chat_routes, make_app
 from sapwood.serve.episode_queue import EpisodeQueue
 from sapwood.serve.open_episode import EpisodeKey
@@ -81,9 +81,9 @@ class ServeApp:
         guard = self._guard
         model = self._recipe.model.name
         routes = [
-            *chat_routes(guard, EPISODE_PATH, model, self._answer_recorded),
+            *chat_routes(guard, EPISODE_PATH, model, self._answer_recorded, self._count_tokens),
             guard.route("POST", f"{EPISODE_PATH}/reward", self._post_reward),
-            *chat_routes(guard, "/v1", model, self._answer_unrecorded),
+            *chat_routes(guard, "/v1", model, self._answer_unrecorded, self._count_tokens),
             guard.route("GET", "/v1/status", self._get_status),
         ]
         return make_app(routes)
@@ -114,6 +114,9 @@ class ServeApp:
         recorder = RequestRecorder(self._codec, Trace(seed, temperature, group_id=str(seed)))
         return self._track_stream(recorder.answer(chat))
 
+    def _count_tokens(self, _: Request, chat: ChatRequest) -> int:
+        return RequestRecorder(self._codec, Trace(0, 1.0, group_id="")).count_tokens(chat)
+
     async def _track_stream(self, stream: ReplyStream) -> ReplyStream:
         self._in_flight += 1
         try:
@@ -126,7 +129,7 @@ class ServeApp:
 
     async def _post_reward(self, request: Request) -> Response:
         key = _episode_key(request)
-        body = await self._guard.read_body(request, RewardRequest)
+        body = parse_body(RewardRequest, await self._guard.read_body(request))
         await self._queue.close_episode(key, body.outcome)
         await asyncio.sleep(0)  # lets a step that this reward completes begin, so that the status shows it
         return await self._get_status(request)

@@ -14,8 +14,8 @@ from sapwood.core.episode import Episode, Failure, Score
 from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.recorder import RequestRecorder
+from sapwood.proxy.replies import ReplyStream
 from sapwood.proxy.requests import ApiError, ChatRequest
-from sapwood.proxy.responses import ReplyStream
 from sapwood.serve.grouper import EpisodeGrouper
 from sapwood.serve.open_episode import EpisodeKey, OpenEpisode
 from sapwood.serve.patience import Patience
