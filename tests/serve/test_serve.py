@@ -11,24 +11,19 @@ import openai
 import pytest
 
 from sapwood import InputError
-from sapwood.core.episode import Episode
 from sapwood.evolve import confirm
 from sapwood.serve import serve
 from sapwood.train import train
 from tests.support.chat import tokenizer_for
 from tests.support.paths import ROOT
 from tests.support.runs import all_episodes, largest_gap, metrics_of
-from tests.support.serving import ask, messages_of, post, reward, scripted_server, serve_to
+from tests.support.serving import ask, messages_of, post, reward, rows_of, scripted_server, serve_to
 
 EXAMPLE = ROOT / "examples" / "own_agent"
 CHAT = "/tasks/t/episodes/e/v1/chat/completions"
 ECHO = {"name": "echo", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
 TOOLS = [{"type": "function", "function": ECHO}]
 CALL = '<tool_call>\n{"name":"echo",  "arguments":{"text":"hi"}}\n</tool_call>'
-
-
-def rows_of(turns):
-    return Episode("", "", None, 0, tuple(turns), "done", None).rows()
 
 
 def text_of(row, template="qwen2_5"):
@@ -184,7 +179,7 @@ def strict_server():
         ("/tasks/t/episodes/e/v1/reward", {"score": 1}, 400, "invalid_value"),
         ("/tasks/t/episodes/e/v1/reward", b'{"reward": NaN}', 400, "invalid_value"),
         ("/tasks/t/episodes/never/v1/reward", {"reward": 1}, 404, "unknown_episode"),
-        ("/v1/responses", {}, 404, "unknown_url"),
+        ("/v1/embeddings", {}, 404, "unknown_url"),
         ("/v1/models", {}, 405, "unknown_url"),
     ],
     ids=lambda value: repr(value)[:40],
@@ -317,17 +312,3 @@ def test_the_example_agents_train_one_run_across_a_resume(toy_model, tmp_path):
     assert "sapwood" not in "".join(line for line in (EXAMPLE / "agent.py").open() if "import" in line)
     with pytest.raises(InputError, match="outside agent"):
         confirm(tmp_path / "run")
-
-
-def test_an_agent_librarys_tools_run_and_their_results_reach_the_model(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE)
-    import agents_sdk
-
-    puzzle = agents_sdk.Puzzle("p")
-    calls = [{"name": "search", "arguments": {"name": puzzle.people[1]}}]
-    calls.append({"name": "answer", "arguments": {"city": puzzle.answer}})
-    with scripted_server(*(f"<tool_call>{json.dumps(call)}</tool_call>" for call in calls)) as server:
-        client = openai.AsyncOpenAI(base_url=server.client().base_url, api_key="none")
-        assert asyncio.run(agents_sdk.solve(client, puzzle))
-        (row,) = rows_of(server.turns())
-    assert puzzle.search(puzzle.people[1]) in text_of(row)

@@ -12,6 +12,7 @@ import openai
 
 from sapwood.config.loader import load_recipe
 from sapwood.core.background import BackgroundLoop
+from sapwood.core.episode import Episode
 from sapwood.core.sampling import Sample, token_ids
 from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
@@ -48,7 +49,9 @@ class SpellingSampler:
 
 
 @contextlib.contextmanager
-def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
+def scripted_server(
+    *replies, template="qwen2_5", key=None, sampler=None, tokenizer=None, context=2000, **overrides
+):
     """Overrides are written `serve__expire_after=1`."""
     changes = {name.replace("__", "."): value for name, value in overrides.items()}
     changes = {
@@ -57,8 +60,9 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
         "harness.tool_format": "auto",
     } | changes
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
-    sampler = SpellingSampler(replies, template)
-    codec = MessageCodec(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
+    sampler = sampler or SpellingSampler(replies, template)
+    tokenizer = tokenizer or tokenizer_for(template)
+    codec = MessageCodec(TokenClient.of(recipe.harness, tokenizer, sampler, context, ()))
     queue = EpisodeQueue(
         recipe, codec, SimpleNamespace(settings=recipe.algorithm, shaper=RewardShaper(recipe, {}))
     )
@@ -91,6 +95,10 @@ def messages_of(*texts):
     """The texts as the messages of a user and an assistant in turn."""
     roles = itertools.cycle(["user", "assistant"])
     return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def rows_of(turns):
+    return Episode("", "", None, 0, tuple(turns), "done", None).rows()
 
 
 def ask(client, messages, **options):

@@ -141,7 +141,7 @@ def serve_command(
     resume: Resume = False,
     as_json: AsJson = False,
 ) -> None:
-    """Train an agent that you already have, through an OpenAI-compatible endpoint."""
+    """Train an agent that you already have, through OpenAI's or Anthropic's API."""
     from sapwood.cli.show_training import show_summary
     from sapwood.serve import serve
 

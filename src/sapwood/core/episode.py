@@ -11,7 +11,7 @@ from typing import Any, Literal
 from sapwood.core.errors import Part
 from sapwood.core.image import Image
 from sapwood.core.message import Message, images_in
-from sapwood.core.sampling import FinishReason
+from sapwood.core.sampling import FinishReason, TokenMask
 from sapwood.core.task import Task
 from sapwood.core.usage import Usage
 
@@ -128,7 +128,8 @@ class Turn:
     token_versions: tuple[int, ...] = ()  # each reply token's policy version, if they differ
     purpose: Purpose = "action"
     seat: int = 0  # among the players of its role
-    # Under top-p or top-k, the choices of each sampled token, by its index. They are too many to be stored.
+    # Under top-p, top-k or a grammar, the choices of each sampled token, by its index: ids or a `TokenMask`.
+    # They are too many to be stored.
     kept_ids: Mapping[int, Any] = field(
         default_factory=dict, repr=False, compare=False, metadata={"exclude": True}
     )
@@ -185,6 +186,7 @@ class Row:
     sampled: list[int] = field(default_factory=list)  # the positions that the policy sampled
     sampler_logprobs: list[float] = field(default_factory=list)  # one for each of `sampled`
     allowed_ids: dict[int, Sequence[int]] = field(default_factory=dict)  # by position, if constrained
+    masks: dict[int, TokenMask] = field(default_factory=dict, kw_only=True)  # by position, in a grammar
     turn_ends: list[int] = field(default_factory=list)  # the position after each reply
     versions: list[int] = field(default_factory=list)  # the policy version of each of `sampled`
     role: str = AGENT
@@ -350,7 +352,11 @@ def _append_turn(row: Row, turn: Turn) -> None:
     row.ids += turn.added_ids
     reply_start = len(row.ids)
     row.allowed_ids.update(enumerate(turn.allowed_ids, reply_start))
-    row.allowed_ids.update({reply_start + index: ids for index, ids in turn.kept_ids.items()})
+    for index, choices in turn.kept_ids.items():
+        if isinstance(choices, TokenMask):
+            row.masks[reply_start + index] = choices
+        else:
+            row.allowed_ids[reply_start + index] = choices
     tokens = zip(turn.sampler_logprobs, turn.versions, strict=True)
     for position, (logprob, version) in enumerate(tokens, reply_start):
         if logprob is not None:

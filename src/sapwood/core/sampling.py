@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from sapwood.core.image import Image
@@ -31,6 +32,23 @@ class Truncation:
 
 
 @dataclass(frozen=True)
+class TokenMask:
+    """The tokens that a grammar allows. Inside a string those are nearly all, so each takes only a bit."""
+
+    bits: bytes  # token 0 is the lowest bit of the first byte, and no token past the end is allowed
+
+    @cached_property
+    def only_token(self) -> int | None:
+        """The token that it allows, if that is just one."""
+        number = int.from_bytes(self.bits, "little")
+        return number.bit_length() - 1 if number.bit_count() == 1 else None
+
+    def with_token(self, token: int) -> "TokenMask":
+        number = int.from_bytes(self.bits, "little") | 1 << token
+        return TokenMask(number.to_bytes(len(self.bits), "little"))
+
+
+@dataclass(frozen=True)
 class Request:
     """A request for one completion of a context."""
 
@@ -44,6 +62,7 @@ class Request:
     images: tuple[Image, ...] = ()  # those whose tokens are in the context
     conversation: str = ""  # a hint that its context begins much like that of the last with this name
     truncation: Truncation | None = None
+    mask: TokenMask | None = None  # like `allowed_ids`. `Sample.is_masked` says whether it was applied.
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,7 @@ class Sample:
     policy_version: int  # of the weights that sampled its last token
     token_versions: tuple[int, ...] = ()  # each token's, if the weights changed meanwhile
     kept_ids: tuple[Sequence[int], ...] = ()  # under truncation, those among which each token was drawn
+    is_masked: bool = False  # an inference server knows nothing of a request's mask
 
     @classmethod
     def of(

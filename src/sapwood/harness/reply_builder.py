@@ -8,7 +8,15 @@ from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
-from sapwood.core.sampling import FinishReason, Request, Sampler, token_ids, versions_if_mixed
+from sapwood.core.sampling import (
+    FinishReason,
+    Request,
+    Sample,
+    Sampler,
+    TokenMask,
+    token_ids,
+    versions_if_mixed,
+)
 from sapwood.core.usage import count_call
 from sapwood.harness.conversation import SamplingContext
 
@@ -38,7 +46,7 @@ class ReplyBuilder:
         self._logprobs: list[float | None] = []
         self._versions: list[int | None] = []
         self._allowed_ids: list[tuple[int, ...]] = []
-        self._kept_ids: dict[int, Sequence[int]] = {}  # by the token's index
+        self._kept_ids: dict[int, Sequence[int] | TokenMask] = {}  # by the token's index
 
     @property
     def room(self) -> int:
@@ -53,7 +61,7 @@ class ReplyBuilder:
         # Only the thinking budget stopped it, so a second request samples the rest of the reply.
         closing = self._template.encode(FORCED_CLOSE)
         if is_thinking(self._prefill + self._template.decode(self.ids)) and len(closing) < self.room:
-            self._insert(closing)
+            self.insert(closing)
         return await self.sample(self.room)
 
     async def choose(self, choices: Sequence[str]) -> FinishReason:
@@ -72,7 +80,7 @@ class ReplyBuilder:
             # The learner needs these to renormalise its log-probs as the sampler does.
             self._allowed_ids.append(allowed_ids)
             if len(allowed_ids) == 1:
-                self._insert(allowed_ids)
+                self.insert(allowed_ids)
             else:
                 await self.sample(1, allowed_ids)
             paths = [path for path in paths if path[depth] == self.ids[-1]]
@@ -80,31 +88,28 @@ class ReplyBuilder:
 
     async def sample(self, max_tokens: int, allowed_ids: tuple[int, ...] | None = None) -> FinishReason:
         """Extend the reply by one request to the sampler."""
-        sampling = self._sampling
-        request = Request(
-            context=self.prompt_ids + token_ids(self.ids),
-            max_tokens=max_tokens,
-            stop_ids=self._template.stop_ids,
-            temperature=sampling.temperature,
-            # The seed depends only on the place in the episode, so timing cannot change what is drawn.
-            seed=derive_seed(sampling.seed, len(sampling.turns), len(self.ids)),
-            allowed_ids=allowed_ids,
-            group=sampling.group_id,
-            images=self._images,
-            conversation=sampling.conversation or str(sampling.seed),
-        )
-        sample = await self._sampler.sample(request)
-        self._kept_ids.update(enumerate(sample.kept_ids, len(self.ids)))
-        self.ids += sample.ids
-        self._logprobs += sample.logprobs
-        self._versions += sample.versions
+        sample = await self._extend(max_tokens, allowed_ids=allowed_ids)
         return sample.finish_reason
+
+    async def sample_within(self, mask: TokenMask) -> bool:
+        """Sample one token among those of the mask. Returns False if the sampler ignored the mask."""
+        sample = await self._extend(1, mask=mask)
+        # Under truncation the learner gets the ids that were kept, which are among the mask's.
+        if sample.is_masked and not sample.kept_ids:
+            self._kept_ids[len(self.ids) - 1] = mask
+        return sample.is_masked
+
+    def insert(self, ids: Sequence[int]) -> None:
+        self.ids += ids
+        self._logprobs += [None] * len(ids)
+        self._versions += [None] * len(ids)
 
     def truncate(self, length: int) -> None:
         """Keep only the first `length` tokens."""
         del self.ids[length:]
         del self._logprobs[length:]
         del self._versions[length:]
+        self._kept_ids = {index: ids for index, ids in self._kept_ids.items() if index < length}
 
     def finish(self, observation: Sequence[Message], kept: int, text: str, reason: FinishReason) -> Turn:
         """Count the call, and return it as a turn whose prompt shares `kept` tokens with the last turn."""
@@ -121,7 +126,7 @@ class ReplyBuilder:
             finish_reason=reason,
             policy_version=policy_version,
             allowed_ids=tuple(self._allowed_ids),
-            kept_ids={index: ids for index, ids in self._kept_ids.items() if index < len(self.ids)},
+            kept_ids=dict(self._kept_ids),
             token_versions=versions_if_mixed(token_versions),
         )
 
@@ -133,7 +138,26 @@ class ReplyBuilder:
         turns = self._sampling.turns
         return turns[-1].policy_version if turns else 0
 
-    def _insert(self, ids: Sequence[int]) -> None:
-        self.ids += ids
-        self._logprobs += [None] * len(ids)
-        self._versions += [None] * len(ids)
+    async def _extend(
+        self, max_tokens: int, allowed_ids: tuple[int, ...] | None = None, mask: TokenMask | None = None
+    ) -> Sample:
+        sampling = self._sampling
+        request = Request(
+            context=self.prompt_ids + token_ids(self.ids),
+            max_tokens=max_tokens,
+            stop_ids=self._template.stop_ids,
+            temperature=sampling.temperature,
+            # The seed depends only on the place in the episode, so timing cannot change what is drawn.
+            seed=derive_seed(sampling.seed, len(sampling.turns), len(self.ids)),
+            allowed_ids=allowed_ids,
+            group=sampling.group_id,
+            images=self._images,
+            conversation=sampling.conversation or str(sampling.seed),
+            mask=mask,
+        )
+        sample = await self._sampler.sample(request)
+        self._kept_ids.update(enumerate(sample.kept_ids, len(self.ids)))
+        self.ids += sample.ids
+        self._logprobs += sample.logprobs
+        self._versions += sample.versions
+        return sample

@@ -4,17 +4,21 @@ Throughout, `hidden` is [states, width]. `tokens` is [sampled], and so is `state
 token which hidden state predicts it.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from sapwood.core.sampling import TokenMask
 from sapwood.model.cpu.matmul import add_matmul, matmul
 
 TILE_ELEMENTS = {"cpu": 1 << 19}  # logits held at once: few enough for a CPU's cache
 DEFAULT_TILE_ELEMENTS = 1 << 25
 TILE_ALIGNMENT = 256  # a tile's width is a multiple of this
+RULED_OUT = -1e9  # the logit of a masked token. It is finite, as a whole tile may be masked.
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,19 @@ class Head:
         layer = self.layer
         return _TiledLogprobs.apply(hidden, layer.weight, layer.bias, state_index, tokens, self, temperature)
 
+    def masked_logprobs(
+        self,
+        hidden: Tensor,
+        masks: Sequence[TokenMask],
+        state_index: Tensor,
+        tokens: Tensor,
+        temperature: float,
+    ) -> tuple[Tensor, Tensor]:
+        """As `logprobs`, but renormalised over the tokens that each state's mask allows."""
+        bits = stacked_bits(masks, len(self.layer.weight)).to(hidden.device)
+        head = _MaskedHead(self.layer, self.scale, self.cap, unmasked=self, bits=bits)
+        return head.logprobs(hidden, state_index, tokens, temperature)
+
     def summarise(
         self, hidden: Tensor, state_index: Tensor, tokens: Tensor, temperature: float
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,6 +105,35 @@ class Head:
         return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
 
 
+@dataclass(frozen=True)
+class _MaskedHead(Head):
+    """Masks each tile as it is computed, so a mask costs the same however many tokens it allows."""
+
+    unmasked: Head = field(kw_only=True)
+    bits: Tensor = field(kw_only=True)  # of each state's mask
+
+    def tile_logits(self, hidden: Tensor, span: slice) -> Tensor:
+        logits = self.unmasked.tile_logits(hidden, span)
+        return logits.masked_fill_(are_ruled_out(self.bits, span.start, logits.shape[1]), RULED_OUT)
+
+    def add_matmul(self, total: Tensor, left: Tensor, right: Tensor) -> None:
+        self.unmasked.add_matmul(total, left, right)
+
+
+def stacked_bits(masks: Sequence[TokenMask], vocabulary: int) -> Tensor:
+    """Return the masks' bytes, [masks, vocabulary / 8]. A model may have more tokens than its tokenizer."""
+    width = math.ceil(vocabulary / 8)
+    rows = bytearray().join(mask.bits[:width].ljust(width, b"\0") for mask in masks)
+    return torch.frombuffer(rows, dtype=torch.uint8).view(len(masks), width)
+
+
+def are_ruled_out(bits: Tensor, start: int, count: int) -> Tensor:
+    """Unpack `stacked_bits` for the tokens from `start`, a multiple of 8, on: [masks, count]."""
+    places = torch.arange(8, dtype=torch.uint8, device=bits.device)
+    span = bits[:, start // 8 : math.ceil((start + count) / 8), None]
+    return (span >> places & 1).flatten(1)[:, :count] == 0
+
+
 class OwnLogits:
     """The head of a model whose output layer is no `Head`: its "hidden states" are its own logits."""
 
@@ -100,6 +146,20 @@ class OwnLogits:
         logprobs = (hidden.float() / temperature).log_softmax(-1)
         entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
         return logprobs[state_index, tokens], entropy[state_index]
+
+    def masked_logprobs(
+        self,
+        hidden: Tensor,
+        masks: Sequence[TokenMask],
+        state_index: Tensor,
+        tokens: Tensor,
+        temperature: float,
+    ) -> tuple[Tensor, Tensor]:
+        vocabulary = hidden.shape[1]
+        ruled_out = are_ruled_out(stacked_bits(masks, vocabulary).to(hidden.device), 0, vocabulary)
+        return self.logprobs(
+            hidden.float().masked_fill(ruled_out, RULED_OUT), state_index, tokens, temperature
+        )
 
 
 class _TiledLogprobs(torch.autograd.Function):

@@ -38,10 +38,9 @@ class SamplingJob:
         stopped = token in self.request.stop_ids
         if stopped or len(self.ids) == self._original.max_tokens:
             reason: FinishReason = "stop" if stopped else "length"
+            sample = Sample.of(self.ids, self.logprobs, reason, self._versions, self._kept_ids)
             with suppress(InvalidStateError):  # cancelled meanwhile
-                self.result.set_result(
-                    Sample.of(self.ids, self.logprobs, reason, self._versions, self._kept_ids)
-                )
+                self.result.set_result(replace(sample, is_masked=self.request.mask is not None))
 
     def suspend(self) -> None:
         """Turn what it has drawn into context, so that other weights can go on from there."""

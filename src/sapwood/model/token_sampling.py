@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from sapwood.core.errors import RunError
 from sapwood.model.hardware import to_device
+from sapwood.model.head import are_ruled_out, stacked_bits
 from sapwood.model.jobs import SamplingJob
 from sapwood.model.truncation import truncate
 
@@ -18,7 +19,7 @@ _MIN_NOISE = 1e-30  # it is a divisor
 
 def draw(logits: Tensor, rows: Sequence[int], jobs: Sequence[SamplingJob], policy_version: int) -> None:
     """Give each job a token from its row of `logits`, which is [rows, vocabulary]. Jobs may share a row."""
-    if any(job.request.allowed_ids for job in jobs):
+    if any(job.request.allowed_ids or job.request.mask for job in jobs):
         # Jobs that share a row may allow different tokens, so each gets a copy.
         logits = _mask_disallowed(logits[list(rows)], jobs)
         rows = range(len(jobs))
@@ -78,4 +79,9 @@ def _mask_disallowed(logits: Tensor, jobs: Sequence[SamplingJob]) -> Tensor:
             allowed_logits = row[allowed]
             row.fill_(-torch.inf)
             row[allowed] = allowed_logits
+    masks = {row: job.request.mask for row, job in enumerate(jobs) if job.request.mask}
+    if masks:
+        bits = to_device(stacked_bits(list(masks.values()), logits.shape[1]), logits.device)
+        rows = list(masks)
+        logits[rows] = logits[rows].masked_fill_(are_ruled_out(bits, 0, logits.shape[1]), -torch.inf)
     return logits

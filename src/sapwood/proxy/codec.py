@@ -15,6 +15,7 @@ from sapwood.core.env import Tool
 from sapwood.core.message import Message
 from sapwood.harness.prompt import spells_out_tools, with_tools_explained
 from sapwood.harness.token_client import TokenClient
+from sapwood.proxy.constraint import GrammarCompiler
 from sapwood.proxy.requests import ChatRequest
 
 CACHED_TEMPLATES = 64  # one for each different list of tools
@@ -88,6 +89,7 @@ class MessageCodec:
 
     def __init__(self, client: TokenClient) -> None:
         self.client = client
+        self.grammars = GrammarCompiler(client.template)
         self._native_format = native_format(client.template.tokenizer)
         self._cached_template = functools.lru_cache(CACHED_TEMPLATES)(self._template_with_tools)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sapwood.chat.calls import as_value
 from sapwood.chat.openai_message import ChatMessage, ChatToolCall
 from sapwood.chat.reasoning import CLOSE
 from sapwood.chat.transcript import Transcript
@@ -19,6 +20,7 @@ from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.reply_builder import ReplyBuilder
 from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import MessageCodec, ParsedReply, RequestFormat, prefix_digests
+from sapwood.proxy.constraint import ConstrainedReply
 from sapwood.proxy.replies import ChatReply, ReplySoFar, ReplyStream
 from sapwood.proxy.reply_text import first_stop, safe_to_stream, split_reasoning, tokens_through
 from sapwood.proxy.requests import ApiError, ChatRequest
@@ -79,6 +81,11 @@ class RequestRecorder:
         """Sample a reply. It is recorded only once it is whole, so one that is abandoned is not trained."""
         prompt = self._admit(request)
         builder = self._new_builder(prompt)
+        source: ReplyBuilder | ConstrainedReply = builder
+        if request.must_call or request.reply_schema is not None:
+            source = self._codec.grammars.constrain(
+                request, prompt.request_format.call_format, builder, prompt.transcript.prefill
+            )
         decode = prompt.request_format.template.decode
         # With tools, only the whole reply shows which of its text is content.
         streams_content = request.stream and not prompt.request_format.tools
@@ -86,7 +93,7 @@ class RequestRecorder:
         self._in_flight += 1
         try:
             while True:
-                reason = await builder.sample(min(builder.room, CHUNK_TOKENS) if in_chunks else builder.room)
+                reason = await source.sample(min(builder.room, CHUNK_TOKENS) if in_chunks else builder.room)
                 text = decode(builder.ids[:-1] if reason == "stop" else builder.ids)
                 stop_string = first_stop(text, request.stop)
                 if stop_string:
@@ -172,6 +179,9 @@ class RequestRecorder:
             reason = "stop"
         reasoning, answer = split_reasoning(text, prefill)
         parsed = prompt.request_format.parse_reply(answer) if reason == "stop" else ParsedReply(answer)
+        # In Llama's format, JSON that fits the request's schema looks like a call without a name.
+        if parsed.bad_call and prompt.request.reply_schema is not None and as_value(answer) is not answer:
+            parsed = ParsedReply(answer)
 
         # The agent will send this reply back as data, and it must then become the very text that was sampled.
         tool_calls = tuple(ChatToolCall(function=call) for call in parsed.calls)

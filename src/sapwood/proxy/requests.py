@@ -88,7 +88,7 @@ class StreamOptions(ApiModel):
 
 
 class NamedSchema(ApiModel):
-    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    schema_: dict[str, Any] | None = Field(default=None, alias="schema")
 
 
 class ResponseFormat(ApiModel):

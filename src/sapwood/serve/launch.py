@@ -37,7 +37,7 @@ def serve(
     on_step: OnStep | None = None,
     on_ready: Callable[[str], None] | None = None,
 ) -> Summary:
-    """Train an outside agent through an OpenAI-compatible endpoint, until the recipe's steps are done.
+    """Train an outside agent through OpenAI's or Anthropic's API, until the recipe's steps are done.
 
     It answers chat requests, and trains on the episodes that get a reward. `on_ready` gets the server's URL,
     and must not block. It raises as `sapwood.train.train` does.

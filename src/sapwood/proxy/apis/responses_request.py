@@ -57,7 +57,7 @@ class FlatFunction(FunctionDefinition):
 
 class TextFormat(ApiModel):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    schema_: Json | None = Field(None, alias="schema")
+    schema_: Json | None = Field(default=None, alias="schema")
 
 
 class TextOptions(ApiModel):
