@@ -14,6 +14,12 @@ AGENTS = ("agent.py", "agents_sdk.py", "anthropic_agent.py")
 DEFAULT_SEEDS = (0, 1, 2)
 
 
+def largest_gap(folder: Path) -> float:
+    """The largest difference of a run between a log-prob of the sampler and that of the learner."""
+    steps = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return max(step["logprob_gap/max"] or 0.0 for step in steps)
+
+
 def held_out_success(script: str, seed: int) -> dict[str, float]:
     """Serve the example's recipe to its agent, and return the success that the agent prints."""
     agents: list[subprocess.Popen[str]] = []
@@ -26,11 +32,10 @@ def held_out_success(script: str, seed: int) -> dict[str, float]:
         summary = serve(
             EXAMPLE / "recipe.toml", overrides={"seed": seed, "serve.port": 0}, out=out, on_ready=start_agent
         )
-        steps = map(json.loads, (Path(out) / "metrics.jsonl").read_text().splitlines())
-        gaps = [step["logprob_gap/max"] or 0.0 for step in steps]
+        gap = largest_gap(Path(out))
     output, _ = agents[0].communicate()
     lines = map(str.split, output.splitlines())
-    run = {"seed": seed, "seconds": round(summary.seconds), "largest_gap": max(gaps, default=0.0)}
+    run = {"seed": seed, "seconds": round(summary.seconds), "largest_gap": gap}
     return run | {name: float(value) for name, value in lines}
 
 

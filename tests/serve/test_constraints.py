@@ -216,7 +216,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause():
 
 def test_a_sampler_without_masks_ends_a_call_that_is_begun_for_it_and_refuses_the_rest():
     rest = 'Rome", "floor": 3}}\n</tool_call>'
-    with random_server("qwen2_5", "x", rest, takes_masks=False) as server:
+    with random_server("qwen2_5", rest, takes_masks=False) as server:
         (call,) = (
             ask(server.client(), HELLO, tools=TOOLS, tool_choice=named("go")).choices[0].message.tool_calls
         )
