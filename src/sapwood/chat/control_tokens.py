@@ -35,6 +35,11 @@ class ControlTokens:
             lambda match: match[0] if match[0] in keep else _with_break(match[0]), text
         )
 
+    def tail(self, text: str, keep: Collection[str]) -> str:
+        """The text after its last control token that is not in `keep`."""
+        ends = [match.end() for match in self._unescaped.finditer(text) if match[0] not in keep]
+        return text[max(ends, default=0) :]
+
     def split(self, text: str) -> list[str]:
         """Split a text so that every second piece is an escaped control token."""
         return self._escaped.split(text)

@@ -1,17 +1,17 @@
 """Renders a long conversation turn by turn, at a cost that does not grow with its length.
 
 A template may rewrite earlier turns, as Qwen3's does by dropping their reasoning, so new messages cannot be
-rendered alone. Instead the template gets the opening, one stand-in reply and the last few exchanges, both
-without and with the new messages. If the text up to the stand-in stays the same, so do the turns that it
-stands for.
+rendered alone. Instead the template gets the opening, one stand-in exchange and the last few real ones,
+both without and with the new messages. If the text up to the stand-in's end stays the same, so do the turns
+that it stands for.
 """
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sapwood.chat.reasoning import CLOSE, OPEN
 from sapwood.chat.template import ChatTemplate
+from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, Speaker
 
@@ -20,8 +20,6 @@ _FIRST_WINDOW = 4  # messages
 _TRIAL_EXCHANGES = 64
 
 _MARK = "\ufdd1earlier\ufdd1"
-# It has reasoning, so that it shows when the template drops that of earlier replies.
-_STAND_IN = Message.of("assistant", f"{OPEN}\nearlier\n{CLOSE}\n\n{_MARK}")
 
 _passed_trial: weakref.WeakKeyDictionary[ChatTemplate, bool] = weakref.WeakKeyDictionary()
 
@@ -51,7 +49,9 @@ class Rendering:
 
 def shortened(template: ChatTemplate, messages: Sequence[Message]) -> Sequence[Message]:
     """Return as few messages as make the template write the same after them."""
-    window = _window(messages, len(messages) - _FIRST_WINDOW) if _is_long(template, messages) else None
+    window = (
+        _window(template, messages, len(messages) - _FIRST_WINDOW) if _is_long(template, messages) else None
+    )
     return window or messages
 
 
@@ -69,7 +69,7 @@ def _extended(template: ChatTemplate, text: str, messages: Sequence[Message], kn
     size = _FIRST_WINDOW
     new_count = len(messages) - known
     while True:
-        window = _window(messages, known - size)
+        window = _window(template, messages, known - size)
         if window is None:
             return None
         try:
@@ -82,13 +82,25 @@ def _extended(template: ChatTemplate, text: str, messages: Sequence[Message], kn
         size *= 2  # the rewriting reaches further back
 
 
-def _window(messages: Sequence[Message], start: int) -> list[Message] | None:
-    """Put the stand-in for the last reply up to `start`, and for all between the opening and that reply."""
+def _window(template: ChatTemplate, messages: Sequence[Message], start: int) -> list[Message] | None:
+    """Put a stand-in for the last exchange that ends before `start`, and for all since the opening."""
     opening = _opening_length(messages)
-    for index in range(start, opening, -1):
-        if messages[index].speaker == "assistant":
-            return [*messages[:opening], _STAND_IN, *messages[index + 1 :]]
-    return None
+    replies = (index for index in range(start, opening, -1) if messages[index].speaker == "assistant")
+    following = next(replies, None)
+    replaced = next(replies, None)
+    if following is None or replaced is None or following == replaced + 1:
+        return None
+    *observed, last = messages[replaced + 1 : following]
+    stand_in = _made_up_reply(template, "earlier", messages[replaced + 1].speaker)
+    return [*messages[:opening], stand_in, *observed, last.with_text(_MARK), *messages[following:]]
+
+
+def _made_up_reply(template: ChatTemplate, text: str, next_speaker: Speaker) -> Message:
+    """It has reasoning, so that it shows when the template drops that of earlier replies."""
+    conventions = template.conventions
+    has_call = next_speaker == "tool" and conventions.needs_fields
+    answer = conventions.calls.write(ToolCall("say", {"text": text})) if has_call else text
+    return Message.of("assistant", conventions.reasoning.write(text, answer))
 
 
 def _opening_length(messages: Sequence[Message]) -> int:
@@ -100,7 +112,7 @@ def _passes_trial(template: ChatTemplate, speaker: Speaker) -> bool:
     """Try the short way on a made-up conversation, which shows up a template that counts turns."""
     messages = [Message.of("user", "Hello")]
     for turn in range(_TRIAL_EXCHANGES):
-        messages.append(Message.of("assistant", f"{OPEN}\nthought {turn}\n{CLOSE}\n\nreply {turn}"))
+        messages.append(_made_up_reply(template, f"reply {turn}", speaker))
         messages.append(Message.of(speaker, f"result {turn}"))
     known = len(messages) - 2
     try:

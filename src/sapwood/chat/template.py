@@ -7,16 +7,20 @@ from typing import Any
 
 import jinja2
 
+from sapwood.chat import channels
 from sapwood.chat.control_tokens import BREAK, ControlTokens
+from sapwood.chat.entries import EntryWriter, list_tools, without_surrogates
+from sapwood.chat.fields import map_texts
 from sapwood.chat.images import ImageMarks, tokenizer_of
-from sapwood.chat.reasoning import CLOSE, OPEN
+from sapwood.chat.native import find_conventions
+from sapwood.chat.reasoning import HARMONY, THINK, is_thinking
+from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
 
 _PLACEHOLDER = "\ufdd1reply\ufdd1"  # a text that no template changes, to find where it puts a message
 _CUT_MARKER = "\n[... {} tokens cut ...]\n"
 _CACHE_SIZE = 256  # the episodes of a group say and see much the same
-_SURROGATES = re.compile("[\ud800-\udfff]")
 _GREETING = Message.of("user", "Hello")
 
 # For a base model, which has no template of its own.
@@ -49,17 +53,24 @@ class ChatTemplate:
         self._cached_render = functools.lru_cache(_CACHE_SIZE)(self._render)
         self._cached_encode = functools.lru_cache(_CACHE_SIZE)(self._encode_mid_text)
         self._options = dict(options or {})
-        if tools:
-            self._options["tools"] = list(tools)
+        self._tools = list(tools)
         self.source = self._template_source(tools)
+        self.conventions = find_conventions(tokenizer, self.source, self._options)
         self._controls = ControlTokens(tokenizer, self.source)
         self.special_ids = self._controls.special_ids
+        content = self._marks.content if self._marks else lambda text, images: text
+        self._writer = EntryWriter(self.conventions, self._controls, content)
+        if tools:
+            self._options["tools"] = map_texts(self._writer.escape_all_but_tags, self._tools)
         self._anchor: str = tokenizer.eos_token or ""
         self._takes_system = self._shows_system_messages()
         self._check_options(options or {}, tools)
 
         self.end_of_turn = self._find_end_of_turn()
-        self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
+        end_of_calls = self._first_special(self.conventions.after_calls)
+        self.end_of_calls = self.end_of_turn if end_of_calls is None else end_of_calls
+        ends = {tokenizer.eos_token_id, self.end_of_turn, self.end_of_calls}
+        self.stop_ids = frozenset({*stop_ids, *ends} - {None})
         self.reply_prefix = self._find_reply_prefix()
 
     def with_tools(self, tools: Sequence[Mapping[str, Any]]) -> "ChatTemplate":
@@ -71,14 +82,45 @@ class ChatTemplate:
         """The text that the model sees before its next reply."""
         return self._cached_render(tuple(messages))
 
-    def text_after_reply(self, before: Sequence[Message], after: Sequence[Message]) -> str:
-        """What the template puts between a reply and the next one, rendered in context."""
-        text = self.render([*before, Message.of("assistant", _PLACEHOLDER), *after])
-        if _PLACEHOLDER not in text:
+    def text_after_reply(
+        self, before: Sequence[Message], after: Sequence[Message], reply: str = "", stop_text: str = ""
+    ) -> str:
+        """What the template puts between a reply and the next one, rendered in context.
+
+        It leaves out the end of the turn, if the model has sampled that as `stop_text`.
+        """
+        has_results = bool(after) and after[0].speaker == "tool"
+        calls = self._writer.calls_in(reply) if has_results else ()
+        stand_in = _PLACEHOLDER
+        if calls:  # the template names them in their results
+            marked = [ToolCall(call.name, {"mark": _PLACEHOLDER}) for call in calls]
+            stand_in = self.conventions.calls.write_reply("", marked)
+        _, found, text = self.render([*before, Message.of("assistant", stand_in), *after]).rpartition(
+            _PLACEHOLDER
+        )
+        if not found:
             raise InputError(
                 "The chat template leaves the model's replies out. Use the model's own template.", "harness"
             )
-        return text.rpartition(_PLACEHOLDER)[2]
+        if calls:
+            text = text[max(0, text.find(self.decode([self.end_of_calls]))) :]
+        if stop_text and self.conventions.reasoning is HARMONY:  # whose past turns end with another token
+            text = text.removeprefix(channels.END)
+        return text.removeprefix(stop_text)
+
+    def prefill_of(self, prompt: str) -> str:
+        """The end of a prompt, where the template may have opened the reasoning."""
+        _, _, last_line = prompt.rstrip().rpartition("\n")
+        # Some templates put a whole conversation on one line, and the user's text may name the tags.
+        return self._controls.tail(last_line, keep=self.conventions.reasoning.tags | THINK.tags)
+
+    def with_tools_listed(self, instructions: str) -> str:
+        """The system message. DeepSeek-V3's templates write calls, but leave it to this to show the tools."""
+        if not self._tools or self.conventions.shows_tools or self.conventions.tool_format == "line":
+            return instructions
+        return "\n\n".join(
+            filter(None, [instructions, list_tools(self._tools, self.conventions.calls.example)])
+        )
 
     def encode(self, text: str) -> list[int]:
         """The ids of rendered text. Only the template's own control tokens become control tokens."""
@@ -87,18 +129,25 @@ class ChatTemplate:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
-    def encode_reply(self, text: str) -> list[int]:
+    def encode_reply(self, text: str, prefill: str = "") -> list[int]:
         """The ids of a reply that the model did not sample, with the token that would end its turn."""
-        text = self._controls.escape(_without_surrogates(text), keep=self._controls.tags)
-        return [*self._encode(self.reply_prefix + text), self.end_of_turn]
+        conventions = self.conventions
+        _, answer = conventions.reasoning.split(text)
+        end = self.end_of_calls if conventions.calls.read(answer) else self.end_of_turn
+        if is_thinking(text, prefill):  # or the whole reply would count as reasoning
+            text = conventions.closing + text
+        elif not conventions.reasoning.is_in(text):
+            text = conventions.before_answer.removeprefix(self.reply_prefix) + text
+        text = self._controls.escape(without_surrogates(text), keep=self._writer.reply_tags)
+        return [*self._encode(self.reply_prefix + text), end]
 
     def count(self, text: str) -> int:
         """The number of tokens that the text takes in an observation."""
-        return len(self._encode_as_text(_without_surrogates(text)))
+        return len(self._encode_as_text(without_surrogates(text)))
 
     def shorten(self, text: str, max_tokens: int) -> str:
         """The text within about `max_tokens`, keeping both ends and marking the cut."""
-        text = _without_surrogates(text)
+        text = without_surrogates(text)
         if len(text.encode()) <= max_tokens:  # a token has a byte at least
             return text
         ids = self._encode_as_text(text)
@@ -153,7 +202,7 @@ class ChatTemplate:
             )
         escaped = []
         in_opening = True
-        for message in messages:
+        for message in self._with_system_message(messages):
             if message.speaker not in ("system", "user"):
                 in_opening = False
             escaped.append(message.with_text(self._escape(message, in_opening=in_opening)))
@@ -164,26 +213,22 @@ class ChatTemplate:
             escaped = [merged, *rest]
         return self._apply(escaped)
 
-    def _escape(self, message: Message, *, in_opening: bool) -> str:
-        """A message's text, with the control tokens escaped that it has no right to.
+    def _with_system_message(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """The messages, with the tools in the first if the template does not show them."""
+        listing = self.with_tools_listed("")
+        if not listing:
+            return messages
+        first, *rest = messages
+        if first.speaker == "system":
+            return [first.with_text(self.with_tools_listed(first.text)), *rest]
+        return [Message.of("system", listing), *messages]
 
-        Instructions may name the tags, and a task may ask for reasoning in them. Results may not.
-        """
-        if message.speaker == "assistant":  # it must render as it was sampled, for its ids to be kept
-            return message.text
-        text = _without_surrogates(message.text)
-        if message.speaker == "system":
-            return self._controls.escape(text, keep=self._controls.tags)
-        if in_opening:
-            return self._controls.escape(text, keep=self._controls.tags & {OPEN, CLOSE})
-        return self._controls.escape(text)
+    def _escape(self, message: Message, *, in_opening: bool) -> str:
+        return self._writer.escape(message, in_opening=in_opening)
 
     def _apply(self, messages: Sequence[Message], without: str | None = None) -> str:
         marks = self._marks
-        entries = []
-        for message in messages:
-            content = marks.content(message.text, message.images) if marks else message.text
-            entries.append({"role": message.speaker, "content": content})
+        entries = self._writer.entries(messages)
         options = {name: value for name, value in self._options.items() if name != without}
         try:
             text = self.tokenizer.apply_chat_template(
@@ -205,11 +250,16 @@ class ChatTemplate:
 
     def _find_end_of_turn(self) -> int:
         """The token that ends a reply. Many models have one that their generation settings do not list."""
-        after_reply = self.encode(self.text_after_reply([_GREETING], [_GREETING]).lstrip())
-        if after_reply and after_reply[0] in self.special_ids:
-            return after_reply[0]
-        eos_id: int = self.tokenizer.eos_token_id
-        return eos_id
+        after_reply = self.text_after_reply([_GREETING], [_GREETING])
+        if self.conventions.reasoning is HARMONY:  # the token after a past reply also ends the reasoning
+            after_reply = channels.RETURN
+        special = self._first_special(after_reply)
+        return self.tokenizer.eos_token_id if special is None else special
+
+    def _first_special(self, text: str) -> int | None:
+        """The special token with which a text begins, if it does."""
+        ids = self.encode(text.lstrip())
+        return ids[0] if ids and ids[0] in self.special_ids else None
 
     def _find_reply_prefix(self) -> str:
         """A space, for a template that ends the prompt at "Assistant:" and writes one before the reply."""
@@ -231,7 +281,8 @@ class ChatTemplate:
                     f"Remove harness.template_options.{name}.",
                     "harness",
                 )
-        if tools and self._apply([_GREETING]) == self._apply([_GREETING], without="tools"):
+        is_listed = bool(self.with_tools_listed(""))
+        if tools and not is_listed and self._apply([_GREETING]) == self._apply([_GREETING], without="tools"):
             raise InputError(
                 "The model's chat template does not show tools. Set harness.tool_format=line.", "harness"
             )
@@ -244,7 +295,7 @@ class RawTemplate(ChatTemplate):
         return _with_any_bos(self.tokenizer, _RAW_TEMPLATE)
 
     def _escape(self, message: Message, *, in_opening: bool) -> str:
-        return _without_surrogates(message.text) if in_opening else super()._escape(message, in_opening=False)
+        return without_surrogates(message.text) if in_opening else super()._escape(message, in_opening=False)
 
     def _encode_mid_text(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
@@ -257,8 +308,3 @@ def has_option(template: str, name: str) -> bool:
 def _with_any_bos(tokenizer: Any, template: str) -> str:
     adds_bos = tokenizer.encode("Hello")[0] == tokenizer.bos_token_id
     return "{{ bos_token }}" + template if adds_bos else template
-
-
-def _without_surrogates(text: str) -> str:
-    """The text without lone surrogates, which a tokenizer refuses."""
-    return _SURROGATES.sub("\ufffd", text)

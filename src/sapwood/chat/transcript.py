@@ -51,7 +51,7 @@ class Transcript:
         self._stop_text = ""  # of the token that ended the last reply
         self.ids: TokenIds = token_ids()  # replaced at each change, so that others may keep it
         self.images: tuple[Image, ...] = images_in(past)
-        self.prefill = ""  # the last line of the context, where a template may have opened the reasoning
+        self.prefill = ""  # the end of the context, where a template may have opened the reasoning
 
     def observe(self, messages: Sequence[Message]) -> int:
         """Add messages and open the next reply. Returns how many of the earlier `ids` are unchanged."""
@@ -59,16 +59,15 @@ class Transcript:
         if self._earlier_reasoning == "keep" and self._text:
             # The template might drop the reasoning, so it writes only what follows the last reply.
             before_reply = shortened(self._template, self._messages[:-1])
-            after_reply = self._template.text_after_reply(before_reply, messages)
-            # The template writes the end of the turn, which the model has sampled already.
-            new_text = after_reply.removeprefix(self._stop_text)
+            reply = self._messages[-1].text
+            new_text = self._template.text_after_reply(before_reply, messages, reply, self._stop_text)
         else:
             self._rendering = self._rendering.of([*self._messages, *messages])
             self._keep_what_matches(self._rendering.text)
             new_text = self._rendering.text[len(self._text) :]
         self._messages += messages
         self.images += images_in(messages)
-        self.prefill = new_text.rstrip().rpartition("\n")[2]
+        self.prefill = self._template.prefill_of(new_text)
         self._append(new_text, self._template.encode(new_text))
         return shared_length(earlier_ids, self.ids)
 

@@ -82,6 +82,12 @@ class GuardSettings(Settings):
         return self
 
 
+ToolFormat = Literal[
+    "auto", "line", "hermes", "xml", "llama", "harmony", "gemma4", "mistral", "mistral_list", "glm45", "glm47",
+    "deepseek_v3", "deepseek_v31", "dsml", "olmo3", "lfm2",
+]  # fmt: skip
+
+
 class HarnessSettings(Settings):
     """Everything between the model and the environment."""
 
@@ -113,9 +119,7 @@ class HarnessSettings(Settings):
     rehearsals: Whole = Field(
         default=0, description="How many episodes the model imagines before each real one."
     )
-    tool_format: Literal["auto", "line", "hermes", "xml", "llama"] = Field(
-        default="auto", description="The format of tool calls."
-    )
+    tool_format: ToolFormat = Field(default="auto", description="The format of tool calls.")
     allowed_actions: bool = Field(
         default=False,
         description="Whether sampling is constrained to the actions that the environment lists.",
@@ -154,12 +158,12 @@ class HarnessSettings(Settings):
     )
     earlier_reasoning: Literal["template", "keep", "drop"] = Field(
         default="template",
-        description="Whether the `<think>` text of earlier turns stays in the context. `template` leaves it "
+        description="Whether the reasoning of earlier turns stays in the context. `template` leaves it "
         "to the chat template, as in deployment.",
     )
     thinking_budget: Count | None = Field(
         default=None,
-        description="After this many tokens of reasoning, `</think>` is inserted. It is not trained.",
+        description="After this many tokens of reasoning, the tag that closes it is inserted. That is not trained.",
     )
 
     observation_format: str = Field(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
+from sapwood.chat.reasoning import is_thinking
 from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
@@ -51,8 +51,8 @@ class ReplyBuilder:
         if reason == "stop" or self.room == 0:
             return reason
         # Only the thinking budget stopped it, so a second request samples the rest of the reply.
-        closing = self._template.encode(FORCED_CLOSE)
-        if is_thinking(self._prefill + self._template.decode(self.ids)) and len(closing) < self.room:
+        closing = self._template.encode(self._template.conventions.closing)
+        if is_thinking(self._template.decode(self.ids), self._prefill) and len(closing) < self.room:
             self._insert(closing)
         return await self.sample(self.room)
 
@@ -61,9 +61,8 @@ class ReplyBuilder:
 
         A token is sampled only where the trie branches, so only those tokens are trained.
         """
-        closing = FORCED_CLOSE if is_thinking(self._prefill) else ""
         # Each path ends with the token that ends a turn, so no choice is a prefix of another.
-        paths = [self._template.encode_reply(closing + choice) for choice in choices]
+        paths = [self._template.encode_reply(choice, self._prefill) for choice in choices]
         while len(self.ids) < min(map(len, paths)):
             if self.room == 0:
                 return "length"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sapwood.chat.calls import CallFormat
-from sapwood.chat.reasoning import FORCED_CLOSE, is_thinking
 from sapwood.chat.template import ChatTemplate, RawTemplate
 from sapwood.chat.transcript import Transcript
 from sapwood.config.harness import HarnessSettings
@@ -78,9 +77,7 @@ class TokenClient:
                 continue
             kept = transcript.observe(observation)
             added_ids = tuple(transcript.ids[kept:])
-            # Reasoning that the template opened is closed, or the whole reply would count as reasoning.
-            closing = FORCED_CLOSE if is_thinking(transcript.prefill + message.text) else ""
-            reply_ids = tuple(self.template.encode_reply(closing + message.text))
+            reply_ids = tuple(self.template.encode_reply(message.text, transcript.prefill))
             if len(transcript.ids) + len(reply_ids) > self.context_limit:
                 break
             text = transcript.reply(reply_ids, stopped=True)
