@@ -1,14 +1,17 @@
 """Tool-call formats."""
 
 import random
+from typing import get_args
 
 import pytest
 
 from sapwood import Tool, ToolCall
-from sapwood.chat.calls import FORMATS, HermesFormat, LineFormat
+from sapwood.chat.calls import FORMATS, BadCall, HermesFormat, LineFormat
 from sapwood.chat.native import native_format
+from sapwood.config.harness import ToolFormat
 from tests.support.chat import Scripted, play, tokenizer_for
 
+NATIVE = [name for name in FORMATS if name != "line"]
 ECHO = Tool("echo", "Say it back.", {"text": "What to say."})
 MOVE = Tool("move", "", {"name": "Who.", "steps": {"type": "integer"}, "note": "Why."}, optional=["note"])
 
@@ -108,8 +111,72 @@ def test_a_number_becomes_text_where_text_is_wanted_and_a_null_is_left_out():
     assert HermesFormat([MOVE]).parse(written) == (ToolCall("move", {"name": "7", "steps": 7}),)
 
 
-@pytest.mark.parametrize("name", ["hermes", "xml", "llama"])
+@pytest.mark.parametrize("name", NATIVE)
 def test_parallel_calls(name):
     calls = FORMATS[name]([ECHO])
     both = tuple(ToolCall("echo", {"text": text}) for text in "ab")
     assert calls.parse("\n".join(map(calls.write, both))) == both
+    reply = calls.write_reply("Let me see.", both)
+    assert calls.parse(reply) == both
+    assert calls.text_before_calls(reply) == ("" if name in ("llama", "mistral_list") else "Let me see.")
+
+
+def test_every_format_can_be_chosen():
+    assert get_args(ToolFormat) == ("auto", *FORMATS)
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_any_value_is_read_back(name):
+    schemas = {"from": "Text.", "max-price": {"type": "number"}, "rest": {"type": "object"}}
+    calls = FORMATS[name]([Tool("find-rooms", "", schemas)])
+    rest = {"a b": [True, None, -1.5, {}], "c": "None, {d: 1}"}
+    for text in ["", "7", 'it\'s "so"', "a\\d\nb), c=[", "é {x:1}", "'''"]:
+        call = ToolCall("find-rooms", {"from": text, "max-price": -2, "rest": rest})
+        assert calls.parse(calls.write(call)) == (call,)
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_a_call_that_fits_no_tool_is_read_but_refused(name):
+    calls = FORMATS[name]([ECHO])
+    for call, kind in [
+        (ToolCall("shout", {"text": "a"}), "unknown_tool"),
+        (ToolCall("echo"), "bad_arguments"),
+    ]:
+        assert calls.parse(calls.write(call)).kind == kind
+        assert calls.read(calls.write(call)) == (call,)
+    assert calls.parse("hello").kind == "no_call"
+    assert isinstance(calls.parse(calls.write(ToolCall("echo", {"text": "a"}))[:-2]), BadCall)
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_arguments_may_be_nested_32_levels_deep(name):
+    calls = FORMATS[name]([Tool("keep", "", {"value": {"type": "array"}})])
+    written = calls.write(ToolCall("keep", {"value": 12345}))
+    assert isinstance(calls.parse(written.replace("12345", "[" * 31 + "]" * 31)), tuple)
+    assert calls.parse(written.replace("12345", "[" * 32 + "]" * 32)).kind == "bad_json"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("harmony", '<|channel|>commentary to=functions.echo <|constrain|>json<|message|>{"text":"a\\nb"}'),
+        ("harmony", '<|channel|>analysis to=functions.echo<|message|>{"text":"a\\nb"}'),
+        ("mistral", '[TOOL_CALLS]echo[CALL_ID]a1b2c3d4e[ARGS]{"text": "a\\nb"}'),
+        (
+            "mistral_list",
+            '[TOOL_CALLS] [{"name": "echo", "arguments": {"text": "a\\nb"}, "id": "a1b2c3d4e"}]',
+        ),
+        ("gemma4", '<|tool_call>call:echo{ text: <|"|>a\nb<|"|> }<tool_call|>'),
+        ("lfm2", '<|tool_call_start|>[echo(text="a\nb",)]<|tool_call_end|>Let me check.'),
+        ("olmo3", "<function_calls>\necho(text = '''a\nb''')\n</function_calls>"),
+    ],
+)
+def test_other_spellings_of_a_call(name, text):
+    assert FORMATS[name]([ECHO]).parse(text) == (ToolCall("echo", {"text": "a\nb"}),)
+
+
+@pytest.mark.parametrize(
+    "call", ["echo(text=len('a'))", "echo('a')", "echo(text=b'a')", "echo(text='a') + 1"]
+)
+def test_a_pythonic_call_takes_only_named_literals(call):
+    assert FORMATS["olmo3"]([ECHO]).parse(f"<function_calls>{call}</function_calls>").kind == "bad_json"

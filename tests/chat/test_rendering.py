@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sapwood import InputError
+from benchmarks.models import templates
+from sapwood import InputError, ToolCall
 from sapwood.chat.rendering import Rendering
 from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
@@ -60,6 +61,34 @@ def test_a_real_template_gives_the_text_of_the_whole_conversation(family):
     template = template_of((SHIPPED / f"{family}.jinja").read_text("utf-8"))
     for seed in range(3):
         assert_renders_as_a_whole(template, seed)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", templates.FAMILIES)
+def test_so_does_one_with_calls_and_reasoning_in_its_own_format(name, monkeypatch):
+    family = templates.FAMILIES[name]
+    template = ChatTemplate(templates.tokenizer_for(family), options=family.options)
+    own = template.conventions
+    whole = template.render
+    sizes = []
+    monkeypatch.setattr(template, "render", lambda messages: sizes.append(len(messages)) or whole(messages))
+    rng = random.Random(0)
+    messages = [Message.of("user", "hello")]
+    rendering = Rendering(template)
+    for turn in range(40):
+        call = own.calls.write(ToolCall(f"tool{turn}", {"turn": turn}))
+        moves = [(call, ["tool"])] * 4 + [
+            (call[:-2], ["tool"]),
+            (call, ["tool", "user"]),
+            ("again", ["user"]),
+        ]
+        answer, speakers = rng.choice(moves) if turn < 36 else moves[0]
+        messages.append(Message.of("assistant", own.reasoning.write(f"step {turn}", answer)))
+        messages += [Message.of(speaker, f"there {turn}") for speaker in speakers]
+        sizes.clear()
+        rendering = rendering.of(messages)
+        assert rendering.text == whole(messages)
+    assert rendering.can_shorten and max(sizes) < 16
 
 
 @pytest.mark.parametrize("text", COUNTING.values(), ids=COUNTING)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sapwood.chat.reasoning import style_of_reply
 from sapwood.config.objects import tasks as stored_tasks
 from sapwood.core import main_thread
 from sapwood.core.env import Action, Env, Opening, Step, Tool, ToolCall
@@ -162,7 +163,7 @@ def _as_message(action: Action, *, has_tools: bool) -> dict[str, Any]:
     if not has_tools:
         return {"role": "assistant", "content": action.with_reasoning}
     message: dict[str, Any] = {"role": "assistant", "content": action.text}
-    reasoning = action.with_reasoning.rpartition("</think>")[0].removeprefix("<think>").strip()
+    reasoning, _ = style_of_reply(action.with_reasoning).split(action.with_reasoning)
     if reasoning:
         message["reasoning_content"] = reasoning
     if action.calls:

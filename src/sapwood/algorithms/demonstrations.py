@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sapwood.chat.calls import FORMATS, BadCall, CallFormat, HermesFormat, LineFormat
-from sapwood.chat.native import native_format
+from sapwood.chat.native import Conventions, native_format
+from sapwood.chat.reasoning import CLOSE, THINK
 from sapwood.core.env import Tool
 from sapwood.core.episode import Turn
 from sapwood.core.message import Message
@@ -41,9 +42,11 @@ def as_turns(
     elif conversation[0].speaker != "system":
         messages += harness.first_messages(())
 
+    if call_format and not call_format.is_parallel:
+        conversation = _one_call_at_a_time(conversation)
     trained = set()
     for entry in conversation:
-        message = _as_message(entry, call_format)
+        message = _as_message(entry, call_format, client.template.conventions)
         # In the line format, the harness gives the results of parallel calls in one message.
         if entry.speaker == "tool" and message.speaker == messages[-1].speaker == "user":
             previous = messages.pop()
@@ -115,10 +118,37 @@ def _has_other_tools(tools: Sequence[Tool], env_tools: Sequence[Tool]) -> bool:
     return any(known.get(tool.name) != set(tool.parameters) for tool in tools)
 
 
-def _as_message(entry: ExampleMessage, call_format: CallFormat | None) -> Message:
-    calls = [call_format.write(call) for call in entry.calls] if call_format else []
-    if call_format and call_format.schemas():
-        return Message.of(entry.speaker, "\n".join(filter(None, [entry.content, *calls])))
-    # In the line format a call stands alone, and its result comes from the user.
-    speaker = "user" if entry.speaker == "tool" else entry.speaker
-    return Message.of(speaker, "\n".join(calls) or entry.content)
+def _one_call_at_a_time(conversation: Sequence[ExampleMessage]) -> list[ExampleMessage]:
+    """Give each of a reply's calls a turn of its own, if each has a result."""
+    entries: list[ExampleMessage] = []
+    waiting: list[ExampleMessage] = []
+    for index, entry in enumerate(conversation):
+        count = len(entry.tool_calls)
+        following = [later.speaker for later in conversation[index + 1 : index + 1 + count]]
+        if count > 1 and following == ["tool"] * count:
+            first, *others = entry.tool_calls
+            waiting = [entry.model_copy(update={"content": "", "tool_calls": (call,)}) for call in others]
+            entries.append(entry.model_copy(update={"tool_calls": (first,)}))
+            continue
+        entries.append(entry)
+        if waiting:
+            entries.append(waiting.pop(0))
+    return entries
+
+
+def _as_message(entry: ExampleMessage, call_format: CallFormat | None, conventions: Conventions) -> Message:
+    if entry.speaker == "assistant":
+        return Message.of("assistant", _write_reply(entry, call_format, conventions))
+    # In the line format, a result comes from the user.
+    is_from_user = entry.speaker == "tool" and not (call_format and call_format.schemas())
+    return Message.of("user" if is_from_user else entry.speaker, entry.content)
+
+
+def _write_reply(entry: ExampleMessage, call_format: CallFormat | None, conventions: Conventions) -> str:
+    """The reply in the model's own format. A file has reasoning between <think> tags, whatever the model."""
+    has_own_way = conventions.writes_reasoning or conventions.reasoning is not THINK
+    is_rewritten = has_own_way and CLOSE in entry.content
+    reasoning, text = THINK.split(entry.content) if is_rewritten else ("", entry.content)
+    if call_format:
+        text = call_format.write_reply(text, entry.calls)
+    return conventions.with_reasoning(reasoning, text) if is_rewritten else text

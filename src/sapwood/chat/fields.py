@@ -1,4 +1,4 @@
-"""Messages as a chat template takes them: a reply's reasoning and calls as fields, and results with their ids."""
+"""A reply as a chat template takes it, with reasoning and calls as fields, and its results with their ids."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

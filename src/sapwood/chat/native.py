@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from sapwood.chat.calls import FORMATS, CallFormat, HermesFormat
+from sapwood.chat.calls.pythonic import Lfm2Format
 from sapwood.chat.fields import Entry, reply_entries
 from sapwood.chat.reasoning import THINK, ReasoningStyle, style_of_template
 from sapwood.core.env import Tool, ToolCall
@@ -19,7 +20,7 @@ _TOOL = Tool("look_up", "Finds the meaning of a word.", {"word": "The word."})
 _CALL = ToolCall("look_up", {"word": "sapwood"})
 _SCHEMAS = HermesFormat([_TOOL]).schemas()
 # Texts that no template has of its own.
-_QUESTION = "What is sapwood?"
+_QUESTION = "What does that word mean?"
 _REASONING = "Better look it up."
 _PROSE = "One moment, please."
 _RESULT = "The young wood of a tree."
@@ -41,7 +42,9 @@ class Conventions:
     takes_prose_beside_calls: bool = True
     takes_results_without_calls: bool = True
     takes_empty_replies: bool = True
-    closing: str = THINK.closing  # what ends the reasoning
+    writes_reasoning: bool = False
+    opening: str = THINK.opening  # what a reply has before its reasoning; nothing if the prompt has that
+    closing: str = THINK.closing  # and after it
     before_answer: str = ""  # what it writes between the prompt and a reply without reasoning
     after_calls: str = ""
 
@@ -49,6 +52,10 @@ class Conventions:
     def calls(self) -> CallFormat:
         """The format, with no tools to check calls against."""
         return FORMATS[self.tool_format](())
+
+    def with_reasoning(self, reasoning: str, answer: str) -> str:
+        """A reply as the model would write it."""
+        return self.opening + reasoning + self.closing + self.reasoning.after_reasoning(answer)
 
 
 def native_format(tokenizer: Any) -> str:
@@ -69,9 +76,9 @@ def find_conventions(tokenizer: Any, source: str, options: Mapping[str, Any]) ->
 @functools.cache
 def _warn_of_unknown_format(model: str) -> None:
     log.warning(
-        f"The chat template of {model or 'the model'} shows tools, but writes calls in no format that Sapwood "
-        "knows. The model gets the line format, on which it was not trained. To choose a format, or to keep "
-        "this one without the warning, set harness.tool_format."
+        f"The chat template of {model or 'the model'} shows tools, but Sapwood does not know how it writes "
+        "calls. The model gets the line format, on which it was not trained. Set harness.tool_format to "
+        "choose a format."
     )
 
 
@@ -83,9 +90,7 @@ class _Probe:
         self._source = source
         self._options = {**options, "tools": _SCHEMAS}
         self._prompt = self._render([])
-        self._as_json = False
-        if not self._render(self._exchange()):
-            self._as_json = True
+        self._as_json = not self._render(reply_entries("", "", [_CALL], [_RESULT]))
 
     def conventions(self) -> Conventions:
         style = style_of_template(self._source)
@@ -93,7 +98,8 @@ class _Probe:
         name = self._format_written() or (shows_tools and self._format_in_vocabulary()) or "line"
         call = FORMATS[name](()).write(_CALL)
         _, has_call, after_calls = self._render(self._exchange()).rpartition(call)
-        reasoned = _between(self._render(self._exchange(_REASONING)), _REASONING, call)
+        opening, writes_reasoning, _ = self._after_prompt(self._exchange(_REASONING)).partition(_REASONING)
+        closing = _between(self._render(self._exchange(_REASONING)), _REASONING, call)
         return Conventions(
             tool_format=name,
             reasoning=style,
@@ -103,7 +109,9 @@ class _Probe:
             takes_prose_beside_calls=self._takes_prose(),
             takes_results_without_calls=_RESULT in self._render(reply_entries("", _PROSE, (), [_RESULT])),
             takes_empty_replies=bool(self._render([*reply_entries("", ""), _USER])),
-            closing=reasoned if style.close_tag in reasoned else style.closing,
+            writes_reasoning=bool(writes_reasoning),
+            opening=opening if writes_reasoning else style.opening,
+            closing=closing if style.close_tag in closing else style.closing,
             before_answer=_between(self._after_prompt([*reply_entries("", _ANSWER), _USER]), "", _ANSWER),
             after_calls=after_calls if has_call else "",
         )
@@ -116,34 +124,35 @@ class _Probe:
             if text.count(call_format.write(_CALL)) == 2:
                 return name
         # Failing that, the template may quote in another way, or add the call's id.
-        first_reply = _between(text, _QUESTION, _RESULT) or text.partition(_RESULT)[0]
-        first_reply, _, _ = first_reply.partition(self._tokenizer.eos_token or _RESULT)
+        first_reply, _, _ = _between(text, _QUESTION, _RESULT).partition(self._tokenizer.eos_token or _RESULT)
         for name, call_format in formats.items():
-            if call_format.read(first_reply) == (_CALL,) and text.count(call_format.markers[0]) >= 2:
+            if call_format.read(first_reply) == (_CALL,) and text.count(_CALL.name) > 2:
                 return name
         return None
 
     def _format_in_vocabulary(self) -> str | None:
-        """The first templates of LFM2 leave the calls in a reply's text, and only its tokens show the format."""
-        return "lfm2" if FORMATS["lfm2"].markers[0] in self._tokenizer.get_added_vocab() else None
+        """LFM2's first templates leave calls in a reply's text, so only its tokens show the format."""
+        return "lfm2" if Lfm2Format.opening in self._tokenizer.get_added_vocab() else None
 
     def _needs_fields(self, call: str) -> bool:
         """Whether a reply that is given as the model samples it is rendered otherwise than its fields."""
-        if _CALL.arguments["word"] not in self._render(self._exchange()).replace(_QUESTION, ""):
+        if _CALL.arguments["word"] not in self._render(self._exchange()):
             return False  # it ignores the fields
         for reasoning in (_REASONING, ""):  # a prompt may have closed the reasoning already
             as_fields = self._exchange(reasoning)
             before_call, found, _ = self._after_prompt(as_fields).partition(call)
             if found:
                 as_text = reply_entries("", before_call + call, (), [_RESULT])
-                later = [*reply_entries("", _ANSWER), _USER]
-                return any(
-                    self._render(as_text + rest) != self._render(as_fields + rest) for rest in ([], later)
-                )
+                return not self._renders_alike(as_text, as_fields)
         return True
 
+    def _renders_alike(self, exchange: list[Entry], other: list[Entry]) -> bool:
+        """Whether two exchanges give the same text, both while calls go on and after the user's next turn."""
+        endings: list[list[Entry]] = [[], [*reply_entries("", _ANSWER), _USER]]
+        return all(self._render(2 * exchange + end) == self._render(2 * other + end) for end in endings)
+
     def _takes_prose(self) -> bool:
-        """Whether prose goes before a call. gpt-oss's template refuses it, and Gemma 4's ends the turn with it."""
+        """Whether prose goes before a call. gpt-oss refuses it, and Gemma 4 ends the turn with it."""
         entries = reply_entries(_REASONING, _PROSE, [_CALL], [_RESULT], arguments_as_json=self._as_json)
         _, found, after_result = self._render(entries).partition(_RESULT)
         return bool(found) and _PROSE not in after_result

@@ -1,6 +1,7 @@
-"""A reply's reasoning, in each family's style. Some templates open it themselves, so a reply may only close it.
+"""A reply's reasoning, in each family's style.
 
-`prefill` is what the template wrote just before the reply.
+Some templates open the reasoning themselves, so a reply may only close it. `prefill` is what the template
+wrote just before the reply.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ class ReasoningStyle:
     close_tag: str
     label: str = ""  # between the first tag and the reasoning
     closing: str = ""  # the second tag with the spacing around it
+
+    @property
+    def opening(self) -> str:
+        return self.open_tag + self.label
 
     @property
     def tags(self) -> frozenset[str]:
@@ -44,12 +49,16 @@ class ReasoningStyle:
             reasoning = reasoning.lstrip().removeprefix(self.open_tag).removeprefix(self.label.strip())
         return reasoning.strip(), answer.lstrip("\n")
 
+    def after_reasoning(self, answer: str) -> str:
+        """An answer as it stands in a reply."""
+        return answer
+
     def write(self, reasoning: str, answer: str) -> str:
-        return self.open_tag + self.label + reasoning + self.closing + answer
+        return self.opening + reasoning + self.closing + self.after_reasoning(answer)
 
 
 class ChannelStyle(ReasoningStyle):
-    """Reasoning on the analysis channel. An answer is bare text, unless it has calls, which keep their headers."""
+    """Reasoning on the analysis channel. An answer is bare text, but calls keep their headers."""
 
     @property
     def tags(self) -> frozenset[str]:
@@ -74,10 +83,8 @@ class ChannelStyle(ReasoningStyle):
         has_calls = any(message.recipient is not None for message in others)
         return reasoning, channels.write_messages(others) if has_calls else channels.join_bodies(others)
 
-    def write(self, reasoning: str, answer: str) -> str:
-        return super().write(
-            reasoning, answer if self.begins(answer) else channels.on_channel("final", answer)
-        )
+    def after_reasoning(self, answer: str) -> str:
+        return answer if self.begins(answer) else channels.on_channel("final", answer)
 
 
 THINK = ReasoningStyle(OPEN, CLOSE, "\n", f"\n{CLOSE}\n\n")
@@ -115,13 +122,9 @@ def without_reasoning(reply: str, prefill: str = "") -> str:
     return answer.lstrip("\n") if closed else reply
 
 
-def with_think_tags(reply: str) -> str:
-    """The reply with any reasoning between <think> tags, whichever family wrote it."""
-    style, _ = _with_opening(reply, "")
-    if style is THINK:
-        return reply
-    reasoning, answer = style.split(reply)
-    return THINK.write(reasoning, answer) if reasoning else answer
+def style_of_reply(reply: str) -> ReasoningStyle:
+    """The style of a whole reply, for which the prefill is no longer known."""
+    return next((style for style in _OTHER_STYLES if style.is_in(reply)), THINK)
 
 
 def _with_opening(reply: str, prefill: str) -> tuple[ReasoningStyle, str]:
@@ -131,7 +134,7 @@ def _with_opening(reply: str, prefill: str) -> tuple[ReasoningStyle, str]:
     """
     for style in _OTHER_STYLES:
         if style.begins(prefill) and style.is_open(prefill):
-            return style, style.open_tag + style.label + reply
+            return style, style.opening + reply
         if style.begins(reply):
             return style, reply
     return THINK, OPEN + reply if THINK.is_open(prefill) else reply

@@ -13,7 +13,7 @@ from sapwood.chat.entries import EntryWriter, list_tools, without_surrogates
 from sapwood.chat.fields import map_texts
 from sapwood.chat.images import ImageMarks, tokenizer_of
 from sapwood.chat.native import find_conventions
-from sapwood.chat.reasoning import HARMONY, THINK, is_thinking
+from sapwood.chat.reasoning import HARMONY, THINK
 from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
@@ -132,11 +132,14 @@ class ChatTemplate:
     def encode_reply(self, text: str, prefill: str = "") -> list[int]:
         """The ids of a reply that the model did not sample, with the token that would end its turn."""
         conventions = self.conventions
-        _, answer = conventions.reasoning.split(text)
+        style = conventions.reasoning
+        _, answer = style.split(text)
         end = self.end_of_calls if conventions.calls.read(answer) else self.end_of_turn
-        if is_thinking(text, prefill):  # or the whole reply would count as reasoning
+        if style.is_open(prefill + text):  # or the whole reply would count as reasoning
             text = conventions.closing + text
-        elif not conventions.reasoning.is_in(text):
+        elif style.is_open(prefill) and style.begins(text):
+            text = text.lstrip().removeprefix(style.open_tag).removeprefix(style.label)
+        elif not style.is_in(text):
             text = conventions.before_answer.removeprefix(self.reply_prefix) + text
         text = self._controls.escape(without_surrogates(text), keep=self._writer.reply_tags)
         return [*self._encode(self.reply_prefix + text), end]

@@ -83,8 +83,8 @@ class GuardSettings(Settings):
 
 
 ToolFormat = Literal[
-    "auto", "line", "hermes", "xml", "llama", "harmony", "gemma4", "mistral", "mistral_list", "glm45", "glm47",
-    "deepseek_v3", "deepseek_v31", "dsml", "olmo3", "lfm2",
+    "auto", "line", "hermes", "xml", "llama", "harmony", "gemma4", "mistral", "mistral_list",
+    "glm45", "glm47", "deepseek_v3", "deepseek_v31", "dsml", "olmo3", "lfm2",
 ]  # fmt: skip
 
 
@@ -163,7 +163,7 @@ class HarnessSettings(Settings):
     )
     thinking_budget: Count | None = Field(
         default=None,
-        description="After this many tokens of reasoning, the tag that closes it is inserted. That is not trained.",
+        description="After this many tokens of reasoning, its closing tag is inserted, and not trained.",
     )
 
     observation_format: str = Field(

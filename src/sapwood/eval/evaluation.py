@@ -13,6 +13,7 @@ from sapwood.core.errors import InputError
 from sapwood.eval.evaluator import Evaluator
 from sapwood.eval.scores import compare, summarise
 from sapwood.rollout.outcomes import NothingScored
+from sapwood.rollout.tool_formats import log_tool_formats
 from sapwood.runs.demonstrations import demonstration_lines
 from sapwood.runs.evaluations import EvalReport, HarnessEvaluation, ModelEvaluation
 from sapwood.runs.folder import HARNESS, RunFolder
@@ -87,6 +88,7 @@ def _evaluate_model(
 ) -> tuple[ModelEvaluation, list[Episode]]:
     run = agent.run
     folder.write_recipe(run.recipe)
+    log_tool_formats(agent.harnesses)
     evaluator = Evaluator(agent, folder)
     episodes = evaluator.episodes(name, run.eval_datasets())
     ood = evaluator.out_of_domain(name)

@@ -78,13 +78,18 @@ def build_prompt(
     """The prompt for a model that was trained on the tool format `native`."""
     format_name: str = settings.tool_format
     if format_name == "auto":
-        instructions = env.instructions if settings.instructions is None else settings.instructions
-        format_name = "line" if spells_out_tools(instructions, env.tools) else native
+        format_name = "line" if prompt_spells_out_tools(env, settings) else native
     tools = [_with_descriptions(tool, settings.tools) for tool in env.tools]
     call_format = FORMATS[format_name](tools, accepts_text=env.accepts_text) if tools else None
     shown_examples = list(examples) if settings.examples else []
     shown_examples += [_example_from_texts(texts, env) for texts in settings.worked]
     return Prompt(env, settings.instructions, shown_examples, call_format, tools)
+
+
+def prompt_spells_out_tools(env: Env, settings: HarnessSettings) -> bool:
+    """Whether the instructions in force ask for the line format."""
+    instructions = env.instructions if settings.instructions is None else settings.instructions
+    return spells_out_tools(instructions, env.tools)
 
 
 def with_tools_explained(text: str, tools: Sequence[Tool], accepts_text: bool) -> str:

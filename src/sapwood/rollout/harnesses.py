@@ -35,8 +35,16 @@ def local_harness(
     stop_ids: Iterable[int] = (),
 ) -> Harness:
     """Build the harness of a model that is called with token ids."""
-    prompt = prompt_for(env, settings, native_format(tokenizer_of(processor)))
+    prompt = prompt_for(env, settings, "hermes")
+    if prompt.schemas and settings.tool_format == "auto":  # only then is an unknown format worth a warning
+        prompt = prompt_for(env, settings, native_format(tokenizer_of(processor)))
     client = TokenClient.of(settings, processor, sampler, context_limit, stop_ids, prompt.schemas)
+    own = client.template.conventions
+    if prompt.schemas and not own.shows_tools and prompt.tool_format != own.tool_format:
+        raise InputError(
+            f"The model's chat template does not show tools. Set harness.tool_format={own.tool_format}.",
+            "harness",
+        )
     if env.function and settings.function:
         return FunctionHarness(settings, prompt, client, env.function)
     return Harness(settings, prompt, client)

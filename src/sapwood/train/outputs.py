@@ -7,6 +7,7 @@ from sapwood.chat.calls import HermesFormat
 from sapwood.config.settings import Recipe
 from sapwood.harness.base import BaseHarness
 from sapwood.harness.team import TeamHarness
+from sapwood.harness.token_client import TokenClient
 from sapwood.model.policy import Policy
 from sapwood.runs import atomic
 from sapwood.runs.checksums import STATE
@@ -71,10 +72,13 @@ def _prompts(env: str, harness: BaseHarness, role: str | None = None) -> Iterato
     prompt = harness.prompt
     settings = harness.settings
     examples = [message for message in harness.first_messages(()) if message.speaker != "system"]
+    system_prompt = prompt.system_text()
+    if isinstance(harness.client, TokenClient):
+        system_prompt = harness.client.template.with_tools_listed(system_prompt)
     yield AgentPrompt(
         env=env,
         role=role,
-        system_prompt=prompt.system_text(),
+        system_prompt=system_prompt,
         examples=[{"role": message.speaker, "content": message.text} for message in examples],
         tools=HermesFormat(prompt.tools).schemas(),
         tool_format=prompt.tool_format,

@@ -11,6 +11,7 @@ from sapwood.algorithms.method import Method
 from sapwood.config.objects.files import shown
 from sapwood.config.settings import TINY
 from sapwood.eval.evaluator import Evaluator
+from sapwood.rollout.tool_formats import log_served_tool_format, log_tool_formats
 from sapwood.runs.folder import RunFolder
 from sapwood.runs.records import Summary
 from sapwood.runtime.context import RunContext
@@ -68,6 +69,10 @@ def run_training(
             attempt.layout,
             folder.path,
         )
+        if external:
+            log_served_tool_format(agent.client)
+        else:
+            log_tool_formats(agent.harnesses)
         pool = folder.pool() or choose_pool(agent)
         first = method_to_resume(checkpoint, methods) if checkpoint else methods[0]
         state = TrainState(agent, methods, datasets_of(pool, run), make_source, first)

@@ -1,4 +1,4 @@
-"""What all formats of tool calls share. A bad call is normal model output: it gets a kind and an observation."""
+"""What all formats share. A bad call is normal model output: it gets a kind and a useful observation."""
 
 import json
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class CallFormat(ABC):
     """
 
     example = ""  # it completes "Reply with"
-    markers: tuple[str, ...] = ()  # the control tokens that calls are written with, the first of them first
+    markers: tuple[str, ...] = ()  # the control tokens that calls are written with
     separator = "\n"  # between the calls of a reply
     is_parallel = True  # whether the model's template takes several calls in one reply
 

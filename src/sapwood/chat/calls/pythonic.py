@@ -85,13 +85,19 @@ def _read_arguments(text: str, position: int) -> tuple[dict[str, Any], int]:
     arguments = {}
     while key := _KEY.match(text, position):
         position = _end_of_value(text, key.end())
-        arguments[key[1]] = literal_value(parse_expression(text[key.end() : position]))
+        literal = _STRING_OR_PUNCTUATION.sub(_escape_line_breaks, text[key.end() : position])
+        arguments[key[1]] = literal_value(parse_expression(literal))
         if text[position] == ",":
             position += 1
     end = _END.match(text, position)
     if end is None:
         raise ValueError("an argument has no name")
     return arguments, end.end()
+
+
+def _escape_line_breaks(string: re.Match[str]) -> str:
+    """Some templates of LFM2.5 leave them bare in a string, where Python refuses them."""
+    return string[0].replace("\n", "\\n")
 
 
 def _end_of_value(text: str, start: int) -> int:
