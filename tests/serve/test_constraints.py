@@ -13,7 +13,7 @@ import openai
 import pydantic
 import pytest
 
-from sapwood.core.sampling import Sample, TokenMask
+from sapwood.core.sampling import Sample
 from tests.support.chat import tokenizer_for
 from tests.support.runs import all_episodes, largest_gap, metrics_of
 from tests.support.serving import ask, messages_of, post, reward, rows_of, scripted_server, serve_to
@@ -205,7 +205,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause():
             ({"enum": []}, "Unsatisfiable"),
             ({"$ref": "#"}, "cannot be enforced"),
             ({"$ref": "other.json"}, "other.json"),
-            ({"const": "x" * 200_000}, "over 200,000 characters"),
+            ({"const": "x" * 500_000}, "over 500,000 characters"),
             (deep, "recursion limit"),
         ]:
             body = {"messages": HELLO, "response_format": json_format(schema), "stream": True}
@@ -228,12 +228,6 @@ def test_a_sampler_without_masks_ends_a_call_that_is_begun_for_it_and_refuses_th
     refused = pytest.raises(openai.BadRequestError, match="A choice among these tools")
     with random_server("gemma3", takes_masks=False) as server, refused:
         ask(server.client(), HELLO, tools=TOOLS, tool_choice="required")
-
-
-def test_a_mask_knows_its_only_token():
-    mask = TokenMask(bytes([0, 4]))
-    assert (mask.only_token, mask.with_token(0).only_token) == (10, None)
-    assert mask.with_token(0) == TokenMask(bytes([1, 4]))
 
 
 @pytest.mark.integration

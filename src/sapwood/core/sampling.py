@@ -43,10 +43,6 @@ class TokenMask:
         number = int.from_bytes(self.bits, "little")
         return number.bit_length() - 1 if number.bit_count() == 1 else None
 
-    def with_token(self, token: int) -> "TokenMask":
-        number = int.from_bytes(self.bits, "little") | 1 << token
-        return TokenMask(number.to_bytes(len(self.bits), "little"))
-
 
 @dataclass(frozen=True)
 class Request:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import as_value
 from sapwood.chat.openai_message import ChatMessage, ChatToolCall
-from sapwood.chat.reasoning import CLOSE
+from sapwood.chat.reasoning import split_reasoning
 from sapwood.chat.transcript import Transcript
 from sapwood.core.digest import derive_seed
 from sapwood.core.episode import Ending
@@ -20,9 +20,9 @@ from sapwood.harness.conversation import SamplingContext
 from sapwood.harness.reply_builder import ReplyBuilder
 from sapwood.harness.trace import Trace
 from sapwood.proxy.codec import MessageCodec, ParsedReply, RequestFormat, prefix_digests
-from sapwood.proxy.constraint import ConstrainedReply
+from sapwood.proxy.grammar.decoding import ConstrainedReply
 from sapwood.proxy.replies import ChatReply, ReplySoFar, ReplyStream
-from sapwood.proxy.reply_text import first_stop, safe_to_stream, split_reasoning, tokens_through
+from sapwood.proxy.reply_text import first_stop, safe_to_stream, tokens_through
 from sapwood.proxy.requests import ApiError, ChatRequest
 
 CHUNK_TOKENS = 8  # sampled at a time, for a reply that streams or that may meet a stop string
@@ -81,11 +81,7 @@ class RequestRecorder:
         """Sample a reply. It is recorded only once it is whole, so one that is abandoned is not trained."""
         prompt = self._admit(request)
         builder = self._new_builder(prompt)
-        source: ReplyBuilder | ConstrainedReply = builder
-        if request.must_call or request.reply_schema is not None:
-            source = self._codec.grammars.constrain(
-                request, prompt.request_format.call_format, builder, prompt.transcript.prefill
-            )
+        source = self._within_grammar(prompt, builder)
         decode = prompt.request_format.template.decode
         # With tools, only the whole reply shows which of its text is content.
         streams_content = request.stream and not prompt.request_format.tools
@@ -103,11 +99,7 @@ class RequestRecorder:
                 if reason == "stop" or builder.room == 0:
                     break
                 if streams_content:
-                    text = text.removeprefix(prompt.request_format.template.reply_prefix)
-                    reasoning, content = split_reasoning(text, prompt.transcript.prefill)
-                    yield ReplySoFar(
-                        safe_to_stream(content, request.stop), reasoning, len(builder.prompt_ids)
-                    )
+                    yield _reply_so_far(prompt, text)
         finally:
             self._in_flight -= 1
             self.idle_since = time.monotonic()
@@ -167,6 +159,15 @@ class RequestRecorder:
         template = prompt.request_format.template
         return ReplyBuilder(template, self._client.sampler, prompt.transcript, context, max_tokens)
 
+    def _within_grammar(self, prompt: _Prompt, builder: ReplyBuilder) -> ReplyBuilder | ConstrainedReply:
+        """The builder, held to a grammar if the request asks for a call or for JSON."""
+        request = prompt.request
+        if not request.must_call and request.reply_schema is None:
+            return builder
+        compiler = self._codec.grammars
+        grammar = compiler.grammar_of(request, prompt.request_format.call_format)
+        return ConstrainedReply(compiler, grammar, builder, prompt.transcript.prefill)
+
     def _record(
         self, prompt: _Prompt, builder: ReplyBuilder, reason: FinishReason, stop_string: str | None
     ) -> ChatReply:
@@ -203,14 +204,15 @@ class RequestRecorder:
         self._histories.append(
             _RecordedHistory([*prompt.messages, Message.of("assistant", text)], transcript)
         )
-        decode = prompt.request_format.template.decode
+        template = prompt.request_format.template
+        close_tag = template.conventions.reasoning.close_tag
         return ChatReply(
             content=parsed.content,
             reasoning=reasoning,
             calls=parsed.calls,
             finish_reason=reason,
             stop_string=stop_string,
-            reasoning_tokens=tokens_through(builder.ids, decode, CLOSE) if reasoning else 0,
+            reasoning_tokens=tokens_through(builder.ids, template.decode, close_tag) if reasoning else 0,
             prompt_tokens=len(builder.prompt_ids),
             completion_tokens=len(builder.ids),
         )
@@ -218,3 +220,10 @@ class RequestRecorder:
     def _context_exceeded(self) -> ApiError:
         problem = f"The messages fill the maximum context length of {self._client.context_limit} tokens."
         return ApiError(400, _CONTEXT_EXCEEDED, problem, "messages")
+
+
+def _reply_so_far(prompt: _Prompt, text: str) -> ReplySoFar:
+    template = prompt.request_format.template
+    reasoning, content = split_reasoning(text.removeprefix(template.reply_prefix), prompt.transcript.prefill)
+    content = safe_to_stream(content, prompt.request.stop, template.conventions.reasoning.open_tag)
+    return ReplySoFar(content, reasoning, len(prompt.transcript.ids))

@@ -1,17 +1,7 @@
-"""Where a reply's text is divided: after its reasoning, at a stop string, and for a stream."""
+"""Where a reply's text is divided: at a stop string or a tag, and for a stream."""
 
 import bisect
 from collections.abc import Callable, Sequence
-
-from sapwood.chat.reasoning import CLOSE, OPEN, is_thinking
-
-
-def split_reasoning(text: str, prefill: str) -> tuple[str, str]:
-    """A reply's reasoning and its answer. Only its beginning decides, so a stream never takes text back."""
-    if not (is_thinking(prefill) or text.lstrip().startswith(OPEN)):
-        return "", text
-    reasoning, _, answer = text.partition(CLOSE)
-    return reasoning.replace(OPEN, "", 1).strip(), answer.lstrip("\n")
 
 
 def first_stop(text: str, stops: Sequence[str]) -> str | None:
@@ -25,9 +15,9 @@ def tokens_through(ids: Sequence[int], decode: Callable[[Sequence[int]], str], e
     return bisect.bisect_left(range(len(ids)), True, key=lambda count: end in decode(ids[:count]))
 
 
-def safe_to_stream(text: str, stops: Sequence[str]) -> str:
+def safe_to_stream(text: str, stops: Sequence[str], open_tag: str) -> str:
     """The text without an end that may yet turn out to be half of a character, a stop string or a tag."""
-    if OPEN.startswith(text.lstrip()):
+    if open_tag.startswith(text.lstrip()):
         return ""
     text = text.rstrip("\ufffd")
     held_back = 0
