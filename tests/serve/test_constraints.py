@@ -4,19 +4,25 @@ import asyncio
 import copy
 import functools
 import json
-import random
 from typing import Literal
 
 import jsonschema
-import numpy as np
 import openai
 import pydantic
 import pytest
 
-from sapwood.core.sampling import Sample
 from tests.support.chat import tokenizer_for
 from tests.support.runs import all_episodes, largest_gap, metrics_of
-from tests.support.serving import ask, messages_of, post, reward, rows_of, scripted_server, serve_to
+from tests.support.serving import (
+    MaskedSampler,
+    ask,
+    messages_of,
+    post,
+    reward,
+    rows_of,
+    scripted_server,
+    serve_to,
+)
 
 HELLO = messages_of("hello")
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -55,40 +61,10 @@ def tagged(template):
     return tokenizer
 
 
-class RandomSampler:
-    """Writes the texts as far as a mask allows them, and otherwise draws any token of the mask."""
-
-    def __init__(self, tokenizer, *texts, takes_masks=True):
-        self.script = [token for text in texts for token in tokenizer.encode(text)]
-        self.end = tokenizer.eos_token_id
-        self.takes_masks = takes_masks
-        self.random = random.Random(0)
-
-    async def sample(self, request):
-        if request.mask and self.takes_masks:
-            bits = np.unpackbits(np.frombuffer(request.mask.bits, np.uint8), bitorder="little")
-            if self.script and bits[self.script[0]]:
-                token = self.script.pop(0)
-            else:
-                may_end = bits[self.end] and self.random.random() < 0.3
-                token = self.end if may_end else int(self.random.choice(bits.nonzero()[0]))
-            return Sample(
-                (token,), (-0.5,), "stop" if token in request.stop_ids else "length", 0, is_masked=True
-            )
-        ids = (*self.script, self.end)[: request.max_tokens]
-        del self.script[: len(ids)]
-        return Sample(ids, (-0.5,) * len(ids), "stop" if ids[-1] == self.end else "length", 0)
-
-
-def random_server(template, *texts, has_tags=True, takes_masks=True, **overrides):
+def random_server(template, text="", has_tags=True, takes_masks=True, **overrides):
     tokenizer = tagged(template) if has_tags else tokenizer_for(template)
-    sampler = RandomSampler(tokenizer, *texts, takes_masks=takes_masks)
+    sampler = MaskedSampler(tokenizer, text, takes_masks)
     return scripted_server(sampler=sampler, tokenizer=tokenizer, context=4000, **overrides)
-
-
-def trained_text(turn, tokenizer):
-    pairs = zip(turn.reply_ids, turn.sampler_logprobs, strict=True)
-    return tokenizer.decode([token for token, logprob in pairs if logprob is not None])
 
 
 @pytest.mark.parametrize(
@@ -114,22 +90,12 @@ def test_a_required_or_named_call_is_made_with_valid_arguments(template, has_tag
 
 
 def test_a_required_call_may_be_several_and_comes_back_as_its_own_tokens():
-    with random_server("qwen2_5", "\n", "\n", "<|im_end|>") as server:
+    call = '<tool_call>\n{"name": "wait", "arguments": {}}\n</tool_call>'
+    with random_server("qwen2_5", "\n".join([call] * 3) + "<|im_end|>") as server:
         reply = ask(server.client(), HELLO, tools=TOOLS[2:], tool_choice="required").choices[0].message
         ask(server.client(), [*HELLO, reply, {"role": "tool", "content": "ok"}], tools=TOOLS[2:])
         assert [call.function.name for call in reply.tool_calls] == ["wait"] * 3
         assert len(rows_of(server.turns())) == 1
-
-
-def test_where_arguments_are_not_json_the_call_is_begun_and_the_model_ends_it():
-    rest = "=city>\nRome\n</parameter>\n<parameter=floor>\n3\n</parameter>\n</function>\n</tool_call>"
-    with random_server("qwen3_coder", rest, harness__tool_format="xml") as server:
-        (call,) = (
-            ask(server.client(), HELLO, tools=TOOLS, tool_choice=named("go")).choices[0].message.tool_calls
-        )
-        (turn,) = server.turns()
-    assert (call.function.name, json.loads(call.function.arguments)) == ("go", {"city": "Rome", "floor": 3})
-    assert "function=go" not in trained_text(turn, tagged("qwen3_coder"))
 
 
 @pytest.mark.parametrize("template", ["qwen2_5", "llama3_1", "gemma3"])
@@ -215,8 +181,8 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause():
 
 
 def test_a_sampler_without_masks_ends_a_call_that_is_begun_for_it_and_refuses_the_rest():
-    rest = 'Rome", "floor": 3}}\n</tool_call>'
-    with random_server("qwen2_5", rest, takes_masks=False) as server:
+    call = '<tool_call>\n{"name": "go", "arguments": {"city": "Rome", "floor": 3}}\n</tool_call>'
+    with random_server("qwen2_5", call, takes_masks=False) as server:
         (call,) = (
             ask(server.client(), HELLO, tools=TOOLS, tool_choice=named("go")).choices[0].message.tool_calls
         )

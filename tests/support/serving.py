@@ -6,8 +6,10 @@ import contextlib
 import http.client
 import itertools
 import json
+import random
 from types import SimpleNamespace
 
+import numpy as np
 import openai
 
 from sapwood.config.loader import load_recipe
@@ -24,6 +26,8 @@ from sapwood.serve.app import ServeApp
 from sapwood.serve.episode_queue import EpisodeQueue
 from sapwood.serve.launch import DEFAULTS
 from tests.support.chat import ENVS, end_of_turn, tokenizer_for
+
+_CLOSING_TAGS = ("\n</parameter>", "</arg_value>", '"', "'")
 
 
 class SpellingSampler:
@@ -46,6 +50,50 @@ class SpellingSampler:
         self.left = self.left[request.max_tokens :]
         self.reached = request.context + token_ids(ids)
         return Sample(ids, (-0.5,) * len(ids), "length" if self.left else "stop", 0)
+
+
+class MaskedSampler:
+    """Writes the reply that it follows as far as a mask allows it, and otherwise any token of the mask.
+
+    It tells its place in that reply by the context, since some of a reply's tokens are inserted for it.
+    """
+
+    def __init__(self, tokenizer, text="", takes_masks=True):
+        self.tokenizer = tokenizer
+        self.takes_masks = takes_masks
+        self.random = random.Random(0)
+        self.follow(tokenizer.encode(text))
+
+    def follow(self, ids):
+        self.reply = list(ids)
+
+    async def sample(self, request):
+        context = list(request.context)
+        done = max(n for n in range(len(self.reply) + 1) if context[len(context) - n :] == self.reply[:n])
+        ids = (*self.reply[done:], self.tokenizer.eos_token_id)[: request.max_tokens]
+        is_masked = bool(request.mask) and self.takes_masks
+        if is_masked:
+            allowed = np.unpackbits(np.frombuffer(request.mask.bits, np.uint8), bitorder="little").nonzero()[
+                0
+            ]
+            if not (self.reply[done:] and ids[0] in allowed):
+                ids = (self._any_of(allowed.tolist(), context),)
+        length = next((n for n, token in enumerate(ids, 1) if token in request.stop_ids), len(ids))
+        reason = "stop" if ids[length - 1] in request.stop_ids else "length"
+        return Sample(ids[:length], (-0.5,) * length, reason, 0, is_masked=is_masked)
+
+    def _any_of(self, allowed, context):
+        """It soon heads for a closing tag or a control token, or a string would go on for ever."""
+        before = self.tokenizer.decode(context[-20:])
+        controls = [token for token in self.tokenizer.added_tokens_decoder if token in allowed]
+        if controls and self.random.random() < 0.3:
+            return self.random.choice(controls)
+        for tag in _CLOSING_TAGS:
+            begun = max(n for n in range(len(tag)) if before.endswith(tag[:n]))
+            token = self.tokenizer.encode(tag[begun:])[0]
+            if token in allowed and self.random.random() < (1 if begun else 0.1):
+                return token
+        return self.random.choice(allowed)
 
 
 @contextlib.contextmanager

@@ -74,7 +74,7 @@ class CallGrammar:
     def _by_name(self, separators: Separators) -> str:
         """The arguments in order, each with the text that the format writes between it and the one before."""
         lark = self._lark
-        # For each kind of the value before, the rule of the rest of the call. With None, it is the whole call.
+        # For each kind of the value before, the rule of the rest of the call. None has the whole call.
         rests: dict[Kind | None, str] = {None: lark.literal(self._written({}))}
         rests |= {kind: self._after(kind, self._around(kind)[1]) for kind in _SAMPLES}
         for parameter in reversed(self._in_written_order()):
@@ -94,7 +94,7 @@ class CallGrammar:
         closing = self._closing()
         texts = [quoted(self._spelt(c, "text") + closing) for c in parameter.constants if isinstance(c, str)]
         if parameter.takes_any_text:
-            # A text ends at the first whole tag. Where a control token closes it, no text can be taken for that.
+            # A closing tag is text too, so the match must be lazy to end at it.
             body = f"{_INSIDE_QUOTES.get(closing, _ANY_TEXT)} {quoted(closing)}"
             texts = [self._lark.rule(body, "[lazy]") if closing.endswith(">") else self._lark.terminal(body)]
         others = [quoted(self._spelt(c, "other")) for c in parameter.constants if not isinstance(c, str)]

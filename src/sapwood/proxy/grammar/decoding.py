@@ -101,7 +101,7 @@ class ConstrainedReply:
         return self._may_reason and self._grammar.reasoning_opening.startswith(self._text_in_grammar)
 
     def _go_on_unmasked(self) -> None:
-        """An inference server has drawn the last token with no mask. It can still end a call that is begun."""
+        """An inference server drew the last token with no mask. It can still end a call that is begun."""
         begun = self._template.decode(self._builder.ids[self._start : -1]).strip()
         if self._grammar.has_schema or not (begun or self._may_reason):
             wanted = "A JSON schema" if self._grammar.has_schema else "A choice among these tools"
