@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 
-import anthropic
 import openai
 import pytest
 
@@ -23,9 +22,13 @@ CALLS = (
 )
 HELLO = messages_of("hello")
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def clients():
+    import anthropic  # which takes seconds
+
     options = {"base_url": "http://127.0.0.1", "api_key": "none", "_strict_response_validation": True}
     with (
         openai.OpenAI(max_retries=0, **options) as first,
@@ -145,6 +148,8 @@ def test_a_reply_says_what_cut_it_short(serving, stream):
 
 
 def test_a_failure_in_the_middle_of_a_stream_is_raised_by_the_client_and_not_recorded(serving):
+    import anthropic
+
     with serving("a reply of several chunks") as server:
         sample = server.sampler.sample
 
@@ -162,6 +167,8 @@ def test_a_failure_in_the_middle_of_a_stream_is_raised_by_the_client_and_not_rec
 
 
 def test_what_is_not_served_is_refused_by_name(serving):
+    import anthropic
+
     image = [{"type": "input_image", "image_url": "data:,"}]
     with serving("done") as server:
         for request, cause in [
@@ -196,6 +203,8 @@ def test_what_is_not_served_is_refused_by_name(serving):
 
 
 def test_anthropics_client_gives_the_key_in_either_of_its_headers(serving):
+    import anthropic
+
     with serving("done", key="open sesame") as server:
         with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
             message(server, messages=HELLO)
@@ -204,7 +213,6 @@ def test_anthropics_client_gives_the_key_in_either_of_its_headers(serving):
             assert client.messages.create(model="any", max_tokens=9, messages=HELLO).content[0].text == "done"
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("script", ["agents_sdk", "anthropic_agent"])
 def test_an_example_agents_tools_run_and_their_results_reach_the_model(script, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples" / "own_agent")
@@ -216,7 +224,6 @@ def test_an_example_agents_tools_run_and_their_results_reach_the_model(script, m
     assert puzzle.search(puzzle.people[1]) in tokenizer_for("qwen2_5").decode(row.ids)
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("uses_responses", [True, False])
 def test_the_agents_sdk_streams_a_run_with_a_tool(uses_responses):
     import agents

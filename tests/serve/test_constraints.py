@@ -53,6 +53,11 @@ def json_format(schema):
     return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
+def chain_of_references(length):
+    links = {str(number): {"$ref": f"#/$defs/{number + 1}"} for number in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): {"const": 7}}}
+
+
 @functools.cache
 def tagged(template):
     """A tokenizer in which the tags are tokens, as they are in Qwen3's own."""
@@ -67,6 +72,7 @@ def random_server(template, text="", has_tags=True, takes_masks=True, **override
     return scripted_server(sampler=sampler, tokenizer=tokenizer, context=4000, **overrides)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("template", "has_tags"), [("qwen2_5", True), ("qwen2_5", False), ("llama3_1", False), ("gemma3", False)]
 )
@@ -98,6 +104,7 @@ def test_a_required_call_may_be_several_and_comes_back_as_its_own_tokens():
         assert len(rows_of(server.turns())) == 1
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("template", ["qwen2_5", "llama3_1", "gemma3"])
 def test_with_a_schema_and_tools_a_reply_is_a_call_or_fits_the_schema(template):
     options = {"tools": TOOLS[:1], "response_format": json_format(Trip.model_json_schema())}
@@ -124,6 +131,7 @@ def test_reasoning_is_free_and_the_answer_after_it_is_not(template, has_tags, wr
     assert isinstance(reply.choices[0].message.parsed, Place)
 
 
+@pytest.mark.integration
 def test_every_api_asks_for_calls_and_json_in_its_own_way():
     import anthropic
 
@@ -172,12 +180,30 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_the_cause():
             ({"$ref": "#"}, "cannot be enforced"),
             ({"$ref": "other.json"}, "other.json"),
             ({"const": "x" * 500_000}, "over 500,000 characters"),
+            (chain_of_references(200), "over 600 levels"),
+            ({"properties": dict.fromkeys(map(str, range(4000)), True)}, "over 4,000 keys"),
             (deep, "recursion limit"),
         ]:
             body = {"messages": HELLO, "response_format": json_format(schema), "stream": True}
             status, answer = post(server.url, "/v1/chat/completions", body)
             assert (status, answer["error"]["code"]) == (400, "invalid_json_schema")
             assert cause in answer["error"]["message"] and "rule_" not in answer["error"]["message"]
+
+
+def test_the_longest_chains_within_the_limits_are_compiled():
+    def tools_with(count):
+        parameters = {"properties": {f"p{number}": {} for number in range(count)}}
+        return [{"type": "function", "function": {"name": "go", "parameters": parameters}}]
+
+    with random_server("gemma3") as server:
+        reply = ask(server.client(), HELLO, response_format=json_format(chain_of_references(198)))
+        assert reply.choices[0].message.content == "7"
+        options = {"tool_choice": "required", "max_tokens": 1}
+        assert (
+            ask(server.client(), HELLO, tools=tools_with(256), **options).choices[0].finish_reason == "length"
+        )
+        with pytest.raises(openai.BadRequestError, match="over 256 parameters"):
+            ask(server.client(), HELLO, tools=tools_with(257), **options)
 
 
 def test_a_sampler_without_masks_ends_a_call_that_is_begun_for_it_and_refuses_the_rest():

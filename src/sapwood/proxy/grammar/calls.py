@@ -63,7 +63,8 @@ class CallGrammar:
             is_last = not rest
             texts = [as_text(constant) for constant in parameter.constants]
             options = [quoted(text if is_last or len(text.split()) == 1 else f'"{text}"') for text in texts]
-            options += [self._lark.json(schema, COMPACT, lenient=True) for schema in parameter.schemas]
+            separators = SPACED if is_last else COMPACT
+            options += [self._lark.json(schema, separators, lenient=True) for schema in parameter.schemas]
             if parameter.takes_any_text:
                 options = [_REST_OF_LINE if is_last else _WORD_OR_QUOTED]
             may_end = may_end and parameter.is_optional

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from sapwood.chat.calls import CallFormat
 from sapwood.chat.template import ChatTemplate
 from sapwood.core.sampling import TokenMask
-from sapwood.proxy.grammar.lark import LarkWriter, unenforceable
+from sapwood.proxy.grammar.lark import LarkWriter
+from sapwood.proxy.grammar.limits import unenforceable
 from sapwood.proxy.grammar.replies import ReplyGrammar, reply_grammar
 from sapwood.proxy.requests import MAX_ERROR_CHARACTERS, ApiError, ChatRequest
 

@@ -58,16 +58,13 @@ class ConstrainedReply:
             has_calls = self._template.conventions.calls.read(self._text_in_grammar)
             builder.insert([self._template.end_of_calls if has_calls else self._template.end_of_turn])
             return
-        is_masked = True
-        if mask.only_token is None:
-            is_masked = await builder.sample_within(mask)
-        else:
+        if mask.only_token is not None:
             builder.insert([mask.only_token])
-        if not (is_masked or self._is_opening_reasoning()):
+        elif not await builder.sample_within(mask) and not self._may_keep_unmasked():
             self._go_on_unmasked()
             return
         self._matcher.consume_token(builder.ids[-1])
-        if self._may_reason and self._text_in_grammar == self._grammar.reasoning_opening:
+        if self._may_reason and self._text_in_grammar.lstrip() == self._style.open_tag:
             self._advance = self._sample_reasoning
         elif any(opening in self._text_in_grammar for opening in self._grammar.open_calls):
             self._advance = self._sample_freely
@@ -98,7 +95,11 @@ class ConstrainedReply:
         self._begin(self._grammar.after_reasoning)
 
     def _is_opening_reasoning(self) -> bool:
-        return self._may_reason and self._grammar.reasoning_opening.startswith(self._text_in_grammar)
+        return self._may_reason and self._style.open_tag.startswith(self._text_in_grammar.lstrip())
+
+    def _may_keep_unmasked(self) -> bool:
+        """Whether an inference server, which takes no masks, has chosen to reason."""
+        return self._is_opening_reasoning() and self._matcher.validate_tokens(self._builder.ids[-1:]) == 1
 
     def _go_on_unmasked(self) -> None:
         """An inference server drew the last token with no mask. It can still end a call that is begun."""

@@ -1,15 +1,12 @@
 """The pieces of a grammar in llguidance's dialect of Lark."""
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sapwood.chat.template import ChatTemplate
-from sapwood.proxy.requests import MAX_ERROR_CHARACTERS, ApiError
-
-MAX_GRAMMAR_CHARACTERS = 500_000  # no other request is served while one is written and compiled
+from sapwood.proxy.grammar.limits import MAX_GRAMMAR_CHARACTERS, check_size, unenforceable
 
 Separators = tuple[str, str]  # after an item, and after a key
 SPACED = (", ", ": ")
@@ -50,21 +47,22 @@ class LarkWriter:
     def literal(self, text: str) -> str:
         """The text as a template writes it, with its control tokens."""
         parts = []
-        for are_controls, ids in itertools.groupby(self._template.encode(text), self._is_control):
-            if are_controls:
-                parts += [f"<[{token}]>" for token in ids]
-            else:
-                lexemes = _JSON_LEXEME.split(self._template.decode(list(ids)))
-                parts += map(quoted, filter(None, lexemes))
-        return " ".join(parts)
+        rest = text
+        for token, spelling in self._controls_in(text):
+            before, _, rest = rest.partition(spelling)
+            parts += [*map(quoted, _JSON_LEXEME.split(before)), f"<[{token}]>"]
+        parts += map(quoted, _JSON_LEXEME.split(rest))
+        return " ".join(filter(None, parts))
 
     def before_controls(self, text: str) -> str:
         """The text up to its first control token."""
-        ids = itertools.takewhile(lambda token: not self._is_control(token), self._template.encode(text))
-        return self._template.decode(list(ids))
+        for _, spelling in self._controls_in(text):
+            text, _, _ = text.partition(spelling)
+        return text
 
     def json(self, schema: Mapping[str, Any], separators: Separators, *, lenient: bool) -> str:
         """With `lenient`, a keyword that cannot be enforced is ignored, and otherwise it is an error."""
+        check_size(schema)
         # The spacing is fixed, as a model that may write any whitespace can write nothing else.
         options = {
             "whitespace_flexible": False,
@@ -74,16 +72,15 @@ class LarkWriter:
         }
         return self.rule(f"%json {json.dumps({**schema, 'x-guidance': options})}")
 
+    def _controls_in(self, text: str) -> list[tuple[int, str]]:
+        tokens = filter(self._is_control, self._template.encode(text))
+        return [(token, self._template.tokenizer.convert_ids_to_tokens(token)) for token in tokens]
+
     def _define(self, name: str, body: str) -> None:
         self._rules.append(f"{name}: {body}")
         self._characters += len(self._rules[-1])
         if self._characters > MAX_GRAMMAR_CHARACTERS:
             raise unenforceable(f"its grammar has over {MAX_GRAMMAR_CHARACTERS:,} characters")
-
-
-def unenforceable(cause: str) -> ApiError:
-    problem = f"The schema of the reply or of a tool cannot be enforced, so simplify it: {cause}"
-    return ApiError(400, "invalid_json_schema", f"{problem[:MAX_ERROR_CHARACTERS]}.")
 
 
 def quoted(text: str) -> str:

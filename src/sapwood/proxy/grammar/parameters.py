@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sapwood.proxy.grammar.limits import MAX_PARAMETERS, unenforceable
 from sapwood.proxy.requests import FunctionDefinition
 
 MAX_SCHEMAS = 64  # that one parameter's references and unions are followed to. The rest allow any text.
 
 _DEFINITIONS = ("$defs", "definitions")
-_CONSTANTS_OF_TYPE = {"boolean": [True, False], "null": [None]}
+_CONSTANTS_OF_TYPE: Mapping[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 _JSON_TYPES = ("integer", "number", "array", "object")
 
 
@@ -26,6 +27,8 @@ class ParameterValues:
 
 def parameters_of(function: FunctionDefinition) -> list[ParameterValues]:
     tool = function.as_tool()
+    if len(tool.parameters) > MAX_PARAMETERS:
+        raise unenforceable(f"{tool.name} has over {MAX_PARAMETERS} parameters")
     definitions = {key: function.parameters[key] for key in _DEFINITIONS if key in function.parameters}
     parameters = []
     for name in tool.parameters:

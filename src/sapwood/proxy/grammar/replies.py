@@ -17,10 +17,9 @@ _SAMPLE_JSON = "{}"
 class ReplyGrammar:
     """The grammars of one request. Reasoning is free, so they stop before it and begin again after it."""
 
-    at_start: str  # a whole answer, or `reasoning_opening`
+    at_start: str  # a whole answer, or the tag that opens the reasoning
     without_reasoning: str
     after_reasoning: str
-    reasoning_opening: str
     has_schema: bool  # whether the answer may be JSON, and not only a call
     open_calls: tuple[str, ...]  # after one of these beginnings of a call, the model writes freely
 
@@ -52,7 +51,6 @@ def reply_grammar(
         at_start=lark.grammar(f"{direct} | {lark.literal(opening)}"),
         without_reasoning=lark.grammar(direct),
         after_reasoning=lark.grammar(reasoned),
-        reasoning_opening=opening,
         has_schema=schema is not None,
         open_calls=tuple(call.opening for call in calls if call.opening),
     )
