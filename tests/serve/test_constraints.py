@@ -12,6 +12,7 @@ import pydantic
 import pytest
 
 from tests.support.chat import tokenizer_for
+from tests.support.inference import inference_server
 from tests.support.runs import all_episodes, largest_gap, metrics_of
 from tests.support.serving import (
     MaskedSampler,
@@ -249,3 +250,48 @@ def test_the_learner_agrees_with_the_sampler_under_a_grammar(toy_model, tmp_path
     assert largest_gap(tmp_path / "run") < 1e-4
     assert len(all_episodes(tmp_path / "run")) == 8
     assert all(line["grad_norm"] > 0 for line in metrics_of(tmp_path / "run"))
+
+
+@pytest.mark.integration
+def test_an_agent_of_the_agents_sdk_gets_its_required_call_and_its_typed_output():
+    import agents
+
+    agents.set_tracing_disabled(True)
+    visited = []
+
+    @agents.function_tool
+    def go(place: Place) -> str:
+        visited.append(place)
+        return "Arrived."
+
+    async def run(url):
+        settings = agents.ModelSettings(tool_choice="go")
+        agent = agents.Agent("Guide", tools=[go], output_type=Trip, model_settings=settings)
+        async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
+            config = agents.RunConfig(model_provider=agents.OpenAIProvider(openai_client=client))
+            return await agents.Runner.run(agent, "hello", run_config=config)
+
+    with random_server("qwen2_5") as server:
+        assert isinstance(asyncio.run(run(server.client().base_url)).final_output, Trip)
+    assert visited
+
+
+@pytest.mark.integration
+def test_an_inference_server_trains_on_a_begun_call_and_refuses_a_schema(toy_model, tmp_path):
+    async def agent(url):
+        async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as server:
+            with pytest.raises(openai.BadRequestError, match="own sampler"):
+                await ask(server, HELLO, response_format={"type": "json_object"})
+            for number in range(2):
+                client = server.with_options(base_url=f"{url}/tasks/t/episodes/{number}/v1")
+                reply = await ask(client, HELLO, tools=TOOLS[:1], tool_choice=named("go"))
+                assert reply.choices[0].message.content.startswith('<tool_call>\n{"name": "go"')
+                await reward(client, reward=number)
+
+    settings = {"model.name": str(toy_model), "steps": 1, "algorithm": {"tasks_per_step": 1, "group_size": 2}}
+    settings["harness"] = {"max_turn_tokens": 40, "tool_format": "auto"}
+    with inference_server(toy_model) as vllm:
+        serve_to(
+            agent, "quickstart", tmp_path / "run", sampler={"server": "vllm", "urls": vllm.url}, **settings
+        )
+    assert largest_gap(tmp_path / "run") < 1e-3
