@@ -4,7 +4,6 @@ import asyncio
 import json
 import sys
 import tempfile
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
@@ -51,16 +50,12 @@ def is_right(completion: ChatCompletion, puzzle: Puzzle) -> bool:
 
 
 async def evaluate(server: AsyncOpenAI, **options: Any) -> dict[str, float]:
-    start = time.perf_counter()
     completions = await asyncio.gather(
         *(ask(server, puzzle, temperature=0, **options) for puzzle in HELD_OUT)
     )
-    tokens = sum(completion.usage.completion_tokens for completion in completions)
     return {
         "valid": fmean(read(completion) is not None for completion in completions),
         "right": fmean(map(is_right, completions, HELD_OUT)),
-        "tokens": tokens,
-        "seconds": round(time.perf_counter() - start, 1),
     }
 
 
