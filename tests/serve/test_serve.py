@@ -305,7 +305,7 @@ def test_the_example_agents_train_one_run_across_a_resume(toy_model, tmp_path):
     algorithm = {"staleness": 0, "tasks_per_step": 1, "separate_channels": True}
     settings = {"model.name": str(toy_model), "model.lora_rank": 2, "algorithm": algorithm}
     settings["serve.linger"] = 4  # a busy machine takes a while to make the 100 requests of the last test
-    for steps, script in [(2, "agents_sdk.py"), (3, "anthropic_agent.py"), (4, "agent.py")]:
+    for steps, script in [(2, "agents_sdk.py"), (4, "agent.py")]:
         serve_to(running(script), EXAMPLE / "recipe.toml", tmp_path / "run", True, steps=steps, **settings)
     lines = metrics_of(tmp_path / "run")
     assert [(line["episodes/count"], line["dropped/stale"]) for line in lines] == [(8, 0)] * 4

@@ -42,7 +42,7 @@ class _RecordedHistory:
 
 
 @dataclass(frozen=True)
-class _Prompt:
+class _TokenisedRequest:
     """A request that has been tokenised."""
 
     request: ChatRequest
@@ -109,7 +109,7 @@ class RequestRecorder:
         """How many tokens the request's prompt has."""
         return len(self._tokenise(request).transcript.ids)
 
-    def _admit(self, request: ChatRequest) -> _Prompt:
+    def _admit(self, request: ChatRequest) -> _TokenisedRequest:
         """Check the request against the episode's limits, and tokenise it."""
         settings = self._client.settings
         # Requests in flight count too, or an agent that sends many at once could pass the limit.
@@ -128,7 +128,7 @@ class RequestRecorder:
         self.limit = None
         return prompt
 
-    def _tokenise(self, request: ChatRequest) -> _Prompt:
+    def _tokenise(self, request: ChatRequest) -> _TokenisedRequest:
         # To tokenise a huge request would take seconds, in which no other request is served.
         characters = sum(len(message.content) for message in request.messages)
         if characters > self._client.context_limit * MAX_CHARACTERS_PER_TOKEN:
@@ -144,9 +144,9 @@ class RequestRecorder:
             transcript.observe(messages)
         except InputError as error:
             raise ApiError(400, "invalid_value", str(error), "messages") from None
-        return _Prompt(request, request_format, messages, parent, transcript)
+        return _TokenisedRequest(request, request_format, messages, parent, transcript)
 
-    def _new_builder(self, prompt: _Prompt) -> ReplyBuilder:
+    def _new_builder(self, prompt: _TokenisedRequest) -> ReplyBuilder:
         request = prompt.request
         room = self._client.context_limit - len(prompt.transcript.ids)
         requested_tokens = request.max_completion_tokens or request.max_tokens or room
@@ -159,7 +159,9 @@ class RequestRecorder:
         template = prompt.request_format.template
         return ReplyBuilder(template, self._client.sampler, prompt.transcript, context, max_tokens)
 
-    def _within_grammar(self, prompt: _Prompt, builder: ReplyBuilder) -> ReplyBuilder | ConstrainedReply:
+    def _within_grammar(
+        self, prompt: _TokenisedRequest, builder: ReplyBuilder
+    ) -> ReplyBuilder | ConstrainedReply:
         """The builder, held to a grammar if the request asks for a call or for JSON."""
         request = prompt.request
         if not request.must_call and request.reply_schema is None:
@@ -169,7 +171,7 @@ class RequestRecorder:
         return ConstrainedReply(compiler, grammar, builder, prompt.transcript.prefill)
 
     def _record(
-        self, prompt: _Prompt, builder: ReplyBuilder, reason: FinishReason, stop_string: str | None
+        self, prompt: _TokenisedRequest, builder: ReplyBuilder, reason: FinishReason, stop_string: str | None
     ) -> ChatReply:
         """Add the finished reply to the trace."""
         transcript = prompt.transcript
@@ -222,7 +224,7 @@ class RequestRecorder:
         return ApiError(400, _CONTEXT_EXCEEDED, problem, "messages")
 
 
-def _reply_so_far(prompt: _Prompt, text: str) -> ReplySoFar:
+def _reply_so_far(prompt: _TokenisedRequest, text: str) -> ReplySoFar:
     template = prompt.request_format.template
     reasoning, content = split_reasoning(text.removeprefix(template.reply_prefix), prompt.transcript.prefill)
     content = safe_to_stream(content, prompt.request.stop, template.conventions.reasoning.open_tag)
