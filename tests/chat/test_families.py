@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 
 import pytest
-from trl.chat_template_utils import add_response_schema
+import transformers
 
 from benchmarks.models import tool_calls
 from benchmarks.models.templates import FAMILIES, tokenizer_for
@@ -30,6 +30,7 @@ from sapwood.core.message import Message
 from sapwood.envs.files.conversations import ExampleMessage
 from sapwood.rollout.tool_formats import log_tool_formats
 from sapwood.runs.demonstrations import demonstration_lines
+from sapwood.train import train
 
 TOOLS = FORMATS["hermes"](Trip.tools).schemas()
 GPT_OSS = FAMILIES["gpt_oss"]
@@ -111,6 +112,8 @@ def test_a_round_trip_can_fail(settings):
     "name", ["llama", "qwen3", "qwen3_5", "gpt_oss", "gemma4", "glm4_moe", "deepseek_v3"]
 )
 def test_transformers_reads_the_calls_that_we_write(name):
+    from trl.chat_template_utils import add_response_schema  # slow to import
+
     family = FAMILIES[name]
     tokenizer = add_response_schema(tokenizer_for.__wrapped__(family))
     template = template_for(family)
@@ -306,3 +309,49 @@ def test_a_template_that_shows_no_tools_takes_only_its_own_format():
 @pytest.mark.parametrize("template", ["lfm2", "lfm2_2_5_vl_v2"])
 def test_a_format_is_found_in_a_template_that_writes_it_otherwise_or_not_at_all(template):
     assert native.native_format(tokenizer_for(variant("lfm2", template))) == "lfm2"
+
+
+def test_an_option_that_the_template_refuses_is_named():
+    with pytest.raises(InputError, match="reasoning_effort must be"):
+        played(FAMILIES["mistral"], ["hello"], template_options={"reasoning_effort": "some"})
+
+
+def test_a_model_may_have_a_second_template_that_needs_tools():
+    family = FAMILIES["qwen3"]
+    tokenizer = tokenizer_for.__wrapped__(family)
+    needs_tools = "{% for tool in tools %}{% endfor %}" + family.source
+    tokenizer.chat_template = {"default": variant("qwen3", "smollm2").source, "tool_use": needs_tools}
+    assert native.native_format(tokenizer) == "hermes"
+    assert "Books a room." in ChatTemplate(tokenizer, tools=TOOLS).render([Message.of("user", "Hello")])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", ["gpt_oss", "deepseek_v3"])
+def test_a_model_trains_on_allowed_calls_in_its_own_format(name, tmp_path, caplog):
+    tokenizer = tokenizer_for(FAMILIES[name])
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ends = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer), max_position_embeddings=8192, **sizes, **ends
+    )
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
+    harness = {
+        "instructions": "Find out.",
+        "examples": False,
+        "allowed_actions": True,
+        "max_turn_tokens": 200,
+    }
+    overrides = {f"harness.{key}": value for key, value in harness.items()}
+    overrides |= {"model.name": str(tmp_path / "model"), "steps": 1, "eval.tasks": 2}
+    overrides["algorithm.name"] = "gigpo"  # whose penalty for invalid turns gives a random model a signal
+    with caplog.at_level(logging.INFO, "sapwood"):
+        train("quickstart", overrides=overrides, out=tmp_path / "run")
+    (prompt,) = json.loads((tmp_path / "run" / "agent.json").read_text())["prompts"]
+    assert prompt["tool_format"] == native.native_format(tokenizer) != "line"
+    assert f"Tool format: {prompt['tool_format']}." in caplog.messages
+    assert ("## Tools" in prompt["system_prompt"]) == (name == "deepseek_v3")
+    (metrics,) = map(json.loads, (tmp_path / "run" / "metrics.jsonl").read_text().splitlines())
+    assert metrics["actions/malformed"] == 0 and metrics["update/count"] == 1
+    assert metrics["logprob_gap/max"] < 1e-4

@@ -100,7 +100,8 @@ class EntryWriter:
             entries += reply_entries(
                 reasoning, content, own_calls, own_results, arguments_as_json=as_json_text
             )
-            reasoning = prose = ""
+            reasoning = ""
+            prose = ""
         return entries
 
     def _split(self, reply: str) -> tuple[str, str]:

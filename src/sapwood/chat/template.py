@@ -64,7 +64,6 @@ class ChatTemplate:
             self._options["tools"] = map_texts(self._writer.escape_all_but_tags, self._tools)
         self._anchor: str = tokenizer.eos_token or ""
         self._takes_system = self._shows_system_messages()
-        self._check_options(options or {}, tools)
 
         self.end_of_turn = self._find_end_of_turn()
         end_of_calls = self._first_special(self.conventions.after_calls)
@@ -72,6 +71,7 @@ class ChatTemplate:
         ends = {tokenizer.eos_token_id, self.end_of_turn, self.end_of_calls}
         self.stop_ids = frozenset({*stop_ids, *ends} - {None})
         self.reply_prefix = self._find_reply_prefix()
+        self._check_options(options or {}, tools)  # last, so that a refusal by the template is named first
 
     def with_tools(self, tools: Sequence[Mapping[str, Any]]) -> "ChatTemplate":
         """The same template, showing other tools."""
@@ -95,9 +95,8 @@ class ChatTemplate:
         if calls:  # the template names them in their results
             marked = [ToolCall(call.name, {"mark": _PLACEHOLDER}) for call in calls]
             stand_in = self.conventions.calls.write_reply("", marked)
-        _, found, text = self.render([*before, Message.of("assistant", stand_in), *after]).rpartition(
-            _PLACEHOLDER
-        )
+        rendered = self.render([*before, Message.of("assistant", stand_in), *after])
+        _, found, text = rendered.rpartition(_PLACEHOLDER)
         if not found:
             raise InputError(
                 "The chat template leaves the model's replies out. Use the model's own template.", "harness"
@@ -118,9 +117,8 @@ class ChatTemplate:
         """The system message. DeepSeek-V3's templates write calls, but leave it to this to show the tools."""
         if not self._tools or self.conventions.shows_tools or self.conventions.tool_format == "line":
             return instructions
-        return "\n\n".join(
-            filter(None, [instructions, list_tools(self._tools, self.conventions.calls.example)])
-        )
+        listing = list_tools(self._tools, self.conventions.calls.example)
+        return f"{instructions}\n\n{listing}" if instructions else listing
 
     def encode(self, text: str) -> list[int]:
         """The ids of rendered text. Only the template's own control tokens become control tokens."""
@@ -229,13 +227,16 @@ class ChatTemplate:
     def _escape(self, message: Message, *, in_opening: bool) -> str:
         return self._writer.escape(message, in_opening=in_opening)
 
-    def _apply(self, messages: Sequence[Message], without: str | None = None) -> str:
+    def _apply(self, messages: Sequence[Message]) -> str:
         marks = self._marks
         entries = self._writer.entries(messages)
-        options = {name: value for name, value in self._options.items() if name != without}
         try:
             text = self.tokenizer.apply_chat_template(
-                entries, chat_template=self.source, add_generation_prompt=True, tokenize=False, **options
+                entries,
+                chat_template=self.source,
+                add_generation_prompt=True,
+                tokenize=False,
+                **self._options,
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise InputError(
@@ -284,8 +285,7 @@ class ChatTemplate:
                     f"Remove harness.template_options.{name}.",
                     "harness",
                 )
-        is_listed = bool(self.with_tools_listed(""))
-        if tools and not is_listed and self._apply([_GREETING]) == self._apply([_GREETING], without="tools"):
+        if tools and not self.conventions.shows_tools and self.conventions.tool_format == "line":
             raise InputError(
                 "The model's chat template does not show tools. Set harness.tool_format=line.", "harness"
             )
