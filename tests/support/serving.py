@@ -6,12 +6,15 @@ import contextlib
 import http.client
 import itertools
 import json
+import random
 from types import SimpleNamespace
 
+import numpy as np
 import openai
 
 from sapwood.config.loader import load_recipe
 from sapwood.core.background import BackgroundLoop
+from sapwood.core.episode import Episode
 from sapwood.core.sampling import Sample, token_ids
 from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.addresses import listening_socket
@@ -23,6 +26,8 @@ from sapwood.serve.app import ServeApp
 from sapwood.serve.episode_queue import EpisodeQueue
 from sapwood.serve.launch import DEFAULTS
 from tests.support.chat import ENVS, end_of_turn, tokenizer_for
+
+_CLOSING_TAGS = ("\n</parameter>", "</arg_value>", '"', "'")
 
 
 class SpellingSampler:
@@ -47,8 +52,54 @@ class SpellingSampler:
         return Sample(ids, (-0.5,) * len(ids), "length" if self.left else "stop", 0)
 
 
+class MaskedSampler:
+    """Writes the reply that it follows as far as a mask allows it, and otherwise any token of the mask.
+
+    It tells its place in that reply by the context, since some of a reply's tokens are inserted for it.
+    """
+
+    def __init__(self, tokenizer, text="", takes_masks=True):
+        self.tokenizer = tokenizer
+        self.takes_masks = takes_masks
+        self.random = random.Random(0)
+        self.follow(tokenizer.encode(text))
+
+    def follow(self, ids):
+        self.reply = list(ids)
+
+    async def sample(self, request):
+        context = list(request.context)
+        done = max(n for n in range(len(self.reply) + 1) if context[len(context) - n :] == self.reply[:n])
+        ids = (*self.reply[done:], self.tokenizer.eos_token_id)[: request.max_tokens]
+        is_masked = bool(request.mask) and self.takes_masks
+        if is_masked:
+            allowed = np.unpackbits(np.frombuffer(request.mask.bits, np.uint8), bitorder="little").nonzero()[
+                0
+            ]
+            if not (self.reply[done:] and ids[0] in allowed):
+                ids = (self._any_of(allowed.tolist(), context),)
+        length = next((n for n, token in enumerate(ids, 1) if token in request.stop_ids), len(ids))
+        reason = "stop" if ids[length - 1] in request.stop_ids else "length"
+        return Sample(ids[:length], (-0.5,) * length, reason, 0, is_masked=is_masked)
+
+    def _any_of(self, allowed, context):
+        """It soon heads for a closing tag or a control token, or a string would go on for ever."""
+        before = self.tokenizer.decode(context[-20:])
+        controls = [token for token in self.tokenizer.added_tokens_decoder if token in allowed]
+        if controls and self.random.random() < 0.3:
+            return self.random.choice(controls)
+        for tag in _CLOSING_TAGS:
+            begun = max(n for n in range(len(tag)) if before.endswith(tag[:n]))
+            token = self.tokenizer.encode(tag[begun:])[0]
+            if token in allowed and self.random.random() < (1 if begun else 0.1):
+                return token
+        return self.random.choice(allowed)
+
+
 @contextlib.contextmanager
-def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
+def scripted_server(
+    *replies, template="qwen2_5", key=None, sampler=None, tokenizer=None, context=2000, **overrides
+):
     """Overrides are written `serve__expire_after=1`."""
     changes = {name.replace("__", "."): value for name, value in overrides.items()}
     changes = {
@@ -57,8 +108,9 @@ def scripted_server(*replies, template="qwen2_5", key=None, **overrides):
         "harness.tool_format": "auto",
     } | changes
     recipe = load_recipe(ENVS.with_name("bare.toml"), changes, defaults=DEFAULTS)
-    sampler = SpellingSampler(replies, template)
-    codec = MessageCodec(TokenClient.of(recipe.harness, tokenizer_for(template), sampler, 2000, ()))
+    sampler = sampler or SpellingSampler(replies, template)
+    tokenizer = tokenizer or tokenizer_for(template)
+    codec = MessageCodec(TokenClient.of(recipe.harness, tokenizer, sampler, context, ()))
     queue = EpisodeQueue(
         recipe, codec, SimpleNamespace(settings=recipe.algorithm, shaper=RewardShaper(recipe, {}))
     )
@@ -91,6 +143,10 @@ def messages_of(*texts):
     """The texts as the messages of a user and an assistant in turn."""
     roles = itertools.cycle(["user", "assistant"])
     return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def rows_of(turns):
+    return Episode("", "", None, 0, tuple(turns), "done", None).rows()
 
 
 def ask(client, messages, **options):
