@@ -9,17 +9,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sapwood.core.episode import Row
 from sapwood.core.image import Image
-from sapwood.core.sampling import TokenMask
 from sapwood.model.activations import Activations, hooked
 from sapwood.model.attention import Attention, ForwardPass, KeyValueStore, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
+from sapwood.model.constrained import logprobs_among, logprobs_under_masks
 from sapwood.model.cpu.head import KernelHead
 from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
@@ -68,8 +67,8 @@ class Network:
         allowed = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
         masks = [row.masks.get(position) for row in rows for position in row.sampled]
         if any(masks):
-            return self._masked_logprobs(head, masks, allowed, hidden, state_index, tokens, temperature)
-        return self._constrained_logprobs(head, allowed, hidden, state_index, tokens, temperature)
+            return logprobs_under_masks(head, masks, allowed, hidden, state_index, tokens, temperature)
+        return logprobs_among(head, allowed, hidden, state_index, tokens, temperature)
 
     def hidden_states(
         self,
@@ -161,75 +160,6 @@ class Network:
             if isinstance(self.head, OwnLogits):
                 return self.model(**inputs, use_cache=False).logits
             return self.model.base_model(**inputs, use_cache=False)[0]
-
-    def _masked_logprobs(
-        self,
-        head: Head | OwnLogits,
-        masks: Sequence[TokenMask | None],
-        allowed: Sequence[Sequence[int]],
-        hidden: Tensor,
-        state_index: Tensor,
-        tokens: Sequence[int],
-        temperature: float,
-    ) -> tuple[Tensor, Tensor]:
-        """Score the tokens that were drawn under a grammar's mask apart from the others, and merge them."""
-        states = state_index.tolist()
-        masked = {index: (states[index], mask) for index, mask in enumerate(masks) if mask}
-        others = [index for index in range(len(tokens)) if index not in masked]
-
-        # Rows that share a state may have different masks there, so the head runs once for each pair.
-        pairs: dict[tuple[int, TokenMask], int] = {}
-        pair_index = [pairs.setdefault(pair, len(pairs)) for pair in masked.values()]
-        logprobs, entropy = head.masked_logprobs(
-            hidden[self.tensor([state for state, _ in pairs])],
-            [mask for _, mask in pairs],
-            self.tensor(pair_index),
-            self.tensor([tokens[index] for index in masked]),
-            temperature,
-        )
-        if not others:
-            return logprobs, entropy
-
-        needed, other_index = state_index[self.tensor(others)].unique(return_inverse=True)
-        other_allowed = [allowed[index] for index in others]
-        other_tokens = [tokens[index] for index in others]
-        other_logprobs, other_entropy = self._constrained_logprobs(
-            head, other_allowed, hidden[needed], other_index, other_tokens, temperature
-        )
-        order = self.tensor([*masked, *others]).argsort()
-        return torch.cat([logprobs, other_logprobs])[order], torch.cat([entropy, other_entropy])[order]
-
-    def _constrained_logprobs(
-        self,
-        head: Head | OwnLogits,
-        allowed: Sequence[Sequence[int]],
-        hidden: Tensor,
-        state_index: Tensor,
-        tokens: Sequence[int],
-        temperature: float,
-    ) -> tuple[Tensor, Tensor]:
-        """Renormalise log-probs and entropies over each position's `allowed` tokens, as the sampler did."""
-        if not any(allowed):
-            return head.logprobs(hidden, state_index, self.tensor(tokens), temperature)
-        # One call of the head scores the sampled tokens, and after them every allowed one.
-        sampled = len(tokens)
-        counts = self.tensor([len(choices) for choices in allowed])  # [sampled], 0 where any token may come
-        all_tokens = self.tensor(np.concatenate([tokens, *filter(len, allowed)], dtype=np.int64))
-        all_index = torch.cat([state_index, state_index.repeat_interleave(counts)])
-        logprobs, entropy = head.logprobs(hidden, all_index, all_tokens, temperature)
-
-        # The log of the probability that the allowed tokens have together. It is 0 where any may come.
-        is_constrained = counts > 0
-        choices = logprobs[sampled:]
-        owners = torch.repeat_interleave(counts)  # of each choice
-        zeros = logprobs.new_zeros(sampled)
-        peaks = zeros.scatter_reduce(0, owners, choices.detach(), "amax", include_self=False)
-        masses = zeros.index_add(0, owners, (choices - peaks[owners]).exp())
-        log_mass = peaks + masses.where(is_constrained, 1).log()
-
-        probabilities = (choices - log_mass[owners]).detach().exp()
-        constrained_entropy = zeros.index_add(0, owners, torch.special.entr(probabilities))
-        return logprobs[:sampled] - log_mass, constrained_entropy.where(is_constrained, entropy[:sampled])
 
 
 def inputs_of(row: Row) -> list[int]:
