@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from sapwood.model.activations import Activations, hooked
 from sapwood.model.attention import Attention, ForwardPass, KeyValueStore, TreePass
 from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
+from sapwood.model.constrained import logprobs_among, logprobs_under_masks
 from sapwood.model.cpu.head import KernelHead
 from sapwood.model.hardware import Hardware, to_device
 from sapwood.model.head import Head, OwnLogits
@@ -65,9 +65,10 @@ class Network:
         head = self.head.knowing(activations) if isinstance(self.head, KernelHead) else self.head
         tokens = [row.ids[position] for row in rows for position in row.sampled]
         allowed = [row.allowed_ids.get(position, ()) for row in rows for position in row.sampled]
-        if any(allowed):
-            return self._constrained_logprobs(head, allowed, hidden, state_index, tokens, temperature)
-        return head.logprobs(hidden, state_index, self.tensor(tokens), temperature)
+        masks = [row.masks.get(position) for row in rows for position in row.sampled]
+        if any(masks):
+            return logprobs_under_masks(head, masks, allowed, hidden, state_index, tokens, temperature)
+        return logprobs_among(head, allowed, hidden, state_index, tokens, temperature)
 
     def hidden_states(
         self,
@@ -159,36 +160,6 @@ class Network:
             if isinstance(self.head, OwnLogits):
                 return self.model(**inputs, use_cache=False).logits
             return self.model.base_model(**inputs, use_cache=False)[0]
-
-    def _constrained_logprobs(
-        self,
-        head: Head | OwnLogits,
-        allowed: Sequence[Sequence[int]],
-        hidden: Tensor,
-        state_index: Tensor,
-        tokens: Sequence[int],
-        temperature: float,
-    ) -> tuple[Tensor, Tensor]:
-        """Renormalise log-probs and entropies over each position's `allowed` tokens, as the sampler did."""
-        # One call of the head scores the sampled tokens, and after them every allowed one.
-        sampled = len(tokens)
-        counts = self.tensor([len(choices) for choices in allowed])  # [sampled], 0 where any token may come
-        all_tokens = self.tensor(np.concatenate([tokens, *filter(len, allowed)], dtype=np.int64))
-        all_index = torch.cat([state_index, state_index.repeat_interleave(counts)])
-        logprobs, entropy = head.logprobs(hidden, all_index, all_tokens, temperature)
-
-        # The log of the probability that the allowed tokens have together. It is 0 where any may come.
-        is_constrained = counts > 0
-        choices = logprobs[sampled:]
-        owners = torch.repeat_interleave(counts)  # of each choice
-        zeros = logprobs.new_zeros(sampled)
-        peaks = zeros.scatter_reduce(0, owners, choices.detach(), "amax", include_self=False)
-        masses = zeros.index_add(0, owners, (choices - peaks[owners]).exp())
-        log_mass = peaks + masses.where(is_constrained, 1).log()
-
-        probabilities = (choices - log_mass[owners]).detach().exp()
-        constrained_entropy = zeros.index_add(0, owners, torch.special.entr(probabilities))
-        return logprobs[:sampled] - log_mass, constrained_entropy.where(is_constrained, entropy[:sampled])
 
 
 def inputs_of(row: Row) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sapwood.chat.calls import FORMATS, BadCall, CallFormat, HermesFormat, LineFormat, as_value
+from sapwood.chat.calls import FORMATS, BadCall, CallFormat, LineFormat, as_value
 from sapwood.chat.native import native_format
 from sapwood.chat.openai_message import ChatMessage, FunctionCall
 from sapwood.chat.template import ChatTemplate
@@ -15,6 +15,7 @@ from sapwood.core.env import Tool
 from sapwood.core.message import Message
 from sapwood.harness.prompt import spells_out_tools, with_tools_explained
 from sapwood.harness.token_client import TokenClient
+from sapwood.proxy.grammar.compiler import GrammarCompiler
 from sapwood.proxy.requests import ChatRequest
 
 CACHED_TEMPLATES = 64  # one for each different list of tools
@@ -76,11 +77,7 @@ class RequestFormat:
 
     def _write_reply(self, message: ChatMessage) -> str:
         """The text of an assistant message that the model did not sample here."""
-        lines = [self.call_format.write(call) for call in message.calls]
-        # In the other formats, a reply with calls holds nothing else.
-        if isinstance(self.call_format, HermesFormat) or not lines:
-            lines.insert(0, message.content)
-        return "\n".join(filter(None, lines))
+        return self.call_format.write_reply(message.content, message.calls)
 
 
 class MessageCodec:
@@ -88,6 +85,7 @@ class MessageCodec:
 
     def __init__(self, client: TokenClient) -> None:
         self.client = client
+        self.grammars = GrammarCompiler(client.template)
         self._native_format = native_format(client.template.tokenizer)
         self._cached_template = functools.lru_cache(CACHED_TEMPLATES)(self._template_with_tools)
 
