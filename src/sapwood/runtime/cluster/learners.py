@@ -76,7 +76,7 @@ def _node_by_node() -> Iterator[Any]:
     """Ranks on one node's CPUs would only share its cores, so this node's turn comes last."""
     here = ray.get_runtime_context().get_node_id()
     nodes = sorted((node["NodeID"] for node in ray.nodes() if node["Alive"]), key=lambda node: node == here)
-    return (NodeAffinitySchedulingStrategy(node, soft=True) for node in itertools.cycle(nodes))
+    return (NodeAffinitySchedulingStrategy(node, soft=False) for node in itertools.cycle(nodes))
 
 
 @contextlib.contextmanager
