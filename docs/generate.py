@@ -182,6 +182,26 @@ def environments_table() -> str:
     return table(("`env.name`", "What it is"), rows)
 
 
+def families_table() -> str:
+    """The stored result of `python -m benchmarks.models --json`."""
+    from benchmarks.models.families import FAMILIES  # loads torch
+
+    stored = json.loads((DOCS.parent / "benchmarks/results/models.json").read_text(encoding="utf-8"))
+    words = {True: "Yes", False: "No"}
+    rows = [
+        (
+            f"`{name}`",
+            FAMILIES[name][2],
+            words[result["tree"]],
+            f"{result['gradient_error']:.0e}",
+            words[result["tool_calls"]],
+            f"{result['speedup']:.1f}",
+        )
+        for name, result in stored["families"].items()
+    ]
+    return table(("Family", "What it has", "On the tree", "Gradient's error", "Tool calls", "Speed-up"), rows)
+
+
 def trl_fields_table() -> str:
     """What becomes of each field of `GRPOConfig`. The refused ones are grouped by their reason."""
     from sapwood.trl import fields  # loads torch
@@ -289,6 +309,7 @@ TABLES = {
     "presets": presets_table,
     "recipes": recipes_table,
     "environments": environments_table,
+    "families": families_table,
     "trl_fields": trl_fields_table,
     "commands": commands_table,
     "flags": flags_table,

@@ -168,24 +168,27 @@ def _shape_of(name: str, settings: ModelSettings | None = None) -> "ModelShape |
     from sapwood.model.shape import shape_of  # which loads torch
 
     try:
-        return shape_of(_config_of(name), settings)
+        return shape_of(_config_of(name, settings.revision if settings else None), settings)
     except Exception:  # the hub has errors of its own, and an estimate is only a courtesy
         return None
 
 
-def _config_of(name: str) -> Path:
+def _config_of(name: str, revision: str | None) -> Path:
     """Return the path of a model's config.json. An adapter folder has that of its base."""
     for _ in range(adapter_folder.MAX_DEPTH):
         file = Path(name, adapter_folder.CONFIG)
         if file.is_file():
             name = adapter_folder.read_adapter(name, file).base
-    return Path(name, "config.json") if Path(name).is_dir() else _from_the_hub(name)
+            revision = None
+    return Path(name, "config.json") if Path(name).is_dir() else _from_the_hub(name, revision)
 
 
-def _from_the_hub(name: str) -> Path:
+def _from_the_hub(name: str, revision: str | None) -> Path:
     import huggingface_hub  # slow to import
 
-    cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
+    cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
     if isinstance(cached, str):
         return Path(cached)
-    return Path(huggingface_hub.hf_hub_download(name, "config.json", etag_timeout=HUB_SECONDS))
+    return Path(
+        huggingface_hub.hf_hub_download(name, "config.json", revision=revision, etag_timeout=HUB_SECONDS)
+    )
