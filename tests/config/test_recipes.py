@@ -168,7 +168,7 @@ def test_a_directory_task_takes_one_look_up_for_each_hop(hops):
     [
         (["list"], 0),
         (["check", "sql", "--set", "check.tasks=20"], 0),
-        (["train", "quickstart", "--dry-run"], 0),
+        (["train", "quickstart", "--dry-run", "--set", "model.name=tiny"], 0),
         (["train", "quickstart", "--set", "stpes=1"], 2),
     ],
 )

@@ -1,6 +1,7 @@
 """A user's code runs in a worker by default, where it has a main thread and can be cut off."""
 
 import asyncio
+import itertools
 import os
 import textwrap
 
@@ -13,6 +14,7 @@ from sapwood.core.usage import count_call
 from sapwood.envs.catalog import find_env
 from sapwood.envs.live import Outage
 from sapwood.envs.pool import EnvPool
+from sapwood.envs.workers.worker import WorkerProcess
 from sapwood.runtime import lifecycle
 from sapwood.train import check
 from tests.support.workers import ISOLATED, play
@@ -41,6 +43,23 @@ def test_a_call_that_holds_the_interpreter_costs_only_its_own_episode(tmp_path, 
     assert held.failure.summary.startswith("step took over 2 s")
     assert [(episode.reward, episode.retried) for episode in others] == [(1, ())] * 3
     assert "A call of step held up the process" in caplog.text
+
+
+@pytest.mark.integration
+def test_a_stall_ends_even_if_the_blame_for_it_keeps_moving(tmp_path, caplog, monkeypatch):
+    readings = itertools.count(1)
+
+    def with_noise(worker, measure=WorkerProcess._thread_cpu_seconds):
+        if "held up" in caplog.text:
+            return measure(worker)
+        threads = [call.started.thread for call in worker._running_calls()]
+        reading = next(readings)
+        return {threads[reading % len(threads)]: 100.0 * reading}
+
+    monkeypatch.setattr(WorkerProcess, "_thread_cpu_seconds", with_noise)
+    held, *others = broken("Breaks", "holds", tmp_path)
+    assert "Code that outlived its call held up" in caplog.text
+    assert held.reward is None and [episode.reward for episode in others] == [1] * 3
 
 
 @pytest.mark.integration
@@ -78,7 +97,7 @@ def test_a_local_judge_stays_in_the_training_process_and_is_counted(monkeypatch)
 
         async def close(self): ...
 
-    monkeypatch.setattr(lifecycle, "local_helper", lambda settings: Echo())
+    monkeypatch.setattr(lifecycle, "local_helper", lambda settings, **_: Echo())
     episodes = play("Asks", ["done"], count=2, env__judge={"name": "local"})
     assert [(episode.reward, episode.usage.prompt_tokens // 1000) for episode in episodes] == [(1, 1)] * 2
 

@@ -9,7 +9,7 @@ from tests.support.models import policy_of
 
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
-DEVICES = ["cpu", ON_GPU] if IS_INTERPRETED else [ON_GPU]
+DEVICES = [pytest.param("cpu", marks=pytest.mark.integration), ON_GPU] if IS_INTERPRETED else [ON_GPU]
 
 
 def policy_with_kernels(architecture, device, **settings):

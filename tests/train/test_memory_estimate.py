@@ -51,6 +51,7 @@ def test_experts_count_whole_in_the_weights_and_as_chosen_in_the_activations(tmp
     )
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("family", ["qwen3_moe", "qwen3_5", "gemma4", "deepseek_v3"])
 def test_the_shape_gives_the_size_of_the_real_cache(family, tmp_path):
     policy = policy_of(family)

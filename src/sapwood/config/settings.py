@@ -294,8 +294,8 @@ class LearnerSettings(Settings):
     micro_batch_tokens: Count | None = Field(
         default=None,
         description="The most unique tokens in one pass. It changes memory and speed, and the gradient only "
-        "by rounding. By default it is 768 on a CPU, 1536 in int16 and 4096 elsewhere, and at least 1.5 "
-        "times the longest row.",
+        "by rounding. By default it is 768 on a CPU, 1536 in int16, and on a GPU from 4096 to 16384 by its "
+        "memory. It is at least 1.5 times the longest row.",
     )
     gradient_checkpointing: bool = Field(
         default=False, description="Whether to save memory at the cost of one more forward pass."

@@ -285,6 +285,10 @@ class WorkerProcess:
             if now - self._heard_at > self._timeout:
                 self._end_stall("Code that outlived its call")
             return
+        # If the call at fault has timed out unnoticed, the others may take the blame in turns, and never do.
+        if now - self._heard_at > 2 * self._timeout and not any(call.pauses for call in running):
+            self._end_stall("Code that outlived its call", is_explained=False)
+            return
         cpu_seconds = self._thread_cpu_seconds()
         # It takes two readings of the threads' times to see which of them computes.
         if self._stall is None:
@@ -321,7 +325,7 @@ class WorkerProcess:
         else:
             self._send(messages.CancelCall(number))
 
-    def _end_stall(self, cause: str) -> None:
+    def _end_stall(self, cause: str, *, is_explained: bool = True) -> None:
         if self.has_ended:
             return
         log.warning(
@@ -331,7 +335,7 @@ class WorkerProcess:
         )
         self.has_failed = True
         self._kill()
-        self._displace_all(is_explained=True)
+        self._displace_all(is_explained=is_explained)
 
     def _displace_all(self, *, is_explained: bool = False) -> None:
         any_started = any(call.started for call in self._calls.values())
