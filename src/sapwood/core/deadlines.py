@@ -49,8 +49,7 @@ def deadline_paused() -> Iterator[None]:
 
 def restart_deadline() -> None:
     """Give the current call its whole time again."""
-    count_pause(+1)
-    count_pause(-1)
+    count_pause(0)  # in one message, as a worker may stall between two
 
 
 def count_pause(change: int) -> None:

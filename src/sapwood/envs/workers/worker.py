@@ -285,8 +285,9 @@ class WorkerProcess:
             if now - self._heard_at > self._timeout:
                 self._end_stall("Code that outlived its call")
             return
-        # If the call at fault has timed out unnoticed, the others may take the blame in turns, and never do.
-        if now - self._heard_at > 2 * self._timeout and not any(call.pauses for call in running):
+        # The blame may fall on a call that cannot time out. Only a pause on the main thread excuses a stall.
+        is_excused = any(call.pauses and call.started and call.started.on_main_thread for call in running)
+        if now - self._heard_at > 2 * self._timeout and not is_excused:
             self._end_stall("Code that outlived its call", is_explained=False)
             return
         cpu_seconds = self._thread_cpu_seconds()
