@@ -127,8 +127,10 @@ def _store(
 ) -> None:
     row = tl.program_id(0)
     node = tl.load(nodes + row)
+    if node < 0:
+        return
     lanes = tl.arange(0, span)
-    is_stored = (lanes < size) & (node >= 0)
+    is_stored = lanes < size
     source = row * size + lanes
     target = node * size + lanes
     tl.store(_pointer(addresses, keys) + target, tl.load(keys + source, is_stored), is_stored)
@@ -185,10 +187,9 @@ def _attend(
         peak = tl.full([tile_queries], NO_PEAK, tl.float32)
         mass = tl.zeros([tile_queries], tl.float32)
         total = tl.zeros([tile_queries, width], tl.float32)
-        if sinks is not None:
-            has_sink = is_query & (split == 0)
-            peak = tl.where(has_sink, tl.load(sinks + head, has_sink, 0.0).to(tl.float32) * LOG2_E, peak)
-            mass = has_sink.to(tl.float32)
+        if sinks is not None:  # which only the first split counts
+            peak = tl.where(split == 0, tl.load(sinks + head, is_query, 0.0).to(tl.float32) * LOG2_E, peak)
+            mass = tl.where(split == 0, 1.0, mass)
         for first_depth in range(start, end, side):
             depths = first_depth + tl.arange(0, side)
             # Past its end the path's last node is read again, and lies out of every query's reach.
