@@ -234,6 +234,7 @@ def test_entropy_equals_the_plain_one(monkeypatch):
     assert relative_error(entropy, torch.distributions.Categorical(logits=logits / 0.7).entropy()) < 1e-5
 
 
+@pytest.mark.integration
 def test_logits_are_never_held_whole_in_either_pass():
     class Largest(TorchDispatchMode):
         elements = 0

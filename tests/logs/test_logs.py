@@ -314,6 +314,7 @@ def test_a_damaged_log_gives_a_result_or_a_clear_error(name, write, tmp_path):
     assert sum(survives(write(name, mangled(SAMPLES[name], rng)), tmp_path) for _ in range(60)) > 10
 
 
+@pytest.mark.integration
 def test_so_does_a_damaged_run(recipe, tmp_path):
     run = tmp_path / "run"
     train(recipe, out=run, overrides={"steps": 1, "export.tensorboard": True})

@@ -251,6 +251,7 @@ def test_what_cannot_be_served_is_refused_before_a_model_loads(recipe, tmp_path)
         train(recipe, overrides={"env.name": "none"}, out=tmp_path / "run")
 
 
+@pytest.mark.integration
 def test_256_episodes_at_once_are_all_trained_each_with_its_own_turns_and_reward(toy_model, tmp_path):
     async def agents(url):
         everyone_has_begun = asyncio.Barrier(256)

@@ -17,6 +17,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["tools", "reward", "env"])
+@pytest.mark.integration
 def test_the_printed_commands_work(kind, toy_model):
     printed = sapwood_here("init", "my task", "--kind", kind).stdout
     report = check("my task/recipe.toml", overrides={"check.rollouts": 0})

@@ -183,6 +183,7 @@ def test_all_fail_and_all_pass_groups_are_told_apart(recipe, tmp_path, caplog, e
     assert ("all_fail_groups" in caplog.text, "all_pass_groups" in caplog.text) == shares
 
 
+@pytest.mark.integration
 def test_with_json_standard_output_is_one_object(recipe, tmp_path):
     done = sapwood("train", recipe, "--out", tmp_path / "run", "--json")
     result = json.loads(done.stdout)
