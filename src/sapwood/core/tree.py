@@ -88,7 +88,8 @@ class TokenTree:
         self.tokens += ids
         self.parents += parents
         self._children.update(zip(zip(parents, ids, strict=True), nodes, strict=True))
-        self._child_counts += [1] * (len(nodes) - 1) + [0]
+        self._child_counts += [1] * len(nodes)
+        self._child_counts[-1] = 0  # the leaf
         if parent != ROOT:
             self._child_counts[parent] += 1
         return nodes

@@ -1,14 +1,13 @@
 """The log-probs of tokens that were drawn among a few allowed ones, or under a grammar's mask."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sapwood.core.sampling import TokenMask
-from sapwood.model.hardware import to_device
+from sapwood.model.hardware import tensor_on
 from sapwood.model.head import Head, OwnLogits
 
 
@@ -22,6 +21,7 @@ def logprobs_under_masks(
     temperature: float,
 ) -> tuple[Tensor, Tensor]:
     """Score the tokens that were drawn under a grammar's mask apart from the others, and merge them."""
+    device = hidden.device
     states = state_index.tolist()
     masked = {index: (states[index], mask) for index, mask in enumerate(masks) if mask}
     others = [index for index in range(len(tokens)) if index not in masked]
@@ -30,22 +30,22 @@ def logprobs_under_masks(
     pairs: dict[tuple[int, TokenMask], int] = {}
     pair_index = [pairs.setdefault(pair, len(pairs)) for pair in masked.values()]
     logprobs, entropy = head.masked_logprobs(
-        hidden[_beside(hidden, [state for state, _ in pairs])],
+        hidden[tensor_on(device, [state for state, _ in pairs])],
         [mask for _, mask in pairs],
-        _beside(hidden, pair_index),
-        _beside(hidden, [tokens[index] for index in masked]),
+        tensor_on(device, pair_index),
+        tensor_on(device, [tokens[index] for index in masked]),
         temperature,
     )
     if not others:
         return logprobs, entropy
 
-    needed, other_index = state_index[_beside(hidden, others)].unique(return_inverse=True)
+    needed, other_index = state_index[tensor_on(device, others)].unique(return_inverse=True)
     other_allowed = [allowed[index] for index in others]
     other_tokens = [tokens[index] for index in others]
     other_logprobs, other_entropy = logprobs_among(
         head, other_allowed, hidden[needed], other_index, other_tokens, temperature
     )
-    order = _beside(hidden, [*masked, *others]).argsort()
+    order = tensor_on(device, [*masked, *others]).argsort()
     return torch.cat([logprobs, other_logprobs])[order], torch.cat([entropy, other_entropy])[order]
 
 
@@ -58,12 +58,13 @@ def logprobs_among(
     temperature: float,
 ) -> tuple[Tensor, Tensor]:
     """Renormalise log-probs and entropies over each position's `allowed` tokens, as the sampler did."""
+    device = hidden.device
     if not any(allowed):
-        return head.logprobs(hidden, state_index, _beside(hidden, tokens), temperature)
+        return head.logprobs(hidden, state_index, tensor_on(device, tokens), temperature)
     # One call of the head scores the sampled tokens, and after them every allowed one.
     sampled = len(tokens)
-    counts = _beside(hidden, [len(choices) for choices in allowed])  # [sampled], 0 where any token may come
-    all_tokens = _beside(hidden, np.concatenate([tokens, *filter(len, allowed)], dtype=np.int64))
+    counts = tensor_on(device, [len(choices) for choices in allowed])  # [sampled], 0 where any token may come
+    all_tokens = tensor_on(device, np.concatenate([tokens, *filter(len, allowed)], dtype=np.int64))
     all_index = torch.cat([state_index, state_index.repeat_interleave(counts)])
     logprobs, entropy = head.logprobs(hidden, all_index, all_tokens, temperature)
 
@@ -79,7 +80,3 @@ def logprobs_among(
     probabilities = (choices - log_mass[owners]).detach().exp()
     constrained_entropy = zeros.index_add(0, owners, torch.special.entr(probabilities))
     return logprobs[:sampled] - log_mass, constrained_entropy.where(is_constrained, entropy[:sampled])
-
-
-def _beside(tensor: Tensor, values: Any) -> Tensor:
-    return to_device(torch.as_tensor(values), tensor.device)

@@ -60,6 +60,10 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
+def tensor_on(device: torch.device, values: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+    return to_device(torch.as_tensor(values, dtype=dtype), device)
+
+
 def available_memory_bytes() -> int:
     """Return how much more main memory this process could take, within any container's limit."""
     available = psutil.virtual_memory().available

@@ -20,7 +20,7 @@ from sapwood.model.block_attention import BlockAttention
 from sapwood.model.chain import Chain, Nodes, depths_of
 from sapwood.model.constrained import logprobs_among, logprobs_under_masks
 from sapwood.model.cpu.head import KernelHead
-from sapwood.model.hardware import Hardware, to_device
+from sapwood.model.hardware import Hardware, tensor_on
 from sapwood.model.head import Head, OwnLogits
 from sapwood.model.prefixes import SharedPrefixes
 from sapwood.model.recompute import recomputing_in_backward
@@ -126,7 +126,7 @@ class Network:
         return {"inputs_embeds": embedded.index_put((is_image,), vectors.to(embedded))}
 
     def tensor(self, values: Any) -> Tensor:
-        return to_device(torch.as_tensor(values), self.hardware.device)
+        return tensor_on(self.hardware.device, values)
 
     def _forward_tree(
         self, prefixes: SharedPrefixes, images: Collection[Image], activations: Activations | None

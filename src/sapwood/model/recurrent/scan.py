@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from sapwood.model.hardware import to_device
+from sapwood.model.hardware import tensor_on
 from sapwood.model.recurrent.delta_rule import delta_rule
 from sapwood.model.recurrent.segments import Segments
 
@@ -82,7 +82,7 @@ class Scan(abc.ABC):
         return self._windows[size]
 
     def _tensor(self, values: Any) -> Tensor:
-        return to_device(torch.as_tensor(values, dtype=torch.int64), self._device)
+        return tensor_on(self._device, values, torch.int64)
 
     @abc.abstractmethod
     def _starts(self, name: object, like: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sapwood.chat.endpoint import MAX_QUOTED
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import redact_error
 from sapwood.model.servers import guard
@@ -17,7 +18,6 @@ from sapwood.model.servers.commands import LOOPBACK
 
 START_SECONDS = 1800  # a large model's kernels take minutes to compile
 _POLL_SECONDS = 0.2
-_MAX_QUOTED = 300
 _ERROR = re.compile(r"\b\w*(?:Error|Exception|error): .*")
 
 
@@ -58,7 +58,7 @@ class ServerProcess:
         lines = self._log.read_bytes()[self._running_from :].decode(errors="replace").splitlines()
         # Its first error is the cause. The later ones are those of processes that waited for the first.
         errors = [match[0] for line in lines if "WARNING" not in line and (match := _ERROR.search(line))]
-        cause = redact_error((errors or lines[-1:] or ["It was killed"])[0])[:_MAX_QUOTED].rstrip(".")
+        cause = redact_error((errors or lines[-1:] or ["It was killed"])[0])[:MAX_QUOTED].rstrip(".")
         return f"{self._name} has stopped: {cause}. Its log is {self._log}."
 
     def close(self) -> None:
