@@ -30,6 +30,9 @@ typedef struct {
     bool is_unmasked;           // whether every lane of those sees every key
 } Run;
 
+// A head's numbers, in whole vectors.
+static Size width_of(const Attention *p) { return round_up(p->head_dim, LANES); }
+
 static Size lanes_for(const Attention *p, Size tile_rows) {
     return round_up(tile_rows * (p->heads / p->kv_heads), LANES);
 }
@@ -111,26 +114,29 @@ static Upcoming rows_of(const Attention *p, Tile tile, const Run *run, const flo
     return (Upcoming){tensor + tile.kv_head * p->head_stride, p->node_stride, p->head_dim, run->nodes, run->keys};
 }
 
-// Copies the run's keys or values into [keys, head_dim].
-static void gather_block(const Attention *p, Tile tile, const Run *run, const float *from, float *to) {
-    Size width = p->head_dim;
-    for (Size key = 0; key < run->keys; key++) {
-        const float *row = from + run->nodes[key] * p->node_stride + tile.kv_head * p->head_stride;
-        // Neighbours in a path often lie together, and are copied together.
-        Size first = key;
-        while (p->node_stride == width && key + 1 < run->keys && run->nodes[key + 1] == run->nodes[key] + 1) key++;
-        memcpy(to + first * width, row, (key + 1 - first) * width * sizeof(float));
-    }
+// Copies a row, times a factor, and fills it with zeros up to a whole vector.
+INLINE void copy_row(float *to, const float *row, Size head_dim, float factor) {
+    for (Size at = 0; at < head_dim; at += LANES) *(Vector *)(to + at) = load(row + at, head_dim - at) * factor;
 }
 
-// Copies the tile's part of [rows, heads, head_dim], times a factor, into [lanes, head_dim in whole vectors].
+// Returns the run's keys or values as [keys, width]: where they lie if they can be read there, or else in `copy`.
+static const float *block_of(const Attention *p, Tile tile, const Run *run, const float *from, float *copy) {
+    Size width = width_of(p);
+    from += tile.kv_head * p->head_stride;
+    bool lie_together = p->node_stride == width && p->head_dim == width;
+    for (Size key = 0; key < run->keys; key++) lie_together &= run->nodes[key] == run->nodes[0] + key;
+    if (lie_together) return from + run->nodes[0] * width;
+
+    for (Size key = 0; key < run->keys; key++)
+        copy_row(copy + key * width, from + run->nodes[key] * p->node_stride, p->head_dim, 1);
+    return copy;
+}
+
+// Copies the tile's part of [rows, heads, head_dim], times a factor, into [lanes, width].
 static void gather_tile(const Attention *p, Tile tile, const float *from, float factor, float *to) {
-    Size width = round_up(p->head_dim, LANES);
-    for (Size lane = 0; lane < tile.lanes; lane++) {
-        const float *row = from + head_at(p, tile, lane) * p->head_dim;
-        for (Size at = 0; at < width; at += LANES)
-            *(Vector *)(to + lane * width + at) = load(row + at, p->head_dim - at) * factor;
-    }
+    Size width = width_of(p);
+    for (Size lane = 0; lane < tile.lanes; lane++)
+        copy_row(to + lane * width, from + head_at(p, tile, lane) * p->head_dim, p->head_dim, factor);
     memset(to + tile.lanes * width, 0, (tile.stride - tile.lanes) * width * sizeof(float));
 }
 
@@ -141,7 +147,7 @@ static void multiply_over_width(const Attention *p, Tile tile, const Run *run, f
         .c = by_key + run->offset,
         .c_stride = tile.stride,
         .a = block,
-        .a_stride = p->head_dim,
+        .a_stride = width_of(p),
         .a_step = 1,
         .b = across + run->offset,
         .b_stride = tile.stride,
@@ -151,28 +157,29 @@ static void multiply_over_width(const Attention *p, Tile tile, const Run *run, f
     multiply(product, run->keys, run->vectors);
 }
 
-// across[d][lane] += the sum over keys of block[key][d] * by_key[key][lane]
-static void add_over_keys(const Attention *p, Tile tile, const Run *run, float *across, const float *block,
+// by_lane[lane][d] += the sum over keys of by_key[key][lane] * block[key][d]
+static void add_over_keys(const Attention *p, Tile tile, const Run *run, float *by_lane, const float *block,
                           const float *by_key, Upcoming upcoming) {
+    Size width = width_of(p);
     Product product = {
-        .c = across + run->offset,
-        .c_stride = tile.stride,
-        .a = block,
+        .c = by_lane + run->first_lane * width,
+        .c_stride = width,
+        .a = by_key + run->first_lane,
         .a_stride = 1,
-        .a_step = p->head_dim,
-        .b = by_key + run->offset,
-        .b_stride = tile.stride,
+        .a_step = tile.stride,
+        .b = block,
+        .b_stride = width,
         .depth = run->keys,
         .adds = true,
         .upcoming = upcoming,
     };
-    multiply(product, p->head_dim, run->vectors);
+    multiply(product, run->end_lane - run->first_lane, width / LANES);
 }
 
 // gradient[node of key][d] += the sum over lanes of by_key[key][lane] * by_lane[lane][d]
 static void add_over_lanes(const Attention *p, Tile tile, const Run *run, float *gradient, const float *by_key,
                            const float *by_lane, float *scratch) {
-    Size width = round_up(p->head_dim, LANES);
+    Size width = width_of(p);
     Product product = {
         .c = scratch,
         .c_stride = width,
@@ -196,18 +203,18 @@ static void add_over_lanes(const Attention *p, Tile tile, const Run *run, float 
 
 static Size scratch_floats(const Attention *p, Size tile_rows) {
     Size lanes = lanes_for(p, tile_rows);
-    Size width = round_up(p->head_dim, LANES);
+    Size width = width_of(p);
     return 5 * lanes * width + 3 * BLOCK * width + 2 * BLOCK * lanes + 2 * lanes;
 }
 
 static void forward_tile(const Attention *p, Tile tile, float *output, float *log_sums, float *scratch) {
-    Size width = round_up(p->head_dim, LANES);
+    Size width = width_of(p);
     Size stride = tile.stride;
     float *by_lane = take(&scratch, stride * width);
     float *queries = take(&scratch, width * stride);   // [head_dim, lanes]
-    float *weighted = take(&scratch, width * stride);  // the sum of values so far, [head_dim, lanes]
-    float *keys = take(&scratch, BLOCK * width);
-    float *values = take(&scratch, BLOCK * width);
+    float *weighted = take(&scratch, stride * width);  // the sum of values so far, [lanes, width]
+    float *key_copy = take(&scratch, BLOCK * width);
+    float *value_copy = take(&scratch, BLOCK * width);
     float *scores = take(&scratch, BLOCK * stride);  // [keys, lanes]
     float *peaks = take(&scratch, stride);           // each lane's highest score so far
     float *sums = take(&scratch, stride);            // of exp(score - peak)
@@ -222,8 +229,8 @@ static void forward_tile(const Attention *p, Tile tile, float *output, float *lo
 
     for (Run run = run_after(p, tile, (Run){0}), next; run.keys; run = next) {
         next = run_after(p, tile, run);
-        gather_block(p, tile, &run, p->keys, keys);
-        gather_block(p, tile, &run, p->values, values);
+        const float *keys = block_of(p, tile, &run, p->keys, key_copy);
+        const float *values = block_of(p, tile, &run, p->values, value_copy);
         multiply_over_width(p, tile, &run, scores, keys, queries, rows_of(p, tile, &next, p->keys));
         mask_scores(p, tile, &run, scores);
 
@@ -241,17 +248,19 @@ static void forward_tile(const Attention *p, Tile tile, float *output, float *lo
             }
             *(Vector *)(peaks + at) = peak;
             *(Vector *)(sums + at) = sum;
-            for (Size d = 0; d < p->head_dim; d++) *(Vector *)(weighted + d * stride + at) *= rescale;
+            for (Size lane = 0; lane < LANES; lane++) {
+                float *row = weighted + (at + lane) * width;
+                if (rescale[lane] != 1) copy_row(row, row, width, rescale[lane]);  // most blocks have no new peak
+            }
         }
 
         add_over_keys(p, tile, &run, weighted, values, scores, rows_of(p, tile, &next, p->values));
     }
 
-    transpose(by_lane, width, weighted, stride, p->head_dim, tile.lanes);
     for (Size lane = 0; lane < tile.lanes; lane++) {
         Size head = head_at(p, tile, lane);
         log_sums[head] = peaks[lane] + logf(sums[lane]);
-        for (Size d = 0; d < p->head_dim; d++) output[head * p->head_dim + d] = by_lane[lane * width + d] / sums[lane];
+        for (Size d = 0; d < p->head_dim; d++) output[head * p->head_dim + d] = weighted[lane * width + d] / sums[lane];
     }
 }
 
@@ -310,15 +319,15 @@ typedef struct {
 } Gradients;
 
 static void backward_tile(const Attention *p, Tile tile, Gradients g, float *scratch) {
-    Size width = round_up(p->head_dim, LANES);
+    Size width = width_of(p);
     Size stride = tile.stride;
     float *queries_by_lane = take(&scratch, stride * width);
     float *slopes_by_lane = take(&scratch, stride * width);  // the output's gradient
-    float *queries = take(&scratch, width * stride);         // these three are [head_dim, lanes]
+    float *query_gradient = take(&scratch, stride * width);
+    float *queries = take(&scratch, width * stride);  // these two are [head_dim, lanes]
     float *slopes = take(&scratch, width * stride);
-    float *query_gradient = take(&scratch, width * stride);
-    float *keys = take(&scratch, BLOCK * width);
-    float *values = take(&scratch, BLOCK * width);
+    float *key_copy = take(&scratch, BLOCK * width);
+    float *value_copy = take(&scratch, BLOCK * width);
     float *block = take(&scratch, BLOCK * width);
     float *probabilities = take(&scratch, BLOCK * stride);  // these two are [keys, lanes]
     float *score_gradient = take(&scratch, BLOCK * stride);
@@ -340,8 +349,8 @@ static void backward_tile(const Attention *p, Tile tile, Gradients g, float *scr
 
     for (Run run = run_after(p, tile, (Run){0}), next; run.keys; run = next) {
         next = run_after(p, tile, run);
-        gather_block(p, tile, &run, p->keys, keys);
-        gather_block(p, tile, &run, p->values, values);
+        const float *keys = block_of(p, tile, &run, p->keys, key_copy);
+        const float *values = block_of(p, tile, &run, p->values, value_copy);
         multiply_over_width(p, tile, &run, probabilities, keys, queries, rows_of(p, tile, &next, p->keys));
         multiply_over_width(p, tile, &run, score_gradient, values, slopes, rows_of(p, tile, &next, p->values));
         mask_scores(p, tile, &run, probabilities);
@@ -362,10 +371,9 @@ static void backward_tile(const Attention *p, Tile tile, Gradients g, float *scr
         add_over_lanes(p, tile, &run, g.value_gradient, probabilities, slopes_by_lane, block);
     }
 
-    transpose(queries_by_lane, width, query_gradient, stride, p->head_dim, tile.lanes);
     for (Size lane = 0; lane < tile.lanes; lane++) {
         float *row = g.query_gradient + head_at(p, tile, lane) * p->head_dim;
-        for (Size d = 0; d < p->head_dim; d++) row[d] = queries_by_lane[lane * width + d] * (float)p->scale;
+        for (Size d = 0; d < p->head_dim; d++) row[d] = query_gradient[lane * width + d] * (float)p->scale;
     }
 }
 

@@ -220,6 +220,7 @@ INLINE void multiply(Product p, Size rows, Size vectors) {
         Size row = 0;
         for (; row + 6 <= rows; row += 6) multiply_tile(&p, row, v, 6, 2, fetched);
         for (; row + 4 <= rows; row += 4) multiply_tile(&p, row, v, 4, 2, fetched);
+        for (; row + 3 <= rows; row += 3) multiply_tile(&p, row, v, 3, 2, fetched);
         for (; row < rows; row++) multiply_tile(&p, row, v, 1, 2, fetched);
     }
     if (v < vectors) {
