@@ -19,7 +19,7 @@ from sapwood.model.attention import Scoring
 from sapwood.model.chain import Chain
 from sapwood.model.cpu import kernels
 from sapwood.model.cpu.attention import KernelAttention
-from sapwood.model.cpu.kernels import int16
+from sapwood.model.cpu.kernels import adam, int16
 from sapwood.model.cpu.kernels.library import library
 from tests.support.models import gradient_of, policy_of, random_rows, relative_error
 
@@ -250,3 +250,17 @@ def test_without_a_compiler_torchs_kernels_give_the_same_gradient(monkeypatch, c
     for policy in policies:
         Learner(policy, LearnerSettings()).backward(random_rows(0))
     assert relative_error(*(gradient_of(policy.network.model) for policy in policies)) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("shape", [(1,), (3, 7), (600,)])
+def test_gathered_rows_are_those_of_the_table(shape, dtype):
+    table = torch.randn(90, 3, *shape).to(dtype)[:, 1]
+    rows = torch.randint(90, (200,), dtype=torch.int32)
+    assert kernels.gather(table.numpy(), rows.numpy()).equal(table[rows].float())
+
+
+@pytest.mark.parametrize("count", [1, 4096, 300_001])
+def test_a_gradients_sum_of_squares_is_right(count):
+    gradient = torch.randn(count)
+    assert_close([adam.sum_of_squares(gradient)], [gradient.double().square().sum()])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sapwood.config.settings import LearnerSettings
 from sapwood.core.errors import InputError, RunError
-from sapwood.model.cpu.kernels.adam import compact_step
+from sapwood.model.cpu.kernels import adam
 from sapwood.model.hardware import if_out_of_memory
 
 MAX_SKIPPED_IN_A_ROW = 3
@@ -73,7 +73,8 @@ class Optimiser:
         """Return the gradient's norm before clipping, and take a step unless that is not finite."""
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
         # The squares are summed before the root is taken, so that shards on several ranks add up.
-        squares = torch.stack([sum_of_squares(gradient) for gradient in gradients])
+        squares_of = adam.sum_of_squares if self._is_compact else sum_of_squares
+        squares = torch.stack([squares_of(gradient) for gradient in gradients])
         norm = math.sqrt(self._total(squares).item())
 
         if not math.isfinite(norm):  # one such step would ruin the weights and Adam's moments for good
@@ -91,7 +92,7 @@ class Optimiser:
             group["lr"] = lr
         clip_divisor = max(1.0, norm / self._max_grad_norm)
         if self._is_compact:
-            compact_step(self._adam, clip_divisor)
+            adam.compact_step(self._adam, clip_divisor)
         else:
             self._fused_step(gradients, clip_divisor)
         return norm

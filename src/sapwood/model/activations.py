@@ -22,6 +22,7 @@ from torch import Tensor, nn
 
 from sapwood.core.tree import ROOT, TokenTree
 from sapwood.model.chain import Nodes
+from sapwood.model.cpu import kernels
 
 Rows = slice | NDArray[np.int64]  # some of the rows of a pass
 Outputs = tuple[Tensor, ...]  # each is [rows, ...]
@@ -151,7 +152,7 @@ class Activations:
         if self._matched is None or self._matched[0] is not tree:
             self._matched = (tree, self._match(tree))
         ours = self._matched[1][nodes]
-        return ReplayHook(self, torch.from_numpy(ours.clip(min=0)), np.flatnonzero(ours == _MISSING))
+        return ReplayHook(self, ours.clip(min=0), np.flatnonzero(ours == _MISSING))
 
     def _lay_out(self, size: TreeSize) -> None:
         """Keep as many of the modules as fit for such a tree."""
@@ -210,7 +211,7 @@ class _RecordHook:
 @dataclass(frozen=True)
 class ReplayHook:
     activations: Activations
-    nodes: Tensor  # of each row; any for one that is missing
+    nodes: Nodes  # of each row; any for one that is missing
     missing: NDArray[np.int64]  # the rows that the sampler has not left
     unneeded: nn.Module | None = None  # a linear layer whose output nothing will read
 
@@ -218,8 +219,7 @@ class ReplayHook:
         return module in self.activations.arrays and not len(self.missing)
 
     def look_up(self, module: nn.Module) -> Outputs:
-        arrays = self.activations.arrays[module]
-        return tuple(torch.from_numpy(array).index_select(0, self.nodes) for array in arrays)
+        return tuple(kernels.gather(array, self.nodes) for array in self.activations.arrays[module])
 
     def outputs(self, module: nn.Module, compute: Compute) -> Outputs:
         if isinstance(module, nn.Linear) and module is self.unneeded:

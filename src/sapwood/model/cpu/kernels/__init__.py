@@ -35,6 +35,8 @@ _SIGNATURES = {
     "int16_round": "pp",
     "int16_product": "pppnn",
     "adam": "pppppn",
+    "sums_of_squares": "ppnn",
+    "gather": "pppnnnn",
 }
 
 
@@ -98,6 +100,15 @@ def softmax_summary(logits: Tensor) -> Tensor:
     summary = empty(len(logits), 2)
     call("softmax_summary", summary, logits, *_rows_and_width(logits))
     return summary
+
+
+def gather(table: NDArray[Any], rows: NDArray[np.int32]) -> Tensor:
+    """Return `table[rows]` in float32. Each row is contiguous, in float32 or float16."""
+    y = empty(len(rows), *table.shape[1:])
+    if len(rows):
+        sizes = (len(rows), table.strides[0], table[rows.max()].size)  # which also checks the rows
+        call("gather", y, table.ctypes.data, rows.ctypes.data, *sizes, table.dtype == np.float16)
+    return y
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-// AdamW with both moments in bfloat16.
+// AdamW with both moments in bfloat16, and the sums for the norm by which its gradient is clipped.
 //
 // A second moment changes by a thousandth at a step, which rounding to the nearest would always undo. So a moment
 // is rounded up or down at random, with the odds that make it right on average. The weight's own update is
@@ -70,5 +70,26 @@ int adam(float *weights, uint16_t *means, uint16_t *squares, const float *gradie
          int threads) {
     Step step = {weights, means, squares, gradients, count, p};
     share(step_stretches, &step, divide_up(count, STRETCH), ELEMENT_COST * STRETCH, threads);
+    return 0;
+}
+
+typedef struct {
+    float *sums;
+    const float *numbers;
+    Size count, length;
+} Squares;
+
+static void square_stretches(const void *arguments, Size first, Size end, int thread) {
+    const Squares *p = arguments;
+    for (Size index = first; index < end; index++) {
+        const float *stretch = p->numbers + index * p->length;
+        p->sums[index] = dot(stretch, stretch, MIN(p->length, p->count - index * p->length));
+    }
+}
+
+// `sums` gets a sum for each stretch of `length` numbers, so that it does not depend on the threads.
+int sums_of_squares(float *sums, const float *numbers, Size count, Size length, int threads) {
+    Squares squares = {sums, numbers, count, length};
+    share(square_stretches, &squares, divide_up(count, length), ELEMENT_COST * length, threads);
     return 0;
 }

@@ -1,10 +1,19 @@
 """AdamW's step with both moments in bfloat16. `adam.c` says how they are rounded."""
 
 import ctypes
+import math
 
 import torch
 
 from sapwood.model.cpu.kernels import address, call, check_shape
+
+_STRETCH = 4096
+
+
+def sum_of_squares(gradient: torch.Tensor) -> torch.Tensor:
+    sums = torch.empty(math.ceil(gradient.numel() / _STRETCH))
+    call("sums_of_squares", sums, gradient, gradient.numel(), _STRETCH)
+    return sums.sum()
 
 
 def compact_step(optimiser: torch.optim.AdamW, clip_divisor: float) -> None:
