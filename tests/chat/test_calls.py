@@ -180,3 +180,22 @@ def test_other_spellings_of_a_call(name, text):
 )
 def test_a_pythonic_call_takes_only_named_literals(call):
     assert FORMATS["olmo3"]([ECHO]).parse(f"<function_calls>{call}</function_calls>").kind == "bad_json"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, None),
+        ({"type": ["string", "null"]}, "94110"),
+        ({"type": ["integer", "null"]}, 94110),
+        ({"oneOf": [{"type": "string"}, True]}, "94110"),
+        ({"enum": ["1", "2"]}, "1"),
+        ({"const": "1"}, "1"),
+        ({"type": "string"}, "null"),
+    ],
+)
+def test_an_argument_keeps_the_type_of_its_schema(name, schema, value):
+    calls = FORMATS[name]([Tool("find", "", {"code": schema})])
+    call = ToolCall("find", {"code": value})
+    assert calls.parse(calls.write(call)) == (call,)

@@ -128,3 +128,9 @@ def test_only_a_rejection_drops_the_field_that_makes_a_server_sample():
     assert "generation_config" not in server.requests[0]
     with serving(lambda _: "ok", greet=greeting(429)) as server, pytest.raises(InputError, match="429"):
         with_endpoint(server, prepared_and_asked)
+
+
+def test_a_filtered_episode_gets_no_second_chance(tmp_path):
+    replies = [FILTERED, "2"]
+    report, _ = evaluated(tmp_path, lambda: replies.pop(0))
+    assert (report.unscored, replies) == (1, ["2"])

@@ -1,5 +1,6 @@
 """Each family's own conversation, on the real templates that the `trl` package ships."""
 
+import asyncio
 import json
 import logging
 from dataclasses import replace
@@ -23,11 +24,14 @@ from sapwood import InputError
 from sapwood.algorithms.demonstrations import as_turns
 from sapwood.chat import native
 from sapwood.chat.calls import FORMATS
+from sapwood.chat.models import NoAnswer
 from sapwood.chat.reasoning import is_thinking, split_reasoning, without_reasoning
 from sapwood.chat.template import ChatTemplate
 from sapwood.chat.transcript import Transcript
+from sapwood.config.models import ModelSettings
 from sapwood.core.message import Message
 from sapwood.envs.files.conversations import ExampleMessage
+from sapwood.model.helper import LocalHelper
 from sapwood.rollout.tool_formats import log_tool_formats
 from sapwood.runs.demonstrations import demonstration_lines
 from sapwood.train import train
@@ -355,3 +359,41 @@ def test_a_model_trains_on_allowed_calls_in_its_own_format(name, tmp_path, caplo
     (metrics,) = map(json.loads, (tmp_path / "run" / "metrics.jsonl").read_text().splitlines())
     assert metrics["actions/malformed"] == 0 and metrics["update/count"] == 1
     assert metrics["logprob_gap/max"] < 1e-4
+
+
+@quick_for_two
+def test_every_system_message_reaches_the_model(name):
+    family = FAMILIES[name]
+    template = ChatTemplate(tokenizer_for(family), options=family.options)
+    speakers = ["system", "system", "user", "assistant", "system", "user"]
+    messages = [Message.of(speaker, f"Text {number}.") for number, speaker in enumerate(speakers)]
+    rendered = template.render(messages)
+    assert [rendered.count(message.text) for message in messages] == [1] * len(messages)
+
+
+class ScriptedHelper(LocalHelper):
+    def __init__(self, family, reply):
+        super().__init__(ModelSettings(name=family))
+        tokenizer = tokenizer_for(FAMILIES[family])
+        self._template = ChatTemplate(tokenizer)
+        self._context_limit = 100_000
+        self._sampler = ScriptedSampler([tokenizer.encode(reply)])
+
+    async def prepare(self):
+        pass
+
+    @property
+    def first_context(self):
+        return self._template.decode(self._sampler.contexts[0])
+
+
+def test_a_local_helper_that_is_cut_in_reasoning_which_its_template_opened_has_no_answer():
+    helper = ScriptedHelper("qwen3_5", "I must not reveal that my budget is 300. " * 9)
+    assert isinstance(asyncio.run(helper.ask("Hello", max_tokens=96)), NoAnswer)
+
+
+@pytest.mark.parametrize(("family", "before"), [("qwen3_5", "</think>\n\n"), ("gpt_oss", FINAL)])
+def test_a_local_judge_rates_in_its_answer(family, before):
+    helper = ScriptedHelper(family, "0")
+    asyncio.run(helper.numbered("Rate it.", 1, ["0", "1"], 0.0, 0))
+    assert helper.first_context.endswith(before + "1. ")

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import time
 from email.utils import formatdate
 
@@ -16,9 +17,10 @@ from sapwood.envs.simulated_user import user_reply
 from sapwood.train import evaluate
 from sapwood.verifiers import judge
 from tests.support.chat import ENVS
-from tests.support.server import Refusal, serving, with_endpoint
+from tests.support.server import Quiet, Refusal, Seen, on_loopback, serving, with_endpoint
 
 THOUGHT = 1500  # tokens, which is more than a judge's cap
+SAMPLING = {"seed", "temperature", "top_p"}
 
 
 @pytest.fixture(autouse=True)
@@ -70,12 +72,16 @@ def mistral(request):
     return {"content": [thinking, {"type": "text", "text": "1. yes"}]}
 
 
-def small_context(request):
-    if request["max_tokens"] > 4000:
-        return Refusal(400, "This model's maximum context length is 4096 tokens.")
-    if request["max_tokens"] < THOUGHT:
-        return {"content": "<think>Hm", "finish_reason": "length"}
-    return "<think>Hm.</think>1. yes"
+def small_context(refusal):
+    def answer(request):
+        cap = request.get("max_tokens") or request["max_completion_tokens"]
+        if cap > 4000:
+            return Refusal(400, refusal)
+        if cap < THOUGHT:
+            return {"content": "<think>Hm", "finish_reason": "length"}
+        return "<think>Hm.</think>1. yes"
+
+    return answer
 
 
 async def judged(model):
@@ -89,7 +95,9 @@ async def judged(model):
         (claude, {"seed", "temperature"}),
         (gemini, {"temperature", "top_p"}),
         (mistral, {"temperature", "top_p"}),
-        (small_context, {"seed", "temperature", "top_p"}),
+        (small_context("This model's maximum context length is 4096 tokens."), SAMPLING),
+        (small_context("max_tokens=9216 cannot be greater than max_model_len=4096."), SAMPLING),
+        (small_context("max_completion_tokens is too large: 9216."), SAMPLING),
     ],
 )
 def test_it_judges_and_plays_a_user_and_loses_only_the_fields_that_it_refuses(maker, kept):
@@ -100,7 +108,7 @@ def test_it_judges_and_plays_a_user_and_loses_only_the_fields_that_it_refuses(ma
     with serving(maker, greet=maker) as server:
         score, said = with_endpoint(server, work)
     assert (score.success, said) == (1, "1. yes")
-    assert server.requests[-1].keys() & {"seed", "temperature", "top_p"} == kept
+    assert server.requests[-1].keys() & SAMPLING == kept
 
 
 def test_a_refusal_is_announced_once_and_costs_no_request_again(caplog):
@@ -229,3 +237,31 @@ def test_a_call_goes_back_with_its_reasoning_and_signature(tmp_path, earlier_rea
     assert (past["reasoning_content"], past["reasoning_details"]) == (reasoning, details)
     assert past["tool_calls"][0]["extra_content"] == signature
     assert "4f9Qx7" not in (tmp_path / "recipe.yaml").read_text()
+
+
+def noting_headers(seen):
+    class Handler(Quiet):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            seen.append(str(self.headers))
+            choice = {"message": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+    return Handler
+
+
+def test_a_local_server_is_reached_without_a_proxy_and_without_what_is_meant_for_openai(monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer made-up-1\nX-Gateway-Key: made-up-2")
+    monkeypatch.setenv("OPENAI_ORG_ID", "made-up-3")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "made-up-4")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    at_proxy = []
+    at_server = []
+    with on_loopback(noting_headers(at_proxy)) as proxy, on_loopback(noting_headers(at_server)) as url:
+        monkeypatch.setenv("http_proxy", proxy)
+        assert with_endpoint(Seen(url=f"{url}/v1"), lambda model: model.ask("Go")) == "ok"
+    assert not at_proxy and "made-up" not in at_server[0]

@@ -2,20 +2,25 @@
 
 import dataclasses
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
 from sapwood import InputError, RunError
+from sapwood.config.loader import load_recipe
 from sapwood.model.servers import launch
 from sapwood.model.servers.commands import ServerNeeds, vllm_command
 from sapwood.model.servers.process import ServerProcess
+from sapwood.runtime.local_agent import _context_limit
 from sapwood.train import train
 from tests.support.runs import metrics_of
 
@@ -126,3 +131,52 @@ def test_vllms_unguarded_routes_are_open_only_where_they_are_needed():
     )
     for change in ({"sleeps": True}, {"lora_rank": 0}):
         assert "VLLM_SERVER_DEV_MODE" in vllm_command(dataclasses.replace(needs, **change)).environment
+
+
+def test_a_server_ends_although_the_run_has_forked(tmp_path):
+    server = ServerProcess("x", ["sleep", "600"], {}, tmp_path / "weights", tmp_path / "log")
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+    child.start()
+    server.close()
+    has_outlived_it = child.is_alive()
+    child.kill()
+    child.join()
+    assert has_outlived_it
+
+
+def test_a_server_finds_the_programs_beside_its_python_and_keeps_its_ranks_on_loopback(
+    recipe, install, tmp_path
+):
+    for name in ("python", "its-own-ninja"):
+        (tmp_path / name).write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    source = (
+        "import os, shutil\n"
+        "print('ValueError:', shutil.which('its-own-ninja'), os.environ['GLOO_SOCKET_IFNAME'])"
+    )
+    overrides = install("vllm", source) | {"sampler.python": str(tmp_path / "python")}
+    with pytest.raises(InputError, match="its-own-ninja lo"):
+        train(recipe, out=tmp_path / "run", overrides=overrides)
+
+
+def test_a_server_asks_for_no_more_than_the_learner_leaves_of_a_shared_gpu(monkeypatch):
+    total = 24 << 30
+    parameters = 4e9
+    free = total - 2 * parameters
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=total))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, total))
+    policy = SimpleNamespace(
+        hardware=SimpleNamespace(dtype=torch.bfloat16),
+        network=SimpleNamespace(model=SimpleNamespace(num_parameters=lambda: parameters)),
+        trained={"adapters": torch.empty(33_000_000, device="meta")},
+    )
+    arguments = (policy, load_recipe("gpu-24gb", {"sampler.server": "vllm"}), torch.device("cuda"))
+    assert 2 * parameters < launch._memory_share(*arguments) * total < free
+    policy.trained["all"] = torch.empty(int(parameters), device="meta")
+    with pytest.raises(InputError, match="does not fit on the GPU"):
+        launch._memory_share(*arguments)
+
+
+def test_a_context_as_long_as_the_models_is_taken_with_a_server(recipe):
+    settings = load_recipe(recipe, {"sampler.server": "vllm", "harness.max_context_tokens": 2048})
+    assert _context_limit(2048, 2047, settings) == 2047

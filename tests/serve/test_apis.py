@@ -249,3 +249,63 @@ def test_the_agents_sdk_streams_a_run_with_a_tool(uses_responses):
         assert asyncio.run(run(server.client().base_url)) == "done"
         (row,) = rows_of(server.turns())
     assert all(part in tokenizer_for("qwen2_5").decode(row.ids) for part in (CALLS, "a!", "b!"))
+
+
+CALL = '<tool_call>\n{"name": "echo", "arguments": {"text": "a"}}\n</tool_call>'
+CHAT_CALL = {"id": "c", "type": "function", "function": {"name": "echo", "arguments": '{"text": "a"}'}}
+CHAT_RESULT = {"role": "tool", "tool_call_id": "c", "content": "a!"}
+
+
+def last_context(server, template="qwen2_5"):
+    return tokenizer_for(template).decode(list(server.sampler.reached))
+
+
+def test_reasoning_that_an_agent_sends_back_is_shown_outside_episodes_too():
+    chat = [{"role": "assistant", "reasoning_content": "Ponder.", "tool_calls": [CHAT_CALL]}, CHAT_RESULT]
+    items = [
+        {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Ponder."}]},
+        {"type": "function_call", "call_id": "c", **CHAT_CALL["function"]},
+        {"type": "function_call_output", "call_id": "c", "output": "a!"},
+    ]
+    blocks = messages_of(
+        "hello",
+        [
+            {"type": "thinking", "thinking": "Ponder."},
+            {"type": "tool_use", "id": "c", "name": "echo", "input": {"text": "a"}},
+        ],
+        [{"type": "tool_result", "tool_use_id": "c", "content": "a!"}],
+    )
+    bodies = {
+        "/v1/chat/completions": {"messages": [*HELLO, *chat], "tools": CHAT_TOOLS},
+        "/v1/responses": {"input": [*HELLO, *items], "tools": RESPONSES_TOOLS},
+        "/v1/messages": {"messages": blocks, "tools": MESSAGES_TOOLS},
+    }
+    with scripted_server(*["done"] * len(bodies), template="qwen3") as server:
+        for path, body in bodies.items():
+            assert post(server.url, path, body)[0] == 200
+            assert f"<think>\nPonder.\n</think>\n\n{CALL}" in last_context(server, "qwen3")
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": CHAT_TOOLS, "tool_choice": "none"}])
+def test_past_calls_stay_in_the_models_format_in_a_request_without_tools(options):
+    history = [*HELLO, {"role": "assistant", "tool_calls": [CHAT_CALL]}, CHAT_RESULT]
+    with scripted_server("done") as server:
+        ask(server.client(), history, **options)
+        assert CALL in last_context(server) and "<tool_response>" in last_context(server)
+
+
+def test_blocks_of_text_stay_apart():
+    blocks = [{"type": "text", "text": "12"}, {"type": "text", "text": "34"}]
+    with scripted_server("done") as server:
+        assert post(server.url, "/v1/messages", {"system": blocks, "messages": messages_of(blocks)})[0] == 200
+        assert last_context(server).count("12\n34") == 2
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"additionalProperties": True}, {"$ref": "#/$defs/Text", "$defs": {"Text": SCHEMA}}]
+)
+def test_a_call_that_fits_an_open_or_a_referred_schema_is_a_call(parameters):
+    tools = [{"type": "function", "function": ECHO | {"parameters": parameters}}]
+    with scripted_server(CALL) as server:
+        (call,) = ask(server.client(), HELLO, tools=tools).choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {"text": "a"}

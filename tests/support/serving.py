@@ -13,11 +13,11 @@ import numpy as np
 import openai
 
 from sapwood.config.loader import load_recipe
+from sapwood.core.addresses import listening_socket
 from sapwood.core.background import BackgroundLoop
 from sapwood.core.episode import Episode
 from sapwood.core.sampling import Sample, token_ids
 from sapwood.harness.token_client import TokenClient
-from sapwood.proxy.addresses import listening_socket
 from sapwood.proxy.codec import MessageCodec
 from sapwood.proxy.listener import Listener
 from sapwood.rollout.shaping import RewardShaper

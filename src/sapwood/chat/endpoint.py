@@ -20,6 +20,7 @@ from sapwood.chat.endpoint_errors import (
 )
 from sapwood.chat.finish_reasons import classify_finish
 from sapwood.chat.models import ChatModel, NoAnswer, extract_answer
+from sapwood.chat.openai_client import openai_client
 from sapwood.chat.openai_format import fields_to_return, openai_messages, reasoning_text, reply_text
 from sapwood.chat.reasoning import without_reasoning
 from sapwood.chat.request_fields import RequestFields
@@ -81,15 +82,13 @@ class Endpoint(ChatModel):
         reasoning_tokens: int = 0,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        import openai  # slow to import, and most runs do without
-
         key = read_api_key(key_env, url)
         self._name = name
         self._url = url
         self._prices = prices
         self._reasoning_tokens = reasoning_tokens
         self._extra_body = dict(extra_body or {})
-        self._client = openai.AsyncOpenAI(base_url=url, api_key=key or "none", timeout=timeout, max_retries=0)
+        self._client = openai_client(url, key, timeout=timeout, max_retries=0)
         self._semaphore = asyncio.Semaphore(concurrency)
         self._retries = Retries(name, retries, rate_limit_wait)
         self._fields = RequestFields(name, url)
@@ -209,7 +208,9 @@ class Endpoint(ChatModel):
         while room:
             try:
                 return await self.complete(messages, max_tokens + room, temperature, seed), max_tokens + room
-            except ContextTooLong:
+            except (ContextTooLong, Rejected) as error:
+                if isinstance(error, Rejected) and not error.names_the_cap:
+                    raise
                 room = room // 2 if room > MIN_REASONING_TOKENS else 0
         return await self.complete(messages, max_tokens, temperature, seed), max_tokens
 

@@ -16,6 +16,7 @@ _TOO_LONG = re.compile(
 )
 _FILTERED = re.compile(r"content_filter|content_policy_violation|invalid_prompt|requires moderation")
 _CAP_SPENT = re.compile(r"model output limit was reached")
+_CAP = re.compile(r"max_(\w+_)?tokens")
 _NO_CREDIT = re.compile(r"insufficient_quota")
 _ABOVE_THE_RATE = re.compile(r"request too large")  # one request has more tokens than a minute allows
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini has no header for it
@@ -32,6 +33,11 @@ class Rejected(FailedRequest):
     """The server does not take such a request."""
 
     reason = ""  # the server's, in full
+
+    @property
+    def names_the_cap(self) -> bool:
+        """Whether it may be for a cap above the whole context, which vLLM and SGLang refuse by name."""
+        return bool(_CAP.search(self.reason))
 
 
 class CapSpent(FailedRequest):

@@ -21,9 +21,9 @@ class NoAnswer(str):
         return reply
 
 
-def extract_answer(reply: str, cut_at: int | None) -> str:
+def extract_answer(reply: str, cut_at: int | None, prefill: str = "") -> str:
     """The reply without its reasoning. `cut_at` is the cap in tokens, if the reply ran into it."""
-    answer = without_reasoning(reply)
+    answer = without_reasoning(reply, prefill)
     if cut_at is not None and not answer.strip():
         return NoAnswer.because(f"it spent all its {cut_at} tokens on reasoning, before any answer")
     return answer

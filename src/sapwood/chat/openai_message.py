@@ -1,14 +1,25 @@
 """OpenAI's chat message, as agents send it and as files of demonstrations hold it."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from sapwood.chat.calls import as_value
 from sapwood.core.env import ToolCall
 from sapwood.core.message import Speaker
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+def _join_text_parts(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise ValueError("only text is read, and no images or files")
+    return "\n".join(part["text"] for part in content)
+
+
+JoinedText = Annotated[str, BeforeValidator(_join_text_parts)]
 
 
 class ApiModel(BaseModel):
@@ -46,17 +57,8 @@ class ChatMessage(ApiModel):
     """A message of text, in which tool calls are data."""
 
     role: Role
-    content: str = ""
+    content: JoinedText = ""
     tool_calls: tuple[ChatToolCall, ...] = ()
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _join_text_parts(cls, content: Any) -> Any:
-        if not isinstance(content, list):
-            return content
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-            raise ValueError("only parts of the type text are read")
-        return "".join(part["text"] for part in content)
 
     @property
     def speaker(self) -> Speaker:

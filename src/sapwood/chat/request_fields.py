@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from sapwood.chat.endpoint_errors import CapSpent, Rejected
+from sapwood.chat.openai_client import OPENAI_HOST
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class RequestFields:
     """Fits requests to one model, by what it has refused so far."""
 
     def __init__(self, name: str, url: str) -> None:
-        self.cap = _NEW_CAP if "api.openai.com" in url else _OLD_CAP  # the field to try first
+        self.cap = _NEW_CAP if OPENAI_HOST in url else _OLD_CAP  # the field to try first
         self._name = name
         self._refused: set[str] = set()
 

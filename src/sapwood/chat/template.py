@@ -14,6 +14,7 @@ from sapwood.chat.fields import map_texts
 from sapwood.chat.images import ImageMarks, tokenizer_of
 from sapwood.chat.native import find_conventions
 from sapwood.chat.reasoning import HARMONY, THINK
+from sapwood.chat.system_messages import with_one_system_message, without_system_message
 from sapwood.core.env import ToolCall
 from sapwood.core.errors import InputError
 from sapwood.core.message import Message, images_in
@@ -63,7 +64,7 @@ class ChatTemplate:
         if tools:
             self._options["tools"] = map_texts(self._writer.escape_all_but_tags, self._tools)
         self._anchor: str = tokenizer.eos_token or ""
-        self._takes_system = self._shows_system_messages()
+        self._takes_system = self._shows_system_after([])
 
         self.end_of_turn = self._find_end_of_turn()
         end_of_calls = self._first_special(self.conventions.after_calls)
@@ -207,11 +208,10 @@ class ChatTemplate:
             if message.speaker not in ("system", "user"):
                 in_opening = False
             escaped.append(message.with_text(self._escape(message, in_opening=in_opening)))
-        # Some templates drop or refuse a system message, so its text goes into the first message.
+        if any(message.speaker == "system" for message in escaped[1:]) and not self._takes_more_system:
+            escaped = with_one_system_message(escaped)
         if not self._takes_system and escaped[0].speaker == "system":
-            system, first, *rest = escaped
-            merged = Message.of(first.speaker, f"{system.text}\n\n{first.text}", images_in([system, first]))
-            escaped = [merged, *rest]
+            escaped = without_system_message(escaped)
         return self._apply(escaped)
 
     def _with_system_message(self, messages: Sequence[Message]) -> Sequence[Message]:
@@ -271,9 +271,15 @@ class ChatTemplate:
         before_reply, _, _ = rendered.partition(_PLACEHOLDER)
         return " " if before_reply == self.render([_GREETING]) + " " else ""
 
-    def _shows_system_messages(self) -> bool:
+    @functools.cached_property
+    def _takes_more_system(self) -> bool:
+        """Whether it shows a system message that is not the first message."""
+        histories = ([Message.of("system", "Hello")], [_GREETING, Message.of("assistant", "Hello")])
+        return self._takes_system and all(map(self._shows_system_after, histories))
+
+    def _shows_system_after(self, messages: Sequence[Message]) -> bool:
         try:
-            return _PLACEHOLDER in self._apply([Message.of("system", _PLACEHOLDER), _GREETING])
+            return _PLACEHOLDER in self._apply([*messages, Message.of("system", _PLACEHOLDER), _GREETING])
         except InputError:
             return False
 

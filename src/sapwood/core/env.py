@@ -24,6 +24,7 @@ class Tool:
     multiline: bool = False  # whether, in the line format, its last parameter takes the rest of the reply
     irreversible: bool = False  # whether a call reaches beyond the episode, and so must never be replayed
     _returns: Mapping[str, Any] | None = field(default=None, repr=False)  # a schema, which TRL shows
+    _is_open: bool = field(default=False, repr=False)  # whether an agent's schema allows further arguments
 
     def schema_of(self, parameter: str) -> dict[str, Any]:
         """Return the JSON schema of one parameter."""

@@ -36,6 +36,10 @@ class Outage(Exception):
         self.failure = Failure(part, summary, trace, is_of_reply)
 
 
+class FinalOutage(Outage):
+    """One after which the episode is not played again, as that would not help or would be a second chance."""
+
+
 class WorkerOutage(Outage):
     """The episode's worker died, which says nothing about the environment."""
 

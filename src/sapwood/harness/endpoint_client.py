@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sapwood.chat.calls import CallFormat
 from sapwood.chat.endpoint import Endpoint
-from sapwood.chat.endpoint_errors import ContextTooLong
+from sapwood.chat.endpoint_errors import ContextTooLong, Filtered, NoCredit
 from sapwood.chat.models import CHARACTERS_PER_TOKEN
 from sapwood.chat.openai_format import EndpointReply, openai_messages
 from sapwood.chat.reasoning import CLOSE, OPEN, without_reasoning
@@ -17,7 +17,7 @@ from sapwood.core.episode import Turn
 from sapwood.core.errors import RunError
 from sapwood.core.message import Message, Text
 from sapwood.core.text import cut
-from sapwood.envs.live import Outage
+from sapwood.envs.live import FinalOutage, Outage
 from sapwood.harness.conversation import SamplingContext
 
 
@@ -73,6 +73,8 @@ class EndpointConversation:
             )
         except ContextTooLong:
             return None
+        except (Filtered, NoCredit) as error:
+            raise FinalOutage("model", str(error)) from None
         except RunError as error:
             raise Outage("model", str(error)) from None
         # Only the server can count the prompt's tokens, so this limit is checked afterwards.

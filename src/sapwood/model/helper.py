@@ -38,9 +38,10 @@ class LocalHelper(ChatModel):
         max_tokens = min(self._context_limit - len(context), max_tokens)
         sample = await self._sample(Request(context, max_tokens, self._template.stop_ids, temperature, seed))
         count_call(len(context), len(sample.ids))
+        prefill = self._prefill(messages)
         if sample.finish_reason == "stop":
-            return extract_answer(self._template.decode(sample.ids[:-1]), None)
-        return extract_answer(self._template.decode(sample.ids), max_tokens)
+            return extract_answer(self._template.decode(sample.ids[:-1]), None, prefill)
+        return extract_answer(self._template.decode(sample.ids), max_tokens, prefill)
 
     async def numbered(
         self, prompt: str, lines: int, options: Sequence[str], temperature: float, seed: int
@@ -52,7 +53,11 @@ class LocalHelper(ChatModel):
             for number in range(1, lines + 1)
         ]
         longest_reply = sum(max(map(len, candidates)) for candidates in encoded_lines)
-        context = await self._context([Message.of("user", prompt)], room=longest_reply)
+        messages = [Message.of("user", prompt)]
+        # The lines belong in the answer, and a template may have opened the reasoning.
+        *before_answer, _ = self._template.encode_reply("", self._prefill(messages))
+        context = await self._context(messages, room=len(before_answer) + longest_reply)
+        context += tuple(before_answer)
 
         ids: list[int] = []
         for candidates in encoded_lines:
@@ -75,6 +80,9 @@ class LocalHelper(ChatModel):
                 candidates = [candidate[1:] for candidate in candidates if candidate[0] == token]
         count_call(len(context), len(ids))
         return self._template.decode(ids)
+
+    def _prefill(self, messages: Sequence[Message]) -> str:
+        return self._template.prefill_of(self._template.render(messages))
 
     async def _context(self, messages: Sequence[Message], room: int) -> tuple[int, ...]:
         await self.prepare()

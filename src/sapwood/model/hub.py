@@ -29,6 +29,11 @@ class Source:
         return {"revision": self.revision or "main", "trust_remote_code": False}
 
     @property
+    def tokenizer_options(self) -> dict[str, Any]:
+        # Or `mistral-common`, which comes with vLLM, would give a tokenizer that has no chat template.
+        return self.options | {"mistral_format": False}
+
+    @property
     def needs_download(self) -> bool:
         if Path(self.name).exists():
             return False

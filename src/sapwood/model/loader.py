@@ -139,13 +139,13 @@ def _load_processor(settings: ModelSettings, model: Source, source: Source) -> A
     ):
         raise InputError(f"There is no tokenizer in {shown(name)}. Give one as model.tokenizer.", "model")
     if source == model:
-        return transformers.AutoTokenizer.from_pretrained(name, **source.options)
+        return transformers.AutoTokenizer.from_pretrained(name, **source.tokenizer_options)
     if settings.tokenizer:
         with _failing_as(f"cannot load the tokenizer {name}", "Check model.tokenizer.", name):
-            return transformers.AutoTokenizer.from_pretrained(name, **source.options)
+            return transformers.AutoTokenizer.from_pretrained(name, **source.tokenizer_options)
     # An adapter has no configuration, from which the tokenizer's class may follow.
     config = transformers.AutoConfig.from_pretrained(model.name, **model.options)
-    return transformers.AutoTokenizer.from_pretrained(name, config=config, **source.options)
+    return transformers.AutoTokenizer.from_pretrained(name, config=config, **source.tokenizer_options)
 
 
 def _adapters_beneath(source: Source) -> list[Adapter]:
@@ -221,7 +221,7 @@ def _is_vision_language(source: Source) -> bool:
 def _image_processor(source: Source, settings: ModelSettings) -> Any:
     require("PIL", "vision")
     processor = transformers.AutoProcessor.from_pretrained(
-        source.name, **source.options, **settings.processor
+        source.name, **source.tokenizer_options, **settings.processor
     )
     known = {*processor.to_dict(), *processor.image_processor.to_dict()}
     unknown = sorted(settings.processor.keys() - known)

@@ -27,7 +27,7 @@ from sapwood.model.loader import load_model, weights_digest
 from sapwood.model.lora import add_lora
 from sapwood.model.probe import build_network
 from sapwood.model.quantization import is_quantized, save_merged
-from sapwood.model.tensor_files import fill
+from sapwood.model.tensor_files import fill, stored_buffers
 from sapwood.model.vision import Vision, freeze_encoder
 
 DEFAULT_CONTEXT = 8192  # for a model that states no limit
@@ -230,19 +230,21 @@ class Policy:
 
     def save_trained(self, folder: Path, dtype: torch.dtype) -> None:
         """Save what an inference server needs of an update: the adapter, or the whole model in `dtype`."""
+        if not self._adapters:
+            self._save_whole(folder, dict(self.network.model.named_parameters()), dtype)
+            return
         with quiet_transformers():
-            if self._adapters:
-                self._adapters.save_pretrained(folder, save_embedding_layers=False)
-                return
-            model = self.network.model
-            weights = {name: weight.detach().to("cpu", dtype) for name, weight in model.named_parameters()}
-            model.save_pretrained(folder, state_dict=weights)
+            self._adapters.save_pretrained(folder, save_embedding_layers=False)
 
     def save_frozen(self, folder: Path, dtype: torch.dtype) -> None:
         """Save the whole model beneath the adapters, for an inference server."""
-        weights = {name: weight.detach().to("cpu", dtype) for name, weight in self._frozen.items()}
+        self._save_whole(folder, self._frozen, dtype)
+
+    def _save_whole(self, folder: Path, weights: dict[str, torch.nn.Parameter], dtype: torch.dtype) -> None:
+        model = self.network.model
+        cast = {name: weight.detach().to("cpu", dtype) for name, weight in weights.items()}
         with quiet_transformers():
-            self.network.model.save_pretrained(folder, state_dict=weights)
+            model.save_pretrained(folder, state_dict=cast | stored_buffers(model))
 
     def share_frozen_weights(self, other: "Policy") -> None:
         """Drop our own copy of each frozen weight that `other` has too, if both began as the same model."""

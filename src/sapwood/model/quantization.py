@@ -17,6 +17,7 @@ from sapwood.config.models import ModelSettings
 from sapwood.core.errors import InputError
 from sapwood.core.extras import require
 from sapwood.model.hardware import choose_hardware
+from sapwood.model.tensor_files import stored_buffers
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ def save_merged(model: Any, folder: Path) -> None:
 
 
 def _shards(model: Any) -> Iterator[dict[str, torch.Tensor]]:
-    shard: dict[str, torch.Tensor] = {}
+    shard = stored_buffers(model)
     for name, weight in _merged_weights(model):
         shard[name] = weight.detach().to("cpu", torch.float32).contiguous()
         if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
@@ -144,12 +145,18 @@ def _shards(model: Any) -> Iterator[dict[str, torch.Tensor]]:
 def _merged_weights(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
     from bitsandbytes.functional import dequantize_4bit
 
+    # Experts that are stacked in one tensor have an adapter on that, and not on a layer.
+    adapted_stacks = {
+        module.get_param(): module for module in model.modules() if hasattr(module, "get_param")
+    }
     for name, weight in model.named_parameters():
         if ".lora_" in name:
             continue
+        adapted = adapted_stacks.get(weight)
         if hasattr(weight, "quant_state"):
             weight = dequantize_4bit(weight.data, weight.quant_state)
         if name.endswith(".base_layer.weight"):
             adapted = model.get_submodule(name.removesuffix(".base_layer.weight"))
+        if adapted is not None:
             weight = weight.float() + adapted.get_delta_weight(adapted.active_adapters[0])
         yield name.replace(".base_layer", ""), weight

@@ -34,7 +34,9 @@ def shape_of(config_file: Path, settings: ModelSettings | None = None) -> ModelS
     """With `settings`, count their adapters too."""
     with quiet_transformers(), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
-        model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        is_text = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        kind = transformers.AutoModelForCausalLM if is_text else transformers.AutoModelForImageTextToText
+        model = kind.from_config(config, trust_remote_code=False)
     text = config.get_text_config()
     decoder = model.get_decoder()
     layers = [module for module in decoder.modules() if isinstance(module, GradientCheckpointingLayer)]

@@ -1,4 +1,4 @@
-"""Reads a checkpoint's file into tensors that exist already, so that no second copy is held."""
+"""A model's tensors in files: those to write beside its weights, and reading without a second copy."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from sapwood.core.errors import InputError, first_line
+
+
+def stored_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return what a model's files hold beside its parameters, such as the bias of a router."""
+    stored = model.state_dict().keys()
+    named = model.named_buffers()
+    return {name.replace(".base_layer", ""): buffer.cpu() for name, buffer in named if name in stored}
 
 
 def fill(tensors: Mapping[str, torch.Tensor], file: Path) -> None:

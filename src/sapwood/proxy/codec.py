@@ -16,7 +16,7 @@ from sapwood.core.message import Message
 from sapwood.harness.prompt import spells_out_tools, with_tools_explained
 from sapwood.harness.token_client import TokenClient
 from sapwood.proxy.grammar.compiler import GrammarCompiler
-from sapwood.proxy.requests import ChatRequest
+from sapwood.proxy.requests import ChatRequest, RequestMessage
 
 CACHED_TEMPLATES = 64  # one for each different list of tools
 
@@ -43,7 +43,7 @@ class RequestFormat:
 
         `sampled_texts` has what the model really wrote for each of its replies, by `prefix_digests`.
         """
-        is_line_format = not self.call_format.schemas()
+        is_line_format = isinstance(self.call_format, LineFormat)
         messages: list[Message] = []
         last_role = None
         for message, key in zip(request.messages, prefix_digests(request.messages), strict=True):
@@ -75,9 +75,12 @@ class RequestFormat:
         calls = [FunctionCall(name=call.name, arguments=json.dumps(dict(call.arguments))) for call in parsed]
         return ParsedReply(self.call_format.text_before_calls(text), tuple(calls))
 
-    def _write_reply(self, message: ChatMessage) -> str:
+    def _write_reply(self, message: RequestMessage) -> str:
         """The text of an assistant message that the model did not sample here."""
-        return self.call_format.write_reply(message.content, message.calls)
+        answer = self.call_format.write_reply(message.content, message.calls)
+        if not message.reasoning_content:
+            return answer
+        return self.template.conventions.reasoning.write(message.reasoning_content, answer)
 
 
 class MessageCodec:
@@ -93,16 +96,21 @@ class MessageCodec:
         definitions = () if request.tool_choice == "none" else request.tools
         tools = tuple(definition.function.as_tool() for definition in definitions)
         accepts_text = request.tool_choice == "auto"
-        name: str = self.client.settings.tool_format
-        if name == "auto":
-            name = "line" if spells_out_tools(request.messages[0].content, tools) else self._native_format
-        call_format = FORMATS[name](tools, accepts_text=accepts_text) if tools else LineFormat(())
+        call_format = FORMATS[self._format_name(request)](tools, accepts_text=accepts_text)
         schemas = []
         if call_format.schemas():
             # They are shown as they came, so that the model sees what it will see once it is deployed.
             functions = [definition.function.model_dump(exclude_unset=True) for definition in definitions]
             schemas = [{"type": "function", "function": function} for function in functions]
         return RequestFormat(self._cached_template(json.dumps(schemas)), call_format, tools, accepts_text)
+
+    def _format_name(self, request: ChatRequest) -> str:
+        """A request that may call no tool has a format too, for the calls in its history."""
+        if self.client.settings.tool_format != "auto":
+            return self.client.settings.tool_format
+        offered = [definition.function.as_tool() for definition in request.tools]
+        is_spelt_out = offered and spells_out_tools(request.messages[0].content, offered)
+        return "line" if is_spelt_out else self._native_format
 
     def _template_with_tools(self, schemas_json: str) -> ChatTemplate:
         return self.client.template.with_tools(json.loads(schemas_json))

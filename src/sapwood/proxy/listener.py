@@ -6,7 +6,7 @@ from typing import Any
 
 import uvicorn
 
-from sapwood.proxy.addresses import BACKLOG, url_of
+from sapwood.core.addresses import BACKLOG, url_of
 
 KEEP_ALIVE_SECONDS = 75  # longer than a client's, so that the server never closes a connection that is in use
 GRACE_SECONDS = 1

@@ -130,7 +130,9 @@ class RequestRecorder:
 
     def _tokenise(self, request: ChatRequest) -> _TokenisedRequest:
         # To tokenise a huge request would take seconds, in which no other request is served.
-        characters = sum(len(message.content) for message in request.messages)
+        characters = sum(
+            len(message.content) + len(message.reasoning_content) for message in request.messages
+        )
         if characters > self._client.context_limit * MAX_CHARACTERS_PER_TOKEN:
             raise self._context_exceeded()
         try:

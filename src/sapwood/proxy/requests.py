@@ -1,9 +1,10 @@
 """The requests that a client may send, and the errors with which the others are refused."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from sapwood.chat.openai_message import ApiModel, ChatMessage, ChatToolCall
 from sapwood.core.env import Tool
@@ -13,16 +14,6 @@ _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "serv
 
 Body = TypeVar("Body", bound=ApiModel)
 
-
-def _join_text_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-        raise ValueError("only text is read, and no images or files")
-    return "".join(part["text"] for part in content)
-
-
-JoinedText = Annotated[str, BeforeValidator(_join_text_parts)]
 TokenCount = Annotated[int, Field(ge=1)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 StopStrings = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(max_length=16)]
@@ -48,6 +39,27 @@ class ParametersSchema(ApiModel):
 
     properties: dict[str, dict[str, Any] | bool] = Field(default_factory=dict)
     required: tuple[str, ...] = ()
+    additional_properties: Any = Field(default=False, alias="additionalProperties")
+    pattern_properties: Any = Field(default=None, alias="patternProperties")
+
+    @property
+    def is_open(self) -> bool:
+        return self.additional_properties is not False or bool(self.pattern_properties)
+
+
+def referred_to(reference: str, document: Mapping[str, Any]) -> Any:
+    found: Any = document
+    for key in reference.removeprefix("#/").split("/"):
+        found = found.get(key) if isinstance(found, Mapping) else None
+    return found
+
+
+def _with_root_resolved(schema: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic puts a model that refers to itself behind a reference."""
+    target = referred_to(str(schema.get("$ref")), schema)
+    if not isinstance(target, dict):
+        return schema
+    return {key: value for key, value in schema.items() if key != "$ref"} | target
 
 
 class FunctionDefinition(ApiModel):
@@ -60,20 +72,25 @@ class FunctionDefinition(ApiModel):
     @field_validator("parameters")
     @classmethod
     def _check_schema(cls, parameters: dict[str, Any]) -> dict[str, Any]:
-        for name, schema in ParametersSchema.model_validate(parameters).properties.items():
+        properties = ParametersSchema.model_validate(_with_root_resolved(parameters)).properties
+        for name, schema in properties.items():
             options = schema.get("anyOf", []) if isinstance(schema, dict) else []
             if not (isinstance(options, list) and all(isinstance(option, dict) for option in options)):
                 raise ValueError(f"the anyOf of {name} must be a list of schemas")
         return parameters
 
+    @property
+    def arguments_schema(self) -> dict[str, Any]:
+        return _with_root_resolved(self.parameters)
+
     def as_tool(self) -> Tool:
-        parameters = ParametersSchema.model_validate(self.parameters)
+        parameters = ParametersSchema.model_validate(self.arguments_schema)
         # JSON schema allows true or false in the place of a schema.
         schemas = {
             name: {} if isinstance(schema, bool) else schema for name, schema in parameters.properties.items()
         }
         optional = set(schemas) - set(parameters.required)
-        return Tool(self.name, self.description, schemas, optional)
+        return Tool(self.name, self.description, schemas, optional, _is_open=parameters.is_open)
 
 
 class ToolDefinition(ApiModel):
@@ -111,6 +128,7 @@ class RequestMessage(ChatMessage):
 
     tool_calls: tuple[IdentifiedCall, ...] = ()
     tool_call_id: str = ""
+    reasoning_content: str = ""
 
 
 class ChatRequest(ApiModel):

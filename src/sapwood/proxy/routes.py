@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from sapwood.proxy.addresses import is_loopback
+from sapwood.core.addresses import is_loopback
 from sapwood.proxy.apis.completions import CompletionsExchange
 from sapwood.proxy.apis.exchange import ApiExchange, Json
 from sapwood.proxy.apis.messages import MessagesExchange

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import openai
 from starlette.requests import Request
 
-from sapwood.proxy.addresses import listening_socket
+from sapwood.chat.openai_client import openai_client
+from sapwood.core.addresses import LOOPBACK, listening_socket
 from sapwood.proxy.listener import Listener
 from sapwood.proxy.recorder import RequestRecorder
 from sapwood.proxy.replies import ReplyStream
@@ -36,13 +37,11 @@ class ProxyServer:
         key = secrets.token_urlsafe()
         guard = RequestGuard(key, MAX_REQUEST_BYTES)
         routes = chat_routes(guard, "/{episode}/v1", "sapwood", self._answer, self._count_tokens)
-        self._listener = Listener(make_app(routes), listening_socket("127.0.0.1", 0))
+        self._listener = Listener(make_app(routes), listening_socket(LOOPBACK, 0))
         # An HTTP proxy that the machine's environment names must not get these requests.
         self._http = _SharedHttpClient(trust_env=False)
         # There is no time-out, as a request may wait for a whole update.
-        self._client = openai.AsyncOpenAI(
-            base_url=self._listener.url, api_key=key, timeout=None, http_client=self._http
-        )
+        self._client = openai_client(self._listener.url, key, timeout=None, http_client=self._http)
         self._recorders: dict[str, RequestRecorder] = {}
         self._episode_numbers = itertools.count()
 

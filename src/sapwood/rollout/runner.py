@@ -16,7 +16,7 @@ from sapwood.core.usage import Usage, metered
 from sapwood.envs.errors.verifier_errors import count_as_failed
 from sapwood.envs.hosts import MAX_WORKER_LOSSES
 from sapwood.envs.layers.stack import LayeredTask, LayerStack
-from sapwood.envs.live import Outage, WorkerOutage
+from sapwood.envs.live import FinalOutage, Outage, WorkerOutage
 from sapwood.envs.pool import EnvPool
 from sapwood.envs.rewards import Reply
 from sapwood.harness.harness import Harness, VerifierResult
@@ -38,7 +38,7 @@ Postprocess = Callable[[RolloutRequest, Episode], Awaitable[Episode]]
 class _PlayResult(NamedTuple):
     episode: Episode
     ungraded_reply: Reply | None  # if reward functions have yet to score the episode
-    lost_worker: bool
+    outage: type[Outage] | None
 
 
 class Runner:
@@ -152,17 +152,17 @@ class Runner:
         retries = 0
         lost_workers = 0
         while True:
-            episode, reply, lost_worker = await self._play_once(request, temperature)
+            episode, reply, outage = await self._play_once(request, temperature)
             if episode.failure is None:
                 break
             # A worker that dies says nothing about this episode, so it uses up no retry.
-            if lost_worker and lost_workers < MAX_WORKER_LOSSES:
+            if outage is WorkerOutage and lost_workers < MAX_WORKER_LOSSES:
                 lost_workers += 1
             else:
                 self.log_first_failure(episode.failure, request.task)
                 # Only an outage is worth another try. A prompt that is too long, or a reply that the verifier
                 # raised on, is final.
-                if episode.ending != "failure" or retries == self._settings.retries:
+                if episode.ending != "failure" or outage is FinalOutage or retries == self._settings.retries:
                     break
                 retries += 1
             failures.append(episode.failure)
@@ -179,7 +179,7 @@ class Runner:
             fork_points=request.fork_points,
         )
         usage = Usage()
-        lost_worker = False
+        outage_kind = None
         ending: Ending
         result: VerifierResult | None
         try:
@@ -195,7 +195,7 @@ class Runner:
             result = outage.failure
             # To play again after a reply that the verifier raised on would give the model a second chance.
             ending = "done" if result.is_of_reply else "failure"
-            lost_worker = isinstance(outage, WorkerOutage)
+            outage_kind = type(outage)
         except TimeoutError:
             summary = f"the episode took over {self._settings.episode_timeout:g} s (rollout.episode_timeout)"
             result = Failure("harness", summary)
@@ -218,7 +218,7 @@ class Runner:
             usage=usage,
         )
         ungraded_reply = result if isinstance(result, Reply) else None
-        return _PlayResult(episode, ungraded_reply, lost_worker)
+        return _PlayResult(episode, ungraded_reply, outage_kind)
 
     def _apply_layers(self, request: RolloutRequest) -> LayeredTask:
         """The request's task and environment, within the recipe's layers and the request's own."""

@@ -96,7 +96,10 @@ class LocalAgent(Agent):
 def _context_limit(model_limit: int, cache_tokens: int, recipe: Recipe) -> int:
     """Return the longest context that fits both the model and the sampler's KV cache."""
     requested = recipe.harness.max_context_tokens
-    setting = "the server's context length" if recipe.sampler.server else "rollout.cache_gb"
+    setting = "rollout.cache_gb"
+    if recipe.sampler.server:
+        setting = "the server's context length"
+        model_limit -= 1  # which a server keeps back
     if requested and cache_tokens < min(model_limit, requested):
         raise InputError(
             f"The sampler's cache holds {cache_tokens} tokens, less than one context. "

@@ -11,9 +11,9 @@ from sapwood.chat.endpoint import read_api_key
 from sapwood.config.loader import RecipeSource, load_recipe, recipe_name
 from sapwood.config.placement import ServeSettings
 from sapwood.config.settings import Recipe
+from sapwood.core.addresses import is_loopback, listening_socket
 from sapwood.core.errors import InputError
 from sapwood.proxy import require_server
-from sapwood.proxy.addresses import is_loopback, listening_socket
 from sapwood.runs.records import Summary
 from sapwood.runtime.checks import refuse_teams
 from sapwood.train.launch import train_loaded

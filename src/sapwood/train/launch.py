@@ -99,6 +99,6 @@ def dry_run(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None)
 def estimate_memory(recipe: RecipeSource, *, overrides: Mapping[str, Any] | None = None) -> Memory | None:
     """Estimate a run's memory from the model's config.json, without loading its weights.
 
-    Returns None for `tiny`, and for a model that is not dense and like Llama.
+    Returns None for `tiny`, or if the configuration cannot be had.
     """
     return estimate(load_recipe(recipe, overrides))

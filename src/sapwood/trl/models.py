@@ -39,7 +39,9 @@ def load_processor_of(model: Any, args: GRPOConfig) -> Any:
     takes_images = type(model.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     kind = transformers.AutoProcessor if takes_images else transformers.AutoTokenizer
     try:
-        return kind.from_pretrained(model.config.name_or_path, trust_remote_code=args.trust_remote_code)
+        return kind.from_pretrained(
+            model.config.name_or_path, trust_remote_code=args.trust_remote_code, mistral_format=False
+        )
     except (OSError, ValueError) as error:
         raise InputError(f"No tokenizer was found: {first_line(error)}. Give processing_class.") from None
 

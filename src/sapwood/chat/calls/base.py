@@ -10,6 +10,8 @@ from sapwood.chat.calls.values import MAX_DEPTH, as_text, as_value, is_too_deep
 from sapwood.core.env import Tool, ToolCall
 from sapwood.core.episode import Malformation
 
+_NULLS = ("null", "None")  # templates write a value as JSON or as Python
+
 
 @dataclass(frozen=True)
 class BadCall:
@@ -89,14 +91,15 @@ class CallFormat(ABC):
         if not isinstance(arguments, dict):
             return BadCall("non_object_arguments", f"The arguments of {name} must be a JSON object.")
         required = set(tool.parameters) - set(tool.optional)
-        if not required <= set(arguments) <= set(tool.parameters):
+        unknown = set() if tool._is_open else set(arguments) - set(tool.parameters)
+        if unknown or not required <= set(arguments):
             observation = f"{name} takes {', '.join(tool.parameters) or 'no arguments'}."
             return BadCall("bad_arguments", observation, ToolCall(name, arguments))
         coerced = {}
         for key, value in arguments.items():
             is_left_out = value is None and key in tool.optional
             if not is_left_out:
-                coerced[key] = _coerce(value, _json_types(tool, key))
+                coerced[key] = _coerce(value, _json_types(tool, key)) if key in tool.parameters else value
         return ToolCall(name, coerced)
 
     def _validate_json(self, name: str | None, arguments: str) -> ToolCall | BadCall:
@@ -111,8 +114,13 @@ class CallFormat(ABC):
     ) -> ToolCall | BadCall:
         """Check a call of a format without quotes, in which only the schema tells 7 from "7"."""
         tool = self._tools.get(name, Tool(name))
-        to_decode = {key for key in tool.parameters if "string" not in _json_types(tool, key)}
-        arguments = {key: decode(text) if key in to_decode else text for key, text in texts.items()}
+        arguments: dict[str, Any] = dict(texts)
+        for key in texts.keys() & tool.parameters.keys():
+            types = _json_types(tool, key)
+            if "null" in types and texts[key] in _NULLS:
+                arguments[key] = None
+            elif "string" not in types:
+                arguments[key] = decode(texts[key])
         return self._validate(name, arguments)
 
 
@@ -163,12 +171,26 @@ def typed(value: Any, tool: Tool, parameter: str) -> Any:
 
 def _json_types(tool: Tool, parameter: str) -> list[Any]:
     schema = tool.schema_of(parameter)
-    return [option.get("type") for option in schema.get("anyOf", [schema])]
+    union = schema.get("anyOf") or schema.get("oneOf")
+    options = union if isinstance(union, list) else [schema]
+    return [name for option in options for name in _types_of(option)]
+
+
+def _types_of(schema: Any) -> list[Any]:
+    if not isinstance(schema, Mapping):  # `true` is a schema too
+        return [None]
+    declared = schema.get("type")
+    constants = schema.get("enum", [schema.get("const")])
+    if declared is None and isinstance(constants, list) and all(isinstance(each, str) for each in constants):
+        return ["string"]
+    return declared if isinstance(declared, list) else [declared]
 
 
 def _coerce(value: Any, types: list[Any]) -> Any:
     """Make a value text where nothing else will do, as models often write 7 for "7"."""
-    takes_only_text = types == ["string"] or (types == ["string", "null"] and value is not None)
+    if value is None and "null" in types:
+        return None
+    takes_only_text = "string" in types and all(name in ("string", "null") for name in types)
     return as_text(value) if takes_only_text else value
 
 

@@ -17,6 +17,7 @@ import torch
 from torch import distributed
 
 from sapwood.config.models import ModelSettings
+from sapwood.core.addresses import INTERFACE_VARIABLES, LOOPBACK_INTERFACE
 from sapwood.model.hardware import choose_hardware
 
 FOLLOWER_TIMEOUT = timedelta(days=365)  # a follower waits through all of a step's sampling
@@ -85,14 +86,14 @@ def _interface_variables(url: str) -> dict[str, str]:
     """
     parts = urlsplit(url)
     if parts.scheme == "file":
-        names = {"lo0" if sys.platform == "darwin" else "lo"}
+        names = {LOOPBACK_INTERFACE}
     else:
         with socket.socket(type=socket.SOCK_DGRAM) as probe:
             probe.connect((parts.hostname, parts.port))  # which sends nothing, and only chooses a route
             own_address = probe.getsockname()[0]
         interfaces = psutil.net_if_addrs().items()
         names = {name for name, entries in interfaces for entry in entries if entry.address == own_address}
-    variables = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys()
+    variables = set(INTERFACE_VARIABLES) - os.environ.keys()
     return dict.fromkeys(variables, min(names))
 
 

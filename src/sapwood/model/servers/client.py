@@ -12,6 +12,7 @@ from typing import Any
 import openai
 
 from sapwood.chat.endpoint import MAX_QUOTED
+from sapwood.chat.openai_client import openai_client
 from sapwood.core.errors import RunError
 from sapwood.core.redaction import redact_error
 from sapwood.core.sampling import Request
@@ -60,7 +61,7 @@ class InferenceServer(ABC):
         self.url = address.url.rstrip("/").removesuffix("/v1")
         self._address = address
         # For its pool of connections, and its retries that honour Retry-After.
-        self._http = openai.AsyncOpenAI(base_url=self.url, api_key=address.key or "none", timeout=timeout)
+        self._http = openai_client(self.url, address.key, timeout=timeout)
         self.model = ""
         self.context_limit = sys.maxsize
 

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from sapwood.core.addresses import LOOPBACK
 from sapwood.core.errors import InputError
 
-LOOPBACK = "127.0.0.1"
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the limits that it accepts
 _ADAPTERS = "2"  # replies in flight end on the old one
 

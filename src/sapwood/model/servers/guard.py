@@ -1,4 +1,4 @@
-"""Runs a server, and ends it with all its children when standard input closes, as it does if a run is killed.
+"""Runs a server, and ends it with all its children when the run says so on standard input, or is gone.
 
 It is a script of its own, and must lead its process group. Its arguments are the folder of the server's
 weights, which it then removes, and the server's command.
@@ -18,10 +18,11 @@ EXIT_SECONDS = 15
 
 def main() -> None:
     folder, *command = sys.argv[1:]
+    run = os.getppid()
     server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     while server.poll() is None:
-        is_closed, _, _ = select.select([sys.stdin], [], [], POLL_SECONDS)  # as nothing is ever written
-        if is_closed:
+        is_told, _, _ = select.select([sys.stdin], [], [], POLL_SECONDS)
+        if is_told or os.getppid() != run:
             server.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.wait(EXIT_SECONDS)

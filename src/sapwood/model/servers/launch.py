@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,21 +14,27 @@ import torch
 
 from sapwood.config.placement import SamplerSettings
 from sapwood.config.settings import Recipe
+from sapwood.core.addresses import INTERFACE_VARIABLES, LOOPBACK, LOOPBACK_INTERFACE, free_port
 from sapwood.core.cache import cache_folder
 from sapwood.core.errors import InputError
 from sapwood.core.quiet import quiet_transformers
 from sapwood.core.redaction import remember
 from sapwood.model.hardware import BYTES_PER_GB, Hardware
+from sapwood.model.hub import Source
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import default_cache_gb
 from sapwood.model.servers.client import ServerAddress
-from sapwood.model.servers.commands import COMMANDS, LOOPBACK, ServerNeeds
+from sapwood.model.servers.commands import COMMANDS, ServerNeeds
 from sapwood.model.servers.process import ServerProcess
 
 log = logging.getLogger(__name__)
 
 _WORKING_BYTES = 2e9  # of a server, beside its weights and its cache
 _MAX_MEMORY_SHARE = 0.9
+_SPARE_BYTES = 1e9  # for the CUDA context of a server, which it does not count
+_TRAINING_BYTES = 12  # for each trained weight: its gradient and AdamW's moments
+# A server builds a model's image towers even if no request has an image.
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _SPARE_TOKENS = 8  # which a server keeps back from its context
 
 
@@ -62,7 +67,7 @@ def started_server(
     needs = ServerNeeds(
         model=_save_for_the_server(policy, folder / "start"),
         dtype=policy.hardware.dtype_name,
-        port=_free_port(),
+        port=free_port(LOOPBACK),
         key=secrets.token_hex(),
         context_tokens=context if context and context <= policy.context_limit else None,
         lora_rank=policy.lora_rank,
@@ -72,8 +77,9 @@ def started_server(
     )
     remember([needs.key])
     command = COMMANDS[kind](needs)
-    arguments = [settings.python or sys.executable, *command.arguments, *settings.flags]
-    environment = command.environment | ({"CUDA_VISIBLE_DEVICES": own_gpu} if own_gpu else {})
+    python = settings.python or sys.executable
+    arguments = [python, *command.arguments, *settings.flags]
+    environment = command.environment | _environment_for(python, own_gpu)
     log_file = cache_folder("servers") / f"{kind}-{os.getpid()}-{needs.port}.log"
     log.info("Starting %s. Its log is %s.", kind, log_file)
     with contextlib.closing(ServerProcess(kind, arguments, environment, folder, log_file)) as process:
@@ -87,7 +93,21 @@ def _save_for_the_server(policy: Policy, folder: Path) -> Path:
     save(folder, policy.hardware.dtype)
     with quiet_transformers():
         policy.tokenizer.save_pretrained(folder)
+    if policy.network.model.config.sub_configs:
+        source = Source(policy.settings.name, policy.settings.revision)
+        for file in filter(None, map(source.find, _PROCESSOR_FILES)):
+            shutil.copyfile(file, folder / file.name)
     return folder
+
+
+def _environment_for(python: str, own_gpu: str | None) -> dict[str, str]:
+    # It compiles kernels with programs of its own virtual environment, which may not be the active one.
+    programs = Path(shutil.which(python) or python).absolute().parent
+    environment = {"PATH": os.pathsep.join([str(programs), *os.get_exec_path()])}
+    environment |= dict.fromkeys(INTERFACE_VARIABLES, LOOPBACK_INTERFACE)
+    if own_gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = own_gpu
+    return environment
 
 
 def _free_gpu(learners: int) -> str | None:
@@ -102,9 +122,20 @@ def _memory_share(policy: Policy, recipe: Recipe, device: torch.device) -> float
     hardware = Hardware(device, policy.hardware.dtype)
     weights = policy.network.model.num_parameters() * hardware.dtype.itemsize
     cache = (recipe.rollout.cache_gb or default_cache_gb(hardware)) * BYTES_PER_GB
-    return min(_MAX_MEMORY_SHARE, (weights + cache + _WORKING_BYTES) / hardware.memory_bytes)
+    wanted = weights + cache + _WORKING_BYTES
+    if device.type == "cuda":
+        wanted = min(wanted, _left_by_the_learner(policy, device))
+        if wanted < weights + _WORKING_BYTES:
+            raise InputError(
+                "The server does not fit on the GPU beside the learner. "
+                "Use LoRA or a second GPU, or leave sampler.server out.",
+                "model",
+            )
+    return min(_MAX_MEMORY_SHARE, wanted / hardware.memory_bytes)
 
 
-def _free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return listener.getsockname()[1]
+def _left_by_the_learner(policy: Policy, device: torch.device) -> float:
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info(device)
+    yet_to_take = _TRAINING_BYTES * sum(weight.numel() for weight in policy.trained.values())
+    return free - yet_to_take - _SPARE_BYTES

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sapwood.chat.endpoint import MAX_QUOTED
+from sapwood.core.addresses import LOOPBACK
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import redact_error
 from sapwood.model.servers import guard
-from sapwood.model.servers.commands import LOOPBACK
 
 START_SECONDS = 1800  # a large model's kernels take minutes to compile
 _POLL_SECONDS = 0.2
@@ -64,7 +64,7 @@ class ServerProcess:
     def close(self) -> None:
         """End it. Its log stays only if it had stopped by itself."""
         was_running = self._guard.poll() is None
-        self._guard.communicate()  # which closes its input
+        self._guard.communicate(b"\n")  # closing is not enough, as a forked process may hold the pipe too
         if was_running and self._running_from:
             self._log.unlink(missing_ok=True)
 

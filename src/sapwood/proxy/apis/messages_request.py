@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sapwood.chat.openai_message import ApiModel
+from sapwood.chat.openai_message import ApiModel, JoinedText
 from sapwood.proxy.apis.exchange import Json
 from sapwood.proxy.requests import (
     ChatRequest,
     FunctionDefinition,
-    JoinedText,
     StopStrings,
     Temperature,
     TokenCount,
@@ -43,9 +42,8 @@ class ToolResultBlock(ApiModel):
 
 
 class ThinkingBlock(ApiModel):
-    """Its text is not read, as the recorder has the very tokens."""
-
     type: Literal["thinking", "redacted_thinking"]
+    thinking: str = ""
 
 
 ContentBlock = Annotated[
@@ -66,10 +64,12 @@ class BlockMessage(ApiModel):
         """A message for each result, and then one for the text and the calls."""
         results = [block.as_message() for block in self.content if isinstance(block, ToolResultBlock)]
         calls = [block.as_call() for block in self.content if isinstance(block, ToolUseBlock)]
-        text = "".join(block.text for block in self.content if isinstance(block, TextBlock))
+        text = "\n".join(block.text for block in self.content if isinstance(block, TextBlock))
         if results and not text:
             return results
-        return [*results, {"role": self.role, "content": text, "tool_calls": calls}]
+        reasoning = "".join(block.thinking for block in self.content if isinstance(block, ThinkingBlock))
+        message = {"role": self.role, "content": text, "tool_calls": calls, "reasoning_content": reasoning}
+        return [*results, message]
 
 
 class ClientTool(FunctionDefinition):

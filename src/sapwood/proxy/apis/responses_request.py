@@ -4,12 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from sapwood.chat.openai_message import ApiModel
+from sapwood.chat.openai_message import ApiModel, JoinedText
 from sapwood.proxy.apis.exchange import Json
 from sapwood.proxy.requests import (
     ChatRequest,
     FunctionDefinition,
-    JoinedText,
     Temperature,
     TokenCount,
     chat_request,
@@ -38,9 +37,8 @@ class CallOutputItem(ApiModel):
 
 
 class ReasoningItem(ApiModel):
-    """Its text is not read, as the recorder has the very tokens."""
-
     type: Literal["reasoning"]
+    content: JoinedText = ""
 
 
 InputItem = Annotated[MessageItem | CallItem | CallOutputItem | ReasoningItem, Field(discriminator="type")]
@@ -123,7 +121,7 @@ class ResponsesRequest(ApiModel):
         )
 
     def _messages(self) -> list[Json]:
-        """The items as messages. A reply's text and its calls are several items, and one message."""
+        """The items as messages. A reply's reasoning, text and calls are several items, and one message."""
         messages: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
         for item in self.input:
             last = messages[-1] if messages else {}
@@ -134,8 +132,12 @@ class ResponsesRequest(ApiModel):
                     messages.append({"role": "assistant", "content": ""})
                 call = {"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments}}
                 messages[-1].setdefault("tool_calls", []).append(call)
-            elif isinstance(item, MessageItem):
-                if item.role == "assistant" and "tool_calls" in last:
+            elif isinstance(item, ReasoningItem):
+                if item.content:
+                    messages.append({"role": "assistant", "content": "", "reasoning_content": item.content})
+            else:
+                is_only_reasoning = "reasoning_content" in last and not last["content"]
+                if item.role == "assistant" and ("tool_calls" in last or is_only_reasoning):
                     last["content"] += item.content
                 else:
                     messages.append({"role": item.role, "content": item.content})

@@ -45,7 +45,7 @@ class CallGrammar:
         text = self._written(_SAMPLE_OBJECT)
         if separators := _separators_in(text):
             before, _, after = text.partition(json.dumps(_SAMPLE_OBJECT, separators=separators))
-            schema = self._function.parameters | {"type": "object", "additionalProperties": False}
+            schema = {"additionalProperties": False} | self._function.arguments_schema | {"type": "object"}
             arguments = self._lark.json(schema, separators, lenient=True)
             return f"{self._lark.literal(before)} {arguments} {self._lark.literal(after)}"
 

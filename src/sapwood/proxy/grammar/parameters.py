@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sapwood.proxy.grammar.limits import MAX_PARAMETERS, unenforceable
-from sapwood.proxy.requests import FunctionDefinition
+from sapwood.proxy.requests import FunctionDefinition, referred_to
 
 MAX_SCHEMAS = 64  # that one parameter's references and unions are followed to. The rest allow any text.
 
@@ -62,7 +62,7 @@ def _alternatives(whole: Mapping[str, Any], definitions: Mapping[str, Any]) -> I
         if not isinstance(schema, Mapping):
             yield {}
         elif "$ref" in schema:
-            pending.append(_referred_to(str(schema["$ref"]), definitions))
+            pending.append(referred_to(str(schema["$ref"]), definitions))
         elif isinstance(union := schema.get("anyOf") or schema.get("oneOf"), list) and union:
             pending += union
         elif isinstance(types := schema.get("type"), list) and types:
@@ -72,10 +72,3 @@ def _alternatives(whole: Mapping[str, Any], definitions: Mapping[str, Any]) -> I
         if not pending:
             return
     yield {}
-
-
-def _referred_to(reference: str, definitions: Mapping[str, Any]) -> Any:
-    found: Any = definitions
-    for key in reference.removeprefix("#/").split("/"):
-        found = found.get(key) if isinstance(found, Mapping) else None
-    return found

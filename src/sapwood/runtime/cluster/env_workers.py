@@ -8,14 +8,15 @@ from typing import Any
 import ray
 
 from sapwood.config.settings import EnvSettings, Recipe, RolloutSettings
-from sapwood.core.deadlines import deadline_paused, restart_deadline
+from sapwood.core.deadlines import deadline_paused
+from sapwood.core.digest import digest
 from sapwood.core.errors import InputError
 from sapwood.core.redaction import Remembered, redact_streams, remember, remembered
 from sapwood.envs.catalog import find_env
 from sapwood.envs.hosts import Host, WorkerLost
 from sapwood.envs.pool import EnvPool
 from sapwood.runtime.cluster.actor_pool import ActorBase, ActorPool, PooledActor
-from sapwood.runtime.cluster.reachability import CONNECT_SECONDS, answers, loopback_addresses
+from sapwood.runtime.cluster.reachability import OutageWatch, answers, loopback_addresses
 
 
 class EnvWorker(ActorBase):
@@ -87,6 +88,7 @@ class EnvWorkers:
 
         self._max_load = settings.episodes_per_worker
         self.actors = ActorPool("worker", EnvWorker, prepare, settings.timeout, num_cpus=settings.worker_cpus)
+        self.outages = OutageWatch()
         self._numbers = itertools.count()
         self._queue = asyncio.Lock()  # so that only the first in line is woken
 
@@ -137,7 +139,8 @@ class _RemoteHost:
 
     async def _call_worker(self, method: str, *arguments: Any) -> Any:
         assert self._member
-        watching = asyncio.create_task(_excuse_outages(self._member.node)) if self._member.node else None
+        node = self._member.node
+        watching = asyncio.create_task(self._workers.outages.excuse(node)) if node else None
         try:
             return await self._member.call(method, self._number, *arguments)
         finally:
@@ -145,13 +148,6 @@ class _RemoteHost:
                 watching.cancel()
 
 
-async def _excuse_outages(node: tuple[str, int]) -> None:
-    """Keep a call from timing out while its host is cut off. Ray takes a minute to give a node up."""
-    while True:
-        await asyncio.sleep(CONNECT_SECONDS)
-        if not await answers(*node):
-            restart_deadline()
-
-
 def _code_digest(env: EnvSettings) -> str:
-    return find_env(env).files_digest("*.py")  # of its other files, it may write some
+    source = find_env(env)
+    return digest(source.code_digest(), source.files_digest("*.py"))  # of its other files, it may write some

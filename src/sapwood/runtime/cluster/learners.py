@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import socket
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sapwood.core.addresses import free_port
 from sapwood.core.errors import InputError
 from sapwood.learn.ranks.follower import follow
 from sapwood.learn.ranks.group import Rendezvous, on_this_machine, take_gpu
@@ -83,6 +83,4 @@ def _node_by_node() -> Iterator[Any]:
 def _on_this_node(rendezvous: Rendezvous) -> Iterator[Rendezvous]:
     """Give the rendezvous a free TCP port on this node, which other nodes can reach."""
     host = ray.util.get_node_ip_address()
-    with socket.create_server((host, 0)) as free:
-        port = free.getsockname()[1]
-    yield replace(rendezvous, url=f"tcp://{host}:{port}")
+    yield replace(rendezvous, url=f"tcp://{host}:{free_port(host)}")

@@ -2,8 +2,11 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
+
+from sapwood.core.deadlines import restart_deadline
 
 CONNECT_SECONDS = 1.0
 _LOOPBACK_URL = re.compile(r"\b(?:https?|wss?)://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?::\d+)?(?![\w.-])")
@@ -18,6 +21,27 @@ async def answers(host: str, port: int) -> bool:
         return False
     writer.close()
     return True
+
+
+class OutageWatch:
+    """Probes the hosts of slow calls. The calls to a host share a probe, as there may be a thousand."""
+
+    def __init__(self) -> None:
+        self._probes: dict[tuple[str, int], asyncio.Task[bool]] = {}
+        self._next_due: dict[tuple[str, int], float] = {}
+
+    async def excuse(self, node: tuple[str, int]) -> None:
+        """Keep a call from timing out while its host is cut off. Ray takes a minute to give a node up."""
+        while True:
+            await asyncio.sleep(CONNECT_SECONDS)
+            if not await asyncio.shield(self._probe_of(node)):
+                restart_deadline()
+
+    def _probe_of(self, node: tuple[str, int]) -> asyncio.Task[bool]:
+        if time.monotonic() >= self._next_due.get(node, 0):
+            self._probes[node] = asyncio.create_task(answers(*node))
+            self._next_due[node] = time.monotonic() + CONNECT_SECONDS
+        return self._probes[node]
 
 
 def loopback_addresses(text: str) -> Iterator[tuple[str, int]]:

@@ -1,8 +1,12 @@
-"""Sockets to listen on, and their URLs. Nothing here needs the extra `serve`."""
+"""Sockets to listen on, and their URLs."""
 
 import ipaddress
 import socket
+import sys
 
+LOOPBACK = "127.0.0.1"
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")  # which tell torch's ranks where to listen
 BACKLOG = 4096  # connections that may wait to be accepted
 
 
@@ -21,6 +25,12 @@ def listening_socket(host: str, port: int) -> socket.socket:
     # Connections inherit the option. Without it, a reply's body would wait 40 ms behind its headers.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return bound
+
+
+def free_port(host: str) -> int:
+    """A port for another program to listen on."""
+    with socket.create_server((host, 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def url_of(bound: socket.socket) -> str:
