@@ -1,12 +1,14 @@
 """python -m benchmarks.step_time.gpu: gradients, the sampler, and whole steps against TRL, on one GPU.
 
-It needs no download, as the models have random weights. It starts no measurement that might end after
-`--minutes`, and lists those that it has left out.
+It needs no download, as the models have random weights. It ends within `--minutes`, and names the
+measurements that it had no time for. It fails if the tree's gradient is wrong.
 """
 
 import argparse
+import functools
 import gc
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +25,7 @@ from benchmarks.sampler.decoding import random_prompts, sample_all
 from benchmarks.sampler.planning import long_contexts
 from benchmarks.step_time.compare import log
 from benchmarks.step_time.envs import sample_texts
-from benchmarks.step_time.isolated import import_once, run_isolated
+from benchmarks.step_time.isolated import end_within, import_once, run_isolated
 from benchmarks.step_time.sapwood_arm import run_sapwood
 from benchmarks.step_time.trl_arm import TrlSettings, run_trl
 from benchmarks.step_time.workloads import Workload, audit
@@ -32,7 +34,7 @@ from sapwood.config.settings import LearnerSettings
 from sapwood.core.episode import Episode, Row
 from sapwood.learn.batches import WeightedRow
 from sapwood.learn.learner import Learner
-from sapwood.model.hardware import choose_hardware
+from sapwood.model.hardware import BYTES_PER_GB, choose_hardware
 from sapwood.model.policy import load_policy
 from sapwood.model.sampler import LocalSampler
 
@@ -45,6 +47,9 @@ WORKLOADS = {
 LORA_RANKS = {"Qwen3-4B": 16}  # all its weights, with AdamW's state, would fill 80 GB
 TRL_BYTES_IN_WIDTHS = 100  # about what TRL's update holds for each token in each layer
 NEW_TOKENS = 128
+CACHE_SHARE = 0.9  # of the free memory. The default cache would take the long sequences in several waves.
+MAX_GRADIENT_ERROR = 1e-4  # of the tree, beyond twice that of flat rows
+EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,14 @@ def gradient_error(model: Model) -> dict[str, float]:
 
 def sampler_rates(model: Model) -> dict[str, float]:
     """Return the tokens decoded in a second, without the time of reading the prompts."""
-    sampler = LocalSampler(load_policy(model.settings()))
+    policy = load_policy(model.settings())
     batches = {"128 x 16": random_prompts(128, 16)}
+    cache_gb = None
     if model.device == "cuda":
         batches["128 x 4000"] = long_contexts()
+        free_bytes, _ = torch.cuda.mem_get_info()
+        cache_gb = CACHE_SHARE * free_bytes / BYTES_PER_GB
+    sampler = LocalSampler(policy, cache_gb)
 
     def seconds(prompts: Any, tokens: int) -> float:
         started = time.perf_counter()
@@ -91,10 +100,11 @@ def sampler_rates(model: Model) -> dict[str, float]:
         return time.perf_counter() - started
 
     seconds(batches["128 x 16"], 4)  # which captures the graphs
-    return {
+    rates = {
         name: len(prompts) * NEW_TOKENS / (seconds(prompts, NEW_TOKENS + 1) - seconds(prompts, 1))
         for name, prompts in batches.items()
     }
+    return rates | {"cache_tokens": sampler.capacity}
 
 
 def against_trl(model: Model, workload: Workload) -> dict[str, Any] | None:
@@ -141,6 +151,32 @@ def measurements(model: Model, workloads: list[str]) -> Iterator[tuple[str, Call
         yield name, lambda name=name: against_trl(model, WORKLOADS[name])
 
 
+def attempt(measure: Callable[[], Any]) -> Any:
+    """Return the figures, or why there are none."""
+    try:
+        return measure() or "out of memory"
+    except TimeoutError:
+        return "out of time"
+    except EOFError:  # its process has printed the error
+        return "failed"
+
+
+def measure_shape(shape: str, options: argparse.Namespace, uses_vllm: bool) -> dict[str, Any]:
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = run_isolated(save_random_model, Path(scratch), shape, sample_texts())
+        model = Model(shape, folder, options.device, LORA_RANKS.get(shape, 0), uses_vllm)
+        for name, measure in measurements(model, options.workload or list(WORKLOADS)):
+            results[name] = attempt(measure)
+            log(f"{shape}, {name}: {results[name]}")
+    return results
+
+
+def has_a_wrong_gradient(results: dict[str, Any] | str) -> bool:
+    errors = results["gradient"] if isinstance(results, dict) else None
+    return isinstance(errors, dict) and not errors["tree"] <= 2 * errors["flat_rows"] + MAX_GRADIENT_ERROR
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", action="append", choices=SHAPES, help="default: both of Qwen3")
@@ -155,28 +191,18 @@ def main() -> None:
     import_once([run_sapwood.__module__, run_trl.__module__, "transformers.models.qwen3.modeling_qwen3"])
     has_vllm = bool(find_spec("vllm"))
     uses_vllm = has_vllm and options.device == "cuda" and not options.no_vllm
-    deadline = time.monotonic() + 60 * options.minutes
-    longest = 0.0  # of the measurements so far, which the next might take too
+    end_within(60 * options.minutes - EXIT_SECONDS)
     results: dict[str, Any] = {
         "device": torch.cuda.get_device_name() if options.device == "cuda" else "cpu",
         "trl_samples_with": "vllm" if uses_vllm else "generate",
         "vllm_is_installed": has_vllm,
-        "left_out": [],
     }
-    for shape in options.shape or ["Qwen3-0.6B", "Qwen3-4B"]:
-        results[shape] = {}
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = run_isolated(save_random_model, Path(scratch), shape, sample_texts())
-            model = Model(shape, folder, options.device, LORA_RANKS.get(shape, 0), uses_vllm)
-            for name, measure in measurements(model, options.workload or list(WORKLOADS)):
-                started = time.monotonic()
-                if started + longest > deadline:
-                    results["left_out"].append(f"{shape}: {name}")
-                    continue
-                results[shape][name] = measure() or "out of memory"
-                log(f"{shape}, {name}: {results[shape][name]}")
-                longest = max(longest, time.monotonic() - started)
+    shapes = options.shape or ["Qwen3-0.6B", "Qwen3-4B"]
+    for shape in shapes:
+        results[shape] = attempt(functools.partial(measure_shape, shape, options, uses_vllm))
     print(json.dumps(results, indent=2))
+    if any(has_a_wrong_gradient(results[shape]) for shape in shapes):
+        sys.exit("The tree's gradient is further from that in float32 than rounding explains.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,6 +24,7 @@ MEMORY_LIMIT_GB = math.inf if torch.cuda.is_available() else 0.85 * psutil.virtu
 
 
 _start_method = "spawn"
+_deadline = math.inf
 
 
 def import_once(modules: list[str]) -> None:
@@ -32,8 +34,15 @@ def import_once(modules: list[str]) -> None:
     multiprocessing.set_forkserver_preload(modules)
 
 
+def end_within(seconds: float) -> None:
+    """Have `run_isolated` raise `TimeoutError` once this program has run for so long."""
+    global _deadline
+    _deadline = psutil.Process().create_time() + seconds
+
+
 def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
-    """Return the function's result, or None if it went over the memory limit."""
+    """Return the function's result, or None if it went over the memory limit. A crash is an `EOFError`."""
+    _check_the_time()
     context = multiprocessing.get_context(_start_method)
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_send_result, args=(theirs, function, arguments))
@@ -42,12 +51,18 @@ def run_isolated(function: Callable[..., T], *arguments: Any) -> T | None:
     theirs.close()
     try:
         while not ours.poll(0.25):
+            _check_the_time()
             if psutil.Process(process.pid).memory_info().rss > MEMORY_LIMIT_GB * 1e9:
                 return None
         return ours.recv()
     finally:
         process.kill()
         process.join()
+
+
+def _check_the_time() -> None:
+    if time.time() > _deadline:
+        raise TimeoutError
 
 
 @contextlib.contextmanager

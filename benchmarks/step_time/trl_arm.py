@@ -135,6 +135,7 @@ def run_trl(recipe: Recipe, settings: TrlSettings, known: list[Episode], steps: 
             vllm_max_model_length=VLLM_CONTEXT,
             vllm_importance_sampling_correction=False,  # which would cost TRL a forward pass
             gradient_checkpointing=False,
+            pad_to_multiple_of=None,  # which is only for cuDNN
             per_device_train_batch_size=settings.micro_batch,
             gradient_accumulation_steps=size // settings.micro_batch,
             num_generations=algorithm.group_size,

@@ -56,8 +56,8 @@ class Graphs:
     def _capture(self, work: Work, inputs: Tensor) -> _Graph:
         graph = torch.cuda.CUDAGraph()
         pool = next((known.graph.pool() for known in self._graphs.values()), None)
-        # `torch.cuda.graph` would first hand all free memory back, and the learner would have to ask again.
         with _one_at_a_time, _without_collection(), torch.cuda.stream(self._stream):
+            torch.cuda.empty_cache()  # a capture cannot take over the blocks that the learner has freed
             graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 output = work(inputs)
