@@ -1,4 +1,7 @@
-"""python -m benchmarks.step_time [--json] [--only NAME]... [--model NAME] [--steps N] [--trl-from FILE]"""
+"""python -m benchmarks.step_time [--json] [--only NAME]... [--model NAME] [--steps N]
+
+Tuning TRL takes most of the time. `--trl-from FILE` and `--trl-tuned-in FILE` take it from an earlier result.
+"""
 
 import argparse
 import json
@@ -21,10 +24,13 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=[*WORKLOADS, *CONDITIONS], help="default: all")
     parser.add_argument("--model", help="a Hugging Face id or a folder; default: quickstart's")
     parser.add_argument("--steps", type=int, help="of each workload; default: its own one to three")
-    parser.add_argument("--trl-from", type=Path, help="an earlier --json result, whose TRL side is kept")
+    earlier = parser.add_mutually_exclusive_group()
+    earlier.add_argument("--trl-from", type=Path, help="an earlier --json result, whose TRL side is kept")
+    earlier.add_argument("--trl-tuned-in", type=Path, help="one whose fastest TRL settings are timed again")
     options = parser.parse_args()
     chosen = options.only or [*WORKLOADS, *CONDITIONS]
-    kept = json.loads(options.trl_from.read_text())["workloads"] if options.trl_from else {}
+    earlier_file = options.trl_from or options.trl_tuned_in
+    known = json.loads(earlier_file.read_text())["workloads"] if earlier_file else {}
     results: dict[str, Any] = {
         "machine": {
             "platform": f"{platform.system()} {platform.machine()}",
@@ -33,7 +39,9 @@ def main() -> None:
             "versions": {name: version(name) for name in ("torch", "transformers", "trl")},
         },
         "workloads": {
-            name: compare(name, options.model, options.steps, kept.get(name, {}).get("trl"))
+            name: compare(
+                name, options.model, options.steps, known.get(name), keeps_trl=bool(options.trl_from)
+            )
             for name in WORKLOADS
             if name in chosen
         },

@@ -1,5 +1,6 @@
 """Both sides of a workload, with TRL tuned first, and the metrics that follow."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from statistics import fmean
@@ -19,16 +20,26 @@ MAX_SLOWDOWN = 1.05  # over the best micro-batch so far, at which tuning stops
 
 
 def compare(
-    name: str, model: str | None, steps: int | None = None, kept_trl: Mapping[str, Any] | None = None
+    name: str,
+    model: str | None,
+    steps: int | None = None,
+    earlier: Mapping[str, Any] | None = None,
+    *,
+    keeps_trl: bool = False,
 ) -> dict[str, Any]:
-    """Time both sides, or with `kept_trl`, which is `trl` of an earlier result, Sapwood alone."""
+    """Time both sides. An `earlier` result gives TRL's settings, or with `keeps_trl` its times too."""
     workload = WORKLOADS[name]
     recipe = workload.recipe(model)
     steps = steps or workload.steps
     ours = measure(f"{name}: Sapwood", run_sapwood, recipe, steps)
-    trl = kept_trl or {
-        dtype: time_trl(name, recipe, dtype, ours.first_episodes, steps) for dtype in trl_dtypes()
-    }
+    time_in = functools.partial(time_trl, name, recipe, ours.first_episodes, steps)
+    if not earlier:
+        trl = {dtype: time_in(dtype, workload.trl_micro_batch) for dtype in trl_dtypes()}
+    elif keeps_trl:
+        trl = earlier["trl"]
+    else:
+        dtype = earlier["trl_fastest"]
+        trl = {dtype: time_in(dtype, earlier["trl"][dtype]["micro_batch"])}
     fastest = min(trl, key=lambda dtype: fmean(trl[dtype]["step_seconds"]))
     return {
         "speedup": fmean(trl[fastest]["step_seconds"]) / (ours.total("time/step") / steps),
@@ -47,14 +58,15 @@ def compare(
         },
         "trl": trl,
         "trl_fastest": fastest,
-        "trl_was_kept": bool(kept_trl),
+        "trl_was_kept": bool(earlier) and keeps_trl,
     }
 
 
-def time_trl(name: str, recipe: Recipe, dtype: str, episodes: list[Episode], steps: int) -> dict[str, Any]:
-    fixed = WORKLOADS[name].trl_micro_batch
-    tuning = {} if fixed else tune_trl(recipe, dtype, episodes)
-    settings = TrlSettings(fixed or min(tuning, key=tuning.__getitem__), dtype)
+def time_trl(
+    name: str, recipe: Recipe, episodes: list[Episode], steps: int, dtype: str, micro_batch: int | None
+) -> dict[str, Any]:
+    tuning = {} if micro_batch else tune_trl(recipe, dtype, episodes)
+    settings = TrlSettings(micro_batch or min(tuning, key=tuning.__getitem__), dtype)
     run = measure(f"{name}: {settings}", run_trl, recipe, settings, episodes, steps)
     return vars(run) | {"micro_batch": settings.micro_batch, "tuning_seconds_per_episode": tuning}
 
