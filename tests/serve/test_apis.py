@@ -296,9 +296,11 @@ def test_past_calls_stay_in_the_models_format_in_a_request_without_tools(options
 
 def test_blocks_of_text_stay_apart():
     blocks = [{"type": "text", "text": "12"}, {"type": "text", "text": "34"}]
-    with scripted_server("done") as server:
+    with scripted_server("done", "done") as server:
         assert post(server.url, "/v1/messages", {"system": blocks, "messages": messages_of(blocks)})[0] == 200
         assert last_context(server).count("12\n34") == 2
+        ask(server.client(), messages_of(blocks))
+        assert last_context(server).count("12\n34") == 1
 
 
 @pytest.mark.parametrize(

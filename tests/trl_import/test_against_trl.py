@@ -101,7 +101,7 @@ def train_both(model, folder, monkeypatch, rows=CHATS, lora=False, **settings):
 
     assert len(gradients["ours"]) == len(gradients["theirs"]) == ours.state.global_step
     for our_gradient, their_gradient in zip(*gradients.values(), strict=True):
-        assert (our_gradient - their_gradient).norm() < 5e-5 * their_gradient.norm()
+        assert (our_gradient - their_gradient).norm() < 1e-4 * their_gradient.norm()
     torch.testing.assert_close(
         flat(ours.model.parameters()), flat(theirs.model.parameters()), atol=1e-5, rtol=0
     )

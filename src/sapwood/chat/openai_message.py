@@ -11,15 +11,17 @@ from sapwood.core.message import Speaker
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
-def _join_text_parts(content: Any) -> Any:
+def _join_text_parts(separator: str, content: Any) -> Any:
     if not isinstance(content, list):
         return content
     if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
         raise ValueError("only text is read, and no images or files")
-    return "\n".join(part["text"] for part in content)
+    return separator.join(part["text"] for part in content)
 
 
-JoinedText = Annotated[str, BeforeValidator(_join_text_parts)]
+# A server puts a line break between the parts of a request. A template that is given a file's puts nothing.
+JoinedText = Annotated[str, BeforeValidator(lambda content: _join_text_parts("\n", content))]
+_ConcatenatedText = Annotated[str, BeforeValidator(lambda content: _join_text_parts("", content))]
 
 
 class ApiModel(BaseModel):
@@ -57,7 +59,7 @@ class ChatMessage(ApiModel):
     """A message of text, in which tool calls are data."""
 
     role: Role
-    content: JoinedText = ""
+    content: _ConcatenatedText = ""
     tool_calls: tuple[ChatToolCall, ...] = ()
 
     @property

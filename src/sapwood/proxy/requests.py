@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from sapwood.chat.openai_message import ApiModel, ChatMessage, ChatToolCall
+from sapwood.chat.openai_message import ApiModel, ChatMessage, ChatToolCall, JoinedText
 from sapwood.core.env import Tool
 
 MAX_ERROR_CHARACTERS = 500  # an error may quote the request
@@ -126,6 +126,7 @@ class IdentifiedCall(ChatToolCall):
 class RequestMessage(ChatMessage):
     """A message with the ids that pair a result with its call."""
 
+    content: JoinedText = ""
     tool_calls: tuple[IdentifiedCall, ...] = ()
     tool_call_id: str = ""
     reasoning_content: str = ""
