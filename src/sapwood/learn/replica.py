@@ -19,7 +19,7 @@ from sapwood.model.prefixes import SharedPrefixes
 
 # By default, activations take a multiple of the weights and those of some rows. That keeps a step near the
 # memory of a plain trainer that holds one row at a time. In int16, the optimiser and each row take less.
-REUSE_IN_WEIGHTS_AND_ROWS = {"float32": (1.25, 1), "int16": (0.75, 9)}
+REUSE_IN_WEIGHTS_AND_ROWS = {"float32": (1.25, 1), "int16": (0.75, 5)}
 REUSE_SHARE = 1 / 3  # of the free memory, at most
 MIN_REUSE_BYTES = 100e6  # for a model so small that its weights say nothing
 
