@@ -26,7 +26,7 @@ from sapwood.model.quantization import finish_loading, loading_options, stored_q
 
 _ANY_MODEL = "Give a Hugging Face id, a folder, or tiny, which needs no download."
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 _DIGEST_VALUES = 4096  # about so many of each tensor go into the digest
 
 
@@ -128,7 +128,7 @@ def _load(
 
 def _load_processor(settings: ModelSettings, model: Source, source: Source) -> Any:
     if _is_vision_language(model):
-        return _image_processor(source if source.has_any(_PROCESSOR_FILES) else model, settings)
+        return _image_processor(source if source.has_any(PROCESSOR_FILES) else model, settings)
     if settings.processor:
         raise InputError(f"{settings.name} takes no images here. Remove model.processor.", "model")
     name = source.name

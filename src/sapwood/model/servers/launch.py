@@ -21,6 +21,7 @@ from sapwood.core.quiet import quiet_transformers
 from sapwood.core.redaction import remember
 from sapwood.model.hardware import BYTES_PER_GB, Hardware
 from sapwood.model.hub import Source
+from sapwood.model.loader import PROCESSOR_FILES
 from sapwood.model.policy import Policy
 from sapwood.model.sampler import default_cache_gb
 from sapwood.model.servers.client import ServerAddress
@@ -34,7 +35,7 @@ _MAX_MEMORY_SHARE = 0.9
 _SPARE_BYTES = 1e9  # for the CUDA context of a server, which it does not count
 _TRAINING_BYTES = 12  # for each trained weight: its gradient and AdamW's moments
 # A server builds a model's image towers even if no request has an image.
-_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+_TOWER_FILES = (*PROCESSOR_FILES, "video_preprocessor_config.json")
 _SPARE_TOKENS = 8  # which a server keeps back from its context
 
 
@@ -95,7 +96,7 @@ def _save_for_the_server(policy: Policy, folder: Path) -> Path:
         policy.tokenizer.save_pretrained(folder)
     if policy.network.model.config.sub_configs:
         source = Source(policy.settings.name, policy.settings.revision)
-        for file in filter(None, map(source.find, _PROCESSOR_FILES)):
+        for file in filter(None, map(source.find, _TOWER_FILES)):
             shutil.copyfile(file, folder / file.name)
     return folder
 
